@@ -1,0 +1,227 @@
+// The collectives. Each is one device task, which starts when its stream reaches it and ends a fixed time after
+// the last rank has arrived.
+#include "abi/driver.h"
+#include "common/exceptions.h"
+#include "common/truth.h"
+#include "hccl/collective.h"
+#include "runtime/schedule.h"
+
+#include <string.h>
+
+#if LAYERED
+#define INNER(name) name##Inner
+#else
+#define INNER(name) name
+#endif
+
+#define BASE_DURATION (100 * MICROSECOND)
+#define BYTES_PER_NANOSECOND 20
+#define ALGORITHM "MESH-RING-NHR"
+
+static struct {
+    const char *api;
+    const char *name;
+    struct kernel_function kernel;
+} patterns[] = {
+    [ALL_REDUCE] = {"HcclAllReduce", "hcom_allReduce_", {.name = "allreduceAicpuKernel", .type = TASK_AICPU}},
+    [REDUCE_SCATTER] = {"HcclReduceScatter",
+                        "hcom_reduceScatter_",
+                        {.name = "reduceScatterAicpuKernel", .type = TASK_AICPU}},
+    [ALL_GATHER] = {"HcclAllGather", "hcom_allGather_", {.name = "allgatherAicpuKernel", .type = TASK_AICPU}},
+    [BROADCAST] = {"HcclBroadcast", "hcom_broadcast_", {.name = "broadcastAicpuKernel", .type = TASK_AICPU}},
+    [ALL_TO_ALL] = {"HcclAlltoAll", "hcom_alltoall_", {.name = "alltoallAicpuKernel", .type = TASK_AICPU}},
+    [ALL_TO_ALL_VARIABLE] = {"HcclAlltoAllV", "hcom_alltoallv_", {.name = "alltoallvAicpuKernel", .type = TASK_AICPU}},
+};
+
+struct collective_task {
+    struct task task;
+    struct collective collective;
+    struct origin origin;
+    uint64_t position;
+    uint32_t thread;
+    uint64_t call_start;
+    // 0 until the host has reported the collective. It does not end before that, or a profiler would lose it.
+    _Atomic uint64_t call_end;
+    bool posted;
+    bool lost;
+};
+
+static uint64_t byte_count(const struct collective *collective) {
+    return collective->count * element_size(collective->type);
+}
+
+static uint64_t hash_of(const char *text) {
+    return MsprofGetHashId(text, strlen(text));
+}
+
+static bool settle_collective(struct task *task) {
+    struct collective_task *self = (struct collective_task *)task;
+    struct communicator *communicator = self->collective.communicator;
+    bool moves_data = self->origin.collective_duration == 0;
+    if (self->call_end == 0 || communicator->settled_count != self->position) {
+        return false;
+    }
+    if (!self->posted) {
+        if (moves_data) {
+            contribute(&self->collective, self->position);
+        }
+        post_arrival(communicator, self->position, later(task->start, self->call_end));
+        self->posted = true;
+    }
+    uint64_t arrival = last_arrival(communicator, self->position);
+    if (self->position >= communicator->doomed_from) {
+        task->failed = true;
+        task->end = later(task->start, raw_now());
+    } else if (arrival == 0) {
+        return false;
+    } else if (moves_data) {
+        gather_result(&self->collective, self->position);
+        task->end = arrival + BASE_DURATION + byte_count(&self->collective) / BYTES_PER_NANOSECOND;
+    } else {
+        task->end = arrival + self->origin.collective_duration;
+    }
+    // Ranks finish a few microseconds apart.
+    task->end += communicator->rank % 4 * 2 * MICROSECOND;
+    communicator->settled_count++;
+    return true;
+}
+
+static void retire_collective(struct task *task) {
+    const struct collective_task *self = (struct collective_task *)task;
+    const struct collective *collective = &self->collective;
+    if (task->failed) {
+        return;
+    }
+    stand_in_log_task(task);
+    uint64_t offset = realtime_offset();
+    stand_in_truth(
+        "collective",
+        "\"name\":\"%s\",\"api\":\"%s\",\"tid\":%u,\"call_start\":%" PRIu64 ",\"call_end\":%" PRIu64
+        ",\"communicator\":\"%s\",\"count\":%" PRIu64 ",\"data_type\":\"%s\",\"bytes\":%" PRIu64
+        ",\"sequence\":%s,\"device\":%u,\"stream\":%u,\"start\":%" PRIu64 ",\"end\":%" PRIu64 ",\"step\":%s%s",
+        patterns[collective->pattern].name, patterns[collective->pattern].api, self->thread, self->call_start + offset,
+        self->call_end + offset, collective->communicator->name, collective->count, data_type_name(collective->type),
+        byte_count(collective), stand_in_json_number(self->origin.sequence).text, task->device, task->stream_id,
+        stand_in_device_time(task->start) + offset, stand_in_device_time(task->end) + offset,
+        stand_in_json_number(self->origin.step).text, self->lost ? ",\"lost\":true" : "");
+}
+
+static void launch_carrying_kernel(enum pattern pattern, struct stream *stream) {
+    struct kernel_function *function = &patterns[pattern].kernel;
+    struct kernel_arguments arguments = {.data = function, .carries_collective = true};
+    stand_in_origin()->operator_name = patterns[pattern].api;
+    rtAicpuKernelLaunchExWithArgs(0, function->name, 1, &arguments, NULL, stream, 0);
+}
+
+// Without the description a profiler sees the call but makes no record of the collective.
+static void report_collective(const struct collective_task *self, uint64_t end) {
+    const struct collective *collective = &self->collective;
+    report_api(LEVEL_NODE, REPORT_NODE_LAUNCH, hash_of(patterns[collective->pattern].name), self->call_start, end);
+    struct compact_report description = {
+        .magic = REPORT_MAGIC,
+        .level = LEVEL_NODE,
+        .type = REPORT_COLLECTIVE,
+        .thread = self->thread,
+        .payload_size = sizeof description.collective,
+        .time = self->call_start + 1,
+        .collective = {.data_type = collective->type,
+                       .algorithm_hash = hash_of(ALGORITHM),
+                       .count = collective->count,
+                       .communicator_hash = hash_of(collective->communicator->name)},
+    };
+    if (!self->lost) {
+        MsprofReportCompactInfo(AGING, &description, sizeof description);
+    }
+}
+
+static bool should_lose_next(void) {
+    static _Atomic uint64_t count;
+    long every = setting("STAND_IN_LOSE_COLLECTIVE_EVERY", 0);
+    return every > 0 && ++count % every == 0;
+}
+
+static void submit(const struct collective *collective, struct stream *stream) {
+    struct collective_task *self = allocate(sizeof *self);
+    self->task.settle = settle_collective;
+    self->task.retire = retire_collective;
+    self->collective = *collective;
+    self->origin = *stand_in_origin();
+    self->position = collective->communicator->submitted_count++;
+    self->thread = thread_id();
+    self->lost = should_lose_next();
+    self->call_start = raw_now();
+
+    bool profiled = stand_in_profiling(SWITCH_TASK_TIME);
+    stand_in_announce_task(&self->task, stream, TASK_COLLECTIVE, 0);
+    stand_in_submit_task(&self->task, stream);
+    if (profiled) {
+        report_api(LEVEL_HCCL, 1, hash_of(patterns[collective->pattern].name), self->call_start, raw_now());
+    }
+    if (setting("STAND_IN_COLLECTIVE_KERNELS", 0)) {
+        launch_carrying_kernel(collective->pattern, stream);
+    }
+    uint64_t end = raw_now();
+    if (profiled) {
+        report_collective(self, end);
+    }
+    self->call_end = end;
+    stand_in_advance();
+}
+
+static int run(struct collective collective, struct hccl_handle *handle, struct stream *stream) {
+    // An unknown reduction stands for the errors that HCCL raises as exceptions on some chips.
+    if (collective.reduction < 0 || collective.reduction >= HCCL_REDUCTION_COUNT) {
+        stand_in_throw();
+    }
+    stream = stand_in_resolve_stream(stream);
+    if (handle == NULL || stream == NULL) {
+        return HCCL_ERROR_POINTER;
+    }
+    collective.communicator = communicator_of(handle);
+    if (element_size(collective.type) == 0 || collective.root >= collective.communicator->size) {
+        return HCCL_ERROR_PARAMETER;
+    }
+    if (stand_in_origin()->collective_duration == 0 && !can_move_data(&collective)) {
+        return HCCL_ERROR_UNSUPPORTED;
+    }
+    if (collective.count > 0) {
+        submit(&collective, stream);
+    }
+    return 0;
+}
+
+EXPORT int INNER(HcclAllReduce)(void *send, void *receive, uint64_t count, int type, int reduction,
+                                struct hccl_handle *handle, struct stream *stream) {
+    return run((struct collective){ALL_REDUCE, NULL, send, receive, count, type, reduction, 0}, handle, stream);
+}
+
+EXPORT int INNER(HcclReduceScatter)(void *send, void *receive, uint64_t count, int type, int reduction,
+                                    struct hccl_handle *handle, struct stream *stream) {
+    return run((struct collective){REDUCE_SCATTER, NULL, send, receive, count, type, reduction, 0}, handle, stream);
+}
+
+EXPORT int INNER(HcclAllGather)(void *send, void *receive, uint64_t count, int type, struct hccl_handle *handle,
+                                struct stream *stream) {
+    return run((struct collective){ALL_GATHER, NULL, send, receive, count, type, HCCL_SUM, 0}, handle, stream);
+}
+
+EXPORT int INNER(HcclBroadcast)(void *buffer, uint64_t count, int type, uint32_t root, struct hccl_handle *handle,
+                                struct stream *stream) {
+    return run((struct collective){BROADCAST, NULL, buffer, buffer, count, type, HCCL_SUM, root}, handle, stream);
+}
+
+EXPORT int INNER(HcclAlltoAll)(void *send, uint64_t count, int type, void *receive, UNUSED uint64_t receive_count,
+                               UNUSED int receive_type, struct hccl_handle *handle, struct stream *stream) {
+    return run((struct collective){ALL_TO_ALL, NULL, send, receive, count, type, HCCL_SUM, 0}, handle, stream);
+}
+
+EXPORT int INNER(HcclAlltoAllV)(void *send, const uint64_t *counts, UNUSED const uint64_t *offsets, int type,
+                                void *receive, UNUSED const uint64_t *receive_counts,
+                                UNUSED const uint64_t *receive_offsets, UNUSED int receive_type,
+                                struct hccl_handle *handle, struct stream *stream) {
+    uint64_t total = 0;
+    for (uint32_t rank = 0; handle != NULL && rank < communicator_of(handle)->size; rank++) {
+        total += counts[rank];
+    }
+    return run((struct collective){ALL_TO_ALL_VARIABLE, NULL, send, receive, total, type, HCCL_SUM, 0}, handle, stream);
+}

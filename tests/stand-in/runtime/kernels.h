@@ -1,0 +1,26 @@
+// Kernel tasks, as launches and graphs share them.
+#pragma once
+
+#include "runtime/reports.h"
+
+struct kernel_task {
+    struct task task;
+    struct kernel_function *function;
+    uint64_t duration;
+    void (*compute)(void *data);
+    void *data;
+    // For the truth log.
+    uint64_t launch;
+    int64_t step;
+    const char *operator_name;
+};
+
+uint64_t new_launch_id(void);
+// Reports a launching call that ends now, to the profiler and the truth log.
+void finish_launch(enum runtime_call call, uint64_t launch, uint64_t begin);
+uint64_t reported_name_hash(struct kernel_function *function);
+
+// Takes the kernel into the graph in place of running it.
+void capture_kernel(struct graph *graph, struct kernel_task *kernel);
+// Reports the tracks of all captured kernels.
+void announce_graphs(void);

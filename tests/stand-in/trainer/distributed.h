@@ -1,0 +1,19 @@
+// The trainer's process groups, set up from the variables that torchrun sets.
+#pragma once
+
+#include "abi/torch.h"
+#include "trainer/plan.h"
+
+void join_process_groups(struct stream *compute, long first_step);
+void leave_process_groups(void);
+
+// Whether to run this step. Once one rank asks to stop, all ranks stop before the same step.
+bool agree_to_run(long step, bool stop_requested);
+
+void issue_all_reduce(const struct all_reduce *all_reduce);
+// What --all-collectives and --variable-all-to-all add.
+void issue_other_collectives(uint64_t duration);
+void wait_for_collectives(void);
+
+// Calls HcclAllReduce in a way that makes it throw.
+void issue_invalid_all_reduce(void *unused);
