@@ -127,8 +127,8 @@ $(MSPTI): private RUN_PATH :=
 
 # The small torch libraries, and the trainer.
 
-$(TORCH)/lib/libtorch_cpu.so: $(call objects,torch/record_function.c torch/engine.c) $(STAND_IN)
-$(TORCH_NPU)/lib/libtorch_npu.so: $(call objects,torch/task_queue.c torch/process_group.c) \
+$(TORCH)/lib/libtorch_cpu.so: $(call objects,framework/record_function.c framework/engine.c) $(STAND_IN)
+$(TORCH_NPU)/lib/libtorch_npu.so: $(call objects,framework/task_queue.c framework/process_group.c) \
     $(TORCH)/lib/libtorch_cpu.so $(HCCL) $(ACL) $(STAND_IN)
 $(TORCH)/lib/libtorch_cpu.so $(TORCH_NPU)/lib/libtorch_npu.so: \
     private RUN_PATH := $(call to_cann,../../..) -Wl,-rpath,'$$ORIGIN/../../torch/lib'

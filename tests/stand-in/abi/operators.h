@@ -44,12 +44,12 @@ EXPORT struct executor *stand_in_plan_kernel(struct kernel_function *function, v
 // clang-format off
 #define OPERATORS(X) \
     X(AdaptiveAvgPool2d) X(AdaptiveAvgPool2dBackward) X(Add) X(Addmm) X(Cast) X(Convolution) X(ConvolutionBackward) \
-    X(DropoutDoMask) X(DropoutGenMaskV2) X(Expand) X(Flatten) X(ForeachAddcdivScalarList) \
-    X(ForeachAddcmulScalarV2) X(ForeachAddScalarV2) X(ForeachDivScalarList) X(ForeachLerpScalar) \
-    X(ForeachMulScalarV2) X(ForeachSqrt) X(InplaceAdd) X(InplaceAddcdiv) X(InplaceCopy) X(InplaceDivs) \
-    X(InplaceFillScalar) X(InplaceMuls) X(InplaceOne) X(InplaceZero) X(Inverse) X(LogSoftmax) X(LogSoftmaxBackward) \
-    X(MaxPool2dWithMask) X(MaxPool2dWithMaskBackward) X(Mm) X(MseLoss) X(MseLossBackward) X(Muls) X(NLLLoss) \
-    X(NLLLossBackward) X(ReduceSum) X(Relu) X(RmsNorm) X(SwiGlu) X(ThresholdBackward)
+    X(DropoutDoMask) X(DropoutGenMaskV2) X(Expand) X(Flatten) X(ForeachAddcmulScalarV2) X(ForeachAddScalarV2) \
+    X(ForeachDivScalarList) X(ForeachLerpScalar) X(ForeachMulScalarV2) X(ForeachSqrt) X(ForeachZeroInplace) \
+    X(InplaceAdd) X(InplaceAddcdiv) X(InplaceCopy) X(InplaceDivs) X(InplaceFillScalar) X(InplaceMuls) X(InplaceOne) \
+    X(InplaceZero) X(Inverse) X(LogSoftmax) X(LogSoftmaxBackward) X(MaxPool2dWithMask) X(MaxPool2dWithMaskBackward) \
+    X(Mm) X(MseLoss) X(MseLossBackward) X(Muls) X(NLLLoss) X(NLLLossBackward) X(ReduceSum) X(Relu) X(RmsNorm) \
+    X(SwiGlu) X(ThresholdBackward)
 // clang-format on
 
 #define DECLARE_OPERATOR(operation) EXPORT operator_function aclnn##operation;

@@ -1,0 +1,183 @@
+"""A small, seeded PyTorch job for tests to attach to. It knows nothing of the tracer.
+
+Each step prints `step N loss L end T`, where T is time.time_ns() just after the step's last optimizer returned.
+"""
+
+import argparse
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch._C._distributed_c10d import HashStore
+from torch.autograd.profiler import record_function
+from torch.optim import AdamW, Optimizer
+from torch.utils.data import DataLoader, TensorDataset
+
+INPUTS = 16
+HIDDEN = 32
+OUTPUTS = 4
+BATCH_SIZE = 8
+BATCHES_PER_EPOCH = 6
+LEARNING_RATE = 0.01
+
+Batch = tuple[Tensor, Tensor]
+
+
+class DerivedAdamW(AdamW):
+    """Opens two nested step ranges, provided that a plain AdamW has been made too."""
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        parent_step: Callable[..., Any] = super().step
+        return parent_step(closure)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, help="stop after this many steps (default: never)")
+    parser.add_argument("--step-ms", type=float, default=0, help="extra host time in each step")
+    parser.add_argument("--device", choices=["npu", "cpu"], default="npu")
+    parser.add_argument("--accumulate", type=positive, default=1, help="backward passes a step")
+    parser.add_argument("--optimizers", type=int, choices=range(1, 5), default=1, help="chained optimizers")
+    parser.add_argument("--nested", action="store_true", help="use a subclass that calls super().step()")
+    parser.add_argument("--all-reduce", action="store_true", help="average the gradients with one all-reduce a step")
+    parser.add_argument("--inference", action="store_true", help="only run forward, in a range named serve")
+    parser.add_argument("--throw", action="store_true", help="raise and catch errors in backward and in an operator")
+    parser.add_argument("--workers", type=int, default=0, help="data loader processes, forked anew each epoch")
+    return parser.parse_args()
+
+
+def join_process_group(device: torch.device) -> None:
+    backend = "hccl" if device.type == "npu" else "gloo"
+    if "WORLD_SIZE" in os.environ:
+        dist.init_process_group(backend)
+    else:
+        dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
+
+
+def endless_batches(workers: int, device: torch.device) -> Iterator[Batch]:
+    """Makes the data on the CPU, so that every device gets the same numbers."""
+    generator = torch.Generator().manual_seed(1 + int(os.environ.get("RANK", "0")))
+    inputs = torch.randn(BATCH_SIZE * BATCHES_PER_EPOCH, INPUTS, generator=generator)
+    targets = inputs[:, :OUTPUTS].sin()
+    loader = DataLoader(
+        TensorDataset(inputs, targets),
+        batch_size=BATCH_SIZE,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+    )
+    while True:
+        for batch_inputs, batch_targets in loader:
+            yield batch_inputs.to(device), batch_targets.to(device)
+
+
+def make_optimizers(model: nn.Module, count: int, nested: bool) -> list[Optimizer]:
+    parameters = list(model.parameters())
+    if nested:
+        AdamW(parameters)
+    kind = DerivedAdamW if nested else AdamW
+    return [kind(parameters[index::count], lr=LEARNING_RATE, foreach=True) for index in range(count)]
+
+
+def share_gradient_storage(model: nn.Module, device: torch.device) -> Tensor:
+    """Makes all gradients views of one tensor, which a single collective can then reduce."""
+    parameters = list(model.parameters())
+    sizes = [parameter.numel() for parameter in parameters]
+    storage = torch.zeros(sum(sizes)).to(device)
+    for parameter, gradient in zip(parameters, storage.split_with_sizes(sizes), strict=True):
+        parameter.grad = gradient.view_as(parameter)
+    return storage
+
+
+def raise_and_catch(device: torch.device) -> None:
+    def fail(_gradient: Tensor) -> None:
+        raise RuntimeError("raised on purpose")
+
+    matrix = torch.ones(2, 3).to(device).requires_grad_()
+    activation = matrix.relu()
+    cast(Any, activation).register_hook(fail)
+    attempts: list[Callable[[], object]] = [
+        lambda: torch.autograd.backward(activation, matrix.detach()),
+        lambda: matrix.view(5),
+    ]
+    for attempt in attempts:
+        try:
+            attempt()
+        except RuntimeError:
+            continue
+        sys.exit("an error that should have been raised was not")
+
+
+class Job:
+    def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
+        torch.default_generator.manual_seed(0)
+        self.options = options
+        self.model = nn.Sequential(nn.Linear(INPUTS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, OUTPUTS)).to(device)
+        self.batches = endless_batches(options.workers, device)
+        self.optimizers = [] if options.inference else make_optimizers(self.model, options.optimizers, options.nested)
+        self.gradients = share_gradient_storage(self.model, device) if options.all_reduce else None
+
+    def forward(self) -> Tensor:
+        inputs, targets = next(self.batches)
+        time.sleep(self.options.step_ms / 1000 / self.options.accumulate)
+        return nn.functional.mse_loss(self.model(inputs), targets)
+
+    def average_over_ranks(self, tensor: Tensor) -> None:
+        dist.all_reduce(tensor)
+        tensor.mul_(1 / dist.get_world_size())
+
+    def serve(self) -> Tensor:
+        with record_function("serve"), torch.no_grad():
+            loss = self.forward()
+            if self.options.all_reduce:
+                self.average_over_ranks(loss)
+            return loss
+
+    def train(self) -> Tensor:
+        for optimizer in self.optimizers:
+            optimizer.zero_grad(set_to_none=self.gradients is None)
+        for _ in range(self.options.accumulate):
+            loss = self.forward()
+            torch.autograd.backward(loss)
+        if self.gradients is not None:
+            self.average_over_ranks(self.gradients)
+        for optimizer in self.optimizers:
+            optimizer.step()
+        return loss
+
+
+def main() -> None:
+    options = parse_options()
+    torch.set_num_threads(1)
+    device = torch.device("cpu")
+    if options.device == "npu":
+        device = torch.device("npu", int(os.environ.get("LOCAL_RANK", "0")))
+        torch.get_device_module(device).set_device(device)
+    if options.all_reduce:
+        join_process_group(device)
+    job = Job(options, device)
+    for step in itertools.islice(itertools.count(), options.steps):
+        if options.throw:
+            raise_and_catch(device)
+        loss = job.serve() if options.inference else job.train()
+        end = time.time_ns()
+        # One write, so that the lines of several ranks do not mix.
+        sys.stdout.write(f"step {step} loss {loss.item()!r} end {end}\n")
+        sys.stdout.flush()
+    if options.all_reduce:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
