@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -66,6 +67,11 @@ def join_process_group(device: torch.device) -> None:
         dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
 
 
+def remove_openmp_registration(_worker: int) -> None:
+    """LLVM's OpenMP would leave one such file behind for every worker, as workers skip their exit handlers."""
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}").unlink(missing_ok=True)
+
+
 def endless_batches(workers: int, device: torch.device) -> Iterator[Batch]:
     """Makes the data on the CPU, so that every device gets the same numbers."""
     generator = torch.Generator().manual_seed(1 + int(os.environ.get("RANK", "0")))
@@ -75,6 +81,7 @@ def endless_batches(workers: int, device: torch.device) -> Iterator[Batch]:
         TensorDataset(inputs, targets),
         batch_size=BATCH_SIZE,
         num_workers=workers,
+        worker_init_fn=remove_openmp_registration,
         multiprocessing_context="fork" if workers else None,
     )
     while True:
