@@ -194,6 +194,9 @@ int prof_stop(uint32_t device, uint32_t id) {
     open_count--;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
-    sleep_for(DEVICE_REPLY_TIME);
+    // The marker channel is stopped first. A delay there would give queued kernels time to finish and be logged.
+    if (id == CHANNEL_TASKS) {
+        sleep_for(DEVICE_REPLY_TIME);
+    }
     return 0;
 }
