@@ -1,0 +1,107 @@
+//! The control protocol between tracer and agent: one message per `SOCK_SEQPACKET` datagram.
+//!
+//! ```text
+//! agent connects     the tracer checks that the peer is the job
+//! <- secret          8 bytes that only the job's memory knows; with the agent's memfd on a first load
+//! -> Hello           magic and version: the only message that every version must keep
+//! <- Request START   with the ring's memfd
+//! -> Reply STARTED, or a refusal
+//! <- Request STOP    closing the socket means the same
+//! -> Reply STOPPED   also sent unasked, with another outcome, when the agent stops by itself
+//! ```
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const MAGIC: [u8; 8] = *b"npu-trc\0";
+/// Covers this module and [`crate::ring`].
+pub const VERSION: u64 = 1;
+
+/// Serves a connected socket on the calling thread, and closes it: `void (int socket)`.
+pub const SERVE_SYMBOL: &str = "npu_trace_agent_serve";
+/// Starts a thread that connects to a new tracer: `void (u64 name, u64 secret)`.
+pub const ACCEPT_SYMBOL: &str = "npu_trace_agent_accept";
+/// A 32-bit variable that turns 1 once the library is wholly loaded, so that the above may be called.
+pub const READY_SYMBOL: &str = "npu_trace_agent_ready";
+
+pub const SOCKET_NAME_BYTES: usize = 26;
+
+/// The abstract socket on which a tracer waits, without the leading NUL.
+#[inline]
+pub fn socket_name(name: u64) -> [u8; SOCKET_NAME_BYTES] {
+    let mut text = *b"npu-trace-0000000000000000";
+    for (place, digit) in text.iter_mut().rev().take(16).enumerate() {
+        let nibble = (name >> (4 * place)) as u8 & 15;
+        *digit = if nibble < 10 { b'0' + nibble } else { b'a' + nibble - 10 };
+    }
+    text
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct Hello {
+    pub magic: [u8; 8],
+    pub version: u64,
+}
+
+pub mod command {
+    pub const START: u32 = 1;
+    pub const STOP: u32 = 2;
+}
+
+pub const PATH_BYTES: usize = 1024;
+/// The libraries that libmspti opens for itself.
+pub const LOWER_LAYERS: [&str; 3] = ["libascendalog.so", "libprofapi.so", "libascend_hal.so"];
+
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct Request {
+    pub command: u32,
+    /// Bit N asks for MSPTI's activity kind N.
+    pub kinds: u32,
+    /// How often MSPTI's buffers are flushed into the ring.
+    pub flush_ms: u32,
+    /// The agent stops by itself when the tracer has not read the ring for this long.
+    pub patience_ms: u32,
+    /// 1 if this libmspti is of the generation before CANN 9, which needs more of libprofapi.
+    pub is_old_generation: u32,
+    /// libmspti's path as the job sees it. Like the next, it ends in a NUL.
+    pub library: [u8; PATH_BYTES],
+    /// The names by which libmspti will open [`LOWER_LAYERS`].
+    pub lower_layers: [[u8; PATH_BYTES]; 3],
+}
+
+pub mod outcome {
+    pub const STARTED: u32 = 1;
+    /// Stopped as asked.
+    pub const STOPPED: u32 = 2;
+    /// Stopped because the job is exiting.
+    pub const JOB_EXITING: u32 = 3;
+    /// Stopped because the tracer no longer read the ring.
+    pub const TRACER_SILENT: u32 = 4;
+    /// `dlopen` failed; the text is the loader's.
+    pub const LOAD_FAILED: u32 = 5;
+    /// libmspti, or a library that it needs, lacks the function that the text names.
+    pub const FUNCTION_MISSING: u32 = 6;
+    pub const ALREADY_SUBSCRIBED: u32 = 7;
+    /// The MSPTI function that the text names returned `code`.
+    pub const CALL_FAILED: u32 = 8;
+    pub const TOO_MANY_CLIENTS: u32 = 9;
+    pub const OUT_OF_MEMORY: u32 = 10;
+    pub const BAD_REQUEST: u32 = 11;
+    /// The process is a fork of one in which MSPTI had run, so libmspti's threads and locks are broken here.
+    pub const FORKED: u32 = 12;
+}
+
+pub const DETAIL_BYTES: usize = 240;
+
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct Reply {
+    pub outcome: u32,
+    /// With `STARTED`, the kinds that this libmspti accepted. With `CALL_FAILED`, its result.
+    pub code: u32,
+    /// With `STARTED`, the highest correlation id of any earlier subscription in this process.
+    pub last_stale_id: u64,
+    /// NUL-terminated.
+    pub text: [u8; DETAIL_BYTES],
+}

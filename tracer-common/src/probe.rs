@@ -1,0 +1,74 @@
+//! The tables that steer the BPF programs, and the hits that they report.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// How many integer arguments an entry hit carries.
+pub const MAX_ARGS: usize = 10;
+/// Room for a text argument and its NUL. It makes a [`TextHit`] and the ring's own header 256 bytes.
+pub const TEXT_BYTES: usize = 144;
+/// The most instructions that one capture can probe in one process.
+pub const MAX_SITES: u32 = 8192;
+/// The site of every return probe's hit: such a probe sees only its caller's address.
+pub const RETURN_SITE: u32 = u32::MAX;
+
+/// Which process to report. All zero switches the programs off.
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Settings {
+    /// Device and inode of the job's pid namespace. Thread ids are reported as the job sees them, like MSPTI's.
+    pub namespace_device: u64,
+    pub namespace_inode: u64,
+    /// The job's pid inside that namespace.
+    pub pid: u64,
+}
+
+/// What to record at one probed instruction. The table's key is the instruction's address in the job.
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Site {
+    /// Reported back in [`Hit::site`].
+    pub id: u32,
+    /// 1 at a function's entry, which gives an [`EntryHit`]; 0 at an exit, which gives an [`ExitHit`].
+    pub is_entry: u8,
+    /// 1 if arguments that are passed on the stack are wanted.
+    pub reads_stack: u8,
+    /// Position, from 1, of the argument that points to text; 0 for none. It makes the hit a [`TextHit`].
+    pub text_position: u8,
+    /// 1 if that argument points to a `std::string`, whose first word points to the characters.
+    pub text_is_std_string: u8,
+}
+
+/// The start of every hit.
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct Hit {
+    /// `CLOCK_MONOTONIC` nanoseconds.
+    pub time: u64,
+    /// The stack pointer as it was at the function's entry, which is what pairs an exit with its entry.
+    pub frame: u64,
+    pub tid: u32,
+    pub site: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct ExitHit {
+    pub hit: Hit,
+    /// The register that holds an integer result.
+    pub result: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct EntryHit {
+    pub hit: Hit,
+    pub args: [u64; MAX_ARGS],
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct TextHit {
+    pub entry: EntryHit,
+    /// NUL-terminated, and empty if the job's memory could not be read.
+    pub text: [u8; TEXT_BYTES],
+}
