@@ -1,0 +1,165 @@
+//! The process to trace, examined without touching it, and the plan for it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, bail};
+use log::info;
+
+use super::Options;
+use crate::plan::{Plan, StepMarker};
+use crate::sources::probes::return_probes_are_safe;
+use crate::target::cann::Install;
+use crate::target::{Environment, Maps, Process, identity, survey};
+use crate::timeline::assemble::{Extent, Length, StepRule};
+use crate::timeline::event::Role;
+use crate::timeline::{Notice, Rank, SECOND, Time};
+
+/// The window of a job in which no steps can be found.
+const FALLBACK_DURATION: Time = 5 * SECOND;
+
+pub struct Job {
+    pub process: Process,
+    pub maps: Maps,
+    pub environment: Environment,
+    pub install: Option<Install>,
+    pub rank: Rank,
+    /// Tied to the address space that it was opened on, so it tells of an `exec` too.
+    memory: File,
+}
+
+impl Job {
+    pub fn examine(process: Process) -> Result<Self> {
+        let memory = process.memory().with_context(|| {
+            format!(
+                "may not look into process {}\nIn a container, npu-trace needs CAP_SYS_PTRACE",
+                process.pid()
+            )
+        })?;
+        let maps = Maps::read(&process)?;
+        let environment = Environment::read(&process, &maps);
+        let install = Install::find(&process, &maps);
+        let rank = identity::identify(&process, &maps, &environment, install.as_ref());
+        Ok(Self { process, maps, environment, install, rank, memory })
+    }
+
+    pub fn refresh_maps(&mut self) -> Result<()> {
+        Maps::read(&self.process).map(|maps| self.maps = maps)
+    }
+
+    /// Whether it has exited, or replaced itself with another program.
+    pub fn has_ended(&self) -> bool {
+        // A live address space answers a read of nothing mapped with an error, and a dead one with no bytes.
+        matches!(self.memory.read_at(&mut [0], 0), Ok(0))
+    }
+
+    pub(super) fn plan(&self, options: &Options) -> Result<(Plan, StepRule, Extent, Vec<Notice>)> {
+        let marker = self.step_marker(options.step_marker.as_deref());
+        let may_probe_returns = return_probes_are_safe(&self.process.status()?);
+        let mut plan =
+            Plan::new(options.extra_probes.clone(), options.level, marker.clone(), may_probe_returns)?;
+        plan.resolve(&self.maps)?;
+        info!(
+            "{} functions of the catalogue found; return probes allowed: {may_probe_returns}",
+            plan.probes.len()
+        );
+
+        let has = |role| plan.probes.iter().any(|probe| probe.role == role);
+        let rule = match &marker {
+            StepMarker::Function { library, symbol } => {
+                if let Some(reason) = plan.why_not(std::slice::from_ref(library), symbol) {
+                    bail!(
+                        "cannot use the step marker {reason}\nGive the file's name, and the symbol as `nm` prints it."
+                    );
+                }
+                StepRule::Function
+            }
+            StepMarker::Range(name) => StepRule::Range(name.clone()),
+            StepMarker::Optimizer if has(Role::Backward) => StepRule::Optimizer,
+            StepMarker::Optimizer => StepRule::Range(StepRule::OPTIMIZER_RANGE.into()),
+        };
+        if plan.probes.is_empty() {
+            bail!(self.nothing_to_trace());
+        }
+
+        let missed = |reason| Notice::missing("symbol_missing", format!("no probe on {reason}"));
+        let mut notices: Vec<Notice> = plan.users_misses().into_iter().map(missed).collect();
+        if has(Role::RangeOpen) && !has(Role::RangeClose) {
+            let text = "libtorch_cpu.so is stripped, so ranges have no ends, and a step ends where its marker begins";
+            notices.push(Notice::missing("no_range_ends", text));
+        }
+        if marker == StepMarker::Optimizer && has(Role::RangeOpen) && !has(Role::Backward) {
+            let text = "backward passes cannot be probed in this torch, so each optimizer of a chain counts as a step";
+            notices.push(Notice::remark("no_backward", text));
+        }
+        if self.maps.find("libtorch_npu.so").is_some()
+            && !has(Role::Sequence)
+            && !has(Role::SequenceAndEnqueue)
+        {
+            notices.push(Notice::remark(
+                "no_sequence_numbers",
+                "this torch_npu does not show its collectives' sequence numbers",
+            ));
+        }
+        let extent = window(options, plan.finds_steps(), &mut notices);
+        Ok((plan, rule, extent, notices))
+    }
+
+    /// Range names contain colons too, as in `aten::mm`, so `A:B` is a function only if `A` is or looks like a file.
+    fn step_marker(&self, text: Option<&str>) -> StepMarker {
+        let Some(text) = text else { return StepMarker::Optimizer };
+        match text.split_once(':').filter(|(_, symbol)| !symbol.is_empty() && !symbol.starts_with(':')) {
+            Some((library, symbol)) if library.contains(".so") || self.maps.find(library).is_some() => {
+                StepMarker::Function { library: library.into(), symbol: symbol.into() }
+            }
+            _ => StepMarker::Range(text.into()),
+        }
+    }
+
+    fn nothing_to_trace(&self) -> String {
+        let (pid, status) = (self.process.pid(), self.process.status());
+        let name = status.as_ref().map_or("?", |status| status.name());
+        let advice = self.point_elsewhere(true).unwrap_or_else(|| {
+            "No other process here uses CANN. If the job is still starting, try again once it has imported torch.".into()
+        });
+        format!(
+            "nothing to trace in pid {pid} ({name}): it has loaded neither CANN (libascendcl.so) nor PyTorch\n{advice}"
+        )
+    }
+
+    /// Advice that names the trainers under this process, or failing that and if `anywhere`, those of the host.
+    pub fn point_elsewhere(&self, anywhere: bool) -> Option<String> {
+        let trainers = survey::trainers_other_than(self.process.pid());
+        let first = trainers.first().filter(|first| first.is_descendant || anywhere)?;
+        let alike: Vec<_> =
+            trainers.iter().filter(|trainer| trainer.is_descendant == first.is_descendant).collect();
+        let named: Vec<String> =
+            alike.iter().take(8).map(|trainer| format!("{} ({})", trainer.pid, trainer.name)).collect();
+        let place = if first.is_descendant { "Under it" } else { "On this host" };
+        let more = if alike.len() > named.len() { " and more" } else { "" };
+        Some(format!(
+            "{place}, these use CANN: {}{more}.\nTry: npu-trace attach --pid {}",
+            named.join(", "),
+            first.pid
+        ))
+    }
+}
+
+fn window(options: &Options, finds_steps: bool, notices: &mut Vec<Notice>) -> Extent {
+    let first_step = options.start_step.unwrap_or(options.duration.is_none().into());
+    let length = options.duration.map_or(Length::Steps(options.iterations.unwrap_or(1)), Length::Time);
+    if finds_steps || (first_step == 0 && options.duration.is_some()) {
+        return Extent { first_step, length };
+    }
+    let duration = options.duration.unwrap_or(FALLBACK_DURATION);
+    let text = format!(
+        "the job shows no steps, as it does not use PyTorch: recording {} s instead",
+        duration as f64 / 1e9
+    );
+    let incomplete =
+        options.start_step.is_some() || options.iterations.is_some() || options.step_marker.is_some();
+    let advice =
+        "Name a function that is called once a step with --step-marker LIBRARY:SYMBOL, or use --duration.";
+    notices.push(Notice { incomplete, ..Notice::remark("no_steps", text).advise(advice) });
+    Extent { first_step: 0, length: Length::Time(duration) }
+}

@@ -1,0 +1,159 @@
+//! Puts what a capture missed, lost or guessed into words.
+
+use super::schedule::DEFAULT_PATIENCE;
+use super::{Capture, Cutoff};
+use crate::timeline::assemble::{Doubts, Length};
+use crate::timeline::event::Source;
+use crate::timeline::{Ending, Notice, Time};
+
+pub fn refused_probes(refused: &[String]) -> Option<Notice> {
+    let text = format!("the kernel refused {} probes, the first on {}", refused.len(), refused.first()?);
+    Some(Notice::missing("probes_refused", text))
+}
+
+/// The notices found on the way come first, in their order.
+pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
+    let (position, assembler) = (capture.position(), &capture.assembler);
+    let mut notices = capture.notices.clone();
+    notices.extend(cutoff.map(|cutoff| cut_short(capture, cutoff)));
+    notices.extend(position.window_start.and_then(|start| late_start(capture, start)));
+    if capture.device.is_stuck() {
+        let text = "MSPTI had not finished stopping, so its last records are missing";
+        notices
+            .push(Notice::missing("mspti_stuck", text).advise("The agent stops it as soon as it answers."));
+    }
+    if assembler.device_was_silent() {
+        let text = "no device data: MSPTI started, but reported neither a launch nor a kernel";
+        let advice =
+            "Either the job ran nothing on its NPU, or another profiler holds CANN's reporting hooks.";
+        notices.push(Notice::missing("no_device_data", text).advise(advice));
+    }
+    if capture.clock.has_jumped {
+        let text =
+            "the system clock was set during the capture, so MSPTI's times may be off for some seconds";
+        notices.push(Notice::missing("clock_jumped", text).advise("Capture again."));
+    }
+    // The units do not show these, so they are drawn over the whole window.
+    let now = capture.now();
+    let window =
+        position.window_start.zip(position.window_end).unwrap_or((capture.schedule.attached_at, now));
+    notices.iter_mut().filter(|notice| notice.incomplete).for_each(|notice| notice.span = Some(window));
+
+    let lost = [Source::Probes, Source::Agent].map(|source| (source, assembler.lost(source)));
+    notices.extend(lost.iter().filter(|(_, count)| *count > 0).map(|&(source, count)| loss(source, count)));
+    notices.extend(doubts(assembler.doubts()));
+    Ending {
+        lost: lost.into_iter().map(|(source, count)| (source.as_str().into(), count)).collect(),
+        notices,
+    }
+}
+
+fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
+    let (position, extent) = (capture.position(), capture.extent());
+    let seconds = |time: Time| (time as f64 / 1e8).round() / 10.0;
+    let (kind, cause) = match (cutoff, capture.schedule.timeout) {
+        (Cutoff::Interrupted, _) => ("interrupted", "interrupted".into()),
+        (Cutoff::JobEnded, _) => ("job_ended", "the job ended".into()),
+        (Cutoff::OutputFull, _) => ("output_full", "the output could take no more".into()),
+        (Cutoff::TimedOut, Some(timeout)) => ("timed_out", format!("timed out after {} s", seconds(timeout))),
+        (Cutoff::TimedOut, None) => {
+            ("timed_out", format!("no step ended for {} s", seconds(DEFAULT_PATIENCE)))
+        }
+    };
+    let progress = match (position.window_start.zip(position.window_end), extent.length) {
+        (None, _) if position.steps_ended == 0 => "before any step had ended".into(),
+        (None, _) => format!("in step {}, before step {}", position.steps_ended, extent.first_step),
+        (Some(_), Length::Steps(count)) => {
+            format!("with {} of {count} steps recorded whole", position.steps_ended - extent.first_step)
+        }
+        (Some((start, end)), Length::Time(length)) => {
+            format!("with {} of {} s recorded", seconds(end - start), seconds(length))
+        }
+    };
+    Notice::missing(kind, format!("{cause}, {progress}"))
+}
+
+fn late_start(capture: &Capture, start: Time) -> Option<Notice> {
+    let extent = capture.extent();
+    if capture.schedule.armed_at.is_none_or(|armed_at| armed_at > start) {
+        let text = format!(
+            "step {} began before everything was armed, so the window's start is missing",
+            extent.first_step
+        );
+        Some(
+            Notice::missing("armed_late", text)
+                .advise("Choose a later --start-step, or none for the next whole step."),
+        )
+    } else if extent.first_step == 0 && matches!(extent.length, Length::Steps(_)) {
+        let text = "step 0 was under way at the attach, so its start is missing";
+        Some(Notice::missing("armed_late", text).advise("Leave out --start-step for the next whole step."))
+    } else {
+        None
+    }
+}
+
+fn loss(source: Source, count: u64) -> Notice {
+    let (text, advice) = match source {
+        Source::Probes => (
+            format!("{count} probe events were dropped, so calls are missing and steps may be miscounted"),
+            "Use a lower --level, or give npu-trace a core of its own.",
+        ),
+        Source::Agent => {
+            (format!("{count} of MSPTI's records were dropped"), "Give npu-trace a core of its own.")
+        }
+    };
+    Notice::missing("events_lost", text).advise(advice)
+}
+
+fn doubts(doubts: Doubts) -> Vec<Notice> {
+    let Doubts { launches, missing_kernels, missing_collectives, mislabelled, unlinked, moved, early } =
+        doubts;
+    let missing = missing_kernels + missing_collectives;
+    let unanswered = if missing == launches {
+        Notice::missing(
+            "no_device_data",
+            format!("{launches} launches were seen, but no kernels: the device's data is missing"),
+        )
+        .advise("Another profiler may hold this device's channel, or MSPTI may not know this chip.")
+    } else {
+        let text = format!(
+            "of {launches} launches, {missing_kernels} kernels and {missing_collectives} collectives have no device record"
+        );
+        Notice::missing("device_records_missing", text)
+            .advise("They had not run by the end, or MSPTI lost them.")
+    };
+    let all = [
+        (missing, unanswered),
+        (
+            mislabelled,
+            Notice::missing(
+                "kernels_unidentified",
+                format!("{mislabelled} kernels have their times but not their names"),
+            )
+            .advise("MSPTI confused them with launches that an earlier capture left behind."),
+        ),
+        (
+            unlinked,
+            Notice::remark(
+                "kernels_unlinked",
+                format!("{unlinked} kernels have no launch, and were put in a step by time"),
+            ),
+        ),
+        (
+            moved,
+            Notice::remark(
+                "launches_moved",
+                format!("{moved} launches from torch_npu's queue were put in a step by their order"),
+            )
+            .advise("--level 1 sees each enqueue instead."),
+        ),
+        (
+            early,
+            Notice::remark(
+                "kernels_early",
+                format!("{early} kernels seem to start before their launch, and are drawn just after it"),
+            ),
+        ),
+    ];
+    all.into_iter().filter(|(count, _)| *count > 0).map(|(_, notice)| notice).collect()
+}

@@ -1,0 +1,18 @@
+//! What a capture is asked for.
+
+use crate::plan::catalogue::Row;
+use crate::timeline::Time;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// `None` is the next whole step, or for a timed window, now.
+    pub start_step: Option<u64>,
+    pub iterations: Option<u64>,
+    pub duration: Option<Time>,
+    /// A range's name, or `LIBRARY:SYMBOL`.
+    pub step_marker: Option<String>,
+    pub timeout: Option<Time>,
+    pub level: u8,
+    pub extra_probes: Vec<Row>,
+    pub no_agent: bool,
+}

@@ -1,0 +1,186 @@
+//! Writes and sums up units on a thread of its own, so that a slow disk does not keep the rings from being read.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Result, anyhow};
+
+use crate::analysis::Summary;
+use crate::formats::output::{self, Output};
+use crate::formats::perfetto::{RankId, Writer};
+use crate::timeline::{Ending, Notice, Provenance, Rank, Track, Unit};
+
+/// When this many units wait for the disk, the capture waits too, and its sources drop and count.
+const QUEUE_LENGTH: usize = 64;
+
+pub struct Recorder {
+    output: Output,
+    units: SyncSender<Unit>,
+    thread: JoinHandle<Desk>,
+    is_full: Arc<AtomicBool>,
+}
+
+pub struct Recorded {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub rank: Rank,
+    pub summary: Summary,
+    pub ending: Ending,
+}
+
+/// What the writing thread owns.
+struct Desk {
+    writer: Writer<Counted>,
+    bytes: Arc<AtomicU64>,
+    max_bytes: u64,
+    rank: Rank,
+    rank_id: Option<RankId>,
+    summary: Summary,
+    /// How many of the summary's units are surely in the file.
+    units_flushed: usize,
+    was_over_limit: bool,
+    error: Option<io::Error>,
+}
+
+struct Counted(File, Arc<AtomicU64>);
+
+impl Write for Counted {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.1.fetch_add(written as u64, Ordering::Relaxed);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl Recorder {
+    /// Writes the file's head, so that a place that cannot be written is found before the job is touched.
+    pub fn create(path: &Path, max_bytes: u64, provenance: &Provenance, rank: Rank) -> Result<Self> {
+        let (output, file) = Output::create(path)?;
+        let bytes = Arc::new(AtomicU64::new(0));
+        let writer = match Writer::new(Counted(file, bytes.clone()), provenance) {
+            Ok(writer) => writer,
+            Err(error) => {
+                output.discard();
+                return Err(output::explain(path, &error));
+            }
+        };
+        let (rank_id, summary, units_flushed, was_over_limit, error) = Default::default();
+        let desk =
+            Desk { writer, bytes, max_bytes, rank, rank_id, summary, units_flushed, was_over_limit, error };
+        let (units, queue) = mpsc::sync_channel(QUEUE_LENGTH);
+        let is_full = Arc::new(AtomicBool::new(false));
+        let flag = is_full.clone();
+        let thread = thread::Builder::new().name("writer".into()).spawn(move || desk.work(&queue, &flag))?;
+        Ok(Self { output, units, thread, is_full })
+    }
+
+    pub fn record(&mut self, unit: Unit) {
+        // The thread ends early only by a panic, which `finish` reports.
+        let _ = self.units.send(unit);
+    }
+
+    /// Whether the file takes no more.
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
+    /// Removes the file: there is nothing to keep.
+    pub fn discard(self) {
+        self.output.discard();
+    }
+
+    /// If the disk has filled, the units that reached it stay under the unfinished name, where they can be opened.
+    /// Any notice that this adds comes last in the ending.
+    pub fn finish(self, mut ending: Ending) -> Result<Recorded> {
+        drop(self.units);
+        let mut desk = self.thread.join().map_err(|_| anyhow!("the trace's writer failed"))?;
+        if desk.was_over_limit {
+            let text =
+                format!("the trace reached its size limit after {} steps or spans", desk.summary.units.len());
+            ending.notices.push(
+                Notice::missing("size_limit", text).advise("Raise --max-size, or use a lower --level."),
+            );
+        }
+        let start = ending.notices.iter().find_map(|notice| notice.span).map_or(0, |(start, _)| start);
+        let outcome = match desk.error.take() {
+            Some(error) => Err(error),
+            None => desk.rank_id(start).and_then(|_| desk.writer.finish(&ending).map(drop)),
+        };
+
+        let path = match outcome {
+            Ok(()) => self.output.finish()?,
+            Err(error) => {
+                let (path, whole) = (self.output.unfinished_path().to_owned(), desk.units_flushed);
+                let explanation = output::explain(&path, &error);
+                if whole == 0 {
+                    self.output.discard();
+                    return Err(explanation);
+                }
+                let text = explanation.to_string();
+                let (cause, remedy) = text.rsplit_once('\n').unwrap_or((&text, ""));
+                let text = format!("{cause}; the file holds the first {whole} steps or spans");
+                ending.notices.push(Notice::missing("write_failed", text).advise(remedy));
+                path
+            }
+        };
+        Ok(Recorded {
+            path,
+            bytes: desk.bytes.load(Ordering::Relaxed),
+            rank: desk.rank,
+            summary: desk.summary,
+            ending,
+        })
+    }
+}
+
+impl Desk {
+    fn work(mut self, queue: &Receiver<Unit>, is_full: &AtomicBool) -> Self {
+        while let Ok(first) = queue.recv() {
+            // Units that are ready together share a chunk, which compresses better.
+            let mut batch = std::iter::once(first).chain(queue.try_iter().take(QUEUE_LENGTH));
+            if self.error.is_none() {
+                self.error =
+                    batch.try_for_each(|unit| self.write(&unit)).and_then(|()| self.writer.flush()).err();
+            }
+            if self.error.is_none() {
+                self.units_flushed = self.summary.units.len();
+            }
+            is_full.store(self.error.is_some() || self.was_over_limit, Ordering::Relaxed);
+        }
+        self
+    }
+
+    fn write(&mut self, unit: &Unit) -> io::Result<()> {
+        self.was_over_limit |= self.bytes.load(Ordering::Relaxed) >= self.max_bytes;
+        if self.was_over_limit {
+            return Ok(());
+        }
+        if self.rank_id.is_none() {
+            let device = |slice: &crate::timeline::Slice| match slice.track {
+                Track::Stream { device, .. } => Some(device),
+                _ => None,
+            };
+            self.rank.device = unit.slices.iter().find_map(device).or(self.rank.device);
+        }
+        let rank_id = self.rank_id(unit.start)?;
+        self.summary.add(unit);
+        self.writer.write_unit(rank_id, unit)
+    }
+
+    /// The rank is described as late as possible, since its first kernels say for sure which device it uses.
+    fn rank_id(&mut self, start: crate::timeline::Time) -> io::Result<RankId> {
+        match self.rank_id {
+            Some(id) => Ok(id),
+            None => self.writer.add_rank(&self.rank, start).inspect(|id| self.rank_id = Some(*id)),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! When to arm, from when to count steps, and when to give up.
+//!
+//! Steps are counted from the attach. If the window would open before everything can be armed, the attach is
+//! not over until it has been: counting starts then, and so a default window is never late.
+
+use crate::timeline::assemble::{Extent, Length, Position};
+use crate::timeline::{MILLISECOND, SECOND, Time};
+
+/// How long the job's pace is watched before counting starts.
+const LOOK: Time = 250 * MILLISECOND;
+/// A window nearer than this at the attach is armed for before counting starts.
+const TOO_NEAR: Time = 500 * MILLISECOND;
+/// How far ahead of the window arming starts, besides one whole step.
+const LEAD: Time = 2 * SECOND;
+/// MSPTI reports no kernel that was launched before it started, so it runs this long before anything counts.
+const SETTLE: Time = 50 * MILLISECOND;
+/// Without `--timeout`, a capture gives up when no step has ended for this long.
+pub const DEFAULT_PATIENCE: Time = 600 * SECOND;
+
+pub struct Schedule {
+    pub extent: Extent,
+    pub timeout: Option<Time>,
+    pub attached_at: Time,
+    pub armed_at: Option<Time>,
+    stage: Stage,
+    is_counting: bool,
+    new_origin: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Waiting,
+    Arming,
+    Armed,
+}
+
+impl Schedule {
+    pub fn new(extent: Extent, timeout: Option<Time>, attached_at: Time) -> Self {
+        Self {
+            extent,
+            timeout,
+            attached_at,
+            armed_at: None,
+            stage: Stage::Waiting,
+            is_counting: false,
+            new_origin: None,
+        }
+    }
+
+    /// True once, when arming should begin.
+    pub fn should_arm(&mut self, now: Time, position: &Position) -> bool {
+        if self.stage != Stage::Waiting {
+            return false;
+        }
+        let whole_steps_left = self.extent.first_step.saturating_sub(position.steps_ended + 1);
+        let time_left = position
+            .step_time
+            .map(|step| step.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
+        let is_due = if self.is_counting {
+            whole_steps_left == 0 || time_left.is_some_and(|left| left <= LEAD)
+        } else if self.extent.first_step <= 2 || time_left.is_some_and(|left| left <= TOO_NEAR) {
+            true
+        } else {
+            if time_left.is_some() || now - self.attached_at > LOOK {
+                self.start_counting(self.attached_at);
+            }
+            false
+        };
+        if is_due {
+            self.stage = Stage::Arming;
+        }
+        is_due
+    }
+
+    pub fn is_arming(&self) -> bool {
+        self.stage == Stage::Arming
+    }
+
+    pub fn armed(&mut self, now: Time) {
+        (self.stage, self.armed_at) = (Stage::Armed, Some(now));
+        if !self.is_counting {
+            self.start_counting(now + SETTLE);
+        }
+    }
+
+    fn start_counting(&mut self, origin: Time) {
+        (self.is_counting, self.new_origin) = (true, Some(origin));
+    }
+
+    /// The time from which steps count, once, when it has been chosen.
+    pub fn take_origin(&mut self) -> Option<Time> {
+        self.new_origin.take()
+    }
+
+    /// Only the wait for steps is bounded: a timed window that has opened runs its course.
+    pub fn has_timed_out(&self, now: Time, position: &Position) -> bool {
+        let waits_for_steps = match self.extent.length {
+            Length::Steps(_) => position.window_end.is_none(),
+            Length::Time(_) => position.window_start.is_none() && self.extent.first_step > 0,
+        };
+        waits_for_steps
+            && match self.timeout {
+                Some(timeout) => now - self.attached_at > timeout,
+                None => now - position.last_step_end.unwrap_or(self.attached_at) > DEFAULT_PATIENCE,
+            }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn schedule(first_step: u64) -> Schedule {
+        Schedule::new(Extent { first_step, length: Length::Steps(1) }, None, 0)
+    }
+
+    fn after(steps_ended: u64, step_time: Time) -> Position {
+        Position { steps_ended, step_time: Some(step_time), ..Position::default() }
+    }
+
+    #[test]
+    fn slow_steps_count_from_the_attach_and_are_armed_for_one_step_ahead() {
+        let mut schedule = schedule(10);
+        assert!(!schedule.should_arm(SECOND, &Position::default()));
+        assert_eq!(schedule.take_origin(), Some(0));
+        assert!(!schedule.should_arm(80 * SECOND, &after(8, 10 * SECOND)));
+        assert!(schedule.should_arm(90 * SECOND, &after(9, 10 * SECOND)));
+    }
+
+    #[test]
+    fn fast_steps_count_from_when_everything_is_armed() {
+        let mut schedule = schedule(10);
+        assert!(schedule.should_arm(5 * MILLISECOND, &after(0, MILLISECOND)));
+        assert_eq!(schedule.take_origin(), None);
+        schedule.armed(SECOND);
+        assert_eq!(schedule.take_origin(), Some(SECOND + SETTLE));
+    }
+}

@@ -1,0 +1,120 @@
+//! Standard error: progress, warnings and errors.
+//!
+//! Writes never fail, since a capture must finish its file even when the terminal has gone.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use log::{LevelFilter, Log, Metadata, Record};
+
+/// A status line is on the screen, with no newline after it.
+static HAS_STATUS: AtomicBool = AtomicBool::new(false);
+
+/// Makes text from a job or a file harmless to a terminal.
+pub fn printable(text: &str) -> String {
+    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let escape =
+        |c: char| if c.is_control() || reorders_text(c) { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
+/// Shortens a line by its middle, where kernel names are most alike.
+pub fn shorten(text: &str, width: usize) -> String {
+    let length = text.chars().count();
+    if length <= width {
+        return text.into();
+    }
+    let (head, tail) = (width / 2, width.saturating_sub(width / 2 + 1));
+    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+}
+
+pub fn is_live() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn width() -> Option<usize> {
+    terminal_size::terminal_size_of(io::stderr()).map(|(width, _)| usize::from(width.0).max(40))
+}
+
+fn write(text: &str) {
+    let clear = if HAS_STATUS.swap(false, Ordering::Relaxed) { "\r\x1b[K" } else { "" };
+    let _ = io::stderr().write_all(format!("{clear}{text}").as_bytes());
+}
+
+/// Shows a line that the next output replaces. Only for a live terminal.
+pub fn status(text: &str) {
+    write(&shorten(&printable(text), width().unwrap_or(80) - 1));
+    HAS_STATUS.store(true, Ordering::Relaxed);
+}
+
+pub fn clear_status() {
+    write("");
+}
+
+pub fn line(text: &str) {
+    labelled("", "", text);
+}
+
+pub fn note(text: &str) {
+    labelled("note: ", "1", text);
+}
+
+pub fn warning(text: &str) {
+    labelled("warning: ", "1;33", text);
+}
+
+pub fn error(text: &str) {
+    labelled("error: ", "1;31", text);
+}
+
+/// Lines after the first are indented. On a terminal, long ones are broken between words.
+fn labelled(label: &str, colour: &str, text: &str) {
+    let is_coloured =
+        is_live() && !label.is_empty() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut out = if is_coloured { format!("\x1b[{colour}m{label}\x1b[0m") } else { label.into() };
+    let (width, mut column) = (width().unwrap_or(usize::MAX), label.len());
+    for (index, line) in text.lines().map(printable).enumerate() {
+        for (position, word) in line.split_inclusive(' ').enumerate() {
+            let length = word.chars().count();
+            if (index > 0 && position == 0) || (position > 0 && column + length >= width) {
+                out.push_str("\n  ");
+                column = 2;
+            }
+            out.push_str(word);
+            column += length;
+        }
+    }
+    write(&(out + "\n"));
+}
+
+struct Logger(Instant);
+
+impl Log for Logger {
+    fn enabled(&self, _: &Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &Record) {
+        let text = printable(&record.args().to_string());
+        write(&format!("[{:7.3} {}] {text}\n", self.0.elapsed().as_secs_f64(), record.target()));
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn start_logging(verbosity: u8) {
+    if verbosity > 0 && log::set_boxed_logger(Box::new(Logger(Instant::now()))).is_ok() {
+        log::set_max_level(if verbosity == 1 { LevelFilter::Info } else { LevelFilter::Debug });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        assert_eq!(printable("a\x1b[2J\r\n\u{9b}\u{202e}é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}é");
+    }
+}

@@ -1,0 +1,368 @@
+//! Streams units into a Perfetto trace.
+//!
+//! The file is a series of compressed chunks, so whatever was flushed opens even if the writer is killed.
+//! A unit is its own slice's begin, its host events, its device events and its own slice's end, in that order.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::lanes::Lanes;
+use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, annotation};
+use super::proto::{self, DebugAnnotation, Table, TracePacket, TrackDescriptor, TrackEvent};
+use crate::timeline::{Category, Ending, Name, Provenance, Rank, Slice, Time, Track, Unit, Value};
+
+/// Perfetto wants a compressed packet to stay under 512 KB.
+const CHUNK_BYTES: usize = 448 << 10;
+/// A job may put a counter in its names, so an interning table starts over at this size.
+const MAX_INTERNED: usize = 1 << 15;
+const METADATA_SEQUENCE: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct RankId(pub(super) u32);
+
+pub struct Writer<W: Write> {
+    sink: Sink<W>,
+    ranks: Vec<Sequence>,
+}
+
+struct Sink<W> {
+    out: W,
+    chunk: Vec<u8>,
+    last_track_uuid: u64,
+    last_flow_id: u64,
+}
+
+/// One rank's packet sequence.
+struct Sequence {
+    id: u32,
+    process_uuid: u64,
+    unit_uuid: u64,
+    tracks: HashMap<Track, (Lanes, Vec<u64>)>,
+    interned: [(HashMap<Name, u64>, u64); 4],
+    /// Where the host's and the device's incremental clocks stand.
+    clocks: [Time; 2],
+    /// The event being built, kept for its buffers.
+    packet: TracePacket,
+}
+
+/// A slice's begin or end, in the order of writing.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct Edge {
+    is_on_device: bool,
+    time: Time,
+    is_begin: bool,
+    /// At one instant, ends go from the inside out, then begins in the order in which they were laid out.
+    order: i64,
+    slice: u32,
+    track_uuid: u64,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W, provenance: &Provenance) -> io::Result<Self> {
+        let mut sink = Sink { out, chunk: Vec::new(), last_track_uuid: 0, last_flow_id: 0 };
+        sink.metadata(layout::FORMAT_KEY, &super::FORMAT_VERSION)?;
+        sink.metadata(layout::PROVENANCE_KEY, provenance)?;
+        sink.flush()?;
+        Ok(Self { sink, ranks: Vec::new() })
+    }
+
+    /// `start` should be about when the rank's first unit starts; earlier events cost more bytes.
+    pub fn add_rank(&mut self, rank: &Rank, start: Time) -> io::Result<RankId> {
+        let id = METADATA_SEQUENCE + 1 + self.ranks.len() as u32;
+        let clock =
+            |id, is_incremental| proto::Clock { id: Some(id), timestamp: Some(start as u64), is_incremental };
+        let clocks = vec![
+            clock(proto::CLOCK_BOOTTIME, None),
+            clock(HOST_CLOCK, Some(true)),
+            clock(DEVICE_CLOCK, Some(true)),
+        ];
+        self.sink.write(&TracePacket {
+            sequence_id: Some(id),
+            sequence_flags: Some(proto::SEQUENCE_STATE_CLEARED),
+            clock_snapshot: Some(proto::ClockSnapshot { clocks }),
+            defaults: Some(proto::TracePacketDefaults { timestamp_clock_id: Some(HOST_CLOCK) }),
+            ..TracePacket::default()
+        })?;
+        self.sink.metadata(&format!("{}{id}", layout::RANK_KEY), rank)?;
+
+        let process = Some(proto::ProcessDescriptor { pid: Some(rank.pid as i32), name: Some(rank.title()) });
+        let child_ordering = Some(proto::ORDER_EXPLICIT);
+        let process_uuid =
+            self.sink.describe(id, TrackDescriptor { process, child_ordering, ..Default::default() })?;
+        let unit_uuid = self.sink.describe_child(id, process_uuid, layout::UNIT_TRACK.into(), 0)?;
+        self.ranks.push(Sequence {
+            id,
+            process_uuid,
+            unit_uuid,
+            tracks: HashMap::default(),
+            interned: Default::default(),
+            clocks: [start; 2],
+            packet: TracePacket { sequence_id: Some(id), ..TracePacket::default() },
+        });
+        Ok(RankId(id))
+    }
+
+    /// A rank's units must come in order, and must not overlap.
+    pub fn write_unit(&mut self, rank: RankId, unit: &Unit) -> io::Result<()> {
+        let sequence = &mut self.ranks[(rank.0 - METADATA_SEQUENCE - 1) as usize];
+        match unit.step {
+            Some(step) => {
+                sequence.begin(layout::STEP_CATEGORY, &format!("Step {step}").into());
+                sequence.annotate(&annotation::STEP.into(), &step.into());
+            }
+            None => sequence.begin(layout::WINDOW_CATEGORY, &"No whole step".into()),
+        }
+        let (missing, busy_until) = unit.device.map(|device| (device.missing, device.busy_until)).unzip();
+        let annotations = [
+            (annotation::PARTIAL, unit.partial.then_some(Value::Flag(true))),
+            (annotation::MISSING, missing.map(Value::from)),
+            (annotation::BUSY_UNTIL, busy_until.flatten().map(Value::from)),
+        ];
+        for (name, value) in annotations {
+            value.into_iter().for_each(|value| sequence.annotate(&name.into(), &value));
+        }
+        sequence.emit(&mut self.sink, proto::SLICE_BEGIN, sequence.unit_uuid, unit.start, None)?;
+        sequence.write_slices(&mut self.sink, &unit.slices, unit.step)?;
+        sequence.emit(&mut self.sink, proto::SLICE_END, sequence.unit_uuid, unit.end, None)
+    }
+
+    /// Hands everything written so far to the file.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+
+    /// Draws the notices that have a span on every rank, and marks the trace as whole.
+    pub fn finish(mut self, ending: &Ending) -> io::Result<W> {
+        let draw = |notice: &crate::timeline::Notice| {
+            let (start, end) = notice.span?;
+            let mut slice = Slice::new(Category::Health, Name::new(&notice.text), Track::Health, start, end);
+            notice.advice.iter().for_each(|advice| slice.set("advice", Name::new(advice)));
+            Some(slice)
+        };
+        let slices: Vec<Slice> = ending.notices.iter().filter_map(draw).collect();
+        for sequence in &mut self.ranks {
+            sequence.write_slices(&mut self.sink, &slices, None)?;
+        }
+        self.sink.metadata(layout::ENDING_KEY, ending)?;
+        self.sink.flush()?;
+        Ok(self.sink.out)
+    }
+}
+
+impl<W: Write> Sink<W> {
+    fn write(&mut self, packet: &TracePacket) -> io::Result<()> {
+        prost::encoding::message::encode(proto::PACKET_FIELD, packet, &mut self.chunk);
+        if self.chunk.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.chunk.is_empty() {
+            return Ok(());
+        }
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(3));
+        encoder.write_all(&self.chunk)?;
+        self.chunk.clear();
+        let packet = TracePacket { compressed_packets: Some(encoder.finish()?), ..TracePacket::default() };
+        let mut bytes = Vec::new();
+        prost::encoding::message::encode(proto::PACKET_FIELD, &packet, &mut bytes);
+        self.out.write_all(&bytes)?;
+        self.out.flush()
+    }
+
+    fn metadata(&mut self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        let entry = proto::Metadata { name: Some(name.into()), value: Some(serde_json::to_string(value)?) };
+        let chrome_events = Some(proto::MetadataBundle { metadata: vec![entry] });
+        self.write(&TracePacket {
+            sequence_id: Some(METADATA_SEQUENCE),
+            chrome_events,
+            ..TracePacket::default()
+        })
+    }
+
+    fn describe(&mut self, sequence: u32, track: TrackDescriptor) -> io::Result<u64> {
+        self.last_track_uuid += 1;
+        let track_descriptor = Some(Box::new(TrackDescriptor { uuid: Some(self.last_track_uuid), ..track }));
+        self.write(&TracePacket { sequence_id: Some(sequence), track_descriptor, ..TracePacket::default() })?;
+        Ok(self.last_track_uuid)
+    }
+
+    fn describe_child(&mut self, sequence: u32, parent: u64, name: String, order: i32) -> io::Result<u64> {
+        let (name, parent_uuid, sibling_order_rank) = (Some(name), Some(parent), Some(order));
+        self.describe(
+            sequence,
+            TrackDescriptor { name, parent_uuid, sibling_order_rank, ..Default::default() },
+        )
+    }
+}
+
+impl Sequence {
+    fn write_slices<W: Write>(
+        &mut self,
+        sink: &mut Sink<W>,
+        slices: &[Slice],
+        step: Option<u64>,
+    ) -> io::Result<()> {
+        let shifts: Vec<Time> =
+            slices.iter().map(|slice| drawn_start(slices, slice, 8) - slice.start).collect();
+        let edges = self.lay_out(sink, slices, &shifts)?;
+
+        // An arrow's id is its place in this list, so that ids rise in the file and compress well.
+        let mut arrows: Vec<(u32, u32)> =
+            slices.iter().zip(0..).filter_map(|(it, to)| Some((it.cause?, to))).collect();
+        arrows.sort_unstable_by_key(|&(from, to)| (slices[from as usize].start, from, to));
+        let (mut incoming, mut outgoing) = (vec![None; slices.len()], vec![0..0; slices.len()]);
+        for (from, to) in arrows {
+            sink.last_flow_id += 1;
+            incoming[to as usize] = Some(sink.last_flow_id);
+            let ids = &mut outgoing[from as usize];
+            *ids = if ids.end == 0 { sink.last_flow_id } else { ids.start }..sink.last_flow_id + 1;
+        }
+
+        for edge in edges {
+            let index = edge.slice as usize;
+            let slice = &slices[index];
+            let mut kind = proto::SLICE_END;
+            if edge.is_begin {
+                kind = if slice.duration() == 0 { proto::INSTANT } else { proto::SLICE_BEGIN };
+                self.begin_slice(slice, step.filter(|_| edge.is_on_device), shifts[index]);
+                let event = self.event();
+                event.flow_ids.extend(outgoing[index].clone());
+                event.terminating_flow_id = incoming[index];
+            }
+            self.emit(sink, kind, edge.track_uuid, edge.time, Some(edge.is_on_device))?;
+        }
+        Ok(())
+    }
+
+    fn lay_out<W: Write>(
+        &mut self,
+        sink: &mut Sink<W>,
+        slices: &[Slice],
+        shifts: &[Time],
+    ) -> io::Result<Vec<Edge>> {
+        let drawn = slices.iter().zip(shifts).zip(0u32..);
+        let mut drawn: Vec<_> =
+            drawn.map(|((it, shift), index)| (it.start + shift, Reverse(it.end + shift), index)).collect();
+        drawn.sort();
+
+        let mut edges = Vec::with_capacity(2 * slices.len());
+        for ((start, Reverse(end), slice), order) in drawn.into_iter().zip(0..) {
+            let track = &slices[slice as usize].track;
+            let (lanes, uuids) = match self.tracks.get_mut(track) {
+                Some(known) => known,
+                None => self.tracks.entry(track.clone()).or_default(),
+            };
+            let (lane, depth) = lanes.place(start, end);
+            if lane == uuids.len() {
+                let (name, order) = (layout::track_name(track), layout::track_order(track));
+                uuids.push(sink.describe_child(self.id, self.process_uuid, name, order)?);
+            }
+            let (is_on_device, track_uuid) = (layout::is_on_device(track), uuids[lane]);
+            edges.push(Edge { is_on_device, time: start, is_begin: true, order, slice, track_uuid });
+            if end > start {
+                edges.push(Edge {
+                    is_on_device,
+                    time: end,
+                    is_begin: false,
+                    order: -(depth as i64),
+                    slice,
+                    track_uuid,
+                });
+            }
+        }
+        edges.sort();
+        Ok(edges)
+    }
+
+    fn event(&mut self) -> &mut TrackEvent {
+        self.packet.track_event.get_or_insert_default()
+    }
+
+    fn begin(&mut self, category: &'static str, name: &Name) {
+        self.event().category_iid = Some(self.intern(Table::Categories, &category.into()));
+        self.event().name_iid = Some(self.intern(Table::Names, name));
+    }
+
+    fn begin_slice(&mut self, slice: &Slice, step: Option<u64>, shift: Time) {
+        self.begin(slice.category.as_str(), &slice.name);
+        if let Some(step) = step {
+            self.annotate(&annotation::STEP.into(), &step.into());
+        }
+        for (name, value) in &slice.args {
+            self.annotate(name, value);
+        }
+        if let Some(text) = layout::inferred_text(slice.inferred) {
+            self.annotate(&annotation::INFERRED.into(), &Value::Text(text.into()));
+        }
+        if shift != 0 {
+            self.annotate(&annotation::SHIFTED.into(), &shift.into());
+        }
+    }
+
+    fn annotate(&mut self, name: &Name, value: &Value) {
+        let name_iid = Some(self.intern(Table::AnnotationNames, name));
+        let mut annotation = DebugAnnotation { name_iid, ..DebugAnnotation::default() };
+        match value {
+            Value::Number(number) => annotation.number = Some(*number),
+            Value::Address(address) => annotation.pointer = Some(*address),
+            Value::Flag(flag) => annotation.flag = Some(*flag),
+            Value::Text(text) => annotation.text_iid = Some(self.intern(Table::AnnotationTexts, text)),
+        }
+        self.event().annotations.push(annotation);
+    }
+
+    fn intern(&mut self, table: Table, text: &Name) -> u64 {
+        let (known, last_iid) = &mut self.interned[table as usize];
+        if let Some(iid) = known.get(text) {
+            return *iid;
+        }
+        if known.len() == MAX_INTERNED {
+            known.clear();
+        }
+        *last_iid += 1;
+        known.insert(text.clone(), *last_iid);
+        let entry = proto::Interned { iid: Some(*last_iid), text: Some(text.to_string()) };
+        self.packet.interned_data.get_or_insert_default().table(table).push(entry);
+        *last_iid
+    }
+
+    /// Writes the event that has been built. Its time is a delta on the host's or the device's clock,
+    /// unless it has no side or that clock has passed it.
+    fn emit<W: Write>(
+        &mut self,
+        sink: &mut Sink<W>,
+        kind: i32,
+        track_uuid: u64,
+        time: Time,
+        is_on_device: Option<bool>,
+    ) -> io::Result<()> {
+        let (timestamp, clock) = match is_on_device {
+            Some(is_on_device) if time >= self.clocks[usize::from(is_on_device)] => {
+                let previous = std::mem::replace(&mut self.clocks[usize::from(is_on_device)], time);
+                (time - previous, is_on_device.then_some(DEVICE_CLOCK))
+            }
+            _ => (time, Some(proto::CLOCK_BOOTTIME)),
+        };
+        (self.packet.timestamp, self.packet.timestamp_clock_id) = (Some(timestamp as u64), clock);
+        let event = self.event();
+        (event.kind, event.track_uuid) = (Some(kind), Some(track_uuid));
+        sink.write(&self.packet)?;
+        self.packet.interned_data = None;
+        prost::Message::clear(self.event());
+        Ok(())
+    }
+}
+
+/// Perfetto draws arrows forwards in time only, and drops or reverses one whose target starts first. Host and
+/// device clocks differ by some microseconds, so such a target is drawn just after its cause begins.
+fn drawn_start(slices: &[Slice], slice: &Slice, depth: u32) -> Time {
+    match slice.cause.filter(|_| depth > 0) {
+        Some(cause) => slice.start.max(drawn_start(slices, &slices[cause as usize], depth - 1) + 1),
+        None => slice.start,
+    }
+}

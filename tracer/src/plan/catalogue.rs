@@ -1,0 +1,236 @@
+//! The probe catalogue: the built-in files of `symbols/`, and the user's. docs/probes.md describes the format.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use tracer_common::probe::MAX_ARGS;
+
+use super::arguments::{Argument, Position};
+use crate::timeline::Category;
+use crate::timeline::event::Role;
+
+const BUILT_IN: [(&str, &str); 7] = [
+    ("torch.toml", include_str!("../../../symbols/torch.toml")),
+    ("torch_npu.toml", include_str!("../../../symbols/torch_npu.toml")),
+    ("acl.toml", include_str!("../../../symbols/acl.toml")),
+    ("runtime.toml", include_str!("../../../symbols/runtime.toml")),
+    ("operators.toml", include_str!("../../../symbols/operators.toml")),
+    ("hccl.toml", include_str!("../../../symbols/hccl.toml")),
+    ("mspti.toml", include_str!("../../../symbols/mspti.toml")),
+];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+pub const MAX_LEVEL: u8 = 2;
+
+/// One row, with its file's defaults filled in.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub libraries: Vec<String>,
+    pub symbols: Vec<String>,
+    pub name: Option<String>,
+    pub level: u8,
+    /// The level from which it is probed when MSPTI is not running.
+    pub level_without_mspti: u8,
+    pub category: Option<Category>,
+    pub role: Role,
+    pub end: End,
+    pub continues_in: Option<Continuation>,
+    pub returns_status: bool,
+    pub text: Option<Text>,
+    pub args: Vec<Argument>,
+    /// The user asked for it, so it is missed if it cannot be probed.
+    pub is_users: bool,
+}
+
+/// How a call's end is seen.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    /// By plain probes on its return instructions, which leave the stack alone.
+    #[default]
+    Exits,
+    /// By a return probe, which is cheaper, but ends the job if a C++ exception passes through the function.
+    Return,
+    None,
+}
+
+/// The function that a forwarder jumps to, whose exits are the forwarder's too.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Continuation {
+    pub library: OneOrMany,
+    pub suffix: String,
+}
+
+/// The argument that names the slice.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Text {
+    pub at: Position,
+    #[serde(rename = "as", default)]
+    pub kind: TextKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum TextKind {
+    #[default]
+    CString,
+    StdString,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+pub enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl OneOrMany {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Many(many) => many,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    #[serde(default)]
+    defaults: Fields,
+    #[serde(default)]
+    probe: Vec<toml::Spanned<Fields>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    library: Option<OneOrMany>,
+    symbol: Option<OneOrMany>,
+    name: Option<String>,
+    level: Option<u8>,
+    level_without_mspti: Option<u8>,
+    category: Option<Category>,
+    role: Option<Role>,
+    end: Option<End>,
+    continues_in: Option<Continuation>,
+    returns_status: Option<bool>,
+    text: Option<Text>,
+    args: Option<Vec<Argument>>,
+}
+
+pub fn built_in() -> Result<Vec<Row>> {
+    let files =
+        BUILT_IN.iter().map(|(name, text)| parse(text, false).with_context(|| format!("built-in {name}")));
+    Ok(files.collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub fn load(path: &Path) -> Result<Vec<Row>> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MAX_FILE_BYTES,
+            "it is larger than 1 MiB, so it is not a list of probes"
+        );
+        let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
+            bail!("it is not UTF-8 text\nSave it as UTF-8, as TOML requires.");
+        };
+        let rows = parse(&text, true)?;
+        ensure!(!rows.is_empty(), "it lists no probe\nAdd a [[probe]] table with a library and a symbol.");
+        Ok(rows)
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {
+    let Document { defaults, probe } = toml::from_str(text)?;
+    let row = |fields: toml::Spanned<Fields>| {
+        let line = text[..fields.span().start].matches('\n').count() + 1;
+        complete(fields.into_inner(), defaults.clone(), is_users)
+            .with_context(|| format!("the probe at line {line}"))
+    };
+    probe.into_iter().map(row).collect()
+}
+
+fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
+    let list = |field: Option<OneOrMany>| field.map(|it| it.as_slice().to_vec()).unwrap_or_default();
+    let level = own.level.or(defaults.level).unwrap_or(0);
+    let row = Row {
+        libraries: list(own.library.or(defaults.library)),
+        symbols: list(own.symbol.or(defaults.symbol)),
+        name: own.name.or(defaults.name),
+        level,
+        level_without_mspti: own.level_without_mspti.or(defaults.level_without_mspti).unwrap_or(level),
+        category: own.category.or(defaults.category),
+        role: own.role.or(defaults.role).unwrap_or_default(),
+        end: own.end.or(defaults.end).unwrap_or_default(),
+        continues_in: own.continues_in.or(defaults.continues_in),
+        returns_status: own.returns_status.or(defaults.returns_status).unwrap_or(false),
+        text: own.text.or(defaults.text),
+        args: own.args.or(defaults.args).unwrap_or_default(),
+        is_users,
+    };
+
+    for (field, patterns) in [("library", &row.libraries), ("symbol", &row.symbols)] {
+        ensure!(!patterns.is_empty(), "it has no {field}\nAdd a line such as: {field} = \"NAME\"");
+        for pattern in patterns {
+            let stem = pattern.strip_suffix('*').unwrap_or(pattern);
+            let is_plain = !stem.is_empty() && !stem.contains('*') && stem.trim() == stem;
+            ensure!(is_plain, "{field} {pattern:?} is neither a name nor a prefix followed by *");
+        }
+    }
+    ensure!(row.level.max(row.level_without_mspti) <= MAX_LEVEL, "its level must be 0, 1 or 2");
+    let mut positions = row.args.iter().map(|argument| argument.at).chain(row.text.map(|text| text.at));
+    ensure!(positions.all(Position::is_valid), "an argument's `at` must be from 1 to {MAX_ARGS}");
+    if let Some(argument) = row.args.iter().find(|it| ["step", "inferred", "shifted_ns"].contains(&&*it.name))
+    {
+        bail!("the trace uses the argument name {:?} itself\nChoose another.", argument.name);
+    }
+    Ok(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(text: &str) -> String {
+        format!("{:#}", parse(text, true).unwrap_err())
+    }
+
+    #[test]
+    fn no_built_in_row_puts_a_return_probe_where_an_exception_can_pass() {
+        let never_throws = ["libascendcl.so", "libacl_rt.so", "libruntime.so"];
+        let rows = built_in().unwrap();
+        let returning: Vec<&Row> = rows.iter().filter(|row| row.end == End::Return).collect();
+        assert!(!returning.is_empty());
+        for row in returning {
+            assert!(row.libraries.iter().all(|name| never_throws.contains(&name.as_str())), "{row:?}");
+        }
+    }
+
+    #[test]
+    fn a_row_takes_what_it_omits_from_the_defaults_and_ends_by_exits() {
+        let rows =
+            parse("[defaults]\nlibrary = 'a.so'\nlevel = 1\n[[probe]]\nsymbol = ['f', 'g*']", true).unwrap();
+        assert_eq!(
+            (&rows[0].libraries[..], rows[0].level, rows[0].end),
+            (&["a.so".to_string()][..], 1, End::Exits)
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        assert!(error("\n[[probe]]\nsymbol = 'f'").starts_with("the probe at line 2: it has no library"));
+        assert!(error("[[probe]]\nlibary = 'a'").contains("unknown field `libary`"));
+        assert!(error("[[probe]]\nlibrary = 'a'\nsymbol = '*'").contains("neither a name nor a prefix"));
+        assert!(
+            error("[[probe]]\nlibrary = 'a'\nsymbol = 'f'\nargs = [{ name = 'n', at = 0 }]")
+                .contains("from 1 to 10")
+        );
+    }
+}

@@ -1,0 +1,165 @@
+//! Reads a function's instructions to choose where it may be probed.
+//!
+//! Only instructions that control can reach from the entry are ever chosen, so a probe never lands inside an
+//! instruction or on data. Exits behind a jump table are missed, and a call that takes one ends with an inferred time.
+
+#[cfg(any(target_arch = "aarch64", test))]
+mod aarch64;
+#[cfg(any(target_arch = "x86_64", test))]
+mod x86_64;
+
+use std::collections::BTreeSet;
+
+#[cfg(target_arch = "aarch64")]
+use self::aarch64::decode;
+#[cfg(target_arch = "x86_64")]
+use self::x86_64::decode;
+
+/// Offsets are from the function's start.
+#[derive(Debug, Default, PartialEq)]
+pub struct Sites {
+    pub entry: u64,
+    pub returns: Vec<u64>,
+    /// Jumps out of the function: tail calls, and the way to its split-off cold part.
+    pub jumps: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Instruction {
+    length: u64,
+    flow: Flow,
+    /// The kernel is known to run it correctly under a probe.
+    is_safe: bool,
+    /// It only marks the target of indirect branches, so a probe can as well follow it.
+    is_landing_pad: bool,
+}
+
+/// Targets are offsets from the function's start, and wrap below it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flow {
+    Next,
+    Branch(u64),
+    Jump(u64),
+    /// To another function, through the global offset table.
+    JumpAway,
+    Return,
+    Unknown,
+}
+
+type Decode = fn(code: &[u8], offset: u64) -> Option<Instruction>;
+
+/// `is_whole` says that `code` is the function and nothing else; if not, its exits are not looked for.
+pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
+    choose_with(decode, code, is_whole)
+}
+
+fn choose_with(decode: Decode, code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
+    let first = decode(code, 0).ok_or("its first instruction cannot be decoded")?;
+    let after_pad = decode(code, first.length).filter(|second| first.is_landing_pad && second.is_safe);
+    if !first.is_safe && after_pad.is_none() {
+        return Err("its first instruction is of a kind that is not known to be safe under a probe");
+    }
+    let mut sites = Sites { entry: after_pad.map_or(0, |_| first.length), ..Sites::default() };
+    if !is_whole {
+        return Ok(sites);
+    }
+
+    let (mut seen, mut pending) = (BTreeSet::new(), vec![0]);
+    let is_inside = |offset: u64| offset < code.len() as u64;
+    while let Some(offset) = pending.pop() {
+        let Some(instruction) = decode(code, offset).filter(|_| seen.insert(offset)) else { continue };
+        let is_exit_site = instruction.is_safe && offset != sites.entry;
+        match instruction.flow {
+            Flow::Branch(target) | Flow::Jump(target) if target == sites.entry => {
+                if sites.entry == 0 {
+                    return Err("it loops back to its first instruction, so one call would count as many");
+                }
+                sites.entry = 0;
+                seen.clear();
+                (sites.returns, sites.jumps, pending) = (Vec::new(), Vec::new(), vec![0]);
+            }
+            Flow::Next => pending.push(offset + instruction.length),
+            Flow::Branch(target) => pending.extend([target, offset + instruction.length]),
+            Flow::Jump(target) if is_inside(target) => pending.push(target),
+            Flow::Jump(_) | Flow::JumpAway if is_exit_site => sites.jumps.push(offset),
+            Flow::Return if is_exit_site => sites.returns.push(offset),
+            _ => {}
+        }
+    }
+
+    // Paths that decode the same bytes differently have run into data, and none of them can be trusted.
+    let end_of = |offset: &u64| offset + decode(code, *offset).map_or(0, |instruction| instruction.length);
+    if seen.iter().zip(seen.iter().skip(1)).any(|(offset, next)| end_of(offset) > *next) {
+        return Ok(Sites { entry: sites.entry, ..Sites::default() });
+    }
+    sites.returns.sort_unstable();
+    sites.jumps.sort_unstable();
+    Ok(sites)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn x86(code: &[u8]) -> Result<Sites, &'static str> {
+        choose_with(x86_64::decode, code, true)
+    }
+
+    fn arm(words: &[u32]) -> Result<Sites, &'static str> {
+        choose_with(
+            aarch64::decode,
+            &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
+            true,
+        )
+    }
+
+    #[test]
+    fn x86_exits_are_found_and_a_return_byte_in_an_operand_or_in_data_is_not() {
+        let code = [
+            &[0xf3, 0x0f, 0x1e, 0xfa][..],   //  0 endbr64
+            &[0x53],                         //  4 push rbx
+            &[0xb8, 0xc3, 0xc3, 0xc3, 0xc3], //  5 mov eax, ...
+            &[0x5b, 0x74, 0x02],             // 10 pop rbx; je 15
+            &[0xc3, 0xc3],                   // 13 ret; data
+            &[0xe9, 0x00, 0x10, 0x00, 0x00], // 15 jmp far away
+        ];
+        assert_eq!(x86(&code.concat()), Ok(Sites { entry: 4, returns: vec![13], jumps: vec![15] }));
+    }
+
+    #[test]
+    fn a_forwarder_has_an_entry_and_no_exit_of_its_own() {
+        assert_eq!(x86(&[0xe9, 0x00, 0x10, 0x00, 0x00]), Ok(Sites::default()));
+        assert_eq!(arm(&[0x1400_0400]), Ok(Sites::default()));
+    }
+
+    #[test]
+    fn a_function_that_loops_to_its_start_is_refused() {
+        assert!(x86(&[0x53, 0x5b, 0x75, 0xfc, 0xc3]).unwrap_err().contains("loops back"));
+    }
+
+    #[test]
+    fn a_vector_instruction_is_not_probed() {
+        assert!(x86(&[0xc5, 0xfe, 0x7f, 0x07, 0xc3]).unwrap_err().contains("not known to be safe"));
+    }
+
+    #[test]
+    fn aarch64_exits_are_found() {
+        // bti c; stp x29, x30, [sp, -16]!; ldp x29, x30, [sp], 16; cbz w0, +8; ret; b far away
+        let code = [0xd503_245f, 0xa9bf_7bfd, 0xa8c1_7bfd, 0x3400_0040, 0xd65f_03c0, 0x1400_0400];
+        assert_eq!(arm(&code), Ok(Sites { entry: 4, returns: vec![16], jumps: vec![20] }));
+    }
+
+    #[test]
+    fn an_aarch64_literal_load_is_never_probed() {
+        // ldr w0, ldr x0, ldrsw x0, prfm and ldr q0, each from a literal.
+        for load in [0x1800_0040, 0x5800_0040, 0x9800_0040, 0xd800_0040, 0x9c00_0040] {
+            assert!(arm(&[load, 0xd65f_03c0]).is_err());
+            assert_eq!(arm(&[0xd503_245f, load, 0xd65f_03c0]).unwrap().entry, 0);
+        }
+    }
+
+    #[test]
+    fn an_authenticated_return_is_not_probed() {
+        assert_eq!(arm(&[0xd503_233f, 0xd65f_0bff]), Ok(Sites::default()));
+    }
+}

@@ -1,0 +1,81 @@
+//! Which thread may be borrowed.
+//!
+//! Its wait is issued again afterwards from its original arguments, so it must be one with no relative timeout and
+//! no partial result. And it will call `pthread_create`, so it must not be inside the allocator or the loader.
+
+use std::fs;
+
+use crate::target::{Maps, Process};
+
+/// Room for the signal frame, `pthread_create`, and a signal handler on top of both.
+const STACK_ROOM: u64 = 64 << 10;
+
+/// Code that a running thread must not be stopped in.
+const DELICATE_LIBRARIES: [&str; 11] = [
+    "libc.",
+    "libc-",
+    "ld-",
+    "libpthread",
+    "libdl",
+    "libtcmalloc",
+    "libjemalloc",
+    "libmimalloc",
+    "libtbbmalloc",
+    "libasan",
+    "memfd:",
+];
+
+/// A system call that a thread is waiting in.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub number: u64,
+    pub args: [u64; 4],
+}
+
+impl Wait {
+    pub fn is_idle(self) -> bool {
+        let [_, operation, expected, timeout] = self.args;
+        self.number == libc::SYS_futex as u64
+            && match operation as i32 & libc::FUTEX_CMD_MASK {
+                // Its deadline, if it has one, is absolute.
+                libc::FUTEX_WAIT_BITSET => true,
+                // 2 is the value of a contended lock, which may be malloc's.
+                libc::FUTEX_WAIT => timeout == 0 && expected as u32 != 2,
+                _ => false,
+            }
+    }
+}
+
+/// Threads to try, the best first. They are chosen before any is stopped, as a stop alone makes some calls fail.
+pub fn candidates(process: &Process, may_be_running: bool) -> Vec<u32> {
+    let rate = |tid: u32| {
+        let text = fs::read_to_string(process.path(&format!("task/{tid}/syscall"))).ok()?;
+        let is_main = tid == process.pid();
+        if text.starts_with("running") {
+            return may_be_running.then_some((true, is_main, false, tid));
+        }
+        let mut words = text.split_whitespace();
+        let number = words.next()?.parse().ok()?;
+        let mut arg = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        let wait = Wait { number, args: [arg()?, arg()?, arg()?, arg()?] };
+        wait.is_idle().then_some((false, is_main, wait.args[3] != 0, tid))
+    };
+    let mut rated: Vec<_> = process.threads().into_iter().filter_map(rate).collect();
+    rated.sort_unstable();
+    rated.into_iter().map(|(.., tid)| tid).collect()
+}
+
+/// Whether a thread that was stopped at `pc`, outside any system call, is in ordinary code.
+pub fn is_ordinary_code(maps: &Maps, pc: u64) -> bool {
+    let is_delicate = |name: &str| DELICATE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
+    maps.mapping_at(pc).is_some_and(|code| code.is_file() && !is_delicate(code.file_name()))
+}
+
+/// Whether `sp` is in a thread's real stack, with room below it. glibc keeps a thread's own data at the top of its
+/// stack; a coroutine's stack, which has no guard page, lies elsewhere.
+pub fn has_stack_room(maps: &Maps, sp: u64, thread_pointer: u64) -> bool {
+    maps.mapping_at(sp).is_some_and(|stack| {
+        let is_real = stack.file_name() == "[stack]" || (sp..stack.end).contains(&thread_pointer);
+        is_real && sp - stack.start >= STACK_ROOM
+    })
+}

@@ -1,0 +1,166 @@
+//! Gets the agent to connect to us, so that the job survives our death at any instant.
+//!
+//! One idle thread is borrowed just long enough to start a new one. Its whole state is first written to its own
+//! stack as a signal frame, and whatever it is made to call returns into `rt_sigreturn`. So it restores itself,
+//! and none of the job's state ever lives only in the tracer. The new thread does the loading.
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+mod bootstrap;
+mod borrow;
+mod choice;
+mod seccomp;
+mod tracee;
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use log::info;
+use memchr::memmem;
+use tracer_common::control::{self, socket_name};
+
+use self::bootstrap::Bootstrap;
+use self::borrow::{Errand, Outcome};
+use super::channel::{Channel, Listener};
+use super::image;
+use crate::target::{Maps, Process};
+
+/// How long a thread is looked for, and for how much of that time only an idle one will do.
+const SEARCH_TIME: Duration = Duration::from_secs(5);
+const IDLE_ONLY_TIME: Duration = Duration::from_millis(500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The loader's lock can be held for a long time by a job that is importing.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Returns once the agent has had its time to say hello.
+pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
+    check_circumstances(process)?;
+    let [name, secret] = random_words()?;
+    let listener = Listener::bind(process, &socket_name(name))
+        .context("cannot listen in the job's network namespace")?;
+
+    // Two tracers that both found no agent would load two, and only one of those could subscribe to MSPTI.
+    let _turn = wait_for_turn(process);
+    let (errand, library) = match resident_entry(process)? {
+        Some(entry) => (Errand::Call { function: entry, args: [name, secret] }, None),
+        None => (Errand::Load(Bootstrap::prepare(maps, name, secret)?), Some(image::library()?)),
+    };
+    let channel = run_errand(process, &errand, find_sigreturn(process, maps)?, &listener)?;
+    channel.send(&secret.to_ne_bytes(), library.as_ref()).context("the job hung up on us")?;
+    channel.wait(LOAD_TIMEOUT);
+    Ok(channel)
+}
+
+fn check_circumstances(process: &Process) -> Result<()> {
+    let status = process.status().context("the job has exited")?;
+    ensure!(status.state() != 'T', "the job is stopped\nContinue it with `kill -CONT {}`.", process.pid());
+    ensure!(
+        !status.has_shadow_stack(),
+        "the job runs with a shadow stack, on which a borrowed thread would fault"
+    );
+    let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    ensure!(yama.trim() != "3", "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot");
+    Ok(())
+}
+
+fn random_words() -> Result<[u64; 2]> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom")
+        .and_then(|mut source| source.read_exact(&mut bytes))
+        .context("cannot read /dev/urandom")?;
+    Ok(zerocopy::transmute!(bytes))
+}
+
+/// A name that only one tracer can bind, and that its death frees. The job could hold it too, so the wait is bounded.
+fn wait_for_turn(process: &Process) -> Option<Listener> {
+    let namespace = process.path("ns/pid").metadata().ok()?.ino();
+    let name = format!("npu-trace-turn-{namespace}-{}", process.inner_pid());
+    let deadline = Instant::now() + SEARCH_TIME;
+    loop {
+        match Listener::bind(process, name.as_bytes()) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(5));
+            }
+            turn => return turn.ok(),
+        }
+    }
+}
+
+/// Where this build of the agent takes on a further tracer, if it is resident.
+///
+/// Another build is left alone: if it is idle it is harmless, and if not, MSPTI refuses a second subscriber.
+fn resident_entry(process: &Process) -> Result<Option<u64>> {
+    // A tracer that was killed may have left a load under way.
+    for _ in 0..200 {
+        let (maps, name) = (Maps::read(process)?, image::mapped_name());
+        let mut copies = maps.files.iter().filter(|file| file.name() == name).peekable();
+        if copies.peek().is_none() {
+            break;
+        }
+        for copy in copies {
+            let elf = crate::target::elf::Elf::read(image::library()?)?;
+            let ready =
+                copy.export_address(&elf, control::READY_SYMBOL).and_then(|at| process.read_memory(at).ok());
+            if ready == Some(1u32.to_ne_bytes()) {
+                return Ok(copy.export_address(&elf, control::ACCEPT_SYMBOL));
+            }
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(None)
+}
+
+/// Existing code that does nothing but `rt_sigreturn`.
+fn find_sigreturn(process: &Process, maps: &Maps) -> Result<u64> {
+    let memory = process.memory()?;
+    let holds_it = |mapping: &&crate::target::Mapping| {
+        mapping.is_executable && arch::holds_sigreturn(mapping.file_name())
+    };
+    for mapping in maps.mappings.iter().filter(holds_it) {
+        let mut code = vec![0; (mapping.end - mapping.start).min(16 << 20) as usize];
+        memory.read_exact_at(&mut code, mapping.start)?;
+        if let Some(offset) = arch::SIGRETURN_CODE.iter().find_map(|pattern| memmem::find(&code, pattern)) {
+            return Ok(mapping.start + offset as u64);
+        }
+    }
+    bail!("the job has no code for returning from a signal where glibc keeps it")
+}
+
+fn run_errand(process: &Process, errand: &Errand, sigreturn: u64, listener: &Listener) -> Result<Channel> {
+    let started = Instant::now();
+    let mut last_reason = String::from("none is idle");
+    for attempt in 0.. {
+        ensure!(process.is_alive(), "the job has exited");
+        ensure!(
+            started.elapsed() < SEARCH_TIME,
+            "no thread of the job could be borrowed safely: {last_reason}\nIf it is starting or frozen, attach again later."
+        );
+        let maps = Maps::read(process)?;
+        let candidates = choice::candidates(process, started.elapsed() > IDLE_ONLY_TIME);
+        let Some(&tid) = candidates.get(attempt % candidates.len().max(1)) else {
+            thread::sleep(Duration::from_millis(2));
+            continue;
+        };
+        match borrow::borrow(process, &maps, tid, errand, sigreturn)? {
+            Outcome::Done { held, was_idle } => {
+                info!("borrowed {} thread {tid} for {held:.1?}", if was_idle { "idle" } else { "running" });
+                return listener.accept_from(process, CONNECT_TIMEOUT).context(
+                    "the job did not connect back\n\
+                     A seccomp filter, a security module, or its limit on threads or descriptors may forbid it.",
+                );
+            }
+            Outcome::Refused(reason) => bail!(reason),
+            Outcome::Retry(reason) => last_reason = reason,
+        }
+        // An attempt that was cut short may have got far enough.
+        if let Some(channel) = listener.accept_from(process, Duration::from_millis(1)) {
+            return Ok(channel);
+        }
+    }
+    bail!(last_reason)
+}

@@ -1,0 +1,147 @@
+//! The CANN installation that the job runs on, and whether its MSPTI can be used.
+//!
+//! The version is for display. What is done depends on symbols alone, as releases and generations do not line up.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tracer_common::control::LOWER_LAYERS;
+
+use super::elf::Elf;
+use super::{Environment, MappedFile, Maps, Process};
+use crate::timeline::Notice;
+
+/// Any of these shows that a process uses CANN. The first that is mapped stands for the installation.
+pub const LIBRARIES: [&str; 4] = ["libprofapi.so", "libruntime.so", "libacl_rt.so", "libascendcl.so"];
+/// Only libprofapi before CANN 9 has it, and only libmspti before CANN 9 needs it.
+const OLD_GENERATION_FUNCTION: &str = "profRegCtrlCallback";
+
+#[derive(Debug)]
+pub struct Install {
+    /// The directory of the mapped libraries.
+    libraries: PathBuf,
+    root: Option<PathBuf>,
+    pub version: Option<String>,
+}
+
+/// A libmspti that belongs to the mapped installation. Paths are as the job sees them.
+#[derive(Clone, Debug)]
+pub struct Mspti {
+    pub library: PathBuf,
+    /// The names by which it will open [`LOWER_LAYERS`].
+    pub lower_layers: [PathBuf; 3],
+    pub is_old_generation: bool,
+}
+
+pub fn unusable(reason: impl AsRef<str>, advice: impl Into<String>) -> Notice {
+    Notice::missing("no_device_data", format!("no device data: {}", reason.as_ref())).advise(advice)
+}
+
+impl Install {
+    pub fn find(process: &Process, maps: &Maps) -> Option<Self> {
+        let libraries = LIBRARIES.iter().find_map(|name| maps.find(name))?.path.parent()?.to_owned();
+        let found = libraries
+            .ancestors()
+            .take(4)
+            .find_map(|root| Some((root.to_owned(), version_in(process, root)?)));
+        let (root, version) = found.unzip();
+        Some(Self { libraries, root, version })
+    }
+
+    pub fn mspti(&self, process: &Process, maps: &Maps, environment: &Environment) -> Result<Mspti, Notice> {
+        let Some(switchboard) = maps.find("libprofapi.so") else {
+            let advice = "If the job is still starting, attach again once it has opened its device.";
+            return Err(unusable("the job has not loaded libprofapi.so, through which MSPTI works", advice));
+        };
+        let (library, file) = self.find_library(process, maps, switchboard)?;
+        let lower_layers = LOWER_LAYERS.map(|name| lower_layer(process, environment, name));
+        for (name, path) in LOWER_LAYERS.iter().zip(&lower_layers).filter(|(_, path)| path.is_absolute()) {
+            if let Some(mapped) = maps.find(name).filter(|mapped| !is_at(process, mapped, path)) {
+                let (wanted, mapped) = (path.display(), mapped.path.display());
+                return Err(unusable(
+                    format!(
+                        "ASCEND_HOME_PATH would make libmspti load {wanted}, but the job runs on {mapped}"
+                    ),
+                    "When the job is next started, source the set_env.sh of one CANN installation only.",
+                ));
+            }
+        }
+
+        let unreadable = |error: anyhow::Error| unusable(format!("{error:#}"), "Reinstall CANN's toolkit.");
+        let is_old_generation =
+            switchboard.elf().map_err(unreadable)?.export(OLD_GENERATION_FUNCTION).is_some();
+        let elf =
+            Elf::read(file).map_err(|error| unreadable(error.context(library.display().to_string())))?;
+        if elf.mentions(OLD_GENERATION_FUNCTION) != is_old_generation {
+            return Err(unusable(
+                format!(
+                    "{} is from another CANN release than the one that the job runs on",
+                    library.display()
+                ),
+                "Install the MSPTI package of the job's own release.",
+            ));
+        }
+        Ok(Mspti { library, lower_layers, is_old_generation })
+    }
+
+    fn find_library(
+        &self,
+        process: &Process,
+        maps: &Maps,
+        switchboard: &MappedFile,
+    ) -> Result<(PathBuf, File), Notice> {
+        let replaced = |file: &MappedFile| {
+            let reason = format!("{} has been replaced since the job loaded it", file.path.display());
+            unusable(
+                reason,
+                "The installed MSPTI may not match the running job. Trace it after its next restart.",
+            )
+        };
+        if let Some(loaded) = maps.find("libmspti.so") {
+            // The loader knows a loaded library by its path, even if the file has gone.
+            return loaded.open().map(|file| (loaded.path.clone(), file)).map_err(|_| replaced(loaded));
+        }
+        if !is_at(process, switchboard, &switchboard.path) {
+            return Err(replaced(switchboard));
+        }
+        let in_root =
+            ["lib64", "tools/mspti/lib64"].iter().filter_map(|part| Some(self.root.as_ref()?.join(part)));
+        let mut paths =
+            std::iter::once(self.libraries.clone()).chain(in_root).map(|it| it.join("libmspti.so"));
+        paths.find_map(|path| Some((process.resolve(&path)?, process.open_file(&path)?))).ok_or_else(|| {
+            let root = self.root.as_ref().unwrap_or(&self.libraries).display();
+            let advice =
+                "Install the MSPTI package of this CANN release there. The job need not be restarted.";
+            unusable(format!("there is no libmspti.so in {root}"), advice)
+        })
+    }
+}
+
+/// libmspti opens `$ASCEND_HOME_PATH/lib64/NAME` if that exists, and else leaves the search to the loader.
+fn lower_layer(process: &Process, environment: &Environment, name: &str) -> PathBuf {
+    let home = environment.get("ASCEND_HOME_PATH");
+    home.and_then(|home| process.resolve(&Path::new(home).join("lib64").join(name)))
+        .unwrap_or_else(|| name.into())
+}
+
+fn is_at(process: &Process, mapped: &MappedFile, path: &Path) -> bool {
+    let identity = |file: File| file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let on_disk = process.open_file(path).and_then(identity);
+    on_disk.is_some() && on_disk == mapped.open().ok().and_then(identity)
+}
+
+fn version_in(process: &Process, root: &Path) -> Option<String> {
+    let install_info = format!("{}-linux/ascend_toolkit_install.info", std::env::consts::ARCH);
+    let files = [
+        ("share/info/runtime/version.info", "Version="),
+        (install_info.as_str(), "version="),
+        ("version.cfg", "toolkit_running_version="),
+    ];
+    files.into_iter().find_map(|(file, key)| {
+        let text = process.read_text(&root.join(file))?;
+        // The last form is `[internal:release]`.
+        let value = text.lines().find_map(|line| line.strip_prefix(key))?.rsplit(':').next()?;
+        Some(value.trim().trim_end_matches(']').chars().take(64).collect())
+    })
+}

@@ -1,0 +1,217 @@
+//! Symbols and code from one of the job's ELF files.
+//!
+//! The file is read in pieces and never mapped: libtorch's tables alone are tens of megabytes, and the job could
+//! truncate a mapped file under us.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Result, ensure};
+use memchr::memmem::Finder;
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
+use object::{LittleEndian as LE, Pod};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+const MAX_NAME_BYTES: usize = 4096;
+/// Bounds the work that one table of a hostile file can cause.
+const MAX_TABLE_BYTES: u64 = 2 << 30;
+const MAX_CANDIDATES: usize = 1 << 16;
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+
+pub struct Elf {
+    file: File,
+    segments: Vec<Segment>,
+    sections: Vec<SectionHeader64<LE>>,
+}
+
+/// A loaded, executable part of the file.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub address: u64,
+    pub offset: u64,
+    size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    pub name: String,
+    /// As in the file, before the library is moved to where it is loaded.
+    pub address: u64,
+    pub size: u64,
+    is_function: bool,
+}
+
+impl Elf {
+    pub fn read(file: File) -> Result<Self> {
+        let header: FileHeader64<LE> = read_array(&file, 0, 1)?[0];
+        let machine = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
+        let ident = header.e_ident;
+        ensure!(
+            ident.magic == elf::ELFMAG
+                && ident.class == elf::ELFCLASS64
+                && header.e_machine.get(LE) == machine,
+            "it is not a 64-bit ELF file for this machine"
+        );
+        let programs: Vec<ProgramHeader64<LE>> =
+            read_array(&file, header.e_phoff.get(LE), header.e_phnum.get(LE).into())?;
+        let is_code = |it: &&ProgramHeader64<LE>| {
+            it.p_type.get(LE) == elf::PT_LOAD && it.p_flags.get(LE).contains(elf::PF_X)
+        };
+        let segment = |it: &ProgramHeader64<LE>| Segment {
+            address: it.p_vaddr.get(LE),
+            offset: it.p_offset.get(LE),
+            size: it.p_filesz.get(LE),
+        };
+        let segments = programs.iter().filter(is_code).map(segment).collect();
+        let sections = read_array(&file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
+        Ok(Self { file, segments, sections })
+    }
+
+    pub fn code_segment(&self) -> Option<Segment> {
+        self.segments.first().copied()
+    }
+
+    /// The file offset of the code at a symbol's address, which is what a uprobe is placed by.
+    pub fn code_offset(&self, address: u64) -> Option<u64> {
+        let segment =
+            self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        segment.offset.checked_add(address - segment.address)
+    }
+
+    /// A function's instructions. A symbol without a size gives enough for its first ones.
+    pub fn code(&self, function: &Symbol) -> Option<Vec<u8>> {
+        let size = if function.size == 0 { 32 } else { function.size.min(MAX_FUNCTION_BYTES) };
+        read_array(&self.file, self.code_offset(function.address)?, size).ok()
+    }
+
+    /// An exported function or variable, in its default version.
+    pub fn export(&self, name: &str) -> Option<Symbol> {
+        self.search(true, &[name]).ok()?.pop()?.pop()
+    }
+
+    /// For each pattern, the functions that it matches: exported ones if there are any, else local ones.
+    /// A pattern is a name, or a prefix and `*`.
+    pub fn functions(&self, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
+        let mut found = self.search(true, patterns)?;
+        let unmatched: Vec<usize> = (0..patterns.len()).filter(|&index| found[index].is_empty()).collect();
+        let local =
+            self.search(false, &unmatched.iter().map(|&index| patterns[index]).collect::<Vec<_>>())?;
+        for (index, symbols) in unmatched.into_iter().zip(local) {
+            found[index] = symbols;
+        }
+        for symbols in &mut found {
+            // The compiler's split-off parts (`.cold`, `.part.0`) share the prefix, but are not entered by a call.
+            symbols.retain(|symbol| symbol.is_function && !symbol.name.contains('.'));
+            symbols.sort_by_key(|symbol| symbol.address);
+            symbols.dedup_by_key(|symbol| symbol.address);
+        }
+        Ok(found)
+    }
+
+    /// Whether these bytes occur anywhere in the file.
+    pub fn mentions(&self, text: &str) -> bool {
+        let (finder, mut is_found) = (Finder::new(text), false);
+        let size = self.file.metadata().map_or(0, |metadata| metadata.len());
+        let scan = self.scan(0, size, |_, window| is_found |= finder.find(window).is_some());
+        scan.is_ok() && is_found
+    }
+
+    /// Finds the names in the string table first, then the symbols that use them.
+    fn search(&self, exported: bool, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
+        let mut found = vec![Vec::new(); patterns.len()];
+        let section = |kind| self.sections.iter().find(|section| section.sh_type.get(LE) == kind);
+        let table = section(if exported { elf::SHT_DYNSYM } else { elf::SHT_SYMTAB })
+            .filter(|_| !patterns.is_empty());
+        let Some((table, strings)) =
+            table.and_then(|it| Some((it, self.sections.get(it.sh_link.get(LE) as usize)?)))
+        else {
+            return Ok(found);
+        };
+        let names = self.find_names(strings, patterns)?;
+        let versions = section(elf::SHT_GNU_VERSYM).filter(|_| exported);
+        let is_hidden = |index: u64| {
+            let entry = versions
+                .map(|it| read_array::<u16>(&self.file, it.sh_offset.get(LE).wrapping_add(2 * index), 1));
+            matches!(entry, Some(Ok(entry)) if entry[0] & 0x8000 != 0)
+        };
+
+        const ENTRY_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
+        let count =
+            if names.is_empty() { 0 } else { table.sh_size.get(LE).min(MAX_TABLE_BYTES) / ENTRY_BYTES };
+        for first in (0..count).step_by((CHUNK_BYTES / ENTRY_BYTES) as usize) {
+            let offset = table.sh_offset.get(LE).wrapping_add(first * ENTRY_BYTES);
+            let entries: Vec<Sym64<LE>> =
+                read_array(&self.file, offset, (count - first).min(CHUNK_BYTES / ENTRY_BYTES))?;
+            for (entry, index) in entries.iter().zip(first..) {
+                let Some((name, matched)) = names.get(&entry.st_name.get(LE).into()) else { continue };
+                if entry.st_shndx.get(LE) == elf::SHN_UNDEF || is_hidden(index) {
+                    continue;
+                }
+                let (address, size) = (entry.st_value.get(LE), entry.st_size.get(LE));
+                let symbol = Symbol {
+                    name: name.clone(),
+                    address,
+                    size,
+                    is_function: entry.st_type() == elf::STT_FUNC,
+                };
+                for &pattern in matched {
+                    ensure!(
+                        found[pattern].len() < MAX_CANDIDATES,
+                        "too many symbols match {}",
+                        patterns[pattern]
+                    );
+                    found[pattern].push(symbol.clone());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every place where a matching name could start, with the patterns that it matches.
+    /// Linkers store one name as the tail of another, so a name need not follow a NUL.
+    fn find_names(
+        &self,
+        strings: &SectionHeader64<LE>,
+        patterns: &[&str],
+    ) -> Result<BTreeMap<u64, (String, Vec<usize>)>> {
+        let needle =
+            |pattern: &&str| pattern.strip_suffix('*').map_or_else(|| format!("{pattern}\0"), String::from);
+        let finders: Vec<Finder> =
+            patterns.iter().map(|pattern| Finder::new(&needle(pattern)).into_owned()).collect();
+        let mut names: BTreeMap<u64, (String, Vec<usize>)> = BTreeMap::new();
+        self.scan(strings.sh_offset.get(LE), strings.sh_size.get(LE), |base, window| {
+            for (pattern, finder) in finders.iter().enumerate() {
+                for at in finder.find_iter(window).take_while(|at| (*at as u64) < CHUNK_BYTES) {
+                    let length = memchr::memchr(0, &window[at..]).filter(|length| *length < MAX_NAME_BYTES);
+                    if let Some(length) = length.filter(|_| names.len() <= MAX_CANDIDATES) {
+                        let name = String::from_utf8_lossy(&window[at..at + length]).into_owned();
+                        names.entry(base + at as u64).or_insert((name, Vec::new())).1.push(pattern);
+                    }
+                }
+            }
+        })?;
+        ensure!(names.len() <= MAX_CANDIDATES, "too many symbols match");
+        Ok(names)
+    }
+
+    /// Visits a range of the file in windows that overlap by the longest name.
+    fn scan(&self, offset: u64, size: u64, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
+        let mut window = Vec::new();
+        for base in (0..size.min(MAX_TABLE_BYTES)).step_by(CHUNK_BYTES as usize) {
+            window.resize((size - base).min(CHUNK_BYTES + MAX_NAME_BYTES as u64) as usize, 0);
+            self.file.read_exact_at(&mut window, offset.wrapping_add(base))?;
+            visit(base, &window);
+        }
+        Ok(())
+    }
+}
+
+fn read_array<T: Pod>(file: &File, offset: u64, count: u64) -> Result<Vec<T>> {
+    // Words, so that the bytes are aligned for any ELF structure.
+    let bytes = count as usize * size_of::<T>();
+    let mut words = vec![0u64; bytes.div_ceil(8)];
+    let buffer = &mut object::bytes_of_slice_mut(&mut words)[..bytes];
+    file.read_exact_at(buffer, offset)?;
+    Ok(object::slice_from_all_bytes::<T>(buffer).map_or_else(|()| Vec::new(), <[T]>::to_vec))
+}

@@ -1,0 +1,75 @@
+//! The job's environment variables as they are now.
+//!
+//! `/proc/PID/environ` shows only those that it started with, and nothing once it has set its title. Launchers
+//! that fork their ranks set `RANK` later, so the C library's own list is read where it can be found.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+
+use super::{Maps, Process};
+
+const MAX_VARIABLES: u64 = 4096;
+const MAX_ENTRY_BYTES: usize = 4096;
+
+#[derive(Debug, Default)]
+pub struct Environment(HashMap<String, String>);
+
+impl Environment {
+    pub fn read(process: &Process, maps: &Maps) -> Self {
+        let entries = read_live(process, maps).unwrap_or_else(|| {
+            let mut bytes = Vec::new();
+            let _ = File::open(process.path("environ"))
+                .and_then(|file| file.take(4 << 20).read_to_end(&mut bytes));
+            bytes.split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
+        });
+        // The first of two equal names is the one that `getenv` finds.
+        let texts = entries.iter().rev().map(|entry| String::from_utf8_lossy(entry));
+        texts
+            .filter_map(|text| text.split_once('=').map(|(name, value)| (name.into(), value.into())))
+            .collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The value of the first of these variables that holds a number.
+    pub fn number(&self, names: &[&str]) -> Option<u32> {
+        names.iter().find_map(|name| self.get(name)?.trim().parse().ok())
+    }
+}
+
+impl FromIterator<(String, String)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
+        Self(variables.into_iter().collect())
+    }
+}
+
+fn read_live(process: &Process, maps: &Maps) -> Option<Vec<Vec<u8>>> {
+    // A program that uses the variable has its own copy, which then is the one in force.
+    let program = fs::read_link(process.path("exe")).ok();
+    let program = program.as_ref().and_then(|path| maps.find(path.file_name()?.to_str()?));
+    let holders = [program, maps.find("libc.so"), maps.find("libc-2*")];
+    let variable =
+        holders.into_iter().flatten().find_map(|file| file.export_address(&file.elf().ok()?, "__environ"))?;
+
+    let memory = process.memory().ok()?;
+    let word = |address| {
+        let mut bytes = [0; 8];
+        memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_ne_bytes(bytes))
+    };
+    let (list, mut entries) = (word(variable)?, Vec::new());
+    for index in 0..MAX_VARIABLES {
+        let entry = word(list.checked_add(8 * index)?)?;
+        if entry == 0 {
+            break;
+        }
+        let mut bytes = vec![0; MAX_ENTRY_BYTES];
+        let length = memory.read_at(&mut bytes, entry).ok()?;
+        bytes.truncate(memchr::memchr(0, &bytes[..length]).unwrap_or(length));
+        entries.push(bytes);
+    }
+    Some(entries)
+}

@@ -1,0 +1,152 @@
+//! A process's address space, and the files whose code it runs.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Process;
+use super::elf::Elf;
+use super::process::open_regular;
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub is_executable: bool,
+    /// Device and inode, as the kernel prints them.
+    identity: (String, u64),
+    /// A path, a name in brackets, or empty.
+    pub path: PathBuf,
+}
+
+/// A program or library with code in the process.
+#[derive(Clone, Debug)]
+pub struct MappedFile {
+    /// As the process knew it. The file may since have been deleted or replaced.
+    pub path: PathBuf,
+    /// The very file that is mapped, whatever has happened to its path.
+    pub handle: PathBuf,
+    pub mappings: Vec<Mapping>,
+}
+
+#[derive(Debug, Default)]
+pub struct Maps {
+    pub mappings: Vec<Mapping>,
+    pub files: Vec<MappedFile>,
+}
+
+impl Maps {
+    /// The file is parsed here and not by `procfs`, which gives up on the whole of it for one name that is not UTF-8.
+    pub fn read(process: &Process) -> Result<Self> {
+        let pid = process.pid();
+        let text =
+            fs::read(process.path("maps")).with_context(|| format!("cannot read the memory map of {pid}"))?;
+        // A process in a chroot of our own mount namespace has its paths shown from our root.
+        let root = fs::read_link(process.path("root")).unwrap_or_else(|_| "/".into());
+        let mappings: Vec<Mapping> =
+            text.split(|byte| *byte == b'\n').filter_map(|line| parse(line, &root)).collect();
+
+        let mut files: Vec<MappedFile> = Vec::new();
+        for code in mappings.iter().filter(|mapping| mapping.is_executable && mapping.is_file()) {
+            if files.iter().all(|file| file.mappings[0].identity != code.identity) {
+                files.push(MappedFile {
+                    path: code.path.clone(),
+                    handle: process.path(&format!("map_files/{:x}-{:x}", code.start, code.end)),
+                    mappings: mappings
+                        .iter()
+                        .filter(|mapping| mapping.identity == code.identity)
+                        .cloned()
+                        .collect(),
+                });
+            }
+        }
+        Ok(Self { mappings, files })
+    }
+
+    /// The first file whose name matches; see [`MappedFile::is_named`].
+    pub fn find(&self, pattern: &str) -> Option<&MappedFile> {
+        self.files.iter().find(|file| file.is_named(pattern))
+    }
+
+    pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        self.mappings.iter().find(|mapping| (mapping.start..mapping.end).contains(&address))
+    }
+}
+
+impl Mapping {
+    pub fn is_file(&self) -> bool {
+        self.identity.1 != 0
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+    }
+}
+
+impl MappedFile {
+    pub fn name(&self) -> &str {
+        self.mappings[0].file_name()
+    }
+
+    /// `libfoo.so` matches that name with or without a version after it, `libfoo*` any name that starts so,
+    /// and a pattern with a `/` the end of the path.
+    pub fn is_named(&self, pattern: &str) -> bool {
+        match pattern.strip_suffix('*') {
+            Some(prefix) => self.name().starts_with(prefix),
+            None if pattern.contains('/') => self.path.ends_with(pattern),
+            None => {
+                self.name().strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            }
+        }
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.mappings[0].identity == other.mappings[0].identity
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        open_regular(&self.handle)
+    }
+
+    pub fn elf(&self) -> Result<Elf> {
+        let file = self.open().map_err(anyhow::Error::from);
+        file.and_then(Elf::read).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    /// Where the code at a file offset is in the process.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        let holds = |mapping: &&Mapping| offset.wrapping_sub(mapping.offset) < mapping.end - mapping.start;
+        let mapping = self.mappings.iter().filter(|mapping| mapping.is_executable).find(holds)?;
+        Some(mapping.start + (offset - mapping.offset))
+    }
+
+    /// Where an exported function or variable is in the process.
+    pub fn export_address(&self, elf: &Elf, name: &str) -> Option<u64> {
+        let code = elf.code_segment()?;
+        let bias = self.code_address(code.offset)?.wrapping_sub(code.address);
+        Some(elf.export(name)?.address.wrapping_add(bias))
+    }
+}
+
+fn parse(line: &[u8], root: &Path) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut word = || str::from_utf8(fields.next()?).ok();
+    let (range, permissions, offset, device, inode) = (word()?, word()?, word()?, word()?, word()?);
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = range.split_once('-')?;
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
+    let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+    Some(Mapping {
+        start: hex(start)?,
+        end: hex(end)?,
+        offset: hex(offset)?,
+        is_executable: permissions.contains('x'),
+        identity: (device.into(), inode.parse().ok()?),
+        path: path.strip_prefix(root).map_or_else(|_| path.into(), |inner| Path::new("/").join(inner)),
+    })
+}

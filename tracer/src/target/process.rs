@@ -1,0 +1,171 @@
+//! A process, seen through `/proc`.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+#[derive(Debug)]
+pub struct Process {
+    pid: u32,
+    inner_pid: u32,
+    /// Tells this process from a later one with its pid.
+    start_time: u64,
+}
+
+/// A `status` file. Its fields differ from kernel to kernel, so they are looked up by name.
+pub struct Status(String);
+
+impl Status {
+    pub fn read(directory: &Path) -> io::Result<Self> {
+        fs::read(directory.join("status")).map(|bytes| Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    /// The last number of a field. For `NSpid`, that is the id in the task's own namespace.
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.field(name)?.split_whitespace().next_back()?.parse().ok()
+    }
+
+    pub fn name(&self) -> &str {
+        self.field("Name").unwrap_or_default()
+    }
+
+    pub fn has_shadow_stack(&self) -> bool {
+        self.field("x86_Thread_features").is_some_and(|features| features.contains("shstk"))
+    }
+
+    pub fn state(&self) -> char {
+        self.field("State").and_then(|state| state.chars().next()).unwrap_or('?')
+    }
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        let status = match Status::read(Path::new(&format!("/proc/{pid}"))) {
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+                "there is no process {pid}\n\
+                 Find the trainer with `npu-smi info` or `ps`. From the host, use its pid on the host, \
+                 not the one that it has in its container."
+            ),
+            status => status.with_context(|| format!("cannot read /proc/{pid}/status"))?,
+        };
+        if let Some(owner) = status.number("Tgid").filter(|owner| *owner != pid) {
+            bail!("{pid} is a thread, not a process\nTry: npu-trace attach --pid {owner}");
+        }
+        let Some(start_time) = start_time_if_alive(pid) else {
+            bail!("process {pid} has exited\nAttach to a trainer that is still running.");
+        };
+        Ok(Self { pid, inner_pid: status.number("NSpid").unwrap_or(pid), start_time })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// The pid in the process's own namespace.
+    pub fn inner_pid(&self) -> u32 {
+        self.inner_pid
+    }
+
+    pub fn path(&self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.pid).into()
+    }
+
+    pub fn status(&self) -> io::Result<Status> {
+        Status::read(&self.path(""))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        start_time_if_alive(self.pid) == Some(self.start_time)
+    }
+
+    /// The ids of its threads, as we see them.
+    pub fn threads(&self) -> Vec<u32> {
+        let entries = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    pub fn thread_status(&self, tid: u32) -> io::Result<Status> {
+        Status::read(&self.path(&format!("task/{tid}")))
+    }
+
+    pub fn memory(&self) -> io::Result<File> {
+        File::open(self.path("mem"))
+    }
+
+    pub fn read_memory<const N: usize>(&self, address: u64) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.memory()?.read_exact_at(&mut bytes, address).map(|()| bytes)
+    }
+
+    /// Follows the links in `path` as the process would, inside its own root. The result has none.
+    pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        let parts = |path: &Path| -> Vec<OsString> {
+            let named =
+                path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+            named.rev().map(|part| part.as_os_str().into()).collect()
+        };
+        let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), parts(path), 0);
+        while let Some(part) = rest.pop() {
+            if part == ".." {
+                resolved.pop();
+                continue;
+            }
+            resolved.push(part);
+            match fs::read_link(self.in_root(&resolved)) {
+                Ok(_) if links == 40 => return None,
+                Ok(target) => {
+                    links += 1;
+                    resolved.pop();
+                    if target.is_absolute() {
+                        resolved = "/".into();
+                    }
+                    rest.extend(parts(&target));
+                }
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {}
+                Err(_) => return None,
+            }
+        }
+        Some(resolved)
+    }
+
+    /// Opens a regular file by the path that the process knows it by.
+    pub fn open_file(&self, path: &Path) -> Option<File> {
+        open_regular(&self.in_root(&self.resolve(path)?)).ok()
+    }
+
+    /// The start of a text file, by the path that the process knows it by.
+    pub fn read_text(&self, path: &Path) -> Option<String> {
+        let mut bytes = Vec::new();
+        self.open_file(path)?.take(64 << 10).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn in_root(&self, path: &Path) -> PathBuf {
+        self.path("root").join(path.strip_prefix("/").unwrap_or(path))
+    }
+}
+
+/// Opens for reading only what is a regular file: opening a device or a pipe of the job's could act or block.
+pub(super) fn open_regular(path: &Path) -> io::Result<File> {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::OpenOptionsExt;
+
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    if !handle.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+}
+
+fn start_time_if_alive(pid: u32) -> Option<u64> {
+    let stat = procfs::process::Process::new(pid.try_into().ok()?).and_then(|process| process.stat()).ok()?;
+    (!matches!(stat.state, 'Z' | 'X')).then_some(stat.starttime)
+}

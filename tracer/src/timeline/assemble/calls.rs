@@ -1,0 +1,326 @@
+//! Pairs each thread's entries and exits into slices.
+//!
+//! An exit belongs to the open calls that were entered with its stack pointer. An exception gives no exit, so a
+//! call is closed, with an inferred end, when its thread is next seen outside it.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::queue::{Enqueued, TaskQueue, is_collective};
+use super::steps::{Boundary, Steps};
+use crate::timeline::event::{Entry, Exit, ExitSeen, Role};
+use crate::timeline::{Arg, MILLISECOND, Name, Slice, Time, Track, key};
+
+/// Deeper than any real nesting: what lies below was never closed.
+const MAX_DEPTH: usize = 512;
+/// How far MSPTI's host clock may have drifted from ours when a collective's record is matched to its call.
+const CLOCK_SLACK: Time = MILLISECOND;
+
+/// A finished host slice.
+#[derive(Debug)]
+pub struct Call {
+    pub slice: Slice,
+    pub serial: u64,
+    /// When the framework asked for it, which decides its step: the time of its enqueue, if it had one.
+    pub issued: Time,
+    /// The serial number of its enqueue.
+    pub cause: Option<u64>,
+}
+
+/// A call that may contain one of MSPTI's launch records.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    pub serial: u64,
+    pub role: Role,
+    /// When the task that it belongs to was enqueued.
+    pub enqueued: Option<Time>,
+    /// It is, or lies inside, a collective's call.
+    pub in_collective: bool,
+    start: Time,
+    end: Time,
+}
+
+struct Open {
+    call: Call,
+    role: Role,
+    exit: ExitSeen,
+    frame: u64,
+    library: u32,
+    returns_status: bool,
+    enqueued: Option<Time>,
+    /// It has jumped to another function, whose return may or may not be probed.
+    jumped_at: Option<Time>,
+}
+
+struct Thread {
+    track: Track,
+    open: Vec<Open>,
+    /// Framework ranges, and mstx ranges: neither kind nests with the other, or with calls.
+    ranges: [Vec<Call>; 2],
+    next_name: Option<Name>,
+    sequence: Vec<Arg>,
+    /// In order of start.
+    hosts: VecDeque<Host>,
+}
+
+pub struct Calls {
+    threads: HashMap<u32, Thread>,
+    serial: u64,
+    pub queue: TaskQueue,
+    pub steps: Steps,
+    pub finished: Vec<Call>,
+}
+
+impl Thread {
+    fn new(id: u32, name: Name) -> Self {
+        Self {
+            track: Track::Thread { id, name },
+            open: Vec::new(),
+            ranges: Default::default(),
+            next_name: None,
+            sequence: Vec::new(),
+            hosts: VecDeque::new(),
+        }
+    }
+
+    fn close_innermost(&mut self, time: Time, result: Option<u64>, finished: &mut Vec<Call>) {
+        let Some(Open { mut call, returns_status, jumped_at, .. }) = self.open.pop() else { return };
+        call.slice.end = jumped_at.filter(|_| result.is_none()).unwrap_or(time).max(call.slice.start);
+        call.slice.inferred.end = result.is_none();
+        if let Some(status) =
+            result.map(|result| result as i32).filter(|status| returns_status && *status != 0)
+        {
+            call.slice.set(key::STATUS, i64::from(status));
+        }
+        if let Some(host) = self.hosts.iter_mut().rev().take_while(|host| host.serial >= call.serial).last()
+            && host.serial == call.serial
+        {
+            host.end = time;
+        }
+        finished.push(call);
+    }
+
+    fn abandon_while(&mut self, time: Time, finished: &mut Vec<Call>, is_gone: impl Fn(&Open) -> bool) {
+        while self.open.last().is_some_and(&is_gone) {
+            self.close_innermost(time, None, finished);
+        }
+    }
+}
+
+impl Calls {
+    pub fn new(steps: Steps) -> Self {
+        Self {
+            threads: HashMap::default(),
+            serial: 0,
+            queue: TaskQueue::default(),
+            steps,
+            finished: Vec::new(),
+        }
+    }
+
+    pub fn name_thread(&mut self, tid: u32, name: Name) {
+        self.threads.entry(tid).or_insert_with(|| Thread::new(tid, name));
+    }
+
+    pub fn track(&self, tid: u32) -> Track {
+        self.threads
+            .get(&tid)
+            .map_or(Track::Thread { id: tid, name: "".into() }, |thread| thread.track.clone())
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn enter(&mut self, entry: Entry) {
+        let serial = self.next_serial();
+        let Entry { time, tid, frame, role, exit, library, returns_status, .. } = entry;
+        let thread = self.threads.entry(tid).or_insert_with(|| Thread::new(tid, "".into()));
+        // A function that was jumped to shares its caller's frame. Any other call at this depth comes after it.
+        thread.abandon_while(time, &mut self.finished, |open| {
+            open.frame < frame || (open.frame == frame && !continues(open, &entry))
+        });
+        if thread
+            .open
+            .last()
+            .is_some_and(|open| open.call.slice.name == entry.name && open.library != library)
+        {
+            return;
+        }
+
+        if entry.ends_step {
+            self.steps.marker_passed(Boundary { time, tid });
+        }
+        let mut slice = Slice::new(entry.category, entry.name, thread.track.clone(), time, time);
+        slice.args = entry.args;
+        let enqueued = thread.open.last().and_then(|outer| outer.enqueued);
+        let call = Call { slice, serial, issued: enqueued.unwrap_or(time), cause: None };
+        let mut open = Open { call, role, exit, frame, library, returns_status, enqueued, jumped_at: None };
+        match role {
+            Role::RangeOpen | Role::MarkerOpen => {
+                return self.open_range(tid, role, open.call, exit != ExitSeen::Never);
+            }
+            Role::RangeClose | Role::MarkerClose => return self.close_range(tid, role, time),
+            Role::NameNext => return thread.next_name = Some(open.call.slice.name),
+            Role::Sequence => return thread.sequence = open.call.slice.args,
+            Role::Backward => self.steps.backward_started(),
+            Role::Drain => self.queue.drained(tid),
+            Role::Enqueue | Role::SequenceAndEnqueue => enqueue(&mut self.queue, thread, tid, &mut open),
+            // One collective can be made of another, as a barrier is of an all-reduce.
+            Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
+            Role::Operator | Role::Collective => dequeue(&mut self.queue, thread, tid, &mut open),
+            Role::Call | Role::Launch | Role::Replay => {}
+        }
+
+        if exit == ExitSeen::Never {
+            open.call.slice.inferred.end = matches!(role, Role::Backward | Role::Operator | Role::Collective);
+            return self.finished.push(open.call);
+        }
+        if matches!(role, Role::Operator | Role::Collective | Role::Launch) {
+            let in_collective =
+                role == Role::Collective || thread.open.iter().any(|it| it.role == Role::Collective);
+            let enqueued = open.enqueued;
+            thread.hosts.push_back(Host {
+                serial,
+                role,
+                enqueued,
+                in_collective,
+                start: time,
+                end: Time::MAX,
+            });
+        }
+        if thread.open.len() == MAX_DEPTH {
+            thread.abandon_while(time, &mut self.finished, |_| true);
+        }
+        thread.open.push(open);
+    }
+
+    pub fn exit(&mut self, Exit { time, tid, frame, result }: Exit) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        thread.abandon_while(time, &mut self.finished, |open| open.frame < frame);
+        if result.is_none() {
+            for open in thread.open.iter_mut().rev().take_while(|open| open.frame == frame) {
+                open.jumped_at = Some(time);
+            }
+            return;
+        }
+        while thread.open.last().is_some_and(|open| open.frame == frame) {
+            thread.close_innermost(time, result, &mut self.finished);
+        }
+    }
+
+    fn open_range(&mut self, tid: u32, role: Role, call: Call, ends: bool) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        self.steps.range_opened(&call.slice.name);
+        let ranges = &mut thread.ranges[usize::from(role == Role::MarkerOpen)];
+        if ranges.len() == MAX_DEPTH {
+            ranges.remove(0);
+        }
+        let time = call.slice.start;
+        ranges.push(call);
+        if !ends {
+            self.close_range(tid, role, time);
+            self.finished.last_mut().into_iter().for_each(|call| call.slice.inferred.end = true);
+        }
+    }
+
+    /// A close with nothing open belongs to a range from before we came.
+    fn close_range(&mut self, tid: u32, role: Role, time: Time) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let ranges = &mut thread.ranges[usize::from(matches!(role, Role::MarkerOpen | Role::MarkerClose))];
+        let Some(mut call) = ranges.pop() else { return };
+        call.slice.end = time.max(call.slice.start);
+        let marks_steps = |call: &Call| self.steps.marks_steps(&call.slice.name);
+        if marks_steps(&call) && !ranges.iter().any(marks_steps) {
+            self.steps.marker_passed(Boundary { time, tid });
+        }
+        self.finished.push(call);
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        let mut ranges = self.threads.values().flat_map(|thread| thread.ranges.iter().flatten());
+        let in_marking_range = ranges.any(|call| self.steps.marks_steps(&call.slice.name));
+        self.steps.advance(now, in_marking_range);
+    }
+
+    /// Ends everything that is open, with an inferred end: at the capture's end, or when exits may have been lost.
+    pub fn close_all(&mut self, time: Time) {
+        for thread in self.threads.values_mut() {
+            thread.abandon_while(time, &mut self.finished, |_| true);
+            for mut call in thread.ranges.iter_mut().flat_map(std::mem::take) {
+                (call.slice.end, call.slice.inferred.end) = (time.max(call.slice.start), true);
+                self.finished.push(call);
+            }
+        }
+    }
+
+    /// The innermost launch, operator or collective that `tid` was in at `time`.
+    pub fn host_at(&self, tid: u32, time: Time) -> Option<Host> {
+        let hosts = &self.threads.get(&tid)?.hosts;
+        let started = hosts.partition_point(|host| host.start <= time);
+        // Between two launches of one operator, the calls just before are its earlier launches.
+        let mut before = hosts.range(..started).rev().take(256);
+        before
+            .find(|host| host.end >= time || host.role != Role::Launch)
+            .filter(|host| host.end >= time)
+            .copied()
+    }
+
+    /// The collective's call nearest to `time` on `tid`, and whether it contains that time.
+    pub fn collective_near(&self, tid: u32, time: Time) -> Option<(Host, bool)> {
+        let hosts = &self.threads.get(&tid)?.hosts;
+        let started = hosts.partition_point(|host| host.start <= time);
+        let is_collective = |host: &&Host| host.role == Role::Collective;
+        let before = hosts.range(..started).rev().take(256).find(is_collective);
+        let after = hosts.range(started..).take(256).find(is_collective);
+        let distance = |host: &Host| (host.start - time).max(time.saturating_sub(host.end)).max(0);
+        let nearest = before.into_iter().chain(after).min_by_key(|host| distance(host))?;
+        (distance(nearest) <= CLOCK_SLACK).then(|| (*nearest, distance(nearest) == 0))
+    }
+
+    /// MSPTI has reported everything before `time`.
+    pub fn forget_hosts_before(&mut self, time: Time) {
+        for thread in self.threads.values_mut() {
+            while thread.hosts.front().is_some_and(|host| host.end < time) {
+                thread.hosts.pop_front();
+            }
+        }
+    }
+}
+
+/// Whether `entry` is a function that `open` has jumped to, and not a later call from the same place.
+fn continues(open: &Open, entry: &Entry) -> bool {
+    open.exit == ExitSeen::Always || (open.library != entry.library && open.call.slice.name == entry.name)
+}
+
+fn enqueue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open) {
+    let slice = &mut open.call.slice;
+    if let Some(name) = thread.next_name.take() {
+        slice.name = name;
+    }
+    let name = (open.role == Role::Enqueue).then(|| slice.name.clone());
+    if name.as_deref().is_some_and(is_collective) {
+        slice.args.extend_from_slice(&thread.sequence);
+    }
+    queue.push(Enqueued { time: slice.start, tid, name, call: open.call.serial, args: slice.args.clone() });
+}
+
+fn dequeue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open) {
+    let slice = &mut open.call.slice;
+    let name = match open.role {
+        Role::Operator => thread.next_name.take(),
+        _ => Some(slice.name.clone()),
+    };
+    let entry = queue.take(tid, name.as_deref());
+    if let Some(name) = name.or_else(|| entry.as_ref().and_then(|(entry, _)| entry.name.clone())) {
+        slice.name = name;
+    }
+    if let Some((entry, is_certain)) = entry {
+        slice.args.extend(entry.args);
+        slice.set(key::QUEUE_DELAY, slice.start - entry.time);
+        slice.inferred.link = !is_certain;
+        (open.enqueued, open.call.issued, open.call.cause) = (Some(entry.time), entry.time, Some(entry.call));
+    }
+}

@@ -1,0 +1,186 @@
+//! Holds MSPTI's launches and device work until their step is sealed, joined by correlation id.
+//!
+//! One counter numbers every kernel and collective of the process. A host record carries its thread's latest
+//! number, so only the earliest record with a number launched it, and a call that launches several shows the last.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
+use super::calls::{Calls, Host};
+use super::cut::Fingerprint;
+use crate::timeline::Time;
+use crate::timeline::event::{Api, Work};
+
+const COLLECTIVE_PREFIX: &str = "hcom_";
+
+#[derive(Debug)]
+pub struct Launch {
+    pub record: Api,
+    pub is_collective: bool,
+    /// The probed call in which it was made.
+    pub host: Option<Host>,
+    /// That call was chosen as the nearest, for want of one that contains it.
+    pub host_is_inferred: bool,
+    pub issued: Time,
+    /// Its step was decided by the order of launches and not by its time.
+    pub was_moved: bool,
+}
+
+impl Launch {
+    /// Whether only its own time says which step it belongs to.
+    pub fn is_placed_by_time(&self) -> bool {
+        !self.is_collective && self.host.is_none_or(|host| host.enqueued.is_none())
+    }
+}
+
+/// A launch, and the work that it is known or taken to have caused.
+pub struct Launched {
+    pub launch: Launch,
+    pub own: Vec<Work>,
+    /// Work numbered just below it that has no launch record.
+    pub companions: Vec<Work>,
+}
+
+#[derive(Default)]
+pub struct Launches {
+    /// Ids up to this one are from before this capture.
+    pub last_stale_id: u64,
+    by_id: BTreeMap<u64, Launch>,
+    by_time: BTreeSet<(Time, u64)>,
+    work: BTreeMap<u64, Vec<Work>>,
+    /// Work whose id leads to no launch, by its start.
+    unlinked: BTreeMap<(Time, u64), Work>,
+    /// Launches that were sealed without their work, which is dropped if it still comes.
+    given_up: BTreeSet<u64>,
+    last_taken_id: u64,
+    works_seen: u64,
+    /// The issue time of the newest launch that has been answered.
+    pub newest_answered: Time,
+}
+
+impl Launches {
+    pub fn push_api(&mut self, record: Api, calls: &Calls) {
+        let is_collective = !record.is_runtime && record.name.starts_with(COLLECTIVE_PREFIX);
+        if record.id <= self.last_stale_id || (record.is_runtime && !record.name.contains("Launch")) {
+            return;
+        }
+        // An operator's record is the fallback: MSPTI drops it for operators that first ran before we came.
+        let rank = |record: &Api, is_collective: bool| (!is_collective, !record.is_runtime, record.end);
+        match self.by_id.get(&record.id) {
+            Some(known) if rank(&known.record, known.is_collective) <= rank(&record, is_collective) => return,
+            Some(known) => drop(self.by_time.remove(&(known.issued, record.id))),
+            None if record.id <= self.last_taken_id && !self.work.contains_key(&record.id) => return,
+            None => {}
+        }
+
+        // The midpoint tolerates the error between the two clocks that the edges do not.
+        let midpoint = record.start + (record.end - record.start) / 2;
+        let (host, is_certain) = match is_collective {
+            true => calls.collective_near(record.tid, midpoint).unzip(),
+            false => (calls.host_at(record.tid, midpoint), None),
+        };
+        let issued = host.and_then(|host| host.enqueued).unwrap_or(record.start);
+        self.by_time.insert((issued, record.id));
+        let host_is_inferred = is_certain == Some(false);
+        self.by_id.insert(
+            record.id,
+            Launch { record, is_collective, host, host_is_inferred, issued, was_moved: false },
+        );
+    }
+
+    pub fn push_work(&mut self, work: Work) {
+        self.works_seen += 1;
+        let launch = self.by_id.get(&work.id);
+        self.newest_answered = self.newest_answered.max(launch.map_or(0, |launch| launch.issued));
+        if self.given_up.remove(&work.id) {
+            return;
+        }
+        if launch.is_none() && work.id <= self.last_stale_id.max(self.last_taken_id) {
+            self.unlinked.insert((work.start, self.works_seen), work);
+        } else {
+            self.work.entry(work.id).or_default().push(work);
+        }
+    }
+
+    pub fn pending(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.works_seen == 0 && self.last_taken_id == 0 && self.by_id.is_empty()
+    }
+
+    pub fn works_seen(&self) -> u64 {
+        self.works_seen
+    }
+
+    /// Whether every launch issued before `time` has its work.
+    pub fn are_answered_before(&self, time: Time) -> bool {
+        self.by_time.range(..(time, 0)).rev().all(|(_, id)| self.work.contains_key(id))
+    }
+
+    /// The launches issued in a span, in order.
+    pub fn issued_in(&self, from: Time, to: Time) -> impl DoubleEndedIterator<Item = &Launch> {
+        self.by_time.range((from, 0)..(to.max(from), 0)).filter_map(|(_, id)| self.by_id.get(id))
+    }
+
+    pub fn fingerprint(&self, launch: &Launch) -> Option<Fingerprint> {
+        let work = self.work.get(&launch.record.id)?.first()?;
+        Some(FixedState::default().hash_one(&work.name))
+    }
+
+    /// Takes a launch to have been issued at `time`.
+    pub fn move_to(&mut self, id: u64, time: Time) {
+        if let Some(launch) = self.by_id.get_mut(&id) {
+            self.by_time.remove(&(launch.issued, id));
+            self.by_time.insert((time, id));
+            (launch.issued, launch.was_moved) = (time, true);
+        }
+    }
+
+    /// Removes the launches issued before `time`, in order of id, with their work.
+    pub fn take_before(&mut self, time: Time) -> Vec<Launched> {
+        let later = self.by_time.split_off(&(time, 0));
+        let mut ids: Vec<u64> =
+            std::mem::replace(&mut self.by_time, later).into_iter().map(|(_, id)| id).collect();
+        ids.sort_unstable();
+        let mut taken = Vec::with_capacity(ids.len());
+        for id in ids {
+            let Some(launch) = self.by_id.remove(&id) else { continue };
+            let own = self.work.remove(&id).unwrap_or_default();
+            let mut companions = Vec::new();
+            for below in (0..id).rev().take_while(|below| !self.by_id.contains_key(below)) {
+                let Some(work) = self.work.remove(&below) else { break };
+                companions.extend(work);
+            }
+            if own.is_empty() {
+                self.give_up(id);
+            }
+            self.last_taken_id = self.last_taken_id.max(id);
+            taken.push(Launched { launch, own, companions });
+        }
+        taken
+    }
+
+    fn give_up(&mut self, id: u64) {
+        if self.given_up.len() == 1 << 16 {
+            self.given_up.pop_first();
+        }
+        self.given_up.insert(id);
+    }
+
+    /// Removes the work that started before `time` and that no launch will claim, in order of start.
+    pub fn take_unlinked_before(&mut self, time: Time) -> Vec<Work> {
+        let next_launch = self.by_id.first_key_value().map_or(u64::MAX, |(id, _)| *id);
+        let is_orphan = |_: &u64, work: &mut Vec<Work>| work.iter().all(|work| work.start < time);
+        // The work just below the next launch may be its companions, if it started after that launch did.
+        let mut taken: Vec<Work> =
+            self.work.extract_if(..next_launch, is_orphan).flat_map(|(_, work)| work).collect();
+        let later = self.unlinked.split_off(&(time, 0));
+        taken.extend(std::mem::replace(&mut self.unlinked, later).into_values());
+        taken.sort_by_key(|work| work.start);
+        taken
+    }
+}

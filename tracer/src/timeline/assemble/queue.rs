@@ -1,0 +1,82 @@
+//! Matches what the framework puts in its task queue with what its queue thread runs.
+//!
+//! The queue keeps order, so a task is the oldest waiting entry of its name. Tasks queued before we came can
+//! take the entries of later ones, but that mends itself whenever the queue runs empty. The match is certain
+//! from the first synchronisation on, and is marked as inferred until then.
+
+use std::collections::VecDeque;
+
+use crate::timeline::{Arg, Name, Time};
+
+/// torch_npu's queue holds 4,096 tasks, so anything further back was never going to be seen again.
+const CAPACITY: usize = 2 * 4096;
+
+#[derive(Clone, Debug)]
+pub struct Enqueued {
+    pub time: Time,
+    pub tid: u32,
+    /// `None` stands for any collective.
+    pub name: Option<Name>,
+    /// The serial number of the call that enqueued it.
+    pub call: u64,
+    pub args: Vec<Arg>,
+}
+
+#[derive(Default)]
+pub struct TaskQueue {
+    waiting: VecDeque<Enqueued>,
+    consumer: Option<u32>,
+    /// With a queue per stream, one thread's task says nothing of the entries before it.
+    has_several_consumers: bool,
+    is_certain: bool,
+    newest_taken: Time,
+}
+
+pub fn is_collective(name: &str) -> bool {
+    name.get(..4).is_some_and(|prefix| prefix.eq_ignore_ascii_case("hccl"))
+}
+
+impl TaskQueue {
+    pub fn push(&mut self, entry: Enqueued) {
+        if self.waiting.len() == CAPACITY {
+            self.waiting.pop_front();
+        }
+        self.waiting.push_back(entry);
+    }
+
+    /// The entry of the task that `tid` now runs, and whether the match is certain.
+    /// A task with no name is the oldest operator.
+    pub fn take(&mut self, tid: u32, name: Option<&str>) -> Option<(Enqueued, bool)> {
+        let position = self.waiting.iter().position(|entry| match (&entry.name, name) {
+            // The two sides spell collectives in different case.
+            (Some(queued), Some(name)) => queued.eq_ignore_ascii_case(name),
+            (None, Some(name)) => is_collective(name),
+            (Some(queued), None) => !is_collective(queued),
+            (None, None) => false,
+        })?;
+        let entry = self.waiting.remove(position)?;
+        self.has_several_consumers |= self.consumer.replace(tid).is_some_and(|previous| previous != tid);
+        if !self.has_several_consumers {
+            self.waiting.drain(..position);
+        }
+        self.newest_taken = self.newest_taken.max(entry.time);
+        let is_certain = name.is_some() && (self.is_certain || entry.tid == tid);
+        Some((entry, is_certain))
+    }
+
+    /// A thread has begun to wait for the device, so whatever it enqueued has been run.
+    pub fn drained(&mut self, tid: u32) {
+        self.waiting.retain(|entry| entry.tid != tid);
+        self.is_certain |= self.waiting.is_empty();
+    }
+
+    pub fn events_were_lost(&mut self) {
+        self.waiting.clear();
+        self.is_certain = false;
+    }
+
+    /// Whether everything enqueued before `time` has been run.
+    pub fn has_passed(&self, time: Time) -> bool {
+        self.newest_taken >= time || self.waiting.front().is_none_or(|entry| entry.time >= time)
+    }
+}

@@ -1,0 +1,198 @@
+//! Turns one span's calls, launches and device work into slices and arrows.
+
+use foldhash::HashMap;
+
+use super::calls::{Call, Calls};
+use super::launches::{Launch, Launched};
+use crate::timeline::event::{Role, Work, WorkKind};
+use crate::timeline::{Category, Name, Slice, Time, Track, Value, key, vocabulary};
+
+/// The name of a kernel that MSPTI reported with no name, or with another kernel's.
+const UNIDENTIFIED: &str = "(unidentified kernel)";
+
+/// What was found wanting, in counts of launches or kernels.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Doubts {
+    pub launches: u64,
+    pub missing_kernels: u64,
+    pub missing_collectives: u64,
+    /// Kernels that MSPTI gave the name and id of a launch from an earlier capture.
+    pub mislabelled: u64,
+    /// Work with no arrow, which was put in a step by its own time.
+    pub unlinked: u64,
+    /// Launches that were put in the step before their time, by their order.
+    pub moved: u64,
+    /// Work that seems to start before its launch.
+    pub early: u64,
+}
+
+pub struct Sealer<'a> {
+    calls: &'a Calls,
+    doubts: &'a mut Doubts,
+    slices: Vec<Slice>,
+    by_serial: HashMap<u64, u32>,
+    /// Launch slices whose work has not come, with their correlation ids and whether they are collectives.
+    unanswered: Vec<(u32, u64, bool)>,
+    /// Per stream, the start and id of each linked kernel.
+    linked: HashMap<(u32, u32), Vec<(Time, u64)>>,
+}
+
+impl<'a> Sealer<'a> {
+    pub fn new(calls: &'a Calls, doubts: &'a mut Doubts, host_calls: Vec<Call>) -> Self {
+        let by_serial: HashMap<u64, u32> =
+            host_calls.iter().zip(0..).map(|(call, at)| (call.serial, at)).collect();
+        let link = |Call { mut slice, cause, .. }| {
+            slice.cause = cause.and_then(|serial| by_serial.get(&serial).copied());
+            slice.inferred.link &= slice.cause.is_some();
+            slice
+        };
+        let slices = host_calls.into_iter().map(link).collect();
+        Self { calls, doubts, slices, by_serial, unanswered: Vec::new(), linked: HashMap::default() }
+    }
+
+    pub fn add_launch(&mut self, Launched { launch, own, companions }: Launched) {
+        self.doubts.launches += 1;
+        self.doubts.moved += u64::from(launch.was_moved);
+        let source = self.launch_slice(&launch);
+        if own.is_empty() {
+            self.unanswered.push((source, launch.record.id, launch.is_collective));
+        }
+        let in_collective = launch.is_collective || launch.host.is_some_and(|host| host.in_collective);
+        let companions = companions.into_iter().map(|work| (work, true));
+        for (work, link_is_inferred) in
+            companions.chain(own.into_iter().map(|work| (work, launch.host_is_inferred)))
+        {
+            self.linked.entry((work.device, work.stream)).or_default().push((work.start, work.id));
+            let slice = self.add_work(work, Some(source), in_collective);
+            (slice.inferred.link, slice.inferred.step) = (link_is_inferred, launch.was_moved);
+        }
+    }
+
+    /// The probed call that made the launch where there is one, as it has the arguments; else MSPTI's record.
+    fn launch_slice(&mut self, launch: &Launch) -> u32 {
+        let wanted = if launch.is_collective { Role::Collective } else { Role::Launch };
+        let probed =
+            launch.host.filter(|host| host.role == wanted).and_then(|host| self.by_serial.get(&host.serial));
+        let index = probed.copied().unwrap_or_else(|| {
+            let record = &launch.record;
+            let track = self.calls.track(record.tid);
+            self.slices.push(Slice::new(Category::Api, record.name.clone(), track, record.start, record.end));
+            self.slices.len() as u32 - 1
+        });
+        let slice = &mut self.slices[index as usize];
+        slice.set(key::CORRELATION_ID, launch.record.id);
+        slice.inferred.step = launch.was_moved;
+        index
+    }
+
+    fn add_work(&mut self, work: Work, cause: Option<u32>, in_collective: bool) -> &mut Slice {
+        let Work { name, device, stream, start, end, id, kind } = work;
+        let mut slice = match kind {
+            WorkKind::Kernel { kernel_type } => {
+                // A collective that runs on the AI CPU or the vector cores also shows as a kernel.
+                let in_collective =
+                    in_collective || name.ends_with("AicpuKernel") || name.ends_with("AivKernel");
+                let name = if name.is_empty() { UNIDENTIFIED.into() } else { name };
+                let mut slice =
+                    Slice::new(Category::Kernel, name, Track::Stream { device, id: stream }, start, end);
+                slice.set(key::KERNEL_TYPE, kernel_type);
+                if in_collective {
+                    slice.set(key::IN_COLLECTIVE, true);
+                }
+                slice
+            }
+            WorkKind::Collective { communicator, algorithm, data_type, count } => {
+                let track = Track::Communicator(communicator.clone());
+                let mut slice = Slice::new(Category::Collective, name, track, start, end);
+                slice.set(key::COMMUNICATOR, communicator.clone());
+                if let Some(call) = cause.map(|index| &mut self.slices[index as usize]) {
+                    call.set(key::COMMUNICATOR, communicator);
+                    slice
+                        .args
+                        .extend(call.args.iter().filter(|(name, _)| describes_collective(name)).cloned());
+                }
+                slice.set(key::COUNT, count);
+                slice.set(key::DATA_TYPE, vocabulary::data_type(data_type));
+                if let Some(bytes) = vocabulary::data_bytes(data_type, count) {
+                    slice.set(key::BYTES, bytes);
+                }
+                slice.set(key::ALGORITHM, algorithm);
+                slice.set(key::DEVICE, device);
+                slice.set(key::STREAM, stream);
+                slice
+            }
+        };
+        if id != 0 {
+            slice.set(key::CORRELATION_ID, id);
+        }
+        slice.cause = cause;
+        self.doubts.early += u64::from(cause.is_some_and(|index| start < self.slices[index as usize].start));
+        self.slices.push_mut(slice)
+    }
+
+    /// Adds work whose id leads to no launch, after every launch has been added.
+    ///
+    /// An id from an earlier capture means that MSPTI still held a launch of that capture under this task's
+    /// number, so the name is wrong too. The true launch is unanswered, and is found by order on the stream.
+    pub fn add_unlinked(&mut self, works: Vec<Work>, last_stale_id: u64) {
+        self.linked.values_mut().for_each(|linked| linked.sort_unstable());
+        for mut work in works {
+            let is_stale =
+                (1..=last_stale_id).contains(&work.id) && matches!(work.kind, WorkKind::Kernel { .. });
+            let mut cause = None;
+            if is_stale {
+                self.doubts.mislabelled += 1;
+                let launch = self.unanswered_before(&work);
+                (cause, work.id) = (launch.map(|(index, _)| index), launch.map_or(0, |(_, id)| id));
+                work.name = UNIDENTIFIED.into();
+            }
+            self.doubts.unlinked += u64::from(cause.is_none());
+            let slice = self.add_work(work, cause, false);
+            (slice.inferred.link, slice.inferred.step) = (cause.is_some(), cause.is_none());
+        }
+    }
+
+    /// Takes the first unanswered launch that lies between the work's linked neighbours on its stream.
+    fn unanswered_before(&mut self, work: &Work) -> Option<(u32, u64)> {
+        let linked = self.linked.get(&(work.device, work.stream)).map_or(&[][..], Vec::as_slice);
+        let (before, after) = linked.split_at(linked.partition_point(|(start, _)| *start < work.start));
+        let between = before.last().map_or(0, |(_, id)| *id)..after.first().map_or(u64::MAX, |(_, id)| *id);
+        let position = self
+            .unanswered
+            .iter()
+            .position(|(_, id, is_collective)| !is_collective && between.contains(id))?;
+        let (index, id, _) = self.unanswered.remove(position);
+        Some((index, id))
+    }
+
+    /// The slices, with one that shows the launches that have no work, and the number of those.
+    pub fn finish(mut self) -> (Vec<Slice>, u64) {
+        let missing = self.unanswered.len() as u64;
+        let collectives =
+            self.unanswered.iter().filter(|(_, _, is_collective)| *is_collective).count() as u64;
+        self.doubts.missing_collectives += collectives;
+        self.doubts.missing_kernels += missing - collectives;
+
+        let (mut start, mut end) = (Time::MAX, Time::MIN);
+        for (index, _, _) in &self.unanswered {
+            let launch = &mut self.slices[*index as usize];
+            launch.args.push(("device_record".into(), Value::Text("missing".into())));
+            (start, end) = (start.min(launch.start), end.max(launch.end));
+        }
+        if missing > 0 {
+            let noun = if missing == 1 { "launch" } else { "launches" };
+            let name =
+                Name::from(format!("no device record for {missing} {noun}: missing data, not idle time"));
+            let mut slice = Slice::new(Category::Health, name, Track::Health, start, end);
+            slice.set(key::COUNT, missing);
+            self.slices.push(slice);
+        }
+        (self.slices, missing)
+    }
+}
+
+/// Whether an argument of a collective's host call says something of the collective itself.
+fn describes_collective(name: &str) -> bool {
+    ![key::COMMUNICATOR, key::COMMUNICATOR_HANDLE, key::STREAM_HANDLE, key::QUEUE_DELAY, key::STATUS]
+        .contains(&name)
+}

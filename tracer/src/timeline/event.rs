@@ -1,0 +1,175 @@
+//! What the live sources report, already on the capture's one clock.
+//!
+//! Entries and exits come in the order in which they happened. MSPTI's records come late and in any order,
+//! but never before the entries and exits that precede them.
+
+use serde::Deserialize;
+
+use super::{Arg, Category, Name, Time};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// Comes before the thread's first other event.
+    ThreadName {
+        tid: u32,
+        name: Name,
+    },
+    Entry(Entry),
+    Exit(Exit),
+    Api(Api),
+    Work(Work),
+    Marker(Marker),
+    Loss(Loss),
+}
+
+/// What a probed function means to the timeline, beyond being a slice.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Call,
+    /// Opens a framework range, named by its text.
+    RangeOpen,
+    /// Closes the thread's innermost framework range.
+    RangeClose,
+    MarkerOpen,
+    MarkerClose,
+    /// Starts a backward pass.
+    Backward,
+    /// Names the thread's next `Enqueue` or `Operator`, and is no slice itself.
+    NameNext,
+    /// Puts an operator or a collective in the framework's task queue.
+    Enqueue,
+    /// Gives its arguments to the collectives that the thread enqueues next.
+    Sequence,
+    /// The same, and stands for the enqueue where that cannot be probed.
+    SequenceAndEnqueue,
+    /// Runs an operator that was enqueued.
+    Operator,
+    /// Issues a collective that was enqueued.
+    Collective,
+    Launch,
+    /// Runs a captured graph, whose kernels have no launches of their own.
+    Replay,
+    /// Waits for a stream or the device. The framework empties its task queue before it does so.
+    Drain,
+}
+
+/// Whether a call's exit is reported.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum ExitSeen {
+    /// It is drawn as an instant.
+    Never,
+    /// Unless an exception passes through it, or it jumps to a function whose exits are not probed.
+    Usually,
+    Always,
+}
+
+/// A probed function was entered.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub time: Time,
+    pub tid: u32,
+    /// The stack pointer. Stacks grow downwards.
+    pub frame: u64,
+    pub role: Role,
+    pub category: Category,
+    pub name: Name,
+    pub args: Vec<Arg>,
+    pub exit: ExitSeen,
+    /// The user chose this function as the marker of steps.
+    pub ends_step: bool,
+    /// Whether its result is a status, with 0 for success.
+    pub returns_status: bool,
+    /// Tells apart the libraries that define the same function, of which one calls the other.
+    pub library: u32,
+}
+
+/// A thread left the function that it entered with this stack pointer.
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    pub time: Time,
+    pub tid: u32,
+    pub frame: u64,
+    /// `None` for a jump to another function, which has yet to run.
+    pub result: Option<u64>,
+}
+
+/// MSPTI's record of a host call.
+#[derive(Clone, Debug)]
+pub struct Api {
+    /// A call into the runtime, as opposed to an operator's launch or a collective.
+    pub is_runtime: bool,
+    pub name: Name,
+    pub tid: u32,
+    pub start: Time,
+    pub end: Time,
+    /// The thread's latest correlation id when the call ended: a call that launched nothing repeats one.
+    pub id: u64,
+}
+
+/// Something that ran on the device.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub name: Name,
+    pub device: u32,
+    pub stream: u32,
+    pub start: Time,
+    pub end: Time,
+    pub id: u64,
+    pub kind: WorkKind,
+}
+
+#[derive(Clone, Debug)]
+pub enum WorkKind {
+    Kernel { kernel_type: Name },
+    Collective { communicator: Name, algorithm: Name, data_type: u32, count: u64 },
+}
+
+/// One edge of an mstx mark or range. Only the host's first edge has the name.
+#[derive(Clone, Debug)]
+pub struct Marker {
+    pub id: u64,
+    pub time: Time,
+    pub edge: Edge,
+    pub place: Place,
+    pub name: Name,
+    pub domain: Name,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Edge {
+    Instant,
+    Start,
+    End,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Thread(u32),
+    Stream { device: u32, id: u32 },
+}
+
+/// A source dropped events at some time in a span.
+#[derive(Clone, Copy, Debug)]
+pub struct Loss {
+    pub source: Source,
+    pub count: u64,
+    pub from: Time,
+    pub to: Time,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Source {
+    Probes,
+    Agent,
+}
+
+impl Source {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Probes => "probes",
+            Self::Agent => "agent",
+        }
+    }
+}

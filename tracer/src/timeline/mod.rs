@@ -1,0 +1,18 @@
+//! What a capture is, whatever it came from, and the rules that build one from live events.
+//!
+//! The unit is one step of one rank. Everything here is pure: it is tested by replaying events, without root.
+
+pub mod assemble;
+pub mod event;
+mod name;
+mod record;
+mod unit;
+pub mod vocabulary;
+
+pub use name::{Name, Names};
+pub use record::{Ending, Notice, Provenance, Rank};
+pub use unit::{Arg, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
+
+pub const MICROSECOND: Time = 1_000;
+pub const MILLISECOND: Time = 1_000_000;
+pub const SECOND: Time = 1_000_000_000;

@@ -1,0 +1,213 @@
+//! One step of one rank, and the slices in it.
+
+use std::cmp::Reverse;
+
+use serde::Deserialize;
+
+use super::Name;
+
+/// Nanoseconds since the Unix epoch, on a scale that does not jump during a capture.
+pub type Time = i64;
+
+/// One step, or a stretch of time where there are no steps, with all the work that it launched.
+///
+/// Its device work may end long after `end`, which is on the host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unit {
+    pub step: Option<u64>,
+    pub start: Time,
+    pub end: Time,
+    /// Recording began after this step did, or ended before it did.
+    pub partial: bool,
+    /// `None` if the device was not being recorded throughout.
+    pub device: Option<DeviceCoverage>,
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DeviceCoverage {
+    /// Launches whose kernel or collective never came, and records that were dropped on the way.
+    pub missing: u64,
+    /// When the device finished the work of the units before this one.
+    pub busy_until: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice {
+    pub category: Category,
+    pub name: Name,
+    pub track: Track,
+    pub start: Time,
+    pub end: Time,
+    /// The slice of this unit that an arrow comes from: a kernel's launch, or a queued operator's enqueue.
+    pub cause: Option<u32>,
+    pub inferred: Inferred,
+    pub args: Vec<Arg>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[serde(rename_all = "lowercase")]
+pub enum Category {
+    Framework,
+    Api,
+    Marker,
+    #[serde(skip)]
+    Kernel,
+    #[serde(skip)]
+    Collective,
+    #[serde(skip)]
+    Health,
+}
+
+impl Category {
+    pub const ALL: [Self; 6] =
+        [Self::Framework, Self::Api, Self::Marker, Self::Kernel, Self::Collective, Self::Health];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Framework => "framework",
+            Self::Api => "api",
+            Self::Marker => "marker",
+            Self::Kernel => "kernel",
+            Self::Collective => "collective",
+            Self::Health => "health",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Track {
+    Health,
+    /// The id is the one that the job itself sees.
+    Thread {
+        id: u32,
+        name: Name,
+    },
+    Stream {
+        device: u32,
+        id: u32,
+    },
+    Communicator(Name),
+}
+
+/// What about a slice was worked out rather than seen.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Inferred {
+    pub start: bool,
+    pub end: bool,
+    /// The arrow from its cause.
+    pub link: bool,
+    /// The step that it was put in.
+    pub step: bool,
+}
+
+pub type Arg = (Name, Value);
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Value {
+    Number(i64),
+    /// A pointer or an opaque handle.
+    Address(u64),
+    Text(Name),
+    Flag(bool),
+}
+
+/// The arguments that code, and not only people, reads or writes.
+pub mod key {
+    pub const ALGORITHM: &str = "algorithm";
+    pub const BYTES: &str = "bytes";
+    pub const COMMUNICATOR: &str = "communicator";
+    pub const COMMUNICATOR_HANDLE: &str = "communicator_handle";
+    pub const CORRELATION_ID: &str = "correlation_id";
+    pub const COUNT: &str = "count";
+    pub const DATA_TYPE: &str = "data_type";
+    pub const DEVICE: &str = "device";
+    pub const DOMAIN: &str = "domain";
+    /// On a kernel that carries out a collective, and so is not computing.
+    pub const IN_COLLECTIVE: &str = "in_collective";
+    pub const KERNEL_TYPE: &str = "kernel_type";
+    pub const QUEUE_DELAY: &str = "queue_delay_ns";
+    pub const SEQUENCE: &str = "sequence";
+    pub const STATUS: &str = "status";
+    pub const STREAM: &str = "stream";
+    pub const STREAM_HANDLE: &str = "stream_handle";
+}
+
+impl Slice {
+    pub fn new(category: Category, name: Name, track: Track, start: Time, end: Time) -> Self {
+        let end = end.max(start);
+        Self {
+            category,
+            name,
+            track,
+            start,
+            end,
+            cause: None,
+            inferred: Inferred::default(),
+            args: Vec::new(),
+        }
+    }
+
+    pub fn duration(&self) -> Time {
+        self.end - self.start
+    }
+
+    pub fn arg(&self, key: &str) -> Option<&Value> {
+        self.args.iter().find(|(name, _)| &**name == key).map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
+        self.args.retain(|(name, _)| &**name != key);
+        self.args.push((key.into(), value.into()));
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Self::Number(number.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<u32> for Value {
+    fn from(number: u32) -> Self {
+        Self::Number(number.into())
+    }
+}
+
+impl From<Name> for Value {
+    fn from(text: Name) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Flag(flag)
+    }
+}
+
+impl Unit {
+    /// The same unit with its slices in an order that depends on their content alone, for comparing.
+    pub fn normalized(mut self) -> Self {
+        let content = |slice: &Slice| {
+            let Slice { category, name, track, start, end, inferred, args, cause: _ } = slice.clone();
+            (start, Reverse(end), track, category, name, inferred, args)
+        };
+        let mut order: Vec<usize> = (0..self.slices.len()).collect();
+        order.sort_by_cached_key(|&index| content(&self.slices[index]));
+        let mut new_index = vec![0; order.len()];
+        for (new, &old) in order.iter().enumerate() {
+            new_index[old] = new as u32;
+        }
+        let moved =
+            |slice: &Slice| Slice { cause: slice.cause.map(|old| new_index[old as usize]), ..slice.clone() };
+        self.slices = order.iter().map(|&old| moved(&self.slices[old])).collect();
+        self
+    }
+}

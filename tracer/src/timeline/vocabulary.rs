@@ -1,0 +1,62 @@
+//! The words for CANN's enumerations.
+
+use super::Name;
+
+/// `HcclDataType`, which MSPTI shares: name and bytes per element.
+const DATA_TYPES: [(&str, u64); 18] = [
+    ("int8", 1),
+    ("int16", 2),
+    ("int32", 4),
+    ("fp16", 2),
+    ("fp32", 4),
+    ("int64", 8),
+    ("uint64", 8),
+    ("uint8", 1),
+    ("uint16", 2),
+    ("uint32", 4),
+    ("fp64", 8),
+    ("bf16", 2),
+    ("int128", 16),
+    ("", 0),
+    ("hif8", 1),
+    ("fp8e4m3", 1),
+    ("fp8e5m2", 1),
+    ("fp8e8m0", 1),
+];
+
+const COPY_KINDS: [&str; 4] = ["host to host", "host to device", "device to host", "device to device"];
+const FURTHER_ACL_COPY_KINDS: [&str; 4] =
+    ["default", "host to device, buffered", "within a device", "between devices"];
+const FURTHER_RUNTIME_COPY_KINDS: [&str; 5] =
+    ["managed", "device to device, by address", "host to device, ex", "device to host, ex", "default"];
+
+fn word(mut words: impl Iterator<Item = &'static str>, number: u32) -> Name {
+    match words.nth(number as usize) {
+        Some(word) if !word.is_empty() => word.into(),
+        _ => format!("unknown ({number})").into(),
+    }
+}
+
+pub fn data_type(number: u32) -> Name {
+    word(DATA_TYPES.iter().map(|(name, _)| *name), number)
+}
+
+/// The size of `count` elements, if the type is known.
+pub fn data_bytes(data_type: u32, count: u64) -> Option<u64> {
+    DATA_TYPES
+        .get(data_type as usize)
+        .filter(|(_, size)| *size > 0)
+        .and_then(|(_, size)| count.checked_mul(*size))
+}
+
+pub fn reduce_op(number: u32) -> Name {
+    word(["sum", "product", "max", "min"].into_iter(), number)
+}
+
+pub fn acl_copy_kind(number: u32) -> Name {
+    word(COPY_KINDS.into_iter().chain(FURTHER_ACL_COPY_KINDS), number)
+}
+
+pub fn runtime_copy_kind(number: u32) -> Name {
+    word(COPY_KINDS.into_iter().chain(FURTHER_RUNTIME_COPY_KINDS), number)
+}
