@@ -124,6 +124,16 @@ void wait_on(pthread_cond_t *condition, pthread_mutex_t *lock) {
 }
 
 void wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t nanoseconds) {
+    static _Atomic long polls = -1;
+    if (polls < 0) {
+        polls = setting("STAND_IN_POLL", 0);
+    }
+    if (polls) {
+        pthread_mutex_unlock(lock);
+        sleep_for(nanoseconds < MILLISECOND ? nanoseconds : MILLISECOND);
+        pthread_mutex_lock(lock);
+        return;
+    }
     struct timespec deadline = to_timespec(realtime_now() + nanoseconds);
     pthread_cond_timedwait(condition, lock, &deadline);
 }

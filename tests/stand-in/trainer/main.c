@@ -35,6 +35,10 @@ static void export_options(bool owns_truth) {
     if (options.collective_kernels) {
         setenv("STAND_IN_COLLECTIVE_KERNELS", "1", 1);
     }
+    if (options.poll) {
+        options.no_idle_thread = true;
+        setenv("STAND_IN_POLL", "1", 1);
+    }
     if (options.no_idle_thread) {
         setenv("STAND_IN_NO_IDLE_THREAD", "1", 1);
     }

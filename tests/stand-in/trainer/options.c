@@ -64,6 +64,7 @@ static const struct option {
     {"--busy-threads", "N", "threads that compute in vector registers", .number = &options.busy_threads},
     {"--signals", "", "a storm of queued and timer signals", .flag = &options.signals},
     {"--no-idle-thread", "", "no thread sits in an untimed wait", .flag = &options.no_idle_thread},
+    {"--poll", "", "nor in a timed one: waiting threads sleep and look again", .flag = &options.poll},
     {"--seccomp", "errno|kill|allow", "install a system call filter", .text = &options.seccomp},
     {"--exec-at-step", "N", "exec itself before step N and go on", .number = &options.exec_at_step, .minimum = 1},
     {"--setuid-every", "N", "call setgid every N steps", .number = &options.setuid_every, .minimum = 1},

@@ -33,6 +33,7 @@ struct options {
     long busy_threads;
     bool signals;
     bool no_idle_thread;
+    bool poll;
     const char *seccomp;
     long exec_at_step;
     long setuid_every;
