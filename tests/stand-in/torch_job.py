@@ -1,12 +1,15 @@
 """A small, seeded PyTorch job for tests to attach to. It knows nothing of the tracer.
 
 Each step prints `step N loss L end T`, where T is time.time_ns() just after the step's last optimizer returned.
+SIGUSR1 ends the run after the current step.
 """
 
 import argparse
 import itertools
 import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -174,6 +177,8 @@ def main() -> None:
     if options.all_reduce:
         join_process_group(device)
     job = Job(options, device)
+    stop = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     for step in itertools.islice(itertools.count(), options.steps):
         if options.throw:
             raise_and_catch(device)
@@ -182,6 +187,8 @@ def main() -> None:
         # One write, so that the lines of several ranks do not mix.
         sys.stdout.write(f"step {step} loss {loss.item()!r} end {end}\n")
         sys.stdout.flush()
+        if stop.is_set():
+            break
     if options.all_reduce:
         dist.destroy_process_group()
 

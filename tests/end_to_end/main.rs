@@ -1,0 +1,6 @@
+//! The end-to-end tests: the real binary, with real uprobes and a real injection, on jobs that run on the stand-in.
+//!
+//! They are one program, so that they are linked once. Those marked `#[ignore = "slow tier"]` run under
+//! `cargo xtask test --full`.
+
+mod main_command;

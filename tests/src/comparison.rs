@@ -1,0 +1,268 @@
+//! Holds a trace against the truth log, one for one, over the trace's whole steps.
+//!
+//! Steps are paired by their end, and all else by its order within them. So a tolerance never decides what is
+//! compared with what, and one event too many or too few fails the test.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
+
+use crate::truth::{Collective, Kernel, Step};
+use crate::{MICROSECOND, Slice, Time, Trace, Truth, settings};
+
+/// Probes and the truth log read the same clock, but for one conversion.
+const PROBE_TOLERANCE: Time = 10 * MICROSECOND;
+/// libmspti converts its times with clock readings between which it may have been preempted.
+const MSPTI_TOLERANCE: Time = 100 * MICROSECOND;
+const DURATION_TOLERANCE: Time = MICROSECOND;
+
+pub struct Comparison<'a> {
+    trace: &'a Trace,
+    truth: &'a Truth,
+    rank: u32,
+    steps: Vec<(&'a Slice, &'a Step)>,
+    device_skew: Time,
+    largest_errors: RefCell<BTreeMap<&'static str, Time>>,
+}
+
+impl<'a> Comparison<'a> {
+    /// Asserts that the trace has whole steps, and that they are consecutive steps of the job.
+    #[track_caller]
+    pub fn new(trace: &'a Trace, truth: &'a Truth) -> Self {
+        Self::of_rank(trace, truth, 0)
+    }
+
+    #[track_caller]
+    pub fn of_rank(trace: &'a Trace, truth: &'a Truth, rank: u32) -> Self {
+        let drawn = trace.whole_steps();
+        let first = drawn.first().expect("the trace has a whole step");
+        let real: Vec<&Step> = truth.steps.iter().filter(|step| step.rank == rank).collect();
+        let distance = |index: &usize| outside(first.end, real[*index].end_min, real[*index].end);
+        let index = (1..real.len()).min_by_key(distance).expect("the job has made steps");
+        assert!(index + drawn.len() <= real.len(), "the trace has steps that the job never made");
+
+        let steps = drawn.iter().copied().zip(real[index..].iter().copied()).collect();
+        let this = Self { trace, truth, rank, steps, device_skew: 0, largest_errors: RefCell::default() };
+        for ((slice, pair), number) in drawn.iter().zip(real[index - 1..].windows(2)).zip(0..) {
+            assert_eq!(slice.name, format!("Step {}", first.number("step").unwrap() + number));
+            for (time, step) in [(slice.start, pair[0]), (slice.end, pair[1])] {
+                this.check("step boundary", outside(time, step.end_min, step.end), PROBE_TOLERANCE, slice);
+            }
+        }
+        this
+    }
+
+    /// For a job whose device times appear this much early.
+    pub fn with_device_skew(mut self, skew: Time) -> Self {
+        self.device_skew = skew;
+        self
+    }
+
+    /// Each whole step of the trace, and the step of the job that it shows.
+    pub fn steps(&self) -> &[(&'a Slice, &'a Step)] {
+        &self.steps
+    }
+
+    /// The kernels that those steps launched, lost ones included.
+    pub fn true_kernels(&self) -> Vec<&'a Kernel> {
+        self.truth.kernels.iter().filter(|it| self.drawn_step(it.rank, it.step).is_some()).collect()
+    }
+
+    pub fn true_collectives(&self) -> Vec<&'a Collective> {
+        self.truth.collectives.iter().filter(|it| self.drawn_step(it.rank, it.step).is_some()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_everything(&self) {
+        self.assert_host_side();
+        self.assert_kernels();
+        self.assert_collectives();
+    }
+
+    /// What probes alone can see.
+    #[track_caller]
+    pub fn assert_host_side(&self) {
+        self.assert_copies();
+        self.collective_calls();
+    }
+
+    /// Every kernel that the device logged, with the arrow from its launch.
+    #[track_caller]
+    pub fn assert_kernels(&self) -> Vec<(&'a Slice, &'a Kernel)> {
+        let mut real: Vec<&Kernel> = self.true_kernels().into_iter().filter(|kernel| !kernel.lost).collect();
+        real.sort_by_key(|kernel| (kernel.device, kernel.stream, kernel.start));
+        let mut drawn = self.device_work("kernel");
+        drawn.sort_by_key(|slice| (slice.stream(), slice.measured_start()));
+        let pairs = pair_up("kernels", drawn, real);
+        assert!(!pairs.is_empty(), "the steps launched no kernel");
+
+        let launches = self.truth.launches.iter().filter(|launch| launch.rank == self.rank);
+        let launches: HashMap<u64, _> = launches.map(|launch| (launch.launch, launch)).collect();
+        let mut launch_of_call = HashMap::new();
+        for &(slice, kernel) in &pairs {
+            assert_eq!(
+                (&slice.name, slice.text("kernel_type"), slice.stream(), slice.flag("in_collective")),
+                (&kernel.name, Some(&*kernel.kind), Some((kernel.device, kernel.stream)), kernel.collective),
+            );
+            self.assert_device_work(slice, kernel.step, kernel.start, kernel.end);
+
+            let launch = launches[&kernel.launch];
+            let call = self.trace.cause_of(slice).unwrap_or_else(|| panic!("no arrow ends at {slice:?}"));
+            assert_eq!((&*call.category, call.thread()), ("api", Some(launch.tid)), "{call:?}");
+            assert!(call.name.contains("Launch"), "the arrow to {slice:?} comes from {call:?}");
+            assert!(slice.number("correlation_id").is_some(), "{slice:?}");
+            assert_eq!(call.number("correlation_id"), slice.number("correlation_id"), "{call:?}");
+            self.check("launch", overhang(call, launch.start, launch.end), MSPTI_TOLERANCE, call);
+            let known = *launch_of_call.entry(call.id).or_insert(launch.launch);
+            assert_eq!(known, launch.launch, "{call:?} stands for two launches");
+        }
+        pairs
+    }
+
+    /// Every collective that the device logged, with the arrow from its call.
+    #[track_caller]
+    pub fn assert_collectives(&self) -> Vec<(&'a Slice, &'a Collective)> {
+        let mut calls = self.collective_calls();
+        calls.retain(|(_, collective)| !collective.lost);
+        calls.sort_by_key(|(_, collective)| (&collective.communicator, collective.start));
+        let mut drawn = self.device_work("collective");
+        drawn.sort_by_key(|slice| (slice.text("communicator"), slice.measured_start()));
+
+        let pairs = pair_up("collectives", drawn, calls);
+        for &(slice, (call, collective)) in &pairs {
+            assert_eq!(
+                (&slice.name, slice.text("communicator"), slice.number("stream")),
+                (&collective.name, Some(&*collective.communicator), Some(collective.stream.into())),
+            );
+            assert_collective_arguments(slice, collective);
+            self.assert_device_work(slice, collective.step, collective.start, collective.end);
+            assert_eq!(self.trace.cause_of(slice).map(|cause| cause.id), Some(call.id), "{slice:?}");
+        }
+        pairs.into_iter().map(|(slice, (_, collective))| (slice, collective)).collect()
+    }
+
+    /// Asserts that each collective has its call on the host, and returns the pairs.
+    #[track_caller]
+    pub fn collective_calls(&self) -> Vec<(&'a Slice, &'a Collective)> {
+        let calls = |it: &'a Collective| (self.drawn_step(it.rank, it.step), it.call_start);
+        let all = self.truth.collectives.iter().filter(|it| it.rank == self.rank).map(calls);
+        let drawn = self.host_calls(|name| name.starts_with("Hccl"), all.collect());
+        let pairs = pair_up("calls of collectives", drawn, self.true_collectives());
+        for &(call, collective) in &pairs {
+            assert_eq!((&call.name, call.thread()), (&collective.api, Some(collective.tid)));
+            assert_collective_arguments(call, collective);
+            self.check(
+                "call",
+                overhang(call, collective.call_start, collective.call_end),
+                PROBE_TOLERANCE,
+                call,
+            );
+        }
+        pairs
+    }
+
+    #[track_caller]
+    pub fn assert_copies(&self) {
+        let all = self.truth.copies.iter().filter(|it| it.rank == self.rank);
+        let starts = all.clone().map(|it| (self.drawn_step(it.rank, it.step), it.start));
+        let drawn = self.host_calls(|name| name.starts_with("aclrtMemcpy"), starts.collect());
+        let real = all.filter(|it| self.drawn_step(it.rank, it.step).is_some()).collect();
+        for (call, copy) in pair_up("copies", drawn, real) {
+            assert!(call.name.starts_with(&copy.api), "{call:?} is not {copy:?}");
+            assert_eq!(
+                (call.number("bytes"), call.text("direction"), call.thread()),
+                (Some(copy.bytes), Some(copy.direction()), Some(copy.tid)),
+            );
+            self.check("call", overhang(call, copy.start, copy.end), PROBE_TOLERANCE, call);
+        }
+    }
+
+    /// The number that the trace gives to a step of the job, if it shows that step whole.
+    fn drawn_step(&self, rank: u32, step: Option<u64>) -> Option<i64> {
+        let found = self.steps.iter().find(|(_, real)| (real.rank, Some(real.step)) == (rank, step));
+        found?.0.number("step")
+    }
+
+    fn device_work(&self, category: &str) -> Vec<&'a Slice> {
+        let numbers = self.trace.step_numbers();
+        let is_in_partial_step = |number| {
+            !numbers.contains(&number)
+                && self.trace.in_category("step").iter().any(|step| step.number("step") == Some(number))
+        };
+        let mut slices = self.trace.in_category(category);
+        slices.retain(|slice| !slice.number("step").is_some_and(is_in_partial_step));
+        slices
+    }
+
+    /// Host slices name no step. So those are left out that show a true call of a step which is there in part;
+    /// `true_calls` has each call's step, if that is whole, and its start.
+    fn host_calls(
+        &self,
+        is_wanted: fn(&str) -> bool,
+        true_calls: Vec<(Option<i64>, Time)>,
+    ) -> Vec<&'a Slice> {
+        let has_partial_steps = self.trace.slices.iter().any(|slice| slice.flag("partial"));
+        let is_of_partial_step = |call: &Slice| {
+            let nearest = true_calls.iter().min_by_key(|(_, start)| outside(*start, call.start, call.end));
+            has_partial_steps && nearest.is_some_and(|(step, _)| step.is_none())
+        };
+        let mut calls = self.trace.in_category("api");
+        calls.retain(|call| is_wanted(&call.name) && !is_of_partial_step(call));
+        calls
+    }
+
+    #[track_caller]
+    fn assert_device_work(&self, slice: &Slice, step: Option<u64>, start: Time, end: Time) {
+        assert_eq!(slice.number("step"), self.drawn_step(self.rank, step), "the step of {slice:?}");
+        self.check("device start", slice.measured_start() + self.device_skew - start, MSPTI_TOLERANCE, slice);
+        self.check(
+            "device duration",
+            slice.duration() - (end - start),
+            DURATION_TOLERANCE + (end - start) / 1000,
+            slice,
+        );
+    }
+
+    #[track_caller]
+    fn check(&self, what: &'static str, error: Time, tolerance: Time, slice: &Slice) {
+        let tolerance = tolerance * Time::from(settings::time_scale());
+        assert!(error.abs() <= tolerance, "{what} is off by {error} ns: {slice:?}");
+        let mut errors = self.largest_errors.borrow_mut();
+        let largest = errors.entry(what).or_default();
+        *largest = error.abs().max(*largest);
+    }
+}
+
+impl Drop for Comparison<'_> {
+    fn drop(&mut self) {
+        println!("largest errors in ns: {:?}", self.largest_errors.get_mut());
+    }
+}
+
+#[track_caller]
+fn pair_up<'a, T: Debug>(what: &str, drawn: Vec<&'a Slice>, real: Vec<T>) -> Vec<(&'a Slice, T)> {
+    assert_eq!(drawn.len(), real.len(), "{what} in the trace (left) and in the truth (right)");
+    drawn.into_iter().zip(real).collect()
+}
+
+#[track_caller]
+fn assert_collective_arguments(slice: &Slice, collective: &Collective) {
+    assert_eq!(
+        (slice.number("count"), slice.text("data_type"), slice.number("bytes")),
+        (Some(collective.count), Some(&*collective.data_type), Some(collective.bytes)),
+        "{slice:?}"
+    );
+    if collective.sequence.is_some() {
+        assert_eq!(slice.number("sequence"), collective.sequence, "{slice:?}");
+    }
+}
+
+/// How far `time` lies outside an interval.
+fn outside(time: Time, start: Time, end: Time) -> Time {
+    (start - time).max(time - end).max(0)
+}
+
+/// How far an interval that was measured inside a call sticks out of the call's slice.
+fn overhang(call: &Slice, start: Time, end: Time) -> Time {
+    outside(start, call.start, call.end).max(outside(end, call.start, call.end))
+}

@@ -1,0 +1,184 @@
+//! A job on the stand-in: the native trainer, or real torch. It starts with an all but empty environment.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+use crate::stand_in::scratch_directory;
+use crate::{Process, StandIn, Stream, Time, Truth, settings, wait_until};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Program {
+    Trainer,
+    Torch,
+}
+
+#[must_use]
+pub struct JobBuilder {
+    program: Program,
+    arguments: Vec<String>,
+    variables: Vec<(OsString, OsString)>,
+    stand_in: Option<StandIn>,
+    wrapper: Vec<OsString>,
+}
+
+pub struct Job {
+    process: Process,
+    program: Program,
+    stand_in: StandIn,
+    directory: TempDir,
+}
+
+impl JobBuilder {
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    pub fn on(self, stand_in: &StandIn) -> Self {
+        Self { stand_in: Some(stand_in.clone()), ..self }
+    }
+
+    /// Runs the job through a command such as `unshare`, which gets the job's words after its own.
+    pub fn under(self, wrapper: &[impl AsRef<OsStr>]) -> Self {
+        Self { wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(), ..self }
+    }
+
+    /// Returns once the job has finished a step.
+    #[track_caller]
+    pub fn start(self) -> Job {
+        let job = self.spawn();
+        job.wait_for_steps(1);
+        job
+    }
+
+    #[track_caller]
+    pub fn spawn(self) -> Job {
+        let (stand_in, directory) = (self.stand_in.unwrap_or_else(StandIn::shared), scratch_directory());
+        let mut words = self.wrapper;
+        match self.program {
+            Program::Trainer => words.push(stand_in.trainer().into()),
+            Program::Torch => words.extend(
+                [settings::python(), settings::repository().join("tests/stand-in/torch_job.py")]
+                    .map(Into::into),
+            ),
+        }
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(self.arguments).current_dir(&directory).env_clear();
+        command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("STAND_IN_TRUTH", truth_path(&directory));
+        if self.program == Program::Torch {
+            let libraries = [stand_in.cann().join("lib64"), stand_in.root().join("Ascend/driver/lib64")];
+            command.env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap());
+        }
+        Job {
+            process: Process::spawn(command.envs(self.variables)),
+            program: self.program,
+            stand_in,
+            directory,
+        }
+    }
+}
+
+impl Job {
+    /// `arguments` are split at white space.
+    pub fn trainer(arguments: &str) -> JobBuilder {
+        Self::builder(Program::Trainer, arguments)
+    }
+
+    pub fn torch(arguments: &str) -> JobBuilder {
+        Self::builder(Program::Torch, arguments)
+    }
+
+    fn builder(program: Program, arguments: &str) -> JobBuilder {
+        let arguments = arguments.split_whitespace().map(Into::into).collect();
+        JobBuilder { program, arguments, variables: Vec::new(), stand_in: None, wrapper: Vec::new() }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// The process of one rank, under `--ranks`.
+    pub fn pid_of_rank(&self, rank: u32) -> u32 {
+        wait_until("the rank has opened its device", || {
+            self.truth()
+                .device_openings
+                .iter()
+                .find(|opening| opening.rank == rank)
+                .map(|opening| opening.pid)
+        })
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub fn stand_in(&self) -> &StandIn {
+        &self.stand_in
+    }
+
+    /// One for each step of each rank so far.
+    pub fn step_lines(&self) -> Vec<String> {
+        self.process.text(Stream::Stdout).lines().filter(|line| is_step_line(line)).map(Into::into).collect()
+    }
+
+    /// Waits for this many further step lines.
+    #[track_caller]
+    pub fn wait_for_steps(&self, count: usize) {
+        let wanted = self.step_lines().len() + count;
+        self.process.wait_for(Stream::Stdout, "another step", |lines| {
+            lines.iter().filter(|line| is_step_line(line)).nth(wanted - 1).map(drop)
+        });
+    }
+
+    /// Whether a file whose path contains `name` is mapped into the job.
+    pub fn has_mapped(&self, name: &str) -> bool {
+        fs::read_to_string(format!("/proc/{}/maps", self.pid())).expect("the job is running").contains(name)
+    }
+
+    /// What has been logged so far.
+    pub fn truth(&self) -> Truth {
+        let mut truth = Truth::read(&truth_path(&self.directory));
+        if self.program == Program::Torch {
+            let end = |line: &String| line.rsplit(' ').next().and_then(|time| time.parse().ok()).unwrap();
+            truth.add_torch_steps(&self.step_lines().iter().map(end).collect::<Vec<Time>>());
+        }
+        truth
+    }
+
+    /// Asserts that the job still makes steps and is not left profiling, and then [stops](Self::stop) it.
+    #[track_caller]
+    pub fn finish(self) -> Truth {
+        // The log is written before a step's line, so after two it holds all that happened before this call.
+        self.wait_for_steps(2);
+        wait_until("profiling is off in the job", || (!self.truth().is_profiling()).then_some(()));
+        self.stop()
+    }
+
+    /// Asks the job to end after its current step, and asserts that it ends well.
+    #[track_caller]
+    pub fn stop(self) -> Truth {
+        self.process.signal(libc::SIGUSR1);
+        self.wait()
+    }
+
+    /// Asserts that the job ends by itself, and well.
+    #[track_caller]
+    pub fn wait(self) -> Truth {
+        let status = self.process.wait();
+        assert!(status.success(), "the job ended with {status}");
+        self.truth()
+    }
+}
+
+fn is_step_line(line: &str) -> bool {
+    line.starts_with("step ")
+}
+
+fn truth_path(directory: &TempDir) -> PathBuf {
+    directory.path().join("truth.jsonl")
+}

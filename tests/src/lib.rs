@@ -1,0 +1,36 @@
+//! What the end-to-end tests share: jobs on the stand-in, the tracer, and readers of what both leave behind.
+//!
+//! Nothing here links to the product. It runs the binary as a user would, and decodes the trace by itself.
+//!
+//! ```text
+//! require!(Root);
+//! let job = Job::trainer("--kernels 20").start();
+//! let outcome = Tracer::attach(&job, "--iterations 2").run().expect_status(0);
+//! Comparison::new(&outcome.trace(), &job.finish()).assert_everything();
+//! ```
+//!
+//! tests/README.md lists the variables that steer it.
+
+mod comparison;
+mod job;
+pub mod prerequisites;
+mod process;
+pub mod settings;
+mod stand_in;
+mod trace;
+mod tracer;
+pub mod truth;
+
+pub use comparison::Comparison;
+pub use job::{Job, JobBuilder};
+pub use process::{Process, Stream, wait_until};
+pub use stand_in::StandIn;
+pub use trace::{Slice, Trace};
+pub use tracer::{Outcome, RunningTracer, Tracer};
+pub use truth::Truth;
+
+/// Nanoseconds, since the Unix epoch where it is an instant.
+pub type Time = i64;
+
+pub const MICROSECOND: Time = 1_000;
+pub const MILLISECOND: Time = 1_000_000;

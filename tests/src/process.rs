@@ -1,0 +1,168 @@
+//! A child process whose output can be waited for, and which never outlives its test.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::settings::patience;
+
+/// How much of each stream a failing test shows.
+const LINES_SHOWN: usize = 40;
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+pub struct Process {
+    child: Mutex<Child>,
+    pid: u32,
+    description: String,
+    streams: [Arc<Lines>; 2],
+}
+
+#[derive(Default)]
+struct Lines {
+    state: Mutex<LinesState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct LinesState {
+    lines: Vec<String>,
+    is_closed: bool,
+}
+
+/// Polls for something that gives no sign when it happens.
+#[track_caller]
+pub fn wait_until<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + patience();
+    loop {
+        if let Some(value) = poll() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+impl Process {
+    /// The process is killed when the calling thread ends, even if the whole test run is killed.
+    #[track_caller]
+    pub fn spawn(command: &mut Command) -> Self {
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        let description = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(|| match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            })
+        };
+        let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("cannot run `{description}`: {error}"));
+        let streams =
+            [Lines::follow(child.stdout.take().unwrap()), Lines::follow(child.stderr.take().unwrap())];
+        Self { pid: child.id(), child: Mutex::new(child), description, streams }
+    }
+
+    /// Runs a command that must succeed, and returns its standard output.
+    #[track_caller]
+    pub fn output_of(command: &mut Command) -> String {
+        let process = Self::spawn(command);
+        let status = process.wait();
+        assert!(status.success(), "`{}` ended with {status}", process.description);
+        process.text(Stream::Stdout)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Does nothing once the process has ended, as its id may then be another's.
+    pub fn signal(&self, signal: i32) {
+        if self.status().is_none() {
+            // SAFETY: `kill` touches no memory.
+            unsafe { libc::kill(self.pid as i32, signal) };
+        }
+    }
+
+    /// `None` while it runs.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.child.lock().unwrap().try_wait().expect("it is our child")
+    }
+
+    /// Waits for the process to end, and for the rest of its output.
+    #[track_caller]
+    pub fn wait(&self) -> ExitStatus {
+        let status = wait_until(&format!("`{}` ends", self.description), || self.status());
+        for stream in &self.streams {
+            stream.wait_for(|_| None::<()>);
+        }
+        status
+    }
+
+    /// Waits until `find` finds something in the lines so far.
+    #[track_caller]
+    pub fn wait_for<T>(&self, stream: Stream, what: &str, find: impl FnMut(&[String]) -> Option<T>) -> T {
+        let found = self.streams[stream as usize].wait_for(find);
+        found.unwrap_or_else(|| panic!("`{}` never printed {what}", self.description))
+    }
+
+    pub fn text(&self, stream: Stream) -> String {
+        self.streams[stream as usize]
+            .state
+            .lock()
+            .unwrap()
+            .lines
+            .iter()
+            .flat_map(|line| [line, "\n"])
+            .collect()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let status = self.status();
+        self.signal(libc::SIGKILL);
+        let _ = self.child.get_mut().unwrap().wait();
+        // Shown only if the test fails, which may be after this process is gone.
+        let state = status.map_or("still running".into(), |status| status.to_string());
+        println!("--- {} ({state})", self.description);
+        for text in [Stream::Stdout, Stream::Stderr].map(|stream| self.text(stream)) {
+            let lines: Vec<&str> = text.lines().collect();
+            lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().for_each(|line| println!("    {line}"));
+        }
+    }
+}
+
+impl Lines {
+    fn follow(pipe: impl Read + Send + 'static) -> Arc<Self> {
+        let lines = Arc::new(Self::default());
+        let shared = lines.clone();
+        thread::spawn(move || {
+            for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
+                shared.state.lock().unwrap().lines.push(String::from_utf8_lossy(&line).into());
+                shared.changed.notify_all();
+            }
+            shared.state.lock().unwrap().is_closed = true;
+            shared.changed.notify_all();
+        });
+        lines
+    }
+
+    /// `None` if the stream closes, or patience runs out, first.
+    fn wait_for<T>(&self, mut find: impl FnMut(&[String]) -> Option<T>) -> Option<T> {
+        let mut found = None;
+        let is_pending = |state: &mut LinesState| {
+            found = find(&state.lines);
+            found.is_none() && !state.is_closed
+        };
+        drop(self.changed.wait_timeout_while(self.state.lock().unwrap(), patience(), is_pending));
+        found
+    }
+}

@@ -1,0 +1,43 @@
+//! Asks Google's trace processor what it makes of a trace.
+//!
+//! Most mistakes in a trace leave its error counters clean, so every slice and arrow is compared as well.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::{Slice, Trace};
+use crate::settings;
+
+/// Gives one line for each error, slice and arrow. Names are in hexadecimal, which CSV leaves alone.
+const QUERY: &str = "
+    select printf('error %s %d', name, value) from stats where value > 0 and severity != 'info'
+    union all
+    select printf('slice %d %d %s %s', ts, dur, category, hex(name)) from slice
+    union all
+    select printf('arrow %d %d %s to %d %d %s', a.ts, a.dur, a.category, b.ts, b.dur, b.category)
+    from flow join slice a on a.id = slice_out join slice b on b.id = slice_in";
+
+#[track_caller]
+pub fn assert_agrees(path: &Path, trace: &Trace) {
+    let mut command = Command::new(settings::tool("trace_processor_shell"));
+    let output = command.arg("query").arg(path).arg(QUERY).output().expect("the trace processor runs");
+    assert!(output.status.success(), "the trace does not load: {}", String::from_utf8_lossy(&output.stderr));
+    let text = String::from_utf8_lossy(&output.stdout);
+    let rows = text.lines().map(|line| line.trim_matches('"'));
+    let mut theirs: Vec<&str> =
+        rows.filter(|row| ["error ", "slice ", "arrow "].iter().any(|kind| row.starts_with(kind))).collect();
+    let errors: Vec<_> = theirs.iter().filter(|row| row.starts_with("error ")).collect();
+    assert!(errors.is_empty(), "the trace processor reports {errors:?}");
+
+    let place = |slice: &Slice| format!("{} {} {}", slice.start, slice.duration(), slice.category);
+    let hex = |name: &str| name.bytes().map(|byte| format!("{byte:02X}")).collect::<String>();
+    let slices = trace.slices.iter().map(|slice| format!("slice {} {}", place(slice), hex(&slice.name)));
+    let arrows = trace.arrows().map(|(from, to)| format!("arrow {} to {}", place(from), place(to)));
+    let mut ours: Vec<String> = slices.chain(arrows).collect();
+    ours.sort();
+    theirs.sort();
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        assert_eq!(ours, theirs, "the trace processor reads the trace differently");
+    }
+    assert_eq!(ours.len(), theirs.len(), "the trace processor finds another number of slices and arrows");
+}

@@ -1,0 +1,165 @@
+//! Runs `npu-trace` in an empty directory of its own, and gives what it printed and wrote.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::stand_in::scratch_directory;
+use crate::{Job, Process, Stream, Trace, settings};
+
+#[must_use]
+pub struct Tracer {
+    /// A wrapper's words, the program, and its arguments.
+    words: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
+    directory: TempDir,
+}
+
+pub struct RunningTracer {
+    process: Process,
+    directory: TempDir,
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    directory: TempDir,
+}
+
+impl Tracer {
+    /// `arguments` are split at white space.
+    pub fn new(arguments: &str) -> Self {
+        Self::at(settings::tracer(), arguments)
+    }
+
+    /// Runs a copy of the binary.
+    pub fn at(program: PathBuf, arguments: &str) -> Self {
+        let words =
+            [program.into()].into_iter().chain(arguments.split_whitespace().map(Into::into)).collect();
+        Self { words, variables: Vec::new(), directory: scratch_directory() }
+    }
+
+    pub fn attach(job: &Job, arguments: &str) -> Self {
+        Self::attach_to(job.pid(), arguments)
+    }
+
+    pub fn attach_to(pid: u32, arguments: &str) -> Self {
+        Self::new(&format!("attach --pid {pid} {arguments}"))
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.words.push(argument.as_ref().into());
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    /// Runs the tracer through a command such as `unshare`, which gets the tracer's words after its own.
+    pub fn under(mut self, wrapper: &[impl AsRef<OsStr>]) -> Self {
+        self.words.splice(..0, wrapper.iter().map(|word| word.as_ref().into()));
+        self
+    }
+
+    /// Puts a file into the tracer's directory.
+    pub fn with_file(self, name: &str, content: &str) -> Self {
+        fs::write(self.directory.path().join(name), content).unwrap();
+        self
+    }
+
+    #[track_caller]
+    pub fn start(self) -> RunningTracer {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).current_dir(&self.directory);
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID").envs(self.variables);
+        RunningTracer { process: Process::spawn(&mut command), directory: self.directory }
+    }
+
+    #[track_caller]
+    pub fn run(self) -> Outcome {
+        self.start().wait()
+    }
+}
+
+impl RunningTracer {
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Waits for a line of progress, or a warning, that contains `text`.
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) {
+        let find = |lines: &[String]| lines.iter().any(|line| line.contains(text)).then_some(());
+        self.process.wait_for(Stream::Stderr, &format!("{text:?}"), find);
+    }
+
+    pub fn signal(&self, signal: i32) {
+        self.process.signal(signal);
+    }
+
+    #[track_caller]
+    pub fn wait(self) -> Outcome {
+        let status = self.process.wait();
+        let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| self.process.text(stream));
+        Outcome { status, stdout, stderr, directory: self.directory }
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn expect_status(self, code: i32) -> Self {
+        assert_eq!(self.status.code(), Some(code), "npu-trace ended with {}:\n{}", self.status, self.stderr);
+        self
+    }
+
+    /// Asserts that standard error contains `text`.
+    #[track_caller]
+    pub fn expect_message(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "npu-trace did not say {text:?}:\n{}", self.stderr);
+        self
+    }
+
+    /// What `--json` printed.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).expect("standard output is JSON and nothing else")
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// The traces in the tracer's directory, finished or not.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let paths = fs::read_dir(&self.directory).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.file_name().unwrap().to_string_lossy().contains(".pftrace")).collect()
+    }
+
+    /// The one trace, which must have been finished.
+    #[track_caller]
+    pub fn file(&self) -> PathBuf {
+        match &self.files()[..] {
+            [file] if file.extension().unwrap() == "pftrace" => file.clone(),
+            files => panic!("expected one finished trace, found {files:?}"),
+        }
+    }
+
+    /// Also asserts that the trace and the exit status agree on whether anything is missing.
+    #[track_caller]
+    pub fn trace(&self) -> Trace {
+        let trace = Trace::load(&self.file());
+        assert_eq!(trace.is_complete(), self.status.success(), "{}: {:?}", self.status, trace.notice_kinds());
+        trace
+    }
+}

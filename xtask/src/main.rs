@@ -1,0 +1,42 @@
+//! `cargo xtask`: everything that is done to this repository, a file for each command.
+
+mod build;
+mod demo;
+mod ebpf;
+mod lint;
+mod paths;
+mod setup;
+mod shell;
+mod test;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Builds, demonstrates, lints and tests npu-trace")]
+enum Task {
+    /// Build target/release/npu-trace and the stand-in for CANN, with target/stand-in/bin/trainer
+    Build,
+    /// Start a job on the stand-in, trace two of its steps, and show the result
+    Demo,
+    /// Build the BPF objects in tracer/bpf/ from tracer-ebpf/
+    Ebpf(ebpf::Args),
+    /// Check the format of the Rust and Python sources, and run their linters
+    Lint,
+    /// Install what the tests need; `test` does so too
+    Setup,
+    /// Install what is missing, build, and run the tests
+    Test(test::Args),
+}
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(paths::repository())?;
+    match Task::parse() {
+        Task::Build => build::run(),
+        Task::Demo => demo::run(),
+        Task::Ebpf(args) => ebpf::run(&args),
+        Task::Lint => lint::run(),
+        Task::Setup => setup::for_tests(),
+        Task::Test(args) => test::run(&args),
+    }
+}

@@ -1,0 +1,107 @@
+//! The machines, and one boot of one of them.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+/// A machine that prints nothing for this long is taken to hang.
+const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+
+pub struct Machine {
+    pub name: &'static str,
+    pub arch: Arch,
+    /// The Debian release whose kernel it boots.
+    pub release: &'static str,
+    cpu: &'static str,
+}
+
+/// The first is nearest to most Ascend hosts: Linux 5.10 on an Arm core without SVE.
+pub const MACHINES: [Machine; 4] = [
+    Machine { name: "aarch64-5.10", arch: Arch::Aarch64, release: "bullseye", cpu: "cortex-a72" },
+    Machine { name: "aarch64-6.1", arch: Arch::Aarch64, release: "bookworm", cpu: "max,sve256=on" },
+    Machine { name: "x86_64-5.10", arch: Arch::X86_64, release: "bullseye", cpu: "max" },
+    Machine { name: "x86_64-6.12", arch: Arch::X86_64, release: "trixie", cpu: "max" },
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arch {
+    Aarch64,
+    X86_64,
+}
+
+impl Arch {
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "aarch64",
+            Self::X86_64 => "x86_64",
+        }
+    }
+
+    pub fn debian(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "arm64",
+            Self::X86_64 => "amd64",
+        }
+    }
+
+    pub fn loader(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "ld-linux-aarch64.so.1",
+            Self::X86_64 => "ld-linux-x86-64.so.2",
+        }
+    }
+
+    /// `gcc` or `g++`, by the name that Debian gives it whether it is native or not.
+    pub fn compiler(self, name: &str) -> String {
+        format!("{}-linux-gnu-{name}", self.name())
+    }
+}
+
+impl Machine {
+    /// Boots with no disk and no network, shows the console, and fails unless `init.sh` reports success on it.
+    pub fn boot(&self, mut qemu: Command, kernel: &Path, initramfs: &Path) -> Result<()> {
+        let (board, console) = match self.arch {
+            Arch::Aarch64 => ("virt", "ttyAMA0"),
+            Arch::X86_64 => ("q35", "ttyS0"),
+        };
+        let mut qemu = qemu
+            .args(["-machine", board, "-accel", "tcg", "-cpu", self.cpu, "-smp", "2", "-m", "3G"])
+            .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"])
+            .args(["-append", &format!("console={console} quiet oops=panic panic=-1")])
+            .args(["-kernel".as_ref(), kernel, "-initrd".as_ref(), initramfs])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start QEMU")?;
+
+        let console = BufReader::new(qemu.stdout.take().context("QEMU has no console")?);
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || console.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        let mut verdict = None;
+        let end = loop {
+            match lines.recv_timeout(LONGEST_SILENCE) {
+                Ok(line) => {
+                    let line = String::from_utf8_lossy(&line);
+                    println!("{}", line.trim_end());
+                    verdict = line.trim_end().strip_prefix("vm: verdict ").map(str::to_owned).or(verdict);
+                }
+                Err(end) => break end,
+            }
+        };
+        qemu.kill()?;
+        qemu.wait()?;
+        match (verdict.as_deref(), end) {
+            (Some("0"), _) => Ok(()),
+            (Some(_), _) => bail!("tests failed"),
+            (None, RecvTimeoutError::Timeout) => bail!("no verdict: it was silent for {LONGEST_SILENCE:?}"),
+            (None, RecvTimeoutError::Disconnected) => bail!("no verdict: it ended early"),
+        }
+    }
+}
