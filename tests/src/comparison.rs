@@ -98,7 +98,7 @@ impl<'a> Comparison<'a> {
 
         let launches = self.truth.launches.iter().filter(|launch| launch.rank == self.rank);
         let launches: HashMap<u64, _> = launches.map(|launch| (launch.launch, launch)).collect();
-        let mut launch_of_call = HashMap::new();
+        let (mut launch_of_call, mut last_ids) = (HashMap::new(), HashMap::new());
         for &(slice, kernel) in &pairs {
             assert_eq!(
                 (&slice.name, slice.text("kernel_type"), slice.stream(), slice.flag("in_collective")),
@@ -110,11 +110,19 @@ impl<'a> Comparison<'a> {
             let call = self.trace.cause_of(slice).unwrap_or_else(|| panic!("no arrow ends at {slice:?}"));
             assert_eq!((&*call.category, call.thread()), ("api", Some(launch.tid)), "{call:?}");
             assert!(call.name.contains("Launch"), "the arrow to {slice:?} comes from {call:?}");
-            assert!(slice.number("correlation_id").is_some(), "{slice:?}");
-            assert_eq!(call.number("correlation_id"), slice.number("correlation_id"), "{call:?}");
+            let id = slice.number("correlation_id").expect("a kernel has a correlation id");
+            last_ids.insert(call.id, (call.number("correlation_id"), id));
             self.check("launch", overhang(call, launch.start, launch.end), MSPTI_TOLERANCE, call);
             let known = *launch_of_call.entry(call.id).or_insert(launch.launch);
             assert_eq!(known, launch.launch, "{call:?} stands for two launches");
+        }
+        // A call that launches several kernels has the id of the last, which may be a lost one.
+        let has_lost_some = self.true_kernels().len() > pairs.len();
+        for (of_call, of_kernel) in last_ids.into_values() {
+            assert!(
+                of_call == Some(of_kernel) || (has_lost_some && of_call > Some(of_kernel)),
+                "id {of_kernel}"
+            );
         }
         pairs
     }

@@ -24,7 +24,7 @@ pub mod truth;
 pub use comparison::Comparison;
 pub use job::{Job, JobBuilder};
 pub use process::{Process, Stream, wait_until};
-pub use stand_in::StandIn;
+pub use stand_in::{StandIn, scratch_directory};
 pub use trace::{Slice, Trace};
 pub use tracer::{Outcome, RunningTracer, Tracer};
 pub use truth::Truth;
@@ -34,3 +34,8 @@ pub type Time = i64;
 
 pub const MICROSECOND: Time = 1_000;
 pub const MILLISECOND: Time = 1_000_000;
+
+pub fn now() -> Time {
+    let since_epoch = std::time::UNIX_EPOCH.elapsed().expect("the clock is set");
+    since_epoch.as_nanos() as Time
+}

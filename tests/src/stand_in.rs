@@ -72,7 +72,7 @@ impl StandIn {
 }
 
 /// A temporary directory that any user may read.
-pub(crate) fn scratch_directory() -> TempDir {
+pub fn scratch_directory() -> TempDir {
     let permissions = fs::Permissions::from_mode(0o755);
     tempfile::Builder::new().prefix("npu-trace-test-").permissions(permissions).tempdir().unwrap()
 }

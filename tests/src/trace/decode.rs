@@ -7,7 +7,7 @@ use flate2::read::ZlibDecoder;
 use perfetto_protos::debug_annotation::{DebugAnnotation, debug_annotation};
 use perfetto_protos::trace_packet::{TracePacket, trace_packet::Data};
 use perfetto_protos::track_event::{TrackEvent, track_event::Type};
-use protobuf::Message;
+use protobuf::{CodedInputStream, Message};
 use serde_json::Value;
 
 use super::{Slice, Trace};
@@ -42,6 +42,15 @@ pub fn decode(bytes: &[u8]) -> Trace {
     let mut decoder = Decoder::default();
     decoder.read(bytes);
     decoder.finish()
+}
+
+/// Leaves out a last packet that was cut off.
+pub fn whole_packets(bytes: &[u8]) -> &[u8] {
+    let (mut input, mut end) = (CodedInputStream::from_bytes(bytes), 0);
+    while input.read_raw_varint32().and_then(|_tag| input.read_bytes()).is_ok() {
+        end = input.pos() as usize;
+    }
+    &bytes[..end]
 }
 
 impl Decoder {

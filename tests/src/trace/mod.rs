@@ -39,7 +39,9 @@ impl Trace {
     /// Also asserts that Google's trace processor loads the file without error, and finds the same in it.
     #[track_caller]
     pub fn load(path: &Path) -> Self {
-        let trace = decode::decode(&fs::read(path).expect("the trace can be read"));
+        let bytes = fs::read(path).expect("the trace can be read");
+        let may_be_cut = path.extension().is_some_and(|extension| extension == "partial");
+        let trace = decode::decode(if may_be_cut { decode::whole_packets(&bytes) } else { &bytes });
         if Prerequisite::TraceProcessor.is_met() {
             processor::assert_agrees(path, &trace);
         }
