@@ -8,6 +8,8 @@ mod paths;
 mod setup;
 mod shell;
 mod test;
+mod variants;
+mod vm;
 
 use anyhow::Result;
 use clap::Parser;
@@ -27,6 +29,8 @@ enum Task {
     Setup,
     /// Install what is missing, build, and run the tests
     Test(test::Args),
+    /// Run the end-to-end tests under QEMU, on aarch64 and on older kernels
+    Vm(vm::Args),
 }
 
 fn main() -> Result<()> {
@@ -38,5 +42,6 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(),
         Task::Setup => setup::for_tests(),
         Task::Test(args) => test::run(&args),
+        Task::Vm(args) => vm::run(&args),
     }
 }

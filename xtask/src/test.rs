@@ -5,7 +5,7 @@ use std::env::consts::ARCH;
 use anyhow::Result;
 
 use crate::shell::{Run, cargo, heading, is_root};
-use crate::{build, ebpf, setup};
+use crate::{build, ebpf, setup, variants, vm};
 
 const END_TO_END: &str = "npu-trace-tests";
 
@@ -26,6 +26,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     build::run()?;
     build::stand_in_for_torch(&setup::torch()?)?;
+    variants::build()?;
 
     let selection: Vec<&str> =
         args.full.then_some("--include-ignored").into_iter().chain(args.filter.as_deref()).collect();
@@ -34,7 +35,11 @@ pub fn run(args: &Args) -> Result<()> {
         .args(&selection)
         .run();
     heading("End-to-end tests");
-    unit.and(end_to_end(&selection))
+    unit.and(end_to_end(&selection)).and(if args.filter.is_none() {
+        vm::for_tests(args.full)
+    } else {
+        Ok(())
+    })
 }
 
 fn end_to_end(selection: &[&str]) -> Result<()> {

@@ -17,7 +17,7 @@ pub struct Machine {
     pub arch: Arch,
     /// The Debian release whose kernel it boots.
     pub release: &'static str,
-    cpu: &'static str,
+    pub cpu: &'static str,
 }
 
 /// The first is nearest to most Ascend hosts: Linux 5.10 on an Arm core without SVE.
@@ -58,8 +58,12 @@ impl Arch {
         }
     }
 
-    /// `gcc` or `g++`, by the name that Debian gives it whether it is native or not.
-    pub fn compiler(self, name: &str) -> String {
+    pub fn triple(self) -> String {
+        format!("{}-unknown-linux-gnu", self.name())
+    }
+
+    /// A tool such as `gcc`, by the name that Debian gives it whether it is native or not.
+    pub fn tool(self, name: &str) -> String {
         format!("{}-linux-gnu-{name}", self.name())
     }
 }
@@ -83,7 +87,9 @@ impl Machine {
 
         let console = BufReader::new(qemu.stdout.take().context("QEMU has no console")?);
         let (sender, lines) = mpsc::channel();
-        thread::spawn(move || console.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        thread::spawn(move || {
+            console.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
         let mut verdict = None;
         let end = loop {
             match lines.recv_timeout(LONGEST_SILENCE) {

@@ -1,0 +1,57 @@
+//! `cargo xtask vm`: the end-to-end tests under QEMU, on Debian's kernels.
+//!
+//! It shows what the machine at hand cannot: another architecture, old verifiers, and probes without `uprobe_multi`.
+
+mod debian;
+mod image;
+mod machine;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use self::machine::{MACHINES, Machine};
+use crate::shell::heading;
+
+/// Emulation is slow, so these are the tests that depend on the kernel or the architecture.
+const TESTS: &[&str] = &["main_command::"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The machines to boot [default: all]
+    #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(MACHINES.map(|machine| machine.name)))]
+    names: Vec<String>,
+
+    /// Run the tests whose names contain this, instead of the usual ones; may be repeated
+    #[arg(long = "test", value_name = "FILTER")]
+    filters: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let is_chosen =
+        |machine: &&Machine| args.names.is_empty() || args.names.iter().any(|it| it == machine.name);
+    let filters: Vec<&str> = args.filters.iter().map(String::as_str).collect();
+    test_on(MACHINES.iter().filter(is_chosen), if filters.is_empty() { TESTS } else { &filters })
+}
+
+/// The part of `cargo xtask test`: the first machine, or all of them.
+pub fn for_tests(all: bool) -> Result<()> {
+    test_on(MACHINES.iter().take(if all { MACHINES.len() } else { 1 }), TESTS)
+}
+
+fn test_on<'a>(machines: impl Iterator<Item = &'a Machine>, filters: &[&str]) -> Result<()> {
+    let mut failures = Vec::new();
+    for machine in machines {
+        let (qemu, kernel) = (debian::qemu(machine.arch)?, debian::kernel(machine.arch, machine.release)?);
+        let initramfs = image::assemble(machine.arch, filters)?;
+        heading(&format!("Booting {} on CPU {}", machine.name, machine.cpu));
+        let started = Instant::now();
+        match machine.boot(qemu, &kernel, &initramfs) {
+            Ok(()) => heading(&format!("{} passed in {:.0?}", machine.name, started.elapsed())),
+            Err(error) => failures.push(format!("{}: {error:#}", machine.name)),
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
