@@ -51,6 +51,7 @@ EXPORT int rtSetDevice(int32_t device);
 EXPORT int rtDeviceReset(int32_t device);
 EXPORT int rtGetDevice(int32_t *device);
 EXPORT int rtGetVisibleDeviceIdByLogicDeviceId(int32_t device, int32_t *driver_device);
+EXPORT int rtGetPriCtxByDeviceId(int32_t device, void **primary);
 EXPORT int rtsGetPrimaryCtxState(int32_t device, uint32_t *flags, int32_t *active);
 EXPORT int rtCtxGetCurrent(void **context);
 EXPORT int rtCtxSetCurrent(void *context);

@@ -158,6 +158,16 @@ uint64_t hash_text(uint64_t seed, const char *text, size_t length) {
     return hash;
 }
 
+uint64_t profiler_hash(const char *text, size_t length) {
+    uint32_t high = 0;
+    uint32_t low = 0;
+    for (const char *end = text + length; text < end; text++) {
+        high = high * 29 + (uint8_t)*text;
+        low = low * 131 + (uint8_t)*text;
+    }
+    return (uint64_t)high << 32 | low;
+}
+
 void die(const char *format, ...) {
     char message[512];
     va_list arguments;

@@ -40,4 +40,6 @@ void wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t nan
 void *allocate(size_t size);
 void *duplicate(const void *original, size_t size);
 uint64_t hash_text(uint64_t seed, const char *text, size_t length);
+// The hash by which names travel from CANN to a profiler.
+uint64_t profiler_hash(const char *text, size_t length);
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);

@@ -44,7 +44,7 @@ static uint64_t type_key(uint16_t level, uint32_t type) {
 }
 
 uint64_t remember_name(const char *text, size_t length) {
-    uint64_t hash = hash_text(0, text, length);
+    uint64_t hash = profiler_hash(text, length);
     add(hashed_names, hash, text, length);
     return hash;
 }

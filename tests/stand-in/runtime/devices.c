@@ -103,6 +103,15 @@ int rtGetVisibleDeviceIdByLogicDeviceId(int32_t device, int32_t *driver_device) 
     return 0;
 }
 
+int rtGetPriCtxByDeviceId(int32_t device, void **primary) {
+    struct context *context = context_of(device);
+    if (context == NULL) {
+        return ERROR_NO_SUCH_DEVICE;
+    }
+    *primary = context->default_stream != NULL ? context : NULL;
+    return 0;
+}
+
 #if LAYERED
 int rtsGetPrimaryCtxState(int32_t device, UNUSED uint32_t *flags, int32_t *active) {
     struct context *context = context_of(device);
