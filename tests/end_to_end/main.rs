@@ -3,4 +3,15 @@
 //! They are one program, so that they are linked once. Those marked `#[ignore = "slow tier"]` run under
 //! `cargo xtask test --full`.
 
+mod agent;
+mod device;
+mod errors;
+mod interruptions;
+mod levels;
 mod main_command;
+mod summary;
+mod support;
+mod symbols;
+mod torch;
+mod ui;
+mod window;

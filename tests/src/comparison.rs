@@ -154,7 +154,8 @@ impl<'a> Comparison<'a> {
     pub fn collective_calls(&self) -> Vec<(&'a Slice, &'a Collective)> {
         let calls = |it: &'a Collective| (self.drawn_step(it.rank, it.step), it.call_start);
         let all = self.truth.collectives.iter().filter(|it| it.rank == self.rank).map(calls);
-        let drawn = self.host_calls(|name| name.starts_with("Hccl"), all.collect());
+        let drawn =
+            self.host_calls(|name| name.starts_with("Hccl") && !name.starts_with("HcclComm"), all.collect());
         let pairs = pair_up("calls of collectives", drawn, self.true_collectives());
         for &(call, collective) in &pairs {
             assert_eq!((&call.name, call.thread()), (&collective.api, Some(collective.tid)));
@@ -191,14 +192,15 @@ impl<'a> Comparison<'a> {
         found?.0.number("step")
     }
 
+    fn has_partial_steps(&self) -> bool {
+        self.trace.slices.iter().any(|slice| slice.flag("partial") || slice.category == "window")
+    }
+
     fn device_work(&self, category: &str) -> Vec<&'a Slice> {
-        let numbers = self.trace.step_numbers();
-        let is_in_partial_step = |number| {
-            !numbers.contains(&number)
-                && self.trace.in_category("step").iter().any(|step| step.number("step") == Some(number))
-        };
-        let mut slices = self.trace.in_category(category);
-        slices.retain(|slice| !slice.number("step").is_some_and(is_in_partial_step));
+        let (whole, mut slices) = (self.trace.step_numbers(), self.trace.in_category(category));
+        if self.has_partial_steps() {
+            slices.retain(|slice| slice.number("step").is_some_and(|step| whole.contains(&step)));
+        }
         slices
     }
 
@@ -209,7 +211,7 @@ impl<'a> Comparison<'a> {
         is_wanted: fn(&str) -> bool,
         true_calls: Vec<(Option<i64>, Time)>,
     ) -> Vec<&'a Slice> {
-        let has_partial_steps = self.trace.slices.iter().any(|slice| slice.flag("partial"));
+        let has_partial_steps = self.has_partial_steps();
         let is_of_partial_step = |call: &Slice| {
             let nearest = true_calls.iter().min_by_key(|(_, start)| outside(*start, call.start, call.end));
             has_partial_steps && nearest.is_some_and(|(step, _)| step.is_none())

@@ -140,6 +140,10 @@ impl Job {
         fs::read_to_string(format!("/proc/{}/maps", self.pid())).expect("the job is running").contains(name)
     }
 
+    pub fn has_agent(&self) -> bool {
+        self.has_mapped("memfd:npu-trace")
+    }
+
     /// What has been logged so far.
     pub fn truth(&self) -> Truth {
         let mut truth = Truth::read(&truth_path(&self.directory));

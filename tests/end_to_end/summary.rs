@@ -1,0 +1,116 @@
+//! The summary's figures, against the same figures computed from the truth log.
+
+use std::collections::BTreeMap;
+
+use harness::{Job, MICROSECOND, Time, Truth, require, settings};
+use serde_json::Value;
+
+use crate::support::capture;
+
+/// A figure adds up the errors of a step's ends and of its kernels' times.
+const TOLERANCE: Time = 300 * MICROSECOND;
+
+struct Work {
+    start: Time,
+    end: Time,
+    step: u64,
+    is_communication: bool,
+}
+
+fn work_of(truth: &Truth) -> Vec<Work> {
+    let kernels = truth.kernels.iter().map(|it| (it.start, it.end, it.step, it.collective));
+    let collectives = truth.collectives.iter().map(|it| (it.start, it.end, it.step, true));
+    let work = |(start, end, step, is_communication)| Work {
+        start,
+        end,
+        step: Option::unwrap(step),
+        is_communication,
+    };
+    kernels.chain(collectives).map(work).collect()
+}
+
+/// For how long, between `from` and `to`, `holds(is computing, is communicating)`.
+fn time_in_which(work: &[&Work], from: Time, to: Time, holds: fn(bool, bool) -> bool) -> Time {
+    let edges = work.iter().flat_map(|it| [it.start, it.end]).chain([from, to]);
+    let mut edges: Vec<Time> = edges.map(|time| time.clamp(from, to)).collect();
+    edges.sort_unstable();
+    let runs =
+        |time, kind| work.iter().any(|it| it.is_communication == kind && (it.start..it.end).contains(&time));
+    edges
+        .windows(2)
+        .filter(|span| holds(runs(span[0], false), runs(span[0], true)))
+        .map(|span| span[1] - span[0])
+        .sum()
+}
+
+fn figures_of(truth: &Truth, step: u64) -> [(&'static str, Time); 8] {
+    let [start, end] =
+        [step - 1, step].map(|number| truth.steps.iter().find(|it| it.step == number).unwrap().end);
+    let all = work_of(truth);
+    let own: Vec<&Work> = all.iter().filter(|work| work.step == step).collect();
+    let (first, last) =
+        (own.iter().map(|it| it.start).min().unwrap(), own.iter().map(|it| it.end).max().unwrap());
+    let earlier_work_ends = all.iter().filter(|work| work.step < step).map(|work| work.end).max().unwrap();
+    let during_work = |holds| time_in_which(&own, first, last, holds);
+    [
+        ("duration_us", end - start),
+        ("preparing_us", first - start),
+        ("computing_us", during_work(|computes, _| computes)),
+        ("communication_us", during_work(|_, communicates| communicates)),
+        ("overlapped_us", during_work(|computes, communicates| computes && communicates)),
+        ("communication_not_overlapped_us", during_work(|computes, communicates| communicates && !computes)),
+        ("free_us", during_work(|computes, communicates| !computes && !communicates)),
+        ("idle_us", time_in_which(&own, start.max(earlier_work_ends), end.max(last), |a, b| !a && !b)),
+    ]
+}
+
+#[track_caller]
+fn assert_close(what: &str, microseconds: &Value, expected: Time, tolerance: Time) {
+    let reported = (microseconds.as_f64().unwrap_or_else(|| panic!("{what} is unknown")) * 1e3) as Time;
+    let tolerance = tolerance * Time::from(settings::time_scale());
+    assert!((reported - expected).abs() <= tolerance, "{what} is {reported} ns, and should be {expected}");
+}
+
+#[test]
+fn each_steps_figures_are_those_of_the_truth() {
+    require!(Root);
+    let capture = capture(Job::trainer("--collective-kernels"), "--iterations 3 --json", 0);
+    let (comparison, json) = (capture.compare(), capture.outcome.json());
+    let rank = &json["ranks"][0];
+
+    assert_eq!(json["complete"], true);
+    assert_eq!(rank["kernels"], comparison.true_kernels().len());
+    assert_eq!(rank["collectives"], comparison.true_collectives().len());
+    assert_eq!(rank["steps"].as_array().unwrap().len(), 3);
+    for (reported, (drawn, real)) in rank["steps"].as_array().unwrap().iter().zip(comparison.steps()) {
+        assert_eq!(reported["step"].as_i64(), drawn.number("step"));
+        for (name, expected) in figures_of(&capture.truth, real.step) {
+            assert_close(name, &reported[name], expected, TOLERANCE);
+        }
+    }
+}
+
+#[test]
+fn the_top_kernels_are_those_that_computed_longest() {
+    require!(Root);
+    let capture = capture(Job::trainer("--collective-kernels"), "--iterations 2 --json", 0);
+    let mut totals: BTreeMap<&str, (u64, Time)> = BTreeMap::new();
+    for kernel in capture.compare().true_kernels().into_iter().filter(|kernel| !kernel.collective) {
+        let (count, total) = totals.entry(&kernel.name).or_default();
+        (*count, *total) = (*count + 1, *total + kernel.end - kernel.start);
+    }
+    let mut longest: Vec<Time> = totals.values().map(|(_, total)| *total).collect();
+    longest.sort_unstable_by(|a, b| b.cmp(a));
+
+    let json = capture.outcome.json();
+    let top = json["ranks"][0]["top_kernels"].as_array().unwrap();
+    assert!(top.len() >= 5);
+    for (kernel, total_at_this_place) in top.iter().zip(longest) {
+        let name = kernel["name"].as_str().unwrap();
+        let (count, total) = totals[name];
+        assert_eq!(kernel["count"], count, "{name}");
+        for expected in [total, total_at_this_place] {
+            assert_close(name, &kernel["total_us"], expected, 5 * MICROSECOND);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The shape that most tests share.
+
+use harness::{Job, JobBuilder, Outcome, Slice, Trace, Tracer, Truth};
+
+/// Short steps with few kernels, for tests in which the workload does not matter.
+pub const LIGHT: &str = "--step-ms 50 --kernels 40";
+
+pub struct Capture {
+    pub outcome: Outcome,
+    pub trace: Trace,
+    pub truth: Truth,
+}
+
+pub fn light_trainer(further_arguments: &str) -> JobBuilder {
+    Job::trainer(&format!("{LIGHT} {further_arguments}"))
+}
+
+/// Starts a job, traces it, and asserts the tracer's exit status and that the job is unharmed.
+#[track_caller]
+pub fn capture(job: JobBuilder, arguments: &str, status: i32) -> Capture {
+    let job = job.start();
+    Capture::of(Tracer::attach(&job, arguments).run().expect_status(status), job)
+}
+
+impl Capture {
+    #[track_caller]
+    pub fn of(outcome: Outcome, job: Job) -> Self {
+        let truth = job.finish();
+        Self { trace: outcome.trace(), outcome, truth }
+    }
+
+    pub fn compare(&self) -> harness::Comparison<'_> {
+        harness::Comparison::new(&self.trace, &self.truth)
+    }
+
+    #[track_caller]
+    pub fn assert_notice(&self, kind: &str) {
+        let kinds = self.trace.notice_kinds();
+        assert!(kinds.contains(&kind), "the trace has no notice {kind}, but {kinds:?}");
+    }
+
+    /// Asserts that the timeline itself says what is missing.
+    #[track_caller]
+    pub fn assert_health_slice(&self, text: &str) {
+        let names: Vec<&str> = self.trace.in_category("health").iter().map(|it| it.name.as_str()).collect();
+        assert!(names.iter().any(|name| name.contains(text)), "no health slice says {text:?}: {names:?}");
+    }
+
+    /// For each whole step, how many slices of this name start in it.
+    pub fn count_per_step(&self, name: &str) -> Vec<usize> {
+        let slices = self.trace.named(name);
+        let count =
+            |step: &&Slice| slices.iter().filter(|it| (step.start..step.end).contains(&it.start)).count();
+        self.trace.whole_steps().iter().map(count).collect()
+    }
+
+    /// Asserts that each kernel was launched inside the operator that the truth names, and that an arrow leads
+    /// to that operator from its enqueue.
+    #[track_caller]
+    pub fn assert_operators_lead_to_kernels(&self) {
+        let calls = self.trace.in_category("api");
+        for (slice, kernel) in self.compare().assert_kernels() {
+            let launch = self.trace.cause_of(slice).unwrap();
+            let is_its_operator = |call: &&&Slice| {
+                Some(&call.name) == kernel.operator.as_ref()
+                    && call.track == launch.track
+                    && call.encloses(launch)
+            };
+            let operator =
+                calls.iter().find(is_its_operator).unwrap_or_else(|| panic!("no operator for {kernel:?}"));
+            let enqueue = self.trace.cause_of(operator).unwrap_or_else(|| panic!("no arrow to {operator:?}"));
+            assert_eq!((&*enqueue.category, &enqueue.name), ("framework", &operator.name));
+            assert_ne!(enqueue.thread(), operator.thread());
+            assert_eq!(operator.number("queue_delay_ns"), Some(operator.start - enqueue.start));
+        }
+    }
+}

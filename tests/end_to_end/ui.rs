@@ -1,0 +1,47 @@
+//! The trace in the real Perfetto UI.
+
+use std::process::Command;
+
+use harness::{Job, Process, require, settings};
+use serde_json::Value;
+
+use crate::support::capture;
+
+fn names(tracks: &Value) -> Vec<&str> {
+    tracks.as_array().unwrap().iter().map(|track| track["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn the_ui_shows_a_group_with_steps_then_threads_then_streams_then_communicators() {
+    require!(Root, Browser);
+    let capture = capture(Job::trainer("--all-collectives --markers"), "--iterations 2 --level 1", 0);
+    let mut node = Command::new("node");
+    node.arg(settings::repository().join("tests/ui/open.mjs"))
+        .arg(settings::tool(""))
+        .arg(capture.outcome.file());
+    let page: Value = serde_json::from_str(&Process::output_of(&mut node)).unwrap();
+
+    assert_eq!((&page["errors"], &page["dialogs"]), (&0.into(), &Value::Array(Vec::new())));
+    assert_eq!(page["slices"], capture.trace.slices.len());
+    assert_eq!(page["arrows"], capture.trace.arrows().count());
+    let groups = names(&page["tracks"]);
+    let place = groups.iter().position(|name| name.starts_with(&capture.trace.titles[0]));
+    let group = &page["tracks"][place.unwrap_or_else(|| panic!("the rank is not among {groups:?}"))];
+
+    let kind_of = |track: &&str| {
+        let slice =
+            capture.trace.slices.iter().find(|slice| slice.track == *track).expect("the track has slices");
+        match (&*slice.category, slice.thread(), slice.stream()) {
+            (_, Some(_), _) => "thread",
+            (_, _, Some(_)) => "stream",
+            (category, ..) => category,
+        }
+    };
+    let tracks = names(&group["children"]);
+    let kinds: Vec<&str> = tracks.iter().map(kind_of).collect();
+    assert_eq!(
+        kinds,
+        ["step", "thread", "thread", "thread", "stream", "collective", "collective"],
+        "{tracks:?}"
+    );
+}
