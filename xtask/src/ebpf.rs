@@ -1,7 +1,6 @@
 //! `cargo xtask ebpf`: builds the BPF objects, which are committed so that the product builds on stable Rust.
 //!
-//! The objects must come out the same in any checkout. So source paths are remapped, and the symbol table, whose
-//! local names hold hashes of such paths, plays no part in deciding whether an object is stale.
+//! With one version of rustc and bpf-linker, they come out byte for byte the same in any checkout.
 
 use std::fs;
 use std::path::PathBuf;
@@ -27,7 +26,8 @@ pub fn run(args: &Args) -> Result<()> {
     for architecture in ARCHITECTURES {
         heading(&format!("Building the BPF programs for {architecture}"));
         cargo_for_bpf("build", architecture).run()?;
-        let built = fs::read(target_directory(architecture).join(TARGET).join("release/tracer-ebpf"))?;
+        let mut built = fs::read(target_directory(architecture).join(TARGET).join("release/tracer-ebpf"))?;
+        blank_checkout_hashes(&mut built);
         let committed = format!("tracer/bpf/{architecture}.o");
         if !fs::read(&committed).is_ok_and(|bytes| bytes == built) {
             ensure!(!args.check, "{committed} is stale\nRun `cargo xtask ebpf`, and commit the result.");
@@ -35,6 +35,18 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// LLVM calls unnamed constants `anon.HASH.N`, and the hash depends on where the checkout is.
+fn blank_checkout_hashes(object: &mut [u8]) {
+    const PREFIX: &[u8] = b"\0anon.";
+    const DIGITS: usize = 32;
+    for start in 0..object.len().saturating_sub(PREFIX.len() + DIGITS) {
+        let (prefix, hash) = object[start..][..PREFIX.len() + DIGITS].split_at_mut(PREFIX.len());
+        if prefix == PREFIX && hash.iter().all(u8::is_ascii_hexdigit) {
+            hash.fill(b'0');
+        }
+    }
 }
 
 pub fn clippy() -> Result<()> {

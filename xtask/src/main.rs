@@ -5,6 +5,7 @@ mod demo;
 mod ebpf;
 mod lint;
 mod paths;
+mod screenshot;
 mod setup;
 mod shell;
 mod test;
@@ -25,6 +26,8 @@ enum Task {
     Ebpf(ebpf::Args),
     /// Check the format of the Rust and Python sources, and run their linters
     Lint,
+    /// Draw docs/trace.png anew
+    Screenshot,
     /// Install what the tests need; `test` does so too
     Setup,
     /// Install what is missing, build, and run the tests
@@ -40,6 +43,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Lint => lint::run(),
+        Task::Screenshot => screenshot::run(),
         Task::Setup => setup::for_tests(),
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
