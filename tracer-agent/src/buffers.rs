@@ -26,6 +26,8 @@ struct Slot {
     state: AtomicU8,
     memory: AtomicPtr<u8>,
     valid_bytes: AtomicUsize,
+    /// How many flushes have failed to bring it back.
+    flushes_missed: AtomicU8,
 }
 
 static SLOTS: [Slot; 8] = [const {
@@ -33,6 +35,7 @@ static SLOTS: [Slot; 8] = [const {
         state: AtomicU8::new(ABSENT),
         memory: AtomicPtr::new(ptr::null_mut()),
         valid_bytes: AtomicUsize::new(0),
+        flushes_missed: AtomicU8::new(0),
     }
 }; 8];
 /// An estimate of the records that were overwritten before they were read.
@@ -65,6 +68,7 @@ pub fn retire() {
             unsafe { libc::madvise(first_page as _, BUFFER_BYTES - LARGEST_PAGE, libc::MADV_DONTNEED) };
             slot.change(READING, FREE);
         } else {
+            slot.flushes_missed.store(0, Ordering::Relaxed);
             slot.change(LENT, ABSENT);
         }
     }
@@ -96,9 +100,17 @@ pub extern "C" fn take_back(buffer: *mut u8, _size: usize, valid_bytes: usize) {
     for slot in &SLOTS {
         if slot.state.load(Ordering::Acquire) == LENT && slot.memory.load(Ordering::Acquire) == buffer {
             slot.valid_bytes.store(valid_bytes.min(BUFFER_BYTES), Ordering::Release);
+            slot.flushes_missed.store(0, Ordering::Relaxed);
             slot.change(LENT, FILLED);
         }
     }
+}
+
+/// To be asked after each flush. A buffer can be lent just after one, but if several leave it out,
+/// it has gone to another client's callback.
+pub fn one_was_taken() -> bool {
+    let mut lent = SLOTS.iter().filter(|slot| slot.state.load(Ordering::Acquire) == LENT);
+    lent.any(|slot| slot.flushes_missed.fetch_add(1, Ordering::Relaxed) >= 3)
 }
 
 /// Reads and frees each filled buffer. Returns about how many records were lost since the last call.

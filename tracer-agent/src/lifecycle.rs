@@ -20,6 +20,7 @@ static LOADING: AtomicBool = AtomicBool::new(false);
 static STARTING: AtomicBool = AtomicBool::new(false);
 static EXIT_IS_GUARDED: AtomicBool = AtomicBool::new(false);
 static INHERITED_MSPTI: AtomicBool = AtomicBool::new(false);
+static FORKED_IN_USE: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     // `pthread_atfork` and `atexit` are not in the shared libc.
@@ -40,6 +41,11 @@ pub fn watch_forks() {
 /// Whether this process was forked from one in which the agent had started MSPTI.
 pub fn inherited_mspti() -> bool {
     INHERITED_MSPTI.load(Ordering::Acquire)
+}
+
+/// Whether this process was forked while a tracer was being served, or from one that was.
+pub fn was_forked_while_in_use() -> bool {
+    FORKED_IN_USE.load(Ordering::Acquire)
 }
 
 /// Runs `load` while forks wait, so that no child inherits a half-updated loader.
@@ -83,7 +89,7 @@ extern "C" fn before_fork() {
 
 extern "C" fn in_forked_child() {
     LOADING.store(false, Ordering::SeqCst);
-    socket::close_inherited();
+    FORKED_IN_USE.fetch_or(socket::close_inherited(), Ordering::AcqRel);
     if STARTING.swap(false, Ordering::SeqCst) {
         guard_exit();
     }

@@ -1,13 +1,15 @@
 //! The job's libmspti, and the order in which it must be started and stopped.
 
-use core::ffi::{CStr, c_int, c_void};
-use core::{mem, ptr};
+use core::ffi::{CStr, c_void};
+use core::ptr;
 
 use tracer_common::control::{self, PATH_BYTES, outcome};
 use tracer_common::ring::kind;
 
+use crate::buffers;
 use crate::client::Answer;
-use crate::{buffers, sys};
+use crate::loader::{self, function};
+use crate::nudge::Nudge;
 
 const MULTIPLE_SUBSCRIBERS: u32 = 2;
 
@@ -39,6 +41,7 @@ pub struct Library {
     enable: extern "C" fn(u32) -> u32,
     disable: extern "C" fn(u32) -> u32,
     flush_all: extern "C" fn(u32) -> u32,
+    nudge: Option<Nudge>,
 }
 
 /// The process's one subscription.
@@ -60,8 +63,9 @@ impl Library {
             require(switchboard, &[c"profRegCtrlCallback", c"profRegReporterCallback"])?;
         }
         require(driver, &DRIVER_FUNCTIONS)?;
+        let nudge = (request.is_old_generation != 0).then(Nudge::prepare).transpose()?;
 
-        let handle = open(&request.library, libc::RTLD_NOW)?;
+        let handle = loader::open(&request.library, libc::RTLD_NOW)?;
         // SAFETY: each field has the type that MSPTI documents for its function.
         unsafe {
             Ok(Self {
@@ -71,6 +75,7 @@ impl Library {
                 enable: function(handle, c"msptiActivityEnable")?,
                 disable: function(handle, c"msptiActivityDisable")?,
                 flush_all: function(handle, c"msptiActivityFlushAll")?,
+                nudge: nudge.map(|nudge| nudge.through(handle)).transpose()?,
             })
         }
     }
@@ -83,48 +88,21 @@ impl Library {
             MULTIPLE_SUBSCRIBERS => return Err(Answer::new(outcome::ALREADY_SUBSCRIBED)),
             code => return Err(Answer::call_failed(c"msptiSubscribe", code)),
         }
-        match (self.register_callbacks)(buffers::lend, buffers::take_back) {
-            0 => Ok(Subscriber { library: self, handle, kinds: 0 }),
-            code => {
-                (self.unsubscribe)(handle);
-                Err(Answer::call_failed(c"msptiActivityRegisterCallbacks", code))
-            }
+        let prepared = match (self.register_callbacks)(buffers::lend, buffers::take_back) {
+            0 => self.nudge.map_or(Ok(()), Nudge::reveal_open_devices),
+            code => Err(Answer::call_failed(c"msptiActivityRegisterCallbacks", code)),
+        };
+        if prepared.is_err() {
+            (self.unsubscribe)(handle);
         }
-    }
-}
-
-/// Opens a library for good, in local scope: libmspti defines ACL's and HCCL's names too.
-fn open(path: &[u8; PATH_BYTES], binding: c_int) -> Result<*mut c_void, Answer> {
-    if path.last() != Some(&0) {
-        return Err(Answer::new(outcome::BAD_REQUEST));
-    }
-    // SAFETY: the path ends in a NUL, and names a part of the CANN installation that the job runs on.
-    let handle =
-        unsafe { libc::dlopen(path.as_ptr().cast(), binding | libc::RTLD_LOCAL | libc::RTLD_NODELETE) };
-    if handle.is_null() {
-        Err(Answer::explained(outcome::LOAD_FAILED, sys::loader_error()))
-    } else {
-        Ok(handle)
+        prepared.map(|()| Subscriber { library: self, handle, kinds: 0 })
     }
 }
 
 fn require(library: &[u8; PATH_BYTES], functions: &[&'static CStr]) -> Result<(), Answer> {
-    let handle = open(library, libc::RTLD_LAZY)?;
-    // SAFETY: the handle is from `dlopen`, and the result is never called.
-    functions.iter().try_for_each(|name| unsafe { function::<extern "C" fn()>(handle, name) }.map(drop))
-}
-
-/// # Safety
-/// `handle` is from `dlopen`, and `F` is the type of a pointer to the function `name`.
-unsafe fn function<F>(handle: *mut c_void, name: &'static CStr) -> Result<F, Answer> {
-    // SAFETY: by the caller's word; a null result is not converted.
-    unsafe {
-        let address = libc::dlsym(handle, name.as_ptr());
-        if address.is_null() {
-            return Err(Answer::explained(outcome::FUNCTION_MISSING, name));
-        }
-        Ok(mem::transmute_copy(&address))
-    }
+    let handle = loader::open(library, libc::RTLD_LAZY)?;
+    // SAFETY: the result is never called.
+    functions.iter().try_for_each(|name| unsafe { function::<usize>(handle, name) }.map(drop))
 }
 
 impl Subscriber {

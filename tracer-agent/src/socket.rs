@@ -116,12 +116,8 @@ impl Sender {
     }
 }
 
-/// Called in a forked child, where the threads that owned the sockets do not exist.
-pub fn close_inherited() {
-    for slot in &OPEN {
-        let descriptor = slot.swap(-1, Ordering::AcqRel);
-        if descriptor >= 0 {
-            drop(Descriptor(descriptor));
-        }
-    }
+/// Called in a forked child, where the threads that owned the sockets do not exist. Returns whether there were any.
+pub fn close_inherited() -> bool {
+    let open = OPEN.iter().map(|slot| slot.swap(-1, Ordering::AcqRel)).filter(|descriptor| *descriptor >= 0);
+    open.map(Descriptor).count() > 0
 }

@@ -1,20 +1,24 @@
-//! One MSPTI subscription, shared by every tracer: it starts with the first and stops with the last.
+//! One MSPTI subscription and one watch on torch's ranges, shared by every tracer.
+//! Each starts with the first tracer that wants it, and stops with the last.
 
 use core::sync::atomic::Ordering;
 
 use tracer_common::control::{Request, outcome};
 use tracer_common::ring::kind;
 
+use crate::activity::{self, Activity};
 use crate::client::{Answer, reply};
 use crate::mspti::{Library, Subscriber};
+use crate::ranges::{self, Watch};
 use crate::ring::Ring;
 use crate::socket::Sender;
 use crate::sys::{self, Lock};
-use crate::{activity, buffers, lifecycle};
+use crate::{buffers, lifecycle};
 
 pub static SUBSCRIPTION: Lock<Subscription> = Lock::new(Subscription {
     library: None,
     subscriber: None,
+    watch: None,
     members: [const { None }; 8],
     last_id: 0,
     last_stale_id: 0,
@@ -25,6 +29,7 @@ pub static SUBSCRIPTION: Lock<Subscription> = Lock::new(Subscription {
 pub struct Subscription {
     library: Option<Library>,
     subscriber: Option<Subscriber>,
+    watch: Option<Watch>,
     members: [Option<Member>; 8],
     /// The highest correlation id so far, and its value when this subscription began.
     last_id: u64,
@@ -37,33 +42,44 @@ pub struct Subscription {
 struct Member {
     tracer: Sender,
     ring: Ring,
+    /// Bit N is set for each kind N that it gets.
     kinds: u32,
 }
 
-pub struct Joined {
-    pub kinds: u32,
-    pub last_stale_id: u64,
-}
-
 impl Subscription {
-    pub fn join(&mut self, tracer: Sender, request: &Request, ring: Ring) -> Result<Joined, Answer> {
+    pub fn join(&mut self, tracer: Sender, ring: Ring, wants_ranges: bool) -> Result<Answer, Answer> {
+        let place = self
+            .members
+            .iter_mut()
+            .find(|member| member.is_none())
+            .ok_or(Answer::new(outcome::TOO_MANY_CLIENTS))?;
+        if wants_ranges && self.watch.is_none() {
+            self.watch = Some(Watch::start()?);
+        }
+        *place = Some(Member { tracer, ring, kinds: if wants_ranges { kind::RANGES } else { 0 } });
+        Ok(Answer::new(outcome::OPENED))
+    }
+
+    pub fn start_mspti(&mut self, tracer: Sender, request: &Request) -> Result<Answer, Answer> {
         if self.job_is_exiting {
             return Err(Answer::new(outcome::JOB_EXITING));
         }
-        if self.members.iter().all(Option::is_some) {
-            return Err(Answer::new(outcome::TOO_MANY_CLIENTS));
+        if lifecycle::inherited_mspti() {
+            return Err(Answer::new(outcome::FORKED));
         }
         let kinds = match &mut self.subscriber {
             Some(subscriber) => subscriber.enable(request.kinds),
-            None => lifecycle::while_starting(|| self.start(request))?,
+            None => lifecycle::while_starting(|| self.subscribe(request))?,
         };
-        if let Some(place) = self.members.iter_mut().find(|member| member.is_none()) {
-            *place = Some(Member { tracer, ring, kinds });
-        }
-        Ok(Joined { kinds, last_stale_id: self.last_stale_id })
+        self.members
+            .iter_mut()
+            .flatten()
+            .filter(|member| member.tracer == tracer)
+            .for_each(|member| member.kinds |= kinds);
+        Ok(Answer { code: kinds, last_stale_id: self.last_stale_id, ..Answer::new(outcome::STARTED) })
     }
 
-    fn start(&mut self, request: &Request) -> Result<u32, Answer> {
+    fn subscribe(&mut self, request: &Request) -> Result<u32, Answer> {
         if !buffers::prepare() {
             return Err(Answer::new(outcome::OUT_OF_MEMORY));
         }
@@ -72,75 +88,107 @@ impl Subscription {
             None => lifecycle::holding_forks(|| Library::load(request))?,
         };
         self.library = Some(library);
-        let kinds = self.subscriber.insert(library.subscribe()?).enable(request.kinds);
+        let subscriber = library.subscribe();
+        // Even a start that failed half-way has left libmspti with threads. Those of another client are its own affair.
+        if !subscriber.as_ref().is_err_and(|answer| answer.outcome == outcome::ALREADY_SUBSCRIBED) {
+            lifecycle::guard_exit();
+        }
         self.last_stale_id = self.last_id;
-        lifecycle::guard_exit();
-        Ok(kinds)
+        Ok(self.subscriber.insert(subscriber?).enable(request.kinds))
     }
 
-    /// How often the tracer has looked at its ring, while it is a member.
+    /// How often the tracer has looked at its ring, if it is being sent anything.
     pub fn heartbeat(&self, tracer: Sender) -> Option<u64> {
-        let member = self.members.iter().flatten().find(|member| member.tracer == tracer)?;
+        let member =
+            self.members.iter().flatten().find(|member| member.tracer == tracer && member.kinds != 0)?;
         Some(member.ring.header().heartbeat.load(Ordering::Relaxed))
     }
 
-    /// Moves what libmspti has collected into the rings.
+    /// Moves what has been collected into the rings.
     pub fn flush(&mut self) {
-        let started_at = sys::now();
-        if let Some(subscriber) = &self.subscriber {
-            subscriber.flush();
-            self.distribute(started_at);
+        let started_at = sys::wall_time();
+        self.subscriber.iter().for_each(Subscriber::flush);
+        self.distribute(started_at);
+        if self.subscriber.is_some() && buffers::one_was_taken() {
+            self.end_mspti(outcome::GAVE_WAY);
         }
     }
 
-    pub fn leave(&mut self, tracer: Sender) {
-        if self.members.iter().flatten().all(|member| member.tracer == tracer) {
-            self.stop();
+    /// Ends MSPTI for this tracer, and for the job if no other wants it.
+    pub fn stop_mspti(&mut self, tracer: Sender) {
+        if self
+            .members
+            .iter()
+            .flatten()
+            .all(|member| member.tracer == tracer || member.kinds & !kind::RANGES == 0)
+        {
+            self.unsubscribe();
         } else {
             self.flush();
         }
+        self.members
+            .iter_mut()
+            .flatten()
+            .filter(|member| member.tracer == tracer)
+            .for_each(|member| member.kinds &= kind::RANGES);
+    }
+
+    pub fn leave(&mut self, tracer: Sender) {
+        self.stop_mspti(tracer);
         for member in &mut self.members {
             member.take_if(|member| member.tracer == tracer);
+        }
+        // An exiting job may have destroyed torch's list of callbacks.
+        if self.members.iter().flatten().all(|member| member.kinds & kind::RANGES == 0)
+            && !self.job_is_exiting
+        {
+            self.watch = None;
         }
     }
 
     /// libmspti's destructors hang or crash while it is subscribed, so the job's exit ends every capture.
     pub fn end_for_exit(&mut self) {
         self.job_is_exiting = true;
-        self.stop();
-        for member in self.members.iter_mut().filter_map(Option::take) {
-            reply(member.tracer, &Answer::new(outcome::JOB_EXITING), 0);
+        self.end_mspti(outcome::JOB_EXITING);
+    }
+
+    fn end_mspti(&mut self, reason: u32) {
+        self.unsubscribe();
+        for member in self.members.iter_mut().flatten().filter(|member| member.kinds & !kind::RANGES != 0) {
+            member.kinds &= kind::RANGES;
+            reply(member.tracer, &Answer::new(reason));
         }
     }
 
-    fn stop(&mut self) {
-        let started_at = sys::now();
-        if let Some(subscriber) = self.subscriber.take() {
-            subscriber.stop();
-            self.distribute(started_at);
+    fn unsubscribe(&mut self) {
+        let started_at = sys::wall_time();
+        let was_subscribed = self.subscriber.take().map(Subscriber::stop).is_some();
+        self.distribute(started_at);
+        if was_subscribed {
             buffers::retire();
         }
     }
 
     fn distribute(&mut self, flushed_at: u64) {
         let kinds_seen_before = self.kinds_seen;
+        let mut deliver = |activity: &Activity| {
+            let bit = 1 << (activity.record.kind & 31);
+            self.kinds_seen |= bit & !kind::RANGES;
+            if activity.record.kind != kind::MARKER {
+                self.last_id = self.last_id.max(activity.record.id);
+            }
+            for member in self.members.iter_mut().flatten().filter(|member| member.kinds & bit != 0) {
+                member.ring.push(activity);
+            }
+        };
+        let lost_ranges = ranges::drain(&mut deliver);
         let mut unreadable = 0;
         let overwritten = buffers::drain(|buffer| {
-            let deliver = |activity: &activity::Activity| {
-                let bit = 1 << (activity.record.kind & 31);
-                self.kinds_seen |= bit;
-                if activity.record.kind != kind::MARKER {
-                    self.last_id = self.last_id.max(activity.record.id);
-                }
-                for member in self.members.iter_mut().flatten().filter(|member| member.kinds & bit != 0) {
-                    member.ring.push(activity);
-                }
-            };
             // SAFETY: libmspti filled the buffer. Its destructors run after `end_for_exit`, which takes our lock.
-            unreadable += unsafe { activity::walk(buffer, deliver) }.div_ceil(activity::TYPICAL_BYTES);
+            unreadable += unsafe { activity::walk(buffer, &mut deliver) }.div_ceil(activity::TYPICAL_BYTES);
         });
         for Member { ring, .. } in self.members.iter().flatten() {
-            ring.count_dropped(overwritten + unreadable as u64);
+            ring.count_dropped(lost_ranges + overwritten + unreadable as u64);
             ring.publish();
             ring.header().flushed_at.store(flushed_at, Ordering::Release);
         }

@@ -1,7 +1,7 @@
 //! The little that the agent needs of libc besides sockets: time, a lock and a well-behaved thread.
 
 use core::cell::UnsafeCell;
-use core::ffi::{CStr, c_char};
+use core::ffi::c_char;
 use core::ops::{Deref, DerefMut};
 use core::{mem, ptr, slice};
 
@@ -14,10 +14,24 @@ fn read_clock(clock: libc::clockid_t) -> libc::timespec {
     time
 }
 
-/// `CLOCK_MONOTONIC` nanoseconds.
-pub fn now() -> u64 {
-    let time = read_clock(libc::CLOCK_MONOTONIC);
+fn nanoseconds(clock: libc::clockid_t) -> u64 {
+    let time = read_clock(clock);
     time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
+}
+
+/// For measuring waits.
+pub fn now() -> u64 {
+    nanoseconds(libc::CLOCK_MONOTONIC)
+}
+
+/// For the tracer. It is MSPTI's clock, and unlike the monotonic one it is the same in every time namespace.
+pub fn wall_time() -> u64 {
+    nanoseconds(libc::CLOCK_REALTIME)
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 pub fn sleep_a_millisecond() {
@@ -57,15 +71,6 @@ pub unsafe fn text_bytes<'a>(text: *const c_char, limit: usize) -> &'a [u8] {
     }
     // SAFETY: `strnlen` stops at the NUL that the caller promises.
     unsafe { slice::from_raw_parts(text.cast(), libc::strnlen(text, limit)) }
-}
-
-/// The loader's message about this thread's last failure.
-pub fn loader_error() -> &'static CStr {
-    // SAFETY: the result is null, or a string that stays until this thread's next call into the loader.
-    unsafe {
-        let text = libc::dlerror();
-        if text.is_null() { c"" } else { CStr::from_ptr(text) }
-    }
 }
 
 /// A mutex that can be a static.

@@ -4,10 +4,12 @@
 //! agent connects     the tracer checks that the peer is the job
 //! <- secret          8 bytes that only the job's memory knows; with the agent's memfd on a first load
 //! -> Hello           magic and version: the only message that every version must keep
-//! <- Request START   with the ring's memfd
+//! <- Request OPEN    with the ring's memfd
+//! -> Reply OPENED, or a refusal
+//! <- Request START   starts MSPTI
 //! -> Reply STARTED, or a refusal
-//! <- Request STOP    closing the socket means the same
-//! -> Reply STOPPED   also sent unasked, with another outcome, when the agent stops by itself
+//! <- Request STOP    stops MSPTI; closing the socket stops everything
+//! -> Reply STOPPED   also sent unasked, with another outcome, when the agent stops it by itself
 //! ```
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -44,8 +46,9 @@ pub struct Hello {
 }
 
 pub mod command {
-    pub const START: u32 = 1;
-    pub const STOP: u32 = 2;
+    pub const OPEN: u32 = 1;
+    pub const START: u32 = 2;
+    pub const STOP: u32 = 3;
 }
 
 pub const PATH_BYTES: usize = 1024;
@@ -56,12 +59,14 @@ pub const LOWER_LAYERS: [&str; 3] = ["libascendalog.so", "libprofapi.so", "libas
 #[repr(C)]
 pub struct Request {
     pub command: u32,
-    /// Bit N asks for MSPTI's activity kind N.
-    pub kinds: u32,
-    /// How often MSPTI's buffers are flushed into the ring.
+    /// For `OPEN`: 1 to be sent torch's ranges from now on.
+    pub wants_ranges: u32,
+    /// For `OPEN`: how often what has been collected is flushed into the ring.
     pub flush_ms: u32,
-    /// The agent stops by itself when the tracer has not read the ring for this long.
+    /// For `OPEN`: the agent hangs up when the tracer has not read the ring for this long.
     pub patience_ms: u32,
+    /// This and the rest are for `START`. Bit N asks for MSPTI's activity kind N.
+    pub kinds: u32,
     /// 1 if this libmspti is of the generation before CANN 9, which needs more of libprofapi.
     pub is_old_generation: u32,
     /// libmspti's path as the job sees it. Like the next, it ends in a NUL.
@@ -88,8 +93,12 @@ pub mod outcome {
     pub const TOO_MANY_CLIENTS: u32 = 9;
     pub const OUT_OF_MEMORY: u32 = 10;
     pub const BAD_REQUEST: u32 = 11;
-    /// The process is a fork of one in which MSPTI had run, so libmspti's threads and locks are broken here.
+    /// The process is a fork of one in which the agent was at work, so threads and locks are broken here.
     pub const FORKED: u32 = 12;
+    pub const OPENED: u32 = 13;
+    /// Stopped because another client has put its callbacks in place of ours.
+    pub const GAVE_WAY: u32 = 14;
+    pub const NO_OPEN_DEVICE: u32 = 15;
 }
 
 pub const DETAIL_BYTES: usize = 240;

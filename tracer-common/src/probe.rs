@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub const MAX_ARGS: usize = 10;
 /// Room for a text argument and its NUL. It makes a [`TextHit`] and the ring's own header 256 bytes.
 pub const TEXT_BYTES: usize = 144;
+pub const STRUCTURE_BYTES: usize = 48;
 /// The most instructions that one capture can probe in one process.
 pub const MAX_SITES: u32 = 8192;
 /// The site of every return probe's hit: such a probe sees only its caller's address.
@@ -34,8 +35,16 @@ pub struct Site {
     pub reads_stack: u8,
     /// Position, from 1, of the argument that points to text; 0 for none. It makes the hit a [`TextHit`].
     pub text_position: u8,
-    /// 1 if that argument points to a `std::string`, whose first word points to the characters.
-    pub text_is_std_string: u8,
+    /// What that argument points to: one of [`text_kind`].
+    pub text_kind: u8,
+}
+
+pub mod text_kind {
+    pub const C_STRING: u8 = 0;
+    /// A `std::string`, whose first word points to the characters.
+    pub const STD_STRING: u8 = 1;
+    /// A structure, of which [`STRUCTURE_BYTES`](super::STRUCTURE_BYTES) are taken as they are.
+    pub const STRUCTURE: u8 = 2;
 }
 
 /// The start of every hit.

@@ -20,7 +20,7 @@ pub struct Header {
     pub written: AtomicU64,
     /// Records that the agent had no room for.
     pub dropped: AtomicU64,
-    /// `CLOCK_MONOTONIC` time of the last flush. Host records that ended before it are in the ring.
+    /// `CLOCK_REALTIME` time of the last flush. Host records that ended before it are in the ring.
     pub flushed_at: AtomicU64,
     /// Bytes read since the start. Set by the tracer.
     pub read: AtomicU64,
@@ -36,6 +36,13 @@ pub mod kind {
     pub const API: u16 = 3;
     pub const COMMUNICATION: u16 = 9;
     pub const RUNTIME_API: u16 = 12;
+
+    /// The agent's own kinds, from torch's callbacks. They have a start, a thread and, for the first, a name.
+    pub const RANGE_OPEN: u16 = 29;
+    pub const RANGE_CLOSE: u16 = 30;
+    pub const BACKWARD: u16 = 31;
+    /// Those three, as a set of bits.
+    pub const RANGES: u32 = 7 << RANGE_OPEN;
 }
 
 /// One MSPTI record of any kind. Its texts follow it, without NULs.

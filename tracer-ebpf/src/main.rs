@@ -17,7 +17,8 @@ use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_log_ebpf::{debug, warn};
 use tracer_common::probe::{
-    EntryHit, ExitHit, Hit, MAX_ARGS, MAX_SITES, RETURN_SITE, Settings, Site, TEXT_BYTES, TextHit,
+    EntryHit, ExitHit, Hit, MAX_ARGS, MAX_SITES, RETURN_SITE, STRUCTURE_BYTES, Settings, Site, TEXT_BYTES,
+    TextHit, text_kind,
 };
 
 use crate::registers::{ARGUMENTS, INSTRUCTION, RESULT, RETURN_ADDRESS_BYTES, STACK};
@@ -125,7 +126,11 @@ fn fill_text(site: Site, named: &mut TextHit) {
     let mut text = named.entry.args.get(usize::from(site.text_position - 1)).copied().unwrap_or(0);
     // SAFETY: each destination is as long as its stated size. The helpers check the source, and zero on a fault.
     unsafe {
-        if site.text_is_std_string != 0 {
+        if site.text_kind == text_kind::STRUCTURE {
+            bpf_probe_read_user(named.text.as_mut_ptr().cast(), STRUCTURE_BYTES as u32, text as _);
+            return;
+        }
+        if site.text_kind == text_kind::STD_STRING {
             bpf_probe_read_user((&raw mut text).cast(), 8, text as _);
         }
         bpf_probe_read_user_str(named.text.as_mut_ptr().cast(), TEXT_BYTES as u32, text as _);

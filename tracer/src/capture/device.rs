@@ -1,24 +1,30 @@
-//! The life of the device's source within a capture. Whatever goes wrong with it becomes a notice,
+//! The agent's life within a capture, and MSPTI's. Whatever goes wrong with them becomes a notice,
 //! and the host side carries on.
 
+use anyhow::Result;
+
 use super::{Job, Options};
-use crate::sources::Clock;
 use crate::sources::agent::{Agent, News};
+use crate::sources::{Clock, vendor_profiler_is_running};
 use crate::target::cann::{self, Mspti};
 use crate::timeline::assemble::Assembler;
 use crate::timeline::event::Event;
 use crate::timeline::{Notice, SECOND, Time};
 
 /// A device may take ten seconds to answer the driver, and MSPTI asks it more than once.
-const ANSWER_TIMEOUT: Time = 30 * SECOND;
+const START_TIMEOUT: Time = 30 * SECOND;
 const STOP_TIMEOUT: Time = 15 * SECOND;
+const RIVAL_CHECK_INTERVAL: Time = SECOND / 2;
 
 pub struct Device {
-    link: Option<(Agent, Mspti)>,
+    agent: Option<Agent>,
+    mspti: Option<Mspti>,
     state: State,
     saw_job_exit: bool,
+    rival_checked_at: Time,
 }
 
+/// Of MSPTI.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Idle,
@@ -29,101 +35,140 @@ enum State {
 }
 
 impl Device {
-    /// Loads the agent, if it is wanted and there is a usable MSPTI for it to drive.
-    pub fn connect(job: &Job, options: &Options, notices: &mut Vec<Notice>) -> Self {
-        let link = (!options.no_agent)
-            .then(|| Self::link(job).map_err(|notice| notices.push(notice)).ok())
-            .flatten();
-        Self { state: if link.is_some() { State::Idle } else { State::Over }, link, saw_job_exit: false }
-    }
-
-    fn link(job: &Job) -> Result<(Agent, Mspti), Notice> {
-        let Some(install) = &job.install else {
-            let advice =
-                job.point_elsewhere(false).unwrap_or_else(|| "Use --no-agent if that is as expected.".into());
-            return Err(cann::unusable("this process has not loaded CANN", advice));
-        };
-        let mspti = install.mspti(&job.process, &job.maps, &job.environment)?;
-        if mspti.is_old_generation {
-            return Err(cann::unusable(
-                "this MSPTI is too old: it is from before CANN 9",
-                "Upgrade CANN, or use --no-agent.",
-            ));
-        }
-        match Agent::connect(&job.process, &job.maps) {
-            Ok(agent) => Ok((agent, mspti)),
-            Err(error) => Err(unusable_because(&error)),
-        }
-    }
-
-    pub fn start(&mut self, now: Time, notices: &mut Vec<Notice>) {
-        if let (State::Idle, Some((agent, mspti))) = (self.state, &mut self.link) {
-            self.state = State::Starting { since: now };
-            if let Err(error) = agent.start(mspti, now) {
+    /// Loads the agent if there is a usable MSPTI for it to drive, or if it must report the steps.
+    /// Only in that last case is its failure an error.
+    pub fn connect(
+        job: &Job,
+        options: &Options,
+        reports_steps: bool,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Self> {
+        let wanted = (!options.no_agent).then(|| job.usable_mspti(options.allow_old_mspti));
+        let mut mspti = wanted.and_then(|mspti| mspti.map_err(|notice| notices.push(notice)).ok());
+        let agent = match (mspti.is_some() || reports_steps)
+            .then(|| Agent::connect(&job.process, &job.maps, reports_steps))
+        {
+            Some(Err(error)) if !reports_steps => {
                 notices.push(unusable_because(&error));
-                self.state = State::Over;
+                mspti = None;
+                None
             }
-        }
+            agent => agent.transpose()?,
+        };
+        let state = if mspti.is_some() { State::Idle } else { State::Over };
+        Ok(Self { agent, mspti, state, saw_job_exit: false, rival_checked_at: 0 })
+    }
+
+    pub fn has_mspti(&self) -> bool {
+        self.mspti.is_some()
+    }
+
+    /// Whether its launches must be found by probes, and paired with their kernels by order.
+    pub fn is_old_generation(&self) -> bool {
+        self.mspti.as_ref().is_some_and(|mspti| mspti.is_old_generation)
+    }
+
+    pub fn start(&mut self, job: &Job, now: Time, notices: &mut Vec<Notice>) {
+        let (State::Idle, Some(agent), Some(mspti)) = (self.state, &mut self.agent, &self.mspti) else {
+            return;
+        };
+        let started = match vendor_profiler_is_running(&job.process) {
+            true => Err(cann::unusable(
+                "the job's own profiler is recording",
+                "Attach again when it has finished.",
+            )),
+            false => agent.start(mspti, now).map_err(|error| unusable_because(&error)),
+        };
+        self.state = if started.is_ok() { State::Starting { since: now } } else { State::Over };
+        notices.extend(started.err());
     }
 
     pub fn stop(&mut self, now: Time) {
-        if let (State::Starting { .. } | State::Running, Some((agent, _))) = (self.state, &mut self.link) {
+        if let (State::Starting { .. } | State::Running, Some(agent)) = (self.state, &mut self.agent) {
             agent.stop();
             self.state = State::Stopping { since: now };
         }
     }
 
-    /// Acts on what the agent has said.
-    pub fn listen(&mut self, clock: &Clock, assembler: &mut Assembler, notices: &mut Vec<Notice>) {
-        let Some((agent, _)) = self.link.as_mut().filter(|_| self.state != State::Over) else { return };
-        let now = clock.now();
-        let failure = match (agent.news(), self.state) {
-            (None, State::Starting { since }) if now - since > ANSWER_TIMEOUT => {
-                agent.stop();
-                cann::unusable("MSPTI did not start within 30 s", "The device or its driver may be stuck.")
-            }
-            (None, _) | (Some(News::Started { .. }), State::Stopping { .. }) => return,
-            (Some(News::Started { last_stale_id, has_collectives }), _) => {
-                if !has_collectives {
-                    notices.push(Notice::missing(
-                        "no_collectives",
-                        "this MSPTI does not report collectives on the device",
-                    ));
-                }
-                assembler.device_started(now, last_stale_id);
-                return self.state = State::Running;
-            }
-            (Some(News::Stopped), state) => {
-                self.saw_job_exit = !matches!(state, State::Stopping { .. });
-                return self.state = State::Over;
-            }
-            (Some(News::Gone), _) => {
-                Notice::missing("no_device_data", "the job ended without handing over MSPTI's last records")
-            }
-            (Some(News::Failed(notice)), _) => notice,
-        };
-        // An agent that went before it was started has cost nothing that the job's end does not explain.
-        if self.state != State::Idle {
-            notices.push(failure);
+    /// Stops MSPTI if the job has started a profiler of its own: `was_seen` by a probe, or found now.
+    pub fn give_way(
+        &mut self,
+        was_seen: bool,
+        job: &Job,
+        now: Time,
+        assembler: &mut Assembler,
+    ) -> Option<Notice> {
+        let is_due = now - self.rival_checked_at > RIVAL_CHECK_INTERVAL;
+        if self.state != State::Running || !(was_seen || is_due) {
+            return None;
         }
-        assembler.device_stopped(agent.watermark());
-        agent.stop();
+        self.rival_checked_at = now;
+        (was_seen || vendor_profiler_is_running(&job.process)).then(|| {
+            assembler.device_stopped(self.watermark());
+            self.stop(now);
+            cann::gave_way()
+        })
+    }
+
+    /// Acts on what the agent has said.
+    pub fn listen(&mut self, clock: &Clock, assembler: &mut Assembler) -> Option<Notice> {
+        let (agent, now) = (self.agent.as_mut()?, clock.now());
+        let failure = match (agent.news(), self.state) {
+            (None, State::Starting { since }) if now - since > START_TIMEOUT => Some(cann::unusable(
+                "MSPTI did not start within 30 s",
+                "The device or its driver may be stuck.",
+            )),
+            (None, _) | (Some(News::Started { .. }), State::Stopping { .. } | State::Over) => return None,
+            (Some(News::Started { last_stale_id, has_collectives }), _) => {
+                assembler.device_started(now, last_stale_id);
+                self.state = State::Running;
+                let text =
+                    "this MSPTI does not report collectives, so their time on the device shows as idle";
+                return (!has_collectives)
+                    .then(|| Notice::missing("no_collectives", text).advise("CANN 8.2 and later do."));
+            }
+            (Some(News::JobExiting), _) => {
+                (self.saw_job_exit, self.state) = (true, State::Over);
+                return None;
+            }
+            (Some(News::Stopped), _) => {
+                self.state = State::Over;
+                return None;
+            }
+            // With MSPTI not running, nothing is lost that the job's end does not explain.
+            (Some(News::Gone), State::Idle | State::Over) => None,
+            (Some(News::Gone), _) => Some(Notice::missing(
+                "no_device_data",
+                "the job ended without handing over MSPTI's last records",
+            )),
+            (Some(News::Failed(notice)), _) => Some(notice),
+        };
+        if self.state != State::Over {
+            assembler.device_stopped(agent.watermark());
+            agent.stop();
+        }
         self.state = State::Over;
+        failure
     }
 
     pub fn fetch(&mut self, clock: &Clock) -> Option<Event> {
-        self.link.as_mut().filter(|_| self.state != State::Idle)?.0.fetch(clock)
+        self.agent.as_mut()?.fetch(clock)
     }
 
     pub fn decode(&mut self, clock: &Clock, emit: impl FnMut(Event)) {
-        if let Some((agent, _)) = &mut self.link {
+        if let Some(agent) = &mut self.agent {
             agent.decode(clock, emit);
         }
     }
 
-    /// Nothing is waited for from a source that is not running.
+    /// How far MSPTI's host records have come. Nothing is waited for while it is not running.
     pub fn watermark(&self) -> Time {
-        self.link.as_ref().filter(|_| self.is_running()).map_or(Time::MAX, |(agent, _)| agent.watermark())
+        if self.is_running() { self.ranges_watermark() } else { Time::MAX }
+    }
+
+    /// How far torch's ranges have come, where the agent reports them.
+    pub fn ranges_watermark(&self) -> Time {
+        self.agent.as_ref().map_or(Time::MAX, Agent::watermark)
     }
 
     pub fn is_starting(&self) -> bool {
@@ -146,6 +191,11 @@ impl Device {
 
     pub fn saw_job_exit(&self) -> bool {
         self.saw_job_exit
+    }
+
+    /// Whether the agent has hung up, so that it reports no more ranges.
+    pub fn has_gone(&self) -> bool {
+        self.agent.as_ref().is_some_and(Agent::has_gone)
     }
 }
 

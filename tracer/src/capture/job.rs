@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use log::info;
 
 use super::Options;
 use crate::plan::{Plan, StepMarker};
-use crate::sources::probes::return_probes_are_safe;
-use crate::target::cann::Install;
+use crate::sources::probes::{BPF_REMEDY, return_probes_are_safe};
+use crate::target::cann::{self, Install, Mspti};
 use crate::target::{Environment, Maps, Process, identity, survey};
 use crate::timeline::assemble::{Extent, Length, StepRule};
 use crate::timeline::event::Role;
@@ -17,6 +17,9 @@ use crate::timeline::{Notice, Rank, SECOND, Time};
 
 /// The window of a job in which no steps can be found.
 const FALLBACK_DURATION: Time = 5 * SECOND;
+
+pub const OLD_MSPTI_COST: &str = "on CANN 8, loading libmspti cannot be undone: until the job restarts, \
+    torch_npu.profiler and msprof would lack its host-side records. Training is not affected";
 
 pub struct Job {
     pub process: Process,
@@ -53,7 +56,31 @@ impl Job {
         matches!(self.memory.read_at(&mut [0], 0), Ok(0))
     }
 
-    pub(super) fn plan(&self, options: &Options) -> Result<(Plan, StepRule, Extent, Vec<Notice>)> {
+    /// The libmspti to drive, or why there is none.
+    pub fn usable_mspti(&self, allow_old: bool) -> Result<Mspti, Notice> {
+        let Some(install) = &self.install else {
+            let advice = self
+                .point_elsewhere(false)
+                .unwrap_or_else(|| "Use --no-agent if that is as expected.".into());
+            return Err(cann::unusable("this process has not loaded CANN", advice));
+        };
+        let mspti = install.mspti(&self.process, &self.maps, &self.environment)?;
+        if mspti.is_old_generation && !mspti.is_loaded && !allow_old {
+            return Err(cann::unusable(
+                OLD_MSPTI_COST,
+                "Add --allow-old-mspti to accept that, or --no-agent to do without.",
+            ));
+        }
+        Ok(mspti)
+    }
+
+    /// Whether only the user's consent stands between this job and its device's data.
+    pub fn needs_consent(&self) -> bool {
+        self.install.is_some()
+            && self.usable_mspti(true).is_ok_and(|mspti| mspti.is_old_generation && !mspti.is_loaded)
+    }
+
+    pub fn plan(&self, options: &Options) -> Result<(Plan, StepRule, Extent, Vec<Notice>)> {
         let marker = self.step_marker(options.step_marker.as_deref());
         let may_probe_returns = return_probes_are_safe(&self.process.status()?);
         let mut plan =
@@ -103,6 +130,34 @@ impl Job {
         }
         let extent = window(options, plan.finds_steps(), &mut notices);
         Ok((plan, rule, extent, notices))
+    }
+
+    pub fn has_torch(&self) -> bool {
+        self.rank.versions.contains_key("torch")
+    }
+
+    /// What a capture lacks where BPF cannot be used for `reason`, or why there can be none.
+    pub(super) fn do_without_probes(
+        &self,
+        reason: &Error,
+        options: &Options,
+        rule: &StepRule,
+        extent: &mut Extent,
+    ) -> Result<Notice> {
+        let cause = format!("BPF cannot be used here ({})", reason.root_cause());
+        ensure!(!options.no_agent, "{cause}, and --no-agent leaves no other source\n{BPF_REMEDY}");
+        ensure!(
+            *rule != StepRule::Function,
+            "{cause}, so a function cannot mark steps\nName a range, or use --duration. {BPF_REMEDY}"
+        );
+        if !self.has_torch() {
+            *extent = window(options, false, &mut Vec::new());
+        }
+        let text = format!(
+            "{cause}, so host calls are missing: synchronisations, copies, collectives' calls and sequence numbers"
+        );
+        Ok(Notice::missing("no_probes", text)
+            .advise(format!("Steps and the device's work come from the agent. {BPF_REMEDY}")))
     }
 
     /// Range names contain colons too, as in `aten::mm`, so `A:B` is a function only if `A` is or looks like a file.

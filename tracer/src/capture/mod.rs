@@ -13,20 +13,20 @@ mod schedule;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use log::info;
 
 use self::device::Device;
-pub use self::job::Job;
+pub use self::job::{Job, OLD_MSPTI_COST};
 pub use self::options::Options;
 pub use self::recorder::{Recorded, Recorder};
 use self::schedule::Schedule;
-use crate::plan::{Plan, SiteKind};
+use crate::plan::{Plan, Probe, SiteKind};
 use crate::sources::probes::Probes;
 use crate::sources::{Clock, ThreadNames};
 use crate::timeline::assemble::{Assembler, Extent, Position, Signs, Watermarks};
-use crate::timeline::event::{Event, Place};
-use crate::timeline::{Ending, MILLISECOND, Notice, SECOND, Time};
+use crate::timeline::event::{Event, Role};
+use crate::timeline::{Ending, MILLISECOND, Notice, SECOND, Time, Unit};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A hit is stamped a moment before it can be read.
@@ -40,6 +40,8 @@ pub enum Cutoff {
     Interrupted,
     JobEnded,
     TimedOut,
+    /// The agent, which was the only source, hung up.
+    AgentGone,
     /// The file could not be written, or reached its size limit.
     OutputFull,
 }
@@ -61,11 +63,19 @@ pub trait Observer {
     fn interruptions(&self) -> usize;
 }
 
+/// Where sealed units go.
+pub trait Sink {
+    fn record(&mut self, unit: Unit);
+    /// Whether it takes no more.
+    fn is_full(&self) -> bool;
+}
+
 pub struct Capture {
     job: Job,
     clock: Clock,
     plan: Plan,
-    probes: Probes,
+    /// `None` where BPF cannot be used.
+    probes: Option<Probes>,
     device: Device,
     threads: ThreadNames,
     assembler: Assembler,
@@ -79,29 +89,36 @@ impl Capture {
     /// Loads the agent, and then places the probes that count steps.
     pub fn attach(job: Job, options: &Options) -> Result<Self> {
         let clock = Clock::start();
-        let (plan, rule, extent, mut notices) = job.plan(options)?;
-        let mut probes = Probes::load(&job.process, clock.now()).context(
-            "cannot load the BPF programs\n\
-             npu-trace needs Linux 5.8 or later and, in a container, CAP_BPF and CAP_PERFMON or CAP_SYS_ADMIN",
-        )?;
-        let device = Device::connect(&job, options, &mut notices);
+        let (plan, rule, mut extent, mut notices) = job.plan(options)?;
+        let mut probes = match Probes::load(&job.process, clock.now()).and_then(Probes::tried) {
+            Ok(probes) => Some(probes),
+            Err(error) => {
+                notices.push(job.do_without_probes(&error, options, &rule, &mut extent)?);
+                None
+            }
+        };
+        let reports_steps = probes.is_none() && job.has_torch();
+        let device = Device::connect(&job, options, reports_steps, &mut notices)
+            .context("BPF cannot be used here, and the agent cannot be loaded either")?;
+        if probes.is_none() && !reports_steps && !device.has_mspti() {
+            bail!(
+                "BPF cannot be used here, and MSPTI cannot either\nSee why with: npu-trace doctor --pid {}",
+                job.rank.pid
+            );
+        }
 
-        let attached_at = clock.now();
-        let refused =
-            probes.attach(&plan, |probe, site| site == SiteKind::Entry && plan.counts_steps(probe))?;
-        notices.extend(notices::refused_probes(&refused));
-        Ok(Self {
-            job,
-            clock,
-            plan,
-            probes,
-            device,
-            threads: ThreadNames::default(),
-            assembler: Assembler::new(rule, extent, attached_at),
-            schedule: Schedule::new(extent, options.timeout, clock.now()),
-            notices,
-            notices_told: 0,
-        })
+        let mut assembler = Assembler::new(rule, extent, clock.now());
+        if device.is_old_generation() {
+            assembler.pair_by_order();
+        }
+        if let Some(probes) = &mut probes {
+            let refused =
+                probes.attach(&plan, |probe, site| site == SiteKind::Entry && plan.counts_steps(probe))?;
+            notices.extend(notices::refused_probes(&refused));
+        }
+        let (threads, schedule) =
+            (ThreadNames::default(), Schedule::new(extent, options.timeout, clock.now()));
+        Ok(Self { job, clock, plan, probes, device, threads, assembler, schedule, notices, notices_told: 0 })
     }
 
     pub fn job(&self) -> &Job {
@@ -125,7 +142,7 @@ impl Capture {
     }
 
     /// Records the window into `recorder`, and leaves the job as it was.
-    pub fn run(mut self, recorder: &mut Recorder, observer: &mut impl Observer) -> (Ending, Option<Cutoff>) {
+    pub fn run(mut self, recorder: &mut impl Sink, observer: &mut impl Observer) -> (Ending, Option<Cutoff>) {
         let mut cutoff = None;
         let mut give_up_at = Time::MAX;
         loop {
@@ -139,6 +156,8 @@ impl Capture {
                 Some((Cutoff::JobEnded, 0))
             } else if observer.interruptions() > 0 {
                 Some((Cutoff::Interrupted, if observer.interruptions() == 1 { INTERRUPTED_DRAIN } else { 0 }))
+            } else if self.probes.is_none() && self.device.has_gone() {
+                Some((Cutoff::AgentGone, 0))
             } else if recorder.is_full() {
                 Some((Cutoff::OutputFull, 0))
             } else {
@@ -157,7 +176,7 @@ impl Capture {
             thread::sleep(POLL_INTERVAL);
         }
 
-        self.probes.switch_off();
+        self.probes.iter_mut().for_each(Probes::switch_off);
         self.device.stop(self.clock.now());
         observer.progress(Phase::Draining, &self);
         let interruptions = observer.interruptions();
@@ -179,31 +198,24 @@ impl Capture {
     fn pump(&mut self) -> Watermarks {
         let Self { job, clock, plan, probes, device, threads, assembler, notices, .. } = self;
         clock.check();
-        device.listen(clock, assembler, notices);
+        notices.extend(device.listen(clock, assembler));
         let loss = device.fetch(clock);
-        let hits_until = clock.now() - HIT_LATENCY;
+        let now = clock.now();
+        let calls_until =
+            if probes.is_some() || !job.has_torch() { now } else { device.ranges_watermark() } - HIT_LATENCY;
+        let mut saw_rival = false;
         let mut push = |event: Event| {
-            let tid = match &event {
-                Event::Entry(entry) => Some(entry.tid),
-                Event::Api(record) => Some(record.tid),
-                Event::Marker(marker) => {
-                    if let Place::Thread(tid) = marker.place {
-                        Some(tid)
-                    } else {
-                        None
-                    }
-                }
-                _ => None,
-            };
-            if let Some(name) = tid.and_then(|tid| threads.announce(&job.process, tid)) {
+            if let Some(name) = event.thread().and_then(|tid| threads.announce(&job.process, tid)) {
                 assembler.push(name);
             }
+            saw_rival |= matches!(&event, Event::Entry(it) if it.role == Role::Profiler && !threads.is_an_agents(it.tid));
             assembler.push(event);
         };
-        probes.poll(plan, clock, &mut push);
+        probes.iter_mut().for_each(|probes| probes.poll(plan, clock, &mut push));
         loss.into_iter().for_each(&mut push);
         device.decode(clock, push);
-        Watermarks { probes: hits_until, mspti: device.watermark().min(hits_until) }
+        notices.extend(device.give_way(saw_rival, job, now, assembler));
+        Watermarks { probes: calls_until, mspti: device.watermark().min(calls_until) }
     }
 
     /// Arms the other sources when the window draws near: MSPTI first, as what is probed depends on whether it runs.
@@ -211,13 +223,15 @@ impl Capture {
         let now = self.clock.now();
         if self.schedule.should_arm(now, &self.assembler.position()) {
             info!("arming");
-            self.device.start(now, &mut self.notices);
+            // The runtime announces tasks only while MSPTI runs, and none may be missed, or the pairing shifts.
+            if self.device.is_old_generation() {
+                self.attach_probes(|_, probe| probe.role == Role::Task);
+            }
+            self.device.start(&self.job, now, &mut self.notices);
         }
         if self.schedule.is_arming() && !self.device.is_starting() {
-            if let Err(error) = self.attach_window_probes() {
-                self.notices
-                    .push(Notice::missing("probes_refused", format!("host calls are missing: {error:#}")));
-            }
+            let has_mspti = self.device.is_running();
+            self.attach_probes(|plan, probe| plan.records(probe, has_mspti));
             let now = self.clock.now();
             info!("armed");
             self.schedule.armed(now);
@@ -228,13 +242,18 @@ impl Capture {
         }
     }
 
-    fn attach_window_probes(&mut self) -> Result<()> {
-        self.job.refresh_maps()?;
-        self.plan.resolve(&self.job.maps)?;
-        let (plan, has_mspti) = (&self.plan, self.device.is_running());
-        let refused = self.probes.attach(plan, |probe, _| plan.records(probe, has_mspti))?;
-        self.notices.extend(notices::refused_probes(&refused));
-        Ok(())
+    /// Libraries that have been loaded since the attach, such as libmspti, are taken in too.
+    fn attach_probes(&mut self, is_wanted: impl Fn(&Plan, &Probe) -> bool) {
+        let Some(probes) = &mut self.probes else { return };
+        let refused = self.job.refresh_maps().and_then(|()| self.plan.resolve(&self.job.maps));
+        let refused =
+            refused.and_then(|()| probes.attach(&self.plan, |probe, _| is_wanted(&self.plan, probe)));
+        self.notices.extend(match refused {
+            Ok(refused) => notices::refused_probes(&refused),
+            Err(error) => {
+                Some(Notice::missing("probes_refused", format!("host calls are missing: {error:#}")))
+            }
+        });
     }
 
     fn tell(&mut self, observer: &mut impl Observer) {

@@ -22,8 +22,11 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
         notices
             .push(Notice::missing("mspti_stuck", text).advise("The agent stops it as soon as it answers."));
     }
-    if assembler.device_was_silent() {
-        let text = "no device data: MSPTI started, but reported neither a launch nor a kernel";
+    if assembler.silent_units() > 0 {
+        let text = format!(
+            "no device data for {} steps or spans: MSPTI reported no launch and no kernel",
+            assembler.silent_units()
+        );
         let advice =
             "Either the job ran nothing on its NPU, or another profiler holds CANN's reporting hooks.";
         notices.push(Notice::missing("no_device_data", text).advise(advice));
@@ -54,6 +57,7 @@ fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
     let (kind, cause) = match (cutoff, capture.schedule.timeout) {
         (Cutoff::Interrupted, _) => ("interrupted", "interrupted".into()),
         (Cutoff::JobEnded, _) => ("job_ended", "the job ended".into()),
+        (Cutoff::AgentGone, _) => ("agent_gone", "the agent hung up".into()),
         (Cutoff::OutputFull, _) => ("output_full", "the output could take no more".into()),
         (Cutoff::TimedOut, Some(timeout)) => ("timed_out", format!("timed out after {} s", seconds(timeout))),
         (Cutoff::TimedOut, None) => {
@@ -106,8 +110,16 @@ fn loss(source: Source, count: u64) -> Notice {
 }
 
 fn doubts(doubts: Doubts) -> Vec<Notice> {
-    let Doubts { launches, missing_kernels, missing_collectives, mislabelled, unlinked, moved, early } =
-        doubts;
+    let Doubts {
+        launches,
+        missing_kernels,
+        missing_collectives,
+        empty_replays,
+        mislabelled,
+        unlinked,
+        moved,
+        early,
+    } = doubts;
     let missing = missing_kernels + missing_collectives;
     let unanswered = if missing == launches {
         Notice::missing(
@@ -124,6 +136,13 @@ fn doubts(doubts: Doubts) -> Vec<Notice> {
     };
     let all = [
         (missing, unanswered),
+        (
+            empty_replays,
+            Notice::missing(
+                "graph_kernels_missing",
+                format!("{empty_replays} graph replays show no kernels"),
+            ),
+        ),
         (
             mislabelled,
             Notice::missing(

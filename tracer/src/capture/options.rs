@@ -15,4 +15,6 @@ pub struct Options {
     pub level: u8,
     pub extra_probes: Vec<Row>,
     pub no_agent: bool,
+    /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
+    pub allow_old_mspti: bool,
 }

@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
 
+use super::Sink;
 use crate::analysis::Summary;
 use crate::formats::output::{self, Output};
 use crate::formats::perfetto::{RankId, Writer};
@@ -83,16 +84,6 @@ impl Recorder {
         Ok(Self { output, units, thread, is_full })
     }
 
-    pub fn record(&mut self, unit: Unit) {
-        // The thread ends early only by a panic, which `finish` reports.
-        let _ = self.units.send(unit);
-    }
-
-    /// Whether the file takes no more.
-    pub fn is_full(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
-    }
-
     /// Removes the file: there is nothing to keep.
     pub fn discard(self) {
         self.output.discard();
@@ -119,7 +110,7 @@ impl Recorder {
         let path = match outcome {
             Ok(()) => self.output.finish()?,
             Err(error) => {
-                let (path, whole) = (self.output.unfinished_path().to_owned(), desk.units_flushed);
+                let (path, whole) = (self.output.unfinished_path(), desk.units_flushed);
                 let explanation = output::explain(&path, &error);
                 if whole == 0 {
                     self.output.discard();
@@ -139,6 +130,17 @@ impl Recorder {
             summary: desk.summary,
             ending,
         })
+    }
+}
+
+impl Sink for Recorder {
+    fn record(&mut self, unit: Unit) {
+        // The thread ends early only by a panic, which `finish` reports.
+        let _ = self.units.send(unit);
+    }
+
+    fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
     }
 }
 

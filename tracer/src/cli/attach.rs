@@ -1,14 +1,13 @@
 //! `npu-trace attach`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 
 use super::progress::Progress;
 use super::quantities::{parse_size, parse_time};
+use super::target::{TargetArgs, pid_parser};
 use super::{Status, summary, terminal};
 use crate::capture::{Capture, Cutoff, Job, Observer, Options, Recorder};
 use crate::plan::catalogue;
@@ -28,7 +27,7 @@ Exit status: 0 complete, 1 failed, 2 wrong usage, 3 written but incomplete.";
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The trainer's process id
-    #[arg(short, long, value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    #[arg(short, long, value_parser = pid_parser())]
     pid: u32,
 
     /// Start when this many steps have ended since the attach; -1, the default, is the next whole step
@@ -45,13 +44,12 @@ pub struct Args {
     #[arg(long, help_heading = "Window", value_name = "TIME", value_parser = parse_time, conflicts_with = "iterations")]
     duration: Option<Time>,
 
-    /// What ends a step instead of the optimizer: a record_function or mstx range, or a call of LIBRARY:SYMBOL
-    #[arg(long, help_heading = "Window", value_name = "MARKER", value_parser = NonEmptyStringValueParser::new())]
-    step_marker: Option<String>,
-
     /// Stop waiting for steps this long after the attach [default: when none has ended for 10m]
     #[arg(long, help_heading = "Window", value_name = "TIME", value_parser = parse_time)]
     timeout: Option<Time>,
+
+    #[command(flatten)]
+    target: TargetArgs,
 
     /// 0: steps, kernels, collectives, syncs, copies; 1: also operators and ACL calls; 2: also the runtime's calls
     #[arg(long, help_heading = "Detail", default_value_t = 0)]
@@ -63,7 +61,7 @@ pub struct Args {
     symbols: Vec<PathBuf>,
 
     /// Load nothing into the job and stop no thread: the host side only
-    #[arg(long, help_heading = "Detail")]
+    #[arg(long, help_heading = "Detail", conflicts_with = "allow_old_mspti")]
     no_agent: bool,
 
     /// The trace, or a directory for it [default: npu-trace-HOST-TIME.pftrace]
@@ -82,15 +80,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let extra_probes =
         args.symbols.iter().map(|path| catalogue::load(path)).collect::<Result<Vec<_>>>()?.concat();
-    let options = Options {
+    let mut options = Options {
         start_step: args.start_step.and_then(|step| step.try_into().ok()),
         iterations: args.iterations.map(u64::from),
         duration: args.duration,
-        step_marker: args.step_marker.clone(),
+        step_marker: args.target.step_marker.clone(),
         timeout: args.timeout,
         level: args.level,
         extra_probes,
         no_agent: args.no_agent,
+        allow_old_mspti: false,
     };
     let process = Process::open(args.pid)?;
     ensure!(
@@ -99,7 +98,8 @@ pub fn run(args: Args) -> Result<Status> {
         args.pid
     );
     let job = Job::examine(process)?;
-    let mut progress = Progress::new(args.step_marker.clone())?;
+    options.allow_old_mspti = !args.no_agent && args.target.allows_old_mspti(&job);
+    let mut progress = Progress::new(args.target.step_marker.clone())?;
     let mut recorder = Recorder::create(
         &args.output_path(&job.rank.host),
         args.max_size,
@@ -114,7 +114,7 @@ pub fn run(args: Args) -> Result<Status> {
             return Err(error);
         }
     };
-    announce(&capture, args.step_marker.as_deref());
+    announce(&capture, args.target.step_marker.as_deref());
     let (ending, cutoff) = capture.run(&mut recorder, &mut progress);
     if let Some(advice) = progress.advice.as_ref().filter(|_| cutoff == Some(Cutoff::TimedOut)) {
         recorder.discard();
@@ -124,10 +124,7 @@ pub fn run(args: Args) -> Result<Status> {
     let told = ending.notices.len();
     let recorded = recorder.finish(ending)?;
     recorded.ending.notices[told..].iter().for_each(|notice| progress.notice(notice));
-    terminal::clear_status();
-    // The trace is safe whether or not anyone still reads our output.
-    let _ = io::stdout()
-        .write_all(if args.json { summary::json(&recorded) } else { summary::text(&recorded) }.as_bytes());
+    terminal::result(&if args.json { summary::json(&recorded) } else { summary::text(&recorded) });
     Ok(if recorded.ending.is_complete() { Status::Complete } else { Status::Incomplete })
 }
 
@@ -175,7 +172,7 @@ impl Args {
             ("start-step", self.start_step.map(|step| step.to_string())),
             ("iterations", self.iterations.map(|count| count.to_string())),
             ("duration", self.duration.map(seconds)),
-            ("step-marker", self.step_marker.clone()),
+            ("step-marker", self.target.step_marker.clone()),
             ("timeout", self.timeout.map(seconds)),
             ("level", Some(self.level.to_string())),
             ("symbols", (!symbols.is_empty()).then(|| symbols.join(", "))),

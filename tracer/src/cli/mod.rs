@@ -1,9 +1,11 @@
 //! The command line: a file for each command, and what they share.
 
 mod attach;
+mod doctor;
 mod progress;
 mod quantities;
 mod summary;
+mod target;
 mod terminal;
 
 use std::process::ExitCode;
@@ -25,6 +27,8 @@ struct Cli {
 enum Command {
     /// Trace a running trainer for a window of steps or time
     Attach(attach::Args),
+    /// Check what works on this host and for a job, and say how to mend what does not
+    Doctor(doctor::Args),
 }
 
 /// How a command went. Wrong usage, status 2, is reported by the parser.
@@ -44,6 +48,7 @@ pub fn main() -> ExitCode {
     terminal::start_logging(cli.verbose);
     let outcome = match cli.command {
         Command::Attach(args) => attach::run(args),
+        Command::Doctor(args) => doctor::run(args),
     };
     let status = outcome.unwrap_or_else(|error| {
         terminal::error(&describe(&error));

@@ -47,18 +47,19 @@ impl Progress {
 
     fn hint(&mut self, capture: &Capture, waited: Time) {
         let position = capture.position();
-        let is_due = capture.signs().backward_passes > 0 && position.last_step_end.is_some();
-        let quiet = position.last_step_end.map_or(waited, |end| capture.now() - end);
-        // After steps have been seen, only a silence far longer than a step is news.
-        let usual = if is_due { position.step_time.map_or(30 * SECOND, |step| 5 * step) } else { 0 };
-        if quiet > HINT_AFTER.max(usual) || (waited > HINT_AFTER && !is_due && position.step_time.is_none()) {
-            if !std::mem::replace(&mut self.has_hinted, true) {
-                let advice = self.what_to_try(capture, &capture.signs());
-                terminal::note(&format!(
-                    "no step has ended in the last {} s; still waiting\n{advice}",
-                    quiet.max(HINT_AFTER) / SECOND
-                ));
-            }
+        // Optimizers that run with no backward pass keep moving the end of one endless step.
+        let is_stepping = position.step_time.is_some() || capture.signs().backward_passes > 0;
+        let last_end = position.last_step_end.filter(|_| is_stepping);
+        let quiet = last_end.map_or(waited, |end| capture.now() - end);
+        // Once a step has been seen, only a silence far longer than a step is news.
+        let usual = last_end.map_or(0, |_| position.step_time.map_or(30 * SECOND, |step| 5 * step));
+        if quiet > HINT_AFTER.max(usual) {
+            let advice = self.what_to_try(capture, &capture.signs());
+            terminal::note(&format!(
+                "no step has ended in the last {} s; still waiting\n{advice}",
+                quiet / SECOND
+            ));
+            self.has_hinted = true;
         }
     }
 
@@ -96,8 +97,9 @@ impl Observer for Progress {
         let is_timed = matches!(extent.length, Length::Time(_));
         if phase == Phase::Writing && position.window_start.is_none() {
             self.advice = Some(self.what_to_try(capture, &capture.signs()));
-        } else if (phase == Phase::Waiting && extent.first_step > 0)
-            || (phase == Phase::Recording && !is_timed)
+        } else if !self.has_hinted
+            && ((phase == Phase::Waiting && extent.first_step > 0)
+                || (phase == Phase::Recording && !is_timed))
         {
             self.hint(capture, waited);
         }

@@ -40,7 +40,7 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 pub fn time(time: Time) -> String {
     let (unit, name) = match time.abs() {
         ..MILLISECOND => (MICROSECOND, "us"),
-        ..10_000_000_000 => (MILLISECOND, "ms"),
+        MILLISECOND..10_000_000_000 => (MILLISECOND, "ms"),
         _ => (SECOND, "s"),
     };
     let number = time as f64 / unit as f64;
@@ -50,7 +50,7 @@ pub fn time(time: Time) -> String {
 pub fn size(bytes: u64) -> String {
     match bytes {
         ..0x400 => format!("{bytes} B"),
-        ..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        0x400..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
         _ => format!("{:.1} MiB", bytes as f64 / 1024.0 / 1024.0),
     }
 }

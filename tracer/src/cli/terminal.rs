@@ -1,4 +1,4 @@
-//! Standard error: progress, warnings and errors.
+//! The terminal: results on standard output, and progress, warnings and errors on standard error.
 //!
 //! Writes never fail, since a capture must finish its file even when the terminal has gone.
 
@@ -48,8 +48,17 @@ pub fn status(text: &str) {
     HAS_STATUS.store(true, Ordering::Relaxed);
 }
 
-pub fn clear_status() {
+/// Writes to standard output. A trace is safe whether or not anyone still reads that.
+pub fn result(text: &str) {
     write("");
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+pub fn confirm(question: &str) -> bool {
+    write(question);
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }
 
 pub fn line(text: &str) {
@@ -68,24 +77,29 @@ pub fn error(text: &str) {
     labelled("error: ", "1;31", text);
 }
 
-/// Lines after the first are indented. On a terminal, long ones are broken between words.
 fn labelled(label: &str, colour: &str, text: &str) {
     let is_coloured =
         is_live() && !label.is_empty() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let mut out = if is_coloured { format!("\x1b[{colour}m{label}\x1b[0m") } else { label.into() };
-    let (width, mut column) = (width().unwrap_or(usize::MAX), label.len());
+    let shown = if is_coloured { format!("\x1b[{colour}m{label}\x1b[0m") } else { label.into() };
+    write(&format!("{shown}{}\n", wrap(text, label.len(), 2, width().unwrap_or(usize::MAX))));
+}
+
+/// Makes text printable, from `column` on. Lines after the first are indented, and long ones broken between words.
+pub fn wrap(text: &str, mut column: usize, indent: usize, width: usize) -> String {
+    let mut out = String::new();
     for (index, line) in text.lines().map(printable).enumerate() {
         for (position, word) in line.split_inclusive(' ').enumerate() {
-            let length = word.chars().count();
-            if (index > 0 && position == 0) || (position > 0 && column + length >= width) {
-                out.push_str("\n  ");
-                column = 2;
+            if (index > 0 && position == 0)
+                || (position > 0 && column + word.trim_end().chars().count() > width)
+            {
+                out = format!("{}\n{:indent$}", out.trim_end(), "");
+                column = indent;
             }
             out.push_str(word);
-            column += length;
+            column += word.chars().count();
         }
     }
-    write(&(out + "\n"));
+    out
 }
 
 struct Logger(Instant);

@@ -79,6 +79,8 @@ pub enum TextKind {
     #[default]
     CString,
     StdString,
+    /// Not text, but the runtime's announcement of a task.
+    TaskTrack,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -217,6 +217,17 @@ impl Plan {
         }
     }
 
+    /// The libraries that rows name. Those of one row are alternatives, and are listed together.
+    pub fn catalogued_libraries(&self) -> Vec<&[String]> {
+        let mut groups: Vec<&[String]> = Vec::new();
+        for row in &self.rows {
+            if groups.iter().all(|group| !group.iter().any(|name| row.libraries.contains(name))) {
+                groups.push(&row.libraries);
+            }
+        }
+        groups
+    }
+
     /// Whether steps can be counted.
     pub fn finds_steps(&self) -> bool {
         self.probes.iter().any(|probe| match self.marker {
@@ -238,7 +249,7 @@ impl Plan {
 
     pub fn records(&self, probe: &Probe, has_mspti: bool) -> bool {
         let level = if has_mspti { probe.row.level } else { probe.row.level_without_mspti };
-        level <= self.level || self.counts_steps(probe)
+        probe.role != Role::Task && (level <= self.level || self.counts_steps(probe))
     }
 
     /// Why each symbol that the user listed for this level has no probe.

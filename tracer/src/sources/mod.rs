@@ -7,4 +7,4 @@ pub mod probes;
 mod threads;
 
 pub use clock::Clock;
-pub use threads::ThreadNames;
+pub use threads::{ThreadNames, vendor_profiler_is_running};

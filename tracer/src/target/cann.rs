@@ -32,10 +32,20 @@ pub struct Mspti {
     /// The names by which it will open [`LOWER_LAYERS`].
     pub lower_layers: [PathBuf; 3],
     pub is_old_generation: bool,
+    /// It is in the job already.
+    pub is_loaded: bool,
 }
 
 pub fn unusable(reason: impl AsRef<str>, advice: impl Into<String>) -> Notice {
     Notice::missing("no_device_data", format!("no device data: {}", reason.as_ref())).advise(advice)
+}
+
+pub fn gave_way() -> Notice {
+    Notice::missing(
+        "gave_way",
+        "the job started a profiler of its own, so MSPTI was stopped and the device's data ends there",
+    )
+    .advise("That profiler found the device taken, so its first recording may lack kernels too.")
 }
 
 impl Install {
@@ -47,6 +57,10 @@ impl Install {
             .find_map(|root| Some((root.to_owned(), version_in(process, root)?)));
         let (root, version) = found.unzip();
         Some(Self { libraries, root, version })
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.root.as_ref().unwrap_or(&self.libraries)
     }
 
     pub fn mspti(&self, process: &Process, maps: &Maps, environment: &Environment) -> Result<Mspti, Notice> {
@@ -82,7 +96,7 @@ impl Install {
                 "Install the MSPTI package of the job's own release.",
             ));
         }
-        Ok(Mspti { library, lower_layers, is_old_generation })
+        Ok(Mspti { library, lower_layers, is_old_generation, is_loaded: maps.find("libmspti.so").is_some() })
     }
 
     fn find_library(
@@ -110,7 +124,7 @@ impl Install {
         let mut paths =
             std::iter::once(self.libraries.clone()).chain(in_root).map(|it| it.join("libmspti.so"));
         paths.find_map(|path| Some((process.resolve(&path)?, process.open_file(&path)?))).ok_or_else(|| {
-            let root = self.root.as_ref().unwrap_or(&self.libraries).display();
+            let root = self.directory().display();
             let advice =
                 "Install the MSPTI package of this CANN release there. The job need not be restarted.";
             unusable(format!("there is no libmspti.so in {root}"), advice)

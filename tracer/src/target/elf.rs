@@ -215,3 +215,51 @@ fn read_array<T: Pod>(file: &File, offset: u64, count: u64) -> Result<Vec<T>> {
     file.read_exact_at(buffer, offset)?;
     Ok(object::slice_from_all_bytes::<T>(buffer).map_or_else(|()| Vec::new(), <[T]>::to_vec))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use tracer_common::control::{READY_SYMBOL, SERVE_SYMBOL};
+
+    use super::*;
+
+    /// A small library that is always at hand.
+    const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
+
+    fn read(bytes: &[u8]) -> Result<Elf> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(bytes)?;
+        Elf::read(file)
+    }
+
+    #[test]
+    fn a_prefix_finds_defined_functions_and_neither_variables_nor_imports() {
+        let elf = read(LIBRARY).unwrap();
+        let found = elf.functions(&["npu_trace_agent_*", "dlopen"]).unwrap();
+        let mut names: Vec<&str> = found.iter().flatten().map(|symbol| symbol.name.as_str()).collect();
+        names.sort_unstable();
+        assert_eq!(names, ["npu_trace_agent_accept", SERVE_SYMBOL]);
+        assert!(elf.export(READY_SYMBOL).is_some());
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(400))]
+
+        /// The damage goes where the headers and tables are: the file's first and last bytes.
+        #[test]
+        fn a_damaged_file_gives_an_error_or_what_was_asked_for(damage in vec((0..4096usize, any::<bool>(), any::<u8>()), 1..40)) {
+            let mut bytes = LIBRARY.to_vec();
+            for (distance, from_end, byte) in damage {
+                bytes[if from_end { LIBRARY.len() - 1 - distance } else { distance }] = byte;
+            }
+            let Ok(elf) = read(&bytes) else { return Ok(()) };
+            for symbol in elf.functions(&["npu_*", "_ZN*"]).unwrap_or_default().concat() {
+                prop_assert!(symbol.name.starts_with("npu_") || symbol.name.starts_with("_ZN"));
+                prop_assert!(elf.code(&symbol).is_none_or(|code| code.len() as u64 <= MAX_FUNCTION_BYTES));
+            }
+        }
+    }
+}

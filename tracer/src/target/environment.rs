@@ -24,7 +24,11 @@ impl Environment {
                 .and_then(|file| file.take(4 << 20).read_to_end(&mut bytes));
             bytes.split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
         });
-        // The first of two equal names is the one that `getenv` finds.
+        Self::parse(&entries)
+    }
+
+    /// The first of two equal names is the one that `getenv` finds.
+    fn parse(entries: &[Vec<u8>]) -> Self {
         let texts = entries.iter().rev().map(|entry| String::from_utf8_lossy(entry));
         texts
             .filter_map(|text| text.split_once('=').map(|(name, value)| (name.into(), value.into())))
@@ -72,4 +76,22 @@ fn read_live(process: &Process, maps: &Maps) -> Option<Vec<Vec<u8>>> {
         entries.push(bytes);
     }
     Some(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(200))]
+
+        #[test]
+        fn any_bytes_after_a_variable_leave_it_as_it_is(junk in vec(vec(any::<u8>(), 0..12), 0..9), rank in any::<u32>()) {
+            let entries = [vec![format!("RANK={rank}").into_bytes()], junk, vec![b"RANK=x".to_vec()]].concat();
+            prop_assert_eq!(Environment::parse(&entries).number(&["ABSENT", "RANK"]), Some(rank));
+        }
+    }
 }

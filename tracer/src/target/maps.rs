@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -56,7 +57,7 @@ impl Maps {
             if files.iter().all(|file| file.mappings[0].identity != code.identity) {
                 files.push(MappedFile {
                     path: code.path.clone(),
-                    handle: process.path(&format!("map_files/{:x}-{:x}", code.start, code.end)),
+                    handle: handle_of(process, code),
                     mappings: mappings
                         .iter()
                         .filter(|mapping| mapping.identity == code.identity)
@@ -133,6 +134,16 @@ impl MappedFile {
     }
 }
 
+/// Following `map_files` takes CAP_SYS_ADMIN. Without it the path will do, as long as it leads to the mapped inode.
+fn handle_of(process: &Process, code: &Mapping) -> PathBuf {
+    let exact = process.path(&format!("map_files/{:x}-{:x}", code.start, code.end));
+    if !exact.metadata().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+        return exact;
+    }
+    let by_path = process.resolve(&code.path).map(|path| process.in_root(&path));
+    by_path.filter(|path| path.metadata().is_ok_and(|file| file.ino() == code.identity.1)).unwrap_or(exact)
+}
+
 fn parse(line: &[u8], root: &Path) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut word = || str::from_utf8(fields.next()?).ok();
@@ -149,4 +160,23 @@ fn parse(line: &[u8], root: &Path) -> Option<Mapping> {
         identity: (device.into(), inode.parse().ok()?),
         path: path.strip_prefix(root).map_or_else(|_| path.into(), |inner| Path::new("/").join(inner)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(200))]
+
+        #[test]
+        fn a_files_name_is_any_bytes_and_changes_no_other_field(name in proptest::collection::vec(b'0'..=255, 1..20)) {
+            let line = [&b"1000-3000 r-xp 00002000 fe:00 77      /jail/lib/a b"[..], &name, b" (deleted)"].concat();
+            let mapping = parse(&line, Path::new("/jail")).unwrap();
+            prop_assert_eq!((mapping.start, mapping.end, mapping.offset, mapping.is_executable), (0x1000, 0x3000, 0x2000, true));
+            prop_assert_eq!(mapping.path.as_os_str().as_bytes(), [&b"/lib/a b"[..], &name].concat());
+        }
+    }
 }

@@ -148,7 +148,7 @@ impl Process {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    fn in_root(&self, path: &Path) -> PathBuf {
+    pub(super) fn in_root(&self, path: &Path) -> PathBuf {
         self.path("root").join(path.strip_prefix("/").unwrap_or(path))
     }
 }

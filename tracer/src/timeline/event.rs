@@ -17,9 +17,23 @@ pub enum Event {
     Entry(Entry),
     Exit(Exit),
     Api(Api),
+    Task(Task),
     Work(Work),
     Marker(Marker),
     Loss(Loss),
+}
+
+impl Event {
+    /// The host thread that a slice of this event would be on.
+    pub fn thread(&self) -> Option<u32> {
+        match self {
+            Self::Entry(Entry { tid, .. })
+            | Self::Api(Api { tid, .. })
+            | Self::Task(Task { tid, .. })
+            | Self::Marker(Marker { place: Place::Thread(tid), .. }) => Some(*tid),
+            _ => None,
+        }
+    }
 }
 
 /// What a probed function means to the timeline, beyond being a slice.
@@ -53,6 +67,10 @@ pub enum Role {
     Replay,
     /// Waits for a stream or the device. The framework empties its task queue before it does so.
     Drain,
+    /// Starts a profiler that cannot share the device with our MSPTI subscription.
+    Profiler,
+    /// Announces a task, and gives a [`Task`] in place of an entry.
+    Task,
 }
 
 /// Whether a call's exit is reported.
@@ -106,6 +124,26 @@ pub struct Api {
     pub end: Time,
     /// The thread's latest correlation id when the call ended: a call that launched nothing repeats one.
     pub id: u64,
+}
+
+impl Api {
+    pub fn is_collective(&self) -> bool {
+        !self.is_runtime && self.name.starts_with("hcom_")
+    }
+
+    pub fn is_graph_replay(&self) -> bool {
+        self.is_runtime && self.name.starts_with("ModelExecute")
+    }
+}
+
+/// The runtime has put a kernel on a stream.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub time: Time,
+    pub tid: u32,
+    pub device: u32,
+    pub stream: u32,
+    pub name_hash: u64,
 }
 
 /// Something that ran on the device.

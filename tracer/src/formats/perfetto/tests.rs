@@ -1,7 +1,6 @@
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::timeline::*;
@@ -98,12 +97,7 @@ fn read(file: &[u8]) -> anyhow::Result<Vec<Item>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 200,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::testing::seeded(200))]
 
     #[test]
     fn reading_gives_back_what_was_written(units in vec(unit(), 0..6)) {

@@ -158,6 +158,20 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded(2000))]
+
+        #[test]
+        fn whatever_the_bytes_only_safe_instructions_are_chosen(code in proptest::collection::vec(0..=255u8, 0..64)) {
+            for decode in [x86_64::decode, aarch64::decode] {
+                let Ok(sites) = choose_with(decode, &code, true) else { continue };
+                for offset in [&[sites.entry][..], &sites.returns, &sites.jumps].concat() {
+                    proptest::prop_assert!(decode(&code, offset).is_some_and(|instruction| instruction.is_safe));
+                }
+            }
+        }
+    }
+
     #[test]
     fn an_authenticated_return_is_not_probed() {
         assert_eq!(arm(&[0xd503_233f, 0xd65f_0bff]), Ok(Sites::default()));

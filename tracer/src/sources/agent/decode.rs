@@ -4,8 +4,8 @@ use tracer_common::ring::{Record, kind};
 use zerocopy::FromBytes;
 
 use crate::sources::Clock;
-use crate::timeline::event::{Api, Edge, Event, Marker, Place, Work, WorkKind};
-use crate::timeline::{Name, Names};
+use crate::timeline::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
+use crate::timeline::{Category, Name, Names, Time};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -13,16 +13,22 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// The device's work comes last, in the order in which it ran.
     pub fn decode(&mut self, mut bytes: &[u8], clock: &Clock, mut emit: impl FnMut(Event)) {
+        let mut works = Vec::new();
         while let Ok((record, rest)) = Record::read_from_prefix(bytes) {
             bytes = rest;
             let mut texts = [const { Name::Static("") }; 3];
             for (text, length) in texts.iter_mut().zip(record.text_bytes).filter(|(_, length)| *length > 0) {
-                let Some(text_bytes) = bytes.split_off(..usize::from(length)) else { return };
-                *text = self.names.get(text_bytes);
+                *text = self.names.get(bytes.split_off(..bytes.len().min(length.into())).unwrap_or_default());
             }
-            event(&record, texts, clock).into_iter().for_each(&mut emit);
+            match event(&record, texts, clock) {
+                Some(Event::Work(work)) => works.push(work),
+                other => other.into_iter().for_each(&mut emit),
+            }
         }
+        works.sort_by_key(|work| work.start);
+        works.into_iter().map(Event::Work).for_each(emit);
     }
 }
 
@@ -45,6 +51,9 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
                 id,
             }));
         }
+        kind::RANGE_OPEN => return Some(framework_entry(Role::RangeOpen, name, tid, start)),
+        kind::RANGE_CLOSE => return Some(framework_entry(Role::RangeClose, name, tid, start)),
+        kind::BACKWARD => return Some(framework_entry(Role::Backward, "backward".into(), tid, start)),
         kind::MARKER => {
             // The higher flags are the same edges of a marker that has a stream.
             let edge = match detail {
@@ -59,4 +68,90 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
         _ => return None,
     };
     Some(Event::Work(Work { name, device, stream, start, end, id, kind }))
+}
+
+/// What a probe on torch's function would have reported.
+fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
+    let exit = if role == Role::RangeOpen { ExitSeen::Usually } else { ExitSeen::Never };
+    let (category, args) = (Category::Framework, Vec::new());
+    Event::Entry(Entry {
+        time,
+        tid,
+        frame: 0,
+        role,
+        category,
+        name,
+        args,
+        exit,
+        ends_step: false,
+        returns_status: false,
+        library: 0,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use zerocopy::IntoBytes;
+
+    use super::*;
+    use crate::analysis::Breakdown;
+    use crate::timeline::SECOND;
+    use crate::timeline::assemble::{Assembler, Extent, Length, StepRule, Watermarks};
+
+    const NOW: Time = 1_800_000_000 * SECOND;
+
+    fn record() -> impl Strategy<Value = Vec<u8>> {
+        let number = || prop_oneof![0..9u64, any::<u64>()];
+        let time = || prop_oneof![4 => NOW as u64..(NOW + 2 * SECOND) as u64, 1 => any::<u64>()];
+        let kind = prop::sample::select(&[1u16, 2, 3, 9, 12, 29, 30, 31, 77][..]);
+        let name =
+            prop::sample::select(&["Launch", "hcom_x", "ModelExecute", "Optimizer.step", "\u{1b}", ""][..]);
+        (kind, name, [time(), time()], [number(), number(), number()], [0..2u32, 0..2u32]).prop_map(
+            |(kind, name, [start, end], [id, count, detail], place)| {
+                let record = Record {
+                    kind,
+                    text_bytes: [name.len() as u16, 0, 0],
+                    start,
+                    end,
+                    id,
+                    count,
+                    place,
+                    detail,
+                };
+                [record.as_bytes(), name.as_bytes()].concat()
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(500))]
+
+        #[test]
+        fn whatever_the_job_writes_gives_units_that_hold_together(
+            records in vec(prop_oneof![30 => record(), 1 => vec(any::<u8>(), 0..80)], 0..80),
+            by_order in any::<bool>(),
+        ) {
+            let extent = Extent { first_step: 0, length: Length::Time(2 * SECOND) };
+            let mut assembler = Assembler::new(StepRule::Optimizer, extent, NOW);
+            if by_order {
+                assembler.pair_by_order();
+            }
+            assembler.device_started(NOW, 2);
+            assembler.count_from(NOW);
+            Decoder::default().decode(&records.concat(), &Clock::start(), |event| assembler.push(event));
+            let mut units = assembler.advance(Watermarks { probes: NOW + 9 * SECOND, mspti: NOW + 9 * SECOND });
+            units.extend(assembler.finish());
+
+            prop_assert_eq!(units.iter().map(|unit| unit.end - unit.start).sum::<Time>(), 2 * SECOND);
+            for unit in units {
+                prop_assert!(Breakdown::of(&unit).idle.is_none_or(|idle| idle >= 0));
+                for slice in &unit.slices {
+                    prop_assert!(slice.start <= slice.end);
+                    prop_assert!(slice.cause.is_none_or(|cause| (cause as usize) < unit.slices.len()));
+                }
+            }
+        }
+    }
 }

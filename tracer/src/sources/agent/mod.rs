@@ -8,6 +8,7 @@ mod ring;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tracer_common::control::{self, Hello, PATH_BYTES, Reply, Request, command, outcome};
@@ -16,6 +17,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use self::channel::{Channel, Received};
 use self::decode::Decoder;
+pub use self::inject::check_circumstances;
 use self::ring::Ring;
 use super::Clock;
 use crate::target::cann::{self, Mspti};
@@ -26,6 +28,7 @@ use crate::timeline::{Notice, Time};
 const FLUSH_MS: u32 = 20;
 /// A tracer that has been stopped, say by Ctrl-Z, leaves the job profiling for no longer than this.
 const PATIENCE_MS: u32 = 10_000;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 const KINDS: [u16; 5] = [kind::KERNEL, kind::COMMUNICATION, kind::API, kind::RUNTIME_API, kind::MARKER];
 
 pub struct Agent {
@@ -37,6 +40,7 @@ pub struct Agent {
     /// Host records before this time have been fetched.
     watermark: Time,
     dropped_so_far: u64,
+    has_gone: bool,
 }
 
 /// What the agent has to say.
@@ -46,8 +50,10 @@ pub enum News {
         last_stale_id: u64,
         has_collectives: bool,
     },
-    /// It stopped as asked, or because the job is exiting, and has passed on all there was.
+    /// MSPTI stopped as asked, and has passed on all there was.
     Stopped,
+    /// The same, because the job is exiting.
+    JobExiting,
     /// Its socket closed.
     Gone,
     Failed(Notice),
@@ -55,7 +61,7 @@ pub enum News {
 
 impl Agent {
     /// Loads the agent, or calls on the one that is resident. MSPTI is not touched yet.
-    pub fn connect(process: &Process, maps: &Maps) -> Result<Self> {
+    pub fn connect(process: &Process, maps: &Maps, wants_ranges: bool) -> Result<Self> {
         let channel = inject::invite(process, maps)?;
         let mut message = [0; 512];
         let length = match channel.receive(&mut message) {
@@ -77,34 +83,47 @@ impl Agent {
         };
         let (theirs, ours) = (hello.version, control::VERSION);
         ensure!(theirs == ours, "the agent in the job speaks protocol {theirs}, and this npu-trace {ours}");
+
         let ring = Ring::create().context("cannot create the agent's ring")?;
-        Ok(Self {
-            channel,
-            ring,
-            decoder: Decoder::default(),
-            fetched: Vec::new(),
-            watermark: 0,
-            dropped_so_far: 0,
-        })
+        let (wants_ranges, flush_ms, patience_ms) = (wants_ranges.into(), FLUSH_MS, PATIENCE_MS);
+        let request =
+            Request { command: command::OPEN, wants_ranges, flush_ms, patience_ms, ..Request::new_zeroed() };
+        channel.send(request.as_bytes(), Some(ring.file())).context("the agent has gone")?;
+        channel.wait(OPEN_TIMEOUT);
+        let mut reply = Reply::new_zeroed();
+        channel.receive(reply.as_mut_bytes());
+        match reply.outcome {
+            outcome::OPENED => {}
+            0 => bail!(
+                "the agent in the job does not answer\nMSPTI may be stuck in an earlier capture. Try again later."
+            ),
+            outcome::LOAD_FAILED | outcome::FUNCTION_MISSING => {
+                bail!("this torch does not offer its range callbacks: {}", text_in(&reply.text))
+            }
+            _ => bail!("{}\n{}", explain(&reply).0, explain(&reply).1),
+        }
+        let (decoder, fetched) = Default::default();
+        Ok(Self { channel, ring, decoder, fetched, watermark: 0, dropped_so_far: 0, has_gone: false })
     }
 
-    /// The answer comes through [`Self::news`].
+    /// Starts MSPTI. The answer comes through [`Self::news`].
     pub fn start(&mut self, mspti: &Mspti, now: Time) -> Result<()> {
         let [log, switchboard, driver] = &mspti.lower_layers;
         let request = Request {
             command: command::START,
             kinds: KINDS.iter().map(|kind| 1 << kind).sum(),
-            flush_ms: FLUSH_MS,
-            patience_ms: PATIENCE_MS,
             is_old_generation: mspti.is_old_generation.into(),
             library: c_path(&mspti.library)?,
             lower_layers: [c_path(log)?, c_path(switchboard)?, c_path(driver)?],
+            ..Request::new_zeroed()
         };
-        self.watermark = now;
-        self.channel.send(request.as_bytes(), Some(self.ring.file())).context("the agent has gone")
+        if self.watermark == 0 {
+            self.watermark = now;
+        }
+        self.channel.send(request.as_bytes(), None).context("the agent has gone")
     }
 
-    /// The answer comes through [`Self::news`], which also tells if the agent has gone.
+    /// Stops MSPTI. The answer comes through [`Self::news`], which also tells if the agent has gone.
     pub fn stop(&mut self) {
         let _ =
             self.channel.send(Request { command: command::STOP, ..Request::new_zeroed() }.as_bytes(), None);
@@ -114,7 +133,7 @@ impl Agent {
         let mut reply = Reply::new_zeroed();
         match self.channel.receive(reply.as_mut_bytes()) {
             Received::Nothing => None,
-            Received::End => Some(News::Gone),
+            Received::End => (!std::mem::replace(&mut self.has_gone, true)).then_some(News::Gone),
             Received::Message(_) => Some(interpret(&reply)),
         }
     }
@@ -124,7 +143,7 @@ impl Agent {
     pub fn fetch(&mut self, clock: &Clock) -> Option<Event> {
         let state = self.ring.read_into(&mut self.fetched);
         let (from, now) = (self.watermark, clock.now());
-        self.watermark = clock.of_monotonic(state.flushed_at).clamp(from.min(now), now);
+        self.watermark = clock.of_wall(state.flushed_at).clamp(from.min(now), now);
         let count = state.dropped.saturating_sub(self.dropped_so_far).min(u32::MAX.into());
         self.dropped_so_far = state.dropped;
         (count > 0).then_some(Event::Loss(Loss { source: Source::Agent, count, from, to: now }))
@@ -134,6 +153,10 @@ impl Agent {
     pub fn decode(&mut self, clock: &Clock, emit: impl FnMut(Event)) {
         self.decoder.decode(&self.fetched, clock, emit);
         self.fetched.clear();
+    }
+
+    pub fn has_gone(&self) -> bool {
+        self.has_gone
     }
 
     pub fn watermark(&self) -> Time {
@@ -153,38 +176,50 @@ fn text_in(bytes: &[u8]) -> String {
 }
 
 fn interpret(reply: &Reply) -> News {
-    const CHECK_INSTALL: &str =
-        "Check that CANN's toolkit, its MSPTI package and the driver are of matching releases.";
-    let (text, has) = (text_in(&reply.text), |kind: u16| reply.code & (1 << kind) != 0);
-    let failed = |reason: &str, advice: &str| News::Failed(cann::unusable(reason, advice));
+    let has = |kind: u16| reply.code & (1 << kind) != 0;
     match reply.outcome {
-        outcome::STARTED if !has(kind::KERNEL) => failed("MSPTI refused to record kernels", CHECK_INSTALL),
-        outcome::STARTED => {
+        outcome::STARTED if has(kind::KERNEL) => {
             News::Started { last_stale_id: reply.last_stale_id, has_collectives: has(kind::COMMUNICATION) }
         }
-        outcome::STOPPED | outcome::JOB_EXITING => News::Stopped,
-        outcome::TRACER_SILENT => failed(
-            &format!("the agent stopped MSPTI, as npu-trace read nothing for {} s", PATIENCE_MS / 1000),
+        outcome::STOPPED => News::Stopped,
+        outcome::JOB_EXITING => News::JobExiting,
+        outcome::GAVE_WAY => News::Failed(cann::gave_way()),
+        _ => News::Failed(cann::unusable(explain(reply).0, explain(reply).1)),
+    }
+}
+
+/// The cause of a refusal, and its remedy.
+fn explain(reply: &Reply) -> (String, &'static str) {
+    const CHECK_INSTALL: &str =
+        "Check that CANN's toolkit, its MSPTI package and the driver are of matching releases.";
+    let text = text_in(&reply.text);
+    match reply.outcome {
+        outcome::STARTED => ("MSPTI refused to record kernels".into(), CHECK_INSTALL),
+        outcome::TRACER_SILENT => (
+            format!("the agent stopped, as npu-trace read nothing for {} s", PATIENCE_MS / 1000),
             "Do not suspend npu-trace during a capture.",
         ),
-        outcome::LOAD_FAILED => failed(&format!("MSPTI does not load: {text}"), CHECK_INSTALL),
+        outcome::LOAD_FAILED => (format!("MSPTI does not load: {text}"), CHECK_INSTALL),
         outcome::FUNCTION_MISSING => {
-            failed(&format!("this CANN is too old or incomplete for MSPTI: it lacks {text}"), CHECK_INSTALL)
+            (format!("this CANN is too old or incomplete for MSPTI: it lacks {text}"), CHECK_INSTALL)
         }
-        outcome::ALREADY_SUBSCRIBED => failed(
-            "another client is subscribed to MSPTI in this job, and it allows only one",
+        outcome::ALREADY_SUBSCRIBED => (
+            "another client is subscribed to MSPTI in this job, and it allows only one".into(),
             "Stop that profiler (msMonitor's npu-monitor, or the job's own), then attach again.",
         ),
-        outcome::CALL_FAILED => failed(&format!("{text} failed with result {}", reply.code), CHECK_INSTALL),
+        outcome::CALL_FAILED => (format!("{text} failed with result {}", reply.code), CHECK_INSTALL),
         outcome::TOO_MANY_CLIENTS => {
-            failed("eight other captures of this job are running", "Wait for one to end.")
+            ("eight other captures of this job are running".into(), "Wait for one to end.")
         }
         outcome::OUT_OF_MEMORY => {
-            failed("the job has no memory to spare for MSPTI's buffers", "Use --no-agent.")
+            ("the job has no memory to spare for MSPTI's buffers".into(), "Use --no-agent.")
         }
         outcome::FORKED => {
-            failed("this process is a fork of one in which MSPTI has run", "Attach to its parent.")
+            ("this process was forked from one that had been traced".into(), "Attach to its parent.")
         }
-        other => failed(&format!("the agent gave the unexpected answer {other}"), "Please report this."),
+        outcome::NO_OPEN_DEVICE => {
+            ("the job has no device open".into(), "Attach to a trainer, once it has started.")
+        }
+        other => (format!("the agent gave the unexpected answer {other}"), "Please report this."),
     }
 }

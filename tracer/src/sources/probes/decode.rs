@@ -5,8 +5,8 @@ use zerocopy::FromBytes;
 
 use crate::plan::{Plan, SiteKind, arguments};
 use crate::sources::Clock;
-use crate::timeline::event::{Entry, Event, Exit};
-use crate::timeline::{Category, Name, Names};
+use crate::timeline::event::{Entry, Event, Exit, Role, Task};
+use crate::timeline::{Category, Name, Names, Time};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -37,6 +37,9 @@ impl Decoder {
         }
 
         let probe = &plan.probes[probe];
+        if probe.role == Role::Task {
+            return task(TextHit::ref_from_bytes(bytes).ok()?, time).map(Event::Task);
+        }
         let text = TextHit::ref_from_bytes(bytes).ok().and_then(|hit| self.name_in(&hit.text));
         Some(Event::Entry(Entry {
             time,
@@ -63,4 +66,30 @@ impl Decoder {
             length => Some(self.names.get(&text[..length])),
         }
     }
+}
+
+/// Reads the arguments of `MsprofReportCompactInfo(aging, info, length)`, if they announce a kernel outside a graph.
+fn task(hit: &TextHit, time: Time) -> Option<Task> {
+    const RUNTIME_LEVEL: u16 = 5000;
+    const TASK_TRACK: u32 = 802;
+    /// AI Core, AI CPU, vector core, and the two mixes.
+    const KERNEL_TYPES: [u64; 5] = [0, 1, 66, 108, 109];
+    fn field<T: FromBytes>(hit: &TextHit, offset: usize) -> Option<T> {
+        T::read_from_prefix(&hit.text[offset..]).ok().map(|(value, _)| value)
+    }
+
+    let is_kernel = field(hit, 2) == Some(RUNTIME_LEVEL)
+        && field(hit, 4) == Some(TASK_TRACK)
+        && KERNEL_TYPES.contains(&field(hit, 32)?);
+    let (stream_word, task_word): (u16, u16) = (field(hit, 26)?, field(hit, 28)?);
+    // With bit 13 and not bit 12, the stream and the task have swapped their low bits.
+    let stream = if stream_word & 0x3000 == 0x2000 { task_word } else { stream_word } & 0x7ff;
+    let (tid, device, name_hash) = (hit.entry.hit.tid, field::<u16>(hit, 24)?.into(), field(hit, 40)?);
+    (is_kernel && hit.entry.args[0] as u32 == 1).then_some(Task {
+        time,
+        tid,
+        device,
+        stream: stream.into(),
+        name_hash,
+    })
 }

@@ -1,5 +1,6 @@
 //! Puts probes in and takes them out: many at a time where the kernel can, else one perf event each.
 
+use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -39,9 +40,27 @@ impl Links {
         Ok(Self { pid, multi: multi.ok(), ebpf: None, multi_links, perf_links, closing })
     }
 
+    pub fn are_multi(&self) -> bool {
+        self.multi.is_some()
+    }
+
     pub fn keeping(mut self, ebpf: Ebpf) -> Self {
         self.ebpf = Some(ebpf);
         self
+    }
+
+    /// Asks for a probe beyond the end of our own program. Only a kernel that would allow a probe calls that invalid.
+    pub fn try_on_ourselves(&mut self) -> Result<()> {
+        let pid = std::mem::replace(&mut self.pid, std::process::id());
+        let outcome = self.attach_one(Path::new("/proc/self/exe"), 1 << 30, false);
+        self.pid = pid;
+        let is_invalid = |error: &Error| {
+            error
+                .chain()
+                .filter_map(|cause| cause.downcast_ref::<io::Error>())
+                .any(|it| it.kind() == io::ErrorKind::InvalidInput)
+        };
+        outcome.or_else(|error| if is_invalid(&error) { Ok(()) } else { Err(error) })
     }
 
     /// Returns the indices of the offsets that could not be probed, each with the reason.

@@ -16,8 +16,8 @@ use aya_log::EbpfLogger;
 use foldhash::HashSet;
 use log::{Level, Log, debug, log_enabled};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
-use tracer_common::probe::{ExitHit, Settings, Site};
-use zerocopy::transmute;
+use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
+use zerocopy::{Immutable, IntoBytes};
 
 use self::decode::Decoder;
 use self::links::Links;
@@ -33,6 +33,9 @@ use crate::timeline::event::{Event, Loss, Source};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
+
+pub const BPF_REMEDY: &str =
+    "Probes need Linux 5.8 or later, not locked down, and in a container CAP_SYS_ADMIN.";
 
 /// About 30,000 hits: a tenth of a second of the busiest job at level 2.
 const RING_BYTES: u32 = 4 << 20;
@@ -72,7 +75,7 @@ impl Probes {
         let namespace_device = u64::from(libc::major(namespace.dev()) << 20 | libc::minor(namespace.dev()));
         let job =
             Settings { namespace_device, namespace_inode: namespace.ino(), pid: process.inner_pid().into() };
-        settings.set(0, &transmute!(job), 0)?;
+        settings.set(0, bytes_of(job), 0)?;
         Ok(Self {
             settings,
             sites: take_map(&mut ebpf, "SITES")?,
@@ -85,6 +88,11 @@ impl Probes {
             dropped_so_far: 0,
             polled_at: now,
         })
+    }
+
+    /// Shows that the kernel lets us place a probe, too: loading a program takes fewer rights.
+    pub fn tried(mut self) -> Result<Self> {
+        self.links.try_on_ourselves().map(|()| self)
     }
 
     /// Attaches those sites that `is_wanted` chooses and that are not attached yet.
@@ -110,7 +118,7 @@ impl Probes {
                 plan.files[site.file].name(),
                 site.offset
             );
-            self.sites.insert(site.address, &transmute!(table_entry(id, site.kind, probe)), 0)?;
+            self.sites.insert(site.address, bytes_of(table_entry(id, site.kind, probe)), 0)?;
         }
 
         new.sort_by_key(|(site, _)| (site.kind != SiteKind::ReturnProbe, site.file, site.kind));
@@ -156,11 +164,21 @@ impl Probes {
         (self.dropped_so_far, self.polled_at) = (dropped, now);
     }
 
+    /// Whether a file's probes go in and out together, which makes both quick.
+    pub fn has_multi_links(&self) -> bool {
+        self.links.are_multi()
+    }
+
     /// Stops the reports at once, and starts to take the probes out, which is slow.
     pub fn switch_off(&mut self) {
-        let _ = self.settings.set(0, &transmute!(Settings::default()), 0);
+        let _ = self.settings.set(0, bytes_of(Settings::default()), 0);
         self.links.begin_detach();
     }
+}
+
+/// A map's value, in the form that aya takes without a further unsafe promise.
+fn bytes_of<const N: usize>(value: impl IntoBytes + Immutable) -> [u8; N] {
+    std::array::from_fn(|index| value.as_bytes()[index])
 }
 
 fn take_map<M: TryFrom<maps::Map, Error = maps::MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
@@ -174,6 +192,10 @@ fn table_entry(id: u32, kind: SiteKind, Probe { row, .. }: &Probe) -> Site {
         is_entry: (kind == SiteKind::Entry).into(),
         reads_stack: positions.any(|position| position.is_on_stack()).into(),
         text_position: row.text.map_or(0, |text| text.at.here()),
-        text_is_std_string: row.text.is_some_and(|text| text.kind == TextKind::StdString).into(),
+        text_kind: match row.text.map(|text| text.kind).unwrap_or_default() {
+            TextKind::CString => text_kind::C_STRING,
+            TextKind::StdString => text_kind::STD_STRING,
+            TextKind::TaskTrack => text_kind::STRUCTURE,
+        },
     }
 }

@@ -26,6 +26,7 @@ pub struct Call {
     pub issued: Time,
     /// The serial number of its enqueue.
     pub cause: Option<u64>,
+    pub is_replay: bool,
 }
 
 /// A call that may contain one of MSPTI's launch records.
@@ -156,7 +157,13 @@ impl Calls {
         let mut slice = Slice::new(entry.category, entry.name, thread.track.clone(), time, time);
         slice.args = entry.args;
         let enqueued = thread.open.last().and_then(|outer| outer.enqueued);
-        let call = Call { slice, serial, issued: enqueued.unwrap_or(time), cause: None };
+        let call = Call {
+            slice,
+            serial,
+            issued: enqueued.unwrap_or(time),
+            cause: None,
+            is_replay: role == Role::Replay,
+        };
         let mut open = Open { call, role, exit, frame, library, returns_status, enqueued, jumped_at: None };
         match role {
             Role::RangeOpen | Role::MarkerOpen => {
@@ -171,14 +178,14 @@ impl Calls {
             // One collective can be made of another, as a barrier is of an all-reduce.
             Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
             Role::Operator | Role::Collective => dequeue(&mut self.queue, thread, tid, &mut open),
-            Role::Call | Role::Launch | Role::Replay => {}
+            Role::Call | Role::Launch | Role::Replay | Role::Profiler | Role::Task => {}
         }
 
         if exit == ExitSeen::Never {
             open.call.slice.inferred.end = matches!(role, Role::Backward | Role::Operator | Role::Collective);
             return self.finished.push(open.call);
         }
-        if matches!(role, Role::Operator | Role::Collective | Role::Launch) {
+        if matches!(role, Role::Operator | Role::Collective | Role::Launch | Role::Replay) {
             let in_collective =
                 role == Role::Collective || thread.open.iter().any(|it| it.role == Role::Collective);
             let enqueued = open.enqueued;
@@ -256,7 +263,7 @@ impl Calls {
         }
     }
 
-    /// The innermost launch, operator or collective that `tid` was in at `time`.
+    /// The innermost launch, replay, operator or collective that `tid` was in at `time`.
     pub fn host_at(&self, tid: u32, time: Time) -> Option<Host> {
         let hosts = &self.threads.get(&tid)?.hosts;
         let started = hosts.partition_point(|host| host.start <= time);

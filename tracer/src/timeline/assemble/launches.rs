@@ -13,8 +13,6 @@ use super::cut::Fingerprint;
 use crate::timeline::Time;
 use crate::timeline::event::{Api, Work};
 
-const COLLECTIVE_PREFIX: &str = "hcom_";
-
 #[derive(Debug)]
 pub struct Launch {
     pub record: Api,
@@ -31,7 +29,7 @@ pub struct Launch {
 impl Launch {
     /// Whether only its own time says which step it belongs to.
     pub fn is_placed_by_time(&self) -> bool {
-        !self.is_collective && self.host.is_none_or(|host| host.enqueued.is_none())
+        self.host.is_none_or(|host| host.enqueued.is_none())
     }
 }
 
@@ -58,11 +56,15 @@ pub struct Launches {
     works_seen: u64,
     /// The issue time of the newest launch that has been answered.
     pub newest_answered: Time,
+    /// When the newest work started.
+    pub newest_work: Time,
+    /// How many works are held.
+    held_works: usize,
 }
 
 impl Launches {
     pub fn push_api(&mut self, record: Api, calls: &Calls) {
-        let is_collective = !record.is_runtime && record.name.starts_with(COLLECTIVE_PREFIX);
+        let is_collective = record.is_collective();
         if record.id <= self.last_stale_id || (record.is_runtime && !record.name.contains("Launch")) {
             return;
         }
@@ -97,6 +99,7 @@ impl Launches {
         if self.given_up.remove(&work.id) {
             return;
         }
+        (self.newest_work, self.held_works) = (self.newest_work.max(work.start), self.held_works + 1);
         if launch.is_none() && work.id <= self.last_stale_id.max(self.last_taken_id) {
             self.unlinked.insert((work.start, self.works_seen), work);
         } else {
@@ -105,7 +108,13 @@ impl Launches {
     }
 
     pub fn pending(&self) -> usize {
-        self.by_id.len()
+        self.by_id.len().max(self.held_works)
+    }
+
+    /// When the first work started of the launches that wait.
+    pub fn next_linked_start(&self) -> Option<Time> {
+        let answered = self.by_time.iter().take(64).filter_map(|(_, id)| self.work.get(id));
+        answered.flatten().map(|work| work.start).min()
     }
 
     pub fn is_untouched(&self) -> bool {
@@ -158,6 +167,7 @@ impl Launches {
             if own.is_empty() {
                 self.give_up(id);
             }
+            self.held_works -= own.len() + companions.len();
             self.last_taken_id = self.last_taken_id.max(id);
             taken.push(Launched { launch, own, companions });
         }
@@ -175,11 +185,11 @@ impl Launches {
     pub fn take_unlinked_before(&mut self, time: Time) -> Vec<Work> {
         let next_launch = self.by_id.first_key_value().map_or(u64::MAX, |(id, _)| *id);
         let is_orphan = |_: &u64, work: &mut Vec<Work>| work.iter().all(|work| work.start < time);
-        // The work just below the next launch may be its companions, if it started after that launch did.
         let mut taken: Vec<Work> =
             self.work.extract_if(..next_launch, is_orphan).flat_map(|(_, work)| work).collect();
         let later = self.unlinked.split_off(&(time, 0));
         taken.extend(std::mem::replace(&mut self.unlinked, later).into_values());
+        self.held_works -= taken.len();
         taken.sort_by_key(|work| work.start);
         taken
     }

@@ -5,8 +5,11 @@
 
 mod calls;
 mod cut;
+mod ends;
 mod launches;
+mod losses;
 mod markers;
+mod order;
 mod queue;
 mod seal;
 mod steps;
@@ -21,21 +24,24 @@ pub use steps::{Signs, StepRule};
 pub use window::{Extent, Length};
 
 use self::calls::{Call, Calls};
-use self::cut::Fingerprint;
+use self::ends::{Ends, QUEUE_LAG};
 use self::launches::Launches;
+use self::losses::Losses;
 use self::markers::Markers;
+use self::order::Order;
 use self::seal::Sealer;
 use self::steps::Steps;
 use self::window::{Span, SpanUse, Window};
-use super::event::{Event, Loss, Source};
-use super::{Category, DeviceCoverage, MILLISECOND, SECOND, Slice, Time, Track, Unit, key};
+use super::event::{Api, Event, Loss, Role, Source};
+use super::{Category, DeviceCoverage, MILLISECOND, SECOND, Slice, Time, Unit};
 
-/// How long after a step's end its queue thread may still be launching its kernels.
-const QUEUE_LAG: Time = 100 * MILLISECOND;
 /// No unit is sealed sooner than this after its end, so that later steps can help to place that end.
 const HOLD: Time = 500 * MILLISECOND;
 /// With this many launches waiting, memory matters more than the device's late answers.
 const MAX_PENDING_LAUNCHES: usize = 200_000;
+
+/// One step cannot hold more than this. It bounds our memory, whatever the job sends.
+const MAX_HELD: usize = 4_000_000;
 
 /// How far the sources have got.
 #[derive(Clone, Copy, Debug)]
@@ -67,16 +73,20 @@ pub struct Assembler {
     /// Finished host slices, by issue time.
     waiting: BTreeMap<(Time, u64), Call>,
     recent_ends: VecDeque<Time>,
+    /// How far the probes had got at the last advance.
+    now: Time,
     armed_at: Option<Time>,
     /// From when to when the device was recorded.
     device_span: Option<(Time, Time)>,
     device_busy_until: Option<Time>,
     /// When the newest device record arrived, and how many there had been.
     device_progress: (Time, u64),
-    /// The last launches that were sealed, and those of them that closed a step.
-    sealed_launches: Vec<Fingerprint>,
-    closing_tail: Vec<Fingerprint>,
-    losses: Vec<Loss>,
+    /// Set where MSPTI's ids cannot join launches to kernels.
+    order: Option<Order>,
+    has_seen_replay: bool,
+    silent_units: u64,
+    ends: Ends,
+    losses: Losses,
     doubts: Doubts,
 }
 
@@ -89,13 +99,16 @@ impl Assembler {
             window: Window::new(extent, now),
             waiting: BTreeMap::new(),
             recent_ends: VecDeque::new(),
+            now,
             armed_at: None,
             device_span: None,
             device_busy_until: None,
             device_progress: (now, 0),
-            sealed_launches: Vec::new(),
-            closing_tail: Vec::new(),
-            losses: Vec::new(),
+            order: None,
+            has_seen_replay: false,
+            silent_units: 0,
+            ends: Ends::default(),
+            losses: Losses::default(),
             doubts: Doubts::default(),
         }
     }
@@ -110,9 +123,15 @@ impl Assembler {
         self.armed_at = Some(time);
     }
 
+    /// Launches will come as tasks, and be paired with kernels by order.
+    pub fn pair_by_order(&mut self) {
+        self.order = Some(Order::default());
+    }
+
+    /// Correlation ids up to `last_stale_id` are from earlier captures.
     pub fn device_started(&mut self, time: Time, last_stale_id: u64) {
         self.device_span = Some((time, Time::MAX));
-        self.launches.last_stale_id = last_stale_id;
+        self.launches.last_stale_id = if self.order.is_some() { 0 } else { last_stale_id };
     }
 
     /// The device's source broke off, and has said nothing of what came after `time`.
@@ -121,24 +140,43 @@ impl Assembler {
     }
 
     pub fn push(&mut self, event: Event) {
-        match event {
-            Event::ThreadName { tid, name } => self.calls.name_thread(tid, name),
-            Event::Entry(entry) => self.calls.enter(entry),
-            Event::Exit(exit) => self.calls.exit(exit),
-            Event::Api(record) => self.launches.push_api(record, &self.calls),
-            Event::Work(work) => self.launches.push_work(work),
-            Event::Marker(marker) => {
+        let is_full = self.launches.pending().max(self.waiting.len()) >= MAX_HELD;
+        match (event, &mut self.order) {
+            (Event::ThreadName { tid, name }, _) => self.calls.name_thread(tid, name),
+            (Event::Entry(entry), _) => self.calls.enter(entry),
+            (Event::Exit(exit), _) => self.calls.exit(exit),
+            (Event::Loss(loss), _) => self.note_loss(loss),
+            _ if is_full => self.drop_for_want_of_room(Source::Agent),
+            (Event::Task(_), None) => {}
+            (Event::Task(task), Some(order)) => self.launches.push_api(order.launch_of(task), &self.calls),
+            (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
+            (Event::Api(record), None) => self.launches.push_api(record, &self.calls),
+            (Event::Api(record), Some(order)) => {
+                order
+                    .renumber_api(record)
+                    .into_iter()
+                    .for_each(|record| self.launches.push_api(record, &self.calls));
+            }
+            (Event::Work(work), None) => self.launches.push_work(work),
+            (Event::Work(work), Some(order)) => self.launches.push_work(order.renumber_work(work)),
+            (Event::Marker(marker), _) => {
                 let mut slices = Vec::new();
                 self.markers.push(
                     marker,
                     |tid| self.calls.track(tid),
                     |time, slice| slices.push((time, slice)),
                 );
-                self.hold_slices(slices);
+                self.hold_slices(slices, false);
             }
-            Event::Loss(loss) => self.note_loss(loss),
+        }
+        if is_full && self.calls.finished.drain(..).count() > 0 {
+            self.drop_for_want_of_room(Source::Probes);
         }
         self.hold_finished_calls();
+    }
+
+    fn drop_for_want_of_room(&mut self, source: Source) {
+        self.losses.add(Loss { source, count: 1, from: self.now - SECOND, to: self.now });
     }
 
     fn note_loss(&mut self, loss: Loss) {
@@ -146,43 +184,50 @@ impl Assembler {
             self.calls.close_all(loss.from);
             self.calls.queue.events_were_lost();
         }
-        match self.losses.iter_mut().rev().find(|earlier| earlier.source == loss.source) {
-            Some(earlier) if earlier.to >= loss.from => {
-                (earlier.count, earlier.to) = (earlier.count + loss.count, loss.to)
-            }
-            _ => self.losses.push(loss),
+        self.losses.add(loss);
+    }
+
+    /// MSPTI's record of a replay stands for it where no probe saw the call.
+    fn hold_replay(&mut self, Api { name, tid, start, end, .. }: Api) {
+        if self.calls.host_at(tid, start.midpoint(end)).is_none_or(|host| host.role != Role::Replay) {
+            self.hold_slices(
+                vec![(start, Slice::new(Category::Api, name, self.calls.track(tid), start, end))],
+                true,
+            );
         }
     }
 
-    fn hold_slices(&mut self, slices: Vec<(Time, Slice)>) {
+    fn hold_slices(&mut self, slices: Vec<(Time, Slice)>, is_replay: bool) {
         for (issued, slice) in slices {
             let serial = self.calls.next_serial();
-            self.waiting.insert((issued, serial), Call { slice, serial, issued, cause: None });
+            self.calls.finished.push(Call { slice, serial, issued, cause: None, is_replay });
+        }
+        self.hold(|_| true);
+    }
+
+    fn hold(&mut self, is_wanted: impl Fn(&Call) -> bool) {
+        for call in self.calls.finished.drain(..).filter(is_wanted) {
+            self.has_seen_replay |= call.is_replay;
+            self.waiting.insert((call.issued, call.serial), call);
         }
     }
 
     fn hold_finished_calls(&mut self) {
         // MSPTI reports markers itself, with their domains and device sides.
         let has_mspti = self.device_span.is_some();
-        for call in self
-            .calls
-            .finished
-            .drain(..)
-            .filter(|call| !(has_mspti && call.slice.category == Category::Marker))
-        {
-            self.waiting.insert((call.issued, call.serial), call);
-        }
+        self.hold(|call| !(has_mspti && call.slice.category == Category::Marker));
     }
 
     /// Takes note of how far the sources have got, and returns the units that are ready.
     /// Once the window has closed, the rest waits for [`Self::finish`]: stopping MSPTI can bring more records.
     pub fn advance(&mut self, marks: Watermarks) -> Vec<Unit> {
+        self.now = marks.probes;
         self.calls.advance(marks.probes);
+        self.advance_window();
         if self.window.deadline().is_some_and(|deadline| deadline <= marks.probes) {
             self.calls.steps.confirm();
+            self.advance_window();
         }
-        self.take_boundaries();
-        self.window.advance(self.calls.steps.tentative().unwrap_or(marks.probes));
         self.calls.forget_hosts_before(marks.mspti - SECOND);
         if self.launches.works_seen() != self.device_progress.1 {
             self.device_progress = (marks.probes, self.launches.works_seen());
@@ -193,6 +238,11 @@ impl Assembler {
             units.extend(self.seal_first_span());
         }
         units
+    }
+
+    fn advance_window(&mut self) {
+        self.take_boundaries();
+        self.window.advance(self.calls.steps.tentative().unwrap_or(Time::MAX).min(self.now));
     }
 
     fn take_boundaries(&mut self) {
@@ -226,6 +276,8 @@ impl Assembler {
         marks.mspti.min(marks.probes) > until
             && self.calls.queue.has_passed(span.end)
             && self.launches.are_answered_before(until)
+            // A graph's kernels have no launches to wait for, so the device must be seen to have moved on.
+            && (!self.has_seen_replay || self.device_span.is_none() || self.launches.newest_work > until)
     }
 
     /// The device can be a whole step behind the host, and the driver reports later still.
@@ -259,7 +311,7 @@ impl Assembler {
         self.hold_finished_calls();
         let mut slices = Vec::new();
         self.markers.close_all(end, |tid| self.calls.track(tid), |time, slice| slices.push((time, slice)));
-        self.hold_slices(slices);
+        self.hold_slices(slices, false);
         (0..self.window.spans.len()).filter_map(|_| self.seal_first_span()).collect()
     }
 
@@ -280,9 +332,10 @@ impl Assembler {
         self.calls.steps.signs()
     }
 
-    /// MSPTI's result codes hide most failures, so a device that reports nothing at all is not taken for idle.
-    pub fn device_was_silent(&self) -> bool {
-        self.device_span.is_some() && self.window.start().is_some() && self.launches.is_untouched()
+    /// MSPTI's result codes hide most failures. So a step in which it reported nothing at all, or a stretch of time
+    /// before its first record, is not taken for idle. This is the number of those.
+    pub fn silent_units(&self) -> u64 {
+        self.silent_units
     }
 
     pub fn doubts(&self) -> Doubts {
@@ -292,25 +345,29 @@ impl Assembler {
     /// What `source` dropped that bears on the window. A probe's hit before it may have been a step's end.
     pub fn lost(&self, source: Source) -> u64 {
         let start = self.window.start().unwrap_or(Time::MAX);
-        let end = self.window.end().map_or(Time::MAX, |end| end + QUEUE_LAG);
-        let matters = |loss: &&Loss| match source {
-            Source::Probes => loss.from <= end,
-            Source::Agent => loss.to >= start,
-        };
-        self.losses.iter().filter(|loss| loss.source == source).filter(matters).map(|loss| loss.count).sum()
+        match source {
+            Source::Probes => self.losses.count(source, Time::MIN, self.window.end().unwrap_or(Time::MAX)),
+            Source::Agent => self.losses.count(source, start, Time::MAX),
+        }
     }
 
     fn seal_first_span(&mut self) -> Option<Unit> {
         let span = self.window.spans.pop_front()?;
-        self.place_end(&span);
+        self.ends.place(&span, self.window.spans.iter(), &mut self.launches);
         let later = self.waiting.split_off(&(span.end, 0));
-        let host_calls = std::mem::replace(&mut self.waiting, later).into_values();
-        let host_calls = host_calls.filter_map(|call| self.trim(call, &span)).collect();
+        let host_calls = std::mem::replace(&mut self.waiting, later);
+        let has_replay = host_calls.values().any(|call| call.is_replay);
         let launched = self.launches.take_before(span.end);
 
+        // Work with no launch is this span's until the device turns to a later one's.
         let works = launched.iter().flat_map(|launched| launched.own.iter().chain(&launched.companions));
         let linked_until = works.map(|work| work.end).max();
-        let unlinked = self.launches.take_unlinked_before(span.end.max(linked_until.unwrap_or(0)));
+        let next_work = has_replay.then(|| {
+            let next_replay = self.waiting.values().find(|call| call.is_replay).map(|call| call.slice.start);
+            next_replay.into_iter().chain(self.launches.next_linked_start()).min().unwrap_or(Time::MAX)
+        });
+        let unlinked =
+            self.launches.take_unlinked_before(linked_until.max(next_work).unwrap_or(0).max(span.end));
         let busy_until = self.device_busy_until;
         self.device_busy_until = busy_until.max(linked_until).max(unlinked.iter().map(|work| work.end).max());
         let (step, whole) = match span.use_ {
@@ -319,22 +376,25 @@ impl Assembler {
             SpanUse::Time => (None, true),
         };
 
-        let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls);
+        let was_running = self.device_span.is_some_and(|(from, to)| from <= span.start && span.end <= to);
+        let is_empty = launched.is_empty() && unlinked.is_empty() && !has_replay;
+        let was_silent =
+            was_running && is_empty && ((step.is_some() && whole) || self.launches.is_untouched());
+        self.silent_units += u64::from(was_silent);
+
+        let host_calls = host_calls.into_values().filter_map(|call| self.trim(call, &span)).collect();
+        let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls, self.order.is_some());
         launched.into_iter().for_each(|launched| sealer.add_launch(launched));
         sealer.add_unlinked(unlinked, self.launches.last_stale_id);
-        let (mut slices, mut missing) = sealer.finish();
-        for loss in self.losses.iter().filter(|loss| loss.from < span.end && loss.to >= span.start) {
-            missing += if loss.source == Source::Agent { loss.count } else { 0 };
-            slices.push(loss_slice(loss, &span));
-        }
-        let is_recorded = !self.device_was_silent()
-            && self.device_span.is_some_and(|(from, to)| from <= span.start && span.end <= to);
+        let (mut slices, unanswered) = sealer.finish(was_running);
+        slices.extend(self.losses.slices(span.start, span.end));
+        let missing = unanswered + self.losses.count(Source::Agent, span.start, span.end);
         Some(Unit {
             step,
             start: span.start,
             end: span.end,
             partial: !whole || self.armed_at.is_none_or(|armed_at| armed_at > span.start),
-            device: is_recorded.then_some(DeviceCoverage { missing, busy_until }),
+            device: (was_running && !was_silent).then_some(DeviceCoverage { missing, busy_until }),
             slices,
         })
     }
@@ -351,52 +411,4 @@ impl Assembler {
         }
         Some(call)
     }
-
-    /// Moves into `span` the launches that its step's queue made after the step had ended; see [`cut`].
-    fn place_end(&mut self, span: &Span) {
-        let placed_by_time = |from, to| self.launches.issued_in(from, to).filter(|it| it.is_placed_by_time());
-        let fingerprint = |launch| self.launches.fingerprint(launch).unwrap_or(0);
-        let mut launches = std::mem::take(&mut self.sealed_launches);
-        let sealed = launches.len();
-        launches.extend(placed_by_time(Time::MIN, span.end).map(fingerprint));
-        let mut cut = launches.len();
-
-        if let Some(stepping_thread) = span.ended_by {
-            let next_end = self.window.spans.front().map_or(Time::MAX, |next| next.end);
-            let is_queued = |launch: &&launches::Launch| launch.record.tid != stepping_thread;
-            let after: Vec<_> =
-                placed_by_time(span.end, next_end.min(span.end + QUEUE_LAG)).take_while(is_queued).collect();
-            launches.extend(after.iter().copied().map(fingerprint));
-
-            let tail_of = |later: &Span| {
-                let mut tail: Vec<_> =
-                    placed_by_time(Time::MIN, later.end).rev().take(cut::TAIL).map(fingerprint).collect();
-                tail.reverse();
-                tail
-            };
-            let later_steps = self.window.spans.iter().filter(|later| later.ended_by.is_some()).take(8);
-            let tails: Vec<_> = later_steps.map(tail_of).chain([self.closing_tail.clone()]).collect();
-            // A span before the window may be a fragment, so the next one can be the better measure of a step.
-            let next_step =
-                self.window.spans.front().map_or(0, |next| placed_by_time(span.end, next.end).count());
-            let limit = after.len().min((cut - sealed).max(next_step) / 3);
-            let moved: Vec<u64> =
-                after[..cut::overhang(&launches, cut, limit, &tails)].iter().map(|it| it.record.id).collect();
-            cut += moved.len();
-            moved.into_iter().for_each(|id| self.launches.move_to(id, span.end - 1));
-            self.closing_tail = launches[cut.saturating_sub(cut::TAIL)..cut].to_vec();
-        }
-        self.sealed_launches = launches[cut.saturating_sub(16 * cut::TAIL)..cut].to_vec();
-    }
-}
-
-fn loss_slice(loss: &Loss, span: &Span) -> Slice {
-    let name = match loss.source {
-        Source::Probes => "probe events lost",
-        Source::Agent => "MSPTI records lost",
-    };
-    let (start, end) = (loss.from.max(span.start), loss.to.min(span.end));
-    let mut slice = Slice::new(Category::Health, name.into(), Track::Health, start, end);
-    slice.set(key::COUNT, loss.count);
-    slice
 }

@@ -5,10 +5,13 @@ use foldhash::HashMap;
 use super::calls::{Call, Calls};
 use super::launches::{Launch, Launched};
 use crate::timeline::event::{Role, Work, WorkKind};
-use crate::timeline::{Category, Name, Slice, Time, Track, Value, key, vocabulary};
+use crate::timeline::{Category, MICROSECOND, Name, Slice, Time, Track, Value, key, vocabulary};
 
 /// The name of a kernel that MSPTI reported with no name, or with another kernel's.
 const UNIDENTIFIED: &str = "(unidentified kernel)";
+
+/// How long before its launch a kernel can seem to start.
+const EARLIEST_KERNEL: Time = 50 * MICROSECOND;
 
 /// What was found wanting, in counts of launches or kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,6 +19,8 @@ pub struct Doubts {
     pub launches: u64,
     pub missing_kernels: u64,
     pub missing_collectives: u64,
+    /// Graph replays that showed no kernel.
+    pub empty_replays: u64,
     /// Kernels that MSPTI gave the name and id of a launch from an earlier capture.
     pub mislabelled: u64,
     /// Work with no arrow, which was put in a step by its own time.
@@ -35,10 +40,25 @@ pub struct Sealer<'a> {
     unanswered: Vec<(u32, u64, bool)>,
     /// Per stream, the start and id of each linked kernel.
     linked: HashMap<(u32, u32), Vec<(Time, u64)>>,
+    /// The calls that replay a graph, in order, and whether a kernel has been found for each.
+    replays: Vec<(u32, bool)>,
+    /// The ids are not MSPTI's but stand for a pairing by order.
+    is_paired_by_order: bool,
 }
 
 impl<'a> Sealer<'a> {
-    pub fn new(calls: &'a Calls, doubts: &'a mut Doubts, host_calls: Vec<Call>) -> Self {
+    pub fn new(
+        calls: &'a Calls,
+        doubts: &'a mut Doubts,
+        host_calls: Vec<Call>,
+        is_paired_by_order: bool,
+    ) -> Self {
+        let replays = host_calls
+            .iter()
+            .zip(0..)
+            .filter(|(call, _)| call.is_replay)
+            .map(|(_, at)| (at, false))
+            .collect();
         let by_serial: HashMap<u64, u32> =
             host_calls.iter().zip(0..).map(|(call, at)| (call.serial, at)).collect();
         let link = |Call { mut slice, cause, .. }| {
@@ -47,7 +67,16 @@ impl<'a> Sealer<'a> {
             slice
         };
         let slices = host_calls.into_iter().map(link).collect();
-        Self { calls, doubts, slices, by_serial, unanswered: Vec::new(), linked: HashMap::default() }
+        Self {
+            calls,
+            doubts,
+            slices,
+            by_serial,
+            unanswered: Vec::new(),
+            linked: HashMap::default(),
+            replays,
+            is_paired_by_order,
+        }
     }
 
     pub fn add_launch(&mut self, Launched { launch, own, companions }: Launched) {
@@ -58,10 +87,9 @@ impl<'a> Sealer<'a> {
             self.unanswered.push((source, launch.record.id, launch.is_collective));
         }
         let in_collective = launch.is_collective || launch.host.is_some_and(|host| host.in_collective);
+        let is_inferred = launch.host_is_inferred || (self.is_paired_by_order && !launch.is_collective);
         let companions = companions.into_iter().map(|work| (work, true));
-        for (work, link_is_inferred) in
-            companions.chain(own.into_iter().map(|work| (work, launch.host_is_inferred)))
-        {
+        for (work, link_is_inferred) in companions.chain(own.into_iter().map(|work| (work, is_inferred))) {
             self.linked.entry((work.device, work.stream)).or_default().push((work.start, work.id));
             let slice = self.add_work(work, Some(source), in_collective);
             (slice.inferred.link, slice.inferred.step) = (link_is_inferred, launch.was_moved);
@@ -80,7 +108,9 @@ impl<'a> Sealer<'a> {
             self.slices.len() as u32 - 1
         });
         let slice = &mut self.slices[index as usize];
-        slice.set(key::CORRELATION_ID, launch.record.id);
+        if !self.is_paired_by_order {
+            slice.set(key::CORRELATION_ID, launch.record.id);
+        }
         slice.inferred.step = launch.was_moved;
         index
     }
@@ -122,7 +152,7 @@ impl<'a> Sealer<'a> {
                 slice
             }
         };
-        if id != 0 {
+        if id != 0 && !self.is_paired_by_order {
             slice.set(key::CORRELATION_ID, id);
         }
         slice.cause = cause;
@@ -132,15 +162,17 @@ impl<'a> Sealer<'a> {
 
     /// Adds work whose id leads to no launch, after every launch has been added.
     ///
-    /// An id from an earlier capture means that MSPTI still held a launch of that capture under this task's
+    /// A graph's kernels run on streams of their own, and are taken to come from the last replay before them.
+    /// Elsewhere, an id from an earlier capture means that MSPTI still held a launch of that capture under this task's
     /// number, so the name is wrong too. The true launch is unanswered, and is found by order on the stream.
     pub fn add_unlinked(&mut self, works: Vec<Work>, last_stale_id: u64) {
         self.linked.values_mut().for_each(|linked| linked.sort_unstable());
         for mut work in works {
             let is_stale =
                 (1..=last_stale_id).contains(&work.id) && matches!(work.kind, WorkKind::Kernel { .. });
-            let mut cause = None;
-            if is_stale {
+            let is_on_graph_stream = !self.linked.contains_key(&(work.device, work.stream));
+            let mut cause = is_on_graph_stream.then(|| self.replay_before(work.start)).flatten();
+            if cause.is_none() && is_stale {
                 self.doubts.mislabelled += 1;
                 let launch = self.unanswered_before(&work);
                 (cause, work.id) = (launch.map(|(index, _)| index), launch.map_or(0, |(_, id)| id));
@@ -150,6 +182,15 @@ impl<'a> Sealer<'a> {
             let slice = self.add_work(work, cause, false);
             (slice.inferred.link, slice.inferred.step) = (cause.is_some(), cause.is_none());
         }
+    }
+
+    fn replay_before(&mut self, time: Time) -> Option<u32> {
+        let started = self
+            .replays
+            .partition_point(|(index, _)| self.slices[*index as usize].start <= time + EARLIEST_KERNEL);
+        let (index, has_kernel) = self.replays[..started].last_mut()?;
+        *has_kernel = true;
+        Some(*index)
     }
 
     /// Takes the first unanswered launch that lies between the work's linked neighbours on its stream.
@@ -166,13 +207,18 @@ impl<'a> Sealer<'a> {
     }
 
     /// The slices, with one that shows the launches that have no work, and the number of those.
-    pub fn finish(mut self) -> (Vec<Slice>, u64) {
-        let missing = self.unanswered.len() as u64;
+    pub fn finish(mut self, expects_kernels: bool) -> (Vec<Slice>, u64) {
         let collectives =
             self.unanswered.iter().filter(|(_, _, is_collective)| *is_collective).count() as u64;
         self.doubts.missing_collectives += collectives;
-        self.doubts.missing_kernels += missing - collectives;
+        self.doubts.missing_kernels += self.unanswered.len() as u64 - collectives;
+        // Replays that were queued together give all their kernels to the last, so only none at all is a gap.
+        if expects_kernels && self.replays.iter().all(|(_, has_kernel)| !has_kernel) {
+            self.doubts.empty_replays += self.replays.len() as u64;
+            self.unanswered.extend(self.replays.iter().map(|(index, _)| (*index, 0, false)));
+        }
 
+        let missing = self.unanswered.len() as u64;
         let (mut start, mut end) = (Time::MAX, Time::MIN);
         for (index, _, _) in &self.unanswered {
             let launch = &mut self.slices[*index as usize];

@@ -54,8 +54,7 @@ pub fn borrow(process: &Process, maps: &Maps, tid: u32, errand: &Errand, sigretu
         .write(true)
         .open(process.path("mem"))
         .context("cannot open the job's memory")?;
-    let job =
-        Job { maps, memory, sigreturn, has_seccomp: status.number("Seccomp").is_some_and(|mode| mode != 0) };
+    let job = Job { maps, memory, sigreturn, has_seccomp: seccomp::needs_reading(process, &status) };
 
     let (_, answer) = child::run(|| {
         let outcome = arm_own_death().and_then(|_timer| job.lend(tid, errand)).unwrap_or_else(|error| {

@@ -39,7 +39,7 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Returns once the agent has had its time to say hello.
 pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
-    check_circumstances(process)?;
+    check_circumstances(process, maps)?;
     let [name, secret] = random_words()?;
     let listener = Listener::bind(process, &socket_name(name))
         .context("cannot listen in the job's network namespace")?;
@@ -56,7 +56,8 @@ pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
     Ok(channel)
 }
 
-fn check_circumstances(process: &Process) -> Result<()> {
+/// What forbids loading the agent and can be told without touching the job.
+pub fn check_circumstances(process: &Process, maps: &Maps) -> Result<()> {
     let status = process.status().context("the job has exited")?;
     ensure!(status.state() != 'T', "the job is stopped\nContinue it with `kill -CONT {}`.", process.pid());
     ensure!(
@@ -65,7 +66,7 @@ fn check_circumstances(process: &Process) -> Result<()> {
     );
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     ensure!(yama.trim() != "3", "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot");
-    Ok(())
+    Bootstrap::prepare(maps, 0, 0).map(drop)
 }
 
 fn random_words() -> Result<[u64; 2]> {

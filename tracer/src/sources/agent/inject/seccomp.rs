@@ -3,6 +3,9 @@
 //! A filter that only returns errors makes the load fail cleanly. The filters are run here with the call's number
 //! known and its arguments not, following both ways wherever they branch on an argument.
 
+use std::fs;
+use std::path::Path;
+
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_X,
     sock_filter,
@@ -10,6 +13,7 @@ use libc::{
 
 use super::arch::AUDIT_ARCH;
 use super::tracee::Tracee;
+use crate::target::{Process, Status};
 
 macro_rules! calls {
     ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
@@ -28,6 +32,23 @@ const OLDER_CALLS: &[(&str, libc::c_long)] =
     calls!(SYS_poll SYS_open SYS_stat SYS_lstat SYS_access SYS_readlink);
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CALLS: &[(&str, libc::c_long)] = &[];
+
+/// Whether a thread has filters that could be a danger.
+///
+/// A tracer in the job's container cannot read filters, being under one itself. But if the job, the tracer and the
+/// container's first process have as many filters each, the job has just the container's, under which we live too.
+pub fn needs_reading(process: &Process, thread: &Status) -> bool {
+    let count = |status: &Status| status.number("Seccomp_filters");
+    let count_of = |directory: &str| Status::read(Path::new(directory)).ok().as_ref().and_then(count);
+    let shares = |namespace| {
+        fs::read_link(process.path(namespace)).ok()
+            == fs::read_link(Path::new("/proc/self").join(namespace)).ok()
+    };
+    let is_containers = count(thread).is_some()
+        && ["/proc/self", "/proc/1"].into_iter().all(|other| count_of(other) == count(thread))
+        && ["ns/pid", "ns/mnt"].into_iter().all(shares);
+    thread.number("Seccomp").is_some_and(|mode| mode != 0) && !is_containers
+}
 
 /// Why the thread must not be borrowed, if so.
 pub fn danger(tracee: &Tracee) -> Option<String> {

@@ -1,0 +1,114 @@
+//! The checks of one job, from `/proc` and its files alone.
+
+use super::{Check, State};
+use crate::capture::{Job, OLD_MSPTI_COST, Options};
+use crate::plan::Plan;
+use crate::sources::agent::check_circumstances;
+use crate::sources::vendor_profiler_is_running;
+use crate::timeline::Notice;
+use crate::timeline::assemble::StepRule;
+
+pub fn job(job: &Job, options: &Options) -> Vec<Check> {
+    let versions = job.rank.versions.iter().filter(|(name, _)| *name != "CANN");
+    let versions: String = versions.map(|(name, version)| format!(", {name} {version}")).collect();
+    let mut checks = vec![
+        Check::new("job", State::Ok, format!("{}{versions}", job.rank.title())),
+        cann(job),
+        mspti(job),
+        agent(job),
+    ];
+    match job.plan(options) {
+        Ok((plan, rule, _, notices)) => {
+            checks.push(step_marker(&plan, &rule, &notices));
+            checks.extend(libraries(&plan));
+        }
+        Err(error) => checks.push(Check::new("step marker", State::Failed, format!("{error:#}"))),
+    }
+    checks
+}
+
+fn with_advice(notice: &Notice) -> String {
+    let text = notice.text.trim_start_matches("no device data: ");
+    notice.advice.as_ref().map_or_else(|| text.into(), |advice| format!("{text}\n{advice}"))
+}
+
+fn cann(job: &Job) -> Check {
+    match &job.install {
+        Some(install) => {
+            let version = install.version.as_deref().unwrap_or("unknown version");
+            Check::new("CANN", State::Ok, format!("{version} in {}", install.directory().display()))
+        }
+        None => {
+            let advice = job
+                .point_elsewhere(true)
+                .unwrap_or_else(|| "Only its steps and ranges can be traced.".into());
+            Check::new("CANN", State::Failed, format!("not loaded in this process\n{advice}"))
+        }
+    }
+}
+
+fn mspti(job: &Job) -> Check {
+    let (state, text) = match job.install.as_ref().map(|_| job.usable_mspti(true)) {
+        None => (State::Skipped, "no CANN".into()),
+        Some(Err(notice)) => (State::Failed, with_advice(&notice)),
+        Some(Ok(_)) if vendor_profiler_is_running(&job.process) => {
+            (State::Failed, "the job's own profiler is recording\nAttach when it has finished.".into())
+        }
+        Some(Ok(_)) if job.needs_consent() => {
+            (State::Warning, format!("{OLD_MSPTI_COST}\nAccept that with --allow-old-mspti."))
+        }
+        Some(Ok(mspti)) => (
+            State::Ok,
+            format!("{}{}", mspti.library.display(), if mspti.is_loaded { " (loaded)" } else { "" }),
+        ),
+    };
+    Check::new("MSPTI", state, text)
+}
+
+fn agent(job: &Job) -> Check {
+    let status = job.process.status();
+    let field =
+        |name| status.as_ref().ok().and_then(|status| status.number(name)).filter(|value| *value != 0);
+    let (state, text) = match (check_circumstances(&job.process, &job.maps), field("TracerPid"), field("Seccomp")) {
+        (Err(error), ..) => (State::Failed, format!("{error:#}")),
+        (_, Some(debugger), _) => (State::Failed, format!("process {debugger}, a debugger or tracer, holds the job\nDetach it first.")),
+        (.., Some(_)) => (State::Warning, "the job has a seccomp filter\nIt is read at the attach, and the agent is not loaded if it could kill.".into()),
+        _ => (State::Ok, "can be loaded".into()),
+    };
+    Check::new("agent", state, text)
+}
+
+fn step_marker(plan: &Plan, rule: &StepRule, notices: &[Notice]) -> Check {
+    let doubt = notices
+        .iter()
+        .find(|notice| ["no_steps", "no_range_ends", "no_backward"].contains(&notice.kind.as_str()));
+    match (doubt, rule) {
+        (Some(notice), _) => Check::new("step marker", State::Warning, with_advice(notice)),
+        (None, _) if !plan.finds_steps() => Check::new("step marker", State::Warning, "none found"),
+        (None, StepRule::Optimizer) => {
+            Check::new("step marker", State::Ok, "torch's Optimizer.step and backward pass")
+        }
+        (None, StepRule::Range(name)) => {
+            Check::new("step marker", State::Ok, format!("ranges are visible; looking for {name}"))
+        }
+        (None, StepRule::Function) => Check::new("step marker", State::Ok, "the function can be probed"),
+    }
+}
+
+fn libraries(plan: &Plan) -> Vec<Check> {
+    let check = |names: &[String]| {
+        let is_named = |file: usize| names.iter().any(|name| plan.files[file].is_named(name));
+        let functions = plan.probes.iter().filter(|probe| is_named(probe.file)).count();
+        let (state, text) = match ((0..plan.files.len()).find(|file| is_named(*file)), functions) {
+            (None, _) => (State::Skipped, "not loaded".into()),
+            (Some(_), 0) => (
+                State::Warning,
+                "none of its functions can be probed, so its calls will be missing\n-vv lists them.".into(),
+            ),
+            (Some(_), 1) => (State::Ok, "1 function can be probed".into()),
+            (Some(_), count) => (State::Ok, format!("{count} functions can be probed")),
+        };
+        Check::new(&names[0], state, text)
+    };
+    plan.catalogued_libraries().into_iter().map(check).collect()
+}

@@ -1,0 +1,41 @@
+//! What works on this host and for this job, what does not, and the remedy.
+//!
+//! [`host`] and [`job`] only look. [`SelfCheck`] judges a short capture by how well it agrees with itself.
+
+mod host;
+mod job;
+mod self_check;
+
+use serde::Serialize;
+
+pub use self::host::host;
+pub use self::job::job;
+pub use self::self_check::SelfCheck;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: String,
+    pub state: State,
+    pub text: String,
+    pub advice: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    /// A capture works, with a limit.
+    Warning,
+    /// A capture would be incomplete or untrustworthy.
+    Failed,
+    Skipped,
+}
+
+impl Check {
+    /// Lines of `text` after the first are the advice.
+    pub fn new(name: &str, state: State, text: impl AsRef<str>) -> Self {
+        let (text, advice) =
+            text.as_ref().split_once('\n').map_or((text.as_ref(), None), |(text, rest)| (text, Some(rest)));
+        Self { name: name.into(), state, text: text.into(), advice: advice.map(String::from) }
+    }
+}
