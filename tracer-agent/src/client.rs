@@ -74,7 +74,10 @@ fn converse(socket: &Socket, flush_ms: c_int, patience_ms: u32) -> Option<Answer
     let (mut heartbeat, mut heard_at) = (None, sys::now());
     let mut request = Request::new_zeroed();
     loop {
-        let latest = SUBSCRIPTION.lock().heartbeat(tracer);
+        let (latest, flush_ms) = {
+            let subscription = SUBSCRIPTION.lock();
+            (subscription.heartbeat(tracer), if subscription.is_unsettled() { 1 } else { flush_ms })
+        };
         if latest.is_none() || latest != heartbeat {
             (heartbeat, heard_at) = (latest, sys::now());
         } else if sys::now() - heard_at > u64::from(patience_ms) * MILLISECOND {

@@ -6,7 +6,7 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::subscription::SUBSCRIPTION;
 use crate::{socket, sys};
@@ -16,7 +16,8 @@ const FORK_HOLD_MS: u32 = 500;
 /// Longer than a device may take to answer a stop.
 const EXIT_WAIT_SECONDS: i64 = 15;
 
-static LOADING: AtomicBool = AtomicBool::new(false);
+/// How many threads are doing something that a forked child must not inherit half-done.
+static FORK_HOLDS: AtomicU32 = AtomicU32::new(0);
 static STARTING: AtomicBool = AtomicBool::new(false);
 static EXIT_IS_GUARDED: AtomicBool = AtomicBool::new(false);
 static INHERITED_MSPTI: AtomicBool = AtomicBool::new(false);
@@ -50,18 +51,17 @@ pub fn was_forked_while_in_use() -> bool {
 
 /// Runs `load` while forks wait, so that no child inherits a half-updated loader.
 pub fn holding_forks<T>(load: impl FnOnce() -> T) -> T {
-    with_flag(&LOADING, load)
+    FORK_HOLDS.fetch_add(1, Ordering::SeqCst);
+    let result = load();
+    FORK_HOLDS.fetch_sub(1, Ordering::SeqCst);
+    result
 }
 
 /// Runs `start`, during which libmspti may have threads though the exit is not yet guarded.
 pub fn while_starting<T>(start: impl FnOnce() -> T) -> T {
-    with_flag(&STARTING, start)
-}
-
-fn with_flag<T>(flag: &AtomicBool, work: impl FnOnce() -> T) -> T {
-    flag.store(true, Ordering::SeqCst);
-    let result = work();
-    flag.store(false, Ordering::SeqCst);
+    STARTING.store(true, Ordering::SeqCst);
+    let result = start();
+    STARTING.store(false, Ordering::SeqCst);
     result
 }
 
@@ -81,17 +81,19 @@ extern "C" fn before_fork() {
     // SAFETY: `errno` is this thread's own.
     let errno = unsafe { &mut *libc::__errno_location() };
     let saved = *errno;
-    for _ in (0..FORK_HOLD_MS).take_while(|_| LOADING.load(Ordering::SeqCst)) {
+    for _ in (0..FORK_HOLD_MS).take_while(|_| FORK_HOLDS.load(Ordering::SeqCst) > 0) {
         sys::sleep_a_millisecond();
     }
     *errno = saved;
 }
 
 extern "C" fn in_forked_child() {
-    LOADING.store(false, Ordering::SeqCst);
-    FORKED_IN_USE.fetch_or(socket::close_inherited(), Ordering::AcqRel);
-    if STARTING.swap(false, Ordering::SeqCst) {
-        guard_exit();
+    FORK_HOLDS.store(0, Ordering::SeqCst);
+    let was_in_use = socket::close_inherited();
+    FORKED_IN_USE.fetch_or(was_in_use, Ordering::AcqRel);
+    // libmspti may have built a singleton since the parent last registered the handler.
+    if STARTING.swap(false, Ordering::SeqCst) || (was_in_use && EXIT_IS_GUARDED.load(Ordering::Acquire)) {
+        guard_exit_again();
     }
     INHERITED_MSPTI.store(EXIT_IS_GUARDED.load(Ordering::Acquire), Ordering::Release);
 }

@@ -23,6 +23,7 @@ pub static SUBSCRIPTION: Lock<Subscription> = Lock::new(Subscription {
     last_id: 0,
     last_stale_id: 0,
     kinds_seen: 0,
+    first_started_at: None,
     job_is_exiting: false,
 });
 
@@ -36,6 +37,8 @@ pub struct Subscription {
     last_stale_id: u64,
     /// The kinds of which a record has ever arrived.
     kinds_seen: u32,
+    /// When MSPTI was first started in this process.
+    first_started_at: Option<u64>,
     job_is_exiting: bool,
 }
 
@@ -94,6 +97,7 @@ impl Subscription {
             lifecycle::guard_exit();
         }
         self.last_stale_id = self.last_id;
+        self.first_started_at.get_or_insert_with(sys::now);
         Ok(self.subscriber.insert(subscriber?).enable(request.kinds))
     }
 
@@ -102,6 +106,14 @@ impl Subscription {
         let member =
             self.members.iter().flatten().find(|member| member.tracer == tracer && member.kinds != 0)?;
         Some(member.ring.header().heartbeat.load(Ordering::Relaxed))
+    }
+
+    /// Whether libmspti is likely still to be building its singletons, each of which leaves the job's exit
+    /// unguarded until the next flush.
+    pub fn is_unsettled(&self) -> bool {
+        const USUAL: u32 = 1 << kind::KERNEL | 1 << kind::COMMUNICATION;
+        let is_young = self.first_started_at.is_some_and(|at| sys::now() - at < 2_000 * sys::MILLISECOND);
+        self.subscriber.is_some() && is_young && self.kinds_seen & USUAL != USUAL
     }
 
     /// Moves what has been collected into the rings.

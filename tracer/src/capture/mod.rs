@@ -76,6 +76,8 @@ pub struct Capture {
     plan: Plan,
     /// `None` where BPF cannot be used.
     probes: Option<Probes>,
+    /// The mark of the probes that calibrate, while they are in place.
+    calibration: Option<usize>,
     device: Device,
     threads: ThreadNames,
     assembler: Assembler,
@@ -118,7 +120,19 @@ impl Capture {
         }
         let (threads, schedule) =
             (ThreadNames::default(), Schedule::new(extent, options.timeout, clock.now()));
-        Ok(Self { job, clock, plan, probes, device, threads, assembler, schedule, notices, notices_told: 0 })
+        Ok(Self {
+            job,
+            clock,
+            plan,
+            probes,
+            calibration: None,
+            device,
+            threads,
+            assembler,
+            schedule,
+            notices,
+            notices_told: 0,
+        })
     }
 
     pub fn job(&self) -> &Job {
@@ -232,10 +246,23 @@ impl Capture {
         if self.schedule.is_arming() && !self.device.is_starting() {
             let has_mspti = self.device.is_running();
             self.attach_probes(|plan, probe| plan.records(probe, has_mspti));
+            if has_mspti
+                && self.plan.finds_steps()
+                && self.plan.probes.iter().any(|probe| self.plan.calibrates(probe))
+            {
+                self.calibration = self.probes.as_ref().map(Probes::mark);
+                self.attach_probes(Plan::calibrates);
+            }
             let now = self.clock.now();
             info!("armed");
             self.schedule.armed(now);
             self.assembler.armed(now);
+        }
+        let is_overdue = self.schedule.is_calibration_overdue(now);
+        if let Some(mark) = self.calibration.take_if(|_| is_overdue || self.assembler.can_end_calibration()) {
+            info!("calibrated");
+            self.assembler.end_calibration();
+            self.probes.iter_mut().for_each(|probes| probes.detach_since(mark));
         }
         if let Some(origin) = self.schedule.take_origin() {
             self.assembler.count_from(origin);

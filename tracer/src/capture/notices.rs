@@ -117,7 +117,7 @@ fn doubts(doubts: Doubts) -> Vec<Notice> {
         empty_replays,
         mislabelled,
         unlinked,
-        moved,
+        unsure_ends,
         early,
     } = doubts;
     let missing = missing_kernels + missing_collectives;
@@ -159,12 +159,9 @@ fn doubts(doubts: Doubts) -> Vec<Notice> {
             ),
         ),
         (
-            moved,
-            Notice::remark(
-                "launches_moved",
-                format!("{moved} launches from torch_npu's queue were put in a step by their order"),
-            )
-            .advise("--level 1 sees each enqueue instead."),
+            unsure_ends,
+            Notice::remark("step_ends_unsure", format!("at {unsure_ends} of the window's step ends, kernels that torch_npu's queue launched late may be in the next step"))
+                .advise("--level 1, which needs BPF, follows every operator through that queue."),
         ),
         (
             early,

@@ -3,17 +3,15 @@
 //! Steps are counted from the attach. If the window would open before everything can be armed, the attach is
 //! not over until it has been: counting starts then, and so a default window is never late.
 
-use crate::timeline::assemble::{Extent, Length, Position};
+use crate::timeline::assemble::{Extent, Length, Position, SETTLE};
 use crate::timeline::{MILLISECOND, SECOND, Time};
 
 /// How long the job's pace is watched before counting starts.
 const LOOK: Time = 250 * MILLISECOND;
 /// A window nearer than this at the attach is armed for before counting starts.
 const TOO_NEAR: Time = 500 * MILLISECOND;
-/// How far ahead of the window arming starts, besides one whole step.
+/// How far ahead of the window arming starts, and at least two whole steps: one for the probes that calibrate.
 const LEAD: Time = 2 * SECOND;
-/// MSPTI reports no kernel that was launched before it started, so it runs this long before anything counts.
-const SETTLE: Time = 50 * MILLISECOND;
 /// Without `--timeout`, a capture gives up when no step has ended for this long.
 pub const DEFAULT_PATIENCE: Time = 600 * SECOND;
 
@@ -57,7 +55,7 @@ impl Schedule {
             .step_time
             .map(|step| step.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
         let is_due = if self.is_counting {
-            whole_steps_left == 0 || time_left.is_some_and(|left| left <= LEAD)
+            whole_steps_left <= 1 || time_left.is_some_and(|left| left <= LEAD)
         } else if self.extent.first_step <= 2 || time_left.is_some_and(|left| left <= TOO_NEAR) {
             true
         } else {
@@ -81,6 +79,12 @@ impl Schedule {
         if !self.is_counting {
             self.start_counting(now + SETTLE);
         }
+    }
+
+    /// A timed window may have no steps, and must not pay for waiting for one.
+    pub fn is_calibration_overdue(&self, now: Time) -> bool {
+        matches!(self.extent, Extent { first_step: 0, length: Length::Time(_) })
+            && self.armed_at.is_some_and(|at| now - at > SECOND)
     }
 
     fn start_counting(&mut self, origin: Time) {
@@ -119,12 +123,12 @@ mod tests {
     }
 
     #[test]
-    fn slow_steps_count_from_the_attach_and_are_armed_for_one_step_ahead() {
+    fn slow_steps_count_from_the_attach_and_are_armed_for_two_steps_ahead() {
         let mut schedule = schedule(10);
         assert!(!schedule.should_arm(SECOND, &Position::default()));
         assert_eq!(schedule.take_origin(), Some(0));
-        assert!(!schedule.should_arm(80 * SECOND, &after(8, 10 * SECOND)));
-        assert!(schedule.should_arm(90 * SECOND, &after(9, 10 * SECOND)));
+        assert!(!schedule.should_arm(70 * SECOND, &after(7, 10 * SECOND)));
+        assert!(schedule.should_arm(80 * SECOND, &after(8, 10 * SECOND)));
     }
 
     #[test]

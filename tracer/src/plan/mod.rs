@@ -247,6 +247,14 @@ impl Plan {
         }
     }
 
+    /// The probes that follow operators through the task queue, where the level does not ask for them.
+    /// They are in place for one step's end, so that the ends of the others can be told among the launches.
+    pub fn calibrates(&self, probe: &Probe) -> bool {
+        matches!(probe.role, Role::Enqueue | Role::NameNext | Role::Operator)
+            && probe.row.level > self.level
+            && !probe.ends_step
+    }
+
     pub fn records(&self, probe: &Probe, has_mspti: bool) -> bool {
         let level = if has_mspti { probe.row.level } else { probe.row.level_without_mspti };
         probe.role != Role::Task && (level <= self.level || self.counts_steps(probe))

@@ -97,6 +97,8 @@ pub struct Entry {
     pub exit: ExitSeen,
     /// The user chose this function as the marker of steps.
     pub ends_step: bool,
+    /// It is above the capture's level, and probed only to learn where a step ends in the task queue.
+    pub is_calibration: bool,
     /// Whether its result is a status, with 0 for success.
     pub returns_status: bool,
     /// Tells apart the libraries that define the same function, of which one calls the other.

@@ -115,7 +115,7 @@ impl<W: Write> Writer<W> {
                 sequence.begin(layout::STEP_CATEGORY, &format!("Step {step}").into());
                 sequence.annotate(&annotation::STEP.into(), &step.into());
             }
-            None => sequence.begin(layout::WINDOW_CATEGORY, &"No whole step".into()),
+            None => sequence.begin(layout::WINDOW_CATEGORY, &"No step".into()),
         }
         let (missing, busy_until) = unit.device.map(|device| (device.missing, device.busy_until)).unzip();
         let annotations = [

@@ -84,6 +84,7 @@ fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
         args,
         exit,
         ends_step: false,
+        is_calibration: false,
         returns_status: false,
         library: 0,
     })

@@ -51,6 +51,7 @@ impl Decoder {
             args: arguments::decode(&probe.row.args, &EntryHit::ref_from_prefix(bytes).ok()?.0.args),
             exit: probe.exit,
             ends_step: probe.ends_step,
+            is_calibration: plan.calibrates(probe),
             returns_status: probe.row.returns_status,
             library: probe.file as u32,
         }))

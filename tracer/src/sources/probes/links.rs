@@ -2,14 +2,13 @@
 
 use std::io;
 use std::num::NonZeroU32;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Error, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeLink, UProbeScope};
+use aya::programs::uprobe::UProbeScope;
 use log::info;
 
 use super::multi;
@@ -17,12 +16,14 @@ use super::multi;
 /// The names of the two BPF programs.
 pub const PROGRAMS: [&str; 2] = ["instruction", "function_return"];
 
+/// Held only to be dropped, which takes its probes out.
+type Link = Box<dyn Send>;
+
 pub struct Links {
     pid: u32,
     multi: Option<multi::Programs>,
     ebpf: Option<Ebpf>,
-    multi_links: Vec<OwnedFd>,
-    perf_links: Vec<UProbeLink>,
+    links: Vec<Link>,
     closing: Vec<JoinHandle<()>>,
 }
 
@@ -36,8 +37,7 @@ impl Links {
             info!("using one perf event per probe, and not uprobe_multi: {reason:#}");
             PROGRAMS.iter().try_for_each(|name| Ok::<_, Error>(program(ebpf, name)?.load()?))?;
         }
-        let (multi_links, perf_links, closing) = Default::default();
-        Ok(Self { pid, multi: multi.ok(), ebpf: None, multi_links, perf_links, closing })
+        Ok(Self { pid, multi: multi.ok(), ebpf: None, links: Vec::new(), closing: Vec::new() })
     }
 
     pub fn are_multi(&self) -> bool {
@@ -68,7 +68,7 @@ impl Links {
         if let Some(Ok(link)) =
             self.multi.as_ref().map(|multi| multi.attach(file, offsets, self.pid, on_return))
         {
-            self.multi_links.push(link);
+            self.links.push(Box::new(link));
             return Vec::new();
         }
         // One instruction that the kernel refuses fails a whole link, so then each is tried alone.
@@ -78,37 +78,43 @@ impl Links {
 
     fn attach_one(&mut self, file: &Path, offset: u64, on_return: bool) -> Result<()> {
         if let Some(multi) = &self.multi {
-            self.multi_links.push(multi.attach(file, &[offset], self.pid, on_return)?);
+            self.links.push(Box::new(multi.attach(file, &[offset], self.pid, on_return)?));
             return Ok(());
         }
         let scope = UProbeScope::OneProcess(NonZeroU32::new(self.pid).context("pid 0")?);
         let program = program(self.ebpf.as_mut().context("no programs")?, PROGRAMS[usize::from(on_return)])?;
         let id = program.attach(offset, file, scope)?;
-        self.perf_links.push(program.take_link(id)?);
+        self.links.push(Box::new(program.take_link(id)?));
         Ok(())
     }
 
-    /// Each link waits for a grace period of the kernel's as it closes, so they close side by side.
-    pub fn begin_detach(&mut self) {
-        let close =
-            |link: OwnedFd| thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)).ok();
-        self.closing.extend(self.multi_links.drain(..).filter_map(close));
+    /// How many links there are.
+    pub fn count(&self) -> usize {
+        self.links.len()
+    }
+
+    /// Starts to take out the links from the `first` on. Each waits for a grace period of the kernel's as it closes,
+    /// so they close side by side.
+    pub fn detach_from(&mut self, first: usize) {
+        let close = |link: Link| thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)).ok();
+        self.closing.extend(self.links.drain(first.min(self.links.len())..).filter_map(close));
     }
 }
 
 impl Drop for Links {
     fn drop(&mut self) {
-        self.begin_detach();
-        self.closing.drain(..).for_each(|thread| drop(thread.join()));
-        if !self.perf_links.is_empty() {
-            close_in_background(std::mem::take(&mut self.perf_links));
+        if self.are_multi() {
+            self.detach_from(0);
+            self.closing.drain(..).for_each(|thread| drop(thread.join()));
+        } else if !self.links.is_empty() {
+            close_in_background(std::mem::take(&mut self.links));
         }
     }
 }
 
 /// Perf events close one after another, at a tenth of a second each. So a child holds them until this process
 /// has let go, and its exit closes them while the user has the prompt back.
-fn close_in_background(links: Vec<UProbeLink>) {
+fn close_in_background(links: Vec<Link>) {
     let Ok((wait_for_us, _until_here)) = nix::unistd::pipe() else { return };
     let Ok(entries) = std::fs::read_dir("/proc/self/fd") else { return };
     let is_probe = |entry: &std::fs::DirEntry| {

@@ -169,10 +169,21 @@ impl Probes {
         self.links.are_multi()
     }
 
+    /// Probes attached from here on can be taken out early, by giving this to [`Self::detach_since`].
+    pub fn mark(&self) -> usize {
+        self.links.count()
+    }
+
+    pub fn detach_since(&mut self, mark: usize) {
+        self.links.detach_from(mark);
+    }
+
     /// Stops the reports at once, and starts to take the probes out, which is slow.
     pub fn switch_off(&mut self) {
         let _ = self.settings.set(0, bytes_of(Settings::default()), 0);
-        self.links.begin_detach();
+        if self.links.are_multi() {
+            self.links.detach_from(0);
+        }
     }
 }
 

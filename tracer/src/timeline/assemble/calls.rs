@@ -27,6 +27,7 @@ pub struct Call {
     /// The serial number of its enqueue.
     pub cause: Option<u64>,
     pub is_replay: bool,
+    pub is_calibration: bool,
 }
 
 /// A call that may contain one of MSPTI's launch records.
@@ -68,6 +69,7 @@ struct Thread {
 pub struct Calls {
     threads: HashMap<u32, Thread>,
     serial: u64,
+    is_calibrated: bool,
     pub queue: TaskQueue,
     pub steps: Steps,
     pub finished: Vec<Call>,
@@ -114,6 +116,7 @@ impl Calls {
         Self {
             threads: HashMap::default(),
             serial: 0,
+            is_calibrated: false,
             queue: TaskQueue::default(),
             steps,
             finished: Vec::new(),
@@ -137,7 +140,10 @@ impl Calls {
 
     pub fn enter(&mut self, entry: Entry) {
         let serial = self.next_serial();
-        let Entry { time, tid, frame, role, exit, library, returns_status, .. } = entry;
+        let Entry { time, tid, frame, role, exit, library, returns_status, is_calibration, .. } = entry;
+        if is_calibration && (self.is_calibrated || is_collective(&entry.name)) {
+            return;
+        }
         let thread = self.threads.entry(tid).or_insert_with(|| Thread::new(tid, "".into()));
         // A function that was jumped to shares its caller's frame. Any other call at this depth comes after it.
         thread.abandon_while(time, &mut self.finished, |open| {
@@ -163,6 +169,7 @@ impl Calls {
             issued: enqueued.unwrap_or(time),
             cause: None,
             is_replay: role == Role::Replay,
+            is_calibration,
         };
         let mut open = Open { call, role, exit, frame, library, returns_status, enqueued, jumped_at: None };
         match role {
@@ -263,6 +270,17 @@ impl Calls {
         }
     }
 
+    /// The probes that calibrate are about to go, so their open calls will see no exit.
+    pub fn end_calibration(&mut self, time: Time) {
+        self.is_calibrated = true;
+        self.queue.forget_operators();
+        for thread in self.threads.values_mut() {
+            thread.open.retain(|open| !open.call.is_calibration);
+            let operators = thread.hosts.iter_mut().filter(|host| host.role == Role::Operator);
+            operators.for_each(|host| host.end = host.end.min(time));
+        }
+    }
+
     /// The innermost launch, replay, operator or collective that `tid` was in at `time`.
     pub fn host_at(&self, tid: u32, time: Time) -> Option<Host> {
         let hosts = &self.threads.get(&tid)?.hosts;
@@ -307,6 +325,8 @@ fn enqueue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open
     if let Some(name) = thread.next_name.take() {
         slice.name = name;
     }
+    // Its end is not probed, and a viewer draws thousands of instants as a heap of arrowheads.
+    slice.end += 1;
     let name = (open.role == Role::Enqueue).then(|| slice.name.clone());
     if name.as_deref().is_some_and(is_collective) {
         slice.args.extend_from_slice(&thread.sequence);

@@ -1,59 +1,110 @@
 //! Finds where a step ends in the order of its launches, when a queue thread makes them.
 //!
-//! torch_npu's queue thread can still be launching a step's last kernels after the optimizer has returned. Without
-//! a probe on every enqueue, time alone would put those in the next step. But a launch never comes before its
-//! enqueue, so the launches before any step's end are surely that step's, and training repeats itself. So if the
-//! kernels that closed another step are found a little further on, the step really ends there.
+//! torch_npu's queue thread is often still launching a step's last kernels after the optimizer has returned, so time
+//! alone would put those in the next step. A probe on every enqueue settles it, but is too dear to keep at level 0.
+//! So it is kept for one step's end only. Every step ends with the same kernels, the optimizer's, and a launch never
+//! comes before its enqueue: a later step ends where those kernels next close, at or after its end by time.
 
-/// A launch, reduced to the names of its kernels.
+/// A launch, reduced to the name of its kernel.
 pub type Fingerprint = u64;
 
+/// The fingerprint of a launch whose kernel is missing, which may have been any.
+pub const UNKNOWN: Fingerprint = 0;
 /// How many launches must agree.
 pub const TAIL: usize = 24;
+/// An optimizer that goes through its parameters one by one repeats itself within this many launches.
+const LONGEST_REPEAT: usize = 64;
 
-/// How many of the launches from `cut` on still belong to the step that ends there, at most `limit`.
-/// Each of `tails` is the launches before the end of some other step.
+/// How many launches before `end` agree with the last ones of `reference`, counting up to `most`.
+fn agreement(launches: &[Fingerprint], end: usize, reference: &[Fingerprint], most: usize) -> usize {
+    let pairs = launches[..end].iter().rev().zip(reference.iter().rev()).take(most);
+    pairs.take_while(|(ours, theirs)| ours == theirs || **ours == UNKNOWN || **theirs == UNKNOWN).count()
+}
+
+fn closes_at(launches: &[Fingerprint], end: usize, reference: &[Fingerprint]) -> bool {
+    let needed = TAIL.min(reference.len());
+    end <= launches.len() && needed > 0 && agreement(launches, end, reference, needed) == needed
+}
+
+/// The first place from `from` on where the launches close like `reference`, which led up to a step's known end.
+pub fn end_like(launches: &[Fingerprint], from: usize, reference: &[Fingerprint]) -> Option<usize> {
+    let mut places = (from..=launches.len()).filter(|end| closes_at(launches, *end, reference));
+    let first = places.next()?;
+    // Within such an optimizer's repeats, the true end is the one that agrees furthest back.
+    let (mut best, mut last) = ((first, agreement(launches, first, reference, first)), first);
+    for place in places {
+        if place - std::mem::replace(&mut last, place) > LONGEST_REPEAT
+            || best.1 == reference.len().min(first)
+        {
+            break;
+        }
+        let length = agreement(launches, place, reference, first);
+        if length > best.1 {
+            best = (place, length);
+        }
+    }
+    Some(best.0)
+}
+
+/// Where no end is known: how many launches from `cut` on belong to the step that ends there, at most `limit`.
+/// Each of `tails` is the launches before another step's end by time, which are surely that step's, if not its last.
 pub fn overhang(launches: &[Fingerprint], cut: usize, limit: usize, tails: &[Vec<Fingerprint>]) -> usize {
     let distance = |tail: &Vec<Fingerprint>| {
-        let ends_at = |end: usize| launches.get(..end).is_some_and(|before| before.ends_with(tail));
+        let ends_at = |end: usize| closes_at(launches, end, tail);
         // A match that lies nearer behind us means that the other step lagged more than this one.
         let nearest =
             (0..=limit).find(|&by| ends_at(cut + by) || cut.checked_sub(by).is_some_and(ends_at))?;
         ends_at(cut + nearest).then_some(nearest)
     };
-    tails.iter().filter(|tail| !tail.is_empty()).filter_map(distance).max().unwrap_or(0)
+    tails.iter().filter_map(distance).max().unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn three_steps() -> Vec<Fingerprint> {
-        (0..300).map(|launch| launch % 100).collect()
+    /// Three steps of 100 launches, of which the last 60 repeat in threes.
+    fn steps() -> Vec<Fingerprint> {
+        (0..300)
+            .map(|launch| launch % 100)
+            .map(|place| if place < 40 { 10 + place } else { 1 + place % 3 })
+            .collect()
+    }
+
+    fn distinct_steps() -> Vec<Fingerprint> {
+        (0..300).map(|launch| 1 + launch % 100).collect()
     }
 
     fn tail_before(end: usize) -> Vec<Fingerprint> {
-        three_steps()[end - TAIL..end].to_vec()
+        distinct_steps()[end - TAIL..end].to_vec()
     }
 
     #[test]
-    fn a_lagging_end_moves_to_where_another_step_ended() {
-        assert_eq!(overhang(&three_steps(), 193, 33, &[tail_before(100)]), 7);
+    fn a_known_end_is_found_again_however_far_the_queue_lags() {
+        for by_time in [101, 150, 171, 199, 200] {
+            assert_eq!(end_like(&steps(), by_time, &steps()[..100]), Some(200), "from {by_time}");
+        }
     }
 
     #[test]
-    fn the_step_that_lagged_least_decides() {
-        assert_eq!(overhang(&three_steps(), 190, 33, &[tail_before(95), tail_before(299)]), 9);
+    fn a_missing_kernel_does_not_hide_the_end() {
+        let mut launches = steps();
+        launches[198] = UNKNOWN;
+        assert_eq!(end_like(&launches, 190, &steps()[..100]), Some(200));
+    }
+
+    #[test]
+    fn a_step_that_ends_differently_has_no_such_end() {
+        assert_eq!(end_like(&distinct_steps(), 190, &steps()[..100]), None);
+    }
+
+    #[test]
+    fn with_no_known_end_the_step_that_lagged_least_decides() {
+        assert_eq!(overhang(&distinct_steps(), 190, 33, &[tail_before(95), tail_before(299)]), 9);
     }
 
     #[test]
     fn a_step_that_lagged_more_moves_nothing() {
-        assert_eq!(overhang(&three_steps(), 200, 99, &[tail_before(90)]), 0);
-    }
-
-    #[test]
-    fn a_job_that_does_not_repeat_itself_is_cut_by_time() {
-        let launches: Vec<Fingerprint> = (0..300).collect();
-        assert_eq!(overhang(&launches, 193, 33, &[launches[76..100].to_vec()]), 0);
+        assert_eq!(overhang(&distinct_steps(), 200, 99, &[tail_before(90)]), 0);
     }
 }

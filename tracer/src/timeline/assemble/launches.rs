@@ -6,12 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
+use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use super::calls::{Calls, Host};
 use super::cut::Fingerprint;
 use crate::timeline::Time;
-use crate::timeline::event::{Api, Work};
+use crate::timeline::event::{Api, Work, WorkKind};
+
+/// Threads that share a stream can number their kernels out of turn, by less than this.
+const ID_DISORDER: u64 = 32;
+/// The most kernels that one call is taken to have launched and lost.
+const MOST_LOST_IN_ONE_CALL: usize = 64;
 
 #[derive(Debug)]
 pub struct Launch {
@@ -39,6 +45,18 @@ pub struct Launched {
     pub own: Vec<Work>,
     /// Work numbered just below it that has no launch record.
     pub companions: Vec<Work>,
+    /// Numbers just below it that have neither.
+    pub lost: Vec<u64>,
+}
+
+/// Work whose id leads to no launch.
+pub struct Unlinked {
+    pub work: Work,
+    /// Its name and id are those of an earlier launch.
+    ///
+    /// MSPTI keeps a launch whose kernel it never saw, as at the end of a capture, under the task's 16-bit number.
+    /// When the number comes round, that launch takes the new kernel's times, and the slot stays one behind.
+    pub is_mislabelled: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +67,9 @@ pub struct Launches {
     by_time: BTreeSet<(Time, u64)>,
     work: BTreeMap<u64, Vec<Work>>,
     /// Work whose id leads to no launch, by its start.
-    unlinked: BTreeMap<(Time, u64), Work>,
+    unlinked: BTreeMap<(Time, u64), Unlinked>,
+    /// Per stream, the highest id of a kernel and when that started.
+    stream_fronts: HashMap<(u32, u32), (u64, Time)>,
     /// Launches that were sealed without their work, which is dropped if it still comes.
     given_up: BTreeSet<u64>,
     last_taken_id: u64,
@@ -94,17 +114,28 @@ impl Launches {
 
     pub fn push_work(&mut self, work: Work) {
         self.works_seen += 1;
-        let launch = self.by_id.get(&work.id);
-        self.newest_answered = self.newest_answered.max(launch.map_or(0, |launch| launch.issued));
-        if self.given_up.remove(&work.id) {
+        let is_mislabelled = self.is_mislabelled(&work);
+        if !is_mislabelled && self.given_up.remove(&work.id) {
             return;
         }
         (self.newest_work, self.held_works) = (self.newest_work.max(work.start), self.held_works + 1);
-        if launch.is_none() && work.id <= self.last_stale_id.max(self.last_taken_id) {
-            self.unlinked.insert((work.start, self.works_seen), work);
+        let launch = self.by_id.get(&work.id).filter(|_| !is_mislabelled);
+        self.newest_answered = self.newest_answered.max(launch.map_or(0, |launch| launch.issued));
+        if is_mislabelled || (launch.is_none() && work.id <= self.last_stale_id.max(self.last_taken_id)) {
+            self.unlinked.insert((work.start, self.works_seen), Unlinked { work, is_mislabelled });
         } else {
             self.work.entry(work.id).or_default().push(work);
         }
+    }
+
+    /// A stream runs its kernels in the order of their launches, so one that runs after much later ones is not itself.
+    fn is_mislabelled(&mut self, work: &Work) -> bool {
+        if work.id == 0 || !matches!(work.kind, WorkKind::Kernel { .. }) {
+            return false;
+        }
+        let front = self.stream_fronts.entry((work.device, work.stream)).or_default();
+        *front = (*front).max((work.id, work.start));
+        work.id <= self.last_stale_id || (front.0 - work.id > ID_DISORDER && work.start > front.1)
     }
 
     pub fn pending(&self) -> usize {
@@ -159,17 +190,22 @@ impl Launches {
         for id in ids {
             let Some(launch) = self.by_id.remove(&id) else { continue };
             let own = self.work.remove(&id).unwrap_or_default();
-            let mut companions = Vec::new();
-            for below in (0..id).rev().take_while(|below| !self.by_id.contains_key(below)) {
-                let Some(work) = self.work.remove(&below) else { break };
-                companions.extend(work);
+            let (mut companions, mut lost) = (Vec::new(), Vec::new());
+            let floor = self.last_taken_id.max(self.last_stale_id);
+            for below in
+                (floor.saturating_add(1)..id).rev().take_while(|below| !self.by_id.contains_key(below))
+            {
+                match self.work.remove(&below) {
+                    Some(work) => companions.extend(work),
+                    None if lost.len() == MOST_LOST_IN_ONE_CALL => break,
+                    None => lost.push(below),
+                }
             }
-            if own.is_empty() {
-                self.give_up(id);
-            }
+            lost.reverse();
+            lost.iter().chain(own.is_empty().then_some(&id)).for_each(|id| self.give_up(*id));
             self.held_works -= own.len() + companions.len();
             self.last_taken_id = self.last_taken_id.max(id);
-            taken.push(Launched { launch, own, companions });
+            taken.push(Launched { launch, own, companions, lost });
         }
         taken
     }
@@ -182,15 +218,28 @@ impl Launches {
     }
 
     /// Removes the work that started before `time` and that no launch will claim, in order of start.
-    pub fn take_unlinked_before(&mut self, time: Time) -> Vec<Work> {
+    pub fn take_unlinked_before(&mut self, time: Time) -> Vec<Unlinked> {
         let next_launch = self.by_id.first_key_value().map_or(u64::MAX, |(id, _)| *id);
         let is_orphan = |_: &u64, work: &mut Vec<Work>| work.iter().all(|work| work.start < time);
-        let mut taken: Vec<Work> =
-            self.work.extract_if(..next_launch, is_orphan).flat_map(|(_, work)| work).collect();
+        let orphans = self.work.extract_if(..next_launch, is_orphan).flat_map(|(_, work)| work);
+        let mut taken: Vec<Unlinked> = orphans.map(|work| Unlinked { work, is_mislabelled: false }).collect();
         let later = self.unlinked.split_off(&(time, 0));
         taken.extend(std::mem::replace(&mut self.unlinked, later).into_values());
         self.held_works -= taken.len();
-        taken.sort_by_key(|work| work.start);
+        taken.sort_by_key(|it| it.work.start);
+        taken
+    }
+
+    /// Removes up to `count` mislabelled kernels that ran before the work of any launch that waits.
+    pub fn take_mislabelled(&mut self, count: usize) -> Vec<Unlinked> {
+        let until = (self.next_linked_start().unwrap_or(Time::MAX), 0);
+        let taken: Vec<_> = self
+            .unlinked
+            .extract_if(..until, |_, it| it.is_mislabelled)
+            .take(count)
+            .map(|(_, it)| it)
+            .collect();
+        self.held_works -= taken.len();
         taken
     }
 }

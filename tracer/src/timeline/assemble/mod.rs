@@ -35,6 +35,9 @@ use self::window::{Span, SpanUse, Window};
 use super::event::{Api, Event, Loss, Role, Source};
 use super::{Category, DeviceCoverage, MILLISECOND, SECOND, Slice, Time, Unit};
 
+/// The sources run this long before anything counts: MSPTI reports no kernel that was launched before it started,
+/// and the task queue still holds tasks that were not seen going in.
+pub const SETTLE: Time = 50 * MILLISECOND;
 /// No unit is sealed sooner than this after its end, so that later steps can help to place that end.
 const HOLD: Time = 500 * MILLISECOND;
 /// With this many launches waiting, memory matters more than the device's late answers.
@@ -107,7 +110,7 @@ impl Assembler {
             order: None,
             has_seen_replay: false,
             silent_units: 0,
-            ends: Ends::default(),
+            ends: Ends::new(),
             losses: Losses::default(),
             doubts: Doubts::default(),
         }
@@ -121,6 +124,19 @@ impl Assembler {
     /// From `time` on, every source that will run is running.
     pub fn armed(&mut self, time: Time) {
         self.armed_at = Some(time);
+    }
+
+    /// Whether the probes that calibrate have seen a step end, with enough of the step before it, and the queue pass it.
+    pub fn can_end_calibration(&self) -> bool {
+        let from = self.armed_at.map_or(Time::MAX, |armed_at| armed_at + SETTLE);
+        self.recent_ends.iter().find(|end| **end >= from).is_some_and(|end| self.calls.queue.has_passed(*end))
+    }
+
+    /// From now on, the entries of the probes that calibrate are ignored.
+    pub fn end_calibration(&mut self) {
+        let passed = self.recent_ends.iter().rev().find(|end| self.calls.queue.has_passed(**end));
+        self.ends.enqueues_seen_until = passed.copied().unwrap_or(Time::MIN);
+        self.calls.end_calibration(self.now);
     }
 
     /// Launches will come as tasks, and be paired with kernels by order.
@@ -200,7 +216,14 @@ impl Assembler {
     fn hold_slices(&mut self, slices: Vec<(Time, Slice)>, is_replay: bool) {
         for (issued, slice) in slices {
             let serial = self.calls.next_serial();
-            self.calls.finished.push(Call { slice, serial, issued, cause: None, is_replay });
+            self.calls.finished.push(Call {
+                slice,
+                serial,
+                issued,
+                cause: None,
+                is_replay,
+                is_calibration: false,
+            });
         }
         self.hold(|_| true);
     }
@@ -215,7 +238,7 @@ impl Assembler {
     fn hold_finished_calls(&mut self) {
         // MSPTI reports markers itself, with their domains and device sides.
         let has_mspti = self.device_span.is_some();
-        self.hold(|call| !(has_mspti && call.slice.category == Category::Marker));
+        self.hold(|call| !(call.is_calibration || (has_mspti && call.slice.category == Category::Marker)));
     }
 
     /// Takes note of how far the sources have got, and returns the units that are ready.
@@ -353,7 +376,9 @@ impl Assembler {
 
     fn seal_first_span(&mut self) -> Option<Unit> {
         let span = self.window.spans.pop_front()?;
-        self.ends.place(&span, self.window.spans.iter(), &mut self.launches);
+        let is_sure = self.ends.place(&span, self.window.spans.iter(), &mut self.launches);
+        self.doubts.unsure_ends +=
+            u64::from(!is_sure && self.window.start().is_some_and(|start| span.end >= start));
         let later = self.waiting.split_off(&(span.end, 0));
         let host_calls = std::mem::replace(&mut self.waiting, later);
         let has_replay = host_calls.values().any(|call| call.is_replay);
@@ -366,10 +391,14 @@ impl Assembler {
             let next_replay = self.waiting.values().find(|call| call.is_replay).map(|call| call.slice.start);
             next_replay.into_iter().chain(self.launches.next_linked_start()).min().unwrap_or(Time::MAX)
         });
-        let unlinked =
+        let mut unlinked =
             self.launches.take_unlinked_before(linked_until.max(next_work).unwrap_or(0).max(span.end));
+        let unanswered: usize =
+            launched.iter().map(|it| it.lost.len() + usize::from(it.own.is_empty())).sum();
+        unlinked.extend(self.launches.take_mislabelled(unanswered.saturating_sub(unlinked.len())));
         let busy_until = self.device_busy_until;
-        self.device_busy_until = busy_until.max(linked_until).max(unlinked.iter().map(|work| work.end).max());
+        self.device_busy_until =
+            busy_until.max(linked_until).max(unlinked.iter().map(|it| it.work.end).max());
         let (step, whole) = match span.use_ {
             SpanUse::Skip => return None,
             SpanUse::Step { number, whole } => (Some(number), whole),
@@ -385,7 +414,7 @@ impl Assembler {
         let host_calls = host_calls.into_values().filter_map(|call| self.trim(call, &span)).collect();
         let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls, self.order.is_some());
         launched.into_iter().for_each(|launched| sealer.add_launch(launched));
-        sealer.add_unlinked(unlinked, self.launches.last_stale_id);
+        sealer.add_unlinked(unlinked);
         let (mut slices, unanswered) = sealer.finish(was_running);
         slices.extend(self.losses.slices(span.start, span.end));
         let missing = unanswered + self.losses.count(Source::Agent, span.start, span.end);

@@ -70,6 +70,10 @@ impl TaskQueue {
         self.is_certain |= self.waiting.is_empty();
     }
 
+    pub fn forget_operators(&mut self) {
+        self.waiting.retain(|entry| entry.name.as_deref().is_none_or(is_collective));
+    }
+
     pub fn events_were_lost(&mut self) {
         self.waiting.clear();
         self.is_certain = false;

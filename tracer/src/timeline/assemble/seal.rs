@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::calls::{Call, Calls};
-use super::launches::{Launch, Launched};
+use super::launches::{Launch, Launched, Unlinked};
 use crate::timeline::event::{Role, Work, WorkKind};
 use crate::timeline::{Category, MICROSECOND, Name, Slice, Time, Track, Value, key, vocabulary};
 
@@ -25,8 +25,8 @@ pub struct Doubts {
     pub mislabelled: u64,
     /// Work with no arrow, which was put in a step by its own time.
     pub unlinked: u64,
-    /// Launches that were put in the step before their time, by their order.
-    pub moved: u64,
+    /// Steps' ends at which the task queue may have held launches that could not be told from the next step's.
+    pub unsure_ends: u64,
     /// Work that seems to start before its launch.
     pub early: u64,
 }
@@ -79,10 +79,10 @@ impl<'a> Sealer<'a> {
         }
     }
 
-    pub fn add_launch(&mut self, Launched { launch, own, companions }: Launched) {
-        self.doubts.launches += 1;
-        self.doubts.moved += u64::from(launch.was_moved);
+    pub fn add_launch(&mut self, Launched { launch, own, companions, lost }: Launched) {
+        self.doubts.launches += 1 + (companions.len() + lost.len()) as u64;
         let source = self.launch_slice(&launch);
+        self.unanswered.extend(lost.into_iter().map(|id| (source, id, false)));
         if own.is_empty() {
             self.unanswered.push((source, launch.record.id, launch.is_collective));
         }
@@ -163,16 +163,13 @@ impl<'a> Sealer<'a> {
     /// Adds work whose id leads to no launch, after every launch has been added.
     ///
     /// A graph's kernels run on streams of their own, and are taken to come from the last replay before them.
-    /// Elsewhere, an id from an earlier capture means that MSPTI still held a launch of that capture under this task's
-    /// number, so the name is wrong too. The true launch is unanswered, and is found by order on the stream.
-    pub fn add_unlinked(&mut self, works: Vec<Work>, last_stale_id: u64) {
+    /// A mislabelled kernel's true launch is unanswered, and is found by order on the stream.
+    pub fn add_unlinked(&mut self, unlinked: Vec<Unlinked>) {
         self.linked.values_mut().for_each(|linked| linked.sort_unstable());
-        for mut work in works {
-            let is_stale =
-                (1..=last_stale_id).contains(&work.id) && matches!(work.kind, WorkKind::Kernel { .. });
+        for Unlinked { mut work, is_mislabelled } in unlinked {
             let is_on_graph_stream = !self.linked.contains_key(&(work.device, work.stream));
             let mut cause = is_on_graph_stream.then(|| self.replay_before(work.start)).flatten();
-            if cause.is_none() && is_stale {
+            if cause.is_none() && is_mislabelled {
                 self.doubts.mislabelled += 1;
                 let launch = self.unanswered_before(&work);
                 (cause, work.id) = (launch.map(|(index, _)| index), launch.map_or(0, |(_, id)| id));
@@ -222,7 +219,7 @@ impl<'a> Sealer<'a> {
         let (mut start, mut end) = (Time::MAX, Time::MIN);
         for (index, _, _) in &self.unanswered {
             let launch = &mut self.slices[*index as usize];
-            launch.args.push(("device_record".into(), Value::Text("missing".into())));
+            launch.set("device_record", Value::Text("missing".into()));
             (start, end) = (start.min(launch.start), end.max(launch.end));
         }
         if missing > 0 {

@@ -29,6 +29,7 @@ fn event(line: &str) -> Event {
             args,
             exit,
             ends_step: false,
+            is_calibration: false,
             returns_status: false,
             library: 0,
         })

@@ -104,7 +104,6 @@ impl Window {
         }
         let use_ = match self.extent.length {
             _ if self.start.is_none() => SpanUse::Skip,
-            Length::Time(_) if !self.cursor_is_boundary => SpanUse::Time,
             _ => SpanUse::Step { number: self.steps_ended, whole: self.cursor_is_boundary },
         };
         self.cut(boundary.time, Some(boundary.tid), use_);
@@ -152,12 +151,7 @@ impl Window {
         self.advance(now);
         let is_early = self.end.is_none();
         if self.start.is_some() && is_early {
-            let use_ = match self.extent.length {
-                Length::Steps(_) => SpanUse::Step { number: self.steps_ended, whole: false },
-                Length::Time(_) => SpanUse::Time,
-            };
-            self.cut(now, None, use_);
-            self.end = Some(self.cursor);
+            self.close(now);
         }
         is_early
     }
@@ -172,9 +166,19 @@ impl Window {
             self.start = Some(self.cursor);
         }
         if let Some(deadline) = self.deadline().filter(|deadline| *deadline <= now && self.end.is_none()) {
-            self.cut(deadline, None, SpanUse::Time);
-            self.end = Some(self.cursor);
+            self.close(deadline);
         }
+    }
+
+    /// Ends the window between two ends of steps.
+    fn close(&mut self, at: Time) {
+        let is_in_step = self.cursor_is_boundary || matches!(self.extent.length, Length::Steps(_));
+        self.cut(
+            at,
+            None,
+            if is_in_step { SpanUse::Step { number: self.steps_ended, whole: false } } else { SpanUse::Time },
+        );
+        self.end = Some(self.cursor);
     }
 
     fn cut(&mut self, at: Time, ended_by: Option<u32>, use_: SpanUse) {
