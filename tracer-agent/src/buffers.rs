@@ -83,7 +83,7 @@ pub fn retire() {
 pub unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
     // The very first record has made libmspti build most of its singletons.
     if !HAS_LENT.swap(true, Ordering::Relaxed) {
-        lifecycle::guard_exit_again();
+        lifecycle::guard_exit();
     }
     let slot = SLOTS.iter().find(|slot| slot.change(FREE, LENT)).or_else(|| {
         let slot = SLOTS.iter().find(|slot| slot.change(FILLED, LENT))?;

@@ -2,11 +2,14 @@
 //!
 //! libmspti's static destructors join its threads. That hangs or crashes while it is subscribed, and for ever
 //! after in a forked child, which has none of those threads. Exit handlers run newest first, so ours is
-//! registered again after each of libmspti's lazily built singletons: a few times in a process's life.
+//! registered again after each of libmspti's lazily built singletons: a dozen times or so in a process's life.
+//!
+//! A child inherits the handler, and never registers one. glibc's lock on that list is not reset by a fork,
+//! so if another thread held it then, the child would wait for ever.
 
 use core::ffi::{c_int, c_void};
 use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use crate::subscription::SUBSCRIPTION;
 use crate::{socket, sys};
@@ -16,10 +19,10 @@ const FORK_HOLD_MS: u32 = 500;
 /// Longer than a device may take to answer a stop.
 const EXIT_WAIT_SECONDS: i64 = 15;
 
-/// How many threads are doing something that a forked child must not inherit half-done.
-static FORK_HOLDS: AtomicU32 = AtomicU32::new(0);
-static STARTING: AtomicBool = AtomicBool::new(false);
-static EXIT_IS_GUARDED: AtomicBool = AtomicBool::new(false);
+/// The agent is doing something that a forked child must not inherit half-done.
+static HOLDS_FORKS: AtomicBool = AtomicBool::new(false);
+static FORKS_UNDER_WAY: AtomicU32 = AtomicU32::new(0);
+static MSPTI_HAS_RUN: AtomicBool = AtomicBool::new(false);
 static INHERITED_MSPTI: AtomicBool = AtomicBool::new(false);
 static FORKED_IN_USE: AtomicBool = AtomicBool::new(false);
 
@@ -27,7 +30,7 @@ unsafe extern "C" {
     // `pthread_atfork` and `atexit` are not in the shared libc.
     fn __register_atfork(
         prepare: extern "C" fn(),
-        parent: Option<extern "C" fn()>,
+        parent: extern "C" fn(),
         child: extern "C" fn(),
         library: *const c_void,
     ) -> c_int;
@@ -36,66 +39,77 @@ unsafe extern "C" {
 
 pub fn watch_forks() {
     // SAFETY: the handlers stay valid, as this library is never unloaded.
-    unsafe { __register_atfork(before_fork, None, in_forked_child, ptr::null()) };
+    unsafe { __register_atfork(before_fork, after_fork, in_forked_child, ptr::null()) };
+}
+
+pub fn mspti_has_run() -> bool {
+    MSPTI_HAS_RUN.load(SeqCst)
+}
+
+/// From now on libmspti has threads of our making.
+pub fn note_that_mspti_runs() {
+    MSPTI_HAS_RUN.store(true, SeqCst);
 }
 
 /// Whether this process was forked from one in which the agent had started MSPTI.
 pub fn inherited_mspti() -> bool {
-    INHERITED_MSPTI.load(Ordering::Acquire)
+    INHERITED_MSPTI.load(SeqCst)
 }
 
 /// Whether this process was forked while a tracer was being served, or from one that was.
 pub fn was_forked_while_in_use() -> bool {
-    FORKED_IN_USE.load(Ordering::Acquire)
+    FORKED_IN_USE.load(SeqCst)
 }
 
-/// Runs `load` while forks wait, so that no child inherits a half-updated loader.
-pub fn holding_forks<T>(load: impl FnOnce() -> T) -> T {
-    FORK_HOLDS.fetch_add(1, Ordering::SeqCst);
-    let result = load();
-    FORK_HOLDS.fetch_sub(1, Ordering::SeqCst);
-    result
-}
-
-/// Runs `start`, during which libmspti may have threads though the exit is not yet guarded.
-pub fn while_starting<T>(start: impl FnOnce() -> T) -> T {
-    STARTING.store(true, Ordering::SeqCst);
-    let result = start();
-    STARTING.store(false, Ordering::SeqCst);
-    result
-}
-
-pub fn guard_exit() {
-    if !EXIT_IS_GUARDED.load(Ordering::Acquire) {
-        guard_exit_again();
+/// Runs `work` between forks, so that no child inherits a half-updated loader, or a libmspti that has threads
+/// but no guard. Only under the subscription's lock.
+pub fn holding_forks<T>(work: impl FnOnce() -> T) -> T {
+    HOLDS_FORKS.store(true, SeqCst);
+    for _ in (0..FORK_HOLD_MS).take_while(|_| FORKS_UNDER_WAY.load(SeqCst) > 0) {
+        sys::sleep_a_millisecond();
     }
+    let result = work();
+    HOLDS_FORKS.store(false, SeqCst);
+    result
 }
 
-pub fn guard_exit_again() {
+/// Puts our exit handler ahead of every destructor so far.
+pub fn guard_exit() {
     // SAFETY: the handler stays valid, as this library is never unloaded.
-    holding_forks(|| unsafe { on_exit(at_exit, ptr::null_mut()) });
-    EXIT_IS_GUARDED.store(true, Ordering::Release);
+    unsafe { on_exit(at_exit, ptr::null_mut()) };
+}
+
+/// The same, for after each call that starts libmspti. Only its first start builds anything, so only that counts.
+pub fn guard_exit_while_new() {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    if CALLS.fetch_update(SeqCst, SeqCst, |calls| (calls < 12).then_some(calls + 1)).is_ok() {
+        guard_exit();
+    }
 }
 
 extern "C" fn before_fork() {
     // SAFETY: `errno` is this thread's own.
     let errno = unsafe { &mut *libc::__errno_location() };
     let saved = *errno;
-    for _ in (0..FORK_HOLD_MS).take_while(|_| FORK_HOLDS.load(Ordering::SeqCst) > 0) {
+    FORKS_UNDER_WAY.fetch_add(1, SeqCst);
+    for _ in (0..FORK_HOLD_MS).take_while(|_| HOLDS_FORKS.load(SeqCst)) {
+        FORKS_UNDER_WAY.fetch_sub(1, SeqCst);
         sys::sleep_a_millisecond();
+        FORKS_UNDER_WAY.fetch_add(1, SeqCst);
     }
     *errno = saved;
 }
 
+/// A fork that was under way when the handlers were registered may run this one without the other.
+extern "C" fn after_fork() {
+    let _ = FORKS_UNDER_WAY.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
+}
+
 extern "C" fn in_forked_child() {
-    FORK_HOLDS.store(0, Ordering::SeqCst);
-    let was_in_use = socket::close_inherited();
-    FORKED_IN_USE.fetch_or(was_in_use, Ordering::AcqRel);
-    // libmspti may have built a singleton since the parent last registered the handler.
-    if STARTING.swap(false, Ordering::SeqCst) || (was_in_use && EXIT_IS_GUARDED.load(Ordering::Acquire)) {
-        guard_exit_again();
-    }
-    INHERITED_MSPTI.store(EXIT_IS_GUARDED.load(Ordering::Acquire), Ordering::Release);
+    HOLDS_FORKS.store(false, SeqCst);
+    FORKS_UNDER_WAY.store(0, SeqCst);
+    FORKED_IN_USE.fetch_or(socket::close_inherited(), SeqCst);
+    INHERITED_MSPTI.store(mspti_has_run(), SeqCst);
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
@@ -106,7 +120,9 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
             libc::_exit(status);
         }
     }
-    if let Some(mut subscription) = SUBSCRIPTION.lock_within(EXIT_WAIT_SECONDS) {
+    if !was_forked_while_in_use()
+        && let Some(mut subscription) = SUBSCRIPTION.lock_within(EXIT_WAIT_SECONDS)
+    {
         subscription.end_for_exit();
     }
 }

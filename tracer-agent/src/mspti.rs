@@ -6,10 +6,10 @@ use core::ptr;
 use tracer_common::control::{self, PATH_BYTES, outcome};
 use tracer_common::ring::kind;
 
-use crate::buffers;
 use crate::client::Answer;
 use crate::loader::{self, function};
 use crate::nudge::Nudge;
+use crate::{buffers, lifecycle};
 
 const MULTIPLE_SUBSCRIBERS: u32 = 2;
 
@@ -65,7 +65,9 @@ impl Library {
         require(driver, &DRIVER_FUNCTIONS)?;
         let nudge = (request.is_old_generation != 0).then(Nudge::prepare).transpose()?;
 
+        lifecycle::guard_exit_while_new();
         let handle = loader::open(&request.library, libc::RTLD_NOW)?;
+        lifecycle::guard_exit_while_new();
         // SAFETY: each field has the type that MSPTI documents for its function.
         unsafe {
             Ok(Self {
@@ -88,7 +90,11 @@ impl Library {
             MULTIPLE_SUBSCRIBERS => return Err(Answer::new(outcome::ALREADY_SUBSCRIBED)),
             code => return Err(Answer::call_failed(c"msptiSubscribe", code)),
         }
-        let prepared = match (self.register_callbacks)(buffers::lend, buffers::take_back) {
+        lifecycle::note_that_mspti_runs();
+        lifecycle::guard_exit_while_new();
+        let registered = (self.register_callbacks)(buffers::lend, buffers::take_back);
+        lifecycle::guard_exit_while_new();
+        let prepared = match registered {
             0 => self.nudge.map_or(Ok(()), Nudge::reveal_open_devices),
             code => Err(Answer::call_failed(c"msptiActivityRegisterCallbacks", code)),
         };
@@ -112,6 +118,7 @@ impl Subscriber {
             let bit = 1 << kind;
             if wanted & !self.kinds & bit != 0 && (self.library.enable)(kind.into()) == 0 {
                 self.kinds |= bit;
+                lifecycle::guard_exit_while_new();
             }
         }
         self.kinds & wanted

@@ -72,7 +72,8 @@ impl Subscription {
         }
         let kinds = match &mut self.subscriber {
             Some(subscriber) => subscriber.enable(request.kinds),
-            None => lifecycle::while_starting(|| self.subscribe(request))?,
+            None if lifecycle::mspti_has_run() => self.subscribe(request)?,
+            None => lifecycle::holding_forks(|| self.subscribe(request))?,
         };
         self.members
             .iter_mut()
@@ -88,17 +89,13 @@ impl Subscription {
         }
         let library = match self.library {
             Some(library) => library,
-            None => lifecycle::holding_forks(|| Library::load(request))?,
+            None => Library::load(request)?,
         };
         self.library = Some(library);
-        let subscriber = library.subscribe();
-        // Even a start that failed half-way has left libmspti with threads. Those of another client are its own affair.
-        if !subscriber.as_ref().is_err_and(|answer| answer.outcome == outcome::ALREADY_SUBSCRIBED) {
-            lifecycle::guard_exit();
-        }
+        let subscriber = library.subscribe()?;
         self.last_stale_id = self.last_id;
         self.first_started_at.get_or_insert_with(sys::now);
-        Ok(self.subscriber.insert(subscriber?).enable(request.kinds))
+        Ok(self.subscriber.insert(subscriber).enable(request.kinds))
     }
 
     /// How often the tracer has looked at its ring, if it is being sent anything.
@@ -206,7 +203,7 @@ impl Subscription {
         }
         // A first record of its kind means that libmspti has just built more of its singletons.
         if self.kinds_seen != kinds_seen_before && !self.job_is_exiting {
-            lifecycle::guard_exit_again();
+            lifecycle::guard_exit();
         }
     }
 }

@@ -3,6 +3,7 @@
 //! While the window is waited for, only the probes that count steps are in place. The rest is armed ahead of
 //! the window, and what it records before the window is trimmed by time stamp.
 
+mod budget;
 mod device;
 mod job;
 mod notices;
@@ -26,7 +27,7 @@ use crate::sources::probes::Probes;
 use crate::sources::{Clock, ThreadNames};
 use crate::timeline::assemble::{Assembler, Extent, Position, Signs, Watermarks};
 use crate::timeline::event::{Event, Role};
-use crate::timeline::{Ending, MILLISECOND, Notice, SECOND, Time, Unit};
+use crate::timeline::{Ending, MILLISECOND, Notice, Overhead, SECOND, Time, Unit};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A hit is stamped a moment before it can be read.
@@ -76,8 +77,10 @@ pub struct Capture {
     plan: Plan,
     /// `None` where BPF cannot be used.
     probes: Option<Probes>,
-    /// The mark of the probes that calibrate, while they are in place.
-    calibration: Option<usize>,
+    is_calibrating: bool,
+    budget: f64,
+    overhead: Overhead,
+    has_window_opened: bool,
     device: Device,
     threads: ThreadNames,
     assembler: Assembler,
@@ -92,7 +95,7 @@ impl Capture {
     pub fn attach(job: Job, options: &Options) -> Result<Self> {
         let clock = Clock::start();
         let (plan, rule, mut extent, mut notices) = job.plan(options)?;
-        let mut probes = match Probes::load(&job.process, clock.now()).and_then(Probes::tried) {
+        let mut probes = match Probes::load(&job.process, clock.now()) {
             Ok(probes) => Some(probes),
             Err(error) => {
                 notices.push(job.do_without_probes(&error, options, &rule, &mut extent)?);
@@ -125,7 +128,10 @@ impl Capture {
             clock,
             plan,
             probes,
-            calibration: None,
+            is_calibrating: false,
+            budget: options.overhead_budget.unwrap_or(f64::INFINITY),
+            overhead: Overhead::default(),
+            has_window_opened: false,
             device,
             threads,
             assembler,
@@ -156,7 +162,12 @@ impl Capture {
     }
 
     /// Records the window into `recorder`, and leaves the job as it was.
-    pub fn run(mut self, recorder: &mut impl Sink, observer: &mut impl Observer) -> (Ending, Option<Cutoff>) {
+    /// The last probes are out once the capture is dropped, which can wait until the file is finished.
+    pub fn run(
+        &mut self,
+        recorder: &mut impl Sink,
+        observer: &mut impl Observer,
+    ) -> (Ending, Option<Cutoff>) {
         let mut cutoff = None;
         let mut give_up_at = Time::MAX;
         loop {
@@ -190,19 +201,25 @@ impl Capture {
             thread::sleep(POLL_INTERVAL);
         }
 
-        self.probes.iter_mut().for_each(Probes::switch_off);
         self.device.stop(self.clock.now());
-        observer.progress(Phase::Draining, &self);
+        if let Some(probes) = &mut self.probes {
+            let costs = probes.total_costs();
+            self.overhead.probe_hits = costs.hits;
+            self.overhead.busiest_thread_share = costs.busiest_thread_share(self.clock.now());
+            probes.switch_off();
+        }
+        observer.progress(Phase::Draining, self);
         let interruptions = observer.interruptions();
         while self.device.is_stopping(self.clock.now()) && observer.interruptions() == interruptions {
             self.pump();
             thread::sleep(Duration::from_millis(1));
         }
         self.pump();
-        observer.progress(Phase::Writing, &self);
+        info!("MSPTI stopped");
+        observer.progress(Phase::Writing, self);
         self.assembler.finish().into_iter().for_each(|unit| recorder.record(unit));
 
-        let ending = notices::ending(&self, cutoff);
+        let ending = notices::ending(self, cutoff);
         ending.notices[self.notices_told..].iter().for_each(|notice| observer.notice(notice));
         (ending, cutoff)
     }
@@ -210,7 +227,7 @@ impl Capture {
     /// Moves what the sources have into the assembler. MSPTI's records are taken first and pushed last,
     /// so that the calls in which they were made are always known by then.
     fn pump(&mut self) -> Watermarks {
-        let Self { job, clock, plan, probes, device, threads, assembler, notices, .. } = self;
+        let Self { job, clock, plan, probes, device, threads, assembler, notices, overhead, .. } = self;
         clock.check();
         notices.extend(device.listen(clock, assembler));
         let loss = device.fetch(clock);
@@ -223,6 +240,7 @@ impl Capture {
                 assembler.push(name);
             }
             saw_rival |= matches!(&event, Event::Entry(it) if it.role == Role::Profiler && !threads.is_an_agents(it.tid));
+            overhead.events += 1;
             assembler.push(event);
         };
         probes.iter_mut().for_each(|probes| probes.poll(plan, clock, &mut push));
@@ -250,7 +268,7 @@ impl Capture {
                 && self.plan.finds_steps()
                 && self.plan.probes.iter().any(|probe| self.plan.calibrates(probe))
             {
-                self.calibration = self.probes.as_ref().map(Probes::mark);
+                self.is_calibrating = true;
                 self.attach_probes(Plan::calibrates);
             }
             let now = self.clock.now();
@@ -259,10 +277,19 @@ impl Capture {
             self.assembler.armed(now);
         }
         let is_overdue = self.schedule.is_calibration_overdue(now);
-        if let Some(mark) = self.calibration.take_if(|_| is_overdue || self.assembler.can_end_calibration()) {
+        if self.is_calibrating && (is_overdue || self.assembler.can_end_calibration()) {
             info!("calibrated");
+            self.is_calibrating = false;
             self.assembler.end_calibration();
-            self.probes.iter_mut().for_each(|probes| probes.detach_since(mark));
+            self.probes
+                .iter_mut()
+                .for_each(|probes| _ = probes.detach(&self.plan, |probe| self.plan.calibrates(probe)));
+        }
+        if self.position().window_start.is_some() && !std::mem::replace(&mut self.has_window_opened, true) {
+            self.probes.iter_mut().for_each(|probes| probes.restart_total_costs(now));
+        }
+        if self.position().window_end.is_none() {
+            self.enforce_budget(now);
         }
         if let Some(origin) = self.schedule.take_origin() {
             self.assembler.count_from(origin);

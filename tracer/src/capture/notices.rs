@@ -36,11 +36,14 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
             "the system clock was set during the capture, so MSPTI's times may be off for some seconds";
         notices.push(Notice::missing("clock_jumped", text).advise("Capture again."));
     }
-    // The units do not show these, so they are drawn over the whole window.
+    // The units do not show these, so they are drawn from their time, or the window's start, to its end.
     let now = capture.now();
     let window =
         position.window_start.zip(position.window_end).unwrap_or((capture.schedule.attached_at, now));
-    notices.iter_mut().filter(|notice| notice.incomplete).for_each(|notice| notice.span = Some(window));
+    for notice in notices.iter_mut().filter(|notice| notice.incomplete) {
+        notice.span =
+            Some((notice.span.map_or(window.0, |(from, _)| from.clamp(window.0, window.1)), window.1));
+    }
 
     let lost = [Source::Probes, Source::Agent].map(|source| (source, assembler.lost(source)));
     notices.extend(lost.iter().filter(|(_, count)| *count > 0).map(|&(source, count)| loss(source, count)));
@@ -48,6 +51,7 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
     Ending {
         lost: lost.into_iter().map(|(source, count)| (source.as_str().into(), count)).collect(),
         notices,
+        overhead: capture.overhead,
     }
 }
 

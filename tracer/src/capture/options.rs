@@ -14,6 +14,8 @@ pub struct Options {
     pub timeout: Option<Time>,
     pub level: u8,
     pub extra_probes: Vec<Row>,
+    /// The share of a thread's time above which a probe is dropped. `None` keeps them all.
+    pub overhead_budget: Option<f64>,
     pub no_agent: bool,
     /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
     pub allow_old_mspti: bool,

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::progress::Progress;
-use super::quantities::{parse_size, parse_time};
+use super::quantities::{parse_share, parse_size, parse_time};
 use super::target::{TargetArgs, pid_parser};
 use super::{Status, summary, terminal};
 use crate::capture::{Capture, Cutoff, Job, Observer, Options, Recorder};
@@ -60,6 +60,10 @@ pub struct Args {
     #[arg(long, help_heading = "Detail", value_name = "FILE")]
     symbols: Vec<PathBuf>,
 
+    /// Drop a probe that costs more than this share of a thread's time
+    #[arg(long, help_heading = "Detail", value_name = "PERCENT", value_parser = parse_share, default_value = "5%")]
+    overhead_budget: f64,
+
     /// Load nothing into the job and stop no thread: the host side only
     #[arg(long, help_heading = "Detail", conflicts_with = "allow_old_mspti")]
     no_agent: bool,
@@ -88,6 +92,7 @@ pub fn run(args: Args) -> Result<Status> {
         timeout: args.timeout,
         level: args.level,
         extra_probes,
+        overhead_budget: Some(args.overhead_budget),
         no_agent: args.no_agent,
         allow_old_mspti: false,
     };
@@ -107,7 +112,7 @@ pub fn run(args: Args) -> Result<Status> {
         job.rank.clone(),
     )?;
 
-    let capture = match Capture::attach(job, &options) {
+    let mut capture = match Capture::attach(job, &options) {
         Ok(capture) => capture,
         Err(error) => {
             recorder.discard();
@@ -123,6 +128,7 @@ pub fn run(args: Args) -> Result<Status> {
 
     let told = ending.notices.len();
     let recorded = recorder.finish(ending)?;
+    log::info!("file finished");
     recorded.ending.notices[told..].iter().for_each(|notice| progress.notice(notice));
     terminal::result(&if args.json { summary::json(&recorded) } else { summary::text(&recorded) });
     Ok(if recorded.ending.is_complete() { Status::Complete } else { Status::Incomplete })
@@ -176,6 +182,7 @@ impl Args {
             ("timeout", self.timeout.map(seconds)),
             ("level", Some(self.level.to_string())),
             ("symbols", (!symbols.is_empty()).then(|| symbols.join(", "))),
+            ("overhead-budget", Some(format!("{}%", 100.0 * self.overhead_budget))),
             ("no-agent", self.no_agent.then(|| "true".into())),
         ];
         let options = options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();

@@ -73,7 +73,9 @@ impl Progress {
             lines.push(
                 "Backward passes are running, so steps may just be long, or the optimizer compiled.".into(),
             );
-        } else if let Some(elsewhere) = capture.job().point_elsewhere(false) {
+        } else if signs.range_names.is_empty()
+            && let Some(elsewhere) = capture.job().point_elsewhere(false)
+        {
             lines.push(format!("This may be a launcher. {elsewhere}"));
         }
         if !signs.range_names.is_empty() && capture.position().step_time.is_none() {

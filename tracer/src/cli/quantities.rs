@@ -37,6 +37,15 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "expected a size such as 500M or 2GiB".into())
 }
 
+/// A percentage, with or without its sign, as a share of 1.
+pub fn parse_share(text: &str) -> Result<f64, String> {
+    let percent =
+        text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|it| *it > 0.0 && *it <= 100.0);
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "expected a percentage above 0 and up to 100, such as 5%".into())
+}
+
 pub fn time(time: Time) -> String {
     let (unit, name) = match time.abs() {
         ..MILLISECOND => (MICROSECOND, "us"),

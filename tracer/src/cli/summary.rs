@@ -22,12 +22,14 @@ pub fn json(recorded: &Recorded) -> String {
         "versions": rank.versions,
         "kernels": summary.kernels,
         "collectives": summary.collectives,
+        "slices": summary.slices,
         "steps": summary.units,
         "top_kernels": summary.top_kernels(20),
     });
     let (file, complete) = (path.to_string_lossy(), ending.is_complete());
     let result = json!({
         "file": file, "bytes": bytes, "complete": complete, "ranks": [rank], "lost": ending.lost, "notices": ending.notices,
+        "overhead": ending.overhead,
     });
     format!("{result:#}\n")
 }
@@ -55,6 +57,12 @@ pub fn text(recorded: &Recorded) -> String {
         lines.push(String::new());
     }
 
+    if !summary.units.is_empty() {
+        let share = 100.0 * ending.overhead.busiest_thread_share;
+        let share = if share < 0.01 { "under 0.01%".into() } else { format!("about {share:.2}%") };
+        let rest = if summary.kernels > 0 { ", and MSPTI's own" } else { "" };
+        lines.push(format!("Overhead: {share} of the busiest thread for probes{rest}."));
+    }
     let state = if ending.is_complete() { "" } else { ", incomplete: see the warnings" };
     lines.push(format!("Trace: {} ({}{state})", printable(&path.to_string_lossy()), size(*bytes)));
     lines.push("Open it at https://ui.perfetto.dev, which reads it inside your browser.".into());

@@ -27,9 +27,7 @@ fn privileges() -> Check {
 fn kernel() -> Check {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let kernel = format!("Linux {} {}", release.trim(), std::env::consts::ARCH);
-    let probes = Process::open(std::process::id())
-        .and_then(|us| Probes::load(&us, Clock::start().now()))
-        .and_then(Probes::tried);
+    let probes = Process::open(std::process::id()).and_then(|us| Probes::load(&us, Clock::start().now()));
     match probes.map(|probes| probes.has_multi_links()) {
         Ok(true) => Check::new("kernel", State::Ok, format!("{kernel}: BPF, uprobe_multi")),
         Ok(false) => Check::new("kernel", State::Ok, format!("{kernel}: BPF, a perf event per probe")),

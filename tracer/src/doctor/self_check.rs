@@ -84,12 +84,20 @@ impl SelfCheck {
     }
 
     fn kernels(&self) -> Check {
+        let Self { works, linked, unanswered, .. } = *self;
+        if works > 0 && linked == works && unanswered == 0 {
+            return Check::new(
+                "kernels",
+                State::Ok,
+                format!("all {works} kernels and collectives have their launches"),
+            );
+        }
         let text = format!(
-            "{} of {} kernels and collectives have a launch; {} launches have none",
-            self.linked, self.works, self.unanswered
+            "{works} kernels and collectives, {} with no launch; {unanswered} launches with no kernel",
+            works - linked
         );
-        let is_sound = self.works > 0 && self.linked == self.works && self.unanswered == 0;
-        Check::new("kernels", if is_sound { State::Ok } else { State::Failed }, text)
+        let advice = "See the capture's own check. If no other profiler was running, please report this.";
+        Check::new("kernels", State::Failed, format!("{text}\n{advice}"))
     }
 
     fn clocks(&self, has_probes: bool) -> Check {

@@ -45,12 +45,21 @@ pub struct Probe {
     pub sites: Vec<Site>,
 }
 
+impl Probe {
+    /// Whether it is one of those that see every operator go through the task queue.
+    pub fn follows_operators(&self) -> bool {
+        matches!(self.role, Role::Enqueue | Role::NameNext | Role::Operator) && self.row.level > 0
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     pub kind: SiteKind,
     pub file: usize,
     pub offset: u64,
     pub address: u64,
+    /// The kernel runs its instruction without a second trap.
+    pub is_emulated: bool,
 }
 
 /// In the order in which they are attached, so that no call is entered whose exit would go unseen.
@@ -181,7 +190,13 @@ impl Plan {
         let jumps = chosen.jumps.iter().map(|at| (SiteKind::Jump, *at));
         let site = |(kind, at): (SiteKind, u64)| {
             let offset = elf.code_offset(symbol.address.checked_add(at)?)?;
-            Some(Site { kind, file, offset, address: self.files[file].code_address(offset)? })
+            Some(Site {
+                kind,
+                file,
+                offset,
+                address: self.files[file].code_address(offset)?,
+                is_emulated: code::is_emulated(&code, at),
+            })
         };
         let all = std::iter::once((SiteKind::Entry, chosen.entry)).chain(returns).chain(jumps);
         all.map(site).collect::<Option<_>>().ok_or("its code is not mapped")
@@ -250,9 +265,7 @@ impl Plan {
     /// The probes that follow operators through the task queue, where the level does not ask for them.
     /// They are in place for one step's end, so that the ends of the others can be told among the launches.
     pub fn calibrates(&self, probe: &Probe) -> bool {
-        matches!(probe.role, Role::Enqueue | Role::NameNext | Role::Operator)
-            && probe.row.level > self.level
-            && !probe.ends_step
+        probe.follows_operators() && probe.row.level > self.level && !probe.ends_step
     }
 
     pub fn records(&self, probe: &Probe, has_mspti: bool) -> bool {

@@ -16,6 +16,7 @@ use crate::timeline::Notice;
 pub const LIBRARIES: [&str; 4] = ["libprofapi.so", "libruntime.so", "libacl_rt.so", "libascendcl.so"];
 /// Only libprofapi before CANN 9 has it, and only libmspti before CANN 9 needs it.
 const OLD_GENERATION_FUNCTION: &str = "profRegCtrlCallback";
+const NEWER_ACL_FUNCTION: &str = "aclrtGetLogicDevIdByUserDevId";
 
 #[derive(Debug)]
 pub struct Install {
@@ -87,7 +88,12 @@ impl Install {
             switchboard.elf().map_err(unreadable)?.export(OLD_GENERATION_FUNCTION).is_some();
         let elf =
             Elf::read(file).map_err(|error| unreadable(error.context(library.display().to_string())))?;
-        if elf.mentions(OLD_GENERATION_FUNCTION) != is_old_generation {
+        // From 8.5 on libmspti wraps ACL and not the runtime, and calls a function of ACL's that came with it.
+        let mut acl =
+            ["libascendcl.so", "libacl_rt.so"].iter().filter_map(|name| maps.find(name)?.elf().ok());
+        let lacks_acl =
+            elf.mentions(NEWER_ACL_FUNCTION) && acl.all(|acl| acl.export(NEWER_ACL_FUNCTION).is_none());
+        if elf.mentions(OLD_GENERATION_FUNCTION) != is_old_generation || (is_old_generation && lacks_acl) {
             return Err(unusable(
                 format!(
                     "{} is from another CANN release than the one that the job runs on",

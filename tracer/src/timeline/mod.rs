@@ -10,7 +10,7 @@ mod unit;
 pub mod vocabulary;
 
 pub use name::{Name, Names};
-pub use record::{Ending, Notice, Provenance, Rank};
+pub use record::{Ending, Notice, Overhead, Provenance, Rank};
 pub use unit::{Arg, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
 
 pub const MICROSECOND: Time = 1_000;

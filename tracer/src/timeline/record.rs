@@ -44,6 +44,18 @@ pub struct Ending {
     /// How many events each source dropped.
     pub lost: BTreeMap<String, u64>,
     pub notices: Vec<Notice>,
+    pub overhead: Overhead,
+}
+
+/// What the capture is estimated to have cost the job during the window. MSPTI's own cost is not known.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Overhead {
+    pub probe_hits: u64,
+    /// Of the time of the thread that paid most for those hits.
+    pub busiest_thread_share: f64,
+    /// Hits and MSPTI's records, from the attach on.
+    pub events: u64,
 }
 
 impl Ending {

@@ -82,7 +82,7 @@ fn write(units: Vec<Unit>) -> (Vec<u8>, Vec<Item>) {
     }
     let notice =
         Notice { span: Some((EPOCH, EPOCH + 9)), ..Notice::missing("kind", "text").advise("advice") };
-    let ending = Ending { lost: [("probes".into(), 3)].into(), notices: vec![notice] };
+    let ending = Ending { lost: [("probes".into(), 3)].into(), notices: vec![notice], ..Ending::default() };
     let file = writer.finish(&ending).unwrap();
     expected.push(Item::Ending(ending));
     (file, expected)

@@ -50,7 +50,20 @@ type Decode = fn(code: &[u8], offset: u64) -> Option<Instruction>;
 
 /// `is_whole` says that `code` is the function and nothing else; if not, its exits are not looked for.
 pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(entry) = x86_64::first_cheap_instruction(code).filter(|_| is_whole) {
+        return walk(decode, code, entry);
+    }
     choose_with(decode, code, is_whole)
+}
+
+/// Whether the kernel emulates the instruction inside a probe's trap, which saves a second one.
+pub fn is_emulated(code: &[u8], offset: u64) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return x86_64::is_emulated(code, offset);
+    #[cfg(target_arch = "aarch64")]
+    return decode(code, offset)
+        .is_some_and(|it| matches!(it.flow, Flow::Branch(_) | Flow::Jump(_) | Flow::Return));
 }
 
 fn choose_with(decode: Decode, code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
@@ -59,24 +72,24 @@ fn choose_with(decode: Decode, code: &[u8], is_whole: bool) -> Result<Sites, &'s
     if !first.is_safe && after_pad.is_none() {
         return Err("its first instruction is of a kind that is not known to be safe under a probe");
     }
-    let mut sites = Sites { entry: after_pad.map_or(0, |_| first.length), ..Sites::default() };
-    if !is_whole {
-        return Ok(sites);
-    }
+    let entry = after_pad.map_or(0, |_| first.length);
+    if is_whole { walk(decode, code, entry) } else { Ok(Sites { entry, ..Sites::default() }) }
+}
 
+/// Follows every path from the start, which reaches `entry` in a straight line.
+fn walk(decode: Decode, code: &[u8], entry: u64) -> Result<Sites, &'static str> {
+    let mut sites = Sites { entry, ..Sites::default() };
     let (mut seen, mut pending) = (BTreeSet::new(), vec![0]);
     let is_inside = |offset: u64| offset < code.len() as u64;
     while let Some(offset) = pending.pop() {
         let Some(instruction) = decode(code, offset).filter(|_| seen.insert(offset)) else { continue };
         let is_exit_site = instruction.is_safe && offset != sites.entry;
         match instruction.flow {
-            Flow::Branch(target) | Flow::Jump(target) if target == sites.entry => {
-                if sites.entry == 0 {
-                    return Err("it loops back to its first instruction, so one call would count as many");
-                }
-                sites.entry = 0;
-                seen.clear();
-                (sites.returns, sites.jumps, pending) = (Vec::new(), Vec::new(), vec![0]);
+            Flow::Branch(target) | Flow::Jump(target) if target <= entry => {
+                return match entry > 0 && decode(code, 0).is_some_and(|first| first.is_safe) {
+                    true => walk(decode, code, 0),
+                    false => Err("it loops back to its first instruction, so one call would count as many"),
+                };
             }
             Flow::Next => pending.push(offset + instruction.length),
             Flow::Branch(target) => pending.extend([target, offset + instruction.length]),
@@ -124,6 +137,15 @@ mod tests {
             &[0xe9, 0x00, 0x10, 0x00, 0x00], // 15 jmp far away
         ];
         assert_eq!(x86(&code.concat()), Ok(Sites { entry: 4, returns: vec![13], jumps: vec![15] }));
+    }
+
+    #[test]
+    fn an_x86_entry_moves_to_an_emulated_instruction_only_past_those_that_keep_the_arguments() {
+        // test rdi, rdi; mov r10, rsi; push rbx
+        assert_eq!(x86_64::first_cheap_instruction(&[0x48, 0x85, 0xff, 0x49, 0x89, 0xf2, 0x53]), Some(6));
+        // mov edi, esi; push rbx   and   sub rsp, 8; push rbx
+        assert_eq!(x86_64::first_cheap_instruction(&[0x89, 0xf7, 0x53]), None);
+        assert_eq!(x86_64::first_cheap_instruction(&[0x48, 0x83, 0xec, 0x08, 0x53]), None);
     }
 
     #[test]

@@ -3,29 +3,46 @@
 use tracer_common::probe::{EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
 use zerocopy::FromBytes;
 
+use super::cost::Ledger;
 use crate::plan::{Plan, SiteKind, arguments};
 use crate::sources::Clock;
 use crate::timeline::event::{Entry, Event, Exit, Role, Task};
 use crate::timeline::{Category, Name, Names, Time};
 
-#[derive(Default)]
 pub struct Decoder {
-    /// By site id: what the site is, and its probe's index in the plan.
-    sites: Vec<(SiteKind, usize)>,
+    /// By site id: what the site is, its probe's index in the plan, and what a hit costs.
+    sites: Vec<(SiteKind, usize, Time)>,
     names: Names,
+    /// What the hits have cost: lately, for the budget, and in all, for the summary.
+    pub recent: Ledger,
+    pub total: Ledger,
 }
 
 impl Decoder {
-    pub fn add_site(&mut self, kind: SiteKind, probe: usize) -> u32 {
-        self.sites.push((kind, probe));
+    pub fn new(now: Time) -> Self {
+        Self {
+            sites: Vec::new(),
+            names: Names::default(),
+            recent: Ledger::starting(now),
+            total: Ledger::starting(now),
+        }
+    }
+
+    pub fn add_site(&mut self, kind: SiteKind, probe: usize, price: Time) -> u32 {
+        self.sites.push((kind, probe, price));
         self.sites.len() as u32 - 1
     }
 
     pub fn decode(&mut self, bytes: &[u8], plan: &Plan, clock: &Clock) -> Option<Event> {
         let (&Hit { time, frame, tid, site }, _) = Hit::ref_from_prefix(bytes).ok()?;
         let time = clock.of_monotonic(time);
-        let (kind, probe) =
-            if site == RETURN_SITE { (SiteKind::ReturnProbe, 0) } else { *self.sites.get(site as usize)? };
+        let (kind, probe, price) = if site == RETURN_SITE {
+            (SiteKind::ReturnProbe, 0, 0)
+        } else {
+            *self.sites.get(site as usize)?
+        };
+        self.recent.charge(tid, probe, price);
+        self.total.charge(tid, probe, price);
         if kind != SiteKind::Entry {
             let result = ExitHit::ref_from_bytes(bytes).ok()?.result;
             return Some(Event::Exit(Exit {

@@ -1,7 +1,8 @@
 //! Puts probes in and takes them out: many at a time where the kernel can, else one perf event each.
 
-use std::io;
+use std::fs::{self, DirEntry};
 use std::num::NonZeroU32;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
@@ -16,14 +17,12 @@ use super::multi;
 /// The names of the two BPF programs.
 pub const PROGRAMS: [&str; 2] = ["instruction", "function_return"];
 
-/// Held only to be dropped, which takes its probes out.
-type Link = Box<dyn Send>;
+/// Held only to be dropped, which takes its probes out and then waits for a grace period of the kernel's.
+pub type Link = Box<dyn Send>;
 
-pub struct Links {
-    pid: u32,
+pub struct Linker {
     multi: Option<multi::Programs>,
-    ebpf: Option<Ebpf>,
-    links: Vec<Link>,
+    ebpf: Ebpf,
     closing: Vec<JoinHandle<()>>,
 }
 
@@ -31,111 +30,88 @@ fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
     Ok(ebpf.program_mut(name).with_context(|| format!("the BPF object has no program {name}"))?.try_into()?)
 }
 
-impl Links {
-    pub fn new(multi: Result<multi::Programs>, ebpf: &mut Ebpf, pid: u32) -> Result<Self> {
+impl Linker {
+    /// `ebpf` must still have all its maps.
+    pub fn new(object: &[u8], mut ebpf: Ebpf) -> Result<Self> {
+        let multi = multi::Programs::load(object, &ebpf);
         if let Err(reason) = &multi {
             info!("using one perf event per probe, and not uprobe_multi: {reason:#}");
-            PROGRAMS.iter().try_for_each(|name| Ok::<_, Error>(program(ebpf, name)?.load()?))?;
+            PROGRAMS.iter().try_for_each(|name| Ok::<_, Error>(program(&mut ebpf, name)?.load()?))?;
         }
-        Ok(Self { pid, multi: multi.ok(), ebpf: None, links: Vec::new(), closing: Vec::new() })
+        Ok(Self { multi: multi.ok(), ebpf, closing: Vec::new() })
     }
 
-    pub fn are_multi(&self) -> bool {
+    pub fn ebpf(&mut self) -> &mut Ebpf {
+        &mut self.ebpf
+    }
+
+    pub fn is_multi(&self) -> bool {
         self.multi.is_some()
     }
 
-    pub fn keeping(mut self, ebpf: Ebpf) -> Self {
-        self.ebpf = Some(ebpf);
-        self
+    /// One link for all the offsets, if the kernel has such links and takes every one of the instructions.
+    pub fn link_all(&self, pid: u32, file: &Path, offsets: &[u64], on_return: bool) -> Option<Link> {
+        Some(Box::new(self.multi.as_ref()?.attach(file, offsets, pid, on_return).ok()?))
     }
 
-    /// Asks for a probe beyond the end of our own program. Only a kernel that would allow a probe calls that invalid.
-    pub fn try_on_ourselves(&mut self) -> Result<()> {
-        let pid = std::mem::replace(&mut self.pid, std::process::id());
-        let outcome = self.attach_one(Path::new("/proc/self/exe"), 1 << 30, false);
-        self.pid = pid;
-        let is_invalid = |error: &Error| {
-            error
-                .chain()
-                .filter_map(|cause| cause.downcast_ref::<io::Error>())
-                .any(|it| it.kind() == io::ErrorKind::InvalidInput)
-        };
-        outcome.or_else(|error| if is_invalid(&error) { Ok(()) } else { Err(error) })
-    }
-
-    /// Returns the indices of the offsets that could not be probed, each with the reason.
-    pub fn attach(&mut self, file: &Path, offsets: &[u64], on_return: bool) -> Vec<(usize, Error)> {
-        if let Some(Ok(link)) =
-            self.multi.as_ref().map(|multi| multi.attach(file, offsets, self.pid, on_return))
-        {
-            self.links.push(Box::new(link));
-            return Vec::new();
-        }
-        // One instruction that the kernel refuses fails a whole link, so then each is tried alone.
-        let attach_one = |(index, offset)| Some((index, self.attach_one(file, offset, on_return).err()?));
-        offsets.iter().copied().enumerate().filter_map(attach_one).collect()
-    }
-
-    fn attach_one(&mut self, file: &Path, offset: u64, on_return: bool) -> Result<()> {
+    pub fn link_one(&mut self, pid: u32, file: &Path, offset: u64, on_return: bool) -> Result<Link> {
         if let Some(multi) = &self.multi {
-            self.links.push(Box::new(multi.attach(file, &[offset], self.pid, on_return)?));
-            return Ok(());
+            return Ok(Box::new(multi.attach(file, &[offset], pid, on_return)?));
         }
-        let scope = UProbeScope::OneProcess(NonZeroU32::new(self.pid).context("pid 0")?);
-        let program = program(self.ebpf.as_mut().context("no programs")?, PROGRAMS[usize::from(on_return)])?;
+        let scope = UProbeScope::OneProcess(NonZeroU32::new(pid).context("pid 0")?);
+        let program = program(&mut self.ebpf, PROGRAMS[usize::from(on_return)])?;
         let id = program.attach(offset, file, scope)?;
-        self.links.push(Box::new(program.take_link(id)?));
-        Ok(())
+        Ok(Box::new(program.take_link(id)?))
     }
 
-    /// How many links there are.
-    pub fn count(&self) -> usize {
-        self.links.len()
+    /// Closes a link on a thread of its own, so that the waits of several overlap.
+    pub fn close_soon(&mut self, link: Link) {
+        self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
     }
 
-    /// Starts to take out the links from the `first` on. Each waits for a grace period of the kernel's as it closes,
-    /// so they close side by side.
-    pub fn detach_from(&mut self, first: usize) {
-        let close = |link: Link| thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)).ok();
-        self.closing.extend(self.links.drain(first.min(self.links.len())..).filter_map(close));
-    }
-}
-
-impl Drop for Links {
-    fn drop(&mut self) {
-        if self.are_multi() {
-            self.detach_from(0);
+    /// Closes the last links. Perf events close one after another, at a tenth of a second each, so they are left
+    /// to a child, whose exit closes them while the user has the prompt back.
+    pub fn close_last(&mut self, links: Vec<Link>) {
+        if self.is_multi() {
+            links.into_iter().for_each(|link| self.close_soon(link));
+        } else if !links.is_empty() {
             self.closing.drain(..).for_each(|thread| drop(thread.join()));
-        } else if !self.links.is_empty() {
-            close_in_background(std::mem::take(&mut self.links));
+            hand_to_child(links);
         }
     }
 }
 
-/// Perf events close one after another, at a tenth of a second each. So a child holds them until this process
-/// has let go, and its exit closes them while the user has the prompt back.
-fn close_in_background(links: Vec<Link>) {
+impl Drop for Linker {
+    fn drop(&mut self) {
+        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+/// `links` must be all the links that this process has.
+fn hand_to_child(links: Vec<Link>) {
     let Ok((wait_for_us, _until_here)) = nix::unistd::pipe() else { return };
-    let Ok(entries) = std::fs::read_dir("/proc/self/fd") else { return };
-    let is_probe = |entry: &std::fs::DirEntry| {
-        let target = std::fs::read_link(entry.path()).unwrap_or_default();
-        ["perf_event", "bpf_link", "bpf-link"].iter().any(|kind| target.to_string_lossy().contains(kind))
+    let Ok(entries) = fs::read_dir("/proc/self/fd") else { return };
+    let is_probe = |entry: &DirEntry| {
+        let target = fs::read_link(entry.path()).unwrap_or_default();
+        ["anon_inode:[perf_event]", "anon_inode:bpf_link", "anon_inode:bpf-link"]
+            .iter()
+            .any(|kind| target == Path::new(kind))
     };
-    let number = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse::<i32>().ok();
     let (probes, others): (Vec<_>, Vec<_>) = entries.flatten().partition(is_probe);
-    let (probes, others): (Vec<i32>, Vec<i32>) =
-        (probes.into_iter().filter_map(number).collect(), others.into_iter().filter_map(number).collect());
-    let pipe = std::os::fd::AsRawFd::as_raw_fd(&wait_for_us);
+    let numbers = |entries: Vec<DirEntry>| {
+        entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    };
+    let (probes, others): (Vec<i32>, Vec<i32>) = (numbers(probes), numbers(others));
 
     // SAFETY: the child makes only system calls. The parent closes the links' descriptors itself, after
     // forgetting the links, whose own drop would wait for each probe to be removed.
     unsafe {
         match libc::fork() {
             0 => {
-                for other in others.into_iter().filter(|other| *other != pipe) {
+                for other in others.into_iter().filter(|other| *other != wait_for_us.as_raw_fd()) {
                     libc::close(other);
                 }
-                libc::read(pipe, [0u8].as_mut_ptr().cast(), 1);
+                libc::read(wait_for_us.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
                 libc::_exit(0);
             }
             1.. => {

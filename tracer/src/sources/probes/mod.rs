@@ -2,32 +2,36 @@
 //!
 //! Probes are held by descriptors alone, so the kernel removes them however the tracer ends.
 
+mod cost;
 mod decode;
 mod links;
 mod multi;
 mod returns;
 
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use aya::maps::{self, Array, MapData, PerCpuArray, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use foldhash::HashSet;
-use log::{Level, Log, debug, log_enabled};
-use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+use log::{Level, Log, debug, info, log_enabled};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
 use zerocopy::{Immutable, IntoBytes};
 
+pub use self::cost::Ledger;
+use self::cost::{Prices, TRIAL_FUNCTIONS};
 use self::decode::Decoder;
-use self::links::Links;
+use self::links::{Link, Linker};
 pub use self::returns::return_probes_are_safe;
 use super::Clock;
 use crate::plan::catalogue::TextKind;
 use crate::plan::{self, Plan, Probe, SiteKind};
-use crate::target::Process;
+use crate::target::{Maps, Process};
 use crate::timeline::Time;
-use crate::timeline::event::{Event, Loss, Source};
+use crate::timeline::event::{Event, ExitSeen, Loss, Role, Source};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
@@ -46,30 +50,42 @@ pub struct Probes {
     hits: RingBuf<MapData>,
     dropped: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn Log>>,
-    links: Links,
+    pid: u32,
+    linker: Linker,
+    /// Each with its sites, and the index in the plan of each site's probe.
+    links: Vec<(Link, Vec<(plan::Site, usize)>)>,
     decoder: Decoder,
+    prices: Prices,
+    /// Every site that has been attached, even if it has gone again.
     attached: HashSet<(SiteKind, u64)>,
     dropped_so_far: u64,
     polled_at: Time,
 }
 
 impl Probes {
-    /// Loads the programs. Nothing is attached yet.
+    /// Loads the programs, and tries them on ourselves: placing a probe takes more rights than loading it.
+    /// Nothing is attached to the job yet.
     pub fn load(process: &Process, now: Time) -> Result<Self> {
         // Kernels before 5.11 charge maps to this limit. Later ones do not, so a refusal is no reason to stop.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let is_logging = log_enabled!(Level::Debug);
         let log_level: u8 = if is_logging { Level::Debug as u8 } else { 0 };
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        loader
             .btf(None)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("HITS", RING_BYTES)
-            .load(OBJECT)?;
-        let multi = multi::Programs::load(OBJECT, &ebpf);
-        let logger = is_logging.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
-        let links = Links::new(multi, &mut ebpf, process.pid())?;
+            .map_max_entries("HITS", RING_BYTES);
+        let mut linker = Linker::new(OBJECT, loader.load(OBJECT)?)?;
+        let prices = try_on_ourselves(&mut linker)?;
+        info!(
+            "a probe's hit costs {} ns on an emulated instruction, and {} ns on any other",
+            prices.emulated, prices.stepped
+        );
 
-        let mut settings: Array<_, _> = take_map(&mut ebpf, "SETTINGS")?;
+        let ebpf = linker.ebpf();
+        let mut settings: Array<_, _> = take_map(ebpf, "SETTINGS")?;
         let namespace = process.path("ns/pid").metadata().context("cannot read the job's pid namespace")?;
         // The kernel compares with its own encoding of a device number, not with the one that `stat` gives.
         let namespace_device = u64::from(libc::major(namespace.dev()) << 20 | libc::minor(namespace.dev()));
@@ -78,24 +94,22 @@ impl Probes {
         settings.set(0, bytes_of(job), 0)?;
         Ok(Self {
             settings,
-            sites: take_map(&mut ebpf, "SITES")?,
-            hits: take_map(&mut ebpf, "HITS")?,
-            dropped: take_map(&mut ebpf, "DROPPED")?,
-            logger,
-            links: links.keeping(ebpf),
-            decoder: Decoder::default(),
+            sites: take_map(ebpf, "SITES")?,
+            hits: take_map(ebpf, "HITS")?,
+            dropped: take_map(ebpf, "DROPPED")?,
+            logger: is_logging.then(|| EbpfLogger::init(ebpf)).transpose()?,
+            pid: process.pid(),
+            linker,
+            links: Vec::new(),
+            decoder: Decoder::new(now),
+            prices,
             attached: HashSet::default(),
             dropped_so_far: 0,
             polled_at: now,
         })
     }
 
-    /// Shows that the kernel lets us place a probe, too: loading a program takes fewer rights.
-    pub fn tried(mut self) -> Result<Self> {
-        self.links.try_on_ourselves().map(|()| self)
-    }
-
-    /// Attaches those sites that `is_wanted` chooses and that are not attached yet.
+    /// Attaches those sites that `is_wanted` chooses and that have not been attached before.
     /// Returns, for each probe that the kernel refused, its name and the reason.
     pub fn attach(
         &mut self,
@@ -110,7 +124,11 @@ impl Probes {
             new.extend(probe.sites.iter().filter(is_new).map(|site| (*site, index)));
         }
         for (site, index) in new.iter().filter(|(site, _)| site.kind != SiteKind::ReturnProbe) {
-            let (probe, id) = (&plan.probes[*index], self.decoder.add_site(site.kind, *index));
+            let probe = &plan.probes[*index];
+            let trap = if site.is_emulated { self.prices.emulated } else { self.prices.stepped };
+            // A return probe's hit does not say whose it is, so the entry pays for it.
+            let price = trap + if probe.exit == ExitSeen::Always { self.prices.emulated * 3 / 4 } else { 0 };
+            let id = self.decoder.add_site(site.kind, *index, price);
             debug!(
                 "site {id}: {:?} of {} in {} at {:#x}",
                 site.kind,
@@ -121,25 +139,56 @@ impl Probes {
             self.sites.insert(site.address, bytes_of(table_entry(id, site.kind, probe)), 0)?;
         }
 
-        new.sort_by_key(|(site, _)| (site.kind != SiteKind::ReturnProbe, site.file, site.kind));
-        let is_return_probe = |site: &plan::Site| site.kind == SiteKind::ReturnProbe;
-        let mut refused = Vec::new();
-        for group in
-            new.chunk_by(|(a, _), (b, _)| (a.file, is_return_probe(a)) == (b.file, is_return_probe(b)))
-        {
-            let offsets: Vec<u64> = group.iter().map(|(site, _)| site.offset).collect();
-            let failures = self.links.attach(
-                &plan.files[group[0].0.file].handle,
-                &offsets,
-                is_return_probe(&group[0].0),
-            );
-            refused.extend(
-                failures
-                    .into_iter()
-                    .map(|(at, error)| format!("{}: {error:#}", plan.probes[group[at].1].name)),
-            );
+        // What fires for every kernel gets links of its own, so that it can be dropped without disturbing the rest.
+        let link_of = |(site, probe): &(plan::Site, usize)| {
+            let probe = &plan.probes[*probe];
+            (
+                site.kind != SiteKind::ReturnProbe,
+                site.file,
+                probe.follows_operators() || probe.role == Role::Launch,
+            )
+        };
+        new.sort_by_key(|it| (link_of(it), it.0.kind));
+        Ok(new.chunk_by(|a, b| link_of(a) == link_of(b)).flat_map(|sites| self.link(plan, sites)).collect())
+    }
+
+    /// The sites are in one file, and are all return probes or none.
+    fn link(&mut self, plan: &Plan, sites: &[(plan::Site, usize)]) -> Vec<String> {
+        let (file, on_return) =
+            (&plan.files[sites[0].0.file].handle, sites[0].0.kind == SiteKind::ReturnProbe);
+        let offsets: Vec<u64> = sites.iter().map(|(site, _)| site.offset).collect();
+        if let Some(link) = self.linker.link_all(self.pid, file, &offsets, on_return) {
+            self.links.push((link, sites.to_vec()));
+            return Vec::new();
         }
-        Ok(refused)
+        let mut refused = Vec::new();
+        for &(site, probe) in sites {
+            match self.linker.link_one(self.pid, file, site.offset, on_return) {
+                Ok(link) => self.links.push((link, vec![(site, probe)])),
+                Err(error) => refused.push(format!("{}: {error:#}", plan.probes[probe].name)),
+            }
+        }
+        refused
+    }
+
+    /// Takes probes out for good. Returns whether others, which shared a link with them, were out for a moment.
+    pub fn detach(&mut self, plan: &Plan, is_unwanted: impl Fn(&Probe) -> bool) -> bool {
+        let is_unwanted = |(_, probe): &(plan::Site, usize)| is_unwanted(&plan.probes[*probe]);
+        let affected: Vec<_> =
+            self.links.extract_if(.., |(_, sites)| sites.iter().any(is_unwanted)).collect();
+        let mut were_others_out = false;
+        for (link, mut sites) in affected {
+            sites.retain(|site| !is_unwanted(site));
+            if sites.is_empty() {
+                self.linker.close_soon(link);
+            } else {
+                // Two links on one instruction would report every hit twice.
+                drop(link);
+                self.link(plan, &sites);
+                were_others_out = true;
+            }
+        }
+        were_others_out
     }
 
     /// Passes on every hit so far, and any loss since the last call.
@@ -154,37 +203,56 @@ impl Probes {
         let now = clock.now();
         let dropped = self.dropped.get(&0, 0).map_or(self.dropped_so_far, |per_cpu| per_cpu.iter().sum());
         if dropped > self.dropped_so_far {
-            emit(Event::Loss(Loss {
-                source: Source::Probes,
-                count: dropped - self.dropped_so_far,
-                from: self.polled_at,
-                to: now,
-            }));
+            let count = dropped - self.dropped_so_far;
+            emit(Event::Loss(Loss { source: Source::Probes, count, from: self.polled_at, to: now }));
         }
         (self.dropped_so_far, self.polled_at) = (dropped, now);
     }
 
     /// Whether a file's probes go in and out together, which makes both quick.
     pub fn has_multi_links(&self) -> bool {
-        self.links.are_multi()
+        self.linker.is_multi()
     }
 
-    /// Probes attached from here on can be taken out early, by giving this to [`Self::detach_since`].
-    pub fn mark(&self) -> usize {
-        self.links.count()
+    pub fn recent_costs(&self) -> &Ledger {
+        &self.decoder.recent
     }
 
-    pub fn detach_since(&mut self, mark: usize) {
-        self.links.detach_from(mark);
+    pub fn restart_recent_costs(&mut self, now: Time) {
+        self.decoder.recent = Ledger::starting(now);
+    }
+
+    pub fn total_costs(&self) -> &Ledger {
+        &self.decoder.total
+    }
+
+    pub fn restart_total_costs(&mut self, now: Time) {
+        self.decoder.total = Ledger::starting(now);
     }
 
     /// Stops the reports at once, and starts to take the probes out, which is slow.
     pub fn switch_off(&mut self) {
         let _ = self.settings.set(0, bytes_of(Settings::default()), 0);
-        if self.links.are_multi() {
-            self.links.detach_from(0);
-        }
+        self.linker.close_last(self.links.drain(..).map(|(link, _)| link).collect());
     }
+}
+
+fn try_on_ourselves(linker: &mut Linker) -> Result<Prices> {
+    let maps = Maps::read(&Process::open(std::process::id())?)?;
+    let link = |function: extern "C" fn()| {
+        let address = function as usize as u64;
+        let code = maps.mapping_at(address).context("cannot find our own code")?;
+        linker.link_one(
+            std::process::id(),
+            Path::new("/proc/self/exe"),
+            address - code.start + code.offset,
+            false,
+        )
+    };
+    let links: Vec<Link> = TRIAL_FUNCTIONS.into_iter().map(link).collect::<Result<_>>()?;
+    let prices = Prices::measure();
+    links.into_iter().for_each(|link| linker.close_soon(link));
+    Ok(prices)
 }
 
 /// A map's value, in the form that aya takes without a further unsafe promise.

@@ -141,7 +141,9 @@ impl Calls {
     pub fn enter(&mut self, entry: Entry) {
         let serial = self.next_serial();
         let Entry { time, tid, frame, role, exit, library, returns_status, is_calibration, .. } = entry;
-        if is_calibration && (self.is_calibrated || is_collective(&entry.name)) {
+        let is_operators =
+            matches!(role, Role::Enqueue | Role::NameNext | Role::Operator) && !is_collective(&entry.name);
+        if (is_operators && self.is_calibrated) || (!is_operators && is_calibration) {
             return;
         }
         let thread = self.threads.entry(tid).or_insert_with(|| Thread::new(tid, "".into()));
@@ -261,13 +263,18 @@ impl Calls {
 
     /// Ends everything that is open, with an inferred end: at the capture's end, or when exits may have been lost.
     pub fn close_all(&mut self, time: Time) {
+        self.close_calls(time);
         for thread in self.threads.values_mut() {
-            thread.abandon_while(time, &mut self.finished, |_| true);
             for mut call in thread.ranges.iter_mut().flat_map(std::mem::take) {
                 (call.slice.end, call.slice.inferred.end) = (time.max(call.slice.start), true);
                 self.finished.push(call);
             }
         }
+    }
+
+    /// The same, but ranges stay open.
+    pub fn close_calls(&mut self, time: Time) {
+        self.threads.values_mut().for_each(|thread| thread.abandon_while(time, &mut self.finished, |_| true));
     }
 
     /// The probes that calibrate are about to go, so their open calls will see no exit.

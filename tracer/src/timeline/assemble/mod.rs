@@ -139,6 +139,15 @@ impl Assembler {
         self.calls.end_calibration(self.now);
     }
 
+    /// Some probes have been taken out, so calls that are open may see no exit.
+    pub fn probes_went(&mut self, followed_operators: bool) {
+        self.calls.close_calls(self.now);
+        if followed_operators {
+            self.end_calibration();
+        }
+        self.hold_finished_calls();
+    }
+
     /// Launches will come as tasks, and be paired with kernels by order.
     pub fn pair_by_order(&mut self) {
         self.order = Some(Order::default());
