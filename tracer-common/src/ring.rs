@@ -8,8 +8,8 @@ use core::sync::atomic::AtomicU64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub const DATA_OFFSET: usize = 4096;
-/// A power of two. It holds about a third of a second of a job that launches 50,000 kernels a second.
-pub const DATA_BYTES: usize = 4 << 20;
+/// A power of two. It holds about two thirds of a second of a job that launches 50,000 kernels a second.
+pub const DATA_BYTES: usize = 8 << 20;
 pub const FILE_BYTES: usize = DATA_OFFSET + DATA_BYTES;
 /// Longer names are cut.
 pub const MAX_TEXT_BYTES: usize = 1024;

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
@@ -16,14 +17,22 @@ use crate::formats::output::{self, Output};
 use crate::formats::perfetto::{RankId, Writer};
 use crate::timeline::{Ending, Notice, Provenance, Rank, Track, Unit};
 
-/// When this many units wait for the disk, the capture waits too, and its sources drop and count.
-const QUEUE_LENGTH: usize = 64;
+/// When this many slices wait for the disk, the capture waits too, and its sources drop and count.
+const MAX_QUEUED_SLICES: usize = 200_000;
+/// The most units that share a flush.
+const BATCH: usize = 256;
 
 pub struct Recorder {
     output: Output,
-    units: SyncSender<Unit>,
+    units: Sender<Unit>,
     thread: JoinHandle<Desk>,
-    is_full: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    is_full: AtomicBool,
+    queued_slices: AtomicUsize,
 }
 
 pub struct Recorded {
@@ -77,11 +86,12 @@ impl Recorder {
         let (rank_id, summary, units_flushed, was_over_limit, error) = Default::default();
         let desk =
             Desk { writer, bytes, max_bytes, rank, rank_id, summary, units_flushed, was_over_limit, error };
-        let (units, queue) = mpsc::sync_channel(QUEUE_LENGTH);
-        let is_full = Arc::new(AtomicBool::new(false));
-        let flag = is_full.clone();
-        let thread = thread::Builder::new().name("writer".into()).spawn(move || desk.work(&queue, &flag))?;
-        Ok(Self { output, units, thread, is_full })
+        let (units, queue) = mpsc::channel();
+        let shared = Arc::new(Shared::default());
+        let theirs = shared.clone();
+        let thread =
+            thread::Builder::new().name("writer".into()).spawn(move || desk.work(&queue, &theirs))?;
+        Ok(Self { output, units, thread, shared })
     }
 
     /// Removes the file: there is nothing to keep.
@@ -136,27 +146,33 @@ impl Recorder {
 impl Sink for Recorder {
     fn record(&mut self, unit: Unit) {
         // The thread ends early only by a panic, which `finish` reports.
+        while self.shared.queued_slices.load(Ordering::Relaxed) > MAX_QUEUED_SLICES
+            && !self.thread.is_finished()
+        {
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.shared.queued_slices.fetch_add(unit.slices.len(), Ordering::Relaxed);
         let _ = self.units.send(unit);
     }
 
     fn is_full(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
+        self.shared.is_full.load(Ordering::Relaxed)
     }
 }
 
 impl Desk {
-    fn work(mut self, queue: &Receiver<Unit>, is_full: &AtomicBool) -> Self {
+    fn work(mut self, queue: &Receiver<Unit>, shared: &Shared) -> Self {
         while let Ok(first) = queue.recv() {
             // Units that are ready together share a chunk, which compresses better.
-            let mut batch = std::iter::once(first).chain(queue.try_iter().take(QUEUE_LENGTH));
-            if self.error.is_none() {
-                self.error =
-                    batch.try_for_each(|unit| self.write(&unit)).and_then(|()| self.writer.flush()).err();
+            for unit in std::iter::once(first).chain(queue.try_iter().take(BATCH)) {
+                self.error = self.error.take().or_else(|| self.write(&unit).err());
+                shared.queued_slices.fetch_sub(unit.slices.len(), Ordering::Relaxed);
             }
+            self.error = self.error.take().or_else(|| self.writer.flush().err());
             if self.error.is_none() {
                 self.units_flushed = self.summary.units.len();
             }
-            is_full.store(self.error.is_some() || self.was_over_limit, Ordering::Relaxed);
+            shared.is_full.store(self.error.is_some() || self.was_over_limit, Ordering::Relaxed);
         }
         self
     }

@@ -164,7 +164,7 @@ impl<W: Write> Sink<W> {
         if self.chunk.is_empty() {
             return Ok(());
         }
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(5));
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
         encoder.write_all(&self.chunk)?;
         self.chunk.clear();
         let packet = TracePacket { compressed_packets: Some(encoder.finish()?), ..TracePacket::default() };

@@ -54,23 +54,25 @@ impl Ends {
         let last = kernels(Time::MIN, span.end).next_back();
         let is_queued =
             |launch: &Launch| Some(launch.record.tid) != span.ended_by && launch.is_placed_by_time();
-        let after: Vec<&Launch> =
-            kernels(span.end, span.end + QUEUE_LAG).take_while(|it| is_queued(it)).collect();
+        // A step that ends unlike the others must not be taken to reach to the end of the next.
+        let next_end = later.clone().next().map_or(Time::MAX, |next| next.end);
+        let reach = (first + self.step_length + self.step_length / 2).saturating_sub(by_time);
+        let queued =
+            kernels(span.end, span.end + QUEUE_LAG).take_while(|launch| is_queued(launch)).enumerate();
+        let after: Vec<&Launch> = queued
+            .take_while(|(nth, launch)| launch.issued < next_end || *nth < reach)
+            .map(|it| it.1)
+            .collect();
         let (mut end, mut is_sure) = (by_time, true);
         if span.ended_by.is_some()
             && span.end <= self.enqueues_seen_until
             && last.is_some_and(|it| !it.is_placed_by_time())
         {
-            self.known = sequence[by_time.saturating_sub(HISTORY)..].to_vec();
+            self.known = sequence[by_time.saturating_sub((by_time - first).clamp(TAIL, HISTORY))..].to_vec();
         } else if span.ended_by.is_some() && !after.is_empty() {
             sequence.extend(after.iter().copied().map(fingerprint));
-            let next_end = later.clone().next().map_or(Time::MAX, |next| next.end);
             let before_next_end = after.partition_point(|launch| launch.issued < next_end);
-            // A step that ends unlike the others must not be taken to reach to the end of the next.
-            let reach = (by_time + before_next_end)
-                .max(first + self.step_length + self.step_length / 2)
-                .min(sequence.len());
-            let found = cut::end_like(&sequence[..reach], by_time.max(first + 1), &self.known);
+            let found = cut::end_like(&sequence, by_time.max(first + 1), &self.known);
             is_sure = found.is_some();
             end = found.unwrap_or_else(|| {
                 let tail_of = |step: &Span| {
@@ -100,7 +102,7 @@ impl Ends {
             self.closing_tail = sequence[end.saturating_sub(TAIL)..end].to_vec();
         }
         sequence.truncate(end);
-        sequence.drain(..end.saturating_sub(HISTORY));
+        sequence.drain(..end.saturating_sub(self.known.len().max(16 * TAIL)));
         self.sealed = sequence;
         is_sure
     }

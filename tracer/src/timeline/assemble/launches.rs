@@ -3,6 +3,7 @@
 //! One counter numbers every kernel and collective of the process. A host record carries its thread's latest
 //! number, so only the earliest record with a number launched it, and a call that launches several shows the last.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
@@ -65,6 +66,8 @@ pub struct Launches {
     pub last_stale_id: u64,
     by_id: BTreeMap<u64, Launch>,
     by_time: BTreeSet<(Time, u64)>,
+    /// Every launch before this place in `by_time` has its work.
+    first_unanswered: Cell<(Time, u64)>,
     work: BTreeMap<u64, Vec<Work>>,
     /// Work whose id leads to no launch, by its start.
     unlinked: BTreeMap<(Time, u64), Unlinked>,
@@ -105,6 +108,7 @@ impl Launches {
         };
         let issued = host.and_then(|host| host.enqueued).unwrap_or(record.start);
         self.by_time.insert((issued, record.id));
+        self.first_unanswered.update(|first| first.min((issued, record.id)));
         let host_is_inferred = is_certain == Some(false);
         self.by_id.insert(
             record.id,
@@ -158,7 +162,10 @@ impl Launches {
 
     /// Whether every launch issued before `time` has its work.
     pub fn are_answered_before(&self, time: Time) -> bool {
-        self.by_time.range(..(time, 0)).rev().all(|(_, id)| self.work.contains_key(id))
+        let from = self.first_unanswered.get().min((time, 0));
+        let unanswered = self.by_time.range(from..(time, 0)).find(|(_, id)| !self.work.contains_key(id));
+        self.first_unanswered.set(unanswered.copied().unwrap_or(self.first_unanswered.get().max((time, 0))));
+        unanswered.is_none()
     }
 
     /// The launches issued in a span, in order.
