@@ -1,6 +1,6 @@
 //! A device whose records come early, late, under a wrong name, or never.
 
-use harness::{Comparison, Job, MICROSECOND, MILLISECOND, Tracer, require, wait_until};
+use harness::{Comparison, Job, MILLISECOND, Tracer, require, wait_until};
 
 use crate::support::{Capture, capture, light_trainer};
 
@@ -9,7 +9,7 @@ fn a_kernel_that_seems_to_start_before_its_launch_keeps_its_arrow() {
     require!(Root);
     let capture = capture(light_trainer("").env("STAND_IN_DEVICE_SKEW_US", "40"), "--iterations 3", 0);
 
-    capture.compare().with_device_skew(40 * MICROSECOND).assert_everything();
+    capture.compare().assert_everything();
     let shifted: Vec<_> =
         capture.trace.arrows().filter(|(_, to)| to.number("shifted_ns").is_some()).collect();
     assert!(!shifted.is_empty());
@@ -115,7 +115,7 @@ fn kernels_left_over_from_one_capture_never_lend_their_names_to_the_next() {
         Tracer::attach(&job, "--duration 100ms").run().trace();
         has_stale_kernel(&job).then_some(())
     });
-    let outcome = Tracer::attach(&job, "--iterations 6").run();
+    let outcome = Tracer::attach(&job, "--iterations 6").run().expect_status(3);
     let Capture { trace, truth, .. } = Capture::of(outcome, job);
 
     let (mut drawn, real) = (trace.in_category("kernel"), Comparison::new(&trace, &truth).true_kernels());
@@ -128,6 +128,6 @@ fn kernels_left_over_from_one_capture_never_lend_their_names_to_the_next() {
             "{slice:?} is not {kernel:?}"
         );
     }
-    let unidentified = trace.named("(unidentified kernel)").len();
-    assert_eq!(trace.notice_kinds().contains(&"kernels_unidentified"), unidentified > 0);
+    assert!(!trace.named("(unidentified kernel)").is_empty(), "no task id came round");
+    assert!(trace.notice_kinds().contains(&"kernels_unidentified"));
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::support::capture;
 
 /// A figure adds up the errors of a step's ends and of its kernels' times.
-const TOLERANCE: Time = 300 * MICROSECOND;
+const TOLERANCE: Time = 50 * MICROSECOND;
 
 struct Work {
     start: Time,

@@ -44,6 +44,7 @@ fn the_main_command_matches_the_truth_and_changes_no_loss() {
     let untraced = Job::torch(&format!("--steps {}", traced_losses.len())).spawn();
     untraced.process().wait();
     assert_eq!(traced_losses, losses(&untraced));
+    untraced.wait();
     assert_ne!(traced_losses.first(), traced_losses.last(), "the model does not learn");
 }
 

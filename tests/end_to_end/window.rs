@@ -171,7 +171,7 @@ fn when_no_step_comes_the_hint_names_the_ranges_that_do() {
     assert!(tracer.process().status().is_none(), "it should keep waiting");
     tracer.signal(libc::SIGINT);
 
-    assert!(matches!(tracer.wait().status.code(), Some(1 | 3)));
+    tracer.wait().expect_status(3).expect_message("before any step had ended");
     job.finish();
 }
 

@@ -12,8 +12,8 @@ use crate::{MICROSECOND, Slice, Time, Trace, Truth, settings};
 
 /// Probes and the truth log read the same clock, but for one conversion.
 const PROBE_TOLERANCE: Time = 10 * MICROSECOND;
-/// libmspti converts its times with clock readings between which it may have been preempted.
-const MSPTI_TOLERANCE: Time = 100 * MICROSECOND;
+/// libmspti converts its times by itself, from two other clocks.
+const MSPTI_TOLERANCE: Time = 20 * MICROSECOND;
 const DURATION_TOLERANCE: Time = MICROSECOND;
 
 pub struct Comparison<'a> {
@@ -21,7 +21,6 @@ pub struct Comparison<'a> {
     truth: &'a Truth,
     rank: u32,
     steps: Vec<(&'a Slice, &'a Step)>,
-    device_skew: Time,
     largest_errors: RefCell<BTreeMap<&'static str, Time>>,
 }
 
@@ -42,7 +41,7 @@ impl<'a> Comparison<'a> {
         assert!(index + drawn.len() <= real.len(), "the trace has steps that the job never made");
 
         let steps = drawn.iter().copied().zip(real[index..].iter().copied()).collect();
-        let this = Self { trace, truth, rank, steps, device_skew: 0, largest_errors: RefCell::default() };
+        let this = Self { trace, truth, rank, steps, largest_errors: RefCell::default() };
         for ((slice, pair), number) in drawn.iter().zip(real[index - 1..].windows(2)).zip(0..) {
             assert_eq!(slice.name, format!("Step {}", first.number("step").unwrap() + number));
             for (time, step) in [(slice.start, pair[0]), (slice.end, pair[1])] {
@@ -50,12 +49,6 @@ impl<'a> Comparison<'a> {
             }
         }
         this
-    }
-
-    /// For a job whose device times appear this much early.
-    pub fn with_device_skew(mut self, skew: Time) -> Self {
-        self.device_skew = skew;
-        self
     }
 
     /// Each whole step of the trace, and the step of the job that it shows.
@@ -152,7 +145,10 @@ impl<'a> Comparison<'a> {
     /// Asserts that each collective has its call on the host, and returns the pairs.
     #[track_caller]
     pub fn collective_calls(&self) -> Vec<(&'a Slice, &'a Collective)> {
-        let calls = |it: &'a Collective| (self.drawn_step(it.rank, it.step), it.call_start);
+        let has_partial_steps = self.has_partial_steps();
+        let calls = |it: &Collective| {
+            (it.call_start, has_partial_steps && self.drawn_step(it.rank, it.step).is_none())
+        };
         let all = self.truth.collectives.iter().filter(|it| it.rank == self.rank).map(calls);
         let drawn =
             self.host_calls(|name| name.starts_with("Hccl") && !name.starts_with("HcclComm"), all.collect());
@@ -170,12 +166,20 @@ impl<'a> Comparison<'a> {
         pairs
     }
 
+    /// The task queue may make a step's copy after that step has ended, and no probe sees its enqueue. At the
+    /// window's edges such a copy may be there or not.
     #[track_caller]
     pub fn assert_copies(&self) {
-        let all = self.truth.copies.iter().filter(|it| it.rank == self.rank);
-        let starts = all.clone().map(|it| (self.drawn_step(it.rank, it.step), it.start));
-        let drawn = self.host_calls(|name| name.starts_with("aclrtMemcpy"), starts.collect());
-        let real = all.filter(|it| self.drawn_step(it.rank, it.step).is_some()).collect();
+        let window = self.steps[0].0.start..self.steps[self.steps.len() - 1].0.end;
+        let has_partial_steps = self.has_partial_steps();
+        let (mut real, mut true_calls) = (Vec::new(), Vec::new());
+        for copy in self.truth.copies.iter().filter(|copy| copy.rank == self.rank) {
+            let (by_step, by_time) =
+                (self.drawn_step(copy.rank, copy.step).is_some(), window.contains(&copy.start));
+            true_calls.push((copy.start, by_step != by_time || (has_partial_steps && !by_step)));
+            real.extend((by_step && by_time).then_some(copy));
+        }
+        let drawn = self.host_calls(|name| name.starts_with("aclrtMemcpy"), true_calls);
         for (call, copy) in pair_up("copies", drawn, real) {
             assert!(call.name.starts_with(&copy.api), "{call:?} is not {copy:?}");
             assert_eq!(
@@ -204,33 +208,23 @@ impl<'a> Comparison<'a> {
         slices
     }
 
-    /// Host slices name no step. So those are left out that show a true call of a step which is there in part;
-    /// `true_calls` has each call's step, if that is whole, and its start.
-    fn host_calls(
-        &self,
-        is_wanted: fn(&str) -> bool,
-        true_calls: Vec<(Option<i64>, Time)>,
-    ) -> Vec<&'a Slice> {
-        let has_partial_steps = self.has_partial_steps();
-        let is_of_partial_step = |call: &Slice| {
-            let nearest = true_calls.iter().min_by_key(|(_, start)| outside(*start, call.start, call.end));
-            has_partial_steps && nearest.is_some_and(|(step, _)| step.is_none())
+    /// Host slices name no step. So `true_calls` gives each true call's start, and whether its slice is to be left
+    /// out of the comparison.
+    fn host_calls(&self, is_wanted: fn(&str) -> bool, true_calls: Vec<(Time, bool)>) -> Vec<&'a Slice> {
+        let is_left_out = |call: &Slice| {
+            let nearest = true_calls.iter().min_by_key(|(start, _)| outside(*start, call.start, call.end));
+            nearest.is_some_and(|(_, is_left_out)| *is_left_out)
         };
         let mut calls = self.trace.in_category("api");
-        calls.retain(|call| is_wanted(&call.name) && !is_of_partial_step(call));
+        calls.retain(|call| is_wanted(&call.name) && !is_left_out(call));
         calls
     }
 
     #[track_caller]
     fn assert_device_work(&self, slice: &Slice, step: Option<u64>, start: Time, end: Time) {
         assert_eq!(slice.number("step"), self.drawn_step(self.rank, step), "the step of {slice:?}");
-        self.check("device start", slice.measured_start() + self.device_skew - start, MSPTI_TOLERANCE, slice);
-        self.check(
-            "device duration",
-            slice.duration() - (end - start),
-            DURATION_TOLERANCE + (end - start) / 1000,
-            slice,
-        );
+        self.check("device start", slice.measured_start() - start, MSPTI_TOLERANCE, slice);
+        self.check("device duration", slice.duration() - (end - start), DURATION_TOLERANCE, slice);
     }
 
     #[track_caller]

@@ -1,6 +1,7 @@
 //! A job on the stand-in: the native trainer, or real torch. It starts with an all but empty environment.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -68,6 +69,8 @@ impl JobBuilder {
         }
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).args(self.arguments).current_dir(&directory).env_clear();
+        // So that whatever the job has forked is killed with it.
+        command.process_group(0);
         command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("STAND_IN_TRUTH", truth_path(&directory));
         if self.program == Program::Torch {

@@ -128,6 +128,10 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let status = self.status();
+        if status.is_none() {
+            // SAFETY: `kill` touches no memory. The process has not been reaped, so a group of this id is its own.
+            unsafe { libc::kill(-(self.pid as i32), libc::SIGKILL) };
+        }
         self.signal(libc::SIGKILL);
         let _ = self.child.get_mut().unwrap().wait();
         // Shown only if the test fails, which may be after this process is gone.
