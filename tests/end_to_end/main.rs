@@ -9,6 +9,7 @@ mod errors;
 mod interruptions;
 mod levels;
 mod main_command;
+mod safety;
 mod summary;
 mod support;
 mod symbols;
