@@ -36,7 +36,7 @@ const SAFE: [Pattern; 13] = [
 ];
 
 pub fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
-    let word = u32::from_le_bytes(*code.get(usize::try_from(offset).ok()?..)?.first_chunk()?);
+    let word = word_at(code, offset)?;
     let is = |(mask, value): Pattern| word & mask == value;
     // A signed number of instructions, `bits` wide from bit `low`.
     let target = |low: u32, bits: u32| {
@@ -50,10 +50,60 @@ pub fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
         Flow::Branch(target(5, 14))
     } else if is(RETURN) {
         Flow::Return
+    } else if jumps_through_offset_table(code, offset) {
+        Flow::JumpAway
     } else if (is(INDIRECT) && !is(INDIRECT_CALL)) || is(TRAP) || is(UNDEFINED) {
         Flow::Unknown
     } else {
         Flow::Next
     };
-    Some(Instruction { length: 4, flow, is_safe: SAFE.into_iter().any(is), is_landing_pad: is(LANDING_PAD) })
+    let is_safe = flow == Flow::JumpAway || SAFE.into_iter().any(is);
+    Some(Instruction { length: 4, flow, is_safe, is_landing_pad: is(LANDING_PAD) })
+}
+
+fn word_at(code: &[u8], offset: u64) -> Option<u32> {
+    Some(u32::from_le_bytes(*code.get(usize::try_from(offset).ok()?..)?.first_chunk()?))
+}
+
+/// Whether the instruction at `offset` ends `adrp xA; ldr xB, [xA, N]; br xB`. A jump table is indexed instead.
+fn jumps_through_offset_table(code: &[u8], offset: u64) -> bool {
+    let [Some(page), Some(load), Some(jump)] = [8, 4, 0].map(|back| word_at(code, offset.checked_sub(back)?))
+    else {
+        return false;
+    };
+    let source = |word: u32| word >> 5 & 31;
+    jump & 0xffff_fc1f == 0xd61f_0000
+        && load & 0xffc0_001f == 0xf940_0000 | source(jump)
+        && page & 0x9f00_001f == 0x9000_0000 | source(load)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn last_of(words: &[u32]) -> (Flow, bool) {
+        let code: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        decode(&code, code.len() as u64 - 4).map(|found| (found.flow, found.is_safe)).unwrap()
+    }
+
+    #[test]
+    fn an_indirect_jump_is_an_exit_only_when_it_goes_through_the_offset_table() {
+        let [adrp_x16, ldr_x17_from_x16, ldr_x17_indexed, br_x17, br_x3] =
+            [0x9000_0010, 0xf940_0611, 0xf860_7a11, 0xd61f_0220, 0xd61f_0060];
+        assert_eq!(last_of(&[adrp_x16, ldr_x17_from_x16, br_x17]), (Flow::JumpAway, true));
+        assert_eq!(last_of(&[adrp_x16, ldr_x17_indexed, br_x17]), (Flow::Unknown, false));
+        assert_eq!(last_of(&[adrp_x16, ldr_x17_from_x16, br_x3]), (Flow::Unknown, false));
+        assert_eq!(last_of(&[br_x17]), (Flow::Unknown, false));
+    }
+
+    #[test]
+    fn no_load_from_a_literal_is_safe() {
+        // The top byte says what is loaded, and the rest is an offset and a register.
+        for kind in [0x18, 0x58, 0x98, 0xd8, 0x1c, 0x5c, 0x9c] {
+            for rest in (0..1 << 24).step_by(4099) {
+                let word = kind << 24 | rest;
+                assert!(!last_of(&[word]).1, "{word:08x}");
+            }
+        }
+    }
 }
