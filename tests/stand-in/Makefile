@@ -161,10 +161,11 @@ endif
 # What real torch_npu needs besides. The trainer loads none of it.
 
 EMPTY_LIBRARIES := $(addprefix $(LIB)/,libge_runner.so libgraph.so libacl_tdt_channel.so)
-torch: all $(EMPTY_LIBRARIES) $(LIB)/libacl_op_compiler.so $(LIB)/libaclnn_ops_infer.so
+torch: all $(EMPTY_LIBRARIES) $(LIB)/libacl_op_compiler.so $(LIB)/libaclnn_ops_infer.so $(LIB)/libmsprofiler.so
 
 $(EMPTY_LIBRARIES): $(OBJ)/common/empty.c.o
 $(LIB)/libacl_op_compiler.so: $(OBJ)/generated/imports.o $(call objects,wheel/op_compiler.c) $(ACL)
+$(LIB)/libmsprofiler.so: $(OBJ)/common/empty.c.o $(ACL)
 $(LIB)/libaclnn_ops_infer.so: $(OBJ)/generated/operators.o $(LIB)/libnnopbase.so
 
 $(OBJ)/generated/interpreter: FORCE

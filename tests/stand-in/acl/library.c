@@ -37,3 +37,18 @@ DEFINE_IGNORED(aclrtSetOpWaitTimeout)
 DEFINE_IGNORED(aclrtSetStreamFailureMode)
 DEFINE_IGNORED(aclrtSetStreamOverflowSwitch)
 DEFINE_IGNORED(aclrtSetSysParamOpt)
+
+// torch_npu's profiler looks these up here. It then records the framework's side, and CANN collects nothing.
+DEFINE_IGNORED(aclprofDestroyConfig)
+DEFINE_IGNORED(aclprofFinalize)
+DEFINE_IGNORED(aclprofGetSupportedFeaturesV2)
+DEFINE_IGNORED(aclprofInit)
+DEFINE_IGNORED(aclprofRegisterDeviceCallback)
+DEFINE_IGNORED(aclprofSetConfig)
+DEFINE_IGNORED(aclprofStart)
+DEFINE_IGNORED(aclprofStop)
+
+EXPORT void *aclprofCreateConfig(void) {
+    static char configuration;
+    return &configuration;
+}

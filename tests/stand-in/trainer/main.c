@@ -7,6 +7,7 @@
 #include "trainer/launcher.h"
 #include "trainer/options.h"
 #include "trainer/step.h"
+#include "trainer/usage.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -108,8 +109,8 @@ static long run_steps(long first_step, long limit) {
         check_thread();
         stand_in_truth_flush();
         uint64_t now = raw_now();
-        printf("step %ld rank %ld checksum %016" PRIx64 " ms %.3f\n", step, rank, checksum,
-               (double)(now - previous) / MILLISECOND);
+        printf("step %ld rank %ld checksum %016" PRIx64 " ms %.3f%s\n", step, rank, checksum,
+               (double)(now - previous) / MILLISECOND, options.usage ? describe_usage() : "");
         fflush(stdout);
         previous = now;
     }

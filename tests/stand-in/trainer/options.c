@@ -68,6 +68,7 @@ static const struct option {
     {"--seccomp", "errno|kill|allow", "install a system call filter", .text = &options.seccomp},
     {"--exec-at-step", "N", "exec itself before step N and go on", .number = &options.exec_at_step, .minimum = 1},
     {"--setuid-every", "N", "call setgid every N steps", .number = &options.setuid_every, .minimum = 1},
+    {"--usage", "", "add the pid and the CPU time so far to each step's line", .flag = &options.usage},
 };
 
 __attribute__((noreturn, format(printf, 1, 2))) static void reject(const char *format, ...) {

@@ -37,6 +37,7 @@ struct options {
     const char *seccomp;
     long exec_at_step;
     long setuid_every;
+    bool usage;
 };
 
 // Set once, at start.
