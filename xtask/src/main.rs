@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that is done to this repository, a file for each command.
 
+mod bench;
 mod build;
 mod demo;
 mod ebpf;
@@ -18,6 +19,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Builds, demonstrates, lints and tests npu-trace")]
 enum Task {
+    /// Measure what npu-trace costs, beside the alternatives and the targets
+    Bench(bench::Args),
     /// Build target/release/npu-trace and the stand-in for CANN, with target/stand-in/bin/trainer
     Build,
     /// Start a job on the stand-in, trace two of its steps, and show the result
@@ -39,6 +42,7 @@ enum Task {
 fn main() -> Result<()> {
     std::env::set_current_dir(paths::repository())?;
     match Task::parse() {
+        Task::Bench(args) => bench::run(&args),
         Task::Build => build::run(),
         Task::Demo => demo::run(),
         Task::Ebpf(args) => ebpf::run(&args),

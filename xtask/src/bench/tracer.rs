@@ -1,0 +1,119 @@
+//! Runs `npu-trace attach`, and times its stages by when their lines of `--verbose` arrive.
+
+use std::fs;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::cores::CoreSet;
+use super::job::SETTLING_TIME;
+use super::process::{Exit, Process};
+use crate::paths;
+use crate::shell::command;
+
+/// Without it a dense job would lose probes, and look cheap.
+pub const EVERY_PROBE: &str = "--overhead-budget 100%";
+
+pub struct Tracer {
+    pub process: Process,
+    pub file: PathBuf,
+}
+
+/// A capture from which no event is missing.
+pub struct Capture {
+    pub exit: Exit,
+    pub summary: Summary,
+}
+
+/// What `--json` printed.
+pub struct Summary(Value);
+
+impl Tracer {
+    pub fn attach(pid: u32, options: &str, cores: CoreSet) -> Result<Self> {
+        Self::attach_with(pid, options, cores, |_| {})
+    }
+
+    pub fn attach_with(
+        pid: u32,
+        options: &str,
+        cores: CoreSet,
+        adjust: impl Fn(&mut Command),
+    ) -> Result<Self> {
+        let file = PathBuf::from(format!("{pid}.pftrace"));
+        let _ = fs::remove_file(&file);
+        let mut tracer = command(paths::tracer(), &format!("attach --verbose --json --pid {pid} {options}"));
+        adjust(tracer.arg("--output").arg(&file));
+        Ok(Self { process: Process::spawn(&mut tracer, cores)?, file })
+    }
+
+    pub fn record(pid: u32, options: &str, time: Duration, cores: CoreSet) -> Result<Self> {
+        Self::attach(pid, &format!("{options} --duration {}ms", time.as_millis()), cores)
+    }
+
+    /// Waits for a line of the log that starts with `message`, and returns its time and the rest of it.
+    pub fn logged(&self, message: &str) -> Result<(Instant, String)> {
+        let marker = format!("] {message}");
+        let find = || self.process.stderr.find(self.process.started, |line| line.contains(&marker));
+        let (at, line) = self.process.wait_until(&format!("logged {message:?}"), find)?;
+        Ok((at, line.split_once(&marker).map_or("", |(_, rest)| rest).into()))
+    }
+
+    pub fn time_of(&self, message: &str) -> Result<Instant> {
+        Ok(self.logged(message)?.0)
+    }
+
+    /// The part of a finished window of `time` in which the probes did not change.
+    pub fn steady_part(&self, time: Duration) -> Result<Range<Instant>> {
+        let armed = self.time_of("armed")?;
+        let calibrated = self.process.stderr.find(armed, |line| line.ends_with("] calibrated"));
+        Ok(calibrated.map_or(armed, |(at, _)| at) + SETTLING_TIME..armed + time)
+    }
+
+    /// Fails if events are missing: dropping data is no way to be fast.
+    pub fn finish(&self) -> Result<Capture> {
+        let (exit, summary) = (self.process.wait()?, self.summary()?);
+        if !summary.lacks_only_names() {
+            self.process.wait_for_success()?;
+        }
+        Ok(Capture { exit, summary })
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        let stdout = &self.process.stdout;
+        self.process.wait_until("closed its output", || stdout.is_closed().then_some(()))?;
+        let text: String = stdout.lines().iter().map(|(_, line)| line.as_str()).collect();
+        serde_json::from_str(&text).map(Summary).with_context(|| self.process.complaint("printed no summary"))
+    }
+}
+
+impl Summary {
+    pub fn number(&self, pointer: &str) -> Result<f64> {
+        self.0
+            .pointer(pointer)
+            .and_then(Value::as_f64)
+            .with_context(|| format!("the summary lacks {pointer}"))
+    }
+
+    pub fn events(&self) -> Result<f64> {
+        self.number("/overhead/events")
+    }
+
+    /// With those that stand for the steps.
+    pub fn slices(&self) -> Result<f64> {
+        let steps = self.0["ranks"][0]["steps"].as_array().context("the summary lacks the steps")?;
+        Ok(self.number("/ranks/0/slices")? + steps.len() as f64)
+    }
+
+    /// MSPTI confuses a few kernels with those of an earlier subscription. They cost as much as any other.
+    fn lacks_only_names(&self) -> bool {
+        let notices = self.0["notices"].as_array().into_iter().flatten();
+        notices
+            .filter(|notice| notice["incomplete"] == true)
+            .map(|it| &it["kind"])
+            .eq(["kernels_unidentified"])
+    }
+}
