@@ -15,7 +15,7 @@ use crate::paths;
 use crate::shell::command;
 
 /// Ranks share the cores, so each launch comes with as little host work as the trainer can do.
-const FLOOD: Workload = Workload { options: "--step-ms 20", kernels: 4000 };
+const FLOOD: Workload = Workload { options: "--step-ms 4", kernels: 4000 };
 const ALL_BUT_IDLE: Workload = Workload { options: "--step-ms 500 --collectives 0", kernels: 4 };
 const LONG_WINDOW: Duration = Duration::from_secs(8);
 /// What a capture ten times as long may add to the tracer's memory and still count as flat.
