@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
@@ -15,12 +15,12 @@ use super::Sink;
 use crate::analysis::Summary;
 use crate::formats::output::{self, Output};
 use crate::formats::perfetto::{RankId, Writer};
-use crate::timeline::{Ending, Notice, Provenance, Rank, Track, Unit};
+use crate::timeline::{Ending, Notice, Provenance, Rank, Slice, Time, Track, Unit};
 
 /// When this many slices wait for the disk, the capture waits too, and its sources drop and count.
 const MAX_QUEUED_SLICES: usize = 200_000;
-/// The most units that share a flush.
-const BATCH: usize = 256;
+/// Units that share a chunk compress better, and a kill loses no more than this.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Recorder {
     output: Output,
@@ -53,6 +53,7 @@ struct Desk {
     summary: Summary,
     /// How many of the summary's units are surely in the file.
     units_flushed: usize,
+    /// A unit was left out, as the file had reached its limit.
     was_over_limit: bool,
     error: Option<io::Error>,
 }
@@ -162,28 +163,37 @@ impl Sink for Recorder {
 
 impl Desk {
     fn work(mut self, queue: &Receiver<Unit>, shared: &Shared) -> Self {
-        while let Ok(first) = queue.recv() {
-            // Units that are ready together share a chunk, which compresses better.
-            for unit in std::iter::once(first).chain(queue.try_iter().take(BATCH)) {
-                self.error = self.error.take().or_else(|| self.write(&unit).err());
+        let mut flush_at = None;
+        loop {
+            let timeout =
+                flush_at.map_or(Duration::MAX, |at: Instant| at.saturating_duration_since(Instant::now()));
+            let received = queue.recv_timeout(timeout);
+            if let Ok(unit) = &received {
+                self.error = self.error.take().or_else(|| self.write(unit).err());
                 shared.queued_slices.fetch_sub(unit.slices.len(), Ordering::Relaxed);
+                flush_at.get_or_insert_with(|| Instant::now() + FLUSH_INTERVAL);
             }
-            self.error = self.error.take().or_else(|| self.writer.flush().err());
-            if self.error.is_none() {
-                self.units_flushed = self.summary.units.len();
+            if flush_at.take_if(|at| received.is_err() || *at <= Instant::now()).is_some() {
+                self.error = self.error.take().or_else(|| self.writer.flush().err());
+                if self.error.is_none() {
+                    self.units_flushed = self.summary.units.len();
+                }
             }
+
             shared.is_full.store(self.error.is_some() || self.was_over_limit, Ordering::Relaxed);
+            if matches!(received, Err(RecvTimeoutError::Disconnected)) {
+                return self;
+            }
         }
-        self
     }
 
     fn write(&mut self, unit: &Unit) -> io::Result<()> {
-        self.was_over_limit |= self.bytes.load(Ordering::Relaxed) >= self.max_bytes;
-        if self.was_over_limit {
+        if self.bytes.load(Ordering::Relaxed) >= self.max_bytes {
+            self.was_over_limit = true;
             return Ok(());
         }
         if self.rank_id.is_none() {
-            let device = |slice: &crate::timeline::Slice| match slice.track {
+            let device = |slice: &Slice| match slice.track {
                 Track::Stream { device, .. } => Some(device),
                 _ => None,
             };
@@ -195,7 +205,7 @@ impl Desk {
     }
 
     /// The rank is described as late as possible, since its first kernels say for sure which device it uses.
-    fn rank_id(&mut self, start: crate::timeline::Time) -> io::Result<RankId> {
+    fn rank_id(&mut self, start: Time) -> io::Result<RankId> {
         match self.rank_id {
             Some(id) => Ok(id),
             None => self.writer.add_rank(&self.rank, start).inspect(|id| self.rank_id = Some(*id)),

@@ -2,7 +2,7 @@
 
 use super::{Check, State};
 use crate::capture::Sink;
-use crate::timeline::{Category, Ending, MICROSECOND, Slice, Time, Unit};
+use crate::timeline::{Category, Ending, MICROSECOND, Notice, Slice, Time, Unit};
 
 /// Real captures show kernels up to 24 us before their launch.
 const CLOCK_TOLERANCE: Time = 200 * MICROSECOND;
@@ -69,7 +69,7 @@ impl Sink for SelfCheck {
 
 impl SelfCheck {
     pub fn checks(&self, ending: &Ending) -> Vec<Check> {
-        let problem = |notice: &crate::timeline::Notice| Check {
+        let problem = |notice: &Notice| Check {
             advice: notice.advice.clone(),
             ..Check::new("capture", State::Failed, &notice.text)
         };

@@ -93,7 +93,12 @@ impl Install {
             ["libascendcl.so", "libacl_rt.so"].iter().filter_map(|name| maps.find(name)?.elf().ok());
         let lacks_acl =
             elf.mentions(NEWER_ACL_FUNCTION) && acl.all(|acl| acl.export(NEWER_ACL_FUNCTION).is_none());
-        if elf.mentions(OLD_GENERATION_FUNCTION) != is_old_generation || (is_old_generation && lacks_acl) {
+        // No symbol is known to tell ACL 8.3 from 8.5, so here alone the version decides, and only to refuse.
+        let is_too_old = self.version.as_ref().is_some_and(|it| it.starts_with("8.5"))
+            && elf.export("aclrtSetDevice").is_none();
+        if elf.mentions(OLD_GENERATION_FUNCTION) != is_old_generation
+            || (is_old_generation && (lacks_acl || is_too_old))
+        {
             return Err(unusable(
                 format!(
                     "{} is from another CANN release than the one that the job runs on",

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::lanes::Lanes;
 use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, annotation};
 use super::proto::{self, DebugAnnotation, Table, TracePacket, TrackDescriptor, TrackEvent};
-use crate::timeline::{Category, Ending, Name, Provenance, Rank, Slice, Time, Track, Unit, Value};
+use crate::timeline::{Category, Ending, Name, Notice, Provenance, Rank, Slice, Time, Track, Unit, Value};
 
 /// Perfetto wants a compressed packet to stay under 512 KB.
 const CHUNK_BYTES: usize = 448 << 10;
@@ -138,7 +138,7 @@ impl<W: Write> Writer<W> {
 
     /// Draws the notices that have a span on every rank, and marks the trace as whole.
     pub fn finish(mut self, ending: &Ending) -> io::Result<W> {
-        let draw = |notice: &crate::timeline::Notice| {
+        let draw = |notice: &Notice| {
             let (start, end) = notice.span?;
             let mut slice = Slice::new(Category::Health, Name::new(&notice.text), Track::Health, start, end);
             notice.advice.iter().for_each(|advice| slice.set("advice", Name::new(advice)));
@@ -164,7 +164,9 @@ impl<W: Write> Sink<W> {
         if self.chunk.is_empty() {
             return Ok(());
         }
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
+        // A chunk that fills up means a busy job, and then keeping up matters more than a tenth of the size.
+        let level = if self.chunk.len() >= CHUNK_BYTES { 2 } else { 6 };
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(level));
         encoder.write_all(&self.chunk)?;
         self.chunk.clear();
         let packet = TracePacket { compressed_packets: Some(encoder.finish()?), ..TracePacket::default() };

@@ -62,6 +62,8 @@ struct Thread {
     ranges: [Vec<Call>; 2],
     next_name: Option<Name>,
     sequence: Vec<Arg>,
+    /// A step has ended on it. If it is the queue's own thread, its tasks are in order with the steps as they run.
+    ends_steps: bool,
     /// In order of start.
     hosts: VecDeque<Host>,
 }
@@ -83,6 +85,7 @@ impl Thread {
             ranges: Default::default(),
             next_name: None,
             sequence: Vec::new(),
+            ends_steps: false,
             hosts: VecDeque::new(),
         }
     }
@@ -160,6 +163,7 @@ impl Calls {
         }
 
         if entry.ends_step {
+            thread.ends_steps = true;
             self.steps.marker_passed(Boundary { time, tid });
         }
         let mut slice = Slice::new(entry.category, entry.name, thread.track.clone(), time, time);
@@ -250,6 +254,7 @@ impl Calls {
         call.slice.end = time.max(call.slice.start);
         let marks_steps = |call: &Call| self.steps.marks_steps(&call.slice.name);
         if marks_steps(&call) && !ranges.iter().any(marks_steps) {
+            thread.ends_steps = true;
             self.steps.marker_passed(Boundary { time, tid });
         }
         self.finished.push(call);
@@ -355,6 +360,7 @@ fn dequeue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open
         slice.args.extend(entry.args);
         slice.set(key::QUEUE_DELAY, slice.start - entry.time);
         slice.inferred.link = !is_certain;
-        (open.enqueued, open.call.issued, open.call.cause) = (Some(entry.time), entry.time, Some(entry.call));
+        let issued = if thread.ends_steps { slice.start } else { entry.time };
+        (open.enqueued, open.call.issued, open.call.cause) = (Some(issued), issued, Some(entry.call));
     }
 }

@@ -28,7 +28,8 @@ use self::bootstrap::Bootstrap;
 use self::borrow::{Errand, Outcome};
 use super::channel::{Channel, Listener};
 use super::image;
-use crate::target::{Maps, Process};
+use crate::target::elf::Elf;
+use crate::target::{Mapping, Maps, Process};
 
 /// How long a thread is looked for, and for how much of that time only an idle one will do.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
@@ -104,7 +105,7 @@ fn resident_entry(process: &Process) -> Result<Option<u64>> {
             break;
         }
         for copy in copies {
-            let elf = crate::target::elf::Elf::read(image::library()?)?;
+            let elf = Elf::read(image::library()?)?;
             let ready =
                 copy.export_address(&elf, control::READY_SYMBOL).and_then(|at| process.read_memory(at).ok());
             if ready == Some(1u32.to_ne_bytes()) {
@@ -119,9 +120,7 @@ fn resident_entry(process: &Process) -> Result<Option<u64>> {
 /// Existing code that does nothing but `rt_sigreturn`.
 fn find_sigreturn(process: &Process, maps: &Maps) -> Result<u64> {
     let memory = process.memory()?;
-    let holds_it = |mapping: &&crate::target::Mapping| {
-        mapping.is_executable && arch::holds_sigreturn(mapping.file_name())
-    };
+    let holds_it = |mapping: &&Mapping| mapping.is_executable && arch::holds_sigreturn(mapping.file_name());
     for mapping in maps.mappings.iter().filter(holds_it) {
         let mut code = vec![0; (mapping.end - mapping.start).min(16 << 20) as usize];
         memory.read_exact_at(&mut code, mapping.start)?;
