@@ -50,7 +50,7 @@ pub fn serve(socket: Socket) {
     tracer.send(Hello { magic: MAGIC, version: VERSION }.as_bytes());
 
     let mut request = Request::new_zeroed();
-    while !socket.wait(-1) {}
+    socket.wait(-1);
     let Some(ring_file) = socket.receive(request.as_mut_bytes()) else { return };
     let opened =
         match ring_file.filter(|_| request.command == command::OPEN).and_then(|file| Ring::map(&file)) {

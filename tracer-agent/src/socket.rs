@@ -6,6 +6,8 @@ use core::sync::atomic::{AtomicI32, Ordering};
 
 use tracer_common::control::{SOCKET_NAME_BYTES, socket_name};
 
+use crate::sys;
+
 /// Every open control socket, so that a forked child can close its copies.
 static OPEN: [AtomicI32; 16] = [const { AtomicI32::new(-1) }; 16];
 
@@ -60,8 +62,20 @@ impl Socket {
     /// Whether a message or the end has arrived within the time. A negative time waits for ever.
     pub fn wait(&self, milliseconds: c_int) -> bool {
         let mut entry = libc::pollfd { fd: self.0, events: libc::POLLIN, revents: 0 };
-        // SAFETY: one valid entry.
-        unsafe { libc::poll(&raw mut entry, 1, milliseconds) > 0 }
+        // The job's `setuid` interrupts every thread, and `poll` is never restarted.
+        let deadline = sys::now() + milliseconds.max(0) as u64 * sys::MILLISECOND;
+        loop {
+            let left = if milliseconds < 0 {
+                -1
+            } else {
+                deadline.saturating_sub(sys::now()).div_ceil(sys::MILLISECOND) as c_int
+            };
+            // SAFETY: one valid entry.
+            match unsafe { libc::poll(&raw mut entry, 1, left) } {
+                ..0 if left != 0 => sys::sleep_a_millisecond(),
+                ready => return ready > 0,
+            }
+        }
     }
 
     /// Takes a message of exactly this size, and the descriptor sent with it. `None` ends the conversation.

@@ -120,6 +120,7 @@ impl Capture {
             let refused =
                 probes.attach(&plan, |probe, site| site == SiteKind::Entry && plan.counts_steps(probe))?;
             notices.extend(notices::refused_probes(&refused));
+            probes.switch_on()?;
         }
         let (threads, schedule) =
             (ThreadNames::default(), Schedule::new(extent, options.timeout, clock.now()));

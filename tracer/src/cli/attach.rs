@@ -123,7 +123,7 @@ pub fn run(args: Args) -> Result<Status> {
     let (ending, cutoff) = capture.run(&mut recorder, &mut progress);
     if let Some(advice) = progress.advice.as_ref().filter(|_| cutoff == Some(Cutoff::TimedOut)) {
         recorder.discard();
-        bail!("the window never opened, so there is no trace\n{advice}\nTo wait longer, raise --timeout.");
+        bail!("the window never opened, so there is no trace\n{advice}To wait longer, raise --timeout.");
     }
 
     let told = ending.notices.len();

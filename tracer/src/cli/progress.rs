@@ -21,7 +21,7 @@ pub struct Progress {
     started_at: Option<Time>,
     shown: Option<(Phase, String, Time)>,
     has_hinted: bool,
-    /// What to try, as of the last look, if no step has come.
+    /// Set if the window never opened: lines of what to try, unless the user has been told.
     pub advice: Option<String>,
 }
 
@@ -98,7 +98,12 @@ impl Observer for Progress {
         let waited = now - *self.started_at.get_or_insert(now);
         let is_timed = matches!(extent.length, Length::Time(_));
         if phase == Phase::Writing && position.window_start.is_none() {
-            self.advice = Some(self.what_to_try(capture, &capture.signs()));
+            let is_news = !self.has_hinted && position.step_time.is_none();
+            self.advice = Some(if is_news {
+                self.what_to_try(capture, &capture.signs()) + "\n"
+            } else {
+                String::new()
+            });
         } else if !self.has_hinted
             && ((phase == Phase::Waiting && extent.first_step > 0)
                 || (phase == Phase::Recording && !is_timed))

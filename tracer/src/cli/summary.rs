@@ -63,8 +63,10 @@ pub fn text(recorded: &Recorded) -> String {
         let rest = if summary.kernels > 0 { ", and MSPTI's own" } else { "" };
         lines.push(format!("Overhead: {share} of the busiest thread for probes{rest}."));
     }
-    let state = if ending.is_complete() { "" } else { ", incomplete: see the warnings" };
-    lines.push(format!("Trace: {} ({}{state})", printable(&path.to_string_lossy()), size(*bytes)));
+    lines.push(format!("Trace: {} ({})", printable(&path.to_string_lossy()), size(*bytes)));
+    if !ending.is_complete() {
+        lines.push("It is incomplete: see the warnings.".into());
+    }
     lines.push("Open it at https://ui.perfetto.dev, which reads it inside your browser.".into());
     lines.join("\n") + "\n"
 }
@@ -117,7 +119,8 @@ fn row(label: &str, unit: &Breakdown) -> String {
         (Some(figure), Some(whole)) => {
             format!("{} {:>3.0}%", time(figure), 100.0 * figure as f64 / whole as f64)
         }
-        (Some(figure), None) => format!("about {}", time(figure)),
+        (Some(figure), None) if unit.missing_device_records > 0 => format!("about {}", time(figure)),
+        (Some(figure), None) => format!("{}     ", time(figure)),
     });
     format!("{label:<11}{:>11}{computing:>18}{communication:>20}{idle:>18}", time(unit.duration))
 }

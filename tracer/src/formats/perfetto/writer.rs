@@ -11,6 +11,7 @@ use flate2::write::ZlibEncoder;
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::interner::Interner;
 use super::lanes::Lanes;
 use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, annotation};
 use super::proto::{self, DebugAnnotation, Table, TracePacket, TrackDescriptor, TrackEvent};
@@ -18,8 +19,6 @@ use crate::timeline::{Category, Ending, Name, Notice, Provenance, Rank, Slice, T
 
 /// Perfetto wants a compressed packet to stay under 512 KB.
 const CHUNK_BYTES: usize = 448 << 10;
-/// A job may put a counter in its names, so an interning table starts over at this size.
-const MAX_INTERNED: usize = 1 << 15;
 const METADATA_SEQUENCE: u32 = 1;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -43,7 +42,7 @@ struct Sequence {
     process_uuid: u64,
     unit_uuid: u64,
     tracks: HashMap<Track, (Lanes, Vec<u64>)>,
-    interned: [(HashMap<Name, u64>, u64); 4],
+    interned: [Interner; 4],
     /// Where the host's and the device's incremental clocks stand.
     clocks: [Time; 2],
     /// The event being built, kept for its buffers.
@@ -319,18 +318,12 @@ impl Sequence {
     }
 
     fn intern(&mut self, table: Table, text: &Name) -> u64 {
-        let (known, last_iid) = &mut self.interned[table as usize];
-        if let Some(iid) = known.get(text) {
-            return *iid;
+        let (iid, is_new) = self.interned[table as usize].get(text);
+        if is_new {
+            let entry = proto::Interned { iid: Some(iid), text: Some(text.to_string()) };
+            self.packet.interned_data.get_or_insert_default().table(table).push(entry);
         }
-        if known.len() == MAX_INTERNED {
-            known.clear();
-        }
-        *last_iid += 1;
-        known.insert(text.clone(), *last_iid);
-        let entry = proto::Interned { iid: Some(*last_iid), text: Some(text.to_string()) };
-        self.packet.interned_data.get_or_insert_default().table(table).push(entry);
-        *last_iid
+        iid
     }
 
     /// Writes the event that has been built. Its time is a delta on the host's or the device's clock,

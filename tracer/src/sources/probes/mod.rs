@@ -45,6 +45,7 @@ pub const BPF_REMEDY: &str =
 const RING_BYTES: u32 = 4 << 20;
 
 pub struct Probes {
+    job: Settings,
     settings: Array<MapData, [u8; size_of::<Settings>()]>,
     sites: maps::HashMap<MapData, u64, [u8; size_of::<Site>()]>,
     hits: RingBuf<MapData>,
@@ -85,15 +86,14 @@ impl Probes {
         );
 
         let ebpf = linker.ebpf();
-        let mut settings: Array<_, _> = take_map(ebpf, "SETTINGS")?;
         let namespace = process.path("ns/pid").metadata().context("cannot read the job's pid namespace")?;
         // The kernel compares with its own encoding of a device number, not with the one that `stat` gives.
         let namespace_device = u64::from(libc::major(namespace.dev()) << 20 | libc::minor(namespace.dev()));
         let job =
             Settings { namespace_device, namespace_inode: namespace.ino(), pid: process.inner_pid().into() };
-        settings.set(0, bytes_of(job), 0)?;
         Ok(Self {
-            settings,
+            job,
+            settings: take_map(ebpf, "SETTINGS")?,
             sites: take_map(ebpf, "SITES")?,
             hits: take_map(ebpf, "HITS")?,
             dropped: take_map(ebpf, "DROPPED")?,
@@ -148,7 +148,8 @@ impl Probes {
                 probe.follows_operators() || probe.role == Role::Launch,
             )
         };
-        new.sort_by_key(|it| (link_of(it), it.0.kind));
+        // Within a link probes go in one after another, and what closes must be in place before what opens.
+        new.sort_by_key(|it| (link_of(it), it.0.kind, plan.probes[it.1].role != Role::MarkerClose));
         Ok(new.chunk_by(|a, b| link_of(a) == link_of(b)).flat_map(|sites| self.link(plan, sites)).collect())
     }
 
@@ -228,6 +229,11 @@ impl Probes {
 
     pub fn restart_total_costs(&mut self, now: Time) {
         self.decoder.total = Ledger::starting(now);
+    }
+
+    /// Starts the reports of all the probes so far at one instant, so that no range is seen to open but not to close.
+    pub fn switch_on(&mut self) -> Result<()> {
+        Ok(self.settings.set(0, bytes_of(self.job), 0)?)
     }
 
     /// Stops the reports at once, and starts to take the probes out, which is slow.

@@ -6,15 +6,18 @@
 mod calls;
 mod cut;
 mod ends;
+mod intake;
 mod launches;
 mod losses;
 mod markers;
 mod order;
 mod queue;
+mod readiness;
 mod seal;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod units;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -24,28 +27,19 @@ pub use steps::{Signs, StepRule};
 pub use window::{Extent, Length};
 
 use self::calls::{Call, Calls};
-use self::ends::{Ends, QUEUE_LAG};
+use self::ends::Ends;
 use self::launches::Launches;
 use self::losses::Losses;
 use self::markers::Markers;
 use self::order::Order;
-use self::seal::Sealer;
 use self::steps::Steps;
-use self::window::{Span, SpanUse, Window};
-use super::event::{Api, Event, Loss, Role, Source};
-use super::{Category, DeviceCoverage, MILLISECOND, SECOND, Slice, Time, Unit};
+use self::window::Window;
+use super::event::Source;
+use super::{MILLISECOND, SECOND, Time, Unit};
 
 /// The sources run this long before anything counts: MSPTI reports no kernel that was launched before it started,
 /// and the task queue still holds tasks that were not seen going in.
 pub const SETTLE: Time = 50 * MILLISECOND;
-/// No unit is sealed sooner than this after its end, so that later steps can help to place that end.
-const HOLD: Time = 500 * MILLISECOND;
-/// With this many launches waiting, memory matters more than the device's late answers.
-const MAX_PENDING_LAUNCHES: usize = 200_000;
-
-/// One step cannot hold more than this. It bounds our memory, whatever the job sends.
-const MAX_HELD: usize = 4_000_000;
-
 /// How far the sources have got.
 #[derive(Clone, Copy, Debug)]
 pub struct Watermarks {
@@ -164,92 +158,6 @@ impl Assembler {
         self.device_span = self.device_span.map(|(start, end)| (start, end.min(time)));
     }
 
-    pub fn push(&mut self, event: Event) {
-        let is_full = self.launches.pending().max(self.waiting.len()) >= MAX_HELD;
-        match (event, &mut self.order) {
-            (Event::ThreadName { tid, name }, _) => self.calls.name_thread(tid, name),
-            (Event::Entry(entry), _) => self.calls.enter(entry),
-            (Event::Exit(exit), _) => self.calls.exit(exit),
-            (Event::Loss(loss), _) => self.note_loss(loss),
-            _ if is_full => self.drop_for_want_of_room(Source::Agent),
-            (Event::Task(_), None) => {}
-            (Event::Task(task), Some(order)) => self.launches.push_api(order.launch_of(task), &self.calls),
-            (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
-            (Event::Api(record), None) => self.launches.push_api(record, &self.calls),
-            (Event::Api(record), Some(order)) => {
-                order
-                    .renumber_api(record)
-                    .into_iter()
-                    .for_each(|record| self.launches.push_api(record, &self.calls));
-            }
-            (Event::Work(work), None) => self.launches.push_work(work),
-            (Event::Work(work), Some(order)) => self.launches.push_work(order.renumber_work(work)),
-            (Event::Marker(marker), _) => {
-                let mut slices = Vec::new();
-                self.markers.push(
-                    marker,
-                    |tid| self.calls.track(tid),
-                    |time, slice| slices.push((time, slice)),
-                );
-                self.hold_slices(slices, false);
-            }
-        }
-        if is_full && self.calls.finished.drain(..).count() > 0 {
-            self.drop_for_want_of_room(Source::Probes);
-        }
-        self.hold_finished_calls();
-    }
-
-    fn drop_for_want_of_room(&mut self, source: Source) {
-        self.losses.add(Loss { source, count: 1, from: self.now - SECOND, to: self.now });
-    }
-
-    fn note_loss(&mut self, loss: Loss) {
-        if loss.source == Source::Probes {
-            self.calls.close_all(loss.from);
-            self.calls.queue.events_were_lost();
-        }
-        self.losses.add(loss);
-    }
-
-    /// MSPTI's record of a replay stands for it where no probe saw the call.
-    fn hold_replay(&mut self, Api { name, tid, start, end, .. }: Api) {
-        if self.calls.host_at(tid, start.midpoint(end)).is_none_or(|host| host.role != Role::Replay) {
-            self.hold_slices(
-                vec![(start, Slice::new(Category::Api, name, self.calls.track(tid), start, end))],
-                true,
-            );
-        }
-    }
-
-    fn hold_slices(&mut self, slices: Vec<(Time, Slice)>, is_replay: bool) {
-        for (issued, slice) in slices {
-            let serial = self.calls.next_serial();
-            self.calls.finished.push(Call {
-                slice,
-                serial,
-                issued,
-                cause: None,
-                is_replay,
-                is_calibration: false,
-            });
-        }
-        self.hold(|_| true);
-    }
-
-    fn hold(&mut self, is_wanted: impl Fn(&Call) -> bool) {
-        for call in self.calls.finished.drain(..).filter(is_wanted) {
-            self.has_seen_replay |= call.is_replay;
-            self.waiting.insert((call.issued, call.serial), call);
-        }
-    }
-
-    fn hold_finished_calls(&mut self) {
-        // MSPTI reports markers itself, with their domains and device sides.
-        let has_mspti = self.device_span.is_some();
-        self.hold(|call| !(call.is_calibration || (has_mspti && call.slice.category == Category::Marker)));
-    }
-
     /// Takes note of how far the sources have got, and returns the units that are ready.
     /// Once the window has closed, the rest waits for [`Self::finish`]: stopping MSPTI can bring more records.
     pub fn advance(&mut self, marks: Watermarks) -> Vec<Unit> {
@@ -285,47 +193,6 @@ impl Assembler {
             self.recent_ends.push_back(boundary.time);
             self.window.step_ended(boundary);
         }
-    }
-
-    fn first_span_is_ready(&self, marks: Watermarks) -> bool {
-        let Some(first) = self.window.spans.front() else { return false };
-        if marks.probes < first.end + HOLD {
-            return false;
-        }
-        // The window's start is placed with the help of the end of its first step.
-        let opens_window =
-            first.ended_by.is_some() && first.use_ == SpanUse::Skip && Some(first.end) == self.window.start();
-        let Some(span) = self.window.spans.get(usize::from(opens_window)) else { return false };
-        let patience = self.patience(span);
-        self.is_settled(span, marks)
-            || self.launches.newest_answered > span.end + patience
-            || marks.probes > span.end + patience.max(5 * SECOND)
-            || self.launches.pending() > MAX_PENDING_LAUNCHES
-    }
-
-    fn is_settled(&self, span: &Span, marks: Watermarks) -> bool {
-        let until = span.end + QUEUE_LAG;
-        marks.mspti.min(marks.probes) > until
-            && self.calls.queue.has_passed(span.end)
-            && self.launches.are_answered_before(until)
-            // A graph's kernels have no launches to wait for, so the device must be seen to have moved on.
-            && (!self.has_seen_replay || self.device_span.is_none() || self.launches.newest_work > until)
-    }
-
-    /// The device can be a whole step behind the host, and the driver reports later still.
-    fn patience(&self, span: &Span) -> Time {
-        SECOND + 2 * self.position().step_time.unwrap_or(0).max(span.end - span.start)
-    }
-
-    /// Whether the window has closed and there is nothing more to wait for.
-    pub fn is_drained(&self, marks: Watermarks) -> bool {
-        let Some(last) = self.window.spans.back().filter(|_| self.window.end().is_some()) else {
-            return false;
-        };
-        let patience = self.patience(last);
-        self.is_settled(last, marks)
-            || self.launches.newest_answered > last.end + patience
-            || marks.probes > last.end.max(self.device_progress.0.min(last.end + 4 * patience)) + patience
     }
 
     /// Ends the window at `now`, and returns whether that cut it short.
@@ -381,72 +248,5 @@ impl Assembler {
             Source::Probes => self.losses.count(source, Time::MIN, self.window.end().unwrap_or(Time::MAX)),
             Source::Agent => self.losses.count(source, start, Time::MAX),
         }
-    }
-
-    fn seal_first_span(&mut self) -> Option<Unit> {
-        let span = self.window.spans.pop_front()?;
-        let is_sure = self.ends.place(&span, self.window.spans.iter(), &mut self.launches);
-        self.doubts.unsure_ends +=
-            u64::from(!is_sure && self.window.start().is_some_and(|start| span.end >= start));
-        let later = self.waiting.split_off(&(span.end, 0));
-        let host_calls = std::mem::replace(&mut self.waiting, later);
-        let has_replay = host_calls.values().any(|call| call.is_replay);
-        let launched = self.launches.take_before(span.end);
-
-        // Work with no launch is this span's until the device turns to a later one's.
-        let works = launched.iter().flat_map(|launched| launched.own.iter().chain(&launched.companions));
-        let linked_until = works.map(|work| work.end).max();
-        let next_work = has_replay.then(|| {
-            let next_replay = self.waiting.values().find(|call| call.is_replay).map(|call| call.slice.start);
-            next_replay.into_iter().chain(self.launches.next_linked_start()).min().unwrap_or(Time::MAX)
-        });
-        let mut unlinked =
-            self.launches.take_unlinked_before(linked_until.max(next_work).unwrap_or(0).max(span.end));
-        let unanswered: usize =
-            launched.iter().map(|it| it.lost.len() + usize::from(it.own.is_empty())).sum();
-        unlinked.extend(self.launches.take_mislabelled(unanswered.saturating_sub(unlinked.len())));
-        let busy_until = self.device_busy_until;
-        self.device_busy_until =
-            busy_until.max(linked_until).max(unlinked.iter().map(|it| it.work.end).max());
-        let (step, whole) = match span.use_ {
-            SpanUse::Skip => return None,
-            SpanUse::Step { number, whole } => (Some(number), whole),
-            SpanUse::Time => (None, true),
-        };
-
-        let was_running = self.device_span.is_some_and(|(from, to)| from <= span.start && span.end <= to);
-        let is_empty = launched.is_empty() && unlinked.is_empty() && !has_replay;
-        let was_silent =
-            was_running && is_empty && ((step.is_some() && whole) || self.launches.is_untouched());
-        self.silent_units += u64::from(was_silent);
-
-        let host_calls = host_calls.into_values().filter_map(|call| self.trim(call, &span)).collect();
-        let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls, self.order.is_some());
-        launched.into_iter().for_each(|launched| sealer.add_launch(launched));
-        sealer.add_unlinked(unlinked);
-        let (mut slices, unanswered) = sealer.finish(was_running);
-        slices.extend(self.losses.slices(span.start, span.end));
-        let missing = unanswered + self.losses.count(Source::Agent, span.start, span.end);
-        Some(Unit {
-            step,
-            start: span.start,
-            end: span.end,
-            partial: !whole || self.armed_at.is_none_or(|armed_at| armed_at > span.start),
-            device: (was_running && !was_silent).then_some(DeviceCoverage { missing, busy_until }),
-            slices,
-        })
-    }
-
-    /// A call from before the window is kept, from the window's start on, only if it fills much of this span.
-    /// Otherwise the range round every step would leave a sliver of the step before.
-    fn trim(&self, mut call: Call, span: &Span) -> Option<Call> {
-        let start = self.window.start()?;
-        if call.issued < start {
-            if call.issued != call.slice.start || call.slice.end < span.start + (span.end - span.start) / 2 {
-                return None;
-            }
-            (call.slice.start, call.slice.inferred.start) = (start.min(call.slice.end), true);
-        }
-        Some(call)
     }
 }

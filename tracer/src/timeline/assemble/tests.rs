@@ -9,8 +9,8 @@
 //! | `kernel ID NAME` | a kernel of 5 us on the stream TID |
 
 use super::*;
-use crate::timeline::MICROSECOND;
-use crate::timeline::event::{Entry, Exit, ExitSeen, Task, Work, WorkKind};
+use crate::timeline::event::{Api, Entry, Event, Exit, ExitSeen, Role, Task, Work, WorkKind};
+use crate::timeline::{Category, MICROSECOND, Slice};
 
 fn event(line: &str) -> Event {
     let words: Vec<&str> = line.split_whitespace().collect();

@@ -1,0 +1,97 @@
+//! Takes each event to the part of the assembler that holds its kind.
+
+use super::Assembler;
+use super::calls::Call;
+use crate::timeline::event::{Api, Event, Loss, Role, Source};
+use crate::timeline::{Category, SECOND, Slice, Time};
+
+/// One step cannot hold more than this. It bounds our memory, whatever the job sends.
+const MAX_HELD: usize = 4_000_000;
+
+impl Assembler {
+    pub fn push(&mut self, event: Event) {
+        let is_full = self.launches.pending().max(self.waiting.len()) >= MAX_HELD;
+        match (event, &mut self.order) {
+            (Event::ThreadName { tid, name }, _) => self.calls.name_thread(tid, name),
+            (Event::Entry(entry), _) => self.calls.enter(entry),
+            (Event::Exit(exit), _) => self.calls.exit(exit),
+            (Event::Loss(loss), _) => self.note_loss(loss),
+            _ if is_full => self.drop_for_want_of_room(Source::Agent),
+            (Event::Task(_), None) => {}
+            (Event::Task(task), Some(order)) => self.launches.push_api(order.launch_of(task), &self.calls),
+            (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
+            (Event::Api(record), None) => self.launches.push_api(record, &self.calls),
+            (Event::Api(record), Some(order)) => {
+                order
+                    .renumber_api(record)
+                    .into_iter()
+                    .for_each(|record| self.launches.push_api(record, &self.calls));
+            }
+            (Event::Work(work), None) => self.launches.push_work(work),
+            (Event::Work(work), Some(order)) => self.launches.push_work(order.renumber_work(work)),
+            (Event::Marker(marker), _) => {
+                let mut slices = Vec::new();
+                self.markers.push(
+                    marker,
+                    |tid| self.calls.track(tid),
+                    |time, slice| slices.push((time, slice)),
+                );
+                self.hold_slices(slices, false);
+            }
+        }
+        if is_full && self.calls.finished.drain(..).count() > 0 {
+            self.drop_for_want_of_room(Source::Probes);
+        }
+        self.hold_finished_calls();
+    }
+
+    fn drop_for_want_of_room(&mut self, source: Source) {
+        self.losses.add(Loss { source, count: 1, from: self.now - SECOND, to: self.now });
+    }
+
+    fn note_loss(&mut self, loss: Loss) {
+        if loss.source == Source::Probes {
+            self.calls.close_all(loss.from);
+            self.calls.queue.events_were_lost();
+        }
+        self.losses.add(loss);
+    }
+
+    /// MSPTI's record of a replay stands for it where no probe saw the call.
+    fn hold_replay(&mut self, Api { name, tid, start, end, .. }: Api) {
+        if self.calls.host_at(tid, start.midpoint(end)).is_none_or(|host| host.role != Role::Replay) {
+            self.hold_slices(
+                vec![(start, Slice::new(Category::Api, name, self.calls.track(tid), start, end))],
+                true,
+            );
+        }
+    }
+
+    pub(super) fn hold_slices(&mut self, slices: Vec<(Time, Slice)>, is_replay: bool) {
+        for (issued, slice) in slices {
+            let serial = self.calls.next_serial();
+            self.calls.finished.push(Call {
+                slice,
+                serial,
+                issued,
+                cause: None,
+                is_replay,
+                is_calibration: false,
+            });
+        }
+        self.hold(|_| true);
+    }
+
+    fn hold(&mut self, is_wanted: impl Fn(&Call) -> bool) {
+        for call in self.calls.finished.drain(..).filter(is_wanted) {
+            self.has_seen_replay |= call.is_replay;
+            self.waiting.insert((call.issued, call.serial), call);
+        }
+    }
+
+    pub(super) fn hold_finished_calls(&mut self) {
+        // MSPTI reports markers itself, with their domains and device sides.
+        let has_mspti = self.device_span.is_some();
+        self.hold(|call| !(call.is_calibration || (has_mspti && call.slice.category == Category::Marker)));
+    }
+}

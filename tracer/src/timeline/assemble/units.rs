@@ -1,0 +1,77 @@
+//! Gathers what belongs to the oldest span, and makes a unit of it unless it lies before the window.
+
+use super::Assembler;
+use super::calls::Call;
+use super::seal::Sealer;
+use super::window::{Span, SpanUse};
+use crate::timeline::event::Source;
+use crate::timeline::{DeviceCoverage, Time, Unit};
+
+impl Assembler {
+    pub(super) fn seal_first_span(&mut self) -> Option<Unit> {
+        let span = self.window.spans.pop_front()?;
+        let is_sure = self.ends.place(&span, self.window.spans.iter(), &mut self.launches);
+        self.doubts.unsure_ends +=
+            u64::from(!is_sure && self.window.start().is_some_and(|start| span.end >= start));
+        let later = self.waiting.split_off(&(span.end, 0));
+        let host_calls = std::mem::replace(&mut self.waiting, later);
+        let has_replay = host_calls.values().any(|call| call.is_replay);
+        let launched = self.launches.take_before(span.end);
+
+        // Work with no launch is this span's until the device turns to a later one's.
+        let works = launched.iter().flat_map(|launched| launched.own.iter().chain(&launched.companions));
+        let linked_until = works.map(|work| work.end).max();
+        let next_work = has_replay.then(|| {
+            let next_replay = self.waiting.values().find(|call| call.is_replay).map(|call| call.slice.start);
+            next_replay.into_iter().chain(self.launches.next_linked_start()).min().unwrap_or(Time::MAX)
+        });
+        let mut unlinked =
+            self.launches.take_unlinked_before(linked_until.max(next_work).unwrap_or(0).max(span.end));
+        let unanswered: usize =
+            launched.iter().map(|it| it.lost.len() + usize::from(it.own.is_empty())).sum();
+        unlinked.extend(self.launches.take_mislabelled(unanswered.saturating_sub(unlinked.len())));
+        let busy_until = self.device_busy_until;
+        self.device_busy_until =
+            busy_until.max(linked_until).max(unlinked.iter().map(|it| it.work.end).max());
+        let (step, whole) = match span.use_ {
+            SpanUse::Skip => return None,
+            SpanUse::Step { number, whole } => (Some(number), whole),
+            SpanUse::Time => (None, true),
+        };
+
+        let was_running = self.device_span.is_some_and(|(from, to)| from <= span.start && span.end <= to);
+        let is_empty = launched.is_empty() && unlinked.is_empty() && !has_replay;
+        let was_silent =
+            was_running && is_empty && ((step.is_some() && whole) || self.launches.is_untouched());
+        self.silent_units += u64::from(was_silent);
+
+        let host_calls = host_calls.into_values().filter_map(|call| self.trim(call, &span)).collect();
+        let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls, self.order.is_some());
+        launched.into_iter().for_each(|launched| sealer.add_launch(launched));
+        sealer.add_unlinked(unlinked);
+        let (mut slices, unanswered) = sealer.finish(was_running);
+        slices.extend(self.losses.slices(span.start, span.end));
+        let missing = unanswered + self.losses.count(Source::Agent, span.start, span.end);
+        Some(Unit {
+            step,
+            start: span.start,
+            end: span.end,
+            partial: !whole || self.armed_at.is_none_or(|armed_at| armed_at > span.start),
+            device: (was_running && !was_silent).then_some(DeviceCoverage { missing, busy_until }),
+            slices,
+        })
+    }
+
+    /// A call from before the window is kept, from the window's start on, only if it fills much of this span.
+    /// Otherwise the range round every step would leave a sliver of the step before.
+    fn trim(&self, mut call: Call, span: &Span) -> Option<Call> {
+        let start = self.window.start()?;
+        if call.issued < start {
+            if call.issued != call.slice.start || call.slice.end < span.start + (span.end - span.start) / 2 {
+                return None;
+            }
+            (call.slice.start, call.slice.inferred.start) = (start.min(call.slice.end), true);
+        }
+        Some(call)
+    }
+}
