@@ -10,7 +10,7 @@ const OPTIMIZER: &str = "Optimizer.step#AdamW.step";
 fn steps_of_a_millisecond_are_recorded_exactly() {
     require!(Root);
     let job = Job::trainer("--step-ms 1 --kernels 5 --collectives 1");
-    let capture = capture(job, "--start-step 10 --iterations 50", 0);
+    let capture = capture(job, "--start-step 10 --iterations 50 --overhead-budget 100%", 0);
 
     assert_eq!(capture.trace.step_numbers(), Vec::from_iter(10..60));
     capture.compare().assert_everything();

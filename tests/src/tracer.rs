@@ -49,7 +49,10 @@ impl Tracer {
     }
 
     pub fn attach_to(pid: u32, arguments: &str) -> Self {
-        Self::new(&format!("attach --pid {pid} {arguments}"))
+        // Under emulation a probe costs so much that the default budget would drop it.
+        let needs_budget = settings::time_scale() > 1 && !arguments.contains("--overhead-budget");
+        let budget = if needs_budget { "--overhead-budget 100%" } else { "" };
+        Self::new(&format!("attach --pid {pid} {budget} {arguments}"))
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {

@@ -48,7 +48,8 @@ pub fn torch() -> Result<PathBuf> {
         let packages = format!("python=3.11 pytorch={TORCH_VERSION}=cpu_generic* pip numpy pyyaml");
         let create = format!("create --yes --quiet --channel conda-forge {packages} --prefix");
         command("micromamba", &create).arg(directory).run()?;
-        let install = format!("-m pip install --quiet --no-deps torch-npu=={TORCH_VERSION}");
+        let install =
+            format!("-m pip install --quiet --root-user-action ignore --no-deps torch-npu=={TORCH_VERSION}");
         command(directory.join("bin/python"), &install).run()
     })?;
     link("torch", &environment)?;
