@@ -54,16 +54,22 @@ pub fn ambush<T>(
     (tracer, None)
 }
 
-/// Returns false if the child ends first.
+/// Returns false if the child ends first, or is another kind of child, which waits to read from its parent.
 fn run_to_call(child: i32, nth: u32) -> bool {
-    let is_in_ptrace = || {
-        let call = fs::read_to_string(format!("/proc/{child}/syscall")).unwrap_or_default();
-        call.starts_with(&format!("{} ", libc::SYS_ptrace))
+    let current_call = || {
+        let text = fs::read_to_string(format!("/proc/{child}/syscall")).ok()?;
+        text.split(' ').next()?.parse().ok()
     };
     let mut stops = 0;
     while let Some(stop) = next_stop(child) {
-        if stop == SYSCALL_STOP && (stops > 0 || is_in_ptrace()) {
-            stops += 1;
+        match (stop, stops) {
+            (SYSCALL_STOP, 0) => match current_call() {
+                Some(libc::SYS_ptrace) => stops = 1,
+                Some(libc::SYS_read) => return false,
+                _ => {}
+            },
+            (SYSCALL_STOP, _) => stops += 1,
+            _ => {}
         }
         // Each call stops twice: at its entry and at its exit.
         if stops == 2 * (nth + 1) {

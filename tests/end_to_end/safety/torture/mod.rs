@@ -1,12 +1,13 @@
 //! Attaches again and again, and kills or stops the tracer at random instants of every phase.
 //!
-//! A job counts as harmed unless it keeps stepping, is left alone after each blow, can be traced afterwards, ends
-//! with status 0, and computes what an untraced run does. `NPU_TRACE_TEST_SEED` chooses another series of blows.
+//! A job counts as harmed unless it keeps stepping, is not left profiling, ends with status 0, and computes what an
+//! untraced run does. The attach after its last blow must be complete. `NPU_TRACE_TEST_SEED` chooses another series.
 
 mod blow;
 mod random;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Mutex;
 use std::time::Instant;
@@ -14,7 +15,7 @@ use std::{env, thread};
 
 use harness::{Job, JobBuilder, Stream, Tracer, require, settings};
 
-use self::blow::{Blow, Phase, Signal};
+use self::blow::{Blow, Landing, Phase, Signal};
 use self::random::Random;
 use super::support::{AGENT, ANY_OVERHEAD, publish, wait_until_left_alone};
 
@@ -46,6 +47,17 @@ struct Tally {
     /// Of the jobs that ended well, the result of each step.
     results: Vec<(Kind, Vec<String>)>,
     harmed: Vec<String>,
+    /// Attaches that went wrong for another reason than their blow.
+    failed: Vec<String>,
+}
+
+impl Tally {
+    fn count(&mut self, blow: &Blow, landing: &Landing, is_first_load: bool) {
+        self.attaches += 1;
+        self.first_loads += usize::from(is_first_load);
+        self.partial_files += usize::from(landing.opened_partial_file);
+        *self.blows.entry((landing.phase, blow.signal)).or_default() += 1;
+    }
 }
 
 impl Kind {
@@ -65,34 +77,43 @@ fn results(job: &Job) -> Vec<String> {
     job.step_lines().iter().map(|line| line.rsplitn(3, ' ').last().unwrap().to_owned()).collect()
 }
 
+/// Panics if the job comes to harm. A tracer that fails is only noted, so that the job is still seen to its end.
 fn live((kind, blows): Life, random: &mut Random, tally: &Mutex<Tally>) {
     let job = kind.job("").start();
+    let note_failure = |what: &dyn Debug| tally.lock().unwrap().failed.push(format!("{kind:?}: {what:?}"));
     for _ in 0..blows {
         let is_first_load = !job.has_mapped(AGENT);
         let blow = Blow::choose(random, is_first_load);
         println!("{kind:?}, pid {}: {blow:?}", job.pid());
-        tally.lock().unwrap().attaches += 1;
-        let landing = blow.strike(&job);
+        let landing = attempt(|| blow.strike(&job));
 
         job.wait_for_steps(1);
         // Otherwise the next tracer meets what this one left half done.
         if random.below(4) > 0 {
             wait_until_left_alone(&job);
         }
-        let mut tally = tally.lock().unwrap();
-        tally.first_loads += usize::from(is_first_load);
-        tally.partial_files += usize::from(landing.opened_partial_file);
-        *tally.blows.entry((landing.phase, blow.signal)).or_default() += 1;
+        match landing {
+            Some(landing) => tally.lock().unwrap().count(&blow, &landing, is_first_load),
+            None => note_failure(&blow),
+        }
     }
 
-    tally.lock().unwrap().attaches += 1;
-    let summary = Tracer::attach(&job, &format!("--json {ANY_OVERHEAD}")).run().expect_status(0).json();
-    assert!(summary["ranks"][0]["kernels"].as_u64() > Some(0), "{summary}");
+    let last =
+        attempt(|| Tracer::attach(&job, &format!("--json {ANY_OVERHEAD}")).run().expect_status(0).json());
+    match last.and_then(|summary| summary["ranks"][0]["kernels"].as_u64()) {
+        Some(1..) => tally.lock().unwrap().attaches += 1,
+        _ => note_failure(&"the attach after the last blow"),
+    }
     wait_until_left_alone(&job);
     job.wait_for_steps(1);
     job.process().signal(libc::SIGUSR1);
     assert_eq!(job.process().wait().code(), Some(0), "the job's status");
     tally.lock().unwrap().results.push((kind, results(&job)));
+}
+
+/// `None` if an assertion fails, which prints its message as usual.
+fn attempt<T>(work: impl FnOnce() -> T) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
 fn compare_with_untraced_runs(tally: &mut Tally) {
@@ -124,7 +145,7 @@ fn torture(lives: Vec<Life>, width: usize) -> Tally {
     let work = || {
         while let Some((life, number)) = next() {
             let mut random = Random::new(seed, number);
-            if panic::catch_unwind(AssertUnwindSafe(|| live(life, &mut random, &tally))).is_err() {
+            if attempt(|| live(life, &mut random, &tally)).is_none() {
                 tally.lock().unwrap().harmed.push(format!("job {number}, {:?}", life.0));
             }
         }
@@ -139,15 +160,17 @@ fn torture(lives: Vec<Life>, width: usize) -> Tally {
     };
     publish(&format!(
         "torture with seed {seed}, in {:.0?}: {} attaches ({} with no agent resident), {jobs} jobs, {} harmed; \
-         {} partial files opened\n  phase      kills stops\n{}",
+         {} attaches failed, {} partial files opened\n  phase      kills stops\n{}",
         started.elapsed(),
         tally.attaches,
         tally.first_loads,
         tally.harmed.len(),
+        tally.failed.len(),
         tally.partial_files,
         Phase::ALL.iter().map(row).collect::<String>(),
     ));
-    assert!(tally.harmed.is_empty(), "with seed {seed}: {:#?}", tally.harmed);
+    assert!(tally.harmed.is_empty(), "harmed with seed {seed}: {:#?}", tally.harmed);
+    assert!(tally.failed.is_empty(), "failed with seed {seed}: {:#?}", tally.failed);
     tally
 }
 
