@@ -26,24 +26,31 @@ fn closes_at(launches: &[Fingerprint], end: usize, reference: &[Fingerprint]) ->
     end <= launches.len() && needed > 0 && agreement(launches, end, reference, needed) == needed
 }
 
-/// The first place from `from` on where the launches close like `reference`, which led up to a step's known end.
-pub fn end_like(launches: &[Fingerprint], from: usize, reference: &[Fingerprint]) -> Option<usize> {
+/// The first place from `from` on where the launches close like `reference`, which led up to a step's known end,
+/// and whether no other place within `half_a_step` of it does so as well.
+pub fn end_like(
+    launches: &[Fingerprint],
+    from: usize,
+    reference: &[Fingerprint],
+    half_a_step: usize,
+) -> Option<(usize, bool)> {
     let mut places = (from..=launches.len()).filter(|end| closes_at(launches, *end, reference));
     let first = places.next()?;
-    // Within such an optimizer's repeats, the true end is the one that agrees furthest back.
-    let (mut best, mut last) = ((first, agreement(launches, first, reference, first)), first);
-    for place in places {
-        if place - std::mem::replace(&mut last, place) > LONGEST_REPEAT
-            || best.1 == reference.len().min(first)
-        {
-            break;
+    let (mut best, mut longest, mut is_clear) = (first, agreement(launches, first, reference, first), true);
+    let mut last = first;
+    // Within such an optimizer's repeats, the true end is the one that agrees furthest back, or else the last.
+    for place in places.take_while(|place| place - std::mem::replace(&mut last, *place) <= LONGEST_REPEAT) {
+        let is_near = place - first < half_a_step && !reference.contains(&UNKNOWN);
+        if longest == reference.len().min(first) && !is_near {
+            // Repeats that go on for this long are the whole step's, and then time is the better guide.
+            return Some(if is_clear { (best, true) } else { (first, false) });
         }
         let length = agreement(launches, place, reference, first);
-        if length > best.1 {
-            best = (place, length);
+        if length > longest || (length == longest && is_near) {
+            (best, longest, is_clear) = (place, length, length > longest);
         }
     }
-    Some(best.0)
+    Some((best, is_clear))
 }
 
 /// Where no end is known: how many launches from `cut` on belong to the step that ends there, at most `limit`.
@@ -82,20 +89,31 @@ mod tests {
     #[test]
     fn a_known_end_is_found_again_however_far_the_queue_lags() {
         for by_time in [101, 150, 171, 199, 200] {
-            assert_eq!(end_like(&steps(), by_time, &steps()[..100]), Some(200), "from {by_time}");
+            assert_eq!(end_like(&steps(), by_time, &steps()[..100], 50), Some((200, true)), "from {by_time}");
         }
+    }
+
+    #[test]
+    fn an_end_that_is_known_only_by_its_repeats_is_the_last_of_them_and_not_clear() {
+        assert_eq!(end_like(&steps(), 190, &steps()[70..100], 50), Some((200, false)));
+    }
+
+    #[test]
+    fn a_step_of_nothing_but_repeats_ends_by_time_and_not_clearly() {
+        let launches: Vec<Fingerprint> = (0..300).map(|launch| 1 + launch % 2).collect();
+        assert_eq!(end_like(&launches, 199, &launches[..100], 50), Some((200, false)));
     }
 
     #[test]
     fn a_missing_kernel_does_not_hide_the_end() {
         let mut launches = steps();
         launches[198] = UNKNOWN;
-        assert_eq!(end_like(&launches, 190, &steps()[..100]), Some(200));
+        assert_eq!(end_like(&launches, 190, &steps()[..100], 50), Some((200, true)));
     }
 
     #[test]
     fn a_step_that_ends_differently_has_no_such_end() {
-        assert_eq!(end_like(&distinct_steps(), 190, &steps()[..100]), None);
+        assert_eq!(end_like(&distinct_steps(), 190, &steps()[..100], 50), None);
     }
 
     #[test]

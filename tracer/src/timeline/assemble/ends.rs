@@ -69,12 +69,13 @@ impl Ends {
             && last.is_some_and(|it| !it.is_placed_by_time())
         {
             self.known = sequence[by_time.saturating_sub((by_time - first).clamp(TAIL, HISTORY))..].to_vec();
-        } else if span.ended_by.is_some() && !after.is_empty() {
+        } else if span.ended_by.is_some() && (!after.is_empty() || last.is_some_and(is_queued)) {
             sequence.extend(after.iter().copied().map(fingerprint));
             let before_next_end = after.partition_point(|launch| launch.issued < next_end);
-            let found = cut::end_like(&sequence, by_time.max(first + 1), &self.known);
-            is_sure = found.is_some();
-            end = found.unwrap_or_else(|| {
+            let half_a_step = self.step_length.max(by_time - first) / 2;
+            let found = cut::end_like(&sequence, by_time.max(first + 1), &self.known, half_a_step);
+            is_sure = found.map_or(after.is_empty() && self.known.is_empty(), |(_, is_clear)| is_clear);
+            end = found.map(|(end, _)| end).unwrap_or_else(|| {
                 let tail_of = |step: &Span| {
                     let mut tail: Vec<_> =
                         kernels(Time::MIN, step.end).rev().take(TAIL).map(fingerprint).collect();
@@ -91,11 +92,9 @@ impl Ends {
 
         if let Some(until) = after[..end - by_time].last().map(|launch| launch.issued) {
             let moved = launches.issued_in(span.end, until + 1).filter(|launch| launch.is_placed_by_time());
-            moved
-                .map(|launch| launch.record.id)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| launches.move_to(id, span.end - 1));
+            for id in moved.map(|launch| launch.record.id).collect::<Vec<_>>() {
+                launches.move_to(id, span.end - 1);
+            }
         }
         if span.ended_by.is_some() {
             self.step_length = end - first;
