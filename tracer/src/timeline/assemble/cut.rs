@@ -43,7 +43,8 @@ pub fn end_like(
         let is_near = place - first < half_a_step && !reference.contains(&UNKNOWN);
         if longest == reference.len().min(first) && !is_near {
             // Repeats that go on for this long are the whole step's, and then time is the better guide.
-            return Some(if is_clear { (best, true) } else { (first, false) });
+            let is_all_repeats = !is_clear && best - first >= half_a_step / 2;
+            return Some((if is_all_repeats { first } else { best }, is_clear));
         }
         let length = agreement(launches, place, reference, first);
         if length > longest || (length == longest && is_near) {
