@@ -1,6 +1,6 @@
 //! The machines, and one boot of one of them.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -85,25 +85,29 @@ impl Machine {
             .spawn()
             .context("cannot start QEMU")?;
 
-        let console = BufReader::new(qemu.stdout.take().context("QEMU has no console")?);
-        let (sender, lines) = mpsc::channel();
+        let mut console = qemu.stdout.take().context("QEMU has no console")?;
+        let (sender, chunks) = mpsc::channel();
         thread::spawn(move || {
-            console.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+            let mut chunk = [0; 4096];
+            while let Ok(length @ 1..) = console.read(&mut chunk) {
+                let _ = sender.send(chunk[..length].to_vec());
+            }
         });
-        let mut verdict = None;
+        let mut log = Vec::new();
         let end = loop {
-            match lines.recv_timeout(LONGEST_SILENCE) {
-                Ok(line) => {
-                    let line = String::from_utf8_lossy(&line);
-                    println!("{}", line.trim_end());
-                    verdict = line.trim_end().strip_prefix("vm: verdict ").map(str::to_owned).or(verdict);
+            match chunks.recv_timeout(LONGEST_SILENCE) {
+                Ok(chunk) => {
+                    let _ = io::stderr().write_all(&chunk);
+                    log.extend(chunk);
                 }
                 Err(end) => break end,
             }
         };
         qemu.kill()?;
         qemu.wait()?;
-        match (verdict.as_deref(), end) {
+
+        let log = String::from_utf8_lossy(&log);
+        match (log.lines().find_map(|line| line.trim_end().strip_prefix("vm: verdict ")), end) {
             (Some("0"), _) => Ok(()),
             (Some(_), _) => bail!("tests failed"),
             (None, RecvTimeoutError::Timeout) => bail!("no verdict: it was silent for {LONGEST_SILENCE:?}"),

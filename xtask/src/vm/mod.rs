@@ -15,9 +15,25 @@ use self::machine::{MACHINES, Machine};
 use crate::shell::heading;
 
 /// Emulation is slow, so these are the tests that depend on the kernel or the architecture.
-const TESTS: &[&str] = &["main_command::"];
+const TESTS: &[&str] = &[
+    "main_command::the_two_steps_asked_for",
+    "levels::level_1_links_each_enqueue",
+    "levels::level_2_shows_the_runtimes_calls",
+    "levels::every_kind_of_collective",
+    "levels::markers_match",
+    "levels::exceptions_pass",
+    "borrowing::a_running_thread_keeps",
+    "torture::a_short_series_of_blows_harms_no_native_job",
+    "containers::a_job_in_its_own_namespaces",
+    "containers::libraries_that_were_deleted",
+    "job_faults::a_seccomp_filter_that_allows",
+    "job_faults::a_seccomp_filter_that_kills",
+    "no_bpf::accumulation_exceptions_and_forks",
+];
+/// Left out of the one machine that every `cargo xtask test` boots.
+const SLOW_TESTS: &[&str] = &["borrowing::an_idle_thread_survives"];
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// The machines to boot [default: all]
     #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(MACHINES.map(|machine| machine.name)))]
@@ -31,13 +47,16 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let is_chosen =
         |machine: &&Machine| args.names.is_empty() || args.names.iter().any(|it| it == machine.name);
-    let filters: Vec<&str> = args.filters.iter().map(String::as_str).collect();
-    test_on(MACHINES.iter().filter(is_chosen), if filters.is_empty() { TESTS } else { &filters })
+    let mut filters: Vec<&str> = args.filters.iter().map(String::as_str).collect();
+    if filters.is_empty() {
+        filters = [TESTS, SLOW_TESTS].concat();
+    }
+    test_on(MACHINES.iter().filter(is_chosen), &filters)
 }
 
 /// The part of `cargo xtask test`: the first machine, or all of them.
 pub fn for_tests(all: bool) -> Result<()> {
-    test_on(MACHINES.iter().take(if all { MACHINES.len() } else { 1 }), TESTS)
+    if all { run(&Args::default()) } else { test_on(MACHINES.iter().take(1), TESTS) }
 }
 
 fn test_on<'a>(machines: impl Iterator<Item = &'a Machine>, filters: &[&str]) -> Result<()> {

@@ -116,24 +116,29 @@ fn attempt<T>(work: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
+fn untraced_results(kind: Kind, steps: usize) -> Vec<String> {
+    let job = kind.job(&format!("--steps {steps}")).spawn();
+    // In stages, as patience is for seconds.
+    for step in (0..steps).step_by(100).chain([steps - 1]) {
+        let line = format!("step {step} ");
+        let is_printed = |lines: &[String]| lines.iter().rev().any(|it| it.starts_with(&line)).then_some(());
+        job.process().wait_for(Stream::Stdout, &line, is_printed);
+    }
+    results(&job)
+}
+
 fn compare_with_untraced_runs(tally: &mut Tally) {
     let mut longest = BTreeMap::new();
     for (kind, results) in &tally.results {
         longest.insert(*kind, results.len().max(longest.get(kind).copied().unwrap_or(0)));
     }
-    for (kind, steps) in longest {
-        let untraced = kind.job(&format!("--steps {steps}")).spawn();
-        // In stages, as patience is for seconds.
-        for count in (0..steps).step_by(100).chain([steps]) {
-            untraced
-                .process()
-                .wait_for(Stream::Stdout, "a step", |lines| (lines.len() >= count).then_some(()));
-        }
-        let expected = results(&untraced);
-        let differing =
-            tally.results.iter().filter(|(of, results)| *of == kind && !expected.starts_with(results));
-        tally.harmed.extend(differing.map(|_| format!("{kind:?} computed other results")));
-    }
+    let expected: BTreeMap<Kind, Vec<String>> = thread::scope(|scope| {
+        let start = |(kind, steps)| (kind, scope.spawn(move || untraced_results(kind, steps)));
+        let runs: Vec<_> = longest.into_iter().map(start).collect();
+        runs.into_iter().map(|(kind, run)| (kind, run.join().unwrap())).collect()
+    });
+    let differing = tally.results.iter().filter(|(kind, results)| !expected[kind].starts_with(results));
+    tally.harmed.extend(differing.map(|(kind, _)| format!("{kind:?} computed other results")));
 }
 
 /// Lives the lives, `width` at a time, prints the figures, and asserts that no job was harmed.
