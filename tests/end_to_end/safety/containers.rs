@@ -16,9 +16,10 @@ struct Container {
 }
 
 impl Container {
-    /// On the machine's own C library, and with the tracer's binary inside.
+    /// On the machine's own C library. A tracer inside needs its binary, and `/sys` for perf events.
     fn start(stand_in: &StandIn) -> Self {
-        let system = ["/lib", "/lib64", "/usr"].map(PathBuf::from).into_iter().filter(|path| path.exists());
+        let system =
+            ["/lib", "/lib64", "/sys", "/usr"].map(PathBuf::from).into_iter().filter(|path| path.exists());
         Self::holding(stand_in, system.chain([settings::tracer()]).collect())
     }
 

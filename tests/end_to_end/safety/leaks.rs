@@ -1,6 +1,7 @@
 //! Attaching again and again leaves nothing behind in the job.
 
 use harness::{Job, Tracer, require};
+use serde_json::Value;
 
 use super::support::{ANY_OVERHEAD, maps, numbers_in, publish, status_field, wait_until_left_alone};
 
@@ -20,7 +21,11 @@ struct Holdings {
 
 fn holdings_after(cycles: usize, job: &Job) -> Holdings {
     for _ in 0..cycles {
-        Tracer::attach(job, ANY_OVERHEAD).run().expect_status(0);
+        let summary = Tracer::attach(job, &format!("--json {ANY_OVERHEAD}")).run().json();
+        // libmspti keeps the launches that were queued when a capture stopped, and in time their ids come round.
+        let is_fine =
+            |notice: &Value| notice["incomplete"] == false || notice["kind"] == "kernels_unidentified";
+        assert!(summary["notices"].as_array().unwrap().iter().all(is_fine), "{summary}");
         wait_until_left_alone(job);
     }
     job.wait_for_steps(2);

@@ -18,20 +18,23 @@ use crate::shell::heading;
 const TESTS: &[&str] = &[
     "main_command::the_two_steps_asked_for",
     "levels::level_1_links_each_enqueue",
-    "levels::level_2_shows_the_runtimes_calls",
     "levels::every_kind_of_collective",
-    "levels::markers_match",
     "levels::exceptions_pass",
     "borrowing::a_running_thread_keeps",
     "torture::a_short_series_of_blows_harms_no_native_job",
-    "containers::a_job_in_its_own_namespaces",
-    "containers::libraries_that_were_deleted",
-    "job_faults::a_seccomp_filter_that_allows",
-    "job_faults::a_seccomp_filter_that_kills",
+    "containers::a_job_in_its_own_namespaces_is_traced_from_the_host",
     "no_bpf::accumulation_exceptions_and_forks",
 ];
 /// Left out of the one machine that every `cargo xtask test` boots.
-const SLOW_TESTS: &[&str] = &["borrowing::an_idle_thread_survives"];
+const SLOW_TESTS: &[&str] = &[
+    "levels::level_2_shows_the_runtimes_calls",
+    "levels::markers_match",
+    "borrowing::an_idle_thread_survives",
+    "containers::a_job_in_its_own_namespaces_is_traced_from_inside",
+    "containers::libraries_that_were_deleted",
+    "job_faults::a_seccomp_filter_that_allows",
+    "job_faults::a_seccomp_filter_that_kills",
+];
 
 #[derive(clap::Args, Default)]
 pub struct Args {
