@@ -165,7 +165,7 @@ fn doubts(doubts: Doubts) -> Vec<Notice> {
         (
             unsure_ends,
             Notice::remark("step_ends_unsure", format!("at {unsure_ends} of the window's step ends, kernels that torch_npu's queue launched late may be in the next step"))
-                .advise("--level 1, which needs BPF, follows every operator through that queue."),
+                .advise("With BPF, --level 1 follows every operator through that queue."),
         ),
         (
             early,

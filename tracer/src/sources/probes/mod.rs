@@ -11,7 +11,7 @@ mod returns;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{self, Array, MapData, PerCpuArray, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
@@ -244,6 +244,8 @@ impl Probes {
 }
 
 fn try_on_ourselves(linker: &mut Linker) -> Result<Prices> {
+    const EVENT_SOURCE: &str = "/sys/bus/event_source/devices/uprobe";
+    ensure!(linker.is_multi() || Path::new(EVENT_SOURCE).exists(), "there is no {EVENT_SOURCE}");
     let maps = Maps::read(&Process::open(std::process::id())?)?;
     let link = |function: extern "C" fn()| {
         let address = function as usize as u64;

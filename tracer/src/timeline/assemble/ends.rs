@@ -65,6 +65,7 @@ impl Ends {
             .collect();
         let (mut end, mut is_sure) = (by_time, true);
         if span.ended_by.is_some()
+            && after.is_empty()
             && span.end <= self.enqueues_seen_until
             && last.is_some_and(|it| !it.is_placed_by_time())
         {

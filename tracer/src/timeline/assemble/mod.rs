@@ -123,12 +123,15 @@ impl Assembler {
     /// Whether the probes that calibrate have seen a step end, with enough of the step before it, and the queue pass it.
     pub fn can_end_calibration(&self) -> bool {
         let from = self.armed_at.map_or(Time::MAX, |armed_at| armed_at + SETTLE);
-        self.recent_ends.iter().find(|end| **end >= from).is_some_and(|end| self.calls.queue.has_passed(*end))
+        self.recent_ends
+            .iter()
+            .find(|end| **end >= from)
+            .is_some_and(|end| self.calls.queue.has_finished_one_after(*end))
     }
 
     /// From now on, the entries of the probes that calibrate are ignored.
     pub fn end_calibration(&mut self) {
-        let passed = self.recent_ends.iter().rev().find(|end| self.calls.queue.has_passed(**end));
+        let passed = self.recent_ends.iter().rev().find(|end| self.calls.queue.has_finished_one_after(**end));
         self.ends.enqueues_seen_until = passed.copied().unwrap_or(Time::MIN);
         self.calls.end_calibration(self.now);
     }

@@ -30,6 +30,8 @@ pub struct TaskQueue {
     has_several_consumers: bool,
     is_certain: bool,
     newest_taken: Time,
+    /// When the task before that one was enqueued. It has run to its end.
+    newest_finished: Time,
 }
 
 pub fn is_collective(name: &str) -> bool {
@@ -59,6 +61,7 @@ impl TaskQueue {
         if !self.has_several_consumers {
             self.waiting.drain(..position);
         }
+        self.newest_finished = self.newest_taken;
         self.newest_taken = self.newest_taken.max(entry.time);
         let is_certain = name.is_some() && (self.is_certain || entry.tid == tid);
         Some((entry, is_certain))
@@ -77,6 +80,11 @@ impl TaskQueue {
     pub fn events_were_lost(&mut self) {
         self.waiting.clear();
         self.is_certain = false;
+    }
+
+    /// Whether a task enqueued after `time` has been seen from end to end, and so every one before it.
+    pub fn has_finished_one_after(&self, time: Time) -> bool {
+        self.newest_finished > time
     }
 
     /// Whether everything enqueued before `time` has been run.
