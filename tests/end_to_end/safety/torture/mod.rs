@@ -33,6 +33,8 @@ const NATIVE: [Kind; 6] = [
     Kind::Native("--signals --no-idle-thread --all-collectives"),
     Kind::Native("--signals --fork-every 3 --setuid-every 2 --throw --seccomp allow"),
 ];
+/// Under emulation, the storm of signals leaves a job hardly any time to make steps.
+const EMULATED: [Kind; 2] = [NATIVE[3], Kind::Native("--no-idle-thread --throw")];
 const TORCH: [Kind; 2] = [Kind::Torch("--all-reduce --throw"), Kind::Torch("--workers 1")];
 
 /// One job's life: its kind, and how many blows it gets.
@@ -186,8 +188,10 @@ fn native_lives(count: usize, blows: usize) -> impl Iterator<Item = Life> {
 #[test]
 fn a_short_series_of_blows_harms_no_native_job() {
     require!(Root);
-    let (blows, width) = if settings::time_scale() == 1 { (12, 3) } else { (3, 1) };
-    let tally = torture(native_lives(NATIVE.len(), blows).collect(), width);
+    let tally = match settings::time_scale() {
+        1 => torture(native_lives(NATIVE.len(), 12).collect(), 3),
+        _ => torture(EMULATED.map(|kind| (kind, 5)).into(), 1),
+    };
     assert!(tally.blows.keys().any(|(phase, _)| *phase == Phase::Holding), "no blow found a thread held");
 }
 
