@@ -9,7 +9,9 @@ use super::support::{ANY_OVERHEAD, maps, numbers_in, publish, status_field, wait
 const WARM_UP_CYCLES: usize = 10;
 /// Those caches can still gain an entry or two when threads happen to overlap.
 const SPARE_MAPPINGS: usize = 8;
-const SPARE_MEMORY_KIB: usize = 512;
+/// Half of it is for libmspti's table of task ids, whose pages are touched as the ids advance. A page lost in
+/// each of 500 cycles would be twice as much.
+const SPARE_MEMORY_KIB: usize = 1024;
 
 #[derive(Debug)]
 struct Holdings {
