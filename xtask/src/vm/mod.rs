@@ -16,17 +16,17 @@ use crate::shell::heading;
 
 /// Emulation is slow, so these are the tests that depend on the kernel or the architecture.
 const TESTS: &[&str] = &[
-    "main_command::the_two_steps_asked_for",
     "levels::level_1_links_each_enqueue",
     "levels::every_kind_of_collective",
     "levels::exceptions_pass",
     "borrowing::a_running_thread_keeps",
     "torture::a_short_series_of_blows_harms_no_native_job",
     "containers::a_job_in_its_own_namespaces_is_traced_from_the_host",
-    "no_bpf::accumulation_exceptions_and_forks",
 ];
-/// Left out of the one machine that every `cargo xtask test` boots.
+/// Left out of the one machine that every `cargo xtask test` boots. The first two need a quiet host.
 const SLOW_TESTS: &[&str] = &[
+    "main_command::the_two_steps_asked_for",
+    "no_bpf::accumulation_exceptions_and_forks",
     "levels::level_2_shows_the_runtimes_calls",
     "levels::markers_match",
     "borrowing::an_idle_thread_survives",
