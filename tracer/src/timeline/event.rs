@@ -105,6 +105,26 @@ pub struct Entry {
     pub library: u32,
 }
 
+impl Entry {
+    /// An entry of the framework that no probe reported, so it has no frame, arguments or library.
+    pub fn unprobed(role: Role, name: Name, tid: u32, time: Time, exit: ExitSeen) -> Self {
+        Self {
+            time,
+            tid,
+            frame: 0,
+            role,
+            category: Category::Framework,
+            name,
+            args: Vec::new(),
+            exit,
+            ends_step: false,
+            is_calibration: false,
+            returns_status: false,
+            library: 0,
+        }
+    }
+}
+
 /// A thread left the function that it entered with this stack pointer.
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {

@@ -5,7 +5,7 @@ use zerocopy::FromBytes;
 
 use crate::sources::Clock;
 use crate::timeline::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
-use crate::timeline::{Category, Name, Names, Time};
+use crate::timeline::{Name, Names, Time};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -73,21 +73,7 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
 /// What a probe on torch's function would have reported.
 fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
     let exit = if role == Role::RangeOpen { ExitSeen::Usually } else { ExitSeen::Never };
-    let (category, args) = (Category::Framework, Vec::new());
-    Event::Entry(Entry {
-        time,
-        tid,
-        frame: 0,
-        role,
-        category,
-        name,
-        args,
-        exit,
-        ends_step: false,
-        is_calibration: false,
-        returns_status: false,
-        library: 0,
-    })
+    Event::Entry(Entry::unprobed(role, name, tid, time, exit))
 }
 
 #[cfg(test)]

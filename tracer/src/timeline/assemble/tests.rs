@@ -18,21 +18,8 @@ fn event(line: &str) -> Event {
     let (time, tid) = (number(0) as Time * MICROSECOND, number(1) as u32);
     let name = |index: usize| crate::timeline::Name::new(words[index]);
     let entry = |role, name, depth: u64, exit| {
-        let (frame, category, args) = (1000 - depth, Category::Api, Vec::new());
-        Event::Entry(Entry {
-            time,
-            tid,
-            frame,
-            role,
-            category,
-            name,
-            args,
-            exit,
-            ends_step: false,
-            is_calibration: false,
-            returns_status: false,
-            library: 0,
-        })
+        let (frame, category) = (1000 - depth, Category::Api);
+        Event::Entry(Entry { frame, category, ..Entry::unprobed(role, name, tid, time, exit) })
     };
     match words[2] {
         "open" => entry(Role::RangeOpen, name(3), 0, ExitSeen::Usually),
