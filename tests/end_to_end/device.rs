@@ -20,8 +20,8 @@ fn a_kernel_that_seems_to_start_before_its_launch_keeps_its_arrow() {
 #[test]
 fn launches_that_the_queue_makes_after_a_steps_end_stay_in_that_step() {
     require!(Root);
-    for level in [0, 1] {
-        let job = light_trainer("").env("STAND_IN_QUEUE_LAG_US", "20000");
+    for (level, lag_us) in [(0, "20000"), (1, "20000"), (0, "400000")] {
+        let job = light_trainer("").env("STAND_IN_QUEUE_LAG_US", lag_us);
         let capture = capture(job, &format!("--iterations 4 --level {level}"), 0);
 
         let comparison = capture.compare();

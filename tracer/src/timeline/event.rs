@@ -153,6 +153,11 @@ impl Api {
         !self.is_runtime && self.name.starts_with("hcom_")
     }
 
+    /// As [`Role::Drain`].
+    pub fn is_drain(&self) -> bool {
+        self.is_runtime && (self.name.starts_with("StreamSynchronize") || self.name.starts_with("DeviceSynchronize"))
+    }
+
     pub fn is_graph_replay(&self) -> bool {
         self.is_runtime && self.name.starts_with("ModelExecute")
     }

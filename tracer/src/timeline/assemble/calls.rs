@@ -165,6 +165,7 @@ impl Calls {
         if entry.ends_step {
             thread.ends_steps = true;
             self.steps.marker_passed(Boundary { time, tid });
+            self.queue.passes.watch(Boundary { time, tid });
         }
         let mut slice = Slice::new(entry.category, entry.name, thread.track.clone(), time, time);
         slice.args = entry.args;
@@ -186,7 +187,7 @@ impl Calls {
             Role::NameNext => return thread.next_name = Some(open.call.slice.name),
             Role::Sequence => return thread.sequence = open.call.slice.args,
             Role::Backward => self.steps.backward_started(),
-            Role::Drain => self.queue.drained(tid),
+            Role::Drain => self.queue.drained(tid, time),
             Role::Enqueue | Role::SequenceAndEnqueue => enqueue(&mut self.queue, thread, tid, &mut open),
             // One collective can be made of another, as a barrier is of an all-reduce.
             Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
@@ -256,6 +257,7 @@ impl Calls {
         if marks_steps(&call) && !ranges.iter().any(marks_steps) {
             thread.ends_steps = true;
             self.steps.marker_passed(Boundary { time, tid });
+            self.queue.passes.watch(Boundary { time, tid });
         }
         self.finished.push(call);
     }
@@ -352,7 +354,7 @@ fn dequeue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open
         Role::Operator => thread.next_name.take(),
         _ => Some(slice.name.clone()),
     };
-    let entry = queue.take(tid, name.as_deref());
+    let entry = queue.take(tid, name.as_deref(), slice.start);
     if let Some(name) = name.or_else(|| entry.as_ref().and_then(|(entry, _)| entry.name.clone())) {
         slice.name = name;
     }

@@ -21,9 +21,15 @@ fn agreement(launches: &[Fingerprint], end: usize, reference: &[Fingerprint], mo
     pairs.take_while(|(ours, theirs)| ours == theirs || **ours == UNKNOWN || **theirs == UNKNOWN).count()
 }
 
+/// A run of missing kernels agrees with anything, so it is looked past until enough named ones have agreed too.
 fn closes_at(launches: &[Fingerprint], end: usize, reference: &[Fingerprint]) -> bool {
     let needed = TAIL.min(reference.len());
-    end <= launches.len() && needed > 0 && agreement(launches, end, reference, needed) == needed
+    if end > launches.len() || needed == 0 || agreement(launches, end, reference, needed) < needed {
+        return false;
+    }
+    let pairs = launches[..end].iter().rev().zip(reference.iter().rev());
+    let named = pairs.filter(|(ours, theirs)| **ours != UNKNOWN && **theirs != UNKNOWN);
+    named.take(TAIL / 2).all(|(ours, theirs)| ours == theirs)
 }
 
 /// The first place from `from` on where the launches close like `reference`, which led up to a step's known end,
@@ -110,6 +116,17 @@ mod tests {
         let mut launches = steps();
         launches[198] = UNKNOWN;
         assert_eq!(end_like(&launches, 190, &steps()[..100], 50), Some((200, true)));
+    }
+
+    #[test]
+    fn a_long_run_of_missing_kernels_is_not_taken_for_the_end() {
+        let mut launches = distinct_steps();
+        launches[140..180].fill(UNKNOWN);
+        assert_eq!(end_like(&launches, 170, &distinct_steps()[..100], 50), Some((200, true)));
+
+        let mut reference = distinct_steps()[..100].to_vec();
+        reference[70..].fill(UNKNOWN);
+        assert_eq!(end_like(&distinct_steps(), 170, &reference, 50), Some((200, true)));
     }
 
     #[test]

@@ -3,15 +3,14 @@
 use super::cut::{self, Fingerprint, TAIL, UNKNOWN};
 use super::launches::{Launch, Launches};
 use super::window::Span;
-use crate::timeline::{MILLISECOND, Time};
+use crate::timeline::Time;
 
-/// How long after a step's end its queue thread may still be launching its kernels.
-pub const QUEUE_LAG: Time = 100 * MILLISECOND;
 /// How many launches are remembered before an end: more than an optimizer makes.
 const HISTORY: usize = 8192;
 /// With no known end, this many later steps are asked where they ended.
 const LOOKAHEAD: usize = 8;
 
+#[derive(Default)]
 pub struct Ends {
     /// The last launches that were sealed.
     sealed: Vec<Fingerprint>,
@@ -21,89 +20,126 @@ pub struct Ends {
     closing_tail: Vec<Fingerprint>,
     /// How many launches that step had, or as many of them as were seen.
     step_length: usize,
-    /// Whatever was enqueued before this time was seen to be.
-    pub enqueues_seen_until: Time,
+}
+
+/// What the probes tell of the task queue at a span's end.
+pub struct QueueAtEnd {
+    /// It had launched all of the span's kernels by this time, as far as can be known.
+    pub passed_by: Time,
+    /// Each operator was followed through it.
+    pub was_followed: bool,
+    /// When the step after it ended.
+    pub next_end: Time,
+}
+
+/// The launches round a span's end, in order.
+struct Run {
+    fingerprints: Vec<Fingerprint>,
+    /// Where the span's own begin, and where they end if time alone decides.
+    first: usize,
+    by_time: usize,
+    /// The times of those that follow, which the queue may have held at the end.
+    later: Vec<Time>,
+    /// How many of those come before the next step's end.
+    before_next_end: usize,
+}
+
+fn kernels(launches: &Launches, from: Time, to: Time) -> impl DoubleEndedIterator<Item = &Launch> {
+    launches.issued_in(from, to).filter(|launch| !launch.is_collective)
+}
+
+fn fingerprint(launches: &Launches, launch: &Launch) -> Fingerprint {
+    launches.fingerprint(launch).unwrap_or(UNKNOWN)
+}
+
+/// Whether it may have been asked for earlier than its time says.
+fn is_queued(launch: &Launch, span: &Span) -> bool {
+    Some(launch.record.tid) != span.ended_by && launch.is_placed_by_time()
 }
 
 impl Ends {
-    pub fn new() -> Self {
-        Self {
-            sealed: Vec::new(),
-            known: Vec::new(),
-            closing_tail: Vec::new(),
-            step_length: 0,
-            enqueues_seen_until: Time::MAX,
-        }
-    }
-
     /// Moves into `span` the launches that its step's queue made after the step had ended.
     /// Returns whether its end is sure.
     pub fn place<'a>(
         &mut self,
         span: &Span,
-        later: impl Iterator<Item = &'a Span> + Clone,
+        queue: QueueAtEnd,
+        later_spans: impl Iterator<Item = &'a Span>,
         launches: &mut Launches,
     ) -> bool {
-        let kernels = |from, to| launches.issued_in(from, to).filter(|launch| !launch.is_collective);
-        let fingerprint = |launch| launches.fingerprint(launch).unwrap_or(UNKNOWN);
-        let mut sequence = std::mem::take(&mut self.sealed);
-        let first = sequence.len();
-        sequence.extend(kernels(Time::MIN, span.end).map(fingerprint));
-        let by_time = sequence.len();
-
-        let last = kernels(Time::MIN, span.end).next_back();
-        let is_queued =
-            |launch: &Launch| Some(launch.record.tid) != span.ended_by && launch.is_placed_by_time();
-        // A step that ends unlike the others must not be taken to reach to the end of the next.
-        let next_end = later.clone().next().map_or(Time::MAX, |next| next.end);
-        let reach = (first + self.step_length + self.step_length / 2).saturating_sub(by_time);
-        let queued =
-            kernels(span.end, span.end + QUEUE_LAG).take_while(|launch| is_queued(launch)).enumerate();
-        let after: Vec<&Launch> = queued
-            .take_while(|(nth, launch)| launch.issued < next_end || *nth < reach)
-            .map(|it| it.1)
-            .collect();
-        let (mut end, mut is_sure) = (by_time, true);
-        if span.ended_by.is_some()
-            && after.is_empty()
-            && span.end <= self.enqueues_seen_until
-            && last.is_some_and(|it| !it.is_placed_by_time())
-        {
-            self.known = sequence[by_time.saturating_sub((by_time - first).clamp(TAIL, HISTORY))..].to_vec();
-        } else if span.ended_by.is_some() && (!after.is_empty() || last.is_some_and(is_queued)) {
-            sequence.extend(after.iter().copied().map(fingerprint));
-            let before_next_end = after.partition_point(|launch| launch.issued < next_end);
-            let half_a_step = self.step_length.max(by_time - first) / 2;
-            let found = cut::end_like(&sequence, by_time.max(first + 1), &self.known, half_a_step);
-            is_sure = found.map_or(after.is_empty() && self.known.is_empty(), |(_, is_clear)| is_clear);
-            end = found.map(|(end, _)| end).unwrap_or_else(|| {
-                let tail_of = |step: &Span| {
-                    let mut tail: Vec<_> =
-                        kernels(Time::MIN, step.end).rev().take(TAIL).map(fingerprint).collect();
-                    tail.reverse();
-                    tail
-                };
-                let later_tails = later.filter(|span| span.ended_by.is_some()).take(LOOKAHEAD).map(tail_of);
-                let tails: Vec<_> = later_tails.chain([self.closing_tail.clone()]).collect();
-                // A span before the window may be a fragment, so the next one can be the better measure of a step.
-                let limit = before_next_end.min((by_time - first).max(before_next_end) / 3);
-                by_time + cut::overhang(&sequence, by_time, limit, &tails)
-            });
-        }
-
-        if let Some(until) = after[..end - by_time].last().map(|launch| launch.issued) {
-            let moved = launches.issued_in(span.end, until + 1).filter(|launch| launch.is_placed_by_time());
-            for id in moved.map(|launch| launch.record.id).collect::<Vec<_>>() {
-                launches.move_to(id, span.end - 1);
+        let run = self.gather(span, queue.passed_by, queue.next_end, launches);
+        let last = kernels(launches, Time::MIN, span.end).next_back();
+        let (end, is_sure) = if span.ended_by.is_none() {
+            (run.by_time, true)
+        } else if !run.later.is_empty() || last.is_some_and(|last| is_queued(last, span)) {
+            self.recognise(&run).unwrap_or_else(|| {
+                let is_sure = run.later.is_empty() && self.known.is_empty();
+                (self.guess(&run, later_spans, launches), is_sure)
+            })
+        } else {
+            if queue.was_followed && last.is_some_and(|last| !last.is_placed_by_time()) {
+                let length = (run.by_time - run.first).clamp(TAIL, HISTORY);
+                self.known = run.fingerprints[run.by_time.saturating_sub(length)..].to_vec();
             }
+            (run.by_time, true)
+        };
+
+        if let Some(until) = run.later[..end - run.by_time].last() {
+            launches.move_back(span.end, until + 1);
         }
+        self.remember(span, run, end);
+        is_sure
+    }
+
+    fn gather(&mut self, span: &Span, passed_by: Time, next_end: Time, launches: &Launches) -> Run {
+        let mut fingerprints = std::mem::take(&mut self.sealed);
+        let first = fingerprints.len();
+        fingerprints.extend(kernels(launches, Time::MIN, span.end).map(|it| fingerprint(launches, it)));
+        let by_time = fingerprints.len();
+
+        // A step that ends unlike the others must not be taken to reach to the end of the next.
+        let reach = first + self.step_length + self.step_length / 2;
+        let mut later = Vec::new();
+        for launch in kernels(launches, span.end, passed_by).take_while(|launch| is_queued(launch, span)) {
+            if launch.issued >= next_end && fingerprints.len() >= reach {
+                break;
+            }
+            fingerprints.push(fingerprint(launches, launch));
+            later.push(launch.issued);
+        }
+        let before_next_end = later.partition_point(|issued| *issued < next_end);
+        Run { fingerprints, first, by_time, later, before_next_end }
+    }
+
+    /// Where the run closes as the known step did, and whether that is clear.
+    fn recognise(&self, run: &Run) -> Option<(usize, bool)> {
+        let half_a_step = self.step_length.max(run.by_time - run.first) / 2;
+        cut::end_like(&run.fingerprints, run.by_time.max(run.first + 1), &self.known, half_a_step)
+    }
+
+    /// Where it closes as the neighbouring step did whose queue lagged least.
+    fn guess<'a>(&self, run: &Run, later_spans: impl Iterator<Item = &'a Span>, launches: &Launches) -> usize {
+        let tail_of = |step: &Span| {
+            let backwards = kernels(launches, Time::MIN, step.end).rev().take(TAIL);
+            let mut tail: Vec<_> = backwards.map(|launch| fingerprint(launches, launch)).collect();
+            tail.reverse();
+            tail
+        };
+        let later_tails = later_spans.filter(|span| span.ended_by.is_some()).take(LOOKAHEAD).map(tail_of);
+        let tails: Vec<_> = later_tails.chain([self.closing_tail.clone()]).collect();
+        // A span before the window may be a fragment, so the next one can be the better measure of a step.
+        let step_length = (run.by_time - run.first).max(run.before_next_end).max(self.step_length);
+        let limit = run.before_next_end.min(step_length / 3);
+        run.by_time + cut::overhang(&run.fingerprints, run.by_time, limit, &tails)
+    }
+
+    fn remember(&mut self, span: &Span, Run { mut fingerprints, first, .. }: Run, end: usize) {
         if span.ended_by.is_some() {
             self.step_length = end - first;
-            self.closing_tail = sequence[end.saturating_sub(TAIL)..end].to_vec();
+            self.closing_tail = fingerprints[end.saturating_sub(TAIL)..end].to_vec();
         }
-        sequence.truncate(end);
-        sequence.drain(..end.saturating_sub(self.known.len().max(16 * TAIL)));
-        self.sealed = sequence;
-        is_sure
+        fingerprints.truncate(end);
+        fingerprints.drain(..end.saturating_sub(self.known.len().max(16 * TAIL)));
+        self.sealed = fingerprints;
     }
 }

@@ -19,6 +19,7 @@ impl Assembler {
             _ if is_full => self.drop_for_want_of_room(Source::Agent),
             (Event::Task(_), None) => {}
             (Event::Task(task), Some(order)) => self.launches.push_api(order.launch_of(task), &self.calls),
+            (Event::Api(record), _) if record.is_drain() => self.calls.queue.passes.drained(record.tid, record.start),
             (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
             (Event::Api(record), None) => self.launches.push_api(record, &self.calls),
             (Event::Api(record), Some(order)) => {

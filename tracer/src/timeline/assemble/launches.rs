@@ -178,12 +178,15 @@ impl Launches {
         Some(FixedState::default().hash_one(&work.name))
     }
 
-    /// Takes a launch to have been issued at `time`.
-    pub fn move_to(&mut self, id: u64, time: Time) {
-        if let Some(launch) = self.by_id.get_mut(&id) {
-            self.by_time.remove(&(launch.issued, id));
-            self.by_time.insert((time, id));
-            (launch.issued, launch.was_moved) = (time, true);
+    /// Takes the launches that only their time puts between `end` and `until` to have been issued just before `end`.
+    pub fn move_back(&mut self, end: Time, until: Time) {
+        let moved = self.issued_in(end, until).filter(|launch| launch.is_placed_by_time());
+        for id in moved.map(|launch| launch.record.id).collect::<Vec<_>>() {
+            if let Some(launch) = self.by_id.get_mut(&id) {
+                self.by_time.remove(&(launch.issued, id));
+                self.by_time.insert((end - 1, id));
+                (launch.issued, launch.was_moved) = (end - 1, true);
+            }
         }
     }
 

@@ -11,6 +11,7 @@ mod launches;
 mod losses;
 mod markers;
 mod order;
+mod passes;
 mod queue;
 mod readiness;
 mod seal;
@@ -40,6 +41,8 @@ use super::{MILLISECOND, SECOND, Time, Unit};
 /// The sources run this long before anything counts: MSPTI reports no kernel that was launched before it started,
 /// and the task queue still holds tasks that were not seen going in.
 pub const SETTLE: Time = 50 * MILLISECOND;
+const MOST_CALIBRATION_STEPS: usize = 3;
+
 /// How far the sources have got.
 #[derive(Clone, Copy, Debug)]
 pub struct Watermarks {
@@ -83,6 +86,8 @@ pub struct Assembler {
     has_seen_replay: bool,
     silent_units: u64,
     ends: Ends,
+    /// Whatever was enqueued before this time was seen to be.
+    enqueues_seen_until: Time,
     losses: Losses,
     doubts: Doubts,
 }
@@ -104,7 +109,8 @@ impl Assembler {
             order: None,
             has_seen_replay: false,
             silent_units: 0,
-            ends: Ends::new(),
+            ends: Ends::default(),
+            enqueues_seen_until: Time::MAX,
             losses: Losses::default(),
             doubts: Doubts::default(),
         }
@@ -121,18 +127,17 @@ impl Assembler {
     }
 
     /// Whether the probes that calibrate have seen a step end, with enough of the step before it, and the queue pass it.
+    /// An end at which the queue still held tasks from before the probes is of no use, but not many are waited for.
     pub fn can_end_calibration(&self) -> bool {
-        let from = self.armed_at.map_or(Time::MAX, |armed_at| armed_at + SETTLE);
-        self.recent_ends
-            .iter()
-            .find(|end| **end >= from)
-            .is_some_and(|end| self.calls.queue.has_finished_one_after(*end))
+        let (from, queue) = (self.armed_at.map_or(Time::MAX, |armed_at| armed_at + SETTLE), &self.calls.queue);
+        let passed = self.recent_ends.iter().filter(|end| **end >= from && queue.has_finished_one_after(**end));
+        passed.zip(1..).any(|(end, nth)| queue.has_been_in_step_since(*end) || nth == MOST_CALIBRATION_STEPS)
     }
 
     /// From now on, the entries of the probes that calibrate are ignored.
     pub fn end_calibration(&mut self) {
         let passed = self.recent_ends.iter().rev().find(|end| self.calls.queue.has_finished_one_after(**end));
-        self.ends.enqueues_seen_until = passed.copied().unwrap_or(Time::MIN);
+        self.enqueues_seen_until = passed.copied().unwrap_or(Time::MIN);
         self.calls.end_calibration(self.now);
     }
 

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use super::passes::Passes;
 use crate::timeline::{Arg, Name, Time};
 
 /// torch_npu's queue holds 4,096 tasks, so anything further back was never going to be seen again.
@@ -32,6 +33,10 @@ pub struct TaskQueue {
     newest_taken: Time,
     /// When the task before that one was enqueued. It has run to its end.
     newest_finished: Time,
+    /// When the queue last ran a task that was not seen going in, before the match was certain.
+    last_stranger: Time,
+    pub longest_delay: Time,
+    pub passes: Passes,
 }
 
 pub fn is_collective(name: &str) -> bool {
@@ -48,19 +53,29 @@ impl TaskQueue {
 
     /// The entry of the task that `tid` now runs, and whether the match is certain.
     /// A task with no name is the oldest operator.
-    pub fn take(&mut self, tid: u32, name: Option<&str>) -> Option<(Enqueued, bool)> {
+    pub fn take(&mut self, tid: u32, name: Option<&str>, now: Time) -> Option<(Enqueued, bool)> {
         let position = self.waiting.iter().position(|entry| match (&entry.name, name) {
             // The two sides spell collectives in different case.
             (Some(queued), Some(name)) => queued.eq_ignore_ascii_case(name),
             (None, Some(name)) => is_collective(name),
             (Some(queued), None) => !is_collective(queued),
             (None, None) => false,
-        })?;
+        });
+        let Some(position) = position else {
+            if !self.is_certain && self.consumer.is_none_or(|consumer| consumer == tid) {
+                self.last_stranger = now;
+            }
+            return None;
+        };
         let entry = self.waiting.remove(position)?;
         self.has_several_consumers |= self.consumer.replace(tid).is_some_and(|previous| previous != tid);
         if !self.has_several_consumers {
             self.waiting.drain(..position);
         }
+        if !self.has_several_consumers || entry.tid == tid {
+            self.passes.reached(entry.time, now);
+        }
+        self.longest_delay = self.longest_delay.max(now - entry.time);
         self.newest_finished = self.newest_taken;
         self.newest_taken = self.newest_taken.max(entry.time);
         let is_certain = name.is_some() && (self.is_certain || entry.tid == tid);
@@ -68,7 +83,8 @@ impl TaskQueue {
     }
 
     /// A thread has begun to wait for the device, so whatever it enqueued has been run.
-    pub fn drained(&mut self, tid: u32) {
+    pub fn drained(&mut self, tid: u32, now: Time) {
+        self.passes.drained(tid, now);
         self.waiting.retain(|entry| entry.tid != tid);
         self.is_certain |= self.waiting.is_empty();
     }
@@ -85,6 +101,11 @@ impl TaskQueue {
     /// Whether a task enqueued after `time` has been seen from end to end, and so every one before it.
     pub fn has_finished_one_after(&self, time: Time) -> bool {
         self.newest_finished > time
+    }
+
+    /// Whether every task since `time` has been matched with its own entry, as far as can be told.
+    pub fn has_been_in_step_since(&self, time: Time) -> bool {
+        self.last_stranger <= time
     }
 
     /// Whether everything enqueued before `time` has been run.

@@ -1,12 +1,17 @@
 //! When a span has all the records that it is going to get.
 
-use super::ends::QUEUE_LAG;
 use super::window::{Span, SpanUse};
 use super::{Assembler, Watermarks};
-use crate::timeline::{MILLISECOND, SECOND, Time};
+use crate::timeline::{MICROSECOND, MILLISECOND, SECOND, Time};
 
 /// No unit is sealed sooner than this after its end, so that later steps can help to place that end.
 const HOLD: Time = 500 * MILLISECOND;
+/// Records are waited for this long after a span's end, since a call can begin before it and end after it.
+const MARGIN: Time = 100 * MILLISECOND;
+/// With no sign that the task queue has passed a step's end, it is given this long, and twice its longest delay.
+const QUEUE_PATIENCE: Time = SECOND;
+/// By how much the times of launches and of probes may disagree.
+const CLOCK_SLACK: Time = 50 * MICROSECOND;
 /// With this many launches waiting, memory matters more than the device's late answers.
 const MAX_PENDING_LAUNCHES: usize = 200_000;
 
@@ -27,8 +32,18 @@ impl Assembler {
             || self.launches.pending() > MAX_PENDING_LAUNCHES
     }
 
+    /// The time after which the task queue launches nothing more that was asked for in `span`.
+    pub(super) fn queue_passed_by(&self, span: &Span) -> Time {
+        let queue = &self.calls.queue;
+        match queue.passes.passed_at(span.end) {
+            _ if span.ended_by.is_none() || self.launches.is_untouched() => span.end,
+            Some(passed_at) => passed_at + CLOCK_SLACK,
+            None => span.end + QUEUE_PATIENCE + 2 * queue.longest_delay,
+        }
+    }
+
     fn is_settled(&self, span: &Span, marks: Watermarks) -> bool {
-        let until = span.end + QUEUE_LAG;
+        let until = self.queue_passed_by(span).max(span.end + MARGIN);
         marks.mspti.min(marks.probes) > until
             && self.calls.queue.has_passed(span.end)
             && self.launches.are_answered_before(until)
@@ -36,9 +51,10 @@ impl Assembler {
             && (!self.has_seen_replay || self.device_span.is_none() || self.launches.newest_work > until)
     }
 
-    /// The device can be a whole step behind the host, and the driver reports later still.
+    /// The device can be a whole step behind the queue, and the driver reports later still.
     fn patience(&self, span: &Span) -> Time {
-        SECOND + 2 * self.position().step_time.unwrap_or(0).max(span.end - span.start)
+        let step_time = self.position().step_time.unwrap_or(0).max(span.end - span.start);
+        self.queue_passed_by(span) - span.end + SECOND + 2 * step_time
     }
 
     /// Whether the window has closed and there is nothing more to wait for.

@@ -2,6 +2,7 @@
 
 use super::Assembler;
 use super::calls::Call;
+use super::ends::QueueAtEnd;
 use super::seal::Sealer;
 use super::window::{Span, SpanUse};
 use crate::timeline::event::Source;
@@ -10,7 +11,14 @@ use crate::timeline::{DeviceCoverage, Time, Unit};
 impl Assembler {
     pub(super) fn seal_first_span(&mut self) -> Option<Unit> {
         let span = self.window.spans.pop_front()?;
-        let is_sure = self.ends.place(&span, self.window.spans.iter(), &mut self.launches);
+        let next_end = self.window.spans.front().map(|next| next.end);
+        let queue = QueueAtEnd {
+            next_end: next_end.or(self.calls.queue.passes.end_after(span.end)).unwrap_or(Time::MAX),
+            passed_by: self.queue_passed_by(&span),
+            was_followed: span.end <= self.enqueues_seen_until && self.calls.queue.has_been_in_step_since(span.end),
+        };
+        let is_sure = self.ends.place(&span, queue, self.window.spans.iter(), &mut self.launches);
+        self.calls.queue.passes.forget_before(span.end);
         self.doubts.unsure_ends +=
             u64::from(!is_sure && self.window.start().is_some_and(|start| span.end >= start));
         let later = self.waiting.split_off(&(span.end, 0));
