@@ -1,7 +1,7 @@
-//! Builds the agent as a shared library, for the binary to embed.
+//! Builds the agent and the gate as shared libraries, for the binary to embed.
 //!
-//! The library must load into jobs with glibc 2.17, whatever glibc this machine has. So it is linked against
-//! empty linker scripts in place of the C libraries: its imports then carry no symbol version.
+//! They must load into jobs with glibc 2.17, whatever glibc this machine has. So they are linked against
+//! empty linker scripts in place of the C libraries: their imports then carry no symbol version.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -15,22 +15,26 @@ const C_LIBRARIES: [&str; 6] = ["c", "m", "rt", "pthread", "dl", "util"];
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..");
-    for source in ["tracer-agent", "tracer-common", "Cargo.toml"] {
+    for source in ["tracer-agent", "tracer-common", "tracer-gate", "Cargo.toml"] {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
 
-    let library = fs::read(build_agent(&workspace, &out)?)?;
-    if object::File::parse(&*library)?
-        .dynamic_symbols()
-        .any(|it| it.name() == Ok("npu_trace_agent_can_panic"))
-    {
-        return Err("the agent has a path that can panic, which would end the job: remove it".into());
+    for name in ["agent", "gate"] {
+        let library = fs::read(build_library(name, &workspace, &out)?)?;
+        if object::File::parse(&*library)?
+            .dynamic_symbols()
+            .any(|it| it.name() == Ok("npu_trace_agent_can_panic"))
+        {
+            return Err(
+                format!("the {name} has a path that can panic, which would end the job: remove it").into()
+            );
+        }
+        fs::write(out.join(format!("{name}.so")), library)?;
     }
-    fs::write(out.join("agent.so"), library)?;
     Ok(())
 }
 
-fn build_agent(workspace: &Path, out: &Path) -> Result<PathBuf, Box<dyn Error>> {
+fn build_library(name: &str, workspace: &Path, out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let empty_libraries = out.join("empty-libraries");
     fs::create_dir_all(&empty_libraries)?;
     for name in C_LIBRARIES {
@@ -42,7 +46,15 @@ fn build_agent(workspace: &Path, out: &Path) -> Result<PathBuf, Box<dyn Error>> 
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo
         .current_dir(workspace)
-        .args(["rustc", "--package", "tracer-agent", "--crate-type", "cdylib", "--profile", "agent"])
+        .args([
+            "rustc",
+            "--package",
+            &format!("tracer-{name}"),
+            "--crate-type",
+            "cdylib",
+            "--profile",
+            "agent",
+        ])
         .args(["--target", &target, "--target-dir"])
         .arg(&target_dir)
         .args(["--", "-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,-z,nodelete", "-L"])
@@ -54,7 +66,7 @@ fn build_agent(workspace: &Path, out: &Path) -> Result<PathBuf, Box<dyn Error>> 
         cargo.arg(format!("-Clinker={linker}"));
     }
     if !cargo.status()?.success() {
-        return Err("the agent did not build".into());
+        return Err(format!("the {name} did not build").into());
     }
-    Ok(target_dir.join(target).join("agent/libtracer_agent.so"))
+    Ok(target_dir.join(target).join(format!("agent/libtracer_{name}.so")))
 }

@@ -32,7 +32,7 @@ fn a_user_who_is_not_root_is_told_to_use_sudo() {
     let (job, directory) = (light_trainer("").start(), scratch_directory());
     let readable = directory.path().join("npu-trace");
     Process::output_of(Command::new("cp").arg(settings::tracer()).arg(&readable));
-    let tracer = Tracer::at(readable, &format!("attach --pid {}", job.pid()));
+    let tracer = Tracer::new(&format!("attach --pid {}", job.pid())).of(readable);
     let outcome = tracer.under(&["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]).run();
 
     outcome.expect_status(1).expect_message(&format!("sudo npu-trace attach --pid {}", job.pid()));
@@ -50,7 +50,7 @@ fn a_process_with_nothing_to_trace_is_left_alone() {
 }
 
 #[test]
-fn a_shell_that_started_the_trainer_points_to_it() {
+fn a_shell_that_started_the_trainer_stands_for_it() {
     require!(Root);
     let job = light_trainer("").under(&["sh", "-c", "trap : USR1; \"$@\"; exit", "sh"]).start();
     let trainer = job.pid_of_rank(0);
@@ -58,7 +58,10 @@ fn a_shell_that_started_the_trainer_points_to_it() {
     Process::output_of(Command::new("sh").arg("-c").arg(format!("kill -USR1 {trainer}")));
     job.wait();
 
-    outcome.expect_status(1).expect_message(&format!("npu-trace attach --pid {trainer}"));
+    assert_eq!(
+        outcome.expect_status(0).expect_message(&format!("Attached to pid {trainer}")).trace().step_numbers(),
+        [1]
+    );
 }
 
 #[test]

@@ -4,11 +4,16 @@
 //! `cargo xtask test --full`.
 
 mod agent;
+mod convert;
 mod device;
 mod errors;
+mod fleet;
 mod interruptions;
 mod levels;
 mod main_command;
+mod msmonitor;
+mod ranks;
+mod run;
 mod safety;
 mod summary;
 mod support;

@@ -22,6 +22,27 @@ pub fn capture(job: JobBuilder, arguments: &str, status: i32) -> Capture {
     Capture::of(Tracer::attach(&job, arguments).run().expect_status(status), job)
 }
 
+/// Asserts that the trace has just these ranks, that each is true to the job, and that all show the same steps of
+/// it under the same numbers. Returns those numbers.
+#[track_caller]
+pub fn assert_same_steps(trace: &Trace, truth: &Truth, ranks: &[u32]) -> Vec<i64> {
+    assert_eq!(trace.ranks(), ranks);
+    let has_device = !trace.in_category("kernel").is_empty();
+    let steps_of = |rank: &u32| {
+        let trace = trace.of_rank(*rank);
+        let comparison = harness::Comparison::of_rank(&trace, truth, *rank);
+        if has_device {
+            comparison.assert_everything()
+        } else {
+            comparison.assert_host_side()
+        }
+        (trace.step_numbers(), comparison.steps().iter().map(|(_, real)| real.step).collect::<Vec<_>>())
+    };
+    let mut steps: Vec<_> = ranks.iter().map(steps_of).collect();
+    assert!(steps.iter().all(|it| *it == steps[0]), "the ranks' numbers and true steps differ: {steps:?}");
+    steps.remove(0).0
+}
+
 impl Capture {
     #[track_caller]
     pub fn of(outcome: Outcome, job: Job) -> Self {

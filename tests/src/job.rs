@@ -2,19 +2,20 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use tempfile::TempDir;
 
 use crate::stand_in::scratch_directory;
-use crate::{Process, StandIn, Stream, Time, Truth, settings, wait_until};
+use crate::{Host, Process, StandIn, Stream, Time, Truth, settings, wait_until};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Program {
     Trainer,
     Torch,
+    Torchrun { ranks: u32 },
 }
 
 #[must_use]
@@ -24,6 +25,7 @@ pub struct JobBuilder {
     variables: Vec<(OsString, OsString)>,
     stand_in: Option<StandIn>,
     wrapper: Vec<OsString>,
+    is_in_host: bool,
 }
 
 pub struct Job {
@@ -31,6 +33,7 @@ pub struct Job {
     program: Program,
     stand_in: StandIn,
     directory: TempDir,
+    is_in_host: bool,
 }
 
 impl JobBuilder {
@@ -48,6 +51,17 @@ impl JobBuilder {
         Self { wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(), ..self }
     }
 
+    pub fn inside(self, host: &Host) -> Self {
+        Self { is_in_host: true, ..self.under(&host.entrance()) }
+    }
+
+    /// Sets what a launcher would. `run` tells the job from others.
+    pub fn as_rank(self, rank: usize, size: usize, run: &str) -> Self {
+        let numbers = [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", size), ("MASTER_PORT", 29500)];
+        let job = numbers.iter().fold(self, |job, (name, number)| job.env(name, number.to_string()));
+        job.env("MASTER_ADDR", "127.0.0.1").env("TORCHELASTIC_RUN_ID", run)
+    }
+
     /// Returns once the job has finished a step.
     #[track_caller]
     pub fn start(self) -> Job {
@@ -60,12 +74,16 @@ impl JobBuilder {
     pub fn spawn(self) -> Job {
         let (stand_in, directory) = (self.stand_in.unwrap_or_else(StandIn::shared), scratch_directory());
         let mut words = self.wrapper;
-        match self.program {
-            Program::Trainer => words.push(stand_in.trainer().into()),
-            Program::Torch => words.extend(
-                [settings::python(), settings::repository().join("tests/stand-in/torch_job.py")]
-                    .map(Into::into),
-            ),
+        words.push(
+            if self.program == Program::Trainer { stand_in.trainer() } else { settings::python() }.into(),
+        );
+        if let Program::Torchrun { ranks } = self.program {
+            let launcher =
+                format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
+            words.extend(launcher.split(' ').map(Into::into));
+        }
+        if self.program != Program::Trainer {
+            words.push(settings::repository().join("tests/stand-in/torch_job.py").into());
         }
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).args(self.arguments).current_dir(&directory).env_clear();
@@ -73,7 +91,7 @@ impl JobBuilder {
         command.process_group(0);
         command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("STAND_IN_TRUTH", truth_path(&directory));
-        if self.program == Program::Torch {
+        if self.program != Program::Trainer {
             let libraries = [stand_in.cann().join("lib64"), stand_in.root().join("Ascend/driver/lib64")];
             command.env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap());
         }
@@ -82,6 +100,7 @@ impl JobBuilder {
             program: self.program,
             stand_in,
             directory,
+            is_in_host: self.is_in_host,
         }
     }
 }
@@ -96,9 +115,21 @@ impl Job {
         Self::builder(Program::Torch, arguments)
     }
 
+    /// It listens on a fixed port, so it must run inside a host.
+    pub fn torchrun(ranks: u32, arguments: &str) -> JobBuilder {
+        Self::builder(Program::Torchrun { ranks }, arguments)
+    }
+
     fn builder(program: Program, arguments: &str) -> JobBuilder {
         let arguments = arguments.split_whitespace().map(Into::into).collect();
-        JobBuilder { program, arguments, variables: Vec::new(), stand_in: None, wrapper: Vec::new() }
+        JobBuilder {
+            program,
+            arguments,
+            variables: Vec::new(),
+            stand_in: None,
+            wrapper: Vec::new(),
+            is_in_host: false,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -118,6 +149,10 @@ impl Job {
 
     pub fn process(&self) -> &Process {
         &self.process
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     pub fn stand_in(&self) -> &StandIn {
@@ -160,16 +195,38 @@ impl Job {
     /// Asserts that the job still makes steps and is not left profiling, and then [stops](Self::stop) it.
     #[track_caller]
     pub fn finish(self) -> Truth {
+        self.assert_unharmed();
+        self.stop()
+    }
+
+    /// The same for ranks of one job that were started by hand. Returns their logs as one.
+    #[track_caller]
+    pub fn finish_all(ranks: Vec<Self>) -> Truth {
+        ranks.iter().for_each(|rank| rank.assert_unharmed());
+        ranks[0].ask_to_stop();
+        assert!(ranks.iter().all(|rank| rank.process.wait().success()), "a rank failed");
+        Truth::read_all(&ranks.iter().map(|rank| truth_path(&rank.directory)).collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    fn assert_unharmed(&self) {
         // The log is written before a step's line, so after two it holds all that happened before this call.
         self.wait_for_steps(2);
         wait_until("profiling is off in the job", || (!self.truth().is_profiling()).then_some(()));
-        self.stop()
+    }
+
+    fn ask_to_stop(&self) {
+        if self.is_in_host {
+            self.process.signal_child(libc::SIGUSR1)
+        } else {
+            self.process.signal(libc::SIGUSR1)
+        }
     }
 
     /// Asks the job to end after its current step, and asserts that it ends well.
     #[track_caller]
     pub fn stop(self) -> Truth {
-        self.process.signal(libc::SIGUSR1);
+        self.ask_to_stop();
         self.wait()
     }
 
@@ -183,7 +240,7 @@ impl Job {
 }
 
 fn is_step_line(line: &str) -> bool {
-    line.starts_with("step ")
+    line.strip_prefix("step ").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn truth_path(directory: &TempDir) -> PathBuf {

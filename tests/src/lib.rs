@@ -11,7 +11,9 @@
 //!
 //! tests/README.md lists the variables that steer it.
 
+mod cluster;
 mod comparison;
+pub mod host;
 mod job;
 pub mod prerequisites;
 mod process;
@@ -21,7 +23,9 @@ mod trace;
 mod tracer;
 pub mod truth;
 
+pub use cluster::Cluster;
 pub use comparison::Comparison;
+pub use host::Host;
 pub use job::{Job, JobBuilder};
 pub use process::{Process, Stream, wait_until};
 pub use stand_in::{StandIn, scratch_directory};

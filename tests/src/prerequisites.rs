@@ -15,6 +15,10 @@ pub enum Prerequisite {
     Torch,
     /// The Perfetto UI, Node.js with playwright-core, and Chromium.
     Browser,
+    /// sshd, sudo and Slurm, unpacked for the hosts that tests boot.
+    Cluster,
+    /// etcd, kube-apiserver and kubectl.
+    Kubernetes,
     /// A program on `PATH`.
     Program(&'static str),
     /// The stand-in's own libmspti, for a switch that only it obeys.
@@ -58,6 +62,8 @@ impl Prerequisite {
             Self::TraceProcessor => "trace-processor",
             Self::Torch => "torch",
             Self::Browser => "browser",
+            Self::Cluster => "cluster",
+            Self::Kubernetes => "kubernetes",
             Self::Program(name) => name,
             Self::StandInMspti => "stand-in-mspti",
         }
@@ -76,6 +82,7 @@ impl Prerequisite {
                 ["perfetto-ui", "node_modules"].iter().all(|name| settings::tool(name).exists())
                     && ["node", "chromium"].into_iter().all(|name| Self::Program(name).is_present())
             }
+            Self::Cluster | Self::Kubernetes => settings::tool(self.name()).exists(),
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .any(|directory| fs::metadata(directory.join(name)).is_ok()),
             Self::StandInMspti => settings::libmspti().is_none(),

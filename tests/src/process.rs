@@ -91,6 +91,25 @@ impl Process {
         }
     }
 
+    /// The oldest first.
+    pub fn children(&self) -> Vec<u32> {
+        let list =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap_or_default();
+        list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+    }
+
+    /// The process that a wrapper such as `nsenter` has started.
+    #[track_caller]
+    pub fn child(&self) -> u32 {
+        wait_until("it has a child", || self.children().first().copied())
+    }
+
+    #[track_caller]
+    pub fn signal_child(&self, signal: i32) {
+        // SAFETY: `kill` touches no memory.
+        unsafe { libc::kill(self.child() as i32, signal) };
+    }
+
     /// `None` while it runs.
     pub fn status(&self) -> Option<ExitStatus> {
         self.child.lock().unwrap().try_wait().expect("it is our child")

@@ -34,14 +34,9 @@ pub struct Outcome {
 impl Tracer {
     /// `arguments` are split at white space.
     pub fn new(arguments: &str) -> Self {
-        Self::at(settings::tracer(), arguments)
-    }
-
-    /// Runs a copy of the binary.
-    pub fn at(program: PathBuf, arguments: &str) -> Self {
         let words =
-            [program.into()].into_iter().chain(arguments.split_whitespace().map(Into::into)).collect();
-        Self { words, variables: Vec::new(), directory: scratch_directory() }
+            [settings::tracer().into()].into_iter().chain(arguments.split_whitespace().map(Into::into));
+        Self { words: words.collect(), variables: Vec::new(), directory: scratch_directory() }
     }
 
     pub fn attach(job: &Job, arguments: &str) -> Self {
@@ -53,6 +48,12 @@ impl Tracer {
         let needs_budget = settings::time_scale() > 1 && !arguments.contains("--overhead-budget");
         let budget = if needs_budget { "--overhead-budget 100%" } else { "" };
         Self::new(&format!("attach --pid {pid} {budget} {arguments}"))
+    }
+
+    /// Runs a copy of the binary. This comes before any wrapper.
+    pub fn of(mut self, program: PathBuf) -> Self {
+        self.words[0] = program.into();
+        self
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {

@@ -148,9 +148,16 @@ impl MemoryCopy {
 impl Truth {
     /// The job may still be writing: a missing file is an empty log, and an unfinished line is left out.
     pub fn read(path: &Path) -> Self {
+        Self::read_all(&[path])
+    }
+
+    pub fn read_all(paths: &[impl AsRef<Path>]) -> Self {
         let mut truth = Self::default();
-        let text = fs::read_to_string(path).unwrap_or_default();
-        for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+        let texts: Vec<String> =
+            paths.iter().map(|path| fs::read_to_string(path).unwrap_or_default()).collect();
+        for line in
+            texts.iter().flat_map(|text| text.split_inclusive('\n')).filter(|line| line.ends_with('\n'))
+        {
             match serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in {line}")) {
                 Event::Step(step) => truth.steps.push(step),
                 Event::Launch(launch) => truth.launches.push(launch),
@@ -171,6 +178,20 @@ impl Truth {
         truth.markers.sort_by_key(|marker| marker.start);
         truth.profiling.sort_by_key(|switch| switch.time);
         truth
+    }
+
+    /// Moves what a rank did in its steps to another clock.
+    pub fn shift(&mut self, rank: u32, by: Time) {
+        let shift = |of: u32, times: &mut [&mut Time]| {
+            times.iter_mut().filter(|_| of == rank).for_each(|time| **time += by)
+        };
+        self.steps.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.end_min, &mut it.end]));
+        self.launches.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
+        self.kernels.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
+        self.copies.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
+        for it in &mut self.collectives {
+            shift(it.rank, &mut [&mut it.call_start, &mut it.call_end, &mut it.start, &mut it.end]);
+        }
     }
 
     /// Whether any process has switched profiling on and not off again.

@@ -56,6 +56,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--optimizers", type=int, choices=range(1, 5), default=1, help="chained optimizers")
     parser.add_argument("--nested", action="store_true", help="use a subclass that calls super().step()")
     parser.add_argument("--all-reduce", action="store_true", help="average the gradients with one all-reduce a step")
+    parser.add_argument("--ddp", action="store_true", help="wrap the model in DistributedDataParallel")
     parser.add_argument("--inference", action="store_true", help="only run forward, in a range named serve")
     parser.add_argument("--throw", action="store_true", help="raise and catch errors in backward and in an operator")
     parser.add_argument("--workers", type=int, default=0, help="data loader processes, forked anew each epoch")
@@ -133,7 +134,9 @@ class Job:
     def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
         torch.default_generator.manual_seed(0)
         self.options = options
-        self.model = nn.Sequential(nn.Linear(INPUTS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, OUTPUTS)).to(device)
+        model = nn.Sequential(nn.Linear(INPUTS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, OUTPUTS)).to(device)
+        # Its check of the parameters needs arithmetic on integers, which the stand-in lacks.
+        self.model = nn.parallel.DistributedDataParallel(model, init_sync=False) if options.ddp else model
         self.batches = endless_batches(options.workers, device)
         self.optimizers = [] if options.inference else make_optimizers(self.model, options.optimizers, options.nested)
         self.gradients = share_gradient_storage(self.model, device) if options.all_reduce else None
@@ -174,7 +177,7 @@ def main() -> None:
     if options.device == "npu":
         device = torch.device("npu", int(os.environ.get("LOCAL_RANK", "0")))
         torch.get_device_module(device).set_device(device)
-    if options.all_reduce:
+    if options.all_reduce or options.ddp:
         join_process_group(device)
     job = Job(options, device)
     stop = threading.Event()
@@ -189,7 +192,7 @@ def main() -> None:
         sys.stdout.flush()
         if stop.is_set():
             break
-    if options.all_reduce:
+    if dist.is_initialized():
         dist.destroy_process_group()
 
 

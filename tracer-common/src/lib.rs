@@ -5,5 +5,6 @@
 #![no_std]
 
 pub mod control;
+pub mod gate;
 pub mod probe;
 pub mod ring;

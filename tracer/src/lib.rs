@@ -1,13 +1,19 @@
 //! Traces a running Ascend NPU training job. docs/architecture.md shows how the modules fit together.
 
 pub mod analysis;
+mod caller;
 pub mod capture;
 pub mod cli;
 pub mod doctor;
+mod error;
+pub mod fleet;
 pub mod formats;
+pub mod launch;
 pub mod plan;
+pub mod recording;
 pub mod sources;
 pub mod target;
+pub mod team;
 #[cfg(test)]
 mod testing;
 pub mod timeline;

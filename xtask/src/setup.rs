@@ -14,6 +14,7 @@ use crate::paths;
 use crate::shell::{Run, as_root, cargo, command, heading, is_on_path};
 
 const TORCH_VERSION: &str = "2.13.0";
+const KUBERNETES_VERSION: &str = "1.34";
 const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
 const BPF_LINKER_VERSION: &str = "0.13.0";
@@ -30,7 +31,44 @@ pub fn for_tests() -> Result<()> {
     programs(&[("readelf", "binutils"), ("unshare", "util-linux"), ("mount", "mount")])?;
     torch()?;
     trace_processor()?;
+    cluster()?;
     browser()
+}
+
+/// Unpacks sshd, sudo and Slurm with what they need and this machine lacks. The tests lay that over their own hosts'
+/// files, so no service is installed here.
+fn cluster() -> Result<()> {
+    programs(&[
+        ("ip", "iproute2"),
+        ("ssh", "openssh-client"),
+        ("setpriv", "util-linux"),
+        ("script", "bsdutils"),
+    ])?;
+    let root = cached("cluster-1", |root| {
+        fs::create_dir_all(root)?;
+        as_root("apt-get", "update --quiet").run()?;
+        // As root, because sudo must belong to root.
+        let script = r#"mkdir -p archives/partial etc/slurm usr
+            apt-get install -qq --reinstall --download-only --no-install-recommends -o "Dir::Cache::archives=$PWD/archives" "$@"
+            for package in archives/*.deb; do dpkg-deb --extract "$package" .; done
+            for old in bin lib sbin; do [ ! -d $old ] || cp -a $old usr; done
+            for daemon in usr/sbin/*-wlm; do ln -sfr "$daemon" "${daemon%-wlm}"; done
+            rm -r archives"#;
+        let packages = ["openssh-server", "sudo", "slurmctld", "slurmd", "slurm-client"];
+        as_root("sh", "-ec").args([script, "sh"]).args(packages).current_dir(root).run()
+    })?;
+    link("cluster", &root)
+}
+
+pub fn kubernetes() -> Result<()> {
+    let environment = cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |directory| {
+        let packages =
+            format!("kubernetes-server={KUBERNETES_VERSION} kubernetes-client={KUBERNETES_VERSION} etcd");
+        command("micromamba", &format!("create --yes --quiet --channel conda-forge {packages} --prefix"))
+            .arg(directory)
+            .run()
+    })?;
+    link("kubernetes", &environment)
 }
 
 pub fn compilers() -> Result<()> {

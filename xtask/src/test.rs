@@ -21,6 +21,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     setup::for_tests()?;
+    if args.full {
+        setup::kubernetes()?;
+    }
     if args.filter.is_none() {
         ebpf::run(&ebpf::Args { check: true })?;
     }

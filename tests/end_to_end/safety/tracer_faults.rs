@@ -99,7 +99,7 @@ fn an_agent_of_another_build_is_left_alone_and_works_in_turn_with_ours() {
 
     let job = small_trainer("").start();
     let other =
-        |arguments| Tracer::at(other_build.clone(), &format!("attach --pid {} {arguments}", job.pid()));
+        |arguments| Tracer::new(&format!("attach --pid {} {arguments}", job.pid())).of(other_build.clone());
     let first = other(ENDLESS).start();
     first.wait_for("recording");
     expect_notice(Tracer::attach(&job, "").run(), "no_device_data");

@@ -76,13 +76,16 @@ impl Decoder {
             }
             Some(Data::TrackDescriptor(track)) => {
                 self.trace.titles.extend(track.process.as_ref().map(|process| process.process_name().into()));
+                self.trace.drawn_pids.extend(track.process.as_ref().map(|process| process.pid()));
                 self.track_names.insert(track.uuid(), track.name().into());
             }
             Some(Data::TrackEvent(event)) => {
                 let time = sequence.time_of(packet);
                 let slice = (event.type_() != Type::TYPE_SLICE_END).then(|| sequence.slice(event, time));
                 match slice {
-                    Some(slice) => self.begin(event, slice),
+                    Some(slice) => {
+                        self.begin(event, Slice { sequence: packet.trusted_packet_sequence_id(), ..slice })
+                    }
                     None => self.end(event, time),
                 }
             }

@@ -16,15 +16,18 @@ use crate::prerequisites::Prerequisite;
 pub struct Trace {
     /// The title of each rank's group.
     pub titles: Vec<String>,
+    pub drawn_pids: Vec<i32>,
     /// In order of their start.
     pub slices: Vec<Slice>,
     pub metadata: BTreeMap<String, Value>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Slice {
     /// Unique in its trace.
     pub id: usize,
+    /// Each rank has a packet sequence of its own.
+    sequence: u32,
     pub category: String,
     pub name: String,
     pub track: String,
@@ -46,6 +49,31 @@ impl Trace {
             processor::assert_agrees(path, &trace);
         }
         trace
+    }
+
+    /// In order.
+    pub fn ranks(&self) -> Vec<u32> {
+        let mut ranks: Vec<u32> = self.sequences().map(|(_, rank)| rank).collect();
+        ranks.sort_unstable();
+        ranks
+    }
+
+    fn sequences(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.metadata.iter().filter_map(|(name, rank)| {
+            Some((name.strip_prefix("npu-trace.rank.")?.parse().unwrap(), rank["rank"].as_u64()? as u32))
+        })
+    }
+
+    /// The slices of one rank.
+    #[track_caller]
+    pub fn of_rank(&self, rank: u32) -> Self {
+        let (sequence, _) =
+            self.sequences().find(|(_, other)| *other == rank).expect("the trace has the rank");
+        let own = || self.slices.iter().enumerate().filter(|(_, slice)| slice.sequence == sequence);
+        let places: BTreeMap<usize, usize> = own().map(|(old, _)| old).zip(0..).collect();
+        let slices =
+            own().map(|(_, slice)| Slice { cause: slice.cause.map(|old| places[&old]), ..slice.clone() });
+        Self { slices: slices.collect(), metadata: self.metadata.clone(), ..Self::default() }
     }
 
     pub fn in_category(&self, category: &str) -> Vec<&Slice> {

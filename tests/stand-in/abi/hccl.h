@@ -32,6 +32,12 @@ struct hccl_root_info {
     X(HcclBroadcast, \
       (void *buffer, uint64_t count, int type, uint32_t root, struct hccl_handle *handle, struct stream *stream), \
       (buffer, count, type, root, handle, stream)) \
+    X(HcclSend, \
+      (void *buffer, uint64_t count, int type, uint32_t peer, struct hccl_handle *handle, struct stream *stream), \
+      (buffer, count, type, peer, handle, stream)) \
+    X(HcclRecv, \
+      (void *buffer, uint64_t count, int type, uint32_t peer, struct hccl_handle *handle, struct stream *stream), \
+      (buffer, count, type, peer, handle, stream)) \
     X(HcclAlltoAll, \
       (void *send, uint64_t count, int type, void *receive, UNUSED uint64_t receive_count, UNUSED int receive_type, \
        struct hccl_handle *handle, struct stream *stream), \

@@ -70,6 +70,8 @@ enum work_type {
     WORK_ALL_GATHER = 4,
     WORK_REDUCE_SCATTER = 9,
     WORK_ALL_TO_ALL = 10,
+    WORK_SEND = 12,
+    WORK_RECEIVE = 13,
 };
 
 struct npu_stream {

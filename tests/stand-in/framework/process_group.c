@@ -41,7 +41,9 @@ void stand_in_group_run(struct process_group *group, struct stream *compute, enu
     enqueue_event(wait_for_event, group->input_ready, group->stream.stream);
 
     struct work work;
-    construct_work(&work, &(struct cxx_vector){0}, group->rank, type, ++group->sequence, false);
+    // A send or a receive repeats the number before it.
+    group->sequence += type != WORK_SEND && type != WORK_RECEIVE;
+    construct_work(&work, &(struct cxx_vector){0}, group->rank, type, group->sequence, false);
     stand_in_origin()->sequence = work.sequence;
     struct cxx_string name_string;
     set_string(&name_string, name);

@@ -3,7 +3,7 @@
 
 #include "hccl/communicator.h"
 
-enum pattern { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, ALL_TO_ALL, ALL_TO_ALL_VARIABLE };
+enum pattern { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, ALL_TO_ALL, ALL_TO_ALL_VARIABLE, SEND, RECEIVE };
 
 struct collective {
     enum pattern pattern;

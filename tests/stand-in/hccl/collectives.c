@@ -31,6 +31,8 @@ static struct {
     [BROADCAST] = {"HcclBroadcast", "hcom_broadcast_", {.name = "broadcastAicpuKernel", .type = TASK_AICPU}},
     [ALL_TO_ALL] = {"HcclAlltoAll", "hcom_alltoall_", {.name = "alltoallAicpuKernel", .type = TASK_AICPU}},
     [ALL_TO_ALL_VARIABLE] = {"HcclAlltoAllV", "hcom_alltoallv_", {.name = "alltoallvAicpuKernel", .type = TASK_AICPU}},
+    [SEND] = {"HcclSend", "hcom_send_", {.name = "sendAicpuKernel", .type = TASK_AICPU}},
+    [RECEIVE] = {"HcclRecv", "hcom_receive_", {.name = "receiveAicpuKernel", .type = TASK_AICPU}},
 };
 
 struct collective_task {
@@ -224,4 +226,22 @@ EXPORT int INNER(HcclAlltoAllV)(void *send, const uint64_t *counts, UNUSED const
         total += counts[rank];
     }
     return run((struct collective){ALL_TO_ALL_VARIABLE, NULL, send, receive, total, type, HCCL_SUM, 0}, handle, stream);
+}
+
+// torch_npu gives each pair of ranks a communicator of its own, in which the two meet as in any collective.
+static int transfer(struct collective collective, struct hccl_handle *handle, struct stream *stream) {
+    if (handle != NULL && communicator_of(handle)->size != 2) {
+        return HCCL_ERROR_UNSUPPORTED;
+    }
+    return run(collective, handle, stream);
+}
+
+EXPORT int INNER(HcclSend)(void *buffer, uint64_t count, int type, uint32_t peer, struct hccl_handle *handle,
+                           struct stream *stream) {
+    return transfer((struct collective){SEND, NULL, buffer, buffer, count, type, HCCL_SUM, peer}, handle, stream);
+}
+
+EXPORT int INNER(HcclRecv)(void *buffer, uint64_t count, int type, uint32_t peer, struct hccl_handle *handle,
+                           struct stream *stream) {
+    return transfer((struct collective){RECEIVE, NULL, buffer, buffer, count, type, HCCL_SUM, peer}, handle, stream);
 }

@@ -76,7 +76,10 @@ static void reduce(const struct collective *collective, const void *block) {
 void gather_result(const struct collective *collective, uint64_t position) {
     const struct communicator *communicator = collective->communicator;
     size_t size = block_size(collective);
-    if (collective->pattern == BROADCAST) {
+    if (collective->pattern == SEND) {
+        return;
+    }
+    if (collective->pattern == BROADCAST || collective->pattern == RECEIVE) {
         memcpy(collective->receive, contribution(communicator, collective->root, position), size);
         return;
     }

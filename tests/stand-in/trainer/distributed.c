@@ -18,21 +18,24 @@ struct group {
 
 static struct group gradient_group;
 static struct group other_group;
+// With --pipeline: the ranks of this stage, and this rank with its partner in the other.
+static struct group stage_group;
+static struct group pair_group;
 static struct stream *compute_stream;
 static uint64_t *counts_per_rank;
 static char buffer[512];
 
 // Every rank must come to the same name without talking to the others.
-static void join(struct group *group, int index, long first_step) {
+static void join(struct group *group, long index, long first_step, long size, long rank) {
     const char *address = getenv("MASTER_ADDR");
     const char *run = getenv("TORCHELASTIC_RUN_ID");
     run = run != NULL ? run : "";
-    uint64_t stamp = hash_text(2 * first_step + index, run, strlen(run)) % UINT64_C(10000000000000000);
+    uint64_t stamp = hash_text(first_step << 16 | index, run, strlen(run)) % UINT64_C(10000000000000000);
     struct hccl_root_info root = {0};
     snprintf(root.name, sizeof root.name, "%.64s_%ld_0_%" PRIu64, address != NULL ? address : "127.0.0.1",
              setting("MASTER_PORT", 29500), stamp);
-    group->torch.rank = setting("RANK", 0);
-    int result = HcclCommInitRootInfo(setting("WORLD_SIZE", 1), &root, group->torch.rank, &group->handle);
+    group->torch.rank = rank;
+    int result = HcclCommInitRootInfo(size, &root, rank, &group->handle);
     if (result != 0) {
         die("rank %d cannot join communicator %s: error %d", group->torch.rank, root.name, result);
     }
@@ -43,11 +46,21 @@ static void join(struct group *group, int index, long first_step) {
 
 void join_process_groups(struct stream *compute, long first_step) {
     compute_stream = compute;
-    join(&gradient_group, 0, first_step);
-    if (options.all_collectives || options.variable_all_to_all) {
-        join(&other_group, 1, first_step);
-    }
     long world_size = setting("WORLD_SIZE", 1);
+    long own = setting("RANK", 0);
+    join(&gradient_group, 0, first_step, world_size, own);
+    if (options.all_collectives || options.variable_all_to_all) {
+        join(&other_group, 1, first_step, world_size, own);
+    }
+    if (options.pipeline) {
+        if (world_size % 2 != 0) {
+            die("--pipeline needs an even number of ranks");
+        }
+        join(&stage_group, 2 + own % 2, first_step, world_size / 2, own / 2);
+        join(&pair_group, 4 + own / 2, first_step, 2, own % 2);
+        // The pair's communicator belongs to the process group of all ranks.
+        pair_group.torch.rank = own;
+    }
     counts_per_rank = allocate(world_size * sizeof *counts_per_rank);
     for (long rank = 0; rank < world_size; rank++) {
         counts_per_rank[rank] = 4096;
@@ -55,9 +68,11 @@ void join_process_groups(struct stream *compute, long first_step) {
 }
 
 void leave_process_groups(void) {
-    HcclCommDestroy(gradient_group.handle);
-    if (other_group.handle != NULL) {
-        HcclCommDestroy(other_group.handle);
+    struct group *groups[] = {&gradient_group, &other_group, &stage_group, &pair_group};
+    for (size_t index = 0; index < COUNT_OF(groups); index++) {
+        if (groups[index]->handle != NULL) {
+            HcclCommDestroy(groups[index]->handle);
+        }
     }
 }
 
@@ -106,6 +121,33 @@ static int variable_all_to_all(UNUSED const struct cxx_function *function) {
                          other_group.torch.stream.stream);
 }
 
+static int reduce_in_stage(UNUSED const struct cxx_function *function) {
+    return HcclAllReduce(buffer, buffer, 8192, HCCL_FP32, HCCL_SUM, stage_group.handle,
+                         stage_group.torch.stream.stream);
+}
+
+static int send_to_partner(UNUSED const struct cxx_function *function) {
+    uint32_t peer = 1 - pair_group.torch.rank % 2;
+    return HcclSend(buffer, 2048 << peer, HCCL_BF16, peer, pair_group.handle, pair_group.torch.stream.stream);
+}
+
+static int receive_from_partner(UNUSED const struct cxx_function *function) {
+    uint32_t peer = 1 - pair_group.torch.rank % 2;
+    return HcclRecv(buffer, 4096 >> peer, HCCL_BF16, peer, pair_group.handle, pair_group.torch.stream.stream);
+}
+
+// The first stage sends and then receives, and the second does the reverse.
+static void issue_pipeline(void) {
+    for (int turn = 0; turn < 2; turn++) {
+        bool sends = turn == pair_group.torch.rank % 2;
+        struct cxx_function function = {.invoke = sends ? send_to_partner : receive_from_partner};
+        stand_in_group_run(&pair_group.torch, compute_stream, sends ? WORK_SEND : WORK_RECEIVE,
+                           sends ? "HcclSend" : "HcclRecv", &function);
+    }
+    stand_in_group_run(&stage_group.torch, compute_stream, WORK_ALL_REDUCE, "HcclAllreduce",
+                       &(struct cxx_function){.invoke = reduce_in_stage});
+}
+
 void issue_all_reduce(const struct all_reduce *planned) {
     stand_in_origin()->collective_duration = planned->duration;
     struct cxx_function function = {.captures = {(void *)planned}, .invoke = all_reduce};
@@ -127,6 +169,9 @@ void issue_other_collectives(uint64_t duration) {
     if (options.variable_all_to_all) {
         issue_other(WORK_ALL_TO_ALL, "HcclAlltoAllV", variable_all_to_all);
     }
+    if (options.pipeline) {
+        issue_pipeline();
+    }
 }
 
 void wait_for_collectives(void) {
@@ -135,6 +180,10 @@ void wait_for_collectives(void) {
     }
     if (other_group.handle != NULL) {
         stand_in_group_wait(&other_group.torch, compute_stream);
+    }
+    if (options.pipeline) {
+        stand_in_group_wait(&pair_group.torch, compute_stream);
+        stand_in_group_wait(&stage_group.torch, compute_stream);
     }
 }
 

@@ -11,7 +11,7 @@ void leave_process_groups(void);
 bool agree_to_run(long step, bool stop_requested);
 
 void issue_all_reduce(const struct all_reduce *all_reduce);
-// What --all-collectives and --variable-all-to-all add.
+// What --all-collectives, --variable-all-to-all and --pipeline add.
 void issue_other_collectives(uint64_t duration);
 void wait_for_collectives(void);
 

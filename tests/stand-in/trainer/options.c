@@ -55,6 +55,7 @@ static const struct option {
     {"--throw", "", "throw and catch C++ exceptions each step", .flag = &options.throw_errors},
     {"--all-collectives", "", "four other collectives on a second communicator", .flag = &options.all_collectives},
     {"--variable-all-to-all", "", "an HcclAlltoAllV on that communicator", .flag = &options.variable_all_to_all},
+    {"--pipeline", "", "even and odd ranks are two stages, each with a group", .flag = &options.pipeline},
     {"--collective-kernels", "", "collectives also launch an AI CPU kernel", .flag = &options.collective_kernels},
     {"--host-bound", "", "tiny kernels, fixed host work; ignores --step-ms", .flag = &options.host_bound},
     {"--graph", "", "replay the forward pass as a captured graph", .flag = &options.graph},

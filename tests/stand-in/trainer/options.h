@@ -24,6 +24,7 @@ struct options {
     bool throw_errors;
     bool all_collectives;
     bool variable_all_to_all;
+    bool pipeline;
     bool collective_kernels;
     bool host_bound;
     bool graph;

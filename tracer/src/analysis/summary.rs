@@ -39,6 +39,21 @@ impl Summary {
         }
     }
 
+    /// The counts and the kernels of several ranks, without their units.
+    pub fn of_all<'a>(ranks: impl Iterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        for rank in ranks {
+            all.kernels += rank.kernels;
+            all.collectives += rank.collectives;
+            all.slices += rank.slices;
+            for (name, (count, total)) in &rank.by_kernel {
+                let sums = all.by_kernel.entry(name.clone()).or_default();
+                *sums = (sums.0 + count, sums.1.saturating_add(*total));
+            }
+        }
+        all
+    }
+
     pub fn top_kernels(&self, most: usize) -> Vec<KernelTotal> {
         let all = self.by_kernel.values().map(|(_, total)| *total as f64).sum::<f64>().max(1.0);
         let total = |(name, &(count, total)): (&Name, _)| KernelTotal {

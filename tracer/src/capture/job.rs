@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Error, Result, bail, ensure};
 use log::info;
 
-use super::Options;
-use crate::plan::{Plan, StepMarker};
+use super::{Options, Start};
+use crate::plan::{Plan, StepMarker, catalogue};
 use crate::sources::probes::{BPF_REMEDY, return_probes_are_safe};
 use crate::target::cann::{self, Install, Mspti};
-use crate::target::{Environment, Maps, Process, identity, survey};
+use crate::target::{Environment, Maps, Process, Scope, Trainer, discovery, identity};
 use crate::timeline::assemble::{Extent, Length, StepRule};
 use crate::timeline::event::Role;
 use crate::timeline::{Notice, Rank, SECOND, Time};
@@ -29,6 +29,8 @@ pub struct Job {
     pub rank: Rank,
     /// Tied to the address space that it was opened on, so it tells of an `exec` too.
     memory: File,
+    /// The size of its libraries' code, as the kernel last gave it.
+    code_size: String,
 }
 
 impl Job {
@@ -43,7 +45,20 @@ impl Job {
         let environment = Environment::read(&process, &maps);
         let install = Install::find(&process, &maps);
         let rank = identity::identify(&process, &maps, &environment, install.as_ref());
-        Ok(Self { process, maps, environment, install, rank, memory })
+        Ok(Self { process, maps, environment, install, rank, memory, code_size: String::new() })
+    }
+
+    /// The process that was found, under the names by which it was.
+    pub fn of(trainer: &Trainer) -> Result<Self> {
+        let process = Process::open(trainer.rank.pid)?;
+        ensure!(process.start_time() == trainer.start_time, "process {} has exited", trainer.rank.pid);
+        Ok(Self { rank: trainer.rank.clone(), ..Self::examine(process)? })
+    }
+
+    /// Whether it has mapped or unmapped code since the last call.
+    pub fn has_loaded_code(&mut self) -> bool {
+        let size = self.process.status().ok().and_then(|status| status.field("VmLib").map(String::from));
+        size.is_some_and(|size| std::mem::replace(&mut self.code_size, size) != self.code_size)
     }
 
     pub fn refresh_maps(&mut self) -> Result<()> {
@@ -58,12 +73,7 @@ impl Job {
 
     /// The libmspti to drive, or why there is none.
     pub fn usable_mspti(&self, allow_old: bool) -> Result<Mspti, Notice> {
-        let Some(install) = &self.install else {
-            let advice = self
-                .point_elsewhere(false)
-                .unwrap_or_else(|| "Use --no-agent if that is as expected.".into());
-            return Err(cann::unusable("this process has not loaded CANN", advice));
-        };
+        let install = self.install.as_ref().ok_or_else(cann::not_loaded)?;
         let mspti = install.mspti(&self.process, &self.maps, &self.environment)?;
         if mspti.is_old_generation && !mspti.is_loaded && !allow_old {
             return Err(cann::unusable(
@@ -84,7 +94,7 @@ impl Job {
         let marker = self.step_marker(options.step_marker.as_deref());
         let may_probe_returns = return_probes_are_safe(&self.process.status()?);
         let mut plan =
-            Plan::new(options.extra_probes.clone(), options.level, marker.clone(), may_probe_returns)?;
+            Plan::new(catalogue::users(&options.symbols)?, options.level, marker.clone(), may_probe_returns)?;
         plan.resolve(&self.maps)?;
         info!(
             "{} functions of the catalogue found; return probes allowed: {may_probe_returns}",
@@ -92,7 +102,12 @@ impl Job {
         );
 
         let has = |role| plan.probes.iter().any(|probe| probe.role == role);
+        // What a new job has not loaded yet, it may still load.
+        let is_early = options.start == Start::AtBirth;
         let rule = match &marker {
+            StepMarker::Function { library, .. } if is_early && self.maps.find(library).is_none() => {
+                StepRule::Function
+            }
             StepMarker::Function { library, symbol } => {
                 if let Some(reason) = plan.why_not(std::slice::from_ref(library), symbol) {
                     bail!(
@@ -102,7 +117,9 @@ impl Job {
                 StepRule::Function
             }
             StepMarker::Range(name) => StepRule::Range(name.clone()),
-            StepMarker::Optimizer if has(Role::Backward) => StepRule::Optimizer,
+            StepMarker::Optimizer if has(Role::Backward) || (is_early && !self.has_torch()) => {
+                StepRule::Optimizer
+            }
             StepMarker::Optimizer => StepRule::Range(StepRule::OPTIMIZER_RANGE.into()),
         };
         if plan.probes.is_empty() {
@@ -128,7 +145,7 @@ impl Job {
                 "this torch_npu does not show its collectives' sequence numbers",
             ));
         }
-        let extent = window(options, plan.finds_steps(), &mut notices);
+        let extent = window(options, plan.finds_steps() || is_early, &mut notices);
         Ok((plan, rule, extent, notices))
     }
 
@@ -174,34 +191,34 @@ impl Job {
     fn nothing_to_trace(&self) -> String {
         let (pid, status) = (self.process.pid(), self.process.status());
         let name = status.as_ref().map_or("?", |status| status.name());
-        let advice = self.point_elsewhere(true).unwrap_or_else(|| {
+        let advice = point_to_trainers().unwrap_or_else(|| {
             "No other process here uses CANN. If the job is still starting, try again once it has imported torch.".into()
         });
         format!(
-            "nothing to trace in pid {pid} ({name}): it has loaded neither CANN (libascendcl.so) nor PyTorch\n{advice}"
+            "nothing to trace in pid {pid} ({name}): neither it nor a child has loaded CANN (libascendcl.so) or PyTorch\n{advice}"
         )
-    }
-
-    /// Advice that names the trainers under this process, or failing that and if `anywhere`, those of the host.
-    pub fn point_elsewhere(&self, anywhere: bool) -> Option<String> {
-        let trainers = survey::trainers_other_than(self.process.pid());
-        let first = trainers.first().filter(|first| first.is_descendant || anywhere)?;
-        let alike: Vec<_> =
-            trainers.iter().filter(|trainer| trainer.is_descendant == first.is_descendant).collect();
-        let named: Vec<String> =
-            alike.iter().take(8).map(|trainer| format!("{} ({})", trainer.pid, trainer.name)).collect();
-        let place = if first.is_descendant { "Under it" } else { "On this host" };
-        let more = if alike.len() > named.len() { " and more" } else { "" };
-        Some(format!(
-            "{place}, these use CANN: {}{more}.\nTry: npu-trace attach --pid {}",
-            named.join(", "),
-            first.pid
-        ))
     }
 }
 
+/// Advice that names the host's trainers, if it has any.
+pub fn point_to_trainers() -> Option<String> {
+    let trainers = discovery::find(&Scope::Host).ok()?;
+    let named: Vec<String> =
+        trainers.iter().take(8).map(|it| format!("{} ({})", it.rank.pid, it.command)).collect();
+    let more = if trainers.len() > named.len() { " and more" } else { "" };
+    Some(format!(
+        "On this host, these use CANN: {}{more}.\nTry: npu-trace attach --pid {}, or see them all with: npu-trace list",
+        named.join(", "),
+        trainers.first()?.rank.pid
+    ))
+}
+
 fn window(options: &Options, finds_steps: bool, notices: &mut Vec<Notice>) -> Extent {
-    let first_step = options.start_step.unwrap_or(options.duration.is_none().into());
+    if options.start.is_of_new_job() && !options.has_window() {
+        return Extent { first_step: 0, length: Length::WHOLE_JOB };
+    }
+    let first_step =
+        options.start_step.unwrap_or((options.duration.is_none() && options.start != Start::AtBirth).into());
     let length = options.duration.map_or(Length::Steps(options.iterations.unwrap_or(1)), Length::Time);
     if finds_steps || (first_step == 0 && options.duration.is_some()) {
         return Extent { first_step, length };

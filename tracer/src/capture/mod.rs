@@ -6,9 +6,10 @@
 mod budget;
 mod device;
 mod job;
+mod link;
 mod notices;
 mod options;
-mod recorder;
+mod reporting;
 mod schedule;
 
 use std::thread;
@@ -18,58 +19,24 @@ use anyhow::{Context, Result, bail};
 use log::info;
 
 use self::device::Device;
-pub use self::job::{Job, OLD_MSPTI_COST};
-pub use self::options::Options;
-pub use self::recorder::{Recorded, Recorder};
+pub use self::job::{Job, OLD_MSPTI_COST, point_to_trainers};
+pub use self::link::{Cutoff, Link, Order, Phase, Report, Status};
+pub use self::options::{Filter, Options, Start};
+use self::reporting::Reporting;
 use self::schedule::Schedule;
 use crate::plan::{Plan, Probe, SiteKind};
+use crate::recording::Sink;
 use crate::sources::probes::Probes;
 use crate::sources::{Clock, ThreadNames};
-use crate::timeline::assemble::{Assembler, Extent, Position, Signs, Watermarks};
+use crate::timeline::assemble::{Assembler, Length, Watermarks};
 use crate::timeline::event::{Event, Role};
-use crate::timeline::{Ending, MILLISECOND, Notice, Overhead, SECOND, Time, Unit};
+use crate::timeline::{MILLISECOND, Notice, Overhead, SECOND, Time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A hit is stamped a moment before it can be read.
 const HIT_LATENCY: Time = 2 * MILLISECOND;
 /// How long the device is waited for once the user has asked to stop.
 const INTERRUPTED_DRAIN: Time = 2 * SECOND;
-
-/// Why a capture ended before its window did.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cutoff {
-    Interrupted,
-    JobEnded,
-    TimedOut,
-    /// The agent, which was the only source, hung up.
-    AgentGone,
-    /// The file could not be written, or reached its size limit.
-    OutputFull,
-}
-
-/// What a capture is doing.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    Waiting,
-    Recording,
-    Draining,
-    Writing,
-}
-
-/// The user's side of a capture.
-pub trait Observer {
-    fn progress(&mut self, phase: Phase, capture: &Capture);
-    fn notice(&mut self, notice: &Notice);
-    /// How often the user has asked to stop.
-    fn interruptions(&self) -> usize;
-}
-
-/// Where sealed units go.
-pub trait Sink {
-    fn record(&mut self, unit: Unit);
-    /// Whether it takes no more.
-    fn is_full(&self) -> bool;
-}
 
 pub struct Capture {
     job: Job,
@@ -85,9 +52,10 @@ pub struct Capture {
     threads: ThreadNames,
     assembler: Assembler,
     schedule: Schedule,
-    /// Found so far, and how many of them the observer has been told.
+    filter: Filter,
+    /// Found so far.
     notices: Vec<Notice>,
-    notices_told: usize,
+    reporting: Reporting,
 }
 
 impl Capture {
@@ -116,14 +84,18 @@ impl Capture {
         if device.is_old_generation() {
             assembler.pair_by_order();
         }
+        if options.start == Start::Agreed {
+            assembler.hold();
+        }
         if let Some(probes) = &mut probes {
             let refused =
                 probes.attach(&plan, |probe, site| site == SiteKind::Entry && plan.counts_steps(probe))?;
             notices.extend(notices::refused_probes(&refused));
             probes.switch_on()?;
         }
-        let (threads, schedule) =
-            (ThreadNames::default(), Schedule::new(extent, options.timeout, clock.now()));
+        let schedule = Schedule::new(extent, options, clock.now());
+        let mut reporting = Reporting::default();
+        reporting.is_aligned = matches!(options.start, Start::Alone | Start::AtBirth);
         Ok(Self {
             job,
             clock,
@@ -134,74 +106,76 @@ impl Capture {
             overhead: Overhead::default(),
             has_window_opened: false,
             device,
-            threads,
+            threads: ThreadNames::default(),
             assembler,
             schedule,
+            filter: options.filter.clone(),
             notices,
-            notices_told: 0,
+            reporting,
         })
     }
 
-    pub fn job(&self) -> &Job {
-        &self.job
-    }
-
-    pub fn extent(&self) -> Extent {
-        self.schedule.extent
-    }
-
-    pub fn position(&self) -> Position {
-        self.assembler.position()
-    }
-
-    pub fn signs(&self) -> Signs {
-        self.assembler.signs()
-    }
-
-    pub fn now(&self) -> Time {
-        self.clock.now()
-    }
-
-    /// Records the window into `recorder`, and leaves the job as it was.
+    /// Records the window into `sink`, and leaves the job as it was.
     /// The last probes are out once the capture is dropped, which can wait until the file is finished.
-    pub fn run(
-        &mut self,
-        recorder: &mut impl Sink,
-        observer: &mut impl Observer,
-    ) -> (Ending, Option<Cutoff>) {
-        let mut cutoff = None;
-        let mut give_up_at = Time::MAX;
-        loop {
-            let marks = self.pump();
-            self.assembler.advance(marks).into_iter().for_each(|unit| recorder.record(unit));
-            self.steer();
-            self.tell(observer);
+    pub fn run(&mut self, sink: &mut dyn Sink, link: &Link) {
+        let cutoff = self.record_window(sink, link);
+        self.stop_sources(link);
+        self.report(link, Phase::Writing);
+        let units = self.assembler.finish();
+        self.record(sink, units);
+        if !self.is_introduced() {
+            self.introduce(sink);
+        }
+        (link.report)(Report::Ended(notices::ending(self, cutoff), cutoff));
+    }
 
-            let (now, position) = (self.clock.now(), self.position());
-            let reason = if self.job.has_ended() || self.device.saw_job_exit() {
-                Some((Cutoff::JobEnded, 0))
-            } else if observer.interruptions() > 0 {
-                Some((Cutoff::Interrupted, if observer.interruptions() == 1 { INTERRUPTED_DRAIN } else { 0 }))
-            } else if self.probes.is_none() && self.device.has_gone() {
-                Some((Cutoff::AgentGone, 0))
-            } else if recorder.is_full() {
-                Some((Cutoff::OutputFull, 0))
-            } else {
-                self.schedule.has_timed_out(now, &position).then_some((Cutoff::TimedOut, INTERRUPTED_DRAIN))
-            };
-            if let Some((reason, drain)) = reason {
+    fn record_window(&mut self, sink: &mut dyn Sink, link: &Link) -> Option<Cutoff> {
+        let (mut cutoff, mut give_up_at) = (None, Time::MAX);
+        loop {
+            self.take_orders(link);
+            let marks = self.pump();
+            let units = self.assembler.advance(marks);
+            self.record(sink, units);
+            self.steer();
+            self.report(link, self.phase());
+
+            let now = self.clock.now();
+            if let Some((reason, drain)) = self.reason_to_end(now, sink) {
                 self.pump();
-                if cutoff.is_none() && self.assembler.abort(self.clock.now()) {
+                let was_to_end =
+                    reason == Cutoff::JobEnded && self.schedule.extent.length == Length::WHOLE_JOB;
+                if cutoff.is_none() && self.assembler.abort(self.clock.now()) && !was_to_end {
                     cutoff = Some(reason);
                 }
-                give_up_at = give_up_at.min(now + if position.window_start.is_some() { drain } else { 0 });
+                let has_window = self.assembler.position().window_start.is_some();
+                give_up_at = give_up_at.min(now + if has_window { drain } else { 0 });
             }
             if now >= give_up_at || self.assembler.is_drained(marks) {
-                break;
+                return cutoff;
             }
             thread::sleep(POLL_INTERVAL);
         }
+    }
 
+    /// With how long the device is still waited for.
+    fn reason_to_end(&self, now: Time, sink: &dyn Sink) -> Option<(Cutoff, Time)> {
+        if self.job.has_ended() || self.device.saw_job_exit() {
+            Some((Cutoff::JobEnded, 0))
+        } else if self.reporting.stops > 0 {
+            Some((Cutoff::Interrupted, if self.reporting.stops == 1 { INTERRUPTED_DRAIN } else { 0 }))
+        } else if self.probes.is_none() && self.device.has_gone() {
+            Some((Cutoff::AgentGone, 0))
+        } else if self.reporting.is_left_behind {
+            Some((Cutoff::LeftBehind, 0))
+        } else if sink.is_full() {
+            Some((Cutoff::OutputFull, 0))
+        } else {
+            let has_timed_out = self.schedule.has_timed_out(now, &self.assembler.position());
+            has_timed_out.then_some((Cutoff::TimedOut, INTERRUPTED_DRAIN))
+        }
+    }
+
+    fn stop_sources(&mut self, link: &Link) {
         self.device.stop(self.clock.now());
         if let Some(probes) = &mut self.probes {
             let costs = probes.total_costs();
@@ -209,20 +183,15 @@ impl Capture {
             self.overhead.busiest_thread_share = costs.busiest_thread_share(self.clock.now());
             probes.switch_off();
         }
-        observer.progress(Phase::Draining, self);
-        let interruptions = observer.interruptions();
-        while self.device.is_stopping(self.clock.now()) && observer.interruptions() == interruptions {
+        self.report(link, Phase::Draining);
+        let stops = self.reporting.stops;
+        while self.device.is_stopping(self.clock.now()) && self.reporting.stops == stops {
             self.pump();
             thread::sleep(Duration::from_millis(1));
+            self.take_orders(link);
         }
         self.pump();
         info!("MSPTI stopped");
-        observer.progress(Phase::Writing, self);
-        self.assembler.finish().into_iter().for_each(|unit| recorder.record(unit));
-
-        let ending = notices::ending(self, cutoff);
-        ending.notices[self.notices_told..].iter().for_each(|notice| observer.notice(notice));
-        (ending, cutoff)
     }
 
     /// Moves what the sources have into the assembler. MSPTI's records are taken first and pushed last,
@@ -286,14 +255,35 @@ impl Capture {
                 .iter_mut()
                 .for_each(|probes| _ = probes.detach(&self.plan, |probe| self.plan.calibrates(probe)));
         }
-        if self.position().window_start.is_some() && !std::mem::replace(&mut self.has_window_opened, true) {
+        self.follow_libraries();
+        let position = self.assembler.position();
+        if position.window_start.is_some() && !std::mem::replace(&mut self.has_window_opened, true) {
             self.probes.iter_mut().for_each(|probes| probes.restart_total_costs(now));
         }
-        if self.position().window_end.is_none() {
+        if position.window_end.is_none() {
             self.enforce_budget(now);
         }
         if let Some(origin) = self.schedule.take_origin() {
-            self.assembler.count_from(origin);
+            match self.schedule.start {
+                Start::AtBirth => self.assembler.count_from_birth(origin),
+                _ => self.assembler.count_from(origin),
+            }
+        }
+    }
+
+    /// A job that is starting loads libraries as it first needs them: HCCL, say, at its first collective.
+    fn follow_libraries(&mut self) {
+        if self.schedule.start.is_of_new_job() && self.job.has_loaded_code() && !self.schedule.is_arming() {
+            let (known, is_armed) = (self.plan.probes.len(), self.schedule.armed_at.is_some());
+            let (has_mspti, is_calibrating) = (self.device.is_running(), self.is_calibrating);
+            self.attach_probes(|plan, probe| {
+                plan.counts_steps(probe)
+                    || (is_armed && plan.records(probe, has_mspti))
+                    || (is_calibrating && plan.calibrates(probe))
+            });
+            if self.plan.probes[known..].iter().any(|probe| probe.role == Role::Collective) {
+                self.assembler.probes_came();
+            }
         }
     }
 
@@ -305,23 +295,10 @@ impl Capture {
             refused.and_then(|()| probes.attach(&self.plan, |probe, _| is_wanted(&self.plan, probe)));
         self.notices.extend(match refused {
             Ok(refused) => notices::refused_probes(&refused),
+            Err(_) if self.job.has_ended() => None,
             Err(error) => {
                 Some(Notice::missing("probes_refused", format!("host calls are missing: {error:#}")))
             }
         });
-    }
-
-    fn tell(&mut self, observer: &mut impl Observer) {
-        self.notices[self.notices_told..].iter().for_each(|notice| observer.notice(notice));
-        self.notices_told = self.notices.len();
-        let phase = match self.position() {
-            Position { window_end: Some(_), .. } => Phase::Draining,
-            Position { window_start: Some(_), .. } => Phase::Recording,
-            Position { steps_ended: 1.., .. } if self.position().steps_ended >= self.extent().first_step => {
-                Phase::Recording
-            }
-            _ => Phase::Waiting,
-        };
-        observer.progress(phase, self);
     }
 }

@@ -1,9 +1,10 @@
 //! Puts what a capture missed, lost or guessed into words.
 
 use super::schedule::DEFAULT_PATIENCE;
-use super::{Capture, Cutoff};
+use super::{Capture, Cutoff, Start};
 use crate::timeline::assemble::{Doubts, Length};
 use crate::timeline::event::Source;
+use crate::timeline::ranks::unaligned;
 use crate::timeline::{Ending, Notice, Time};
 
 pub fn refused_probes(refused: &[String]) -> Option<Notice> {
@@ -13,10 +14,17 @@ pub fn refused_probes(refused: &[String]) -> Option<Notice> {
 
 /// The notices found on the way come first, in their order.
 pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
-    let (position, assembler) = (capture.position(), &capture.assembler);
+    let (position, assembler) = (capture.assembler.position(), &capture.assembler);
     let mut notices = capture.notices.clone();
     notices.extend(cutoff.map(|cutoff| cut_short(capture, cutoff)));
     notices.extend(position.window_start.and_then(|start| late_start(capture, start)));
+    if capture.schedule.start == Start::Agreed && capture.reporting.has_steps && !capture.reporting.is_aligned
+    {
+        notices.push(
+            unaligned()
+                .advise("It shared no collective with them in time, and its steps did not end with theirs."),
+        );
+    }
     if capture.device.is_stuck() {
         let text = "MSPTI had not finished stopping, so its last records are missing";
         notices
@@ -37,7 +45,7 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
         notices.push(Notice::missing("clock_jumped", text).advise("Capture again."));
     }
     // The units do not show these, so they are drawn from their time, or the window's start, to its end.
-    let now = capture.now();
+    let now = capture.clock.now();
     let window =
         position.window_start.zip(position.window_end).unwrap_or((capture.schedule.attached_at, now));
     for notice in notices.iter_mut().filter(|notice| notice.incomplete) {
@@ -48,19 +56,22 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
     let lost = [Source::Probes, Source::Agent].map(|source| (source, assembler.lost(source)));
     notices.extend(lost.iter().filter(|(_, count)| *count > 0).map(|&(source, count)| loss(source, count)));
     notices.extend(doubts(assembler.doubts()));
+    notices.iter_mut().for_each(|notice| notice.ranks = [capture.job.rank.rank].into());
     Ending {
         lost: lost.into_iter().map(|(source, count)| (source.as_str().into(), count)).collect(),
         notices,
         overhead: capture.overhead,
+        ..Ending::default()
     }
 }
 
 fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
-    let (position, extent) = (capture.position(), capture.extent());
+    let (position, extent) = (capture.assembler.position(), capture.schedule.extent);
     let seconds = |time: Time| (time as f64 / 1e8).round() / 10.0;
     let (kind, cause) = match (cutoff, capture.schedule.timeout) {
         (Cutoff::Interrupted, _) => ("interrupted", "interrupted".into()),
         (Cutoff::JobEnded, _) => ("job_ended", "the job ended".into()),
+        (Cutoff::LeftBehind, _) => ("left_behind", "it made no step while the other ranks finished".into()),
         (Cutoff::AgentGone, _) => ("agent_gone", "the agent hung up".into()),
         (Cutoff::OutputFull, _) => ("output_full", "the output could take no more".into()),
         (Cutoff::TimedOut, Some(timeout)) => ("timed_out", format!("timed out after {} s", seconds(timeout))),
@@ -74,6 +85,7 @@ fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
         (Some(_), Length::Steps(count)) => {
             format!("with {} of {count} steps recorded whole", position.steps_ended - extent.first_step)
         }
+        (Some((start, end)), Length::WHOLE_JOB) => format!("with {} s recorded", seconds(end - start)),
         (Some((start, end)), Length::Time(length)) => {
             format!("with {} of {} s recorded", seconds(end - start), seconds(length))
         }
@@ -82,7 +94,7 @@ fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
 }
 
 fn late_start(capture: &Capture, start: Time) -> Option<Notice> {
-    let extent = capture.extent();
+    let extent = capture.schedule.extent;
     if capture.schedule.armed_at.is_none_or(|armed_at| armed_at > start) {
         let text = format!(
             "step {} began before everything was armed, so the window's start is missing",
@@ -92,6 +104,16 @@ fn late_start(capture: &Capture, start: Time) -> Option<Notice> {
             Notice::missing("armed_late", text)
                 .advise("Choose a later --start-step, or none for the next whole step."),
         )
+    } else if capture.schedule.start == Start::AfterBirth {
+        let text =
+            "the process was found only after it had opened its device, so its first steps may be missing";
+        let advice = "It does not call aclrtSetDevice by name, or LD_PRELOAD was dropped on the way to it.";
+        Some(Notice::missing("armed_late", text).advise(advice))
+    } else if capture.schedule.start_time.is_some_and(|time| capture.schedule.origin > Some(time)) {
+        let text = "the time to start at had come before everything was armed";
+        Some(Notice::missing("armed_late", text).advise("Choose a time that is a few seconds further ahead."))
+    } else if capture.schedule.start == Start::AtBirth {
+        None
     } else if extent.first_step == 0 && matches!(extent.length, Length::Steps(_)) {
         let text = "step 0 was under way at the attach, so its start is missing";
         Some(Notice::missing("armed_late", text).advise("Leave out --start-step for the next whole step."))

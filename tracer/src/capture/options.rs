@@ -1,22 +1,89 @@
 //! What a capture is asked for.
 
-use crate::plan::catalogue::Row;
-use crate::timeline::Time;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default)]
+use crate::timeline::{Category, Slice, Time, Unit, Value, key};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Options {
     /// `None` is the next whole step, or for a timed window, now.
     pub start_step: Option<u64>,
     pub iterations: Option<u64>,
     pub duration: Option<Time>,
+    /// Nothing is counted or recorded before this time.
+    pub start_time: Option<Time>,
     /// A range's name, or `LIBRARY:SYMBOL`.
     pub step_marker: Option<String>,
     pub timeout: Option<Time>,
     pub level: u8,
-    pub extra_probes: Vec<Row>,
+    /// The text of each of the user's lists of probes.
+    pub symbols: Vec<String>,
     /// The share of a thread's time above which a probe is dropped. `None` keeps them all.
     pub overhead_budget: Option<f64>,
     pub no_agent: bool,
     /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
     pub allow_old_mspti: bool,
+    pub filter: Filter,
+    pub start: Start,
+}
+
+impl Options {
+    pub fn has_window(&self) -> bool {
+        self.start_step.is_some() || self.iterations.is_some() || self.duration.is_some()
+    }
+}
+
+/// How a capture comes to its first step.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub enum Start {
+    /// The job is under way, and this is the only rank.
+    #[default]
+    Alone,
+    /// The window opens where the ranks agree.
+    Agreed,
+    /// The job has made no step yet. With no window asked for, all of it is recorded.
+    AtBirth,
+    /// The same was asked for, but the job got going before we came.
+    AfterBirth,
+}
+
+impl Start {
+    pub fn is_of_new_job(self) -> bool {
+        matches!(self, Self::AtBirth | Self::AfterBirth)
+    }
+}
+
+/// What the user wants left out of the trace.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Filter {
+    pub drops_framework: bool,
+    /// CANN's calls, and the device's work.
+    pub drops_cann: bool,
+    /// If there are any, only markers of these domains are kept.
+    pub included_domains: Vec<String>,
+    pub excluded_domains: Vec<String>,
+}
+
+impl Filter {
+    pub fn apply(&self, mut unit: Unit) -> Unit {
+        let has_domains = !(self.included_domains.is_empty() && self.excluded_domains.is_empty());
+        if self.drops_framework || self.drops_cann || has_domains {
+            unit.retain(|slice| self.keeps(slice));
+            unit.device.take_if(|_| self.drops_cann);
+        }
+        unit
+    }
+
+    fn keeps(&self, slice: &Slice) -> bool {
+        match (slice.category, slice.arg(key::DOMAIN)) {
+            (Category::Framework, _) => !self.drops_framework,
+            (Category::Api | Category::Kernel | Category::Collective, _) => !self.drops_cann,
+            (Category::Marker, Some(Value::Text(domain))) => {
+                let is_in = |list: &[String]| list.iter().any(|name| name == &**domain);
+                is_in(&self.included_domains)
+                    || (self.included_domains.is_empty() && !is_in(&self.excluded_domains))
+            }
+            (Category::Marker | Category::Health, _) => true,
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! Steps are counted from the attach. If the window would open before everything can be armed, the attach is
 //! not over until it has been: counting starts then, and so a default window is never late.
 
+use super::{Options, Start};
 use crate::timeline::assemble::{Extent, Length, Position, SETTLE};
 use crate::timeline::{MILLISECOND, SECOND, Time};
 
@@ -12,16 +13,21 @@ const LOOK: Time = 250 * MILLISECOND;
 const TOO_NEAR: Time = 500 * MILLISECOND;
 /// How far ahead of the window arming starts, and at least two whole steps: one for the probes that calibrate.
 const LEAD: Time = 2 * SECOND;
+/// The pace of a job that has yet to start is not known, so a window up to this step is armed for at once.
+const NEAR_BIRTH: u64 = 100;
 /// Without `--timeout`, a capture gives up when no step has ended for this long.
 pub const DEFAULT_PATIENCE: Time = 600 * SECOND;
 
 pub struct Schedule {
     pub extent: Extent,
     pub timeout: Option<Time>,
+    pub start: Start,
+    pub start_time: Option<Time>,
+    /// Or the time to start at, if that is later.
     pub attached_at: Time,
+    pub origin: Option<Time>,
     pub armed_at: Option<Time>,
     stage: Stage,
-    is_counting: bool,
     new_origin: Option<Time>,
 }
 
@@ -33,33 +39,36 @@ enum Stage {
 }
 
 impl Schedule {
-    pub fn new(extent: Extent, timeout: Option<Time>, attached_at: Time) -> Self {
+    pub fn new(extent: Extent, options: &Options, now: Time) -> Self {
         Self {
             extent,
-            timeout,
-            attached_at,
+            timeout: options.timeout,
+            start: options.start,
+            start_time: options.start_time,
+            attached_at: now.max(options.start_time.unwrap_or(now)),
+            origin: None,
             armed_at: None,
             stage: Stage::Waiting,
-            is_counting: false,
             new_origin: None,
         }
     }
 
     /// True once, when arming should begin.
     pub fn should_arm(&mut self, now: Time, position: &Position) -> bool {
-        if self.stage != Stage::Waiting {
+        if self.stage != Stage::Waiting || now < self.attached_at - LEAD {
             return false;
         }
         let whole_steps_left = self.extent.first_step.saturating_sub(position.steps_ended + 1);
         let time_left = position
             .step_time
             .map(|step| step.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
-        let is_due = if self.is_counting {
+        let near = if self.start == Start::AtBirth { NEAR_BIRTH } else { 2 };
+        let is_due = if self.origin.is_some() {
             whole_steps_left <= 1 || time_left.is_some_and(|left| left <= LEAD)
-        } else if self.extent.first_step <= 2 || time_left.is_some_and(|left| left <= TOO_NEAR) {
+        } else if self.extent.first_step <= near || time_left.is_some_and(|left| left <= TOO_NEAR) {
             true
         } else {
-            if time_left.is_some() || now - self.attached_at > LOOK {
+            if time_left.is_some() || self.start == Start::AtBirth || now - self.attached_at > LOOK {
                 self.start_counting(self.attached_at);
             }
             false
@@ -76,19 +85,19 @@ impl Schedule {
 
     pub fn armed(&mut self, now: Time) {
         (self.stage, self.armed_at) = (Stage::Armed, Some(now));
-        if !self.is_counting {
-            self.start_counting(now + SETTLE);
+        if self.origin.is_none() {
+            self.start_counting(self.attached_at.max(now + SETTLE));
         }
     }
 
-    /// A timed window may have no steps, and must not pay for waiting for one.
+    /// A timed window may have no steps, and must not pay for waiting for one. A new job's first is long in coming.
     pub fn is_calibration_overdue(&self, now: Time) -> bool {
-        matches!(self.extent, Extent { first_step: 0, length: Length::Time(_) })
-            && self.armed_at.is_some_and(|at| now - at > SECOND)
+        let patience = if self.start.is_of_new_job() { DEFAULT_PATIENCE } else { SECOND };
+        self.extent.is_by_time() && self.origin.is_some_and(|origin| now - origin > patience)
     }
 
     fn start_counting(&mut self, origin: Time) {
-        (self.is_counting, self.new_origin) = (true, Some(origin));
+        (self.origin, self.new_origin) = (Some(origin), Some(origin));
     }
 
     /// The time from which steps count, once, when it has been chosen.
@@ -115,7 +124,7 @@ mod tests {
     use super::*;
 
     fn schedule(first_step: u64) -> Schedule {
-        Schedule::new(Extent { first_step, length: Length::Steps(1) }, None, 0)
+        Schedule::new(Extent { first_step, length: Length::Steps(1) }, &Options::default(), 0)
     }
 
     fn after(steps_ended: u64, step_time: Time) -> Position {

@@ -1,86 +1,135 @@
 //! `npu-trace doctor`.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::progress::Progress;
 use super::quantities::parse_time;
-use super::target::{TargetArgs, pid_parser};
+use super::selectors::Selectors;
+use super::target::TargetArgs;
 use super::{Status, terminal};
-use crate::capture::{Capture, Job, Options};
-use crate::doctor::{self, Check, SelfCheck, State};
-use crate::target::Process;
-use crate::timeline::Time;
+use crate::capture::Options;
+use crate::doctor::{self, Check, State};
+use crate::error::Usage;
+use crate::target::Trainer;
+use crate::timeline::{Numbers, Time};
 
 const STEPS: u64 = 3;
+const AFTER_HELP: &str = "With no option, it checks this host. A job is not touched without --capture.
+
+Exit status: 0 if no check failed, else 3. Paste the output into a bug report.";
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 if no check failed, else 3. Paste the output into a bug report.")]
+#[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// Also check this trainer, without touching it
-    #[arg(short, long, value_parser = pid_parser())]
-    pid: Option<u32>,
-
-    /// Also capture three steps, and check that capture against itself
-    #[arg(long, requires = "pid")]
+    /// Also capture three steps of the job, and check that capture against itself
+    #[arg(long)]
     capture: bool,
 
     /// Stop waiting for those steps after this long
     #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "60s")]
     timeout: Time,
 
-    #[command(flatten)]
-    target: TargetArgs,
-
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    selectors: Selectors,
+
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let process = args.pid.map(Process::open).transpose()?;
-    let mut checks = doctor::host(process.is_some());
-    match process.map(Job::examine) {
-        None => {}
-        Some(Err(error)) => checks.push(Check::new("job", State::Failed, super::describe(&error))),
-        Some(Ok(job)) => {
-            let options = Options {
-                step_marker: args.target.step_marker.clone(),
-                timeout: Some(args.timeout),
-                ..Options::default()
-            };
-            checks.extend(doctor::job(&job, &options));
-            if args.capture {
-                let options = Options {
-                    iterations: Some(STEPS),
-                    allow_old_mspti: args.target.allows_old_mspti(&job),
-                    ..options
-                };
-                let failure = |error| vec![Check::new("capture", State::Failed, super::describe(&error))];
-                checks.extend(capture(job, &options).unwrap_or_else(failure));
-            }
-        }
-    }
-
+    let checks = examine(&args)?;
     let version = env!("CARGO_PKG_VERSION");
     terminal::result(&match args.json {
         true => format!("{:#}\n", json!({ "version": version, "checks": checks })),
-        false => format!("npu-trace {version}\n{}", checks.iter().map(line).collect::<String>()),
+        false => format!("npu-trace {version}\n{}", lines(&checks)),
     });
-    Ok(if checks.iter().any(|check| check.state == State::Failed) {
-        Status::Incomplete
-    } else {
-        Status::Complete
-    })
+    Ok(Status::of(checks.iter().all(|check| check.state != State::Failed)))
 }
 
-fn capture(job: Job, options: &Options) -> Result<Vec<Check>> {
-    let (mut progress, mut self_check) = (Progress::new(options.step_marker.clone())?, SelfCheck::default());
-    let (ending, _) = Capture::attach(job, options)?.run(&mut self_check, &mut progress);
-    Ok(self_check.checks(&ending))
+fn examine(args: &Args) -> Result<Vec<Check>> {
+    let mut options = Options {
+        step_marker: args.target.step_marker.clone(),
+        timeout: Some(args.timeout),
+        iterations: args.capture.then_some(STEPS),
+        allow_old_mspti: args.target.allow_old_mspti,
+        ..Options::default()
+    };
+    match (args.selectors.names_any(), args.capture) {
+        (false, true) => bail!(Usage("--capture needs a job\nName one with --pid or --all.".into())),
+        (false, false) => return Ok(doctor::examine(&[], &options, None)),
+        (true, _) => {}
+    }
+    let found = args.selectors.find()?;
+    let trainers: Vec<Trainer> = match args.capture {
+        true => found.one_job()?.to_vec(),
+        false => found.jobs.iter().flat_map(|job| job.trainers.clone()).collect(),
+    };
+    let mut checks = match &found.fleet {
+        Some(fleet) => fleet.examine(&trainers, &options, args.capture),
+        None if args.capture => {
+            options.allow_old_mspti = args.target.allows_old_mspti(&trainers);
+            let mut progress = Progress::new(&options);
+            progress.catch_interruptions()?;
+            doctor::examine(&trainers, &options, Some(&mut progress))
+        }
+        None => doctor::examine(&trainers, &options, None),
+    };
+    let state = |is_failure| if is_failure { State::Failed } else { State::Warning };
+    checks.extend(
+        found.notices.iter().map(|notice| Check::new("ranks", state(notice.incomplete), &notice.text)),
+    );
+    Ok(checks)
 }
 
-fn line(check: &Check) -> String {
+/// What several ranks or hosts have in common is said once.
+fn lines(checks: &[Check]) -> String {
+    let mut groups: Vec<Vec<&Check>> = Vec::new();
+    for check in checks {
+        let is_like = |group: &&mut Vec<&Check>| {
+            let first = group[0];
+            (&first.name, first.state, first.rank.is_some())
+                == (&check.name, check.state, check.rank.is_some())
+                && (first.text == check.text || (check.state == State::Ok && check.rank.is_some()))
+        };
+        match groups.iter_mut().find(is_like) {
+            Some(group) => group.push(check),
+            None => groups.push(vec![check]),
+        }
+    }
+    groups.sort_by_key(|group| group[0].rank.is_some());
+
+    let ranks = |checks: &mut dyn Iterator<Item = &Check>| {
+        checks.filter_map(|it| it.rank.map(u64::from)).collect::<Numbers>()
+    };
+    let has_ranks = ranks(&mut checks.iter()).count() > 1;
+    let whose = |group: &[&Check]| {
+        let hosts: Vec<&str> =
+            BTreeSet::from_iter(group.iter().filter_map(|it| it.host.as_deref())).into_iter().collect();
+        let is_sample = group.iter().any(|check| check.text != group[0].text);
+        match (group[0].rank, hosts.len()) {
+            (Some(_), _) if has_ranks => {
+                format!(
+                    "{}{} ",
+                    ranks(&mut group.iter().copied()).labelled("rank"),
+                    if is_sample { ", as in:" } else { ":" }
+                )
+            }
+            (Some(_), _) | (None, 0) => String::new(),
+            (None, count) if count > 4 && group[0].state == State::Ok => format!("{count} hosts: "),
+            (None, _) => format!("{}: ", hosts.join(", ")),
+        }
+    };
+    groups.iter().map(|group| line(group[0], &whose(group))).collect()
+}
+
+fn line(check: &Check, whose: &str) -> String {
     let state = match check.state {
         State::Ok => "ok",
         State::Warning => "warning",
@@ -88,11 +137,6 @@ fn line(check: &Check) -> String {
         State::Skipped => "-",
     };
     let head = format!("{state:<8}{:<19} ", terminal::printable(&check.name));
-    let text = [Some(&check.text), check.advice.as_ref()]
-        .into_iter()
-        .flatten()
-        .cloned()
-        .collect::<Vec<_>>()
-        .join("\n");
+    let text = format!("{whose}{}\n{}", check.text, check.advice.as_deref().unwrap_or_default());
     format!("{head}{}\n", terminal::wrap(&text, 28, 28, 80))
 }

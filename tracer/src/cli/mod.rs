@@ -1,16 +1,27 @@
 //! The command line: a file for each command, and what they share.
 
 mod attach;
+mod convert;
+mod destination;
 mod doctor;
+mod list;
+mod options;
 mod progress;
 mod quantities;
+mod run;
+mod selectors;
 mod summary;
 mod target;
 mod terminal;
+mod warnings;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
+
+use crate::error::{Usage, describe};
+use crate::fleet;
 
 #[derive(Parser)]
 #[command(name = "npu-trace", version, about, max_term_width = 100)]
@@ -25,18 +36,39 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Trace a running trainer for a window of steps or time
-    Attach(attach::Args),
-    /// Check what works on this host and for a job, and say how to mend what does not
-    Doctor(doctor::Args),
+    /// Trace a running job for a window of steps or time: one rank, a host's, or all
+    Attach(Box<attach::Args>),
+    /// Start a job and trace it from its first step
+    Run(Box<run::Args>),
+    /// Show the trainers that are running
+    List(Box<list::Args>),
+    /// Check what works on a host and for a job, and say how to mend what does not
+    Doctor(Box<doctor::Args>),
+    /// Merge traces into one, or cut ranks and steps out of one
+    Convert(convert::Args),
+    /// Print the Kubernetes DaemonSet that --kube needs
+    Manifest,
+    /// What npu-trace runs on another host
+    #[command(hide = true)]
+    Serve {
+        #[arg(long)]
+        identify: bool,
+    },
 }
 
-/// How a command went. Wrong usage, status 2, is reported by the parser.
+/// How a command went.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Status {
     Complete = 0,
     Failed = 1,
+    WrongUsage = 2,
     Incomplete = 3,
+}
+
+impl Status {
+    fn of(is_complete: bool) -> Self {
+        if is_complete { Self::Complete } else { Self::Incomplete }
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -46,23 +78,34 @@ pub fn main() -> ExitCode {
     }));
     let cli = Cli::parse();
     terminal::start_logging(cli.verbose);
-    let outcome = match cli.command {
-        Command::Attach(args) => attach::run(args),
-        Command::Doctor(args) => doctor::run(args),
+    let print = |text: &str| {
+        terminal::result(text);
+        Ok(Status::Complete)
     };
-    let status = outcome.unwrap_or_else(|error| {
-        terminal::error(&describe(&error));
-        Status::Failed
-    });
-    ExitCode::from(status as u8)
+    ExitCode::from(conclude(match cli.command {
+        Command::Attach(args) => attach::run(*args),
+        Command::Run(args) => return ExitCode::from(run::run(*args)),
+        Command::List(args) => list::run(*args),
+        Command::Doctor(args) => doctor::run(*args),
+        Command::Convert(args) => convert::run(args),
+        Command::Manifest => print(fleet::MANIFEST),
+        Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),
+        Command::Serve { identify: false } => fleet::serve().map(|()| Status::Complete),
+    }))
 }
 
-/// Each link of an error's chain is a cause on its first line, and perhaps a remedy on the others.
-/// The causes go on one line, and the remedies after it.
-fn describe(error: &anyhow::Error) -> String {
-    let texts: Vec<String> = error.chain().map(ToString::to_string).collect();
-    let (causes, remedies): (Vec<&str>, Vec<&str>) =
-        texts.iter().map(|text| text.split_once('\n').unwrap_or((text, ""))).unzip();
-    let remedies = remedies.into_iter().filter(|remedy| !remedy.is_empty());
-    remedies.fold(causes.join(": "), |text, remedy| format!("{text}\n{}", remedy.trim_end()))
+/// Shows the error, if there is one, and gives the exit status.
+fn conclude(outcome: Result<Status>) -> u8 {
+    outcome.unwrap_or_else(|error| {
+        terminal::error(&describe(&error));
+        if error.is::<Usage>() { Status::WrongUsage } else { Status::Failed }
+    }) as u8
+}
+
+fn require_root(example: &str) -> Result<()> {
+    anyhow::ensure!(
+        nix::unistd::geteuid().is_root(),
+        "npu-trace must run as root to probe another process\nTry: sudo npu-trace {example}"
+    );
+    Ok(())
 }

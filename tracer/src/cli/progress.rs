@@ -1,36 +1,75 @@
-//! Shows a capture as it runs, and passes on the user's wish to stop it.
+//! Shows a capture as it runs, by the rank that is furthest behind, and passes on the user's wish to stop it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
+use super::warnings::Warnings;
 use super::{quantities, terminal};
-use crate::capture::{Capture, Observer, Phase};
-use crate::timeline::assemble::{Length, Signs};
-use crate::timeline::{MILLISECOND, Notice, SECOND, Time};
+use crate::capture::{Options, Phase, Status};
+use crate::team::{Member, Observer, Team};
+use crate::timeline::assemble::Length;
+use crate::timeline::{MILLISECOND, Notice, Numbers, SECOND, Time};
 
 /// How long without a step before the user is told what else to try.
 const HINT_AFTER: Time = 3 * SECOND;
+/// The ranks' notices are gathered for this long, so that equal ones are shown as one.
+const GATHERING: Duration = Duration::from_millis(500);
 
 pub struct Progress {
+    pub warnings: Warnings,
     interruptions: Arc<AtomicUsize>,
     /// What the user named with `--step-marker`.
     marker: Option<String>,
+    start_time: Option<Time>,
+    /// The terminal is the job's, and gets nothing but notices.
+    is_quiet: bool,
+    has_announced: bool,
     started_at: Option<Time>,
     shown: Option<(Phase, String, Time)>,
+    gathering_since: Option<Instant>,
     has_hinted: bool,
-    /// Set if the window never opened: lines of what to try, unless the user has been told.
-    pub advice: Option<String>,
 }
 
 impl Progress {
+    pub fn new(options: &Options) -> Self {
+        let (
+            warnings,
+            interruptions,
+            is_quiet,
+            has_announced,
+            started_at,
+            shown,
+            gathering_since,
+            has_hinted,
+        ) = Default::default();
+        let (marker, start_time) = (options.step_marker.clone(), options.start_time);
+        Self {
+            warnings,
+            interruptions,
+            marker,
+            start_time,
+            is_quiet,
+            has_announced,
+            started_at,
+            shown,
+            gathering_since,
+            has_hinted,
+        }
+    }
+
+    pub fn beside_job(options: &Options) -> Self {
+        Self { is_quiet: true, ..Self::new(options) }
+    }
+
     /// From here on, Ctrl-C, SIGTERM and SIGHUP finish the trace instead of ending the process.
-    pub fn new(marker: Option<String>) -> Result<Self> {
-        let interruptions = Arc::new(AtomicUsize::new(0));
+    pub fn catch_interruptions(&self) -> Result<()> {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
-            let count = interruptions.clone();
+            let count = self.interruptions.clone();
             // A dropped connection sends several hang-ups, which must not count as impatience.
             let most = if signal == SIGINT { usize::MAX } else { 1 };
             let add = move || {
@@ -42,30 +81,55 @@ impl Progress {
         }
         // A limit on file size then fails the write, like a full disk.
         signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
-        Ok(Self { interruptions, marker, started_at: None, shown: None, has_hinted: false, advice: None })
+        Ok(())
     }
 
-    fn hint(&mut self, capture: &Capture, waited: Time) {
-        let position = capture.position();
+    /// Lines of what to try for a window that never opened, unless the user has been told.
+    pub fn untold_advice(&self, status: &Status) -> String {
+        let is_news = !self.has_hinted && status.position.step_time.is_none();
+        if is_news { self.what_to_try(status) + "\n" } else { String::new() }
+    }
+
+    fn announce(&mut self, attached: &[(&Member, &Status)]) {
+        let (rank, status) = (&attached[0].0.rank, attached[0].1);
+        let versions: String =
+            rank.versions.iter().map(|(name, version)| format!(", {name} {version}")).collect();
+        let hosts = BTreeSet::from_iter(attached.iter().map(|(member, _)| &member.rank.host)).len();
+        let ranks: Numbers = attached.iter().map(|(member, _)| member.rank.rank.into()).collect();
+        terminal::line(&terminal::printable(&match (attached.len(), hosts) {
+            (1, _) => format!("Attached to pid {}: rank {}{versions}", rank.pid, rank.rank),
+            (count, _) if ranks.count() < count as u64 => format!("Attached to {count} processes{versions}"),
+            (_, 1) => format!("Attached to ranks {ranks}{versions}"),
+            _ => format!("Attached to ranks {ranks} on {hosts} hosts{versions}"),
+        }));
+        if !status.extent.is_by_time() {
+            let marker = terminal::printable(self.marker.as_deref().unwrap_or("the optimizer's step"));
+            let from = if self.start_time.is_some() { "the time given: that is in" } else { "now: this is" };
+            terminal::line(&format!("Steps end with {marker}, and are counted from {from} step 0."));
+        }
+        self.has_announced = true;
+    }
+
+    fn hint(&mut self, status: &Status, whose: &str, waited: Time) {
+        let position = status.position;
         // Optimizers that run with no backward pass keep moving the end of one endless step.
-        let is_stepping = position.step_time.is_some() || capture.signs().backward_passes > 0;
+        let is_stepping = position.step_time.is_some() || status.signs.backward_passes > 0;
         let last_end = position.last_step_end.filter(|_| is_stepping);
-        let quiet = last_end.map_or(waited, |end| capture.now() - end);
+        let quiet = last_end.map_or(waited, |end| status.now - end);
         // Once a step has been seen, only a silence far longer than a step is news.
         let usual = last_end.map_or(0, |_| position.step_time.map_or(30 * SECOND, |step| 5 * step));
         if quiet > HINT_AFTER.max(usual) {
-            let advice = self.what_to_try(capture, &capture.signs());
+            let (seconds, advice) = (quiet / SECOND, self.what_to_try(status));
             terminal::note(&format!(
-                "no step has ended in the last {} s; still waiting\n{advice}",
-                quiet / SECOND
+                "no step has ended in the last {seconds} s{whose}; still waiting\n{advice}"
             ));
             self.has_hinted = true;
         }
     }
 
-    fn what_to_try(&self, capture: &Capture, signs: &Signs) -> String {
+    fn what_to_try(&self, Status { position, signs, .. }: &Status) -> String {
         let mut lines = Vec::new();
-        if capture.position().step_time.is_some() {
+        if position.step_time.is_some() {
             lines.push("Steps came before: the job may be evaluating, saving a checkpoint, or stuck.".into());
         } else if signs.idle_optimizers > 0 && signs.backward_passes == 0 {
             lines.push("The optimizer runs with no backward pass. Try: --step-marker Optimizer.step".into());
@@ -73,12 +137,8 @@ impl Progress {
             lines.push(
                 "Backward passes are running, so steps may just be long, or the optimizer compiled.".into(),
             );
-        } else if signs.range_names.is_empty()
-            && let Some(elsewhere) = capture.job().point_elsewhere(false)
-        {
-            lines.push(format!("This may be a launcher. {elsewhere}"));
         }
-        if !signs.range_names.is_empty() && capture.position().step_time.is_none() {
+        if !signs.range_names.is_empty() && position.step_time.is_none() {
             let names: Vec<String> =
                 signs.range_names.iter().take(6).map(|name| terminal::printable(name)).collect();
             lines.push(format!("Ranges seen: {}", names.join(", ")));
@@ -90,71 +150,99 @@ impl Progress {
         );
         lines.join("\n")
     }
-}
 
-impl Observer for Progress {
-    fn progress(&mut self, phase: Phase, capture: &Capture) {
-        let (now, position, extent) = (capture.now(), capture.position(), capture.extent());
-        let waited = now - *self.started_at.get_or_insert(now);
-        let is_timed = matches!(extent.length, Length::Time(_));
-        if phase == Phase::Writing && position.window_start.is_none() {
-            let is_news = !self.has_hinted && position.step_time.is_none();
-            self.advice = Some(if is_news {
-                self.what_to_try(capture, &capture.signs()) + "\n"
-            } else {
-                String::new()
-            });
-        } else if !self.has_hinted
-            && ((phase == Phase::Waiting && extent.first_step > 0)
-                || (phase == Phase::Recording && !is_timed))
-        {
-            self.hint(capture, waited);
-        }
-
+    fn describe(&self, Status { phase, now, extent, position, .. }: &Status) -> String {
         let step = position.steps_ended;
-        let text = match (phase, extent.length) {
-            (Phase::Waiting, _) if extent.first_step == 0 => "arming".into(),
-            (Phase::Waiting, _) if step == 0 => "waiting for the step under way to end".into(),
-            (Phase::Waiting, _) => {
+        match (phase, extent.length, self.start_time.filter(|time| time > now)) {
+            (Phase::Waiting, _, Some(time)) => {
+                format!("waiting {} s for the time to start at", (time - now) / SECOND + 1)
+            }
+            (Phase::Waiting, ..) if position.is_held_back => {
+                "recording, and lining up the ranks' steps".into()
+            }
+            (Phase::Waiting, ..) if extent.first_step == 0 => "arming".into(),
+            (Phase::Waiting, ..) if step == 0 => "waiting for the step under way to end".into(),
+            (Phase::Waiting, ..) => {
                 let pace = position.step_time.map(|time| format!(", {} a step", quantities::time(time)));
                 format!("waiting: step {step} of {}{}", extent.first_step, pace.unwrap_or_default())
             }
-            (Phase::Recording, Length::Steps(count)) => {
+            (Phase::Recording, Length::Steps(count), _) => {
                 let nth = (step.saturating_sub(extent.first_step) + 1).min(count);
                 format!("recording step {} ({nth} of {count})", extent.first_step + nth - 1)
             }
-            (Phase::Recording, Length::Time(length)) => {
+            (Phase::Recording, Length::Time(length), _) => {
                 let elapsed = position.window_start.map_or(0, |start| (now - start).min(length));
                 format!("recording: {} of {} s", elapsed / SECOND, length as f64 / 1e9)
             }
-            (Phase::Draining, _) => "waiting for the last records".into(),
-            (Phase::Writing, _) => "writing".into(),
-        };
-
-        // A log gets each phase, and within one a line now and then.
-        let (is_live, last) = (terminal::is_live(), self.shown.as_ref());
-        let pause = if is_live { 50 * MILLISECOND } else { SECOND.max(waited / 10) };
-        if last.is_none_or(|(last_phase, last_text, at)| {
-            *last_phase != phase || (*last_text != text && now - at > pause)
-        }) {
-            if is_live {
-                terminal::status(&text)
-            } else {
-                terminal::line(&text)
-            }
-            self.shown = Some((phase, text, now));
+            (Phase::Draining, ..) => "waiting for the last records".into(),
+            (Phase::Writing, ..) => "writing".into(),
         }
     }
 
-    fn notice(&mut self, notice: &Notice) {
-        let advice = notice.advice.as_deref().map(|advice| format!("\n{advice}")).unwrap_or_default();
-        let text = format!("{}{advice}", terminal::printable(&notice.text));
-        if notice.incomplete {
-            terminal::warning(&text)
-        } else {
-            terminal::note(&text)
+    /// A log gets each phase, and within one a line now and then.
+    fn show(&mut self, phase: Phase, text: String, now: Time, waited: Time) {
+        let pause = if terminal::is_live() { 50 * MILLISECOND } else { SECOND.max(waited / 10) };
+        let is_due = |(last_phase, last_text, at): &(Phase, String, Time)| {
+            *last_phase != phase || (*last_text != text && now - at > pause)
+        };
+        if self.shown.as_ref().is_none_or(is_due) {
+            terminal::progress(&text);
+            self.shown = Some((phase, text, now));
         }
-        self.shown.take_if(|_| terminal::is_live());
+    }
+}
+
+impl Observer for Progress {
+    fn progress(&mut self, team: &Team) {
+        let members = || team.members.iter().filter(|member| !member.is_ignored);
+        let attached: Vec<(&Member, &Status)> =
+            members().filter_map(|it| Some((it, it.status.as_ref()?))).collect();
+        let attaching = members().filter(|it| it.status.is_none() && it.outcome.is_none()).count();
+        if !self.is_quiet && !self.has_announced && attaching == 0 && !attached.is_empty() {
+            self.announce(&attached);
+        }
+        self.warnings.names_ranks = members().count() > 1;
+        let has_gathered = |since: &mut Instant| {
+            since.elapsed() > GATHERING || (!self.warnings.names_ranks && self.has_announced)
+        };
+        if self.gathering_since.take_if(has_gathered).is_some() && self.warnings.flush() {
+            self.shown.take_if(|_| terminal::is_live());
+        }
+
+        let going = attached.iter().filter(|(member, _)| member.outcome.is_none());
+        let behind =
+            going.min_by_key(|(_, it)| (it.phase, it.position.steps_ended, it.position.last_step_end));
+        let Some((member, status)) = behind.filter(|_| !self.is_quiet) else { return };
+        let waited = status.now - self.start_time.unwrap_or(*self.started_at.get_or_insert(status.now));
+        if attaching > 0 {
+            return self.show(
+                Phase::Waiting,
+                format!("attaching: {} of {} ranks", attached.len(), members().count()),
+                status.now,
+                waited,
+            );
+        }
+        let are_others_ahead = attached.iter().any(|(_, other)| other.phase > status.phase);
+        let whose = if are_others_ahead {
+            format!(" on rank {} of {}", member.rank.rank, member.rank.host)
+        } else {
+            String::new()
+        };
+        let awaits_step = match status.phase {
+            Phase::Waiting => status.extent.first_step > 0,
+            Phase::Recording => matches!(status.extent.length, Length::Steps(_)),
+            Phase::Draining | Phase::Writing => false,
+        };
+        if awaits_step && !self.has_hinted && self.start_time.is_none_or(|time| time < status.now) {
+            self.hint(status, &whose, waited);
+        }
+        let text = self.describe(status) + if terminal::is_live() { &whose } else { "" };
+        self.show(status.phase, text, status.now, waited);
+    }
+
+    fn notice(&mut self, notice: &Notice) {
+        self.warnings.add(notice);
+        self.gathering_since.get_or_insert_with(Instant::now);
     }
 
     fn interruptions(&self) -> usize {

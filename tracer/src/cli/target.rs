@@ -2,14 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
+use clap::builder::NonEmptyStringValueParser;
 
 use super::terminal;
 use crate::capture::{Job, OLD_MSPTI_COST};
-
-pub fn pid_parser() -> RangedI64ValueParser<u32> {
-    RangedI64ValueParser::new().range(1..=i32::MAX.into())
-}
+use crate::target::Trainer;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
@@ -23,11 +20,10 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    /// Asks, if it matters and somebody is there to answer.
-    pub fn allows_old_mspti(&self, job: &Job) -> bool {
-        if self.allow_old_mspti
-            || !(io::stdin().is_terminal() && io::stderr().is_terminal() && job.needs_consent())
-        {
+    /// Asks, if it matters for these trainers of this host and somebody is there to answer.
+    pub fn allows_old_mspti(&self, trainers: &[Trainer]) -> bool {
+        let matters = || trainers.iter().any(|trainer| Job::of(trainer).is_ok_and(|job| job.needs_consent()));
+        if self.allow_old_mspti || !(io::stdin().is_terminal() && io::stderr().is_terminal() && matters()) {
             return self.allow_old_mspti;
         }
         terminal::note(&format!("{OLD_MSPTI_COST}.\nWithout it, the trace has no kernels."));

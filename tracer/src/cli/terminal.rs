@@ -19,6 +19,13 @@ pub fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// A word of a command that the user may paste into a shell.
+pub fn quoted(word: &str) -> String {
+    let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c));
+    if is_plain { word } else { format!("'{}'", printable(&word).replace('\'', r"'\''")) }
+}
+
 /// Shortens a line by its middle, where kernel names are most alike.
 pub fn shorten(text: &str, width: usize) -> String {
     let length = text.chars().count();
@@ -42,10 +49,14 @@ fn write(text: &str) {
     let _ = io::stderr().write_all(format!("{clear}{text}").as_bytes());
 }
 
-/// Shows a line that the next output replaces. Only for a live terminal.
-pub fn status(text: &str) {
+fn status(text: &str) {
     write(&shorten(&printable(text), width().unwrap_or(80) - 1));
     HAS_STATUS.store(true, Ordering::Relaxed);
+}
+
+/// A line that on a live terminal the next one replaces.
+pub fn progress(text: &str) {
+    if is_live() { status(text) } else { line(text) }
 }
 
 /// Writes to standard output. A trace is safe whether or not anyone still reads that.

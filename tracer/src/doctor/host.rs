@@ -5,7 +5,7 @@ use std::fs;
 use super::{Check, State};
 use crate::sources::Clock;
 use crate::sources::probes::{BPF_REMEDY, Probes};
-use crate::target::{Process, survey};
+use crate::target::{Process, Scope, discovery};
 
 const CAP_SYS_PTRACE: u32 = 19;
 
@@ -63,7 +63,7 @@ fn ptrace() -> Check {
 }
 
 fn trainers() -> Check {
-    let trainers = survey::trainers_other_than(std::process::id());
+    let trainers = discovery::find(&Scope::Host).unwrap_or_default();
     let Some(first) = trainers.first() else {
         return Check::new(
             "CANN",
@@ -71,12 +71,12 @@ fn trainers() -> Check {
             "no process here uses it\nOnce a job runs: npu-trace doctor --pid PID",
         );
     };
-    let pids: Vec<String> = trainers.iter().take(16).map(|trainer| trainer.pid.to_string()).collect();
+    let pids: Vec<String> = trainers.iter().take(16).map(|trainer| trainer.rank.pid.to_string()).collect();
     let more = if trainers.len() > pids.len() { " and more" } else { "" };
     let text = format!(
         "used by pid {}{more}\nCheck one with: npu-trace doctor --pid {}",
         pids.join(", "),
-        first.pid
+        first.rank.pid
     );
     Check::new("CANN", State::Ok, text)
 }

@@ -1,7 +1,7 @@
 //! The checks of one job, from `/proc` and its files alone.
 
 use super::{Check, State};
-use crate::capture::{Job, OLD_MSPTI_COST, Options};
+use crate::capture::{Job, OLD_MSPTI_COST, Options, point_to_trainers};
 use crate::plan::Plan;
 use crate::sources::agent::check_circumstances;
 use crate::sources::vendor_profiler_is_running;
@@ -39,9 +39,8 @@ fn cann(job: &Job) -> Check {
             Check::new("CANN", State::Ok, format!("{version} in {}", install.directory().display()))
         }
         None => {
-            let advice = job
-                .point_elsewhere(true)
-                .unwrap_or_else(|| "Only its steps and ranges can be traced.".into());
+            let advice =
+                point_to_trainers().unwrap_or_else(|| "Only its steps and ranges can be traced.".into());
             Check::new("CANN", State::Failed, format!("not loaded in this process\n{advice}"))
         }
     }

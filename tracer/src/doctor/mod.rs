@@ -1,26 +1,32 @@
 //! What works on this host and for this job, what does not, and the remedy.
 //!
-//! [`host`] and [`job`] only look. [`SelfCheck`] judges a short capture by how well it agrees with itself.
+//! `host` and `job` only look. `self_check` judges a short capture by how well it agrees with itself.
 
 mod host;
 mod job;
 mod self_check;
+mod trainers;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use self::host::host;
-pub use self::job::job;
-pub use self::self_check::SelfCheck;
+use self::host::host;
+use self::job::job;
+use self::self_check::SelfCheck;
+pub use self::trainers::examine;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Check {
     pub name: String,
     pub state: State,
     pub text: String,
     pub advice: Option<String>,
+    /// Set for another host than this.
+    pub host: Option<String>,
+    /// Set for a check of a trainer.
+    pub rank: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Ok,
@@ -36,6 +42,13 @@ impl Check {
     pub fn new(name: &str, state: State, text: impl AsRef<str>) -> Self {
         let (text, advice) =
             text.as_ref().split_once('\n').map_or((text.as_ref(), None), |(text, rest)| (text, Some(rest)));
-        Self { name: name.into(), state, text: text.into(), advice: advice.map(String::from) }
+        Self {
+            name: name.into(),
+            state,
+            text: text.into(),
+            advice: advice.map(String::from),
+            host: None,
+            rank: None,
+        }
     }
 }

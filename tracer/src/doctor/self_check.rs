@@ -1,8 +1,8 @@
 //! Checks a capture against itself, which is all that can be done where no other truth is at hand.
 
 use super::{Check, State};
-use crate::capture::Sink;
-use crate::timeline::{Category, Ending, MICROSECOND, Notice, Slice, Time, Unit};
+use crate::recording::Sink;
+use crate::timeline::{Category, Ending, MICROSECOND, Notice, Rank, Slice, Time, Unit};
 
 /// Real captures show kernels up to 24 us before their launch.
 const CLOCK_TOLERANCE: Time = 200 * MICROSECOND;
@@ -27,6 +27,8 @@ fn least(known: &mut Option<Time>, time: Time) {
 }
 
 impl Sink for SelfCheck {
+    fn introduce(&mut self, _: &Rank) {}
+
     fn record(&mut self, unit: Unit) {
         let is_work = |slice: &&Slice| matches!(slice.category, Category::Kernel | Category::Collective);
         let launch_of = |work: &Slice| work.cause.map(|cause| &unit.slices[cause as usize]);

@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown, lchown};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -62,6 +62,11 @@ impl Output {
         let _ = file.try_lock();
         let _ = fchown(&file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
         Ok(file)
+    }
+
+    /// A file with no name on the output's disk, for what is still to be merged into it.
+    pub fn scratch_file(&self) -> io::Result<File> {
+        if self.is_device { tempfile::tempfile() } else { tempfile::tempfile_in(handle(&self.directory)) }
     }
 
     /// The file of this name in the directory that was opened, whatever has happened to the path since.
@@ -120,6 +125,20 @@ fn open_directory(from: &Path, path: &Path, links_left: u32) -> io::Result<File>
         };
     }
     Ok(directory)
+}
+
+/// Makes the directories of a path that are not there, for the user who called sudo.
+pub fn create_directories(path: &Path) -> io::Result<()> {
+    let mut directory = open_in_place(Path::new("."))?;
+    for part in path.components() {
+        let place = handle(&directory).join(part);
+        if open_in_place(&place).is_err() {
+            fs::create_dir(&place)?;
+            let _ = lchown(&place, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
+        }
+        directory = open_directory(&handle(&directory), part.as_ref(), 16)?;
+    }
+    if directory.metadata()?.is_dir() { Ok(()) } else { Err(ErrorKind::NotADirectory.into()) }
 }
 
 fn sudo_id(variable: &str) -> Option<u32> {

@@ -131,7 +131,8 @@ pub fn built_in() -> Result<Vec<Row>> {
     Ok(files.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub fn load(path: &Path) -> Result<Vec<Row>> {
+/// Returns the text of a user's file, once it is known to be a list of probes.
+pub fn load(path: &Path) -> Result<String> {
     let read = || {
         let mut bytes = Vec::new();
         File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
@@ -144,9 +145,13 @@ pub fn load(path: &Path) -> Result<Vec<Row>> {
         };
         let rows = parse(&text, true)?;
         ensure!(!rows.is_empty(), "it lists no probe\nAdd a [[probe]] table with a library and a symbol.");
-        Ok(rows)
+        Ok(text)
     };
     read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+pub fn users(texts: &[String]) -> Result<Vec<Row>> {
+    Ok(texts.iter().map(|text| parse(text, true)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {

@@ -41,6 +41,10 @@ pub fn unusable(reason: impl AsRef<str>, advice: impl Into<String>) -> Notice {
     Notice::missing("no_device_data", format!("no device data: {}", reason.as_ref())).advise(advice)
 }
 
+pub fn not_loaded() -> Notice {
+    unusable("this process has not loaded CANN", "Use --no-agent if that is as expected.")
+}
+
 pub fn gave_way() -> Notice {
     Notice::missing(
         "gave_way",

@@ -4,8 +4,10 @@
 //! truncate a mapped file under us.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use memchr::memmem::Finder;
@@ -93,6 +95,21 @@ impl Elf {
     /// For each pattern, the functions that it matches: exported ones if there are any, else local ones.
     /// A pattern is a name, or a prefix and `*`.
     pub fn functions(&self, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
+        // The ranks of a host have the same files, and libtorch's tables take a tenth of a second to search.
+        static KNOWN: Mutex<BTreeMap<String, Vec<Vec<Symbol>>>> = Mutex::new(BTreeMap::new());
+        let file = self.file.metadata()?;
+        let key = format!(
+            "{:?} {patterns:?}",
+            (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+        );
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match known.entry(key) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(self.search_functions(patterns)?).clone(),
+        })
+    }
+
+    fn search_functions(&self, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
         let mut found = self.search(true, patterns)?;
         let unmatched: Vec<usize> = (0..patterns.len()).filter(|&index| found[index].is_empty()).collect();
         let local =

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use super::cann::Install;
-use super::{Environment, Maps, Process};
+use super::{Environment, Maps, Process, rank_table};
 use crate::timeline::Rank;
 
 /// In order of trust: a framework's launcher knows better than the scheduler that started the launcher.
-const RANK_VARIABLES: [&str; 6] =
-    ["RANK", "RANK_ID", "MS_NODE_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+const RANK_VARIABLES: [&str; 7] =
+    ["RANK", "RANK_ID", "MS_NODE_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const SIZE_VARIABLES: [&str; 5] =
+    ["WORLD_SIZE", "RANK_SIZE", "MS_WORKER_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 const DEVICE_VARIABLES: [&str; 3] = ["LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID"];
 
 /// The Python package, and a library of its own.
@@ -36,14 +38,51 @@ pub fn identify(
             versions.insert(package.into(), version.unwrap_or_else(|| "unknown".into()));
         }
     }
+    let device = install.and_then(|_| device(environment).or_else(|| opened_device(process)));
+    let rank = named_rank(environment).or_else(|| rank_table::rank_of(process, environment, device?));
     Rank {
-        rank: environment.number(&RANK_VARIABLES).unwrap_or(0),
-        device: install.and_then(|_| device(environment).or_else(|| opened_device(process))),
-        host: nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default(),
+        rank: rank.unwrap_or(0),
+        device,
+        host: host_name(),
         pid: process.pid(),
         inner_pid: process.inner_pid(),
         versions,
+        boot_id: boot_id(),
+        is_rank_inferred: rank.is_none(),
+        has_own_steps: false,
     }
+}
+
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+/// A scheduler's number is that of a task, which is a rank only if the task has not started ranks of its own.
+fn named_rank(environment: &Environment) -> Option<u32> {
+    let (by_launcher, by_scheduler) = RANK_VARIABLES.split_at(3);
+    let tasks = environment.number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"]);
+    let is_task = tasks.zip(world_size(environment)).is_none_or(|(tasks, ranks)| tasks == ranks);
+    let on_one_host = || {
+        let [local, all] = ["LOCAL_WORLD_SIZE", "WORLD_SIZE"].map(|name| environment.number(&[name]));
+        environment.number(&["LOCAL_RANK"]).filter(|_| all.is_some() && local == all)
+    };
+    environment
+        .number(by_launcher)
+        .or(environment.number(by_scheduler).filter(|_| is_task))
+        .or_else(on_one_host)
+}
+
+pub fn world_size(environment: &Environment) -> Option<u32> {
+    environment.number(&SIZE_VARIABLES)
+}
+
+/// Two processes of a family are different ranks only if they differ in these.
+pub(super) fn rank_variables(environment: &Environment) -> Vec<Option<u32>> {
+    RANK_VARIABLES.iter().chain(&DEVICE_VARIABLES).map(|name| environment.number(&[name])).collect()
 }
 
 /// The driver's number for the device, after `ASCEND_RT_VISIBLE_DEVICES`.
@@ -54,12 +93,15 @@ fn device(environment: &Environment) -> Option<u32> {
     visible.split(',').nth(index as usize)?.trim().parse().ok()
 }
 
-/// The number of the one `/dev/davinciN` that the process has open.
+/// The number of each `/dev/davinciN` that the process has open.
+pub(super) fn opened_devices(process: &Process) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(process.path("fd")).into_iter().flatten().flatten();
+    let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+    targets.filter_map(|target| target.to_str()?.strip_prefix("/dev/davinci")?.parse().ok())
+}
+
 fn opened_device(process: &Process) -> Option<u32> {
-    let targets =
-        fs::read_dir(process.path("fd")).ok()?.flatten().filter_map(|entry| fs::read_link(entry.path()).ok());
-    let mut numbers =
-        targets.filter_map(|target| target.to_str()?.strip_prefix("/dev/davinci")?.parse().ok());
+    let mut numbers = opened_devices(process);
     let first = numbers.next()?;
     numbers.all(|other| other == first).then_some(first)
 }
@@ -83,8 +125,21 @@ fn package_version(
 mod tests {
     use super::*;
 
+    fn environment(variables: &[(&str, &str)]) -> Environment {
+        variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+    }
+
     fn device_with(variables: &[(&str, &str)]) -> Option<u32> {
-        device(&variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
+        device(&environment(variables))
+    }
+
+    #[test]
+    fn a_task_that_has_started_several_ranks_lends_them_no_number() {
+        let task = [("SLURM_PROCID", "1"), ("SLURM_NTASKS", "2")];
+        let rank_with = |more: &[(&str, &str)]| named_rank(&environment(&[&task, more].concat()));
+        assert_eq!(rank_with(&[("WORLD_SIZE", "2")]), Some(1));
+        assert_eq!(rank_with(&[("WORLD_SIZE", "16")]), None);
+        assert_eq!(rank_with(&[("WORLD_SIZE", "16"), ("RANK", "9")]), Some(9));
     }
 
     #[test]

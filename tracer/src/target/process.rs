@@ -51,7 +51,7 @@ impl Process {
         let status = match Status::read(Path::new(&format!("/proc/{pid}"))) {
             Err(error) if error.kind() == ErrorKind::NotFound => bail!(
                 "there is no process {pid}\n\
-                 Find the trainer with `npu-smi info` or `ps`. From the host, use its pid on the host, \
+                 Find the trainer with `npu-trace list`. From the host, use its pid on the host, \
                  not the one that it has in its container."
             ),
             status => status.with_context(|| format!("cannot read /proc/{pid}/status"))?,
@@ -67,6 +67,10 @@ impl Process {
 
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    pub fn start_time(&self) -> u64 {
+        self.start_time
     }
 
     /// The pid in the process's own namespace.

@@ -155,7 +155,8 @@ impl Api {
 
     /// As [`Role::Drain`].
     pub fn is_drain(&self) -> bool {
-        self.is_runtime && (self.name.starts_with("StreamSynchronize") || self.name.starts_with("DeviceSynchronize"))
+        self.is_runtime
+            && (self.name.starts_with("StreamSynchronize") || self.name.starts_with("DeviceSynchronize"))
     }
 
     pub fn is_graph_replay(&self) -> bool {

@@ -5,12 +5,15 @@
 pub mod assemble;
 pub mod event;
 mod name;
+mod numbers;
+pub mod ranks;
 mod record;
 mod unit;
 pub mod vocabulary;
 
 pub use name::{Name, Names};
-pub use record::{Ending, Notice, Overhead, Provenance, Rank};
+pub use numbers::Numbers;
+pub use record::{ClockBasis, Ending, HostClock, Matching, Notice, Overhead, Provenance, Rank};
 pub use unit::{Arg, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
 
 pub const MICROSECOND: Time = 1_000;

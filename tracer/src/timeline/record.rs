@@ -1,6 +1,6 @@
 //! What a capture says about itself: whose it is, how it ended and what it lacks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,12 @@ pub struct Rank {
     pub inner_pid: u32,
     /// By component, such as `CANN` or `torch`.
     pub versions: BTreeMap<String, String>,
+    /// With `host`, it tells which ranks share a clock.
+    pub boot_id: String,
+    /// The job's variables name no rank, so the number comes from its communicators, or is 0.
+    pub is_rank_inferred: bool,
+    /// Its steps could not be lined up with the other ranks', and keep their own numbers.
+    pub has_own_steps: bool,
 }
 
 impl Rank {
@@ -45,6 +51,46 @@ pub struct Ending {
     pub lost: BTreeMap<String, u64>,
     pub notices: Vec<Notice>,
     pub overhead: Overhead,
+    /// For a trace of several ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collectives: Option<Matching>,
+    /// For a trace of several hosts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clocks: Vec<HostClock>,
+}
+
+/// How the collectives of several ranks fit together. Each is counted once, however many ranks have it.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Matching {
+    pub matched: u64,
+    pub unmatched: u64,
+    /// Its other members were not traced, or it lies at the edge of a timed window.
+    pub alone: u64,
+    /// Why the first of the unmatched is.
+    pub example: Option<String>,
+}
+
+/// What was added to a host's times.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct HostClock {
+    pub host: String,
+    pub offset_ns: Time,
+    pub error_ns: Option<Time>,
+    pub basis: ClockBasis,
+}
+
+/// The surest first.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClockBasis {
+    /// The trace is on this host's clock.
+    Reference,
+    Collectives,
+    /// Round trips over the connection to the host.
+    Connection,
+    /// The host keeps its own clock.
+    None,
 }
 
 /// What the capture is estimated to have cost the job during the window. MSPTI's own cost is not known.
@@ -59,6 +105,29 @@ pub struct Overhead {
 }
 
 impl Ending {
+    /// Takes in the ending of a part of the trace. Notices that differ only in their ranks become one.
+    pub fn absorb(&mut self, part: Self) {
+        for (source, count) in part.lost {
+            let sum = self.lost.entry(source).or_default();
+            *sum = sum.saturating_add(count);
+        }
+        let (ours, theirs) = (&mut self.overhead, part.overhead);
+        ours.probe_hits = ours.probe_hits.saturating_add(theirs.probe_hits);
+        ours.events = ours.events.saturating_add(theirs.events);
+        ours.busiest_thread_share = ours.busiest_thread_share.max(theirs.busiest_thread_share);
+        self.clocks.extend(part.clocks);
+        for notice in part.notices {
+            match self.notices.iter_mut().find(|known| known.says_the_same_as(&notice)) {
+                Some(known) => {
+                    known.ranks.extend(notice.ranks);
+                    known.span =
+                        known.span.into_iter().chain(notice.span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+                }
+                None => self.notices.push(notice),
+            }
+        }
+    }
+
     pub fn is_complete(&self) -> bool {
         self.notices.iter().all(|notice| !notice.incomplete)
     }
@@ -77,9 +146,27 @@ pub struct Notice {
     /// Where to draw it, unless the units show it already.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub span: Option<(Time, Time)>,
+    /// Empty if it concerns the whole trace.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ranks: BTreeSet<u32>,
 }
 
 impl Notice {
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        (&self.kind, &self.text, self.ranks.is_empty()) == (&other.kind, &other.text, other.ranks.is_empty())
+    }
+
+    pub fn concerning(self, ranks: impl IntoIterator<Item = u32>) -> Self {
+        Self { ranks: ranks.into_iter().collect(), ..self }
+    }
+
+    /// An error's first line is the text, and the rest the advice.
+    pub fn of_error(kind: &str, error: &str) -> Self {
+        let (text, advice) =
+            error.split_once('\n').map_or((error, None), |(text, rest)| (text, Some(rest.into())));
+        Self { advice, ..Self::missing(kind, text) }
+    }
+
     pub fn remark(kind: &str, text: impl Into<String>) -> Self {
         Self { kind: kind.into(), text: text.into(), ..Self::default() }
     }

@@ -126,7 +126,9 @@ pub mod key {
     /// On a kernel that carries out a collective, and so is not computing.
     pub const IN_COLLECTIVE: &str = "in_collective";
     pub const KERNEL_TYPE: &str = "kernel_type";
+    pub const PEER: &str = "peer";
     pub const QUEUE_DELAY: &str = "queue_delay_ns";
+    pub const RANK_IN_GROUP: &str = "rank_in_group";
     pub const SEQUENCE: &str = "sequence";
     pub const STATUS: &str = "status";
     pub const STREAM: &str = "stream";
@@ -154,6 +156,13 @@ impl Slice {
 
     pub fn arg(&self, key: &str) -> Option<&Value> {
         self.args.iter().find(|(name, _)| &**name == key).map(|(_, value)| value)
+    }
+
+    pub fn number(&self, key: &str) -> Option<i64> {
+        match self.arg(key)? {
+            Value::Number(number) => Some(*number),
+            _ => None,
+        }
     }
 
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
@@ -193,6 +202,32 @@ impl From<bool> for Value {
 }
 
 impl Unit {
+    /// Its number, if it is a step that was recorded from its start to its end.
+    pub fn whole_step(&self) -> Option<u64> {
+        self.step.filter(|_| !self.partial)
+    }
+
+    /// Removes the other slices, and the arrows that come from them.
+    pub fn retain(&mut self, is_kept: impl Fn(&Slice) -> bool) {
+        let mut count = 0..;
+        let places: Vec<Option<u32>> =
+            self.slices.iter().map(|slice| is_kept(slice).then(|| count.next()).flatten()).collect();
+        self.slices.retain(is_kept);
+        for slice in &mut self.slices {
+            slice.cause = slice.cause.and_then(|cause| places[cause as usize]);
+            slice.inferred.link &= slice.cause.is_some();
+        }
+    }
+
+    /// Moves it to another clock.
+    pub fn shift(&mut self, by: Time) {
+        let edges = self.slices.iter_mut().flat_map(|slice| [&mut slice.start, &mut slice.end]);
+        let busy_until = self.device.iter_mut().flat_map(|device| &mut device.busy_until);
+        for time in edges.chain(busy_until).chain([&mut self.start, &mut self.end]) {
+            *time = time.saturating_add(by).max(0);
+        }
+    }
+
     /// The same unit with its slices in an order that depends on their content alone, for comparing.
     pub fn normalized(mut self) -> Self {
         let content = |slice: &Slice| {

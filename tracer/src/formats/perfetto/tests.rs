@@ -66,7 +66,8 @@ prop_compose! {
 fn write(units: Vec<Unit>) -> (Vec<u8>, Vec<Item>) {
     let provenance =
         Provenance { tool_version: "1.2".into(), options: [("level".into(), "1".into())].into() };
-    let mut writer = Writer::new(Vec::new(), &provenance).unwrap();
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, &provenance).unwrap();
     let mut expected = vec![Item::Provenance(provenance)];
     let ranks = [0, 1].map(|rank| {
         let rank = Rank { rank, device: Some(rank), host: "node".into(), pid: 7, ..Rank::default() };
@@ -83,7 +84,8 @@ fn write(units: Vec<Unit>) -> (Vec<u8>, Vec<Item>) {
     let notice =
         Notice { span: Some((EPOCH, EPOCH + 9)), ..Notice::missing("kind", "text").advise("advice") };
     let ending = Ending { lost: [("probes".into(), 3)].into(), notices: vec![notice], ..Ending::default() };
-    let file = writer.finish(&ending).unwrap();
+    writer.finish(&ending).unwrap();
+    drop(writer);
     expected.push(Item::Ending(ending));
     (file, expected)
 }

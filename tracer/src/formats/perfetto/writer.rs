@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::interner::Interner;
@@ -20,6 +20,8 @@ use crate::timeline::{Category, Ending, Name, Notice, Provenance, Rank, Slice, T
 /// Perfetto wants a compressed packet to stay under 512 KB.
 const CHUNK_BYTES: usize = 448 << 10;
 const METADATA_SEQUENCE: u32 = 1;
+/// Above any that Linux gives out.
+const MADE_UP_PIDS: u32 = 10_000_000;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct RankId(pub(super) u32);
@@ -27,10 +29,13 @@ pub struct RankId(pub(super) u32);
 pub struct Writer<W: Write> {
     sink: Sink<W>,
     ranks: Vec<Sequence>,
+    /// Perfetto takes processes with one pid for one, so each is drawn under a pid of its own.
+    drawn_pids: HashSet<u32>,
 }
 
 struct Sink<W> {
     out: W,
+    bytes: u64,
     chunk: Vec<u8>,
     last_track_uuid: u64,
     last_flow_id: u64,
@@ -39,6 +44,7 @@ struct Sink<W> {
 /// One rank's packet sequence.
 struct Sequence {
     id: u32,
+    rank: u32,
     process_uuid: u64,
     unit_uuid: u64,
     tracks: HashMap<Track, (Lanes, Vec<u64>)>,
@@ -63,11 +69,11 @@ struct Edge {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, provenance: &Provenance) -> io::Result<Self> {
-        let mut sink = Sink { out, chunk: Vec::new(), last_track_uuid: 0, last_flow_id: 0 };
+        let mut sink = Sink { out, bytes: 0, chunk: Vec::new(), last_track_uuid: 0, last_flow_id: 0 };
         sink.metadata(layout::FORMAT_KEY, &super::FORMAT_VERSION)?;
         sink.metadata(layout::PROVENANCE_KEY, provenance)?;
         sink.flush()?;
-        Ok(Self { sink, ranks: Vec::new() })
+        Ok(Self { sink, ranks: Vec::new(), drawn_pids: HashSet::default() })
     }
 
     /// `start` should be about when the rank's first unit starts; earlier events cost more bytes.
@@ -89,13 +95,15 @@ impl<W: Write> Writer<W> {
         })?;
         self.sink.metadata(&format!("{}{id}", layout::RANK_KEY), rank)?;
 
-        let process = Some(proto::ProcessDescriptor { pid: Some(rank.pid as i32), name: Some(rank.title()) });
+        let pid = if self.drawn_pids.insert(rank.pid) { rank.pid } else { MADE_UP_PIDS + id };
+        let process = Some(proto::ProcessDescriptor { pid: Some(pid as i32), name: Some(rank.title()) });
         let child_ordering = Some(proto::ORDER_EXPLICIT);
         let process_uuid =
             self.sink.describe(id, TrackDescriptor { process, child_ordering, ..Default::default() })?;
         let unit_uuid = self.sink.describe_child(id, process_uuid, layout::UNIT_TRACK.into(), 0)?;
         self.ranks.push(Sequence {
             id,
+            rank: rank.rank,
             process_uuid,
             unit_uuid,
             tracks: HashMap::default(),
@@ -135,21 +143,27 @@ impl<W: Write> Writer<W> {
         self.sink.flush()
     }
 
-    /// Draws the notices that have a span on every rank, and marks the trace as whole.
-    pub fn finish(mut self, ending: &Ending) -> io::Result<W> {
+    /// How many have been handed to the file.
+    pub fn bytes(&self) -> u64 {
+        self.sink.bytes
+    }
+
+    /// Draws the notices that have a span on the ranks that they concern, and marks the trace as whole.
+    pub fn finish(&mut self, ending: &Ending) -> io::Result<()> {
         let draw = |notice: &Notice| {
             let (start, end) = notice.span?;
             let mut slice = Slice::new(Category::Health, Name::new(&notice.text), Track::Health, start, end);
             notice.advice.iter().for_each(|advice| slice.set("advice", Name::new(advice)));
             Some(slice)
         };
-        let slices: Vec<Slice> = ending.notices.iter().filter_map(draw).collect();
         for sequence in &mut self.ranks {
+            let concerns =
+                |notice: &&Notice| notice.ranks.is_empty() || notice.ranks.contains(&sequence.rank);
+            let slices: Vec<Slice> = ending.notices.iter().filter(concerns).filter_map(draw).collect();
             sequence.write_slices(&mut self.sink, &slices, None)?;
         }
         self.sink.metadata(layout::ENDING_KEY, ending)?;
-        self.sink.flush()?;
-        Ok(self.sink.out)
+        self.sink.flush()
     }
 }
 
@@ -172,6 +186,7 @@ impl<W: Write> Sink<W> {
         let mut bytes = Vec::new();
         prost::encoding::message::encode(proto::PACKET_FIELD, &packet, &mut bytes);
         self.out.write_all(&bytes)?;
+        self.bytes += bytes.len() as u64;
         self.out.flush()
     }
 

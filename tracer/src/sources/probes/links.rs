@@ -1,8 +1,6 @@
 //! Puts probes in and takes them out: many at a time where the kernel can, else one perf event each.
 
-use std::fs::{self, DirEntry};
 use std::num::NonZeroU32;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
@@ -12,6 +10,7 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::UProbeScope;
 use log::info;
 
+use super::closer::Lease;
 use super::multi;
 
 /// The names of the two BPF programs.
@@ -24,6 +23,8 @@ pub struct Linker {
     multi: Option<multi::Programs>,
     ebpf: Ebpf,
     closing: Vec<JoinHandle<()>>,
+    /// Held while links are perf events.
+    lease: Option<Lease>,
 }
 
 fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
@@ -38,7 +39,8 @@ impl Linker {
             info!("using one perf event per probe, and not uprobe_multi: {reason:#}");
             PROGRAMS.iter().try_for_each(|name| Ok::<_, Error>(program(&mut ebpf, name)?.load()?))?;
         }
-        Ok(Self { multi: multi.ok(), ebpf, closing: Vec::new() })
+        let lease = multi.is_err().then(Lease::take);
+        Ok(Self { multi: multi.ok(), ebpf, closing: Vec::new(), lease })
     }
 
     pub fn ebpf(&mut self) -> &mut Ebpf {
@@ -69,58 +71,21 @@ impl Linker {
         self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
     }
 
-    /// Closes the last links. Perf events close one after another, at a tenth of a second each, so they are left
-    /// to a child, whose exit closes them while the user has the prompt back.
+    /// Closes the last links, after which no more may be made.
     pub fn close_last(&mut self, links: Vec<Link>) {
-        if self.is_multi() {
-            links.into_iter().for_each(|link| self.close_soon(link));
-        } else if !links.is_empty() {
-            self.closing.drain(..).for_each(|thread| drop(thread.join()));
-            hand_to_child(links);
+        match self.lease.take() {
+            None => links.into_iter().for_each(|link| self.close_soon(link)),
+            Some(lease) => {
+                self.closing.drain(..).for_each(|thread| drop(thread.join()));
+                lease.end(links);
+            }
         }
     }
 }
 
 impl Drop for Linker {
     fn drop(&mut self) {
+        self.close_last(Vec::new());
         self.closing.drain(..).for_each(|thread| drop(thread.join()));
-    }
-}
-
-/// `links` must be all the links that this process has.
-fn hand_to_child(links: Vec<Link>) {
-    let Ok((wait_for_us, _until_here)) = nix::unistd::pipe() else { return };
-    let Ok(entries) = fs::read_dir("/proc/self/fd") else { return };
-    let is_probe = |entry: &DirEntry| {
-        let target = fs::read_link(entry.path()).unwrap_or_default();
-        ["anon_inode:[perf_event]", "anon_inode:bpf_link", "anon_inode:bpf-link"]
-            .iter()
-            .any(|kind| target == Path::new(kind))
-    };
-    let (probes, others): (Vec<_>, Vec<_>) = entries.flatten().partition(is_probe);
-    let numbers = |entries: Vec<DirEntry>| {
-        entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-    };
-    let (probes, others): (Vec<i32>, Vec<i32>) = (numbers(probes), numbers(others));
-
-    // SAFETY: the child makes only system calls. The parent closes the links' descriptors itself, after
-    // forgetting the links, whose own drop would wait for each probe to be removed.
-    unsafe {
-        match libc::fork() {
-            0 => {
-                for other in others.into_iter().filter(|other| *other != wait_for_us.as_raw_fd()) {
-                    libc::close(other);
-                }
-                libc::read(wait_for_us.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
-                libc::_exit(0);
-            }
-            1.. => {
-                std::mem::forget(links);
-                for probe in probes {
-                    libc::close(probe);
-                }
-            }
-            _ => {}
-        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Probes are held by descriptors alone, so the kernel removes them however the tracer ends.
 
+mod closer;
 mod cost;
 mod decode;
 mod links;
@@ -10,6 +11,7 @@ mod returns;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{self, Array, MapData, PerCpuArray, RingBuf};
@@ -243,7 +245,19 @@ impl Probes {
     }
 }
 
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.switch_off();
+    }
+}
+
+/// One success serves every capture of this process. Trials side by side would add to each other's prices.
 fn try_on_ourselves(linker: &mut Linker) -> Result<Prices> {
+    static KNOWN: Mutex<Option<Prices>> = Mutex::new(None);
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(prices) = *known {
+        return Ok(prices);
+    }
     const EVENT_SOURCE: &str = "/sys/bus/event_source/devices/uprobe";
     ensure!(linker.is_multi() || Path::new(EVENT_SOURCE).exists(), "there is no {EVENT_SOURCE}");
     let maps = Maps::read(&Process::open(std::process::id())?)?;
@@ -260,7 +274,7 @@ fn try_on_ourselves(linker: &mut Linker) -> Result<Prices> {
     let links: Vec<Link> = TRIAL_FUNCTIONS.into_iter().map(link).collect::<Result<_>>()?;
     let prices = Prices::measure();
     links.into_iter().for_each(|link| linker.close_soon(link));
-    Ok(prices)
+    Ok(*known.insert(prices))
 }
 
 /// A map's value, in the form that aya takes without a further unsafe promise.

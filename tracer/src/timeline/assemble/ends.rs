@@ -118,7 +118,12 @@ impl Ends {
     }
 
     /// Where it closes as the neighbouring step did whose queue lagged least.
-    fn guess<'a>(&self, run: &Run, later_spans: impl Iterator<Item = &'a Span>, launches: &Launches) -> usize {
+    fn guess<'a>(
+        &self,
+        run: &Run,
+        later_spans: impl Iterator<Item = &'a Span>,
+        launches: &Launches,
+    ) -> usize {
         let tail_of = |step: &Span| {
             let backwards = kernels(launches, Time::MIN, step.end).rev().take(TAIL);
             let mut tail: Vec<_> = backwards.map(|launch| fingerprint(launches, launch)).collect();

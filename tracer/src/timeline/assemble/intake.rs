@@ -19,7 +19,9 @@ impl Assembler {
             _ if is_full => self.drop_for_want_of_room(Source::Agent),
             (Event::Task(_), None) => {}
             (Event::Task(task), Some(order)) => self.launches.push_api(order.launch_of(task), &self.calls),
-            (Event::Api(record), _) if record.is_drain() => self.calls.queue.passes.drained(record.tid, record.start),
+            (Event::Api(record), _) if record.is_drain() => {
+                self.calls.queue.passes.drained(record.tid, record.start)
+            }
             (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
             (Event::Api(record), None) => self.launches.push_api(record, &self.calls),
             (Event::Api(record), Some(order)) => {
@@ -28,8 +30,13 @@ impl Assembler {
                     .into_iter()
                     .for_each(|record| self.launches.push_api(record, &self.calls));
             }
-            (Event::Work(work), None) => self.launches.push_work(work),
-            (Event::Work(work), Some(order)) => self.launches.push_work(order.renumber_work(work)),
+            (Event::Work(mut work), order) => {
+                if let Some(order) = order {
+                    work = order.renumber_work(work);
+                }
+                self.clues.iter_mut().for_each(|clues| clues.work_ended(&work));
+                self.launches.push_work(work);
+            }
             (Event::Marker(marker), _) => {
                 let mut slices = Vec::new();
                 self.markers.push(
@@ -80,11 +87,12 @@ impl Assembler {
                 is_calibration: false,
             });
         }
-        self.hold(|_| true);
+        self.hold_calls(|_| true);
     }
 
-    fn hold(&mut self, is_wanted: impl Fn(&Call) -> bool) {
+    fn hold_calls(&mut self, is_wanted: impl Fn(&Call) -> bool) {
         for call in self.calls.finished.drain(..).filter(is_wanted) {
+            self.clues.iter_mut().for_each(|clues| clues.call_ended(&call));
             self.has_seen_replay |= call.is_replay;
             self.waiting.insert((call.issued, call.serial), call);
         }
@@ -93,6 +101,8 @@ impl Assembler {
     pub(super) fn hold_finished_calls(&mut self) {
         // MSPTI reports markers itself, with their domains and device sides.
         let has_mspti = self.device_span.is_some();
-        self.hold(|call| !(call.is_calibration || (has_mspti && call.slice.category == Category::Marker)));
+        self.hold_calls(|call| {
+            !(call.is_calibration || (has_mspti && call.slice.category == Category::Marker))
+        });
     }
 }

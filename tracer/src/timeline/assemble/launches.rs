@@ -142,6 +142,10 @@ impl Launches {
         work.id <= self.last_stale_id || (front.0 - work.id > ID_DISORDER && work.start > front.1)
     }
 
+    pub fn get(&self, id: u64) -> Option<&Launch> {
+        self.by_id.get(&id)
+    }
+
     pub fn pending(&self) -> usize {
         self.by_id.len().max(self.held_works)
     }

@@ -3,6 +3,7 @@
 //! Work belongs to the step that issued it, however late it runs. A unit is sealed when all its launches have their
 //! device records, or when those are no longer to be expected; what has not come by then is counted as missing.
 
+mod agreement;
 mod calls;
 mod cut;
 mod ends;
@@ -23,10 +24,13 @@ mod window;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use serde::{Deserialize, Serialize};
+
 pub use seal::Doubts;
 pub use steps::{Signs, StepRule};
 pub use window::{Extent, Length};
 
+use self::agreement::Clues;
 use self::calls::{Call, Calls};
 use self::ends::Ends;
 use self::launches::Launches;
@@ -53,7 +57,7 @@ pub struct Watermarks {
 }
 
 /// Where the job is, relative to the window.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Position {
     /// Steps that have ended since the origin, with one whose end is not yet sure.
     pub steps_ended: u64,
@@ -61,6 +65,8 @@ pub struct Position {
     pub last_step_end: Option<Time>,
     /// The shortest of the last few steps.
     pub step_time: Option<Time>,
+    /// The window would have opened, but the ranks have yet to agree where.
+    pub is_held_back: bool,
     pub window_start: Option<Time>,
     pub window_end: Option<Time>,
 }
@@ -90,6 +96,8 @@ pub struct Assembler {
     enqueues_seen_until: Time,
     losses: Losses,
     doubts: Doubts,
+    /// Set while the window is held.
+    clues: Option<Clues>,
 }
 
 impl Assembler {
@@ -113,12 +121,23 @@ impl Assembler {
             enqueues_seen_until: Time::MAX,
             losses: Losses::default(),
             doubts: Doubts::default(),
+            clues: None,
         }
     }
 
     /// Step 0 is the one under way at `origin`.
     pub fn count_from(&mut self, origin: Time) {
         self.window.count_from(origin);
+    }
+
+    /// The job has yet to begin, so step 0 will be whole.
+    pub fn count_from_birth(&mut self, origin: Time) {
+        self.window.count_from_birth(origin);
+    }
+
+    /// A library has been probed late, so tasks may have left the queue unseen.
+    pub fn probes_came(&mut self) {
+        self.calls.queue.events_were_lost();
     }
 
     /// From `time` on, every source that will run is running.
@@ -129,8 +148,10 @@ impl Assembler {
     /// Whether the probes that calibrate have seen a step end, with enough of the step before it, and the queue pass it.
     /// An end at which the queue still held tasks from before the probes is of no use, but not many are waited for.
     pub fn can_end_calibration(&self) -> bool {
-        let (from, queue) = (self.armed_at.map_or(Time::MAX, |armed_at| armed_at + SETTLE), &self.calls.queue);
-        let passed = self.recent_ends.iter().filter(|end| **end >= from && queue.has_finished_one_after(**end));
+        let (from, queue) =
+            (self.armed_at.map_or(Time::MAX, |armed_at| armed_at + SETTLE), &self.calls.queue);
+        let passed =
+            self.recent_ends.iter().filter(|end| **end >= from && queue.has_finished_one_after(**end));
         passed.zip(1..).any(|(end, nth)| queue.has_been_in_step_since(*end) || nth == MOST_CALIBRATION_STEPS)
     }
 
@@ -199,6 +220,7 @@ impl Assembler {
                 self.recent_ends.pop_front();
             }
             self.recent_ends.push_back(boundary.time);
+            self.clues.iter_mut().for_each(|clues| clues.step_ended(boundary));
             self.window.step_ended(boundary);
         }
     }
@@ -206,6 +228,7 @@ impl Assembler {
     /// Ends the window at `now`, and returns whether that cut it short.
     /// What has been launched is then waited for as usual.
     pub fn abort(&mut self, now: Time) -> bool {
+        self.release(0, None);
         self.calls.steps.confirm();
         self.take_boundaries();
         self.window.abort(now)
@@ -227,9 +250,10 @@ impl Assembler {
         let ends = || self.recent_ends.iter().copied().chain(tentative);
         let counts = tentative.zip(self.window.origin()).is_some_and(|(time, origin)| time >= origin);
         Position {
-            steps_ended: self.window.steps_ended() + u64::from(counts && self.window.end().is_none()),
+            steps_ended: self.window.steps_ended() + u64::from(counts && self.window.counts_next_end()),
             last_step_end: ends().next_back(),
             step_time: ends().zip(ends().skip(1)).map(|(earlier, later)| later - earlier).min(),
+            is_held_back: self.window.is_held_back(self.now),
             window_start: self.window.start(),
             window_end: self.window.end(),
         }

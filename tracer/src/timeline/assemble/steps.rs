@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::timeline::{MILLISECOND, Name, SECOND, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::timeline::{MILLISECOND, SECOND, Time};
 
 /// How long a step's end stays open to a further optimizer: when as many have run as in the step before,
 /// and when not.
@@ -34,12 +36,12 @@ pub struct Boundary {
 }
 
 /// What has been seen, for telling a user whose job shows no steps what to try.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Signs {
     pub backward_passes: u64,
     /// Optimizer ranges that ended no step, because no backward pass came before them.
     pub idle_optimizers: u64,
-    pub range_names: BTreeSet<Name>,
+    pub range_names: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -71,9 +73,9 @@ impl Steps {
         }
     }
 
-    pub fn range_opened(&mut self, name: &Name) {
-        if self.signs.range_names.len() < 16 {
-            self.signs.range_names.insert(name.clone());
+    pub fn range_opened(&mut self, name: &str) {
+        if self.signs.range_names.len() < 16 && !self.signs.range_names.contains(name) {
+            self.signs.range_names.insert(name.into());
         }
     }
 

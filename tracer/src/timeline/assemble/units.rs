@@ -15,7 +15,8 @@ impl Assembler {
         let queue = QueueAtEnd {
             next_end: next_end.or(self.calls.queue.passes.end_after(span.end)).unwrap_or(Time::MAX),
             passed_by: self.queue_passed_by(&span),
-            was_followed: span.end <= self.enqueues_seen_until && self.calls.queue.has_been_in_step_since(span.end),
+            was_followed: span.end <= self.enqueues_seen_until
+                && self.calls.queue.has_been_in_step_since(span.end),
         };
         let is_sure = self.ends.place(&span, queue, self.window.spans.iter(), &mut self.launches);
         self.calls.queue.passes.forget_before(span.end);

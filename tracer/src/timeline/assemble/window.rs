@@ -4,6 +4,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::steps::Boundary;
 use crate::timeline::{SECOND, Time};
 
@@ -12,17 +14,29 @@ const STEPLESS_SPAN: Time = SECOND;
 /// In a timed window, a step that lasts longer than this is no longer waited for.
 const LONGEST_TIMED_STEP: Time = 60 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Extent {
     /// 0 starts at the origin.
     pub first_step: u64,
     pub length: Length,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Length {
     Steps(u64),
     Time(Time),
+}
+
+impl Length {
+    /// Until the job ends.
+    pub const WHOLE_JOB: Self = Self::Time(Time::MAX);
+}
+
+impl Extent {
+    /// Whether it opens and closes by the clock, whatever steps there are.
+    pub fn is_by_time(self) -> bool {
+        self.first_step == 0 && matches!(self.length, Length::Time(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,9 +58,17 @@ pub enum SpanUse {
 pub struct Window {
     extent: Extent,
     origin: Option<Time>,
-    /// Ends of steps that wait for the origin to be chosen.
+    /// The origin is the start of the job's first step.
+    is_from_birth: bool,
+    /// It may not open yet.
+    is_held: bool,
+    /// A window that starts in step 0 does so no earlier than this.
+    not_before: Time,
+    /// Ends of steps that wait for the origin to be chosen, or for the window to be released.
     early: Vec<Boundary>,
     steps_ended: u64,
+    /// This many further ends are not counted.
+    uncounted: u64,
     /// Where the next span starts, and whether a step starts there too.
     cursor: Time,
     cursor_is_boundary: bool,
@@ -60,8 +82,12 @@ impl Window {
         Self {
             extent,
             origin: None,
+            is_from_birth: false,
+            is_held: false,
+            not_before: Time::MIN,
             early: Vec::new(),
             steps_ended: 0,
+            uncounted: 0,
             cursor: now,
             cursor_is_boundary: false,
             start: None,
@@ -89,13 +115,48 @@ impl Window {
     /// Steps are counted from `origin`, which may lie in the past or the future.
     pub fn count_from(&mut self, origin: Time) {
         self.origin = Some(origin);
+        self.take_early();
+    }
+
+    pub fn count_from_birth(&mut self, origin: Time) {
+        self.is_from_birth = true;
+        self.count_from(origin);
+    }
+
+    fn take_early(&mut self) {
         for boundary in std::mem::take(&mut self.early) {
             self.step_ended(boundary);
         }
     }
 
+    pub fn hold(&mut self) {
+        self.is_held = true;
+    }
+
+    /// Whether only being held keeps it from having opened.
+    pub fn is_held_back(&self, now: Time) -> bool {
+        let is_due = |origin| !self.early.is_empty() || (self.extent.first_step == 0 && origin <= now);
+        self.is_held && self.origin.is_some_and(is_due)
+    }
+
+    /// Lets the window open, with `shift` taken off every step's number.
+    /// Only a window that goes by time may be shifted by less than 0.
+    pub fn release(&mut self, shift: i64, not_before: Option<Time>) {
+        (self.is_held, self.not_before) = (false, not_before.unwrap_or(Time::MIN));
+        self.uncounted = shift.max(0).unsigned_abs();
+        self.steps_ended += shift.min(0).unsigned_abs();
+        self.take_early();
+    }
+
+    pub fn counts_next_end(&self) -> bool {
+        self.end.is_none() && self.uncounted == 0
+    }
+
     pub fn step_ended(&mut self, boundary: Boundary) {
         let Some(origin) = self.origin else { return self.early.push(boundary) };
+        if self.is_held && boundary.time >= origin && self.steps_ended + 1 >= self.extent.first_step {
+            return self.early.push(boundary);
+        }
         if boundary.time >= origin {
             self.pass_fixed_times(boundary.time);
         }
@@ -110,6 +171,10 @@ impl Window {
         if boundary.time < origin {
             return;
         }
+        if self.uncounted > 0 {
+            self.uncounted -= 1;
+            return;
+        }
         self.steps_ended += 1;
         if self.steps_ended == self.extent.first_step {
             self.start = Some(self.cursor);
@@ -121,7 +186,7 @@ impl Window {
 
     /// No further step can turn out to have ended before `horizon`.
     pub fn advance(&mut self, horizon: Time) {
-        if self.origin.is_none() {
+        if self.origin.is_none() || self.is_held_back(horizon) {
             return;
         }
         self.pass_fixed_times(horizon);
@@ -158,11 +223,15 @@ impl Window {
 
     /// Opens a window that starts at the origin, and closes one that lasts a given time.
     fn pass_fixed_times(&mut self, now: Time) {
-        if let Some(origin) = self.origin.filter(|origin| *origin <= now)
+        if let Some(opening) = self.origin.map(|origin| origin.max(self.not_before)).filter(|at| *at <= now)
             && self.extent.first_step == 0
+            && self.uncounted == 0
             && self.start.is_none()
         {
-            self.cut(origin, None, SpanUse::Skip);
+            if opening > self.cursor {
+                self.cut(opening, None, SpanUse::Skip);
+            }
+            self.cursor_is_boundary |= self.is_from_birth;
             self.start = Some(self.cursor);
         }
         if let Some(deadline) = self.deadline().filter(|deadline| *deadline <= now && self.end.is_none()) {
@@ -172,7 +241,11 @@ impl Window {
 
     /// Ends the window between two ends of steps.
     fn close(&mut self, at: Time) {
-        let is_in_step = self.cursor_is_boundary || matches!(self.extent.length, Length::Steps(_));
+        let is_in_step = match self.extent.length {
+            Length::Steps(_) => true,
+            Length::WHOLE_JOB => false,
+            Length::Time(_) => self.cursor_is_boundary && self.steps_ended > 0,
+        };
         self.cut(
             at,
             None,

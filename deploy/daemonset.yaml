@@ -1,0 +1,40 @@
+# Gives `npu-trace --kube` a way onto each node. The pods only sleep: npu-trace copies itself in through
+# `kubectl exec`, so any image with glibc and a POSIX shell will do.
+#
+# Whoever may exec into these pods is root on the nodes. Grant that in this namespace with care.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: npu-trace
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: npu-trace
+  namespace: npu-trace
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npu-trace
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: npu-trace
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 1
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: npu-trace
+          image: debian:stable-slim
+          command: [sleep, infinity]
+          securityContext:
+            privileged: true
+          resources:
+            requests:
+              cpu: 10m
+              memory: 16Mi

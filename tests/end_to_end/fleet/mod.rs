@@ -1,0 +1,5 @@
+//! Jobs on several hosts, which are namespaces of this machine.
+
+mod kube;
+mod slurm;
+mod ssh;

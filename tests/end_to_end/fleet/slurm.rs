@@ -1,0 +1,70 @@
+//! In an allocation of a real Slurm.
+
+use harness::{Cluster, Process, StandIn, Truth, require, scratch_directory, wait_until};
+
+use crate::support::{LIGHT, assert_same_steps};
+
+const CONFIGURATION: &str = "\
+ClusterName=test
+SlurmctldHost=front
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
+SlurmdParameters=config_overrides
+StateSaveLocation=/run
+SlurmdSpoolDir=/run/slurmd
+NodeName=node[1-2] CPUs=4 RealMemory=1000
+PartitionName=all Nodes=ALL Default=YES
+";
+
+fn start_slurm(cluster: &Cluster) -> Vec<Process> {
+    let start = |(host, daemon): (&harness::Host, &str)| {
+        host.write("/etc/slurm/slurm.conf", CONFIGURATION);
+        host.spawn(&format!("mkdir /run/slurmd; exec /usr/sbin/{daemon} -D"))
+    };
+    let hosts =
+        [(&cluster.front, "slurmctld")].into_iter().chain(cluster.nodes.iter().map(|node| (node, "slurmd")));
+    let daemons = hosts.map(start).collect();
+    wait_until("both nodes are idle", || {
+        cluster.front.run("sinfo -h -o %D%t || true").contains("2idle\n").then_some(())
+    });
+    daemons
+}
+
+#[test]
+fn a_slurm_job_is_traced_in_its_own_allocation_and_its_neighbour_is_not() {
+    require!(Root, Cluster);
+    let (cluster, stand_in, directory) = (Cluster::boot(2), StandIn::private(), scratch_directory());
+    let _daemons = start_slurm(&cluster);
+    let (trainer, place) = (stand_in.trainer(), directory.path().display());
+    let truth_of = |job| Truth::read(&directory.path().join(format!("{job}.jsonl")));
+    for job in [1, 2] {
+        let variables = format!(
+            "WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=2950{job} TORCHELASTIC_RUN_ID={}",
+            harness::now()
+        );
+        let task =
+            format!("RANK=$SLURM_PROCID {variables} exec {} {LIGHT} --truth {job}.jsonl", trainer.display());
+        cluster.front.write(format!("/run/job{job}"), &format!("#!/bin/sh\nsrun sh -c '{task}'\n"));
+        cluster
+            .front
+            .run(&format!("chown tester {place}; cd {place}; sudo -u tester sbatch --nodes 2 /run/job{job}"));
+        wait_until("the job makes steps", || (truth_of(job).steps.len() > 2).then_some(()));
+    }
+
+    let trace = cluster.tracer("attach --slurm-job 2 --iterations 2").run().expect_status(0).trace();
+    cluster.tracer("attach --slurm-job 77").run().expect_status(1).expect_message("Slurm job 77");
+    let steps = truth_of(2).steps.len();
+    let truth =
+        wait_until("the job goes on", || Some(truth_of(2)).filter(|truth| truth.steps.len() > steps + 4));
+
+    assert_eq!(assert_same_steps(&trace, &truth, &[0, 1]), [1, 2]);
+    assert!(!truth.is_profiling() && truth_of(1).mspti_loads.is_empty());
+    wait_until("our steps have ended", || {
+        (!cluster.front.run("squeue --steps").contains("npu-trac")).then_some(())
+    });
+}

@@ -1,0 +1,91 @@
+//! What a capture tells whoever leads it, and is told. The two may be on different hosts.
+
+use std::sync::mpsc::Receiver;
+
+use serde::{Deserialize, Serialize};
+
+use crate::timeline::assemble::{Extent, Position, Signs};
+use crate::timeline::ranks::Mark;
+use crate::timeline::{Ending, Notice, Time};
+
+pub struct Link {
+    /// Never waits.
+    pub report: Box<dyn Fn(Report) + Send>,
+    pub orders: Receiver<Order>,
+}
+
+/// The last is `Failed` or `Ended`.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Report {
+    Status(Status),
+    Marks(Vec<Mark>),
+    Notice(Notice),
+    /// The cause, and on further lines the remedy.
+    Failed(String),
+    /// Its notices begin with those that have been reported.
+    Ended(Ending, Option<Cutoff>),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Order {
+    /// Lets a held window open, `shift` steps later than asked and no earlier than `not_before`.
+    Open { shift: i64, not_before: Option<Time>, is_aligned: bool },
+    /// Ends the capture. The second no longer waits for the device.
+    Stop,
+    /// Ends it because the others have finished.
+    GiveUp,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Status {
+    pub phase: Phase,
+    pub now: Time,
+    pub extent: Extent,
+    pub position: Position,
+    pub signs: Signs,
+    /// The time from which steps count, once every source that will run from the start is running.
+    pub origin: Option<Time>,
+}
+
+/// What a capture is doing, in order.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum Phase {
+    Waiting,
+    Recording,
+    Draining,
+    Writing,
+}
+
+/// Why a capture ended before its window did.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Cutoff {
+    Interrupted,
+    JobEnded,
+    TimedOut,
+    LeftBehind,
+    /// The agent, which was the only source, hung up.
+    AgentGone,
+    /// The file could not be written, or reached its size limit.
+    OutputFull,
+}
+
+impl Report {
+    pub fn is_last(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Ended(..))
+    }
+
+    /// Moves the times that are compared between hosts to another clock.
+    pub fn shift(&mut self, by: Time) {
+        let times: Vec<&mut Time> = match self {
+            Self::Marks(marks) => {
+                marks.iter_mut().filter(|it| it.basis.needs_clock()).map(|it| &mut it.value).collect()
+            }
+            Self::Status(Status { now, origin, position, .. }) => {
+                let Position { last_step_end, window_start, window_end, .. } = position;
+                [origin, last_step_end, window_start, window_end].into_iter().flatten().chain([now]).collect()
+            }
+            _ => Vec::new(),
+        };
+        times.into_iter().for_each(|time| *time = time.saturating_add(by));
+    }
+}

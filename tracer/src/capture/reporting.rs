@@ -1,0 +1,107 @@
+//! A capture's dealings with its leader and with its sink.
+
+use super::{Capture, Link, Order, Phase, Report, Status};
+use crate::recording::Sink;
+use crate::timeline::{Category, MILLISECOND, Time, Track, Unit, key};
+
+/// A status is reported this often, and whenever the phase changes or counting starts.
+const STATUS_INTERVAL: Time = 100 * MILLISECOND;
+
+#[derive(Default)]
+pub struct Reporting {
+    pub stops: usize,
+    pub is_left_behind: bool,
+    /// The leader has said that this rank's steps are the others'.
+    pub is_aligned: bool,
+    /// A unit with a step has gone to the sink.
+    pub has_steps: bool,
+    is_introduced: bool,
+    notices_told: usize,
+    last_status: Option<(Phase, bool, Time)>,
+}
+
+impl Capture {
+    pub(super) fn take_orders(&mut self, link: &Link) {
+        for order in link.orders.try_iter() {
+            match order {
+                Order::GiveUp => self.reporting.is_left_behind = true,
+                Order::Stop => self.reporting.stops += 1,
+                Order::Open { shift, not_before, is_aligned } if self.assembler.is_held() => {
+                    self.reporting.is_aligned = is_aligned;
+                    self.assembler.release(shift, not_before);
+                }
+                Order::Open { .. } => {}
+            }
+        }
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        let position = self.assembler.position();
+        let has_begun =
+            position.steps_ended >= self.schedule.extent.first_step.max(1) && !self.assembler.is_held();
+        if position.window_end.is_some() {
+            Phase::Draining
+        } else if position.window_start.is_some() || has_begun {
+            Phase::Recording
+        } else {
+            Phase::Waiting
+        }
+    }
+
+    pub(super) fn report(&mut self, link: &Link, phase: Phase) {
+        let untold = &self.notices[self.reporting.notices_told..];
+        untold.iter().for_each(|notice| (link.report)(Report::Notice(notice.clone())));
+        self.reporting.notices_told = self.notices.len();
+
+        let (now, origin) = (self.clock.now(), self.schedule.origin);
+        let is_known = |(last_phase, had_origin, at): (Phase, bool, Time)| {
+            (last_phase, had_origin) == (phase, origin.is_some()) && now - at < STATUS_INTERVAL
+        };
+        if self.reporting.last_status.is_some_and(is_known) {
+            return;
+        }
+        self.reporting.last_status = Some((phase, origin.is_some(), now));
+        let marks = self.assembler.take_marks();
+        if !marks.is_empty() {
+            (link.report)(Report::Marks(marks));
+        }
+        let (extent, position, signs) =
+            (self.schedule.extent, self.assembler.position(), self.assembler.signs());
+        (link.report)(Report::Status(Status { phase, now, extent, position, signs, origin }));
+    }
+
+    pub(super) fn record(&mut self, sink: &mut dyn Sink, units: Vec<Unit>) {
+        for unit in units {
+            if !std::mem::replace(&mut self.reporting.is_introduced, true) {
+                self.learn_from(&unit);
+                self.introduce(sink);
+            }
+            self.reporting.has_steps |= unit.step.is_some();
+            sink.record(self.filter.apply(unit));
+        }
+    }
+
+    pub(super) fn introduce(&mut self, sink: &mut dyn Sink) {
+        self.job.rank.has_own_steps = !self.reporting.is_aligned;
+        sink.introduce(&self.job.rank);
+    }
+
+    pub(super) fn is_introduced(&self) -> bool {
+        self.reporting.is_introduced
+    }
+
+    /// Kernels say for sure which device is used. No group gives a process a higher rank than that of all processes.
+    fn learn_from(&mut self, unit: &Unit) {
+        let rank = &mut self.job.rank;
+        let device = unit.slices.iter().find_map(|slice| match slice.track {
+            Track::Stream { device, .. } => Some(device),
+            _ => None,
+        });
+        rank.device = device.or(rank.device);
+        if rank.is_rank_inferred {
+            let calls = unit.slices.iter().filter(|slice| slice.category == Category::Api);
+            let highest = calls.filter_map(|slice| slice.number(key::RANK_IN_GROUP)?.try_into().ok()).max();
+            rank.rank = highest.unwrap_or(rank.rank);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Where a capture's trace goes, and how its summary is printed.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::quantities::parse_size;
+use super::selectors::MSMONITOR;
+use crate::formats::output;
+use crate::recording::Desk;
+use crate::timeline::Provenance;
+
+#[derive(clap::Args)]
+pub struct DestinationArgs {
+    /// The trace, or a directory for it [default: npu-trace-HOST-TIME.pftrace]
+    #[arg(short, long, help_heading = "Output", value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// End the capture when the trace has reached this size
+    #[arg(long, help_heading = "Output", value_name = "SIZE", value_parser = parse_size, default_value = "2GiB")]
+    max_size: u64,
+
+    /// Print the summary as JSON
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+
+    /// A directory for the trace, which is made if it is not there
+    #[arg(long, help_heading = MSMONITOR, value_name = "DIR", conflicts_with = "output")]
+    pub log_file: Option<PathBuf>,
+}
+
+impl DestinationArgs {
+    pub fn open(&self, host: &str, provenance: &Provenance) -> Result<Desk> {
+        if let Some(directory) = &self.log_file {
+            output::create_directories(directory).with_context(|| {
+                format!("cannot make the directory {}\nName another with --log-file.", directory.display())
+            })?;
+        }
+        Desk::create(
+            &path(self.output.as_deref().or(self.log_file.as_deref()), host),
+            self.max_size,
+            provenance,
+        )
+    }
+}
+
+/// The file that the user named, or else a new name in the directory that they named or are in.
+pub fn path(named: Option<&Path>, host: &str) -> PathBuf {
+    if let Some(file) = named.filter(|path| !path.is_dir()) {
+        return file.into();
+    }
+    let time = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
+    let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
+    let path = |suffix: &str| {
+        named.unwrap_or(Path::new("")).join(format!("npu-trace-{host}-{time}{suffix}.pftrace"))
+    };
+    // Captures that run side by side can start within the same second.
+    let is_free = |path: &PathBuf| !path.exists() && !path.with_added_extension("partial").exists();
+    std::iter::once(path(""))
+        .chain((2..).map(|nth| path(&format!("-{nth}"))))
+        .find(is_free)
+        .unwrap_or_default()
+}

@@ -1,0 +1,94 @@
+//! `npu-trace run`.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, bail};
+
+use super::destination::DestinationArgs;
+use super::options::CaptureArgs;
+use super::progress::Progress;
+use super::{Status, conclude, require_root, summary};
+use crate::capture::Options;
+use crate::error::Usage;
+use crate::launch::{self, Follower, Gate, News};
+use crate::recording::{Desk, Recorder};
+use crate::target::identity;
+use crate::timeline::Numbers;
+
+const EXAMPLES: &str = "\
+With no window, the whole job is recorded. Step 0 is its first.
+
+Examples:
+  sudo npu-trace run -- python train.py
+  sudo npu-trace run --start-step 10 --iterations 2 -- torchrun --nproc-per-node 8 train.py
+
+Exit status: the job's, unless that is 0; then 0 complete, 1 failed, 3 written but incomplete.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only these ranks, such as 0,4-7
+    #[arg(long, visible_alias = "rank-list", help_heading = "Job", value_name = "LIST")]
+    ranks: Option<Numbers>,
+
+    #[command(flatten)]
+    capture: CaptureArgs,
+
+    #[command(flatten)]
+    destination: DestinationArgs,
+
+    /// The job's command, which runs as the user who called sudo
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> u8 {
+    let (options, desk) = match prepare(&args) {
+        Ok(prepared) => prepared,
+        Err(error) => return conclude(Err(error)),
+    };
+    let mut desk = Some(desk);
+    let outcome = launch::run(&args.command, |gate, news| {
+        desk.take().map_or(Status::Failed as u8, |desk| conclude(trace(&args, &options, desk, gate, news)))
+    });
+    match outcome {
+        Ok((0, tracer)) if [Status::Complete as u8, Status::Incomplete as u8].contains(&tracer) => tracer,
+        Ok((0, _)) => Status::Failed as u8,
+        Ok((job, _)) => job,
+        Err((status, error)) => {
+            desk.into_iter().for_each(Desk::discard);
+            conclude(Err(error));
+            status
+        }
+    }
+}
+
+fn prepare(args: &Args) -> Result<(Options, Desk)> {
+    let options = args.capture.options()?;
+    if options.start_time.is_some() {
+        bail!(Usage("run counts from the job's start, not from a time\nUse --start-step, or attach.".into()));
+    }
+    require_root("run -- COMMAND")?;
+    Ok((options, args.destination.open(&identity::host_name(), &args.capture.provenance())?))
+}
+
+fn trace(args: &Args, options: &Options, desk: Desk, gate: Gate, mut news: News) -> Result<Status> {
+    let (mut recorder, mut progress) = (Recorder::start(desk)?, Progress::beside_job(options));
+    progress.catch_interruptions()?;
+    let followed =
+        Follower::new(gate, options, args.ranks.as_ref(), &mut recorder).run(&mut news, &mut progress);
+    let desk = recorder.stop()?;
+    let ending = followed
+        .and_then(|(team, threads)| Ok((launch::ending(&team, options, args.ranks.as_ref())?, threads)));
+    progress.warnings.flush();
+    let (ending, threads) = match ending {
+        Ok(ending) => ending,
+        Err(error) => {
+            desk.discard();
+            return Err(error);
+        }
+    };
+    let status = summary::show(&desk.finish(ending)?, &mut progress.warnings, args.destination.json);
+    threads.into_iter().for_each(|thread| drop(thread.join()));
+    Ok(status)
+}

@@ -1,0 +1,204 @@
+//! Puts traces together, with their steps lined up and their clocks set, and cuts parts out of them.
+//!
+//! Each is read twice, a unit at a time: first to see how it fits the others, and then to be written.
+
+mod fit;
+mod outline;
+
+use std::fs::File;
+use std::io::{BufReader, Seek};
+
+use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
+
+use self::fit::Fit;
+use self::outline::Outline;
+use super::desk::{Desk, JOINT_NOTICES};
+use crate::formats::perfetto::{Item, Reader};
+use crate::timeline::{Ending, Notice, Numbers, Provenance, Rank, Time};
+
+/// One trace.
+pub struct Part {
+    /// What the user knows it by.
+    pub name: String,
+    pub file: File,
+    /// What to add to its times for a clock that all parts were compared with, and the error of that.
+    pub clock: Option<(Time, Time)>,
+    /// Its steps were agreed with the other parts' during the capture.
+    pub is_agreed: bool,
+    /// What its capture said at its end, if that did not go into the file.
+    pub ending: Ending,
+}
+
+/// Which ranks and steps are wanted. `None` is all.
+#[derive(Clone, Debug, Default)]
+pub struct Cut {
+    pub ranks: Option<Numbers>,
+    pub steps: Option<Numbers>,
+}
+
+/// Parts that have been read once.
+pub struct Merger<'a> {
+    parts: &'a [Part],
+    cut: &'a Cut,
+    outlines: Vec<Outline>,
+    fit: Fit,
+}
+
+pub fn merge<'a>(parts: &'a [Part], cut: &'a Cut) -> Result<Merger<'a>> {
+    let mut outlines = parts.iter().map(Outline::of).collect::<Result<Vec<_>>>()?;
+    refuse_repeats(parts, &outlines)?;
+    let mut fit = Fit::of(parts, &mut outlines);
+    fit.notices.extend(check_cut(cut, &outlines, &fit)?);
+    Ok(Merger { parts, cut, outlines, fit })
+}
+
+impl Merger<'_> {
+    /// The options that all the parts were made with.
+    pub fn provenance(&self) -> Provenance {
+        let mut common = self.outlines.first().map(|it| it.provenance.clone()).unwrap_or_default();
+        common.options.retain(|name, value| {
+            self.outlines.iter().all(|it| it.provenance.options.get(name) == Some(value))
+        });
+        common
+    }
+
+    /// Returns what to finish the desk with.
+    pub fn write(self, desk: &mut Desk) -> Result<Ending> {
+        let Self { parts, cut, outlines, fit } = self;
+        let (mut ending, mut written) = (Ending::default(), None);
+        for (index, (part, outline)) in parts.iter().zip(outlines).enumerate() {
+            copy(part, index, &fit, cut, desk, &mut written)?;
+            ending.absorb(ending_of(part, outline, fit.clock_offsets[index]));
+        }
+        ending.absorb(Ending { notices: fit.notices, ..Ending::default() });
+        ending.notices.retain_mut(|notice| {
+            let is_general = notice.ranks.is_empty();
+            notice.ranks.retain(|rank| cut.keeps(*rank));
+            if let Some((span, (first, last))) =
+                notice.span.as_mut().zip(written).filter(|_| cut.steps.is_some())
+            {
+                *span = (span.0.clamp(first, last), span.1.clamp(first, last));
+            }
+            is_general || !notice.ranks.is_empty()
+        });
+        Ok(Ending { clocks: fit.clocks, ..ending })
+    }
+}
+
+impl Cut {
+    fn keeps(&self, rank: u32) -> bool {
+        self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank.into()))
+    }
+}
+
+impl Part {
+    fn items(&self) -> Result<impl Iterator<Item = Result<Item>>> {
+        let context = || format!("cannot read {}", self.name);
+        (&self.file).rewind().with_context(context)?;
+        Ok(Reader::new(BufReader::with_capacity(1 << 16, &self.file))
+            .map(move |item| item.with_context(context)))
+    }
+}
+
+fn refuse_repeats(parts: &[Part], outlines: &[Outline]) -> Result<()> {
+    let mut seen = HashMap::default();
+    for (index, outline) in outlines.iter().enumerate() {
+        for Rank { host, boot_id, pid, rank, .. } in outline.ranks.iter().map(|it| &it.rank) {
+            if let Some(other) =
+                seen.insert((host, boot_id, pid, rank), index).filter(|other| *other != index)
+            {
+                bail!(
+                    "rank {rank} (pid {pid} on {host}) is in both {} and {}\n\
+                     A trace has each process once. Leave one of the two out.",
+                    parts[other].name,
+                    parts[index].name
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// What was asked for and is not there. It is an error if that is everything.
+fn check_cut(cut: &Cut, outlines: &[Outline], fit: &Fit) -> Result<Vec<Notice>> {
+    let all = || outlines.iter().zip(&fit.steps).flat_map(|(outline, steps)| outline.ranks.iter().zip(steps));
+    let ranks: Numbers = all().map(|(it, _)| it.rank.rank.into()).collect();
+    let kept = all().filter(|(it, _)| cut.keeps(it.rank.rank));
+    let steps = Numbers::of_ranges(kept.filter_map(|(it, fitted)| {
+        let (first, last) = it.steps?;
+        Some((first.saturating_add(fitted.offset), last.saturating_add(fitted.offset)))
+    }));
+
+    let mut notices = Vec::new();
+    for (noun, wanted, there) in [("rank", &cut.ranks, ranks), ("step", &cut.steps, steps)] {
+        let Some(absent) = wanted.as_ref().map(|wanted| wanted.without(&there)) else { continue };
+        let advice = match there.is_empty() {
+            true => format!("There are no {noun}s."),
+            false => {
+                format!("There {} {}.", if there.count() == 1 { "is" } else { "are" }, there.labelled(noun))
+            }
+        };
+        ensure!(Some(&absent) != wanted.as_ref(), "there is no {noun} {absent}\n{advice}");
+        if !absent.is_empty() {
+            notices.push(Notice::missing("not_found", format!("there is no {noun} {absent}")).advise(advice));
+        }
+    }
+    Ok(notices)
+}
+
+fn copy(
+    part: &Part,
+    index: usize,
+    fit: &Fit,
+    cut: &Cut,
+    desk: &mut Desk,
+    written: &mut Option<(Time, Time)>,
+) -> Result<()> {
+    let (mut fitted, mut places) = (fit.steps[index].iter(), HashMap::default());
+    for item in part.items()? {
+        match item? {
+            Item::Rank(id, rank) => {
+                if let Some(steps) = fitted.next().filter(|_| cut.keeps(rank.rank)) {
+                    places.insert(
+                        id,
+                        (desk.add_rank(Rank { has_own_steps: steps.are_own, ..rank }), steps.offset),
+                    );
+                }
+            }
+            Item::Unit(id, mut unit) => {
+                let Some(&(place, offset)) = places.get(&id) else { continue };
+                unit.step = unit.step.map(|step| step.saturating_add(offset));
+                if cut.steps.as_ref().is_none_or(|steps| unit.step.is_some_and(|step| steps.contains(step))) {
+                    unit.shift(fit.clock_offsets[index]);
+                    let (first, last) = written.unwrap_or((unit.start, unit.end));
+                    *written = Some((first.min(unit.start), last.max(unit.end)));
+                    desk.write(place, &unit);
+                }
+            }
+            Item::Provenance(_) | Item::Ending(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn ending_of(part: &Part, outline: Outline, clock_offset: Time) -> Ending {
+    let mut ending = part.ending.clone();
+    match outline.ending {
+        Some(own) => ending.absorb(own),
+        None if part.is_agreed => {}
+        None => {
+            let text = format!("{} was cut off, so its last steps and its warnings are missing", part.name);
+            ending.notices.push(
+                Notice::missing("cut_off", text).concerning(outline.ranks.iter().map(|it| it.rank.rank)),
+            );
+        }
+    }
+    ending.notices.retain(|notice| !JOINT_NOTICES.contains(&notice.kind.as_str()));
+    for notice in &mut ending.notices {
+        notice.span = notice
+            .span
+            .map(|span| <[Time; 2]>::from(span).map(|it| it.saturating_add(clock_offset).max(0)).into());
+    }
+    ending
+}
