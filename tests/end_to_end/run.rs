@@ -119,7 +119,7 @@ fn the_job_keeps_its_terminal_and_gets_one_ctrl_c_once() {
 #[test]
 fn a_tracer_that_is_killed_at_the_gate_lets_the_job_go_on() {
     require!(Root);
-    let job = under_run(light_trainer("--steps 3").env("STAND_IN_SUBSCRIBE_MS", "2000"), "");
+    let job = under_run(light_trainer("--steps 80").env("STAND_IN_SUBSCRIBE_MS", "2000"), "");
     harness::wait_until("the job is held", || {
         (job.process().children().len() == 2 && job.truth().mspti_loads.len() == 1).then_some(())
     });
@@ -127,7 +127,7 @@ fn a_tracer_that_is_killed_at_the_gate_lets_the_job_go_on() {
     unsafe { libc::kill(job.process().children()[1] as i32, libc::SIGKILL) };
 
     assert_eq!(job.process().wait().code(), Some(1));
-    assert_eq!(job.step_lines().len(), 3);
+    assert_eq!(job.step_lines().len(), 80);
 }
 
 #[test]

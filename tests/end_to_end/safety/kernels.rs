@@ -40,7 +40,15 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
     drawn.sort_by_key(|slice| (slice.stream(), slice.measured_start()));
     let is_expected = |kernel: &&Kernel| match kernel.step {
         Some(step) if (step + 1 == first || step == last) && may_slip(kernel) => {
-            drawn.iter().any(|slice| shows(slice, kernel))
+            // Kernels of one name can follow each other within the tolerance.
+            let distance = |slice: &Slice, kernel: &Kernel| (slice.measured_start() - kernel.start).abs();
+            let is_nearest = |slice| {
+                truth
+                    .kernels
+                    .iter()
+                    .all(|other| !shows(slice, other) || distance(slice, kernel) <= distance(slice, other))
+            };
+            drawn.iter().any(|slice| shows(slice, kernel) && is_nearest(slice))
         }
         step => !kernel.lost && step.is_some_and(|step| (first..=last).contains(&step)),
     };

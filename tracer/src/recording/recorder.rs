@@ -13,7 +13,7 @@ use super::{Desk, Sink};
 use crate::timeline::{Rank, Unit};
 
 /// When this many slices wait for the disk, the captures wait too, and their sources drop and count.
-const MAX_QUEUED_SLICES: usize = 200_000;
+const MAX_QUEUED_SLICES: usize = 100_000;
 /// Units that share a chunk compress better, and a kill loses no more than this.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 

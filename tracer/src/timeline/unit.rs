@@ -167,6 +167,8 @@ impl Slice {
 
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
         self.args.retain(|(name, _)| &**name != key);
+        // Most slices have one or two, and there are millions of slices.
+        self.args.reserve_exact(1);
         self.args.push((key.into(), value.into()));
     }
 }

@@ -3,7 +3,6 @@
 //! Every attach here is the first to its process, so it loads the agent and libmspti.
 
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 
@@ -31,18 +30,19 @@ pub fn start(bench: &mut Bench) -> Result<()> {
 
     bench.report.section("From the command's start to armed, real torch");
     bench.report.add("one process", single, SECONDS, Target::AtMost(0.5));
-    bench.report.add("8 processes, eight tracers side by side", eight, SECONDS, Target::AtMost(1.0));
+    bench.report.add("8 processes", eight, SECONDS, Target::AtMost(1.0));
     Ok(())
 }
 
 /// Until the last is armed. A window of time needs no step to end first.
 fn time_to_arm(bench: &Bench, pids: &[u32]) -> Result<f64> {
-    let tracers = trace_all(bench, pids, "--duration 500ms", |_| {})?;
-    Ok((latest(&tracers, |it| it.time_of("armed"))? - tracers[0].process.started).as_secs_f64())
+    let tracer = Tracer::attach_with(pids, "--duration 500ms", bench.cores.all, |_| {})?;
+    tracer.finish()?;
+    Ok((tracer.last_time_of("armed")? - tracer.process.started).as_secs_f64())
 }
 
 pub fn finish(bench: &mut Bench) -> Result<()> {
-    bench.report.section("The end of a capture of 8 ranks, by eight tracers side by side");
+    bench.report.section("The end of a capture of 8 ranks");
     let (to_file, to_prompt): (Vec<f64>, Vec<f64>) =
         (0..bench.rounds(3)).map(|_| times_to_finish(bench, |_| {})).collect::<Result<_>>()?;
     bench.report.add("MSPTI's last record to finished file", to_file, SECONDS, Target::AtMost(0.5));
@@ -59,17 +59,14 @@ pub fn finish(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// From the last record to the file, and from there to the exit, each for the tracer that takes longest.
+/// From the last record to the file, and from there to the exit.
 fn times_to_finish(bench: &Bench, adjust: impl Fn(&mut Command)) -> Result<(f64, f64)> {
     let job = Job::ranks(LIGHT, RANKS, bench.cores.all)?;
-    let (mut to_file, mut to_prompt) = (0.0_f64, 0.0_f64);
-    for tracer in trace_all(bench, &job.pids, "--iterations 4", adjust)? {
-        let (last_record, file) = (tracer.time_of("MSPTI stopped")?, tracer.time_of("file finished")?);
-        to_file = to_file.max((file - last_record).as_secs_f64());
-        to_prompt = to_prompt.max((tracer.process.wait()?.at - file).as_secs_f64());
-    }
+    let tracer = Tracer::attach_with(&job.pids, "--iterations 4", bench.cores.all, adjust)?;
+    let exit = tracer.finish()?.exit;
+    let (last_record, file) = (tracer.last_time_of("MSPTI stopped")?, tracer.time_of("file finished")?);
     job.finish()?;
-    Ok((to_file, to_prompt))
+    Ok(((file - last_record).as_secs_f64(), (exit.at - file).as_secs_f64()))
 }
 
 pub fn hold(bench: &mut Bench) -> Result<()> {
@@ -96,21 +93,4 @@ fn milliseconds(line: &str) -> Option<f64> {
     let time = line.rsplit(' ').next()?;
     let units = [("ns", 1e-6), ("µs", 1e-3), ("ms", 1.0), ("s", 1e3)];
     units.iter().find_map(|(unit, factor)| Some(time.strip_suffix(unit)?.parse::<f64>().ok()? * factor))
-}
-
-/// Returns when all have finished, and well.
-fn trace_all(
-    bench: &Bench,
-    pids: &[u32],
-    options: &str,
-    adjust: impl Fn(&mut Command),
-) -> Result<Vec<Tracer>> {
-    let attach = |pid: &u32| Tracer::attach_with(*pid, options, bench.cores.all, &adjust);
-    let tracers: Vec<Tracer> = pids.iter().map(attach).collect::<Result<_>>()?;
-    tracers.iter().try_for_each(|tracer| tracer.finish().map(drop))?;
-    Ok(tracers)
-}
-
-fn latest(tracers: &[Tracer], time: impl Fn(&Tracer) -> Result<Instant>) -> Result<Instant> {
-    tracers.iter().try_fold(tracers[0].process.started, |latest, tracer| Ok(latest.max(time(tracer)?)))
 }

@@ -5,6 +5,7 @@
 mod cores;
 mod job;
 mod latency;
+mod merge;
 mod probes;
 mod process;
 mod report;
@@ -22,7 +23,7 @@ use clap::ValueEnum;
 
 use self::cores::Cores;
 use self::report::Report;
-use crate::shell::{Run, command, heading, is_root};
+use crate::shell::{Run, cargo, command, heading, is_root};
 use crate::{build, paths, setup};
 
 #[derive(clap::Args)]
@@ -63,6 +64,8 @@ enum Row {
     Hold,
     /// From the last record to the prompt
     Finish,
+    /// Merging 1,024 ranks
+    Merge,
 }
 
 /// What every row needs.
@@ -106,6 +109,10 @@ fn prepare(rows: &[Row]) -> Result<()> {
     if rows.contains(&Row::Probe) {
         setup::programs(&[("bpftrace", "bpftrace")])?;
     }
+    if rows.contains(&Row::Merge) {
+        let example = format!("build --release --locked --package npu-trace --example {}", merge::GENERATOR);
+        cargo(&example).arg("--target-dir").arg(paths::target()).run()?;
+    }
     if rows.contains(&Row::Size) {
         setup::browser()?;
     }
@@ -136,6 +143,7 @@ fn measure(rows: &[Row], quick: bool) -> Result<()> {
             Row::Size => volume::trace_size,
             Row::Start => latency::start,
             Row::Finish => latency::finish,
+            Row::Merge => merge::many_ranks,
             Row::Hold => latency::hold,
         };
         if let Err(error) = measure(&mut bench) {

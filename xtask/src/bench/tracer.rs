@@ -34,20 +34,28 @@ pub struct Summary(Value);
 
 impl Tracer {
     pub fn attach(pid: u32, options: &str, cores: CoreSet) -> Result<Self> {
-        Self::attach_with(pid, options, cores, |_| {})
+        Self::attach_with(&[pid], options, cores, |_| {})
     }
 
     pub fn attach_with(
-        pid: u32,
+        pids: &[u32],
         options: &str,
         cores: CoreSet,
         adjust: impl Fn(&mut Command),
     ) -> Result<Self> {
-        let file = PathBuf::from(format!("{pid}.pftrace"));
+        let (file, pid) = (
+            PathBuf::from(format!("{}.pftrace", pids[0])),
+            pids.iter().map(u32::to_string).collect::<Vec<_>>().join(","),
+        );
         let _ = fs::remove_file(&file);
         let mut tracer = command(paths::tracer(), &format!("attach --verbose --json --pid {pid} {options}"));
         adjust(tracer.arg("--output").arg(&file));
         Ok(Self { process: Process::spawn(&mut tracer, cores)?, file })
+    }
+
+    pub fn convert(directory: &str, cores: CoreSet) -> Result<Self> {
+        let mut convert = command(paths::tracer(), &format!("convert --json {directory} -o merged.pftrace"));
+        Ok(Self { process: Process::spawn(&mut convert, cores)?, file: "merged.pftrace".into() })
     }
 
     pub fn record(pid: u32, options: &str, time: Duration, cores: CoreSet) -> Result<Self> {
@@ -66,6 +74,14 @@ impl Tracer {
         Ok(self.logged(message)?.0)
     }
 
+    /// When the last rank logged it, once the tracer has finished.
+    pub fn last_time_of(&self, message: &str) -> Result<Instant> {
+        let marker = format!("] {message}");
+        let last =
+            self.process.stderr.lines().iter().rfind(|(_, line)| line.contains(&marker)).map(|(at, _)| *at);
+        last.with_context(|| format!("the tracer never logged {message:?}"))
+    }
+
     /// The part of a finished window of `time` in which the probes did not change.
     pub fn steady_part(&self, time: Duration) -> Result<Range<Instant>> {
         let armed = self.time_of("armed")?;
@@ -80,6 +96,22 @@ impl Tracer {
             self.process.wait_for_success()?;
         }
         Ok(Capture { exit, summary })
+    }
+
+    /// Also returns the peak resident size. The figure that comes with a process's exit would include its parent's.
+    pub fn finish_with_peak_memory(&self) -> Result<(Capture, f64)> {
+        let peak = self.peak_memory()?;
+        Ok((self.finish()?, peak))
+    }
+
+    /// Waits for it to end.
+    pub fn peak_memory(&self) -> Result<f64> {
+        let mut peak = None;
+        self.process.wait_until("ended", || {
+            peak = self.process.memory("VmHWM").or(peak);
+            self.process.exit()
+        })?;
+        peak.context("the tracer ended at once")
     }
 
     pub fn summary(&self) -> Result<Summary> {

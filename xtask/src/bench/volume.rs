@@ -10,43 +10,50 @@ use super::Bench;
 use super::job::{HOST_BOUND, Job, REAL_SHAPED, Workload};
 use super::process::Process;
 use super::report::{COUNT, MEGABYTES, PER_SECOND, RATIO, Target, Unit};
-use super::tracer::{Capture, EVERY_PROBE, Tracer};
+use super::tracer::{EVERY_PROBE, Tracer};
 use crate::paths;
 use crate::shell::command;
 
 /// Ranks share the cores, so each launch comes with as little host work as the trainer can do.
 const FLOOD: Workload = Workload { options: "--step-ms 4", kernels: 4000 };
 const ALL_BUT_IDLE: Workload = Workload { options: "--step-ms 500 --collectives 0", kernels: 4 };
-const LONG_WINDOW: Duration = Duration::from_secs(8);
+/// A tenth of it must outlast the second for which steps are held before they are written.
+const LONG_WINDOW: Duration = Duration::from_secs(25);
 /// What a capture ten times as long may add to the tracer's memory and still count as flat.
 const FLAT: f64 = 1.1;
 
 pub fn eight_ranks(bench: &mut Bench) -> Result<()> {
-    let (mut rates, mut lost, mut missing, mut incomplete) = (Vec::new(), 0.0, 0.0, 0);
+    let (mut rates, mut peaks, mut lost, mut missing, mut incomplete) = (Vec::new(), Vec::new(), 0.0, 0.0, 0);
     let steps = if bench.quick { 4 } else { 16 };
     for _ in 0..bench.rounds(3) {
         let job = Job::ranks(FLOOD, 8, bench.cores.all)?;
-        let options = format!("--iterations {steps} {EVERY_PROBE}");
-        let attach = |pid: &u32| Tracer::attach(*pid, &options, bench.cores.all);
-        let tracers: Vec<Tracer> = job.pids.iter().map(attach).collect::<Result<_>>()?;
-        let mut rate = 0.0;
-        for tracer in &tracers {
-            incomplete += u32::from(tracer.process.wait()?.status != Some(0));
-            let summary = tracer.summary()?;
-            rate += summary.events()?
-                / (tracer.time_of("MSPTI stopped")? - tracer.time_of("armed")?).as_secs_f64();
-            lost += summary.number("/lost/agent")? + summary.number("/lost/probes")?;
-            missing += (f64::from(steps * FLOOD.kernels) - summary.number("/ranks/0/kernels")?).abs();
+        let tracer = Tracer::attach_with(
+            &job.pids,
+            &format!("--iterations {steps} {EVERY_PROBE}"),
+            bench.cores.all,
+            |_| {},
+        )?;
+        peaks.push(tracer.peak_memory()?);
+        incomplete += u32::from(tracer.process.wait()?.status != Some(0));
+        let summary = tracer.summary()?;
+        rates.push(
+            summary.events()?
+                / (tracer.last_time_of("MSPTI stopped")? - tracer.time_of("armed")?).as_secs_f64(),
+        );
+        lost += summary.number("/lost/agent")? + summary.number("/lost/probes")?;
+        for rank in 0..job.pids.len() {
+            missing +=
+                (f64::from(steps * FLOOD.kernels) - summary.number(&format!("/ranks/{rank}/kernels"))?).abs();
         }
-        rates.push(rate);
         job.finish()?;
     }
     let (report, none) = (&mut bench.report, Target::AtMost(0.0));
-    report.section("8 ranks, traced by eight tracers side by side");
+    report.section("8 ranks, as busy as the cores allow");
     report.add("events, all ranks together", rates, PER_SECOND, Target::AtLeast(400_000.0));
     report.add("events reported lost, in all rounds", [lost], COUNT, none);
     report.add("kernels more or fewer than were launched", [missing], COUNT, none);
     report.add("incomplete captures", [incomplete.into()], COUNT, none);
+    report.add("the tracer's peak memory", peaks, MEGABYTES, Target::AtMost(128.0));
     Ok(())
 }
 
@@ -79,14 +86,16 @@ pub fn long_capture(bench: &mut Bench) -> Result<()> {
 fn long_round(bench: &Bench) -> Result<LongRound> {
     let (window, cores) = (bench.window(LONG_WINDOW), &bench.cores);
     let job = Job::trainer(HOST_BOUND, cores.job)?;
-    let (_, short_peak) = watch_memory(&Tracer::record(job.pid(), EVERY_PROBE, window / 10, cores.tracer)?)?;
+    let (_, short_peak) =
+        Tracer::record(job.pid(), EVERY_PROBE, window / 10, cores.tracer)?.finish_with_peak_memory()?;
     job.finish()?;
 
     let (job, idle_job) = (Job::trainer(HOST_BOUND, cores.job)?, Job::trainer(ALL_BUT_IDLE, cores.job)?);
     let size_of_job = |field| job.process.memory(field).context("the job has ended");
     let untraced_size = size_of_job("VmRSS")?;
     let idle = Tracer::record(idle_job.pid(), EVERY_PROBE, window, cores.tracer)?;
-    let (long, long_peak) = watch_memory(&Tracer::record(job.pid(), EVERY_PROBE, window, cores.tracer)?)?;
+    let (long, long_peak) =
+        Tracer::record(job.pid(), EVERY_PROBE, window, cores.tracer)?.finish_with_peak_memory()?;
     let (idle, growth_of_job) = (idle.finish()?, size_of_job("VmHWM")? - untraced_size);
     job.finish()?;
     idle_job.finish()?;
@@ -94,16 +103,6 @@ fn long_round(bench: &Bench) -> Result<LongRound> {
     let cpu_time = long.exit.cpu_time.checked_sub(idle.exit.cpu_time).context("idling took more CPU time")?;
     let events_a_cpu_second = (long.summary.events()? - idle.summary.events()?) / cpu_time.as_secs_f64();
     Ok(LongRound { events_a_cpu_second, short_peak, long_peak, growth_of_job })
-}
-
-/// Also returns the peak resident size. The figure that comes with a process's exit would include its parent's.
-fn watch_memory(tracer: &Tracer) -> Result<(Capture, f64)> {
-    let mut peak = None;
-    tracer.process.wait_until("ended", || {
-        peak = tracer.process.memory("VmHWM").or(peak);
-        tracer.process.exit()
-    })?;
-    Ok((tracer.finish()?, peak.context("the tracer ended at once")?))
 }
 
 pub fn trace_size(bench: &mut Bench) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The Perfetto trace, which is npu-trace's only stored format. docs/trace-format.md describes it.
 
+mod event;
 mod interner;
 mod lanes;
 mod layout;

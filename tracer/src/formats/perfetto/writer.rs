@@ -11,10 +11,11 @@ use flate2::write::ZlibEncoder;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
+use super::event::{Annotation, Event};
 use super::interner::Interner;
 use super::lanes::Lanes;
 use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, annotation};
-use super::proto::{self, DebugAnnotation, Table, TracePacket, TrackDescriptor, TrackEvent};
+use super::proto::{self, Table, TracePacket, TrackDescriptor};
 use crate::timeline::{Category, Ending, Name, Notice, Provenance, Rank, Slice, Time, Track, Unit, Value};
 
 /// Perfetto wants a compressed packet to stay under 512 KB.
@@ -51,8 +52,8 @@ struct Sequence {
     interned: [Interner; 4],
     /// Where the host's and the device's incremental clocks stand.
     clocks: [Time; 2],
-    /// The event being built, kept for its buffers.
-    packet: TracePacket,
+    /// The one being built.
+    event: Event,
 }
 
 /// A slice's begin or end, in the order of writing.
@@ -109,7 +110,7 @@ impl<W: Write> Writer<W> {
             tracks: HashMap::default(),
             interned: Default::default(),
             clocks: [start; 2],
-            packet: TracePacket { sequence_id: Some(id), ..TracePacket::default() },
+            event: Event::default(),
         });
         Ok(RankId(id))
     }
@@ -170,6 +171,10 @@ impl<W: Write> Writer<W> {
 impl<W: Write> Sink<W> {
     fn write(&mut self, packet: &TracePacket) -> io::Result<()> {
         prost::encoding::message::encode(proto::PACKET_FIELD, packet, &mut self.chunk);
+        self.flush_if_full()
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
         if self.chunk.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -246,9 +251,8 @@ impl Sequence {
             if edge.is_begin {
                 kind = if slice.duration() == 0 { proto::INSTANT } else { proto::SLICE_BEGIN };
                 self.begin_slice(slice, step.filter(|_| edge.is_on_device), shifts[index]);
-                let event = self.event();
-                event.flow_ids.extend(outgoing[index].clone());
-                event.terminating_flow_id = incoming[index];
+                outgoing[index].clone().for_each(|id| self.event.flow(id, false));
+                incoming[index].into_iter().for_each(|id| self.event.flow(id, true));
             }
             self.emit(sink, kind, edge.track_uuid, edge.time, Some(edge.is_on_device))?;
         }
@@ -295,13 +299,9 @@ impl Sequence {
         Ok(edges)
     }
 
-    fn event(&mut self) -> &mut TrackEvent {
-        self.packet.track_event.get_or_insert_default()
-    }
-
     fn begin(&mut self, category: &'static str, name: &Name) {
-        self.event().category_iid = Some(self.intern(Table::Categories, &category.into()));
-        self.event().name_iid = Some(self.intern(Table::Names, name));
+        let iids = (self.intern(Table::Categories, &category.into()), self.intern(Table::Names, name));
+        self.event.name(iids.0, iids.1);
     }
 
     fn begin_slice(&mut self, slice: &Slice, step: Option<u64>, shift: Time) {
@@ -321,22 +321,21 @@ impl Sequence {
     }
 
     fn annotate(&mut self, name: &Name, value: &Value) {
-        let name_iid = Some(self.intern(Table::AnnotationNames, name));
-        let mut annotation = DebugAnnotation { name_iid, ..DebugAnnotation::default() };
-        match value {
-            Value::Number(number) => annotation.number = Some(*number),
-            Value::Address(address) => annotation.pointer = Some(*address),
-            Value::Flag(flag) => annotation.flag = Some(*flag),
-            Value::Text(text) => annotation.text_iid = Some(self.intern(Table::AnnotationTexts, text)),
-        }
-        self.event().annotations.push(annotation);
+        let name_iid = self.intern(Table::AnnotationNames, name);
+        let value = match value {
+            Value::Number(number) => Annotation::Number(*number),
+            Value::Address(address) => Annotation::Pointer(*address),
+            Value::Flag(flag) => Annotation::Flag(*flag),
+            Value::Text(text) => Annotation::Text { iid: self.intern(Table::AnnotationTexts, text) },
+        };
+        self.event.annotate(name_iid, value);
     }
 
     fn intern(&mut self, table: Table, text: &Name) -> u64 {
         let (iid, is_new) = self.interned[table as usize].get(text);
         if is_new {
             let entry = proto::Interned { iid: Some(iid), text: Some(text.to_string()) };
-            self.packet.interned_data.get_or_insert_default().table(table).push(entry);
+            self.event.interned.get_or_insert_default().table(table).push(entry);
         }
         iid
     }
@@ -358,13 +357,8 @@ impl Sequence {
             }
             _ => (time, Some(proto::CLOCK_BOOTTIME)),
         };
-        (self.packet.timestamp, self.packet.timestamp_clock_id) = (Some(timestamp as u64), clock);
-        let event = self.event();
-        (event.kind, event.track_uuid) = (Some(kind), Some(track_uuid));
-        sink.write(&self.packet)?;
-        self.packet.interned_data = None;
-        prost::Message::clear(self.event());
-        Ok(())
+        self.event.finish(&mut sink.chunk, self.id, (kind, track_uuid), (timestamp as u64, clock));
+        sink.flush_if_full()
     }
 }
 

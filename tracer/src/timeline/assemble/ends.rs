@@ -8,7 +8,7 @@ use crate::timeline::Time;
 /// How many launches are remembered before an end: more than an optimizer makes.
 const HISTORY: usize = 8192;
 /// With no known end, this many later steps are asked where they ended.
-const LOOKAHEAD: usize = 8;
+pub const LOOKAHEAD: usize = 8;
 
 #[derive(Default)]
 pub struct Ends {

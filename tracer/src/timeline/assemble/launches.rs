@@ -12,6 +12,7 @@ use foldhash::fast::FixedState;
 
 use super::calls::{Calls, Host};
 use super::cut::Fingerprint;
+use super::seal::EARLIEST_KERNEL;
 use crate::timeline::Time;
 use crate::timeline::event::{Api, Work, WorkKind};
 
@@ -128,7 +129,7 @@ impl Launches {
         if is_mislabelled || (launch.is_none() && work.id <= self.last_stale_id.max(self.last_taken_id)) {
             self.unlinked.insert((work.start, self.works_seen), Unlinked { work, is_mislabelled });
         } else {
-            self.work.entry(work.id).or_default().push(work);
+            self.work.entry(work.id).or_insert_with(|| Vec::with_capacity(1)).push(work);
         }
     }
 
@@ -244,15 +245,19 @@ impl Launches {
         taken
     }
 
-    /// Removes up to `count` mislabelled kernels that ran before the work of any launch that waits.
+    /// Removes the mislabelled kernels that ran before any launch that waits was made. If those are fewer than
+    /// `count`, it makes up that number from those that ran before the work of such a launch.
     pub fn take_mislabelled(&mut self, count: usize) -> Vec<Unlinked> {
+        let next_launch =
+            self.by_id.first_key_value().map_or(Time::MIN, |(_, it)| it.record.start - EARLIEST_KERNEL);
         let until = (self.next_linked_start().unwrap_or(Time::MAX), 0);
-        let taken: Vec<_> = self
-            .unlinked
-            .extract_if(..until, |_, it| it.is_mislabelled)
-            .take(count)
-            .map(|(_, it)| it)
-            .collect();
+        let mut left = count;
+        let is_taken = |_: &_, it: &mut Unlinked| {
+            let is_taken = it.is_mislabelled && (left > 0 || it.work.start < next_launch);
+            left = left.saturating_sub(is_taken.into());
+            is_taken
+        };
+        let taken: Vec<_> = self.unlinked.extract_if(..until, is_taken).map(|(_, it)| it).collect();
         self.held_works -= taken.len();
         taken
     }

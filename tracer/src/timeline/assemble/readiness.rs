@@ -1,10 +1,11 @@
 //! When a span has all the records that it is going to get.
 
+use super::ends::LOOKAHEAD;
 use super::window::{Span, SpanUse};
 use super::{Assembler, Watermarks};
 use crate::timeline::{MICROSECOND, MILLISECOND, SECOND, Time};
 
-/// No unit is sealed sooner than this after its end, so that later steps can help to place that end.
+/// A unit waits this long after its end for the later steps that can help to place that end.
 const HOLD: Time = 500 * MILLISECOND;
 /// Records are waited for this long after a span's end, since a call can begin before it and end after it.
 const MARGIN: Time = 100 * MILLISECOND;
@@ -18,7 +19,7 @@ const MAX_PENDING_LAUNCHES: usize = 200_000;
 impl Assembler {
     pub(super) fn first_span_is_ready(&self, marks: Watermarks) -> bool {
         let Some(first) = self.window.spans.front() else { return false };
-        if marks.probes < first.end + HOLD {
+        if marks.probes < first.end + HOLD && self.window.spans.len() <= LOOKAHEAD + 1 {
             return false;
         }
         // The window's start is placed with the help of the end of its first step.

@@ -11,7 +11,7 @@ use crate::timeline::{Category, MICROSECOND, Name, Slice, Time, Track, Value, ke
 const UNIDENTIFIED: &str = "(unidentified kernel)";
 
 /// How long before its launch a kernel can seem to start.
-const EARLIEST_KERNEL: Time = 50 * MICROSECOND;
+pub const EARLIEST_KERNEL: Time = 50 * MICROSECOND;
 
 /// What was found wanting, in counts of launches or kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -79,7 +79,12 @@ impl<'a> Sealer<'a> {
         }
     }
 
-    pub fn add_launch(&mut self, Launched { launch, own, companions, lost }: Launched) {
+    pub fn add_launches(&mut self, launched: Vec<Launched>) {
+        self.slices.reserve_exact(2 * launched.len());
+        launched.into_iter().for_each(|launched| self.add_launch(launched));
+    }
+
+    fn add_launch(&mut self, Launched { launch, own, companions, lost }: Launched) {
         self.doubts.launches += 1 + (companions.len() + lost.len()) as u64;
         let source = self.launch_slice(&launch);
         self.unanswered.extend(lost.into_iter().map(|id| (source, id, false)));
@@ -125,6 +130,7 @@ impl<'a> Sealer<'a> {
                 let name = if name.is_empty() { UNIDENTIFIED.into() } else { name };
                 let mut slice =
                     Slice::new(Category::Kernel, name, Track::Stream { device, id: stream }, start, end);
+                slice.args.reserve_exact(2);
                 slice.set(key::KERNEL_TYPE, kernel_type);
                 if in_collective {
                     slice.set(key::IN_COLLECTIVE, true);
@@ -190,15 +196,16 @@ impl<'a> Sealer<'a> {
         Some(*index)
     }
 
-    /// Takes the first unanswered launch that lies between the work's linked neighbours on its stream.
+    /// Takes the first unanswered launch that came before the work, and lies between its linked neighbours on its stream.
     fn unanswered_before(&mut self, work: &Work) -> Option<(u32, u64)> {
         let linked = self.linked.get(&(work.device, work.stream)).map_or(&[][..], Vec::as_slice);
         let (before, after) = linked.split_at(linked.partition_point(|(start, _)| *start < work.start));
         let between = before.last().map_or(0, |(_, id)| *id)..after.first().map_or(u64::MAX, |(_, id)| *id);
-        let position = self
-            .unanswered
-            .iter()
-            .position(|(_, id, is_collective)| !is_collective && between.contains(id))?;
+        let position = self.unanswered.iter().position(|(index, id, is_collective)| {
+            !is_collective
+                && between.contains(id)
+                && self.slices[*index as usize].start <= work.start + EARLIEST_KERNEL
+        })?;
         let (index, id, _) = self.unanswered.remove(position);
         Some((index, id))
     }

@@ -3,6 +3,7 @@
 use super::Assembler;
 use super::calls::Call;
 use super::ends::QueueAtEnd;
+use super::launches::{Launched, Unlinked};
 use super::seal::Sealer;
 use super::window::{Span, SpanUse};
 use crate::timeline::event::Source;
@@ -36,9 +37,7 @@ impl Assembler {
         });
         let mut unlinked =
             self.launches.take_unlinked_before(linked_until.max(next_work).unwrap_or(0).max(span.end));
-        let unanswered: usize =
-            launched.iter().map(|it| it.lost.len() + usize::from(it.own.is_empty())).sum();
-        unlinked.extend(self.launches.take_mislabelled(unanswered.saturating_sub(unlinked.len())));
+        unlinked.extend(self.launches.take_mislabelled(unanswered_at_end(&launched, &unlinked)));
         let busy_until = self.device_busy_until;
         self.device_busy_until =
             busy_until.max(linked_until).max(unlinked.iter().map(|it| it.work.end).max());
@@ -56,7 +55,7 @@ impl Assembler {
 
         let host_calls = host_calls.into_values().filter_map(|call| self.trim(call, &span)).collect();
         let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls, self.order.is_some());
-        launched.into_iter().for_each(|launched| sealer.add_launch(launched));
+        sealer.add_launches(launched);
         sealer.add_unlinked(unlinked);
         let (mut slices, unanswered) = sealer.finish(was_running);
         slices.extend(self.losses.slices(span.start, span.end));
@@ -83,4 +82,13 @@ impl Assembler {
         }
         Some(call)
     }
+}
+
+/// How many of a span's last kernels have not been accounted for, even by mislabelled ones.
+fn unanswered_at_end(launched: &[Launched], unlinked: &[Unlinked]) -> usize {
+    let kernels = || launched.iter().rev().filter(|it| !it.launch.is_collective);
+    let unanswered: usize = kernels().take_while(|it| it.own.is_empty()).map(|it| it.lost.len() + 1).sum();
+    let last_linked = kernels().find_map(|it| it.own.first()).map_or(Time::MIN, |work| work.start);
+    unanswered
+        .saturating_sub(unlinked.iter().filter(|it| it.is_mislabelled && it.work.start > last_linked).count())
 }
