@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use harness::{MICROSECOND, Slice, Time, Tracer, require, settings};
+use harness::{Job, MICROSECOND, Slice, Time, Tracer, require, settings};
 
 use crate::support::{Capture, capture, light_trainer};
 
@@ -177,4 +177,27 @@ fn twice_verbose_shows_what_the_bpf_programs_log() {
 
     assert_eq!(capture.outcome.json()["complete"], true);
     capture.compare().assert_everything();
+}
+
+#[test]
+fn a_probe_that_costs_more_than_the_budget_is_dropped_and_the_trace_says_so() {
+    require!(Root);
+    let job = Job::trainer("--step-ms 50 --kernels 400");
+    let capture = capture(job, "--level 1 --iterations 60 --overhead-budget 0.5%", 3);
+
+    capture.assert_notice("probe_dropped");
+    capture.assert_health_slice("so it was dropped");
+    capture.compare().assert_kernels();
+    let steps = capture.trace.whole_steps();
+    let operators = |step: &Slice| {
+        capture
+            .trace
+            .slices
+            .iter()
+            .filter(|it| {
+                it.number("queue_delay_ns").is_some() && it.name.starts_with("aclnn") && step.encloses(it)
+            })
+            .count()
+    };
+    assert!(operators(steps[0]) > 0 && operators(steps[59]) == 0);
 }

@@ -191,3 +191,17 @@ fn real_torchrun_stands_for_its_ddp_ranks_and_not_for_their_data_loaders() {
     assert_eq!(places[0], places[1]);
     assert!(!truth.is_profiling());
 }
+
+#[test]
+fn ranks_that_no_variable_names_are_numbered_by_their_communicators() {
+    require!(Root, Torch, Cluster);
+    let host = Host::boot("node");
+    let job = Job::torchrun(2, "--all-reduce --forget-rank --step-ms 20").inside(&host).start();
+    job.wait_for_steps(4);
+    let attach = |arguments| Tracer::attach_to(job.process().child(), arguments).run();
+
+    attach("--ranks 1").expect_status(1).expect_message("name no rank");
+    let outcome = attach("--json").expect_status(0).expect_message("the highest in its communicators");
+    assert_eq!(column(&outcome.json()["ranks"], "rank"), json!([0, 1]));
+    assert_eq!(column(&outcome.json()["ranks"], "device"), json!([0, 1]));
+}

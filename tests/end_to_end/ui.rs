@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use harness::{Job, Process, require, settings};
+use harness::{Job, Outcome, Process, require, settings};
 use serde_json::Value;
 
 use crate::support::capture;
@@ -11,15 +11,28 @@ fn names(tracks: &Value) -> Vec<&str> {
     tracks.as_array().unwrap().iter().map(|track| track["name"].as_str().unwrap()).collect()
 }
 
+fn open(outcome: &Outcome) -> Value {
+    let mut node = Command::new("node");
+    node.arg(settings::repository().join("tests/ui/open.mjs")).arg(settings::tool("")).arg(outcome.file());
+    serde_json::from_str(&Process::output_of(&mut node)).unwrap()
+}
+
+#[test]
+fn ranks_are_shown_in_the_order_of_their_numbers() {
+    require!(Root, Browser);
+    let capture = capture(Job::trainer("--ranks 11 --kernels 8"), "--ranks 0,2,10", 0);
+    let page = open(&capture.outcome);
+
+    let groups = names(&page["tracks"]);
+    let ranks = groups.iter().filter_map(|name| name.strip_prefix("rank")?.split_whitespace().next());
+    assert_eq!(ranks.collect::<Vec<_>>(), ["0", "2", "10"]);
+}
+
 #[test]
 fn the_ui_shows_a_group_with_steps_then_threads_then_streams_then_communicators() {
     require!(Root, Browser);
     let capture = capture(Job::trainer("--all-collectives --markers"), "--iterations 2 --level 1", 0);
-    let mut node = Command::new("node");
-    node.arg(settings::repository().join("tests/ui/open.mjs"))
-        .arg(settings::tool(""))
-        .arg(capture.outcome.file());
-    let page: Value = serde_json::from_str(&Process::output_of(&mut node)).unwrap();
+    let page = open(&capture.outcome);
 
     assert_eq!((&page["errors"], &page["dialogs"]), (&0.into(), &Value::Array(Vec::new())));
     assert_eq!(page["slices"], capture.trace.slices.len());

@@ -14,6 +14,8 @@ use crate::{MICROSECOND, Slice, Time, Trace, Truth, settings};
 const PROBE_TOLERANCE: Time = 10 * MICROSECOND;
 /// libmspti converts its times by itself, from two other clocks.
 const MSPTI_TOLERANCE: Time = 20 * MICROSECOND;
+/// Without probes, a step ends in a callback, which the closing call makes some time after it has been entered.
+const CALLBACK_TOLERANCE: Time = 200 * MICROSECOND;
 const DURATION_TOLERANCE: Time = MICROSECOND;
 
 pub struct Comparison<'a> {
@@ -42,10 +44,12 @@ impl<'a> Comparison<'a> {
 
         let steps = drawn.iter().copied().zip(real[index..].iter().copied()).collect();
         let this = Self { trace, truth, rank, steps, largest_errors: RefCell::default() };
+        let tolerance =
+            if trace.notice_kinds().contains(&"no_probes") { CALLBACK_TOLERANCE } else { PROBE_TOLERANCE };
         for ((slice, pair), number) in drawn.iter().zip(real[index - 1..].windows(2)).zip(0..) {
             assert_eq!(slice.name, format!("Step {}", first.number("step").unwrap() + number));
             for (time, step) in [(slice.start, pair[0]), (slice.end, pair[1])] {
-                this.check("step boundary", outside(time, step.end_min, step.end), PROBE_TOLERANCE, slice);
+                this.check("step boundary", outside(time, step.end_min, step.end), tolerance, slice);
             }
         }
         this

@@ -57,6 +57,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--nested", action="store_true", help="use a subclass that calls super().step()")
     parser.add_argument("--all-reduce", action="store_true", help="average the gradients with one all-reduce a step")
     parser.add_argument("--ddp", action="store_true", help="wrap the model in DistributedDataParallel")
+    parser.add_argument("--forget-rank", action="store_true", help="unset the rank, as if it had been an argument")
     parser.add_argument("--inference", action="store_true", help="only run forward, in a range named serve")
     parser.add_argument("--throw", action="store_true", help="raise and catch errors in backward and in an operator")
     parser.add_argument("--workers", type=int, default=0, help="data loader processes, forked anew each epoch")
@@ -180,6 +181,8 @@ def main() -> None:
     if options.all_reduce or options.ddp:
         join_process_group(device)
     job = Job(options, device)
+    if options.forget_rank:
+        del os.environ["RANK"], os.environ["LOCAL_RANK"]
     stop = threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     for step in itertools.islice(itertools.count(), options.steps):

@@ -113,7 +113,7 @@ impl Task<'_> {
         threads: &mut Vec<JoinHandle<RankSink>>,
     ) -> Result<Ending> {
         for trainer in self.trainers {
-            threads.push(self.team.add_local(trainer, &self.options, recorder.sink())?);
+            threads.push(self.team.add_local(trainer, &self.options, recorder.sink(trainer.rank.rank))?);
         }
         self.team.run(&mut self.progress);
         self.team.ending(|_| true)

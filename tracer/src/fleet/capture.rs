@@ -16,28 +16,28 @@ use crate::error::describe;
 use crate::recording::{Desk, Part};
 use crate::target::Trainer;
 use crate::team::{Observer, Team};
-use crate::timeline::{Notice, Provenance};
+use crate::timeline::{Notice, Provenance, Time};
 
 impl Fleet {
     /// `team` must have no members yet. The parts lie, with no names, on the disk that `desk` writes to.
     pub fn capture(
-        self,
+        mut self,
         trainers: &[Trainer],
         (options, provenance): (&Options, &Provenance),
         desk: &Desk,
         team: &mut Team,
         observer: &mut dyn Observer,
     ) -> Result<Vec<Part>> {
-        let mut hosts: Vec<(Host, Vec<Trainer>)> = Vec::new();
-        for host in self.hosts {
-            let own: Vec<Trainer> = trainers.iter().filter(|trainer| host.runs(trainer)).cloned().collect();
-            hosts.extend((!own.is_empty()).then_some((host, own)));
-        }
+        let own =
+            |host: &Host| trainers.iter().filter(|trainer| host.runs(trainer)).cloned().collect::<Vec<_>>();
+        let needed = self.hosts.extract_if(.., |host| trainers.iter().any(|trainer| host.runs(trainer)));
+        let mut hosts: Vec<(Vec<Trainer>, Host)> = needed.map(|host| (own(&host), host)).collect();
+        self.hosts.iter().for_each(|host| host.connection.close());
         // The trace is on the clock of the lowest rank's host.
-        hosts.sort_by_key(|(_, own)| own[0].rank.rank);
+        hosts.sort_by_key(|(own, _)| own[0].rank.rank);
 
         let mut followers = Vec::new();
-        for (host, own) in hosts {
+        for (own, host) in hosts {
             let spool = desk.scratch_file().context("cannot make a temporary file beside the trace")?;
             let (offset, members) = (host.clock.0, team.members.len()..team.members.len() + own.len());
             for (member, trainer) in own.iter().enumerate() {
@@ -88,7 +88,7 @@ impl Fleet {
     }
 
     /// How far two hosts' times may be apart, once each has been put on our clock.
-    pub fn clock_error(&self) -> crate::timeline::Time {
+    pub fn clock_error(&self) -> Time {
         2 * self.hosts.iter().map(|host| host.clock.1).max().unwrap_or(0)
     }
 }

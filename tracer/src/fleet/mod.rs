@@ -135,6 +135,13 @@ impl Fleet {
     }
 }
 
+impl Drop for Fleet {
+    /// Each connection waits for its own end, and so those waits overlap.
+    fn drop(&mut self) {
+        self.hosts.iter().for_each(|host| host.connection.close());
+    }
+}
+
 impl Host {
     fn connect(to: &Destination, caller: &Caller, timeout: Duration) -> Result<Self> {
         let connection = Connection::open(to, caller)?;

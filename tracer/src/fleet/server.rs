@@ -88,7 +88,7 @@ fn capture(
             let _ = replies.send(Reply::Report(member, report));
             is_last.then(|| ends.send(()));
         };
-        local::start(trainer, options, recorder.sink(), report).map(|(orders, _)| orders)
+        local::start(trainer, options, recorder.sink(0), report).map(|(orders, _)| orders)
     };
     let orders = trainers.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
     let count = orders.len();

@@ -211,8 +211,12 @@ impl<'a> Follower<'a> {
         let (needs_step, has_steps) = (!trainer.has_device, Arc::new(AtomicBool::new(false)));
         let options =
             Options { start, no_agent: self.options.no_agent || needs_step, ..self.options.clone() };
-        let sink =
-            Tentative { sink: self.recorder.sink(), rank: None, needs_step, has_steps: has_steps.clone() };
+        let sink = Tentative {
+            sink: self.recorder.sink(trainer.world_size.unwrap_or(0).saturating_sub(1)),
+            rank: None,
+            needs_step,
+            has_steps: has_steps.clone(),
+        };
         let thread = self.team.add_local(trainer, &options, sink)?;
         self.followed.push(Followed { thread, held, has_steps });
         self.team.members.last_mut().into_iter().for_each(|member| member.is_ignored = needs_step);

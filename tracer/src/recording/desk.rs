@@ -62,6 +62,11 @@ impl Desk {
         Ok(Self { output, writer, max_bytes, ranks, matcher, units, units_flushed, was_over_limit, error })
     }
 
+    /// To be called for the highest rank before any is added, so that the ranks are shown in order.
+    pub fn expect_rank(&mut self, rank: u32) {
+        self.writer.highest_rank = self.writer.highest_rank.max(rank);
+    }
+
     /// Returns the number by which its units are given.
     pub fn add_rank(&mut self, rank: Rank) -> usize {
         self.matcher.add_rank();

@@ -31,6 +31,7 @@ pub struct RankSink {
 }
 
 enum Entry {
+    Expect(u32),
     Rank(usize, Rank),
     Unit(usize, Unit),
     End,
@@ -51,7 +52,9 @@ impl Recorder {
         Ok(Self { queue, thread, shared, sinks: 0 })
     }
 
-    pub fn sink(&mut self) -> RankSink {
+    /// For a rank of a job that has those up to `highest_rank`.
+    pub fn sink(&mut self, highest_rank: u32) -> RankSink {
+        let _ = self.queue.send(Entry::Expect(highest_rank));
         self.sinks += 1;
         RankSink { number: self.sinks, queue: self.queue.clone(), shared: self.shared.clone() }
     }
@@ -87,6 +90,7 @@ fn work(mut desk: Desk, entries: &Receiver<Entry>, shared: &Shared) -> Desk {
         let timeout =
             flush_at.map_or(Duration::MAX, |at: Instant| at.saturating_duration_since(Instant::now()));
         match entries.recv_timeout(timeout) {
+            Ok(Entry::Expect(rank)) => desk.expect_rank(rank),
             Ok(Entry::Rank(number, rank)) => drop(indices.insert(number, desk.add_rank(rank))),
             Ok(Entry::Unit(number, unit)) => {
                 indices.get(&number).into_iter().for_each(|index| desk.write(*index, &unit));

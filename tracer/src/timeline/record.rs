@@ -38,8 +38,14 @@ pub struct Rank {
 
 impl Rank {
     pub fn title(&self) -> String {
+        self.title_among(0)
+    }
+
+    /// Padded so that it sorts, as text, with those of the ranks up to `highest`.
+    pub fn title_among(&self, highest: u32) -> String {
+        let width = highest.to_string().len();
         let device = self.device.map(|device| format!(" · npu:{device}")).unwrap_or_default();
-        format!("rank {}{device} · {} · pid {}", self.rank, self.host, self.pid)
+        format!("rank {:width$}{device} · {} · pid {}", self.rank, self.host, self.pid)
     }
 }
 

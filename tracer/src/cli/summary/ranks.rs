@@ -73,7 +73,7 @@ pub fn ties(ending: &Ending) -> Vec<String> {
         if let Some((moved, error)) = moved.zip(clocks().filter_map(|clock| clock.error_ns).max()) {
             let (count, [moved, error]) = (clocks().count(), [moved, error].map(time));
             lines.push(printable(&format!(
-                "Clocks: {count} set to {reference}'s by {means}, by up to {moved}, to within {error}."
+                "Clocks: {count} moved by up to {moved} to {reference}'s, within {error}, by {means}."
             )));
         }
     }

@@ -32,6 +32,8 @@ pub struct Writer<W: Write> {
     ranks: Vec<Sequence>,
     /// Perfetto takes processes with one pid for one, so each is drawn under a pid of its own.
     drawn_pids: HashSet<u32>,
+    /// The Perfetto UI sorts processes by their titles, so those are padded for ranks up to this one.
+    pub highest_rank: u32,
 }
 
 struct Sink<W> {
@@ -74,7 +76,7 @@ impl<W: Write> Writer<W> {
         sink.metadata(layout::FORMAT_KEY, &super::FORMAT_VERSION)?;
         sink.metadata(layout::PROVENANCE_KEY, provenance)?;
         sink.flush()?;
-        Ok(Self { sink, ranks: Vec::new(), drawn_pids: HashSet::default() })
+        Ok(Self { sink, ranks: Vec::new(), drawn_pids: HashSet::default(), highest_rank: 0 })
     }
 
     /// `start` should be about when the rank's first unit starts; earlier events cost more bytes.
@@ -97,7 +99,10 @@ impl<W: Write> Writer<W> {
         self.sink.metadata(&format!("{}{id}", layout::RANK_KEY), rank)?;
 
         let pid = if self.drawn_pids.insert(rank.pid) { rank.pid } else { MADE_UP_PIDS + id };
-        let process = Some(proto::ProcessDescriptor { pid: Some(pid as i32), name: Some(rank.title()) });
+        let process = Some(proto::ProcessDescriptor {
+            pid: Some(pid as i32),
+            name: Some(rank.title_among(self.highest_rank)),
+        });
         let child_ordering = Some(proto::ORDER_EXPLICIT);
         let process_uuid =
             self.sink.describe(id, TrackDescriptor { process, child_ordering, ..Default::default() })?;

@@ -66,6 +66,8 @@ impl Merger<'_> {
     /// Returns what to finish the desk with.
     pub fn write(self, desk: &mut Desk) -> Result<Ending> {
         let Self { parts, cut, outlines, fit } = self;
+        let ranks = outlines.iter().flat_map(|outline| &outline.ranks).map(|it| it.rank.rank);
+        ranks.filter(|rank| cut.keeps(*rank)).for_each(|rank| desk.expect_rank(rank));
         let (mut ending, mut written) = (Ending::default(), None);
         for (index, (part, outline)) in parts.iter().zip(outlines).enumerate() {
             copy(part, index, &fit, cut, desk, &mut written)?;
