@@ -10,6 +10,7 @@ use harness::{Job, RunningTracer, Tracer};
 use super::support::{is_held, wait_until_halted};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+const THREAD_STOP: i32 = libc::PTRACE_EVENT_CLONE << 8 | libc::SIGTRAP;
 const FORK_STOP: i32 = libc::PTRACE_EVENT_FORK << 8 | libc::SIGTRAP;
 
 /// Starts the tracer as the leader of a process group, which [`signal_group`] then reaches.
@@ -35,23 +36,46 @@ pub fn ambush<T>(
     let tracer = start_in_group(tracer.under(&["sh", "-c", r#"kill -STOP $$; exec "$@""#, "sh"]));
     let pid = tracer.process().pid() as i32;
     wait_until_halted(pid as u32);
-    request(libc::PTRACE_SEIZE, pid, libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACESYSGOOD).unwrap();
+    request(libc::PTRACE_SEIZE, pid, libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACESYSGOOD).unwrap();
     signal_group(&tracer, libc::SIGCONT);
+    let Some(thread) = capturing_thread(pid) else { return (tracer, None) };
+    request(libc::PTRACE_SETOPTIONS, thread, libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACESYSGOOD).unwrap();
 
-    while let Some(stop) = next_stop(pid) {
+    while let Some(stop) = next_stop(thread) {
         if stop == FORK_STOP {
-            let child = forked_child(pid);
+            let child = forked_child(thread);
             if run_to_call(child, nth) && is_held(job.pid()) {
                 let result = act(&tracer);
                 release(child);
-                let _ = request(libc::PTRACE_DETACH, pid, 0);
+                release(thread);
                 return (tracer, Some(result));
             }
             release(child);
         }
+        request(libc::PTRACE_CONT, thread, signal_in(stop)).unwrap();
+    }
+    release(thread);
+    (tracer, None)
+}
+
+/// Runs the tracer until it starts the thread of a rank, and lets go of all but that one, which is left stopped.
+fn capturing_thread(pid: i32) -> Option<i32> {
+    let name = |thread: i32| fs::read_to_string(format!("/proc/{pid}/task/{thread}/comm")).unwrap();
+    while let Some(stop) = next_stop(pid) {
+        if stop == THREAD_STOP {
+            let thread = forked_child(pid);
+            while next_stop(thread).is_some() && name(thread) == name(pid) {
+                request(libc::PTRACE_SYSCALL, thread, 0).unwrap();
+            }
+            if name(thread).starts_with("rank") {
+                release(pid);
+                return Some(thread);
+            }
+            release(thread);
+        }
         request(libc::PTRACE_CONT, pid, signal_in(stop)).unwrap();
     }
-    (tracer, None)
+    None
 }
 
 /// Returns false if the child ends first, or is another kind of child, which waits to read from its parent.
