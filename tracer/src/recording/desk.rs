@@ -94,6 +94,10 @@ impl Desk {
         }
     }
 
+    pub fn set_behind(&mut self, is_behind: bool) {
+        self.writer.set_behind(is_behind);
+    }
+
     pub fn flush(&mut self) {
         self.error = self.error.take().or_else(|| self.writer.flush().err());
         if self.error.is_none() {

@@ -94,7 +94,8 @@ fn work(mut desk: Desk, entries: &Receiver<Entry>, shared: &Shared) -> Desk {
             Ok(Entry::Rank(number, rank)) => drop(indices.insert(number, desk.add_rank(rank))),
             Ok(Entry::Unit(number, unit)) => {
                 indices.get(&number).into_iter().for_each(|index| desk.write(*index, &unit));
-                shared.queued_slices.fetch_sub(unit.slices.len(), Ordering::Relaxed);
+                let queued = shared.queued_slices.fetch_sub(unit.slices.len(), Ordering::Relaxed);
+                desk.set_behind(queued.saturating_sub(unit.slices.len()) > MAX_QUEUED_SLICES / 4);
                 flush_at.get_or_insert_with(|| Instant::now() + FLUSH_INTERVAL);
             }
             Err(RecvTimeoutError::Timeout) => {}

@@ -14,7 +14,7 @@ pub mod vocabulary;
 pub use name::{Name, Names};
 pub use numbers::Numbers;
 pub use record::{ClockBasis, Ending, HostClock, Matching, Notice, Overhead, Provenance, Rank};
-pub use unit::{Arg, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
+pub use unit::{Arg, Args, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
 
 pub const MICROSECOND: Time = 1_000;
 pub const MILLISECOND: Time = 1_000_000;

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::Deserialize;
+use smallvec::SmallVec;
 
 use super::Name;
 
@@ -42,7 +43,7 @@ pub struct Slice {
     /// The slice of this unit that an arrow comes from: a kernel's launch, or a queued operator's enqueue.
     pub cause: Option<u32>,
     pub inferred: Inferred,
-    pub args: Vec<Arg>,
+    pub args: Args,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -102,6 +103,8 @@ pub struct Inferred {
 }
 
 pub type Arg = (Name, Value);
+/// Kernels and launches, of which there are millions, have two at most.
+pub type Args = SmallVec<[Arg; 2]>;
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Value {
@@ -146,7 +149,7 @@ impl Slice {
             end,
             cause: None,
             inferred: Inferred::default(),
-            args: Vec::new(),
+            args: Args::new(),
         }
     }
 
@@ -167,8 +170,6 @@ impl Slice {
 
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
         self.args.retain(|(name, _)| &**name != key);
-        // Most slices have one or two, and there are millions of slices.
-        self.args.reserve_exact(1);
         self.args.push((key.into(), value.into()));
     }
 }

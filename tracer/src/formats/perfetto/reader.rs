@@ -13,7 +13,7 @@ use super::layout::{self, HOST_CLOCK, annotation};
 use super::proto::{self, Table, TracePacket, TrackEvent};
 use super::{FORMAT_VERSION, RankId};
 use crate::timeline::{
-    Arg, Category, DeviceCoverage, Ending, Name, Provenance, Rank, Slice, Time, Track, Unit, Value,
+    Args, Category, DeviceCoverage, Ending, Name, Provenance, Rank, Slice, Time, Track, Unit, Value,
 };
 
 /// Far above what the writer makes. It bounds what a damaged file can make us allocate.
@@ -166,7 +166,7 @@ impl Sequence {
             .context("an event uses a name that was never defined")
     }
 
-    fn args(&self, event: &TrackEvent) -> Result<Vec<Arg>> {
+    fn args(&self, event: &TrackEvent) -> Result<Args> {
         let read = |annotation: &proto::DebugAnnotation| {
             let value = match *annotation {
                 proto::DebugAnnotation { number: Some(number), .. } => Value::Number(number),
@@ -225,6 +225,7 @@ impl Sequence {
         if let Some(Value::Text(text)) = take(&mut args, annotation::INFERRED) {
             slice.inferred = layout::parse_inferred(&text);
         }
+        args.shrink_to_fit();
         slice.args = args;
 
         let index = unit.slices.len();
@@ -238,11 +239,11 @@ impl Sequence {
     }
 }
 
-fn take(args: &mut Vec<Arg>, name: &str) -> Option<Value> {
+fn take(args: &mut Args, name: &str) -> Option<Value> {
     args.iter().position(|(key, _)| &**key == name).map(|index| args.remove(index).1)
 }
 
-fn take_number(args: &mut Vec<Arg>, name: &str) -> Option<i64> {
+fn take_number(args: &mut Args, name: &str) -> Option<i64> {
     match take(args, name)? {
         Value::Number(number) => Some(number),
         _ => None,

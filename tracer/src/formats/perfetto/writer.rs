@@ -38,6 +38,7 @@ pub struct Writer<W: Write> {
 
 struct Sink<W> {
     out: W,
+    is_behind: bool,
     bytes: u64,
     chunk: Vec<u8>,
     last_track_uuid: u64,
@@ -72,7 +73,8 @@ struct Edge {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, provenance: &Provenance) -> io::Result<Self> {
-        let mut sink = Sink { out, bytes: 0, chunk: Vec::new(), last_track_uuid: 0, last_flow_id: 0 };
+        let mut sink =
+            Sink { out, is_behind: false, bytes: 0, chunk: Vec::new(), last_track_uuid: 0, last_flow_id: 0 };
         sink.metadata(layout::FORMAT_KEY, &super::FORMAT_VERSION)?;
         sink.metadata(layout::PROVENANCE_KEY, provenance)?;
         sink.flush()?;
@@ -149,6 +151,11 @@ impl<W: Write> Writer<W> {
         self.sink.flush()
     }
 
+    /// While units wait to be written, the file is compressed less.
+    pub fn set_behind(&mut self, is_behind: bool) {
+        self.sink.is_behind = is_behind;
+    }
+
     /// How many have been handed to the file.
     pub fn bytes(&self) -> u64 {
         self.sink.bytes
@@ -188,7 +195,13 @@ impl<W: Write> Sink<W> {
             return Ok(());
         }
         // A chunk that fills up means a busy job, and then keeping up matters more than a tenth of the size.
-        let level = if self.chunk.len() >= CHUNK_BYTES { 2 } else { 6 };
+        let level = if self.is_behind {
+            1
+        } else if self.chunk.len() >= CHUNK_BYTES {
+            2
+        } else {
+            6
+        };
         let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(level));
         encoder.write_all(&self.chunk)?;
         self.chunk.clear();

@@ -168,7 +168,7 @@ impl Calls {
             self.queue.passes.watch(Boundary { time, tid });
         }
         let mut slice = Slice::new(entry.category, entry.name, thread.track.clone(), time, time);
-        slice.args = entry.args;
+        slice.args = entry.args.into();
         let enqueued = thread.open.last().and_then(|outer| outer.enqueued);
         let call = Call {
             slice,
@@ -185,7 +185,7 @@ impl Calls {
             }
             Role::RangeClose | Role::MarkerClose => return self.close_range(tid, role, time),
             Role::NameNext => return thread.next_name = Some(open.call.slice.name),
-            Role::Sequence => return thread.sequence = open.call.slice.args,
+            Role::Sequence => return thread.sequence = open.call.slice.args.into_vec(),
             Role::Backward => self.steps.backward_started(),
             Role::Drain => self.queue.drained(tid, time),
             Role::Enqueue | Role::SequenceAndEnqueue => enqueue(&mut self.queue, thread, tid, &mut open),
@@ -343,9 +343,9 @@ fn enqueue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open
     slice.end += 1;
     let name = (open.role == Role::Enqueue).then(|| slice.name.clone());
     if name.as_deref().is_some_and(is_collective) {
-        slice.args.extend_from_slice(&thread.sequence);
+        slice.args.extend(thread.sequence.iter().cloned());
     }
-    queue.push(Enqueued { time: slice.start, tid, name, call: open.call.serial, args: slice.args.clone() });
+    queue.push(Enqueued { time: slice.start, tid, name, call: open.call.serial, args: slice.args.to_vec() });
 }
 
 fn dequeue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open) {

@@ -4,14 +4,16 @@
 //! number, so only the earliest record with a number launched it, and a call that launches several shows the last.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
+use smallvec::{SmallVec, smallvec};
 
 use super::calls::{Calls, Host};
 use super::cut::Fingerprint;
+use super::id_map::IdMap;
 use super::seal::EARLIEST_KERNEL;
 use crate::timeline::Time;
 use crate::timeline::event::{Api, Work, WorkKind};
@@ -20,6 +22,11 @@ use crate::timeline::event::{Api, Work, WorkKind};
 const ID_DISORDER: u64 = 32;
 /// The most kernels that one call is taken to have launched and lost.
 const MOST_LOST_IN_ONE_CALL: usize = 64;
+/// Of the launches that come too late to be recorded, one in this many is kept, to tell how far the device has got.
+const LATE_SAMPLING: u64 = 256;
+
+/// What one id led to: nearly always one kernel.
+pub type Works = SmallVec<[Work; 1]>;
 
 #[derive(Debug)]
 pub struct Launch {
@@ -44,7 +51,7 @@ impl Launch {
 /// A launch, and the work that it is known or taken to have caused.
 pub struct Launched {
     pub launch: Launch,
-    pub own: Vec<Work>,
+    pub own: Works,
     /// Work numbered just below it that has no launch record.
     pub companions: Vec<Work>,
     /// Numbers just below it that have neither.
@@ -65,11 +72,17 @@ pub struct Unlinked {
 pub struct Launches {
     /// Ids up to this one are from before this capture.
     pub last_stale_id: u64,
-    by_id: BTreeMap<u64, Launch>,
-    by_time: BTreeSet<(Time, u64)>,
+    /// Launches that are made after this time will be in no unit.
+    pub horizon: Option<Time>,
+    /// The highest id of the launches before it, and whether any has come after it.
+    last_timely_id: u64,
+    has_late: bool,
+    by_id: IdMap<Launch>,
+    /// Sorted. A new one nearly always comes last.
+    by_time: VecDeque<(Time, u64)>,
     /// Every launch before this place in `by_time` has its work.
     first_unanswered: Cell<(Time, u64)>,
-    work: BTreeMap<u64, Vec<Work>>,
+    work: IdMap<Works>,
     /// Work whose id leads to no launch, by its start.
     unlinked: BTreeMap<(Time, u64), Unlinked>,
     /// Per stream, the highest id of a kernel and when that started.
@@ -92,12 +105,20 @@ impl Launches {
         if record.id <= self.last_stale_id || (record.is_runtime && !record.name.contains("Launch")) {
             return;
         }
+        if self.horizon.is_some_and(|horizon| record.start > horizon) {
+            self.has_late = true;
+            if record.id <= self.last_timely_id || !record.id.is_multiple_of(LATE_SAMPLING) {
+                return;
+            }
+        } else {
+            self.last_timely_id = self.last_timely_id.max(record.id);
+        }
         // An operator's record is the fallback: MSPTI drops it for operators that first ran before we came.
         let rank = |record: &Api, is_collective: bool| (!is_collective, !record.is_runtime, record.end);
-        match self.by_id.get(&record.id) {
+        match self.by_id.get(record.id) {
             Some(known) if rank(&known.record, known.is_collective) <= rank(&record, is_collective) => return,
-            Some(known) => drop(self.by_time.remove(&(known.issued, record.id))),
-            None if record.id <= self.last_taken_id && !self.work.contains_key(&record.id) => return,
+            Some(known) => drop(self.by_time.remove(self.place_of((known.issued, record.id)))),
+            None if record.id <= self.last_taken_id && !self.work.contains(record.id) => return,
             None => {}
         }
 
@@ -108,7 +129,7 @@ impl Launches {
             false => (calls.host_at(record.tid, midpoint), None),
         };
         let issued = host.and_then(|host| host.enqueued).unwrap_or(record.start);
-        self.by_time.insert((issued, record.id));
+        self.by_time.insert(self.place_of((issued, record.id)), (issued, record.id));
         self.first_unanswered.update(|first| first.min((issued, record.id)));
         let host_is_inferred = is_certain == Some(false);
         self.by_id.insert(
@@ -117,19 +138,33 @@ impl Launches {
         );
     }
 
+    /// Where an entry is in `by_time`, or belongs.
+    fn place_of(&self, entry: (Time, u64)) -> usize {
+        match self.by_time.back() {
+            Some(last) if *last < entry => self.by_time.len(),
+            _ => self.by_time.partition_point(|other| *other < entry),
+        }
+    }
+
     pub fn push_work(&mut self, work: Work) {
         self.works_seen += 1;
         let is_mislabelled = self.is_mislabelled(&work);
         if !is_mislabelled && self.given_up.remove(&work.id) {
             return;
         }
-        (self.newest_work, self.held_works) = (self.newest_work.max(work.start), self.held_works + 1);
-        let launch = self.by_id.get(&work.id).filter(|_| !is_mislabelled);
+        self.newest_work = self.newest_work.max(work.start);
+        let launch = self.by_id.get(work.id).filter(|_| !is_mislabelled);
         self.newest_answered = self.newest_answered.max(launch.map_or(0, |launch| launch.issued));
+        if launch.is_none() && !is_mislabelled && self.has_late && work.id > self.last_timely_id {
+            return;
+        }
+        self.held_works += 1;
         if is_mislabelled || (launch.is_none() && work.id <= self.last_stale_id.max(self.last_taken_id)) {
             self.unlinked.insert((work.start, self.works_seen), Unlinked { work, is_mislabelled });
+        } else if let Some(others) = self.work.get_mut(work.id) {
+            others.push(work);
         } else {
-            self.work.entry(work.id).or_insert_with(|| Vec::with_capacity(1)).push(work);
+            self.work.insert(work.id, smallvec![work]);
         }
     }
 
@@ -144,21 +179,21 @@ impl Launches {
     }
 
     pub fn get(&self, id: u64) -> Option<&Launch> {
-        self.by_id.get(&id)
+        self.by_id.get(id)
     }
 
     pub fn pending(&self) -> usize {
-        self.by_id.len().max(self.held_works)
+        self.by_id.room().max(self.work.room()).max(self.held_works)
     }
 
     /// When the first work started of the launches that wait.
     pub fn next_linked_start(&self) -> Option<Time> {
-        let answered = self.by_time.iter().take(64).filter_map(|(_, id)| self.work.get(id));
+        let answered = self.by_time.iter().take(64).filter_map(|(_, id)| self.work.get(*id));
         answered.flatten().map(|work| work.start).min()
     }
 
     pub fn is_untouched(&self) -> bool {
-        self.works_seen == 0 && self.last_taken_id == 0 && self.by_id.is_empty()
+        self.works_seen == 0 && self.last_taken_id == 0 && self.by_time.is_empty()
     }
 
     pub fn works_seen(&self) -> u64 {
@@ -168,54 +203,56 @@ impl Launches {
     /// Whether every launch issued before `time` has its work.
     pub fn are_answered_before(&self, time: Time) -> bool {
         let from = self.first_unanswered.get().min((time, 0));
-        let unanswered = self.by_time.range(from..(time, 0)).find(|(_, id)| !self.work.contains_key(id));
+        let mut waiting = self.by_time.range(self.place_of(from)..self.place_of((time, 0)));
+        let unanswered = waiting.find(|(_, id)| !self.work.contains(*id));
         self.first_unanswered.set(unanswered.copied().unwrap_or(self.first_unanswered.get().max((time, 0))));
         unanswered.is_none()
     }
 
     /// The launches issued in a span, in order.
     pub fn issued_in(&self, from: Time, to: Time) -> impl DoubleEndedIterator<Item = &Launch> {
-        self.by_time.range((from, 0)..(to.max(from), 0)).filter_map(|(_, id)| self.by_id.get(id))
+        let [from, to] = [from, to.max(from)].map(|time| self.place_of((time, 0)));
+        self.by_time.range(from..to).filter_map(|(_, id)| self.by_id.get(*id))
     }
 
     pub fn fingerprint(&self, launch: &Launch) -> Option<Fingerprint> {
-        let work = self.work.get(&launch.record.id)?.first()?;
+        let work = self.work.get(launch.record.id)?.first()?;
         Some(FixedState::default().hash_one(&work.name))
     }
 
     /// Takes the launches that only their time puts between `end` and `until` to have been issued just before `end`.
     pub fn move_back(&mut self, end: Time, until: Time) {
-        let moved = self.issued_in(end, until).filter(|launch| launch.is_placed_by_time());
-        for id in moved.map(|launch| launch.record.id).collect::<Vec<_>>() {
-            if let Some(launch) = self.by_id.get_mut(&id) {
-                self.by_time.remove(&(launch.issued, id));
-                self.by_time.insert((end - 1, id));
-                (launch.issued, launch.was_moved) = (end - 1, true);
+        let [from, to] = [end - 1, until.max(end)].map(|time| self.place_of((time, 0)));
+        for (issued, id) in self.by_time.range_mut(from..to).filter(|(issued, _)| *issued >= end) {
+            if let Some(launch) = self.by_id.get_mut(*id).filter(|launch| launch.is_placed_by_time()) {
+                (*issued, launch.issued, launch.was_moved) = (end - 1, end - 1, true);
             }
         }
+        let mut sorted: Vec<_> = self.by_time.range(from..to).copied().collect();
+        sorted.sort_unstable();
+        self.by_time.range_mut(from..to).zip(sorted).for_each(|(entry, new)| *entry = new);
     }
 
     /// Removes the launches issued before `time`, in order of id, with their work.
     pub fn take_before(&mut self, time: Time) -> Vec<Launched> {
-        let later = self.by_time.split_off(&(time, 0));
-        let mut ids: Vec<u64> =
-            std::mem::replace(&mut self.by_time, later).into_iter().map(|(_, id)| id).collect();
+        let mut ids: Vec<u64> = self.by_time.drain(..self.place_of((time, 0))).map(|(_, id)| id).collect();
         ids.sort_unstable();
         let mut taken = Vec::with_capacity(ids.len());
         for id in ids {
-            let Some(launch) = self.by_id.remove(&id) else { continue };
-            let own = self.work.remove(&id).unwrap_or_default();
+            let Some(launch) = self.by_id.remove(id) else { continue };
+            let own = self.work.remove(id).unwrap_or_default();
             let (mut companions, mut lost) = (Vec::new(), Vec::new());
             let floor = self.last_taken_id.max(self.last_stale_id);
-            for below in
-                (floor.saturating_add(1)..id).rev().take_while(|below| !self.by_id.contains_key(below))
+            for below in (floor.saturating_add(1)..id).rev().take_while(|below| !self.by_id.contains(*below))
             {
-                match self.work.remove(&below) {
+                match self.work.remove(below) {
                     Some(work) => companions.extend(work),
                     None if lost.len() == MOST_LOST_IN_ONE_CALL => break,
                     None => lost.push(below),
                 }
             }
+            // The numbers below the first launch may have gone to another client of MSPTI, before we came.
+            lost.retain(|_| self.last_taken_id != 0);
             lost.reverse();
             lost.iter().chain(own.is_empty().then_some(&id)).for_each(|id| self.give_up(*id));
             self.held_works -= own.len() + companions.len();
@@ -234,9 +271,11 @@ impl Launches {
 
     /// Removes the work that started before `time` and that no launch will claim, in order of start.
     pub fn take_unlinked_before(&mut self, time: Time) -> Vec<Unlinked> {
-        let next_launch = self.by_id.first_key_value().map_or(u64::MAX, |(id, _)| *id);
-        let is_orphan = |_: &u64, work: &mut Vec<Work>| work.iter().all(|work| work.start < time);
-        let orphans = self.work.extract_if(..next_launch, is_orphan).flat_map(|(_, work)| work);
+        let next_launch = self.by_id.iter().next().map_or(u64::MAX, |(id, _)| id);
+        let unclaimed = self.work.iter().take_while(|(id, _)| *id < next_launch);
+        let ids: Vec<u64> =
+            unclaimed.filter(|(_, works)| works.iter().all(|it| it.start < time)).map(|(id, _)| id).collect();
+        let orphans = ids.into_iter().filter_map(|id| self.work.remove(id)).flatten();
         let mut taken: Vec<Unlinked> = orphans.map(|work| Unlinked { work, is_mislabelled: false }).collect();
         let later = self.unlinked.split_off(&(time, 0));
         taken.extend(std::mem::replace(&mut self.unlinked, later).into_values());
@@ -249,7 +288,7 @@ impl Launches {
     /// `count`, it makes up that number from those that ran before the work of such a launch.
     pub fn take_mislabelled(&mut self, count: usize) -> Vec<Unlinked> {
         let next_launch =
-            self.by_id.first_key_value().map_or(Time::MIN, |(_, it)| it.record.start - EARLIEST_KERNEL);
+            self.by_id.iter().next().map_or(Time::MIN, |(_, it)| it.record.start - EARLIEST_KERNEL);
         let until = (self.next_linked_start().unwrap_or(Time::MAX), 0);
         let mut left = count;
         let is_taken = |_: &_, it: &mut Unlinked| {

@@ -7,6 +7,7 @@ mod agreement;
 mod calls;
 mod cut;
 mod ends;
+mod id_map;
 mod intake;
 mod launches;
 mod losses;
@@ -188,7 +189,7 @@ impl Assembler {
     }
 
     /// Takes note of how far the sources have got, and returns the units that are ready.
-    /// Once the window has closed, the rest waits for [`Self::finish`]: stopping MSPTI can bring more records.
+    /// The window's last unit waits for [`Self::finish`].
     pub fn advance(&mut self, marks: Watermarks) -> Vec<Unit> {
         self.now = marks.probes;
         self.calls.advance(marks.probes);
@@ -202,8 +203,10 @@ impl Assembler {
             self.device_progress = (marks.probes, self.launches.works_seen());
         }
 
+        self.launches.horizon = self.horizon().or(self.launches.horizon);
+
         let mut units = Vec::new();
-        while self.window.end().is_none() && self.first_span_is_ready(marks) {
+        while self.first_span_is_ready(marks) {
             units.extend(self.seal_first_span());
         }
         units
@@ -278,7 +281,11 @@ impl Assembler {
         let start = self.window.start().unwrap_or(Time::MAX);
         match source {
             Source::Probes => self.losses.count(source, Time::MIN, self.window.end().unwrap_or(Time::MAX)),
-            Source::Agent => self.losses.count(source, start, Time::MAX),
+            // A later loss shows as launches with no kernel, if it matters. A graph's kernels have no launches.
+            Source::Agent => {
+                let until = self.launches.horizon.filter(|_| !self.has_seen_replay);
+                self.losses.count(source, start, until.unwrap_or(Time::MAX))
+            }
         }
     }
 }

@@ -130,7 +130,6 @@ impl<'a> Sealer<'a> {
                 let name = if name.is_empty() { UNIDENTIFIED.into() } else { name };
                 let mut slice =
                     Slice::new(Category::Kernel, name, Track::Stream { device, id: stream }, start, end);
-                slice.args.reserve_exact(2);
                 slice.set(key::KERNEL_TYPE, kernel_type);
                 if in_collective {
                     slice.set(key::IN_COLLECTIVE, true);

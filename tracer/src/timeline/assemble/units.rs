@@ -23,9 +23,9 @@ impl Assembler {
         self.calls.queue.passes.forget_before(span.end);
         self.doubts.unsure_ends +=
             u64::from(!is_sure && self.window.start().is_some_and(|start| span.end >= start));
-        let later = self.waiting.split_off(&(span.end, 0));
-        let host_calls = std::mem::replace(&mut self.waiting, later);
-        let has_replay = host_calls.values().any(|call| call.is_replay);
+        let host_calls: Vec<Call> =
+            self.waiting.extract_if(..(span.end, 0), |_, _| true).map(|(_, call)| call).collect();
+        let has_replay = host_calls.iter().any(|call| call.is_replay);
         let launched = self.launches.take_before(span.end);
 
         // Work with no launch is this span's until the device turns to a later one's.
@@ -53,7 +53,7 @@ impl Assembler {
             was_running && is_empty && ((step.is_some() && whole) || self.launches.is_untouched());
         self.silent_units += u64::from(was_silent);
 
-        let host_calls = host_calls.into_values().filter_map(|call| self.trim(call, &span)).collect();
+        let host_calls = host_calls.into_iter().filter_map(|call| self.trim(call, &span)).collect();
         let mut sealer = Sealer::new(&self.calls, &mut self.doubts, host_calls, self.order.is_some());
         sealer.add_launches(launched);
         sealer.add_unlinked(unlinked);
