@@ -121,8 +121,10 @@ impl Capture {
         let cutoff = self.record_window(sink, link);
         self.stop_sources(link);
         self.report(link, Phase::Writing);
-        let units = self.assembler.finish();
-        self.record(sink, units);
+        self.assembler.finish();
+        while let Some(unit) = self.assembler.take_finished() {
+            self.record(sink, vec![unit]);
+        }
         if !self.is_introduced() {
             self.introduce(sink);
         }

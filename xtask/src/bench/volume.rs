@@ -14,8 +14,8 @@ use super::tracer::{EVERY_PROBE, Tracer};
 use crate::paths;
 use crate::shell::command;
 
-/// Ranks share the cores, so each launch comes with as little host work as the trainer can do.
-const FLOOD: Workload = Workload { options: "--step-ms 4", kernels: 4000 };
+/// Eight of these make somewhat more than the 400,000 events a second that are to be kept up with.
+const FLOOD: Workload = Workload { options: "--step-ms 30", kernels: 4000 };
 const ALL_BUT_IDLE: Workload = Workload { options: "--step-ms 500 --collectives 0", kernels: 4 };
 /// A tenth of it must outlast the second for which steps are held before they are written.
 const LONG_WINDOW: Duration = Duration::from_secs(25);
@@ -48,7 +48,7 @@ pub fn eight_ranks(bench: &mut Bench) -> Result<()> {
         job.finish()?;
     }
     let (report, none) = (&mut bench.report, Target::AtMost(0.0));
-    report.section("8 ranks, as busy as the cores allow");
+    report.section("8 busy ranks, sharing the cores with the tracer");
     report.add("events, all ranks together", rates, PER_SECOND, Target::AtLeast(400_000.0));
     report.add("events reported lost, in all rounds", [lost], COUNT, none);
     report.add("kernels more or fewer than were launched", [missing], COUNT, none);

@@ -129,7 +129,8 @@ mod tests {
             assembler.count_from(NOW);
             Decoder::default().decode(&records.concat(), &Clock::start(), |event| assembler.push(event));
             let mut units = assembler.advance(Watermarks { probes: NOW + 9 * SECOND, mspti: NOW + 9 * SECOND });
-            units.extend(assembler.finish());
+            assembler.finish();
+            units.extend(std::iter::from_fn(|| assembler.take_finished()));
 
             prop_assert_eq!(units.iter().map(|unit| unit.end - unit.start).sum::<Time>(), 2 * SECOND);
             for unit in units {

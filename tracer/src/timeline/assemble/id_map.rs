@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 const PAGE: u64 = 32;
 
 pub struct IdMap<V> {
-    /// None is empty. Each has how many of its places are taken.
-    pages: BTreeMap<u64, (usize, Box<[Option<V>]>)>,
+    pages: BTreeMap<u64, Page<V>>,
 }
+
+/// How many of its places are taken, which is never none, and the places.
+type Page<V> = (usize, Box<[Option<V>]>);
 
 impl<V> Default for IdMap<V> {
     fn default() -> Self {

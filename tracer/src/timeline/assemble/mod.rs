@@ -189,7 +189,7 @@ impl Assembler {
     }
 
     /// Takes note of how far the sources have got, and returns the units that are ready.
-    /// The window's last unit waits for [`Self::finish`].
+    /// Once the window has closed, the rest waits for [`Self::finish`]: stopping MSPTI can bring more records.
     pub fn advance(&mut self, marks: Watermarks) -> Vec<Unit> {
         self.now = marks.probes;
         self.calls.advance(marks.probes);
@@ -206,7 +206,7 @@ impl Assembler {
         self.launches.horizon = self.horizon().or(self.launches.horizon);
 
         let mut units = Vec::new();
-        while self.first_span_is_ready(marks) {
+        while self.window.end().is_none() && self.first_span_is_ready(marks) {
             units.extend(self.seal_first_span());
         }
         units
@@ -237,15 +237,19 @@ impl Assembler {
         self.window.abort(now)
     }
 
-    /// Seals the rest, once the window has ended and the sources have stopped.
-    pub fn finish(&mut self) -> Vec<Unit> {
-        let Some(end) = self.window.end() else { return Vec::new() };
+    /// Closes what is open, once the window has ended and the sources have stopped.
+    pub fn finish(&mut self) {
+        let Some(end) = self.window.end() else { return self.window.spans.clear() };
         self.calls.close_all(end);
         self.hold_finished_calls();
         let mut slices = Vec::new();
         self.markers.close_all(end, |tid| self.calls.track(tid), |time, slice| slices.push((time, slice)));
         self.hold_slices(slices, false);
-        (0..self.window.spans.len()).filter_map(|_| self.seal_first_span()).collect()
+    }
+
+    /// The next of the units that are left after [`Self::finish`]. One at a time, they need not all be in memory twice.
+    pub fn take_finished(&mut self) -> Option<Unit> {
+        (0..self.window.spans.len()).find_map(|_| self.seal_first_span())
     }
 
     pub fn position(&self) -> Position {

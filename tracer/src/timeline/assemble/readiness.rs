@@ -26,10 +26,6 @@ impl Assembler {
         let opens_window =
             first.ended_by.is_some() && first.use_ == SpanUse::Skip && Some(first.end) == self.window.start();
         let Some(span) = self.window.spans.get(usize::from(opens_window)) else { return false };
-        // Once the window has closed there is no giving up, as stopping MSPTI can bring more records.
-        if self.window.end().is_some() {
-            return self.window.spans.len() > 1 && self.is_settled(span, marks);
-        }
         let patience = self.patience(span);
         self.is_settled(span, marks)
             || self.launches.newest_answered > span.end + patience
@@ -57,8 +53,7 @@ impl Assembler {
         let last = self.window.spans.back().filter(|_| self.window.end().is_some())?;
         let queue = &self.calls.queue;
         let has_passed = last.ended_by.is_none() || queue.passes.passed_at(last.end).is_some();
-        (has_passed && queue.has_passed(last.end))
-            .then(|| self.launches.horizon.unwrap_or(self.reach(last).max(self.now)))
+        (has_passed && queue.has_passed(last.end)).then(|| self.reach(last))
     }
 
     fn is_settled(&self, span: &Span, marks: Watermarks) -> bool {

@@ -71,7 +71,8 @@ fn replay_with(steps: u64, prepare: impl FnOnce(&mut Assembler), script: &str) -
         .filter(|line| !line.trim().is_empty())
         .for_each(|line| assembler.push(event(line)));
     assembler.abort(MILLISECOND);
-    assembler.finish()
+    assembler.finish();
+    std::iter::from_fn(|| assembler.take_finished()).collect()
 }
 
 /// Step 1 runs from 100 to 200, with `script` in it and `late` after it.
