@@ -90,6 +90,15 @@ fn ranks_that_a_launcher_leaves_in_the_background_are_followed() {
 }
 
 #[test]
+fn a_trainer_that_gets_round_the_gate_is_joined_late_and_the_trace_says_so() {
+    require!(Root);
+    let outcome =
+        shell(r#"unset LD_PRELOAD; exec "$0" --steps 150 --step-ms 50 --kernels 20"#).expect_status(3);
+    let trace = outcome.expect_message("its first steps may be missing").trace();
+    assert!((1..150).contains(&trace.whole_steps().len()));
+}
+
+#[test]
 fn a_signal_goes_to_the_job_and_the_trace_is_finished() {
     require!(Root);
     let job = under_run(light_trainer(""), "");

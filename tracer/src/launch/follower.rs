@@ -106,7 +106,7 @@ impl<'a> Follower<'a> {
         news: &mut News,
         observer: &mut dyn Observer,
     ) -> Result<(Team, Vec<JoinHandle<impl Sized + use<>>>)> {
-        let (mut stops, mut over_since) = (0, None);
+        let (mut stops, mut over_since, mut ended_at) = (0, None, None);
         loop {
             news.listen();
             if news.stops > stops {
@@ -129,6 +129,11 @@ impl<'a> Follower<'a> {
             if are_over && (stops > 0 || is_job_over || over_since.is_some_and(|since| now - since > LINGER))
             {
                 break;
+            }
+            let is_in_background = news.has_job_ended && self.counted().next().is_none();
+            if is_in_background && ended_at.get_or_insert(now).elapsed() > GATE_PATIENCE {
+                let text = "the command has ended, but what it left running may still start training";
+                observer.notice(&Notice::remark("in_background", text).advise("Ctrl-C stops waiting."));
             }
         }
         self.team.members.iter().for_each(|member| member.order(Order::GiveUp));

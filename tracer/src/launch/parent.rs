@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
@@ -72,7 +74,7 @@ pub fn run(
         Err(error) => Err((126, anyhow!("cannot run {}: {error}", words[0].display()))),
     };
     // Whatever lives on would complain, at each exec, of a preloaded library that has gone.
-    if waitpid(None, Some(WaitPidFlag::WNOHANG)) == Err(Errno::ECHILD) {
+    if are_all_gone() {
         let _ = fs::remove_dir_all(directory);
     }
     outcome
@@ -125,6 +127,16 @@ fn supervise(job: Pid, signals: &SigSet, trace: impl FnOnce(News) -> u8) -> Resu
             _ => {}
         }
     }
+}
+
+/// A job's helpers, such as Python's resource tracker, outlive it by a moment.
+fn are_all_gone() -> bool {
+    (0..30).any(|_| {
+        while reap().is_some() {}
+        let are_gone = waitpid(None, Some(WaitPidFlag::WNOHANG)) == Err(Errno::ECHILD);
+        thread::sleep(Duration::from_millis(if are_gone { 0 } else { 10 }));
+        are_gone
+    })
 }
 
 fn reap() -> Option<(Pid, u8)> {

@@ -133,7 +133,10 @@ impl Team {
         match report {
             Report::Status(status) => member.status = Some(status),
             Report::Marks(_) => {}
-            Report::Notice(notice) => member.notices.push(notice.concerning([member.rank.rank])),
+            Report::Notice(notice) => {
+                // Where it is to be drawn is settled only when the capture ends.
+                member.notices.push(Notice { span: None, ..notice }.concerning([member.rank.rank]));
+            }
             Report::Failed(error) => {
                 // The only rank's failure is the command's, and is told as that.
                 member.notices.extend((!is_alone).then(|| failure(member, &error)));

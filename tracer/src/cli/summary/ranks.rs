@@ -8,7 +8,7 @@ use crate::cli::terminal::{printable, quoted};
 use crate::recording::{Recorded, RecordedRank};
 use crate::timeline::{ClockBasis, Ending, Matching, Numbers};
 
-/// Beyond this many slices, the Perfetto UI takes minutes and gigabytes, or fails.
+/// A rule of thumb: the Perfetto UI holds a whole trace in the memory of one browser tab.
 const BROWSER_SLICES: u64 = 2_000_000;
 
 fn step_numbers(ranks: &[RecordedRank]) -> Numbers {
