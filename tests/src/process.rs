@@ -56,11 +56,17 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let words = [command.get_program()].into_iter().chain(command.get_args());
         let description = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe {
-            command.pre_exec(|| match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
-                0 => Ok(()),
-                _ => Err(io::Error::last_os_error()),
+            command.pre_exec(|| {
+                // A test run that was started in the background, or under nohup, has these ignored.
+                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) {
+                    0 => Ok(()),
+                    _ => Err(io::Error::last_os_error()),
+                }
             })
         };
         let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
