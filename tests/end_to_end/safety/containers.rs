@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use harness::{Comparison, Job, Outcome, StandIn, Stream, Trace, Tracer, require, settings};
 
-use super::kernels::assert_steps_and_kernels;
+use super::kernels::{assert_steps_and_kernels, assert_true_capture};
 use super::support::{CONFINE, expect_notice, maps, small_trainer, status_field, variant};
 
 /// A trainer in a container, and its pid on the host.
@@ -44,7 +44,7 @@ impl Container {
     fn assert_two_captures_are_true(self) {
         let traces = [(); 2].map(|()| Tracer::attach_to(self.pid, "").run().expect_status(0).trace());
         let truth = self.job.finish();
-        traces.iter().for_each(|trace| Comparison::new(trace, &truth).assert_everything());
+        traces.iter().for_each(|trace| assert_true_capture(trace, &truth));
     }
 
     /// Asserts that probes give the host's side, and that libmspti stays out.

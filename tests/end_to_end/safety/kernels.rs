@@ -77,6 +77,20 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
     drawn.into_iter().zip(real).map(check).collect()
 }
 
+/// Asserts that the trace is the truth. An emulated machine can keep level 0 from recognising a step's end, and if the
+/// trace says so, it is held to [`assert_steps_and_kernels`].
+#[track_caller]
+pub fn assert_true_capture(trace: &Trace, truth: &Truth) {
+    let comparison = Comparison::new(trace, truth);
+    if settings::time_scale() > 1 && trace.notice_kinds().contains(&"step_ends_unsure") {
+        comparison.assert_host_side();
+        comparison.assert_collectives();
+        assert_steps_and_kernels(trace, truth);
+    } else {
+        comparison.assert_everything();
+    }
+}
+
 fn tolerance() -> Time {
     100 * MICROSECOND * Time::from(settings::time_scale())
 }

@@ -23,7 +23,7 @@ const TESTS: &[&str] = &[
     "torture::a_short_series_of_blows_harms_no_native_job",
     "containers::a_job_in_its_own_namespaces_is_traced_from_the_host",
 ];
-/// Left out of the one machine that every `cargo xtask test` boots. The first two need a quiet host.
+/// Left out of the one machine that every `cargo xtask test` boots. The first needs a quiet host.
 const SLOW_TESTS: &[&str] = &[
     "main_command::the_two_steps_asked_for",
     "no_bpf::accumulation_exceptions_and_forks",
