@@ -27,9 +27,9 @@ fn column(rows: &Value, key: &str) -> Value {
 fn a_launcher_stands_for_its_ranks_and_every_collective_is_matched() {
     require!(Root);
     let job = light_trainer("--ranks 4 --all-collectives --pipeline --fork-every 1");
-    let Capture { outcome, trace, truth } = capture(job, "--start-step 3 --iterations 2 --json", 0);
+    let Capture { outcome, trace, truth } = capture(job, "--start-step 2 --iterations 2 --json", 0);
 
-    assert_eq!(assert_same_steps(&trace, &truth, &[0, 1, 2, 3]), [3, 4]);
+    assert_eq!(assert_same_steps(&trace, &truth, &[0, 1, 2, 3]), [2, 3]);
     // Each step has 8 of all ranks, one in each of two stages, and two transfers in each of two pairs.
     let matched = json!({ "matched": 2 * (8 + 2 + 4), "unmatched": 0, "alone": 0, "example": null });
     assert_eq!(outcome.json()["collectives"], matched);

@@ -97,12 +97,13 @@ impl Team {
     /// Waits a moment for reports, and acts on them.
     pub fn turn(&mut self, observer: &mut dyn Observer) {
         let first = self.reports.1.recv_timeout(TURN).ok();
-        for (index, report) in
-            first.into_iter().chain(self.reports.1.try_iter().take(4096)).collect::<Vec<_>>()
-        {
-            let is_new_phase = matches!((&report, &self.members[index].status), (Report::Status(new), old) if old.as_ref().is_none_or(|old| old.phase != new.phase));
+        let reports: Vec<Numbered> = first.into_iter().chain(self.reports.1.try_iter().take(4096)).collect();
+        for (index, report) in reports {
+            let phase = |team: &Self| team.members[index].status.as_ref().map(|status| status.phase);
+            let before = phase(self);
             self.hear(index, report, observer);
-            if is_new_phase && self.members.len() == 1 {
+            // A lone rank's log shows every phase, however short.
+            if self.members.len() == 1 && phase(self) != before {
                 observer.progress(self);
             }
         }
