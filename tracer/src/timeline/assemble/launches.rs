@@ -289,6 +289,8 @@ impl Launches {
     pub fn take_mislabelled(&mut self, count: usize) -> Vec<Unlinked> {
         let next_launch =
             self.by_id.iter().next().map_or(Time::MIN, |(_, it)| it.record.start - EARLIEST_KERNEL);
+        // From the horizon on, most launches are not kept.
+        let next_launch = next_launch.min(self.horizon.unwrap_or(Time::MAX));
         let until = (self.next_linked_start().unwrap_or(Time::MAX), 0);
         let mut left = count;
         let is_taken = |_: &_, it: &mut Unlinked| {
