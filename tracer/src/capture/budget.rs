@@ -34,7 +34,7 @@ impl Capture {
         let is_dropped =
             |probe: &Probe| !is_vital(probe) && dear.iter().any(|(dear, _)| goes_with(probe, dear));
         let drops_operators = dear.iter().any(|(probe, _)| probe.follows_operators());
-        let interrupted = probes.detach(plan, is_dropped);
+        let interrupted = probes.detach(plan, &self.clock, is_dropped);
         self.assembler.probes_went(drops_operators);
         dear.sort_by(|a, b| a.0.name.cmp(&b.0.name).then(b.1.total_cmp(&a.1)));
         dear.dedup_by(|a, b| a.0.name == b.0.name);

@@ -253,9 +253,9 @@ impl Capture {
             info!("calibrated");
             self.is_calibrating = false;
             self.assembler.end_calibration();
-            self.probes
-                .iter_mut()
-                .for_each(|probes| _ = probes.detach(&self.plan, |probe| self.plan.calibrates(probe)));
+            self.probes.iter_mut().for_each(|probes| {
+                _ = probes.detach(&self.plan, &self.clock, |probe| self.plan.calibrates(probe))
+            });
         }
         self.follow_libraries();
         let position = self.assembler.position();

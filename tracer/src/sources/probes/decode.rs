@@ -1,5 +1,6 @@
 //! Turns the ring buffer's bytes into entries and exits.
 
+use foldhash::HashMap;
 use tracer_common::probe::{EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
 use zerocopy::FromBytes;
 
@@ -12,6 +13,8 @@ use crate::timeline::{Category, Name, Names, Time};
 pub struct Decoder {
     /// By site id: what the site is, its probe's index in the plan, and what a hit costs.
     sites: Vec<(SiteKind, usize, Time)>,
+    /// By probe: the time before which its entries are dropped.
+    ignored_until: HashMap<usize, Time>,
     names: Names,
     /// What the hits have cost: lately, for the budget, and in all, for the summary.
     pub recent: Ledger,
@@ -22,6 +25,7 @@ impl Decoder {
     pub fn new(now: Time) -> Self {
         Self {
             sites: Vec::new(),
+            ignored_until: HashMap::default(),
             names: Names::default(),
             recent: Ledger::starting(now),
             total: Ledger::starting(now),
@@ -31,6 +35,11 @@ impl Decoder {
     pub fn add_site(&mut self, kind: SiteKind, probe: usize, price: Time) -> u32 {
         self.sites.push((kind, probe, price));
         self.sites.len() as u32 - 1
+    }
+
+    /// For a probe that is taken out: an entry whose exit never comes would seem to hold all that follows it.
+    pub fn ignore_entries(&mut self, probe: usize, until: Time) {
+        self.ignored_until.insert(probe, until);
     }
 
     pub fn decode(&mut self, bytes: &[u8], plan: &Plan, clock: &Clock) -> Option<Event> {
@@ -53,6 +62,9 @@ impl Decoder {
             }));
         }
 
+        if self.ignored_until.get(&probe).is_some_and(|until| time < *until) {
+            return None;
+        }
         let probe = &plan.probes[probe];
         if probe.role == Role::Task {
             return task(TextHit::ref_from_bytes(bytes).ok()?, time).map(Event::Task);

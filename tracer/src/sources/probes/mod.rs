@@ -175,19 +175,24 @@ impl Probes {
     }
 
     /// Takes probes out for good. Returns whether others, which shared a link with them, were out for a moment.
-    pub fn detach(&mut self, plan: &Plan, is_unwanted: impl Fn(&Probe) -> bool) -> bool {
+    pub fn detach(&mut self, plan: &Plan, clock: &Clock, is_unwanted: impl Fn(&Probe) -> bool) -> bool {
         let is_unwanted = |(_, probe): &(plan::Site, usize)| is_unwanted(&plan.probes[*probe]);
         let affected: Vec<_> =
             self.links.extract_if(.., |(_, sites)| sites.iter().any(is_unwanted)).collect();
         let mut were_others_out = false;
         for (link, mut sites) in affected {
-            sites.retain(|site| !is_unwanted(site));
+            for (_, probe) in sites.extract_if(.., |site| is_unwanted(site)) {
+                self.decoder.ignore_entries(probe, Time::MAX);
+            }
             if sites.is_empty() {
                 self.linker.close_soon(link);
             } else {
                 // Two links on one instruction would report every hit twice.
                 drop(link);
                 self.link(plan, &sites);
+                for (_, probe) in sites.iter().filter(|(_, probe)| plan.probes[*probe].role == Role::Launch) {
+                    self.decoder.ignore_entries(*probe, clock.now());
+                }
                 were_others_out = true;
             }
         }
