@@ -42,7 +42,7 @@ pub enum Kind {
 
 fn name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
     // The catalogue lives as long as the process, and a static name is copied without counting references.
-    String::deserialize(deserializer).map(|text| Name::Static(text.leak()))
+    String::deserialize(deserializer).map(|text| Name::new(&text))
 }
 
 impl Position {
@@ -85,9 +85,9 @@ pub fn decode(arguments: &[Argument], words: &[u64; MAX_ARGS]) -> Vec<Arg> {
     let mut args: Vec<Arg> =
         arguments.iter().map(|argument| (argument.name.clone(), value(argument))).collect();
     let data_type = arguments.iter().find(|argument| argument.kind == Kind::HcclDataType);
-    let count = data_type.and_then(|_| arguments.iter().find(|argument| &*argument.name == key::COUNT));
+    let count = data_type.and_then(|_| arguments.iter().find(|argument| argument.name == key::COUNT));
     let bytes =
         data_type.zip(count).and_then(|(kind, count)| vocabulary::data_bytes(word(kind) as u32, word(count)));
-    args.extend(bytes.map(|bytes| (key::BYTES.into(), bytes.into())));
+    args.extend(bytes.map(|bytes| (key::BYTES, bytes.into())));
     args
 }

@@ -19,8 +19,8 @@ pub struct Mapping {
     pub end: u64,
     pub offset: u64,
     pub is_executable: bool,
-    /// Device and inode, as the kernel prints them.
-    identity: (String, u64),
+    /// The device's two numbers, and the inode.
+    identity: ([u64; 2], u64),
     /// A path, a name in brackets, or empty.
     pub path: PathBuf,
 }
@@ -48,16 +48,16 @@ impl Maps {
         let text =
             fs::read(process.path("maps")).with_context(|| format!("cannot read the memory map of {pid}"))?;
         // A process in a chroot of our own mount namespace has its paths shown from our root.
-        let root = fs::read_link(process.path("root")).unwrap_or_else(|_| "/".into());
+        let root = fs::read_link(process.path("root")).ok().filter(|root| root != Path::new("/"));
         let mappings: Vec<Mapping> =
-            text.split(|byte| *byte == b'\n').filter_map(|line| parse(line, &root)).collect();
+            text.split(|byte| *byte == b'\n').filter_map(|line| parse(line, root.as_deref())).collect();
 
-        let mut files: Vec<MappedFile> = Vec::new();
+        let (mut files, mut may_follow): (Vec<MappedFile>, _) = (Vec::new(), None);
         for code in mappings.iter().filter(|mapping| mapping.is_executable && mapping.is_file()) {
             if files.iter().all(|file| file.mappings[0].identity != code.identity) {
                 files.push(MappedFile {
                     path: code.path.clone(),
-                    handle: handle_of(process, code),
+                    handle: handle_of(process, code, &mut may_follow),
                     mappings: mappings
                         .iter()
                         .filter(|mapping| mapping.identity == code.identity)
@@ -135,21 +135,23 @@ impl MappedFile {
 }
 
 /// Following `map_files` takes CAP_SYS_ADMIN. Without it the path will do, as long as it leads to the mapped inode.
-fn handle_of(process: &Process, code: &Mapping) -> PathBuf {
+fn handle_of(process: &Process, code: &Mapping, may_follow: &mut Option<bool>) -> PathBuf {
     let exact = process.path(&format!("map_files/{:x}-{:x}", code.start, code.end));
-    if !exact.metadata().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+    let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    if *may_follow.get_or_insert_with(|| !exact.metadata().is_err_and(is_denied)) {
         return exact;
     }
     let by_path = process.resolve(&code.path).map(|path| process.in_root(&path));
     by_path.filter(|path| path.metadata().is_ok_and(|file| file.ino() == code.identity.1)).unwrap_or(exact)
 }
 
-fn parse(line: &[u8], root: &Path) -> Option<Mapping> {
+fn parse(line: &[u8], root: Option<&Path>) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut word = || str::from_utf8(fields.next()?).ok();
     let (range, permissions, offset, device, inode) = (word()?, word()?, word()?, word()?, word()?);
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-')?;
+    let (major, minor) = device.split_once(':')?;
     let path = fields.next().unwrap_or_default().trim_ascii_start();
     let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
     Some(Mapping {
@@ -157,8 +159,10 @@ fn parse(line: &[u8], root: &Path) -> Option<Mapping> {
         end: hex(end)?,
         offset: hex(offset)?,
         is_executable: permissions.contains('x'),
-        identity: (device.into(), inode.parse().ok()?),
-        path: path.strip_prefix(root).map_or_else(|_| path.into(), |inner| Path::new("/").join(inner)),
+        identity: ([hex(major)?, hex(minor)?], inode.parse().ok()?),
+        path: root
+            .and_then(|root| path.strip_prefix(root).ok())
+            .map_or_else(|| path.into(), |inner| Path::new("/").join(inner)),
     })
 }
 
@@ -174,7 +178,7 @@ mod tests {
         #[test]
         fn a_files_name_is_any_bytes_and_changes_no_other_field(name in proptest::collection::vec(b'0'..=255, 1..20)) {
             let line = [&b"1000-3000 r-xp 00002000 fe:00 77      /jail/lib/a b"[..], &name, b" (deleted)"].concat();
-            let mapping = parse(&line, Path::new("/jail")).unwrap();
+            let mapping = parse(&line, Some(Path::new("/jail"))).unwrap();
             prop_assert_eq!((mapping.start, mapping.end, mapping.offset, mapping.is_executable), (0x1000, 0x3000, 0x2000, true));
             prop_assert_eq!(mapping.path.as_os_str().as_bytes(), [&b"/lib/a b"[..], &name].concat());
         }

@@ -11,6 +11,7 @@ mod record;
 mod unit;
 pub mod vocabulary;
 
+pub(crate) use name::name;
 pub use name::{Name, Names};
 pub use numbers::Numbers;
 pub use record::{ClockBasis, Ending, HostClock, Matching, Notice, Overhead, Provenance, Rank};

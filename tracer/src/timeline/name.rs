@@ -1,35 +1,45 @@
-//! Strings that are cheap to copy, since the same few names occur millions of times.
+//! Strings that are one word wide and cheap to copy, since the same few names occur millions of times.
 
 use std::borrow::Borrow;
-use std::cmp::Ordering;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arcstr::ArcStr;
 use foldhash::HashMap;
+use serde::{Serialize, Serializer};
 
-#[derive(Clone)]
-pub enum Name {
-    Static(&'static str),
-    Shared(Arc<str>),
+#[derive(Clone, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Name(pub(crate) ArcStr);
+
+/// A name that is known when compiling, and so costs no allocation.
+macro_rules! name {
+    ($text:expr) => {
+        $crate::timeline::Name(arcstr::literal!($text))
+    };
 }
+pub(crate) use name;
 
 impl Name {
     pub fn new(text: &str) -> Self {
-        Self::Shared(text.into())
+        Self(text.into())
+    }
+
+    /// Copies of one name have the same, for as long as one of them lives.
+    pub fn address(&self) -> usize {
+        self.0.as_ptr().addr()
     }
 }
 
-impl From<&'static str> for Name {
-    fn from(text: &'static str) -> Self {
-        Self::Static(text)
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self::new(text)
     }
 }
 
 impl From<String> for Name {
     fn from(text: String) -> Self {
-        Self::Shared(text.into())
+        Self::new(&text)
     }
 }
 
@@ -37,42 +47,13 @@ impl Deref for Name {
     type Target = str;
 
     fn deref(&self) -> &str {
-        match self {
-            Self::Static(text) => text,
-            Self::Shared(text) => text,
-        }
+        &self.0
     }
 }
 
 impl Borrow<str> for Name {
     fn borrow(&self) -> &str {
         self
-    }
-}
-
-impl PartialEq for Name {
-    fn eq(&self, other: &Self) -> bool {
-        **self == **other
-    }
-}
-
-impl Eq for Name {}
-
-impl PartialOrd for Name {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Name {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (**self).cmp(other)
-    }
-}
-
-impl Hash for Name {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (**self).hash(state);
     }
 }
 
@@ -88,15 +69,25 @@ impl fmt::Display for Name {
     }
 }
 
-/// Turns bytes from a job into names, sharing one allocation among equal ones.
+impl Serialize for Name {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+/// Turns bytes from a job or a file into names, sharing one allocation among equal ones.
 #[derive(Default)]
 pub struct Names(HashMap<Box<[u8]>, Name>);
 
 impl Names {
     /// A job may put a counter in its names, so the table starts over at this size.
     const CAPACITY: usize = 1 << 14;
+    /// A name that is never freed needs no count of its copies. This many bytes of a process's first names are such.
+    const LASTING_BYTES: usize = 1 << 20;
 
-    pub fn get(&mut self, bytes: &[u8]) -> Name {
+    pub fn get(&mut self, bytes: impl AsRef<[u8]>) -> Name {
+        static LASTING: AtomicUsize = AtomicUsize::new(0);
+        let bytes = bytes.as_ref();
         if let Some(name) = self.0.get(bytes) {
             return name.clone();
         }
@@ -104,6 +95,9 @@ impl Names {
             self.0.clear();
         }
         let name = Name::new(&String::from_utf8_lossy(bytes));
+        if LASTING.fetch_add(name.len() + 32, Ordering::Relaxed) < Self::LASTING_BYTES {
+            name.0.leak();
+        }
         self.0.insert(bytes.into(), name.clone());
         name
     }

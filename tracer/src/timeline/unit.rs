@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Deserialize;
 use smallvec::SmallVec;
 
-use super::Name;
+use super::{Name, name};
 
 /// Nanoseconds since the Unix epoch, on a scale that does not jump during a capture.
 pub type Time = i64;
@@ -64,14 +64,14 @@ impl Category {
     pub const ALL: [Self; 6] =
         [Self::Framework, Self::Api, Self::Marker, Self::Kernel, Self::Collective, Self::Health];
 
-    pub fn as_str(self) -> &'static str {
+    pub fn name(self) -> Name {
         match self {
-            Self::Framework => "framework",
-            Self::Api => "api",
-            Self::Marker => "marker",
-            Self::Kernel => "kernel",
-            Self::Collective => "collective",
-            Self::Health => "health",
+            Self::Framework => name!("framework"),
+            Self::Api => name!("api"),
+            Self::Marker => name!("marker"),
+            Self::Kernel => name!("kernel"),
+            Self::Collective => name!("collective"),
+            Self::Health => name!("health"),
         }
     }
 }
@@ -117,25 +117,27 @@ pub enum Value {
 
 /// The arguments that code, and not only people, reads or writes.
 pub mod key {
-    pub const ALGORITHM: &str = "algorithm";
-    pub const BYTES: &str = "bytes";
-    pub const COMMUNICATOR: &str = "communicator";
-    pub const COMMUNICATOR_HANDLE: &str = "communicator_handle";
-    pub const CORRELATION_ID: &str = "correlation_id";
-    pub const COUNT: &str = "count";
-    pub const DATA_TYPE: &str = "data_type";
-    pub const DEVICE: &str = "device";
-    pub const DOMAIN: &str = "domain";
+    use crate::timeline::{Name, name};
+
+    pub const ALGORITHM: Name = name!("algorithm");
+    pub const BYTES: Name = name!("bytes");
+    pub const COMMUNICATOR: Name = name!("communicator");
+    pub const COMMUNICATOR_HANDLE: Name = name!("communicator_handle");
+    pub const CORRELATION_ID: Name = name!("correlation_id");
+    pub const COUNT: Name = name!("count");
+    pub const DATA_TYPE: Name = name!("data_type");
+    pub const DEVICE: Name = name!("device");
+    pub const DOMAIN: Name = name!("domain");
     /// On a kernel that carries out a collective, and so is not computing.
-    pub const IN_COLLECTIVE: &str = "in_collective";
-    pub const KERNEL_TYPE: &str = "kernel_type";
-    pub const PEER: &str = "peer";
-    pub const QUEUE_DELAY: &str = "queue_delay_ns";
-    pub const RANK_IN_GROUP: &str = "rank_in_group";
-    pub const SEQUENCE: &str = "sequence";
-    pub const STATUS: &str = "status";
-    pub const STREAM: &str = "stream";
-    pub const STREAM_HANDLE: &str = "stream_handle";
+    pub const IN_COLLECTIVE: Name = name!("in_collective");
+    pub const KERNEL_TYPE: Name = name!("kernel_type");
+    pub const PEER: Name = name!("peer");
+    pub const QUEUE_DELAY: Name = name!("queue_delay_ns");
+    pub const RANK_IN_GROUP: Name = name!("rank_in_group");
+    pub const SEQUENCE: Name = name!("sequence");
+    pub const STATUS: Name = name!("status");
+    pub const STREAM: Name = name!("stream");
+    pub const STREAM_HANDLE: Name = name!("stream_handle");
 }
 
 impl Slice {
@@ -157,20 +159,29 @@ impl Slice {
         self.end - self.start
     }
 
-    pub fn arg(&self, key: &str) -> Option<&Value> {
-        self.args.iter().find(|(name, _)| &**name == key).map(|(_, value)| value)
+    pub fn arg(&self, key: Name) -> Option<&Value> {
+        self.args.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
-    pub fn number(&self, key: &str) -> Option<i64> {
+    pub fn number(&self, key: Name) -> Option<i64> {
         match self.arg(key)? {
             Value::Number(number) => Some(*number),
             _ => None,
         }
     }
 
-    pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
-        self.args.retain(|(name, _)| &**name != key);
-        self.args.push((key.into(), value.into()));
+    pub fn text(&self, key: Name) -> Option<&Name> {
+        match self.arg(key)? {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn set(&mut self, key: Name, value: impl Into<Value>) {
+        match self.args.iter_mut().find(|(name, _)| *name == key) {
+            Some((_, known)) => *known = value.into(),
+            None => self.args.push((key, value.into())),
+        }
     }
 }
 

@@ -20,9 +20,10 @@ pub enum Annotation {
 pub struct Event {
     fields: Vec<u8>,
     /// The strings that it is the first to use.
-    pub interned: Option<InternedData>,
+    pub interned: Option<Box<InternedData>>,
 }
 
+#[inline(always)]
 fn varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -31,16 +32,19 @@ fn varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+#[inline(always)]
 fn key(out: &mut Vec<u8>, field: u32, wire_type: u8) {
     varint(out, u64::from(field) << 3 | u64::from(wire_type));
 }
 
+#[inline(always)]
 fn number(out: &mut Vec<u8>, field: u32, value: u64) {
     key(out, field, VARINT);
     varint(out, value);
 }
 
 /// One byte is left for the length, which is nearly always enough.
+#[inline(always)]
 fn nested(out: &mut Vec<u8>, field: u32, fill: impl FnOnce(&mut Vec<u8>)) {
     key(out, field, BYTES);
     let at = out.len();
@@ -57,11 +61,13 @@ fn nested(out: &mut Vec<u8>, field: u32, fill: impl FnOnce(&mut Vec<u8>)) {
 }
 
 impl Event {
+    #[inline]
     pub fn name(&mut self, category_iid: u64, name_iid: u64) {
         number(&mut self.fields, 3, category_iid);
         number(&mut self.fields, 10, name_iid);
     }
 
+    #[inline]
     pub fn annotate(&mut self, name_iid: u64, value: Annotation) {
         nested(&mut self.fields, 4, |out| {
             number(out, 1, name_iid);
@@ -74,6 +80,7 @@ impl Event {
         });
     }
 
+    #[inline]
     pub fn flow(&mut self, id: u64, ends_here: bool) {
         key(&mut self.fields, if ends_here { 48 } else { 47 }, FIXED_64);
         self.fields.extend(id.to_le_bytes());
@@ -96,10 +103,9 @@ impl Event {
                 out.append(&mut self.fields);
             });
             clock.into_iter().for_each(|clock| number(out, 58, clock.into()));
-            self.interned
-                .take()
-                .into_iter()
-                .for_each(|data| prost::encoding::message::encode(12, &data, out));
+            if let Some(data) = self.interned.take() {
+                prost::encoding::message::encode(12, &*data, out);
+            }
         });
     }
 }

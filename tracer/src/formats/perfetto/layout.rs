@@ -15,13 +15,15 @@ pub const WINDOW_CATEGORY: &str = "window";
 
 /// Annotations that the writer adds, and the reader takes away again.
 pub mod annotation {
-    pub const STEP: &str = "step";
-    pub const INFERRED: &str = "inferred";
+    use crate::timeline::{Name, name};
+
+    pub const STEP: Name = name!("step");
+    pub const INFERRED: Name = name!("inferred");
     /// How much later than measured a slice is drawn, so that its arrow does not point backwards.
-    pub const SHIFTED: &str = "shifted_ns";
-    pub const PARTIAL: &str = "partial";
-    pub const MISSING: &str = "missing_device_records";
-    pub const BUSY_UNTIL: &str = "device_busy_until";
+    pub const SHIFTED: Name = name!("shifted_ns");
+    pub const PARTIAL: Name = name!("partial");
+    pub const MISSING: Name = name!("missing_device_records");
+    pub const BUSY_UNTIL: Name = name!("device_busy_until");
 }
 
 /// Each side has an incremental clock of its own, since a unit's device work overlaps the next unit's host calls.

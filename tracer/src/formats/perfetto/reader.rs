@@ -213,7 +213,7 @@ impl Sequence {
             return Ok(());
         }
         let category = self.text(Table::Categories, event.category_iid())?;
-        let Some(category) = Category::ALL.into_iter().find(|known| known.as_str() == &*category) else {
+        let Some(category) = Category::ALL.into_iter().find(|known| known.name() == category) else {
             bail!("unknown category {category:?}");
         };
         let (name, mut args) = (self.text(Table::Names, event.name_iid())?, self.args(event)?);
@@ -239,11 +239,11 @@ impl Sequence {
     }
 }
 
-fn take(args: &mut Args, name: &str) -> Option<Value> {
-    args.iter().position(|(key, _)| &**key == name).map(|index| args.remove(index).1)
+fn take(args: &mut Args, name: Name) -> Option<Value> {
+    args.iter().position(|(key, _)| *key == name).map(|index| args.remove(index).1)
 }
 
-fn take_number(args: &mut Args, name: &str) -> Option<i64> {
+fn take_number(args: &mut Args, name: Name) -> Option<i64> {
     match take(args, name)? {
         Value::Number(number) => Some(number),
         _ => None,

@@ -55,7 +55,7 @@ prop_compose! {
         for (index, slice) in slices.iter_mut().enumerate() {
             slice.cause = slice.cause.and_then(|cause| cause.checked_rem(index as u32));
             // Equal slices could swap their arrows unnoticed.
-            slice.set("serial", index as u64);
+            slice.set("serial".into(), index as u64);
         }
         let device = device.map(|(missing, busy_until)| DeviceCoverage { missing, busy_until });
         Unit { step, start: 0, end: 0, partial, device, slices }

@@ -62,11 +62,10 @@ struct Sequence {
 /// A slice's begin or end, in the order of writing.
 #[derive(Eq, Ord, PartialEq, PartialOrd)]
 struct Edge {
-    is_on_device: bool,
     time: Time,
     is_begin: bool,
     /// At one instant, ends go from the inside out, then begins in the order in which they were laid out.
-    order: i64,
+    order: i32,
     slice: u32,
     track_uuid: u64,
 }
@@ -127,10 +126,10 @@ impl<W: Write> Writer<W> {
         let sequence = &mut self.ranks[(rank.0 - METADATA_SEQUENCE - 1) as usize];
         match unit.step {
             Some(step) => {
-                sequence.begin(layout::STEP_CATEGORY, &format!("Step {step}").into());
-                sequence.annotate(&annotation::STEP.into(), &step.into());
+                sequence.begin(layout::STEP_CATEGORY.into(), &format!("Step {step}").into());
+                sequence.annotate(&annotation::STEP, &step.into());
             }
-            None => sequence.begin(layout::WINDOW_CATEGORY, &"No step".into()),
+            None => sequence.begin(layout::WINDOW_CATEGORY.into(), &"No step".into()),
         }
         let (missing, busy_until) = unit.device.map(|device| (device.missing, device.busy_until)).unzip();
         let annotations = [
@@ -139,7 +138,7 @@ impl<W: Write> Writer<W> {
             (annotation::BUSY_UNTIL, busy_until.flatten().map(Value::from)),
         ];
         for (name, value) in annotations {
-            value.into_iter().for_each(|value| sequence.annotate(&name.into(), &value));
+            value.into_iter().for_each(|value| sequence.annotate(&name, &value));
         }
         sequence.emit(&mut self.sink, proto::SLICE_BEGIN, sequence.unit_uuid, unit.start, None)?;
         sequence.write_slices(&mut self.sink, &unit.slices, unit.step)?;
@@ -166,7 +165,7 @@ impl<W: Write> Writer<W> {
         let draw = |notice: &Notice| {
             let (start, end) = notice.span?;
             let mut slice = Slice::new(Category::Health, Name::new(&notice.text), Track::Health, start, end);
-            notice.advice.iter().for_each(|advice| slice.set("advice", Name::new(advice)));
+            notice.advice.iter().for_each(|advice| slice.set("advice".into(), Name::new(advice)));
             Some(slice)
         };
         for sequence in &mut self.ranks {
@@ -248,7 +247,6 @@ impl Sequence {
     ) -> io::Result<()> {
         let shifts: Vec<Time> =
             slices.iter().map(|slice| drawn_start(slices, slice, 8) - slice.start).collect();
-        let edges = self.lay_out(sink, slices, &shifts)?;
 
         // An arrow's id is its place in this list, so that ids rise in the file and compress well.
         let mut arrows: Vec<(u32, u32)> =
@@ -262,79 +260,81 @@ impl Sequence {
             *ids = if ids.end == 0 { sink.last_flow_id } else { ids.start }..sink.last_flow_id + 1;
         }
 
-        for edge in edges {
-            let index = edge.slice as usize;
-            let slice = &slices[index];
-            let mut kind = proto::SLICE_END;
-            if edge.is_begin {
-                kind = if slice.duration() == 0 { proto::INSTANT } else { proto::SLICE_BEGIN };
-                self.begin_slice(slice, step.filter(|_| edge.is_on_device), shifts[index]);
-                outgoing[index].clone().for_each(|id| self.event.flow(id, false));
-                incoming[index].into_iter().for_each(|id| self.event.flow(id, true));
+        for is_on_device in [false, true] {
+            // A side's slices come nearly in order, which makes sorting them cheap.
+            let side = slices.iter().zip(&shifts).zip(0..);
+            let side = side.filter(|((slice, _), _)| layout::is_on_device(&slice.track) == is_on_device);
+            let drawn = side.map(|((it, shift), index)| (it.start + shift, Reverse(it.end + shift), index));
+            for edge in self.lay_out(sink, slices, drawn.collect())? {
+                let index = edge.slice as usize;
+                let mut kind = proto::SLICE_END;
+                if edge.is_begin {
+                    let slice = &slices[index];
+                    kind = if slice.duration() == 0 { proto::INSTANT } else { proto::SLICE_BEGIN };
+                    self.begin_slice(slice, step.filter(|_| is_on_device), shifts[index]);
+                    outgoing[index].clone().for_each(|id| self.event.flow(id, false));
+                    incoming[index].into_iter().for_each(|id| self.event.flow(id, true));
+                }
+                self.emit(sink, kind, edge.track_uuid, edge.time, Some(is_on_device))?;
             }
-            self.emit(sink, kind, edge.track_uuid, edge.time, Some(edge.is_on_device))?;
         }
         Ok(())
     }
 
+    /// `drawn` has the start, the end and the index of each slice.
     fn lay_out<W: Write>(
         &mut self,
         sink: &mut Sink<W>,
         slices: &[Slice],
-        shifts: &[Time],
+        mut drawn: Vec<(Time, Reverse<Time>, u32)>,
     ) -> io::Result<Vec<Edge>> {
-        let drawn = slices.iter().zip(shifts).zip(0u32..);
-        let mut drawn: Vec<_> =
-            drawn.map(|((it, shift), index)| (it.start + shift, Reverse(it.end + shift), index)).collect();
         drawn.sort();
-
-        let mut edges = Vec::with_capacity(2 * slices.len());
-        for ((start, Reverse(end), slice), order) in drawn.into_iter().zip(0..) {
-            let track = &slices[slice as usize].track;
-            let (lanes, uuids) = match self.tracks.get_mut(track) {
-                Some(known) => known,
-                None => self.tracks.entry(track.clone()).or_default(),
-            };
-            let (lane, depth) = lanes.place(start, end);
-            if lane == uuids.len() {
-                let (name, order) = (layout::track_name(track), layout::track_order(track));
-                uuids.push(sink.describe_child(self.id, self.process_uuid, name, order)?);
-            }
-            let (is_on_device, track_uuid) = (layout::is_on_device(track), uuids[lane]);
-            edges.push(Edge { is_on_device, time: start, is_begin: true, order, slice, track_uuid });
-            if end > start {
-                edges.push(Edge {
-                    is_on_device,
-                    time: end,
-                    is_begin: false,
-                    order: -(depth as i64),
-                    slice,
-                    track_uuid,
-                });
+        let (mut edges, mut orders) = (Vec::with_capacity(2 * drawn.len()), 0..);
+        let track_of = |it: &(_, _, u32)| &slices[it.2 as usize].track;
+        for run in drawn.chunk_by(|a, b| track_of(a) == track_of(b)) {
+            let track = track_of(&run[0]);
+            let (lanes, uuids) = self.tracks.entry(track.clone()).or_default();
+            for (&(start, Reverse(end), slice), order) in run.iter().zip(&mut orders) {
+                let (lane, depth) = lanes.place(start, end);
+                if lane == uuids.len() {
+                    let (name, order) = (layout::track_name(track), layout::track_order(track));
+                    uuids.push(sink.describe_child(self.id, self.process_uuid, name, order)?);
+                }
+                let track_uuid = uuids[lane];
+                edges.push(Edge { time: start, is_begin: true, order, slice, track_uuid });
+                if end > start {
+                    edges.push(Edge {
+                        time: end,
+                        is_begin: false,
+                        order: -(depth as i32),
+                        slice,
+                        track_uuid,
+                    });
+                }
             }
         }
         edges.sort();
         Ok(edges)
     }
 
-    fn begin(&mut self, category: &'static str, name: &Name) {
-        let iids = (self.intern(Table::Categories, &category.into()), self.intern(Table::Names, name));
+    fn begin(&mut self, category: Name, name: &Name) {
+        let iids = (self.intern(Table::Categories, &category), self.intern(Table::Names, name));
         self.event.name(iids.0, iids.1);
     }
 
     fn begin_slice(&mut self, slice: &Slice, step: Option<u64>, shift: Time) {
-        self.begin(slice.category.as_str(), &slice.name);
+        self.begin(slice.category.name(), &slice.name);
         if let Some(step) = step {
-            self.annotate(&annotation::STEP.into(), &step.into());
+            self.annotate(&annotation::STEP, &step.into());
         }
         for (name, value) in &slice.args {
             self.annotate(name, value);
         }
         if let Some(text) = layout::inferred_text(slice.inferred) {
-            self.annotate(&annotation::INFERRED.into(), &Value::Text(text.into()));
+            self.annotate(&annotation::INFERRED, &Value::Text(text.into()));
         }
         if shift != 0 {
-            self.annotate(&annotation::SHIFTED.into(), &shift.into());
+            self.annotate(&annotation::SHIFTED, &shift.into());
         }
     }
 
@@ -349,6 +349,7 @@ impl Sequence {
         self.event.annotate(name_iid, value);
     }
 
+    #[inline]
     fn intern(&mut self, table: Table, text: &Name) -> u64 {
         let (iid, is_new) = self.interned[table as usize].get(text);
         if is_new {

@@ -5,7 +5,7 @@ use zerocopy::FromBytes;
 
 use crate::sources::Clock;
 use crate::timeline::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
-use crate::timeline::{Name, Names, Time};
+use crate::timeline::{Name, Names, Time, name};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -18,7 +18,7 @@ impl Decoder {
         let mut works = Vec::new();
         while let Ok((record, rest)) = Record::read_from_prefix(bytes) {
             bytes = rest;
-            let mut texts = [const { Name::Static("") }; 3];
+            let mut texts = [const { name!("") }; 3];
             for (text, length) in texts.iter_mut().zip(record.text_bytes).filter(|(_, length)| *length > 0) {
                 *text = self.names.get(bytes.split_off(..bytes.len().min(length.into())).unwrap_or_default());
             }

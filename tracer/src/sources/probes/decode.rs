@@ -91,7 +91,7 @@ impl Decoder {
         match memchr::memchr(0, text)? {
             0 => None,
             length if length == TEXT_BYTES - 1 => {
-                Some(self.names.get(&[&text[..length], "…".as_bytes()].concat()))
+                Some(self.names.get([&text[..length], "…".as_bytes()].concat()))
             }
             length => Some(self.names.get(&text[..length])),
         }

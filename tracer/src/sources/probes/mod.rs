@@ -74,13 +74,7 @@ impl Probes {
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let is_logging = log_enabled!(Level::Debug);
-        let log_level: u8 = if is_logging { Level::Debug as u8 } else { 0 };
-        let mut loader = EbpfLoader::new();
-        loader
-            .btf(None)
-            .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("HITS", RING_BYTES);
-        let mut linker = Linker::new(OBJECT, loader.load(OBJECT)?)?;
+        let mut linker = Linker::new(OBJECT, load_object(is_logging)?)?;
         let prices = try_on_ourselves(&mut linker)?;
         info!(
             "a probe's hit costs {} ns on an emulated instruction, and {} ns on any other",
@@ -254,6 +248,18 @@ impl Drop for Probes {
     fn drop(&mut self) {
         self.switch_off();
     }
+}
+
+/// Making a loader reads and parses the kernel's type information, which is slow and of no use here. So it is done once.
+fn load_object(is_logging: bool) -> Result<Ebpf> {
+    static LOADER: Mutex<Option<EbpfLoader>> = Mutex::new(None);
+    let log_level: &u8 = if is_logging { &(Level::Debug as u8) } else { &0 };
+    let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
+    let loader = loader.get_or_insert_with(EbpfLoader::new).btf(None);
+    Ok(loader
+        .override_global(aya_log::LEVEL, log_level, true)
+        .map_max_entries("HITS", RING_BYTES)
+        .load(OBJECT)?)
 }
 
 /// One success serves every capture of this process. Trials side by side would add to each other's prices.

@@ -225,7 +225,7 @@ impl<'a> Sealer<'a> {
         let (mut start, mut end) = (Time::MAX, Time::MIN);
         for (index, _, _) in &self.unanswered {
             let launch = &mut self.slices[*index as usize];
-            launch.set("device_record", Value::Text("missing".into()));
+            launch.set("device_record".into(), Value::Text("missing".into()));
             (start, end) = (start.min(launch.start), end.max(launch.end));
         }
         if missing > 0 {
@@ -241,7 +241,7 @@ impl<'a> Sealer<'a> {
 }
 
 /// Whether an argument of a collective's host call says something of the collective itself.
-fn describes_collective(name: &str) -> bool {
+fn describes_collective(name: &Name) -> bool {
     ![key::COMMUNICATOR, key::COMMUNICATOR_HANDLE, key::STREAM_HANDLE, key::QUEUE_DELAY, key::STATUS]
-        .contains(&name)
+        .contains(name)
 }
