@@ -39,9 +39,15 @@ fn steps_are_counted_from_the_attach() {
     let capture = Capture::of(tracer.wait().expect_status(0), job);
 
     let recorded = capture.compare().steps()[0].1.step;
-    let ended_since =
-        |time| capture.truth.steps.iter().filter(|it| it.end > time && it.step < recorded).count();
-    let (least, most) = (ended_since(after_attach), ended_since(before_attach));
+    let earlier = || capture.truth.steps.iter().filter(|it| it.step < recorded);
+    // An optimizer that is under way at the attach is not seen. A step's first collective comes before its optimizer.
+    let is_seen = |step| {
+        capture.truth.collectives.iter().all(|it| it.step != Some(step) || it.call_start > after_attach)
+    };
+    let (least, most) = (
+        earlier().filter(|it| is_seen(it.step)).count(),
+        earlier().filter(|it| it.end > before_attach).count(),
+    );
     assert!((least..=most).contains(&10), "{least} to {most} steps ended between the attach and step 10");
 }
 

@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use nix::unistd::{self, Gid, Uid, User};
 
+use crate::formats::output::sudo_id;
 use crate::target::Tree;
 
 pub struct Caller {
@@ -18,9 +19,9 @@ pub struct Caller {
 
 impl Caller {
     pub fn find() -> Self {
-        let id = |name| env::var(name).ok()?.parse::<u32>().ok();
         let mut caller = Self { identity: None, variables: env::vars_os().collect() };
-        let Some((uid, gid)) = id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| unistd::geteuid().is_root())
+        let Some((uid, gid)) =
+            sudo_id("SUDO_UID").zip(sudo_id("SUDO_GID")).filter(|_| unistd::geteuid().is_root())
         else {
             return caller;
         };

@@ -9,6 +9,7 @@ mod error;
 pub mod fleet;
 pub mod formats;
 pub mod launch;
+mod open_files;
 pub mod plan;
 pub mod recording;
 pub mod sources;

@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define STOP_REQUESTED 1
 
@@ -21,6 +22,9 @@ static struct group other_group;
 // With --pipeline: the ranks of this stage, and this rank with its partner in the other.
 static struct group stage_group;
 static struct group pair_group;
+// With --grid: this rank's row and its column, as in tensor and data parallelism.
+static struct group row_group;
+static struct group column_group;
 static struct stream *compute_stream;
 static uint64_t *counts_per_rank;
 static char buffer[512];
@@ -61,6 +65,11 @@ void join_process_groups(struct stream *compute, long first_step) {
         // The pair's communicator belongs to the process group of all ranks.
         pair_group.torch.rank = own;
     }
+    if (options.grid > 0) {
+        long row = own / options.grid, column = own % options.grid;
+        join(&row_group, 1000 + row, first_step, options.grid, column);
+        join(&column_group, 2000 + column, first_step, world_size / options.grid, row);
+    }
     counts_per_rank = allocate(world_size * sizeof *counts_per_rank);
     for (long rank = 0; rank < world_size; rank++) {
         counts_per_rank[rank] = 4096;
@@ -68,7 +77,7 @@ void join_process_groups(struct stream *compute, long first_step) {
 }
 
 void leave_process_groups(void) {
-    struct group *groups[] = {&gradient_group, &other_group, &stage_group, &pair_group};
+    struct group *groups[] = {&gradient_group, &other_group, &stage_group, &pair_group, &row_group, &column_group};
     for (size_t index = 0; index < COUNT_OF(groups); index++) {
         if (groups[index]->handle != NULL) {
             HcclCommDestroy(groups[index]->handle);
@@ -146,6 +155,30 @@ static void issue_pipeline(void) {
     }
     stand_in_group_run(&stage_group.torch, compute_stream, WORK_ALL_REDUCE, "HcclAllreduce",
                        &(struct cxx_function){.invoke = reduce_in_stage});
+}
+
+static int gather_in_grid(const struct cxx_function *function) {
+    const struct group *group = function->captures[0];
+    return HcclAllGather(buffer, buffer, 1 << 20, HCCL_BF16, group->handle, group->torch.stream.stream);
+}
+
+// A slow link slows every member of the groups that use it. Each of the two takes half of the delay.
+static void issue_in_grid(struct group *group, bool has_slow_rank, uint64_t duration) {
+    if (has_slow_rank && options.slow_rank != NEVER && strcmp(options.slow_cause, "link") == 0) {
+        duration += options.step_ms * MILLISECOND * options.slow_percent / 200;
+    }
+    stand_in_origin()->collective_duration = duration;
+    stand_in_group_run(&group->torch, compute_stream, WORK_ALL_GATHER, "HcclAllgather",
+                       &(struct cxx_function){.captures = {group}, .invoke = gather_in_grid});
+    stand_in_group_wait(&group->torch, compute_stream);
+}
+
+void issue_grid(uint64_t duration) {
+    if (options.grid > 0) {
+        long own = gradient_group.torch.rank;
+        issue_in_grid(&row_group, own / options.grid == options.slow_rank / options.grid, duration);
+        issue_in_grid(&column_group, own % options.grid == options.slow_rank % options.grid, duration);
+    }
 }
 
 void issue_all_reduce(const struct all_reduce *planned) {

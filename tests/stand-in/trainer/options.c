@@ -18,6 +18,7 @@ struct options options = {
     .collectives = 4,
     .slow_rank = NEVER,
     .slow_cause = "host",
+    .slow_percent = 50,
     .hang_rank = NEVER,
     .hang_at_step = NEVER,
     .accumulate = 1,
@@ -43,8 +44,9 @@ static const struct option {
     {"--collectives", "N", "all-reduces a step (default 4)", .number = &options.collectives},
     {"--truth", "FILE", "log what really happened, as JSON lines", .text = &options.truth},
     {"--ranks", "N", "act as a launcher of N trainers", .number = &options.ranks, .minimum = 1},
-    {"--slow-rank", "R", "rank R holds the others up by about half a step", .number = &options.slow_rank},
-    {"--slow-cause", "host|loader|device", "where it loses that time (default host)", .text = &options.slow_cause},
+    {"--slow-rank", "R", "rank R holds the others up", .number = &options.slow_rank},
+    {"--slow-cause", "host|loader|device|work|link", "how it does (default host)", .text = &options.slow_cause},
+    {"--slow-percent", "N", "by about this much of a step (default 50)", .number = &options.slow_percent},
     {"--hang-rank", "R", "rank R stops before a step's collectives (default 0)", .number = &options.hang_rank},
     {"--hang-at-step", "N", "the step in which it stops (default 3)", .number = &options.hang_at_step},
     {"--accumulate", "N", "backward passes a step", .number = &options.accumulate, .minimum = 1},
@@ -56,6 +58,7 @@ static const struct option {
     {"--all-collectives", "", "four other collectives on a second communicator", .flag = &options.all_collectives},
     {"--variable-all-to-all", "", "an HcclAlltoAllV on that communicator", .flag = &options.variable_all_to_all},
     {"--pipeline", "", "even and odd ranks are two stages, each with a group", .flag = &options.pipeline},
+    {"--grid", "N", "groups for rows of N ranks, and for the columns", .number = &options.grid, .minimum = 1},
     {"--collective-kernels", "", "collectives also launch an AI CPU kernel", .flag = &options.collective_kernels},
     {"--host-bound", "", "tiny kernels, fixed host work; ignores --step-ms", .flag = &options.host_bound},
     {"--graph", "", "replay the forward pass as a captured graph", .flag = &options.graph},
@@ -87,7 +90,7 @@ static void print_help(void) {
          "Trains nothing, in the way PyTorch would on an Ascend NPU, and checks that nobody disturbs it.\n"
          "SIGUSR1 ends the run after the current step. The exit status is 0 only if all checks held.\n");
     for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
-        printf("  %s %-*s %s\n", option->name, (int)(31 - strlen(option->name)), option->placeholder, option->help);
+        printf("  %s %-*s %s\n", option->name, (int)(41 - strlen(option->name)), option->placeholder, option->help);
     }
 }
 
@@ -142,6 +145,12 @@ static void check_combinations(void) {
     long world_size = options.ranks > 0 ? options.ranks : setting("WORLD_SIZE", 1);
     if (options.slow_rank >= world_size || options.hang_rank >= world_size) {
         reject("the highest rank is %ld", world_size - 1);
+    }
+    if (options.grid > 0 && world_size % options.grid != 0) {
+        reject("--grid must divide the number of ranks, %ld", world_size);
+    }
+    if (options.grid == 0 && strcmp(options.slow_cause, "link") == 0) {
+        reject("--slow-cause link needs --grid");
     }
     if (options.no_optimizer && (options.accumulate > 1 || options.optimizers > 1 || options.nested_optimizer)) {
         reject("--no-optimizer excludes --accumulate, --optimizers and --nested-optimizer");

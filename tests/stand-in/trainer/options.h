@@ -14,6 +14,7 @@ struct options {
     long ranks;
     long slow_rank;
     const char *slow_cause;
+    long slow_percent;
     long hang_rank;
     long hang_at_step;
     long accumulate;
@@ -25,6 +26,7 @@ struct options {
     bool all_collectives;
     bool variable_all_to_all;
     bool pipeline;
+    long grid;
     bool collective_kernels;
     bool host_bound;
     bool graph;

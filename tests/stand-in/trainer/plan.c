@@ -17,8 +17,8 @@
 #define KERNEL_SHARE 0.072
 #define KERNEL_SHARE_WITHOUT_COLLECTIVES 0.86
 #define OTHER_COLLECTIVE_SHARE 0.005
-#define SLOW_HOST_SHARE 0.5
-#define SLOW_DEVICE_SHARE 1.0
+// Kernels first fill the gaps that the host leaves, so they must grow by this much more than they are to delay.
+#define SLOW_DEVICE_SLACK 0.5
 
 // Shares of a step's kernels; the optimizers have the rest.
 #define FORWARD_KERNELS 0.30
@@ -169,14 +169,16 @@ static void place_all_reduces(struct segment *backward) {
     backward->operations[backward->count - 1].all_reduces_due = options.collectives;
 }
 
-static double delay(bool slow, const char *cause, double share) {
-    return slow && strcmp(options.slow_cause, cause) == 0 ? share : 0;
+static double delay(bool slow, const char *cause, double slack) {
+    return slow && strcmp(options.slow_cause, cause) == 0 ? options.slow_percent / 100.0 + slack : 0;
 }
 
 struct plan make_plan(bool slow, void (*compute)(void *), void *data) {
     double step_time = options.host_bound ? 0 : options.step_ms * MILLISECOND;
     double kernel_share = options.collectives > 0 ? KERNEL_SHARE : KERNEL_SHARE_WITHOUT_COLLECTIVES;
-    kernel_share += delay(slow, "device", SLOW_DEVICE_SHARE);
+    kernel_share += delay(slow, "device", SLOW_DEVICE_SLACK);
+    // More work is more kernels of the usual length.
+    size_t kernels = options.kernels * (1 + delay(slow, "work", SLOW_DEVICE_SLACK) / kernel_share);
     struct planner planner = {
         .step_time = step_time,
         .kernel_scale = kernel_share * step_time / (MEAN_KERNEL_MICROSECONDS * later(options.kernels, 1)),
@@ -185,19 +187,19 @@ struct plan make_plan(bool slow, void (*compute)(void *), void *data) {
     };
     struct plan *plan = &planner.plan;
     size_t batches = options.accumulate;
-    plan->loader_time = (LOADER_SHARE + delay(slow, "loader", SLOW_HOST_SHARE)) * step_time / batches;
+    plan->loader_time = (LOADER_SHARE + delay(slow, "loader", 0)) * step_time / batches;
     plan->other_collective_duration = later(OTHER_COLLECTIVE_SHARE * step_time, HOST_BOUND_COLLECTIVE_TIME);
-    double forward_share = FORWARD_SHARE + delay(slow, "host", SLOW_HOST_SHARE);
+    double forward_share = FORWARD_SHARE + delay(slow, "host", 0);
     double after_passes = 1 - LOADER_SHARE - FORWARD_SHARE - BACKWARD_SHARE;
 
     if (options.no_optimizer) {
-        plan->forward = plan_phase(&planner, &forward_phase, 1, options.kernels, forward_share + BACKWARD_SHARE);
+        plan->forward = plan_phase(&planner, &forward_phase, 1, kernels, forward_share + BACKWARD_SHARE);
         plan_all_reduces(&planner, after_passes);
         return *plan;
     }
-    size_t forward_kernels = options.kernels * FORWARD_KERNELS;
-    size_t backward_kernels = options.kernels * BACKWARD_KERNELS;
-    size_t update_kernels = options.kernels - forward_kernels - backward_kernels;
+    size_t forward_kernels = kernels * FORWARD_KERNELS;
+    size_t backward_kernels = kernels * BACKWARD_KERNELS;
+    size_t update_kernels = kernels - forward_kernels - backward_kernels;
     plan->forward = plan_phase(&planner, &forward_phase, batches, forward_kernels, forward_share);
     plan->backward = plan_phase(&planner, &backward_phase, batches, backward_kernels, BACKWARD_SHARE);
     plan->update = plan_phase(&planner, &update_phase, options.optimizers, update_kernels, UPDATE_SHARE);

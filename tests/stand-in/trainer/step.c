@@ -207,6 +207,7 @@ static void train(long step) {
             stand_in_close_range(&range);
         }
         run_forward(step, batch);
+        issue_grid(plan.other_collective_duration);
         run_backward(&plan.backward[batch]);
     }
     finish_collectives();

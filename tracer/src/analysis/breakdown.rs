@@ -1,8 +1,10 @@
 //! How one unit's time divides between computing, communication and idleness.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
-use crate::timeline::{Category, Slice, Time, Unit, key};
+use super::microseconds;
+use crate::timeline::ranks::Kind;
+use crate::timeline::{Category, Slice, Time, Unit};
 
 /// A figure is `None` when the data to compute it is missing: missing data is never shown as an idle device.
 /// All but `duration` and `idle` follow the vendor's `step_trace_time.csv`.
@@ -10,6 +12,9 @@ use crate::timeline::{Category, Slice, Time, Unit, key};
 pub struct Breakdown {
     pub step: Option<u64>,
     pub partial: bool,
+    /// The host's start and end are not known, so `duration` is on the device.
+    #[serde(rename = "inferred")]
+    pub is_inferred: bool,
     /// The step on the host.
     #[serde(rename = "duration_us", serialize_with = "microseconds")]
     pub duration: Time,
@@ -31,47 +36,53 @@ pub struct Breakdown {
     /// steps' work, to the later of the step's end and the end of its own work.
     #[serde(rename = "idle_us", serialize_with = "microseconds")]
     pub idle: Option<Time>,
+    /// From its first work on the device to its last, less the bubble.
+    #[serde(rename = "stage_us", serialize_with = "microseconds")]
+    pub stage: Option<Time>,
+    /// The time in receives, in which a stage of a pipeline waits for another.
+    #[serde(rename = "bubble_us", serialize_with = "microseconds")]
+    pub bubble: Option<Time>,
     /// Above 0, computing and communication are lower bounds.
     pub missing_device_records: u64,
 }
 
-pub(super) fn microseconds<S: Serializer>(
-    time: &(impl Copy + Into<Option<Time>>),
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    (*time).into().map(|time| time as f64 / 1e3).serialize(serializer)
-}
-
-pub(super) fn is_computing(slice: &Slice) -> bool {
-    slice.category == Category::Kernel && slice.arg(key::IN_COLLECTIVE).is_none()
-}
-
 impl Breakdown {
     pub fn of(unit: &Unit) -> Self {
+        let mut work: Vec<&Slice> = unit.slices.iter().filter(|slice| slice.category.is_work()).collect();
+        work.sort_by_key(|slice| slice.start);
+        Self::of_sorted(unit, &work)
+    }
+
+    /// `work` is the unit's, in order of start.
+    pub(super) fn of_sorted(unit: &Unit, work: &[&Slice]) -> Self {
         let host = Self {
             step: unit.step,
             partial: unit.partial,
+            is_inferred: unit.is_inferred,
             duration: unit.end - unit.start,
             ..Self::default()
         };
         let Some(device) = unit.device else { return host };
         let host = Self { missing_device_records: device.missing, ..host };
-        let is_work = |slice: &&Slice| matches!(slice.category, Category::Kernel | Category::Collective);
-        let mut work: Vec<&Slice> = unit.slices.iter().filter(is_work).collect();
         if work.is_empty() && device.missing > 0 {
             return host;
         }
-        work.sort_by_key(|slice| slice.start);
 
-        let computing = covered(work.iter().copied().filter(|slice| is_computing(slice)), Time::MIN);
-        let communication = covered(work.iter().copied().filter(|slice| !is_computing(slice)), Time::MIN);
+        let computing = covered(work.iter().copied().filter(|slice| slice.is_computing()), Time::MIN);
+        let communication = covered(work.iter().copied().filter(|slice| !slice.is_computing()), Time::MIN);
         let busy = covered(work.iter().copied(), Time::MIN);
         let (first, last) = (work.first().map(|slice| slice.start), work.iter().map(|slice| slice.end).max());
         let from = unit.start.max(device.busy_until.unwrap_or(Time::MIN));
         let to = unit.end.max(last.unwrap_or(Time::MIN)).max(from);
         let is_whole = device.missing == 0;
+        let is_receive =
+            |it: &&&Slice| it.category == Category::Collective && Kind::of(&it.name) == Kind::Receive;
+        let bubble =
+            work.iter().filter(is_receive).map(|slice| slice.duration()).fold(0, Time::saturating_add);
         Self {
-            preparing: first.filter(|_| is_whole).map(|first| first - unit.start),
+            stage: is_whole.then(|| first.zip(last).map_or(0, |(first, last)| last - first - bubble)),
+            bubble: Some(bubble),
+            preparing: first.filter(|_| is_whole && !unit.is_inferred).map(|first| first - unit.start),
             computing: Some(computing),
             communication: Some(communication),
             overlapped: Some(computing + communication - busy),
@@ -80,6 +91,49 @@ impl Breakdown {
             idle: is_whole.then(|| to - from - covered(work.iter().copied(), from)),
             ..host
         }
+    }
+
+    pub fn whole_step(&self) -> Option<u64> {
+        self.step.filter(|_| !self.partial)
+    }
+
+    /// Its time on the device, which its three parts add up to; or if they are not known, on the host.
+    pub fn period(&self) -> Time {
+        [self.computing, self.exposed_communication, self.idle]
+            .into_iter()
+            .sum::<Option<Time>>()
+            .unwrap_or(self.duration)
+    }
+
+    /// The mean of the whole steps, or with none, the total. A figure is unknown if any part of it is.
+    pub fn typical(units: &[Self]) -> Option<Self> {
+        let has_steps = units.iter().any(|unit| unit.whole_step().is_some());
+        let counted = || units.iter().filter(|unit| !has_steps || unit.whole_step().is_some());
+        let divisor = if has_steps { counted().count() as i128 } else { 1 };
+        let over = |figure: fn(&Self) -> Option<Time>| {
+            counted()
+                .map(|unit| figure(unit).map(i128::from))
+                .sum::<Option<i128>>()
+                .map(|sum| (sum / divisor) as Time)
+        };
+        units.first().map(|_| Self {
+            step: None,
+            partial: false,
+            is_inferred: counted().any(|unit| unit.is_inferred),
+            duration: over(|unit| Some(unit.duration)).unwrap_or(0),
+            preparing: over(|unit| unit.preparing),
+            computing: over(|unit| unit.computing),
+            communication: over(|unit| unit.communication),
+            overlapped: over(|unit| unit.overlapped),
+            exposed_communication: over(|unit| unit.exposed_communication),
+            free: over(|unit| unit.free),
+            idle: over(|unit| unit.idle),
+            stage: over(|unit| unit.stage),
+            bubble: over(|unit| unit.bubble),
+            missing_device_records: counted()
+                .map(|unit| unit.missing_device_records)
+                .fold(0, u64::saturating_add),
+        })
     }
 }
 
@@ -101,7 +155,7 @@ mod tests {
     fn unit(device: DeviceCoverage, work: &[(Category, Time, Time)]) -> Unit {
         let slice = |&(category, start, end)| Slice::new(category, "work".into(), Track::Health, start, end);
         let slices = work.iter().map(slice).collect();
-        Unit { step: Some(1), start: 100, end: 200, partial: false, device: Some(device), slices }
+        Unit { step: Some(1), start: 100, end: 200, device: Some(device), slices, ..Unit::default() }
     }
 
     #[test]

@@ -1,7 +1,41 @@
-//! Where the time went. Each analysis folds over units, so it serves a live capture and a stored trace alike.
+//! Where the time went. Each rank's units are folded into a summary, so that a live capture, a stored trace and an
+//! imported one are served alike. Reports and comparisons are made from summaries. docs/report.md has every rule.
 
+mod advice;
 mod breakdown;
+mod comparison;
+mod finding;
+mod ranks;
+mod report;
 mod summary;
 
 pub use breakdown::Breakdown;
-pub use summary::{KernelTotal, Summary};
+pub use comparison::{Change, Comparison, Section};
+pub use finding::{Cause, Finding, Verdict};
+pub use ranks::{Communicator, Waiting};
+pub use report::Report;
+pub use summary::{Listing, RankSummary, Row, Summary};
+
+use crate::timeline::Time;
+
+fn microseconds<S: serde::Serializer>(
+    time: &(impl Copy + Into<Option<Time>>),
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&(*time).into().map(|time| time as f64 / 1e3), serializer)
+}
+
+/// Of an even number, the upper of the two in the middle.
+fn median(times: impl IntoIterator<Item = Time>) -> Option<Time> {
+    let mut times: Vec<Time> = times.into_iter().collect();
+    let middle = times.len() / 2;
+    (!times.is_empty()).then(|| *times.select_nth_unstable(middle).1)
+}
+
+fn lower_median(times: impl IntoIterator<Item = Time>) -> Option<Time> {
+    median(times.into_iter().map(|time| -time)).map(|time| -time)
+}
+
+fn share(part: Time, whole: Time) -> f64 {
+    part as f64 / whole.max(1) as f64
+}

@@ -83,7 +83,7 @@ impl Filter {
                 is_in(&self.included_domains)
                     || (self.included_domains.is_empty() && !is_in(&self.excluded_domains))
             }
-            (Category::Marker | Category::Health, _) => true,
+            _ => true,
         }
     }
 }

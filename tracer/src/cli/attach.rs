@@ -55,6 +55,7 @@ pub fn run(Args { selectors, capture, destination }: Args) -> Result<Status> {
         let ways = "Name it with --pid, --all, --hosts, --slurm-job or --kube. `npu-trace list` shows what is running.";
         bail!(Usage(format!("which job?\n{ways}")));
     }
+    destination.check()?;
     let (mut options, provenance) = (capture.options()?, capture.provenance());
     if !selectors.is_remote() {
         require_root(&match selectors.scope() {
@@ -99,8 +100,7 @@ pub fn run(Args { selectors, capture, destination }: Args) -> Result<Status> {
     }
     ending.notices.extend(task.team.notices());
 
-    let recorded = desk.finish(ending)?;
-    log::info!("file finished");
+    let recorded = destination.finish(desk, ending)?;
     let status = summary::show(&recorded, &mut task.progress.warnings, destination.json);
     threads.into_iter().for_each(|thread| drop(thread.join()));
     Ok(status)

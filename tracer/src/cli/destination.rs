@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::export::ExportArgs;
 use super::quantities::parse_size;
 use super::selectors::MSMONITOR;
 use crate::formats::output;
-use crate::recording::Desk;
-use crate::timeline::Provenance;
+use crate::recording::{Desk, Recorded};
+use crate::timeline::{Ending, Provenance};
 
 #[derive(clap::Args)]
 pub struct DestinationArgs {
@@ -27,9 +28,24 @@ pub struct DestinationArgs {
     /// A directory for the trace, which is made if it is not there
     #[arg(long, help_heading = MSMONITOR, value_name = "DIR", conflicts_with = "output")]
     pub log_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    export: ExportArgs,
 }
 
 impl DestinationArgs {
+    pub fn check(&self) -> Result<()> {
+        Ok(self.export.check(self.output.as_deref())?)
+    }
+
+    /// Finishes the trace, and exports it if that was asked for.
+    pub fn finish(&self, desk: Desk, ending: Ending) -> Result<Recorded> {
+        let mut recorded = desk.finish(ending)?;
+        log::info!("file finished");
+        self.export.run(&mut recorded, self.output.as_ref().is_some_and(|path| !path.is_dir()));
+        Ok(recorded)
+    }
+
     pub fn open(&self, host: &str, provenance: &Provenance) -> Result<Desk> {
         if let Some(directory) = &self.log_file {
             output::create_directories(directory).with_context(|| {

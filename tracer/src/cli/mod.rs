@@ -1,14 +1,19 @@
 //! The command line: a file for each command, and what they share.
 
 mod attach;
+mod compare;
 mod convert;
 mod destination;
 mod doctor;
+mod export;
+mod findings;
 mod list;
 mod options;
 mod progress;
 mod quantities;
+mod report;
 mod run;
+mod selection;
 mod selectors;
 mod summary;
 mod target;
@@ -44,7 +49,11 @@ enum Command {
     List(Box<list::Args>),
     /// Check what works on a host and for a job, and say how to mend what does not
     Doctor(Box<doctor::Args>),
-    /// Merge traces into one, or cut ranks and steps out of one
+    /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
+    Report(report::Args),
+    /// Say what changed between two runs, two ranks or two steps
+    Compare(Box<compare::Args>),
+    /// Merge traces or cut them, import other profilers' captures, and export to their formats
     Convert(convert::Args),
     /// Print the Kubernetes DaemonSet that --kube needs
     Manifest,
@@ -63,6 +72,7 @@ enum Status {
     Failed = 1,
     WrongUsage = 2,
     Incomplete = 3,
+    Regression = 4,
 }
 
 impl Status {
@@ -87,6 +97,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => return ExitCode::from(run::run(*args)),
         Command::List(args) => list::run(*args),
         Command::Doctor(args) => doctor::run(*args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),
         Command::Manifest => print(fleet::MANIFEST),
         Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
+use super::terminal;
 use super::warnings::Warnings;
-use super::{quantities, terminal};
 use crate::capture::{Options, Phase, Status};
 use crate::team::{Member, Observer, Team};
 use crate::timeline::assemble::Length;
+use crate::timeline::quantity;
 use crate::timeline::{MILLISECOND, Notice, Numbers, SECOND, Time};
 
 /// How long without a step before the user is told what else to try.
@@ -163,7 +164,7 @@ impl Progress {
             (Phase::Waiting, ..) if extent.first_step == 0 => "arming".into(),
             (Phase::Waiting, ..) if step == 0 => "waiting for the step under way to end".into(),
             (Phase::Waiting, ..) => {
-                let pace = position.step_time.map(|time| format!(", {} a step", quantities::time(time)));
+                let pace = position.step_time.map(|time| format!(", {} a step", quantity::time(time)));
                 format!("waiting: step {step} of {}{}", extent.first_step, pace.unwrap_or_default())
             }
             (Phase::Recording, Length::Steps(count), _) => {

@@ -1,6 +1,6 @@
-//! Times and sizes, as people type them and read them.
+//! Times and sizes, as people type them.
 
-use crate::timeline::{MICROSECOND, MILLISECOND, SECOND, Time};
+use crate::timeline::{MILLISECOND, SECOND, Time};
 
 /// Splits `1.5 ms` into its number and its unit, in lower case.
 fn split(text: &str) -> Option<(f64, String)> {
@@ -44,24 +44,6 @@ pub fn parse_share(text: &str) -> Result<f64, String> {
     percent
         .map(|percent| percent / 100.0)
         .ok_or_else(|| "expected a percentage above 0 and up to 100, such as 5%".into())
-}
-
-pub fn time(time: Time) -> String {
-    let (unit, name) = match time.abs() {
-        ..MILLISECOND => (MICROSECOND, "us"),
-        MILLISECOND..10_000_000_000 => (MILLISECOND, "ms"),
-        _ => (SECOND, "s"),
-    };
-    let number = time as f64 / unit as f64;
-    format!("{number:.*} {name}", if number.abs() < 10.0 && unit > MICROSECOND { 2 } else { 1 })
-}
-
-pub fn size(bytes: u64) -> String {
-    match bytes {
-        ..0x400 => format!("{bytes} B"),
-        0x400..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
-        _ => format!("{:.1} MiB", bytes as f64 / 1024.0 / 1024.0),
-    }
 }
 
 #[cfg(test)]

@@ -64,6 +64,7 @@ pub fn run(args: Args) -> u8 {
 }
 
 fn prepare(args: &Args) -> Result<(Options, Desk)> {
+    args.destination.check()?;
     let options = args.capture.options()?;
     if options.start_time.is_some() {
         bail!(Usage("run counts from the job's start, not from a time\nUse --start-step, or attach.".into()));
@@ -88,7 +89,8 @@ fn trace(args: &Args, options: &Options, desk: Desk, gate: Gate, mut news: News)
             return Err(error);
         }
     };
-    let status = summary::show(&desk.finish(ending)?, &mut progress.warnings, args.destination.json);
+    let status =
+        summary::show(&args.destination.finish(desk, ending)?, &mut progress.warnings, args.destination.json);
     threads.into_iter().for_each(|thread| drop(thread.join()));
     Ok(status)
 }

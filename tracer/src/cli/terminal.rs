@@ -44,6 +44,11 @@ fn width() -> Option<usize> {
     terminal_size::terminal_size_of(io::stderr()).map(|(width, _)| usize::from(width.0).max(40))
 }
 
+/// For prose on standard output.
+pub fn result_width() -> usize {
+    terminal_size::terminal_size_of(io::stdout()).map_or(80, |(width, _)| usize::from(width.0).clamp(40, 120))
+}
+
 fn write(text: &str) {
     let clear = if HAS_STATUS.swap(false, Ordering::Relaxed) { "\r\x1b[K" } else { "" };
     let _ = io::stderr().write_all(format!("{clear}{text}").as_bytes());

@@ -16,6 +16,12 @@ pub struct Warnings {
 }
 
 impl Warnings {
+    pub fn show_all(ending: &Ending, names_ranks: bool) {
+        let mut warnings = Self { names_ranks, ..Self::default() };
+        ending.notices.iter().for_each(|notice| warnings.add(notice));
+        warnings.finish();
+    }
+
     /// Whatever has been shown already is not shown again.
     pub fn add(&mut self, notice: &Notice) {
         let mut notice = notice.clone();
@@ -35,7 +41,7 @@ impl Warnings {
         let pending = std::mem::take(&mut self.pending.notices);
         for notice in &pending {
             let mut alike = self.told.notices.iter().filter(|told| told.kind == notice.kind);
-            if alike.clone().count() >= MOST_OF_A_KIND && !notice.ranks.is_empty() {
+            if alike.clone().count() >= MOST_OF_A_KIND {
                 self.hidden += 1;
             } else {
                 self.show(notice, alike.all(|told| told.advice != notice.advice));
@@ -48,7 +54,7 @@ impl Warnings {
     pub fn finish(&mut self) {
         self.flush();
         if self.hidden > 0 {
-            terminal::note(&format!("{} more like those above are in the trace, and in --json", self.hidden));
+            terminal::note(&format!("{} more like those above are in --json", self.hidden));
         }
     }
 

@@ -123,12 +123,6 @@ fn follow(
         let _ = reports
             .send((member, Report::Failed(failure.clone().unwrap_or_else(|| "it never ended".into()))));
     }
-    let part = Part {
-        name: host.name.clone(),
-        file: spool,
-        clock: Some(host.clock),
-        is_agreed: true,
-        ending: Default::default(),
-    };
+    let part = Part { clock: Some(host.clock), is_agreed: true, ..Part::new(host.name.clone(), spool) };
     (part, failure)
 }

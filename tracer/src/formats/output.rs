@@ -96,17 +96,17 @@ impl Output {
     }
 }
 
-fn handle(file: &File) -> PathBuf {
+pub(super) fn handle(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Takes hold of whatever has this name, a link too, without acting on it.
-fn open_in_place(path: &Path) -> io::Result<File> {
+pub(super) fn open_in_place(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)
 }
 
 /// Follows only links that belong to root or to the user who called sudo.
-fn open_directory(from: &Path, path: &Path, links_left: u32) -> io::Result<File> {
+pub(super) fn open_directory(from: &Path, path: &Path, links_left: u32) -> io::Result<File> {
     let mut directory = open_in_place(&from.join("."))?;
     for part in path.components().filter(|part| *part != Component::CurDir) {
         let place = handle(&directory).join(part);
@@ -141,7 +141,7 @@ pub fn create_directories(path: &Path) -> io::Result<()> {
     if directory.metadata()?.is_dir() { Ok(()) } else { Err(ErrorKind::NotADirectory.into()) }
 }
 
-fn sudo_id(variable: &str) -> Option<u32> {
+pub fn sudo_id(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.parse().ok()
 }
 

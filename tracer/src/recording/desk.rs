@@ -6,22 +6,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::analysis::Summary;
+use super::{Destination, Tally};
+use crate::analysis::RankSummary;
 use crate::formats::output::{self, Output};
 use crate::formats::perfetto::{RankId, Writer};
-use crate::timeline::ranks::Matcher;
-use crate::timeline::{Ending, Matching, Notice, Provenance, Rank, Time, Unit};
-
-/// The kinds of notice that are about the ranks together, and so are found anew whenever ranks are put together.
-pub const JOINT_NOTICES: [&str; 3] = ["collectives_unmatched", "ranks_inferred", "ranks_repeated"];
+use crate::timeline::{Ending, Notice, Provenance, Rank, Time, Unit};
 
 pub struct Desk {
     /// `None` where the trace is sent on, and not stored.
     output: Option<Output>,
     writer: Writer<Box<dyn Write + Send>>,
     max_bytes: u64,
-    ranks: Vec<(RecordedRank, Option<RankId>)>,
-    matcher: Matcher,
+    tally: Tally,
+    ids: Vec<Option<RankId>>,
     units: usize,
     /// How many of them are surely in the file.
     units_flushed: usize,
@@ -30,17 +27,17 @@ pub struct Desk {
     error: Option<io::Error>,
 }
 
+#[derive(Default)]
 pub struct Recorded {
     pub path: PathBuf,
     pub bytes: u64,
     /// In order of rank.
-    pub ranks: Vec<RecordedRank>,
+    pub ranks: Vec<RankSummary>,
     pub ending: Ending,
-}
-
-pub struct RecordedRank {
-    pub rank: Rank,
-    pub summary: Summary,
+    /// The folders that it has been exported to.
+    pub exports: Vec<PathBuf>,
+    /// Only those were wanted.
+    pub is_removed: bool,
 }
 
 impl Desk {
@@ -58,8 +55,8 @@ impl Desk {
 
     pub fn sending(out: Box<dyn Write + Send>, max_bytes: u64, provenance: &Provenance) -> io::Result<Self> {
         let writer = Writer::new(out, provenance)?;
-        let (output, ranks, matcher, units, units_flushed, was_over_limit, error) = Default::default();
-        Ok(Self { output, writer, max_bytes, ranks, matcher, units, units_flushed, was_over_limit, error })
+        let (output, tally, ids, units, units_flushed, was_over_limit, error) = Default::default();
+        Ok(Self { output, writer, max_bytes, tally, ids, units, units_flushed, was_over_limit, error })
     }
 
     /// To be called for the highest rank before any is added, so that the ranks are shown in order.
@@ -69,9 +66,8 @@ impl Desk {
 
     /// Returns the number by which its units are given.
     pub fn add_rank(&mut self, rank: Rank) -> usize {
-        self.matcher.add_rank();
-        self.ranks.push((RecordedRank { rank, summary: Summary::default() }, None));
-        self.ranks.len() - 1
+        self.ids.push(None);
+        self.tally.add_rank(rank)
     }
 
     pub fn write(&mut self, index: usize, unit: &Unit) {
@@ -80,17 +76,17 @@ impl Desk {
             return;
         }
         self.error = self.rank_id(index, unit.start).and_then(|id| self.writer.write_unit(id, unit)).err();
-        let RecordedRank { rank, summary } = &mut self.ranks[index].0;
-        summary.add(unit);
-        self.matcher.add_unit(index, unit, !rank.has_own_steps);
+        self.tally.add(index, unit);
         self.units += 1;
     }
 
     /// A rank is described when its first unit comes, as its times are stored as differences from then.
     fn rank_id(&mut self, index: usize, start: Time) -> io::Result<RankId> {
-        match &mut self.ranks[index] {
-            (_, Some(id)) => Ok(*id),
-            (recorded, id) => self.writer.add_rank(&recorded.rank, start).inspect(|new| *id = Some(*new)),
+        match self.ids[index] {
+            Some(id) => Ok(id),
+            None => {
+                self.writer.add_rank(self.tally.rank(index), start).inspect(|id| self.ids[index] = Some(*id))
+            }
         }
     }
 
@@ -126,11 +122,7 @@ impl Desk {
     /// If the disk has filled, the units that reached it stay under the unfinished name, where they can be opened.
     /// Any notice that this adds comes last in the ending.
     pub fn finish(mut self, mut ending: Ending) -> Result<Recorded> {
-        if self.ranks.len() > 1 {
-            let matching = std::mem::take(&mut self.matcher).finish();
-            ending.notices.extend(joint_notices(self.ranks.iter().map(|(it, _)| &it.rank), &matching));
-            ending.collectives = Some(matching);
-        }
+        self.tally.conclude(&mut ending);
         if self.was_over_limit {
             let text = format!("the trace reached its size limit after {} steps or spans", self.units);
             ending.notices.push(
@@ -139,7 +131,7 @@ impl Desk {
         }
         let start = ending.notices.iter().find_map(|notice| notice.span).map_or(0, |(start, _)| start);
         let outcome = self.error.take().map_or(Ok(()), Err).and_then(|()| {
-            (0..self.ranks.len()).try_for_each(|index| self.rank_id(index, start).map(drop))?;
+            (0..self.ids.len()).try_for_each(|index| self.rank_id(index, start).map(drop))?;
             self.writer.finish(&ending)
         });
 
@@ -160,36 +152,28 @@ impl Desk {
                 path
             }
         };
-        let mut ranks: Vec<RecordedRank> = self.ranks.into_iter().map(|(recorded, _)| recorded).collect();
-        ranks.sort_by_key(|it| (it.rank.rank, it.rank.pid));
-        Ok(Recorded { path, bytes: self.writer.bytes(), ranks, ending })
+        Ok(Recorded {
+            path,
+            bytes: self.writer.bytes(),
+            ranks: self.tally.into_ranks(),
+            ending,
+            ..Recorded::default()
+        })
     }
 }
 
-fn joint_notices<'a>(ranks: impl Iterator<Item = &'a Rank>, matching: &Matching) -> Vec<Notice> {
-    let [unmatched, inferred, repeated] = JOINT_NOTICES;
-    let mut notices = Vec::new();
-    if let Some(example) = &matching.example {
-        let text = format!(
-            "{} collectives could not be matched across ranks; the first: {example}",
-            matching.unmatched
-        );
-        notices.push(Notice::remark(unmatched, text));
+impl Destination for Desk {
+    fn expect(&mut self, rank: u32) {
+        self.expect_rank(rank);
     }
-    let mut numbers: Vec<(u32, bool)> = ranks.map(|rank| (rank.rank, rank.is_rank_inferred)).collect();
-    numbers.sort_unstable();
-    let guessed = numbers.iter().filter(|(_, is_inferred)| *is_inferred).map(|(number, _)| *number);
-    let twice = numbers.array_windows().filter(|[a, b]| a.0 == b.0).map(|[a, _]| a.0);
-    let found = [
-        Notice::remark(
-            inferred,
-            "the job's variables name no rank, so this is the highest in its communicators",
-        )
-        .concerning(guessed),
-        Notice::remark(repeated, "several processes have this number")
-            .advise("They may be of different jobs, or of one that was restarted.")
-            .concerning(twice),
-    ];
-    notices.extend(found.into_iter().filter(|notice| !notice.ranks.is_empty()));
-    notices
+
+    fn admit(&mut self, rank: Rank) -> Result<usize> {
+        Ok(self.add_rank(rank))
+    }
+
+    /// A disk that has filled is told of when the desk is finished.
+    fn take(&mut self, index: usize, unit: &Unit) -> Result<()> {
+        self.write(index, unit);
+        Ok(())
+    }
 }

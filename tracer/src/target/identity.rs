@@ -50,6 +50,11 @@ pub fn identify(
         boot_id: boot_id(),
         is_rank_inferred: rank.is_none(),
         has_own_steps: false,
+        world_size: world_size(environment),
+        settings: Rank::SETTINGS
+            .map(|name| (name.into(), environment.get(name).unwrap_or_default().into()))
+            .into(),
+        imported: None,
     }
 }
 

@@ -6,15 +6,18 @@ pub mod assemble;
 pub mod event;
 mod name;
 mod numbers;
+pub mod quantity;
 pub mod ranks;
 mod record;
+mod spans;
 mod unit;
 pub mod vocabulary;
 
 pub(crate) use name::name;
 pub use name::{Name, Names};
 pub use numbers::Numbers;
-pub use record::{ClockBasis, Ending, HostClock, Matching, Notice, Overhead, Provenance, Rank};
+pub use record::{ClockBasis, Ending, HostClock, Imported, Matching, Notice, Overhead, Provenance, Rank};
+pub use spans::Spans;
 pub use unit::{Arg, Args, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
 
 pub const MICROSECOND: Time = 1_000;

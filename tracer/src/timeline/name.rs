@@ -76,7 +76,7 @@ impl Serialize for Name {
 }
 
 /// Turns bytes from a job or a file into names, sharing one allocation among equal ones.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Names(HashMap<Box<[u8]>, Name>);
 
 impl Names {

@@ -34,9 +34,47 @@ pub struct Rank {
     pub is_rank_inferred: bool,
     /// Its steps could not be lined up with the other ranks', and keep their own numbers.
     pub has_own_steps: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
+    /// Those of [`Self::SETTINGS`] whose value is known. An empty one is not set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Imported>,
+}
+
+/// What another profiler's capture says of a rank, beside its slices.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Imported {
+    pub is_gpu: bool,
+    /// Its place in its pipeline.
+    pub stage: Option<u32>,
+    /// What the job uses each communicator for, such as `tp`.
+    pub roles: BTreeMap<String, String>,
+    pub peak_allocated_bytes: Option<u64>,
+    pub peak_reserved_bytes: Option<u64>,
+    /// The lowest and the highest clock of the working AI Cores.
+    pub megahertz: Option<(u32, u32)>,
 }
 
 impl Rank {
+    /// The variables of a job that bear on its speed.
+    pub const SETTINGS: [&str; 8] = [
+        "ACLNN_CACHE_LIMIT",
+        "ASCEND_GLOBAL_LOG_LEVEL",
+        "ASCEND_LAUNCH_BLOCKING",
+        "HCCL_ALGO",
+        "HCCL_RDMA_SL",
+        "HCCL_RDMA_TC",
+        "HOST_CACHE_CAPACITY",
+        "PYTORCH_NPU_ALLOC_CONF",
+    ];
+
+    pub fn is_gpu(&self) -> bool {
+        self.imported.as_ref().is_some_and(|imported| imported.is_gpu)
+    }
+
     pub fn title(&self) -> String {
         self.title_among(0)
     }
@@ -44,8 +82,14 @@ impl Rank {
     /// Padded so that it sorts, as text, with those of the ranks up to `highest`.
     pub fn title_among(&self, highest: u32) -> String {
         let width = highest.to_string().len();
-        let device = self.device.map(|device| format!(" · npu:{device}")).unwrap_or_default();
-        format!("rank {:width$}{device} · {} · pid {}", self.rank, self.host, self.pid)
+        let device =
+            self.device.map(|device| format!("{}:{device}", if self.is_gpu() { "gpu" } else { "npu" }));
+        let host = Some(self.host.clone()).filter(|host| !host.is_empty());
+        let pid = (self.pid != 0).then(|| format!("pid {}", self.pid));
+        [device, host, pid]
+            .iter()
+            .flatten()
+            .fold(format!("rank {:width$}", self.rank), |all, part| format!("{all} · {part}"))
     }
 }
 

@@ -13,13 +13,15 @@ pub type Time = i64;
 /// One step, or a stretch of time where there are no steps, with all the work that it launched.
 ///
 /// Its device work may end long after `end`, which is on the host.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unit {
     pub step: Option<u64>,
     pub start: Time,
     pub end: Time,
     /// Recording began after this step did, or ended before it did.
     pub partial: bool,
+    /// An imported capture did not say when the host began and ended it, so `start` and `end` are its work's.
+    pub is_inferred: bool,
     /// `None` if the device was not being recorded throughout.
     pub device: Option<DeviceCoverage>,
     pub slices: Vec<Slice>,
@@ -58,11 +60,34 @@ pub enum Category {
     Collective,
     #[serde(skip)]
     Health,
+    /// A Python frame, or a garbage collection.
+    #[serde(skip)]
+    Python,
+    /// On the device, but neither kernel nor collective: a copy, a wait, or a part of a collective.
+    #[serde(skip)]
+    Task,
+    /// What another tool worked out from the rest.
+    #[serde(skip)]
+    Derived,
 }
 
 impl Category {
-    pub const ALL: [Self; 6] =
-        [Self::Framework, Self::Api, Self::Marker, Self::Kernel, Self::Collective, Self::Health];
+    pub const ALL: [Self; 9] = [
+        Self::Framework,
+        Self::Api,
+        Self::Marker,
+        Self::Kernel,
+        Self::Collective,
+        Self::Health,
+        Self::Python,
+        Self::Task,
+        Self::Derived,
+    ];
+
+    /// Whether it counts as the device's being busy.
+    pub fn is_work(self) -> bool {
+        matches!(self, Self::Kernel | Self::Collective)
+    }
 
     pub fn name(self) -> Name {
         match self {
@@ -72,6 +97,9 @@ impl Category {
             Self::Kernel => name!("kernel"),
             Self::Collective => name!("collective"),
             Self::Health => name!("health"),
+            Self::Python => name!("python"),
+            Self::Task => name!("task"),
+            Self::Derived => name!("derived"),
         }
     }
 }
@@ -89,6 +117,8 @@ pub enum Track {
         id: u32,
     },
     Communicator(Name),
+    /// A row of an imported capture that is none of these.
+    Other(Name),
 }
 
 /// What about a slice was worked out rather than seen.
@@ -138,6 +168,19 @@ pub mod key {
     pub const STATUS: Name = name!("status");
     pub const STREAM: Name = name!("stream");
     pub const STREAM_HANDLE: Name = name!("stream_handle");
+
+    // The rest are found only in imported captures.
+    pub const INPUT_SHAPES: Name = name!("input_shapes");
+    /// The framework's operator that a kernel was launched for.
+    pub const OPERATOR: Name = name!("operator");
+    /// `static` or `dynamic`.
+    pub const OP_STATE: Name = name!("op_state");
+    pub const OP_TYPE: Name = name!("op_type");
+    /// The share of a kernel's time for which its busiest unit worked.
+    pub const PIPE_PERMILLE: Name = name!("busiest_pipe_permille");
+    pub const SDMA_RATE: Name = name!("sdma_mb_per_s");
+    /// How long a collective moved data.
+    pub const TRANSIT: Name = name!("transit_ns");
 }
 
 impl Slice {
@@ -157,6 +200,11 @@ impl Slice {
 
     pub fn duration(&self) -> Time {
         self.end - self.start
+    }
+
+    /// Whether it is a kernel that does not carry out a collective.
+    pub fn is_computing(&self) -> bool {
+        self.category == Category::Kernel && self.arg(key::IN_COLLECTIVE).is_none()
     }
 
     pub fn arg(&self, key: Name) -> Option<&Value> {

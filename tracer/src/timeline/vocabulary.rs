@@ -41,6 +41,11 @@ pub fn data_type(number: u32) -> Name {
     word(DATA_TYPES.iter().map(|(name, _)| *name), number)
 }
 
+/// The number of a type, by our word for it.
+pub fn data_type_number(word: &str) -> Option<u32> {
+    DATA_TYPES.iter().zip(0..).find(|((name, size), _)| *size > 0 && *name == word).map(|(_, number)| number)
+}
+
 /// The size of `count` elements, if the type is known.
 pub fn data_bytes(data_type: u32, count: u64) -> Option<u64> {
     DATA_TYPES
@@ -59,4 +64,40 @@ pub fn acl_copy_kind(number: u32) -> Name {
 
 pub fn runtime_copy_kind(number: u32) -> Name {
     word(COPY_KINDS.into_iter().chain(FURTHER_RUNTIME_COPY_KINDS), number)
+}
+
+/// What kind of collective it is, such as `allReduce`, from any tool's name for it.
+pub fn operation(collective: &str) -> &str {
+    const KNOWN: [&str; 10] = [
+        "allReduce",
+        "allGather",
+        "reduceScatter",
+        "alltoall",
+        "broadcast",
+        "sendRecv",
+        "reduce",
+        "scatter",
+        "send",
+        "recv",
+    ];
+    match collective.strip_prefix("hcom_").or(collective.strip_prefix("Hccl")) {
+        Some(rest) => rest.split('_').next().unwrap_or(rest),
+        None => {
+            let words = || collective.split(|c: char| !c.is_ascii_alphanumeric());
+            KNOWN
+                .into_iter()
+                .find(|it| words().any(|word| word.eq_ignore_ascii_case(it)))
+                .unwrap_or(collective)
+        }
+    }
+}
+
+/// The operator and the type of a kernel that is named like `aclnnMm_MatMulCommon_MatMulV2`.
+pub fn kernel_parts(kernel: &str) -> Option<(&str, &str)> {
+    Some((kernel.split_once('_')?.0, kernel.rsplit_once('_')?.1)).filter(|_| kernel.starts_with("aclnn"))
+}
+
+/// A collective that runs on the AI CPU or the vector cores also shows as a kernel.
+pub fn carries_collective(kernel: &str) -> bool {
+    kernel.ends_with("AicpuKernel") || kernel.ends_with("AivKernel")
 }

@@ -3,16 +3,18 @@
 mod ranks;
 mod steps;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Status;
-use super::quantities::{size, time};
-use super::terminal::{self, printable, shorten};
+use super::convert::describe_export;
+use super::terminal::{self, printable, quoted, shorten};
 use super::warnings::Warnings;
-use crate::analysis::Summary;
-use crate::recording::{Recorded, RecordedRank};
+use super::{Status, findings};
+use crate::analysis::{Listing, RankSummary, Report, Row};
+use crate::recording::Recorded;
+use crate::timeline::quantity::{size, time};
 
 const TOP_KERNELS: usize = 5;
+const TOP_FINDINGS: usize = 3;
 /// Of more rows than this, a table shows the first and the last ones.
 const MOST_ROWS: usize = 16;
 
@@ -21,31 +23,36 @@ pub fn show(recorded: &Recorded, warnings: &mut Warnings, as_json: bool) -> Stat
     warnings.names_ranks |= recorded.ranks.len() > 1;
     recorded.ending.notices.iter().for_each(|notice| warnings.add(notice));
     warnings.finish();
-    terminal::result(&if as_json { json(recorded) } else { text(recorded) });
+    let report = Report::of(&recorded.ranks);
+    terminal::result(&if as_json { json(recorded, &report) } else { text(recorded, &report) });
     Status::of(recorded.ending.is_complete())
 }
 
-fn json(Recorded { path, bytes, ranks, ending }: &Recorded) -> String {
-    let rank = |RecordedRank { rank, summary }: &RecordedRank| {
-        json!({
-            "rank": rank.rank,
-            "host": rank.host,
-            "pid": rank.pid,
-            "device": rank.device,
-            "versions": rank.versions,
-            "has_own_steps": rank.has_own_steps,
-            "kernels": summary.kernels,
-            "collectives": summary.collectives,
-            "slices": summary.slices,
-            "steps": summary.units,
-            "top_kernels": summary.top_kernels(20),
-        })
-    };
+pub fn rank_json(it @ RankSummary { rank, summary }: &RankSummary, top: usize) -> Value {
+    json!({
+        "rank": rank.rank,
+        "host": rank.host,
+        "pid": rank.pid,
+        "device": rank.device,
+        "versions": rank.versions,
+        "has_own_steps": rank.has_own_steps,
+        "kernels": summary.kernels,
+        "collectives": summary.collectives,
+        "slices": summary.slices,
+        "steps": summary.units,
+        "top_kernels": Listing::Kernels.top(std::slice::from_ref(it), top),
+    })
+}
+
+fn json(Recorded { path, bytes, ranks, ending, exports, is_removed }: &Recorded, report: &Report) -> String {
     let result = json!({
-        "file": path.to_string_lossy(),
+        "file": (!is_removed).then(|| path.to_string_lossy()),
         "bytes": bytes,
+        "exports": exports.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "complete": ending.is_complete(),
-        "ranks": ranks.iter().map(rank).collect::<Vec<_>>(),
+        "ranks": ranks.iter().map(|it| rank_json(it, 20)).collect::<Vec<_>>(),
+        "verdict": report.verdict,
+        "findings": report.findings,
         "collectives": ending.collectives,
         "clocks": ending.clocks,
         "lost": ending.lost,
@@ -55,47 +62,77 @@ fn json(Recorded { path, bytes, ranks, ending }: &Recorded) -> String {
     format!("{result:#}\n")
 }
 
-fn text(recorded: &Recorded) -> String {
-    let Recorded { path, bytes, ranks, ending } = recorded;
-    let all = Summary::of_all(ranks.iter().map(|it| &it.summary));
-    let units = || ranks.iter().flat_map(|it| &it.summary.units);
-    let counts = match units().any(|unit| unit.computing.is_some()) {
-        true => format!("{} kernels, {} collectives", all.kernels, all.collectives),
-        false => "host side only".into(),
+/// Whose capture it is, and how much it holds.
+pub fn headline(ranks: &[RankSummary]) -> String {
+    let title = if let [only] = ranks { only.rank.title() } else { ranks::title(ranks) };
+    let (kernels, collectives) =
+        ranks.iter().fold((0, 0), |sum, it| (sum.0 + it.summary.kernels, sum.1 + it.summary.collectives));
+    match ranks.iter().flat_map(|it| &it.summary.units).any(|unit| unit.computing.is_some()) {
+        true => format!("{}: {kernels} kernels, {collectives} collectives", printable(&title)),
+        false => format!("{}: host side only", printable(&title)),
+    }
+}
+
+/// A table and an empty line, or nothing if there are no rows.
+pub fn listing(title: &str, rows: &[Row]) -> Vec<String> {
+    let line = |it: &Row| {
+        let (name, total) = (shorten(&printable(&it.name), 50), time(it.total));
+        format!("{name:<51}{:>8}{total:>12}{:>6.0}%", it.count, 100.0 * it.share)
     };
+    let head = format!("{title:<51}{:>8}{:>12}{:>7}", "count", "total", "share");
+    [head]
+        .into_iter()
+        .chain(rows.iter().map(line))
+        .chain([String::new()])
+        .filter(|_| !rows.is_empty())
+        .collect()
+}
+
+fn text(recorded: &Recorded, report: &Report) -> String {
+    let Recorded { path, bytes, ranks, ending, exports, is_removed } = recorded;
+    let has_units = ranks.iter().any(|it| !it.summary.units.is_empty());
+    let has_kernels = ranks.iter().any(|it| it.summary.kernels > 0);
     let mut lines = vec![String::new()];
-    if units().next().is_some() {
-        let (title, table) = match &ranks[..] {
-            [only] => (only.rank.title(), steps::table(&only.summary.units)),
-            _ => (ranks::title(ranks), ranks::table(ranks)),
-        };
-        lines.extend([format!("{}: {counts}", printable(&title)), String::new()]);
-        lines.extend(table);
+    if has_units {
+        lines.extend([headline(ranks), String::new()]);
+        lines.extend(if let [only] = &ranks[..] {
+            steps::table(&only.summary.units)
+        } else {
+            ranks::table(ranks)
+        });
         lines.push(String::new());
     }
-
-    let top = all.top_kernels(TOP_KERNELS);
-    if !top.is_empty() {
-        lines.push(format!("{:<51}{:>8}{:>12}{:>7}", "top kernels", "count", "total", "share"));
-        for kernel in top {
-            let (name, total) = (shorten(&printable(&kernel.name), 50), time(kernel.total));
-            lines.push(format!("{name:<51}{:>8}{total:>12}{:>6.0}%", kernel.count, 100.0 * kernel.share));
-        }
-        lines.push(String::new());
+    lines.extend(listing("top kernels", &Listing::Kernels.top(ranks, TOP_KERNELS)));
+    if has_kernels || !report.findings.is_empty() {
+        // That one rank has no slow one among it goes without saying.
+        let verdict = usize::from(ranks.len() == 1);
+        lines.extend(findings::lines(report, ranks.len(), TOP_FINDINGS, false).into_iter().skip(verdict));
+        let kept = exports.first().filter(|_| *is_removed).and_then(|folder| folder.parent()).unwrap_or(path);
+        let kept = if kept.as_os_str().is_empty() { ".".into() } else { quoted(&kept.to_string_lossy()) };
+        lines.extend([
+            format!("For all findings, with evidence and advice: npu-trace report {kept}"),
+            String::new(),
+        ]);
     }
 
     lines.extend(ranks::ties(ending));
-    if units().next().is_some() {
+    if has_units && ranks.iter().any(|it| it.rank.imported.is_none()) {
         let share = 100.0 * ending.overhead.busiest_thread_share;
         let share = if share < 0.01 { "under 0.01%".into() } else { format!("about {share:.2}%") };
-        let rest = if all.kernels > 0 { ", and MSPTI's own" } else { "" };
+        let rest = if has_kernels { ", and MSPTI's own" } else { "" };
         lines.push(format!("Overhead: {share} of the busiest thread for probes{rest}."));
     }
-    lines.push(format!("Trace: {} ({})", printable(&path.to_string_lossy()), size(*bytes)));
+    if let Some(place) = exports.first().and_then(|folder| folder.parent()) {
+        lines
+            .push(describe_export(&exports.iter().map(|it| it.to_string_lossy()).collect::<Vec<_>>(), place));
+    }
+    lines.extend(
+        (!is_removed).then(|| format!("Trace: {} ({})", printable(&path.to_string_lossy()), size(*bytes))),
+    );
     if !ending.is_complete() {
         lines.push("It is incomplete: see the warnings.".into());
     }
-    lines.extend(ranks::way_to_open(recorded));
+    lines.extend(ranks::way_to_open(recorded).into_iter().filter(|_| !is_removed));
     lines.join("\n") + "\n"
 }
 

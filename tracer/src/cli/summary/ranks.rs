@@ -3,32 +3,35 @@
 use std::collections::BTreeSet;
 
 use super::steps;
-use crate::cli::quantities::time;
+use crate::analysis::RankSummary;
 use crate::cli::terminal::{printable, quoted};
-use crate::recording::{Recorded, RecordedRank};
+use crate::recording::Recorded;
+use crate::timeline::quantity::time;
 use crate::timeline::{ClockBasis, Ending, Matching, Numbers};
 
 /// A rule of thumb: the Perfetto UI holds a whole trace in the memory of one browser tab.
 const BROWSER_SLICES: u64 = 2_000_000;
 
-fn step_numbers(ranks: &[RecordedRank]) -> Numbers {
+fn step_numbers(ranks: &[RankSummary]) -> Numbers {
     let units = ranks.iter().filter(|it| !it.rank.has_own_steps).flat_map(|it| &it.summary.units);
     units.filter(|unit| !unit.partial).filter_map(|unit| unit.step).collect()
 }
 
-pub fn title(ranks: &[RecordedRank]) -> String {
-    let place = match &Vec::from_iter(BTreeSet::from_iter(ranks.iter().map(|it| &it.rank.host)))[..] {
-        [host] => host.to_string(),
-        hosts => format!("{} hosts", hosts.len()),
+pub fn title(ranks: &[RankSummary]) -> String {
+    let hosts = BTreeSet::from_iter(ranks.iter().map(|it| &it.rank.host).filter(|host| !host.is_empty()));
+    let place = match &Vec::from_iter(hosts)[..] {
+        [] => String::new(),
+        [host] => format!(" · {host}"),
+        hosts => format!(" · {} hosts", hosts.len()),
     };
     let steps = step_numbers(ranks);
     let steps = if steps.is_empty() { String::new() } else { format!(" · {}", steps.labelled("step")) };
-    format!("{} ranks · {place}{steps}", ranks.len())
+    format!("{} ranks{place}{steps}", ranks.len())
 }
 
 /// A row for each rank, with the mean of its whole steps, or else all that it has.
-pub fn table(ranks: &[RecordedRank]) -> Vec<String> {
-    let row = |RecordedRank { rank, summary }: &RecordedRank| {
+pub fn table(ranks: &[RankSummary]) -> Vec<String> {
+    let row = |RankSummary { rank, summary }: &RankSummary| {
         let label = format!(
             "{}{}",
             rank.rank,
@@ -38,8 +41,7 @@ pub fn table(ranks: &[RecordedRank]) -> Vec<String> {
                 ""
             }
         );
-        steps::typical(&summary.units)
-            .map_or_else(|| format!("{label:<11}nothing recorded"), |it| steps::row(&label, &it))
+        summary.typical().map_or_else(|| format!("{label:<11}nothing recorded"), |it| steps::row(&label, &it))
     };
     let mut rows: Vec<String> = ranks.iter().map(row).collect();
     super::elide(&mut rows);
@@ -81,18 +83,18 @@ pub fn ties(ending: &Ending) -> Vec<String> {
 }
 
 pub fn way_to_open(Recorded { path, ranks, .. }: &Recorded) -> Vec<String> {
-    let slices = |ranks: &[&RecordedRank]| ranks.iter().map(|it| it.summary.slices).sum::<u64>();
-    let mut by_waiting: Vec<&RecordedRank> = ranks.iter().collect();
+    let slices = |ranks: &[&RankSummary]| ranks.iter().map(|it| it.summary.slices).sum::<u64>();
+    let mut by_waiting: Vec<&RankSummary> = ranks.iter().collect();
     if slices(&by_waiting) <= BROWSER_SLICES {
         return vec!["Open it at https://ui.perfetto.dev, which reads it inside your browser.".into()];
     }
 
     // The rank that waits least for the others is the one that they wait for.
     by_waiting.sort_by_key(|it| {
-        steps::typical(&it.summary.units).and_then(|step| step.exposed_communication).unwrap_or(i64::MAX)
+        it.summary.typical().and_then(|step| step.exposed_communication).unwrap_or(i64::MAX)
     });
     let places = BTreeSet::from([0, ranks.len() / 2, ranks.len() - 1]);
-    let chosen: Vec<&RecordedRank> = places.into_iter().map(|place| by_waiting[place]).collect();
+    let chosen: Vec<&RankSummary> = places.into_iter().map(|place| by_waiting[place]).collect();
     let mut command = format!("  npu-trace convert {}", quoted(&path.to_string_lossy()));
     let mut what = "its first steps";
     if chosen.len() < ranks.len() {
@@ -125,10 +127,10 @@ mod tests {
                 .map(|step| Breakdown { step: Some(step), exposed_communication, ..Breakdown::default() })
                 .collect();
             summary.slices = slices;
-            RecordedRank { rank: Rank { rank, ..Rank::default() }, summary }
+            RankSummary { rank: Rank { rank, ..Rank::default() }, summary }
         };
         let (path, ranks) = ("my job's.pftrace".into(), (0..ranks).map(rank).collect());
-        way_to_open(&Recorded { path, bytes: 0, ranks, ending: Ending::default() }).pop().unwrap()
+        way_to_open(&Recorded { path, ranks, ..Recorded::default() }).pop().unwrap()
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The table of a rank's steps.
 
 use crate::analysis::Breakdown;
-use crate::cli::quantities::time;
 use crate::timeline::Time;
+use crate::timeline::quantity::time;
 
 pub fn head(label: &str, duration: &str) -> String {
     format!("{label:<11}{duration:>11}{:>18}{:>20}{:>18}", "computing", "exposed comm.", "idle")
@@ -16,40 +16,13 @@ pub fn table(units: &[Breakdown]) -> Vec<String> {
     let mut rows: Vec<String> = units.iter().map(|unit| row(&label(unit), unit)).collect();
     super::elide(&mut rows);
     rows.insert(0, head("step", "duration"));
-    let label = match whole_steps(units).len() {
+    let label = match units.iter().filter_map(Breakdown::whole_step).count() {
         3.. => Some("mean"),
         0 if units.len() > 1 => Some("total"),
         _ => None,
     };
-    rows.extend(label.zip(typical(units)).map(|(label, unit)| row(label, &unit)));
+    rows.extend(label.zip(Breakdown::typical(units)).map(|(label, unit)| row(label, &unit)));
     rows
-}
-
-fn whole_steps(units: &[Breakdown]) -> Vec<&Breakdown> {
-    units.iter().filter(|unit| unit.step.is_some() && !unit.partial).collect()
-}
-
-/// The mean of the whole steps, or with none, the total.
-pub fn typical(units: &[Breakdown]) -> Option<Breakdown> {
-    match whole_steps(units) {
-        steps if !steps.is_empty() => Some(combine(&steps, steps.len())),
-        _ => (!units.is_empty()).then(|| combine(&units.iter().collect::<Vec<_>>(), 1)),
-    }
-}
-
-/// The sum of each figure over `divisor`, unknown if any part is.
-fn combine(units: &[&Breakdown], divisor: usize) -> Breakdown {
-    let over = |figure: fn(&Breakdown) -> Option<Time>| {
-        units.iter().map(|unit| figure(unit)).sum::<Option<Time>>().map(|sum| sum / divisor as Time)
-    };
-    Breakdown {
-        duration: over(|unit| Some(unit.duration)).unwrap_or(0),
-        computing: over(|unit| unit.computing),
-        exposed_communication: over(|unit| unit.exposed_communication),
-        idle: over(|unit| unit.idle),
-        missing_device_records: units.iter().map(|unit| unit.missing_device_records).sum(),
-        ..Breakdown::default()
-    }
 }
 
 /// Shares are of the device's time, which the three figures add up to. With records missing, there are none.

@@ -40,12 +40,15 @@ pub fn track_name(track: &Track) -> String {
         Track::Thread { id, name } => format!("Host {id} {name}"),
         Track::Stream { device, id } => format!("NPU {device} stream {id}"),
         Track::Communicator(name) => format!("NPU collectives {name}"),
+        Track::Other(name) => format!("Other: {name}"),
     }
 }
 
 pub fn parse_track(text: &str) -> Option<Track> {
     if text == HEALTH_TRACK {
         Some(Track::Health)
+    } else if let Some(name) = text.strip_prefix("Other: ") {
+        Some(Track::Other(Name::new(name)))
     } else if let Some(name) = text.strip_prefix("NPU collectives ") {
         Some(Track::Communicator(Name::new(name)))
     } else if let Some(rest) = text.strip_prefix("NPU ") {
@@ -63,6 +66,7 @@ pub fn track_order(track: &Track) -> i32 {
         Track::Thread { .. } => 2,
         Track::Stream { .. } => 3,
         Track::Communicator(_) => 4,
+        Track::Other(_) => 5,
     }
 }
 

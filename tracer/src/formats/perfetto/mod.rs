@@ -2,8 +2,8 @@
 
 mod event;
 mod interner;
-mod lanes;
-mod layout;
+pub(super) mod lanes;
+pub(super) mod layout;
 mod proto;
 mod reader;
 #[cfg(test)]

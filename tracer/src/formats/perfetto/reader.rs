@@ -188,6 +188,7 @@ impl Sequence {
                 start: time,
                 end: time,
                 partial: take(args, annotation::PARTIAL).is_some(),
+                is_inferred: take(args, annotation::INFERRED).is_some(),
                 device: take_number(args, annotation::MISSING)
                     .map(|n| DeviceCoverage { missing: n as u64, busy_until }),
                 slices: Vec::new(),

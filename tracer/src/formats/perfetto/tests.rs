@@ -58,7 +58,7 @@ prop_compose! {
             slice.set("serial".into(), index as u64);
         }
         let device = device.map(|(missing, busy_until)| DeviceCoverage { missing, busy_until });
-        Unit { step, start: 0, end: 0, partial, device, slices }
+        Unit { step, start: 0, end: 0, partial, is_inferred: slices.len() % 2 == 1, device, slices }
     }
 }
 

@@ -134,6 +134,7 @@ impl<W: Write> Writer<W> {
         let (missing, busy_until) = unit.device.map(|device| (device.missing, device.busy_until)).unzip();
         let annotations = [
             (annotation::PARTIAL, unit.partial.then_some(Value::Flag(true))),
+            (annotation::INFERRED, unit.is_inferred.then(|| Value::Text("start, end".into()))),
             (annotation::MISSING, missing.map(Value::from)),
             (annotation::BUSY_UNTIL, busy_until.flatten().map(Value::from)),
         ];

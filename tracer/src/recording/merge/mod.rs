@@ -2,18 +2,21 @@
 //!
 //! Each is read twice, a unit at a time: first to see how it fits the others, and then to be written.
 
+mod cut;
 mod fit;
 mod outline;
 
 use std::fs::File;
 use std::io::{BufReader, Seek};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 
+pub use self::cut::Cut;
 use self::fit::Fit;
 use self::outline::Outline;
-use super::desk::{Desk, JOINT_NOTICES};
+use super::Destination;
+use super::tally::JOINT_NOTICES;
 use crate::formats::perfetto::{Item, Reader};
 use crate::timeline::{Ending, Notice, Numbers, Provenance, Rank, Time};
 
@@ -28,13 +31,8 @@ pub struct Part {
     pub is_agreed: bool,
     /// What its capture said at its end, if that did not go into the file.
     pub ending: Ending,
-}
-
-/// Which ranks and steps are wanted. `None` is all.
-#[derive(Clone, Debug, Default)]
-pub struct Cut {
-    pub ranks: Option<Numbers>,
-    pub steps: Option<Numbers>,
+    /// What its one rank is, if that was settled after the file was written.
+    pub rank: Option<Rank>,
 }
 
 /// Parts that have been read once.
@@ -64,10 +62,10 @@ impl Merger<'_> {
     }
 
     /// Returns what to finish the desk with.
-    pub fn write(self, desk: &mut Desk) -> Result<Ending> {
+    pub fn write(self, desk: &mut dyn Destination) -> Result<Ending> {
         let Self { parts, cut, outlines, fit } = self;
         let ranks = outlines.iter().flat_map(|outline| &outline.ranks).map(|it| it.rank.rank);
-        ranks.filter(|rank| cut.keeps(*rank)).for_each(|rank| desk.expect_rank(rank));
+        ranks.filter(|rank| cut.keeps(*rank)).for_each(|rank| desk.expect(rank));
         let (mut ending, mut written) = (Ending::default(), None);
         for (index, (part, outline)) in parts.iter().zip(outlines).enumerate() {
             copy(part, index, &fit, cut, desk, &mut written)?;
@@ -88,18 +86,20 @@ impl Merger<'_> {
     }
 }
 
-impl Cut {
-    fn keeps(&self, rank: u32) -> bool {
-        self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank.into()))
-    }
-}
-
 impl Part {
+    pub fn new(name: String, file: File) -> Self {
+        Self { name, file, clock: None, is_agreed: false, ending: Ending::default(), rank: None }
+    }
+
     fn items(&self) -> Result<impl Iterator<Item = Result<Item>>> {
         let context = || format!("cannot read {}", self.name);
         (&self.file).rewind().with_context(context)?;
-        Ok(Reader::new(BufReader::with_capacity(1 << 16, &self.file))
-            .map(move |item| item.with_context(context)))
+        Ok(Reader::new(BufReader::with_capacity(1 << 16, &self.file)).map(move |item| {
+            match (item.with_context(context)?, &self.rank) {
+                (Item::Rank(id, _), Some(rank)) => Ok(Item::Rank(id, rank.clone())),
+                (item, _) => Ok(item),
+            }
+        }))
     }
 }
 
@@ -122,7 +122,6 @@ fn refuse_repeats(parts: &[Part], outlines: &[Outline]) -> Result<()> {
     Ok(())
 }
 
-/// What was asked for and is not there. It is an error if that is everything.
 fn check_cut(cut: &Cut, outlines: &[Outline], fit: &Fit) -> Result<Vec<Notice>> {
     let all = || outlines.iter().zip(&fit.steps).flat_map(|(outline, steps)| outline.ranks.iter().zip(steps));
     let ranks: Numbers = all().map(|(it, _)| it.rank.rank.into()).collect();
@@ -132,21 +131,7 @@ fn check_cut(cut: &Cut, outlines: &[Outline], fit: &Fit) -> Result<Vec<Notice>> 
         Some((first.saturating_add(fitted.offset), last.saturating_add(fitted.offset)))
     }));
 
-    let mut notices = Vec::new();
-    for (noun, wanted, there) in [("rank", &cut.ranks, ranks), ("step", &cut.steps, steps)] {
-        let Some(absent) = wanted.as_ref().map(|wanted| wanted.without(&there)) else { continue };
-        let advice = match there.is_empty() {
-            true => format!("There are no {noun}s."),
-            false => {
-                format!("There {} {}.", if there.count() == 1 { "is" } else { "are" }, there.labelled(noun))
-            }
-        };
-        ensure!(Some(&absent) != wanted.as_ref(), "there is no {noun} {absent}\n{advice}");
-        if !absent.is_empty() {
-            notices.push(Notice::missing("not_found", format!("there is no {noun} {absent}")).advise(advice));
-        }
-    }
-    Ok(notices)
+    cut.check(ranks, steps)
 }
 
 fn copy(
@@ -154,7 +139,7 @@ fn copy(
     index: usize,
     fit: &Fit,
     cut: &Cut,
-    desk: &mut Desk,
+    desk: &mut dyn Destination,
     written: &mut Option<(Time, Time)>,
 ) -> Result<()> {
     let (mut fitted, mut places) = (fit.steps[index].iter(), HashMap::default());
@@ -164,18 +149,18 @@ fn copy(
                 if let Some(steps) = fitted.next().filter(|_| cut.keeps(rank.rank)) {
                     places.insert(
                         id,
-                        (desk.add_rank(Rank { has_own_steps: steps.are_own, ..rank }), steps.offset),
+                        (desk.admit(Rank { has_own_steps: steps.are_own, ..rank })?, steps.offset),
                     );
                 }
             }
             Item::Unit(id, mut unit) => {
                 let Some(&(place, offset)) = places.get(&id) else { continue };
                 unit.step = unit.step.map(|step| step.saturating_add(offset));
-                if cut.steps.as_ref().is_none_or(|steps| unit.step.is_some_and(|step| steps.contains(step))) {
+                if cut.keeps_step(unit.step) {
                     unit.shift(fit.clock_offsets[index]);
                     let (first, last) = written.unwrap_or((unit.start, unit.end));
                     *written = Some((first.min(unit.start), last.max(unit.end)));
-                    desk.write(place, &unit);
+                    desk.take(place, &unit)?;
                 }
             }
             Item::Provenance(_) | Item::Ending(_) => {}

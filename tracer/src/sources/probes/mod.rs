@@ -19,7 +19,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use foldhash::HashSet;
 use log::{Level, Log, debug, info, log_enabled};
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
 use zerocopy::{Immutable, IntoBytes};
 
@@ -29,6 +29,7 @@ use self::decode::Decoder;
 use self::links::{Link, Linker};
 pub use self::returns::return_probes_are_safe;
 use super::Clock;
+use crate::open_files::allow_many_files;
 use crate::plan::catalogue::TextKind;
 use crate::plan::{self, Plan, Probe, SiteKind};
 use crate::target::{Maps, Process};
@@ -71,8 +72,7 @@ impl Probes {
     pub fn load(process: &Process, now: Time) -> Result<Self> {
         // Kernels before 5.11 charge maps to this limit. Later ones do not, so a refusal is no reason to stop.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
-        let _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        allow_many_files();
         let is_logging = log_enabled!(Level::Debug);
         let mut linker = Linker::new(OBJECT, load_object(is_logging)?)?;
         let prices = try_on_ourselves(&mut linker)?;

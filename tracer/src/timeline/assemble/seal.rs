@@ -124,9 +124,7 @@ impl<'a> Sealer<'a> {
         let Work { name, device, stream, start, end, id, kind } = work;
         let mut slice = match kind {
             WorkKind::Kernel { kernel_type } => {
-                // A collective that runs on the AI CPU or the vector cores also shows as a kernel.
-                let in_collective =
-                    in_collective || name.ends_with("AicpuKernel") || name.ends_with("AivKernel");
+                let in_collective = in_collective || vocabulary::carries_collective(&name);
                 let name = if name.is_empty() { UNIDENTIFIED.into() } else { name };
                 let mut slice =
                     Slice::new(Category::Kernel, name, Track::Stream { device, id: stream }, start, end);

@@ -65,6 +65,7 @@ impl Assembler {
             start: span.start,
             end: span.end,
             partial: !whole || self.armed_at.is_none_or(|armed_at| armed_at > span.start),
+            is_inferred: false,
             device: (was_running && !was_silent).then_some(DeviceCoverage { missing, busy_until }),
             slices,
         })

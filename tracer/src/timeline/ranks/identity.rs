@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::timeline::{Category, Name, Slice, Track, Unit, key};
+use crate::timeline::{Category, Name, Slice, Track, Unit, key, vocabulary};
 
 /// Within its communicator.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -26,13 +26,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// `name` is MSPTI's, such as `hcom_allReduce_`, or HCCL's, such as `HcclAllReduce`.
+    /// `name` is MSPTI's, such as `hcom_allReduce_`, HCCL's, such as `HcclAllReduce`, or an NCCL kernel's.
     pub fn of(name: &str) -> Self {
-        let name = name.strip_prefix("hcom_").or(name.strip_prefix("Hccl")).unwrap_or(name);
-        match name.split('_').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+        match vocabulary::operation(name).to_ascii_lowercase().as_str() {
             "send" => Self::Send,
             "receive" | "recv" => Self::Receive,
-            "batchsendrecv" => Self::Batch,
+            "batchsendrecv" | "sendrecv" => Self::Batch,
             "broadcast" | "reduce" | "scatter" => Self::Rooted,
             _ => Self::Mutual,
         }

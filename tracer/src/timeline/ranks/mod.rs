@@ -12,5 +12,6 @@ mod tests;
 
 pub use clocks::{Anchors, ClockOffset, solve_clocks};
 pub use collectives::Matcher;
+pub use identity::{Collective, Identity, Kind, collectives_in};
 pub use marks::{Basis, Mark, Marks};
 pub use steps::{Alignment, StepMatcher, unaligned, weakly_aligned};

@@ -28,6 +28,7 @@ fn units(rank: usize, text: &str) -> Vec<Unit> {
         start: (step - 1) * 10 * MILLISECOND,
         end: step * 10 * MILLISECOND,
         partial: false,
+        is_inferred: false,
         device: None,
         slices: text.split_whitespace().map(|it| collective(it, rank)).collect(),
     };

@@ -1,0 +1,78 @@
+//! The rules that look at one rank at a time. A rule that fires on several ranks is one finding.
+
+mod communication;
+mod device;
+mod host;
+mod settings;
+
+use super::ranks::{Meeting, Waiting, Waits};
+use super::summary::{Exchange, Total, Totals};
+use super::{Breakdown, Finding, RankSummary, Summary, share};
+use crate::timeline::{Name, Rank, Time};
+
+type Rule = fn(&Subject) -> Option<Finding>;
+
+/// A rank, as the rules see it.
+struct Subject<'a> {
+    rank: &'a Rank,
+    summary: &'a Summary,
+    /// Its typical step.
+    step: Breakdown,
+    scale: f64,
+    waiting: &'a Waiting,
+    /// Each of its kept collectives, with the least time that any member was in it.
+    exchanges: Vec<(&'a Exchange, Time)>,
+}
+
+impl Subject<'_> {
+    fn per_step(&self, total: Time) -> Time {
+        (total as f64 * self.scale) as Time
+    }
+
+    fn count_per_step(&self, count: u64) -> u64 {
+        (count as f64 * self.scale).round() as u64
+    }
+
+    fn share(&self, cost: Time) -> f64 {
+        share(cost, self.step.period())
+    }
+
+    /// For the typical step, the count and the time of the names that are wanted, and the dearest of them.
+    fn sum<'t>(
+        &self,
+        totals: &'t Totals,
+        is_wanted: impl Fn(&Name, &Total) -> bool,
+    ) -> Option<(u64, Time, &'t Name)> {
+        let wanted: Vec<_> = totals.iter().filter(|(name, total)| is_wanted(name, total)).collect();
+        let (dearest, _) = wanted.iter().max_by_key(|(name, total)| (total.time, *name))?;
+        let (count, time) =
+            wanted.iter().fold((0, 0), |sum, (_, it)| (sum.0 + it.count, it.time.saturating_add(sum.1)));
+        Some((self.count_per_step(count), self.per_step(time), dearest))
+    }
+}
+
+pub fn findings(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
+    let rules: Vec<Rule> =
+        [&host::RULES[..], &device::RULES, &communication::RULES, &settings::RULES].concat();
+    let mut exchanges = vec![Vec::new(); ranks.len()];
+    for meeting @ Meeting(members) in &waits.meetings {
+        members.iter().for_each(|(place, it)| exchanges[*place].push((*it, meeting.shortest().duration)));
+    }
+    let mut found = vec![None; rules.len()];
+    for ((RankSummary { rank, summary }, waiting), exchanges) in
+        ranks.iter().zip(&waits.by_rank).zip(exchanges)
+    {
+        let Some(step) = summary.typical() else { continue };
+        let subject = Subject { rank, summary, step, scale: summary.scale(), waiting, exchanges };
+        for (rule, all) in rules.iter().zip(&mut found) {
+            let own = rule(&subject).map(|it| Finding {
+                rank: Some(rank.rank),
+                ranks: vec![rank.rank],
+                share: it.cost.map(|cost| subject.share(cost)),
+                ..it
+            });
+            *all = Finding::merged(all.take().into_iter().chain(own));
+        }
+    }
+    found.into_iter().flatten().collect()
+}

@@ -1,0 +1,130 @@
+//! The gaps in which a rank's device ran nothing, and what its host did in them.
+
+use super::Activity;
+use crate::analysis::Breakdown;
+use crate::timeline::{Category, MICROSECOND, MILLISECOND, Name, Slice, Spans, Time, Unit};
+
+/// A shorter gap is the device's own turn from one kernel to the next.
+const SHORTEST_GAP: Time = 10 * MICROSECOND;
+/// Gaps with no more work than this between them are one stretch.
+const LONGEST_BREAK: Time = MILLISECOND;
+/// A gap as long as this in which the host calls nothing looks like a garbage collection.
+const SILENCE: Time = 200 * MILLISECOND;
+
+#[derive(Debug, Default)]
+pub struct Idleness {
+    /// For each unit, its idle time by [`Activity`].
+    pub by_unit: Vec<[Time; Activity::ALL.len()]>,
+    /// By activity, how many slices there were, and the longest.
+    pub slices: [(u64, Time); Activity::ALL.len()],
+    /// Idle time that ended with work whose launch is known, and how much of it with a launch that came in the gap.
+    pub before_known_launch: Time,
+    pub before_late_launch: Time,
+    /// The one with the most idle time.
+    pub worst: Option<Stretch>,
+    pub silent: (u64, Time),
+}
+
+#[derive(Clone, Debug)]
+pub struct Stretch {
+    pub step: Option<u64>,
+    /// From the step's start.
+    pub offset: Time,
+    pub length: Time,
+    pub idle: Time,
+    /// The range on the host that covers most of it.
+    pub during: Option<Name>,
+}
+
+impl Idleness {
+    pub fn total(&self, activity: Activity) -> Time {
+        self.by_unit.iter().map(|unit| unit[activity as usize]).sum()
+    }
+
+    /// `work` is in order of start.
+    pub fn add(
+        &mut self,
+        unit: &Unit,
+        breakdown: &Breakdown,
+        work: &[&Slice],
+        activities: &[(Activity, &Slice)],
+    ) {
+        for (activity, slice) in activities {
+            let (count, longest) = &mut self.slices[*activity as usize];
+            (*count, *longest) = (*count + 1, slice.duration().max(*longest));
+        }
+        if breakdown.idle.is_none() {
+            return self.by_unit.push(Default::default());
+        }
+        let gaps = self.find_gaps(unit, work);
+        let mut claimed = Spans::default();
+        self.by_unit.push(Activity::ALL.map(|activity| {
+            let slices = activities.iter().filter(|(it, _)| *it == activity).map(|(_, slice)| slice);
+            let after = |end| gaps.within((end, Time::MAX)).next().filter(|gap| gap.0 <= end + LONGEST_BREAK);
+            let spans: Spans = match activity {
+                Activity::Synchronising => slices.filter_map(|slice| after(slice.end)).collect(),
+                _ => slices.map(|slice| (slice.start, slice.end)).collect(),
+            };
+            let idle = gaps.overlap(&spans.without(&claimed));
+            if activity != Activity::Synchronising {
+                claimed = claimed.iter().chain(spans.iter()).collect();
+            }
+            idle
+        }));
+        self.note_stretches(unit, &gaps);
+        self.note_silences(unit, &gaps, &claimed);
+    }
+
+    fn find_gaps(&mut self, unit: &Unit, work: &[&Slice]) -> Spans {
+        let mut reached = unit.start.max(unit.device.and_then(|it| it.busy_until).unwrap_or(Time::MIN));
+        let mut gaps = Vec::new();
+        for slice in work {
+            if slice.start - reached >= SHORTEST_GAP {
+                gaps.push((reached, slice.start));
+                if let Some(launch) = slice.cause.map(|it| &unit.slices[it as usize]) {
+                    self.before_known_launch += slice.start - reached;
+                    self.before_late_launch += if launch.end >= reached { slice.start - reached } else { 0 };
+                }
+            }
+            reached = reached.max(slice.end);
+        }
+        gaps.into_iter().chain((unit.end > reached).then_some((reached, unit.end))).collect()
+    }
+
+    fn note_stretches(&mut self, unit: &Unit, gaps: &Spans) {
+        let gaps: Vec<_> = gaps.iter().collect();
+        let idle = |run: &[(Time, Time)]| run.iter().map(|(start, end)| end - start).sum::<Time>();
+        let Some(run) = gaps.chunk_by(|a, b| b.0 - a.1 <= LONGEST_BREAK).max_by_key(|run| idle(run)) else {
+            return;
+        };
+        if self.worst.as_ref().is_some_and(|worst| worst.idle >= idle(run)) {
+            return;
+        }
+        let (start, end) = (run[0].0, run[run.len() - 1].1);
+        let overlap = |slice: &Slice| slice.end.min(end) - slice.start.max(start);
+        let is_range = |slice: &&Slice| {
+            slice.category == Category::Framework && !slice.name.starts_with("ProfilerStep#")
+        };
+        let ranges = unit.slices.iter().filter(is_range).filter(|slice| overlap(slice) > (end - start) / 2);
+        let during =
+            ranges.max_by_key(|slice| (overlap(slice), -slice.duration())).map(|slice| slice.name.clone());
+        self.worst = Some(Stretch {
+            step: unit.step,
+            offset: start - unit.start,
+            length: end - start,
+            idle: idle(run),
+            during,
+        });
+    }
+
+    fn note_silences(&mut self, unit: &Unit, gaps: &Spans, claimed: &Spans) {
+        let calls = || unit.slices.iter().filter(|slice| slice.category == Category::Api);
+        for (start, end) in gaps.iter().filter(|(start, end)| end - start >= SILENCE).take(16) {
+            let busy: Spans = calls().map(|it| (it.start, it.end)).chain(claimed.iter()).collect();
+            let heard: Time = busy.within((start, end)).map(|(start, end)| end - start).sum();
+            if heard < (end - start) / 100 && calls().next().is_some() {
+                self.silent = (self.silent.0 + 1, self.silent.1 + end - start);
+            }
+        }
+    }
+}

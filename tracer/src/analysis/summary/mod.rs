@@ -1,0 +1,136 @@
+//! All that is kept of one rank's units.
+
+mod activity;
+mod exchanges;
+mod idleness;
+mod patterns;
+mod totals;
+
+use foldhash::HashMap;
+
+pub(super) use self::activity::Activity;
+pub(super) use self::exchanges::{Exchange, Exchanges};
+pub(super) use self::idleness::Idleness;
+use self::patterns::Patterns;
+pub use self::totals::{Listing, Row};
+pub(super) use self::totals::{Total, Totals};
+use super::Breakdown;
+use crate::timeline::{Category, Name, Rank, Slice, Time, Unit, key, vocabulary};
+
+pub struct RankSummary {
+    pub rank: Rank,
+    pub summary: Summary,
+}
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub units: Vec<Breakdown>,
+    pub kernels: u64,
+    pub collectives: u64,
+    pub slices: u64,
+    /// Of those that compute.
+    pub(super) by_kernel: Totals,
+    /// Where the capture says whose each kernel is, the time on the device by operator.
+    by_launching_operator: Totals,
+    /// The rest are on the host.
+    pub(super) by_operator: Totals,
+    pub(super) by_call: Totals,
+    /// What the calls that allocate asked for.
+    pub(super) allocated_bytes: i64,
+    pub(super) exchanges: Exchanges,
+    pub(super) idleness: Idleness,
+    pub(super) patterns: Patterns,
+}
+
+impl Summary {
+    pub fn add(&mut self, unit: &Unit) {
+        let mut work: Vec<&Slice> = Vec::with_capacity(unit.slices.len() / 2);
+        let mut activities = Vec::new();
+        for slice in &unit.slices {
+            let activity = match slice.category {
+                Category::Kernel | Category::Collective => {
+                    work.push(slice);
+                    self.add_work(slice);
+                    None
+                }
+                Category::Api | Category::Framework | Category::Marker | Category::Python => {
+                    self.add_host_slice(slice)
+                }
+                Category::Health | Category::Task | Category::Derived => None,
+            };
+            activities.extend(activity.map(|activity| (activity, slice)));
+        }
+        work.sort_by_key(|slice| slice.start);
+        let breakdown = Breakdown::of_sorted(unit, &work);
+        self.slices += unit.slices.len() as u64;
+        self.idleness.add(unit, &breakdown, &work, &activities);
+        self.exchanges.add(unit, &work);
+        self.patterns.add(unit, &work);
+        self.units.push(breakdown);
+    }
+
+    fn add_work(&mut self, slice: &Slice) {
+        self.kernels += u64::from(slice.category == Category::Kernel);
+        self.collectives += u64::from(slice.category == Category::Collective);
+        if slice.is_computing() {
+            self.by_kernel.add(slice, &slice.name);
+            slice
+                .text(key::OPERATOR)
+                .into_iter()
+                .for_each(|it| _ = self.by_launching_operator.add(slice, it));
+        }
+    }
+
+    fn add_host_slice(&mut self, slice: &Slice) -> Option<Activity> {
+        let is_queues =
+            |name: &str| ["ProfilerStep#", "Enqueue", "Dequeue"].iter().any(|it| name.starts_with(it));
+        match slice.category {
+            // An operator of a live capture, as it leaves the task queue.
+            Category::Api if slice.arg(key::QUEUE_DELAY).is_some() && !slice.name.starts_with("Hccl") => {
+                self.by_operator.add(slice, &slice.name).activity
+            }
+            Category::Api => {
+                let activity = self.by_call.add(slice, &slice.name).activity;
+                if activity == Some(Activity::Allocating) && slice.name.starts_with("aclrtMalloc") {
+                    self.allocated_bytes =
+                        self.allocated_bytes.saturating_add(slice.number(key::BYTES).unwrap_or(0));
+                }
+                activity
+            }
+            // Our enqueues are drawn 1 ns long.
+            Category::Framework if slice.duration() > 1 && !is_queues(&slice.name) => {
+                self.by_operator.add(slice, &slice.name).activity
+            }
+            Category::Marker | Category::Python => Activity::of(slice.category, &slice.name),
+            _ => None,
+        }
+    }
+
+    pub fn whole_steps(&self) -> impl Iterator<Item = &Breakdown> + Clone {
+        self.units.iter().filter(|unit| unit.whole_step().is_some())
+    }
+
+    /// The mean of the whole steps, or with none, the total.
+    pub fn typical(&self) -> Option<Breakdown> {
+        Breakdown::typical(&self.units)
+    }
+
+    /// Turns a total over all units into one for the typical step.
+    pub(super) fn scale(&self) -> f64 {
+        let all: f64 = self.units.iter().map(|unit| unit.duration as f64).sum();
+        self.typical().filter(|_| all > 0.0).map_or(1.0, |step| step.duration as f64 / all)
+    }
+
+    /// Time on the device by operator: by the capture's links, or else by the kernels' names.
+    fn by_operator_on_device(&self) -> HashMap<Name, (u64, Time)> {
+        let linked = self.by_launching_operator.iter().map(|(name, total)| (name.clone(), total));
+        let named = self.by_kernel.iter().filter(|_| self.by_launching_operator.is_empty());
+        let named = named.filter_map(|(name, total)| Some((vocabulary::kernel_parts(name)?.0.into(), total)));
+        let mut sums: HashMap<Name, (u64, Time)> = HashMap::default();
+        for (name, total) in linked.chain(named) {
+            let sum = sums.entry(name).or_default();
+            *sum = (sum.0 + total.count, sum.1.saturating_add(total.time));
+        }
+        sums
+    }
+}

@@ -1,0 +1,118 @@
+//! Counts and times by name, and the lists that are made of them.
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::{Activity, RankSummary, Summary};
+use crate::analysis::{microseconds, share};
+use crate::timeline::{Name, Slice, Time, key, name};
+
+/// A job may put a counter in its names. Those that come after this many are summed as one.
+const MOST_NAMES: usize = 1 << 14;
+
+#[derive(Debug, Default)]
+pub struct Totals(HashMap<Name, Total>);
+
+#[derive(Debug)]
+pub struct Total {
+    pub count: u64,
+    pub time: Time,
+    pub longest: Time,
+    /// These three are those of the first slice.
+    pub activity: Option<Activity>,
+    pub kernel_type: Option<Name>,
+    pub op_type: Option<Name>,
+}
+
+impl Totals {
+    pub fn add(&mut self, slice: &Slice, name: &Name) -> &Total {
+        let is_full = self.0.len() >= MOST_NAMES && !self.0.contains_key(name);
+        let name = if is_full { name!("(others)") } else { name.clone() };
+        let total = self.0.entry(name).or_insert_with_key(|name| Total {
+            count: 0,
+            time: 0,
+            longest: 0,
+            activity: Activity::of(slice.category, name),
+            kernel_type: slice.text(key::KERNEL_TYPE).cloned(),
+            op_type: slice.text(key::OP_TYPE).cloned(),
+        });
+        total.count += 1;
+        (total.time, total.longest) =
+            (total.time.saturating_add(slice.duration()), total.longest.max(slice.duration()));
+        total
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Total)> + Clone {
+        self.0.iter()
+    }
+
+    pub fn get(&self, name: &Name) -> Option<&Total> {
+        self.0.get(name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Listing {
+    Kernels,
+    /// With the time of the kernels that they launched.
+    OperatorsOnDevice,
+    /// With the time of all that they call.
+    OperatorsOnHost,
+    Calls,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Row {
+    pub name: Name,
+    pub count: u64,
+    #[serde(rename = "total_us", serialize_with = "microseconds")]
+    pub total: Time,
+    /// Of the time of all computing kernels, or on the host, of the steps.
+    pub share: f64,
+}
+
+impl Listing {
+    /// Each name with its count and time. The vendor puts a call's level before its name in some files only.
+    pub(in crate::analysis) fn entries(self, summary: &Summary) -> Vec<(Name, (u64, Time))> {
+        let totals = match self {
+            Self::Kernels => &summary.by_kernel,
+            Self::OperatorsOnDevice => return summary.by_operator_on_device().into_iter().collect(),
+            Self::OperatorsOnHost => &summary.by_operator,
+            Self::Calls => &summary.by_call,
+        };
+        let bare = |name: &Name| {
+            name.split_once('@').filter(|_| self == Self::Calls).map_or(name.clone(), |it| it.1.into())
+        };
+        totals.iter().map(|(name, total)| (bare(name), (total.count, total.time))).collect()
+    }
+
+    /// Summed over the ranks, the longest first.
+    pub fn top(self, ranks: &[RankSummary], most: usize) -> Vec<Row> {
+        let (mut sums, mut whole): (HashMap<Name, (u64, Time)>, Time) = Default::default();
+        for RankSummary { summary, .. } in ranks {
+            for (name, (count, time)) in self.entries(summary) {
+                let sum = sums.entry(name).or_default();
+                *sum = (sum.0 + count, sum.1.saturating_add(time));
+            }
+            whole = match self {
+                Self::Kernels | Self::OperatorsOnDevice => {
+                    summary.by_kernel.iter().map(|it| it.1.time).fold(whole, Time::saturating_add)
+                }
+                Self::OperatorsOnHost | Self::Calls => {
+                    summary.units.iter().map(|it| it.duration).fold(whole, Time::saturating_add)
+                }
+            };
+        }
+        let mut rows: Vec<Row> = sums
+            .into_iter()
+            .map(|(name, (count, total))| Row { name, count, total, share: share(total, whole) })
+            .collect();
+        rows.sort_by(|a, b| b.total.cmp(&a.total).then_with(|| a.name.cmp(&b.name)));
+        rows.truncate(most);
+        rows
+    }
+}

@@ -1,0 +1,146 @@
+//! `npu-trace compare`.
+
+mod output;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::selection::Selection;
+use super::warnings::Warnings;
+use super::{Status, terminal};
+use crate::analysis::{Comparison, RankSummary};
+use crate::error::Usage;
+use crate::recording::{Cut, Inputs};
+use crate::timeline::{Ending, Notice, Numbers};
+
+const EXAMPLES: &str = "\
+Examples:
+  npu-trace compare yesterday.pftrace today.pftrace --fail-above 5%
+  npu-trace compare job.pftrace --rank-a 0 --rank-b 5
+  npu-trace compare job.pftrace --step-a 10 --step-b 11
+  npu-trace compare gpu.pt.trace.json.gz rank0_ascend_pt
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 a capture is incomplete, 4 B is slower than --fail-above allows.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The baseline: anything that `report` takes
+    #[arg(value_name = "A")]
+    a: PathBuf,
+
+    /// What to hold against it [default: other ranks or steps of A]
+    #[arg(value_name = "B")]
+    b: Option<PathBuf>,
+
+    #[command(flatten)]
+    both: Selection,
+
+    /// Only these ranks of A
+    #[arg(long, value_name = "LIST", conflicts_with = "ranks")]
+    rank_a: Option<Numbers>,
+
+    /// Only these ranks of B
+    #[arg(long, value_name = "LIST", conflicts_with = "ranks")]
+    rank_b: Option<Numbers>,
+
+    /// Only these steps of A
+    #[arg(long, alias = "base_step", value_name = "LIST", conflicts_with = "steps")]
+    step_a: Option<Numbers>,
+
+    /// Only these steps of B
+    #[arg(long, alias = "comparison_step", value_name = "LIST", conflicts_with = "steps")]
+    step_b: Option<Numbers>,
+
+    /// Exit with 4 if B's step is longer than A's by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_limit)]
+    fail_above: Option<f64>,
+
+    /// How many changes of each kind to list [default: 5, and 20 in JSON]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// Print the comparison as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+struct Side<'a> {
+    path: &'a Path,
+    ranks: Vec<RankSummary>,
+    ending: Ending,
+}
+
+fn parse_limit(text: &str) -> Result<f64, String> {
+    let percent = text
+        .trim()
+        .trim_end_matches('%')
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|it| it.is_finite() && *it >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or_else(|| "expected a percentage, such as 5%".into())
+}
+
+impl<'a> Side<'a> {
+    fn read(label: &str, path: &'a Path, cut: &Cut) -> Result<Self> {
+        let (ranks, mut ending) = Inputs::find(&[path.into()], None)?.summarize(cut)?;
+        ensure!(
+            ranks.iter().any(|it| !it.summary.units.is_empty()),
+            "{} holds no step and no span of time",
+            path.display()
+        );
+        ending.notices.iter_mut().for_each(|notice| notice.text = format!("in {label}, {}", notice.text));
+        Ok(Self { path, ranks, ending })
+    }
+
+    fn has_steps(&self) -> bool {
+        self.ranks.iter().any(|it| it.summary.whole_steps().next().is_some())
+    }
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let cut = |ranks: Option<Numbers>, steps: Option<Numbers>| Cut {
+        ranks: ranks.or(args.both.ranks.clone()),
+        steps: steps.or(args.both.steps.clone()),
+    };
+    let cuts = [cut(args.rank_a, args.step_a), cut(args.rank_b, args.step_b)];
+    if args.b.is_none() && cuts[0] == cuts[1] {
+        bail!(Usage("there is nothing to hold A against\nName a second capture, or use --rank-a and --rank-b, or --step-a and --step-b.".into()));
+    }
+    let mut sides =
+        [Side::read("A", &args.a, &cuts[0])?, Side::read("B", args.b.as_ref().unwrap_or(&args.a), &cuts[1])?];
+    let stepless = sides.iter().find(|side| !side.has_steps()).map(|side| side.path.display().to_string());
+    if let Some(name) = &stepless {
+        // Two whole runs can be held against each other, but not two windows of a length that the user chose.
+        let is_whole_run =
+            |side: &Side| !side.has_steps() && side.ranks.iter().all(|it| it.rank.imported.is_some());
+        ensure!(
+            args.fail_above.is_none() || sides.iter().all(is_whole_run),
+            "{name} has no whole step, so --fail-above has no step time to judge\nCapture steps, if need be with --step-marker."
+        );
+        let text = format!("{name} has no whole step, so its figures are those of the whole capture");
+        sides[1].ending.notices.push(Notice::remark("no_steps", text));
+    }
+    sides.iter().for_each(|side| Warnings::show_all(&side.ending, side.ranks.len() > 1));
+
+    let comparison = Comparison::of([&sides[0].ranks, &sides[1].ranks]);
+    let ratio = comparison.step.ratio();
+    ensure!(
+        args.fail_above.is_none() || ratio.is_some(),
+        "the step time of one side is not known, so --fail-above cannot judge\nSee the warnings."
+    );
+    let gate = args
+        .fail_above
+        .zip(ratio)
+        .map(|(limit, ratio)| output::Gate { limit, has_failed: ratio > limit + 1e-12 });
+    terminal::result(&match args.json {
+        true => output::json(&sides, &comparison, gate, args.top.unwrap_or(20)),
+        false => output::text(&sides, &comparison, gate, args.top.unwrap_or(5)),
+    });
+    Ok(match gate {
+        Some(gate) if gate.has_failed => Status::Regression,
+        _ => Status::of(sides.iter().all(|side| side.ending.is_complete())),
+    })
+}

@@ -1,0 +1,121 @@
+//! `npu-trace report`.
+
+mod html;
+mod text;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::convert::refuse_to_overwrite;
+use super::selection::Selection;
+use super::summary::rank_json;
+use super::warnings::Warnings;
+use super::{Status, terminal};
+use crate::analysis::{Listing, RankSummary, Report, Waiting};
+use crate::formats::output::{self, Output};
+use crate::recording::Inputs;
+use crate::timeline::Ending;
+
+const EXAMPLES: &str = "\
+Examples:
+  npu-trace report job.pftrace
+  npu-trace report profiling/ --html report.html
+  npu-trace report rank0_ascend_pt --steps 50 --top 20 --json
+
+Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 done, but the capture is incomplete.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Traces, *_ascend_pt, *_ascend_ms or PROF_* folders, kernel tables, Chrome JSON, or directories of them
+    #[arg(required = true, value_name = "CAPTURE")]
+    captures: Vec<PathBuf>,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    /// How many kernels, operators, calls and communicators to list [default: 5, and 20 in JSON and HTML]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// Also write one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What each form of the report is made from.
+struct Subject<'a> {
+    ranks: &'a [RankSummary],
+    report: &'a Report,
+    ending: &'a Ending,
+}
+
+const LISTINGS: [(Listing, &str, &str); 4] = [
+    (Listing::Kernels, "top_kernels", "top kernels"),
+    (Listing::OperatorsOnDevice, "top_operators", "top operators, on the device"),
+    (Listing::OperatorsOnHost, "top_host_operators", "top operators and ranges, on the host"),
+    (Listing::Calls, "top_api_calls", "top API calls"),
+];
+
+pub fn run(args: Args) -> Result<Status> {
+    let inputs = Inputs::find(&args.captures, None)?;
+    args.html.iter().try_for_each(|page| refuse_to_overwrite(&inputs, page, "--html"))?;
+    let (ranks, ending) = inputs.summarize(&args.selection.into())?;
+    Warnings::show_all(&ending, ranks.len() > 1);
+    let subject = Subject { ranks: &ranks, report: &Report::of(&ranks), ending: &ending };
+    terminal::result(&if args.json {
+        json(&subject, args.top.unwrap_or(20))
+    } else {
+        text::render(&subject, args.top.unwrap_or(5))
+    });
+    if let Some(path) = &args.html {
+        save(path, &html::render(&subject, args.top.unwrap_or(20)))?;
+        terminal::line(&format!("Page: {}", path.display()));
+    }
+    Ok(Status::of(ending.is_complete()))
+}
+
+fn save(path: &Path, page: &str) -> Result<()> {
+    let explain = |error: anyhow::Error| {
+        anyhow::anyhow!(
+            error
+                .to_string()
+                .replace("with -o", "with --html")
+                .replace(", such as -o /var/tmp/job.pftrace", "")
+        )
+    };
+    let (output, mut file) = Output::create(path).map_err(explain)?;
+    if let Err(error) = file.write_all(page.as_bytes()) {
+        output.discard();
+        return Err(explain(output::explain(path, &error)));
+    }
+    output.finish().map(drop)
+}
+
+fn json(Subject { ranks, report, ending }: &Subject, top: usize) -> String {
+    let rank = |((it, waiting), group): ((&RankSummary, &Waiting), &usize)| {
+        let mut json = rank_json(it, top);
+        (json["waiting"], json["peer_group"]) = (json!(waiting), json!(group));
+        let imported = it.rank.imported.as_ref();
+        json["peak_allocated_bytes"] = json!(imported.and_then(|it| it.peak_allocated_bytes));
+        json["peak_reserved_bytes"] = json!(imported.and_then(|it| it.peak_reserved_bytes));
+        json
+    };
+    let mut result = json!({
+        "complete": ending.is_complete(),
+        "notices": ending.notices,
+        "verdict": report.verdict,
+        "findings": report.findings,
+        "ranks": ranks.iter().zip(&report.waiting).zip(&report.groups).map(rank).collect::<Vec<_>>(),
+        "communicators": report.communicators,
+    });
+    LISTINGS.into_iter().for_each(|(listing, key, _)| result[key] = json!(listing.top(ranks, top)));
+    format!("{result:#}\n")
+}

@@ -1,0 +1,154 @@
+//! A CSV file of the vendor's, as it wrote it or as a spreadsheet saved it again.
+
+use anyhow::{Context, Result, bail};
+use csv::{Reader, ReaderBuilder, StringRecord};
+
+use crate::formats::ascend::names::known;
+use crate::formats::import::bytes::COPY_AGAIN;
+use crate::formats::microseconds;
+use crate::timeline::Time;
+
+/// How many lines of titles may stand above the header.
+const MOST_TITLE_LINES: usize = 20;
+
+pub struct Table<'a> {
+    reader: Reader<&'a [u8]>,
+    /// As they are written, and reduced to small letters and digits.
+    header: Vec<(String, String)>,
+    lines_above: u64,
+    /// The length of the text, if its last line has no end.
+    open_end: Option<u64>,
+    has_decimal_comma: bool,
+    row: StringRecord,
+}
+
+fn reduced(name: &str) -> String {
+    name.replace(['µ', 'μ'], "u")
+        .chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|c| c.to_ascii_lowercase())
+        .collect()
+}
+
+impl<'a> Table<'a> {
+    /// The header is the first line with one of the `landmarks`, which are reduced names.
+    pub fn open(text: &'a str, landmarks: &[&str]) -> Option<Self> {
+        let mut rest = text;
+        for lines_above in 0..MOST_TITLE_LINES as u64 {
+            let (line, after) = rest.split_once(['\n', '\r']).unwrap_or((rest, ""));
+            for delimiter in [b',', b';', b'\t', b'|'] {
+                if line.split(char::from(delimiter)).any(|cell| landmarks.contains(&&*reduced(cell))) {
+                    let mut reader =
+                        ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(rest.as_bytes());
+                    let header = reader
+                        .headers()
+                        .ok()?
+                        .iter()
+                        .map(|name| (name.trim().into(), reduced(name)))
+                        .collect();
+                    let open_end = (!rest.ends_with(['\n', '\r'])).then_some(rest.len() as u64);
+                    return Some(Self {
+                        reader,
+                        header,
+                        lines_above,
+                        open_end,
+                        has_decimal_comma: delimiter != b',',
+                        row: StringRecord::new(),
+                    });
+                }
+            }
+            rest = after.strip_prefix('\n').filter(|_| rest[line.len()..].starts_with('\r')).unwrap_or(after);
+        }
+        None
+    }
+
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|name| self.header.iter().position(|(_, reduced)| reduced == name))
+    }
+
+    pub fn columns(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<usize> {
+        self.header
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, name))| is_wanted(name))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// Moves to the next row that holds anything. A last row that lacks cells and its line's end was cut off.
+    pub fn advance(&mut self) -> Result<bool> {
+        while self.reader.read_record(&mut self.row)? {
+            if self.row.iter().all(|cell| cell.trim_ascii().is_empty()) {
+                continue;
+            }
+            let named = self.header.iter().rposition(|(name, _)| !name.is_empty()).map_or(0, |last| last + 1);
+            if self.row.len() < named && self.open_end == Some(self.reader.position().byte()) {
+                bail!("it is cut off in line {}\n{COPY_AGAIN}", self.line());
+            }
+            if self.row.iter().skip(self.header.len()).any(|cell| !cell.trim_ascii().is_empty()) {
+                bail!(
+                    "line {} has more cells than the header\nSave it again with its cells in quotes.",
+                    self.line()
+                );
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    pub fn line(&self) -> u64 {
+        self.lines_above + self.row.position().map_or(0, csv::Position::line)
+    }
+
+    pub fn text(&self, column: Option<usize>) -> Option<&str> {
+        known(self.row.get(column?)?)
+    }
+
+    /// Spreadsheets write whole numbers as `50.0` too.
+    pub fn whole<T: TryFrom<i64>>(&self, column: Option<usize>) -> Option<T> {
+        let text = self.text(column)?;
+        let number = text
+            .parse()
+            .ok()
+            .or_else(|| self.number(column).filter(|it| it.fract() == 0.0).map(|it| it as i64));
+        number?.try_into().ok()
+    }
+
+    pub fn number(&self, column: Option<usize>) -> Option<f64> {
+        let text = self.text(column)?;
+        text.parse().ok().or_else(|| self.plain(text)?.parse().ok()).filter(|it: &f64| it.is_finite())
+    }
+
+    pub fn time(&self, column: usize) -> Result<Time> {
+        let text = self.text(Some(column)).unwrap_or_default();
+        microseconds::parse(text).or_else(|| microseconds::parse(&self.plain(text)?)).with_context(|| {
+            let (name, shown) = (&self.header[column].0, text.chars().take(40).collect::<String>());
+            format!(
+                "line {} has \"{shown}\" as its {name}\nIt must be microseconds, with a decimal point and no separator of thousands.",
+                self.line()
+            )
+        })
+    }
+
+    /// Takes out a locale's separators, where they leave no doubt.
+    fn plain(&self, text: &str) -> Option<String> {
+        let text: String =
+            text.trim_start_matches('\'').chars().filter(|c| !c.is_whitespace() && *c != '\'').collect();
+        let count = |mark| text.matches(mark).count();
+        let decimal = match (count(','), count('.')) {
+            (0, ..=1) => '.',
+            (0, _) => ',',
+            (1, 0)
+                if self.has_decimal_comma
+                    || text.rsplit(',').next()?.len() != 3
+                    || text.starts_with("0,") =>
+            {
+                ','
+            }
+            (1, 0) => return None,
+            (_, 0) => '.',
+            _ => text.chars().rfind(|c| matches!(c, ',' | '.'))?,
+        };
+        Some(text.replace(if decimal == ',' { '.' } else { ',' }, "").replace(',', "."))
+    }
+}

@@ -1,0 +1,118 @@
+//! A file's content, gzipped or not, within the limits on size.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::{Encoding, UTF_8};
+use flate2::read::MultiGzDecoder;
+
+const MAX_BYTES: u64 = 4 << 30;
+/// Traces shrink 10 to 40 times. A file that grows far more than that is given up on early.
+const MAX_GROWTH: u64 = 250;
+const ALWAYS_ALLOWED_BYTES: u64 = 64 << 20;
+
+pub struct Content {
+    pub file: File,
+    pub is_gzipped: bool,
+    size: u64,
+}
+
+impl Content {
+    /// Never waits, as opening a pipe would.
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let metadata = file.metadata()?;
+        ensure!(
+            metadata.is_file(),
+            "it is not a regular file\nA capture is read more than once, so save it first."
+        );
+        let mut magic = [0; 2];
+        let is_gzipped = file.read_exact(&mut magic).is_ok() && magic == [0x1f, 0x8b];
+        file.rewind()?;
+        Ok(Self { file, is_gzipped, size: metadata.len() })
+    }
+
+    /// The first few hundred bytes.
+    pub fn head(&self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        self.reader()?.take(512).read_to_end(&mut head).map_err(|error| self.explain(error))?;
+        Ok(head)
+    }
+
+    /// UTF-8, or what a byte order mark says.
+    pub fn text(&self) -> Result<String> {
+        self.check_size(self.size)?;
+        let mut bytes = Vec::new();
+        bytes.try_reserve(self.size as usize).context("there is not enough memory for it")?;
+        self.copy_to(&mut bytes)?;
+        let decoded = |bytes: &[u8]| UTF_8.decode(bytes).0.into_owned();
+        Ok(match Encoding::for_bom(&bytes) {
+            Some(_) => decoded(&bytes),
+            None => String::from_utf8(bytes).unwrap_or_else(|error| decoded(error.as_bytes())),
+        })
+    }
+
+    pub fn copy_to(&self, out: &mut impl Write) -> Result<()> {
+        let limit = self.size.saturating_mul(MAX_GROWTH).clamp(ALWAYS_ALLOWED_BYTES, MAX_BYTES);
+        let size = match self.is_gzipped {
+            true => io::copy(&mut self.reader()?.take(limit + 1), out),
+            false => (&self.file).rewind().and_then(|()| io::copy(&mut (&self.file).take(limit + 1), out)),
+        };
+        let size = size.map_err(|error| self.explain(error))?;
+        self.check_size(size)?;
+        ensure!(
+            size <= limit,
+            "it unpacks to over {MAX_GROWTH} times its size, which is the limit\nIf it is a real capture, unpack it first."
+        );
+        Ok(())
+    }
+
+    fn check_size(&self, size: u64) -> Result<()> {
+        ensure!(
+            size <= MAX_BYTES,
+            "it holds more than {} GiB, which is the limit\nCapture fewer steps.",
+            MAX_BYTES >> 30
+        );
+        Ok(())
+    }
+
+    fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
+        (&self.file).rewind()?;
+        Ok(if self.is_gzipped { Box::new(MultiGzDecoder::new(&self.file)) } else { Box::new(&self.file) })
+    }
+
+    fn explain(&self, error: io::Error) -> anyhow::Error {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => anyhow!("it is cut off\n{COPY_AGAIN}"),
+            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData if self.is_gzipped => {
+                anyhow!("its gzip data is damaged\n{COPY_AGAIN}")
+            }
+            _ => error.into(),
+        }
+    }
+}
+
+pub const COPY_AGAIN: &str =
+    "Copy it again from where it was made, once the profiler has finished writing it.";
+
+pub fn text_of(path: &Path) -> Result<String> {
+    let text = Content::open(path)?.text()?;
+    ensure!(!text.trim_ascii().is_empty(), "it is empty\n{COPY_AGAIN}");
+    Ok(text)
+}
+
+/// Of a small file. serde_json refuses more than 128 levels.
+pub fn json_of(path: &Path) -> Result<serde_json::Value> {
+    serde_json::from_str(&text_of(path)?).map_err(explain_json)
+}
+
+pub fn explain_json(error: serde_json::Error) -> anyhow::Error {
+    match error.classify() {
+        serde_json::error::Category::Eof => anyhow!("it is cut off\n{COPY_AGAIN}"),
+        serde_json::error::Category::Data => anyhow!("{error}"),
+        _ => anyhow!("it is not valid JSON: {error}\n{COPY_AGAIN}"),
+    }
+}
