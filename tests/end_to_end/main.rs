@@ -4,6 +4,7 @@
 //! `cargo xtask test --full`.
 
 mod agent;
+mod answers;
 mod convert;
 mod device;
 mod errors;

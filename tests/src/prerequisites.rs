@@ -19,6 +19,9 @@ pub enum Prerequisite {
     Cluster,
     /// etcd, kube-apiserver and kubectl.
     Kubernetes,
+    /// The captures from real Ascend machines.
+    RealData,
+    MsprofAnalyze,
     /// A program on `PATH`.
     Program(&'static str),
     /// The stand-in's own libmspti, for a switch that only it obeys.
@@ -46,7 +49,7 @@ impl Prerequisite {
         let is_optional = is_waived || matches!(self, Self::StandInMspti);
         assert!(
             is_optional || !env::var("CI").is_ok_and(|value| value == "true"),
-            "{} is missing; `cargo xtask test` sets it up",
+            "{} is missing; tests/README.md says where it comes from",
             self.name()
         );
         let what = if matches!(self, Self::TraceProcessor) { "a check of " } else { "" };
@@ -64,6 +67,8 @@ impl Prerequisite {
             Self::Browser => "browser",
             Self::Cluster => "cluster",
             Self::Kubernetes => "kubernetes",
+            Self::RealData => "real-data",
+            Self::MsprofAnalyze => "msprof-analyze",
             Self::Program(name) => name,
             Self::StandInMspti => "stand-in-mspti",
         }
@@ -82,7 +87,8 @@ impl Prerequisite {
                 ["perfetto-ui", "node_modules"].iter().all(|name| settings::tool(name).exists())
                     && ["node", "chromium"].into_iter().all(|name| Self::Program(name).is_present())
             }
-            Self::Cluster | Self::Kubernetes => settings::tool(self.name()).exists(),
+            Self::Cluster | Self::Kubernetes | Self::MsprofAnalyze => settings::tool(self.name()).exists(),
+            Self::RealData => settings::real_data().is_some_and(|path| path.is_dir()),
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .any(|directory| fs::metadata(directory.join(name)).is_ok()),
             Self::StandInMspti => settings::libmspti().is_none(),

@@ -25,6 +25,10 @@ pub fn libmspti() -> Option<PathBuf> {
     path_from("NPU_TRACE_TEST_LIBMSPTI")
 }
 
+pub fn real_data() -> Option<PathBuf> {
+    path_from("NPU_TRACE_REAL_DATA")
+}
+
 /// `cargo xtask setup` fills this folder with links to what it has installed.
 pub fn tool(name: &str) -> PathBuf {
     path_from("NPU_TRACE_TOOLS").unwrap_or_else(|| repository().join("target/tools")).join(name)

@@ -4,15 +4,14 @@
 //
 // TOOLS holds perfetto-ui/ and node_modules/. The page may reach nothing but the server that this script starts.
 
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
-import { createRequire } from "node:module";
 import path from "node:path";
 
+import { launchBrowser } from "./browser.mjs";
+
 const [tools, trace, picture] = process.argv.slice(2).map((argument) => path.resolve(argument));
-const { chromium } = createRequire(path.join(tools, "index.js"))("playwright-core");
 
 const TIMEOUT_MS = 80_000;
 const PAINT_MS = 15_000;
@@ -41,23 +40,6 @@ async function serve() {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   return server;
-}
-
-function launchBrowser() {
-  return chromium.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    chromiumSandbox: process.getuid() !== 0,
-    args: [
-      "--disable-gpu",
-      "--disable-quic",
-      "--no-first-run",
-      "--no-proxy-server",
-      "--disable-background-networking",
-      "--disable-component-update",
-      "--disable-sync",
-      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ],
-  });
 }
 
 async function openTrace(browser, origin) {
@@ -121,7 +103,7 @@ async function takePicture(page) {
 }
 
 const server = await serve();
-const browser = await launchBrowser();
+const browser = await launchBrowser(tools);
 try {
   const page = await openTrace(browser, `http://127.0.0.1:${server.address().port}`);
   console.log(JSON.stringify(await page.evaluate(describe)));

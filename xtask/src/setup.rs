@@ -16,6 +16,7 @@ use crate::shell::{Run, as_root, cargo, command, heading, is_on_path};
 const TORCH_VERSION: &str = "2.13.0";
 const KUBERNETES_VERSION: &str = "1.34";
 const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
+const MSPROF_ANALYZE: &str = "msprof-analyze==26.2.0";
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
 const BPF_LINKER_VERSION: &str = "0.13.0";
 const LLVM_VERSION: u32 = 22;
@@ -32,6 +33,7 @@ pub fn for_tests() -> Result<()> {
     torch()?;
     trace_processor()?;
     cluster()?;
+    msprof_analyze()?;
     browser()
 }
 
@@ -96,12 +98,21 @@ pub fn torch() -> Result<PathBuf> {
 
 /// Returns the folder that holds ruff and mypy.
 pub fn python_linters() -> Result<PathBuf> {
+    Ok(python_environment(&LINTERS)?.join("bin"))
+}
+
+/// Returns the program.
+pub fn msprof_analyze() -> Result<PathBuf> {
+    let environment = python_environment(&[MSPROF_ANALYZE])?;
+    link("msprof-analyze", &environment).map(|()| environment.join("bin/msprof-analyze"))
+}
+
+fn python_environment(requirements: &[&str]) -> Result<PathBuf> {
     let python = torch()?;
-    let environment = cached(&LINTERS.join("-").replace("==", "-"), |directory| {
+    cached(&requirements.join("-").replace("==", "-"), |directory| {
         command(&python, "-m venv").arg(directory).run()?;
-        command(directory.join("bin/python"), "-m pip install --quiet").args(LINTERS).run()
-    })?;
-    Ok(environment.join("bin"))
+        command(directory.join("bin/python"), "-m pip install --quiet").args(requirements).run()
+    })
 }
 
 fn trace_processor() -> Result<()> {

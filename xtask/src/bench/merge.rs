@@ -24,12 +24,17 @@ pub fn many_ranks(bench: &mut Bench) -> Result<()> {
     job.finish()?;
     let (few, all) = (merge(bench, &one.file, RANKS / 4)?, merge(bench, &one.file, RANKS)?);
 
+    let read = |_| Tracer::report("merged.pftrace", bench.cores.all)?.time_and_memory();
+    let reports: Vec<_> = (0..bench.rounds(3)).map(read).collect::<Result<_>>()?;
+
     let report = &mut bench.report;
     report.section("Merging 1,024 traces of two real-shaped steps, from 128 hosts");
     report.add("time", all.iter().map(|it| it.0), SECONDS, Target::AtMost(30.0));
     report.add("peak memory", all.iter().map(|it| it.1), MEGABYTES, Target::AtMost(1000.0));
     let growth = all.iter().zip(&few).map(|(all, few)| all.0 / few.0 / 4.0);
     report.add("time a rank / the same with 256 ranks", growth, RATIO, Target::AtMost(LINEAR));
+    report.add("report on the merged trace", reports.iter().map(|it| it.0), SECONDS, Target::AtMost(30.0));
+    report.add("its peak memory", reports.iter().map(|it| it.1), MEGABYTES, Target::AtMost(1000.0));
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A missed target is a result, so the status is 0. A row that could not be measured is an error.
 
+mod answers;
 mod cores;
 mod job;
 mod latency;
@@ -66,6 +67,8 @@ enum Row {
     Finish,
     /// Merging 1,024 ranks
     Merge,
+    /// `report` on 64 ranks beside msprof-analyze, and on 1,024
+    Report,
 }
 
 /// What every row needs.
@@ -113,6 +116,9 @@ fn prepare(rows: &[Row]) -> Result<()> {
         let example = format!("build --release --locked --package npu-trace --example {}", merge::GENERATOR);
         cargo(&example).arg("--target-dir").arg(paths::target()).run()?;
     }
+    if rows.contains(&Row::Report) {
+        setup::msprof_analyze()?;
+    }
     if rows.contains(&Row::Size) {
         setup::browser()?;
     }
@@ -144,6 +150,7 @@ fn measure(rows: &[Row], quick: bool) -> Result<()> {
             Row::Start => latency::start,
             Row::Finish => latency::finish,
             Row::Merge => merge::many_ranks,
+            Row::Report => answers::beside_the_vendors,
             Row::Hold => latency::hold,
         };
         if let Err(error) = measure(&mut bench) {

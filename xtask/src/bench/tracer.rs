@@ -58,6 +58,11 @@ impl Tracer {
         Ok(Self { process: Process::spawn(&mut convert, cores)?, file: "merged.pftrace".into() })
     }
 
+    pub fn report(capture: &str, cores: CoreSet) -> Result<Self> {
+        let mut report = command(paths::tracer(), &format!("report --json {capture}"));
+        Ok(Self { process: Process::spawn(&mut report, cores)?, file: capture.into() })
+    }
+
     pub fn record(pid: u32, options: &str, time: Duration, cores: CoreSet) -> Result<Self> {
         Self::attach(pid, &format!("{options} --duration {}ms", time.as_millis()), cores)
     }
@@ -92,7 +97,7 @@ impl Tracer {
     /// Fails if events are missing: dropping data is no way to be fast.
     pub fn finish(&self) -> Result<Capture> {
         let (exit, summary) = (self.process.wait()?, self.summary()?);
-        if !summary.lacks_only_names() {
+        if !summary.lacks_only_labels() {
             self.process.wait_for_success()?;
         }
         Ok(Capture { exit, summary })
@@ -102,6 +107,12 @@ impl Tracer {
     pub fn finish_with_peak_memory(&self) -> Result<(Capture, f64)> {
         let peak = self.peak_memory()?;
         Ok((self.finish()?, peak))
+    }
+
+    /// In seconds and megabytes.
+    pub fn time_and_memory(&self) -> Result<(f64, f64)> {
+        let (capture, peak) = self.finish_with_peak_memory()?;
+        Ok(((capture.exit.at - self.process.started).as_secs_f64(), peak))
     }
 
     /// Waits for it to end.
@@ -130,6 +141,10 @@ impl Summary {
             .with_context(|| format!("the summary lacks {pointer}"))
     }
 
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        self.0.pointer(pointer)?.as_str()
+    }
+
     pub fn events(&self) -> Result<f64> {
         self.number("/overhead/events")
     }
@@ -140,12 +155,13 @@ impl Summary {
         Ok(self.number("/ranks/0/slices")? + steps.len() as f64)
     }
 
-    /// MSPTI confuses a few kernels with those of an earlier subscription. They cost as much as any other.
-    fn lacks_only_names(&self) -> bool {
+    /// MSPTI confuses a few kernels with those of an earlier subscription, and processes that are not one job share
+    /// no step. Neither saves any work.
+    fn lacks_only_labels(&self) -> bool {
         let notices = self.0["notices"].as_array().into_iter().flatten();
-        notices
-            .filter(|notice| notice["incomplete"] == true)
-            .map(|it| &it["kind"])
-            .eq(["kernels_unidentified"])
+        let mut lacks =
+            notices.filter(|notice| notice["incomplete"] == true).map(|it| &it["kind"]).peekable();
+        lacks.peek().is_some()
+            && lacks.all(|kind| kind == "kernels_unidentified" || kind == "steps_not_aligned")
     }
 }

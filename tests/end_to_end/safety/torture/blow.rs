@@ -4,9 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::thread;
 use std::time::Duration;
 
-use harness::{Job, RunningTracer, Stream, Trace, Tracer, settings, wait_until};
+use harness::{Job, Random, RunningTracer, Stream, Trace, Tracer, settings, wait_until};
 
-use super::random::Random;
 use crate::safety::ambush::{ambush, signal_group, start_in_group};
 use crate::safety::support::{is_held, status_field, wait_until_halted};
 

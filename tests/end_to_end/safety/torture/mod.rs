@@ -4,7 +4,6 @@
 //! untraced run does. The attach after its last blow must be complete. `NPU_TRACE_TEST_SEED` chooses another series.
 
 mod blow;
-mod random;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -13,10 +12,9 @@ use std::sync::Mutex;
 use std::time::Instant;
 use std::{env, thread};
 
-use harness::{Job, JobBuilder, Stream, Tracer, require, settings};
+use harness::{Job, JobBuilder, Random, Stream, Tracer, require, settings};
 
 use self::blow::{Blow, Landing, Phase, Signal};
-use self::random::Random;
 use super::support::{AGENT, ANY_OVERHEAD, publish, wait_until_left_alone};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

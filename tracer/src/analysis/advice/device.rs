@@ -45,7 +45,7 @@ fn unbound_kernels(it: &Subject) -> Option<Finding> {
     (share(saving, it.step.computing?) > 0.05).then(|| {
         let total = time(it.per_step(patterns.unbound.values().sum()));
         let evidence = format!("In {total} of kernels no unit is busy for 80% of the time, most of it in {dearest}.");
-        let advice = "Try shapes that are multiples of 16 or 256, or a fused operator. The cost is what reaching 80% would save.";
+        let advice = "Use shapes that are multiples of 16 or 256, or a fused operator. The cost is what reaching 80% would save.";
         Finding::new("unbound_kernels", saving, "kernels leave their cores' units underused".into(), evidence, advice)
     })
 }

@@ -64,7 +64,7 @@ fn host_bound(it: &Subject) -> Option<Finding> {
             " The worst stretch is {length} long and {idle} idle, from {offset} into {step}{during}."
         );
     }
-    let advice = "Launch less often, with larger batches, fused operators or a graph. Try TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1.";
+    let advice = "Launch less often, with larger batches, fused operators or a graph. Set TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1.";
     let advice = if it.rank.is_gpu() {
         "Launch less often, with larger batches, fused operators or a graph."
     } else {

@@ -20,7 +20,7 @@ fn environment(it: &Subject) -> Option<Finding> {
         "HOST_CACHE_CAPACITY"
             if matches!(value, "" | "0") && is_host_bound && it.summary.patterns.has_dynamic_kernels =>
         {
-            Some("Try HOST_CACHE_CAPACITY=20, which caches the host's work for dynamic shapes.")
+            Some("Set HOST_CACHE_CAPACITY=20, which caches the host's work for dynamic shapes.")
         }
         "PYTORCH_NPU_ALLOC_CONF" if !value.contains("expandable_segments:True") && is_fragmented(it) => Some(
             "Add expandable_segments:True to PYTORCH_NPU_ALLOC_CONF: a fifth of the reserved memory is never used.",
@@ -36,7 +36,7 @@ fn environment(it: &Subject) -> Option<Finding> {
     });
     let (shown, mut remedies): (Vec<String>, Vec<&str>) = flagged.unzip();
     remedies.dedup();
-    let text = "variables of the job's may slow it down".into();
+    let text = "the job's variables may slow it down".into();
     (!shown.is_empty())
         .then(|| Finding::new("environment", None, text, shown.join(", ") + ".", &remedies.join(" ")))
 }

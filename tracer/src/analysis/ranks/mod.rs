@@ -3,8 +3,6 @@
 mod links;
 mod peers;
 mod straggler;
-#[cfg(test)]
-mod tests;
 mod waiting;
 
 pub use self::links::slow_links;

@@ -73,7 +73,7 @@ pub fn slow_ranks(
         let peers = group.iter().filter(|place| slow.iter().all(|it| it.0 != **place)).take(31);
         let peers: Vec<&RankSummary> = peers.map(|place| &ranks[*place]).collect();
         for (place, delay) in slow {
-            let finding = describe(&ranks[place], &peers, &delay, &waits[place], groups.len() > 1);
+            let finding = describe(&ranks[place], &peers, &delay, lastness(place, waits), groups.len() > 1);
             by_cause.entry(finding.cause).or_default().push(finding);
         }
     }
@@ -113,11 +113,22 @@ fn judge(rank: &RankSummary, lateness: &Lateness, waiting: &Waiting) -> Option<D
     })
 }
 
+/// One long wait lines the ranks up for the collectives after it, so the count alone says little.
+fn lastness(place: usize, waits: &[Waiting]) -> String {
+    let partners = || waits.iter().filter_map(|it| Some((*it.waited_by_rank.get(&place)?, it.waited)));
+    let part = share(partners().map(|it| it.0).sum(), partners().map(|it| it.1).sum());
+    let Waiting { last_into, shared, .. } = waits[place];
+    format!(
+        "It is last into {last_into} of {shared} collectives, which hold {} of their members' waiting.",
+        percent(part)
+    )
+}
+
 fn describe(
     slow: &RankSummary,
     peers: &[&RankSummary],
     delay: &Delay,
-    waiting: &Waiting,
+    lastness: String,
     has_stages: bool,
 ) -> Finding {
     let (cause, why) = find_cause(slow, peers, delay.own);
@@ -150,7 +161,7 @@ fn describe(
         }
         None => format!("rank {} holds {whom} up by {}: {reason}", slow.rank.rank, time(delay.cost)),
     };
-    let evidence = format!("Last into {} of {} collectives. {why}", waiting.last_into, waiting.shared);
+    let evidence = format!("{lastness} {why}");
     Finding {
         rank: Some(slow.rank.rank),
         ranks: vec![slow.rank.rank],

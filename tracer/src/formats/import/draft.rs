@@ -95,12 +95,16 @@ impl Draft {
 
         self.link();
         let issued = issue::trace_back(&mut self.pieces);
-        let devices: BTreeSet<u32> = self
+        let mut devices: BTreeSet<u32> = self
             .pieces
             .iter()
             .filter(|it| it.slice.category.is_work())
             .filter_map(|it| device_of(&it.slice))
             .collect();
+        // Work that names no device goes with the first that is named.
+        if devices.len() > 1 {
+            devices.remove(&UNKNOWN_DEVICE);
+        }
         let Self { rank, pieces, steps, notices } = self;
         let mut shares: Vec<Vec<Placed>> = (0..devices.len().max(1)).map(|_| Vec::new()).collect();
         for ((piece, issued), index) in pieces.into_iter().zip(issued).zip(0..) {

@@ -128,6 +128,11 @@ impl Database {
         self.count += unit.slices.len() as i64;
         if let Some(step) = unit.step {
             insert(&self.main, "STEP_TIME VALUES (?,?,?)", params![step as i64, unit.start, unit.end])?;
+            let name = Name::from(format!("ProfilerStep#{step}"));
+            if !unit.is_inferred && unit.slices.iter().all(|slice| slice.name != name) {
+                let thread = Track::Thread { id: self.rank.inner_pid, name: Name::default() };
+                self.write_other(&Slice::new(Category::Framework, name, thread, unit.start, unit.end), 0)?;
+            }
         }
         self.steps.extend(step_figures(unit).map(|figures| (unit.step, figures)));
         Ok(())

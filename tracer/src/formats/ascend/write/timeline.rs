@@ -73,7 +73,8 @@ impl Timeline {
             other => layout::track_name(other),
         };
         self.threads.insert((pid, slice.track.clone()), tid);
-        self.events.label("thread_name", (pid, tid), "name", name).map(|()| (pid, tid))
+        self.events.label("thread_name", (pid, tid), "name", name)?;
+        self.events.label("thread_sort_index", (pid, tid), "sort_index", tid).map(|()| (pid, tid))
     }
 
     pub fn write(&mut self, unit: &Unit, rows: &[Row]) -> io::Result<()> {
