@@ -10,7 +10,7 @@ use harness::require;
 use super::*;
 
 fn gzipped(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
@@ -62,7 +62,7 @@ fn a_file_that_cannot_give_the_same_is_refused_with_its_name_and_the_cause() {
                 .into(),
             "limit",
         ),
-        (gzipped(&[b"[" as &[u8], &vec![b' '; 200 << 20]].concat()), "limit"),
+        ([gzipped(b"["), gzipped(&vec![b' '; 1 << 20]).repeat(5000)].concat(), "limit"),
         ([b"SQLite format 3\0" as &[u8], &[7; 4096]].concat(), "cut off or damaged"),
     ];
     for (content, cause) in cases {
