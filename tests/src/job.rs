@@ -15,7 +15,11 @@ use crate::{Host, Process, StandIn, Stream, Time, Truth, settings, wait_until};
 enum Program {
     Trainer,
     Torch,
-    Torchrun { ranks: u32 },
+    Torchrun {
+        ranks: u32,
+    },
+    /// Its first argument is the program.
+    Other,
 }
 
 #[must_use]
@@ -74,24 +78,28 @@ impl JobBuilder {
     pub fn spawn(self) -> Job {
         let (stand_in, directory) = (self.stand_in.unwrap_or_else(StandIn::shared), scratch_directory());
         let mut words = self.wrapper;
-        words.push(
-            if self.program == Program::Trainer { stand_in.trainer() } else { settings::python() }.into(),
-        );
+        match self.program {
+            Program::Trainer => words.push(stand_in.trainer().into()),
+            Program::Torch | Program::Torchrun { .. } => words.push(settings::python().into()),
+            Program::Other => {}
+        }
         if let Program::Torchrun { ranks } = self.program {
             let launcher =
                 format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
             words.extend(launcher.split(' ').map(Into::into));
         }
-        if self.program != Program::Trainer {
+        if matches!(self.program, Program::Torch | Program::Torchrun { .. }) {
             words.push(settings::repository().join("tests/stand-in/torch_job.py").into());
         }
+        words.extend(self.arguments.into_iter().map(Into::into));
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(self.arguments).current_dir(&directory).env_clear();
+        command.args(&words[1..]).current_dir(&directory).env_clear();
         // So that whatever the job has forked is killed with it.
         command.process_group(0);
         command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("STAND_IN_TRUTH", truth_path(&directory));
         if self.program != Program::Trainer {
+            command.env("PYTHONDONTWRITEBYTECODE", "1");
             let libraries = [stand_in.cann().join("lib64"), stand_in.root().join("Ascend/driver/lib64")];
             command.env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap());
         }
@@ -118,6 +126,14 @@ impl Job {
     /// It listens on a fixed port, so it must run inside a host.
     pub fn torchrun(ranks: u32, arguments: &str) -> JobBuilder {
         Self::builder(Program::Torchrun { ranks }, arguments)
+    }
+
+    /// A script of the stand-in's, run by one of the tools' interpreters.
+    pub fn script(interpreter: &str, script: &str, arguments: &str) -> JobBuilder {
+        let mut job = Self::builder(Program::Other, arguments);
+        let words = [settings::tool(interpreter), settings::repository().join("tests/stand-in").join(script)];
+        job.arguments.splice(..0, words.map(|it| it.to_string_lossy().into()));
+        job
     }
 
     fn builder(program: Program, arguments: &str) -> JobBuilder {

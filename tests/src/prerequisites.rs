@@ -22,6 +22,11 @@ pub enum Prerequisite {
     /// The captures from real Ascend machines.
     RealData,
     MsprofAnalyze,
+    /// CPython 3.8 to 3.13.
+    Pythons,
+    MindSpore,
+    /// New control groups can limit their CPU time.
+    CpuController,
     /// A program on `PATH`.
     Program(&'static str),
     /// The stand-in's own libmspti, for a switch that only it obeys.
@@ -69,6 +74,9 @@ impl Prerequisite {
             Self::Kubernetes => "kubernetes",
             Self::RealData => "real-data",
             Self::MsprofAnalyze => "msprof-analyze",
+            Self::Pythons => "pythons",
+            Self::MindSpore => "mindspore",
+            Self::CpuController => "cpu-controller",
             Self::Program(name) => name,
             Self::StandInMspti => "stand-in-mspti",
         }
@@ -87,7 +95,14 @@ impl Prerequisite {
                 ["perfetto-ui", "node_modules"].iter().all(|name| settings::tool(name).exists())
                     && ["node", "chromium"].into_iter().all(|name| Self::Program(name).is_present())
             }
-            Self::Cluster | Self::Kubernetes | Self::MsprofAnalyze => settings::tool(self.name()).exists(),
+            Self::Cluster | Self::Kubernetes | Self::MsprofAnalyze | Self::Pythons | Self::MindSpore => {
+                settings::tool(self.name()).exists()
+            }
+            Self::CpuController => {
+                fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")
+                    .is_ok_and(|it| it.split_whitespace().any(|it| it == "cpu"))
+                    || fs::exists("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").is_ok_and(|it| it)
+            }
             Self::RealData => settings::real_data().is_some_and(|path| path.is_dir()),
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .any(|directory| fs::metadata(directory.join(name)).is_ok()),

@@ -60,7 +60,7 @@ INCOMPLETE_PROFAPI := $(OUT)/spare/incomplete/libprofapi.so
 .PHONY: all torch FORCE
 .DELETE_ON_ERROR:
 
-all: $(OUT)/bin/trainer $(MSPTI) $(INCOMPLETE_PROFAPI) $(OBJ)/layout
+all: $(OUT)/bin/trainer $(MSPTI) $(INCOMPLETE_PROFAPI) $(DRIVER)/libdcmi.so $(OBJ)/layout
 
 # Rewritten only when it differs, so that a change of compiler or sysroot rebuilds everything.
 CONFIGURATION := $(CC) $(CXX) $(GENERATION) $(SYSROOT)
@@ -91,7 +91,8 @@ $(STAND_IN): $(call objects,common/truth.c $(EXCEPTIONS))
 $(STAND_IN): private EXTRA := $(CXX_RUNTIME)
 
 $(DRIVER)/libascend_hal.so: $(call objects,driver/*.c)
-$(DRIVER)/libascend_hal.so: private RUN_PATH :=
+$(DRIVER)/libdcmi.so: $(call objects,dcmi/dcmi.c)
+$(DRIVER)/libascend_hal.so $(DRIVER)/libdcmi.so: private RUN_PATH :=
 $(LIB)/libascendalog.so: $(call objects,profapi/log.c)
 
 $(LIB)/libprofapi.so $(INCOMPLETE_PROFAPI): $(call objects,profapi/switchboard.c profapi/markers.c) $(STAND_IN)
@@ -127,7 +128,7 @@ $(MSPTI): private RUN_PATH :=
 
 # The small torch libraries, and the trainer.
 
-$(TORCH)/lib/libtorch_cpu.so: $(call objects,framework/record_function.c framework/engine.c) $(STAND_IN)
+$(TORCH)/lib/libtorch_cpu.so: $(call objects,framework/record_function.c framework/engine.c framework/work.c) $(STAND_IN)
 $(TORCH_NPU)/lib/libtorch_npu.so: $(call objects,framework/task_queue.c framework/process_group.c) \
     $(TORCH)/lib/libtorch_cpu.so $(HCCL) $(ACL) $(STAND_IN)
 $(TORCH)/lib/libtorch_cpu.so $(TORCH_NPU)/lib/libtorch_npu.so: \

@@ -17,6 +17,7 @@ from typing import Any, cast
 
 import torch
 import torch.distributed as dist
+import torch_faults
 from torch import Tensor, nn
 from torch._C._distributed_c10d import HashStore
 from torch.autograd.profiler import record_function
@@ -61,6 +62,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--inference", action="store_true", help="only run forward, in a range named serve")
     parser.add_argument("--throw", action="store_true", help="raise and catch errors in backward and in an operator")
     parser.add_argument("--workers", type=int, default=0, help="data loader processes, forked anew each epoch")
+    parser.add_argument("--compile", choices=["model", "step"], help="torch.compile the model, or the optimizers too")
+    parser.add_argument("--faulty-rank", type=int, default=0, help="the rank to which the next three apply")
+    parser.add_argument("--hang", choices=torch_faults.HANGS, help="how it hangs after its third step")
+    parser.add_argument("--dawdle-ms", type=float, default=0, help="extra time at the start of each step")
+    parser.add_argument("--collect", action="store_true", help="collect much garbage in each step")
     return parser.parse_args()
 
 
@@ -141,11 +147,22 @@ class Job:
         self.batches = endless_batches(options.workers, device)
         self.optimizers = [] if options.inference else make_optimizers(self.model, options.optimizers, options.nested)
         self.gradients = share_gradient_storage(self.model, device) if options.all_reduce else None
+        self.update: Callable[[], None] = self.step_optimizers
+        self.run_model: Callable[[Tensor], Tensor] = self.model
+        if options.compile:
+            self.run_model = torch.compile(self.model, backend="aot_eager")
+        if options.compile == "step":
+            self.update = torch.compile(self.step_optimizers, backend="aot_eager")
+
+    def step_optimizers(self) -> None:
+        """As Megatron's ChainedOptimizer does, which is no torch optimizer itself."""
+        for optimizer in self.optimizers:
+            optimizer.step()
 
     def forward(self) -> Tensor:
         inputs, targets = next(self.batches)
         time.sleep(self.options.step_ms / 1000 / self.options.accumulate)
-        return nn.functional.mse_loss(self.model(inputs), targets)
+        return nn.functional.mse_loss(self.run_model(inputs), targets)
 
     def average_over_ranks(self, tensor: Tensor) -> None:
         dist.all_reduce(tensor)
@@ -166,8 +183,7 @@ class Job:
             torch.autograd.backward(loss)
         if self.gradients is not None:
             self.average_over_ranks(self.gradients)
-        for optimizer in self.optimizers:
-            optimizer.step()
+        self.update()
         return loss
 
 
@@ -181,11 +197,19 @@ def main() -> None:
     if options.all_reduce or options.ddp:
         join_process_group(device)
     job = Job(options, device)
+    is_faulty = int(os.environ.get("RANK", "0")) == options.faulty_rank
+    garbage = torch_faults.Garbage() if is_faulty and options.collect else None
     if options.forget_rank:
         del os.environ["RANK"], os.environ["LOCAL_RANK"]
     stop = threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     for step in itertools.islice(itertools.count(), options.steps):
+        if is_faulty and options.hang and step == 3:
+            torch_faults.HANGS[options.hang](torch.ones(4).to(device))
+        if is_faulty and options.dawdle_ms:
+            torch_faults.dawdle(options.dawdle_ms)
+        if garbage:
+            garbage.collect()
         if options.throw:
             raise_and_catch(device)
         loss = job.serve() if options.inference else job.train()

@@ -8,6 +8,7 @@ pub mod doctor;
 mod error;
 pub mod fleet;
 pub mod formats;
+pub mod hang;
 pub mod launch;
 mod open_files;
 pub mod plan;

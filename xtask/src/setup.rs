@@ -17,6 +17,7 @@ const TORCH_VERSION: &str = "2.13.0";
 const KUBERNETES_VERSION: &str = "1.34";
 const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const MSPROF_ANALYZE: &str = "msprof-analyze==26.2.0";
+const MINDSPORE: &str = "mindspore==2.10.0";
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
 const BPF_LINKER_VERSION: &str = "0.13.0";
 const LLVM_VERSION: u32 = 22;
@@ -34,6 +35,7 @@ pub fn for_tests() -> Result<()> {
     trace_processor()?;
     cluster()?;
     msprof_analyze()?;
+    pythons()?;
     browser()
 }
 
@@ -62,15 +64,42 @@ fn cluster() -> Result<()> {
     link("cluster", &root)
 }
 
-pub fn kubernetes() -> Result<()> {
-    let environment = cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |directory| {
-        let packages =
-            format!("kubernetes-server={KUBERNETES_VERSION} kubernetes-client={KUBERNETES_VERSION} etcd");
-        command("micromamba", &format!("create --yes --quiet --channel conda-forge {packages} --prefix"))
-            .arg(directory)
-            .run()
+/// What only the slow tier needs.
+pub fn for_slow_tests() -> Result<()> {
+    let packages =
+        format!("kubernetes-server={KUBERNETES_VERSION} kubernetes-client={KUBERNETES_VERSION} etcd");
+    link(
+        "kubernetes",
+        &cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |it| from_conda(&packages, it))?,
+    )?;
+    link("mindspore", &python_environment(&[MINDSPORE])?)
+}
+
+fn from_conda(packages: &str, directory: &Path) -> Result<()> {
+    ensure!(
+        is_on_path("micromamba"),
+        "the tests need micromamba, for conda-forge's {packages}\n\
+         Install it as the Mamba manual describes under \"Micromamba Installation\", and put it on PATH."
+    );
+    command("micromamba", &format!("create --yes --quiet --channel conda-forge {packages} --prefix"))
+        .arg(directory)
+        .run()
+}
+
+/// Each has the interpreter in `bin/python`, and a `bin/shared` that takes it from libpython.
+fn pythons() -> Result<()> {
+    let all = cached("pythons-1", |root| {
+        (8..=13).try_for_each(|minor| {
+            let directory = root.join(format!("3.{minor}"));
+            from_conda(&format!("python=3.{minor}"), &directory)?;
+            let link = format!(
+                "-Wall -Wextra -Werror -o bin/shared -Llib -Wl,-rpath,$ORIGIN/../lib -lpython3.{minor}"
+            );
+            let source = paths::repository().join("tests/stand-in/shared_python.c");
+            command("cc", "").arg(source).args(link.split(' ')).current_dir(directory).run()
+        })
     })?;
-    link("kubernetes", &environment)
+    link("pythons", &all)
 }
 
 pub fn compilers() -> Result<()> {
@@ -80,14 +109,7 @@ pub fn compilers() -> Result<()> {
 /// Returns the interpreter of an environment with torch and torch_npu.
 pub fn torch() -> Result<PathBuf> {
     let environment = cached(&format!("torch-{TORCH_VERSION}"), |directory| {
-        ensure!(
-            is_on_path("micromamba"),
-            "the tests on real torch need micromamba, for conda-forge's CPU build of PyTorch\n\
-             Install it as the Mamba manual describes under \"Micromamba Installation\", and put it on PATH."
-        );
-        let packages = format!("python=3.11 pytorch={TORCH_VERSION}=cpu_generic* pip numpy pyyaml");
-        let create = format!("create --yes --quiet --channel conda-forge {packages} --prefix");
-        command("micromamba", &create).arg(directory).run()?;
+        from_conda(&format!("python=3.11 pytorch={TORCH_VERSION}=cpu_generic* pip numpy pyyaml"), directory)?;
         let install =
             format!("-m pip install --quiet --root-user-action ignore --no-deps torch-npu=={TORCH_VERSION}");
         command(directory.join("bin/python"), &install).run()

@@ -22,7 +22,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     setup::for_tests()?;
     if args.full {
-        setup::kubernetes()?;
+        setup::for_slow_tests()?;
     }
     if args.filter.is_none() {
         ebpf::run(&ebpf::Args { check: true })?;

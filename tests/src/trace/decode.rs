@@ -79,6 +79,11 @@ impl Decoder {
                 self.trace.drawn_pids.extend(track.process.as_ref().map(|process| process.pid()));
                 self.track_names.insert(track.uuid(), track.name().into());
             }
+            Some(Data::TrackEvent(event)) if event.type_() == Type::TYPE_COUNTER => {
+                let values =
+                    self.trace.counters.entry(self.track_names[&event.track_uuid()].clone()).or_default();
+                values.push((sequence.time_of(packet), event.double_counter_value()));
+            }
             Some(Data::TrackEvent(event)) => {
                 let time = sequence.time_of(packet);
                 let slice = (event.type_() != Type::TYPE_SLICE_END).then(|| sequence.slice(event, time));

@@ -20,6 +20,8 @@ pub struct Trace {
     /// In order of their start.
     pub slices: Vec<Slice>,
     pub metadata: BTreeMap<String, Value>,
+    /// Of all ranks, by the track's name.
+    pub counters: BTreeMap<String, Vec<(Time, f64)>>,
 }
 
 #[derive(Clone, Debug, Default)]

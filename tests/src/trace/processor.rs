@@ -8,11 +8,14 @@ use std::process::Command;
 use super::{Slice, Trace};
 use crate::settings;
 
-/// Gives one line for each error, slice and arrow. Names are in hexadecimal, which CSV leaves alone.
+/// Gives one line for each error, slice, counter value and arrow. Names are in hexadecimal, which CSV leaves alone.
 const QUERY: &str = "
     select printf('error %s %d', name, value) from stats where value > 0 and severity != 'info'
     union all
     select printf('slice %d %d %s %s', ts, dur, category, hex(name)) from slice
+    union all
+    select printf('counter %d %s %d', ts, hex(name), round(value * 1000))
+    from counter join counter_track on counter_track.id = track_id
     union all
     select printf('arrow %d %d %s to %d %d %s', a.ts, a.dur, a.category, b.ts, b.dur, b.category)
     from flow join slice a on a.id = slice_out join slice b on b.id = slice_in";
@@ -24,8 +27,9 @@ pub fn assert_agrees(path: &Path, trace: &Trace) {
     assert!(output.status.success(), "the trace does not load: {}", String::from_utf8_lossy(&output.stderr));
     let text = String::from_utf8_lossy(&output.stdout);
     let rows = text.lines().map(|line| line.trim_matches('"'));
-    let mut theirs: Vec<&str> =
-        rows.filter(|row| ["error ", "slice ", "arrow "].iter().any(|kind| row.starts_with(kind))).collect();
+    let mut theirs: Vec<&str> = rows
+        .filter(|row| ["error ", "slice ", "counter ", "arrow "].iter().any(|kind| row.starts_with(kind)))
+        .collect();
     let errors: Vec<_> = theirs.iter().filter(|row| row.starts_with("error ")).collect();
     assert!(errors.is_empty(), "the trace processor reports {errors:?}");
 
@@ -33,7 +37,10 @@ pub fn assert_agrees(path: &Path, trace: &Trace) {
     let hex = |name: &str| name.bytes().map(|byte| format!("{byte:02X}")).collect::<String>();
     let slices = trace.slices.iter().map(|slice| format!("slice {} {}", place(slice), hex(&slice.name)));
     let arrows = trace.arrows().map(|(from, to)| format!("arrow {} to {}", place(from), place(to)));
-    let mut ours: Vec<String> = slices.chain(arrows).collect();
+    let values = trace.counters.iter().flat_map(|(name, values)| values.iter().map(move |it| (name, it)));
+    let values =
+        values.map(|(name, (time, value))| format!("counter {time} {} {}", hex(name), (value * 1e3).round()));
+    let mut ours: Vec<String> = slices.chain(arrows).chain(values).collect();
     ours.sort();
     theirs.sort();
     for (ours, theirs) in ours.iter().zip(&theirs) {

@@ -62,3 +62,5 @@ EXPORT int HcclGetRankSize(struct hccl_handle *handle, uint32_t *size);
 
 // A word that all ranks of the communicator share, zero at first. It outlives the communicator.
 EXPORT _Atomic uint64_t *stand_in_shared_word(struct hccl_handle *handle);
+// How many of its collectives the device has finished. The count outlives the communicator.
+EXPORT const _Atomic uint64_t *stand_in_finished_count(struct hccl_handle *handle);

@@ -62,6 +62,9 @@ EXPORT struct cxx_vector engine_execute(void *engine, const struct cxx_vector *r
                                         bool keep_graph, bool create_graph, bool accumulate,
                                         const struct cxx_vector *outputs) __asm__(MANGLED_EXECUTE);
 
+struct work;
+EXPORT uint8_t type_of_work(const struct work *work) __asm__("_ZNK4c10d4Work14retrieveOpTypeEv");
+
 // libtorch_npu.so
 
 enum work_type {
@@ -83,12 +86,40 @@ struct npu_graph {
     struct stream *stream;
 };
 
-struct process_group {
+// c10d::Work, as far as its getter shows it, and then WorkHCCL.
+struct work {
+    const void *table;
+    uint64_t locks[13];
     int rank;
+    uint8_t type;
+    struct cxx_vector devices;
+    uint64_t start_time;
     uint64_t sequence;
+};
+
+struct cxx_list {
+    struct cxx_list *next;
+    struct cxx_list *previous;
+};
+
+// c10d::Backend, and then ProcessGroupHCCL.
+struct process_group {
+    const void *table;
+    uint64_t references;
+    int rank;
+    int size;
+    int debug_level;
+    struct cxx_string name;
+    pthread_mutex_t lock;
+    pthread_cond_t work_added;
+    struct cxx_list unfinished;
+    uint64_t sequence;
+    struct group_status *status;
+    void *status_owner;
     struct npu_stream stream;
     struct event *input_ready;
     struct event *finished;
+    const _Atomic uint64_t *finished_count;
 };
 
 EXPORT void stand_in_start_queue(int32_t device);
@@ -104,6 +135,8 @@ EXPORT bool npu_synchronize_device(bool check_error) __asm__("_ZN7c10_npu20npuSy
 EXPORT void npu_stream_synchronize(const struct npu_stream *stream) __asm__("_ZNK7c10_npu9NPUStream11synchronizeEv");
 EXPORT void npu_graph_replay(struct npu_graph *graph) __asm__("_ZN7c10_npu8NPUGraph6replayEv");
 
+// Starts the group's watchdog, which learns from the count how many of its collectives the device has finished.
+EXPORT void stand_in_group_start(struct process_group *group, long name, const _Atomic uint64_t *finished_count);
 // Queues a collective on the group's stream, after the work so far on the compute stream.
 EXPORT void stand_in_group_run(struct process_group *group, struct stream *compute, enum work_type type,
                                const char *name, const struct cxx_function *function);

@@ -56,6 +56,12 @@ static uint64_t hash_of(const char *text) {
     return MsprofGetHashId(text, strlen(text));
 }
 
+// What all ranks must agree on. A send meets a receive.
+static uint64_t signature(const struct collective *collective) {
+    bool has_one_size = collective->pattern != ALL_TO_ALL_VARIABLE;
+    return (has_one_size ? collective->count << 8 : 0) | (collective->pattern == RECEIVE ? SEND : collective->pattern);
+}
+
 static bool settle_collective(struct task *task) {
     struct collective_task *self = (struct collective_task *)task;
     struct communicator *communicator = self->collective.communicator;
@@ -67,7 +73,7 @@ static bool settle_collective(struct task *task) {
         if (moves_data) {
             contribute(&self->collective, self->position);
         }
-        post_arrival(communicator, self->position, later(task->start, self->call_end));
+        post_arrival(communicator, self->position, later(task->start, self->call_end), signature(&self->collective));
         self->posted = true;
     }
     uint64_t arrival = last_arrival(communicator, self->position);
@@ -94,6 +100,7 @@ static void retire_collective(struct task *task) {
     if (task->failed) {
         return;
     }
+    collective->communicator->finished_count++;
     stand_in_log_task(task);
     uint64_t offset = realtime_offset();
     stand_in_truth(

@@ -29,6 +29,7 @@ struct meeting_place {
     struct {
         _Atomic uint64_t posted_count;
         uint64_t arrivals[2];
+        uint64_t signatures[2];
     } ranks[RANK_LIMIT];
     char contributions[];
 };
@@ -49,7 +50,9 @@ void *contribution(const struct communicator *communicator, uint32_t rank, uint6
 uint64_t last_arrival(const struct communicator *communicator, uint64_t position) {
     uint64_t last = 0;
     for (uint32_t rank = 0; rank < communicator->size; rank++) {
-        if (communicator->place->ranks[rank].posted_count <= position) {
+        if (communicator->place->ranks[rank].posted_count <= position ||
+            communicator->place->ranks[rank].signatures[position % 2] !=
+                communicator->place->ranks[0].signatures[position % 2]) {
             return 0;
         }
         last = later(last, communicator->place->ranks[rank].arrivals[position % 2]);
@@ -62,9 +65,10 @@ static void wake_watchers(struct meeting_place *place) {
     syscall(SYS_futex, &place->completions, FUTEX_WAKE, INT_MAX);
 }
 
-void post_arrival(struct communicator *communicator, uint64_t position, uint64_t time) {
+void post_arrival(struct communicator *communicator, uint64_t position, uint64_t time, uint64_t signature) {
     struct meeting_place *place = communicator->place;
     place->ranks[communicator->rank].arrivals[position % 2] = time;
+    place->ranks[communicator->rank].signatures[position % 2] = signature;
     place->ranks[communicator->rank].posted_count = position + 1;
     if (communicator->size > 1 && last_arrival(communicator, position) != 0) {
         wake_watchers(place);
@@ -93,7 +97,7 @@ static void watch_peers(void *argument) {
     uint64_t checked_at = raw_now();
     while (!communicator->closing) {
         unsigned seen = communicator->place->completions;
-        if (raw_now() - checked_at >= LIVENESS_PERIOD) {
+        if (raw_now() - checked_at >= LIVENESS_PERIOD && !setting("STAND_IN_SILENT_DEATH", 0)) {
             notice_departures(communicator);
             checked_at = raw_now();
         }
@@ -228,4 +232,8 @@ EXPORT int HcclSetConfig(UNUSED int option, UNUSED int value) {
 
 _Atomic uint64_t *stand_in_shared_word(struct hccl_handle *handle) {
     return &communicator_of(handle)->place->shared_word;
+}
+
+const _Atomic uint64_t *stand_in_finished_count(struct hccl_handle *handle) {
+    return &communicator_of(handle)->finished_count;
 }

@@ -16,6 +16,7 @@ struct communicator {
     uint32_t size;
     _Atomic uint64_t submitted_count;
     uint64_t settled_count;
+    _Atomic uint64_t finished_count;
     // The first collective that a rank which has left never reached.
     _Atomic uint64_t doomed_from;
     struct meeting_place *place;
@@ -29,6 +30,6 @@ struct communicator *communicator_of(struct hccl_handle *handle);
 
 // Where a rank's data for a collective lies.
 void *contribution(const struct communicator *communicator, uint32_t rank, uint64_t position);
-void post_arrival(struct communicator *communicator, uint64_t position, uint64_t time);
-// When the last rank arrived, or 0 while one is missing.
+void post_arrival(struct communicator *communicator, uint64_t position, uint64_t time, uint64_t signature);
+// When the last rank arrived; or 0 while one is missing, and for ever if their signatures differ.
 uint64_t last_arrival(const struct communicator *communicator, uint64_t position);

@@ -43,6 +43,8 @@ static void join(struct group *group, long index, long first_step, long size, lo
     if (result != 0) {
         die("rank %d cannot join communicator %s: error %d", group->torch.rank, root.name, result);
     }
+    group->torch.size = size;
+    stand_in_group_start(&group->torch, index, stand_in_finished_count(group->handle));
     aclrtCreateStreamWithConfig(&group->torch.stream.stream, 0, 0);
     aclrtCreateEventWithFlag(&group->torch.input_ready, 0);
     aclrtCreateEventWithFlag(&group->torch.finished, 0);
@@ -53,7 +55,7 @@ void join_process_groups(struct stream *compute, long first_step) {
     long world_size = setting("WORLD_SIZE", 1);
     long own = setting("RANK", 0);
     join(&gradient_group, 0, first_step, world_size, own);
-    if (options.all_collectives || options.variable_all_to_all) {
+    if (options.all_collectives || options.variable_all_to_all || strcmp(options.hang_how, "group") == 0) {
         join(&other_group, 1, first_step, world_size, own);
     }
     if (options.pipeline) {
@@ -218,6 +220,19 @@ void wait_for_collectives(void) {
         stand_in_group_wait(&pair_group.torch, compute_stream);
         stand_in_group_wait(&stage_group.torch, compute_stream);
     }
+}
+
+static int stray_broadcast(const struct cxx_function *function) {
+    const struct group *group = function->captures[0];
+    return HcclBroadcast(buffer, 16, HCCL_INT64, 0, group->handle, group->torch.stream.stream);
+}
+
+void issue_stray_broadcast(bool is_in_other_group) {
+    struct group *group = is_in_other_group ? &other_group : &gradient_group;
+    stand_in_origin()->collective_duration = MILLISECOND;
+    stand_in_group_run(&group->torch, compute_stream, WORK_BROADCAST, "HcclBroadcast",
+                       &(struct cxx_function){.captures = {group}, .invoke = stray_broadcast});
+    npu_stream_synchronize(&group->torch.stream);
 }
 
 void issue_invalid_all_reduce(UNUSED void *unused) {

@@ -19,3 +19,5 @@ void wait_for_collectives(void);
 
 // Calls HcclAllReduce in a way that makes it throw.
 void issue_invalid_all_reduce(void *unused);
+// One that no other rank issues, and then the wait for it.
+void issue_stray_broadcast(bool is_in_other_group);

@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static atomic_bool stop_requested;
@@ -35,6 +36,9 @@ static void export_options(bool owns_truth) {
     }
     if (options.collective_kernels) {
         setenv("STAND_IN_COLLECTIVE_KERNELS", "1", 1);
+    }
+    if (strcmp(options.hang_how, "exit") == 0) {
+        setenv("STAND_IN_SILENT_DEATH", "1", 1);
     }
     if (options.poll) {
         options.no_idle_thread = true;

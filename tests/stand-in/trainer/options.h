@@ -17,6 +17,7 @@ struct options {
     long slow_percent;
     long hang_rank;
     long hang_at_step;
+    const char *hang_how;
     long accumulate;
     long optimizers;
     bool nested_optimizer;

@@ -9,6 +9,7 @@
 #include "common/truth.h"
 #include "trainer/checks.h"
 #include "trainer/distributed.h"
+#include "trainer/hang.h"
 #include "trainer/options.h"
 #include "trainer/ranges.h"
 
@@ -129,12 +130,6 @@ static void replay_forward(long batch) {
         host_time += plan.forward[batch].operations[index].host_time;
     }
     host_work(host_time);
-}
-
-__attribute__((noinline)) static void hang_forever(void) {
-    for (;;) {
-        host_work(3600 * SECOND);
-    }
 }
 
 static void run_forward(long step, long batch) {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::microseconds;
+use super::phases::Phases;
 use crate::timeline::ranks::Kind;
 use crate::timeline::{Category, Slice, Time, Unit};
 
@@ -42,6 +43,8 @@ pub struct Breakdown {
     /// The time in receives, in which a stage of a pipeline waits for another.
     #[serde(rename = "bubble_us", serialize_with = "microseconds")]
     pub bubble: Option<Time>,
+    #[serde(flatten)]
+    pub phases: Phases,
     /// Above 0, computing and communication are lower bounds.
     pub missing_device_records: u64,
 }
@@ -60,6 +63,7 @@ impl Breakdown {
             partial: unit.partial,
             is_inferred: unit.is_inferred,
             duration: unit.end - unit.start,
+            phases: Phases::of(unit),
             ..Self::default()
         };
         let Some(device) = unit.device else { return host };
@@ -130,6 +134,11 @@ impl Breakdown {
             idle: over(|unit| unit.idle),
             stage: over(|unit| unit.stage),
             bubble: over(|unit| unit.bubble),
+            phases: Phases {
+                data_loading: over(|unit| unit.phases.data_loading),
+                backward: over(|unit| unit.phases.backward),
+                optimizer: over(|unit| unit.phases.optimizer),
+            },
             missing_device_records: counted()
                 .map(|unit| unit.missing_device_records)
                 .fold(0, u64::saturating_add),

@@ -5,6 +5,7 @@ mod advice;
 mod breakdown;
 mod comparison;
 mod finding;
+mod phases;
 mod ranks;
 mod report;
 mod summary;

@@ -117,12 +117,17 @@ impl Job {
                 StepRule::Function
             }
             StepMarker::Range(name) => StepRule::Range(name.clone()),
-            StepMarker::Optimizer if has(Role::Backward) || (is_early && !self.has_torch()) => {
+            StepMarker::Optimizer
+                if has(Role::Backward)
+                    || has(Role::Gradient)
+                    || has(Role::Graph)
+                    || (is_early && !self.has_torch()) =>
+            {
                 StepRule::Optimizer
             }
             StepMarker::Optimizer => StepRule::Range(StepRule::OPTIMIZER_RANGE.into()),
         };
-        if plan.probes.is_empty() {
+        if plan.probes.is_empty() && !options.sampled.is_any() {
             bail!(self.nothing_to_trace());
         }
 
@@ -225,7 +230,7 @@ fn window(options: &Options, finds_steps: bool, notices: &mut Vec<Notice>) -> Ex
     }
     let duration = options.duration.unwrap_or(FALLBACK_DURATION);
     let text = format!(
-        "the job shows no steps, as it does not use PyTorch: recording {} s instead",
+        "the job shows no steps, as it uses neither PyTorch nor MindSpore: recording {} s instead",
         duration as f64 / 1e9
     );
     let incomplete =

@@ -27,16 +27,19 @@ use self::schedule::Schedule;
 use crate::plan::{Plan, Probe, SiteKind};
 use crate::recording::Sink;
 use crate::sources::probes::Probes;
+use crate::sources::sampler::Sampler;
 use crate::sources::{Clock, ThreadNames};
 use crate::timeline::assemble::{Assembler, Length, Watermarks};
 use crate::timeline::event::{Event, Role};
-use crate::timeline::{MILLISECOND, Notice, Overhead, SECOND, Time};
+use crate::timeline::{MILLISECOND, Notice, Overhead, SECOND, Samples, Time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A hit is stamped a moment before it can be read.
 const HIT_LATENCY: Time = 2 * MILLISECOND;
 /// How long the device is waited for once the user has asked to stop.
 const INTERRUPTED_DRAIN: Time = 2 * SECOND;
+/// A window is known to have opened only some time after it has.
+const SAMPLES_KEPT: Time = 600 * SECOND;
 
 pub struct Capture {
     job: Job,
@@ -49,6 +52,8 @@ pub struct Capture {
     overhead: Overhead,
     has_window_opened: bool,
     device: Device,
+    sampler: Sampler,
+    samples: Samples,
     threads: ThreadNames,
     assembler: Assembler,
     schedule: Schedule,
@@ -80,6 +85,8 @@ impl Capture {
             );
         }
 
+        let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
+
         let mut assembler = Assembler::new(rule, extent, clock.now());
         if device.is_old_generation() {
             assembler.pair_by_order();
@@ -106,6 +113,8 @@ impl Capture {
             overhead: Overhead::default(),
             has_window_opened: false,
             device,
+            sampler,
+            samples: Samples::default(),
             threads: ThreadNames::default(),
             assembler,
             schedule,
@@ -192,6 +201,7 @@ impl Capture {
             thread::sleep(Duration::from_millis(1));
             self.take_orders(link);
         }
+        self.sampler.stop();
         self.pump();
         info!("MSPTI stopped");
     }
@@ -199,6 +209,7 @@ impl Capture {
     /// Moves what the sources have into the assembler. MSPTI's records are taken first and pushed last,
     /// so that the calls in which they were made are always known by then.
     fn pump(&mut self) -> Watermarks {
+        self.sampler.take().for_each(|sample| self.samples.add(sample));
         let Self { job, clock, plan, probes, device, threads, assembler, notices, overhead, .. } = self;
         clock.check();
         notices.extend(device.listen(clock, assembler));
@@ -232,6 +243,9 @@ impl Capture {
                 self.attach_probes(|_, probe| probe.role == Role::Task);
             }
             self.device.start(&self.job, now, &mut self.notices);
+            if let Err(error) = self.sampler.start(self.clock) {
+                self.notices.push(Notice::missing("no_samples", format!("nothing is sampled: {error:#}")));
+            }
         }
         if self.schedule.is_arming() && !self.device.is_starting() {
             let has_mspti = self.device.is_running();
@@ -261,6 +275,9 @@ impl Capture {
         let position = self.assembler.position();
         if position.window_start.is_some() && !std::mem::replace(&mut self.has_window_opened, true) {
             self.probes.iter_mut().for_each(|probes| probes.restart_total_costs(now));
+        }
+        if position.window_start.is_none() {
+            self.samples.forget_before(now - SAMPLES_KEPT.max(4 * position.step_time.unwrap_or(0)));
         }
         if position.window_end.is_none() {
             self.enforce_budget(now);

@@ -25,6 +25,12 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
                 .advise("It shared no collective with them in time, and its steps did not end with theirs."),
         );
     }
+    if let Some(substitute) = assembler.signs().substitute {
+        let text = format!("no optimizer's step was seen, so a step ends where {}", substitute.moment());
+        let advice =
+            "If that happens several times a step, or only once in several, choose with --step-marker.";
+        notices.push(Notice::remark("steps_inferred", text).advise(advice));
+    }
     if capture.device.is_stuck() {
         let text = "MSPTI had not finished stopping, so its last records are missing";
         notices

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::sources::sampler::Wanted;
 use crate::timeline::{Category, Slice, Time, Unit, Value, key};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -24,6 +25,7 @@ pub struct Options {
     /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
     pub allow_old_mspti: bool,
     pub filter: Filter,
+    pub sampled: Wanted,
     pub start: Start,
 }
 

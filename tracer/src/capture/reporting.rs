@@ -2,7 +2,7 @@
 
 use super::{Capture, Link, Order, Phase, Report, Status};
 use crate::recording::Sink;
-use crate::timeline::{Category, MILLISECOND, Time, Track, Unit, key};
+use crate::timeline::{Category, MILLISECOND, Time, Track, Unit, counter, key};
 
 /// A status is reported this often, and whenever the phase changes or counting starts.
 const STATUS_INTERVAL: Time = 100 * MILLISECOND;
@@ -71,12 +71,17 @@ impl Capture {
     }
 
     pub(super) fn record(&mut self, sink: &mut dyn Sink, units: Vec<Unit>) {
-        for unit in units {
+        for mut unit in units {
             if !std::mem::replace(&mut self.reporting.is_introduced, true) {
                 self.learn_from(&unit);
                 self.introduce(sink);
             }
             self.reporting.has_steps |= unit.step.is_some();
+            let is_last = self.assembler.position().window_end == Some(unit.end);
+            self.samples.give_to(&mut unit, is_last);
+            // The vendor says that it reads 0 while the device is profiled.
+            let has_worked = unit.slices.iter().any(|slice| slice.category.is_work());
+            unit.readings.retain(|it| !(has_worked && it.value == 0.0 && it.counter == counter::UTILISATION));
             sink.record(self.filter.apply(unit));
         }
     }

@@ -7,12 +7,14 @@ mod destination;
 mod doctor;
 mod export;
 mod findings;
+mod hang;
 mod list;
 mod options;
 mod progress;
 mod quantities;
 mod report;
 mod run;
+mod sampling;
 mod selection;
 mod selectors;
 mod summary;
@@ -49,6 +51,8 @@ enum Command {
     List(Box<list::Args>),
     /// Check what works on a host and for a job, and say how to mend what does not
     Doctor(Box<doctor::Args>),
+    /// Say whether a job is stuck, which rank holds the others up, and where
+    Hang(Box<hang::Args>),
     /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
     Report(report::Args),
     /// Say what changed between two runs, two ranks or two steps
@@ -97,6 +101,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => return ExitCode::from(run::run(*args)),
         Command::List(args) => list::run(*args),
         Command::Doctor(args) => doctor::run(*args),
+        Command::Hang(args) => hang::run(*args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 
 use super::quantities::{parse_share, parse_time};
+use super::sampling::SamplingArgs;
 use super::selectors::MSMONITOR;
 use super::target::TargetArgs;
 use crate::capture::{Filter, Options};
@@ -53,6 +54,9 @@ pub struct CaptureArgs {
     /// Load no agent into the job: the host side only
     #[arg(long, help_heading = "Detail", conflicts_with = "allow_old_mspti")]
     no_agent: bool,
+
+    #[command(flatten)]
+    sampling: SamplingArgs,
 
     /// --duration, in milliseconds
     #[arg(long, help_heading = MSMONITOR, value_name = "MS", conflicts_with_all = ["iterations", "duration"])]
@@ -132,6 +136,7 @@ impl CaptureArgs {
             no_agent: self.no_agent || (filter.drops_cann && !wants_markers),
             allow_old_mspti: self.target.allow_old_mspti,
             filter,
+            sampled: self.sampling.wanted()?,
             ..Options::default()
         })
     }
@@ -184,7 +189,8 @@ impl CaptureArgs {
             ("mstx-domain-include", list(self.mstx_domain_include.clone())),
             ("mstx-domain-exclude", list(self.mstx_domain_exclude.clone())),
         ];
-        let options = options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+        let options = options.into_iter().chain(self.sampling.provenance());
+        let options = options.filter_map(|(name, value)| Some((name.into(), value?))).collect();
         Provenance { tool_version: env!("CARGO_PKG_VERSION").into(), options }
     }
 }

@@ -21,6 +21,7 @@ const HINT_AFTER: Time = 3 * SECOND;
 /// The ranks' notices are gathered for this long, so that equal ones are shown as one.
 const GATHERING: Duration = Duration::from_millis(500);
 
+#[derive(Default)]
 pub struct Progress {
     pub warnings: Warnings,
     interruptions: Arc<AtomicUsize>,
@@ -38,29 +39,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(options: &Options) -> Self {
-        let (
-            warnings,
-            interruptions,
-            is_quiet,
-            has_announced,
-            started_at,
-            shown,
-            gathering_since,
-            has_hinted,
-        ) = Default::default();
-        let (marker, start_time) = (options.step_marker.clone(), options.start_time);
-        Self {
-            warnings,
-            interruptions,
-            marker,
-            start_time,
-            is_quiet,
-            has_announced,
-            started_at,
-            shown,
-            gathering_since,
-            has_hinted,
-        }
+        Self { marker: options.step_marker.clone(), start_time: options.start_time, ..Self::default() }
     }
 
     pub fn beside_job(options: &Options) -> Self {
@@ -104,7 +83,12 @@ impl Progress {
             _ => format!("Attached to ranks {ranks} on {hosts} hosts{versions}"),
         }));
         if !status.extent.is_by_time() {
-            let marker = terminal::printable(self.marker.as_deref().unwrap_or("the optimizer's step"));
+            let usual = if rank.versions.contains_key("mindspore") {
+                "a backward pass's or a graph's start"
+            } else {
+                "the optimizer's step"
+            };
+            let marker = terminal::printable(self.marker.as_deref().unwrap_or(usual));
             let from = if self.start_time.is_some() { "the time given: that is in" } else { "now: this is" };
             terminal::line(&format!("Steps end with {marker}, and are counted from {from} step 0."));
         }
@@ -136,7 +120,7 @@ impl Progress {
             lines.push("The optimizer runs with no backward pass. Try: --step-marker Optimizer.step".into());
         } else if signs.backward_passes > 0 && self.marker.is_none() {
             lines.push(
-                "Backward passes are running, so steps may just be long, or the optimizer compiled.".into(),
+                "Backward passes are running, so steps may just be long, or the optimizer compiled. Try: --step-marker backward".into(),
             );
         }
         if !signs.range_names.is_empty() && position.step_time.is_none() {
@@ -147,6 +131,10 @@ impl Progress {
         lines.push(
             "For inference or a custom loop, name what ends a step with --step-marker RANGE or \
              --step-marker LIBRARY:SYMBOL, or record by time with --duration 5s."
+                .into(),
+        );
+        lines.push(
+            "If it may be hung, `npu-trace hang` with the same selectors says where, and on which rank."
                 .into(),
         );
         lines.join("\n")

@@ -27,6 +27,7 @@ use crate::caller::Caller;
 use crate::capture::Options;
 use crate::doctor::{Check, State};
 use crate::error::describe;
+use crate::hang::Look;
 use crate::sources::Clock;
 use crate::target::Trainer;
 use crate::timeline::{Notice, Time};
@@ -132,6 +133,29 @@ impl Fleet {
             checks.into_iter().map(|check| Check { host: Some(name.clone()), ..check })
         })
         .collect()
+    }
+
+    /// One look at these trainers, on all their hosts at the same time.
+    pub fn look(&self, trainers: &[Trainer]) -> Look {
+        let own =
+            |host: &Host| trainers.iter().filter(|trainer| host.runs(trainer)).cloned().collect::<Vec<_>>();
+        let hosts: Vec<_> =
+            self.hosts.iter().map(|host| (host, own(host))).filter(|it| !it.1.is_empty()).collect();
+        hosts.iter().for_each(|(host, own)| host.connection.send(&Request::Look(own.clone())));
+        let mut all = Look::default();
+        for (host, own) in hosts {
+            let failure = match host.connection.receive() {
+                Ok((Reply::Look(look), _)) if look.sights.iter().all(|it| !it.threads.is_empty()) => {
+                    all.absorb(look);
+                    continue;
+                }
+                Ok(_) => "it answered out of turn".into(),
+                Err(error) => describe(&error),
+            };
+            let notice = Notice::of_error("host_failed", &format!("{}: {failure}", host.name));
+            all.notices.push(notice.concerning(own.iter().map(|it| it.rank.rank)));
+        }
+        all
     }
 }
 

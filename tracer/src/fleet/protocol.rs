@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::capture::{Options, Order, Report};
 use crate::doctor::Check;
+use crate::hang::Look;
 use crate::target::{Scope, Trainer};
 use crate::timeline::{Provenance, Time};
 
 /// Raised with any change to the types below, or to those in them.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Each end says something this often, and takes the other for gone when it has heard nothing for the longer time.
 pub const BEAT: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ pub enum Request {
         options: Options,
         capture: bool,
     },
+    Look(Vec<Trainer>),
     /// Reports and orders name a trainer by its place in this list.
     Capture {
         trainers: Vec<Trainer>,
@@ -53,6 +55,7 @@ pub enum Reply {
         trainers: Vec<Trainer>,
     },
     Checks(Vec<Check>),
+    Look(Look),
     Report(usize, Report),
     /// The next bytes of the host's trace, in Base64.
     Data(String),

@@ -9,13 +9,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::protocol::{self, BEAT, Reply, Request, SILENCE};
 use crate::capture::{Options, Order, Report};
-use crate::doctor;
 use crate::error::describe;
 use crate::recording::{Desk, Recorder};
 use crate::sources::Clock;
 use crate::target::{Scope, Trainer, discovery, identity};
 use crate::team::{Observer, Team, local};
 use crate::timeline::{Ending, Notice, Provenance};
+use crate::{doctor, hang};
 
 const DATA_BYTES: usize = 48 << 10;
 
@@ -44,6 +44,7 @@ pub fn serve() -> Result<()> {
             Request::Examine { trainers, options, capture } => answer(&replies, move || {
                 Ok(Reply::Checks(doctor::examine(&trainers, &options, capture.then_some(&mut Unobserved))))
             }),
+            Request::Look(trainers) => answer(&replies, move || Ok(Reply::Look(hang::look(&trainers)))),
             Request::Capture { trainers, options, provenance, max_bytes } => {
                 match capture(&trainers, &options, &provenance, max_bytes, &replies) {
                     Ok(senders) => orders = senders,

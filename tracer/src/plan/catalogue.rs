@@ -12,9 +12,10 @@ use super::arguments::{Argument, Position};
 use crate::timeline::Category;
 use crate::timeline::event::Role;
 
-const BUILT_IN: [(&str, &str); 7] = [
+const BUILT_IN: [(&str, &str); 8] = [
     ("torch.toml", include_str!("../../../symbols/torch.toml")),
     ("torch_npu.toml", include_str!("../../../symbols/torch_npu.toml")),
+    ("mindspore.toml", include_str!("../../../symbols/mindspore.toml")),
     ("acl.toml", include_str!("../../../symbols/acl.toml")),
     ("runtime.toml", include_str!("../../../symbols/runtime.toml")),
     ("operators.toml", include_str!("../../../symbols/operators.toml")),

@@ -14,9 +14,11 @@ use log::{debug, info};
 use tracer_common::probe::MAX_SITES;
 
 use self::catalogue::{End, Row};
+pub use self::code::getter_offset;
 use crate::target::elf::{Elf, Symbol};
 use crate::target::{MappedFile, Maps};
 use crate::timeline::Name;
+use crate::timeline::assemble::StepRule;
 use crate::timeline::event::{ExitSeen, Role};
 
 /// What ends a step.
@@ -246,7 +248,9 @@ impl Plan {
     /// Whether steps can be counted.
     pub fn finds_steps(&self) -> bool {
         self.probes.iter().any(|probe| match self.marker {
-            StepMarker::Optimizer => probe.role == Role::RangeOpen,
+            StepMarker::Optimizer => {
+                matches!(probe.role, Role::RangeOpen | Role::Gradient | Role::Graph | Role::Jit)
+            }
             StepMarker::Range(_) => matches!(probe.role, Role::RangeOpen | Role::MarkerOpen),
             StepMarker::Function { .. } => probe.ends_step,
         })
@@ -255,8 +259,11 @@ impl Plan {
     /// The probes that count steps: the only ones in place while the window is waited for.
     pub fn counts_steps(&self, probe: &Probe) -> bool {
         let is_range = matches!(probe.role, Role::RangeOpen | Role::RangeClose);
-        match self.marker {
-            StepMarker::Optimizer => is_range || probe.role == Role::Backward,
+        match &self.marker {
+            StepMarker::Optimizer => {
+                is_range || matches!(probe.role, Role::Backward | Role::Gradient | Role::Graph | Role::Jit)
+            }
+            StepMarker::Range(name) if name == StepRule::BACKWARD && probe.role == Role::Backward => true,
             StepMarker::Range(_) => is_range || matches!(probe.role, Role::MarkerOpen | Role::MarkerClose),
             StepMarker::Function { .. } => probe.ends_step,
         }

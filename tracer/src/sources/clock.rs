@@ -15,7 +15,7 @@ pub struct Clock {
     pub has_jumped: bool,
 }
 
-fn read(clock: ClockId) -> Time {
+pub(super) fn read(clock: ClockId) -> Time {
     clock_gettime(clock).map_or(0, |time| time.tv_sec() * SECOND + time.tv_nsec())
 }
 

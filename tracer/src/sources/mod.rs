@@ -3,8 +3,13 @@
 pub mod agent;
 mod child;
 mod clock;
+pub mod groups;
 pub mod probes;
-mod threads;
+pub mod sampler;
+pub mod stacks;
+pub mod system;
+pub mod system_call;
+pub mod threads;
 
 pub use clock::Clock;
 pub use threads::{ThreadNames, vendor_profiler_is_running};

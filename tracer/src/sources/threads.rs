@@ -5,8 +5,8 @@ use std::fs;
 use foldhash::HashMap;
 
 use crate::target::Process;
-use crate::timeline::Name;
 use crate::timeline::event::Event;
+use crate::timeline::{Name, Time};
 
 /// A job that invents thread ids cannot make us read `/proc` for ever.
 const MAX_THREADS: usize = 4096;
@@ -14,6 +14,57 @@ const MAX_THREADS: usize = 4096;
 const AGENT_THREAD: &str = "npu-trace";
 /// The thread with which the vendor's profiler reads the device's channels. It lives while that profiler records.
 const VENDOR_PROFILER_THREAD: &[u8] = b"MSVP_ChanPoll\n";
+
+pub const QUEUE_THREAD: &str = "acl_thread";
+pub const AUTOGRAD_THREAD: &str = "pt_autograd_";
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    /// As we see it, and as the job does.
+    pub tid: u32,
+    pub inner_tid: u32,
+    pub name: Name,
+    /// The letter that `ps` shows.
+    pub state: char,
+}
+
+/// The scheduler's totals for a thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub running: Time,
+    /// Ready to run, with no core to run on.
+    pub queued: Time,
+    /// How often it was put on a core.
+    pub turns: u64,
+}
+
+impl Thread {
+    /// The main thread is the first.
+    pub fn all(process: &Process) -> Vec<Self> {
+        process.threads().into_iter().take(MAX_THREADS).filter_map(|tid| Self::read(process, tid)).collect()
+    }
+
+    pub fn read(process: &Process, tid: u32) -> Option<Self> {
+        let status = process.thread_status(tid).ok()?;
+        let inner_tid = status.number("NSpid").unwrap_or(tid);
+        Some(Self { tid, inner_tid, name: status.name().into(), state: status.state() })
+    }
+
+    /// Whether the device's work goes through it.
+    pub fn launches(&self, process: &Process) -> bool {
+        self.tid == process.pid()
+            || [QUEUE_THREAD, AUTOGRAD_THREAD].iter().any(|it| self.name.starts_with(it))
+    }
+
+    /// `None` once it has ended, or where the kernel keeps no such statistics.
+    pub fn usage(&self, process: &Process) -> Option<Usage> {
+        let text = process.thread_text(self.tid, "schedstat")?;
+        let mut numbers = text.split(' ').map(|it| it.parse::<Time>().ok());
+        let usage =
+            Usage { running: numbers.next()??, queued: numbers.next()??, turns: numbers.next()?? as u64 };
+        Some(usage).filter(|it| it.turns > 0)
+    }
+}
 
 #[derive(Default)]
 pub struct ThreadNames {

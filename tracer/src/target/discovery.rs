@@ -104,6 +104,11 @@ pub fn newcomers_under(tree: &Tree, root: u32, is_known: impl Fn(u32) -> bool) -
     trainers(tree, is_new, |_, _| true)
 }
 
+/// Every trainer of this one's job on this host, with or without CANN.
+pub fn kin(trainer: &Trainer) -> Vec<Trainer> {
+    trainers(&Tree::read(), |_| true, |_, other| other.job == trainer.job)
+}
+
 /// Describes one process as a trainer, whatever it is.
 pub fn describe(tree: &Tree, pid: u32) -> Option<Trainer> {
     Some(Candidate::of(Process::open(pid).ok()?).describe(tree.stat(pid)?, true))

@@ -18,6 +18,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 /// Bounds the work that one table of a hostile file can cause.
 const MAX_TABLE_BYTES: u64 = 2 << 30;
+const MAX_SECTION_BYTES: u64 = 256 << 20;
 const MAX_CANDIDATES: usize = 1 << 16;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 
@@ -25,6 +26,8 @@ pub struct Elf {
     file: File,
     segments: Vec<Segment>,
     sections: Vec<SectionHeader64<LE>>,
+    /// Which section holds the sections' names.
+    section_names: usize,
 }
 
 /// A loaded, executable part of the file.
@@ -67,7 +70,7 @@ impl Elf {
         };
         let segments = programs.iter().filter(is_code).map(segment).collect();
         let sections = read_array(&file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
-        Ok(Self { file, segments, sections })
+        Ok(Self { file, segments, sections, section_names: header.e_shstrndx.get(LE).0.into() })
     }
 
     pub fn code_segment(&self) -> Option<Segment> {
@@ -79,6 +82,31 @@ impl Elf {
         let segment =
             self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
         segment.offset.checked_add(address - segment.address)
+    }
+
+    /// The reverse.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        let segment =
+            self.segments.iter().find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
+        segment.address.checked_add(offset - segment.offset)
+    }
+
+    /// Its address and its content.
+    pub fn section(&self, name: &str) -> Option<(u64, Vec<u8>)> {
+        let content = |section: &SectionHeader64<LE>| {
+            let mut bytes =
+                vec![0; Some(section.sh_size.get(LE)).filter(|it| *it <= MAX_SECTION_BYTES)? as usize];
+            self.file.read_exact_at(&mut bytes, section.sh_offset.get(LE)).ok().map(|()| bytes)
+        };
+        let (names, wanted) = (content(self.sections.get(self.section_names)?)?, format!("{name}\0"));
+        let is_wanted =
+            |at: u32| names.get(at as usize..).is_some_and(|it| it.starts_with(wanted.as_bytes()));
+        let section = self.sections.iter().find(|section| is_wanted(section.sh_name.get(LE)))?;
+        Some((section.sh_addr.get(LE), content(section)?))
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
     }
 
     /// A function's instructions. A symbol without a size gives enough for its first ones.

@@ -4,7 +4,7 @@
 //! that fork their ranks set `RANK` later, so the C library's own list is read where it can be found.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 
@@ -53,9 +53,7 @@ impl FromIterator<(String, String)> for Environment {
 
 fn read_live(process: &Process, maps: &Maps) -> Option<Vec<Vec<u8>>> {
     // A program that uses the variable has its own copy, which then is the one in force.
-    let program = fs::read_link(process.path("exe")).ok();
-    let program = program.as_ref().and_then(|path| maps.find(path.file_name()?.to_str()?));
-    let holders = [program, maps.find("libc.so"), maps.find("libc-2*")];
+    let holders = [maps.program(process), maps.find("libc.so"), maps.find("libc-2*")];
     let variable =
         holders.into_iter().flatten().find_map(|file| file.export_address(&file.elf().ok()?, "__environ"))?;
 

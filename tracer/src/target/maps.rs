@@ -75,7 +75,23 @@ impl Maps {
     }
 
     pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
-        self.mappings.iter().find(|mapping| (mapping.start..mapping.end).contains(&address))
+        let place = self.mappings.partition_point(|mapping| mapping.end <= address);
+        self.mappings.get(place).filter(|mapping| mapping.start <= address)
+    }
+
+    /// The file whose code is at an address, and the offset in it.
+    pub fn code_at(&self, address: u64) -> Option<(&MappedFile, u64)> {
+        let code = self.mapping_at(address).filter(|it| it.is_executable)?;
+        let file = self.files.iter().find(|file| file.identity() == code.identity)?;
+        Some((file, address - code.start + code.offset))
+    }
+
+    /// The program itself.
+    pub fn program(&self, process: &Process) -> Option<&MappedFile> {
+        let inode = process.path("exe").metadata().ok()?.ino();
+        let name = fs::read_link(process.path("exe")).ok()?;
+        let by_inode = self.files.iter().find(|file| file.identity().1 == inode);
+        by_inode.or_else(|| self.find(name.file_name()?.to_str()?))
     }
 }
 
@@ -106,8 +122,13 @@ impl MappedFile {
         }
     }
 
+    /// The device's two numbers, and the inode.
+    pub fn identity(&self) -> ([u64; 2], u64) {
+        self.mappings[0].identity
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.mappings[0].identity == other.mappings[0].identity
+        self.identity() == other.identity()
     }
 
     pub fn open(&self) -> io::Result<File> {

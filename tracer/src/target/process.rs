@@ -7,8 +7,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+use nix::unistd::Pid;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Process {
     pid: u32,
     inner_pid: u32,
@@ -90,10 +93,22 @@ impl Process {
         start_time_if_alive(self.pid) == Some(self.start_time)
     }
 
+    /// Of all its threads, in nanoseconds.
+    pub fn cpu_time(&self) -> Option<i64> {
+        let time = ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid as i32)).and_then(ClockId::now).ok()?;
+        Some(time.num_nanoseconds())
+    }
+
     /// The ids of its threads, as we see them.
     pub fn threads(&self) -> Vec<u32> {
         let entries = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    /// A file of one thread's.
+    pub fn thread_text(&self, tid: u32, name: &str) -> Option<String> {
+        let bytes = fs::read(self.path(&format!("task/{tid}/{name}"))).ok()?;
+        Some(String::from_utf8_lossy(&bytes).trim_end().into())
     }
 
     pub fn thread_status(&self, tid: u32) -> io::Result<Status> {

@@ -50,6 +50,10 @@ pub enum Role {
     MarkerClose,
     /// Starts a backward pass.
     Backward,
+    /// MindSpore starts a backward pass, runs a graph, or runs a function that `jit` has compiled.
+    Gradient,
+    Graph,
+    Jit,
     /// Names the thread's next `Enqueue` or `Operator`, and is no slice itself.
     NameNext,
     /// Puts an operator or a collective in the framework's task queue.

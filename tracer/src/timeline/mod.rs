@@ -9,6 +9,7 @@ mod numbers;
 pub mod quantity;
 pub mod ranks;
 mod record;
+mod samples;
 mod spans;
 mod unit;
 pub mod vocabulary;
@@ -17,6 +18,7 @@ pub(crate) use name::name;
 pub use name::{Name, Names};
 pub use numbers::Numbers;
 pub use record::{ClockBasis, Ending, HostClock, Imported, Matching, Notice, Overhead, Provenance, Rank};
+pub use samples::{Frame, Reading, Sample, Samples, counter};
 pub use spans::Spans;
 pub use unit::{Arg, Args, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Deserialize;
 use smallvec::SmallVec;
 
-use super::{Name, name};
+use super::{Name, Reading, name};
 
 /// Nanoseconds since the Unix epoch, on a scale that does not jump during a capture.
 pub type Time = i64;
@@ -25,6 +25,7 @@ pub struct Unit {
     /// `None` if the device was not being recorded throughout.
     pub device: Option<DeviceCoverage>,
     pub slices: Vec<Slice>,
+    pub readings: Vec<Reading>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,9 +61,12 @@ pub enum Category {
     Collective,
     #[serde(skip)]
     Health,
-    /// A Python frame, or a garbage collection.
+    /// A sampled frame, or a garbage collection.
     #[serde(skip)]
     Python,
+    /// A sampled system call.
+    #[serde(skip)]
+    System,
     /// On the device, but neither kernel nor collective: a copy, a wait, or a part of a collective.
     #[serde(skip)]
     Task,
@@ -72,7 +76,7 @@ pub enum Category {
 }
 
 impl Category {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Framework,
         Self::Api,
         Self::Marker,
@@ -80,6 +84,7 @@ impl Category {
         Self::Collective,
         Self::Health,
         Self::Python,
+        Self::System,
         Self::Task,
         Self::Derived,
     ];
@@ -98,6 +103,7 @@ impl Category {
             Self::Collective => name!("collective"),
             Self::Health => name!("health"),
             Self::Python => name!("python"),
+            Self::System => name!("system"),
             Self::Task => name!("task"),
             Self::Derived => name!("derived"),
         }
@@ -158,9 +164,12 @@ pub mod key {
     pub const DATA_TYPE: Name = name!("data_type");
     pub const DEVICE: Name = name!("device");
     pub const DOMAIN: Name = name!("domain");
+    pub const FILE: Name = name!("file");
+    pub const GENERATION: Name = name!("generation");
     /// On a kernel that carries out a collective, and so is not computing.
     pub const IN_COLLECTIVE: Name = name!("in_collective");
     pub const KERNEL_TYPE: Name = name!("kernel_type");
+    pub const LINE: Name = name!("line");
     pub const PEER: Name = name!("peer");
     pub const QUEUE_DELAY: Name = name!("queue_delay_ns");
     pub const RANK_IN_GROUP: Name = name!("rank_in_group");
@@ -285,7 +294,8 @@ impl Unit {
     pub fn shift(&mut self, by: Time) {
         let edges = self.slices.iter_mut().flat_map(|slice| [&mut slice.start, &mut slice.end]);
         let busy_until = self.device.iter_mut().flat_map(|device| &mut device.busy_until);
-        for time in edges.chain(busy_until).chain([&mut self.start, &mut self.end]) {
+        let readings = self.readings.iter_mut().map(|reading| &mut reading.time);
+        for time in edges.chain(busy_until).chain(readings).chain([&mut self.start, &mut self.end]) {
             *time = time.saturating_add(by).max(0);
         }
     }

@@ -1,4 +1,4 @@
-//! The words for CANN's enumerations.
+//! The words for CANN's enumerations, and what the names of kernels, collectives and files say.
 
 use super::Name;
 
@@ -100,4 +100,22 @@ pub fn kernel_parts(kernel: &str) -> Option<(&str, &str)> {
 /// A collective that runs on the AI CPU or the vector cores also shows as a kernel.
 pub fn carries_collective(kernel: &str) -> bool {
     kernel.ends_with("AicpuKernel") || kernel.ends_with("AivKernel")
+}
+
+const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+
+/// A Python file's path from its package on, or else its last two parts.
+pub fn short_path(path: &str) -> &str {
+    let in_package = PACKAGE_FOLDERS.iter().find_map(|folder| Some(path.rsplit_once(folder)?.1));
+    in_package.unwrap_or_else(|| path.rmatch_indices('/').nth(1).map_or(path, |(at, _)| &path[at + 1..]))
+}
+
+/// Whether a Python file is of Python itself or of a framework, so that nobody would look for a fault in it.
+pub fn is_library(path: &str) -> bool {
+    let is_packaged = PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder));
+    let inner = if is_packaged { short_path(path) } else { path };
+    ["torch/", "torch_npu/", "mindspore/", "numpy/", "<frozen", "<built-in"]
+        .iter()
+        .any(|it| inner.starts_with(it))
+        || (!is_packaged && path.contains("/lib/python3"))
 }

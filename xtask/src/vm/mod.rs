@@ -29,6 +29,8 @@ const SLOW_TESTS: &[&str] = &[
     "no_bpf::accumulation_exceptions_and_forks",
     "levels::level_2_shows_the_runtimes_calls",
     "levels::markers_match",
+    "hang::native::a_rank_that_never_entered",
+    "sampling::a_job_with_no_python",
     "borrowing::an_idle_thread_survives",
     "containers::a_job_in_its_own_namespaces_is_traced_from_inside",
     "containers::libraries_that_were_deleted",

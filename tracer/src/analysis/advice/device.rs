@@ -2,10 +2,10 @@
 
 use super::{Rule, Subject};
 use crate::analysis::{Finding, share};
+use crate::timeline::MICROSECOND;
 use crate::timeline::quantity::{percent, time};
-use crate::timeline::{MICROSECOND, Time};
 
-pub const RULES: [Rule; 5] = [ai_cpu, format_conversion, unbound_kernels, fusible_run, frequency];
+pub const RULES: [Rule; 4] = [ai_cpu, format_conversion, unbound_kernels, fusible_run];
 
 fn ai_cpu(it: &Subject) -> Option<Finding> {
     let (count, total, dearest) = it.sum(&it.summary.by_kernel, |_, total| {
@@ -65,18 +65,4 @@ fn fusible_run(it: &Subject) -> Option<Finding> {
         evidence,
         advice,
     ))
-}
-
-fn frequency(it: &Subject) -> Option<Finding> {
-    let (lowest, highest) = it.rank.imported.as_ref()?.megahertz?;
-    (share(Time::from(lowest), Time::from(highest)) <= 0.95).then(|| {
-        let evidence = format!("It goes down to {lowest} MHz, from {highest}.");
-        Finding::new(
-            "frequency",
-            None,
-            "the AI Cores' clock drops".into(),
-            evidence,
-            "Check the card's temperature and power with npu-smi.",
-        )
-    })
 }

@@ -64,6 +64,12 @@ fn host_bound(it: &Subject) -> Option<Finding> {
             " The worst stretch is {length} long and {idle} idle, from {offset} into {step}{during}."
         );
     }
+    if let Some((line, total)) = idleness.lines.worst() {
+        evidence += &format!(
+            " For {} of the idle time the host is at {line}.",
+            percent(share(it.per_step(total), idle).min(1.0))
+        );
+    }
     let advice = "Launch less often, with larger batches, fused operators or a graph. Set TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1.";
     let advice = if it.rank.is_gpu() {
         "Launch less often, with larger batches, fused operators or a graph."
@@ -112,15 +118,17 @@ fn garbage_collection(it: &Subject) -> Option<Finding> {
 
 fn silence(it: &Subject) -> Option<Finding> {
     let (count @ 1.., total) = it.summary.idleness.silent else { return None };
+    // With stacks, the host-bound finding says where it is.
+    it.summary.idleness.lines.worst().is_none().then_some(())?;
     let evidence =
         format!("In {count} of the capture's gaps, {} in all, the host calls nothing.", time(total));
-    let advice = format!("It may be a garbage collection, I/O or a lock. For the first: {GC_ADVICE}");
+    let advice = "It may be a garbage collection, I/O or a lock. Capture with --with-stack --gc-detect-threshold 1 to see which.";
     Some(Finding::new(
         "host_pause",
         it.per_step(total),
         "the host falls silent for over 200 ms".into(),
         evidence,
-        &advice,
+        advice,
     ))
 }
 

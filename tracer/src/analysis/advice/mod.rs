@@ -4,6 +4,7 @@ mod communication;
 mod device;
 mod host;
 mod settings;
+pub(super) mod system;
 
 use super::ranks::{Meeting, Waiting, Waits};
 use super::summary::{Exchange, Total, Totals};
@@ -53,7 +54,7 @@ impl Subject<'_> {
 
 pub fn findings(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
     let rules: Vec<Rule> =
-        [&host::RULES[..], &device::RULES, &communication::RULES, &settings::RULES].concat();
+        [&host::RULES[..], &device::RULES, &communication::RULES, &system::RULES, &settings::RULES].concat();
     let mut exchanges = vec![Vec::new(); ranks.len()];
     for meeting @ Meeting(members) in &waits.meetings {
         members.iter().for_each(|(place, it)| exchanges[*place].push((*it, meeting.shortest().duration)));

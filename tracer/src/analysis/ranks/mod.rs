@@ -1,5 +1,6 @@
 //! What shows only when ranks are held against each other. None of it needs their clocks to agree.
 
+mod circumstances;
 mod links;
 mod peers;
 mod straggler;

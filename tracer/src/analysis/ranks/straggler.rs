@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{SIGNIFICANT, Waiting};
+use super::{SIGNIFICANT, Waiting, circumstances};
 use crate::analysis::summary::Activity;
 use crate::analysis::{Breakdown, Cause, Finding, RankSummary, lower_median, median, share};
 use crate::timeline::quantity::{percent, time};
@@ -151,7 +151,7 @@ fn describe(
         ),
         Cause::Host | Cause::Link => (
             "its host is slow to launch",
-            "Look for what competes for this rank's cores, and for its pinning and NUMA node; and for logging or saving that only it does.",
+            "Look for what competes for its cores, and for logging or saving that only it does. --with-stack --host-sys cpu --gc-detect-threshold 1 shows which.",
         ),
     };
     let whom = if has_stages { "the others of its stage" } else { "the others" };
@@ -161,7 +161,9 @@ fn describe(
         }
         None => format!("rank {} holds {whom} up by {}: {reason}", slow.rank.rank, time(delay.cost)),
     };
-    let evidence = format!("{lastness} {why}");
+    let (more, better_advice) = circumstances::of(cause, slow, peers, delay.own);
+    let (evidence, advice) =
+        ([vec![lastness, why], more].concat().join(" "), better_advice.unwrap_or(advice));
     Finding {
         rank: Some(slow.rank.rank),
         ranks: vec![slow.rank.rank],

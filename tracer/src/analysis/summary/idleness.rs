@@ -1,6 +1,7 @@
 //! The gaps in which a rank's device ran nothing, and what its host did in them.
 
 use super::Activity;
+use super::lines::Lines;
 use crate::analysis::Breakdown;
 use crate::timeline::{Category, MICROSECOND, MILLISECOND, Name, Slice, Spans, Time, Unit};
 
@@ -23,6 +24,7 @@ pub struct Idleness {
     /// The one with the most idle time.
     pub worst: Option<Stretch>,
     pub silent: (u64, Time),
+    pub lines: Lines,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +73,7 @@ impl Idleness {
             }
             idle
         }));
+        self.lines.add(unit, &gaps);
         self.note_stretches(unit, &gaps);
         self.note_silences(unit, &gaps, &claimed);
     }

@@ -1,14 +1,17 @@
 //! All that is kept of one rank's units.
 
 mod activity;
+mod counters;
 mod exchanges;
 mod idleness;
+mod lines;
 mod patterns;
 mod totals;
 
 use foldhash::HashMap;
 
 pub(super) use self::activity::Activity;
+use self::counters::Counters;
 pub(super) use self::exchanges::{Exchange, Exchanges};
 pub(super) use self::idleness::Idleness;
 use self::patterns::Patterns;
@@ -28,6 +31,7 @@ pub struct Summary {
     pub kernels: u64,
     pub collectives: u64,
     pub slices: u64,
+    pub counters: Counters,
     /// Of those that compute.
     pub(super) by_kernel: Totals,
     /// Where the capture says whose each kernel is, the time on the device by operator.
@@ -56,7 +60,7 @@ impl Summary {
                 Category::Api | Category::Framework | Category::Marker | Category::Python => {
                     self.add_host_slice(slice)
                 }
-                Category::Health | Category::Task | Category::Derived => None,
+                Category::Health | Category::System | Category::Task | Category::Derived => None,
             };
             activities.extend(activity.map(|activity| (activity, slice)));
         }
@@ -66,6 +70,7 @@ impl Summary {
         self.idleness.add(unit, &breakdown, &work, &activities);
         self.exchanges.add(unit, &work);
         self.patterns.add(unit, &work);
+        self.counters.add(unit);
         self.units.push(breakdown);
     }
 

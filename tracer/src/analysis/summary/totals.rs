@@ -63,6 +63,8 @@ pub enum Listing {
     /// With the time of all that they call.
     OperatorsOnHost,
     Calls,
+    /// Python lines, with the time for which the device was idle at them.
+    IdleLines,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -71,7 +73,7 @@ pub struct Row {
     pub count: u64,
     #[serde(rename = "total_us", serialize_with = "microseconds")]
     pub total: Time,
-    /// Of the time of all computing kernels, or on the host, of the steps.
+    /// Of the time of all computing kernels, or on the host, of the steps, or of the idle time.
     pub share: f64,
 }
 
@@ -83,6 +85,7 @@ impl Listing {
             Self::OperatorsOnDevice => return summary.by_operator_on_device().into_iter().collect(),
             Self::OperatorsOnHost => &summary.by_operator,
             Self::Calls => &summary.by_call,
+            Self::IdleLines => return summary.idleness.lines.0.clone().into_iter().collect(),
         };
         let bare = |name: &Name| {
             name.split_once('@').filter(|_| self == Self::Calls).map_or(name.clone(), |it| it.1.into())
@@ -101,6 +104,9 @@ impl Listing {
             whole = match self {
                 Self::Kernels | Self::OperatorsOnDevice => {
                     summary.by_kernel.iter().map(|it| it.1.time).fold(whole, Time::saturating_add)
+                }
+                Self::IdleLines => {
+                    summary.units.iter().filter_map(|it| it.idle).fold(whole, Time::saturating_add)
                 }
                 Self::OperatorsOnHost | Self::Calls => {
                     summary.units.iter().map(|it| it.duration).fold(whole, Time::saturating_add)

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::convert::refuse_to_overwrite;
 use super::selection::Selection;
-use super::summary::rank_json;
+use super::summary::{self, rank_json};
 use super::warnings::Warnings;
 use super::{Status, terminal};
 use crate::analysis::{Listing, RankSummary, Report, Waiting};
@@ -57,7 +57,8 @@ struct Subject<'a> {
     ending: &'a Ending,
 }
 
-const LISTINGS: [(Listing, &str, &str); 4] = [
+const LISTINGS: [(Listing, &str, &str); 5] = [
+    (Listing::IdleLines, "idle_lines", summary::IDLE_LINES),
     (Listing::Kernels, "top_kernels", "top kernels"),
     (Listing::OperatorsOnDevice, "top_operators", "top operators, on the device"),
     (Listing::OperatorsOnHost, "top_host_operators", "top operators and ranges, on the host"),

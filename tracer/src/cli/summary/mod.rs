@@ -11,8 +11,10 @@ use super::warnings::Warnings;
 use super::{Status, findings};
 use crate::analysis::{Listing, RankSummary, Report, Row};
 use crate::recording::Recorded;
+use crate::timeline::Time;
 use crate::timeline::quantity::{size, time};
 
+pub const IDLE_LINES: &str = "Python lines, while the device is idle";
 const TOP_KERNELS: usize = 5;
 const TOP_FINDINGS: usize = 3;
 /// Of more rows than this, a table shows the first and the last ones.
@@ -40,6 +42,8 @@ pub fn rank_json(it @ RankSummary { rank, summary }: &RankSummary, top: usize) -
         "collectives": summary.collectives,
         "slices": summary.slices,
         "steps": summary.units,
+        "counters": summary.counters,
+        "idle_lines": Listing::IdleLines.top(std::slice::from_ref(it), top),
         "top_kernels": Listing::Kernels.top(std::slice::from_ref(it), top),
     })
 }
@@ -73,6 +77,20 @@ pub fn headline(ranks: &[RankSummary]) -> String {
     }
 }
 
+/// Of the mean rank's typical step.
+pub fn phases(ranks: &[RankSummary]) -> Option<String> {
+    let steps: Vec<_> = ranks.iter().filter_map(|it| it.summary.typical()).map(|it| it.phases).collect();
+    let sums = [
+        ("data loading", steps.iter().map(|it| it.data_loading).sum::<Option<Time>>()),
+        ("backward", steps.iter().map(|it| it.backward).sum()),
+        ("optimizer", steps.iter().map(|it| it.optimizer).sum()),
+    ];
+    let told = sums.into_iter().filter_map(|(name, sum)| {
+        Some(format!("{name} {}", time(sum.filter(|it| *it > 0)? / steps.len() as Time)))
+    });
+    told.reduce(|all, next| format!("{all}, {next}")).map(|all| format!("On the host: {all}."))
+}
+
 /// A table and an empty line, or nothing if there are no rows.
 pub fn listing(title: &str, rows: &[Row]) -> Vec<String> {
     let line = |it: &Row| {
@@ -100,8 +118,10 @@ fn text(recorded: &Recorded, report: &Report) -> String {
         } else {
             ranks::table(ranks)
         });
+        lines.extend(phases(ranks));
         lines.push(String::new());
     }
+    lines.extend(listing(IDLE_LINES, &Listing::IdleLines.top(ranks, TOP_FINDINGS)));
     lines.extend(listing("top kernels", &Listing::Kernels.top(ranks, TOP_KERNELS)));
     if has_kernels || !report.findings.is_empty() {
         // That one rank has no slow one among it goes without saying.

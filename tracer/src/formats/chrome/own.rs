@@ -68,6 +68,8 @@ impl Export {
         let name = unit.step.map_or("No step".into(), |step| format!("Step {step}"));
         self.events.slice(&name, layout::STEP_CATEGORY, (pid, 0), (unit.start, unit.end), args)?;
 
+        unit.readings.iter().try_for_each(|reading| self.events.reading(pid, reading))?;
+
         let mut order: Vec<usize> = (0..unit.slices.len()).collect();
         order.sort_by_key(|it| (unit.slices[*it].start, Reverse(unit.slices[*it].end)));
         let mut rows: Vec<Row> = vec![(pid, 0); order.len()];

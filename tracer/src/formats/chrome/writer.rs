@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value as Json};
 
 use crate::formats::microseconds::Microseconds;
-use crate::timeline::{Arg, Time, Value};
+use crate::timeline::{Arg, Reading, Time, Value};
 
 /// How times are written.
 #[derive(Clone, Copy)]
@@ -66,6 +66,11 @@ impl<W: Write> Events<W> {
             Microseconds(end - start),
             Json::Object(args)
         )
+    }
+
+    pub fn reading(&mut self, pid: u64, reading: &Reading) -> io::Result<()> {
+        self.begin('C', &reading.counter, (pid, 0), Some(reading.time))?;
+        write!(self.out, ",\"args\":{{\"value\":{}}}}}", Json::from(reading.value))
     }
 
     pub fn arrow(

@@ -193,7 +193,7 @@ fn cut(mut share: Vec<Placed>, steps: &[Step], has_device: bool) -> Vec<Unit> {
         partial: step.partial,
         is_inferred,
         device: has_device.then_some(DeviceCoverage { missing: step.missing, busy_until: None }),
-        slices: Vec::new(),
+        ..Unit::default()
     };
     let mut units: Vec<Unit> = steps.iter().map(unit).collect();
     let (first, last) = (steps[0].start, steps[steps.len() - 1].end);

@@ -86,6 +86,11 @@ impl Event {
         self.fields.extend(id.to_le_bytes());
     }
 
+    pub fn value(&mut self, value: f64) {
+        key(&mut self.fields, 44, FIXED_64);
+        self.fields.extend(value.to_le_bytes());
+    }
+
     /// Appends the packet, and starts over.
     pub fn finish(
         &mut self,

@@ -32,6 +32,8 @@ pub const DEVICE_CLOCK: u32 = 65;
 
 /// Under a process the Perfetto UI sorts tracks by name, whatever order is asked for. So the names sort as wanted.
 pub const UNIT_TRACK: &str = "All steps";
+/// A counter's name follows it.
+pub const COUNTER_TRACK: &str = "System: ";
 const HEALTH_TRACK: &str = "Capture health";
 
 pub fn track_name(track: &Track) -> String {

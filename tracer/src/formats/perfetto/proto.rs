@@ -9,6 +9,7 @@ pub const ORDER_EXPLICIT: i32 = 3;
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
 pub const INSTANT: i32 = 3;
+pub const COUNTER: i32 = 4;
 
 /// The field of `Trace` that holds its packets. A file is nothing but this field, repeated.
 pub const PACKET_FIELD: u32 = 1;
@@ -86,6 +87,9 @@ pub struct TrackDescriptor {
     pub process: Option<ProcessDescriptor>,
     #[prost(uint64, optional, tag = "5")]
     pub parent_uuid: Option<u64>,
+    /// An empty description makes it a counter's.
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<()>,
     #[prost(int32, optional, tag = "11")]
     pub child_ordering: Option<i32>,
     #[prost(int32, optional, tag = "12")]
@@ -112,6 +116,8 @@ pub struct TrackEvent {
     pub name_iid: Option<u64>,
     #[prost(uint64, optional, tag = "11")]
     pub track_uuid: Option<u64>,
+    #[prost(double, optional, tag = "44")]
+    pub value: Option<f64>,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
     pub flow_ids: Vec<u64>,
     #[prost(fixed64, optional, tag = "48")]

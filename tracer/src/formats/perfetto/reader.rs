@@ -13,7 +13,7 @@ use super::layout::{self, HOST_CLOCK, annotation};
 use super::proto::{self, Table, TracePacket, TrackEvent};
 use super::{FORMAT_VERSION, RankId};
 use crate::timeline::{
-    Args, Category, DeviceCoverage, Ending, Name, Provenance, Rank, Slice, Time, Track, Unit, Value,
+    Args, Category, DeviceCoverage, Ending, Name, Provenance, Rank, Reading, Slice, Time, Track, Unit, Value,
 };
 
 /// Far above what the writer makes. It bounds what a damaged file can make us allocate.
@@ -34,9 +34,14 @@ pub struct Reader<R> {
     chunk: io::Cursor<Vec<u8>>,
     has_version: bool,
     has_failed: bool,
-    /// `None` for the track of a rank's units.
-    tracks: HashMap<u64, Option<Track>>,
+    tracks: HashMap<u64, Row>,
     sequences: HashMap<u32, Sequence>,
+}
+
+enum Row {
+    Units,
+    Slices(Track),
+    Counter(Name),
 }
 
 #[derive(Default)]
@@ -111,13 +116,14 @@ impl<R: BufRead> Reader<R> {
             }
         }
         if let Some(track) = packet.track_descriptor.filter(|track| track.process.is_none()) {
-            let parsed = layout::parse_track(track.name());
-            ensure!(
-                parsed.is_some() || track.name() == layout::UNIT_TRACK,
-                "unknown track {:?}",
-                track.name()
-            );
-            self.tracks.insert(track.uuid(), parsed);
+            let row = match (track.name(), track.name().strip_prefix(layout::COUNTER_TRACK)) {
+                (layout::UNIT_TRACK, _) => Row::Units,
+                (_, Some(counter)) => Row::Counter(counter.into()),
+                (name, None) => {
+                    Row::Slices(layout::parse_track(name).with_context(|| format!("unknown track {name:?}"))?)
+                }
+            };
+            self.tracks.insert(track.uuid(), row);
         }
 
         let Some(event) = packet.track_event else { return Ok(None) };
@@ -130,8 +136,13 @@ impl<R: BufRead> Reader<R> {
         };
         ensure!(time >= 0, "an event's time is out of range");
         match self.tracks.get(&event.track_uuid()).context("an event is on an undescribed track")? {
-            Some(track) => sequence.read_slice(&event, track, time).map(|()| None),
-            None => Ok(sequence.read_unit_edge(&event, time)?.map(|unit| Item::Unit(RankId(id), unit))),
+            Row::Slices(track) => sequence.read_slice(&event, track, time).map(|()| None),
+            Row::Counter(counter) => {
+                let reading = Reading { counter: counter.clone(), time, value: event.value() };
+                sequence.unit.iter_mut().for_each(|unit| unit.readings.push(reading.clone()));
+                Ok(None)
+            }
+            Row::Units => Ok(sequence.read_unit_edge(&event, time)?.map(|unit| Item::Unit(RankId(id), unit))),
         }
     }
 
@@ -191,7 +202,7 @@ impl Sequence {
                 is_inferred: take(args, annotation::INFERRED).is_some(),
                 device: take_number(args, annotation::MISSING)
                     .map(|n| DeviceCoverage { missing: n as u64, busy_until }),
-                slices: Vec::new(),
+                ..Unit::default()
             });
             (self.open, self.arrow_sources, self.arrow_targets) = Default::default();
             return Ok(None);

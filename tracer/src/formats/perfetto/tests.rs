@@ -51,6 +51,7 @@ prop_compose! {
         (step, partial) in (option::of(0..1000u64), any::<bool>()),
         device in option::of((0..9u64, option::of(EPOCH..EPOCH + 99))),
         mut slices in vec(slice(), 0..30),
+        readings in vec((name(), EPOCH..EPOCH + 99, -1e9..1e9), 0..3),
     ) -> Unit {
         for (index, slice) in slices.iter_mut().enumerate() {
             slice.cause = slice.cause.and_then(|cause| cause.checked_rem(index as u32));
@@ -58,7 +59,8 @@ prop_compose! {
             slice.set("serial".into(), index as u64);
         }
         let device = device.map(|(missing, busy_until)| DeviceCoverage { missing, busy_until });
-        Unit { step, start: 0, end: 0, partial, is_inferred: slices.len() % 2 == 1, device, slices }
+        let readings = readings.into_iter().map(|(counter, time, value)| Reading { counter, time, value }).collect();
+        Unit { step, start: 0, end: 0, partial, is_inferred: slices.len() % 2 == 1, device, slices, readings }
     }
 }
 

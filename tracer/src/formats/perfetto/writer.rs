@@ -16,7 +16,9 @@ use super::interner::Interner;
 use super::lanes::Lanes;
 use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, annotation};
 use super::proto::{self, Table, TracePacket, TrackDescriptor};
-use crate::timeline::{Category, Ending, Name, Notice, Provenance, Rank, Slice, Time, Track, Unit, Value};
+use crate::timeline::{
+    Category, Ending, Name, Notice, Provenance, Rank, Reading, Slice, Time, Track, Unit, Value,
+};
 
 /// Perfetto wants a compressed packet to stay under 512 KB.
 const CHUNK_BYTES: usize = 448 << 10;
@@ -52,6 +54,7 @@ struct Sequence {
     process_uuid: u64,
     unit_uuid: u64,
     tracks: HashMap<Track, (Lanes, Vec<u64>)>,
+    counters: HashMap<Name, u64>,
     interned: [Interner; 4],
     /// Where the host's and the device's incremental clocks stand.
     clocks: [Time; 2],
@@ -114,6 +117,7 @@ impl<W: Write> Writer<W> {
             process_uuid,
             unit_uuid,
             tracks: HashMap::default(),
+            counters: HashMap::default(),
             interned: Default::default(),
             clocks: [start; 2],
             event: Event::default(),
@@ -143,6 +147,7 @@ impl<W: Write> Writer<W> {
         }
         sequence.emit(&mut self.sink, proto::SLICE_BEGIN, sequence.unit_uuid, unit.start, None)?;
         sequence.write_slices(&mut self.sink, &unit.slices, unit.step)?;
+        unit.readings.iter().try_for_each(|reading| sequence.write_reading(&mut self.sink, reading))?;
         sequence.emit(&mut self.sink, proto::SLICE_END, sequence.unit_uuid, unit.end, None)
     }
 
@@ -280,6 +285,21 @@ impl Sequence {
             }
         }
         Ok(())
+    }
+
+    fn write_reading<W: Write>(&mut self, sink: &mut Sink<W>, reading: &Reading) -> io::Result<()> {
+        if !self.counters.contains_key(&reading.counter) {
+            let name = Some(format!("{}{}", layout::COUNTER_TRACK, reading.counter));
+            let track = TrackDescriptor {
+                name,
+                parent_uuid: Some(self.process_uuid),
+                counter: Some(()),
+                ..Default::default()
+            };
+            self.counters.insert(reading.counter.clone(), sink.describe(self.id, track)?);
+        }
+        self.event.value(reading.value);
+        self.emit(sink, proto::COUNTER, self.counters[&reading.counter], reading.time, None)
     }
 
     /// `drawn` has the start, the end and the index of each slice.

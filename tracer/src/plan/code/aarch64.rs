@@ -61,6 +61,12 @@ pub fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
     Some(Instruction { length: 4, flow, is_safe, is_landing_pad: is(LANDING_PAD) })
 }
 
+/// The offset of an integer that is loaded from the first argument.
+pub fn loaded_member(code: &[u8], offset: u64) -> Option<usize> {
+    let word = word_at(code, offset).filter(|word| word & 0x3fc0_03e0 == 0x3940_0000)?;
+    Some((word as usize >> 10 & 0xfff) << (word >> 30))
+}
+
 fn word_at(code: &[u8], offset: u64) -> Option<u32> {
     Some(u32::from_le_bytes(*code.get(usize::try_from(offset).ok()?..)?.first_chunk()?))
 }
@@ -94,6 +100,14 @@ mod tests {
         assert_eq!(last_of(&[adrp_x16, ldr_x17_indexed, br_x17]), (Flow::Unknown, false));
         assert_eq!(last_of(&[adrp_x16, ldr_x17_from_x16, br_x3]), (Flow::Unknown, false));
         assert_eq!(last_of(&[br_x17]), (Flow::Unknown, false));
+    }
+
+    #[test]
+    fn a_members_offset_is_scaled_by_its_size() {
+        let [ldr_x0_x0_1208, ldrb_w0_x0_124, ldr_x0_x1_8] = [0xf942_5c00u32, 0x3941_f000, 0xf940_0420];
+        let members =
+            [ldr_x0_x0_1208, ldrb_w0_x0_124, ldr_x0_x1_8].map(|it| loaded_member(&it.to_le_bytes(), 0));
+        assert_eq!(members, [Some(1208), Some(124), None]);
     }
 
     #[test]

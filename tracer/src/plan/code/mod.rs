@@ -11,9 +11,9 @@ mod x86_64;
 use std::collections::BTreeSet;
 
 #[cfg(target_arch = "aarch64")]
-use self::aarch64::decode;
+use self::aarch64::{decode, loaded_member};
 #[cfg(target_arch = "x86_64")]
-use self::x86_64::decode;
+use self::x86_64::{decode, loaded_member};
 
 /// Offsets are from the function's start.
 #[derive(Debug, Default, PartialEq)]
@@ -55,6 +55,20 @@ pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> 
         return walk(decode, code, entry);
     }
     choose_with(decode, code, is_whole)
+}
+
+/// Where in its object the member is that a function returns, if that is all that it does.
+pub fn getter_offset(code: &[u8]) -> Option<usize> {
+    let (mut offset, mut member) = (0, None);
+    loop {
+        let instruction = decode(code, offset)?;
+        member = member.or(loaded_member(code, offset));
+        match instruction.flow {
+            Flow::Next if offset < 32 => offset += instruction.length,
+            Flow::Return => return member,
+            _ => return None,
+        }
+    }
 }
 
 /// Whether the kernel emulates the instruction inside a probe's trap, which saves a second one.

@@ -69,3 +69,10 @@ pub fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
         is_landing_pad: decoded.mnemonic() == Mnemonic::Endbr64,
     })
 }
+
+/// The offset of what is loaded from the first argument.
+pub fn loaded_member(code: &[u8], offset: u64) -> Option<usize> {
+    let found = Decoder::new(64, code.get(offset as usize..)?, DecoderOptions::NONE).decode();
+    let is_member = found.memory_base() == Register::RDI && found.memory_index() == Register::None;
+    is_member.then(|| found.memory_displacement64() as usize)
+}

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::queue::{Enqueued, TaskQueue, is_collective};
-use super::steps::{Boundary, Steps};
+use super::steps::{Boundary, StepRule, Steps, Substitute};
 use crate::timeline::event::{Entry, Exit, ExitSeen, Role};
 use crate::timeline::{Arg, MILLISECOND, Name, Slice, Time, Track, key};
 
@@ -162,9 +162,16 @@ impl Calls {
             return;
         }
 
-        if entry.ends_step {
+        let is_marker =
+            entry.ends_step || (role == Role::Backward && self.steps.marks_steps(StepRule::BACKWARD));
+        let substitute = match role {
+            Role::Gradient => Some(Substitute::Gradient),
+            Role::Graph => Some(Substitute::Graph),
+            Role::Jit => Some(Substitute::Jit),
+            _ => None,
+        };
+        if self.steps.passed(is_marker, substitute, Boundary { time, tid }) {
             thread.ends_steps = true;
-            self.steps.marker_passed(Boundary { time, tid });
             self.queue.passes.watch(Boundary { time, tid });
         }
         let mut slice = Slice::new(entry.category, entry.name, thread.track.clone(), time, time);
@@ -193,6 +200,7 @@ impl Calls {
             Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
             Role::Operator | Role::Collective => dequeue(&mut self.queue, thread, tid, &mut open),
             Role::Call | Role::Launch | Role::Replay | Role::Profiler | Role::Task => {}
+            Role::Gradient | Role::Graph | Role::Jit => {}
         }
 
         if exit == ExitSeen::Never {
@@ -254,9 +262,11 @@ impl Calls {
         let Some(mut call) = ranges.pop() else { return };
         call.slice.end = time.max(call.slice.start);
         let marks_steps = |call: &Call| self.steps.marks_steps(&call.slice.name);
-        if marks_steps(&call) && !ranges.iter().any(marks_steps) {
+        let is_marker = marks_steps(&call) && !ranges.iter().any(marks_steps);
+        let substitute =
+            call.slice.name.starts_with(Substitute::ZERO_GRAD_RANGE).then_some(Substitute::ZeroGrad);
+        if self.steps.passed(is_marker, substitute, Boundary { time, tid }) {
             thread.ends_steps = true;
-            self.steps.marker_passed(Boundary { time, tid });
             self.queue.passes.watch(Boundary { time, tid });
         }
         self.finished.push(call);

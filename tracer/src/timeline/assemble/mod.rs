@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 pub use seal::Doubts;
-pub use steps::{Signs, StepRule};
+pub use steps::{Signs, StepRule, Substitute};
 pub use window::{Extent, Length};
 
 use self::agreement::Clues;

@@ -3,6 +3,8 @@
 //! A training step ends with the last optimizer range before the next backward pass. That one rule makes a
 //! single step of nested optimizers, chained optimizers and accumulated gradients. Its price is that a step's end
 //! is sure only once the next backward pass starts, or the job has been quiet for long enough.
+//!
+//! A job that shows no optimizer range has its steps ended by the best [`Substitute`] that it has shown.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -27,6 +29,33 @@ pub enum StepRule {
 
 impl StepRule {
     pub const OPTIMIZER_RANGE: &str = "Optimizer.step";
+    /// As a range's name, it means the start of each backward pass.
+    pub const BACKWARD: &str = "backward";
+}
+
+/// The best last.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum Substitute {
+    Jit,
+    Graph,
+    Gradient,
+    /// The first after a backward pass. `torch.compile` leaves this range, and takes away the step's.
+    ZeroGrad,
+}
+
+impl Substitute {
+    pub const ZERO_GRAD_RANGE: &str = "Optimizer.zero_grad#";
+    /// An eager step may run so many compiled functions before its backward pass shows what it is.
+    const JITS_PASSED_OVER: u32 = 2;
+
+    pub fn moment(self) -> &'static str {
+        match self {
+            Self::Jit => "MindSpore starts a compiled function",
+            Self::Graph => "MindSpore starts a graph",
+            Self::Gradient => "MindSpore starts a backward pass",
+            Self::ZeroGrad => "the first zero_grad after a backward pass ends",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +71,8 @@ pub struct Signs {
     /// Optimizer ranges that ended no step, because no backward pass came before them.
     pub idle_optimizers: u64,
     pub range_names: BTreeSet<String>,
+    /// What has ended a step in place of an optimizer.
+    pub substitute: Option<Substitute>,
 }
 
 #[derive(Default)]
@@ -52,6 +83,9 @@ pub struct Steps {
     /// The end of a step that a further optimizer may still move, and how many ranges it has had.
     tentative: Option<(Boundary, u32)>,
     usual_ranges: Option<u32>,
+    has_seen_optimizer: bool,
+    has_unanswered_backward: bool,
+    jits: u32,
     sure: VecDeque<Boundary>,
     signs: Signs,
 }
@@ -81,12 +115,37 @@ impl Steps {
 
     pub fn backward_started(&mut self) {
         self.signs.backward_passes += 1;
-        self.no_backward_since_optimizer = false;
+        (self.no_backward_since_optimizer, self.has_unanswered_backward) = (false, true);
         self.confirm();
     }
 
-    /// An outermost marking range closed, or the marking function was called.
-    pub fn marker_passed(&mut self, boundary: Boundary) {
+    /// `is_marker` says that an outermost marking range closed, or that the marking function was called.
+    /// Returns whether a step may have ended.
+    pub fn passed(&mut self, is_marker: bool, substitute: Option<Substitute>, boundary: Boundary) -> bool {
+        if is_marker {
+            self.marker_passed(boundary);
+        }
+        is_marker || substitute.is_some_and(|it| self.substitute_passed(it, boundary))
+    }
+
+    fn substitute_passed(&mut self, substitute: Substitute, boundary: Boundary) -> bool {
+        self.jits = self.jits.saturating_add(u32::from(substitute == Substitute::Jit));
+        let is_due = match substitute {
+            Substitute::Jit => self.jits > Substitute::JITS_PASSED_OVER,
+            Substitute::Graph | Substitute::Gradient => true,
+            Substitute::ZeroGrad => std::mem::take(&mut self.has_unanswered_backward),
+        };
+        let is_best = self.rule == StepRule::Optimizer
+            && !self.has_seen_optimizer
+            && self.signs.substitute <= Some(substitute);
+        if is_due && is_best {
+            self.signs.substitute = Some(substitute);
+            self.sure.push_back(boundary);
+        }
+        is_due && is_best
+    }
+
+    fn marker_passed(&mut self, boundary: Boundary) {
         if self.rule != StepRule::Optimizer {
             self.sure.push_back(boundary);
         } else if let Some((end, ranges)) = &mut self.tentative {
@@ -96,7 +155,7 @@ impl Steps {
         } else {
             self.tentative = Some((boundary, 1));
         }
-        self.no_backward_since_optimizer = true;
+        (self.no_backward_since_optimizer, self.has_seen_optimizer) = (true, true);
     }
 
     /// Confirms a step's end if no optimizer has run, or is running, for long enough.

@@ -68,6 +68,7 @@ impl Assembler {
             is_inferred: false,
             device: (was_running && !was_silent).then_some(DeviceCoverage { missing, busy_until }),
             slices,
+            readings: Vec::new(),
         })
     }
 

@@ -27,10 +27,8 @@ fn units(rank: usize, text: &str) -> Vec<Unit> {
         step: Some(step as u64),
         start: (step - 1) * 10 * MILLISECOND,
         end: step * 10 * MILLISECOND,
-        partial: false,
-        is_inferred: false,
-        device: None,
         slices: text.split_whitespace().map(|it| collective(it, rank)).collect(),
+        ..Unit::default()
     };
     text.split('|').zip(1..).map(unit).collect()
 }

@@ -190,6 +190,7 @@ impl Database {
 
     fn write_other(&mut self, slice: &Slice, id: i64) -> Result<()> {
         let thread = match (&slice.track, slice.category) {
+            (_, Category::System) => return Ok(()),
             (Track::Thread { id, .. }, _) => i64::from(self.rank.pid) << 32 | i64::from(*id),
             (Track::Stream { id: stream, .. }, Category::Task) => {
                 let kind = self.string(&slice.name);

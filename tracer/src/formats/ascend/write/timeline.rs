@@ -58,6 +58,7 @@ impl Timeline {
         let next = self.threads.len() as u64;
         let (pid, tid) = match (&slice.track, slice.category) {
             (Track::Thread { id, .. }, Category::Api) => (CANN, (*id).into()),
+            (_, Category::System) => (OTHER, next),
             (Track::Thread { id, .. }, _) => (self.pid, (*id).into()),
             (Track::Stream { id, .. }, _) => (HARDWARE, (*id).into()),
             (Track::Communicator(_), _) => (COMMUNICATION, next),
@@ -79,6 +80,7 @@ impl Timeline {
 
     pub fn write(&mut self, unit: &Unit, rows: &[Row]) -> io::Result<()> {
         self.write_step(unit)?;
+        unit.readings.iter().try_for_each(|reading| self.events.reading(OTHER, reading))?;
         let mut work: Vec<Option<&Row>> = vec![None; unit.slices.len()];
         rows.iter().for_each(|row| work[row.index] = Some(row));
         // The tools would count an imported capture's own analysis beside ours.

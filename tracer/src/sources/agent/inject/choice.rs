@@ -3,8 +3,7 @@
 //! Its wait is issued again afterwards from its original arguments, so it must be one with no relative timeout and
 //! no partial result. And it will call `pthread_create`, so it must not be inside the allocator or the loader.
 
-use std::fs;
-
+use crate::sources::system_call::SystemCall;
 use crate::target::{Maps, Process};
 
 /// Room for the signal frame, `pthread_create`, and a signal handler on top of both.
@@ -49,15 +48,13 @@ impl Wait {
 /// Threads to try, the best first. They are chosen before any is stopped, as a stop alone makes some calls fail.
 pub fn candidates(process: &Process, may_be_running: bool) -> Vec<u32> {
     let rate = |tid: u32| {
-        let text = fs::read_to_string(process.path(&format!("task/{tid}/syscall"))).ok()?;
+        let text = process.thread_text(tid, "syscall")?;
         let is_main = tid == process.pid();
         if text.starts_with("running") {
             return may_be_running.then_some((true, is_main, false, tid));
         }
-        let mut words = text.split_whitespace();
-        let number = words.next()?.parse().ok()?;
-        let mut arg = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-        let wait = Wait { number, args: [arg()?, arg()?, arg()?, arg()?] };
+        let call = SystemCall::parse(&text)?;
+        let wait = Wait { number: call.number? as u64, args: *call.args.first_chunk()? };
         wait.is_idle().then_some((false, is_main, wait.args[3] != 0, tid))
     };
     let mut rated: Vec<_> = process.threads().into_iter().filter_map(rate).collect();

@@ -1,0 +1,247 @@
+//! Stacks, garbage collections, and the counters of the host and the device.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use harness::{Host, Job, MILLISECOND, Outcome, Process, Stream, Time, Trace, Tracer, require};
+use serde_json::Value;
+
+use crate::support::{capture, light_trainer};
+
+fn report(outcome: &Outcome) -> Value {
+    Tracer::new("report --json").arg(outcome.file()).run().json()
+}
+
+fn finding<'a>(report: &'a Value, kind: &str) -> &'a Value {
+    let findings = report["findings"].as_array().unwrap();
+    findings.iter().find(|it| it["kind"] == kind).unwrap_or_else(|| panic!("no {kind} among {findings:?}"))
+}
+
+/// The share of the whole steps that the slices whose names contain `text` take.
+fn share(trace: &Trace, category: &str, text: &str) -> f64 {
+    let own: Time =
+        trace.in_category(category).iter().filter(|it| it.name.contains(text)).map(|it| it.duration()).sum();
+    own as f64 / trace.whole_steps().iter().map(|it| it.duration()).sum::<Time>() as f64
+}
+
+#[track_caller]
+fn median(trace: &Trace, counter: &str) -> f64 {
+    let found = trace.counters.iter().find(|(name, _)| name.contains(counter));
+    let (_, values) = found.unwrap_or_else(|| panic!("no {counter} among {:?}", trace.counters.keys()));
+    let mut values: Vec<f64> = values.iter().map(|it| it.1).collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn with_dcmi(job: &Job, arguments: &str) -> Tracer {
+    Tracer::attach(job, arguments).env("LD_LIBRARY_PATH", job.stand_in().root().join("Ascend/driver/lib64"))
+}
+
+#[test]
+fn stacks_show_where_a_step_goes_and_the_report_names_the_line_that_idles_the_device() {
+    require!(Root, Torch);
+    let job = Job::torch("--dawdle-ms 120 --step-ms 40");
+    let capture = capture(job, "--iterations 5 --with-native-stack --host-sys osrt", 0);
+
+    capture.compare().assert_everything();
+    let trace = &capture.trace;
+    for (category, name) in [("python", "dawdle (stand-in/torch_faults.py:"), ("system", "clock_nanosleep")] {
+        assert!(share(trace, category, name) > 0.5, "{name} takes {}", share(trace, category, name));
+    }
+    assert!((0.1..0.4).contains(&share(trace, "python", "Job.forward (")));
+    assert!(share(trace, "python", "clock_nanosleep (libc.so") > 0.5);
+    let report = report(&capture.outcome);
+    assert!(
+        report["idle_lines"][0]["name"].as_str().unwrap().starts_with("dawdle ("),
+        "{}",
+        report["idle_lines"]
+    );
+    assert!(finding(&report, "host_bound")["evidence"].as_str().unwrap().contains("the host is at dawdle ("));
+    let step = &report["ranks"][0]["steps"][0];
+    assert!(
+        ["data_loading_us", "backward_us", "optimizer_us"].iter().all(|it| step[it].as_f64() > Some(0.0)),
+        "{step}"
+    );
+}
+
+#[test]
+fn a_job_with_no_python_is_told_so_and_has_native_stacks() {
+    require!(Root);
+    let without = capture(light_trainer(""), "--with-stack --gc-detect-threshold 1", 3);
+    assert_eq!(without.trace.notice_kinds(), ["no_stacks", "no_gc"]);
+    without.compare().assert_everything();
+
+    let native = capture(light_trainer(""), "--iterations 10 --with-native-stack --sample-rate 500", 0);
+    assert!(share(&native.trace, "python", "main (trainer)") > 0.5);
+    assert!(share(&native.trace, "python", "NPUStream::synchronize") > 0.2);
+}
+
+#[test]
+fn the_collections_of_every_python_are_seen_where_they_were_unless_they_are_short() {
+    require!(Root, Pythons);
+    for minor in 8..=13 {
+        let job = Job::script(&format!("pythons/3.{minor}/bin/python"), "python_job.py", "collect").start();
+        let trace = |threshold| {
+            Tracer::attach(&job, &format!("--duration 600ms --gc-detect-threshold {threshold}")).run().trace()
+        };
+        let seen = trace(1);
+        job.process().wait_for(Stream::Stdout, "a later collection", |lines| {
+            lines
+                .last()?
+                .split(' ')
+                .nth(1)?
+                .parse::<Time>()
+                .ok()
+                .filter(|it| *it > seen.slices.last().unwrap().end)
+        });
+        let text = job.process().text(Stream::Stdout);
+        let times = text.lines().filter_map(|line| line.strip_prefix("gc ")?.split_once(' '));
+        let real: Vec<(Time, Time)> =
+            times.map(|(start, end)| (start.parse().unwrap(), end.parse().unwrap())).collect();
+
+        assert!(seen.named("GC").len() >= 2, "3.{minor}");
+        for slice in seen.named("GC") {
+            assert!(
+                real.iter()
+                    .any(|(start, end)| start - MILLISECOND <= slice.start && slice.end <= end + MILLISECOND),
+                "{slice:?}"
+            );
+            assert!(slice.number("generation").is_none_or(|it| it == 2));
+        }
+        assert!(minor > 8 || trace(5000).named("GC").is_empty());
+    }
+}
+
+#[test]
+fn a_rank_that_collects_garbage_is_named_with_that_cause() {
+    require!(Root, Torch);
+    let host = Host::boot("node");
+    let job = Job::torchrun(2, "--all-reduce --step-ms 100 --faulty-rank 1 --collect").inside(&host).start();
+    let summary =
+        Tracer::attach(&job, "--iterations 4 --gc-detect-threshold 1 --json").run().expect_status(0).json();
+
+    assert_eq!(
+        (&summary["findings"][0]["rank"], &summary["findings"][0]["cause"]),
+        (&1.into(), &"garbage_collection".into())
+    );
+}
+
+#[test]
+fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
+    require!(Root, Program("taskset"));
+    let job = Job::trainer("--host-bound --kernels 2000")
+        .env("TASK_QUEUE_ENABLE", "0")
+        .under(&["taskset", "-c", "0"])
+        .start();
+    let neighbour =
+        Process::spawn(Command::new("taskset").args(["-c", "0", "sh", "-c", "while :; do :; done"]));
+    let outcome = Tracer::attach(
+        &job,
+        "--duration 1s --no-agent --host-sys cpu,mem,disk,network --overhead-budget 100%",
+    )
+    .run();
+    let outcome =
+        outcome.expect_status(0).expect_message("note: no counters of the device: libdcmi.so is not in");
+    let status = fs::read_to_string(format!("/proc/{}/statm", job.pid())).unwrap();
+    drop(neighbour);
+    job.finish();
+
+    let trace = outcome.trace();
+    assert!(median(&trace, "run-queue delay") > 25.0 && median(&trace, "process CPU") < 75.0);
+    let resident = status.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * 4096.0 / 1e6;
+    assert!((median(&trace, "process memory") / resident - 1.0).abs() < 0.3);
+    assert_eq!(median(&trace, "process disk read"), 0.0);
+    assert!(median(&trace, "network sent") >= 0.0 && median(&trace, "host memory available") > 100.0);
+    assert!(finding(&report(&outcome), "cpu_contention")["evidence"].as_str().unwrap().contains("trainer"));
+}
+
+/// A control group of a test's own, with a fifth of a core.
+struct Limit(PathBuf);
+
+impl Limit {
+    fn on(pid: u32) -> Self {
+        let root = Path::new("/sys/fs/cgroup");
+        let (root, file, text) = match root.join("cpu/cpu.cfs_quota_us").exists() {
+            true => (root.join("cpu"), "cpu.cfs_quota_us", "20000"),
+            false => (root.into(), "cpu.max", "20000 100000"),
+        };
+        let group = Self(root.join(format!("npu-trace-test-{pid}")));
+        fs::create_dir(&group.0).unwrap();
+        fs::write(group.0.join(file), text).unwrap();
+        fs::write(group.0.join("cgroup.procs"), pid.to_string()).unwrap();
+        group
+    }
+}
+
+impl Drop for Limit {
+    fn drop(&mut self) {
+        for pid in fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default().lines() {
+            let _ = fs::write(self.0.with_file_name("cgroup.procs"), pid);
+        }
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn a_throttled_rank_is_named_with_its_cgroup_as_the_evidence() {
+    require!(Root, CpuController);
+    let job = Job::trainer("--ranks 2 --step-ms 100 --kernels 600").start();
+    // Its threads use about a tenth of a core, and the neighbour all the rest that the group may.
+    let limit = Limit::on(job.pid_of_rank(1));
+    let neighbour = Process::spawn(Command::new("sh").args(["-c", "while :; do :; done"]));
+    fs::write(limit.0.join("cgroup.procs"), neighbour.pid().to_string()).unwrap();
+    let summary =
+        Tracer::attach(&job, "--iterations 6 --host-sys cpu --json --overhead-budget 100%").run().json();
+    drop((neighbour, limit));
+    job.finish();
+
+    let slow = finding(&summary, "slow_rank");
+    assert_eq!((&slow["rank"], &finding(&summary, "cpu_throttling")["ranks"]), (&1.into(), &vec![1].into()));
+    assert!(slow["evidence"].as_str().unwrap().contains("Its cgroup is throttled"), "{slow}");
+}
+
+#[test]
+fn the_devices_counters_are_those_of_the_ranks_own_device() {
+    require!(Root);
+    let job = light_trainer("").env("LOCAL_RANK", "3").start();
+    let all = with_dcmi(&job, "--iterations 8 --sys-io --sys-interconnection").run().expect_status(0).trace();
+    let names = [
+        "utilisation",
+        "HBM used",
+        "HBM bandwidth",
+        "clock",
+        "power",
+        "temperature",
+        "HCCS received",
+        "PCIe posted, received",
+        "RoCE retries",
+    ];
+    assert_eq!(names.map(|it| median(&all, it)), [53.0, 30003.0, 23.0, 1800.0, 303.5, 63.0, 13.5, 4.0, 0.0]);
+    assert!((median(&all, "NPU network received") / 2000.0 - 1.0).abs() < 0.2);
+
+    let state = |name, value: &str| with_dcmi(&job, "--npu-sys").env(name, value).run();
+    assert_eq!(median(&state("STAND_IN_DCMI_PID", &job.pid().to_string()).trace(), "temperature"), 67.0);
+    let of_950 =
+        state("STAND_IN_DCMI_950", "1").expect_status(3).expect_message("has no dcmiv2_get_device_frequency");
+    assert_eq!(median(&of_950.trace(), "utilisation"), 53.0);
+    let blind = state("STAND_IN_DCMI_UTILISATION", "0").trace();
+    assert!(blind.counters.keys().all(|it| !it.contains("utilisation")) && !blind.counters.is_empty());
+    Tracer::attach(&job, "--npu-sys")
+        .run()
+        .expect_status(3)
+        .expect_message("warning: no counters of the device");
+    job.finish();
+}
+
+#[test]
+fn a_slow_devices_clock_and_heat_are_given_as_evidence() {
+    require!(Root);
+    let job = Job::trainer("--ranks 3 --slow-rank 1 --slow-cause device").start();
+    let summary =
+        with_dcmi(&job, "--iterations 2 --npu-sys --json").env("STAND_IN_DCMI_HOT_DEVICE", "1").run().json();
+    job.finish();
+
+    let evidence = finding(&summary, "slow_rank")["evidence"].as_str().unwrap();
+    assert!(evidence.contains("Its clock is 1000 MHz against their 1800, at 97 C"), "{evidence}");
+}

@@ -1,0 +1,81 @@
+//! `npu-trace hang`.
+
+pub(super) mod output;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use signal_hook::consts::SIGINT;
+
+use super::quantities::parse_time;
+use super::selectors::Selectors;
+use super::warnings::Warnings;
+use super::{Status, require_root, terminal};
+use crate::hang;
+use crate::timeline::{Ending, Time};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo npu-trace hang                  the job on this host
+  sudo npu-trace hang --pid 1234 --wait 5m
+  npu-trace hang --slurm-job 4711
+
+It only reads: nothing is loaded into the job, and no thread is stopped.
+Exit status: 0 whatever the verdict, 1 failed, 2 wrong usage, 3 a host or a rank could not be looked at.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    selectors: Selectors,
+
+    /// Look for this long, unless the job is seen to advance; Ctrl-C gives the verdict so far [default: 3s]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    wait: Option<Time>,
+
+    /// Show every thread's whole stack
+    #[arg(long)]
+    threads: bool,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { selectors, wait, threads, json }: Args) -> Result<Status> {
+    if !selectors.is_remote() {
+        require_root("hang")?;
+    }
+    let found = selectors.find()?;
+    let mut ending = Ending { notices: found.all_notices(), ..Ending::default() };
+    let trainers = found.one_job().inspect_err(|_| Warnings::show_all(&ending, true))?;
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(SIGINT, is_interrupted.clone())?;
+    signal_hook::flag::register(SIGINT, is_interrupted.clone())?;
+
+    let look = || found.fleet.as_ref().map_or_else(|| hang::look(trainers), |fleet| fleet.look(trainers));
+    let (mut look, answer) =
+        hang::examine(look, wait.map(|it| Duration::from_nanos(it as u64)), |answer, time| {
+            if terminal::is_live() {
+                terminal::progress(
+                    &format!("looked for {} s: {:?} so far", time.as_secs(), answer.verdict).to_lowercase(),
+                );
+            }
+            !is_interrupted.load(Ordering::Relaxed)
+        });
+    ending.absorb(Ending { notices: std::mem::take(&mut look.notices), ..Ending::default() });
+    Warnings::show_all(&ending, trainers.len() > 1);
+    ensure!(
+        !look.sights.is_empty(),
+        "no rank could be looked at\n{}",
+        if look.dead.is_empty() { "See the warnings." } else { "The job has ended." }
+    );
+    terminal::result(&if json {
+        output::json(&look, &answer, &ending)
+    } else {
+        output::text(&look, &answer, threads)
+    });
+    Ok(Status::of(ending.is_complete()))
+}

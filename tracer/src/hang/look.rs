@@ -1,0 +1,157 @@
+//! One look at the ranks of this host, all at the same time.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::watch::Watch;
+use super::{Look, Sight, ThreadSight, waits};
+use crate::error::describe;
+use crate::sources::groups::{Group, Groups};
+use crate::sources::threads::{QUEUE_THREAD, Thread};
+use crate::target::{Bytes, Environment, Maps, Process, Trainer, Tree, discovery};
+use crate::timeline::{Notice, Time};
+
+pub const ROUND: Duration = Duration::from_millis(1100);
+const GLANCES: u32 = 20;
+/// Reading the memory of a process waits for its lock, which one that is stuck in the kernel may hold.
+const PATIENCE: Duration = Duration::from_secs(15);
+const MOST_WORKERS: usize = 32;
+/// Helpers are busy if they use this share of a core, or move this many bytes in a round.
+const BUSY_SHARE: f64 = 0.1;
+const BUSY_BYTES: u64 = 256 << 10;
+
+pub fn look(trainers: &[Trainer]) -> Look {
+    let (deadline, tree) = (Instant::now() + ROUND, Tree::read());
+    let start = |trainer: &Trainer| {
+        let (trainer, (sender, answer)) = (trainer.clone(), mpsc::channel());
+        let children: Vec<u32> =
+            tree.processes().map(|it| it.0).filter(|pid| tree.is_under(*pid, trainer.rank.pid)).collect();
+        let _ = thread::Builder::new().spawn(move || sender.send(see(&trainer, &children, deadline)));
+        answer
+    };
+    let answers: Vec<_> = trainers.iter().map(start).collect();
+    let mut look = Look { dead: dead_siblings(trainers), ..Look::default() };
+    for (Trainer { rank, start_time, .. }, answer) in trainers.iter().zip(answers) {
+        let answer = answer.recv_timeout((deadline + PATIENCE).saturating_duration_since(Instant::now()));
+        match answer.context("its memory cannot be read in time: it may be stuck in the kernel").flatten() {
+            Ok((sight, notice)) => {
+                look.sights.push(sight);
+                look.notices.extend(notice.map(|it| it.concerning([rank.rank])));
+            }
+            Err(_) if !Process::open(rank.pid).is_ok_and(|it| it.start_time() == *start_time) => {
+                look.dead.push((rank.rank, rank.host.clone()))
+            }
+            Err(error) => {
+                look.notices.push(Notice::of_error("rank_failed", &describe(&error)).concerning([rank.rank]))
+            }
+        }
+    }
+    look.dead.sort();
+    look.dead.dedup();
+    look
+}
+
+/// A launcher tells each rank how many it started on this host.
+fn dead_siblings(trainers: &[Trainer]) -> Vec<(u32, String)> {
+    let expected = |trainer: &Trainer| {
+        let process = Process::open(trainer.rank.pid).ok()?;
+        let environment = Environment::read(&process, &Maps::read(&process).ok()?);
+        let first = environment.number(&["RANK"])?.checked_sub(environment.number(&["LOCAL_RANK"])?)?;
+        Some(first..first.checked_add(environment.number(&["LOCAL_WORLD_SIZE"]).filter(|it| *it <= 1024)?)?)
+    };
+    let Some((trainer, expected)) = trainers.iter().find_map(|it| Some((it, expected(it)?))) else {
+        return Vec::new();
+    };
+    let mut absent: BTreeSet<u32> =
+        expected.filter(|rank| trainers.iter().all(|it| it.rank.rank != *rank)).collect();
+    if !absent.is_empty() {
+        discovery::kin(trainer).iter().for_each(|it| _ = absent.remove(&it.rank.rank));
+    }
+    absent.into_iter().map(|rank| (rank, trainer.rank.host.clone())).collect()
+}
+
+fn see(trainer: &Trainer, children: &[u32], deadline: Instant) -> Result<(Sight, Option<Notice>)> {
+    let process = Process::open(trainer.rank.pid)
+        .ok()
+        .filter(|it| it.start_time() == trainer.start_time)
+        .context("it has exited")?;
+    process.memory().context("may not look into it\nIn a container, npu-trace needs CAP_SYS_PTRACE.")?;
+    let (started, load) = (Instant::now(), Load::of(&process, children));
+    let mut watch = Watch::start(process)?;
+    let (lead, first) = watch.lead().context("it has exited")?;
+    let (_, groups_before) = all_threads(&mut watch);
+    let worker = |pid: &u32| {
+        let mut watch = Watch::start(Process::open(*pid).ok()?).ok()?;
+        let (thread, sight) = watch.lead()?;
+        (sight.is_in("/utils/data/_utils/fetch.py") || sight.is_stopped()).then_some((watch, thread))
+    };
+    let mut workers: Vec<_> =
+        children.iter().filter(|_| first.is_loading()).take(MOST_WORKERS).filter_map(worker).collect();
+
+    let pause = deadline.saturating_duration_since(Instant::now()).max(ROUND / 2) / GLANCES;
+    for _ in 0..GLANCES {
+        watch.glance(&lead);
+        workers.iter_mut().for_each(|(watch, thread)| watch.glance(thread));
+        thread::sleep(pause);
+    }
+
+    let lead = watch.conclude(&lead).context("it has exited")?;
+    let (mut threads, groups) = all_threads(&mut watch);
+    threads.retain(|it| it.tid != lead.tid);
+    // A runtime that waits for its device may keep waking the queue's thread.
+    let has_launched =
+        watch.used(|it| &*it.name == QUEUE_THREAD).turns > 0 && !(first.is_waiting() && lead.is_waiting());
+    let is_advancing = has_launched || waits::has_advanced(&groups_before, &groups);
+    let now = Load::of(&watch.process, children);
+    let in_python =
+        watch.used(|it| threads.iter().any(|other| other.tid == it.tid && !other.python.is_empty())).running;
+    let computing = (in_python + now.children - load.children) as f64 / started.elapsed().as_nanos() as f64;
+    threads.insert(0, lead);
+    let sight = Sight {
+        rank: trainer.rank.clone(),
+        threads,
+        workers: workers.iter_mut().filter_map(|(watch, thread)| watch.conclude(thread)).collect(),
+        groups,
+        is_advancing,
+        has_advanced: is_advancing,
+        has_busy_helpers: computing > BUSY_SHARE || now.bytes.saturating_sub(load.bytes) > BUSY_BYTES,
+    };
+    let unread = watch
+        .python
+        .and_then(Result::err)
+        .map(|error| Notice::missing("no_stacks", format!("no Python stacks: {error:#}")));
+    Ok((sight, unread))
+}
+
+fn all_threads(watch: &mut Watch) -> (Vec<ThreadSight>, Vec<Group>) {
+    let (threads, stacks): (Vec<ThreadSight>, Vec<Bytes>) =
+        Thread::all(&watch.process).iter().map(|it| watch.see(it)).unzip();
+    // Some releases show no symbol for the function that a group's thread runs.
+    let is_groups = |it: &ThreadSight| {
+        it.native.iter().any(|it| it.file.starts_with("libtorch_")) && it.python.is_empty()
+    };
+    let stacks = threads.iter().zip(&stacks).filter(|(thread, _)| is_groups(thread)).map(|(_, stack)| stack);
+    let groups = Groups::of(&watch.process, watch.native.maps()).read(stacks);
+    (threads, groups)
+}
+
+/// Running totals of what is done for a rank outside its threads.
+struct Load {
+    children: Time,
+    bytes: u64,
+}
+
+impl Load {
+    fn of(process: &Process, children: &[u32]) -> Self {
+        let time = |pid: &u32| Process::open(*pid).ok()?.cpu_time();
+        let text = fs::read_to_string(process.path("io")).unwrap_or_default();
+        let bytes =
+            text.lines().take(2).filter_map(|line| line.split_once(": ")?.1.parse::<u64>().ok()).sum();
+        Self { children: children.iter().filter_map(time).sum(), bytes }
+    }
+}
