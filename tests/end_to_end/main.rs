@@ -14,6 +14,7 @@ mod hang;
 mod interruptions;
 mod levels;
 mod main_command;
+mod monitor;
 mod msmonitor;
 mod ranks;
 mod run;

@@ -96,3 +96,15 @@ impl Capture {
         }
     }
 }
+
+/// What the real TensorBoard, SQLite or an HTTP client finds; see tests/readers/read.py.
+#[track_caller]
+pub fn read_with(reader: &str, path: &std::path::Path, further: &[&str]) -> serde_json::Value {
+    let mut python = std::process::Command::new(harness::settings::tool("tensorboard/bin/python"));
+    python
+        .arg(harness::settings::repository().join("tests/readers/read.py"))
+        .arg(reader)
+        .arg(path)
+        .args(further);
+    serde_json::from_str(&harness::Process::output_of(&mut python)).unwrap()
+}

@@ -25,6 +25,8 @@ pub enum Prerequisite {
     /// CPython 3.8 to 3.13.
     Pythons,
     MindSpore,
+    TensorBoard,
+    Prometheus,
     /// New control groups can limit their CPU time.
     CpuController,
     /// A program on `PATH`.
@@ -76,6 +78,8 @@ impl Prerequisite {
             Self::MsprofAnalyze => "msprof-analyze",
             Self::Pythons => "pythons",
             Self::MindSpore => "mindspore",
+            Self::TensorBoard => "tensorboard",
+            Self::Prometheus => "prometheus",
             Self::CpuController => "cpu-controller",
             Self::Program(name) => name,
             Self::StandInMspti => "stand-in-mspti",
@@ -95,9 +99,13 @@ impl Prerequisite {
                 ["perfetto-ui", "node_modules"].iter().all(|name| settings::tool(name).exists())
                     && ["node", "chromium"].into_iter().all(|name| Self::Program(name).is_present())
             }
-            Self::Cluster | Self::Kubernetes | Self::MsprofAnalyze | Self::Pythons | Self::MindSpore => {
-                settings::tool(self.name()).exists()
-            }
+            Self::Cluster
+            | Self::Kubernetes
+            | Self::MsprofAnalyze
+            | Self::Pythons
+            | Self::MindSpore
+            | Self::TensorBoard
+            | Self::Prometheus => settings::tool(self.name()).exists(),
             Self::CpuController => {
                 fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")
                     .is_ok_and(|it| it.split_whitespace().any(|it| it == "cpu"))

@@ -44,10 +44,15 @@ impl Tracer {
     }
 
     pub fn attach_to(pid: u32, arguments: &str) -> Self {
+        Self::on(pid, "attach", arguments)
+    }
+
+    /// A command that puts probes on a process.
+    pub fn on(pid: u32, command: &str, arguments: &str) -> Self {
         // Under emulation a probe costs so much that the default budget would drop it.
         let needs_budget = settings::time_scale() > 1 && !arguments.contains("--overhead-budget");
         let budget = if needs_budget { "--overhead-budget 100%" } else { "" };
-        Self::new(&format!("attach --pid {pid} {budget} {arguments}"))
+        Self::new(&format!("{command} --pid {pid} {budget} {arguments}"))
     }
 
     /// Runs a copy of the binary. This comes before any wrapper.

@@ -10,7 +10,9 @@ pub mod fleet;
 pub mod formats;
 pub mod hang;
 pub mod launch;
+pub mod monitor;
 mod open_files;
+pub mod outlets;
 pub mod plan;
 pub mod recording;
 pub mod sources;
@@ -18,4 +20,5 @@ pub mod target;
 pub mod team;
 #[cfg(test)]
 mod testing;
+mod text;
 pub mod timeline;

@@ -18,6 +18,7 @@ const KUBERNETES_VERSION: &str = "1.34";
 const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const MSPROF_ANALYZE: &str = "msprof-analyze==26.2.0";
 const MINDSPORE: &str = "mindspore==2.10.0";
+const TENSORBOARD: &str = "tensorboard==2.22.0";
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
 const BPF_LINKER_VERSION: &str = "0.13.0";
 const LLVM_VERSION: u32 = 22;
@@ -36,6 +37,8 @@ pub fn for_tests() -> Result<()> {
     cluster()?;
     msprof_analyze()?;
     pythons()?;
+    link("tensorboard", &python_environment(&[TENSORBOARD])?)?;
+    link("prometheus", &cached("prometheus-2", |directory| from_conda("prometheus=2", directory))?)?;
     browser()
 }
 

@@ -94,6 +94,9 @@ fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
     };
     tracer("attach --kube job=llama").expect_status(1).expect_message("npu-trace manifest");
 
+    front.run(&format!(
+        "{binary} manifest --monitor | {real} apply --validate=strict --warnings-as-errors -f -"
+    ));
     front.run(&format!("{binary} manifest | {real} apply --validate=strict --warnings-as-errors -f -"));
     let template = kubectl("get -n npu-trace daemonset npu-trace -o jsonpath={.spec.template}");
     create_pod("npu-trace", "on-node1", "node1", serde_json::from_str(&template).unwrap());

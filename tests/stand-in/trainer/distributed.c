@@ -13,7 +13,7 @@
 #define STOP_REQUESTED 1
 
 struct group {
-    struct process_group torch;
+    struct process_group *torch;
     struct hccl_handle *handle;
 };
 
@@ -38,16 +38,17 @@ static void join(struct group *group, long index, long first_step, long size, lo
     struct hccl_root_info root = {0};
     snprintf(root.name, sizeof root.name, "%.64s_%ld_0_%" PRIu64, address != NULL ? address : "127.0.0.1",
              setting("MASTER_PORT", 29500), stamp);
-    group->torch.rank = rank;
+    group->torch = allocate(sizeof *group->torch);
+    group->torch->rank = rank;
     int result = HcclCommInitRootInfo(size, &root, rank, &group->handle);
     if (result != 0) {
-        die("rank %d cannot join communicator %s: error %d", group->torch.rank, root.name, result);
+        die("rank %d cannot join communicator %s: error %d", group->torch->rank, root.name, result);
     }
-    group->torch.size = size;
-    stand_in_group_start(&group->torch, index, stand_in_finished_count(group->handle));
-    aclrtCreateStreamWithConfig(&group->torch.stream.stream, 0, 0);
-    aclrtCreateEventWithFlag(&group->torch.input_ready, 0);
-    aclrtCreateEventWithFlag(&group->torch.finished, 0);
+    group->torch->size = size;
+    stand_in_group_start(group->torch, index, stand_in_finished_count(group->handle));
+    aclrtCreateStreamWithConfig(&group->torch->stream.stream, 0, 0);
+    aclrtCreateEventWithFlag(&group->torch->input_ready, 0);
+    aclrtCreateEventWithFlag(&group->torch->finished, 0);
 }
 
 void join_process_groups(struct stream *compute, long first_step) {
@@ -65,7 +66,7 @@ void join_process_groups(struct stream *compute, long first_step) {
         join(&stage_group, 2 + own % 2, first_step, world_size / 2, own / 2);
         join(&pair_group, 4 + own / 2, first_step, 2, own % 2);
         // The pair's communicator belongs to the process group of all ranks.
-        pair_group.torch.rank = own;
+        pair_group.torch->rank = own;
     }
     if (options.grid > 0) {
         long row = own / options.grid, column = own % options.grid;
@@ -105,63 +106,63 @@ bool agree_to_run(long step, bool stop_requested) {
 static int all_reduce(const struct cxx_function *function) {
     const struct all_reduce *planned = function->captures[0];
     return HcclAllReduce(buffer, buffer, planned->count, HCCL_FP32, HCCL_SUM, gradient_group.handle,
-                         gradient_group.torch.stream.stream);
+                         gradient_group.torch->stream.stream);
 }
 
 static int all_gather(UNUSED const struct cxx_function *function) {
-    return HcclAllGather(buffer, buffer, 262144, HCCL_BF16, other_group.handle, other_group.torch.stream.stream);
+    return HcclAllGather(buffer, buffer, 262144, HCCL_BF16, other_group.handle, other_group.torch->stream.stream);
 }
 
 static int reduce_scatter(UNUSED const struct cxx_function *function) {
     return HcclReduceScatter(buffer, buffer, 131072, HCCL_FP16, HCCL_SUM, other_group.handle,
-                             other_group.torch.stream.stream);
+                             other_group.torch->stream.stream);
 }
 
 static int broadcast(UNUSED const struct cxx_function *function) {
-    return HcclBroadcast(buffer, 1024, HCCL_INT64, 0, other_group.handle, other_group.torch.stream.stream);
+    return HcclBroadcast(buffer, 1024, HCCL_INT64, 0, other_group.handle, other_group.torch->stream.stream);
 }
 
 static int all_to_all(UNUSED const struct cxx_function *function) {
     return HcclAlltoAll(buffer, 65536, HCCL_INT32, buffer, 65536, HCCL_INT32, other_group.handle,
-                        other_group.torch.stream.stream);
+                        other_group.torch->stream.stream);
 }
 
 static int variable_all_to_all(UNUSED const struct cxx_function *function) {
     const uint64_t *counts = counts_per_rank;
     return HcclAlltoAllV(buffer, counts, counts, HCCL_BF16, buffer, counts, counts, HCCL_BF16, other_group.handle,
-                         other_group.torch.stream.stream);
+                         other_group.torch->stream.stream);
 }
 
 static int reduce_in_stage(UNUSED const struct cxx_function *function) {
     return HcclAllReduce(buffer, buffer, 8192, HCCL_FP32, HCCL_SUM, stage_group.handle,
-                         stage_group.torch.stream.stream);
+                         stage_group.torch->stream.stream);
 }
 
 static int send_to_partner(UNUSED const struct cxx_function *function) {
-    uint32_t peer = 1 - pair_group.torch.rank % 2;
-    return HcclSend(buffer, 2048 << peer, HCCL_BF16, peer, pair_group.handle, pair_group.torch.stream.stream);
+    uint32_t peer = 1 - pair_group.torch->rank % 2;
+    return HcclSend(buffer, 2048 << peer, HCCL_BF16, peer, pair_group.handle, pair_group.torch->stream.stream);
 }
 
 static int receive_from_partner(UNUSED const struct cxx_function *function) {
-    uint32_t peer = 1 - pair_group.torch.rank % 2;
-    return HcclRecv(buffer, 4096 >> peer, HCCL_BF16, peer, pair_group.handle, pair_group.torch.stream.stream);
+    uint32_t peer = 1 - pair_group.torch->rank % 2;
+    return HcclRecv(buffer, 4096 >> peer, HCCL_BF16, peer, pair_group.handle, pair_group.torch->stream.stream);
 }
 
 // The first stage sends and then receives, and the second does the reverse.
 static void issue_pipeline(void) {
     for (int turn = 0; turn < 2; turn++) {
-        bool sends = turn == pair_group.torch.rank % 2;
+        bool sends = turn == pair_group.torch->rank % 2;
         struct cxx_function function = {.invoke = sends ? send_to_partner : receive_from_partner};
-        stand_in_group_run(&pair_group.torch, compute_stream, sends ? WORK_SEND : WORK_RECEIVE,
+        stand_in_group_run(pair_group.torch, compute_stream, sends ? WORK_SEND : WORK_RECEIVE,
                            sends ? "HcclSend" : "HcclRecv", &function);
     }
-    stand_in_group_run(&stage_group.torch, compute_stream, WORK_ALL_REDUCE, "HcclAllreduce",
+    stand_in_group_run(stage_group.torch, compute_stream, WORK_ALL_REDUCE, "HcclAllreduce",
                        &(struct cxx_function){.invoke = reduce_in_stage});
 }
 
 static int gather_in_grid(const struct cxx_function *function) {
     const struct group *group = function->captures[0];
-    return HcclAllGather(buffer, buffer, 1 << 20, HCCL_BF16, group->handle, group->torch.stream.stream);
+    return HcclAllGather(buffer, buffer, 1 << 20, HCCL_BF16, group->handle, group->torch->stream.stream);
 }
 
 // A slow link slows every member of the groups that use it. Each of the two takes half of the delay.
@@ -170,14 +171,14 @@ static void issue_in_grid(struct group *group, bool has_slow_rank, uint64_t dura
         duration += options.step_ms * MILLISECOND * options.slow_percent / 200;
     }
     stand_in_origin()->collective_duration = duration;
-    stand_in_group_run(&group->torch, compute_stream, WORK_ALL_GATHER, "HcclAllgather",
+    stand_in_group_run(group->torch, compute_stream, WORK_ALL_GATHER, "HcclAllgather",
                        &(struct cxx_function){.captures = {group}, .invoke = gather_in_grid});
-    stand_in_group_wait(&group->torch, compute_stream);
+    stand_in_group_wait(group->torch, compute_stream);
 }
 
 void issue_grid(uint64_t duration) {
     if (options.grid > 0) {
-        long own = gradient_group.torch.rank;
+        long own = gradient_group.torch->rank;
         issue_in_grid(&row_group, own / options.grid == options.slow_rank / options.grid, duration);
         issue_in_grid(&column_group, own % options.grid == options.slow_rank % options.grid, duration);
     }
@@ -186,11 +187,11 @@ void issue_grid(uint64_t duration) {
 void issue_all_reduce(const struct all_reduce *planned) {
     stand_in_origin()->collective_duration = planned->duration;
     struct cxx_function function = {.captures = {(void *)planned}, .invoke = all_reduce};
-    stand_in_group_run(&gradient_group.torch, compute_stream, WORK_ALL_REDUCE, "HcclAllreduce", &function);
+    stand_in_group_run(gradient_group.torch, compute_stream, WORK_ALL_REDUCE, "HcclAllreduce", &function);
 }
 
 static void issue_other(enum work_type type, const char *name, int (*invoke)(const struct cxx_function *)) {
-    stand_in_group_run(&other_group.torch, compute_stream, type, name, &(struct cxx_function){.invoke = invoke});
+    stand_in_group_run(other_group.torch, compute_stream, type, name, &(struct cxx_function){.invoke = invoke});
 }
 
 void issue_other_collectives(uint64_t duration) {
@@ -211,31 +212,31 @@ void issue_other_collectives(uint64_t duration) {
 
 void wait_for_collectives(void) {
     if (options.collectives > 0) {
-        stand_in_group_wait(&gradient_group.torch, compute_stream);
+        stand_in_group_wait(gradient_group.torch, compute_stream);
     }
     if (other_group.handle != NULL) {
-        stand_in_group_wait(&other_group.torch, compute_stream);
+        stand_in_group_wait(other_group.torch, compute_stream);
     }
     if (options.pipeline) {
-        stand_in_group_wait(&pair_group.torch, compute_stream);
-        stand_in_group_wait(&stage_group.torch, compute_stream);
+        stand_in_group_wait(pair_group.torch, compute_stream);
+        stand_in_group_wait(stage_group.torch, compute_stream);
     }
 }
 
 static int stray_broadcast(const struct cxx_function *function) {
     const struct group *group = function->captures[0];
-    return HcclBroadcast(buffer, 16, HCCL_INT64, 0, group->handle, group->torch.stream.stream);
+    return HcclBroadcast(buffer, 16, HCCL_INT64, 0, group->handle, group->torch->stream.stream);
 }
 
 void issue_stray_broadcast(bool is_in_other_group) {
     struct group *group = is_in_other_group ? &other_group : &gradient_group;
     stand_in_origin()->collective_duration = MILLISECOND;
-    stand_in_group_run(&group->torch, compute_stream, WORK_BROADCAST, "HcclBroadcast",
+    stand_in_group_run(group->torch, compute_stream, WORK_BROADCAST, "HcclBroadcast",
                        &(struct cxx_function){.captures = {group}, .invoke = stray_broadcast});
-    npu_stream_synchronize(&group->torch.stream);
+    npu_stream_synchronize(&group->torch->stream);
 }
 
 void issue_invalid_all_reduce(UNUSED void *unused) {
     HcclAllReduce(buffer, buffer, 0, HCCL_FP32, HCCL_REDUCTION_COUNT, gradient_group.handle,
-                  gradient_group.torch.stream.stream);
+                  gradient_group.torch->stream.stream);
 }

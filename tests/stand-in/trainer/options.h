@@ -15,6 +15,7 @@ struct options {
     long slow_rank;
     const char *slow_cause;
     long slow_percent;
+    long stall_every;
     long hang_rank;
     long hang_at_step;
     const char *hang_how;

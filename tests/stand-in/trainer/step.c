@@ -230,6 +230,9 @@ EXPORT __attribute__((noipa)) void serve_request(long step) {
 void run_step(long step) {
     issued_all_reduces = 0;
     host_batch[0] = batch_of(step);
+    if (rank == 0 && options.stall_every != NEVER && (step + 1) % options.stall_every == 0) {
+        host_work(5 * options.step_ms * MILLISECOND);
+    }
     if (options.no_optimizer) {
         struct range range = open_range("serve");
         serve_request(step);

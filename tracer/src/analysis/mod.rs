@@ -5,14 +5,17 @@ mod advice;
 mod breakdown;
 mod comparison;
 mod finding;
+mod kinds;
 mod phases;
 mod ranks;
+pub mod render;
 mod report;
 mod summary;
 
 pub use breakdown::Breakdown;
 pub use comparison::{Change, Comparison, Section};
 pub use finding::{Cause, Finding, Verdict};
+pub use kinds::{Kind, NameFilter};
 pub use ranks::{Communicator, Waiting};
 pub use report::Report;
 pub use summary::{Listing, RankSummary, Row, Summary};

@@ -14,7 +14,9 @@ use crate::timeline::{Notice, SECOND, Time};
 /// A device may take ten seconds to answer the driver, and MSPTI asks it more than once.
 const START_TIMEOUT: Time = 30 * SECOND;
 const STOP_TIMEOUT: Time = 15 * SECOND;
-const RIVAL_CHECK_INTERVAL: Time = SECOND / 2;
+/// Looking for another profiler reads every thread's name, so a capture that is left on does so more rarely.
+const RIVAL_CHECK_INTERVALS: [Time; 2] = [SECOND / 2, 3 * SECOND];
+const FLUSH_MS: [u32; 2] = [20, 50];
 
 pub struct Device {
     agent: Option<Agent>,
@@ -22,6 +24,7 @@ pub struct Device {
     state: State,
     saw_job_exit: bool,
     rival_checked_at: Time,
+    rival_check_interval: Time,
 }
 
 /// Of MSPTI.
@@ -45,8 +48,9 @@ impl Device {
     ) -> Result<Self> {
         let wanted = (!options.no_agent).then(|| job.usable_mspti(options.allow_old_mspti));
         let mut mspti = wanted.and_then(|mspti| mspti.map_err(|notice| notices.push(notice)).ok());
+        let pace = usize::from(options.standing.is_some());
         let agent = match (mspti.is_some() || reports_steps)
-            .then(|| Agent::connect(&job.process, &job.maps, reports_steps))
+            .then(|| Agent::connect(&job.process, &job.maps, reports_steps, FLUSH_MS[pace]))
         {
             Some(Err(error)) if !reports_steps => {
                 notices.push(unusable_because(&error));
@@ -56,7 +60,8 @@ impl Device {
             agent => agent.transpose()?,
         };
         let state = if mspti.is_some() { State::Idle } else { State::Over };
-        Ok(Self { agent, mspti, state, saw_job_exit: false, rival_checked_at: 0 })
+        let rival_check_interval = RIVAL_CHECK_INTERVALS[pace];
+        Ok(Self { agent, mspti, state, saw_job_exit: false, rival_checked_at: 0, rival_check_interval })
     }
 
     pub fn has_mspti(&self) -> bool {
@@ -98,7 +103,7 @@ impl Device {
         now: Time,
         assembler: &mut Assembler,
     ) -> Option<Notice> {
-        let is_due = now - self.rival_checked_at > RIVAL_CHECK_INTERVAL;
+        let is_due = now - self.rival_checked_at > self.rival_check_interval;
         if self.state != State::Running || !(was_seen || is_due) {
             return None;
         }

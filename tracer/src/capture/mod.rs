@@ -12,6 +12,7 @@ mod options;
 mod reporting;
 mod schedule;
 
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub use self::link::{Cutoff, Link, Order, Phase, Report, Status};
 pub use self::options::{Filter, Options, Start};
 use self::reporting::Reporting;
 use self::schedule::Schedule;
+use crate::analysis::Kind;
 use crate::plan::{Plan, Probe, SiteKind};
 use crate::recording::Sink;
 use crate::sources::probes::Probes;
@@ -31,9 +33,11 @@ use crate::sources::sampler::Sampler;
 use crate::sources::{Clock, ThreadNames};
 use crate::timeline::assemble::{Assembler, Length, Watermarks};
 use crate::timeline::event::{Event, Role};
-use crate::timeline::{MILLISECOND, Notice, Overhead, SECOND, Samples, Time};
+use crate::timeline::{Category, MILLISECOND, Notice, Overhead, SECOND, Samples, Time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// A capture that is left on answers to nobody's wait, and must cost little.
+const STANDING_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A hit is stamped a moment before it can be read.
 const HIT_LATENCY: Time = 2 * MILLISECOND;
 /// How long the device is waited for once the user has asked to stop.
@@ -58,6 +62,7 @@ pub struct Capture {
     assembler: Assembler,
     schedule: Schedule,
     filter: Filter,
+    standing: Option<BTreeSet<Kind>>,
     /// Found so far.
     notices: Vec<Notice>,
     reporting: Reporting,
@@ -119,6 +124,7 @@ impl Capture {
             assembler,
             schedule,
             filter: options.filter.clone(),
+            standing: options.standing.clone(),
             notices,
             reporting,
         })
@@ -164,7 +170,7 @@ impl Capture {
             if now >= give_up_at || self.assembler.is_drained(marks) {
                 return cutoff;
             }
-            thread::sleep(POLL_INTERVAL);
+            thread::sleep(if self.standing.is_some() { STANDING_POLL_INTERVAL } else { POLL_INTERVAL });
         }
     }
 
@@ -249,7 +255,11 @@ impl Capture {
         }
         if self.schedule.is_arming() && !self.device.is_starting() {
             let has_mspti = self.device.is_running();
-            self.attach_probes(|plan, probe| plan.records(probe, has_mspti));
+            let standing = self.standing.clone();
+            self.attach_probes(|plan, probe| match &standing {
+                Some(kinds) => serves(kinds, plan, probe, has_mspti),
+                None => plan.records(probe, has_mspti),
+            });
             if has_mspti
                 && self.plan.finds_steps()
                 && self.plan.probes.iter().any(|probe| self.plan.calibrates(probe))
@@ -320,4 +330,11 @@ impl Capture {
             }
         });
     }
+}
+
+/// Whether a capture that is left on for these kinds needs the probe. None fires for every kernel unless it must.
+fn serves(kinds: &BTreeSet<Kind>, plan: &Plan, probe: &Probe, has_mspti: bool) -> bool {
+    let is_asked_for = Kind::of(probe.row.category.unwrap_or(Category::Api), &probe.name)
+        .is_some_and(|kind| kinds.contains(&kind) && (kind.is_of_memory() || plan.records(probe, has_mspti)));
+    plan.counts_steps(probe) || is_asked_for || (!kinds.is_empty() && plan.records(probe, true))
 }

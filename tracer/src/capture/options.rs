@@ -1,7 +1,10 @@
 //! What a capture is asked for.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::Kind;
 use crate::sources::sampler::Wanted;
 use crate::timeline::{Category, Slice, Time, Unit, Value, key};
 
@@ -27,6 +30,8 @@ pub struct Options {
     pub filter: Filter,
     pub sampled: Wanted,
     pub start: Start,
+    /// Set for a capture that is left on, which records only what these kinds need. With none, that is steps alone.
+    pub standing: Option<BTreeSet<Kind>>,
 }
 
 impl Options {

@@ -92,7 +92,11 @@ impl Schedule {
 
     /// A timed window may have no steps, and must not pay for waiting for one. A new job's first is long in coming.
     pub fn is_calibration_overdue(&self, now: Time) -> bool {
-        let patience = if self.start.is_of_new_job() { DEFAULT_PATIENCE } else { SECOND };
+        let patience = match self.extent.length {
+            _ if self.start.is_of_new_job() => DEFAULT_PATIENCE,
+            Length::WHOLE_JOB => 30 * SECOND,
+            _ => SECOND,
+        };
         self.extent.is_by_time() && self.origin.is_some_and(|origin| now - origin > patience)
     }
 

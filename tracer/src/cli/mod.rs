@@ -6,9 +6,9 @@ mod convert;
 mod destination;
 mod doctor;
 mod export;
-mod findings;
 mod hang;
 mod list;
+mod monitor;
 mod options;
 mod progress;
 mod quantities;
@@ -53,6 +53,8 @@ enum Command {
     Doctor(Box<doctor::Args>),
     /// Say whether a job is stuck, which rank holds the others up, and where
     Hang(Box<hang::Args>),
+    /// Keep watching a job: step times, the straggler, metrics, and a trace when a step goes wrong
+    Monitor(Box<monitor::Args>),
     /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
     Report(report::Args),
     /// Say what changed between two runs, two ranks or two steps
@@ -60,7 +62,11 @@ enum Command {
     /// Merge traces or cut them, import other profilers' captures, and export to their formats
     Convert(convert::Args),
     /// Print the Kubernetes DaemonSet that --kube needs
-    Manifest,
+    Manifest {
+        /// Its pods also run `monitor --all`, with the node's /usr/bin/npu-trace
+        #[arg(long)]
+        monitor: bool,
+    },
     /// What npu-trace runs on another host
     #[command(hide = true)]
     Serve {
@@ -102,10 +108,11 @@ pub fn main() -> ExitCode {
         Command::List(args) => list::run(*args),
         Command::Doctor(args) => doctor::run(*args),
         Command::Hang(args) => hang::run(*args),
+        Command::Monitor(args) => monitor::run(*args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),
-        Command::Manifest => print(fleet::MANIFEST),
+        Command::Manifest { monitor } => print(&fleet::manifest(monitor)),
         Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),
         Command::Serve { identify: false } => fleet::serve().map(|()| Status::Complete),
     }))

@@ -10,6 +10,7 @@ use super::quantities::parse_time;
 use super::terminal;
 use crate::error::Usage;
 use crate::fleet::{Engine, Fleet, Manners, hosts};
+use crate::monitor::Choice;
 use crate::target::jobs::{Job, sort_into_jobs};
 use crate::target::{Scope, Trainer, discovery};
 use crate::timeline::{Notice, Numbers, Time};
@@ -119,6 +120,21 @@ impl Selectors {
     pub fn scope(&self) -> Scope {
         let pids = [&self.pid[..], &self.pids].concat();
         if pids.is_empty() || pids.contains(&0) { Scope::Host } else { Scope::Processes(pids) }
+    }
+
+    /// For a command that goes on, and so takes in trainers that come later.
+    pub fn choice(&self, found: &Found) -> Choice {
+        Choice {
+            trainers: found.jobs.iter().flat_map(|job| job.trainers.clone()).collect(),
+            scope: self.scope(),
+            ranks: self.ranks.clone(),
+            job: self
+                .job
+                .as_ref()
+                .map(|name| found.jobs.first().map_or(&**name, |job| job.trainers[0].job.name()).into()),
+            most: self.process_limit,
+            host: None,
+        }
     }
 
     fn engine(&self) -> Result<Option<Engine>> {

@@ -8,33 +8,10 @@ use std::time::Instant;
 
 use log::{LevelFilter, Log, Metadata, Record};
 
+pub use crate::text::{printable, quoted, shorten, wrap};
+
 /// A status line is on the screen, with no newline after it.
 static HAS_STATUS: AtomicBool = AtomicBool::new(false);
-
-/// Makes text from a job or a file harmless to a terminal.
-pub fn printable(text: &str) -> String {
-    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let escape =
-        |c: char| if c.is_control() || reorders_text(c) { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
-}
-
-/// A word of a command that the user may paste into a shell.
-pub fn quoted(word: &str) -> String {
-    let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c));
-    if is_plain { word } else { format!("'{}'", printable(&word).replace('\'', r"'\''")) }
-}
-
-/// Shortens a line by its middle, where kernel names are most alike.
-pub fn shorten(text: &str, width: usize) -> String {
-    let length = text.chars().count();
-    if length <= width {
-        return text.into();
-    }
-    let (head, tail) = (width / 2, width.saturating_sub(width / 2 + 1));
-    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
-}
 
 pub fn is_live() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
@@ -100,24 +77,6 @@ fn labelled(label: &str, colour: &str, text: &str) {
     write(&format!("{shown}{}\n", wrap(text, label.len(), 2, width().unwrap_or(usize::MAX))));
 }
 
-/// Makes text printable, from `column` on. Lines after the first are indented, and long ones broken between words.
-pub fn wrap(text: &str, mut column: usize, indent: usize, width: usize) -> String {
-    let mut out = String::new();
-    for (index, line) in text.lines().map(printable).enumerate() {
-        for (position, word) in line.split_inclusive(' ').enumerate() {
-            if (index > 0 && position == 0)
-                || (position > 0 && column + word.trim_end().chars().count() > width)
-            {
-                out = format!("{}\n{:indent$}", out.trim_end(), "");
-                column = indent;
-            }
-            out.push_str(word);
-            column += word.chars().count();
-        }
-    }
-    out
-}
-
 struct Logger(Instant);
 
 impl Log for Logger {
@@ -136,15 +95,5 @@ impl Log for Logger {
 pub fn start_logging(verbosity: u8) {
     if verbosity > 0 && log::set_boxed_logger(Box::new(Logger(Instant::now()))).is_ok() {
         log::set_max_level(if verbosity == 1 { LevelFilter::Info } else { LevelFilter::Debug });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_cannot_steer_the_terminal() {
-        assert_eq!(printable("a\x1b[2J\r\n\u{9b}\u{202e}é"), "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}é");
     }
 }

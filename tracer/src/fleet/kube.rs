@@ -10,7 +10,6 @@ use super::engine::{Destination, Destinations, output_of, words};
 use crate::caller::Caller;
 use crate::target::Scope;
 
-pub const MANIFEST: &str = include_str!("../../../deploy/daemonset.yaml");
 const NAMESPACE: &str = "npu-trace";
 const LABEL: &str = "app.kubernetes.io/name=npu-trace";
 const DEPLOY: &str = "Deploy it with: npu-trace manifest | kubectl apply -f -";
@@ -19,6 +18,11 @@ struct Pod {
     name: String,
     uid: String,
     node: String,
+}
+
+pub fn manifest(with_monitor: bool) -> String {
+    let monitor = if with_monitor { include_str!("../../../deploy/monitor-container.yaml") } else { "" };
+    format!("{}{monitor}", include_str!("../../../deploy/daemonset.yaml"))
 }
 
 pub fn destinations(

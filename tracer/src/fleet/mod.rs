@@ -7,6 +7,7 @@ mod connection;
 mod engine;
 pub mod hosts;
 mod kube;
+mod monitor;
 mod protocol;
 mod server;
 
@@ -19,7 +20,7 @@ use anyhow::{Result, bail};
 
 use self::connection::Connection;
 pub use self::engine::{Destination, Engine};
-pub use self::kube::MANIFEST;
+pub use self::kube::manifest;
 pub use self::protocol::identity;
 use self::protocol::{Reply, Request};
 pub use self::server::serve;
@@ -29,7 +30,7 @@ use crate::doctor::{Check, State};
 use crate::error::describe;
 use crate::hang::Look;
 use crate::sources::Clock;
-use crate::target::Trainer;
+use crate::target::{Scope, Trainer};
 use crate::timeline::{Notice, Time};
 
 const PINGS: usize = 8;
@@ -48,6 +49,7 @@ struct Host {
     clock: (Time, Time),
     /// Its own name, and its boot.
     identity: (String, String),
+    scope: Scope,
     trainers: Vec<Trainer>,
 }
 
@@ -184,7 +186,8 @@ impl Host {
         let request = Request::Survey { scope: to.scope.clone(), host_name: to.host_name.clone() };
         match connection.ask(&request, 2 * timeout)?.0 {
             Reply::Trainers { identity, trainers } => {
-                Ok(Self { name: to.name.clone(), connection, clock: (best.1, best.0), identity, trainers })
+                let (name, scope) = (to.name.clone(), to.scope.clone());
+                Ok(Self { name, connection, clock: (best.1, best.0), identity, scope, trainers })
             }
             _ => bail!("it answered out of turn"),
         }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::capture::{Options, Order, Report};
 use crate::doctor::Check;
 use crate::hang::Look;
+use crate::monitor::{Command, Settings};
 use crate::target::{Scope, Trainer};
 use crate::timeline::{Provenance, Time};
 
@@ -44,6 +46,8 @@ pub enum Request {
         max_bytes: u64,
     },
     Order(usize, Order),
+    Monitor(Box<Settings>),
+    Steer(Command),
 }
 
 #[derive(Deserialize, Serialize)]
@@ -59,7 +63,9 @@ pub enum Reply {
     Report(usize, Report),
     /// The next bytes of the host's trace, in Base64.
     Data(String),
-    /// The trace is whole.
+    /// A monitor's message, as its own JSON.
+    Message(Box<RawValue>),
+    /// The trace is whole, or the monitor has ended.
     Done,
     /// The cause, and on further lines the remedy.
     Error(String),

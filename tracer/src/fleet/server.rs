@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::protocol::{self, BEAT, Reply, Request, SILENCE};
 use crate::capture::{Options, Order, Report};
 use crate::error::describe;
+use crate::monitor::Command;
 use crate::recording::{Desk, Recorder};
 use crate::sources::Clock;
 use crate::target::{Scope, Trainer, discovery, identity};
@@ -35,7 +36,7 @@ pub fn serve() -> Result<()> {
     let (lines, inbox) = mpsc::channel();
     thread::spawn(move || io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.send(line)));
 
-    let mut orders: Vec<Sender<Order>> = Vec::new();
+    let (mut orders, mut steering): (Vec<Sender<Order>>, Option<Sender<Command>>) = Default::default();
     while let Ok(line) = inbox.recv_timeout(SILENCE) {
         match serde_json::from_str(&line).context("this command is for another npu-trace to call")? {
             Request::Beat => {}
@@ -52,12 +53,18 @@ pub fn serve() -> Result<()> {
                 }
             }
             Request::Order(member, order) => _ = orders.get(member).map(|sender| sender.send(order)),
+            Request::Monitor(settings) => {
+                let (sender, commands) = mpsc::channel();
+                steering = Some(sender);
+                answer(&replies, move || super::monitor::serve(*settings, &commands).map(|()| Reply::Done));
+            }
+            Request::Steer(command) => _ = steering.as_ref().map(|sender| sender.send(command)),
         }
     }
     Ok(())
 }
 
-fn send(reply: &Reply) -> io::Result<()> {
+pub(super) fn send(reply: &Reply) -> io::Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(&protocol::line(reply)).and_then(|()| out.flush())
 }

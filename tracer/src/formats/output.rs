@@ -96,7 +96,7 @@ impl Output {
     }
 }
 
-pub(super) fn handle(file: &File) -> PathBuf {
+pub fn handle(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
@@ -106,7 +106,7 @@ pub(super) fn open_in_place(path: &Path) -> io::Result<File> {
 }
 
 /// Follows only links that belong to root or to the user who called sudo.
-pub(super) fn open_directory(from: &Path, path: &Path, links_left: u32) -> io::Result<File> {
+pub fn open_directory(from: &Path, path: &Path, links_left: u32) -> io::Result<File> {
     let mut directory = open_in_place(&from.join("."))?;
     for part in path.components().filter(|part| *part != Component::CurDir) {
         let place = handle(&directory).join(part);

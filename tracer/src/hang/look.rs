@@ -31,7 +31,7 @@ pub fn look(trainers: &[Trainer]) -> Look {
         let (trainer, (sender, answer)) = (trainer.clone(), mpsc::channel());
         let children: Vec<u32> =
             tree.processes().map(|it| it.0).filter(|pid| tree.is_under(*pid, trainer.rank.pid)).collect();
-        let _ = thread::Builder::new().spawn(move || sender.send(see(&trainer, &children, deadline)));
+        let _ = thread::Builder::new().spawn(move || drop(sender.send(see(&trainer, &children, deadline))));
         answer
     };
     let answers: Vec<_> = trainers.iter().map(start).collect();
@@ -136,7 +136,11 @@ fn all_threads(watch: &mut Watch) -> (Vec<ThreadSight>, Vec<Group>) {
         it.native.iter().any(|it| it.file.starts_with("libtorch_")) && it.python.is_empty()
     };
     let stacks = threads.iter().zip(&stacks).filter(|(thread, _)| is_groups(thread)).map(|(_, stack)| stack);
-    let groups = Groups::of(&watch.process, watch.native.maps()).read(stacks);
+    let mut groups = Groups::of(&watch.process, watch.native.maps()).read(stacks);
+    // It is a watchdog that strikes finished work off the list, and only now and then.
+    if threads.iter().all(ThreadSight::is_stopped) {
+        groups.iter_mut().for_each(|group| group.pending = None);
+    }
     (threads, groups)
 }
 

@@ -2,6 +2,7 @@
 //! nothing may depend on the job's running any code. docs/hangs.md has the rules.
 
 mod look;
+pub mod render;
 mod sight;
 mod source;
 #[cfg(test)]

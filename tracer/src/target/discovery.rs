@@ -109,6 +109,13 @@ pub fn kin(trainer: &Trainer) -> Vec<Trainer> {
     trainers(&Tree::read(), |_| true, |_, other| other.job == trainer.job)
 }
 
+/// Whether it has a framework or CANN in it.
+pub fn may_train(pid: u32) -> bool {
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let is_mapped = |name: &&str| memmem::find(&maps, format!("/{name}").as_bytes()).is_some();
+    LIBRARIES.iter().chain(&FRAMEWORK_LIBRARIES).any(is_mapped)
+}
+
 /// Describes one process as a trainer, whatever it is.
 pub fn describe(tree: &Tree, pid: u32) -> Option<Trainer> {
     Some(Candidate::of(Process::open(pid).ok()?).describe(tree.stat(pid)?, true))
@@ -176,9 +183,7 @@ fn choose(standings: &BTreeMap<u32, Standing>) -> Vec<u32> {
 
 impl Candidate {
     fn examine(pid: u32) -> Option<Self> {
-        let maps = fs::read(format!("/proc/{pid}/maps")).ok()?;
-        let is_mapped = |name: &&str| memmem::find(&maps, format!("/{name}").as_bytes()).is_some();
-        LIBRARIES.iter().chain(&FRAMEWORK_LIBRARIES).any(is_mapped).then_some(())?;
+        may_train(pid).then_some(())?;
         Some(Self::of(Process::open(pid).ok()?))
             .filter(|it| it.environment.get("MS_ROLE") != Some("MS_SCHED"))
     }

@@ -41,6 +41,10 @@ impl Job {
 }
 
 impl JobKey {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(super) fn of(process: &Process, environment: &Environment, process_group: i32) -> Self {
         let network = process.path("ns/net").metadata().map_or(0, |metadata| metadata.ino());
         Self::from_variables(environment, network, process_group.unsigned_abs().into())

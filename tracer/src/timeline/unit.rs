@@ -170,6 +170,8 @@ pub mod key {
     pub const IN_COLLECTIVE: Name = name!("in_collective");
     pub const KERNEL_TYPE: Name = name!("kernel_type");
     pub const LINE: Name = name!("line");
+    /// The same on a marker's host and device sides.
+    pub const MARKER_ID: Name = name!("marker_id");
     pub const PEER: Name = name!("peer");
     pub const QUEUE_DELAY: Name = name!("queue_delay_ns");
     pub const RANK_IN_GROUP: Name = name!("rank_in_group");

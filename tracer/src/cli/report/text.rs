@@ -2,8 +2,8 @@
 
 use super::{LISTINGS, Subject};
 use crate::analysis::{Breakdown, Communicator, RankSummary};
-use crate::cli::terminal::{printable, shorten};
-use crate::cli::{findings, summary};
+use crate::cli::summary;
+use crate::cli::terminal::{self, printable, shorten};
 use crate::timeline::Time;
 use crate::timeline::quantity::{size, time};
 
@@ -12,7 +12,13 @@ const MOST_ROWS: usize = 32;
 
 pub fn render(subject @ Subject { ranks, report, ending }: &Subject, top: usize) -> String {
     let mut lines = vec![summary::headline(ranks), String::new()];
-    lines.extend(findings::lines(report, ranks.len(), usize::MAX, true));
+    lines.extend(crate::analysis::render::lines(
+        report,
+        ranks.len(),
+        usize::MAX,
+        true,
+        terminal::result_width(),
+    ));
     if !report.findings.is_empty() {
         let has_steps = ranks.iter().any(|it| it.summary.whole_steps().next().is_some());
         lines.extend([

@@ -5,11 +5,11 @@ mod steps;
 
 use serde_json::{Value, json};
 
+use super::Status;
 use super::convert::describe_export;
 use super::terminal::{self, printable, quoted, shorten};
 use super::warnings::Warnings;
-use super::{Status, findings};
-use crate::analysis::{Listing, RankSummary, Report, Row};
+use crate::analysis::{Listing, RankSummary, Report, Row, render};
 use crate::recording::Recorded;
 use crate::timeline::Time;
 use crate::timeline::quantity::{size, time};
@@ -126,7 +126,11 @@ fn text(recorded: &Recorded, report: &Report) -> String {
     if has_kernels || !report.findings.is_empty() {
         // That one rank has no slow one among it goes without saying.
         let verdict = usize::from(ranks.len() == 1);
-        lines.extend(findings::lines(report, ranks.len(), TOP_FINDINGS, false).into_iter().skip(verdict));
+        lines.extend(
+            render::lines(report, ranks.len(), TOP_FINDINGS, false, terminal::result_width())
+                .into_iter()
+                .skip(verdict),
+        );
         let kept = exports.first().filter(|_| *is_removed).and_then(|folder| folder.parent()).unwrap_or(path);
         let kept = if kept.as_os_str().is_empty() { ".".into() } else { quoted(&kept.to_string_lossy()) };
         lines.extend([

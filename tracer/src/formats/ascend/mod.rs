@@ -1,6 +1,6 @@
 //! The files of the vendor's profilers, in both directions.
 
-mod names;
+pub mod names;
 pub(super) mod read;
 mod write;
 

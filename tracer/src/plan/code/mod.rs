@@ -64,7 +64,8 @@ pub fn getter_offset(code: &[u8]) -> Option<usize> {
         let instruction = decode(code, offset)?;
         member = member.or(loaded_member(code, offset));
         match instruction.flow {
-            Flow::Next if offset < 32 => offset += instruction.length,
+            // The branch is a stack protector's.
+            Flow::Next | Flow::Branch(_) if offset < 96 => offset += instruction.length,
             Flow::Return => return member,
             _ => return None,
         }

@@ -25,7 +25,6 @@ use crate::target::{Maps, Process};
 use crate::timeline::event::{Event, Loss, Source};
 use crate::timeline::{Notice, Time};
 
-const FLUSH_MS: u32 = 20;
 /// A tracer that has been stopped, say by Ctrl-Z, leaves the job profiling for no longer than this.
 const PATIENCE_MS: u32 = 10_000;
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -61,7 +60,7 @@ pub enum News {
 
 impl Agent {
     /// Loads the agent, or calls on the one that is resident. MSPTI is not touched yet.
-    pub fn connect(process: &Process, maps: &Maps, wants_ranges: bool) -> Result<Self> {
+    pub fn connect(process: &Process, maps: &Maps, wants_ranges: bool, flush_ms: u32) -> Result<Self> {
         let channel = inject::invite(process, maps)?;
         let mut message = [0; 512];
         let length = match channel.receive(&mut message) {
@@ -85,7 +84,7 @@ impl Agent {
         ensure!(theirs == ours, "the agent in the job speaks protocol {theirs}, and this npu-trace {ours}");
 
         let ring = Ring::create().context("cannot create the agent's ring")?;
-        let (wants_ranges, flush_ms, patience_ms) = (wants_ranges.into(), FLUSH_MS, PATIENCE_MS);
+        let (wants_ranges, patience_ms) = (wants_ranges.into(), PATIENCE_MS);
         let request =
             Request { command: command::OPEN, wants_ranges, flush_ms, patience_ms, ..Request::new_zeroed() };
         channel.send(request.as_bytes(), Some(ring.file())).context("the agent has gone")?;

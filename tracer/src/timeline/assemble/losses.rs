@@ -3,6 +3,9 @@
 use crate::timeline::event::{Loss, Source};
 use crate::timeline::{Category, Slice, Time, Track, key};
 
+/// Beyond this many, the oldest become one.
+const MOST_APART: usize = 4096;
+
 #[derive(Default)]
 pub struct Losses(Vec<Loss>);
 
@@ -14,6 +17,13 @@ impl Losses {
                 (earlier.count, earlier.to) = (earlier.count + loss.count, loss.to)
             }
             _ => self.0.push(loss),
+        }
+        if self.0.len() > MOST_APART {
+            let oldest = self.0.remove(0);
+            match self.0.iter_mut().find(|next| next.source == oldest.source) {
+                Some(next) => (next.count, next.from) = (next.count + oldest.count, oldest.from),
+                None => self.0.insert(MOST_APART / 2, oldest),
+            }
         }
     }
 

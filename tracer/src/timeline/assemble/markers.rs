@@ -79,5 +79,6 @@ fn slice(named: &Marker, first: &Marker, end: Time, track_of: impl Fn(u32) -> Tr
     };
     let mut slice = Slice::new(Category::Marker, named.name.clone(), track, first.time, end);
     slice.set(key::DOMAIN, named.domain.clone());
+    slice.set(key::MARKER_ID, named.id);
     slice
 }

@@ -8,8 +8,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{LISTINGS, Subject};
 use crate::analysis::{Communicator, Finding, Row};
+use crate::cli::summary;
 use crate::cli::terminal::shorten;
-use crate::cli::{findings, summary};
 use crate::timeline::quantity::{percent, size, time};
 use crate::timeline::{Notice, Numbers};
 
@@ -65,7 +65,7 @@ fn finding(it: &Finding, ranks: usize, is_open: bool) -> Markup {
         details .finding .slow[it.cause.is_some()] open[is_open] {
             summary {
                 span .cost { @if let Some((cost, share)) = it.cost.zip(it.share) { (time(cost)) " · " (percent(share)) } }
-                span { (it.text) @if let Some(whose) = findings::whose(it, ranks) { span .aside { " (" (whose) ")" } } }
+                span { (it.text) @if let Some(whose) = crate::analysis::render::whose(it, ranks) { span .aside { " (" (whose) ")" } } }
             }
             p { @if let Some(rank) = it.rank.filter(|_| it.ranks.len() > 1) { "On rank " (rank) ": " } (it.evidence) }
             p { b { "Try: " } (it.advice) }

@@ -1,5 +1,6 @@
 //! The unwinding tables and the symbols of the job's files. The ranks of a host share them.
 
+use std::collections::hash_map::Entry;
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -31,10 +32,10 @@ impl Image {
         type Known = HashMap<([u64; 2], u64), Arc<Image>>;
         static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if !known.contains_key(&file.identity()) {
+        if let Entry::Vacant(place) = known.entry(file.identity()) {
             let elf = file.elf().ok()?;
             let tables = elf.section(".eh_frame_hdr").zip(elf.section(".eh_frame")).map(Into::into);
-            known.insert(file.identity(), Arc::new(Self { elf, tables }));
+            place.insert(Arc::new(Self { elf, tables }));
         }
         known.get(&file.identity()).cloned()
     }

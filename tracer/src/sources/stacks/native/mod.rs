@@ -6,6 +6,7 @@
 mod images;
 mod snapshot;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -65,6 +66,11 @@ impl Native {
     pub fn stack(&mut self, snapshot: &Snapshot) -> Vec<Frame> {
         let (mut registers, mut frames) = (snapshot.registers, Vec::new());
         while frames.len() < MOST_FRAMES {
+            // Another capture's return probe has put its own address in the caller's place.
+            if self.maps.mapping_at(registers.pc).is_some_and(|it| it.path == Path::new("[uprobes]")) {
+                let Some(Caller::Found(caller)) = self.by_search(registers.sp, snapshot) else { break };
+                registers = caller;
+            }
             // A return address is just past its call, which may be a function's last instruction.
             let inside = registers.pc.wrapping_sub(u64::from(!frames.is_empty() || snapshot.call.is_some()));
             let Some(frame) = self.frame(inside).filter(|it| &*it.function != INTERPRETER) else { break };

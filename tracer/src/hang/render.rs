@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::cli::terminal::{self, printable, shorten};
-use crate::hang::{Answer, Look, Sight, ThreadSight, Verdict};
+use super::{Answer, Look, Sight, ThreadSight, Verdict};
 use crate::sources::groups::Group;
+use crate::text::{self, printable, shorten};
 use crate::timeline::{Ending, Frame, Numbers, SECOND};
 
 /// Without `--threads`.
@@ -136,10 +136,9 @@ fn describe_set(set: &[&Sight], in_full: bool) -> Vec<String> {
     lines
 }
 
-pub fn text(look: &Look, answer: &Answer, in_full: bool) -> String {
-    let width = terminal::result_width();
+pub fn text(look: &Look, answer: &Answer, in_full: bool, width: usize) -> String {
     let wrap = |text: &str, indent| {
-        format!("{:indent$}{}", "", terminal::wrap(&printable(text), indent, indent + 2, width))
+        format!("{:indent$}{}", "", text::wrap(&printable(text), indent, indent + 2, width))
     };
     let culprits: Numbers = answer.culprits.iter().map(|it| u64::from(*it)).collect();
     let head = match answer.verdict {
@@ -150,7 +149,7 @@ pub fn text(look: &Look, answer: &Answer, in_full: bool) -> String {
             format!("UNDECIDED after {} s. To look for longer, use --wait 2m.", look.length / SECOND)
         }
     };
-    let mut lines = vec![head, terminal::wrap(&printable(&answer.text), 0, 0, width)];
+    let mut lines = vec![head, text::wrap(&printable(&answer.text), 0, 0, width)];
     if answer.verdict == Verdict::Progressing && !in_full {
         return lines.join("\n") + "\nIf it is slow, `npu-trace attach` says why.\n";
     }
@@ -195,7 +194,7 @@ fn thread_json(it: &ThreadSight) -> Value {
     })
 }
 
-pub fn json(look: &Look, answer: &Answer, ending: &Ending) -> String {
+pub fn json(look: &Look, answer: &Answer, ending: &Ending) -> Value {
     let rank = |it: &Sight| {
         let lead = it.lead();
         let latest = it
@@ -231,5 +230,5 @@ pub fn json(look: &Look, answer: &Answer, ending: &Ending) -> String {
         alike(look, answer).iter().map(|set| Value::from_iter(set.iter().map(|it| it.rank.rank))).collect();
     (result["looked_s"], result["complete"]) = (json!(look.length as f64 / 1e9), json!(ending.is_complete()));
     result["notices"] = json!(ending.notices);
-    format!("{result:#}\n")
+    result
 }

@@ -1,7 +1,7 @@
 //! Findings as text.
 
-use super::terminal::{self, printable, shorten};
-use crate::analysis::{Finding, Report};
+use super::{Finding, Report};
+use crate::text::{self, printable, shorten};
 use crate::timeline::quantity::{percent, time};
 
 /// Whose it is, unless it is everyone's or its text says so.
@@ -11,10 +11,9 @@ pub fn whose(finding: &Finding, ranks: usize) -> Option<String> {
 }
 
 /// The verdict and the first findings. A slow rank always has its evidence and its advice.
-pub fn lines(report: &Report, ranks: usize, most: usize, in_full: bool) -> Vec<String> {
-    let width = terminal::result_width();
+pub fn lines(report: &Report, ranks: usize, most: usize, in_full: bool, width: usize) -> Vec<String> {
     let wrap = |text: &str, indent: usize| {
-        format!("{:indent$}{}", "", terminal::wrap(&printable(text), indent, indent, width))
+        format!("{:indent$}{}", "", text::wrap(&printable(text), indent, indent, width))
     };
     let mut lines = vec![wrap(&report.verdict.text, 0)];
     for finding in report.findings.iter().take(most) {

@@ -1,7 +1,5 @@
 //! `npu-trace hang`.
 
-pub(super) mod output;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -73,9 +71,9 @@ pub fn run(Args { selectors, wait, threads, json }: Args) -> Result<Status> {
         if look.dead.is_empty() { "See the warnings." } else { "The job has ended." }
     );
     terminal::result(&if json {
-        output::json(&look, &answer, &ending)
+        format!("{:#}\n", hang::render::json(&look, &answer, &ending))
     } else {
-        output::text(&look, &answer, threads)
+        hang::render::text(&look, &answer, threads, terminal::result_width())
     });
     Ok(Status::of(ending.is_complete()))
 }

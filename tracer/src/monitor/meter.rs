@@ -1,0 +1,104 @@
+//! Folds one rank's units into an interval's figures.
+
+use std::collections::BTreeMap;
+
+use super::Tuning;
+use crate::analysis::{Breakdown, Kind, Summary};
+use crate::outlets::{Figures, Record, Total, Who};
+use crate::timeline::{Category, Name, Time, Track, Unit, key, name};
+
+/// The straggler is judged on the first units of an interval, which bounds the time and the memory for that.
+const MOST_JUDGED: usize = 64;
+const MOST_DOMAINS: usize = 32;
+
+#[derive(Default)]
+pub struct Meter {
+    step_times: Vec<Time>,
+    /// Computing, exposed communication and idle, over the units in which all are known.
+    parts: [Time; 3],
+    missing: u64,
+    kinds: BTreeMap<Kind, Total>,
+    domains: BTreeMap<Name, Total>,
+    has_device: bool,
+    pub summary: Summary,
+}
+
+impl Meter {
+    /// `records` gets the activities that pass the filter. Returns how many are missing.
+    pub fn add(
+        &mut self,
+        unit: &Unit,
+        step_time: Option<Time>,
+        tuning: &Tuning,
+        mut records: Option<&mut Vec<Record>>,
+    ) -> u64 {
+        self.step_times.extend(step_time);
+        self.has_device |= unit.device.is_some();
+        let figures = if unit.device.is_some() && self.summary.units.len() < MOST_JUDGED {
+            self.summary.add(unit);
+            self.summary.units.last().cloned().unwrap_or_default()
+        } else {
+            Breakdown::of(unit)
+        };
+        if let (Some(computing), Some(exposed), Some(idle)) =
+            (figures.computing, figures.exposed_communication, figures.idle)
+        {
+            self.parts = [self.parts[0] + computing, self.parts[1] + exposed, self.parts[2] + idle];
+        }
+        let mut missing = figures.missing_device_records;
+        for slice in &unit.slices {
+            if slice.category == Category::Health && &*slice.name == "probe events lost" {
+                missing += slice.number(key::COUNT).unwrap_or(0) as u64;
+            }
+            let is_wanted =
+                |kind: &Kind| tuning.kinds.contains(kind) && tuning.filter.keeps(*kind, &slice.name);
+            let Some(kind) = Kind::of(slice.category, &slice.name).filter(is_wanted) else { continue };
+            records.iter_mut().for_each(|records| records.extend(Record::of(kind, slice)));
+            let bytes =
+                kind.has_bytes().then(|| slice.number(key::BYTES)).flatten().unwrap_or(0).max(0) as u64;
+            let total = Total { count: 1, time_ns: slice.duration(), bytes };
+            if kind == Kind::Marker {
+                // One that names a stream is on the device too, and counts once.
+                let Track::Thread { .. } = slice.track else { continue };
+                let domain =
+                    slice.text(key::DOMAIN).filter(|it| !it.is_empty()).cloned().unwrap_or(name!("default"));
+                let has_room = self.domains.len() < MOST_DOMAINS || self.domains.contains_key(&domain);
+                self.domains.entry(if has_room { domain } else { name!("(others)") }).or_default().add(total);
+            }
+            self.kinds.entry(kind).or_default().add(total);
+        }
+        self.missing += missing;
+        missing
+    }
+
+    /// A kind that could not be recorded is left out, so that it is never taken for nothing.
+    pub fn figures(mut self, who: Who, tuning: &Tuning) -> Figures {
+        self.step_times.sort_unstable();
+        let count = self.step_times.len();
+        let quantile = |percent: usize| {
+            Some(*self.step_times.get((count * percent).div_ceil(100).checked_sub(1)?)? as f64 / 1e3)
+        };
+        let all: Time = self.parts.iter().sum();
+        let [computing, exposed_communication, idle] =
+            self.parts.map(|part| (all > 0).then(|| part as f64 / all as f64));
+        for kind in tuning.kinds.iter().filter(|kind| self.has_device || (!kind.needs_mspti() && count > 0)) {
+            self.kinds.entry(*kind).or_default();
+        }
+        Figures {
+            who,
+            step: None,
+            last_step_end_ns: None,
+            steps: count as u64,
+            steps_total_us: self.step_times.iter().sum::<Time>() as f64 / 1e3,
+            step_median_us: quantile(50),
+            step_p99_us: quantile(99),
+            computing,
+            exposed_communication,
+            idle,
+            straggler: None,
+            missing_records: self.missing,
+            kinds: self.kinds,
+            marker_domains: self.domains,
+        }
+    }
+}
