@@ -15,7 +15,14 @@ const C_LIBRARIES: [&str; 6] = ["c", "m", "rt", "pthread", "dl", "util"];
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..");
-    for source in ["tracer-agent", "tracer-common", "tracer-gate", "Cargo.toml"] {
+    for source in [
+        "tracer-agent/src",
+        "tracer-agent/python/boot.py",
+        "tracer-agent/Cargo.toml",
+        "tracer-common",
+        "tracer-gate",
+        "Cargo.toml",
+    ] {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
 

@@ -50,6 +50,10 @@ fn mindspore_has_steps_in_each_of_its_modes() {
         let outcome = Tracer::attach(&job, "--start-step 3 --iterations 4").run().expect_status(3);
 
         assert_one_step_each(&job, &outcome.expect_message(&format!("MindSpore starts {moment}")).trace(), 4);
+        Tracer::new(&format!("tensors --pid {}", job.pid()))
+            .run()
+            .expect_status(1)
+            .expect_message("of MindSpore cannot");
         job.finish();
     }
 }

@@ -108,3 +108,19 @@ pub fn read_with(reader: &str, path: &std::path::Path, further: &[&str]) -> serd
         .args(further);
     serde_json::from_str(&harness::Process::output_of(&mut python)).unwrap()
 }
+
+/// Asserts that tensor_job.py gets rid of every hook, and that its losses so far are those of a run left alone.
+#[track_caller]
+pub fn assert_untouched(job: Job, arguments: &str) {
+    let is_clean = || job.step_lines().pop().filter(|it| it.ends_with("hooks 0"));
+    harness::wait_until("every hook is gone", is_clean);
+    let losses = |job: &Job| {
+        job.step_lines().iter().map(|it| it.split(" hooks").next().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    let traced = losses(&job);
+    assert_eq!(job.process().text(harness::Stream::Stderr), "");
+    job.stop();
+    let alone = Job::tensors(1, &format!("{arguments} --step-ms 0 --steps {}", traced.len())).spawn();
+    assert!(alone.process().wait().success());
+    assert_eq!(losses(&alone), traced);
+}

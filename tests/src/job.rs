@@ -136,6 +136,14 @@ impl Job {
         job
     }
 
+    /// The transformer on the CPU. Several ranks listen on a fixed port, so they must run inside a host.
+    pub fn tensors(ranks: u32, arguments: &str) -> JobBuilder {
+        let mut job = Self::script("torch/bin/python", "tensor_job.py", arguments);
+        let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
+        job.arguments.splice(1..1, launcher.split(' ').filter(|_| ranks > 1).map(Into::into));
+        job.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    }
+
     fn builder(program: Program, arguments: &str) -> JobBuilder {
         let arguments = arguments.split_whitespace().map(Into::into).collect();
         JobBuilder {

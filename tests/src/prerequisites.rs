@@ -25,6 +25,7 @@ pub enum Prerequisite {
     /// CPython 3.8 to 3.13.
     Pythons,
     MindSpore,
+    Msprobe,
     TensorBoard,
     Prometheus,
     /// New control groups can limit their CPU time.
@@ -78,6 +79,7 @@ impl Prerequisite {
             Self::MsprofAnalyze => "msprof-analyze",
             Self::Pythons => "pythons",
             Self::MindSpore => "mindspore",
+            Self::Msprobe => "msprobe",
             Self::TensorBoard => "tensorboard",
             Self::Prometheus => "prometheus",
             Self::CpuController => "cpu-controller",
@@ -104,6 +106,7 @@ impl Prerequisite {
             | Self::MsprofAnalyze
             | Self::Pythons
             | Self::MindSpore
+            | Self::Msprobe
             | Self::TensorBoard
             | Self::Prometheus => settings::tool(self.name()).exists(),
             Self::CpuController => {

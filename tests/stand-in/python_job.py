@@ -1,6 +1,9 @@
 """Plain Python from 3.8 on, with a stack that is known. It prints `step 0` once all its threads are in place."""
 
+import ctypes
 import gc
+import itertools
+import random
 import sys
 import threading
 import time
@@ -32,6 +35,32 @@ def collect_for_ever() -> None:
         time.sleep(0.05)
 
 
+class Engine:
+    def execute_model(self, step: int) -> float:
+        time.sleep(0.02)
+        if step % 3 == 2:
+            raise ValueError
+        return random.random()
+
+
+def serve() -> None:
+    """Ends with an error if its random numbers, its exceptions or its class are not its own."""
+    random.seed(1)
+    twin, engine, own = random.Random(1), Engine(), Engine.execute_model
+    for step in itertools.count():
+        try:
+            assert engine.execute_model(step) == twin.random()
+        except ValueError:
+            assert step % 3 == 2
+        print("step", step, "own" if Engine.execute_model is own else "wrapped", "end", time.time_ns(), flush=True)
+
+
+if sys.argv[1:] == ["serve"]:
+    serve()
+if sys.argv[1:] == ["gil"]:
+    print("step 0", flush=True)
+    ctypes.PyDLL(None).sleep(12)
+    serve()
 if sys.argv[1:] == ["collect"]:
     collect_for_ever()
 threading.Thread(target=侧线程, daemon=True).start()

@@ -63,6 +63,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--throw", action="store_true", help="raise and catch errors in backward and in an operator")
     parser.add_argument("--workers", type=int, default=0, help="data loader processes, forked anew each epoch")
     parser.add_argument("--compile", choices=["model", "step"], help="torch.compile the model, or the optimizers too")
+    parser.add_argument("--ballast-mib", type=int, default=0, help="device memory to hold, and half more in each pass")
     parser.add_argument("--faulty-rank", type=int, default=0, help="the rank to which the next three apply")
     parser.add_argument("--hang", choices=torch_faults.HANGS, help="how it hangs after its third step")
     parser.add_argument("--dawdle-ms", type=float, default=0, help="extra time at the start of each step")
@@ -147,6 +148,7 @@ class Job:
         self.batches = endless_batches(options.workers, device)
         self.optimizers = [] if options.inference else make_optimizers(self.model, options.optimizers, options.nested)
         self.gradients = share_gradient_storage(self.model, device) if options.all_reduce else None
+        self.ballast = torch.empty(options.ballast_mib << 18, device=device) if options.ballast_mib else None
         self.update: Callable[[], None] = self.step_optimizers
         self.run_model: Callable[[Tensor], Tensor] = self.model
         if options.compile:
@@ -180,7 +182,9 @@ class Job:
             optimizer.zero_grad(set_to_none=self.gradients is None)
         for _ in range(self.options.accumulate):
             loss = self.forward()
+            more = None if self.ballast is None else torch.empty_like(self.ballast[::2])
             torch.autograd.backward(loss)
+            del more
         if self.gradients is not None:
             self.average_over_ranks(self.gradients)
         self.update()

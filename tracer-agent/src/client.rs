@@ -5,11 +5,11 @@ use core::ffi::{CStr, c_int};
 use tracer_common::control::{DETAIL_BYTES, Hello, MAGIC, Reply, Request, VERSION, command, outcome};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::lifecycle;
 use crate::ring::Ring;
 use crate::socket::{Sender, Socket};
 use crate::subscription::SUBSCRIPTION;
 use crate::sys::{self, MILLISECOND};
+use crate::{lifecycle, python};
 
 /// What a tracer is told: that something started, why it did not, or why it ended.
 pub struct Answer {
@@ -51,14 +51,16 @@ pub fn serve(socket: Socket) {
 
     let mut request = Request::new_zeroed();
     socket.wait(-1);
-    let Some(ring_file) = socket.receive(request.as_mut_bytes()) else { return };
-    let opened =
-        match ring_file.filter(|_| request.command == command::OPEN).and_then(|file| Ring::map(&file)) {
-            // The lock may have been held at the fork, by a thread that this process does not have.
-            _ if lifecycle::was_forked_while_in_use() => Err(Answer::new(outcome::FORKED)),
-            Some(ring) => SUBSCRIPTION.lock().join(tracer, ring, request.wants_ranges != 0),
-            None => Err(Answer::new(outcome::BAD_REQUEST)),
-        };
+    let Some(file) = socket.receive(request.as_mut_bytes()) else { return };
+    if request.command == command::PYTHON {
+        return file.into_iter().for_each(|stream| python::start(tracer, stream));
+    }
+    let opened = match file.filter(|_| request.command == command::OPEN).and_then(|file| Ring::map(&file)) {
+        // The lock may have been held at the fork, by a thread that this process does not have.
+        _ if lifecycle::was_forked_while_in_use() => Err(Answer::new(outcome::FORKED)),
+        Some(ring) => SUBSCRIPTION.lock().join(tracer, ring, request.wants_ranges != 0),
+        None => Err(Answer::new(outcome::BAD_REQUEST)),
+    };
     let (Ok(answer) | Err(answer)) = &opened;
     reply(tracer, answer);
     if opened.is_ok() {

@@ -110,6 +110,7 @@ extern "C" fn in_forked_child() {
     FORKS_UNDER_WAY.store(0, SeqCst);
     FORKED_IN_USE.fetch_or(socket::close_inherited(), SeqCst);
     INHERITED_MSPTI.store(mspti_has_run(), SeqCst);
+    crate::operators::fall_silent();
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {

@@ -9,11 +9,11 @@ use tracer_common::ring::kind;
 use crate::activity::{self, Activity};
 use crate::client::{Answer, reply};
 use crate::mspti::{Library, Subscriber};
-use crate::ranges::{self, Watch};
+use crate::record_function::Watch;
 use crate::ring::Ring;
 use crate::socket::Sender;
 use crate::sys::{self, Lock};
-use crate::{buffers, lifecycle};
+use crate::{buffers, lifecycle, ranges};
 
 pub static SUBSCRIPTION: Lock<Subscription> = Lock::new(Subscription {
     library: None,
@@ -57,7 +57,7 @@ impl Subscription {
             .find(|member| member.is_none())
             .ok_or(Answer::new(outcome::TOO_MANY_CLIENTS))?;
         if wants_ranges && self.watch.is_none() {
-            self.watch = Some(Watch::start()?);
+            self.watch = Some(ranges::watch()?);
         }
         *place = Some(Member { tracer, ring, kinds: if wants_ranges { kind::RANGES } else { 0 } });
         Ok(Answer::new(outcome::OPENED))

@@ -49,6 +49,8 @@ pub mod command {
     pub const OPEN: u32 = 1;
     pub const START: u32 = 2;
     pub const STOP: u32 = 3;
+    /// In place of `OPEN`, with a stream socket: runs the Python that comes through it. Answered with `OPENED`.
+    pub const PYTHON: u32 = 4;
 }
 
 pub const PATH_BYTES: usize = 1024;
@@ -99,6 +101,10 @@ pub mod outcome {
     /// Stopped because another client has put its callbacks in place of ours.
     pub const GAVE_WAY: u32 = 14;
     pub const NO_OPEN_DEVICE: u32 = 15;
+    /// The interpreter has not started, or is ending.
+    pub const PYTHON_NOT_RUNNING: u32 = 16;
+    /// Earlier requests are still waiting for the GIL.
+    pub const PYTHON_BUSY: u32 = 17;
 }
 
 pub const DETAIL_BYTES: usize = 240;

@@ -6,5 +6,6 @@
 
 pub mod control;
 pub mod gate;
+pub mod operator;
 pub mod probe;
 pub mod ring;

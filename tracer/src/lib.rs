@@ -18,6 +18,7 @@ pub mod recording;
 pub mod sources;
 pub mod target;
 pub mod team;
+pub mod tensors;
 #[cfg(test)]
 mod testing;
 mod text;

@@ -1,5 +1,7 @@
 //! Text that comes from a job or a file, made fit for people to read.
 
+use std::borrow::Cow;
+
 /// Makes text from a job or a file harmless to a terminal.
 pub fn printable(text: &str) -> String {
     let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -41,6 +43,11 @@ pub fn wrap(text: &str, mut column: usize, indent: usize, width: usize) -> Strin
         }
     }
     out
+}
+
+/// A spreadsheet would run a name that starts like a formula.
+pub fn inert(name: &str) -> Cow<'_, str> {
+    if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}").into() } else { name.into() }
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const MSPROF_ANALYZE: &str = "msprof-analyze==26.2.0";
 const MINDSPORE: &str = "mindspore==2.10.0";
 const TENSORBOARD: &str = "tensorboard==2.22.0";
+const MSPROBE: &str = "mindstudio-probe==26.2.0";
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
 const BPF_LINKER_VERSION: &str = "0.13.0";
 const LLVM_VERSION: u32 = 22;
@@ -36,6 +37,7 @@ pub fn for_tests() -> Result<()> {
     trace_processor()?;
     cluster()?;
     msprof_analyze()?;
+    msprobe()?;
     pythons()?;
     link("tensorboard", &python_environment(&[TENSORBOARD])?)?;
     link("prometheus", &cached("prometheus-2", |directory| from_conda("prometheus=2", directory))?)?;
@@ -130,6 +132,16 @@ pub fn python_linters() -> Result<PathBuf> {
 pub fn msprof_analyze() -> Result<PathBuf> {
     let environment = python_environment(&[MSPROF_ANALYZE])?;
     link("msprof-analyze", &environment).map(|()| environment.join("bin/msprof-analyze"))
+}
+
+/// Returns an interpreter that has it, and torch.
+pub fn msprobe() -> Result<PathBuf> {
+    let python = torch()?;
+    let environment = cached(&MSPROBE.replace("==", "-"), |directory| {
+        command(&python, "-m venv --system-site-packages").arg(directory).run()?;
+        command(directory.join("bin/python"), "-m pip install --quiet").arg(MSPROBE).run()
+    })?;
+    link("msprobe", &environment).map(|()| environment.join("bin/python"))
 }
 
 fn python_environment(requirements: &[&str]) -> Result<PathBuf> {

@@ -201,8 +201,13 @@ fn memory(sides: Sides) -> Vec<Change> {
         counts: None,
     };
     let mut changes = vec![
-        change(name!("peak allocated"), &|it| Some(it.rank.imported.as_ref()?.peak_allocated_bytes? as f64)),
-        change(name!("peak reserved"), &|it| Some(it.rank.imported.as_ref()?.peak_reserved_bytes? as f64)),
+        change(name!("peak allocated"), &|it| Some(it.peaks()[0]? as f64)),
+        change(name!("peak reserved"), &|it| Some(it.peaks()[1]? as f64)),
+        change(name!("allocated when recording began"), &|it| Some(it.summary.memory.before? as f64)),
+        change(name!("free in split blocks"), &|it| {
+            Some(it.summary.memory.fragmentation? * it.peaks()[1]? as f64)
+        }),
+        change(name!("largest block"), &|it| Some(it.summary.memory.largest.first()?.bytes as f64)),
         change(name!("asked of the driver"), &|it| {
             Some(it.summary.allocated_bytes as f64 * it.summary.scale()).filter(|it| *it > 0.0)
         }),

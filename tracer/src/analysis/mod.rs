@@ -18,7 +18,7 @@ pub use finding::{Cause, Finding, Verdict};
 pub use kinds::{Kind, NameFilter};
 pub use ranks::{Communicator, Waiting};
 pub use report::Report;
-pub use summary::{Listing, RankSummary, Row, Summary};
+pub use summary::{Arithmetic, Listing, RankSummary, Row, Summary, memory};
 
 use crate::timeline::Time;
 

@@ -20,9 +20,13 @@ impl Capture {
             return;
         };
         // Without these there would be no steps, or no telling whose a kernel is.
-        let plan = &self.plan;
-        let is_vital =
-            |probe: &Probe| plan.counts_steps(probe) || plan.calibrates(probe) || probe.role == Role::Task;
+        let (plan, links_operators) = (&self.plan, self.python.follows_operators());
+        let is_vital = |probe: &Probe| {
+            plan.counts_steps(probe)
+                || plan.calibrates(probe)
+                || probe.role == Role::Task
+                || (links_operators && probe.follows_operators())
+        };
         let shares = probes.recent_costs().shares(now).map(|(probe, share)| (&plan.probes[probe], share));
         let mut dear: Vec<(&Probe, f64)> =
             shares.filter(|(probe, share)| *share > self.budget && !is_vital(probe)).collect();

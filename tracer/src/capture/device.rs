@@ -46,7 +46,8 @@ impl Device {
         reports_steps: bool,
         notices: &mut Vec<Notice>,
     ) -> Result<Self> {
-        let wanted = (!options.no_agent).then(|| job.usable_mspti(options.allow_old_mspti));
+        let wanted = (!options.no_agent && options.inside.profiler.is_none())
+            .then(|| job.usable_mspti(options.allow_old_mspti));
         let mut mspti = wanted.and_then(|mspti| mspti.map_err(|notice| notices.push(notice)).ok());
         let pace = usize::from(options.standing.is_some());
         let agent = match (mspti.is_some() || reports_steps)

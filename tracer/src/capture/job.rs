@@ -93,7 +93,8 @@ impl Job {
     pub fn plan(&self, options: &Options) -> Result<(Plan, StepRule, Extent, Vec<Notice>)> {
         let marker = self.step_marker(options.step_marker.as_deref());
         // A return probe hides its caller from a native stack.
-        let may_probe_returns = return_probes_are_safe(&self.process.status()?) && !options.sampled.native_frames;
+        let may_probe_returns =
+            return_probes_are_safe(&self.process.status()?) && !options.sampled.native_frames;
         let mut plan =
             Plan::new(catalogue::users(&options.symbols)?, options.level, marker.clone(), may_probe_returns)?;
         plan.resolve(&self.maps)?;
@@ -128,7 +129,8 @@ impl Job {
             }
             StepMarker::Optimizer => StepRule::Range(StepRule::OPTIMIZER_RANGE.into()),
         };
-        if plan.probes.is_empty() && !options.sampled.is_any() {
+        let is_marked_in_python = options.marking_function().is_some();
+        if plan.probes.is_empty() && !options.sampled.is_any() && !is_marked_in_python {
             bail!(self.nothing_to_trace());
         }
 
@@ -151,7 +153,7 @@ impl Job {
                 "this torch_npu does not show its collectives' sequence numbers",
             ));
         }
-        let extent = window(options, plan.finds_steps() || is_early, &mut notices);
+        let extent = window(options, plan.finds_steps() || is_early || is_marked_in_python, &mut notices);
         Ok((plan, rule, extent, notices))
     }
 
@@ -173,7 +175,7 @@ impl Job {
             *rule != StepRule::Function,
             "{cause}, so a function cannot mark steps\nName a range, or use --duration. {BPF_REMEDY}"
         );
-        if !self.has_torch() {
+        if !self.has_torch() && options.marking_function().is_none() {
             *extent = window(options, false, &mut Vec::new());
         }
         let text = format!(
@@ -187,7 +189,9 @@ impl Job {
     fn step_marker(&self, text: Option<&str>) -> StepMarker {
         let Some(text) = text else { return StepMarker::Optimizer };
         match text.split_once(':').filter(|(_, symbol)| !symbol.is_empty() && !symbol.starts_with(':')) {
-            Some((library, symbol)) if library.contains(".so") || self.maps.find(library).is_some() => {
+            Some((library, symbol))
+                if library != "py" && (library.contains(".so") || self.maps.find(library).is_some()) =>
+            {
                 StepMarker::Function { library: library.into(), symbol: symbol.into() }
             }
             _ => StepMarker::Range(text.into()),

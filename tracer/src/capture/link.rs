@@ -65,6 +65,8 @@ pub enum Cutoff {
     LeftBehind,
     /// The agent, which was the only source, hung up.
     AgentGone,
+    /// A part of the bridge to Python that the window depends on.
+    PythonFailed,
     /// The file could not be written, or reached its size limit.
     OutputFull,
 }

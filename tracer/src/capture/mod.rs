@@ -9,8 +9,10 @@ mod job;
 mod link;
 mod notices;
 mod options;
+mod python;
 mod reporting;
 mod schedule;
+mod vendor;
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -22,7 +24,8 @@ use log::info;
 use self::device::Device;
 pub use self::job::{Job, OLD_MSPTI_COST, point_to_trainers};
 pub use self::link::{Cutoff, Link, Order, Phase, Report, Status};
-pub use self::options::{Filter, Options, Start};
+pub use self::options::{Filter, Inside, Options, Profiler, Start};
+use self::python::{Python, Surroundings};
 use self::reporting::Reporting;
 use self::schedule::Schedule;
 use crate::analysis::Kind;
@@ -42,6 +45,8 @@ const STANDING_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const HIT_LATENCY: Time = 2 * MILLISECOND;
 /// How long the device is waited for once the user has asked to stop.
 const INTERRUPTED_DRAIN: Time = 2 * SECOND;
+/// For the vendor's profiler to stop, after the step under way.
+const PROFILER_PATIENCE: Time = 120 * SECOND;
 /// A window is known to have opened only some time after it has.
 const SAMPLES_KEPT: Time = 600 * SECOND;
 
@@ -56,6 +61,7 @@ pub struct Capture {
     overhead: Overhead,
     has_window_opened: bool,
     device: Device,
+    python: Python,
     sampler: Sampler,
     samples: Samples,
     threads: ThreadNames,
@@ -83,13 +89,14 @@ impl Capture {
         let reports_steps = probes.is_none() && job.has_torch();
         let device = Device::connect(&job, options, reports_steps, &mut notices)
             .context("BPF cannot be used here, and the agent cannot be loaded either")?;
-        if probes.is_none() && !reports_steps && !device.has_mspti() {
+        if probes.is_none() && !reports_steps && !device.has_mspti() && options.marking_function().is_none() {
             bail!(
                 "BPF cannot be used here, and MSPTI cannot either\nSee why with: npu-trace doctor --pid {}",
                 job.rank.pid
             );
         }
 
+        let python = Python::connect(&job, options)?;
         let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
 
         let mut assembler = Assembler::new(rule, extent, clock.now());
@@ -118,6 +125,7 @@ impl Capture {
             overhead: Overhead::default(),
             has_window_opened: false,
             device,
+            python,
             sampler,
             samples: Samples::default(),
             threads: ThreadNames::default(),
@@ -135,6 +143,10 @@ impl Capture {
     pub fn run(&mut self, sink: &mut dyn Sink, link: &Link) {
         let cutoff = self.record_window(sink, link);
         self.stop_sources(link);
+        if let Some(error) = self.python.failure.take_if(|_| self.assembler.position().window_start.is_none())
+        {
+            return (link.report)(Report::Failed(error));
+        }
         self.report(link, Phase::Writing);
         self.assembler.finish();
         while let Some(unit) = self.assembler.take_finished() {
@@ -182,6 +194,8 @@ impl Capture {
             Some((Cutoff::Interrupted, if self.reporting.stops == 1 { INTERRUPTED_DRAIN } else { 0 }))
         } else if self.probes.is_none() && self.device.has_gone() {
             Some((Cutoff::AgentGone, 0))
+        } else if self.python.failure.is_some() {
+            Some((Cutoff::PythonFailed, 0))
         } else if self.reporting.is_left_behind {
             Some((Cutoff::LeftBehind, 0))
         } else if sink.is_full() {
@@ -194,6 +208,7 @@ impl Capture {
 
     fn stop_sources(&mut self, link: &Link) {
         self.device.stop(self.clock.now());
+        self.python.stop();
         if let Some(probes) = &mut self.probes {
             let costs = probes.total_costs();
             self.overhead.probe_hits = costs.hits;
@@ -202,7 +217,14 @@ impl Capture {
         }
         self.report(link, Phase::Draining);
         let stops = self.reporting.stops;
-        while self.device.is_stopping(self.clock.now()) && self.reporting.stops == stops {
+        let (since, step_time) =
+            (self.clock.now(), self.assembler.position().step_time.unwrap_or(60 * SECOND));
+        let is_stopping = |this: &Self, now: Time| {
+            this.device.is_stopping(now)
+                || (this.python.is_awaited() && now < since + INTERRUPTED_DRAIN)
+                || (this.python.is_profiling() && now < since + 2 * step_time + PROFILER_PATIENCE)
+        };
+        while is_stopping(self, self.clock.now()) && self.reporting.stops == stops {
             self.pump();
             thread::sleep(Duration::from_millis(1));
             self.take_orders(link);
@@ -217,7 +239,11 @@ impl Capture {
     fn pump(&mut self) -> Watermarks {
         self.sampler.take().for_each(|sample| self.samples.add(sample));
         let Self { job, clock, plan, probes, device, threads, assembler, notices, overhead, .. } = self;
+        let (python, schedule, samples) = (&mut self.python, &mut self.schedule, &mut self.samples);
         clock.check();
+        python.listen(&mut Surroundings { job, clock, threads, assembler, schedule, samples });
+        notices.append(&mut python.notices);
+        let (steps_until, operators_until) = python.watermarks(job, clock);
         notices.extend(device.listen(clock, assembler));
         let loss = device.fetch(clock);
         let now = clock.now();
@@ -236,7 +262,8 @@ impl Capture {
         loss.into_iter().for_each(&mut push);
         device.decode(clock, push);
         notices.extend(device.give_way(saw_rival, job, now, assembler));
-        Watermarks { probes: calls_until, mspti: device.watermark().min(calls_until) }
+        let probes = calls_until.min(steps_until);
+        Watermarks { probes, mspti: device.watermark().min(probes).min(operators_until) }
     }
 
     /// Arms the other sources when the window draws near: MSPTI first, as what is probed depends on whether it runs.
@@ -249,11 +276,14 @@ impl Capture {
                 self.attach_probes(|_, probe| probe.role == Role::Task);
             }
             self.device.start(&self.job, now, &mut self.notices);
+            self.python.arm();
             if let Err(error) = self.sampler.start(self.clock) {
                 self.notices.push(Notice::missing("no_samples", format!("nothing is sampled: {error:#}")));
             }
         }
-        if self.schedule.is_arming() && !self.device.is_starting() {
+        // A new job is held until it is armed, perhaps with the GIL.
+        let awaits_python = self.python.is_awaited() && !self.schedule.start.is_of_new_job();
+        if self.schedule.is_arming() && !self.device.is_starting() && !awaits_python {
             let has_mspti = self.device.is_running();
             let standing = self.standing.clone();
             self.attach_probes(|plan, probe| match &standing {
@@ -287,7 +317,9 @@ impl Capture {
             self.probes.iter_mut().for_each(|probes| probes.restart_total_costs(now));
         }
         if position.window_start.is_none() {
-            self.samples.forget_before(now - SAMPLES_KEPT.max(4 * position.step_time.unwrap_or(0)));
+            let since = now - SAMPLES_KEPT.max(4 * position.step_time.unwrap_or(0));
+            self.samples.forget_before(since);
+            self.python.forget_before(since);
         }
         if position.window_end.is_none() {
             self.enforce_budget(now);

@@ -31,6 +31,17 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
             "If that happens several times a step, or only once in several, choose with --step-marker.";
         notices.push(Notice::remark("steps_inferred", text).advise(advice));
     }
+    notices.extend(capture.python.vendor.as_ref().and_then(|it| it.lack(position.window_start)));
+    if capture.python.dropped > 0 {
+        let text = format!(
+            "{} events of the job's Python were dropped, so operators or modules are missing",
+            capture.python.dropped
+        );
+        notices.push(
+            Notice::missing("events_lost", text)
+                .advise("Record fewer steps, or give npu-trace a core of its own."),
+        );
+    }
     if capture.device.is_stuck() {
         let text = "MSPTI had not finished stopping, so its last records are missing";
         notices
@@ -79,6 +90,9 @@ fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
         (Cutoff::JobEnded, _) => ("job_ended", "the job ended".into()),
         (Cutoff::LeftBehind, _) => ("left_behind", "it made no step while the other ranks finished".into()),
         (Cutoff::AgentGone, _) => ("agent_gone", "the agent hung up".into()),
+        (Cutoff::PythonFailed, _) => {
+            ("no_python_data", capture.python.failure.iter().flat_map(|it| it.lines()).take(1).collect())
+        }
         (Cutoff::OutputFull, _) => ("output_full", "the output could take no more".into()),
         (Cutoff::TimedOut, Some(timeout)) => ("timed_out", format!("timed out after {} s", seconds(timeout))),
         (Cutoff::TimedOut, None) => {

@@ -1,6 +1,7 @@
 //! What a capture is asked for.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,12 +30,56 @@ pub struct Options {
     pub allow_old_mspti: bool,
     pub filter: Filter,
     pub sampled: Wanted,
+    pub inside: Inside,
     pub start: Start,
     /// Set for a capture that is left on, which records only what these kinds need. With none, that is steps alone.
     pub standing: Option<BTreeSet<Kind>>,
 }
 
+/// What needs the bridge to the job's Python.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Inside {
+    /// [`Options::start_step`] is by the job's own count.
+    pub counts_by_job: bool,
+    pub shapes: bool,
+    pub flops: bool,
+    pub modules: bool,
+    pub memory: bool,
+    pub profiler: Option<Profiler>,
+}
+
+/// torch_npu's, in place of MSPTI.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Profiler {
+    pub metrics: String,
+    pub l2_cache: bool,
+    pub op_attr: bool,
+    /// Where its folder is moved to. On another host, it stays where the job wrote it.
+    pub destination: Option<PathBuf>,
+}
+
+impl Inside {
+    /// Whether kernels are to be led back to what asked for them.
+    pub fn follows_operators(&self) -> bool {
+        self.shapes || self.modules
+    }
+}
+
 impl Options {
+    /// The Python function that marks steps.
+    pub fn marking_function(&self) -> Option<&str> {
+        self.step_marker.as_deref()?.strip_prefix("py:")
+    }
+
+    pub fn needs_python(&self) -> bool {
+        let Inside { counts_by_job, memory, profiler, .. } = &self.inside;
+        *counts_by_job
+            || *memory
+            || profiler.is_some()
+            || self.inside.follows_operators()
+            || self.marking_function().is_some()
+    }
+
     pub fn has_window(&self) -> bool {
         self.start_step.is_some() || self.iterations.is_some() || self.duration.is_some()
     }

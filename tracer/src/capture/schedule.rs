@@ -27,6 +27,9 @@ pub struct Schedule {
     pub attached_at: Time,
     pub origin: Option<Time>,
     pub armed_at: Option<Time>,
+    /// Counting starts at the job's first word of its own count; or, for a window that is near, with the vendor's profiler.
+    waits_for_count: bool,
+    waits_for_profiler: bool,
     stage: Stage,
     new_origin: Option<Time>,
 }
@@ -48,6 +51,8 @@ impl Schedule {
             attached_at: now.max(options.start_time.unwrap_or(now)),
             origin: None,
             armed_at: None,
+            waits_for_count: options.inside.counts_by_job,
+            waits_for_profiler: options.inside.profiler.is_some() && !options.start.is_of_new_job(),
             stage: Stage::Waiting,
             new_origin: None,
         }
@@ -55,7 +60,7 @@ impl Schedule {
 
     /// True once, when arming should begin.
     pub fn should_arm(&mut self, now: Time, position: &Position) -> bool {
-        if self.stage != Stage::Waiting || now < self.attached_at - LEAD {
+        if self.stage != Stage::Waiting || now < self.attached_at - LEAD || self.waits_for_count {
             return false;
         }
         let whole_steps_left = self.extent.first_step.saturating_sub(position.steps_ended + 1);
@@ -85,9 +90,21 @@ impl Schedule {
 
     pub fn armed(&mut self, now: Time) {
         (self.stage, self.armed_at) = (Stage::Armed, Some(now));
-        if self.origin.is_none() {
-            self.start_counting(self.attached_at.max(now + SETTLE));
+        if !self.waits_for_profiler {
+            self.count_unless_counting(now + SETTLE);
         }
+    }
+
+    pub fn count_unless_counting(&mut self, from: Time) {
+        if self.origin.is_none() {
+            self.start_counting(self.attached_at.max(from));
+        }
+    }
+
+    /// The assembler has been given the job's own count.
+    pub fn has_counted_from(&mut self, time: Time) {
+        self.waits_for_count = false;
+        self.origin.get_or_insert(time);
     }
 
     /// A timed window may have no steps, and must not pay for waiting for one. A new job's first is long in coming.
@@ -113,7 +130,9 @@ impl Schedule {
     pub fn has_timed_out(&self, now: Time, position: &Position) -> bool {
         let waits_for_steps = match self.extent.length {
             Length::Steps(_) => position.window_end.is_none(),
-            Length::Time(_) => position.window_start.is_none() && self.extent.first_step > 0,
+            Length::Time(_) => {
+                position.window_start.is_none() && (self.extent.first_step > 0 || self.waits_for_profiler)
+            }
         };
         waits_for_steps
             && match self.timeout {

@@ -57,6 +57,7 @@ pub fn run(Args { selectors, capture, destination }: Args) -> Result<Status> {
     }
     destination.check()?;
     let (mut options, provenance) = (capture.options()?, capture.provenance());
+    destination.complete(&mut options);
     if !selectors.is_remote() {
         require_root(&match selectors.scope() {
             Scope::Processes(pids) => format!("attach --pid {}", Process::open(pids[0])?.pid()),
@@ -76,7 +77,7 @@ pub fn run(Args { selectors, capture, destination }: Args) -> Result<Status> {
     progress.catch_interruptions()?;
     let mut desk = destination.open(&trainers[0].rank.host, &provenance)?;
     let mut team = Team::independent();
-    if trainers.len() > 1 {
+    if trainers.len() > 1 && !options.inside.counts_by_job {
         (options.start, team) =
             (Start::Agreed, Team::agreeing(found.fleet.as_ref().map_or(0, Fleet::clock_error)));
     }

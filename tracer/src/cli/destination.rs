@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::export::ExportArgs;
 use super::quantities::parse_size;
 use super::selectors::MSMONITOR;
+use crate::capture::Options;
 use crate::formats::output;
 use crate::recording::{Desk, Recorded};
 use crate::timeline::{Ending, Provenance};
@@ -36,6 +37,17 @@ pub struct DestinationArgs {
 impl DestinationArgs {
     pub fn check(&self) -> Result<()> {
         Ok(self.export.check(self.output.as_deref())?)
+    }
+
+    /// What else a capture writes goes beside the trace.
+    pub fn complete(&self, options: &mut Options) {
+        let trace = path(self.output.as_deref(), "");
+        let directory = self.log_file.as_deref().or(trace.parent()).filter(|it| *it != Path::new("/dev"));
+        options
+            .inside
+            .profiler
+            .iter_mut()
+            .for_each(|it| it.destination = Some(directory.unwrap_or(Path::new("")).into()));
     }
 
     /// Finishes the trace, and exports it if that was asked for.

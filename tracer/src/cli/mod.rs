@@ -7,6 +7,7 @@ mod destination;
 mod doctor;
 mod export;
 mod hang;
+mod inside;
 mod list;
 mod monitor;
 mod options;
@@ -19,6 +20,7 @@ mod selection;
 mod selectors;
 mod summary;
 mod target;
+mod tensors;
 mod terminal;
 mod warnings;
 
@@ -55,6 +57,8 @@ enum Command {
     Hang(Box<hang::Args>),
     /// Keep watching a job: step times, the straggler, metrics, and a trace when a step goes wrong
     Monitor(Box<monitor::Args>),
+    /// Take statistics of weights, gradients and activations, and find the first NaN
+    Tensors(Box<tensors::Args>),
     /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
     Report(report::Args),
     /// Say what changed between two runs, two ranks or two steps
@@ -109,6 +113,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(*args),
         Command::Hang(args) => hang::run(*args),
         Command::Monitor(args) => monitor::run(*args),
+        Command::Tensors(args) => tensors::run(*args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{ValueEnum, value_parser};
 
+use super::inside::InsideArgs;
 use super::quantities::{parse_share, parse_time};
 use super::sampling::SamplingArgs;
 use super::selectors::MSMONITOR;
@@ -57,6 +58,9 @@ pub struct CaptureArgs {
 
     #[command(flatten)]
     sampling: SamplingArgs,
+
+    #[command(flatten)]
+    inside: InsideArgs,
 
     /// --duration, in milliseconds
     #[arg(long, help_heading = MSMONITOR, value_name = "MS", conflicts_with_all = ["iterations", "duration"])]
@@ -120,12 +124,14 @@ impl CaptureArgs {
         // Only MSPTI knows a marker's domain, and its time on the device.
         let wants_markers =
             self.msprof_tx || !(filter.included_domains.is_empty() && filter.excluded_domains.is_empty());
-        Ok(Options {
-            start_step: self.start_step.and_then(|step| step.try_into().ok()),
+        let at_step = self.inside.at_step.map(u64::from);
+        let options = Options {
+            start_step: at_step.or(self.start_step.and_then(|step| step.try_into().ok())),
             iterations: self
                 .iterations
                 .map(u64::from)
-                .or((self.start_step.is_some() && self.duration().is_none()).then_some(1)),
+                .or(((self.start_step.is_some() || at_step.is_some()) && self.duration().is_none())
+                    .then_some(1)),
             duration: self.duration(),
             start_time: self.start_time()?,
             step_marker: self.target.step_marker.clone(),
@@ -137,8 +143,19 @@ impl CaptureArgs {
             allow_old_mspti: self.target.allow_old_mspti,
             filter,
             sampled: self.sampling.wanted()?,
+            inside: self.inside.wanted(),
             ..Options::default()
-        })
+        };
+        if self.no_agent && options.needs_python() {
+            bail!(Usage("a Python function is marked through the agent\nLeave out --no-agent.".into()));
+        } else if options.inside.profiler.is_some()
+            && options.step_marker.is_some()
+            && options.marking_function().is_none()
+        {
+            let cause = "the vendor's profiler starts in the optimizer's step, or in a Python function";
+            bail!(Usage(format!("{cause}\nLeave out --step-marker, or give it py:FUNCTION.")));
+        }
+        Ok(options)
     }
 
     fn duration(&self) -> Option<Time> {
@@ -146,11 +163,12 @@ impl CaptureArgs {
     }
 
     fn level(&self) -> u8 {
-        match self.profiler_level {
+        let level = match self.profiler_level {
             Some(ProfilerLevel::Level1) => 1,
             Some(ProfilerLevel::Level2) => 2,
             _ => self.level,
-        }
+        };
+        level.max(self.inside.wanted().follows_operators().into())
     }
 
     fn start_time(&self) -> Result<Option<Time>, Usage> {
@@ -189,7 +207,7 @@ impl CaptureArgs {
             ("mstx-domain-include", list(self.mstx_domain_include.clone())),
             ("mstx-domain-exclude", list(self.mstx_domain_exclude.clone())),
         ];
-        let options = options.into_iter().chain(self.sampling.provenance());
+        let options = options.into_iter().chain(self.sampling.provenance()).chain(self.inside.provenance());
         let options = options.filter_map(|(name, value)| Some((name.into(), value?))).collect();
         Provenance { tool_version: env!("CARGO_PKG_VERSION").into(), options }
     }

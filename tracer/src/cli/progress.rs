@@ -28,6 +28,7 @@ pub struct Progress {
     /// What the user named with `--step-marker`.
     marker: Option<String>,
     start_time: Option<Time>,
+    counts_by_job: bool,
     /// The terminal is the job's, and gets nothing but notices.
     is_quiet: bool,
     has_announced: bool,
@@ -39,7 +40,13 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(options: &Options) -> Self {
-        Self { marker: options.step_marker.clone(), start_time: options.start_time, ..Self::default() }
+        let counts_by_job = options.inside.counts_by_job;
+        Self {
+            marker: options.step_marker.clone(),
+            start_time: options.start_time,
+            counts_by_job,
+            ..Self::default()
+        }
     }
 
     pub fn beside_job(options: &Options) -> Self {
@@ -89,8 +96,12 @@ impl Progress {
                 "the optimizer's step"
             };
             let marker = terminal::printable(self.marker.as_deref().unwrap_or(usual));
-            let from = if self.start_time.is_some() { "the time given: that is in" } else { "now: this is" };
-            terminal::line(&format!("Steps end with {marker}, and are counted from {from} step 0."));
+            let numbers = match (self.counts_by_job, self.start_time) {
+                (true, _) => "have the job's own numbers",
+                (_, Some(_)) => "are counted from the time given: that is in step 0",
+                (_, None) => "are counted from now: this is step 0",
+            };
+            terminal::line(&format!("Steps end with {marker}, and {numbers}."));
         }
         self.has_announced = true;
     }
@@ -129,8 +140,8 @@ impl Progress {
             lines.push(format!("Ranges seen: {}", names.join(", ")));
         }
         lines.push(
-            "For inference or a custom loop, name what ends a step with --step-marker RANGE or \
-             --step-marker LIBRARY:SYMBOL, or record by time with --duration 5s."
+            "For inference or a custom loop, name what ends a step with --step-marker RANGE, \
+             py:FUNCTION or LIBRARY:SYMBOL, or record by time with --duration 5s."
                 .into(),
         );
         lines.push(

@@ -65,9 +65,15 @@ pub fn run(args: Args) -> u8 {
 
 fn prepare(args: &Args) -> Result<(Options, Desk)> {
     args.destination.check()?;
-    let options = args.capture.options()?;
-    if options.start_time.is_some() {
-        bail!(Usage("run counts from the job's start, not from a time\nUse --start-step, or attach.".into()));
+    let mut options = args.capture.options()?;
+    args.destination.complete(&mut options);
+    if options.start_time.is_some() || options.inside.counts_by_job {
+        bail!(Usage("run counts steps from the job's start\nUse --start-step, or attach.".into()));
+    } else if options.marking_function().is_some() {
+        bail!(Usage(
+            "a job that is starting may not have defined the function yet\nUse attach for a py: marker."
+                .into()
+        ));
     }
     require_root("run -- COMMAND")?;
     Ok((options, args.destination.open(&identity::host_name(), &args.capture.provenance())?))

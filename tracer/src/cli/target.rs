@@ -10,7 +10,7 @@ use crate::target::Trainer;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
-    /// What ends a step instead of the optimizer: a record_function or mstx range, or a call of LIBRARY:SYMBOL
+    /// What ends a step instead of the optimizer: a record_function or mstx range, py:FUNCTION, or LIBRARY:SYMBOL
     #[arg(long, help_heading = "Job", value_name = "MARKER", value_parser = NonEmptyStringValueParser::new())]
     pub step_marker: Option<String>,
 

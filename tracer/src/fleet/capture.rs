@@ -50,8 +50,9 @@ impl Fleet {
                 });
             }
             let max_bytes = desk.max_bytes() / trainers.len() as u64 * own.len() as u64;
-            let options =
+            let mut options =
                 Options { start_time: options.start_time.map(|time| time - offset), ..options.clone() };
+            options.inside.profiler.iter_mut().for_each(|it| it.destination = None);
             host.connection.send(&Request::Capture {
                 trainers: own,
                 options,

@@ -10,6 +10,7 @@ mod kube;
 mod monitor;
 mod protocol;
 mod server;
+mod tensors;
 
 use std::sync::Mutex;
 use std::sync::mpsc;

@@ -10,6 +10,7 @@ use crate::doctor::Check;
 use crate::hang::Look;
 use crate::monitor::{Command, Settings};
 use crate::target::{Scope, Trainer};
+use crate::tensors::relay;
 use crate::timeline::{Provenance, Time};
 
 /// Raised with any change to the types below, or to those in them.
@@ -48,6 +49,9 @@ pub enum Request {
     Order(usize, Order),
     Monitor(Box<Settings>),
     Steer(Command),
+    /// Orders and words name a trainer by its place in this list.
+    Tensors(Vec<Trainer>),
+    TensorOrder(usize, relay::Order),
 }
 
 #[derive(Deserialize, Serialize)]
@@ -63,6 +67,7 @@ pub enum Reply {
     Report(usize, Report),
     /// The next bytes of the host's trace, in Base64.
     Data(String),
+    Word(usize, relay::Word),
     /// A monitor's message, as its own JSON.
     Message(Box<RawValue>),
     /// The trace is whole, or the monitor has ended.

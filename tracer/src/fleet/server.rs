@@ -15,6 +15,7 @@ use crate::recording::{Desk, Recorder};
 use crate::sources::Clock;
 use crate::target::{Scope, Trainer, discovery, identity};
 use crate::team::{Observer, Team, local};
+use crate::tensors::relay;
 use crate::timeline::{Ending, Notice, Provenance};
 use crate::{doctor, hang};
 
@@ -37,6 +38,7 @@ pub fn serve() -> Result<()> {
     thread::spawn(move || io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.send(line)));
 
     let (mut orders, mut steering): (Vec<Sender<Order>>, Option<Sender<Command>>) = Default::default();
+    let mut relays = Vec::new();
     while let Ok(line) = inbox.recv_timeout(SILENCE) {
         match serde_json::from_str(&line).context("this command is for another npu-trace to call")? {
             Request::Beat => {}
@@ -58,6 +60,15 @@ pub fn serve() -> Result<()> {
                 steering = Some(sender);
                 answer(&replies, move || super::monitor::serve(*settings, &commands).map(|()| Reply::Done));
             }
+            Request::Tensors(trainers) => {
+                for (member, trainer) in trainers.iter().enumerate() {
+                    let replies = replies.clone();
+                    relays.push(relay::start(trainer, move |word| {
+                        drop(replies.send(Reply::Word(member, word)))
+                    })?);
+                }
+            }
+            Request::TensorOrder(member, order) => _ = relays.get(member).map(|sender| sender.send(order)),
             Request::Steer(command) => _ = steering.as_ref().map(|sender| sender.send(command)),
         }
     }

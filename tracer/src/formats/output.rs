@@ -101,7 +101,7 @@ pub fn handle(file: &File) -> PathBuf {
 }
 
 /// Takes hold of whatever has this name, a link too, without acting on it.
-pub(super) fn open_in_place(path: &Path) -> io::Result<File> {
+pub fn open_in_place(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)
 }
 

@@ -38,14 +38,7 @@ pub struct Member {
 
 impl Member {
     pub fn new(trainer: Trainer) -> Self {
-        let rank = &trainer.rank;
-        let who = Who {
-            job: trainer.job.name().into(),
-            rank: rank.rank,
-            host: rank.host.clone(),
-            pid: rank.pid,
-            device: rank.device,
-        };
+        let who = Who::of(&trainer);
         let (relay, meter, units, slices, step, step_times, last_step_end, joined_at) = Default::default();
         let renewal = (Some(0), 10 * SECOND);
         Self {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Kind;
+use crate::target::Trainer;
 use crate::timeline::{Name, Notice, Slice, Time, Track, key};
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -15,6 +16,14 @@ pub enum Message {
     Records(Who, Vec<Record>),
     Dump(Dump),
     Notice(Notice),
+    /// It stays on the host that made it.
+    #[serde(skip)]
+    Tensors {
+        who: Who,
+        step: u64,
+        time: Time,
+        rows: Vec<Row>,
+    },
 }
 
 /// One process.
@@ -104,6 +113,32 @@ pub struct Dump {
     pub reason: String,
     pub text: String,
     pub files: Vec<String>,
+}
+
+/// One tensor's statistics in one step. The kinds are msprobe's.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub kind: Name,
+    /// Its model's place among the rank's.
+    pub stage: u32,
+    pub name: Name,
+    pub micro_step: Option<u32>,
+    pub shape: Vec<u64>,
+    pub data_type: Name,
+    pub columns: Vec<Name>,
+    pub values: Vec<f64>,
+}
+
+impl Who {
+    pub fn of(Trainer { rank, job, .. }: &Trainer) -> Self {
+        Self {
+            job: job.name().into(),
+            rank: rank.rank,
+            host: rank.host.clone(),
+            pid: rank.pid,
+            device: rank.device,
+        }
+    }
 }
 
 impl Figures {

@@ -1,6 +1,7 @@
-//! Where a monitor's messages go. Each outlet has a thread and a queue of its own, so that one which is slow or fails
+//! Where the messages of `monitor` and `tensors` go. Each outlet has a thread and a queue of its own, so that one which is slow or fails
 //! loses only its own messages, and those are counted.
 
+mod csv;
 mod file;
 mod jsonl;
 mod message;
@@ -18,9 +19,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+pub use self::csv::Csv;
 pub use self::file::Directory;
 pub use self::jsonl::{Jsonl, Rotation};
-pub use self::message::{Dump, Figures, Interval, Message, Place, Record, Total, Who};
+pub use self::message::{Dump, Figures, Interval, Message, Place, Record, Row, Total, Who};
 pub use self::per_process::PerProcess;
 pub use self::prometheus::Prometheus;
 pub use self::sqlite::Sqlite;
@@ -31,6 +33,7 @@ use crate::timeline::Notice;
 /// In records, of which one takes about 70 bytes. What is not a record still finds room for a while after that.
 const MOST_QUEUED: usize = 300_000;
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// At the end, for an outlet that gets no further.
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
 pub trait Outlet: Send {
@@ -78,6 +81,7 @@ struct Shared {
 fn measure(message: &Message) -> (u64, usize) {
     match message {
         Message::Records(_, records) => (records.len() as u64, records.len() + 4),
+        Message::Tensors { rows, .. } => (rows.len() as u64, rows.len() / 4 + 4),
         Message::Interval(interval) => (1, 16 * (interval.ranks.len() + 1)),
         _ => (1, 8),
     }
@@ -124,13 +128,17 @@ impl Outlets {
             .collect()
     }
 
-    /// Waits a few seconds for them to finish. Returns the complaints that have not been made.
+    /// Waits for them to finish. Returns the complaints that have not been made.
     pub fn finish(self) -> Vec<Notice> {
-        let deadline = Instant::now() + LAST_WAIT;
+        let (mut deadline, mut queued) = (Instant::now() + LAST_WAIT, usize::MAX);
         let lanes: Vec<_> =
             self.0.into_iter().map(|it| (it.name, it.shared, it.thread, it.has_complained)).collect();
         while lanes.iter().any(|it| !it.2.is_finished()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
+            let now = lanes.iter().map(|it| it.1.queued.load(Relaxed)).sum();
+            if now < std::mem::replace(&mut queued, now) {
+                deadline = Instant::now() + LAST_WAIT;
+            }
         }
         let complaint = |(name, shared, thread, _): (String, Arc<Shared>, JoinHandle<()>, bool)| {
             shared.lost.fetch_add((!thread.is_finished()).into(), Relaxed);

@@ -43,7 +43,9 @@ const SCHEMA: &str = "
     CREATE TABLE INTERVALS (startNs INTEGER, endNs INTEGER, job TEXT, rank INTEGER, host TEXT, pid INTEGER, step INTEGER,
         steps INTEGER, stepMedianUs REAL, stepP99Us REAL, computing REAL, exposedCommunication REAL, idle REAL,
         straggler TEXT, missingRecords INTEGER);
-    CREATE TABLE INTERVAL_KINDS (endNs INTEGER, job TEXT, rank INTEGER, kind TEXT, count INTEGER, timeNs INTEGER, bytes INTEGER);";
+    CREATE TABLE INTERVAL_KINDS (endNs INTEGER, job TEXT, rank INTEGER, kind TEXT, count INTEGER, timeNs INTEGER, bytes INTEGER);
+    CREATE TABLE TENSORS (timeNs INTEGER, job TEXT, rank INTEGER, step INTEGER, microStep INTEGER, kind TEXT, vppStage INTEGER,
+        name TEXT, statistic TEXT, value REAL);";
 /// msMonitor's number for what is not known, and what it adds to a marker's id.
 const UNKNOWN: u32 = u32::MAX;
 const MARKER_IDS: i64 = 4_000_000_000;
@@ -255,6 +257,24 @@ impl Outlet for Sqlite {
             Message::Joined(who) => self.join(who),
             Message::Records(who, records) => records.iter().try_for_each(|it| self.record(who, it)),
             Message::Interval(interval) => self.interval(interval),
+            // SQLite stores NaN as NULL.
+            Message::Tensors { who, step, time, rows } => rows.iter().try_for_each(|it| {
+                it.columns.iter().zip(&it.values).try_for_each(|(column, value)| {
+                    let values = (
+                        time,
+                        &who.job,
+                        who.rank,
+                        *step as i64,
+                        it.micro_step,
+                        &*it.kind,
+                        it.stage,
+                        &*it.name,
+                        &**column,
+                        value,
+                    );
+                    self.insert("INSERT INTO TENSORS VALUES (?,?,?,?,?,?,?,?,?,?)", values)
+                })
+            }),
             _ => Ok(()),
         };
         self.or_roll_back(outcome)

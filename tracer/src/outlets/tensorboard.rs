@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use prost::Message as _;
 
-use super::{Directory, Figures, Interval, Message, Outlet, Who};
+use super::{Directory, Figures, Interval, Message, Outlet, Row, Who};
 use crate::analysis::Kind;
 use crate::timeline::Time;
 
@@ -51,6 +51,49 @@ struct Scalar {
     tag: String,
     #[prost(float, optional, tag = "2")]
     value: Option<f32>,
+    #[prost(message, optional, tag = "5")]
+    histogram: Option<Histogram>,
+}
+
+#[derive(prost::Message)]
+struct Histogram {
+    #[prost(double, tag = "1")]
+    min: f64,
+    #[prost(double, tag = "2")]
+    max: f64,
+    #[prost(double, tag = "3")]
+    count: f64,
+    #[prost(double, repeated, tag = "6")]
+    limits: Vec<f64>,
+    #[prost(double, repeated, tag = "7")]
+    buckets: Vec<f64>,
+}
+
+fn scalar((tag, value): (String, f64)) -> Scalar {
+    Scalar { tag, value: Some(value as f32), histogram: None }
+}
+
+/// Under msprobe's tags.
+fn of_tensor(rank: u32, row: &Row) -> Vec<Scalar> {
+    let batch = row.micro_step.map(|it| format!(":{it}")).unwrap_or_default();
+    let tag = format!("{}:{}{batch}/rank{rank}/{}", row.stage, row.name, row.kind);
+    if !row.columns.first().is_some_and(|it| it.starts_with("bin_")) {
+        return row
+            .columns
+            .iter()
+            .zip(&row.values)
+            .map(|(column, value)| scalar((format!("{tag}_{column}"), *value)))
+            .collect();
+    }
+    let limits = (1..=row.values.len()).map(|bin| 2.0 * bin as f64 / row.values.len() as f64 - 1.0).collect();
+    let histogram = Histogram {
+        min: -1.0,
+        max: 1.0,
+        count: row.values.iter().sum(),
+        limits,
+        buckets: row.values.clone(),
+    };
+    vec![Scalar { tag, value: None, histogram: Some(histogram) }]
 }
 
 fn write(mut file: &File, event: &Event) -> Result<()> {
@@ -97,7 +140,7 @@ impl TensorBoard {
     }
 
     /// With no `step`, it is the run's next point.
-    fn add(&mut self, name: String, time: Time, step: Option<i64>, values: Vec<(String, f64)>) -> Result<()> {
+    fn add(&mut self, name: String, time: Time, step: Option<i64>, values: Vec<Scalar>) -> Result<()> {
         let wall_time = time as f64 / 1e9;
         let run = match self.runs.remove(&name) {
             Some(run) => run,
@@ -118,8 +161,6 @@ impl TensorBoard {
             }
         };
         let run = self.runs.entry(name).or_insert(run);
-        let values =
-            values.into_iter().map(|(tag, value)| Scalar { tag, value: Some(value as f32) }).collect();
         let step = step.unwrap_or(run.points);
         run.points += 1;
         write(&run.file, &Event { wall_time, step, file_version: None, summary: Some(Summary { values }) })
@@ -139,7 +180,7 @@ impl TensorBoard {
                 *of_host.entry(format!("Marker/{domain}")).or_default() += total.time_ns as f64;
             }
             let name = self.name_of(&it.who);
-            self.add(name, interval.end_ns, None, values)?;
+            self.add(name, interval.end_ns, None, values.into_iter().map(scalar).collect())?;
         }
         if of_host.is_empty() {
             return Ok(());
@@ -148,7 +189,7 @@ impl TensorBoard {
             self.name(&interval.host, "device_host"),
             interval.end_ns,
             None,
-            of_host.into_iter().collect(),
+            of_host.into_iter().map(scalar).collect(),
         )
     }
 }
@@ -157,6 +198,11 @@ impl Outlet for TensorBoard {
     fn take(&mut self, message: &Message) -> Result<()> {
         match message {
             Message::Interval(interval) => self.directory.check_room().and_then(|()| self.interval(interval)),
+            Message::Tensors { who, step, time, rows } => {
+                self.directory.check_room()?;
+                let values = rows.iter().flat_map(|row| of_tensor(who.rank, row)).collect();
+                self.add(format!("rank_{}", who.rank), *time, Some(*step as i64), values)
+            }
             Message::Left(who) => {
                 self.owners
                     .retain(|place, rank| (&place.0, place.1, *rank) != (&who.host, who.device, who.rank));

@@ -1,6 +1,7 @@
 //! The live sources of events. They know the job and the timeline's events, and nothing of formats.
 
 pub mod agent;
+pub mod bridge;
 mod child;
 mod clock;
 pub mod groups;

@@ -11,7 +11,7 @@ use crate::timeline::{Name, Time};
 /// A job that invents thread ids cannot make us read `/proc` for ever.
 const MAX_THREADS: usize = 4096;
 /// What every build of the agent calls its threads.
-const AGENT_THREAD: &str = "npu-trace";
+pub const AGENT_THREAD: &str = "npu-trace";
 /// The thread with which the vendor's profiler reads the device's channels. It lives while that profiler records.
 const VENDOR_PROFILER_THREAD: &[u8] = b"MSVP_ChanPoll\n";
 

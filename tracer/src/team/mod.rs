@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use self::conductor::Conductor;
-use crate::capture::{Cutoff, Order, Report, Status};
+use crate::capture::{Cutoff, Order, Phase, Report, Status};
 use crate::sources::Clock;
 use crate::timeline::ranks::weakly_aligned;
 use crate::timeline::{Ending, Notice, Rank, SECOND, Time};
@@ -58,6 +58,13 @@ pub enum Outcome {
 impl Member {
     pub fn order(&self, order: Order) {
         (self.order)(order);
+    }
+
+    fn has_failed_early(&self) -> bool {
+        let has_failed = matches!(self.outcome, Some(Outcome::Failed(_)));
+        self.status
+            .as_ref()
+            .is_none_or(|it| has_failed && it.phase > Phase::Recording && it.position.window_start.is_none())
     }
 }
 
@@ -171,7 +178,7 @@ impl Team {
         }
     }
 
-    /// What the members said at their ends, put together. It is an error if none got as far as attaching.
+    /// What the members said at their ends, put together. It is an error if all failed before their windows.
     pub fn ending(&self, is_wanted: impl Fn(usize) -> bool) -> Result<Ending> {
         let mut ending = Ending::default();
         for (_, member) in
@@ -184,7 +191,7 @@ impl Team {
         }
         let counted = || self.members.iter().filter(|member| !member.is_ignored);
         match counted().next().map(|member| (&member.outcome, member.rank.rank)) {
-            Some((Some(Outcome::Failed(error)), rank)) if counted().all(|it| it.status.is_none()) => {
+            Some((Some(Outcome::Failed(error)), rank)) if counted().all(Member::has_failed_early) => {
                 Err(match counted().count() {
                     1 => anyhow!("{error}"),
                     _ => anyhow!("no rank could be traced; rank {rank}: {error}"),

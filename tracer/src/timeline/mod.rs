@@ -4,8 +4,10 @@
 
 pub mod assemble;
 pub mod event;
+pub mod inputs;
 mod name;
 mod numbers;
+pub mod origins;
 pub mod quantity;
 pub mod ranks;
 mod record;
@@ -14,11 +16,12 @@ mod spans;
 mod unit;
 pub mod vocabulary;
 
+pub use inputs::Input;
 pub(crate) use name::name;
 pub use name::{Name, Names};
 pub use numbers::Numbers;
 pub use record::{ClockBasis, Ending, HostClock, Imported, Matching, Notice, Overhead, Provenance, Rank};
-pub use samples::{Frame, Reading, Sample, Samples, counter};
+pub use samples::{Frame, Reading, Sample, Samples, counter, memory};
 pub use spans::Spans;
 pub use unit::{Arg, Args, Category, DeviceCoverage, Inferred, Slice, Time, Track, Unit, Value, key};
 

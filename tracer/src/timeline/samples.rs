@@ -36,7 +36,22 @@ pub mod counter {
     pub const CLOCK: Name = name!("NPU clock (MHz)");
     pub const TEMPERATURE: Name = name!("NPU temperature (C)");
     pub const UTILISATION: Name = name!("NPU AI Core utilisation (%)");
+    pub const ALLOCATED: Name = name!("NPU memory allocated (MiB)");
+    pub const RESERVED: Name = name!("NPU memory reserved (MiB)");
+    pub const SPLIT: Name = name!("NPU memory free in split blocks (MiB)");
+    pub const MOST_EVER: Name = name!("NPU memory, the job's own peak (MiB)");
     pub const RETRIES: Name = name!("NPU RoCE retries (/s)");
+}
+
+/// Instants on the track of the device's memory, each with its bytes.
+pub mod memory {
+    use crate::timeline::{Name, name};
+
+    pub const TRACK: Name = name!("NPU memory");
+    pub const BEFORE: Name = name!("allocated when recording began");
+    /// Those of one instant are the largest at a new high.
+    pub const BLOCK: Name = name!("large block");
+    pub const MEBIBYTE: f64 = 1048576.0;
 }
 
 #[derive(Clone, Debug)]

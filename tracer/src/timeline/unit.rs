@@ -180,10 +180,19 @@ pub mod key {
     pub const STREAM: Name = name!("stream");
     pub const STREAM_HANDLE: Name = name!("stream_handle");
 
-    // The rest are found only in imported captures.
+    // These come from the bridge to Python, or from an imported capture.
+    /// Of the kernels that an operator with FLOPs launched.
+    pub const DEVICE_TIME: Name = name!("device_ns");
+    /// On a block of memory that was there when recording began.
+    pub const EARLIER: Name = name!("earlier");
+    pub const FLOPS: Name = name!("flops");
     pub const INPUT_SHAPES: Name = name!("input_shapes");
+    pub const INPUT_TYPES: Name = name!("input_types");
+    pub const MODULE: Name = name!("module");
     /// The framework's operator that a kernel was launched for.
     pub const OPERATOR: Name = name!("operator");
+
+    // The rest are found only in imported captures.
     /// `static` or `dynamic`.
     pub const OP_STATE: Name = name!("op_state");
     pub const OP_TYPE: Name = name!("op_type");

@@ -114,7 +114,7 @@ pub fn short_path(path: &str) -> &str {
 pub fn is_library(path: &str) -> bool {
     let is_packaged = PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder));
     let inner = if is_packaged { short_path(path) } else { path };
-    ["torch/", "torch_npu/", "mindspore/", "numpy/", "<frozen", "<built-in"]
+    ["torch/", "torch_npu/", "mindspore/", "numpy/", "<frozen", "<built-in", "<npu-trace>"]
         .iter()
         .any(|it| inner.starts_with(it))
         || (!is_packaged && path.contains("/lib/python3"))

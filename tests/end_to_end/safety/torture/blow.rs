@@ -9,6 +9,14 @@ use harness::{Job, Random, RunningTracer, Stream, Trace, Tracer, settings, wait_
 use crate::safety::ambush::{ambush, signal_group, start_in_group};
 use crate::safety::support::{is_held, status_field, wait_until_halted};
 
+const INSIDE: [&str; 5] = [
+    "",
+    "--with-flops --with-modules",
+    "--profile-memory --record-shapes",
+    "--step-marker py:Job.train",
+    "--l2-cache",
+];
+
 /// Where a tracer is in its life.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Phase {
@@ -46,6 +54,8 @@ pub struct Blow {
     /// What a stopped tracer gets in the end.
     is_continued: bool,
     level: u32,
+    /// Options that use the bridge to Python.
+    inside: &'static str,
 }
 
 pub struct Landing {
@@ -78,7 +88,7 @@ impl Phase {
 }
 
 impl Blow {
-    pub fn choose(random: &mut Random, is_first_load: bool) -> Self {
+    pub fn choose(random: &mut Random, is_first_load: bool, has_python: bool) -> Self {
         use Phase::*;
         let aim = match is_first_load {
             true => random.pick(&[Starting, Holding, Holding, Holding, Holding, Loading, Loading, Arming]),
@@ -96,12 +106,13 @@ impl Blow {
             hits_group: random.below(4) > 0,
             is_continued: random.below(2) > 0,
             level: random.pick(&[0, 0, 1, 2]),
+            inside: if has_python { random.pick(&INSIDE) } else { "" },
         }
     }
 
     /// Returns when the tracer has ended.
     pub fn strike(&self, job: &Job) -> Landing {
-        let arguments = format!("-v --iterations 3 --level {}", self.level);
+        let arguments = format!("-v --iterations 3 --level {} {}", self.level, self.inside);
         let (tracer, was_held) = if self.aim == Phase::Holding {
             let (tracer, sent) = ambush(job, &arguments, self.system_call, |tracer| self.send(tracer));
             (tracer, sent.is_some())

@@ -83,7 +83,7 @@ fn live((kind, blows): Life, random: &mut Random, tally: &Mutex<Tally>) {
     let note_failure = |what: &dyn Debug| tally.lock().unwrap().failed.push(format!("{kind:?}: {what:?}"));
     for _ in 0..blows {
         let is_first_load = !job.has_mapped(AGENT);
-        let blow = Blow::choose(random, is_first_load);
+        let blow = Blow::choose(random, is_first_load, matches!(kind, Kind::Torch(_)));
         println!("{kind:?}, pid {}: {blow:?}", job.pid());
         let landing = attempt(|| blow.strike(&job));
 

@@ -42,6 +42,10 @@ fn environment(it: &Subject) -> Option<Finding> {
 }
 
 fn is_fragmented(it: &Subject) -> bool {
-    let peaks = it.rank.imported.as_ref().and_then(|it| it.peak_allocated_bytes.zip(it.peak_reserved_bytes));
+    let imported =
+        it.rank.imported.as_ref().and_then(|it| it.peak_allocated_bytes.zip(it.peak_reserved_bytes));
+    // A small job's few segments are mostly empty, and that costs nothing.
+    let own = it.summary.memory.most_ever.zip(it.summary.memory.peak_reserved).filter(|it| it.1 > 1 << 30);
+    let peaks = imported.or(own);
     peaks.is_some_and(|(allocated, reserved)| allocated < reserved / 5 * 4)
 }

@@ -5,6 +5,7 @@ mod counters;
 mod exchanges;
 mod idleness;
 mod lines;
+pub mod memory;
 mod patterns;
 mod totals;
 
@@ -14,8 +15,9 @@ pub(super) use self::activity::Activity;
 use self::counters::Counters;
 pub(super) use self::exchanges::{Exchange, Exchanges};
 pub(super) use self::idleness::Idleness;
+use self::memory::Memory;
 use self::patterns::Patterns;
-pub use self::totals::{Listing, Row};
+pub use self::totals::{Arithmetic, Listing, Row};
 pub(super) use self::totals::{Total, Totals};
 use super::Breakdown;
 use crate::timeline::{Category, Name, Rank, Slice, Time, Unit, key, vocabulary};
@@ -25,6 +27,17 @@ pub struct RankSummary {
     pub summary: Summary,
 }
 
+impl RankSummary {
+    /// The most that was allocated, and reserved.
+    pub fn peaks(&self) -> [Option<u64>; 2] {
+        let (own, imported) = (&self.summary.memory, self.rank.imported.as_ref());
+        [
+            own.peak_allocated.or(imported.and_then(|it| it.peak_allocated_bytes)),
+            own.peak_reserved.or(imported.and_then(|it| it.peak_reserved_bytes)),
+        ]
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Summary {
     pub units: Vec<Breakdown>,
@@ -32,6 +45,11 @@ pub struct Summary {
     pub collectives: u64,
     pub slices: u64,
     pub counters: Counters,
+    pub memory: Memory,
+    /// By operator.
+    arithmetic: HashMap<Name, Arithmetic>,
+    /// The kernels that each module launched itself, and its whole calls on the host.
+    by_module: [Totals; 2],
     /// Of those that compute.
     pub(super) by_kernel: Totals,
     /// Where the capture says whose each kernel is, the time on the device by operator.
@@ -60,7 +78,11 @@ impl Summary {
                 Category::Api | Category::Framework | Category::Marker | Category::Python => {
                     self.add_host_slice(slice)
                 }
-                Category::Health | Category::System | Category::Task | Category::Derived => None,
+                Category::Derived => {
+                    self.memory.add_landmark(slice);
+                    None
+                }
+                Category::Health | Category::System | Category::Task => None,
             };
             activities.extend(activity.map(|activity| (activity, slice)));
         }
@@ -71,6 +93,7 @@ impl Summary {
         self.exchanges.add(unit, &work);
         self.patterns.add(unit, &work);
         self.counters.add(unit);
+        self.memory.add(unit);
         self.units.push(breakdown);
     }
 
@@ -79,6 +102,7 @@ impl Summary {
         self.collectives += u64::from(slice.category == Category::Collective);
         if slice.is_computing() {
             self.by_kernel.add(slice, &slice.name);
+            slice.text(key::MODULE).into_iter().for_each(|it| _ = self.by_module[0].add(slice, it));
             slice
                 .text(key::OPERATOR)
                 .into_iter()
@@ -89,7 +113,17 @@ impl Summary {
     fn add_host_slice(&mut self, slice: &Slice) -> Option<Activity> {
         let is_queues =
             |name: &str| ["ProfilerStep#", "Enqueue", "Dequeue"].iter().any(|it| name.starts_with(it));
+        if let Some(flops) = slice.number(key::FLOPS).filter(|_| self.arithmetic.len() < 256) {
+            self.arithmetic.entry(slice.name.clone()).or_default().add(
+                1,
+                flops as f64,
+                slice.number(key::DEVICE_TIME),
+            );
+        }
         match slice.category {
+            Category::Framework if let Some(module) = slice.text(key::MODULE) => {
+                self.by_module[1].add(slice, module).activity
+            }
             // An operator of a live capture, as it leaves the task queue.
             Category::Api if slice.arg(key::QUEUE_DELAY).is_some() && !slice.name.starts_with("Hccl") => {
                 self.by_operator.add(slice, &slice.name).activity

@@ -63,6 +63,9 @@ pub enum Listing {
     /// With the time of all that they call.
     OperatorsOnHost,
     Calls,
+    /// With the time of the kernels that they launched themselves, in forward passes.
+    ModulesOnDevice,
+    ModulesOnHost,
     /// Python lines, with the time for which the device was idle at them.
     IdleLines,
 }
@@ -85,6 +88,8 @@ impl Listing {
             Self::OperatorsOnDevice => return summary.by_operator_on_device().into_iter().collect(),
             Self::OperatorsOnHost => &summary.by_operator,
             Self::Calls => &summary.by_call,
+            Self::ModulesOnDevice => &summary.by_module[0],
+            Self::ModulesOnHost => &summary.by_module[1],
             Self::IdleLines => return summary.idleness.lines.0.clone().into_iter().collect(),
         };
         let bare = |name: &Name| {
@@ -102,13 +107,13 @@ impl Listing {
                 *sum = (sum.0 + count, sum.1.saturating_add(time));
             }
             whole = match self {
-                Self::Kernels | Self::OperatorsOnDevice => {
+                Self::Kernels | Self::OperatorsOnDevice | Self::ModulesOnDevice => {
                     summary.by_kernel.iter().map(|it| it.1.time).fold(whole, Time::saturating_add)
                 }
                 Self::IdleLines => {
                     summary.units.iter().filter_map(|it| it.idle).fold(whole, Time::saturating_add)
                 }
-                Self::OperatorsOnHost | Self::Calls => {
+                Self::OperatorsOnHost | Self::Calls | Self::ModulesOnHost => {
                     summary.units.iter().map(|it| it.duration).fold(whole, Time::saturating_add)
                 }
             };
@@ -119,6 +124,41 @@ impl Listing {
             .collect();
         rows.sort_by(|a, b| b.total.cmp(&a.total).then_with(|| a.name.cmp(&b.name)));
         rows.truncate(most);
+        rows
+    }
+}
+
+/// What the calls of one operator computed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arithmetic {
+    pub count: u64,
+    pub flops: f64,
+    /// Of the calls whose kernels are known: their FLOPs, and the time of those.
+    timed: (f64, Time),
+}
+
+impl Arithmetic {
+    pub(super) fn add(&mut self, count: u64, flops: f64, time: Option<Time>) {
+        (self.count, self.flops) = (self.count + count, self.flops + flops);
+        self.timed =
+            time.map_or(self.timed, |time| (self.timed.0 + flops, self.timed.1.saturating_add(time)));
+    }
+
+    /// While its kernels ran.
+    pub fn flops_per_second(&self) -> Option<f64> {
+        (self.timed.1 > 0).then(|| 1e9 * self.timed.0 / self.timed.1 as f64)
+    }
+
+    /// Summed over the ranks, the most first.
+    pub fn by_operator(ranks: &[RankSummary]) -> Vec<(Name, Self)> {
+        let mut sums: HashMap<Name, Self> = HashMap::default();
+        for (name, it) in ranks.iter().flat_map(|it| &it.summary.arithmetic) {
+            let sum = sums.entry(name.clone()).or_default();
+            sum.add(it.count, it.flops, None);
+            sum.timed = (sum.timed.0 + it.timed.0, sum.timed.1.saturating_add(it.timed.1));
+        }
+        let mut rows: Vec<_> = sums.into_iter().collect();
+        rows.sort_by(|a, b| b.1.flops.total_cmp(&a.1.flops).then_with(|| a.0.cmp(&b.0)));
         rows
     }
 }

@@ -193,7 +193,7 @@ impl Hub {
                 self.is_complete &= !notice.incomplete;
                 self.has_failed |= notice.kind == "rank_failed";
             }
-            Message::Records(..) => {}
+            Message::Records(..) | Message::Tensors { .. } => {}
         }
         self.outlets.send(message);
         for notice in self.outlets.complaints() {

@@ -120,7 +120,7 @@ impl Outlet for Screen {
                 self.warnings.add(notice);
                 is_json.then(|| self.add_json("notice", json!(notice)));
             }
-            Message::Records(..) => {}
+            Message::Records(..) | Message::Tensors { .. } => {}
         }
         Ok(())
     }

@@ -57,11 +57,13 @@ struct Subject<'a> {
     ending: &'a Ending,
 }
 
-const LISTINGS: [(Listing, &str, &str); 5] = [
+const LISTINGS: [(Listing, &str, &str); 7] = [
     (Listing::IdleLines, "idle_lines", summary::IDLE_LINES),
     (Listing::Kernels, "top_kernels", "top kernels"),
     (Listing::OperatorsOnDevice, "top_operators", "top operators, on the device"),
     (Listing::OperatorsOnHost, "top_host_operators", "top operators and ranges, on the host"),
+    (Listing::ModulesOnDevice, "top_modules", summary::MODULES),
+    (Listing::ModulesOnHost, "top_host_modules", "top modules, on the host"),
     (Listing::Calls, "top_api_calls", "top API calls"),
 ];
 
@@ -104,9 +106,7 @@ fn json(Subject { ranks, report, ending }: &Subject, top: usize) -> String {
     let rank = |((it, waiting), group): ((&RankSummary, &Waiting), &usize)| {
         let mut json = rank_json(it, top);
         (json["waiting"], json["peer_group"]) = (json!(waiting), json!(group));
-        let imported = it.rank.imported.as_ref();
-        json["peak_allocated_bytes"] = json!(imported.and_then(|it| it.peak_allocated_bytes));
-        json["peak_reserved_bytes"] = json!(imported.and_then(|it| it.peak_reserved_bytes));
+        (json["peak_allocated_bytes"], json["peak_reserved_bytes"]) = it.peaks().map(|it| json!(it)).into();
         json
     };
     let mut result = json!({
@@ -116,6 +116,7 @@ fn json(Subject { ranks, report, ending }: &Subject, top: usize) -> String {
         "findings": report.findings,
         "ranks": ranks.iter().zip(&report.waiting).zip(&report.groups).map(rank).collect::<Vec<_>>(),
         "communicators": report.communicators,
+        "arithmetic": summary::inside::arithmetic_json(ranks),
     });
     LISTINGS.into_iter().for_each(|(listing, key, _)| result[key] = json!(listing.top(ranks, top)));
     format!("{result:#}\n")

@@ -35,6 +35,8 @@ pub fn render(subject @ Subject { ranks, report, ending }: &Subject, top: usize)
     for (listing, _, title) in LISTINGS {
         lines.extend(summary::listing(title, &listing.top(ranks, top)));
     }
+    lines.extend(summary::inside::arithmetic(ranks, top));
+    lines.extend(summary::inside::memory(ranks));
     if !ending.is_complete() {
         lines.push("The capture is incomplete: see the warnings.".into());
     }

@@ -1,5 +1,6 @@
 //! The result of a capture, for people and for programs.
 
+pub mod inside;
 mod ranks;
 mod steps;
 
@@ -15,6 +16,7 @@ use crate::timeline::Time;
 use crate::timeline::quantity::{size, time};
 
 pub const IDLE_LINES: &str = "Python lines, while the device is idle";
+pub const MODULES: &str = "top modules, by their own kernels in forward";
 const TOP_KERNELS: usize = 5;
 const TOP_FINDINGS: usize = 3;
 /// Of more rows than this, a table shows the first and the last ones.
@@ -43,6 +45,7 @@ pub fn rank_json(it @ RankSummary { rank, summary }: &RankSummary, top: usize) -
         "slices": summary.slices,
         "steps": summary.units,
         "counters": summary.counters,
+        "memory": summary.memory.peak_allocated.map(|_| &summary.memory),
         "idle_lines": Listing::IdleLines.top(std::slice::from_ref(it), top),
         "top_kernels": Listing::Kernels.top(std::slice::from_ref(it), top),
     })
@@ -123,6 +126,9 @@ fn text(recorded: &Recorded, report: &Report) -> String {
     }
     lines.extend(listing(IDLE_LINES, &Listing::IdleLines.top(ranks, TOP_FINDINGS)));
     lines.extend(listing("top kernels", &Listing::Kernels.top(ranks, TOP_KERNELS)));
+    lines.extend(listing(MODULES, &Listing::ModulesOnDevice.top(ranks, TOP_FINDINGS)));
+    lines.extend(inside::arithmetic(ranks, TOP_FINDINGS));
+    lines.extend(inside::memory(ranks));
     if has_kernels || !report.findings.is_empty() {
         // That one rank has no slow one among it goes without saying.
         let verdict = usize::from(ranks.len() == 1);

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -69,7 +69,7 @@ impl Listener {
 }
 
 impl Channel {
-    pub fn send(&self, message: &[u8], file: Option<&File>) -> io::Result<()> {
+    pub fn send(&self, message: &[u8], file: Option<BorrowedFd>) -> io::Result<()> {
         let descriptors = file.map(|file| [file.as_raw_fd()]);
         let rights = descriptors.as_ref().map(|descriptors| ControlMessage::ScmRights(descriptors));
         let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;

@@ -6,6 +6,7 @@ mod image;
 mod inject;
 mod ring;
 
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -27,6 +28,7 @@ use crate::timeline::{Notice, Time};
 
 /// A tracer that has been stopped, say by Ctrl-Z, leaves the job profiling for no longer than this.
 const PATIENCE_MS: u32 = 10_000;
+pub const GIL_REMEDY: &str = "`npu-trace hang` shows what holds it, and needs no GIL.";
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 const KINDS: [u16; 5] = [kind::KERNEL, kind::COMMUNICATION, kind::API, kind::RUNTIME_API, kind::MARKER];
 
@@ -61,41 +63,14 @@ pub enum News {
 impl Agent {
     /// Loads the agent, or calls on the one that is resident. MSPTI is not touched yet.
     pub fn connect(process: &Process, maps: &Maps, wants_ranges: bool, flush_ms: u32) -> Result<Self> {
-        let channel = inject::invite(process, maps)?;
-        let mut message = [0; 512];
-        let length = match channel.receive(&mut message) {
-            Received::Message(length) => length,
-            Received::Nothing => bail!(
-                "the job's dynamic loader stayed busy\nAttach again once the job has finished importing."
-            ),
-            Received::End => bail!("the job could not load the agent"),
-        };
-        let Some((hello, _)) =
-            Hello::read_from_prefix(&message[..length]).ok().filter(|(it, _)| it.magic == control::MAGIC)
-        else {
-            // The loader's message begins with the descriptor's path, which tells a user nothing.
-            let text = text_in(&message);
-            bail!(
-                "the job could not load the agent: {}",
-                text.split_once(": ").map_or(&*text, |(_, cause)| cause)
-            );
-        };
-        let (theirs, ours) = (hello.version, control::VERSION);
-        ensure!(theirs == ours, "the agent in the job speaks protocol {theirs}, and this npu-trace {ours}");
-
+        let channel = greet(process, maps)?;
         let ring = Ring::create().context("cannot create the agent's ring")?;
         let (wants_ranges, patience_ms) = (wants_ranges.into(), PATIENCE_MS);
         let request =
             Request { command: command::OPEN, wants_ranges, flush_ms, patience_ms, ..Request::new_zeroed() };
-        channel.send(request.as_bytes(), Some(ring.file())).context("the agent has gone")?;
-        channel.wait(OPEN_TIMEOUT);
-        let mut reply = Reply::new_zeroed();
-        channel.receive(reply.as_mut_bytes());
+        let reply = ask(&channel, &request, ring.file())?;
         match reply.outcome {
             outcome::OPENED => {}
-            0 => bail!(
-                "the agent in the job does not answer\nMSPTI may be stuck in an earlier capture. Try again later."
-            ),
             outcome::LOAD_FAILED | outcome::FUNCTION_MISSING => {
                 bail!("this torch does not offer its range callbacks: {}", text_in(&reply.text))
             }
@@ -163,6 +138,57 @@ impl Agent {
     }
 }
 
+/// Has the agent start a thread in the job's Python, which reads its program from the other end of `stream`.
+pub fn start_python(process: &Process, maps: &Maps, stream: &impl AsFd) -> Result<()> {
+    let request = Request { command: command::PYTHON, ..Request::new_zeroed() };
+    let reply = ask(&greet(process, maps)?, &request, stream)?;
+    ensure!(
+        reply.outcome != outcome::FUNCTION_MISSING,
+        "its Python does not offer {} to other libraries",
+        text_in(&reply.text)
+    );
+    ensure!(reply.outcome == outcome::OPENED, "{}\n{}", explain(&reply).0, explain(&reply).1);
+    Ok(())
+}
+
+fn greet(process: &Process, maps: &Maps) -> Result<Channel> {
+    let channel = inject::invite(process, maps)?;
+    let mut message = [0; 512];
+    let length = match channel.receive(&mut message) {
+        Received::Message(length) => length,
+        Received::Nothing => {
+            bail!("the job's dynamic loader stayed busy\nAttach again once the job has finished importing.")
+        }
+        Received::End => bail!("the job could not load the agent"),
+    };
+    let Some((hello, _)) =
+        Hello::read_from_prefix(&message[..length]).ok().filter(|(it, _)| it.magic == control::MAGIC)
+    else {
+        // The loader's message begins with the descriptor's path, which tells a user nothing.
+        let text = text_in(&message);
+        bail!(
+            "the job could not load the agent: {}",
+            text.split_once(": ").map_or(&*text, |(_, cause)| cause)
+        );
+    };
+    let (theirs, ours) = (hello.version, control::VERSION);
+    ensure!(theirs == ours, "the agent in the job speaks protocol {theirs}, and this npu-trace {ours}");
+
+    Ok(channel)
+}
+
+fn ask(channel: &Channel, request: &Request, file: &impl AsFd) -> Result<Reply> {
+    channel.send(request.as_bytes(), Some(file.as_fd())).context("the agent has gone")?;
+    channel.wait(OPEN_TIMEOUT);
+    let mut reply = Reply::new_zeroed();
+    channel.receive(reply.as_mut_bytes());
+    ensure!(
+        reply.outcome != 0,
+        "the agent in the job does not answer\nMSPTI may be stuck in an earlier capture. Try again later."
+    );
+    Ok(reply)
+}
+
 fn c_path(path: &Path) -> Result<[u8; PATH_BYTES]> {
     let (bytes, mut padded) = (path.as_os_str().as_bytes(), [0; PATH_BYTES]);
     ensure!(bytes.len() < PATH_BYTES, "the path {} is too long", path.display());
@@ -218,6 +244,12 @@ fn explain(reply: &Reply) -> (String, &'static str) {
         }
         outcome::NO_OPEN_DEVICE => {
             ("the job has no device open".into(), "Attach to a trainer, once it has started.")
+        }
+        outcome::PYTHON_NOT_RUNNING => {
+            ("its Python is starting or ending".into(), "Attach to a job that is under way.")
+        }
+        outcome::PYTHON_BUSY => {
+            ("its Python has not let go of the GIL since an earlier attempt".into(), GIL_REMEDY)
         }
         other => (format!("the agent gave the unexpected answer {other}"), "Please report this."),
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::sources::stacks::native::Snapshot;
 use crate::sources::stacks::{Native, Python};
 use crate::sources::system_call::SystemCall;
-use crate::sources::threads::Thread;
+use crate::sources::threads::{AGENT_THREAD, Thread};
 use crate::target::{Maps, Process};
 use crate::timeline::{Category, Frame, Name, SECOND, Sample, Time, Track};
 
@@ -91,7 +91,7 @@ impl Stacks {
                 .extend(wanted.iter().all(|it| it.0 != thread.inner_tid).then_some((thread.inner_tid, None)));
         }
         let sample = |(id, state): (u32, Option<u64>)| {
-            let thread = self.threads.all.iter().find(|it| it.inner_tid == id);
+            let thread = self.threads.all.iter().find(|it| it.inner_tid == id && &*it.name != AGENT_THREAD);
             let bytes = if state.is_some() { STACK_BYTES } else { WHOLE_STACK_BYTES };
             let snapshot = |it: &Thread| Snapshot::take(&self.threads.process, it.tid, bytes, 1);
             let snapshot = thread.filter(|_| self.native.is_some()).and_then(snapshot);

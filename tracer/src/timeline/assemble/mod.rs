@@ -41,7 +41,7 @@ use self::order::Order;
 use self::steps::Steps;
 use self::window::Window;
 use super::event::Source;
-use super::{MILLISECOND, SECOND, Time, Unit};
+use super::{MILLISECOND, SECOND, Time, Track, Unit};
 
 /// The sources run this long before anything counts: MSPTI reports no kernel that was launched before it started,
 /// and the task queue still holds tasks that were not seen going in.
@@ -134,6 +134,15 @@ impl Assembler {
     /// The job has yet to begin, so step 0 will be whole.
     pub fn count_from_birth(&mut self, origin: Time) {
         self.window.count_from_birth(origin);
+    }
+
+    /// See [`Window::count_by_job`].
+    pub fn count_by_job(&mut self, time: Time, finished: u64) -> Option<bool> {
+        self.window.count_by_job(time, finished)
+    }
+
+    pub fn track(&self, tid: u32) -> Track {
+        self.calls.track(tid)
     }
 
     /// A library has been probed late, so tasks may have left the queue unseen.

@@ -74,6 +74,8 @@ pub struct Window {
     cursor_is_boundary: bool,
     start: Option<Time>,
     end: Option<Time>,
+    /// The last ends that were counted, and the count after each.
+    counted: VecDeque<(Time, u64)>,
     pub spans: VecDeque<Span>,
 }
 
@@ -92,6 +94,7 @@ impl Window {
             cursor_is_boundary: false,
             start: None,
             end: None,
+            counted: VecDeque::new(),
             spans: VecDeque::new(),
         }
     }
@@ -121,6 +124,24 @@ impl Window {
     pub fn count_from_birth(&mut self, origin: Time) {
         self.is_from_birth = true;
         self.count_from(origin);
+    }
+
+    /// The job says that with the first step to end after `time`, so many have finished. Returns whether our count is the
+    /// same or could be made so, and `None` until that step has ended.
+    pub fn count_by_job(&mut self, time: Time, finished: u64) -> Option<bool> {
+        if self.origin.is_none() {
+            self.steps_ended = finished.saturating_sub(1);
+            self.count_from(time);
+            return Some(true);
+        }
+        let (_, ours) = *self.counted.iter().find(|(end, _)| *end >= time)?;
+        let shifted = |count: u64| count.saturating_add(finished).saturating_sub(ours);
+        let can_shift = self.start.is_none() && shifted(self.steps_ended) < self.extent.first_step;
+        if can_shift {
+            self.steps_ended = shifted(self.steps_ended);
+            self.counted.iter_mut().for_each(|(_, count)| *count = shifted(*count));
+        }
+        Some(can_shift || ours == finished)
     }
 
     fn take_early(&mut self) {
@@ -176,6 +197,8 @@ impl Window {
             return;
         }
         self.steps_ended += 1;
+        self.counted.push_back((boundary.time, self.steps_ended));
+        self.counted.drain(..self.counted.len().saturating_sub(1024));
         if self.steps_ended == self.extent.first_step {
             self.start = Some(self.cursor);
         }

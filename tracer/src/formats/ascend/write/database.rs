@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::communication::Communication;
 use super::tables::step_figures;
-use super::{Row, api_level};
+use super::{Row, api_level, memory};
+use crate::analysis::memory::{Memory, samples};
 use crate::formats::ascend::names;
 use crate::timeline::{Category, Name, Rank, Slice, Time, Track, Unit, key, vocabulary};
 
@@ -46,6 +47,13 @@ const ANALYSIS_SCHEMA: &str = "
         communication_not_overlapped_and_exclude_receive NUMERIC, preparing NUMERIC);
     CREATE TABLE CommAnalyzerTime (hccl_op_name TEXT, group_name TEXT, start_timestamp NUMERIC, elapse_time NUMERIC,
         transit_time NUMERIC, wait_time NUMERIC, synchronization_time NUMERIC, idle_time NUMERIC, step TEXT, type TEXT);";
+const MEMORY_SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS MEMORY_RECORD (component INTEGER, timestamp INTEGER, totalAllocated INTEGER,
+        totalReserved INTEGER, totalActive INTEGER, streamPtr INTEGER, deviceId INTEGER);
+    CREATE TABLE IF NOT EXISTS OP_MEMORY (name INTEGER, size INTEGER, allocationTime INTEGER, releaseTime INTEGER,
+        activeReleaseTime INTEGER, duration INTEGER, activeDuration INTEGER, allocationTotalAllocated INTEGER,
+        allocationTotalReserved INTEGER, allocationTotalActive INTEGER, releaseTotalAllocated INTEGER,
+        releaseTotalReserved INTEGER, releaseTotalActive INTEGER, streamPtr INTEGER, deviceId INTEGER);";
 const API_TYPES: [(i64, &str); 9] = [
     (5000, "runtime"),
     (5500, "hccl"),
@@ -65,6 +73,7 @@ pub struct Database {
     strings: HashMap<Name, i64>,
     steps: Vec<(Option<u64>, [Option<Time>; 9])>,
     span: (Time, Time),
+    memory: Memory,
     /// Slices so far. A slice's number is its id as a task and as a cause.
     count: i64,
 }
@@ -100,6 +109,7 @@ impl Database {
             strings,
             steps,
             span: (Time::MAX, 0),
+            memory: Memory::default(),
             count,
         })
     }
@@ -126,6 +136,13 @@ impl Database {
             self.write_other(slice, id)?;
         }
         self.count += unit.slices.len() as i64;
+        memory::add_landmarks(&mut self.memory, unit);
+        for (nth, (time, figures)) in samples(unit).enumerate() {
+            self.main.execute_batch(if nth == 0 { MEMORY_SCHEMA } else { "" })?;
+            let [allocated, reserved, ..] = figures.map(|it| it.map(|bytes| bytes as i64));
+            let values = (self.string("PTA"), time, allocated, reserved, self.rank.device);
+            insert(&self.main, "MEMORY_RECORD VALUES (?,?,?,?,NULL,NULL,?)", values)?;
+        }
         if let Some(step) = unit.step {
             insert(&self.main, "STEP_TIME VALUES (?,?,?)", params![step as i64, unit.start, unit.end])?;
             let name = Name::from(format!("ProfilerStep#{step}"));
@@ -217,16 +234,31 @@ impl Database {
                 params![id, slice.cause.map_or(id, |it| self.count + i64::from(it))],
             )?;
         }
-        let values =
-            params![slice.start, slice.end, thread, connection, self.string(&slice.name), api_type(kind)];
+        let (shapes, types) =
+            (self.argument(slice, key::INPUT_SHAPES), self.argument(slice, key::INPUT_TYPES));
+        let values = params![
+            slice.start,
+            slice.end,
+            thread,
+            connection,
+            self.string(&slice.name),
+            api_type(kind),
+            shapes,
+            types
+        ];
         insert(
             &self.main,
-            "PYTORCH_API (startNs, endNs, globalTid, connectionId, name, type) VALUES (?,?,?,?,?,?)",
+            "PYTORCH_API (startNs, endNs, globalTid, connectionId, name, type, inputShapes, inputDtypes) VALUES (?,?,?,?,?,?,?,?)",
             values,
         )
     }
 
-    pub fn finish(self, communication: &Communication, metadata: &Value) -> Result<()> {
+    pub fn finish(mut self, communication: &Communication, metadata: &Value) -> Result<()> {
+        for block in std::mem::take(&mut self.memory.largest) {
+            self.main.execute_batch(MEMORY_SCHEMA)?;
+            let values = (self.string(memory::name_of(&block)), block.bytes as i64, self.rank.device);
+            insert(&self.main, "OP_MEMORY (name, size, deviceId) VALUES (?,?,?)", values)?;
+        }
         let (main, rank) = (&self.main, &self.rank);
         self.strings
             .iter()

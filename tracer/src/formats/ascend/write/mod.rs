@@ -2,6 +2,7 @@
 
 mod communication;
 mod database;
+mod memory;
 mod overlap;
 mod tables;
 mod timeline;
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 
 use self::communication::Communication;
 use self::database::Database;
+use self::memory::MemoryTables;
 use self::tables::Tables;
 use self::timeline::Timeline;
 use super::{METADATA_FILE, MSPROF_FOLDER, NOTICES_KEY, OUTPUT_FOLDER, names};
@@ -41,6 +43,7 @@ pub struct Export {
 struct RankFiles {
     root: PathBuf,
     tables: Option<Tables>,
+    memory: Option<MemoryTables>,
     timeline: Option<Timeline>,
     database: Option<Database>,
     communication: Communication,
@@ -114,7 +117,16 @@ impl RankFiles {
             Layout::Db => (None, None, Some(Database::create(&inner, rank)?)),
             Layout::Msprof => (Some(Tables::of_msprof(&inner, rank, stamp / 1000)?), None, None),
         };
-        Ok(Self { root, tables, timeline, database, communication: Communication::default(), units: 0 })
+        let memory = (layout == Layout::Text).then(|| MemoryTables::new(&inner, rank));
+        Ok(Self {
+            root,
+            tables,
+            memory,
+            timeline,
+            database,
+            communication: Communication::default(),
+            units: 0,
+        })
     }
 
     fn write(&mut self, unit: &Unit) -> Result<()> {
@@ -122,6 +134,7 @@ impl RankFiles {
         self.units += 1;
         self.communication.add(unit.step, &rows);
         self.tables.iter_mut().try_for_each(|it| it.write(unit, &rows))?;
+        self.memory.iter_mut().try_for_each(|it| it.write(unit))?;
         self.timeline.iter_mut().try_for_each(|it| it.write(unit, &rows))?;
         self.database.iter_mut().try_for_each(|it| it.write(unit, &rows))
     }
@@ -136,6 +149,7 @@ impl RankFiles {
         }
         let write = |path: PathBuf, json: &Value| fs::write(path, format!("{json:#}\n"));
         self.tables.map(Tables::finish).transpose()?;
+        self.memory.map(MemoryTables::finish).transpose()?;
         self.timeline.map(Timeline::finish).transpose()?;
         self.database.map(|it| it.finish(&self.communication, &metadata)).transpose()?;
         if layout == Layout::Text && !self.communication.0.is_empty() {

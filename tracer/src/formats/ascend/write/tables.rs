@@ -1,6 +1,5 @@
 //! The CSV files: kernels, steps, and the statistics of operators and of API calls.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
@@ -12,6 +11,7 @@ use csv::Writer;
 use super::{Row, api_level};
 use crate::analysis::Breakdown;
 use crate::formats::microseconds::Microseconds;
+use crate::text::inert;
 use crate::timeline::{Category, Rank, Time, Unit, key};
 
 const KERNELS: &str = "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,Start Time(us),\
@@ -59,16 +59,11 @@ impl Statistic {
     }
 }
 
-/// A spreadsheet would run a name that starts like a formula.
-fn inert(name: &str) -> Cow<'_, str> {
-    if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}").into() } else { name.into() }
-}
-
-fn cell(value: Option<impl Display>) -> String {
+pub fn cell(value: Option<impl Display>) -> String {
     value.map(|it| it.to_string()).unwrap_or_default()
 }
 
-fn table(path: &Path, header: &str) -> Result<Writer<File>> {
+pub fn table(path: &Path, header: &str) -> Result<Writer<File>> {
     let mut writer = Writer::from_path(path)?;
     writer.write_record(header.split(','))?;
     Ok(writer)

@@ -52,7 +52,9 @@ pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
         None => (Errand::Load(Bootstrap::prepare(maps, name, secret)?), Some(image::library()?)),
     };
     let channel = run_errand(process, &errand, find_sigreturn(process, maps)?, &listener)?;
-    channel.send(&secret.to_ne_bytes(), library.as_ref()).context("the job hung up on us")?;
+    channel
+        .send(&secret.to_ne_bytes(), library.as_ref().map(std::os::fd::AsFd::as_fd))
+        .context("the job hung up on us")?;
     channel.wait(LOAD_TIMEOUT);
     Ok(channel)
 }

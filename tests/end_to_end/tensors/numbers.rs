@@ -1,0 +1,165 @@
+//! The statistics, against the real msprobe's and against the job's own.
+
+use super::*;
+use crate::support::read_with;
+
+#[test]
+fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
+    require!(Root, Torch, Msprobe);
+    let config = json!({
+        "targets": {}, "ops": ["norm", "min", "max", "mean", "nans", "zeros"], "eps": 1e-4, "ndigits": 9, "collect_times": 3,
+        "wg_distribution": true, "monitor_mbs_grad": true, "param_distribution": true, "mv_distribution": true,
+        "xy_distribution": true, "recording_l2_features": true, "sa_order": "b,s,h,d",
+        "l2_targets": { "attention_hook": ["0:layers.1.attention"], "linear_hook": [] },
+    });
+    let job = Job::tensors(1, "--accumulate 2 --step-ms 100").start();
+    let outcome =
+        tensors(&job, "--config c.json").with_file("c.json", &config.to_string()).run().expect_status(0);
+    assert_untouched(job, "--accumulate 2");
+
+    let (ours, first) = (table_of(&outcome, 0), outcome.json()["steps"][0].as_i64().unwrap());
+    let mut config = config;
+    config["start_step"] = first.into();
+    fs::write(outcome.directory().join("c.json"), config.to_string()).unwrap();
+    let arguments = format!(
+        "--accumulate 2 --step-ms 0 --steps {} --msprobe {}/c.json",
+        first + 3,
+        outcome.directory().display()
+    );
+    let probed = Job::script("msprobe/bin/python", "tensor_job.py", &arguments)
+        .env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        .spawn();
+    assert!(probed.process().wait().success());
+
+    let mut compared: BTreeMap<String, usize> = BTreeMap::new();
+    for (key, theirs) in read_table(&probed.directory().join("monitor_output"), 0) {
+        // It calls the model by no name.
+        let Some(own) = ours.get(&key) else {
+            assert!(key.2.starts_with('.'), "we lack {key:?}");
+            continue;
+        };
+        // Its power iteration has three rounds from a random start. Ours sums an input's gradient over all its users.
+        let slack = if key.0 == "linear_hook" { 0.5 } else { 1e-5 };
+        if !(key.0 == "actv_grad"
+            && key.2.ends_with("mlp.input") | key.2.ends_with("qkv.input") | key.2.ends_with("up.input"))
+        {
+            assert!((own - theirs).abs() <= 2e-9 + slack * theirs.abs(), "{key:?}: {own} against {theirs}");
+        }
+        *compared.entry(key.0).or_default() += 1;
+    }
+    let kinds = "actv actv_grad attention_hook exp_avg exp_avg_sq grad_reduced grad_unreduced linear_hook param_origin param_updated";
+    assert_eq!(compared.keys().cloned().collect::<Vec<_>>().join(" "), kinds);
+    assert_eq!(compared["grad_unreduced"], 3 * 2 * 20 * 6);
+}
+
+/// Asserts that a rank's reduced gradients are those that it printed, in the step of that number.
+#[track_caller]
+fn assert_norms(job: &Job, table: &Table, rank: u32, resumed_at: i64) {
+    let (text, mut count) = (job.process().text(Stream::Stdout), 0);
+    for ((_, step, name, ..), own) in table.iter().filter(|it| it.0.0 == "grad_reduced") {
+        let prefix = format!("norms {rank} {} ", step - resumed_at);
+        let norms: Value =
+            serde_json::from_str(text.lines().find_map(|it| it.strip_prefix(&prefix)).unwrap()).unwrap();
+        assert!(
+            (norms[name].as_f64().unwrap() - own).abs() < 1e-6,
+            "{name} in step {step}: {own} against {}",
+            norms[name]
+        );
+        count += 1;
+    }
+    assert_eq!(count, 2 * 20);
+}
+
+#[test]
+fn megatrons_main_grad_and_a_compiled_models_gradients_are_found() {
+    require!(Root, Torch);
+    for (like, resumed_at) in [("megatron --accumulate 2", 5000), ("compiled", 0)] {
+        let job = Job::tensors(1, &format!("--say-norms --like {like}")).start();
+        let table = table_of(&tensors(&job, "--iterations 2 --interval 3").run().expect_status(0), 0);
+        job.wait_for_steps(1);
+        assert_norms(&job, &table, 0, resumed_at);
+
+        let of = |kind: &str| table.iter().filter(|it| it.0.0 == kind).map(|it| *it.1).collect::<Vec<_>>();
+        if like == "compiled" {
+            tensors(&job, "--activations").run().expect_status(1).expect_message("torch.compile");
+        } else {
+            assert_eq!(of("grad_unreduced"), of("grad_reduced"));
+        }
+        job.stop();
+    }
+}
+
+#[test]
+fn under_fsdp_each_rank_gives_its_own_shards_and_its_collectives() {
+    require!(Root, Torch);
+    let host = Host::boot("node");
+    let job = Job::tensors(2, "--say-norms --like fsdp").inside(&host).start();
+    job.wait_for_steps(4);
+    let outcome =
+        tensors(&job, "--iterations 2 --grads --weights --activations --collectives").run().expect_status(0);
+    job.wait_for_steps(4);
+
+    [0, 1].into_iter().for_each(|rank| assert_norms(&job, &table_of(&outcome, rank), rank, 0));
+    assert!(
+        table_of(&outcome, 1)
+            .keys()
+            .any(|it| it.0 == "cc_post" && it.2.starts_with("all_reduce@tensor_job.py["))
+    );
+}
+
+#[test]
+fn targets_structure_stacks_and_the_other_sinks_work_and_recomputing_counts_once() {
+    require!(Root, Torch, TensorBoard);
+    let job = Job::tensors(1, "--recompute").start();
+    let wanted = "--activations --optimizer --targets layers.2.mlp --print-struct --stack-info --ops max --tensorboard b --sqlite t.db";
+    let outcome = Tracer::new(&format!("tensors --pid {} {wanted}", job.pid())).run().expect_status(0);
+    let killed = tensors(&job, "--grads --activations --collectives --duration 1h").start();
+    killed.wait_for("sampled step");
+    killed.signal(libc::SIGKILL);
+    assert_untouched(job, "--recompute");
+
+    let (table, place) = (table_of(&outcome, 0), outcome.directory());
+    let count = |kind: &str| table.keys().filter(|it| it.0 == kind).count();
+    assert_eq!(["actv", "actv_grad", "exp_avg", "mg_direction", "update"].map(count), [6, 6, 4, 4, 4 * 30]);
+    assert!(table.keys().all(|it| it.2.starts_with("layers.2.mlp.")));
+    let in_bins: f64 =
+        table.iter().filter(|it| it.0.0 == "update" && it.0.2.ends_with("up.weight")).map(|it| it.1).sum();
+    assert!((400.0..=512.0).contains(&in_bins));
+    assert!(
+        outcome.stdout.contains("0:layers.0.qkv (Linear)  float32[2,16,16] -> float32[2,16,48]"),
+        "{}",
+        outcome.stdout
+    );
+    assert!(place.join("monitor_output/module_struct/rank0/module_struct.json").exists());
+
+    let (key, value) = table.iter().find(|it| it.0.0 == "exp_avg").unwrap();
+    let point = &read_with("tensorboard", &place.join("b"), &[])["rank_0"]
+        [format!("0:{}/rank0/exp_avg_max", key.2)][0];
+    let query = format!("SELECT step, value FROM TENSORS WHERE kind = 'exp_avg' AND name = '{}'", key.2);
+    for found in [point, &read_with("sqlite", &place.join("t.db"), &[&query])[0]] {
+        assert!(found[0] == key.1 && (found[1].as_f64().unwrap() - value).abs() < 1e-6, "{found}");
+    }
+}
+
+#[test]
+fn an_npus_statistics_come_back_in_one_transfer_a_step() {
+    require!(Root, Torch);
+    let job = Job::torch("--step-ms 20").start();
+    let steps =
+        tensors(&job, "--iterations 3 --weights --grads").run().expect_status(0).json()["steps"].take();
+    let truth = job.finish();
+
+    // The job's own is the loss.
+    let fetches =
+        |step: &Value| truth.copies.iter().filter(|it| it.kind == 2 && it.step == step.as_u64()).count();
+    let after = json!(truth.steps.last().unwrap().step);
+    assert_eq!((fetches(&steps[1]), fetches(&after)), (2, 1));
+}
+
+#[test]
+fn what_is_not_pytorch_is_refused() {
+    require!(Root, Pythons);
+    let job = Job::script("pythons/3.11/bin/python", "python_job.py", "serve").start();
+    tensors(&job, "").run().expect_status(1).expect_message("has not loaded PyTorch");
+    assert!(!job.has_agent());
+}

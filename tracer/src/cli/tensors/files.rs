@@ -1,0 +1,97 @@
+//! What is written once, at the end, where msprobe has it: the modules, their stacks, and the anomalies.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use crate::error::describe;
+use crate::formats::output::Output;
+use crate::outlets::{Csv, Directory};
+use crate::sources::bridge::{Shape, Structure};
+use crate::tensors::{Anomaly, Member, Session};
+use crate::text::inert;
+use crate::timeline::Notice;
+
+/// A failure costs only that file.
+pub fn write(root: &Path, csv: &Csv, session: &Session) -> Vec<Notice> {
+    let outcomes = session.members.iter().map(|member| write_rank(root, csv, session, member));
+    outcomes
+        .filter_map(Result::err)
+        .take(1)
+        .map(|error| Notice::of_error("write_failed", &describe(&error)))
+        .collect()
+}
+
+fn save(folder: &Path, name: &str, content: &[u8]) -> Result<()> {
+    Directory::open(folder)?;
+    let (output, mut file) = Output::create(&folder.join(name))?;
+    file.write_all(content)?;
+    output.finish().map(drop)
+}
+
+fn anomaly(it: &Anomaly) -> (String, Value) {
+    let tag = format!("{}:{}/rank{}/{}_{}", it.vpp_stage, it.name, it.rank, it.kind, it.statistic);
+    let mut value = json!(it);
+    (value["tag_name"], value["message"], value["group_mates"]) =
+        (json!(tag), json!(format!("{}: {it}", it.rule)), json!([it.rank]));
+    value["micro_step"] = json!(it.micro_step.unwrap_or(0));
+    // msprobe's own reader takes no other members.
+    let known = [
+        "rank",
+        "step",
+        "micro_step",
+        "pp_stage",
+        "vpp_stage",
+        "call_id",
+        "tag_name",
+        "message",
+        "group_mates",
+    ];
+    (
+        format!("{tag}_step_{}_call_{}", it.step, it.call_id),
+        known.into_iter().map(|key| (key, value[key].take())).collect(),
+    )
+}
+
+fn write_rank(root: &Path, csv: &Csv, session: &Session, member: &Member) -> Result<()> {
+    let (wanted, rank) = (&session.settings.measures, member.who.rank);
+    let anomalies: Map<_, _> =
+        session.alerts.anomalies.iter().filter(|it| it.rank == rank).map(anomaly).collect();
+    if !anomalies.is_empty() {
+        // An earlier run's stay.
+        let folder = root.join(format!("anomaly_detected/rank{rank}"));
+        let earlier = std::fs::read(folder.join("anomaly.json"))
+            .ok()
+            .and_then(|it| serde_json::from_slice::<Map<_, _>>(&it).ok());
+        let all: Value = earlier.into_iter().flatten().chain(anomalies).collect();
+        save(&folder, "anomaly.json", format!("{all:#}\n").as_bytes())?;
+    }
+    if wanted.structure && !member.structure.is_empty() {
+        let tensors = |all: &[Shape]| {
+            all.iter().map(|(shape, dtype)| json!({ "shape": shape, "dtype": dtype })).collect::<Value>()
+        };
+        let module = |it: &Structure| {
+            (
+                format!("{}:{}", it.stage, it.name),
+                json!({ "type": it.r#type, "input": tensors(&it.inputs), "output": tensors(&it.outputs) }),
+            )
+        };
+        let all: Value = member.structure.iter().map(module).collect();
+        save(
+            &root.join(format!("module_struct/rank{rank}")),
+            "module_struct.json",
+            format!("{all:#}\n").as_bytes(),
+        )?;
+    }
+    if wanted.stacks && !member.structure.is_empty() {
+        let mut table = csv::Writer::from_writer(Vec::new());
+        table.write_record(["module_name", "stack_info"])?;
+        for it in &member.structure {
+            table.write_record([&*format!("{}:{}", it.stage, it.name), &inert(&it.stack.join("\n"))])?;
+        }
+        save(&csv.folder(&member.who), "stack_info.csv", &table.into_inner()?)?;
+    }
+    Ok(())
+}

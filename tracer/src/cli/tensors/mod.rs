@@ -1,0 +1,223 @@
+//! `npu-trace tensors`.
+
+mod args;
+mod files;
+mod follower;
+mod result;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+pub use self::args::Args;
+use self::follower::Follower;
+use super::progress::Progress;
+use super::warnings::Warnings;
+use super::{Status, require_root, terminal};
+use crate::error::Usage;
+use crate::outlets::{Csv, Outlets, Sqlite, TensorBoard, Who};
+use crate::sources::bridge::News;
+use crate::team::Observer;
+use crate::tensors::Session;
+use crate::tensors::relay::{self, Word};
+use crate::text::printable;
+use crate::timeline::Ending;
+
+const TURN: Duration = Duration::from_millis(50);
+const HINT_AFTER: Duration = Duration::from_secs(5);
+/// For the ranks to confirm that their hooks are out, and for the last ones to end a step when the others have.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Why it ended before its window did.
+type Cutoff = Option<(&'static str, String)>;
+
+pub fn run(args: Args) -> Result<Status> {
+    if !args.selectors.names_any() {
+        bail!(Usage("which job?\nName it with --pid, --all, --hosts, --slurm-job or --kube.".into()));
+    }
+    let mut follower = args.config.as_deref().map(Follower::open).transpose()?;
+    let config = follower.as_ref().map(|it| it.config.clone());
+    let mut settings = config.as_ref().map_or_else(|| args.settings(), |it| it.settings.clone());
+    settings.count = args.iterations.or(settings.count);
+    ensure!(
+        settings.count != Some(0),
+        "collect_times is 0, so there is nothing to do\nRaise it, or give --iterations."
+    );
+    if !args.selectors.is_remote() {
+        require_root("tensors --pid PID")?;
+    }
+    let mut found = args.selectors.find()?;
+    let (mut ending, mut trainers) =
+        (Ending { notices: found.all_notices(), ..Ending::default() }, found.one_job()?.to_vec());
+    trainers.retain(|it| settings.ranks.is_empty() || settings.ranks.contains(&it.rank.rank));
+    ensure!(!trainers.is_empty(), "none of module_ranks is here\nChange that list, or choose other hosts.");
+
+    let root = args
+        .output
+        .clone()
+        .or(std::env::var_os("MONITOR_OUTPUT_DIR").map(PathBuf::from))
+        .unwrap_or("monitor_output".into());
+    let (mut csv, mut outlets) = (Csv::open(&root)?, Outlets::default());
+    if let Some(config) = &config {
+        (csv.digits, csv.steps_a_file) =
+            (config.digits.unwrap_or(csv.digits), config.steps_a_file.unwrap_or(1));
+    }
+    outlets.add(format!("the folder {}", root.display()), csv.clone())?;
+    if let Some(path) =
+        args.tensorboard.as_ref().or(config.is_some_and(|it| it.is_for_tensorboard).then_some(&root))
+    {
+        outlets.add(format!("--tensorboard {}", path.display()), TensorBoard::open(path, false)?)?;
+    }
+    if let Some(path) = &args.sqlite {
+        outlets.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
+    }
+
+    let (progress, mut session, (sender, words)) =
+        (Progress::default(), Session::new(settings, args.start()), mpsc::channel());
+    progress.catch_interruptions()?;
+    match found.fleet.take() {
+        Some(fleet) => fleet.relay(&trainers, &mut session, &sender)?,
+        None => {
+            for (place, trainer) in trainers.iter().enumerate() {
+                let sender = sender.clone();
+                let orders = relay::start(trainer, move |word| drop(sender.send((place, word))))?;
+                session.add(Who::of(trainer), move |order| _ = orders.send(order));
+            }
+        }
+    }
+    let cutoff = watch(&args, &mut session, &words, &outlets, follower.as_mut(), &progress)?;
+    if let Some(failure) =
+        session.members.iter().find_map(|it| it.failure.as_ref()).filter(|_| session.steps.is_empty())
+    {
+        bail!("{failure}");
+    } else if let Some((_, cause)) = cutoff.as_ref().filter(|_| session.steps.is_empty()) {
+        bail!(
+            "{cause}, and no step was sampled\nA step ends with a torch optimizer's. If the job may be hung, try `npu-trace hang`."
+        );
+    }
+    let notices =
+        [outlets.finish(), files::write(&root, &csv, &session), result::lacks(&session, cutoff)].concat();
+    ending.absorb(Ending { notices, ..Ending::default() });
+    Warnings::show_all(&ending, trainers.len() > 1);
+    ending.notices.extend(follower.into_iter().flat_map(|it| it.notices));
+    terminal::result(&if args.json {
+        result::json(&session, &root, &ending)
+    } else {
+        result::text(&session, &root)
+    });
+    Ok(Status::of(ending.is_complete()))
+}
+
+fn watch(
+    args: &Args,
+    session: &mut Session,
+    words: &Receiver<(usize, Word)>,
+    outlets: &Outlets,
+    mut follower: Option<&mut Follower>,
+    progress: &Progress,
+) -> Result<Cutoff> {
+    let (mut shown, mut cutoff) = (Shown::default(), None);
+    let (mut stepped_at, mut first_step_at, mut opened_at, mut stopped_at) =
+        (Instant::now(), None, None, None::<Instant>);
+    while !session.is_over()
+        && stopped_at.is_none_or(|at| at.elapsed() < PATIENCE)
+        && progress.interruptions() < 2
+    {
+        if let Ok((place, word)) = words.recv_timeout(TURN) {
+            if matches!(word, Word::News(News::Step(_))) {
+                stepped_at = Instant::now();
+                first_step_at.get_or_insert(stepped_at);
+            }
+            session.hear(place, word)?.into_iter().for_each(|message| outlets.send(message));
+        }
+        if session.window.is_none()
+            && session.steps_held() > 2
+            && first_step_at.is_some_and(|at: Instant| at.elapsed() > PATIENCE)
+        {
+            session.choose_window(true)?;
+        }
+        let is_told_to_end = follower.as_mut().is_some_and(|it| it.follow(session, args.iterations));
+        shown.update(session, stepped_at.elapsed());
+
+        opened_at = opened_at.or(session.steps.first().map(|_| Instant::now()));
+        let is_time_over = args
+            .duration
+            .zip(opened_at)
+            .is_some_and(|(length, at)| at.elapsed().as_nanos() >= length as u128);
+        let has_alert = session
+            .alerts
+            .anomalies
+            .first()
+            .is_some_and(|it| args.until_alert && session.has_passed(it.step));
+        if stopped_at.is_none() {
+            if progress.interruptions() > 0 {
+                cutoff = Some(("interrupted", "interrupted".into()));
+            } else if stepped_at.elapsed().as_nanos() > args.timeout as u128 {
+                cutoff =
+                    Some(("timed_out", format!("no step ended for {} s", stepped_at.elapsed().as_secs())));
+            } else if !(is_time_over || has_alert || is_told_to_end) {
+                continue;
+            }
+            session.stop();
+            stopped_at = Some(Instant::now());
+        }
+    }
+    if session.window.is_none() {
+        session.choose_window(true)?;
+        session.take_held().into_iter().for_each(|message| outlets.send(message));
+    }
+    let has_job_ended = stopped_at.is_none()
+        && !session.is_complete()
+        && session.members.iter().all(|it| it.failure.is_none());
+    Ok(cutoff.or(has_job_ended.then(|| ("job_ended", "the job ended".into()))))
+}
+
+/// What the user has been told on the way.
+#[derive(Default)]
+struct Shown {
+    has_window: bool,
+    has_hinted: bool,
+    steps: usize,
+    rules: Vec<&'static str>,
+    at: Option<Instant>,
+}
+
+impl Shown {
+    fn update(&mut self, session: &Session, quiet: Duration) {
+        if let Some((first, whose)) = session
+            .window
+            .as_ref()
+            .filter(|_| !std::mem::replace(&mut self.has_window, session.window.is_some()))
+        {
+            let numbers =
+                whose.as_ref().map_or("counted from now".into(), |whose| format!("by {whose} count"));
+            terminal::line(&printable(&format!("Sampling from step {first}, {numbers}.")));
+        }
+        if !self.has_window && quiet > HINT_AFTER && !std::mem::replace(&mut self.has_hinted, true) {
+            terminal::note(
+                "no optimizer's step has ended in 5 s; still waiting\nIf the job may be hung, try `npu-trace hang`.",
+            );
+        }
+        // Another rank may yet have an earlier one.
+        for first in session.alerts.firsts().into_iter().filter(|it| session.has_passed(it.step)) {
+            if !self.rules.contains(&first.rule) {
+                self.rules.push(first.rule);
+                terminal::line(&printable(&format!("alert, {}: {first}", first.rule)));
+            }
+        }
+        let pause = Duration::from_millis(if terminal::is_live() { 100 } else { 5000 });
+        if let Some(last) = session
+            .steps
+            .last()
+            .filter(|_| session.steps.len() != self.steps && self.at.is_none_or(|at| at.elapsed() > pause))
+        {
+            (self.steps, self.at) = (session.steps.len(), Some(Instant::now()));
+            terminal::progress(&format!(
+                "sampled step {last} ({} so far), {} anomalies",
+                self.steps, session.alerts.count
+            ));
+        }
+    }
+}

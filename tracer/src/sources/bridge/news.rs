@@ -1,0 +1,108 @@
+//! What the job's Python says. Times are by its wall clock.
+
+use serde::{Deserialize, Serialize};
+
+use crate::timeline::{Input, Name};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum News {
+    Started {
+        part: String,
+    },
+    Stopped {
+        part: String,
+    },
+    /// The cause, and on further lines the remedy. The part has stopped.
+    Failed {
+        part: String,
+        text: String,
+    },
+    /// With the step that ends next after this time, so many have finished.
+    Count {
+        time: u64,
+        finished: u64,
+        whose: String,
+    },
+    /// Of a call of the function that marks steps.
+    Edge {
+        time: u64,
+        tid: u32,
+        is_start: bool,
+    },
+    /// Start, end, thread, name and class.
+    Module {
+        call: (u64, u64, u32, Name, Name),
+    },
+    #[serde(skip)]
+    Operator {
+        start: u64,
+        end: u64,
+        tid: u32,
+        name: Name,
+        inputs: Vec<Input>,
+    },
+    MemoryBefore {
+        time: u64,
+        bytes: u64,
+    },
+    /// Allocated, reserved, free in split blocks, and the most that was ever allocated.
+    Memory {
+        time: u64,
+        figures: [u64; 4],
+    },
+    /// Each with whether it was there when recording began.
+    Blocks {
+        time: u64,
+        largest: Vec<(u64, bool)>,
+    },
+    Profiling {
+        time: u64,
+        has_op_attr: bool,
+    },
+    Profiled {
+        directory: String,
+    },
+    /// The interpreter is ending, and hangs up next.
+    Exiting,
+    Step(TensorStep),
+    Structure(Structure),
+}
+
+/// The end of a step, or a part of one that will not end or is too large to keep.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct TensorStep {
+    /// Counted from the attach.
+    pub step: u64,
+    pub time: u64,
+    pub has_ended: bool,
+    /// How many have finished by the job's count, and whose that is.
+    pub count: Option<(u64, String)>,
+    /// The last collective of all ranks' group.
+    pub sequence: Option<u64>,
+    /// In a pipeline.
+    pub stage: u32,
+    pub sheet: Option<Sheet>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Sheet {
+    pub ops: Vec<Name>,
+    pub rows: Vec<Head>,
+    /// Those of all rows, as doubles in hexadecimal.
+    pub values: String,
+}
+
+/// Kind, the model's place among the rank's, name, micro-batch, shape and type.
+pub type Head = (Name, u32, Name, Option<u32>, Vec<u64>, Name);
+pub type Shape = (Vec<u64>, Name);
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Structure {
+    pub stage: u32,
+    pub name: Name,
+    pub r#type: Name,
+    pub inputs: Vec<Shape>,
+    pub outputs: Vec<Shape>,
+    pub stack: Vec<String>,
+}

@@ -1,0 +1,269 @@
+//! Statistics of a job's tensors. Each rank's Python computes them; this chooses the same steps on all, and judges them.
+//!
+//! Until the ranks' steps have been lined up, each samples every step from the first that may be wanted. So the window can
+//! be chosen after the fact.
+
+mod alerts;
+mod config;
+mod numbering;
+pub mod relay;
+mod rows;
+mod settings;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+pub use self::alerts::{Alerts, Anomaly};
+pub use self::config::Config;
+use self::relay::{Order, Word};
+pub use self::settings::{Measures, OPS, Rule, Settings, bare};
+use crate::outlets::{Message, Row, Who};
+use crate::sources::bridge::{News, Structure, TensorStep};
+use crate::timeline::{Name, Notice};
+
+const NEVER: u64 = 1 << 52;
+
+#[derive(Clone, Copy)]
+pub enum Start {
+    /// Counted from the attach.
+    After(u64),
+    /// By the job's own count.
+    At(u64),
+}
+
+pub struct Session {
+    pub members: Vec<Member>,
+    pub settings: Settings,
+    start: Start,
+    /// Its first step, once the ranks have been lined up, and whose numbers those are.
+    pub window: Option<(u64, Option<String>)>,
+    pub alerts: Alerts,
+    /// The steps that some rank has given.
+    pub steps: BTreeSet<u64>,
+    pub kinds: BTreeMap<Name, u64>,
+    pub notices: Vec<Notice>,
+    pub is_paused: bool,
+}
+
+pub struct Member {
+    pub who: Who,
+    order: Box<dyn Fn(Order)>,
+    /// Until the window has been chosen.
+    held: Vec<TensorStep>,
+    offset: i64,
+    /// The newest step that has ended: by the numbers of the window, and by those that are shown.
+    reached: Option<u64>,
+    shown: Option<u64>,
+    pub structure: Vec<Structure>,
+    /// Of its newest step.
+    pub rows: Vec<Row>,
+    is_stopping: bool,
+    pub is_gone: bool,
+    pub failure: Option<String>,
+}
+
+fn plan(first: i64, interval: u64, last: i64) -> Value {
+    json!({ "first": first, "interval": interval, "last": last })
+}
+
+impl Session {
+    pub fn new(settings: Settings, start: Start) -> Self {
+        let (members, window, alerts, steps, kinds, notices, is_paused) = Default::default();
+        Self { members, settings, start, window, alerts, steps, kinds, notices, is_paused }
+    }
+
+    pub fn add(&mut self, who: Who, order: impl Fn(Order) + 'static) {
+        let first = match self.start {
+            Start::After(first) => first,
+            Start::At(_) => 1,
+        };
+        order(Order::Start(
+            json!({ "settings": self.settings.measures, "plan": plan(first as i64, 1, NEVER as i64) }),
+        ));
+        let (held, offset, reached, shown, structure, rows, is_stopping, is_gone, failure) =
+            Default::default();
+        let order = Box::new(order);
+        self.members.push(Member {
+            who,
+            order,
+            held,
+            offset,
+            reached,
+            shown,
+            structure,
+            rows,
+            is_stopping,
+            is_gone,
+            failure,
+        });
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.members.iter().all(|it| it.is_gone)
+    }
+
+    pub fn stop(&mut self) {
+        self.members.iter_mut().for_each(Member::stop);
+    }
+
+    fn last_step(&self) -> u64 {
+        let Settings { count, interval, .. } = self.settings;
+        let first = self.window.as_ref().map_or(0, |it| it.0);
+        count.map_or(NEVER, |count| {
+            count.saturating_sub(1).saturating_mul(interval).saturating_add(first).min(NEVER)
+        })
+    }
+
+    /// Whether every rank has given every step of a window that has an end.
+    pub fn is_complete(&self) -> bool {
+        self.members.iter().all(|it| it.reached >= Some(self.last_step()))
+    }
+
+    /// Whether every rank that is still there has given this step.
+    pub fn has_passed(&self, step: u64) -> bool {
+        self.members.iter().all(|it| it.is_gone || it.shown >= Some(step))
+    }
+
+    /// The most that any rank has ended while the window is not chosen.
+    pub fn steps_held(&self) -> usize {
+        self.members.iter().map(|it| it.held.len()).max().unwrap_or(0)
+    }
+
+    /// From the step after those that have been begun. The count starts anew.
+    pub fn change(&mut self, settings: Settings, is_paused: bool) {
+        (self.settings, self.is_paused) = (settings, is_paused);
+        if let Some((first, _)) = &mut self.window {
+            *first = (self.members.iter().filter_map(|it| it.reached).max().unwrap_or(0) + 2)
+                .max(self.settings.not_before);
+        }
+        self.tell_all();
+    }
+
+    fn tell_all(&self) {
+        let first = if self.is_paused { Some(NEVER) } else { self.window.as_ref().map(|it| it.0) };
+        for it in &self.members {
+            let mut order = json!({ "settings": self.settings.measures });
+            if let Some(first) = first {
+                order["plan"] = plan(
+                    first as i64 - it.offset,
+                    self.settings.interval,
+                    self.last_step() as i64 - it.offset,
+                );
+            }
+            (it.order)(Order::Tell(order));
+        }
+    }
+
+    /// Returns the steps that are now known.
+    pub fn hear(&mut self, place: usize, word: Word) -> Result<Vec<Message>> {
+        let Some(member) = self.members.get_mut(place).filter(|it| !it.is_gone) else {
+            return Ok(Vec::new());
+        };
+        match word {
+            Word::Gone(failure) => (member.is_gone, member.failure) = (true, failure),
+            Word::News(News::Step(step)) => member.held.push(step),
+            Word::News(News::Structure(it)) if member.structure.len() < 1 << 16 => member.structure.push(it),
+            Word::News(_) => {}
+        }
+        if self.window.is_none() {
+            self.choose_window(false)?;
+        }
+        Ok(self.take_held())
+    }
+
+    /// With `cannot_wait`, the ranks that have ended no step are left behind.
+    pub fn choose_window(&mut self, cannot_wait: bool) -> Result<()> {
+        let ended = |it: &Member| it.held.iter().filter(|it| it.has_ended).count();
+        let most = self.members.iter().map(ended).max().unwrap_or(0);
+        let is_present = |it: &Member| ended(it) >= most.clamp(1, 2) || !(it.is_gone || cannot_wait);
+        let ends: Vec<Vec<&TensorStep>> = self
+            .members
+            .iter()
+            .filter(|it| is_present(it))
+            .map(|it| it.held.iter().filter(|it| it.has_ended).collect())
+            .collect();
+        let Some((offsets, whose)) = numbering::offsets(&ends).filter(|it| !it.0.is_empty()) else {
+            return Ok(());
+        };
+        let now = offsets.iter().max().map_or(0, |offset| (*offset).max(0) as u64);
+        let first = match (self.start, &whose) {
+            (Start::After(steps), _) => now + steps,
+            (Start::At(step), Some(_)) if step > now => step,
+            (Start::At(step), Some(whose)) => {
+                bail!(
+                    "step {step} has passed: the job is at step {}, by {whose} count\nChoose a later one, or none.",
+                    now + 1
+                )
+            }
+            (Start::At(_), None) => {
+                bail!("the job keeps no count of its steps\nUse --start-step, which counts from now.")
+            }
+        };
+        let mut offsets = offsets.into_iter();
+        for member in &mut self.members {
+            match is_present(member).then(|| offsets.next()).flatten() {
+                Some(offset) => member.offset = offset,
+                None if member.is_gone => member.held.clear(),
+                None => {
+                    member.stop();
+                    (member.is_gone, member.failure) =
+                        (true, Some("it ended no step while the others did".into()));
+                }
+            }
+        }
+        self.window = Some((first.max(self.settings.not_before), whose));
+        self.tell_all();
+        Ok(())
+    }
+
+    pub fn take_held(&mut self) -> Vec<Message> {
+        let (Some((first, _)), last, mut messages) = (self.window.clone(), self.last_step(), Vec::new())
+        else {
+            return Vec::new();
+        };
+        for member in &mut self.members {
+            for step in std::mem::take(&mut member.held) {
+                let Some(number) = step.step.checked_add_signed(member.offset) else { continue };
+                member.reached = member.reached.max(step.has_ended.then_some(number));
+                // A job's own count runs on in a step whose optimizer was skipped.
+                let shown = step.count.as_ref().map_or(number, |it| it.0.saturating_sub(1));
+                member.shown = member.shown.max(step.has_ended.then_some(shown));
+                let is_wanted = (first..=last).contains(&number)
+                    && (number - first).is_multiple_of(self.settings.interval);
+                let Some(sheet) = step.sheet.filter(|_| is_wanted && !self.is_paused) else { continue };
+                let Some(mut rows) = rows::read(sheet) else {
+                    self.notices.push(
+                        Notice::missing("rank_failed", "a step's statistics are damaged")
+                            .concerning([member.who.rank]),
+                    );
+                    continue;
+                };
+                self.alerts.check(&self.settings.rules, (member.who.rank, shown, step.stage), &rows);
+                rows::trim(&mut rows, &self.settings.measures);
+                rows.iter().for_each(|row| *self.kinds.entry(row.kind.clone()).or_default() += 1);
+                self.steps.insert(shown);
+                member.rows.clone_from(&rows);
+                messages.push(Message::Tensors {
+                    who: member.who.clone(),
+                    step: shown,
+                    time: step.time.min(1 << 62) as i64,
+                    rows,
+                });
+            }
+            if member.reached >= Some(last) && !self.is_paused {
+                member.stop();
+            }
+        }
+        messages
+    }
+}
+
+impl Member {
+    fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            (self.order)(Order::Stop);
+        }
+    }
+}

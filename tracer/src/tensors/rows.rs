@@ -1,0 +1,48 @@
+//! Gives each row of a rank's sheet its values.
+
+use super::Measures;
+use crate::outlets::Row;
+use crate::sources::bridge::{Head, Sheet};
+use crate::timeline::Name;
+
+const BINS: usize = 30;
+
+/// `None` if it is damaged. The norm is among the columns even where it was not asked for.
+pub fn read(Sheet { ops, rows, values }: Sheet) -> Option<Vec<Row>> {
+    let double = |digits: &[u8]| {
+        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(|it| f64::from_bits(it.swap_bytes()))
+    };
+    let mut values = values.as_bytes().chunks_exact(16).map(double);
+    let named = |names: &[&str]| names.iter().map(|it| Name::new(it)).collect::<Vec<Name>>();
+    let bins: Vec<Name> = (0..BINS).map(|bin| format!("bin_{bin}").into()).collect();
+    let row = |(kind, stage, name, micro_step, shape, data_type): Head| {
+        let columns = match &*kind {
+            "attention_hook" => named(&["entropy", "softmax_max"]),
+            "linear_hook" => named(&["sr", "kernel_norm"]),
+            "mg_direction" => named(&["mg_direction"]),
+            "update" | "ratio" => bins.clone(),
+            _ => ops.clone(),
+        };
+        let values = columns.iter().map(|_| values.next().flatten()).collect::<Option<_>>()?;
+        // It becomes a part of a file's name.
+        kind.bytes().all(|it| it.is_ascii_lowercase() || it == b'_').then_some(())?;
+        Some(Row { kind, stage, name, micro_step, shape, data_type, columns, values })
+    };
+    rows.into_iter().map(row).collect()
+}
+
+/// Leaves what was asked for, in the order in which it was.
+pub fn trim(rows: &mut Vec<Row>, wanted: &Measures) {
+    if !wanted.micro_batches {
+        // Until a step has shown how many there are, every micro-batch is taken.
+        let mut seen = foldhash::HashSet::default();
+        rows.reverse();
+        rows.retain(|it| &*it.kind != "grad_unreduced" || seen.insert((it.stage, it.name.clone())));
+        rows.reverse();
+        rows.iter_mut().filter(|it| &*it.kind == "grad_unreduced").for_each(|it| it.micro_step = None);
+    }
+    for row in rows.iter_mut().filter(|it| it.columns.first().is_some_and(|it| &**it == "norm")) {
+        let places = wanted.ops.iter().filter_map(|op| row.columns.iter().position(|it| **it == **op));
+        (row.columns, row.values) = places.map(|at| (row.columns[at].clone(), row.values[at])).unzip();
+    }
+}
