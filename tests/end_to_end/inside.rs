@@ -49,7 +49,8 @@ fn operators_have_shapes_and_flops_and_lead_to_their_kernels_as_modules_do() {
     let (report, time) =
         (report(&capture.outcome), products.iter().map(|it| it.number("device_ns").unwrap()).sum::<i64>());
     let row = report["arithmetic"].as_array().unwrap().iter().find(|it| it["name"] == "aten::addmm").unwrap();
-    assert_eq!((&row["flops"], &row["flops_per_s"]), (&json!(20480.0), &json!(20480e9 / time as f64)));
+    assert_eq!(row["flops"], 20480.0);
+    assert!((row["flops_per_s"].as_f64().unwrap() - 20480e9 / time as f64).abs() < 1.0);
     assert_eq!(
         (report["top_modules"].as_array().unwrap().len(), &report["top_host_modules"][0]["name"]),
         (3, &json!("Sequential"))

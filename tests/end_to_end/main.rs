@@ -5,6 +5,7 @@
 
 mod agent;
 mod answers;
+mod compatibility;
 mod convert;
 mod device;
 mod errors;
@@ -15,8 +16,10 @@ mod inside;
 mod interruptions;
 mod levels;
 mod main_command;
+mod manual;
 mod monitor;
 mod msmonitor;
+mod packages;
 mod ranks;
 mod run;
 mod safety;

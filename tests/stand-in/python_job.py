@@ -14,14 +14,14 @@ def wait_in_générateur(event: threading.Event) -> Iterator[bool]:
     yield event.wait()
 
 
-def 侧线程() -> None:  # noqa: N802
+def 侧线程() -> None:
     print("step 0", flush=True)
     list(wait_in_générateur(threading.Event()))
 
 
 def far_below() -> None:
     """Its line is further from the one before than a byte of the line table can say."""
-    exec(compile("import time" + "\n" * 300 + "time.sleep(100_000)", "far.py", "exec"), {})
+    exec(compile("import time" + "\n" * 300 + "time.sleep(100_000)", "far.py", "exec"), {})  # noqa: S102
 
 
 def collect_for_ever() -> None:
@@ -37,14 +37,16 @@ def collect_for_ever() -> None:
 
 class Engine:
     def execute_model(self, step: int) -> float:
+        start = time.monotonic()
         time.sleep(0.02)
+        assert time.monotonic() - start >= 0.02
         if step % 3 == 2:
             raise ValueError
         return random.random()
 
 
 def serve() -> None:
-    """Ends with an error if its random numbers, its exceptions or its class are not its own."""
+    """Ends with an error if its random numbers, its sleeps, its exceptions or its class are not its own."""
     random.seed(1)
     twin, engine, own = random.Random(1), Engine(), Engine.execute_model
     for step in itertools.count():
@@ -58,7 +60,8 @@ def serve() -> None:
 if sys.argv[1:] == ["serve"]:
     serve()
 if sys.argv[1:] == ["gil"]:
-    print("step 0", flush=True)
+    threading.Thread(target=侧线程, daemon=True).start()
+    time.sleep(0.05)
     ctypes.PyDLL(None).sleep(12)
     serve()
 if sys.argv[1:] == ["collect"]:

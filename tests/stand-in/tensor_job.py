@@ -146,6 +146,9 @@ def main() -> None:
     engine = like_deepspeed(optimizer) if options.like == "deepspeed" else SimpleNamespace()
     if options.msprobe:
         vars(sys)["modules"]["torch_npu"] = None
+        # It draws from the job's random numbers, after which the two runs could not be compared.
+        features = vars(import_module("msprobe.pytorch.monitor.features"))
+        features["max_eigenvalue"] = torch.random.fork_rng(devices=[])(features["max_eigenvalue"])
         monitor = import_module("msprobe.pytorch").TrainerMon(options.msprobe, params_have_main_grad=False)
         monitor.set_monitor(model, grad_acc_steps=options.accumulate, optimizer=optimizer)
     torch.default_generator.manual_seed(rank)
@@ -165,7 +168,9 @@ def main() -> None:
         if spike:
             spike.remove()
         if options.say_norms:
-            gradients = {name: getattr(it, "main_grad", it.grad) for name, it in inner.named_parameters()}
+            gradients: dict[str, Any] = {
+                name: getattr(it, "main_grad", it.grad) for name, it in inner.named_parameters()
+            }
             norms = {name: getattr(it, "_local_tensor", it).double().norm().item() for name, it in gradients.items()}
             sys.stdout.write(f"norms {rank} {step} {json.dumps(norms)}\n")
         optimizer.step()

@@ -45,7 +45,7 @@ class Activations:
         if wanted["linear"] is not None and (not wanted["linear"] or {name, f"{stage}:{name}"} & set(wanted["linear"])):
             weights = [it for it in map(module._parameters.get, ["weight", "wg"]) if it is not None and it.dim() == 2]
             if weights and sheet.count("linear_hook", stage, name) == 0:
-                sheet.compute("linear_hook", stage, name, weights[:1], None, spectrum)
+                sheet.compute("linear_hook", stage, f"{name}.linear", weights[:1], None, spectrum)
 
     def leave(self, sheet: Sheet, stage: int, name: str, module: Any, inputs: list[Any], outputs: list[Any]) -> None:
         self.record(sheet, stage, name, "output", outputs)

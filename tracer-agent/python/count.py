@@ -21,4 +21,6 @@ class Main(Part):
             self.say("count", time=now, finished=found[0], whose=found[1])
         elif not self.has_counted:
             name = type(optimizer).__name__
-            raise Refusal(f"the job keeps no count of its steps: {name} has none\nUse --start-step, which counts from now.")
+            raise Refusal(
+                f"the job keeps no count of its steps: {name} has none\nUse --start-step, which counts from now."
+            )

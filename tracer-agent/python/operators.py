@@ -95,7 +95,9 @@ class Main(Part):
             object_ = words(sizes, 6)
             vectors = (at for at in range(5) if object_[at + 1] - object_[at] == 3 * VALUE.size)
             contents = only((at for at in vectors if [it[0] for it in values(object_[at], 3)] == SHAPE), "lists")
-            found.extend([8 * inputs, 8 * contents, tensor_tag, values(object_[contents], 1)[0][1], truth_tag, list_tag])
+            found.extend(
+                [8 * inputs, 8 * contents, tensor_tag, values(object_[contents], 1)[0][1], truth_tag, list_tag]
+            )
 
         def look_at_gelu(record: int) -> None:
             text, tag = values(words(record + found[0], 1)[0], 2)[1]

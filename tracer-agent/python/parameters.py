@@ -85,7 +85,9 @@ class Parameters:
             if wanted["updates"] and local(moments[1]) is not None:
                 group = next(it for it in optimizer.param_groups if any(other is own for other in it["params"]))
                 step = state.get("step", group.get("step"))
-                for kind, eps in [("update", group.get("eps", 0)), ("ratio", 0)] * (step is not None and "betas" in group):
+                for kind, eps in [("update", group.get("eps", 0)), ("ratio", 0)] * (
+                    step is not None and "betas" in group
+                ):
                     sheet.compute(kind, stage, name, moments, None, adams_update(group["betas"], step, eps))
 
     def after_step(self, sheet: Sheet, optimizer: Any) -> None:

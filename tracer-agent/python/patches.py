@@ -29,7 +29,7 @@ def wrap(part: Part, owners: list[Any], name: str, around: Around) -> None:
         return around(inner, arguments, keywords) if is_on and part.is_on else inner(*arguments, **keywords)
 
     def is_spent(function: Any) -> bool:
-        return vars(function).get("_npu_trace") == (function, [])
+        return bool(vars(function).get("_npu_trace") == (function, []))
 
     def undo() -> None:
         is_on.clear()
@@ -53,7 +53,8 @@ def wrap(part: Part, owners: list[Any], name: str, around: Around) -> None:
 def classes(base: type) -> set[type]:
     found, waiting = {id(base): base}, [base]
     while waiting:
-        new = [it for it in type.__subclasses__(waiting.pop()) if id(it) not in found]
+        children: list[type] = type.__subclasses__(waiting.pop())
+        new = [it for it in children if id(it) not in found]
         found.update((id(it), it) for it in new)
         waiting += new
     return {it for it in found.values() if type(it).__hash__ is type.__hash__}
@@ -112,7 +113,7 @@ class Beside:
         return getattr(self.table, name)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.table)
+        yield from self.table
 
     def __len__(self) -> int:
         return len(self.table)

@@ -60,7 +60,9 @@ class Sheet:
             own = [local(it) for it in tensors]
             if all(it is not None for it in own) and not is_capturing(own[0]):
                 shown = squashed(name) if self.settings["squash"] else name
-                self.rows.append(([kind, stage, shown, micro_step, list(own[0].shape), str(own[0].dtype)], formula(*own)))
+                self.rows.append(
+                    ([kind, stage, shown, micro_step, list(own[0].shape), str(own[0].dtype)], formula(*own))
+                )
 
     def take(self) -> dict[str, object]:
         rows, self.rows = self.rows, []

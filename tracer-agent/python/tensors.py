@@ -53,7 +53,7 @@ class Main(Part):
         self.models: list[weakref.ref[Any]] = []
         self.watches: dict[str, Part] = {}
         self.undo += [self.parameters.unhook, self.activations.unhook, lambda: self.watch(set())]
-        self.accumulated = self.guarded(lambda it: self.sheet and self.parameters.accumulated(self.sheet, it))
+        self.accumulated = self.guarded(self.note_gradient)
         if is_compiled():
             if needs_calls(self.settings) or self.settings["collectives"]:
                 refuse_if_compiled()
@@ -64,6 +64,10 @@ class Main(Part):
 
     def hear(self, order: dict[str, Any]) -> None:
         self.settings, self.plan = order.get("settings", self.settings), order.get("plan", self.plan)
+
+    def note_gradient(self, parameter: Any) -> None:
+        if self.sheet:
+            self.parameters.accumulated(self.sheet, parameter)
 
     def watch(self, wanted: set[str]) -> None:
         """Wrappers are in place only for the steps that need them."""

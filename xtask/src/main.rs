@@ -1,8 +1,10 @@
 //! `cargo xtask`: everything that is done to this repository, a file for each command.
 
+mod arch;
 mod bench;
 mod build;
 mod demo;
+mod dist;
 mod ebpf;
 mod lint;
 mod paths;
@@ -25,6 +27,8 @@ enum Task {
     Build,
     /// Start a job on the stand-in, trace two of its steps, and show the result
     Demo,
+    /// Build the tarballs, debs, rpms and wheels, in target/dist/
+    Dist(dist::Args),
     /// Build the BPF objects in tracer/bpf/ from tracer-ebpf/
     Ebpf(ebpf::Args),
     /// Check the format of the Rust and Python sources, and run their linters
@@ -45,6 +49,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Build => build::run(),
         Task::Demo => demo::run(),
+        Task::Dist(args) => dist::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Lint => lint::run(),
         Task::Screenshot => screenshot::run(),

@@ -77,13 +77,14 @@ pub fn for_slow_tests() -> Result<()> {
         "kubernetes",
         &cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |it| from_conda(&packages, it))?,
     )?;
+    programs(&[("git", "git"), ("zsh", "zsh"), ("fish", "fish"), ("man", "man-db")])?;
     link("mindspore", &python_environment(&[MINDSPORE])?)
 }
 
-fn from_conda(packages: &str, directory: &Path) -> Result<()> {
+pub fn from_conda(packages: &str, directory: &Path) -> Result<()> {
     ensure!(
         is_on_path("micromamba"),
-        "the tests need micromamba, for conda-forge's {packages}\n\
+        "this needs micromamba, for conda-forge's {packages}\n\
          Install it as the Mamba manual describes under \"Micromamba Installation\", and put it on PATH."
     );
     command("micromamba", &format!("create --yes --quiet --channel conda-forge {packages} --prefix"))
@@ -126,6 +127,12 @@ pub fn torch() -> Result<PathBuf> {
 /// Returns the folder that holds ruff and mypy.
 pub fn python_linters() -> Result<PathBuf> {
     Ok(python_environment(&LINTERS)?.join("bin"))
+}
+
+/// Returns the program that packs wheels.
+pub fn wheel() -> Result<PathBuf> {
+    let directory = cached("wheel-1", |directory| from_conda("wheel", directory))?;
+    Ok(directory.join("bin/wheel"))
 }
 
 /// Returns the program.

@@ -5,7 +5,7 @@ use std::env::consts::ARCH;
 use anyhow::Result;
 
 use crate::shell::{Run, cargo, heading, is_root};
-use crate::{build, ebpf, setup, variants, vm};
+use crate::{build, dist, ebpf, setup, variants, vm};
 
 const END_TO_END: &str = "npu-trace-tests";
 
@@ -30,6 +30,9 @@ pub fn run(args: &Args) -> Result<()> {
     build::run()?;
     build::stand_in_for_torch(&setup::torch()?)?;
     variants::build()?;
+    if args.full && args.filter.as_deref().is_none_or(|it| it.contains("packages")) {
+        dist::run(&dist::Args::default())?;
+    }
 
     let selection: Vec<&str> =
         args.full.then_some("--include-ignored").into_iter().chain(args.filter.as_deref()).collect();

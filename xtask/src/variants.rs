@@ -8,8 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::arch::Arch;
 use crate::build::make_stand_in;
-use crate::shell::{Run, command, heading};
+use crate::shell::{Run, heading};
 use crate::{paths, setup};
 
 const GENERATIONS: [&str; 5] = ["A", "B", "C", "D", "E"];
@@ -32,12 +33,7 @@ pub fn build() -> Result<()> {
 }
 
 fn sysroot(version: &str) -> Result<PathBuf> {
-    let platform = if ARCH == "x86_64" { "64" } else { ARCH };
-    let prefix = setup::cached(&format!("glibc-{version}"), |prefix| {
-        let package = format!("sysroot_linux-{platform}={version}");
-        command("micromamba", &format!("create --yes --quiet --channel conda-forge {package} --prefix"))
-            .arg(prefix)
-            .run()
-    })?;
+    let package = format!("sysroot_{}={version}", Arch::HOST.conda());
+    let prefix = setup::cached(&format!("glibc-{version}"), |prefix| setup::from_conda(&package, prefix))?;
     Ok(prefix.join(format!("{ARCH}-conda-linux-gnu/sysroot")))
 }

@@ -61,8 +61,13 @@ fn ranks_on_two_hosts_that_keep_no_count_sample_the_same_steps() {
     let cluster = Cluster::boot(2).with_ssh();
     let start = |rank: usize| {
         let job = Job::tensors(1, "--like ddp --sgd").inside(&cluster.nodes[rank]).as_rank(rank, 2, "run");
-        // --hosts takes the processes that have CANN.
-        let cann = harness::StandIn::shared().cann().join("lib64/libascendcl.so");
+        // --hosts takes the processes that have CANN. torch's own C++ library must come before the system's.
+        let library = harness::StandIn::shared().cann().join("lib64/libascendcl.so");
+        let cann = format!(
+            "{}:{}",
+            harness::settings::tool("torch/lib/libstdc++.so.6").display(),
+            library.display()
+        );
         job.env("MASTER_ADDR", "node1").env("GLOO_SOCKET_IFNAME", "eth0").env("LD_PRELOAD", cann).spawn()
     };
     let ranks = [start(0), start(1)];

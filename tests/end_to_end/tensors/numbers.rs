@@ -33,9 +33,9 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
 
     let mut compared: BTreeMap<String, usize> = BTreeMap::new();
     for (key, theirs) in read_table(&probed.directory().join("monitor_output"), 0) {
-        // It calls the model by no name.
+        // It calls the model by no name, and writes NaN for a gradient that there is not.
         let Some(own) = ours.get(&key) else {
-            assert!(key.2.starts_with('.'), "we lack {key:?}");
+            assert!(key.2.starts_with('.') || theirs.is_nan(), "we lack {key:?}: {theirs}");
             continue;
         };
         // Its power iteration has three rounds from a random start. Ours sums an input's gradient over all its users.

@@ -24,16 +24,25 @@ mod tensors;
 mod terminal;
 mod warnings;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{ArgAction, Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use crate::error::{Usage, describe};
 use crate::fleet;
 
+const EXAMPLES: &str = "\
+Examples:
+  sudo npu-trace list
+  sudo npu-trace attach --pid 1234 --iterations 2
+  npu-trace report job.pftrace
+
+Each command has its own --help.";
+
 #[derive(Parser)]
-#[command(name = "npu-trace", version, about, max_term_width = 100)]
+#[command(name = "npu-trace", version, about, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -71,6 +80,11 @@ enum Command {
         #[arg(long)]
         monitor: bool,
     },
+    /// Print the script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
     /// What npu-trace runs on another host
     #[command(hide = true)]
     Serve {
@@ -118,9 +132,19 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),
         Command::Manifest { monitor } => print(&fleet::manifest(monitor)),
+        Command::Completions { shell } => print(&completions(shell)),
+        Command::ManPages { directory } => clap_mangen::generate_to(Cli::command(), &directory)
+            .map(|()| Status::Complete)
+            .with_context(|| format!("cannot write into {}", directory.display())),
         Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),
         Command::Serve { identify: false } => fleet::serve().map(|()| Status::Complete),
     }))
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "npu-trace", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 /// Shows the error, if there is one, and gives the exit status.

@@ -94,7 +94,10 @@ pub fn run(settings: Settings, commands: &Receiver<Command>, emit: &mut dyn FnMu
     while !monitor.is_over() {
         // Taking events in batches wakes this thread less often.
         let mut count = 0;
-        inbox.try_iter().take(4 * MOST_EVENTS).inspect(|_| count += 1).for_each(|event| monitor.hear(event));
+        for event in inbox.try_iter().take(4 * MOST_EVENTS) {
+            monitor.hear(event);
+            count += 1;
+        }
         match commands.recv_timeout(if count < MOST_EVENTS / 8 { TURN } else { Duration::ZERO }) {
             Ok(Command::Tune(tuning)) => monitor.tune(tuning),
             Ok(Command::Dump) => monitor.dump(),

@@ -51,21 +51,20 @@ fn labels(who: &Who) -> String {
     )
 }
 
+/// The end of its name, its further labels, and its value.
+type Sample = (&'static str, String, Option<f64>);
+
 impl State {
     fn page(&self) -> String {
         let mut page = String::new();
-        // Each sample is the end of its name, its further labels, and its value.
-        let mut family =
-            |name: &str, kind, help, samples: &dyn Fn(&Series) -> Vec<(&str, String, Option<f64>)>| {
-                let _ = writeln!(page, "# HELP npu_trace_{name} {help}\n# TYPE npu_trace_{name} {kind}");
-                for (labels, series) in &self.ranks {
-                    for (ending, more, value) in samples(series) {
-                        value.map(|value| {
-                            writeln!(page, "npu_trace_{name}{ending}{{{labels}{more}}} {value}")
-                        });
-                    }
+        let mut family = |name: &str, kind, help, samples: &dyn Fn(&Series) -> Vec<Sample>| {
+            let _ = writeln!(page, "# HELP npu_trace_{name} {help}\n# TYPE npu_trace_{name} {kind}");
+            for (labels, series) in &self.ranks {
+                for (ending, more, value) in samples(series) {
+                    value.map(|value| writeln!(page, "npu_trace_{name}{ending}{{{labels}{more}}} {value}"));
                 }
-            };
+            }
+        };
         let one = |value| vec![("", String::new(), value)];
         let by_kind = |it: &Series, value: fn(Kind, &Total) -> Option<f64>| {
             it.kinds

@@ -40,9 +40,12 @@ pub struct Anomaly {
 /// Micro-batch, phase, stages, whether it only came in from elsewhere, and the place.
 type Order = (u32, u8, [i64; 2], bool, usize);
 
+/// Rank, kind, stage, name, micro-batch and statistic.
+type Series = (u32, Name, u32, Name, Option<u32>, Name);
+
 #[derive(Default)]
 pub struct Alerts {
-    histories: HashMap<(u32, Name, u32, Name, Option<u32>, Name), f64>,
+    histories: HashMap<Series, f64>,
     /// The earliest first.
     pub anomalies: Vec<Anomaly>,
     pub count: u64,

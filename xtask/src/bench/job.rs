@@ -18,6 +18,8 @@ use crate::shell::command;
 /// 4,300 launches a second, in steps of the length of a real AlexNet run's.
 pub const REAL_SHAPED: Workload = Workload { options: "--step-ms 156", kernels: 670 };
 pub const HOST_BOUND: Workload = Workload { options: "--host-bound", kernels: 670 };
+/// Has the probe hits of any other step, and so little else that they stand out from the noise.
+pub const NEARLY_EMPTY: Workload = Workload { options: "--host-bound", kernels: 8 };
 /// What a job is given after any change, before it is measured.
 pub const SETTLING_TIME: Duration = Duration::from_millis(150);
 
@@ -79,6 +81,15 @@ impl Job {
         python.arg(format!("--processes={processes}")).env_clear().env("PYTHONPATH", tests.join("stand-in"));
         python.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         Self::start(with_cann(&mut python)?, processes, cores)
+    }
+
+    /// Its baseline is msprobe's Monitor.
+    pub fn tensors(options: &str, cores: CoreSet) -> Result<Self> {
+        let tests = paths::repository().join("tests");
+        let mut python = command(paths::tools().join("msprobe/bin/python"), "-B");
+        python.arg(tests.join("bench/tensor_steps.py")).args(options.split_whitespace());
+        python.env("PYTHONPATH", tests.join("stand-in")).env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0");
+        Self::start(python.current_dir(env::current_dir()?), 1, cores)
     }
 
     /// Returns once each of `processes` has made a step.

@@ -7,11 +7,14 @@ mod cores;
 mod job;
 mod latency;
 mod merge;
+mod monitor;
+mod options;
 mod probes;
 mod process;
 mod report;
 mod statistics;
 mod steps;
+mod tensors;
 mod torch;
 mod tracer;
 mod volume;
@@ -69,6 +72,12 @@ enum Row {
     Merge,
     /// `report` on 64 ranks beside msprof-analyze, and on 1,024
     Report,
+    /// `monitor`: the job's step, its own share of a core, and memory over 100,000 steps
+    Monitor,
+    /// Stacks, shapes, modules, memory and the vendor's profiler, each over level 0
+    Options,
+    /// Gradient statistics, beside msprobe
+    Tensors,
 }
 
 /// What every row needs.
@@ -122,7 +131,10 @@ fn prepare(rows: &[Row]) -> Result<()> {
     if rows.contains(&Row::Size) {
         setup::browser()?;
     }
-    if rows.contains(&Row::Torch) || rows.contains(&Row::Start) {
+    if rows.contains(&Row::Tensors) {
+        setup::msprobe()?;
+    }
+    if rows.iter().any(|row| matches!(row, Row::Torch | Row::Start | Row::Options)) {
         build::stand_in_for_torch(&setup::torch()?)?;
     }
     command("make", "--silent --directory tests/bench")
@@ -152,6 +164,9 @@ fn measure(rows: &[Row], quick: bool) -> Result<()> {
             Row::Merge => merge::many_ranks,
             Row::Report => answers::beside_the_vendors,
             Row::Hold => latency::hold,
+            Row::Monitor => monitor::left_on,
+            Row::Options => options::each,
+            Row::Tensors => tensors::gradients,
         };
         if let Err(error) = measure(&mut bench) {
             println!("{name}: NOT MEASURED: {error:#}");

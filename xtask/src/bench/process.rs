@@ -106,6 +106,17 @@ impl Process {
         Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
     }
 
+    /// So far, of all its threads.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        // SAFETY: zeros are a valid time, and the kernel writes only to that. The id is the process's CPU clock.
+        let (result, time) = unsafe {
+            let mut time: libc::timespec = mem::zeroed();
+            (libc::clock_gettime((!(self.pid() as i32) << 3) | 2, &raw mut time), time)
+        };
+        ensure!(result == 0, self.complaint("has ended"));
+        Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+
     pub fn complaint(&self, what: &str) -> String {
         let lines = self.stderr.lines();
         let last = lines[lines.len().saturating_sub(12)..].iter().map(|(_, line)| format!("\n    {line}"));

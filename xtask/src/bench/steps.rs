@@ -8,12 +8,10 @@ use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::cores::CoreSet;
-use super::job::{Cost, HOST_BOUND, Job, REAL_SHAPED, SETTLING_TIME, Workload};
+use super::job::{Cost, HOST_BOUND, Job, NEARLY_EMPTY, REAL_SHAPED, SETTLING_TIME, Workload};
 use super::report::{FINE_RATIO, MICROSECONDS, MILLISECONDS, PER_SECOND, RATIO, Target, Unit};
 use super::tracer::{EVERY_PROBE, Tracer};
 
-/// Has the probe hits of any other step, and so little else that they stand out from the noise.
-const NEARLY_EMPTY: Workload = Workload { options: "--host-bound", kernels: 8 };
 /// Whole steps of the real-shaped job are cut out of it.
 const LONG_STRETCH: Duration = Duration::from_millis(1100);
 const SHORT_STRETCH: Duration = Duration::from_millis(400);

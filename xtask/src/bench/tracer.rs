@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::cores::CoreSet;
 use super::job::SETTLING_TIME;
-use super::process::{Exit, Process};
+use super::process::{Exit, Process, Stream};
 use crate::paths;
 use crate::shell::command;
 
@@ -61,6 +61,25 @@ impl Tracer {
     pub fn report(capture: &str, cores: CoreSet) -> Result<Self> {
         let mut report = command(paths::tracer(), &format!("report --json {capture}"));
         Ok(Self { process: Process::spawn(&mut report, cores)?, file: capture.into() })
+    }
+
+    /// `monitor` or `tensors`, on a job. Returns once it has printed `sign`.
+    pub fn watch(arguments: &str, pids: &[u32], sign: &str, cores: CoreSet) -> Result<Self> {
+        let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        let process =
+            Process::spawn(&mut command(paths::tracer(), &format!("{arguments} --pid {pids}")), cores)?;
+        let find = |stream: &Stream| stream.find(process.started, |line| line.contains(sign));
+        process.wait_until(&format!("said {sign:?}"), || {
+            find(&process.stdout).or_else(|| find(&process.stderr))
+        })?;
+        Ok(Self { process, file: PathBuf::new() })
+    }
+
+    /// Ends what `watch` started, which must not have ended by itself.
+    pub fn interrupt(&self) -> Result<()> {
+        ensure!(self.process.exit().is_none(), self.process.complaint("ended early"));
+        self.process.signal(libc::SIGINT);
+        self.process.wait().map(drop)
     }
 
     pub fn record(pid: u32, options: &str, time: Duration, cores: CoreSet) -> Result<Self> {

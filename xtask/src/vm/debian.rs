@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 
-use super::machine::{Arch, MACHINES};
+use super::machine::MACHINES;
+use crate::arch::Arch;
 use crate::paths;
 use crate::setup::cached;
 use crate::shell::{Run, command};

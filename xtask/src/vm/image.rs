@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::debian;
-use super::machine::Arch;
+use crate::arch::Arch;
 use crate::shell::{Run, cargo, command, heading};
 use crate::{build, paths, setup};
 
@@ -95,19 +95,14 @@ fn build_tests(arch: Arch) -> Result<Vec<PathBuf>> {
 fn install_cross_compilers(arch: Arch) -> Result<()> {
     let package = format!("g++-{}-linux-gnu", arch.name().replace('_', "-"));
     setup::programs(&[(&arch.tool("g++"), &package)])?;
-    let libraries = command("rustc", "--print target-libdir --target").arg(arch.triple()).read()?;
-    if !Path::new(libraries.trim()).exists() {
-        command("rustup", "target add").arg(arch.triple()).run()?;
-    }
-    Ok(())
+    arch.install_rust_target()
 }
 
 /// Runs Cargo, and returns the programs that it names.
 fn executables(arch: Arch, arguments: &str) -> Result<Vec<PathBuf>> {
     let mut cargo = cargo(&format!("{arguments} --locked --message-format json-render-diagnostics"));
     if arch != Arch::HOST {
-        let linker = format!("CARGO_TARGET_{}_LINKER", arch.triple().replace('-', "_").to_uppercase());
-        cargo.args(["--target", &arch.triple()]).env(linker, arch.tool("gcc"));
+        cargo.args(["--target", &arch.triple()]).env(arch.linker_variable(), arch.tool("gcc"));
     }
     let messages = cargo.read()?;
     let paths = messages.split(r#""executable":""#).skip(1).filter_map(|rest| rest.split('"').next());

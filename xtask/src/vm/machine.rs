@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::arch::Arch;
+
 /// A machine that prints nothing for this long is taken to hang.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
@@ -27,46 +29,6 @@ pub const MACHINES: [Machine; 4] = [
     Machine { name: "x86_64-5.10", arch: Arch::X86_64, release: "bullseye", cpu: "max" },
     Machine { name: "x86_64-6.12", arch: Arch::X86_64, release: "trixie", cpu: "max" },
 ];
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arch {
-    Aarch64,
-    X86_64,
-}
-
-impl Arch {
-    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Aarch64 => "aarch64",
-            Self::X86_64 => "x86_64",
-        }
-    }
-
-    pub fn debian(self) -> &'static str {
-        match self {
-            Self::Aarch64 => "arm64",
-            Self::X86_64 => "amd64",
-        }
-    }
-
-    pub fn loader(self) -> &'static str {
-        match self {
-            Self::Aarch64 => "ld-linux-aarch64.so.1",
-            Self::X86_64 => "ld-linux-x86-64.so.2",
-        }
-    }
-
-    pub fn triple(self) -> String {
-        format!("{}-unknown-linux-gnu", self.name())
-    }
-
-    /// A tool such as `gcc`, by the name that Debian gives it whether it is native or not.
-    pub fn tool(self, name: &str) -> String {
-        format!("{}-linux-gnu-{name}", self.name())
-    }
-}
 
 impl Machine {
     /// Boots with no disk and no network, shows the console, and fails unless `init.sh` reports success on it.

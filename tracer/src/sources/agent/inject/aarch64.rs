@@ -83,7 +83,7 @@ impl Registers {
     /// The system call that the stop interrupted. The kernel has already moved `pc` back to it, and restored `x0`.
     pub fn wait(&self) -> Option<Wait> {
         let x = &self.general.x;
-        self.is_at_syscall.then_some(Wait { number: x[8], args: [x[0], x[1], x[2], x[3]] })
+        self.is_at_syscall.then_some(Wait { number: x[8], args: [x[0], x[1], x[2], x[3], x[4], x[5]] })
     }
 
     /// The registers for a call of `function` that returns into the frame.

@@ -106,7 +106,7 @@ impl Job<'_> {
         }
         let registers = Registers::read(&tracee, &self.memory)?;
         let is_safe = match registers.wait() {
-            Some(wait) => wait.is_idle(),
+            Some(wait) => wait.is_idle() || wait.is_resumable_sleep(),
             None => choice::is_ordinary_code(self.maps, registers.pc()),
         };
         if !is_safe {

@@ -28,12 +28,12 @@ const DELICATE_LIBRARIES: [&str; 11] = [
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
     pub number: u64,
-    pub args: [u64; 4],
+    pub args: [u64; 6],
 }
 
 impl Wait {
     pub fn is_idle(self) -> bool {
-        let [_, operation, expected, timeout] = self.args;
+        let [_, operation, expected, timeout, ..] = self.args;
         self.number == libc::SYS_futex as u64
             && match operation as i32 & libc::FUTEX_CMD_MASK {
                 // Its deadline, if it has one, is absolute.
@@ -42,6 +42,19 @@ impl Wait {
                 libc::FUTEX_WAIT => timeout == 0 && expected as u32 != 2,
                 _ => false,
             }
+    }
+
+    /// Python's `time.sleep`, which may be all that a job with one thread waits in. It has an absolute deadline, or
+    /// before 3.11 is a `select` of nothing, whose time left the kernel writes back.
+    pub fn is_resumable_sleep(self) -> bool {
+        let [first, flags, .., signal_mask] = self.args;
+        match self.number as libc::c_long {
+            libc::SYS_clock_nanosleep => flags as i32 == libc::TIMER_ABSTIME,
+            libc::SYS_pselect6 => first as u32 == 0 && signal_mask == 0,
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_select => first as u32 == 0,
+            _ => false,
+        }
     }
 }
 
@@ -55,6 +68,9 @@ pub fn candidates(process: &Process, may_be_running: bool) -> Vec<u32> {
         }
         let call = SystemCall::parse(&text)?;
         let wait = Wait { number: call.number? as u64, args: *call.args.first_chunk()? };
+        if wait.is_resumable_sleep() {
+            return may_be_running.then_some((true, is_main, true, tid));
+        }
         wait.is_idle().then_some((false, is_main, wait.args[3] != 0, tid))
     };
     let mut rated: Vec<_> = process.threads().into_iter().filter_map(rate).collect();

@@ -78,8 +78,10 @@ impl Registers {
     /// The system call that the stop interrupted, which the kernel would now restart.
     pub fn wait(&self) -> Option<Wait> {
         let is_interrupted = self.orig_rax as i64 >= 0 && matches!(self.rax as i64, -514..=-512 | -516);
-        is_interrupted
-            .then_some(Wait { number: self.orig_rax, args: [self.rdi, self.rsi, self.rdx, self.r10] })
+        is_interrupted.then_some(Wait {
+            number: self.orig_rax,
+            args: [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9],
+        })
     }
 
     /// The registers for a call of `function` that returns into the frame.
