@@ -83,8 +83,7 @@ impl Reader {
 }
 
 fn interrupt(process: &Process) {
-    // SAFETY: `kill` touches no memory.
-    unsafe { libc::kill(process.child() as i32, libc::SIGINT) };
+    process.signal_child(libc::SIGINT);
     assert!(matches!(process.wait().code(), Some(0 | 3)));
 }
 
