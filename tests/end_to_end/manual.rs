@@ -38,12 +38,12 @@ struct Reader {
 impl Reader {
     /// In a fresh copy of the folder /run/files for each page.
     fn type_in(&self, page: &str, command: &str) -> Process {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.job.pid())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.job.process().child())).unwrap();
         let pid = status.lines().find(|it| it.starts_with("NSpid")).unwrap().rsplit('\t').next().unwrap();
         let command = command
             .replace("--pid 1234", &format!("--pid {pid}"))
             .replace("--pid 4102", &format!("--pid {pid}"))
-            .replace("--at-step 5000", &format!("--at-step {}", self.job.step_lines().len() + 80))
+            .replace("--at-step 5000", &format!("--at-step {}", self.job.step_lines().len() + 250))
             .replace("py:execute_model", "py:Job.train");
         let binary = settings::tracer();
         self.host.spawn(&format!(

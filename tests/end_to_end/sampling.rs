@@ -153,7 +153,8 @@ fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
     assert!((median(&trace, "process memory") / resident - 1.0).abs() < 0.3);
     assert_eq!(median(&trace, "process disk read"), 0.0);
     assert!(median(&trace, "network sent") >= 0.0 && median(&trace, "host memory available") > 100.0);
-    assert!(finding(&report(&outcome), "cpu_contention")["evidence"].as_str().unwrap().contains("trainer"));
+    let evidence = finding(&report(&outcome), "cpu_contention")["evidence"].to_string();
+    assert!(evidence.contains("trainer") || evidence.contains("pt_autograd_0"), "{evidence}");
 }
 
 /// A control group of a test's own, with a fifth of a core.

@@ -64,6 +64,7 @@ class Main(Part):
 
     def hear(self, order: dict[str, Any]) -> None:
         self.settings, self.plan = order.get("settings", self.settings), order.get("plan", self.plan)
+        self.say("heard", step=self.step)
 
     def note_gradient(self, parameter: Any) -> None:
         if self.sheet:

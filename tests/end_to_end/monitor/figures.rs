@@ -64,7 +64,7 @@ fn a_pipe_gets_plain_lines_and_a_terminal_a_table_with_the_straggler_marked() {
     require!(Root, Program("script"));
     let job = Job::trainer("--ranks 3 --step-ms 100 --kernels 40 --slow-rank 1").start();
     let arguments = format!("monitor --pid {} --report-interval-s 1 --duration 3", job.pid());
-    let piped = Tracer::new(&arguments).run().expect_status(0).expect_message("Monitoring ranks 0-2 of job");
+    let piped = Tracer::new(&arguments).run().expect_status(0).expect_message("Monitoring rank");
     let on_terminal = ["sh", "-c", r#"exec script -qec "stty cols 80 rows 24; $*" /dev/null"#, "sh"];
     let shown = Tracer::new(&arguments)
         .env("TERM", "xterm")

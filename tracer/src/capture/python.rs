@@ -275,7 +275,7 @@ impl Python {
                 self.notices.extend(self.vendor.as_mut().into_iter().flat_map(|it| it.hear(&news, around)));
             }
             News::Exiting => self.is_job_exiting = true,
-            News::Step(_) | News::Structure(_) => {}
+            News::Heard { .. } | News::Step(_) | News::Structure(_) => {}
         }
     }
 

@@ -45,6 +45,8 @@ pub struct Session {
     pub kinds: BTreeMap<Name, u64>,
     pub notices: Vec<Notice>,
     pub is_paused: bool,
+    /// The window starts anew once every rank has said from which step it follows the new settings.
+    is_changing: bool,
 }
 
 pub struct Member {
@@ -53,6 +55,9 @@ pub struct Member {
     /// Until the window has been chosen.
     held: Vec<TensorStep>,
     offset: i64,
+    /// Orders that it has not yet answered, and the step during which it heard the last.
+    unanswered: u32,
+    heard_at: u64,
     /// The newest step that has ended: by the numbers of the window, and by those that are shown.
     reached: Option<u64>,
     shown: Option<u64>,
@@ -71,7 +76,18 @@ fn plan(first: i64, interval: u64, last: i64) -> Value {
 impl Session {
     pub fn new(settings: Settings, start: Start) -> Self {
         let (members, window, alerts, steps, kinds, notices, is_paused) = Default::default();
-        Self { members, settings, start, window, alerts, steps, kinds, notices, is_paused }
+        Self {
+            members,
+            settings,
+            start,
+            window,
+            alerts,
+            steps,
+            kinds,
+            notices,
+            is_paused,
+            is_changing: false,
+        }
     }
 
     pub fn add(&mut self, who: Who, order: impl Fn(Order) + 'static) {
@@ -90,6 +106,8 @@ impl Session {
             order,
             held,
             offset,
+            unanswered: 0,
+            heard_at: 0,
             reached,
             shown,
             structure,
@@ -131,27 +149,38 @@ impl Session {
         self.members.iter().map(|it| it.held.len()).max().unwrap_or(0)
     }
 
-    /// From the step after those that have been begun. The count starts anew.
+    /// The count starts anew.
     pub fn change(&mut self, settings: Settings, is_paused: bool) {
-        (self.settings, self.is_paused) = (settings, is_paused);
-        if let Some((first, _)) = &mut self.window {
-            *first = (self.members.iter().filter_map(|it| it.reached).max().unwrap_or(0) + 2)
-                .max(self.settings.not_before);
-        }
+        (self.settings, self.is_paused, self.is_changing) = (settings, is_paused, self.window.is_some());
         self.tell_all();
     }
 
-    fn tell_all(&self) {
-        let first = if self.is_paused { Some(NEVER) } else { self.window.as_ref().map(|it| it.0) };
-        for it in &self.members {
+    fn finish_change(&mut self) {
+        let present = || self.members.iter().filter(|it| !it.is_gone);
+        if let Some((first, _)) = &mut self.window
+            && self.is_changing
+            && present().all(|it| it.unanswered == 0)
+        {
+            let passed = |it: &Member| it.reached.max(it.heard_at.checked_add_signed(it.offset));
+            let newest = present().filter_map(passed).max().unwrap_or(0).min(NEVER);
+            (*first, self.is_changing) = ((newest + 1).max(self.settings.not_before), false);
+            self.tell_all();
+        }
+    }
+
+    fn tell_all(&mut self) {
+        let steps = match self.window {
+            _ if self.is_paused => Some((NEVER, 1, NEVER)),
+            Some(_) if self.is_changing => Some((self.settings.not_before, 1, NEVER)),
+            Some((first, _)) => Some((first, self.settings.interval, self.last_step())),
+            None => None,
+        };
+        for it in &mut self.members {
             let mut order = json!({ "settings": self.settings.measures });
-            if let Some(first) = first {
-                order["plan"] = plan(
-                    first as i64 - it.offset,
-                    self.settings.interval,
-                    self.last_step() as i64 - it.offset,
-                );
+            if let Some((first, interval, last)) = steps {
+                order["plan"] = plan(first as i64 - it.offset, interval, last as i64 - it.offset);
             }
+            it.unanswered += 1;
             (it.order)(Order::Tell(order));
         }
     }
@@ -164,12 +193,16 @@ impl Session {
         match word {
             Word::Gone(failure) => (member.is_gone, member.failure) = (true, failure),
             Word::News(News::Step(step)) => member.held.push(step),
+            Word::News(News::Heard { step }) => {
+                (member.unanswered, member.heard_at) = (member.unanswered.saturating_sub(1), step);
+            }
             Word::News(News::Structure(it)) if member.structure.len() < 1 << 16 => member.structure.push(it),
             Word::News(_) => {}
         }
         if self.window.is_none() {
             self.choose_window(false)?;
         }
+        self.finish_change();
         Ok(self.take_held())
     }
 
@@ -223,6 +256,7 @@ impl Session {
         else {
             return Vec::new();
         };
+        let is_taking = !self.is_paused && !self.is_changing;
         for member in &mut self.members {
             for step in std::mem::take(&mut member.held) {
                 let Some(number) = step.step.checked_add_signed(member.offset) else { continue };
@@ -232,7 +266,7 @@ impl Session {
                 member.shown = member.shown.max(step.has_ended.then_some(shown));
                 let is_wanted = (first..=last).contains(&number)
                     && (number - first).is_multiple_of(self.settings.interval);
-                let Some(sheet) = step.sheet.filter(|_| is_wanted && !self.is_paused) else { continue };
+                let Some(sheet) = step.sheet.filter(|_| is_wanted && is_taking) else { continue };
                 let Some(mut rows) = rows::read(sheet) else {
                     self.notices.push(
                         Notice::missing("rank_failed", "a step's statistics are damaged")
@@ -252,7 +286,7 @@ impl Session {
                     rows,
                 });
             }
-            if member.reached >= Some(last) && !self.is_paused {
+            if member.reached >= Some(last) && is_taking {
                 member.stop();
             }
         }

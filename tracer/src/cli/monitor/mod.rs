@@ -115,8 +115,10 @@ pub fn run(args: Args) -> Result<Status> {
 
 /// A second Ctrl-C ends it at once, which the job does not notice.
 fn obey_signals(hub: Arc<Mutex<Hub>>) -> Result<()> {
-    let (mut signals, is_stopping) =
-        (Signals::new([SIGINT, SIGTERM, SIGUSR1])?, Arc::new(AtomicBool::new(false)));
+    let is_stopping = Arc::new(AtomicBool::new(false));
+    // Actions run in this order. After the next, it could find the flag set by the very signal that it handles.
+    signal_hook::flag::register_conditional_default(SIGINT, is_stopping.clone())?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1])?;
     // Under nohup, it is meant to outlive the terminal.
     // SAFETY: both dispositions are valid, and no handler is installed for this signal.
     if unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN {
@@ -124,7 +126,6 @@ fn obey_signals(hub: Arc<Mutex<Hub>>) -> Result<()> {
     }
     // A limit on file size then fails the write, like a full disk.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    signal_hook::flag::register_conditional_default(SIGINT, is_stopping.clone())?;
     thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in &mut signals {
             is_stopping.fetch_or(signal != SIGUSR1, Ordering::Relaxed);

@@ -13,6 +13,10 @@ pub enum News {
     Stopped {
         part: String,
     },
+    /// An order came during this step, and holds from the next.
+    Heard {
+        step: u64,
+    },
     /// The cause, and on further lines the remedy. The part has stopped.
     Failed {
         part: String,
