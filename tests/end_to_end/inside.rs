@@ -250,6 +250,7 @@ fn the_vendors_profiler_runs_for_the_window_and_its_folder_is_put_beside_the_tra
     killed.signal(libc::SIGKILL);
     wait_until("the profiler has stopped, and its files are gone", is_left_alone);
     Tracer::attach(&job, "").run().expect_status(0);
+    Tracer::attach(&job, "--duration 0.5 --l2-cache").run().expect_status(0);
     job.finish();
 
     let silent = Job::torch("--step-ms 50").env("STAND_IN_SILENT_PROFILER", "1").start();

@@ -76,9 +76,9 @@ impl Vendor {
     pub fn hear(&mut self, news: &News, around: &mut Surroundings) -> Vec<Notice> {
         match news {
             News::Profiling { time, has_op_attr } => {
-                let time = around.clock.of_wall(*time);
+                let time = around.clock.of_wall(*time) - MICROSECOND;
                 (self.state, self.started_at) = (State::Running, Some(time));
-                around.schedule.count_unless_counting(time - MICROSECOND);
+                around.schedule.count_unless_counting(time);
                 let text = "this CANN or torch_npu does not record operators' attributes";
                 Vec::from_iter(
                     (self.wanted.op_attr && !has_op_attr).then(|| Notice::missing("no_vendor_data", text)),
