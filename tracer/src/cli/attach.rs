@@ -21,7 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo npu-trace attach --pid 1234
   sudo npu-trace attach --pid 1234 --start-step 10 --iterations 2
-  sudo npu-trace attach --all --ranks 0,4-7 --duration 5s --level 1 -o serve.pftrace
+  sudo npu-trace attach --all --ranks 0,4-7 --duration 5s -o serve.pftrace
   npu-trace attach --hosts 'node[01-64]' --iterations 2
   npu-trace attach --slurm-job 4711 --iterations 2
 

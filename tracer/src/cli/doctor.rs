@@ -138,5 +138,6 @@ fn line(check: &Check, whose: &str) -> String {
     };
     let head = format!("{state:<8}{:<19} ", terminal::printable(&check.name));
     let text = format!("{whose}{}\n{}", check.text, check.advice.as_deref().unwrap_or_default());
-    format!("{head}{}\n", terminal::wrap(&text, 28, 28, 80))
+    let gap = if head.chars().count() > 28 { format!("\n{:28}", "") } else { String::new() };
+    format!("{head}{gap}{}\n", terminal::wrap(&text, 28, 28, 80))
 }

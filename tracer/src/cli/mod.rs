@@ -28,7 +28,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Usage, describe};
 use crate::fleet;
@@ -114,7 +114,7 @@ pub fn main() -> ExitCode {
         terminal::error(&format!("internal error: {panic}\nThe job is not affected. Please report this."));
         std::process::exit(Status::Failed as i32);
     }));
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     terminal::start_logging(cli.verbose);
     let print = |text: &str| {
         terminal::result(text);
@@ -133,7 +133,7 @@ pub fn main() -> ExitCode {
         Command::Convert(args) => convert::run(args),
         Command::Manifest { monitor } => print(&fleet::manifest(monitor)),
         Command::Completions { shell } => print(&completions(shell)),
-        Command::ManPages { directory } => clap_mangen::generate_to(Cli::command(), &directory)
+        Command::ManPages { directory } => clap_mangen::generate_to(command(), &directory)
             .map(|()| Status::Complete)
             .with_context(|| format!("cannot write into {}", directory.display())),
         Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),
@@ -141,9 +141,19 @@ pub fn main() -> ExitCode {
     }))
 }
 
+/// The help lists groups in the order of their first options. msMonitor's are moved to the end.
+fn command() -> clap::Command {
+    Cli::command().mut_subcommands(|command| {
+        let borrowed =
+            command.get_arguments().filter(|it| it.get_help_heading() == Some(selectors::MSMONITOR));
+        let ids: Vec<_> = borrowed.map(|it| it.get_id().clone()).collect();
+        ids.iter().fold(command, |command, id| command.mut_arg(id, |it| it))
+    })
+}
+
 fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "npu-trace", &mut script);
+    clap_complete::generate(shell, &mut command(), "npu-trace", &mut script);
     String::from_utf8_lossy(&script).into()
 }
 

@@ -20,7 +20,7 @@ With no window, the whole job is recorded. Step 0 is its first.
 
 Examples:
   sudo npu-trace run -- python train.py
-  sudo npu-trace run --start-step 10 --iterations 2 -- torchrun --nproc-per-node 8 train.py
+  sudo npu-trace run --iterations 2 -- torchrun --nproc-per-node 8 train.py
 
 Exit status: the job's, unless that is 0; then 0 complete, 1 failed, 3 written but incomplete.";
 

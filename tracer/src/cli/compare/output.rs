@@ -28,18 +28,10 @@ fn title(section: Section) -> &'static str {
     }
 }
 
+/// A difference too small to show has no sign.
 fn signed(difference: f64, show: impl Fn(f64) -> String) -> String {
-    format!(
-        "{}{}",
-        if difference < 0.0 {
-            "-"
-        } else if difference > 0.0 {
-            "+"
-        } else {
-            ""
-        },
-        show(difference.abs())
-    )
+    let size = show(difference.abs());
+    if size == show(0.0) { size } else { format!("{}{size}", if difference < 0.0 { '-' } else { '+' }) }
 }
 
 fn nanoseconds(value: f64) -> String {

@@ -20,9 +20,10 @@ use crate::timeline::{MILLISECOND, SECOND, Time};
 const EXAMPLES: &str = "\
 Examples:
   sudo npu-trace monitor --pid 1234
-  sudo npu-trace monitor --all --prometheus 9410 --on-slow-step 1.5x --on-hang 120s
+  sudo npu-trace monitor --all --prometheus 9410
+  sudo npu-trace monitor --all --on-slow-step 1.5x --on-hang 120s
   sudo npu-trace monitor --status
-  sudo npu-trace monitor --update --mspti-activity-kind Kernel,MemCpy --filter Kernel:MatMul
+  sudo npu-trace monitor --update --mspti-activity-kind Kernel,MemCpy
 
 SIGUSR1 writes a dump, as --dump does. `attach` and `hang` work while a monitor runs.
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 something was missing or lost.";

@@ -96,13 +96,14 @@ fn steps(Subject { ranks, report, .. }: &Subject) -> Vec<String> {
     let head = ["duration", "computing", "comm.", "overlap", "idle", "stage", "bubble"]
         .map(|name| format!("{name:>10}"))
         .concat();
-    [format!("rank step {head}  (ms)")].into_iter().chain(rows).chain(notes).chain([String::new()]).collect()
+    let head = ["steps, in ms".into(), format!("rank step {head}")];
+    head.into_iter().chain(rows).chain(notes).chain([String::new()]).collect()
 }
 
 fn communicators(all: &[Communicator], top: usize) -> Vec<String> {
     let line = |name: &str, cells: [String; 6]| {
         let [ranks, count, bytes, transfer, waiting, bandwidth] = cells;
-        format!("{name:<27}{ranks:>6}{count:>7}{bytes:>11}{transfer:>11}{waiting:>11}{bandwidth:>8}")
+        format!("{name:<26}{ranks:>6}{count:>7}{bytes:>11}{transfer:>11}{waiting:>11}{bandwidth:>8}")
     };
     let row = |it: &Communicator| {
         let name =
@@ -115,7 +116,7 @@ fn communicators(all: &[Communicator], top: usize) -> Vec<String> {
         ]
         .map(|cell| cell.unwrap_or("unknown".into()));
         line(
-            &shorten(&printable(&name), 27),
+            &shorten(&printable(&name), 26),
             [it.ranks.len().to_string(), it.count.to_string(), bytes, transfer, waiting, bandwidth],
         )
     };

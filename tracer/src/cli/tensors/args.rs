@@ -14,7 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo npu-trace tensors --pid 1234 --iterations 20
   sudo npu-trace tensors --all --grads --activations --until-alert
-  sudo npu-trace tensors --pid 1234 --alert turbulence=0.5 --iterations 200 --tensorboard board
+  sudo npu-trace tensors --pid 1234 --alert turbulence=0.5 --tensorboard board
   sudo npu-trace tensors --pid 1234 --config monitor_config.json
 
 It runs Python in the job, and removes every hook at its end.

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+// nix calls a function that glibc has only since 2.27.
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
@@ -33,10 +34,10 @@ pub fn library() -> io::Result<File> {
 }
 
 pub fn memory_file(name: &str) -> io::Result<File> {
-    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     // Hosts can demand this flag, which forbids `exec` but not `dlopen`. Kernels before 6.3 do not know it.
-    match memfd_create(name, flags | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL)) {
-        Err(Errno::EINVAL) => memfd_create(name, flags),
+    match memfd_create(name, flags | MemfdFlags::NOEXEC_SEAL) {
+        Err(Errno::INVAL) => memfd_create(name, flags),
         file => file,
     }
     .map(File::from)
