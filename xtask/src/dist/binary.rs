@@ -12,7 +12,7 @@ use crate::arch::Arch;
 use crate::shell::{Run, cargo, command, heading};
 use crate::{paths, setup};
 
-const GCC_VERSION: u32 = 13;
+const GCC_VERSION: u32 = 14;
 const GLIBC_MINOR: u32 = 17;
 const GLIBC_FILES: [&str; 7] = ["libc.", "libm.", "libdl.", "libpthread.", "librt.", "libutil.", "ld-linux"];
 
