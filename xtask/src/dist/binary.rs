@@ -17,7 +17,8 @@ const GLIBC_MINOR: u32 = 17;
 const GLIBC_FILES: [&str; 7] = ["libc.", "libm.", "libdl.", "libpthread.", "librt.", "libutil.", "ld-linux"];
 
 pub fn build(arch: Arch) -> Result<PathBuf> {
-    let (toolchain, target) = (toolchain(arch)?, paths::target().join("portable"));
+    // The host's linker also links the build scripts, so in one folder each architecture would undo the other's build.
+    let (toolchain, target) = (toolchain(arch)?, paths::target().join("portable").join(arch.name()));
     let tool = |name: &str| toolchain.join(format!("bin/{}-conda-linux-gnu-{name}", arch.name()));
     arch.install_rust_target()?;
 
