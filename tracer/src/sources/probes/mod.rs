@@ -273,14 +273,8 @@ fn try_on_ourselves(linker: &mut Linker) -> Result<Prices> {
     ensure!(linker.is_multi() || Path::new(EVENT_SOURCE).exists(), "there is no {EVENT_SOURCE}");
     let maps = Maps::read(&Process::open(std::process::id())?)?;
     let link = |function: extern "C" fn()| {
-        let address = function as usize as u64;
-        let code = maps.mapping_at(address).context("cannot find our own code")?;
-        linker.link_one(
-            std::process::id(),
-            Path::new("/proc/self/exe"),
-            address - code.start + code.offset,
-            false,
-        )
+        let (file, offset) = maps.code_at(function as usize as u64).context("cannot find our own code")?;
+        linker.link_one(std::process::id(), &file.handle, offset, false)
     };
     let links: Vec<Link> = TRIAL_FUNCTIONS.into_iter().map(link).collect::<Result<_>>()?;
     let prices = Prices::measure();
