@@ -5,6 +5,7 @@ SIGUSR1 ends the run after the current step.
 """
 
 import argparse
+import importlib
 import itertools
 import os
 import signal
@@ -196,8 +197,10 @@ def main() -> None:
     torch.set_num_threads(1)
     device = torch.device("cpu")
     if options.device == "npu":
+        # Before 2.5, torch does not do this by itself.
+        backend = importlib.import_module("torch_npu")
         device = torch.device("npu", int(os.environ.get("LOCAL_RANK", "0")))
-        torch.get_device_module(device).set_device(device)
+        backend.npu.set_device(device)
     if options.all_reduce or options.ddp:
         join_process_group(device)
     job = Job(options, device)
