@@ -1,10 +1,12 @@
-//! The rules that look at one rank at a time. A rule that fires on several ranks is one finding.
+//! The rules that look at one rank at a time. What a rule finds on several ranks is one finding.
 
 mod communication;
 mod device;
 mod host;
 mod settings;
 pub(super) mod system;
+
+use std::collections::BTreeMap;
 
 use super::ranks::{Meeting, Waiting, Waits};
 use super::summary::{Exchange, Total, Totals};
@@ -59,21 +61,41 @@ pub fn findings(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
     for meeting @ Meeting(members) in &waits.meetings {
         members.iter().for_each(|(place, it)| exchanges[*place].push((*it, meeting.shortest().duration)));
     }
-    let mut found = vec![None; rules.len()];
+    // One rule can find different kinds of thing on different ranks.
+    let mut found: BTreeMap<(usize, &str), Vec<Finding>> = BTreeMap::new();
     for ((RankSummary { rank, summary }, waiting), exchanges) in
         ranks.iter().zip(&waits.by_rank).zip(exchanges)
     {
         let Some(step) = summary.typical() else { continue };
         let subject = Subject { rank, summary, step, scale: summary.scale(), waiting, exchanges };
-        for (rule, all) in rules.iter().zip(&mut found) {
-            let own = rule(&subject).map(|it| Finding {
-                rank: Some(rank.rank),
-                ranks: vec![rank.rank],
-                share: it.cost.map(|cost| subject.share(cost)),
-                ..it
-            });
-            *all = Finding::merged(all.take().into_iter().chain(own));
+        for (nth, rule) in rules.iter().enumerate() {
+            let Some(own) = rule(&subject) else { continue };
+            let share = own.cost.map(|cost| subject.share(cost));
+            let own = Finding { rank: Some(rank.rank), ranks: vec![rank.rank], share, ..own };
+            found.entry((nth, own.kind)).or_default().push(own);
         }
     }
-    found.into_iter().flatten().collect()
+    found.into_values().filter_map(Finding::merged).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timeline::{Reading, Unit, counter};
+
+    #[test]
+    fn a_rank_that_only_waits_for_a_core_is_not_listed_as_throttled() {
+        let waiting = Name::from(format!("{}main", counter::RUN_QUEUE));
+        let rank = |(rank, counter)| {
+            let (mut summary, readings) =
+                (Summary::default(), vec![Reading { counter, time: 0, value: 50.0 }]);
+            summary.add(&Unit { step: Some(1), end: 100, readings, ..Unit::default() });
+            RankSummary { rank: Rank { rank, ..Rank::default() }, summary }
+        };
+        let ranks = [(0, waiting), (1, counter::THROTTLED), (2, counter::THROTTLED)].map(rank);
+
+        let found: Vec<_> =
+            findings(&ranks, &Waits::of(&ranks)).into_iter().map(|it| (it.kind, it.ranks)).collect();
+        assert_eq!(found, [("cpu_contention", vec![0]), ("cpu_throttling", vec![1, 2])]);
+    }
 }

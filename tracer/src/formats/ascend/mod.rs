@@ -2,6 +2,8 @@
 
 pub mod names;
 pub(super) mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use write::{Export, Layout};

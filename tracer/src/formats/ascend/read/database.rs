@@ -138,6 +138,37 @@ impl Words {
     }
 }
 
+/// What our own export says of its steps, each under the id of its first work. Other databases have none.
+///
+/// A launch can be made after the end of the step that asked for it, so times alone would misplace its work.
+struct OwnSteps(Vec<(i64, Step)>);
+
+impl OwnSteps {
+    fn read(database: &Database) -> Result<Self> {
+        let mut steps = Vec::new();
+        database.visit("NPU_TRACE_STEP", "firstWorkId id partial missing", |it| {
+            let (partial, missing) = (it.number(2) == Some(1), it.number(3).unwrap_or(0));
+            let step = Step { number: it.number(1), partial, missing, ..Step::default() };
+            steps.extend(it.number::<i64>(0).map(|first| (first, step)));
+        })?;
+        steps.sort_by_key(|(first, _)| *first);
+        Ok(Self(steps))
+    }
+
+    fn of_work(&self, id: Option<i64>) -> Option<u64> {
+        self.0[..self.0.partition_point(|(first, _)| Some(*first) <= id)].last()?.1.number
+    }
+
+    fn complete(&self, steps: &mut [Step]) {
+        let by_number: HashMap<_, _> = self.0.iter().map(|(_, step)| (step.number, step)).collect();
+        for step in steps {
+            if let Some(own) = by_number.get(&step.number) {
+                (step.partial, step.missing) = (own.partial, own.missing);
+            }
+        }
+    }
+}
+
 pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
     let database = Database::open(path)?;
     let words = database.words("STRING_IDS", "id value")?;
@@ -146,12 +177,14 @@ pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
         "it has no table STRING_IDS with names in it\nName ascend_pytorch_profiler_N.db, or the folder that holds the capture. \
          msMonitor writes its names only when it is stopped."
     );
-    read_device(&database, &words, draft)?;
+    let own = OwnSteps::read(&database)?;
+    read_device(&database, &words, &own, draft)?;
     read_host(&database, &words, detail, draft)?;
+    own.complete(&mut draft.steps);
     read_facts(&database, draft)
 }
 
-fn read_device(database: &Database, words: &Words, draft: &mut Draft) -> Result<()> {
+fn read_device(database: &Database, words: &Words, own: &OwnSteps, draft: &mut Draft) -> Result<()> {
     let mut kernels: HashMap<i64, Slice> = HashMap::default();
     database.visit("COMPUTE_TASK_INFO", "globalTaskId name taskType opType opState inputShapes", |it| {
         let name = words.get(&it, 1).unwrap_or(name!("(unnamed)"));
@@ -195,14 +228,15 @@ fn read_device(database: &Database, words: &Words, draft: &mut Draft) -> Result<
         let connection = it.number::<i64>(4);
         devices.extend([connection, None].map(|key| (key, device)));
         let is_linked = slice.category == Category::Kernel || &*slice.name == "MEMCPY_ASYNC";
-        draft.push(slice, connection.filter(|_| is_linked).map(Link::Launched));
+        draft.push(slice, connection.filter(|_| is_linked).map(Link::Launched)).step =
+            own.of_work(it.number(5));
         Ok(())
     })?;
 
     let types = database.words("ENUM_HCCL_DATA_TYPE", "id name")?;
     database.each(
         "COMMUNICATION_OP",
-        "startNs endNs opName groupName connectionId dataType count algType deviceId",
+        "startNs endNs opName groupName connectionId dataType count algType deviceId opId",
         |it| {
             let track = Track::Communicator(words.get(&it, 3).unwrap_or_default());
             let mut slice = it.slice(Category::Collective, words.get(&it, 2), track)?;
@@ -210,7 +244,7 @@ fn read_device(database: &Database, words: &Words, draft: &mut Draft) -> Result<
             words.get(&it, 7).into_iter().for_each(|algorithm| slice.set(key::ALGORITHM, algorithm));
             let device = it.number(8).or(devices.get(&it.number(4)).or(devices.get(&None)).copied());
             device.into_iter().for_each(|device: u32| slice.set(key::DEVICE, device));
-            draft.push(slice, it.number(4).map(Link::Launched));
+            draft.push(slice, it.number(4).map(Link::Launched)).step = own.of_work(it.number(9));
             Ok(())
         },
     )

@@ -17,6 +17,7 @@ use crate::analysis::memory::{Memory, samples};
 use crate::formats::ascend::names;
 use crate::timeline::{Category, Name, Rank, Slice, Time, Track, Unit, key, vocabulary};
 
+/// The last table is our own. It has what the vendor's cannot hold: which work is a step's, and whether that is all.
 const SCHEMA: &str = "
     CREATE TABLE STRING_IDS (id INTEGER PRIMARY KEY, value TEXT);
     CREATE TABLE TASK (startNs INTEGER, endNs INTEGER, deviceId INTEGER, connectionId INTEGER, globalTaskId INTEGER,
@@ -40,7 +41,8 @@ const SCHEMA: &str = "
     CREATE TABLE META_DATA (name TEXT, value TEXT);
     CREATE TABLE SESSION_TIME_INFO (startTimeNs INTEGER, endTimeNs INTEGER);
     CREATE TABLE ENUM_API_TYPE (id INTEGER PRIMARY KEY, name TEXT);
-    CREATE TABLE ENUM_HCCL_DATA_TYPE (id INTEGER PRIMARY KEY, name TEXT);";
+    CREATE TABLE ENUM_HCCL_DATA_TYPE (id INTEGER PRIMARY KEY, name TEXT);
+    CREATE TABLE NPU_TRACE_STEP (id INTEGER, firstWorkId INTEGER, partial INTEGER, missing INTEGER);";
 const ANALYSIS_SCHEMA: &str = "
     CREATE TABLE StepTraceTime (deviceId INTEGER, step TEXT, computing NUMERIC, communication_not_overlapped NUMERIC,
         overlapped NUMERIC, communication NUMERIC, free NUMERIC, stage NUMERIC, bubble NUMERIC,
@@ -130,6 +132,9 @@ impl Database {
     }
 
     pub fn write(&mut self, unit: &Unit, rows: &[Row]) -> Result<()> {
+        let missing = unit.device.map_or(0, |device| device.missing as i64);
+        let own = (unit.step.map(|step| step as i64), self.count, unit.partial, missing);
+        insert(&self.main, "NPU_TRACE_STEP VALUES (?,?,?,?)", own)?;
         rows.iter().try_for_each(|row| self.write_work(row))?;
         for (slice, id) in unit.slices.iter().zip(self.count..) {
             self.span = (self.span.0.min(slice.start), self.span.1.max(slice.end));
