@@ -93,6 +93,7 @@ struct work {
     int rank;
     uint8_t type;
     struct cxx_vector devices;
+    uint64_t timeout_ms;
     uint64_t start_time;
     uint64_t sequence;
 };

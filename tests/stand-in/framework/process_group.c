@@ -48,6 +48,7 @@ void construct_work(struct work *work, UNUSED const struct cxx_vector *devices, 
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     *work = (struct work){.table = work_table + 2, .rank = rank, .type = type, .sequence = sequence};
+    work->timeout_ms = 30 * 60 * 1000;
     work->start_time = now.tv_sec * SECOND + now.tv_nsec;
 }
 

@@ -3,13 +3,15 @@
 //! Nothing lists the groups, but each has a thread of its own, on whose stack is a pointer to it. No offset is taken
 //! from a version number: a member is found by the code of its getter, or by a shape that nothing else has.
 
+use std::ops::RangeInclusive;
+
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
 use super::clock;
 use crate::plan::getter_offset;
 use crate::target::{Bytes, MappedFile, Maps, Memory, Process};
-use crate::timeline::Time;
+use crate::timeline::{MILLISECOND, Time};
 
 /// The name, the library and the mangled class.
 const BACKENDS: [(&str, &str, &str); 2] = [
@@ -37,6 +39,8 @@ const OPERATIONS: [&str; 16] = [
 ];
 const MOST_PENDING: usize = 4096;
 const LARGEST_OFFSET: usize = 8192;
+/// The unit of a process's start time.
+const TICK: Time = 10 * MILLISECOND;
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Group {
@@ -78,6 +82,7 @@ pub struct Groups<'a> {
     classes: Vec<Class>,
     /// In a piece of work.
     operation: Option<usize>,
+    process_start: Time,
 }
 
 fn member(file: &MappedFile, getter: &str) -> Option<usize> {
@@ -105,7 +110,8 @@ impl<'a> Groups<'a> {
         };
         let operation =
             maps.find("libtorch_cpu.so").and_then(|it| member(it, "_ZNK4c10d4Work14retrieveOpTypeEv"));
-        Self { memory, maps, classes: BACKENDS.into_iter().filter_map(class).collect(), operation }
+        let classes = BACKENDS.into_iter().filter_map(class).collect();
+        Self { memory, maps, classes, operation, process_start: process.start_time() as Time * TICK }
     }
 
     /// Follows a word that may be anything. A file's or a device's pages are never touched.
@@ -213,15 +219,15 @@ impl<'a> Groups<'a> {
         let first = node(object.words().find(is_first)?.1);
         let now = clock::read(ClockId::CLOCK_MONOTONIC);
         let describe = |node: Bytes| {
-            // The first word after the operation that is too large for a count, and no address, is its start.
-            let is_time =
-                |word: &u64| (1 << 33..=now as u64).contains(word) && self.maps.mapping_at(*word).is_none();
-            let started = node.words().filter(|(at, _)| *at > WORK + operation).map(|it| it.1).find(is_time);
+            let words: Vec<u64> =
+                node.words().filter(|(at, _)| *at > WORK + operation).map(|it| it.1).collect();
+            let started = start_among(&words, self.process_start..=now)
+                .find(|it| self.maps.mapping_at(*it as u64).is_none());
             let name = node.0.get(WORK + operation).and_then(|it| OPERATIONS.get(usize::from(*it)));
             Pending {
                 sequence: None,
                 operation: name.map(|it| it.to_string()),
-                age: started.map(|it| now - it as Time),
+                age: started.map(|it| now - it),
             }
         };
         let nodes = std::iter::successors(first, |it| node(it.word(0)?));
@@ -237,9 +243,35 @@ impl<'a> Groups<'a> {
     }
 }
 
+/// The words of a piece of work that may be its start. Padding holds anything, so they must follow its time-out in
+/// milliseconds, which newer releases follow with an extension that is mostly 0.
+fn start_among(words: &[u64], lifetime: RangeInclusive<Time>) -> impl Iterator<Item = Time> {
+    let is_timeout = |word: u64| (100..1 << 33).contains(&word);
+    let after_timeout =
+        words.windows(3).filter(move |it| is_timeout(it[1]) || (it[1] == 0 && is_timeout(it[0])));
+    after_timeout.map(|it| it[2] as Time).filter(move |it| lifetime.contains(it))
+}
+
 /// From such as `_ALLGATHER_BASE`, to the name of Python's function.
 fn operation_named(name: &str) -> String {
     let name = name.to_ascii_lowercase().replace("_base", "").replace("_coalesced", "");
     let name = name.trim_start_matches('_');
     OPERATIONS.iter().find(|it| it.replace('_', "") == name).map_or(name, |it| it).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timeline::SECOND;
+
+    #[test]
+    fn padding_is_not_taken_for_the_start_of_a_collective() {
+        let [early, padding, start] = [34, 4100, 4600].map(|it| (it * SECOND) as u64);
+        let found =
+            |words: &[u64]| start_among(words, 4000 * SECOND..=5000 * SECOND).next().map(|it| it as u64);
+
+        assert_eq!(found(&[0, 0, padding, 1_800_000, start, 4]), Some(start));
+        assert_eq!(found(&[0, 0, padding, 1_800_000, 0, start, 4]), Some(start));
+        assert_eq!(found(&[0, 1_800_000, early, 0, 0, padding]), None);
+    }
 }
