@@ -16,8 +16,8 @@ pub struct Table<'a> {
     /// As they are written, and reduced to small letters and digits.
     header: Vec<(String, String)>,
     lines_above: u64,
-    /// The length of the text, if its last line has no end.
-    open_end: Option<u64>,
+    /// From the header on.
+    text: &'a str,
     has_decimal_comma: bool,
     row: StringRecord,
 }
@@ -46,12 +46,11 @@ impl<'a> Table<'a> {
                         .iter()
                         .map(|name| (name.trim().into(), reduced(name)))
                         .collect();
-                    let open_end = (!rest.ends_with(['\n', '\r'])).then_some(rest.len() as u64);
                     return Some(Self {
                         reader,
                         header,
                         lines_above,
-                        open_end,
+                        text: rest,
                         has_decimal_comma: delimiter != b',',
                         row: StringRecord::new(),
                     });
@@ -82,7 +81,8 @@ impl<'a> Table<'a> {
                 continue;
             }
             let named = self.header.iter().rposition(|(name, _)| !name.is_empty()).map_or(0, |last| last + 1);
-            if self.row.len() < named && self.open_end == Some(self.reader.position().byte()) {
+            let is_last = self.reader.position().byte() == self.text.len() as u64;
+            if self.row.len() < named && is_last && !self.text.ends_with(['\n', '\r']) {
                 bail!("it is cut off in line {}\n{COPY_AGAIN}", self.line());
             }
             if self.row.iter().skip(self.header.len()).any(|cell| !cell.trim_ascii().is_empty()) {
@@ -96,8 +96,11 @@ impl<'a> Table<'a> {
         Ok(false)
     }
 
+    /// The reader's place for a row is before any empty lines, and before the second half of a CRLF.
     pub fn line(&self) -> u64 {
-        self.lines_above + self.row.position().map_or(0, csv::Position::line)
+        let Some(place) = self.row.position() else { return self.lines_above };
+        let ends = self.text.bytes().skip(place.byte() as usize).take_while(|it| b"\r\n".contains(it));
+        self.lines_above + place.line() + ends.filter(|it| *it == b'\n').count() as u64
     }
 
     pub fn text(&self, column: Option<usize>) -> Option<&str> {
@@ -150,5 +153,21 @@ impl<'a> Table<'a> {
             _ => text.chars().rfind(|c| matches!(c, ',' | '.'))?,
         };
         Some(text.replace(if decimal == ',' { '.' } else { ',' }, "").replace(',', "."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_numbered_as_an_editor_shows_them() {
+        for end in ["\n", "\r\n"] {
+            let text = ["title", "Name,Time", "a,1", "", "b,2", ""].join(end);
+            let mut table = Table::open(&text, &["name"]).unwrap();
+            let lines: Vec<u64> =
+                std::iter::from_fn(|| table.advance().unwrap().then(|| table.line())).collect();
+            assert_eq!(lines, [3, 5], "{end:?}");
+        }
     }
 }
