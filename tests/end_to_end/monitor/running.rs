@@ -7,6 +7,11 @@ fn errand(job: &Job, arguments: &str) -> Outcome {
     Tracer::new(&format!("monitor --pid {} {arguments}", job.pid())).run()
 }
 
+/// A monitor that is to be stopped, and would hold up the errands of other tests if they could see it.
+fn secluded_monitor(job: &Job, arguments: &str) -> RunningTracer {
+    monitor(job, arguments).under(&["unshare", "--net"]).start()
+}
+
 #[test]
 fn interval_kinds_and_filter_change_without_a_step_being_lost_or_counted_twice() {
     require!(Root);
@@ -67,11 +72,36 @@ fn attach_works_meanwhile_and_the_monitor_goes_on() {
 }
 
 #[test]
+fn a_monitor_that_does_not_answer_is_named_unless_it_ends_meanwhile() {
+    require!(Root, Program("unshare"), Program("nsenter"));
+    let job = light_trainer("").start();
+    let running = secluded_monitor(&job, "--mspti-activity-kind none");
+    await_intervals(&running, 1);
+    let pid = running.process().pid();
+    let status =
+        || Tracer::new("monitor --status").under(&["nsenter", "--net", "--target", &pid.to_string()]);
+    // The listener, and each call that waits for it.
+    let sockets = || {
+        let table = std::fs::read_to_string(format!("/proc/{pid}/net/unix")).unwrap();
+        table.matches("@npu-trace-monitor-").count()
+    };
+
+    running.signal(libc::SIGSTOP);
+    status().run().expect_status(3).expect_message(&format!("monitor {pid} does not answer"));
+
+    let (before, asking) = (sockets(), status().start());
+    harness::wait_until("the question is asked", || (sockets() > before).then_some(()));
+    running.signal(libc::SIGKILL);
+    assert_eq!(asking.wait().expect_status(0).stdout, "No monitor is running.\n");
+    job.finish();
+}
+
+#[test]
 #[ignore = "slow tier"]
 fn the_device_is_taken_up_again_after_the_monitor_was_stopped_for_too_long() {
-    require!(Root);
+    require!(Root, Program("unshare"));
     let job = light_trainer("").start();
-    let running = monitor(&job, "").start();
+    let running = secluded_monitor(&job, "");
     await_intervals(&running, 2);
     running.signal(libc::SIGSTOP);
     harness::wait_until("the agent gives up", || (!job.truth().is_profiling()).then_some(()));

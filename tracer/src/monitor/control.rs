@@ -83,16 +83,22 @@ pub fn running() -> Result<Vec<(Handle, Result<Status>)>> {
     let handles = names.collect::<BTreeSet<_>>().into_iter().map(|name| Handle(name.into()));
     let mut all: Vec<_> =
         handles.filter_map(|it| it.connect().ok().map(|stream| (it, ask(&stream, None)))).collect();
+    // One that has ended meanwhile is no longer there.
+    all.retain(|(handle, status)| status.is_ok() || handle.is_running());
     all.sort_by_key(|(_, status)| status.as_ref().ok().map(|it| it.started_ns));
     Ok(all)
 }
 
 fn ask(stream: &UnixStream, command: Option<Command>) -> Result<Status> {
     let answer = send(stream, &command).and_then(|()| receive::<Option<Status>>(stream));
-    answer
-        .ok()
-        .flatten()
-        .context("a monitor does not answer\nIt may be stopped, ending, or of another version.")
+    answer.ok().flatten().with_context(|| {
+        // The kernel gives 0 for a process outside our PID namespace.
+        let pid = getsockopt(stream, sockopt::PeerCredentials).map(|it| it.pid()).ok().filter(|it| *it > 0);
+        let who = pid.map_or("a monitor".into(), |pid| format!("monitor {pid}"));
+        format!(
+            "{who} does not answer\nIt may be of another version, or stopped: `kill -CONT` lets it go on."
+        )
+    })
 }
 
 impl Handle {
