@@ -1,5 +1,7 @@
 //! Whether return probes may be used in a job at all. Where not, exits are probed instead.
 
+use std::sync::LazyLock;
+
 use nix::sys::wait::WaitStatus;
 
 use crate::sources::child;
@@ -9,12 +11,11 @@ use crate::target::Status;
 const URETPROBE_SYSCALL: u32 = 335;
 
 pub fn return_probes_are_safe(job: &Status) -> bool {
-    if job.has_shadow_stack() {
-        return false;
-    }
-    let is_filtered = job.number("Seccomp").is_some_and(|mode| mode != 0);
-    // Some kernels put that call through the job's seccomp filter, and a refusal crashes the job.
-    !(cfg!(target_arch = "x86_64") && is_filtered && reaches_kernel(false) && !reaches_kernel(true))
+    // Some kernels put that call through a job's seccomp filter, and a refusal crashes the job. It need not be this
+    // job: a return probe also acts in any other that is being traced at the same site of the same file.
+    static IS_FILTERED: LazyLock<bool> =
+        LazyLock::new(|| cfg!(target_arch = "x86_64") && reaches_kernel(false) && !reaches_kernel(true));
+    !job.has_shadow_stack() && !*IS_FILTERED
 }
 
 /// Whether the kernel handles the call, which it shows by a SIGILL when the caller is no trampoline.
