@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use harness::{Host, Job, MILLISECOND, Outcome, Process, Stream, Time, Trace, Tracer, require};
+use harness::{Host, Job, MILLISECOND, Outcome, Process, Slice, Stream, Time, Trace, Tracer, require};
 use serde_json::Value;
 
 use crate::support::{capture, light_trainer};
@@ -32,6 +32,20 @@ fn median(trace: &Trace, counter: &str) -> f64 {
     let mut values: Vec<f64> = values.iter().map(|it| it.1).collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// How much is sampled depends on the machine's load, so the samples are compared with each other.
+#[track_caller]
+fn assert_whole_native_stacks(trace: &Trace) {
+    let frames = trace.in_category("python");
+    let mains: Vec<_> = frames.iter().filter(|it| it.name == "main (trainer)").collect();
+    for name in ["wait_for_device (libruntime.so)", "torch::autograd::Engine::execute (libtorch_cpu.so)"] {
+        let own = frames.iter().filter(|it| it.name == name);
+        let (under, apart): (Vec<&&Slice>, Vec<_>) = own.partition(|it| {
+            mains.iter().any(|main| main.track == it.track && main.start <= it.start && it.end <= main.end)
+        });
+        assert!(under.len() > 2 * apart.len(), "{name}: {} under main, {} not", under.len(), apart.len());
+    }
 }
 
 fn with_dcmi(job: &Job, arguments: &str) -> Tracer {
@@ -73,8 +87,36 @@ fn a_job_with_no_python_is_told_so_and_has_native_stacks() {
     without.compare().assert_everything();
 
     let native = capture(light_trainer(""), "--iterations 10 --with-native-stack --sample-rate 500", 0);
-    assert!(share(&native.trace, "python", "main (trainer)") > 0.5);
-    assert!(share(&native.trace, "python", "NPUStream::synchronize") > 0.2);
+    assert_whole_native_stacks(&native.trace);
+}
+
+#[test]
+fn native_stacks_get_past_the_return_probes_of_another_jobs_capture() {
+    require!(Root);
+    let other_job = light_trainer("").start();
+    let other = Tracer::attach(&other_job, "--iterations 10000").start();
+    other.wait_for("recording step");
+
+    let native = capture(light_trainer(""), "--iterations 10 --with-native-stack", 0);
+    assert_whole_native_stacks(&native.trace);
+    assert!(share(&native.trace, "python", "(hidden by a return probe)") > 0.0);
+}
+
+#[test]
+fn a_time_in_which_nothing_could_be_sampled_stays_blank_and_is_told() {
+    require!(Root);
+    let job = light_trainer("").start();
+    let running = Tracer::attach(&job, "--iterations 40 --with-native-stack").start();
+    running.wait_for("recording step");
+    running.signal(libc::SIGSTOP);
+    let stopped_at = job.truth().steps.len();
+    harness::wait_until("the job goes on", || (job.truth().steps.len() > stopped_at + 15).then_some(()));
+    running.signal(libc::SIGCONT);
+
+    let trace = running.wait().expect_message("no stacks were sampled in").trace();
+    assert!(trace.notice_kinds().contains(&"samples_missed"));
+    assert!(share(&trace, "python", "main (trainer)") < 0.8);
+    job.finish();
 }
 
 #[test]

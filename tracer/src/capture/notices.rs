@@ -4,8 +4,12 @@ use super::schedule::DEFAULT_PATIENCE;
 use super::{Capture, Cutoff, Start};
 use crate::timeline::assemble::{Doubts, Length};
 use crate::timeline::event::Source;
+use crate::timeline::quantity::percent;
 use crate::timeline::ranks::unaligned;
 use crate::timeline::{Ending, Notice, Time};
+
+/// Of the window. A smaller hole among the samples changes no conclusion.
+const MOST_UNSAMPLED: f64 = 0.1;
 
 pub fn refused_probes(refused: &[String]) -> Option<Notice> {
     let text = format!("the kernel refused {} probes, the first on {}", refused.len(), refused.first()?);
@@ -73,6 +77,7 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
     let lost = [Source::Probes, Source::Agent].map(|source| (source, assembler.lost(source)));
     notices.extend(lost.iter().filter(|(_, count)| *count > 0).map(|&(source, count)| loss(source, count)));
     notices.extend(doubts(assembler.doubts()));
+    notices.extend(position.window_start.and_then(|_| missed_samples(capture.samples.missed_share(window))));
     notices.iter_mut().for_each(|notice| notice.ranks = [capture.job.rank.rank].into());
     Ending {
         lost: lost.into_iter().map(|(source, count)| (source.as_str().into(), count)).collect(),
@@ -80,6 +85,13 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
         overhead: capture.overhead,
         ..Ending::default()
     }
+}
+
+fn missed_samples(share: f64) -> Option<Notice> {
+    let text =
+        format!("no stacks were sampled in {} of the window, so sampled times are too low", percent(share));
+    let advice = "npu-trace could not keep up. Lower --sample-rate, or give it a core of its own.";
+    (share > MOST_UNSAMPLED).then(|| Notice::remark("samples_missed", text).advise(advice))
 }
 
 fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {

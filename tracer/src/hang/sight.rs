@@ -118,7 +118,8 @@ impl ThreadSight {
 
     /// The innermost Python frame that is the job's own, or else any; or the like among native ones.
     pub fn location(&self) -> Option<&Frame> {
-        let is_own = |it: &&Frame| !it.file.contains(".so") && &*it.function != "?";
+        // A frame with no file only stands for some that could not be read.
+        let is_own = |it: &&Frame| !it.file.is_empty() && !it.file.contains(".so") && &*it.function != "?";
         let native = || self.native.iter().find(is_own).or(self.native.first());
         self.python.iter().find(|it| it.is_users()).or(self.python.first()).or_else(native)
     }

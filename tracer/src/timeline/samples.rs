@@ -63,6 +63,8 @@ pub enum Sample {
         span: (Time, Time),
         frames: Vec<Frame>,
     },
+    /// The stacks of this category could not be looked at from one time to another.
+    Gap(Category, (Time, Time)),
     Slice(Slice),
     Reading(Reading),
 }
@@ -71,6 +73,8 @@ pub enum Sample {
 #[derive(Default)]
 pub struct Samples {
     stacks: BTreeMap<(Track, Category), VecDeque<Stay>>,
+    /// These are kept to the end.
+    gaps: BTreeMap<Category, Vec<(Time, Time)>>,
     slices: VecDeque<Slice>,
     readings: BTreeMap<Name, VecDeque<(Time, f64)>>,
 }
@@ -110,11 +114,19 @@ impl Samples {
                     _ => stays.push_back(Stay { start, end, frames }),
                 }
             }
+            Sample::Gap(category, span) => self.gaps.entry(category).or_default().push(span),
             Sample::Slice(slice) => self.slices.push_back(slice),
             Sample::Reading(it) => {
                 self.readings.entry(it.counter).or_default().push_back((it.time, it.value))
             }
         }
+    }
+
+    /// The share of this time in which stacks could not be looked at, for the category that fared worst.
+    pub fn missed_share(&self, (from, to): (Time, Time)) -> f64 {
+        let inside = |(start, end): &(Time, Time)| (to.min(*end) - from.max(*start)).max(0);
+        let missed = self.gaps.values().map(|gaps| gaps.iter().map(inside).sum::<Time>()).max();
+        missed.unwrap_or(0) as f64 / (to - from).max(1) as f64
     }
 
     /// Each counter keeps the value that holds at this time.
@@ -199,5 +211,16 @@ mod tests {
         };
         assert_eq!(drawn(5, 35), "a 5-30, b 5-20, c 20-30, d 30-35, c 30-35");
         assert_eq!(drawn(35, 50), "d 35-40, c 35-40, d 45-50, c 45-50");
+    }
+
+    #[test]
+    fn only_the_gaps_inside_a_window_count_and_categories_do_not_add_up() {
+        let mut samples = Samples::default();
+        for span in [(0, 50), (90, 110), (150, 160), (195, 300)] {
+            samples.add(Sample::Gap(Category::Python, span));
+        }
+        samples.add(Sample::Gap(Category::System, (120, 140)));
+        assert_eq!(samples.missed_share((100, 200)), 0.25);
+        assert_eq!(samples.missed_share((60, 80)), 0.0);
     }
 }

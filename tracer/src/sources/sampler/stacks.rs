@@ -59,10 +59,13 @@ impl Threads {
 }
 
 impl Pace {
-    /// Around the instant of the look.
-    fn span(&mut self, now: Time) -> (Time, Time) {
-        let end = now + self.period / 2;
-        (self.last.replace(end).filter(|last| end - last < 4 * self.period).unwrap_or(end - self.period), end)
+    /// Around the instant of the look, with the gap before it, if there is one.
+    fn span(&mut self, now: Time, category: Category) -> ((Time, Time), Option<Sample>) {
+        let (start, end) = (now + self.period / 2 - self.period, now + self.period / 2);
+        match self.last.replace(end) {
+            Some(last) if end - last < 4 * self.period => ((last, end), None),
+            last => ((start, end), last.map(|last| Sample::Gap(category, (last, start)))),
+        }
     }
 }
 
@@ -83,7 +86,7 @@ impl Stacks {
     }
 
     pub fn look(&mut self, now: Time) -> Vec<Sample> {
-        let span = self.pace.span(now);
+        let (span, gap) = self.pace.span(now, Category::Python);
         let mut wanted: Vec<(u32, Option<u64>)> =
             self.python.iter().flat_map(Python::threads).map(|(tid, state)| (tid, Some(state))).collect();
         for thread in self.threads.launchers(now).iter().filter(|_| self.native.is_some()) {
@@ -104,7 +107,7 @@ impl Stacks {
             (!frames.is_empty()).then_some(Sample::Stack { track, category: Category::Python, span, frames })
         };
         // Python lists its oldest threads last.
-        wanted.into_iter().rev().take(MOST_THREADS).filter_map(sample).collect()
+        wanted.into_iter().rev().take(MOST_THREADS).filter_map(sample).chain(gap).collect()
     }
 }
 
@@ -114,7 +117,7 @@ impl SystemCalls {
     }
 
     pub fn look(&mut self, now: Time) -> Vec<Sample> {
-        let (span, launchers) = (self.pace.span(now), self.threads.launchers(now));
+        let ((span, gap), launchers) = (self.pace.span(now, Category::System), self.threads.launchers(now));
         let sample = |thread: Thread| {
             let call =
                 SystemCall::of(&self.threads.process, thread.tid)?.describe(&self.threads.process).call;
@@ -122,6 +125,6 @@ impl SystemCalls {
             let track = track(thread.inner_tid, &thread.name, "system calls");
             Some(Sample::Stack { track, category: Category::System, span, frames })
         };
-        launchers.into_iter().filter_map(sample).collect()
+        launchers.into_iter().filter_map(sample).chain(gap).collect()
     }
 }

@@ -8,6 +8,7 @@ mod snapshot;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use gimli::{CfaRule, Register, RegisterRule};
@@ -28,11 +29,14 @@ const ADDRESS_BITS: u64 = (1 << 48) - 1;
 const MOST_FRAMES: usize = 256;
 const MOST_REMEMBERED: usize = 1 << 16;
 const LONGEST_SEARCH: u64 = 4096;
+const LEAST_MAPS_INTERVAL: Duration = Duration::from_secs(1);
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
 
 pub struct Native {
+    process: Process,
     memory: Memory,
     maps: Maps,
+    reread_at: Option<Instant>,
     frames: HashMap<u64, Frame>,
 }
 
@@ -46,7 +50,13 @@ enum Caller {
 
 impl Native {
     pub fn new(process: &Process, maps: Maps) -> Self {
-        Self { memory: Memory::of(process), maps, frames: HashMap::default() }
+        Self {
+            process: process.clone(),
+            memory: Memory::of(process),
+            maps,
+            reread_at: None,
+            frames: HashMap::default(),
+        }
     }
 
     pub fn maps(&self) -> &Maps {
@@ -66,8 +76,12 @@ impl Native {
     pub fn stack(&mut self, snapshot: &Snapshot) -> Vec<Frame> {
         let (mut registers, mut frames) = (snapshot.registers, Vec::new());
         while frames.len() < MOST_FRAMES {
-            // Another capture's return probe has put its own address in the caller's place.
+            self.learn_mapping_of(registers.pc);
+            // Another capture's return probe has put its own address in the caller's place. That capture may be of
+            // any job with the same library, as the kernel applies it to every process that traps at the site.
             if self.maps.mapping_at(registers.pc).is_some_and(|it| it.path == Path::new("[uprobes]")) {
+                // With no frame inside it, the thread is merely passing through a probe.
+                frames.extend((!frames.is_empty()).then(|| placeholder("(hidden by a return probe)")));
                 let Some(Caller::Found(caller)) = self.by_search(registers.sp, snapshot) else { break };
                 registers = caller;
             }
@@ -81,13 +95,25 @@ impl Native {
             {
                 Some(Caller::Found(caller)) => registers = caller,
                 Some(Caller::Unread) => {
-                    frames.push(Frame { function: "(further frames)".into(), file: "".into(), line: None });
+                    frames.push(placeholder("(further frames)"));
                     break;
                 }
                 _ => break,
             }
         }
         frames
+    }
+
+    /// The job may load a library at any time, and the kernel maps its page for probes at the first hit.
+    fn learn_mapping_of(&mut self, address: u64) {
+        if self.maps.mapping_at(address).is_none()
+            && self.reread_at.is_none_or(|at| at.elapsed() > LEAST_MAPS_INTERVAL)
+        {
+            self.reread_at = Some(Instant::now());
+            if let Ok(maps) = Maps::read(&self.process) {
+                self.maps = maps;
+            }
+        }
     }
 
     fn locate(&self, address: u64) -> Option<(Arc<Image>, u64)> {
@@ -158,6 +184,10 @@ impl Native {
             }
         })
     }
+}
+
+fn placeholder(text: &str) -> Frame {
+    Frame { function: text.into(), file: "".into(), line: None }
 }
 
 impl Snapshot {
