@@ -157,7 +157,9 @@ def main() -> None:
         fault = next((it for it in ["nan", "spike"] if rank == size - 1 and Path(it).exists()), None)
         if fault:
             Path(fault).unlink()
-            print(f"planted in {step}", flush=True)
+            # `print` writes the newline apart, and another rank's line could come between.
+            sys.stdout.write(f"planted in {step}\n")
+            sys.stdout.flush()
         vars(mlp)["factor"], engine.global_steps = float("nan") if fault == "nan" else 1.0, RESUMED_AT + step
         spike = mlp.get_parameter("up.weight").register_hook(lambda it: it * 1000) if fault == "spike" else None  # type: ignore[no-untyped-call]
         time.sleep(options.step_ms / 1000)
