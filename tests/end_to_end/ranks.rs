@@ -10,7 +10,7 @@ fn start_ranks(size: usize, arguments: &str, adjust: impl Fn(usize, JobBuilder) 
     let run = now().to_string();
     let spawn = |rank| adjust(rank, Job::trainer(arguments).as_rank(rank, size, &run)).spawn();
     let ranks: Vec<Job> = (0..size).map(spawn).collect();
-    ranks.iter().for_each(|rank| rank.wait_for_steps(1));
+    ranks.iter().for_each(|rank| rank.wait_until_steps(1));
     ranks
 }
 

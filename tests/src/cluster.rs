@@ -69,7 +69,7 @@ impl Cluster {
             job.env("MASTER_ADDR", "node1").env("LOCAL_RANK", (rank % ranks_a_node).to_string()).spawn()
         };
         let ranks: Vec<Job> = (0..size).map(start).collect();
-        ranks.iter().for_each(|rank| rank.wait_for_steps(1));
+        ranks.iter().for_each(|rank| rank.wait_until_steps(1));
         ranks
     }
 

@@ -70,7 +70,7 @@ impl JobBuilder {
     #[track_caller]
     pub fn start(self) -> Job {
         let job = self.spawn();
-        job.wait_for_steps(1);
+        job.wait_until_steps(1);
         job
     }
 
@@ -144,6 +144,26 @@ impl Job {
         job.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     }
 
+    /// A job of tests/stacks, with its arguments, on the CPU. It must run inside a host. `launcher` is for torchrun.
+    pub fn stack(launcher: &str, command: &str) -> JobBuilder {
+        let (script, arguments) = command.split_once(' ').unwrap_or((command, ""));
+        let mut job = Self::script("stacks/bin/python", &format!("../stacks/{script}"), arguments);
+        let torchrun = format!("-m torch.distributed.run --master-addr 127.0.0.1 {launcher}");
+        job.arguments.splice(1..1, torchrun.split(' ').filter(|_| !launcher.is_empty()).map(Into::into));
+        let variables = [
+            ("TORCH_DEVICE_BACKEND_AUTOLOAD", if arguments.contains("--npu") { "1" } else { "0" }),
+            ("DS_ACCELERATOR", "cpu"),
+            ("GLOO_SOCKET_IFNAME", "lo"),
+            ("OMP_NUM_THREADS", "1"),
+            ("HF_HUB_OFFLINE", "1"),
+            ("HF_HUB_DISABLE_TELEMETRY", "1"),
+            ("DO_NOT_TRACK", "1"),
+            ("HOME", "/run/home"),
+            ("TMPDIR", "/var/tmp"),
+        ];
+        variables.into_iter().fold(job, |job, (name, value)| job.env(name, value))
+    }
+
     fn builder(program: Program, arguments: &str) -> JobBuilder {
         let arguments = arguments.split_whitespace().map(Into::into).collect();
         JobBuilder {
@@ -188,12 +208,17 @@ impl Job {
         self.process.text(Stream::Stdout).lines().filter(|line| is_step_line(line)).map(Into::into).collect()
     }
 
-    /// Waits for this many further step lines.
+    /// Waits for this many further step lines. Only for a job that goes on: one that has stopped may have printed them.
     #[track_caller]
     pub fn wait_for_steps(&self, count: usize) {
-        let wanted = self.step_lines().len() + count;
-        self.process.wait_for(Stream::Stdout, "another step", |lines| {
-            lines.iter().filter(|line| is_step_line(line)).nth(wanted - 1).map(drop)
+        self.wait_until_steps(self.step_lines().len() + count);
+    }
+
+    /// Waits until it has printed this many step lines since its start.
+    #[track_caller]
+    pub fn wait_until_steps(&self, count: usize) {
+        self.process.wait_for(Stream::Stdout, &format!("step line {count}"), |lines| {
+            lines.iter().filter(|line| is_step_line(line)).nth(count - 1).map(drop)
         });
     }
 

@@ -26,6 +26,8 @@ pub enum Prerequisite {
     Pythons,
     MindSpore,
     Msprobe,
+    /// transformers, DeepSpeed and megatron-core.
+    Stacks,
     TensorBoard,
     Prometheus,
     /// New control groups can limit their CPU time.
@@ -80,6 +82,7 @@ impl Prerequisite {
             Self::Pythons => "pythons",
             Self::MindSpore => "mindspore",
             Self::Msprobe => "msprobe",
+            Self::Stacks => "stacks",
             Self::TensorBoard => "tensorboard",
             Self::Prometheus => "prometheus",
             Self::CpuController => "cpu-controller",
@@ -107,6 +110,7 @@ impl Prerequisite {
             | Self::Pythons
             | Self::MindSpore
             | Self::Msprobe
+            | Self::Stacks
             | Self::TensorBoard
             | Self::Prometheus => settings::tool(self.name()).exists(),
             Self::CpuController => {

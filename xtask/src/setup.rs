@@ -20,6 +20,10 @@ const MSPROF_ANALYZE: &str = "msprof-analyze==26.2.0";
 const MINDSPORE: &str = "mindspore==2.10.0";
 const TENSORBOARD: &str = "tensorboard==2.22.0";
 const MSPROBE: &str = "mindstudio-probe==26.2.0";
+/// The training stacks.
+const HUGGING_FACE: [&str; 3] = ["transformers==5.27.1", "accelerate==1.16.0", "peft==0.22.0"];
+const DEEPSPEED: &str = "deepspeed==0.20.4";
+const MEGATRON: &str = "megatron-core==0.16.1";
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
 const BPF_LINKER_VERSION: &str = "0.13.0";
 const LLVM_VERSION: u32 = 22;
@@ -38,6 +42,7 @@ pub fn for_tests() -> Result<()> {
     cluster()?;
     msprof_analyze()?;
     msprobe()?;
+    stacks()?;
     pythons()?;
     link("tensorboard", &python_environment(&[TENSORBOARD])?)?;
     link("prometheus", &cached("prometheus-2", |directory| from_conda("prometheus=2", directory))?)?;
@@ -149,6 +154,26 @@ pub fn msprobe() -> Result<PathBuf> {
         command(directory.join("bin/python"), "-m pip install --quiet").arg(MSPROBE).run()
     })?;
     link("msprobe", &environment).map(|()| environment.join("bin/python"))
+}
+
+/// One environment with torch and all the training stacks.
+fn stacks() -> Result<()> {
+    let python = torch()?;
+    let name = [HUGGING_FACE[0], DEEPSPEED, MEGATRON].join("-").replace("==", "-");
+    let environment = cached(&name, |directory| {
+        command(&python, "-m venv --system-site-packages").arg(directory).run()?;
+        let install = |options: &str| {
+            let mut pip = command(directory.join("bin/python"), &format!("-m pip install --quiet {options}"));
+            // DeepSpeed's build imports torch, and looks for an accelerator.
+            pip.env("DS_ACCELERATOR", "cpu").env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0");
+            pip
+        };
+        install("einops wheel").args(HUGGING_FACE).run()?;
+        install("--no-build-isolation").arg(DEEPSPEED).run()?;
+        // What it requires is for CUDA.
+        install("--no-deps").arg(MEGATRON).run()
+    })?;
+    link("stacks", &environment)
 }
 
 fn python_environment(requirements: &[&str]) -> Result<PathBuf> {

@@ -71,7 +71,7 @@ fn ranks_on_two_hosts_that_keep_no_count_sample_the_same_steps() {
         job.env("MASTER_ADDR", "node1").env("GLOO_SOCKET_IFNAME", "eth0").env("LD_PRELOAD", cann).spawn()
     };
     let ranks = [start(0), start(1)];
-    ranks.iter().for_each(|rank| rank.wait_for_steps(2));
+    ranks.iter().for_each(|rank| rank.wait_until_steps(2));
     let outcome =
         cluster.tracer("tensors --hosts node[1-2] --iterations 3 --interval 2 --json").run().expect_status(0);
 
