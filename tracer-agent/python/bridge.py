@@ -19,8 +19,11 @@ from collections import deque
 from types import ModuleType
 from typing import Any, Callable
 
+from .compiler import compiler, is_tracing, never_compiled
+
 TICK_MS = 25
 PATIENCE_S = 10
+EXIT_PATIENCE_S = 4
 MOST_EVENTS = 200_000
 MOST_UNSENT_BYTES = 16 << 20
 
@@ -68,7 +71,7 @@ class Part:
         self.bridge.say({"kind": kind, "part": self.name, **members})
 
     def guarded(self, function: Callable[..., object]) -> Callable[..., None]:
-        """For the job to call. An error ends this part, and goes no further."""
+        """An error ends this part, and goes no further."""
 
         def call(*arguments: object) -> None:
             if self.is_on and os.getpid() == self.bridge.pid:
@@ -78,6 +81,40 @@ class Part:
                     self.fail(error)
 
         return call
+
+    def hook(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For the job to call: guarded, never compiled, and idle while torch traces the job. None if it did not run."""
+        is_compiling = getattr(getattr(sys.modules.get("torch"), "compiler", None), "is_compiling", bool)
+
+        def call(*arguments: object) -> Any:
+            # The compiler reads no further than this.
+            if is_compiling():
+                return None
+            switch = compiler.switch
+            prior = switch and switch(None)
+            try:
+                if self.is_on and os.getpid() == self.bridge.pid and not is_tracing():
+                    return function(*arguments)
+            except Exception as error:
+                self.fail(error)
+            finally:
+                if switch and prior is not None:
+                    switch(prior)
+            return None
+
+        # torch.save would warn that it leaves out a tensor's hook.
+        vars(call)["__torch_unserializable__"] = True
+        return never_compiled(call)
+
+    def on_compiled_region(self, listener: Callable[[bool], object]) -> None:
+        hook = self.hook(listener)
+        self.undo.append(lambda: compiler.listeners.remove(hook))
+        compiler.listeners.append(hook)
+
+    def on_tick(self, chore: Callable[[], object]) -> None:
+        guarded = self.guarded(chore)
+        self.undo.append(lambda: self.bridge.chores.remove(guarded))
+        self.bridge.chores.append(guarded)
 
     def fail(self, error: Exception) -> None:
         self.is_on = False
@@ -90,13 +127,14 @@ class Bridge:
         self.socket.setblocking(False)
         self.operators, self.load, self.pid = operators, load, os.getpid()
         self.parts: dict[str, Part] = {}
-        self.events: deque[object] = deque()
+        self.chores: list[Callable[[], None]] = [compiler.tick]
+        self.events: deque[dict[str, Any]] = deque()
         self.dropped = 0
         self.unsent = bytearray()
         self.is_open = True
         self.is_exiting = False
 
-    def say(self, event: object) -> None:
+    def say(self, event: dict[str, Any]) -> None:
         if len(self.events) < MOST_EVENTS:
             self.events.append(event)
         else:
@@ -108,14 +146,25 @@ class Bridge:
         else:
             self.dropped += count
 
+    def send_events(self, until: int) -> None:
+        """A piece of a file ends the frame, so that neither a frame nor our turn with the GIL gets long."""
+        events = []
+        for _ in range(len(self.events)):
+            events.append(self.events.popleft())
+            if events[-1]["kind"] == "piece":
+                break
+        self.send(b"J", json.dumps({"until": until, "dropped": self.dropped, "events": events}).encode(), len(events))
+
     def flush(self) -> None:
         until = time.time_ns()
+        for chore in list(self.chores):
+            chore()
         for name, part in list(self.parts.items()):
             part.guarded(part.tick)()
             if not part.is_on:
                 self.parts.pop(name).stop()
-        events = [self.events.popleft() for _ in range(len(self.events))]
-        self.send(b"J", json.dumps({"until": until, "dropped": self.dropped, "events": events}).encode(), len(events))
+        if len(self.unsent) < MOST_UNSENT_BYTES:
+            self.send_events(until)
         with contextlib.suppress(BlockingIOError):
             while self.unsent:
                 del self.unsent[: self.socket.send(self.unsent, _socket.MSG_NOSIGNAL)]
@@ -142,7 +191,7 @@ class Bridge:
         poll.register(self.socket, select.POLLIN)
         while not self.is_exiting:
             self.flush()
-            if poll.poll(1 if self.unsent else TICK_MS):
+            if poll.poll(1 if self.unsent or self.events else TICK_MS):
                 chunk = self.socket.recv(1 << 16)
                 if not chunk:
                     return
@@ -153,6 +202,10 @@ class Bridge:
             elif time.monotonic() - heard_at > PATIENCE_S and not poll.poll(0):
                 return
         self.flush()
+        deadline = time.monotonic() + EXIT_PATIENCE_S / 2
+        while (self.unsent or self.events) and time.monotonic() < deadline:
+            time.sleep(0.001)
+            self.flush()
 
     def at_exit(self) -> None:
         """A thread that is in torch while the interpreter ends can crash it, so ours goes first."""
@@ -160,7 +213,7 @@ class Bridge:
             for part in list(self.parts.values()):
                 part.guarded(part.at_exit)()
             self.say({"kind": "exiting"})
-            self.is_exiting, deadline = True, time.monotonic() + 2
+            self.is_exiting, deadline = True, time.monotonic() + EXIT_PATIENCE_S
             while self.is_open and time.monotonic() < deadline:
                 time.sleep(0.005)
 

@@ -17,6 +17,8 @@ def load(name: str) -> ModuleType:
         module = ModuleType(f"npu_trace.{name}")
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_either}
         exec(compile(globals()["SOURCES"][name], f"<npu-trace>/{name}.py", "exec", dont_inherit=True), vars(module))
+        # torch.compile imports the module that a function's globals name.
+        del vars(module)["__name__"]
         modules[name] = module
     return modules[name]
 

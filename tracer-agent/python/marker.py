@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import _thread
 import inspect
 import itertools
 import sys
-import threading
 import time
 from typing import Any, Callable
 
 from .bridge import Part, Refusal
-from .patches import Around, classes, holders, modules, wrap
+from .patches import classes, holders, modules, observe
 
 MOST_FUNCTIONS = 12
 
@@ -20,47 +20,44 @@ def full_name(owner: Any, name: str) -> str:
     return f"{owner.__module__}.{owner.__qualname__}.{name}" if is_class else f"{owner.__name__}.{name}"
 
 
-def wrap_named(part: Part, text: str, around: Around) -> None:
-    """Wraps every function whose full name ends in `text`."""
+def returns_at_once(function: Any) -> bool:
+    checks = [inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction]
+    return any(check(function) for check in checks)
+
+
+def observe_named(part: Part, text: str, enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
+    """Every function whose full name ends in `text`, but for generators and coroutines."""
     wanted = text.replace(":", ".")
     name = wanted.rpartition(".")[2]
     every = holders(name, itertools.chain(modules(), classes(object)))
     found = [owners for owners in every if any(f".{full_name(it, name)}".endswith(f".{wanted}") for it in owners)]
-    some = ", ".join(sorted(full_name(owners[0], name) for owners in found or every)[:6])
+    plain = [owners for owners in found if not returns_at_once(vars(owners[0])[name])]
+    some = ", ".join(sorted(full_name(owners[0], name) for owners in plain or found or every)[:6])
     if not found:
         advice = f"There are: {some}" if some else "Give the name of a method, or of a module's function."
         raise Refusal(f"the job has no Python function {wanted}\n{advice}")
-    if len(found) > MOST_FUNCTIONS:
-        raise Refusal(f"{len(found)} functions are called {wanted}\nName one with its class, such as: {some}")
-    for function in (vars(owners[0])[name] for owners in found):
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-            raise Refusal(f"{wanted} returns before it has run\nName a function that is not async or a generator.")
-    for owners in found:
-        wrap(part, owners, name, around)
+    if not plain:
+        raise Refusal(f"{some} returns before it has run\nName a function that is not async or a generator.")
+    if len(plain) > MOST_FUNCTIONS:
+        raise Refusal(f"{len(plain)} functions are called {wanted}\nName one with its class, such as: {some}")
+    for owners in plain:
+        observe(part, [(it, name) for it in owners], enter, leave)
 
 
 class Main(Part):
     def start(self, settings: dict[str, Any]) -> None:
         self.range, self.is_probed = settings["range"], settings["is_probed"]
-        wrap_named(self, settings["function"], self.around)
+        observe_named(self, settings["function"], self.enter, self.leave)
 
-    def around(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-        ranges: list[Any] = []
-        self.guarded(self.enter)(ranges)
-        try:
-            return function(*arguments, **keywords)
-        finally:
-            self.guarded(self.leave)(ranges)
-
-    def enter(self, ranges: list[Any]) -> None:
+    def enter(self, *_: object) -> list[Any]:
         """With torch, the probes see the range in order with everything else."""
         if self.is_probed:
-            ranges.append(sys.modules["torch"].autograd.profiler.record_function(self.range).__enter__())
-        else:
-            self.say("edge", time=time.time_ns(), tid=threading.get_native_id(), is_start=True)
+            return [sys.modules["torch"].autograd.profiler.record_function(self.range).__enter__()]
+        self.say("edge", time=time.time_ns(), tid=_thread.get_native_id(), is_start=True)
+        return []
 
-    def leave(self, ranges: list[Any]) -> None:
+    def leave(self, ranges: list[Any], *_: object) -> None:
         if ranges:
             ranges.pop().__exit__(None, None, None)
         else:
-            self.say("edge", time=time.time_ns(), tid=threading.get_native_id(), is_start=False)
+            self.say("edge", time=time.time_ns(), tid=_thread.get_native_id(), is_start=False)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import heapq
 import time
-from typing import Any, Callable
+from typing import Any
 
 from .bridge import Part, Refusal, imported
-from .patches import is_compiled, wrap
-from .steps import Steps
+from .steps import Listener, Step, Steps
 
 LARGEST = 10
 # Listing the blocks takes time in proportion to their number, and may take this share of ours.
 LISTING_SHARE = 0.02
 
 
-class Main(Part):
+class Main(Part, Listener):
     def start(self, settings: dict[str, Any]) -> None:
         self.npu = imported("torch_npu").npu
         if not self.npu.is_initialized():
@@ -25,9 +24,7 @@ class Main(Part):
         self.earlier = set(self.blocks())
         self.highest, self.next_listing = 0, 0.0
         self.say("memory_before", time=time.time_ns(), bytes=self.figures(self.device)[0])
-        Steps(self, ended=self.sample, before=self.sample)
-        if not is_compiled():
-            wrap(self, [imported("torch").autograd], "backward", self.around_backward)
+        Steps(self, self)
 
     def figures(self, device: int) -> list[int]:
         """Allocated, reserved, free in split blocks, and the most that was ever allocated."""
@@ -49,15 +46,20 @@ class Main(Part):
                 address += block["size"]
         return found
 
-    def around_backward(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    def backward_begins(self, loss: Any) -> None:
         """Most jobs have their peak here."""
-        self.guarded(self.sample)()
-        return function(*arguments, **keywords)
+        self.sample()
+
+    def update_begins(self, updater: Any) -> None:
+        self.sample()
+
+    def step_ended(self, step: Step) -> None:
+        self.sample()
 
     def tick(self) -> None:
         self.sample()
 
-    def sample(self, _optimizer: object = None) -> None:
+    def sample(self) -> None:
         now, figures = time.time_ns(), self.figures(self.device)
         self.say("memory", time=now, figures=figures)
         started = time.monotonic()

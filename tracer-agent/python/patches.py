@@ -1,6 +1,7 @@
 """Ways into the job's code that are safe from another thread, and can be undone in any order.
 
-Each is one assignment. Nothing that the job may be iterating over is changed.
+Each is one assignment, and nothing that the job may be iterating over is changed. compiler.py takes them all out for as
+long as torch.compile is at work.
 """
 
 from __future__ import annotations
@@ -10,44 +11,58 @@ import gc
 import itertools
 import sys
 from types import FunctionType, ModuleType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
-from .bridge import Part, Refusal
+from .bridge import Part
+from .compiler import compiler, never_compiled
+from .slot import Patch
 
 # Calls the function that it is given, with the arguments and the keywords.
 Around = Callable[[Callable[..., Any], Any, Any], Any]
 
 
-def wrap(part: Part, owners: list[Any], name: str, around: Around) -> None:
-    """`owners` all hold one function under `name`. Whoever still has the wrapper later is passed straight through."""
-    held = vars(owners[0])[name]
-    inner = getattr(held, "__func__", held)
-    is_on = [True]
+def install(part: Part, patch: Patch) -> None:
+    part.undo.append(lambda: compiler.remove(patch))
+    compiler.add(patch)
 
-    @functools.wraps(inner)
+
+def wrap(part: Part, owners: Iterable[tuple[Any, str]], around: Around) -> None:
+    """Each owner holds one and the same function, under the name beside it.
+
+    Whoever still has the wrapper later, or has a pickled copy of it, is passed straight through.
+    """
+    patch = Patch(list(owners))
+    below = patch.below
+
+    @functools.wraps(below[0])
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        return around(inner, arguments, keywords) if is_on and part.is_on else inner(*arguments, **keywords)
+        if patch and patch.around:
+            return patch.around(below[0], arguments, keywords)
+        return below[0](*arguments, **keywords)
 
-    def is_spent(function: Any) -> bool:
-        return bool(vars(function).get("_npu_trace") == (function, []))
+    patch.use(never_compiled(wrapper), around)
+    install(part, patch)
 
-    def undo() -> None:
-        is_on.clear()
-        before = inner
-        while is_spent(before):
-            before = before.__wrapped__
-        for owner in owners:
-            if vars(owner).get(name) is replacement:
-                setattr(owner, name, held if before is inner else dress(before))
 
-    def dress(function: Any) -> Any:
-        return function if held is inner else type(held)(function)
+def observe(
+    part: Part, owners: Iterable[tuple[Any, str]], enter: Callable[..., Any], leave: Callable[..., Any] | None = None
+) -> None:
+    """`enter` gets the arguments and the keywords. If it returns something, `leave` gets that and the call's result.
 
-    vars(wrapper)["_npu_trace"] = (wrapper, is_on)
-    replacement = dress(wrapper)
-    part.undo.append(undo)
-    for owner in owners:
-        setattr(owner, name, replacement)
+    The result is None if the call raised. Neither can change the call.
+    """
+    on_enter, on_leave = part.hook(enter), leave and part.hook(leave)
+
+    def around(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        state, result = on_enter(arguments, keywords), None
+        try:
+            result = function(*arguments, **keywords)
+            return result
+        finally:
+            if on_leave and state is not None:
+                on_leave(state, result)
+
+    wrap(part, owners, around)
 
 
 def classes(base: type) -> set[type]:
@@ -58,6 +73,11 @@ def classes(base: type) -> set[type]:
         found.update((id(it), it) for it in new)
         waiting += new
     return {it for it in found.values() if type(it).__hash__ is type.__hash__}
+
+
+def methods(base: type, name: str) -> list[list[tuple[Any, str]]]:
+    """The method of this class, and of each subclass that has its own."""
+    return [[(it, name) for it in owners] for owners in holders(name, iter(classes(base)))]
 
 
 def modules() -> Iterator[ModuleType]:
@@ -74,6 +94,19 @@ def holders(name: str, owners: Iterator[Any]) -> list[list[Any]]:
     return list(found.values())
 
 
+def aliases(module: ModuleType, names: Iterable[str]) -> dict[str, list[tuple[Any, str]]]:
+    """For each of these functions that the module has, all the globals that hold it, under whatever name."""
+    wanted = {id(vars(module)[name]): name for name in names if name in vars(module)}
+    found: dict[str, list[tuple[Any, str]]] = {}
+    for owner in modules():
+        scope = vars(owner).copy()
+        if not wanted.keys().isdisjoint(map(id, scope.values())):
+            for alias, value in scope.items():
+                if id(value) in wanted:
+                    found.setdefault(wanted[id(value)], []).append((owner, alias))
+    return found
+
+
 def instances(base: type) -> list[Any]:
     """In one call that keeps the GIL, as a list of all objects breaks other threads' tuples while it exists."""
     objects, copies = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, range(3))))
@@ -81,33 +114,25 @@ def instances(base: type) -> list[Any]:
     return list(itertools.compress(objects, map(wanted.__contains__, map(id, map(type, copies)))))
 
 
-def is_compiled() -> bool:
-    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-    return bool(counters.get("frames") or counters.get("stats"))
-
-
-def refuse_if_compiled() -> None:
-    if is_compiled():
-        raise Refusal("the job uses torch.compile, which would compile anew around a hook")
+def loaded(module: str, name: str) -> Any:
+    """None unless the job has imported it."""
+    return vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
 
 
 class Beside:
     """Stands in for one of torch's tables of global hooks, with one more in it."""
 
     def __init__(self, part: Part, module: ModuleType, name: str, hook: Callable[..., None]) -> None:
-        self.table, self.hooks = getattr(module, name), [hook]
-        part.undo.append(lambda: self.leave(module, name))
-        setattr(module, name, self)
+        self.patch, self.hook = Patch([(module, name)]), hook
+        self.patch.use(self, hook)
+        install(part, self.patch)
 
-    def leave(self, module: ModuleType, name: str) -> None:
-        self.hooks = []
-        table = getattr(module, name)
-        while type(table).__name__ == "Beside" and not table.hooks:
-            table = table.table
-        setattr(module, name, table)
+    @property
+    def table(self) -> Any:
+        return self.patch.below[0]
 
     def values(self) -> list[Any]:
-        return [*self.table.values(), *self.hooks]
+        return [*self.table.values(), *([self.hook] if self.patch.around else [])]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.table, name)

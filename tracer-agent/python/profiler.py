@@ -10,14 +10,14 @@ import importlib
 import os
 import shutil
 import time
-from typing import Any, Callable
+from typing import Any
 
 from .bridge import Part, Refusal, imported
-from .marker import wrap_named
-from .steps import Steps
+from .marker import observe_named
+from .steps import Listener, Step, Steps
 
 
-class Main(Part):
+class Main(Part, Listener):
     def start(self, settings: dict[str, Any]) -> None:
         imported("torch_npu")
         self.module, self.settings = importlib.import_module("torch_npu.profiler"), settings
@@ -25,23 +25,17 @@ class Main(Part):
         self.profile: Any = None
         self.wish = "wait"
         # It outlives this part, for as long as the profiler runs.
-        self.hook = Part(self.bridge, self.name)
+        self.watch = Part(self.bridge, self.name)
         if settings["function"]:
-            wrap_named(self.hook, settings["function"], self.around)
+            observe_named(self.watch, settings["function"], lambda *_: True, lambda *_: self.step_ended(None))
         else:
-            Steps(self.hook, ended=self.step_ended)
-
-    def around(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-        try:
-            return function(*arguments, **keywords)
-        finally:
-            self.hook.guarded(self.step_ended)(None)
+            Steps(self.watch, self)
 
     def hear(self, order: dict[str, Any]) -> None:
         self.wish = order.get("wish", self.wish)
         self.settings["is_kept"] = order.get("is_kept")
 
-    def step_ended(self, _optimizer: object) -> None:
+    def step_ended(self, step: Step | None) -> None:
         if self.wish == "begin" and self.profile is None:
             self.wish = "run"
             self.begin()
@@ -97,7 +91,7 @@ class Main(Part):
                 self.leave()
 
     def leave(self) -> None:
-        self.hook.stop()
+        self.watch.stop()
         if not self.settings.get("is_kept"):
             shutil.rmtree(self.directory, ignore_errors=True)
 
@@ -106,8 +100,8 @@ class Main(Part):
         self.end()
 
     def stop(self) -> None:
-        was_on = hasattr(self, "hook") and self.wish != "abandon"
-        is_running = was_on and (self.profile is not None or self.wish == "run") and self.hook.is_on
+        was_on = hasattr(self, "watch") and self.wish != "abandon"
+        is_running = was_on and (self.profile is not None or self.wish == "run") and self.watch.is_on
         super().stop()
         if is_running:
             self.wish = "abandon"

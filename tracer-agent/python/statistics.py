@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import struct
 from typing import Any, Iterator
 
 from .bridge import imported
@@ -21,15 +20,46 @@ def unseen() -> Iterator[None]:
         yield
 
 
-def local(tensor: Any) -> Any:
-    """This rank's own part, if it can be read. Anything else might start a collective, or lie in freed storage."""
+def unwrapped(tensor: Any) -> Any:
+    """This rank's own part of a DTensor, and the output of a collective that has been waited for."""
     tensor = getattr(tensor, "_local_tensor", tensor)
-    if not isinstance(tensor, torch.Tensor) or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    return tensor.elem if type(tensor).__name__ == "AsyncCollectiveTensor" and tensor.completed else tensor
+
+
+def is_awaited(tensor: Any) -> bool:
+    """It is the output of a collective that is still under way."""
+    return type(unwrapped(tensor)).__name__ == "AsyncCollectiveTensor"
+
+
+def elements(tensor: Any) -> Any:
+    """As a dense, real tensor. None if reading them might start a collective, or they lie in freed storage."""
+    tensor = unwrapped(tensor)
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or tensor.is_meta:
         return None
-    is_plain = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
-    if not is_plain or tensor.is_complex() or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if tensor.is_sparse:
+        tensor = tensor.coalesce().values()
+    elif tensor.is_mkldnn:
+        tensor = tensor.to_dense()
+    elif tensor.is_nested or tensor.layout != torch.strided:
+        tensor = tensor.values()
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.numel() and not tensor.untyped_storage().size():
         return None
-    return tensor if tensor.numel() and tensor.untyped_storage().size() else None
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def is_capturing(tensor: Any) -> bool:
+    """Our operators must not become a part of a graph."""
+    device = getattr(torch, tensor.device.type, None)
+    return not tensor.is_cpu and bool(getattr(device, "is_current_stream_capturing", bool)())
+
+
+def are_finite(tensors: list[Any]) -> bool:
+    """It waits for the device."""
+    with unseen():
+        own = [it for it in map(elements, tensors) if it is not None and it.numel() and not is_capturing(it)]
+        return all(map(math.isfinite, fetch([summarise(it, ["norm"], 0)[0] for it in own])))
 
 
 def precise(tensor: Any) -> Any:
@@ -75,8 +105,8 @@ def histogram(tensor: Any) -> list[Any]:
     return list(tensor.float().nan_to_num(2.0).histc(BINS, -1, 1).unbind())
 
 
-def fetch(values: list[Any]) -> str:
-    """As doubles, in hexadecimal. There is one transfer from each device."""
+def fetch(values: list[Any]) -> list[float]:
+    """There is one transfer from each device."""
     places: dict[Any, dict[Any, list[int]]] = {}
     for place, value in enumerate(values):
         places.setdefault(value.device, {}).setdefault(value.dtype, []).append(place)
@@ -86,4 +116,4 @@ def fetch(values: list[Any]) -> str:
         fetched = torch.cat([group.to(precise(groups[0])) for group in groups]).cpu().tolist()
         for place, number in zip((place for group in by_type.values() for place in group), fetched):
             numbers[place] = number
-    return struct.pack(f"<{len(numbers)}d", *numbers).hex()
+    return numbers

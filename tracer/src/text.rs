@@ -1,6 +1,7 @@
 //! Text that comes from a job or a file, made fit for people to read.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 /// Makes text from a job or a file harmless to a terminal.
 pub fn printable(text: &str) -> String {
@@ -17,14 +18,40 @@ pub fn quoted(word: &str) -> String {
     if is_plain { word } else { format!("'{}'", printable(&word).replace('\'', r"'\''")) }
 }
 
-/// Shortens a line by its middle, where kernel names are most alike.
+/// Such as `1 step`, `2 steps` or `2 anomalies`.
+pub fn counted(count: usize, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if count == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None => format!("{count} {noun}s"),
+    }
+}
+
+/// Shortens a line by its middle, where kernel names are most alike. A layer's number stays.
 pub fn shorten(text: &str, width: usize) -> String {
     let length = text.chars().count();
     if length <= width {
         return text.into();
     }
     let (head, tail) = (width / 2, width.saturating_sub(width / 2 + 1));
-    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+    match layer_in(text) {
+        Some(layer) if layer.start > 1 && text[..layer.end].chars().count() > head => {
+            shorten(&format!("…{}", &text[layer.start..]), width)
+        }
+        _ => text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect(),
+    }
+}
+
+/// Where a module's name has its first part such as `layers.7`.
+fn layer_in(name: &str) -> Option<Range<usize>> {
+    let (mut before, mut start) = (None, 0);
+    for part in name.split('.').filter(|_| !name.contains([' ', '…'])) {
+        if !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit()) {
+            return Some(before?..start + part.len());
+        }
+        (before, start) = (Some(start), start + part.len() + 1);
+    }
+    None
 }
 
 /// Makes text printable, from `column` on. Lines after the first are indented, and long ones broken between words.
@@ -53,6 +80,13 @@ pub fn inert(name: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_layers_number_survives_shortening() {
+        let name = "base_model.model.model.layers.17.self_attn.v_proj.lora_B.default.weight";
+        assert_eq!(shorten(name, 59), "…layers.17.self_attn.v_proj.lora_B.default.weight");
+        assert_eq!(shorten(name, 26), "…layers.17.se…fault.weight");
+    }
 
     #[test]
     fn a_name_cannot_steer_the_terminal() {

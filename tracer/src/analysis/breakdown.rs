@@ -2,10 +2,14 @@
 
 use serde::Serialize;
 
-use super::microseconds;
 use super::phases::Phases;
+use super::{lower_median, microseconds};
 use crate::timeline::ranks::Kind;
-use crate::timeline::{Category, Slice, Time, Unit};
+use crate::timeline::{Category, MILLISECOND, Slice, Time, Unit, phase};
+
+/// A step is far slower than the rest if it takes this many times as long as their median, and this much longer.
+const OUTLIER: (Time, Time) = (2, 50 * MILLISECOND);
+const FEWEST_TO_COMPARE: usize = 3;
 
 /// A figure is `None` when the data to compute it is missing: missing data is never shown as an idle device.
 /// All but `duration` and `idle` follow the vendor's `step_trace_time.csv`.
@@ -13,6 +17,9 @@ use crate::timeline::{Category, Slice, Time, Unit};
 pub struct Breakdown {
     pub step: Option<u64>,
     pub partial: bool,
+    /// The optimizer did not run, as the gradients were not finite.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skipped: bool,
     /// The host's start and end are not known, so `duration` is on the device.
     #[serde(rename = "inferred")]
     pub is_inferred: bool,
@@ -61,6 +68,7 @@ impl Breakdown {
         let host = Self {
             step: unit.step,
             partial: unit.partial,
+            skipped: phase::is_skipped(unit),
             is_inferred: unit.is_inferred,
             duration: unit.end - unit.start,
             phases: Phases::of(unit),
@@ -109,8 +117,32 @@ impl Breakdown {
             .unwrap_or(self.duration)
     }
 
+    /// The places of the whole steps that only train.
+    fn training(units: &[Self]) -> Vec<usize> {
+        (0..units.len())
+            .filter(|it| units[*it].whole_step().is_some() && !units[*it].phases.has_interlude())
+            .collect()
+    }
+
+    /// The places of those among them that are far slower than the rest.
+    pub fn outliers(units: &[Self]) -> Vec<usize> {
+        let places =
+            Some(Self::training(units)).filter(|it| it.len() >= FEWEST_TO_COMPARE).unwrap_or_default();
+        let usual = lower_median(places.iter().map(|it| units[*it].duration)).unwrap_or(0);
+        let limit = usual.saturating_mul(OUTLIER.0).max(usual.saturating_add(OUTLIER.1));
+        places.into_iter().filter(|it| units[*it].duration > limit).collect()
+    }
+
+    /// The places of the others. If there are none, those of all whole steps, or else of all units.
+    pub fn typical_places(units: &[Self]) -> Vec<usize> {
+        let (mut typical, outliers) = (Self::training(units), Self::outliers(units));
+        typical.retain(|it| outliers.binary_search(it).is_err());
+        let whole = (0..units.len()).filter(|it| units[*it].whole_step().is_some()).collect();
+        [typical, whole].into_iter().find(|it| !it.is_empty()).unwrap_or_else(|| (0..units.len()).collect())
+    }
+
     /// The mean of the whole steps, or with none, the total. A figure is unknown if any part of it is.
-    pub fn typical(units: &[Self]) -> Option<Self> {
+    pub fn mean(units: &[Self]) -> Option<Self> {
         let has_steps = units.iter().any(|unit| unit.whole_step().is_some());
         let counted = || units.iter().filter(|unit| !has_steps || unit.whole_step().is_some());
         let divisor = if has_steps { counted().count() as i128 } else { 1 };
@@ -123,6 +155,7 @@ impl Breakdown {
         units.first().map(|_| Self {
             step: None,
             partial: false,
+            skipped: false,
             is_inferred: counted().any(|unit| unit.is_inferred),
             duration: over(|unit| Some(unit.duration)).unwrap_or(0),
             preparing: over(|unit| unit.preparing),
@@ -138,6 +171,7 @@ impl Breakdown {
                 data_loading: over(|unit| unit.phases.data_loading),
                 backward: over(|unit| unit.phases.backward),
                 optimizer: over(|unit| unit.phases.optimizer),
+                ..Phases::default()
             },
             missing_device_records: counted()
                 .map(|unit| unit.missing_device_records)

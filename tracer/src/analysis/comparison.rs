@@ -111,14 +111,13 @@ impl Comparison {
     pub fn of(sides: Sides) -> Self {
         let figure = |name: Name, figure: &dyn Fn(&Breakdown) -> Option<Time>| Change {
             name,
-            values: sides
-                .map(|ranks| mean(ranks, |it| figure(&it.summary.typical()?).map(|time| time as f64))),
+            values: sides.map(|ranks| mean(ranks, |it| figure(&it.summary.mean()?).map(|time| time as f64))),
             counts: None,
         };
         let is_device_span = sides
             .iter()
             .flat_map(|ranks| *ranks)
-            .any(|it| it.summary.typical().is_some_and(|step| step.is_inferred));
+            .any(|it| it.summary.mean().is_some_and(|step| step.is_inferred));
         let (step, idle) = match is_device_span {
             true => (
                 figure(name!("step"), &|it| Some(it.stage? + it.bubble?)),

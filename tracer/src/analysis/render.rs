@@ -20,7 +20,7 @@ pub fn lines(report: &Report, ranks: usize, most: usize, in_full: bool, width: u
         let cost = finding
             .cost
             .zip(finding.share)
-            .map_or(String::new(), |(cost, share)| format!("{} {:>4}", time(cost), percent(share)));
+            .map_or("-".into(), |(cost, share)| format!("{} {:>4}", time(cost), percent(share)));
         let whose = whose(finding, ranks).map(|whose| format!(" ({whose})")).unwrap_or_default();
         let is_full = in_full || finding.cause.is_some();
         lines.extend(in_full.then(String::new));

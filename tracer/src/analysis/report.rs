@@ -9,7 +9,7 @@ use crate::timeline::{Numbers, Time};
 
 pub struct Report {
     pub verdict: Verdict,
-    /// A slow rank first, as it sets everyone's pace. Then the dearest.
+    /// A slow rank first, as it sets everyone's pace. Then what sets some steps apart, and then the dearest.
     pub findings: Vec<Finding>,
     pub communicators: Vec<Communicator>,
     /// The rest are in the order of the ranks.
@@ -25,12 +25,16 @@ impl Report {
         let (waits, peers) = (Waits::of(all), ranks::peer_groups(all));
         let lateness = ranks::lateness(all, &peers);
         let mut findings = ranks::slow_ranks(all, &peers, &lateness, &waits.by_rank);
+        findings.extend(ranks::on_host::slow_ranks(all));
         let links = ranks::slow_links(all, &waits)
             .into_iter()
             .filter(|link| findings.iter().all(|it| it.rank != link.rank));
         findings.extend(links.collect::<Vec<_>>());
         findings.extend(advice::findings(all, &waits));
-        findings.sort_by_key(|it| (it.kind != "slow_rank", std::cmp::Reverse(it.cost)));
+        let is_of_some_steps =
+            |it: &Finding| ["skipped_steps", "slow_step", "evaluation", "checkpoint"].contains(&it.kind);
+        findings
+            .sort_by_key(|it| (it.kind != "slow_rank", !is_of_some_steps(it), std::cmp::Reverse(it.cost)));
         for finding in &mut findings {
             finding.ranks.sort_unstable();
             finding.ranks.dedup();
@@ -86,13 +90,18 @@ fn verdict(
         return Verdict { kind: "slow_rank", text: format!("R{} {verb} slow.", &slow.labelled("rank")[1..]) };
     }
 
-    let steps = || all.iter().filter_map(|it| it.summary.typical());
+    let steps = || all.iter().filter_map(|it| it.summary.mean());
     let (step_time, world) = (steps().map(|step| step.period()).max().unwrap_or(0), ranks::larger_world(all));
     let elsewhere = waits.iter().map(|it| it.unexplained).min().filter(|time| share(*time, step_time) > 0.1);
     let elsewhere =
         elsewhere.filter(|_| world.is_some() || all.iter().any(|it| it.rank.world_size.is_none()));
     let lack = if steps().all(|step| step.computing.is_none()) {
-        Some("the capture has no kernels or collectives".into())
+        let hosts = if ranks::on_host::can_compare(all) {
+            ", and no rank's host is slower than the others'"
+        } else {
+            ""
+        };
+        Some(format!("the capture has no kernels or collectives{hosts}"))
     } else if let Some(waited) = elsewhere {
         Some(format!(
             "every rank here spends {} or more in collectives with no data moving, so the one that they wait for may not have been captured",

@@ -12,6 +12,7 @@ mod options;
 mod python;
 mod reporting;
 mod schedule;
+mod training;
 mod vendor;
 
 use std::collections::BTreeSet;
@@ -28,13 +29,15 @@ pub use self::options::{Filter, Inside, Options, Profiler, Start};
 use self::python::{Python, Surroundings};
 use self::reporting::Reporting;
 use self::schedule::Schedule;
+use self::training::Training;
+pub use self::training::counts_from_now;
 use crate::analysis::Kind;
 use crate::plan::{Plan, Probe, SiteKind};
 use crate::recording::Sink;
 use crate::sources::probes::Probes;
 use crate::sources::sampler::Sampler;
 use crate::sources::{Clock, ThreadNames};
-use crate::timeline::assemble::{Assembler, Length, Watermarks};
+use crate::timeline::assemble::{Assembler, Length, StepRule, Watermarks};
 use crate::timeline::event::{Event, Role};
 use crate::timeline::{Category, MILLISECOND, Notice, Overhead, SECOND, Samples, Time};
 
@@ -62,6 +65,7 @@ pub struct Capture {
     has_window_opened: bool,
     device: Device,
     python: Python,
+    training: Training,
     sampler: Sampler,
     samples: Samples,
     threads: ThreadNames,
@@ -96,10 +100,13 @@ impl Capture {
             );
         }
 
-        let python = Python::connect(&job, options)?;
+        let mut training = Training::open(&job, options, clock.now());
+        let takes_turns = rule == StepRule::Optimizer && training.has_several_optimizers();
+        let python = Python::connect(&job, options, takes_turns)?;
         let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
 
         let mut assembler = Assembler::new(rule, extent, clock.now());
+        assembler.expect_told_steps(python.tells_steps());
         if device.is_old_generation() {
             assembler.pair_by_order();
         }
@@ -126,6 +133,7 @@ impl Capture {
             has_window_opened: false,
             device,
             python,
+            training,
             sampler,
             samples: Samples::default(),
             threads: ThreadNames::default(),
@@ -182,7 +190,11 @@ impl Capture {
             if now >= give_up_at || self.assembler.is_drained(marks) {
                 return cutoff;
             }
-            thread::sleep(if self.standing.is_some() { STANDING_POLL_INTERVAL } else { POLL_INTERVAL });
+            thread::sleep(match self.standing {
+                Some(_) if self.training.follows_engine() => 2 * POLL_INTERVAL,
+                Some(_) => STANDING_POLL_INTERVAL,
+                None => POLL_INTERVAL,
+            });
         }
     }
 
@@ -240,6 +252,7 @@ impl Capture {
         self.sampler.take().for_each(|sample| self.samples.add(sample));
         let Self { job, clock, plan, probes, device, threads, assembler, notices, overhead, .. } = self;
         let (python, schedule, samples) = (&mut self.python, &mut self.schedule, &mut self.samples);
+        let training = &mut self.training;
         clock.check();
         python.listen(&mut Surroundings { job, clock, threads, assembler, schedule, samples });
         notices.append(&mut python.notices);
@@ -247,12 +260,17 @@ impl Capture {
         notices.extend(device.listen(clock, assembler));
         let loss = device.fetch(clock);
         let now = clock.now();
+        notices.extend(training.look(now));
         let calls_until =
             if probes.is_some() || !job.has_torch() { now } else { device.ranges_watermark() } - HIT_LATENCY;
         let mut saw_rival = false;
         let mut push = |event: Event| {
             if let Some(name) = event.thread().and_then(|tid| threads.announce(&job.process, tid)) {
                 assembler.push(name);
+            }
+            if let Event::Entry(entry) = &event {
+                std::iter::from_fn(|| training.skip_before(entry.time)).for_each(|skip| assembler.push(skip));
+                training.hear(entry);
             }
             saw_rival |= matches!(&event, Event::Entry(it) if it.role == Role::Profiler && !threads.is_an_agents(it.tid));
             overhead.events += 1;
@@ -261,6 +279,7 @@ impl Capture {
         probes.iter_mut().for_each(|probes| probes.poll(plan, clock, &mut push));
         loss.into_iter().for_each(&mut push);
         device.decode(clock, push);
+        std::iter::from_fn(|| training.skip_before(calls_until)).for_each(|skip| assembler.push(skip));
         notices.extend(device.give_way(saw_rival, job, now, assembler));
         let probes = calls_until.min(steps_until);
         Watermarks { probes, mspti: device.watermark().min(probes).min(operators_until) }

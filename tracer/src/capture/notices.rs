@@ -2,6 +2,7 @@
 
 use super::schedule::DEFAULT_PATIENCE;
 use super::{Capture, Cutoff, Start};
+use crate::text::counted;
 use crate::timeline::assemble::{Doubts, Length};
 use crate::timeline::event::Source;
 use crate::timeline::quantity::percent;
@@ -53,8 +54,12 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
     }
     if assembler.silent_units() > 0 {
         let text = format!(
-            "no device data for {} steps or spans: MSPTI reported no launch and no kernel",
-            assembler.silent_units()
+            "no device data for {}: MSPTI reported no launch and no kernel",
+            if assembler.silent_units() == 1 {
+                "1 step or span".into()
+            } else {
+                format!("{} steps or spans", assembler.silent_units())
+            }
         );
         let advice =
             "Either the job ran nothing on its NPU, or another profiler holds CANN's reporting hooks.";
@@ -115,14 +120,29 @@ fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
         (None, _) if position.steps_ended == 0 => "before any step had ended".into(),
         (None, _) => format!("in step {}, before step {}", position.steps_ended, extent.first_step),
         (Some(_), Length::Steps(count)) => {
-            format!("with {} of {count} steps recorded whole", position.steps_ended - extent.first_step)
+            format!(
+                "with {} of {} recorded whole",
+                position.steps_ended - extent.first_step,
+                counted(count as usize, "step")
+            )
         }
         (Some((start, end)), Length::WHOLE_JOB) => format!("with {} s recorded", seconds(end - start)),
         (Some((start, end)), Length::Time(length)) => {
             format!("with {} of {} s recorded", seconds(end - start), seconds(length))
         }
     };
-    Notice::missing(kind, format!("{cause}, {progress}"))
+    let notice = Notice::missing(kind, format!("{cause}, {progress}"));
+    match capture
+        .python
+        .marker
+        .strip_prefix("py:")
+        .filter(|_| cutoff == Cutoff::TimedOut && position.last_step_end.is_none())
+    {
+        Some(function) => {
+            notice.advise(format!("No call of {function} was seen. Name a function that it calls."))
+        }
+        None => notice,
+    }
 }
 
 fn late_start(capture: &Capture, start: Time) -> Option<Notice> {

@@ -12,7 +12,7 @@ use super::{Inside, Job, Options};
 use crate::error::describe;
 use crate::sources::bridge::{Bridge, News};
 use crate::sources::{Clock, ThreadNames};
-use crate::timeline::assemble::Assembler;
+use crate::timeline::assemble::{Assembler, StepRule};
 use crate::timeline::event::{Entry, Event, ExitSeen, Role};
 use crate::timeline::{
     Category, Name, Notice, Reading, Sample, Samples, Slice, Time, Track, Unit, counter, inputs, key, memory,
@@ -27,7 +27,7 @@ pub struct Python {
     /// `None` if it was not wanted, or has gone.
     bridge: Option<Bridge>,
     wanted: Inside,
-    marker: Name,
+    pub marker: Name,
     /// The parts that have yet to say that they have started or stopped.
     awaited: BTreeSet<String>,
     running: BTreeSet<String>,
@@ -54,14 +54,27 @@ pub struct Surroundings<'a> {
     pub samples: &'a mut Samples,
 }
 
+/// The part that ends the steps of a job with several optimizers.
+const TURNS: &str = "turns";
+
+fn turns_untold(cause: &str) -> Notice {
+    let cause = cause.lines().next().unwrap_or_default();
+    let text = format!(
+        "the job has several optimizers, and if they take turns, each turn counts as a step: {cause}"
+    );
+    Notice::remark("steps_inferred", text).advise("Name what ends a step with --step-marker.")
+}
+
 fn is_vital(part: &str) -> bool {
     ["count", "marker", "profiler"].contains(&part)
 }
 
 impl Python {
-    pub fn connect(job: &Job, options: &Options) -> Result<Self> {
+    /// With `takes_turns`, the job has several optimizers, and is asked where its steps end.
+    pub fn connect(job: &Job, options: &Options, takes_turns: bool) -> Result<Self> {
         let mut this = Self { wanted: options.inside.clone(), ..Self::default() };
-        if !options.needs_python() {
+        if !options.needs_python() && (!takes_turns || options.no_agent) {
+            this.notices.extend(takes_turns.then(|| turns_untold("--no-agent keeps us out of the job")));
             return Ok(this);
         }
         let (function, profiler) = (options.marking_function(), options.inside.profiler.as_ref());
@@ -71,10 +84,14 @@ impl Python {
             Err(error) if options.inside.counts_by_job || function.is_some() || profiler.is_some() => {
                 return Err(error);
             }
-            Err(error) => this.fail("", &describe(&error)),
+            Err(error) if options.needs_python() => this.fail("", &describe(&error)),
+            Err(error) => this.notices.push(turns_untold(&describe(&error))),
+        }
+        if takes_turns {
+            this.start(TURNS, json!({ "ranges": StepRule::TOLD_RANGES }));
         }
         if options.inside.counts_by_job {
-            this.start("count", json!({}));
+            this.start("count", json!({ "takes_turns": takes_turns }));
         }
         if let Some(function) = function {
             this.marker = format!("py:{function}").into();
@@ -113,8 +130,13 @@ impl Python {
     /// The profiler is not among them: it can stop only at a step's end.
     pub fn stop(&mut self) {
         let Some(bridge) = &mut self.bridge else { return };
-        self.awaited = self.running.iter().filter(|part| !is_vital(part)).cloned().collect();
+        self.awaited =
+            self.running.iter().filter(|part| !is_vital(part) && *part != TURNS).cloned().collect();
         self.awaited.iter().for_each(|part| bridge.stop(part));
+    }
+
+    pub fn tells_steps(&self) -> bool {
+        self.bridge.is_some() && (self.awaited.contains(TURNS) || self.running.contains(TURNS))
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -143,9 +165,11 @@ impl Python {
             "memory" => "figures of memory",
             _ => "data from the job's Python",
         };
+        let parts = || self.awaited.iter().chain(&self.running).filter(|it| part.is_empty() || *it == part);
+        self.notices.extend(parts().any(|it| it == TURNS).then(|| turns_untold(error)));
         if is_needed {
             self.failure.get_or_insert(error.into());
-        } else {
+        } else if !parts().eq([TURNS]) {
             self.notices.push(Notice::of_error("no_python_data", &format!("no {what}: {error}")));
         }
         [&mut self.awaited, &mut self.running]
@@ -178,6 +202,7 @@ impl Python {
             }
             self.awaited.clear();
         }
+        around.assembler.expect_told_steps(self.tells_steps());
     }
 
     fn hear(&mut self, news: News, around: &mut Surroundings) {
@@ -275,7 +300,7 @@ impl Python {
                 self.notices.extend(self.vendor.as_mut().into_iter().flat_map(|it| it.hear(&news, around)));
             }
             News::Exiting => self.is_job_exiting = true,
-            News::Heard { .. } | News::Step(_) | News::Structure(_) => {}
+            News::Heard { .. } | News::Step(_) | News::Structure(_) | News::Piece { .. } => {}
         }
     }
 

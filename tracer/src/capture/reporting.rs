@@ -79,6 +79,7 @@ impl Capture {
             self.reporting.has_steps |= unit.step.is_some();
             let is_last = self.assembler.position().window_end == Some(unit.end);
             self.python.give_to(&mut unit);
+            self.training.give_to(&mut unit);
             self.samples.give_to(&mut unit, is_last);
             // The vendor says that it reads 0 while the device is profiled.
             let has_worked = unit.slices.iter().any(|slice| slice.category.is_work());

@@ -21,7 +21,8 @@ Examples:
   npu-trace hang --slurm-job 4711
 
 It only reads: nothing is loaded into the job, and no thread is stopped.
-Exit status: 0 whatever the verdict, 1 failed, 2 wrong usage, 3 a host or a rank could not be looked at.";
+Exit status: 0 whatever the verdict, 1 failed, 2 wrong usage, 3 a host or a rank could not be looked at,
+4 the job is hung, with --fail-on-finding.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -37,12 +38,16 @@ pub struct Args {
     #[arg(long)]
     threads: bool,
 
+    /// Exit with status 4 if the job is hung
+    #[arg(long)]
+    fail_on_finding: bool,
+
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(Args { selectors, wait, threads, json }: Args) -> Result<Status> {
+pub fn run(Args { selectors, wait, threads, fail_on_finding, json }: Args) -> Result<Status> {
     if !selectors.is_remote() {
         require_root("hang")?;
     }
@@ -75,5 +80,5 @@ pub fn run(Args { selectors, wait, threads, json }: Args) -> Result<Status> {
     } else {
         hang::render::text(&look, &answer, threads, terminal::result_width())
     });
-    Ok(Status::of(ending.is_complete()))
+    Ok(Status::of(ending.is_complete()).or_finding(fail_on_finding && answer.verdict == hang::Verdict::Hung))
 }

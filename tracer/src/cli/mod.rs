@@ -100,12 +100,17 @@ enum Status {
     Failed = 1,
     WrongUsage = 2,
     Incomplete = 3,
-    Regression = 4,
+    /// A regression or a finding, where the user asked for this status.
+    Finding = 4,
 }
 
 impl Status {
     fn of(is_complete: bool) -> Self {
         if is_complete { Self::Complete } else { Self::Incomplete }
+    }
+
+    fn or_finding(self, fails: bool) -> Self {
+        if fails { Self::Finding } else { self }
     }
 }
 

@@ -127,6 +127,12 @@ impl Progress {
         let mut lines = Vec::new();
         if position.step_time.is_some() {
             lines.push("Steps came before: the job may be evaluating, saving a checkpoint, or stuck.".into());
+        } else if let Some(function) = self.marker.as_deref().and_then(|it| it.strip_prefix("py:")) {
+            lines.push(format!(
+                "No call of {} has been seen. It may be called through a reference that was taken earlier, as Ray's \
+                 actors' methods are, or inside torch.compile. Name a function that it calls.",
+                terminal::printable(function)
+            ));
         } else if signs.idle_optimizers > 0 && signs.backward_passes == 0 {
             lines.push("The optimizer runs with no backward pass. Try: --step-marker Optimizer.step".into());
         } else if signs.backward_passes > 0 && self.marker.is_none() {

@@ -7,6 +7,7 @@ mod sight;
 mod source;
 #[cfg(test)]
 mod tests;
+mod transfers;
 mod verdict;
 mod waits;
 mod watch;

@@ -60,8 +60,9 @@ fn describe_group(group: &Group) -> String {
         }
     });
     let name = group.name.as_deref().unwrap_or("with no name");
+    let description = group.description.as_ref().map(|it| format!("{it}, ")).unwrap_or_default();
     format!(
-        "group {name} ({}{size}): last issued {last} #{}{}",
+        "group {name} ({description}{}{size}): last issued {last} #{}{}",
         group.backend,
         group.issued,
         unfinished.unwrap_or_default()

@@ -27,7 +27,7 @@ const WAITING_FUNCTIONS: [&str; 16] = [
 ];
 const WAITING_LIBRARIES: [&str; 5] =
     ["libruntime.so", "libhccl.so", "libhcomm.so", "libascend_hal.so", "libacl_rt_impl.so"];
-const COLLECTIVES_FILE: &str = "/torch/distributed/distributed_c10d.py";
+pub const COLLECTIVES_FILE: &str = "/torch/distributed/distributed_c10d.py";
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Look {
@@ -64,6 +64,8 @@ pub struct ThreadSight {
     /// The innermost first.
     pub python: Vec<Frame>,
     pub native: Vec<Frame>,
+    /// The rank that was given to the `send` or `recv` that it is in.
+    pub peer: Option<u32>,
     /// The rest are known only for a thread that was watched.
     pub conduct: Conduct,
     /// The text of the innermost line that is the job's own.

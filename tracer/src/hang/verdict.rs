@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::waits::{self, Meeting};
-use super::{Conduct, Look, Sight, ThreadSight};
+use super::{Conduct, Look, Sight, ThreadSight, transfers};
 use crate::timeline::{Numbers, SECOND, Time};
 
 /// No step sleeps for this long on purpose while other ranks wait.
@@ -152,6 +152,9 @@ impl Case<'_> {
         let tell = |(doing, places): (&String, &Vec<usize>)| {
             let own = match places.len() {
                 1 => format!("{}.", self.who(places, [doing, ""])),
+                _ if self.numbers(places).windows(2).all(|it| it[0] == it[1]) => {
+                    format!("Each of {} processes {doing}.", places.len())
+                }
                 _ => format!("Each of r{}.", &self.who(places, [doing, doing])[1..]),
             };
             let missed =
@@ -165,6 +168,12 @@ impl Case<'_> {
             })
         };
         alike.iter().take(MOST_TOLD).map(tell).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Of the first few ranks that wait in one, each after a space.
+    fn transfers(&self) -> String {
+        let all = self.waiting.iter().filter_map(|it| transfers::describe(&self.look.sights, self.sight(it)));
+        all.take(2 * MOST_TOLD).map(|it| format!(" {it}")).collect()
     }
 
     fn dead(&self) -> Option<Answer> {
@@ -262,6 +271,9 @@ impl Case<'_> {
             needed.iter().copied().filter(|it| self.plight(it) >= Plight::Stuck).collect();
         let waiters = match needed.iter().any(is_behind) {
             true => String::new(),
+            false if self.waiting.iter().any(|it| transfers::direction(self.sight(it)).is_some()) => {
+                self.transfers()
+            }
             false => format!(
                 " {} for the device or for other ranks.",
                 self.who(self.waiting.first().map(|_| &self.waiting)?, ["waits", "wait"])
@@ -349,7 +361,7 @@ impl Case<'_> {
                     .into(),
             ),
         };
-        Some(Answer::new(verdict, reason, format!("{head} {rest} {}", self.age())))
+        Some(Answer::new(verdict, reason, format!("{head}{} {rest} {}", self.transfers(), self.age())))
     }
 
     fn nobody_waits(&self) -> Answer {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Sight;
+use super::{Sight, transfers};
 use crate::sources::groups::{Group, Pending};
 use crate::timeline::Time;
 
@@ -61,7 +61,9 @@ fn meeting<'a>(sights: &[Sight], members: &[(usize, &'a Group)]) -> Option<Meeti
     let stated = members.iter().filter_map(|(_, it)| oldest(it)?.sequence).min();
     // Where nothing says what is unfinished, it is at least what some have issued and others have not.
     let is_ahead = |(place, it): &(usize, &Group)| {
-        it.issued > least && it.pending.is_none() && sights[*place].lead().is_waiting()
+        let is_in_collective =
+            sights[*place].lead().is_waiting() && transfers::direction(&sights[*place]).is_none();
+        it.issued > least && it.pending.is_none() && is_in_collective
     };
     let sequence = stated.or(members.iter().any(is_ahead).then_some(least + 1))?;
     let shape = |group: &'a Group| {
@@ -90,7 +92,7 @@ impl Meeting<'_> {
     /// Such as `all_reduce #17 of group 0`.
     pub fn name(&self) -> String {
         let operation = self.waiting.values().find_map(|it| it.0).unwrap_or("collective");
-        format!("{operation} #{} of group {}", self.sequence, self.group.name.as_deref().unwrap_or_default())
+        format!("{operation} #{} of {}", self.sequence, self.group.title())
     }
 
     /// Its ranks by what they issued, if they differ. Some operations may differ in size from rank to rank.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::sight::COLLECTIVES_FILE;
 use super::{Conduct, ThreadSight};
 use crate::sources::stacks::native::Snapshot;
 use crate::sources::stacks::{Native, Python};
@@ -45,22 +46,31 @@ impl Watch {
         })
     }
 
-    fn python_stack(&mut self, thread: &Thread) -> Vec<Frame> {
-        let Some(Ok(python)) = &mut self.python else { return Vec::new() };
+    /// With the peer of a `send` or a `recv` in it, which is their second argument.
+    fn python_stack(&mut self, thread: &Thread) -> (Vec<Frame>, Option<u32>) {
+        let Some(Ok(python)) = &mut self.python else { return Default::default() };
         let states = python.threads().into_iter().filter(|(tid, _)| *tid == thread.inner_tid);
-        states.filter_map(|(_, state)| python.stack(state)).max_by_key(Vec::len).unwrap_or_default()
+        let calls =
+            states.filter_map(|(_, state)| python.calls(state)).max_by_key(Vec::len).unwrap_or_default();
+        let transfer = calls.iter().find(|it| {
+            ["send", "recv"].contains(&&*it.frame.function) && it.frame.file.ends_with(COLLECTIVES_FILE)
+        });
+        let peer = transfer.and_then(|it| python.number(*python.locals(it).get(1)?)).map(|it| it as u32);
+        (calls.into_iter().map(|it| it.frame).collect(), peer)
     }
 
     /// With the thread's stack as it lies in memory.
     pub fn see(&mut self, thread: &Thread) -> (ThreadSight, Bytes) {
         let snapshot = Snapshot::take(&self.process, thread.tid, STACK_BYTES, PATIENCE);
+        let (python, peer) = self.python_stack(thread);
         let sight = ThreadSight {
             pid: self.process.pid(),
             tid: thread.tid,
             name: thread.name.clone(),
             state: thread.state,
             blocked: snapshot.as_ref().and_then(|it| it.call).map(|call| call.describe(&self.process)),
-            python: self.python_stack(thread),
+            python,
+            peer,
             native: snapshot.as_ref().map(|it| self.native.stack(it)).unwrap_or_default(),
             ..ThreadSight::default()
         };
@@ -92,7 +102,7 @@ impl Watch {
     }
 
     pub fn glance(&mut self, thread: &Thread) {
-        let glance = (self.python_stack(thread), SystemCall::of(&self.process, thread.tid).is_some());
+        let glance = (self.python_stack(thread).0, SystemCall::of(&self.process, thread.tid).is_some());
         self.glances.push(glance);
     }
 

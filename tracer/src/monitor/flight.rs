@@ -35,6 +35,13 @@ struct Pending {
     step: Option<(u64, Time)>,
     /// Nothing from then on is forgotten.
     since: Time,
+    /// Of a slow step: its start and end, and by how much it was longer than usual.
+    excess: Option<((Time, Time), Time)>,
+}
+
+/// Whether evaluating or saving is most of what made a step slow.
+fn is_explained(member: &Member, step: (Time, Time), excess: Time) -> bool {
+    member.interludes(step) > excess / 2
 }
 
 impl FlightRecorder {
@@ -57,7 +64,11 @@ impl FlightRecorder {
             }
             Slowness::LongerThan(limit) => time > limit,
         };
-        if is_slow && self.is_due(&member.trainer.job, Reason::SlowStep, now) {
+        let excess = time - usual.unwrap_or(0);
+        if is_slow
+            && !is_explained(member, (end - time, end), excess)
+            && self.is_due(&member.trainer.job, Reason::SlowStep, now)
+        {
             let against = usual.map(|it| format!(" (median {})", quantity::time(it))).unwrap_or_default();
             let earlier = (self.settings.keep_steps as Time + 1) * usual.unwrap_or(time);
             self.pending.push(Pending {
@@ -70,6 +81,7 @@ impl FlightRecorder {
                 ),
                 step: Some((step, now + PATIENCE + time)),
                 since: end - time - earlier,
+                excess: Some(((end - time, end), excess)),
             });
         }
     }
@@ -84,6 +96,7 @@ impl FlightRecorder {
                     text,
                     step: None,
                     since: Time::MAX,
+                    excess: None,
                 });
             }
         }
@@ -115,6 +128,7 @@ impl FlightRecorder {
                     text,
                     step: None,
                     since: Time::MAX,
+                    excess: None,
                 });
             }
         }
@@ -136,7 +150,12 @@ impl FlightRecorder {
             })
         };
         let place = self.pending.iter().position(is_ready).filter(|_| !self.is_writing)?;
-        let Pending { job, reason, text, step, .. } = self.pending.remove(place);
+        let Pending { job, reason, text, step, excess, .. } = self.pending.remove(place);
+        // One rank often saves while the others wait.
+        if excess.is_some_and(|(step, excess)| of(job.clone()).any(|it| is_explained(it, step, excess))) {
+            self.last.retain(|it| (&it.0, it.1) != (&job, reason));
+            return None;
+        }
         let units =
             |it: &Member| (it.trainer.clone(), it.last_steps(self.settings.keep_steps, step.map(|it| it.0)));
         let subject =

@@ -58,10 +58,16 @@ impl Lookout {
         Some(found)
     }
 
+    /// A rank that the user's launcher has started anew, and that has no device to open.
+    fn is_restart_on_cpu(&self, it: &Trainer) -> bool {
+        let is_rank = !it.rank.is_rank_inferred && self.named.iter().all(|named| named.pid() != it.rank.pid);
+        matches!(self.choice.scope, Scope::Processes(_)) && is_rank && discovery::is_without_npu(it)
+    }
+
     /// One that has yet to open its device may still be importing, which is no time to load the agent.
     fn is_wanted(&self, it: &Trainer) -> bool {
         let Choice { ranks, job, .. } = &self.choice;
-        it.has_device
+        (it.has_device || self.is_restart_on_cpu(it))
             && !self.known.contains_key(&it.rank.pid)
             && ranks.as_ref().is_none_or(|ranks| ranks.contains(it.rank.rank.into()))
             && job.as_ref().is_none_or(|job| job == it.job.name())

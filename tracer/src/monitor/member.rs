@@ -6,7 +6,7 @@ use super::meter::Meter;
 use super::relay::Relay;
 use crate::outlets::Who;
 use crate::target::Trainer;
-use crate::timeline::{SECOND, Time, Unit};
+use crate::timeline::{SECOND, Time, Unit, phase};
 
 /// The usual step is the median of this many, once there are at least that many.
 const MOST_RECENT: usize = 64;
@@ -78,6 +78,14 @@ impl Member {
     /// Its newest whole step, for siblings to go by.
     pub fn landmark(&self) -> Option<(u64, Time)> {
         self.step.filter(|_| !self.step_times.is_empty())
+    }
+
+    /// How much of this time it spent evaluating or saving, as far as its units go back.
+    pub fn interludes(&self, during: (Time, Time)) -> Time {
+        let units = self.units.iter().filter(|it| it.end > during.0 && it.start < during.1);
+        units
+            .map(|it| phase::interludes(it).within(during).map(|(start, end)| end - start).sum::<Time>())
+            .sum()
     }
 
     pub fn usual_step(&self) -> Option<Time> {

@@ -14,6 +14,9 @@ const MOST_DOMAINS: usize = 32;
 #[derive(Default)]
 pub struct Meter {
     step_times: Vec<Time>,
+    skipped_steps: u64,
+    evaluation: Time,
+    checkpoint: Time,
     /// Computing, exposed communication and idle, over the units in which all are known.
     parts: [Time; 3],
     missing: u64,
@@ -45,6 +48,9 @@ impl Meter {
         {
             self.parts = [self.parts[0] + computing, self.parts[1] + exposed, self.parts[2] + idle];
         }
+        self.skipped_steps += u64::from(figures.skipped && step_time.is_some());
+        self.evaluation += figures.phases.evaluation.unwrap_or(0);
+        self.checkpoint += figures.phases.checkpoint.unwrap_or(0);
         let mut missing = figures.missing_device_records;
         for slice in &unit.slices {
             if slice.category == Category::Health && &*slice.name == "probe events lost" {
@@ -89,6 +95,9 @@ impl Meter {
             step: None,
             last_step_end_ns: None,
             steps: count as u64,
+            skipped_steps: self.skipped_steps,
+            evaluation_us: self.evaluation as f64 / 1e3,
+            checkpoint_us: self.checkpoint as f64 / 1e3,
             steps_total_us: self.step_times.iter().sum::<Time>() as f64 / 1e3,
             step_median_us: quantile(50),
             step_p99_us: quantile(99),

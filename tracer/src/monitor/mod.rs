@@ -228,9 +228,9 @@ impl Monitor<'_> {
             (at @ Some(1..), _) if unit.device.is_some() => *at = None,
             _ => {}
         }
-        step_time.into_iter().for_each(|time| self.recorder.step_ended(member, time, now));
         let (steps, since, slices) = self.recorder.allowance(ranks);
         member.keep(unit, steps, since, slices);
+        step_time.into_iter().for_each(|time| self.recorder.step_ended(member, time, now));
     }
 
     fn turn(&mut self, now: Time) {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Directory, Message, Outlet, Row, Who};
+use crate::tensors::training;
 use crate::text::inert;
 
 #[derive(Clone)]
@@ -14,7 +15,8 @@ pub struct Csv {
     root: PathBuf,
     /// When the run began.
     time: String,
-    pub digits: u8,
+    /// After the point. With none given there are six, or more for six significant ones.
+    pub digits: Option<u8>,
     pub steps_a_file: u64,
 }
 
@@ -24,7 +26,7 @@ impl Csv {
         Ok(Self {
             root: root.into(),
             time: jiff::Zoned::now().strftime("%b%d_%H-%M-%S").to_string(),
-            digits: 6,
+            digits: None,
             steps_a_file: 1,
         })
     }
@@ -33,10 +35,18 @@ impl Csv {
         self.root.join(format!("{}-rank{}-{:08x}", self.time, who.rank, who.pid ^ std::process::id() << 10))
     }
 
-    fn number(&self, value: f64) -> String {
-        let scale = 10f64.powi(self.digits.into());
-        let rounded =
-            Some((value * scale).round_ties_even() / scale).filter(|it| it.is_finite()).unwrap_or(value);
+    /// The file of all ranks' figures of whole steps.
+    pub fn training_file(&self) -> String {
+        format!("{}-training-{:08x}.csv", self.time, std::process::id())
+    }
+
+    pub fn number(&self, value: f64) -> String {
+        let scale = 10f64.powi(self.digits.unwrap_or(6).into());
+        let rounded = if self.digits.is_none() && value.abs() < 0.1 {
+            format!("{value:.5e}").parse().unwrap_or(value)
+        } else {
+            Some((value * scale).round_ties_even() / scale).filter(|it| it.is_finite()).unwrap_or(value)
+        };
         if value.is_nan() { "nan".into() } else { format!("{rounded:?}") }
     }
 
@@ -73,7 +83,9 @@ impl Outlet for Csv {
         let Message::Tensors { who, step, rows, .. } = message else { return Ok(()) };
         let (folder, mut kinds) = (Directory::open(&self.folder(who))?, BTreeMap::<_, Vec<&Row>>::new());
         folder.check_room()?;
-        rows.iter().for_each(|row| kinds.entry(&row.kind).or_default().push(row));
+        // msprobe has no such kind.
+        let rows = rows.iter().filter(|it| &*it.kind != training::KIND);
+        rows.for_each(|row| kinds.entry(&row.kind).or_default().push(row));
         kinds.values().try_for_each(|rows| self.write(&folder, *step, rows))
     }
 }

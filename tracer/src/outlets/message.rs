@@ -54,7 +54,12 @@ pub struct Figures {
     pub step: Option<u64>,
     pub last_step_end_ns: Option<Time>,
     pub steps: u64,
+    /// Those of them in which the optimizer did not run.
+    pub skipped_steps: u64,
     pub steps_total_us: f64,
+    /// Within those.
+    pub evaluation_us: f64,
+    pub checkpoint_us: f64,
     pub step_median_us: Option<f64>,
     pub step_p99_us: Option<f64>,
     /// These three are shares of the time on the device.
@@ -147,7 +152,13 @@ impl Figures {
         if self.steps > 0 || self.computing.is_some() {
             return self.clone();
         }
-        Self { who: self.who.clone(), last_step_end_ns: self.last_step_end_ns, steps: 0, ..earlier.clone() }
+        Self {
+            who: self.who.clone(),
+            last_step_end_ns: self.last_step_end_ns,
+            steps: 0,
+            skipped_steps: 0,
+            ..earlier.clone()
+        }
     }
 }
 

@@ -32,6 +32,7 @@ struct State {
 struct Series {
     latest: Figures,
     steps: u64,
+    skipped: u64,
     seconds: f64,
     missing: u64,
     kinds: BTreeMap<Kind, Total>,
@@ -85,6 +86,9 @@ impl State {
                 ]
             },
         );
+        family("skipped_steps_total", "counter", "Steps in which the optimizer did not run.", &|it| {
+            one(Some(it.skipped as f64))
+        });
         family("last_step_timestamp_seconds", "gauge", "When the newest step ended.", &|it| {
             one(it.latest.last_step_end_ns.map(|it| it as f64 / 1e9))
         });
@@ -118,10 +122,17 @@ impl State {
     }
 
     fn add(&mut self, it: &Figures) {
-        let fresh =
-            || Series { latest: it.clone(), steps: 0, seconds: 0.0, missing: 0, kinds: BTreeMap::new() };
+        let fresh = || Series {
+            latest: it.clone(),
+            steps: 0,
+            skipped: 0,
+            seconds: 0.0,
+            missing: 0,
+            kinds: BTreeMap::new(),
+        };
         let series = self.ranks.entry(labels(&it.who)).or_insert_with(fresh);
         (series.steps, series.seconds) = (series.steps + it.steps, series.seconds + it.steps_total_us / 1e6);
+        series.skipped += it.skipped_steps;
         series.missing += it.missing_records;
         it.kinds.iter().for_each(|(kind, total)| series.kinds.entry(*kind).or_default().add(*total));
         series.latest = it.after(&series.latest);

@@ -261,7 +261,11 @@ impl Plan {
         let is_range = matches!(probe.role, Role::RangeOpen | Role::RangeClose);
         match &self.marker {
             StepMarker::Optimizer => {
-                is_range || matches!(probe.role, Role::Backward | Role::Gradient | Role::Graph | Role::Jit)
+                is_range
+                    || matches!(
+                        probe.role,
+                        Role::Backward | Role::Scaler | Role::Gradient | Role::Graph | Role::Jit
+                    )
             }
             StepMarker::Range(name) if name == StepRule::BACKWARD && probe.role == Role::Backward => true,
             StepMarker::Range(_) => is_range || matches!(probe.role, Role::MarkerOpen | Role::MarkerClose),
@@ -277,7 +281,8 @@ impl Plan {
 
     pub fn records(&self, probe: &Probe, has_mspti: bool) -> bool {
         let level = if has_mspti { probe.row.level } else { probe.row.level_without_mspti };
-        probe.role != Role::Task && (level <= self.level || self.counts_steps(probe))
+        let is_slice = probe.role != Role::Scaler;
+        probe.role != Role::Task && ((is_slice && level <= self.level) || self.counts_steps(probe))
     }
 
     /// Why each symbol that the user listed for this level has no probe.

@@ -47,7 +47,11 @@ pub struct Group {
     pub backend: String,
     /// The same on all its ranks. Before torch 2.3 only the default group has one.
     pub name: Option<String>,
+    /// What the job made it for, such as `PIPELINE_MODEL_PARALLEL_GROUP`.
+    pub description: Option<String>,
     pub size: Option<u32>,
+    /// This process's, in it.
+    pub rank: Option<u32>,
     /// The sequence number of the last collective that was issued.
     pub issued: u64,
     pub last_operation: Option<String>,
@@ -64,6 +68,13 @@ pub struct Pending {
     /// Since it was issued.
     #[serde(rename = "age_ns")]
     pub age: Option<Time>,
+}
+
+impl Group {
+    pub fn title(&self) -> String {
+        let description = self.description.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        format!("group {}{description}", self.name.as_deref().unwrap_or("with no name"))
+    }
 }
 
 /// Addresses of virtual tables are as an object holds them.
@@ -153,14 +164,26 @@ impl<'a> Groups<'a> {
         // The base class has the rank, the size and a level of debugging, and then the name.
         let size_before = |at: usize| {
             let (rank, size) = (object.int(at - 16)?, object.int(at - 12)?);
-            ((0..size).contains(&rank) && size < 1 << 20).then_some(size as u32)
+            ((0..size).contains(&rank) && size < 1 << 20).then_some((rank as u32, size as u32))
         };
-        let named =
-            (32..=48).step_by(8).find_map(|at| Some((self.text(address, &object, at)?, size_before(at)?)));
-        let (name, size) = named.unzip();
+        let named = (32..=48)
+            .step_by(8)
+            .find_map(|at| Some((self.text(address, &object, at)?, (at, size_before(at)?))));
+        let (name, place) = named.unzip();
+        let (rank, size) = place.map(|it| it.1).unzip();
+        let description = place.and_then(|it| self.text(address, &object, it.0 + 32));
+        let description = description.filter(|it| !["", "undefined", "default_pg"].contains(&it.as_str()));
         let name =
             name.filter(|it| !it.is_empty()).or((class.default_group == Some(address)).then(|| "0".into()));
-        let mut group = Group { backend: class.backend.into(), name, size, issued, ..Group::default() };
+        let mut group = Group {
+            backend: class.backend.into(),
+            name,
+            description,
+            size,
+            rank,
+            issued,
+            ..Group::default()
+        };
         self.read_status(&object, &mut group);
         if let Some(pending) = self.pending_work(address, &object, class, issued) {
             group.pending = Some(pending);

@@ -11,6 +11,7 @@ pub mod stacks;
 pub mod system;
 pub mod system_call;
 pub mod threads;
+pub mod training_loop;
 
 pub use clock::Clock;
 pub use threads::{ThreadNames, vendor_profiler_is_running};

@@ -1,44 +1,32 @@
 //! Finds anomalies, and puts those of all ranks in the order in which they were computed.
 
-use std::cmp::Reverse;
-use std::fmt;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use serde::Serialize;
 
 use super::Rule;
+use super::anomaly::{Anomaly, Order, split};
 use crate::outlets::Row;
 use crate::timeline::Name;
 
 /// Of each rule.
 const MOST_KEPT: usize = 64;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Anomaly {
-    /// `NaN`, `infinity`, `limit` or `turbulence`.
-    pub rule: &'static str,
+/// A loss scale that has been lowered so often in a row is not what is wrong.
+const MOST_OVERFLOWS: u32 = 20;
+
+/// Whose rows they are.
+#[derive(Default)]
+pub struct Source<'a> {
     pub rank: u32,
     pub step: u64,
-    pub micro_step: Option<u32>,
-    pub pp_stage: u32,
-    pub vpp_stage: u32,
-    /// The row's kind and name.
-    pub kind: Name,
-    pub name: Name,
-    /// `forward`, `backward` or `optimizer`.
-    pub phase: &'static str,
-    pub statistic: Name,
-    /// As text, since JSON has no NaN.
-    pub value: String,
-    pub history: Option<f64>,
-    /// Its place among its rank's rows of the step.
-    pub call_id: usize,
-    #[serde(skip)]
-    order: Order,
+    pub pipeline_stage: Option<u32>,
+    pub is_distributed: bool,
+    /// The loss scaler has skipped this step, as it is meant to now and then.
+    pub is_overflow: bool,
+    /// The model's place among the rank's, a layer's name there, and its name in the whole model.
+    pub layers: &'a [(u32, Name, Name)],
 }
-
-/// Micro-batch, phase, stages, whether it only came in from elsewhere, and the place.
-type Order = (u32, u8, [i64; 2], bool, usize);
 
 /// Rank, kind, stage, name, micro-batch and statistic.
 type Series = (u32, Name, u32, Name, Option<u32>, Name);
@@ -48,23 +36,36 @@ pub struct Alerts {
     histories: HashMap<Series, f64>,
     /// The earliest first.
     pub anomalies: Vec<Anomaly>,
+    /// By rule.
+    firsts: BTreeMap<&'static str, Anomaly>,
     pub count: u64,
+    /// For each rank whose last steps were overflows: how many, and what the first of them showed.
+    overflows: HashMap<u32, (u32, Vec<Anomaly>)>,
+    /// The earliest value that was put down to the loss scale.
+    pub first_overflow: Option<Anomaly>,
 }
 
-/// The module's name, and whether the tensor is one of its inputs.
-fn split(name: &str) -> (&str, Option<bool>) {
-    match name.rsplit_once('.') {
-        Some((module, side)) if side.starts_with("input") => (module, Some(true)),
-        Some((module, side)) if side.starts_with("output") => (module, Some(false)),
-        _ => (name, None),
+impl Source<'_> {
+    fn name_in_model(&self, row: &Row) -> Name {
+        let renamed = self.layers.iter().filter(|it| it.0 == row.stage).find_map(|(_, own, whole)| {
+            let rest = row.name.strip_prefix(&**own).filter(|it| it.is_empty() || it.starts_with('.'))?;
+            Some(format!("{whole}{rest}").into())
+        });
+        renamed.unwrap_or_else(|| row.name.clone())
+    }
+
+    /// Whether the row may hold what another rank has made.
+    fn is_shared(&self, row: &Row, phase: u8) -> bool {
+        let is_downstream = &*row.kind == "loss" && self.pipeline_stage.is_some();
+        self.is_distributed && (phase == 2 || &*row.kind == "cc_post" || is_downstream)
     }
 }
 
 /// 0 for forward, 1 for backward and 2 for the optimizer. A collective is in the phase of what came before it.
 fn phase_of(row: &Row, before: u8) -> u8 {
     match &*row.kind {
-        "actv" | "attention_hook" | "linear_hook" => 0,
-        "actv_grad" | "grad_unreduced" => 1,
+        "actv" | "attention_hook" | "linear_hook" | "loss" => 0,
+        "actv_grad" | "backward" | "grad_unreduced" => 1,
         "cc_pre" | "cc_post" => before,
         _ => 2,
     }
@@ -72,7 +73,46 @@ fn phase_of(row: &Row, before: u8) -> u8 {
 
 impl Alerts {
     /// The first rule that a row breaks is the one that counts. Returns whether any was broken.
-    pub fn check(&mut self, rules: &[Rule], (rank, step, pp_stage): (u32, u64, u32), rows: &[Row]) -> bool {
+    pub fn check(&mut self, rules: &[Rule], source: &Source, rows: &[Row]) -> bool {
+        let mut found = self.find(rules, source, rows);
+        let is_gradients = |it: &Anomaly| it.phase != "forward" && !it.kind.starts_with("param_");
+        if source.is_overflow && found.iter().filter(|it| it.is_not_finite()).all(is_gradients) {
+            let earliest =
+                found.first().into_iter().chain(&self.first_overflow).min_by_key(|it| it.precedence());
+            self.first_overflow = earliest.cloned();
+            let (count, first) = self.overflows.entry(source.rank).or_insert((0, std::mem::take(&mut found)));
+            *count += 1;
+            if *count < MOST_OVERFLOWS {
+                return false;
+            }
+            found.splice(..0, std::mem::take(first));
+        } else {
+            self.overflows.remove(&source.rank);
+        }
+        let is_any = !found.is_empty();
+        self.keep(found);
+        is_any
+    }
+
+    fn keep(&mut self, mut found: Vec<Anomaly>) {
+        let (mut rules, mut kept) = (foldhash::HashSet::default(), HashMap::default());
+        for own in found.iter().filter(|it| rules.insert(it.rule)) {
+            let first = self.firsts.entry(own.rule).or_insert_with(|| own.clone());
+            if own.is_not_finite() && own.is_at_the_place_of(first) {
+                first.ranks.insert(own.rank);
+            } else if own.precedence() < first.precedence() {
+                *first = own.clone();
+            }
+        }
+        self.count += found.len() as u64;
+        self.anomalies.append(&mut found);
+        self.anomalies.sort_by_key(Anomaly::precedence);
+        self.anomalies
+            .retain(|it| *kept.entry(it.rule).and_modify(|count| *count += 1).or_insert(1) <= MOST_KEPT);
+    }
+
+    fn find(&mut self, rules: &[Rule], source: &Source, rows: &[Row]) -> Vec<Anomaly> {
+        let (rank, step, pp_stage) = (source.rank, source.step, source.pipeline_stage.unwrap_or(0));
         let (mut found, mut phase, mut batch) = (Vec::new(), 0, 0);
         for (call_id, row) in rows.iter().enumerate() {
             phase = phase_of(row, phase);
@@ -89,22 +129,26 @@ impl Alerts {
             let is_inherited = match &*row.kind {
                 "actv" => split(&row.name).1 == Some(true),
                 "actv_grad" => split(&row.name).1 == Some(false),
-                kind => kind == "cc_post",
+                kind => ["cc_post", "loss"].contains(&kind),
             };
             found.push(Anomaly {
                 rule,
                 rank,
+                from_any_rank: source.is_shared(row, phase),
                 step,
                 micro_step: row.micro_step,
                 pp_stage,
                 vpp_stage: row.stage,
                 kind: row.kind.clone(),
                 name: row.name.clone(),
+                name_in_model: source.name_in_model(row),
                 phase: ["forward", "backward", "optimizer"][usize::from(phase)],
                 statistic: row.columns[at].clone(),
                 value: row.values[at].to_string(),
                 history,
                 call_id,
+                is_in_pipeline: source.pipeline_stage.is_some(),
+                ranks: Default::default(),
                 order: (if phase == 2 { u32::MAX } else { batch }, phase, stages, is_inherited, call_id),
             });
         }
@@ -115,13 +159,7 @@ impl Alerts {
             floor = floor.max(it.order);
             it.order = (floor.0, floor.1, floor.2, floor.3, it.call_id);
         }
-        let (count, mut kept) = (found.len(), HashMap::default());
-        self.count += count as u64;
-        self.anomalies.append(&mut found);
-        self.anomalies.sort_by_key(|it| (it.step, it.order, Reverse(it.strength()), it.rank));
-        self.anomalies
-            .retain(|it| *kept.entry(it.rule).and_modify(|count| *count += 1).or_insert(1) <= MOST_KEPT);
-        count > 0
+        found
     }
 
     fn judge(
@@ -154,56 +192,9 @@ impl Alerts {
 
     /// The earliest of each rule.
     pub fn firsts(&self) -> Vec<&Anomaly> {
-        let mut seen = foldhash::HashSet::default();
-        self.anomalies.iter().filter(|it| seen.insert(it.rule)).collect()
-    }
-}
-
-impl Anomaly {
-    fn strength(&self) -> u64 {
-        self.history
-            .zip(self.value.parse::<f64>().ok())
-            .map_or(0, |(history, value)| (1e3 * value.abs() / history) as u64)
-    }
-}
-
-impl fmt::Display for Anomaly {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (place, is_input) =
-            if self.kind.starts_with("actv") { split(&self.name) } else { (&*self.name, None) };
-        let what = match (&*self.kind, is_input) {
-            ("actv", Some(true)) => "its input",
-            ("actv", _) => "its output",
-            ("actv_grad", Some(true)) => "its input's gradient",
-            ("actv_grad", _) => "its output's gradient",
-            ("grad_unreduced", _) => "gradient before reduction",
-            ("grad_reduced", _) => "gradient after reduction",
-            ("param_origin", _) => "weight before the update",
-            ("param_updated", _) => "weight after the update",
-            ("cc_pre", _) => "collective's input",
-            ("cc_post", _) => "collective's output",
-            (kind, _) => kind,
-        };
-        let short = |number: f64| {
-            if (1e-3..1e6).contains(&number.abs()) { format!("{number:.3}") } else { format!("{number:.3e}") }
-        };
-        let batch =
-            self.micro_step.filter(|it| *it > 0).map(|it| format!(", micro-batch {it}")).unwrap_or_default();
-        let value = self
-            .value
-            .parse()
-            .ok()
-            .filter(|it: &f64| it.is_finite())
-            .map(|it| format!(": {} {}", self.statistic, short(it)));
-        let history = self.history.map(|it| format!(", usually {}", short(it))).unwrap_or_default();
-        write!(
-            formatter,
-            "rank {}, step {}, {place}, {} ({what}{batch}{}{history})",
-            self.rank,
-            self.step,
-            self.phase,
-            value.unwrap_or_default()
-        )
+        let mut firsts: Vec<&Anomaly> = self.firsts.values().collect();
+        firsts.sort_by_key(|it| it.precedence());
+        firsts
     }
 }
 
@@ -223,14 +214,41 @@ mod tests {
         text.split(' ').map(row).collect()
     }
 
+    fn at(rank: u32, step: u64) -> Source<'static> {
+        Source { rank, step, is_distributed: true, ..Source::default() }
+    }
+
+    #[test]
+    fn no_rank_is_blamed_for_what_a_reduction_gave_or_for_what_all_have_alike() {
+        let first = |text| {
+            let mut alerts = Alerts::default();
+            [1, 0, 2].into_iter().for_each(|rank| _ = alerts.check(&[], &at(rank, 8), &rows(text)));
+            alerts.firsts()[0].to_string()
+        };
+        let reduced = "rank unknown, step 8, w, optimizer (gradient after reduction; seen on ranks 0-2)";
+        assert_eq!(first("grad_reduced:w=NaN"), reduced);
+        assert_eq!(first("actv:a.output=NaN"), "ranks 0-2, step 8, a, forward (its output)");
+    }
+
+    #[test]
+    fn an_overflow_is_an_anomaly_only_if_lowering_the_scale_does_not_end_it() {
+        let mut alerts = Alerts::default();
+        let mut overflow = |step, is_overflow| {
+            let text = if is_overflow { "grad_unreduced:w=inf" } else { "grad_unreduced:w=1" };
+            alerts.check(&[], &Source { is_overflow, ..at(0, step) }, &rows(text))
+        };
+        assert_eq!((0..40).find(|step| overflow(*step, *step != 10)), Some(30));
+        assert_eq!((alerts.firsts()[0].step, alerts.first_overflow.as_ref().unwrap().step), (11, 0));
+    }
+
     #[test]
     fn the_rank_that_made_a_nan_goes_before_those_that_were_given_it() {
         let mut alerts = Alerts::default();
-        alerts.check(&[], (0, 8, 0), &rows("actv:a.output=1 grad_reduced:a.weight=NaN"));
-        alerts.check(&[], (1, 8, 0), &rows("actv:c.input=NaN actv:c.output=NaN"));
+        alerts.check(&[], &at(0, 8), &rows("actv:a.output=1 grad_reduced:a.weight=NaN"));
+        alerts.check(&[], &at(1, 8), &rows("actv:c.input=NaN actv:c.output=NaN"));
         alerts.check(
             &[],
-            (2, 8, 0),
+            &at(2, 8),
             &rows("actv:a.input=1 actv:a.output=1 actv:b.output=NaN actv:c.input=NaN"),
         );
         assert_eq!(alerts.firsts()[0].to_string(), "rank 2, step 8, b, forward (its output)");
@@ -241,7 +259,7 @@ mod tests {
     fn turbulence_is_upward_only_and_outlasts_a_nan() {
         let mut alerts = Alerts::default();
         let check = |(value, step)| {
-            alerts.check(&[Rule::Turbulence(0.5)], (0, step, 0), &rows(&format!("grad_reduced:w={value}")))
+            alerts.check(&[Rule::Turbulence(0.5)], &at(0, step), &rows(&format!("grad_reduced:w={value}")))
         };
         let found: Vec<bool> = ["2", "0.1", "2.9", "NaN", "3.1"].into_iter().zip(0..).map(check).collect();
         assert_eq!(found, [false, false, false, true, true]);

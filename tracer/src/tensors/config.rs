@@ -104,6 +104,7 @@ impl Config {
             targets.clear();
         }
         let measures = Measures {
+            save_inputs: false,
             ops: if ops.is_empty() { usual.ops } else { ops },
             eps: keys.take("eps")?.unwrap_or(usual.eps),
             targets,

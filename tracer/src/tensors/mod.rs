@@ -4,21 +4,26 @@
 //! be chosen after the fact.
 
 mod alerts;
+mod anomaly;
 mod config;
 mod numbering;
 pub mod relay;
 mod rows;
 mod settings;
+pub mod training;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-pub use self::alerts::{Alerts, Anomaly};
+pub use self::alerts::Alerts;
+use self::alerts::Source;
+pub use self::anomaly::Anomaly;
 pub use self::config::Config;
 use self::relay::{Order, Word};
 pub use self::settings::{Measures, OPS, Rule, Settings, bare};
+use self::training::Training;
 use crate::outlets::{Message, Row, Who};
 use crate::sources::bridge::{News, Structure, TensorStep};
 use crate::timeline::{Name, Notice};
@@ -43,6 +48,13 @@ pub struct Session {
     /// The steps that some rank has given.
     pub steps: BTreeSet<u64>,
     pub kinds: BTreeMap<Name, u64>,
+    /// All that were judged, also those that are in no table.
+    pub tensors: u64,
+    pub training: Training,
+    /// The names in the settings that something has gone by.
+    pub matched: BTreeSet<String>,
+    /// What could not be looked at, and on which ranks, by cause.
+    pub unseen: BTreeMap<Name, (BTreeSet<Name>, BTreeSet<u32>)>,
     pub notices: Vec<Notice>,
     pub is_paused: bool,
     /// The window starts anew once every rank has said from which step it follows the new settings.
@@ -76,7 +88,12 @@ fn plan(first: i64, interval: u64, last: i64) -> Value {
 impl Session {
     pub fn new(settings: Settings, start: Start) -> Self {
         let (members, window, alerts, steps, kinds, notices, is_paused) = Default::default();
+        let (tensors, training, matched, unseen) = Default::default();
         Self {
+            tensors,
+            training,
+            matched,
+            unseen,
             members,
             settings,
             start,
@@ -252,45 +269,66 @@ impl Session {
     }
 
     pub fn take_held(&mut self) -> Vec<Message> {
-        let (Some((first, _)), last, mut messages) = (self.window.clone(), self.last_step(), Vec::new())
+        let (Some((first, whose)), last, mut messages) = (self.window.clone(), self.last_step(), Vec::new())
         else {
             return Vec::new();
         };
         let is_taking = !self.is_paused && !self.is_changing;
-        for member in &mut self.members {
-            for step in std::mem::take(&mut member.held) {
+        for place in 0..self.members.len() {
+            for step in std::mem::take(&mut self.members[place].held) {
+                let member = &mut self.members[place];
                 let Some(number) = step.step.checked_add_signed(member.offset) else { continue };
                 member.reached = member.reached.max(step.has_ended.then_some(number));
-                // A job's own count runs on in a step whose optimizer was skipped.
-                let shown = step.count.as_ref().map_or(number, |it| it.0.saturating_sub(1));
+                // A job's own count jumps when it goes back to a checkpoint.
+                let count = step.count.as_ref().filter(|_| whose.is_some());
+                let shown = count.map_or(number, |it| it.0.saturating_sub(1));
                 member.shown = member.shown.max(step.has_ended.then_some(shown));
                 let is_wanted = (first..=last).contains(&number)
                     && (number - first).is_multiple_of(self.settings.interval);
-                let Some(sheet) = step.sheet.filter(|_| is_wanted && is_taking) else { continue };
-                let Some(mut rows) = rows::read(sheet) else {
-                    self.notices.push(
-                        Notice::missing("rank_failed", "a step's statistics are damaged")
-                            .concerning([member.who.rank]),
-                    );
-                    continue;
-                };
-                self.alerts.check(&self.settings.rules, (member.who.rank, shown, step.stage), &rows);
-                rows::trim(&mut rows, &self.settings.measures);
-                rows.iter().for_each(|row| *self.kinds.entry(row.kind.clone()).or_default() += 1);
-                self.steps.insert(shown);
-                member.rows.clone_from(&rows);
-                messages.push(Message::Tensors {
-                    who: member.who.clone(),
-                    step: shown,
-                    time: step.time.min(1 << 62) as i64,
-                    rows,
-                });
+                if is_wanted && is_taking {
+                    messages.extend(self.judge(place, shown, step));
+                }
             }
-            if member.reached >= Some(last) && is_taking {
-                member.stop();
+            if self.members[place].reached >= Some(last) && is_taking {
+                self.members[place].stop();
             }
         }
         messages
+    }
+
+    fn judge(&mut self, place: usize, number: u64, step: TensorStep) -> Option<Message> {
+        let (member, mut sheet) = (&mut self.members[place], step.sheet?);
+        let rank = member.who.rank;
+        let Some(mut rows) = rows::read(&mut sheet) else {
+            let notice = Notice::missing("rank_failed", "a step's statistics are damaged");
+            self.notices.push(notice.concerning([rank]));
+            return None;
+        };
+        let source = Source {
+            rank,
+            step: number,
+            pipeline_stage: step.stage,
+            is_distributed: step.world > 1,
+            is_overflow: sheet.is_overflow,
+            layers: &sheet.layers,
+        };
+        self.alerts.check(&self.settings.rules, &source, &rows);
+        self.tensors += rows.len() as u64;
+        rows::trim(&mut rows, &self.settings.measures);
+        rows.iter().for_each(|row| *self.kinds.entry(row.kind.clone()).or_default() += 1);
+        self.steps.insert(number);
+        member.rows.clone_from(&rows);
+        if step.has_ended {
+            rows.extend(self.training.add(number, step.world, &sheet));
+        }
+        self.matched.extend(sheet.matched);
+        for (cause, names) in sheet.unseen {
+            let (all, ranks) = self.unseen.entry(cause).or_default();
+            all.extend(names);
+            ranks.insert(rank);
+        }
+        let time = step.time.min(1 << 62) as i64;
+        Some(Message::Tensors { who: member.who.clone(), step: number, time, rows })
     }
 }
 

@@ -6,10 +6,16 @@ use crate::sources::bridge::TensorStep;
 /// Each rank has its first ends, in order.
 pub fn offsets(ends: &[Vec<&TensorStep>]) -> Option<(Vec<i64>, Option<String>)> {
     let firsts: Vec<&TensorStep> = ends.iter().map(|it| it.first().copied()).collect::<Option<_>>()?;
-    let by_job =
-        firsts.iter().map(|it| Some(it.count.as_ref()?.0 as i64 - 1 - it.step as i64)).collect::<Option<_>>();
-    if let Some(offsets) = by_job {
-        return Some((offsets, firsts.first()?.count.clone().map(|it| it.1)));
+    // The first end may have been that of one optimizer of several, which has no count.
+    let counted = |ends: &Vec<&TensorStep>| {
+        ends.iter()
+            .take(2)
+            .find_map(|it| it.count.clone().map(|(count, whose)| (count as i64 - 1 - it.step as i64, whose)))
+    };
+    if let Some(by_job) = ends.iter().map(counted).collect::<Option<Vec<_>>>() {
+        return Some((by_job.iter().map(|it| it.0).collect(), Some(by_job.first()?.1.clone())));
+    } else if ends.iter().any(|it| it.len() < 2) {
+        return None;
     } else if ends.len() == 1 {
         return Some((vec![0], None));
     }
@@ -34,7 +40,8 @@ mod tests {
             has_ended: true,
             count: None,
             sequence: Some(sequence),
-            stage: 0,
+            stage: None,
+            world: 2,
             sheet: None,
         };
         let ends = [[end(0, 40), end(1, 44)], [end(0, 48), end(1, 52)]];

@@ -7,12 +7,19 @@ use crate::timeline::Name;
 
 const BINS: usize = 30;
 
+pub fn double(digits: &[u8]) -> Option<f64> {
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(|it| f64::from_bits(it.swap_bytes()))
+}
+
+/// Such a row is sent only if it is not finite, to tell where that began. It is in no table.
+fn is_check(kind: &str) -> bool {
+    ["backward", "loss"].contains(&kind)
+}
+
 /// `None` if it is damaged. The norm is among the columns even where it was not asked for.
-pub fn read(Sheet { ops, rows, values }: Sheet) -> Option<Vec<Row>> {
-    let double = |digits: &[u8]| {
-        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(|it| f64::from_bits(it.swap_bytes()))
-    };
-    let mut values = values.as_bytes().chunks_exact(16).map(double);
+pub fn read(sheet: &mut Sheet) -> Option<Vec<Row>> {
+    let (ops, rows) = (&sheet.ops, std::mem::take(&mut sheet.rows));
+    let mut values = sheet.values.as_bytes().chunks_exact(16).map(double);
     let named = |names: &[&str]| names.iter().map(|it| Name::new(it)).collect::<Vec<Name>>();
     let bins: Vec<Name> = (0..BINS).map(|bin| format!("bin_{bin}").into()).collect();
     let row = |(kind, stage, name, micro_step, shape, data_type): Head| {
@@ -21,6 +28,7 @@ pub fn read(Sheet { ops, rows, values }: Sheet) -> Option<Vec<Row>> {
             "linear_hook" => named(&["sr", "kernel_norm"]),
             "mg_direction" => named(&["mg_direction"]),
             "update" | "ratio" => bins.clone(),
+            kind if is_check(kind) => named(&["norm"]),
             _ => ops.clone(),
         };
         let values = columns.iter().map(|_| values.next().flatten()).collect::<Option<_>>()?;
@@ -33,8 +41,13 @@ pub fn read(Sheet { ops, rows, values }: Sheet) -> Option<Vec<Row>> {
 
 /// Leaves what was asked for, in the order in which it was.
 pub fn trim(rows: &mut Vec<Row>, wanted: &Measures) {
+    rows.retain(|it| match &*it.kind {
+        "actv" => wanted.forward,
+        "actv_grad" => wanted.backward,
+        kind => !is_check(kind),
+    });
     if !wanted.micro_batches {
-        // Until a step has shown how many there are, every micro-batch is taken.
+        // An earlier micro-batch is sent if it is not finite.
         let mut seen = foldhash::HashSet::default();
         rows.reverse();
         rows.retain(|it| &*it.kind != "grad_unreduced" || seen.insert((it.stage, it.name.clone())));

@@ -32,6 +32,8 @@ pub struct Measures {
     pub linear: Option<Vec<String>>,
     pub structure: bool,
     pub stacks: bool,
+    /// Those of the first module that makes a NaN or an infinity.
+    pub save_inputs: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +81,7 @@ impl Default for Measures {
             linear: None,
             structure: false,
             stacks: false,
+            save_inputs: false,
         }
     }
 }

@@ -50,6 +50,11 @@ pub enum Role {
     MarkerClose,
     /// Starts a backward pass.
     Backward,
+    /// A loss scaler is at work, and is no slice. The step ends, whether or not it lets the optimizer run.
+    Scaler,
+    /// A step has ended in which the optimizer did not run.
+    #[serde(skip)]
+    Skip,
     /// MindSpore starts a backward pass, runs a graph, or runs a function that `jit` has compiled.
     Gradient,
     Graph,

@@ -8,6 +8,7 @@ pub mod inputs;
 mod name;
 mod numbers;
 pub mod origins;
+pub mod phase;
 pub mod quantity;
 pub mod ranks;
 mod record;

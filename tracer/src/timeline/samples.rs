@@ -86,6 +86,11 @@ struct Stay {
 }
 
 impl Frame {
+    /// From Python 3.11 on, a method's name starts with that of its class.
+    pub fn bare_function(&self) -> &str {
+        self.function.rsplit('.').next().unwrap_or_default()
+    }
+
     /// Whether it is of a job's own code, and not of Python's or the framework's.
     pub fn is_users(&self) -> bool {
         self.line.is_some() && !vocabulary::is_library(&self.file)

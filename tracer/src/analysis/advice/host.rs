@@ -1,7 +1,7 @@
 //! What the host does while the device has nothing to run. A cost is the device's idle time, not the host's.
 
 use super::{Rule, Subject};
-use crate::analysis::summary::Activity;
+use crate::analysis::summary::{Activity, Idleness, UnitIdleness};
 use crate::analysis::{Finding, share};
 use crate::timeline::quantity::{percent, time};
 use crate::timeline::{MILLISECOND, Time};
@@ -23,8 +23,16 @@ const GC_ADVICE: &str =
 impl Subject<'_> {
     /// In the typical step: the idle time that is put down to it, and how often it occurs. Then its longest slice.
     fn activity(&self, activity: Activity) -> (Time, u64, Time) {
-        let (count, longest) = self.summary.idleness.slices[activity as usize];
-        (self.per_step(self.summary.idleness.total(activity)), self.count_per_step(count), longest)
+        let slices = || self.idleness.iter().map(|it| it.slices[activity as usize]);
+        let count = self.in_typical_step(|it| it.slices[activity as usize].0 as Time) as u64;
+        let idle = self.in_typical_step(|it| it.idle[activity as usize]);
+        (idle, count, slices().map(|it| it.1).max().unwrap_or(0))
+    }
+
+    /// With no steps, in the whole capture.
+    fn in_typical_step(&self, figure: impl Fn(&UnitIdleness) -> Time) -> Time {
+        let steps = if self.summary.whole_steps().next().is_some() { self.idleness.len() } else { 1 };
+        (self.idleness.iter().map(|it| figure(it) as f64).sum::<f64>() / steps as f64).round() as Time
     }
 
     /// Unknown where the device was not recorded.
@@ -55,7 +63,7 @@ fn host_bound(it: &Subject) -> Option<Finding> {
             "The capture has no launches, so copies or waits on the device could be the cause too.".into()
         }
     };
-    if let Some(worst) = &idleness.worst {
+    if let Some(worst) = Idleness::worst_of(it.idleness.iter().copied()) {
         let step = worst.step.map_or("the capture".into(), |step| format!("step {step}"));
         let during = worst.during.as_ref().map(|name| format!(", during {name}")).unwrap_or_default();
         let (length, offset, idle) =
@@ -87,13 +95,15 @@ fn host_bound(it: &Subject) -> Option<Finding> {
 
 fn data_loading(it: &Subject) -> Option<Finding> {
     let (idle, _, longest) = it.activity(Activity::Loading);
-    let is_hidden = it.step.idle.is_some() && it.share(idle) < 0.01;
-    ((longest >= 10 * MILLISECOND && !is_hidden) || it.share(idle) > 0.05).then(|| {
+    // With no device data, nothing says how much of it the device's work hides.
+    let cost = it.cost(idle).or(it.step.phases.data_loading)?;
+    let is_felt = it.step.idle.is_some() && longest >= 10 * MILLISECOND && it.share(cost) >= 0.01;
+    (is_felt || it.share(cost) > 0.05).then(|| {
         let advice =
             "Raise num_workers and prefetch_factor, set pin_memory, and keep the data on a local disk.";
         Finding::new(
             "data_loading",
-            it.cost(idle),
+            cost,
             "the job waits for its data loader".into(),
             format!("The longest fetch takes {}.", time(longest)),
             advice,
@@ -102,13 +112,14 @@ fn data_loading(it: &Subject) -> Option<Finding> {
 }
 
 fn garbage_collection(it: &Subject) -> Option<Finding> {
-    let ((idle, _, longest), (count, _)) =
-        (it.activity(Activity::Collecting), it.summary.idleness.slices[Activity::Collecting as usize]);
+    let all = it.summary.idleness.by_unit.iter().map(|unit| unit.slices[Activity::Collecting as usize]);
+    let (count, longest) = all.fold((0, 0), |all, own| (all.0 + own.0, all.1.max(own.1)));
+    let (idle, ..) = it.activity(Activity::Collecting);
     (longest >= MILLISECOND).then(|| {
         let evidence = format!("The longest of the capture's {count} takes {}.", time(longest));
         Finding::new(
             "garbage_collection",
-            it.cost(idle),
+            it.cost(idle).filter(|cost| *cost > 0),
             "Python's garbage collections stop the job".into(),
             evidence,
             GC_ADVICE,
@@ -117,7 +128,10 @@ fn garbage_collection(it: &Subject) -> Option<Finding> {
 }
 
 fn silence(it: &Subject) -> Option<Finding> {
-    let (count @ 1.., total) = it.summary.idleness.silent else { return None };
+    let all = it.summary.idleness.by_unit.iter().map(|unit| unit.silent);
+    let (count @ 1.., total) = all.fold((0, 0), |all, own| (all.0 + own.0, all.1 + own.1)) else {
+        return None;
+    };
     // With stacks, the host-bound finding says where it is.
     it.summary.idleness.lines.worst().is_none().then_some(())?;
     let evidence =
@@ -125,7 +139,7 @@ fn silence(it: &Subject) -> Option<Finding> {
     let advice = "It may be a garbage collection, I/O or a lock. Capture with --with-stack --gc-detect-threshold 1 to see which.";
     Some(Finding::new(
         "host_pause",
-        it.per_step(total),
+        Some(it.in_typical_step(|unit| unit.silent.1)).filter(|cost| *cost > 0),
         "the host falls silent for over 200 ms".into(),
         evidence,
         advice,

@@ -4,12 +4,13 @@ mod communication;
 mod device;
 mod host;
 mod settings;
+mod steps;
 pub(super) mod system;
 
 use std::collections::BTreeMap;
 
 use super::ranks::{Meeting, Waiting, Waits};
-use super::summary::{Exchange, Total, Totals};
+use super::summary::{Exchange, Total, Totals, UnitIdleness};
 use super::{Breakdown, Finding, RankSummary, Summary, share};
 use crate::timeline::{Name, Rank, Time};
 
@@ -21,6 +22,8 @@ struct Subject<'a> {
     summary: &'a Summary,
     /// Its typical step.
     step: Breakdown,
+    /// Of the units that it stands for.
+    idleness: Vec<&'a UnitIdleness>,
     scale: f64,
     waiting: &'a Waiting,
     /// Each of its kept collectives, with the least time that any member was in it.
@@ -55,8 +58,15 @@ impl Subject<'_> {
 }
 
 pub fn findings(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
-    let rules: Vec<Rule> =
-        [&host::RULES[..], &device::RULES, &communication::RULES, &system::RULES, &settings::RULES].concat();
+    let rules: Vec<Rule> = [
+        &steps::RULES[..],
+        &host::RULES,
+        &device::RULES,
+        &communication::RULES,
+        &system::RULES,
+        &settings::RULES,
+    ]
+    .concat();
     let mut exchanges = vec![Vec::new(); ranks.len()];
     for meeting @ Meeting(members) in &waits.meetings {
         members.iter().for_each(|(place, it)| exchanges[*place].push((*it, meeting.shortest().duration)));
@@ -67,7 +77,8 @@ pub fn findings(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
         ranks.iter().zip(&waits.by_rank).zip(exchanges)
     {
         let Some(step) = summary.typical() else { continue };
-        let subject = Subject { rank, summary, step, scale: summary.scale(), waiting, exchanges };
+        let idleness = summary.typical_places().into_iter().map(|it| &summary.idleness.by_unit[it]).collect();
+        let subject = Subject { rank, summary, step, idleness, scale: summary.scale(), waiting, exchanges };
         for (nth, rule) in rules.iter().enumerate() {
             let Some(own) = rule(&subject) else { continue };
             let share = own.cost.map(|cost| subject.share(cost));

@@ -5,6 +5,11 @@ use crate::analysis::{Cause, RankSummary, share};
 use crate::timeline::quantity::time;
 use crate::timeline::{Name, Time, counter};
 
+fn lines_of(it: &RankSummary) -> &foldhash::HashMap<Name, (u64, Time)> {
+    let idleness = &it.summary.idleness;
+    if idleness.lines.0.is_empty() { &idleness.busy_lines.0 } else { &idleness.lines.0 }
+}
+
 /// Sentences of evidence, and advice that is better than the cause's own.
 pub fn of(
     cause: Cause,
@@ -31,7 +36,7 @@ pub fn of(
         return (evidence, advice);
     }
 
-    let step = slow.summary.typical().map_or(0, |it| it.duration) as f64;
+    let step = slow.summary.mean().map_or(0, |it| it.duration) as f64;
     let excess = |figure: &dyn Fn(&RankSummary) -> Option<f64>| {
         both(figure).map(|(own, usual)| ((own - usual) * step) as Time).filter(|it| share(*it, delay) > 0.25)
     };
@@ -50,15 +55,9 @@ pub fn of(
     if let Some((own, usual)) = mean(counter::MAJOR_FAULTS).filter(|(own, usual)| *own > 2.0 * usual + 10.0) {
         evidence.push(format!("It has {own:.0} major page faults a second against their {usual:.0}."));
     }
-    let at =
-        |line: &Name| both(&|it| Some(it.summary.idleness.lines.0.get(line)?.1 as f64 * it.summary.scale()));
-    let lines = slow
-        .summary
-        .idleness
-        .lines
-        .0
-        .keys()
-        .filter_map(|line| at(line).map(|(own, usual)| ((own - usual) as Time, line)));
+    let at = |line: &Name| both(&|it| Some(lines_of(it).get(line)?.1 as f64 * it.summary.scale()));
+    let lines =
+        lines_of(slow).keys().filter_map(|line| at(line).map(|(own, usual)| ((own - usual) as Time, line)));
     if let Some((excess, line)) = lines.max().filter(|(excess, _)| share(*excess, delay) > 0.25) {
         evidence.push(format!("For {} of that its host is at {line}.", time(excess.min(delay))));
     }

@@ -21,7 +21,7 @@ struct Carrier {
 }
 
 pub fn slow_links(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
-    let step_time = |place: usize| ranks[place].summary.typical().map_or(0, |step| step.period());
+    let step_time = |place: usize| ranks[place].summary.mean().map_or(0, |step| step.period());
     let blame = |place: usize, cost: Time, evidence: String| {
         let rank = ranks[place].rank.rank;
         let text = format!("rank {rank} holds the others up by {}: its link is slower", time(cost));

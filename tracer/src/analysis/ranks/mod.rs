@@ -2,6 +2,7 @@
 
 mod circumstances;
 mod links;
+pub mod on_host;
 mod peers;
 mod straggler;
 mod waiting;

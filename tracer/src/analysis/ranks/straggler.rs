@@ -4,10 +4,10 @@
 //! whose own part is longest. That holds across groups: a rank that is late in one because it waited in another has
 //! waited as long as anyone. The collectives then confirm that the others really do wait for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{SIGNIFICANT, Waiting, circumstances};
-use crate::analysis::summary::Activity;
+use crate::analysis::summary::{Activity, Idleness};
 use crate::analysis::{Breakdown, Cause, Finding, RankSummary, lower_median, median, share};
 use crate::timeline::quantity::{percent, time};
 use crate::timeline::{MICROSECOND, Time};
@@ -29,7 +29,7 @@ pub type Lateness = BTreeMap<Step, (Time, Time)>;
 fn figures(RankSummary { rank, summary }: &RankSummary) -> Vec<(Step, Breakdown)> {
     let steps: Vec<_> = match summary.whole_steps().next() {
         Some(_) if !rank.has_own_steps => summary.whole_steps().map(|it| (it.step, it.clone())).collect(),
-        _ => summary.typical().map(|it| (None, it)).into_iter().collect(),
+        _ => summary.mean().map(|it| (None, it)).into_iter().collect(),
     };
     let most_missing = summary.kernels / 100 / summary.units.len().max(1) as u64;
     steps
@@ -41,10 +41,17 @@ fn figures(RankSummary { rank, summary }: &RankSummary) -> Vec<(Step, Breakdown)
 /// For each rank. It is empty for one that has no peer to be held against.
 pub fn lateness(ranks: &[RankSummary], groups: &[Vec<usize>]) -> Vec<Lateness> {
     let mut all = vec![Lateness::new(); ranks.len()];
+    // One rank often saves for all.
+    let units = ranks.iter().flat_map(|it| &it.summary.units);
+    let interludes: BTreeSet<u64> =
+        units.filter(|it| it.phases.has_interlude()).filter_map(|it| it.step).collect();
     for group in groups {
         let mut steps: BTreeMap<Step, Vec<(usize, Time)>> = BTreeMap::new();
         for &place in group {
-            for (step, it) in figures(&ranks[place]) {
+            for (step, it) in figures(&ranks[place])
+                .into_iter()
+                .filter(|it| it.0.is_none_or(|step| !interludes.contains(&step)))
+            {
                 steps.entry(step).or_default().extend(it.exposed_communication.map(|time| (place, time)));
             }
         }
@@ -94,7 +101,7 @@ struct Delay {
 }
 
 fn judge(rank: &RankSummary, lateness: &Lateness, waiting: &Waiting) -> Option<Delay> {
-    let step_time = rank.summary.typical()?.period();
+    let step_time = rank.summary.mean()?.period();
     let clear = || {
         lateness
             .iter()
@@ -179,7 +186,7 @@ fn find_cause(slow: &RankSummary, peers: &[&RankSummary], delay: Time) -> (Cause
         (figure(slow), median(peers.iter().map(|it| figure(it))).unwrap_or(0))
     };
     let scaled = |total: f64, it: &RankSummary| (total * it.summary.scale()) as Time;
-    let (computing, usual) = both(&|it| it.summary.typical().and_then(|step| step.computing).unwrap_or(0));
+    let (computing, usual) = both(&|it| it.summary.mean().and_then(|step| step.computing).unwrap_or(0));
     if computing - usual >= delay / 2 {
         let longer = format!("It computes for {} against their {}", time(computing), time(usual));
         let is_more = |(own, usual): (Time, Time)| usual > 0 && share(own - usual, usual) > SIGNIFICANT;
@@ -243,7 +250,8 @@ fn find_cause(slow: &RankSummary, peers: &[&RankSummary], delay: Time) -> (Cause
             (cause, format!("{longer}, {} of it {place}.", time(excess.min(idle))))
         }
         None => {
-            let range = slow.summary.idleness.worst.as_ref().and_then(|it| it.during.as_ref());
+            let range =
+                Idleness::worst_of(slow.summary.idleness.by_unit.iter()).and_then(|it| it.during.as_ref());
             (
                 Cause::Host,
                 format!(

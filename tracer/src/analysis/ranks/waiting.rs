@@ -78,7 +78,7 @@ impl Meeting<'_> {
 /// Turns a sum over a rank's kept collectives into one for its typical step.
 pub fn kept_scale(RankSummary { summary, .. }: &RankSummary) -> f64 {
     let kept: Time = summary.units[..summary.exchanges.units_kept].iter().map(|unit| unit.duration).sum();
-    summary.typical().map_or(0.0, |step| share(step.duration, kept))
+    summary.mean().map_or(0.0, |step| share(step.duration, kept))
 }
 
 impl<'a> Waits<'a> {

@@ -3,7 +3,7 @@
 use super::Activity;
 use super::lines::Lines;
 use crate::analysis::Breakdown;
-use crate::timeline::{Category, MICROSECOND, MILLISECOND, Name, Slice, Spans, Time, Unit};
+use crate::timeline::{Category, MICROSECOND, MILLISECOND, Name, Slice, Spans, Time, Unit, phase};
 
 /// A shorter gap is the device's own turn from one kernel to the next.
 const SHORTEST_GAP: Time = 10 * MICROSECOND;
@@ -14,17 +14,26 @@ const SILENCE: Time = 200 * MILLISECOND;
 
 #[derive(Debug, Default)]
 pub struct Idleness {
-    /// For each unit, its idle time by [`Activity`].
-    pub by_unit: Vec<[Time; Activity::ALL.len()]>,
-    /// By activity, how many slices there were, and the longest.
-    pub slices: [(u64, Time); Activity::ALL.len()],
+    pub by_unit: Vec<UnitIdleness>,
     /// Idle time that ended with work whose launch is known, and how much of it with a launch that came in the gap.
     pub before_known_launch: Time,
     pub before_late_launch: Time,
+    pub lines: Lines,
+    /// Where the device was not recorded: the lines that the host was at while it did not wait.
+    pub busy_lines: Lines,
+}
+
+/// What happens while the job evaluates or saves is left out.
+#[derive(Debug, Default)]
+pub struct UnitIdleness {
+    /// By [`Activity`]: the idle time, and how many slices there were with the longest.
+    pub idle: [Time; Activity::ALL.len()],
+    pub slices: [(u64, Time); Activity::ALL.len()],
     /// The one with the most idle time.
     pub worst: Option<Stretch>,
     pub silent: (u64, Time),
-    pub lines: Lines,
+    /// Only where the device was not recorded.
+    pub host_waiting: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +49,12 @@ pub struct Stretch {
 
 impl Idleness {
     pub fn total(&self, activity: Activity) -> Time {
-        self.by_unit.iter().map(|unit| unit[activity as usize]).sum()
+        self.by_unit.iter().map(|unit| unit.idle[activity as usize]).sum()
+    }
+
+    /// Of equal ones, the first.
+    pub fn worst_of<'a>(units: impl DoubleEndedIterator<Item = &'a UnitIdleness>) -> Option<&'a Stretch> {
+        units.rev().filter_map(|it| it.worst.as_ref()).max_by_key(|it| it.idle)
     }
 
     /// `work` is in order of start.
@@ -50,17 +64,26 @@ impl Idleness {
         breakdown: &Breakdown,
         work: &[&Slice],
         activities: &[(Activity, &Slice)],
+        host_waits: Option<Spans>,
     ) {
-        for (activity, slice) in activities {
-            let (count, longest) = &mut self.slices[*activity as usize];
+        let (mut own, interludes) = (UnitIdleness::default(), phase::interludes(unit));
+        let is_training =
+            |slice: &Slice| interludes.within((slice.start, slice.end.max(slice.start + 1))).next().is_none();
+        for (activity, slice) in activities.iter().filter(|it| is_training(it.1)) {
+            let (count, longest) = &mut own.slices[*activity as usize];
             (*count, *longest) = (*count + 1, slice.duration().max(*longest));
         }
-        if breakdown.idle.is_none() {
-            return self.by_unit.push(Default::default());
+        if let Some(waits) = host_waits {
+            let whole: Spans = [(unit.start, unit.end)].into_iter().collect();
+            own.host_waiting = Some(whole.overlap(&waits));
+            self.busy_lines.add(unit, &whole.without(&waits).without(&interludes));
         }
-        let gaps = self.find_gaps(unit, work);
+        if breakdown.idle.is_none() {
+            return self.by_unit.push(own);
+        }
+        let gaps = self.find_gaps(unit, work).without(&interludes);
         let mut claimed = Spans::default();
-        self.by_unit.push(Activity::ALL.map(|activity| {
+        own.idle = Activity::ALL.map(|activity| {
             let slices = activities.iter().filter(|(it, _)| *it == activity).map(|(_, slice)| slice);
             let after = |end| gaps.within((end, Time::MAX)).next().filter(|gap| gap.0 <= end + LONGEST_BREAK);
             let spans: Spans = match activity {
@@ -72,10 +95,11 @@ impl Idleness {
                 claimed = claimed.iter().chain(spans.iter()).collect();
             }
             idle
-        }));
+        });
         self.lines.add(unit, &gaps);
-        self.note_stretches(unit, &gaps);
-        self.note_silences(unit, &gaps, &claimed);
+        own.note_stretches(unit, &gaps);
+        own.note_silences(unit, &gaps, &claimed);
+        self.by_unit.push(own);
     }
 
     fn find_gaps(&mut self, unit: &Unit, work: &[&Slice]) -> Spans {
@@ -93,24 +117,25 @@ impl Idleness {
         }
         gaps.into_iter().chain((unit.end > reached).then_some((reached, unit.end))).collect()
     }
+}
 
+impl UnitIdleness {
     fn note_stretches(&mut self, unit: &Unit, gaps: &Spans) {
         let gaps: Vec<_> = gaps.iter().collect();
         let idle = |run: &[(Time, Time)]| run.iter().map(|(start, end)| end - start).sum::<Time>();
         let Some(run) = gaps.chunk_by(|a, b| b.0 - a.1 <= LONGEST_BREAK).max_by_key(|run| idle(run)) else {
             return;
         };
-        if self.worst.as_ref().is_some_and(|worst| worst.idle >= idle(run)) {
-            return;
-        }
         let (start, end) = (run[0].0, run[run.len() - 1].1);
         let overlap = |slice: &Slice| slice.end.min(end) - slice.start.max(start);
         let is_range = |slice: &&Slice| {
             slice.category == Category::Framework && !slice.name.starts_with("ProfilerStep#")
         };
         let ranges = unit.slices.iter().filter(is_range).filter(|slice| overlap(slice) > (end - start) / 2);
-        let during =
-            ranges.max_by_key(|slice| (overlap(slice), -slice.duration())).map(|slice| slice.name.clone());
+        // A module's callers cover a little more than it does, and say less.
+        let most = ranges.clone().map(overlap).max().unwrap_or(0);
+        let ranges = ranges.filter(|slice| overlap(slice) >= most - most / 4);
+        let during = ranges.min_by_key(|slice| slice.duration()).map(|slice| slice.name.clone());
         self.worst = Some(Stretch {
             step: unit.step,
             offset: start - unit.start,

@@ -3,6 +3,7 @@
 mod activity;
 mod counters;
 mod exchanges;
+mod host_waits;
 mod idleness;
 mod lines;
 pub mod memory;
@@ -14,7 +15,8 @@ use foldhash::HashMap;
 pub(super) use self::activity::Activity;
 use self::counters::Counters;
 pub(super) use self::exchanges::{Exchange, Exchanges};
-pub(super) use self::idleness::Idleness;
+use self::host_waits::HostWaits;
+pub(super) use self::idleness::{Idleness, UnitIdleness};
 use self::memory::Memory;
 use self::patterns::Patterns;
 pub use self::totals::{Arithmetic, Listing, Row};
@@ -61,6 +63,7 @@ pub struct Summary {
     pub(super) allocated_bytes: i64,
     pub(super) exchanges: Exchanges,
     pub(super) idleness: Idleness,
+    pub(super) host_waits: HostWaits,
     pub(super) patterns: Patterns,
 }
 
@@ -89,7 +92,8 @@ impl Summary {
         work.sort_by_key(|slice| slice.start);
         let breakdown = Breakdown::of_sorted(unit, &work);
         self.slices += unit.slices.len() as u64;
-        self.idleness.add(unit, &breakdown, &work, &activities);
+        let waits = breakdown.computing.is_none().then(|| self.host_waits.add(unit));
+        self.idleness.add(unit, &breakdown, &work, &activities, waits);
         self.exchanges.add(unit, &work);
         self.patterns.add(unit, &work);
         self.counters.add(unit);
@@ -150,14 +154,25 @@ impl Summary {
     }
 
     /// The mean of the whole steps, or with none, the total.
-    pub fn typical(&self) -> Option<Breakdown> {
-        Breakdown::typical(&self.units)
+    pub fn mean(&self) -> Option<Breakdown> {
+        Breakdown::mean(&self.units)
     }
 
-    /// Turns a total over all units into one for the typical step.
+    /// The same without the steps that evaluate or save, and those that are far slower than the rest.
+    pub fn typical(&self) -> Option<Breakdown> {
+        Breakdown::mean(
+            &self.typical_places().into_iter().map(|it| self.units[it].clone()).collect::<Vec<_>>(),
+        )
+    }
+
+    pub(super) fn typical_places(&self) -> Vec<usize> {
+        Breakdown::typical_places(&self.units)
+    }
+
+    /// Turns a total over all units into one for the mean step.
     pub(super) fn scale(&self) -> f64 {
         let all: f64 = self.units.iter().map(|unit| unit.duration as f64).sum();
-        self.typical().filter(|_| all > 0.0).map_or(1.0, |step| step.duration as f64 / all)
+        self.mean().filter(|_| all > 0.0).map_or(1.0, |step| step.duration as f64 / all)
     }
 
     /// Time on the device by operator: by the capture's links, or else by the kernels' names.

@@ -140,7 +140,7 @@ pub fn run(args: Args) -> Result<Status> {
         false => output::text(&sides, &comparison, gate, args.top.unwrap_or(5)),
     });
     Ok(match gate {
-        Some(gate) if gate.has_failed => Status::Regression,
+        Some(gate) if gate.has_failed => Status::Finding,
         _ => Status::of(sides.iter().all(|side| side.ending.is_complete())),
     })
 }

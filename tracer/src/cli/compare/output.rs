@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Side;
-use crate::analysis::{Change, Comparison, Section};
+use crate::analysis::{Change, Comparison, Report, Section};
 use crate::cli::summary;
 use crate::cli::terminal::{self, printable, shorten};
 use crate::timeline::Time;
@@ -36,6 +36,15 @@ fn signed(difference: f64, show: impl Fn(f64) -> String) -> String {
 
 fn nanoseconds(value: f64) -> String {
     time(value.round() as Time)
+}
+
+/// The others' time in collectives is then its doing.
+fn slow_ranks(sides: &[Side; 2]) -> String {
+    let findings = sides.each_ref().map(|it| Report::of(&it.ranks).findings);
+    let told = ["A", "B"].into_iter().zip(&findings).filter_map(|(side, findings)| {
+        findings.iter().find(|it| it.cause.is_some()).map(|it| format!(" In {side}, {}.", it.text))
+    });
+    told.collect()
 }
 
 fn headline(comparison: &Comparison) -> String {
@@ -74,7 +83,7 @@ pub fn text(sides: &[Side; 2], comparison: &Comparison, gate: Option<Gate>, top:
         format!("{label}: {}\n   {}", printable(&side.path.to_string_lossy()), summary::headline(&side.ranks))
     };
     let mut lines: Vec<String> = ["A", "B"].into_iter().zip(sides).map(describe).collect();
-    lines.extend([String::new(), wrap(&headline(comparison))]);
+    lines.extend([String::new(), wrap(&(headline(comparison) + &slow_ranks(sides)))]);
     if comparison.is_device_span {
         lines.push(wrap("A capture lacks its steps' starts on the host, so both are timed from the first kernel to the last."));
     }
@@ -145,7 +154,7 @@ pub fn json(sides: &[Side; 2], comparison: &Comparison, gate: Option<Gate>, top:
     let mut result = json!({
         "a": a,
         "b": b,
-        "text": headline(comparison),
+        "text": headline(comparison) + &slow_ranks(sides),
         "step": change(&comparison.step, Section::Breakdown),
         "timed_on": if comparison.is_device_span { "device" } else { "host" },
         "explanation": comparison.explanation().map(|it| &it.name),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::Kind;
 use crate::outlets::{Figures, Total};
-use crate::text::{printable, shorten};
+use crate::text::{counted, printable, shorten};
 use crate::timeline::quantity::{percent, size, time};
 use crate::timeline::{SECOND, Time};
 
@@ -33,9 +33,15 @@ fn silence(it: &Figures, now: Time) -> Option<Time> {
 pub fn line(it: &Figures, now: Time) -> String {
     let [median, p99, computing, exposed, idle] = cells(it);
     let mut parts = vec![match it.step.filter(|_| it.steps > 0) {
-        Some(step) => format!("{} steps to step {step}, median {median}, p99 {p99}", it.steps),
+        Some(step) => {
+            format!("{} to step {step}, median {median}, p99 {p99}", counted(it.steps as usize, "step"))
+        }
         None => silence(it, now).map_or("no step".into(), |seconds| format!("no step for {seconds} s")),
     }];
+    parts.extend((it.skipped_steps > 0).then(|| format!("{} SKIPPED for overflow", it.skipped_steps)));
+    for (name, length) in [("evaluation", it.evaluation_us), ("checkpoint", it.checkpoint_us)] {
+        parts.extend((length > 0.0).then(|| format!("{name} {}", time((length * 1e3) as Time))));
+    }
     parts
         .extend(it.computing.map(|_| format!("computing {computing}, exposed comm. {exposed}, idle {idle}")));
     for (kind, total) in &it.kinds {
@@ -82,6 +88,7 @@ pub fn table(all: &[&Figures], now: Time, most: usize) -> Vec<String> {
         for it in job {
             let quiet = silence(it, now).map(|seconds| format!("quiet {seconds}s"));
             let mark = quiet.or(it.straggler.as_ref().map(|_| "STRAGGLER".into()));
+            let mark = mark.or((it.skipped_steps > 0).then(|| format!("{} skipped", it.skipped_steps)));
             let mark = mark.or((it.missing_records > 0).then(|| "lost data".into())).unwrap_or_default();
             let step = it.step.map_or("-".into(), |it| it.to_string());
             lines.push(row(&it.who.rank.to_string(), &it.who.host, &step, cells(it), &mark));

@@ -25,7 +25,8 @@ Examples:
   npu-trace report profiling/ --html report.html
   npu-trace report rank0_ascend_pt --steps 50 --top 20 --json
 
-Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 done, but the capture is incomplete.";
+Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 done, but the capture is incomplete;
+4 a finding, with --fail-on-finding.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -44,6 +45,10 @@ pub struct Args {
     /// Also write one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    /// Exit with status 4 if there is a finding, other than an evaluation or a checkpoint
+    #[arg(long)]
+    fail_on_finding: bool,
 
     /// Print the report as JSON
     #[arg(long)]
@@ -82,7 +87,9 @@ pub fn run(args: Args) -> Result<Status> {
         save(path, &html::render(&subject, args.top.unwrap_or(20)))?;
         terminal::line(&format!("Page: {}", path.display()));
     }
-    Ok(Status::of(ending.is_complete()))
+    let has_finding =
+        subject.report.findings.iter().any(|it| !["evaluation", "checkpoint"].contains(&it.kind));
+    Ok(Status::of(ending.is_complete()).or_finding(args.fail_on_finding && has_finding))
 }
 
 fn save(path: &Path, page: &str) -> Result<()> {

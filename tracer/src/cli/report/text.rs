@@ -25,7 +25,7 @@ pub fn render(subject @ Subject { ranks, report, ending }: &Subject, top: usize)
             String::new(),
             format!(
                 "Costs and counts are for {}, and may overlap.",
-                if has_steps { "one step" } else { "the whole capture" }
+                if has_steps { "a typical step" } else { "the whole capture" }
             ),
         ]);
     }
@@ -80,7 +80,7 @@ fn steps(Subject { ranks, report, .. }: &Subject) -> Vec<String> {
             } else {
                 if steps.is_empty() { "all" } else { "mean" }.into()
             };
-            Some(row(it, step, &it.summary.typical()?))
+            Some(row(it, step, &it.summary.mean()?))
         };
         places.into_iter().filter_map(|place| typical(&ranks[place])).collect()
     };

@@ -6,6 +6,7 @@ use super::steps;
 use crate::analysis::RankSummary;
 use crate::cli::terminal::{printable, quoted};
 use crate::recording::Recorded;
+use crate::text::counted;
 use crate::timeline::quantity::time;
 use crate::timeline::{ClockBasis, Ending, Matching, Numbers};
 
@@ -26,7 +27,7 @@ pub fn title(ranks: &[RankSummary]) -> String {
     };
     let steps = step_numbers(ranks);
     let steps = if steps.is_empty() { String::new() } else { format!(" · {}", steps.labelled("step")) };
-    format!("{} ranks{place}{steps}", ranks.len())
+    format!("{}{place}{steps}", counted(ranks.len(), "rank"))
 }
 
 /// A row for each rank, with the mean of its whole steps, or else all that it has.
@@ -41,7 +42,7 @@ pub fn table(ranks: &[RankSummary]) -> Vec<String> {
                 ""
             }
         );
-        summary.typical().map_or_else(|| format!("{label:<11}nothing recorded"), |it| steps::row(&label, &it))
+        summary.mean().map_or_else(|| format!("{label:<11}nothing recorded"), |it| steps::row(&label, &it))
     };
     let mut rows: Vec<String> = ranks.iter().map(row).collect();
     super::elide(&mut rows);
@@ -90,9 +91,8 @@ pub fn way_to_open(Recorded { path, ranks, .. }: &Recorded) -> Vec<String> {
     }
 
     // The rank that waits least for the others is the one that they wait for.
-    by_waiting.sort_by_key(|it| {
-        it.summary.typical().and_then(|step| step.exposed_communication).unwrap_or(i64::MAX)
-    });
+    by_waiting
+        .sort_by_key(|it| it.summary.mean().and_then(|step| step.exposed_communication).unwrap_or(i64::MAX));
     let places = BTreeSet::from([0, ranks.len() / 2, ranks.len() - 1]);
     let chosen: Vec<&RankSummary> = places.into_iter().map(|place| by_waiting[place]).collect();
     let mut command = format!("  npu-trace convert {}", quoted(&path.to_string_lossy()));

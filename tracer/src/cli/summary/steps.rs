@@ -10,7 +10,13 @@ pub fn head(label: &str, duration: &str) -> String {
 
 pub fn table(units: &[Breakdown]) -> Vec<String> {
     let label = |unit: &Breakdown| {
-        let mark = if unit.partial { " (part)" } else { "" };
+        let marks = [
+            (unit.partial, " (part)"),
+            (unit.skipped, " (skip)"),
+            (unit.phases.evaluation.is_some(), " (eval)"),
+            (unit.phases.checkpoint.is_some(), " (save)"),
+        ];
+        let mark = marks.into_iter().find(|it| it.0).map_or("", |it| it.1);
         unit.step.map_or_else(|| "no step".into(), |step| format!("{step}{mark}"))
     };
     let mut rows: Vec<String> = units.iter().map(|unit| row(&label(unit), unit)).collect();
@@ -21,7 +27,7 @@ pub fn table(units: &[Breakdown]) -> Vec<String> {
         0 if units.len() > 1 => Some("total"),
         _ => None,
     };
-    rows.extend(label.zip(Breakdown::typical(units)).map(|(label, unit)| row(label, &unit)));
+    rows.extend(label.zip(Breakdown::mean(units)).map(|(label, unit)| row(label, &unit)));
     rows
 }
 

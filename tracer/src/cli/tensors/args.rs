@@ -18,7 +18,8 @@ Examples:
   sudo npu-trace tensors --pid 1234 --config monitor_config.json
 
 It runs Python in the job, and removes every hook at its end.
-Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 a rank, a step or a kind of tensor is missing.";
+Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 a rank, a step or a tensor was not seen;
+4 an anomaly, with --fail-on-finding.";
 const WHAT: &str = "What to measure";
 
 #[derive(clap::Args)]
@@ -70,6 +71,14 @@ pub struct Args {
     #[arg(long, help_heading = "Output", value_name = "FILE")]
     pub sqlite: Option<PathBuf>,
 
+    /// Keep the inputs of the first module that makes a NaN or an infinity; slow, and implies --activations
+    #[arg(long, help_heading = "Output", value_name = "DIR", conflicts_with = "config")]
+    pub save_inputs: Option<PathBuf>,
+
+    /// Exit with status 4 if there is an anomaly
+    #[arg(long, help_heading = "Output")]
+    pub fail_on_finding: bool,
+
     /// Print the result as JSON
     #[arg(long, help_heading = "Output")]
     pub json: bool,
@@ -98,7 +107,7 @@ struct MeasureArgs {
     #[arg(long, help_heading = WHAT)]
     optimizer: bool,
 
-    /// What goes into and comes out of torch.distributed's functions
+    /// What goes into and comes out of collectives, sends and receives
     #[arg(long, help_heading = WHAT)]
     collectives: bool,
 
@@ -166,7 +175,7 @@ impl Args {
         let (it, usual) = (&self.measure, Measures::default());
         let names =
             |list: &Vec<String>| list.iter().map(|it| bare(it.trim())).filter(|it| !it.is_empty()).collect();
-        let mut ops = Vec::new();
+        let (mut ops, save_inputs) = (Vec::new(), self.save_inputs.is_some());
         it.ops.iter().for_each(|op| ops.extend((!ops.contains(op)).then(|| op.clone())));
         let mut measures = Measures {
             ops: if ops.is_empty() { usual.ops.clone() } else { ops },
@@ -174,8 +183,9 @@ impl Args {
             weights: it.weights,
             grads: it.grads || it.micro_batches,
             micro_batches: it.micro_batches,
-            forward: it.activations,
-            backward: it.activations,
+            forward: it.activations || save_inputs,
+            backward: it.activations || save_inputs,
+            save_inputs,
             moments: it.optimizer,
             updates: it.optimizer,
             direction: it.optimizer,

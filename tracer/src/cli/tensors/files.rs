@@ -1,4 +1,5 @@
-//! What is written once, at the end, where msprobe has it: the modules, their stacks, and the anomalies.
+//! What is written once, at the end, where msprobe has it: the modules, their stacks, and the anomalies. And the steps'
+//! own figures.
 
 use std::io::Write;
 use std::path::Path;
@@ -10,6 +11,7 @@ use crate::error::describe;
 use crate::formats::output::Output;
 use crate::outlets::{Csv, Directory};
 use crate::sources::bridge::{Shape, Structure};
+use crate::tensors::training::FIGURES;
 use crate::tensors::{Anomaly, Member, Session};
 use crate::text::inert;
 use crate::timeline::Notice;
@@ -18,6 +20,7 @@ use crate::timeline::Notice;
 pub fn write(root: &Path, csv: &Csv, session: &Session) -> Vec<Notice> {
     let outcomes = session.members.iter().map(|member| write_rank(root, csv, session, member));
     outcomes
+        .chain([write_training(root, csv, session)])
         .filter_map(Result::err)
         .take(1)
         .map(|error| Notice::of_error("write_failed", &describe(&error)))
@@ -29,6 +32,18 @@ fn save(folder: &Path, name: &str, content: &[u8]) -> Result<()> {
     let (output, mut file) = Output::create(&folder.join(name))?;
     file.write_all(content)?;
     output.finish().map(drop)
+}
+
+fn write_training(root: &Path, csv: &Csv, session: &Session) -> Result<()> {
+    let mut table = csv::Writer::from_writer(Vec::new());
+    table.write_record(["step"].into_iter().chain(FIGURES).chain(["skipped"]))?;
+    for (step, figures) in &session.training.steps {
+        let values = figures.values().map(|it| it.map(|value| csv.number(value)).unwrap_or_default());
+        table.write_record(
+            [step.to_string()].into_iter().chain(values).chain([figures.is_skipped.to_string()]),
+        )?;
+    }
+    save(root, &csv.training_file(), &table.into_inner()?)
 }
 
 fn anomaly(it: &Anomaly) -> (String, Value) {

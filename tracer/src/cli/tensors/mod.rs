@@ -3,6 +3,8 @@
 mod args;
 mod files;
 mod follower;
+mod gaps;
+mod inputs;
 mod result;
 
 use std::path::PathBuf;
@@ -13,22 +15,26 @@ use anyhow::{Result, bail, ensure};
 
 pub use self::args::Args;
 use self::follower::Follower;
+use self::inputs::Inputs;
 use super::progress::Progress;
 use super::warnings::Warnings;
 use super::{Status, require_root, terminal};
+use crate::capture::counts_from_now;
 use crate::error::Usage;
 use crate::outlets::{Csv, Outlets, Sqlite, TensorBoard, Who};
 use crate::sources::bridge::News;
 use crate::team::Observer;
-use crate::tensors::Session;
 use crate::tensors::relay::{self, Word};
-use crate::text::printable;
+use crate::tensors::{Session, Start};
+use crate::text::{counted, printable};
 use crate::timeline::Ending;
 
 const TURN: Duration = Duration::from_millis(50);
 const HINT_AFTER: Duration = Duration::from_secs(5);
 /// For the ranks to confirm that their hooks are out, and for the last ones to end a step when the others have.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// For the step of the first alert to end on every rank.
+const ALERT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Why it ended before its window did.
 type Cutoff = Option<(&'static str, String)>;
@@ -61,8 +67,7 @@ pub fn run(args: Args) -> Result<Status> {
         .unwrap_or("monitor_output".into());
     let (mut csv, mut outlets) = (Csv::open(&root)?, Outlets::default());
     if let Some(config) = &config {
-        (csv.digits, csv.steps_a_file) =
-            (config.digits.unwrap_or(csv.digits), config.steps_a_file.unwrap_or(1));
+        (csv.digits, csv.steps_a_file) = (config.digits, config.steps_a_file.unwrap_or(1));
     }
     outlets.add(format!("the folder {}", root.display()), csv.clone())?;
     if let Some(path) =
@@ -73,6 +78,8 @@ pub fn run(args: Args) -> Result<Status> {
     if let Some(path) = &args.sqlite {
         outlets.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
     }
+
+    let mut inputs = args.save_inputs.as_deref().map(Inputs::open).transpose()?;
 
     let (progress, mut session, (sender, words)) =
         (Progress::default(), Session::new(settings, args.start()), mpsc::channel());
@@ -87,27 +94,29 @@ pub fn run(args: Args) -> Result<Status> {
             }
         }
     }
-    let cutoff = watch(&args, &mut session, &words, &outlets, follower.as_mut(), &progress)?;
+    let cutoff = watch(&args, &mut session, &words, &outlets, follower.as_mut(), inputs.as_mut(), &progress)?;
     if let Some(failure) =
         session.members.iter().find_map(|it| it.failure.as_ref()).filter(|_| session.steps.is_empty())
     {
         bail!("{failure}");
     } else if let Some((_, cause)) = cutoff.as_ref().filter(|_| session.steps.is_empty()) {
         bail!(
-            "{cause}, and no step was sampled\nA step ends with a torch optimizer's. If the job may be hung, try `npu-trace hang`."
+            "{cause}, and no step was sampled\nA step ends when the job calls its optimizer. If the job may be hung, try `npu-trace hang`."
         );
     }
+    let (saved, unsaved) = inputs.map(|it| (it.files, it.notices)).unwrap_or_default();
     let notices =
-        [outlets.finish(), files::write(&root, &csv, &session), result::lacks(&session, cutoff)].concat();
+        [outlets.finish(), files::write(&root, &csv, &session), unsaved, gaps::notices(&session, cutoff)]
+            .concat();
     ending.absorb(Ending { notices, ..Ending::default() });
     Warnings::show_all(&ending, trainers.len() > 1);
     ending.notices.extend(follower.into_iter().flat_map(|it| it.notices));
     terminal::result(&if args.json {
-        result::json(&session, &root, &ending)
+        result::json(&session, &root, &saved, &ending)
     } else {
-        result::text(&session, &root)
+        result::text(&session, &root, &saved, &ending)
     });
-    Ok(Status::of(ending.is_complete()))
+    Ok(Status::of(ending.is_complete()).or_finding(args.fail_on_finding && session.alerts.count > 0))
 }
 
 fn watch(
@@ -116,9 +125,10 @@ fn watch(
     words: &Receiver<(usize, Word)>,
     outlets: &Outlets,
     mut follower: Option<&mut Follower>,
+    mut inputs: Option<&mut Inputs>,
     progress: &Progress,
 ) -> Result<Cutoff> {
-    let (mut shown, mut cutoff) = (Shown::default(), None);
+    let (mut shown, mut cutoff, mut alerted_at) = (Shown::default(), None, None);
     let (mut stepped_at, mut first_step_at, mut opened_at, mut stopped_at) =
         (Instant::now(), None, None, None::<Instant>);
     while !session.is_over()
@@ -130,6 +140,9 @@ fn watch(
                 stepped_at = Instant::now();
                 first_step_at.get_or_insert(stepped_at);
             }
+            if let (Some(inputs), Word::News(news)) = (&mut inputs, &word) {
+                inputs.hear(&session.members[place].who, news);
+            }
             session.hear(place, word)?.into_iter().for_each(|message| outlets.send(message));
         }
         if session.window.is_none()
@@ -139,18 +152,19 @@ fn watch(
             session.choose_window(true)?;
         }
         let is_told_to_end = follower.as_mut().is_some_and(|it| it.follow(session, args.iterations));
-        shown.update(session, stepped_at.elapsed());
+        shown.update(session, args.start(), stepped_at.elapsed());
 
         opened_at = opened_at.or(session.steps.first().map(|_| Instant::now()));
         let is_time_over = args
             .duration
             .zip(opened_at)
             .is_some_and(|(length, at)| at.elapsed().as_nanos() >= length as u128);
-        let has_alert = session
-            .alerts
-            .anomalies
-            .first()
-            .is_some_and(|it| args.until_alert && session.has_passed(it.step));
+        // That step may never end.
+        let first = session.alerts.anomalies.first().filter(|_| args.until_alert);
+        let has_alert = first.is_some_and(|it| {
+            session.has_passed(it.step)
+                || alerted_at.get_or_insert_with(Instant::now).elapsed() > ALERT_PATIENCE
+        });
         if stopped_at.is_none() {
             if progress.interruptions() > 0 {
                 cutoff = Some(("interrupted", "interrupted".into()));
@@ -185,7 +199,7 @@ struct Shown {
 }
 
 impl Shown {
-    fn update(&mut self, session: &Session, quiet: Duration) {
+    fn update(&mut self, session: &Session, start: Start, quiet: Duration) {
         if let Some((first, whose)) = session
             .window
             .as_ref()
@@ -194,6 +208,16 @@ impl Shown {
             let numbers =
                 whose.as_ref().map_or("counted from now".into(), |whose| format!("by {whose} count"));
             terminal::line(&printable(&format!("Sampling from step {first}, {numbers}.")));
+            if let Start::After(steps) = start {
+                let hint = counts_from_now(
+                    steps,
+                    whose.as_deref().map(|whose| (first.saturating_sub(steps) + 1, whose)),
+                );
+                Warnings::show_all(
+                    &Ending { notices: hint.into_iter().collect(), ..Ending::default() },
+                    false,
+                );
+            }
         }
         if !self.has_window && quiet > HINT_AFTER && !std::mem::replace(&mut self.has_hinted, true) {
             terminal::note(
@@ -214,10 +238,12 @@ impl Shown {
             .filter(|_| session.steps.len() != self.steps && self.at.is_none_or(|at| at.elapsed() > pause))
         {
             (self.steps, self.at) = (session.steps.len(), Some(Instant::now()));
-            terminal::progress(&format!(
-                "sampled step {last} ({} so far), {} anomalies",
-                self.steps, session.alerts.count
-            ));
+            let skipped = match session.training.skipped().count() {
+                0 => String::new(),
+                count => format!(", {count} skipped"),
+            };
+            let anomalies = counted(session.alerts.count as usize, "anomaly");
+            terminal::progress(&format!("sampled step {last} ({} so far{skipped}), {anomalies}", self.steps));
         }
     }
 }

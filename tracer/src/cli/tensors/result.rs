@@ -2,54 +2,19 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Cutoff;
+use super::inputs::InputsFile;
 use crate::cli::terminal;
 use crate::outlets::Row;
 use crate::sources::bridge::{Shape, Structure};
+use crate::tensors::training::{FIGURES, StepFigures};
 use crate::tensors::{Anomaly, Session};
-use crate::text::{printable, shorten, wrap};
-use crate::timeline::{Ending, Notice, Numbers};
+use crate::text::{counted, printable, shorten, wrap};
+use crate::timeline::{Ending, Numbers};
 
 const LARGEST: usize = 5;
-
-/// A window with no end is not cut short by whatever ends it.
-pub fn lacks(session: &Session, cutoff: Cutoff) -> Vec<Notice> {
-    let mut notices = session.notices.clone();
-    for member in &session.members {
-        notices.extend(
-            member
-                .failure
-                .as_ref()
-                .map(|it| Notice::of_error("rank_failed", it).concerning([member.who.rank])),
-        );
-    }
-    if let Some((kind, cause)) = cutoff {
-        let incomplete =
-            session.settings.count.is_some_and(|count| count < 100_000_000) || kind == "timed_out";
-        notices.push(Notice {
-            incomplete,
-            ..Notice::remark(kind, format!("{cause}, with {} steps sampled", session.steps.len()))
-        });
-    }
-    let wanted = &session.settings.measures;
-    for kind in wanted.kinds().into_iter().filter(|kind| !session.kinds.contains_key(*kind)) {
-        let advice = match kind {
-            _ if !wanted.targets.is_empty() && !session.kinds.keys().any(|it| it.starts_with("grad_r")) => {
-                "Check the targets' names with --print-struct."
-            }
-            "grad_unreduced" => "FSDP, ZeRO and torch.compile do not show a rank's own gradients.",
-            "exp_avg" | "update" | "mg_direction" => "Only optimizers like Adam have moments.",
-            "attention_hook" | "linear_hook" => "Check the names, and their shapes, with --print-struct.",
-            "cc_pre" | "cc_post" => "Only calls from Python are seen, and not those of DDP.",
-            _ => "Only modules that are training are read.",
-        };
-        let notice = Notice::missing("no_tensors", format!("no {kind} was seen")).advise(advice);
-        notices.push(Notice { incomplete: kind != "grad_unreduced" || wanted.micro_batches, ..notice });
-    }
-    notices
-}
+const LAST_STEPS: usize = 5;
 
 fn shapes(all: &[Shape]) -> String {
     let shape = |(sizes, data_type): &Shape| {
@@ -83,7 +48,59 @@ fn largest(session: &Session) -> Vec<String> {
         .collect()
 }
 
-pub fn text(session: &Session, root: &Path) -> String {
+/// Only the columns that the job has.
+fn last_steps(session: &Session) -> Vec<String> {
+    let steps = &session.training.steps;
+    let last = || steps.iter().skip(steps.len().saturating_sub(LAST_STEPS));
+    let columns: Vec<usize> =
+        (0..FIGURES.len()).filter(|at| last().any(|it| it.1.values()[*at].is_some())).collect();
+    if columns.is_empty() {
+        return Vec::new();
+    }
+    let cell = |value: Option<f64>| match value {
+        None => "-".into(),
+        Some(it) if it.fract() == 0.0 && it.abs() < 1e10 => it.to_string(),
+        Some(it) if (0.01..1e5).contains(&it.abs()) => format!("{it:.4}"),
+        Some(it) => format!("{it:.3e}"),
+    };
+    let line = |step: &str, cell: &dyn Fn(usize) -> String| {
+        columns.iter().fold(format!("{step:<10}"), |line, at| format!("{line}{:>15}", cell(*at)))
+    };
+    let rows = last().map(|(step, it)| {
+        line(&step.to_string(), &|at| cell(it.values()[at])) + if it.is_skipped { "  skipped" } else { "" }
+    });
+    [String::new(), line("step", &|at| FIGURES[at].replace('_', " "))].into_iter().chain(rows).collect()
+}
+
+/// What the reader should know of the first anomaly, or of the skipped steps if there is none.
+fn remarks(session: &Session) -> Vec<String> {
+    let (alerts, mut lines) = (&session.alerts, Vec::new());
+    let skipped: Numbers = session.training.skipped().collect();
+    if !skipped.is_empty() {
+        let (count, which) = (counted(skipped.count() as usize, "step"), shorten(&skipped.to_string(), 40));
+        lines.push(format!("The job skipped the update in {count}: {which}."));
+    }
+    let Some(first) = alerts.firsts().first().copied() else {
+        let overflow = alerts.first_overflow.as_ref();
+        lines
+            .extend(overflow.map(|it| format!("Its loss scale overflowed, which is by design. First: {it}")));
+        return lines;
+    };
+    let wanted = &session.settings.measures;
+    if Some(&first.step) == session.steps.first() {
+        lines.push("That is in the first step sampled, so it may have begun earlier.".into());
+    }
+    if first.from_any_rank && !(wanted.forward && wanted.grads) {
+        lines.push(
+            "Any rank may have made it. --grads and --activations look before the ranks share it.".into(),
+        );
+    } else if !wanted.forward && !["actv", "backward"].contains(&&*first.kind) {
+        lines.push("With --activations, it is traced to the module that made it.".into());
+    }
+    lines
+}
+
+pub fn text(session: &Session, root: &Path, saved: &[InputsFile], ending: &Ending) -> String {
     let mut lines = vec![String::new()];
     if let Some(member) =
         session.members.iter().find(|it| session.settings.measures.structure && !it.structure.is_empty())
@@ -107,28 +124,37 @@ pub fn text(session: &Session, root: &Path) -> String {
     }
     let ranks: Numbers = session.members.iter().map(|it| u64::from(it.who.rank)).collect();
     let steps = shorten(&session.steps.iter().copied().collect::<Numbers>().labelled("step"), 40);
-    let (rows, alerts) = (session.kinds.values().sum::<u64>(), &session.alerts);
+    let (tensors, alerts) = (counted(session.tensors as usize, "tensor"), &session.alerts);
     let verdict = match alerts.count {
-        _ if rows == 0 => "no statistics".into(),
-        0 => format!("{rows} tensors, and no anomaly"),
-        count => format!("{rows} tensors, of which {count} are anomalies"),
+        _ if session.tensors == 0 => "no statistics".into(),
+        0 if ending.is_complete() => format!("{tensors}, and no anomaly"),
+        0 => format!("{tensors} that are in order, but not all were seen"),
+        1 => format!("{tensors}, of which 1 is an anomaly"),
+        count => format!("{tensors}, of which {count} are anomalies"),
     };
     lines.push(format!("{}, {steps}: {verdict}.", ranks.labelled("rank")));
     let width = terminal::result_width();
     lines.extend(
         alerts.firsts().iter().map(|it| wrap(&printable(&format!("first {}: {it}", it.rule)), 0, 2, width)),
     );
-    if alerts.anomalies.first().is_some_and(|it| Some(&it.step) == session.steps.first()) {
-        lines.push("That is in the first step sampled, so it may have begun earlier.".into());
-    } else if alerts.count > 0 && !session.settings.measures.forward {
-        lines.push("With --activations, it is traced to its module in the forward pass too.".into());
-    }
+    lines.extend(remarks(session).iter().map(|it| wrap(it, 0, 2, width)));
+    let is_first = |it: &&InputsFile| alerts.firsts().iter().any(|first| first.rank == it.rank);
+    let file =
+        |it: &InputsFile| printable(&format!("Inputs of {} on rank {}: {}", it.module, it.rank, it.path));
+    lines.extend(saved.iter().filter(is_first).map(file));
+    lines.extend(last_steps(session));
     lines.extend(largest(session));
     lines.extend([String::new(), printable(&format!("Files: {}", root.display()))]);
     lines.join("\n") + "\n"
 }
 
-pub fn json(session: &Session, root: &Path, ending: &Ending) -> String {
+pub fn json(session: &Session, root: &Path, saved: &[InputsFile], ending: &Ending) -> String {
+    // JSON has no NaN, so that and infinity are texts.
+    let number = |it: f64| if it.is_finite() { json!(it) } else { json!(it.to_string()) };
+    let step = |(step, it): (&u64, &StepFigures)| {
+        let figures = FIGURES.into_iter().zip(it.values().map(|it| json!(it.map(number))));
+        figures.chain([("step", json!(step)), ("skipped", json!(it.is_skipped))]).collect::<Value>()
+    };
     let first = |it: &&Anomaly| (it.rule, json!(format!("first {}: {it}", it.rule)));
     let result = json!({
         "directory": root.to_string_lossy(),
@@ -140,7 +166,9 @@ pub fn json(session: &Session, root: &Path, ending: &Ending) -> String {
         "rows": session.kinds,
         "anomaly_count": session.alerts.count,
         "anomalies": session.alerts.anomalies,
-        "first": session.alerts.firsts().iter().map(first).collect::<serde_json::Value>(),
+        "first": session.alerts.firsts().iter().map(first).collect::<Value>(),
+        "training": session.training.steps.iter().map(step).collect::<Value>(),
+        "saved_inputs": saved,
     });
     format!("{result:#}\n")
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use self::news::{Head, News, Shape, Sheet, Structure, TensorStep};
+pub use self::news::{Head, News, Saved, Shape, Sheet, Structure, TensorStep};
 use self::operators::Operators;
 use super::agent::{self, GIL_REMEDY};
 use super::stacks::Python;
@@ -24,23 +24,34 @@ macro_rules! sources {
     };
 }
 
-const SOURCES: [(&str, &str); 16] = sources!(
+const SOURCES: [(&str, &str); 27] = sources!(
     "activations",
     "bridge",
+    "clipping",
     "collectives",
+    "compiler",
     "count",
+    "cycle",
+    "evidence",
+    "figures",
+    "layout",
     "marker",
     "memory",
     "models",
     "modules",
     "operators",
+    "origins",
     "parameters",
     "patches",
     "profiler",
+    "shards",
     "sheet",
+    "slot",
     "statistics",
     "steps",
-    "tensors"
+    "tensors",
+    "turns",
+    "waits"
 );
 const LOADER: &str = include_str!("../../../../tracer-agent/python/loader.py");
 /// For the interpreter to run our first line.

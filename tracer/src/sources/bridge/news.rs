@@ -1,5 +1,7 @@
 //! What the job's Python says. Times are by its wall clock.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::timeline::{Input, Name};
@@ -71,6 +73,10 @@ pub enum News {
     Exiting,
     Step(TensorStep),
     Structure(Structure),
+    /// Of the file that the next step names as saved, in base64.
+    Piece {
+        bytes: String,
+    },
 }
 
 /// The end of a step, or a part of one that will not end or is too large to keep.
@@ -84,17 +90,40 @@ pub struct TensorStep {
     pub count: Option<(u64, String)>,
     /// The last collective of all ranks' group.
     pub sequence: Option<u64>,
-    /// In a pipeline.
-    pub stage: u32,
-    pub sheet: Option<Sheet>,
+    /// If the job has a pipeline.
+    pub stage: Option<u32>,
+    /// The number of the job's ranks.
+    pub world: u32,
+    pub sheet: Option<Box<Sheet>>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Sheet {
     pub ops: Vec<Name>,
     pub rows: Vec<Head>,
     /// Those of all rows, as doubles in hexadecimal.
     pub values: String,
+    /// Of the step as a whole, spelled like the values.
+    pub figures: BTreeMap<String, String>,
+    /// The optimizer did not update the weights.
+    pub is_skipped: bool,
+    /// It was skipped with a finite loss and a scale that can still be lowered, as float16 is meant to.
+    pub is_overflow: bool,
+    /// The names in the settings that something went by.
+    pub matched: Vec<String>,
+    /// What could not be looked at, by cause.
+    pub unseen: BTreeMap<Name, Vec<Name>>,
+    /// The model's place among the rank's, a layer's name there, and its name in the whole model.
+    pub layers: Vec<(u32, Name, Name)>,
+    pub saved: Option<Saved>,
+}
+
+/// The inputs of a module that made a NaN or an infinity.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Saved {
+    pub module: Name,
+    pub is_whole: bool,
 }
 
 /// Kind, the model's place among the rank's, name, micro-batch, shape and type.

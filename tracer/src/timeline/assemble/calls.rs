@@ -162,6 +162,18 @@ impl Calls {
             return;
         }
 
+        if matches!(role, Role::Scaler | Role::Skip) {
+            let boundary = Boundary { time, tid };
+            let may_end_step = match role {
+                Role::Skip => self.steps.skipped(boundary),
+                _ => self.steps.scaler_ran(boundary),
+            };
+            if may_end_step {
+                thread.ends_steps = true;
+                self.queue.passes.watch(boundary);
+            }
+            return;
+        }
         let is_marker =
             entry.ends_step || (role == Role::Backward && self.steps.marks_steps(StepRule::BACKWARD));
         let substitute = match role {
@@ -200,7 +212,7 @@ impl Calls {
             Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
             Role::Operator | Role::Collective => dequeue(&mut self.queue, thread, tid, &mut open),
             Role::Call | Role::Launch | Role::Replay | Role::Profiler | Role::Task => {}
-            Role::Gradient | Role::Graph | Role::Jit => {}
+            Role::Gradient | Role::Graph | Role::Jit | Role::Scaler | Role::Skip => {}
         }
 
         if exit == ExitSeen::Never {
@@ -265,7 +277,8 @@ impl Calls {
         let is_marker = marks_steps(&call) && !ranges.iter().any(marks_steps);
         let substitute =
             call.slice.name.starts_with(Substitute::ZERO_GRAD_RANGE).then_some(Substitute::ZeroGrad);
-        if self.steps.passed(is_marker, substitute, Boundary { time, tid }) {
+        let is_told = self.steps.told(&call.slice.name, Boundary { time, tid });
+        if is_told || self.steps.passed(is_marker, substitute, Boundary { time, tid }) {
             thread.ends_steps = true;
             self.queue.passes.watch(Boundary { time, tid });
         }

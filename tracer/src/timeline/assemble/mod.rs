@@ -41,7 +41,7 @@ use self::order::Order;
 use self::steps::Steps;
 use self::window::Window;
 use super::event::Source;
-use super::{MILLISECOND, SECOND, Time, Track, Unit};
+use super::{MILLISECOND, SECOND, Time, Track, Unit, phase};
 
 /// The sources run this long before anything counts: MSPTI reports no kernel that was launched before it started,
 /// and the task queue still holds tasks that were not seen going in.
@@ -141,6 +141,11 @@ impl Assembler {
         self.window.count_by_job(time, finished)
     }
 
+    /// Whether the job's Python says where steps end, by [`StepRule::TOLD_RANGES`].
+    pub fn expect_told_steps(&mut self, is_told: bool) {
+        self.calls.steps.is_told = is_told;
+    }
+
     pub fn track(&self, tid: u32) -> Track {
         self.calls.track(tid)
     }
@@ -227,7 +232,11 @@ impl Assembler {
     }
 
     fn take_boundaries(&mut self) {
-        while let Some(boundary) = self.calls.steps.take() {
+        while let Some((boundary, is_skipped)) = self.calls.steps.take() {
+            if is_skipped {
+                let time = boundary.time - 1;
+                self.hold_slices(vec![(time, phase::slice(phase::SKIPPED, time, boundary.time))], false);
+            }
             if self.recent_ends.len() == 8 {
                 self.recent_ends.pop_front();
             }

@@ -4,6 +4,10 @@
 //! single step of nested optimizers, chained optimizers and accumulated gradients. Its price is that a step's end
 //! is sure only once the next backward pass starts, or the job has been quiet for long enough.
 //!
+//! A step whose gradients overflow has no optimizer range. It ends where its loss scaler ran, where DeepSpeed says that
+//! it skipped, or where the job threw away a whole step's gradients. Optimizers that take turns look alike from here, so
+//! such a job's own Python tells where its steps end.
+//!
 //! A job that shows no optimizer range has its steps ended by the best [`Substitute`] that it has shown.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -31,6 +35,8 @@ impl StepRule {
     pub const OPTIMIZER_RANGE: &str = "Optimizer.step";
     /// As a range's name, it means the start of each backward pass.
     pub const BACKWARD: &str = "backward";
+    /// The ranges with which the job's Python ends a step, and one that it skipped.
+    pub const TOLD_RANGES: [&str; 2] = ["end of step", "end of skipped step"];
 }
 
 /// The best last.
@@ -80,13 +86,21 @@ pub struct Steps {
     rule: StepRule,
     /// A backward pass has run since the last optimizer range. At attach we assume so.
     no_backward_since_optimizer: bool,
-    /// The end of a step that a further optimizer may still move, and how many ranges it has had.
+    /// The end of a step that a further optimizer may still move, and how many ranges it has had. With none, a loss
+    /// scaler has run, and the optimizer has yet to.
     tentative: Option<(Boundary, u32)>,
     usual_ranges: Option<u32>,
     has_seen_optimizer: bool,
     has_unanswered_backward: bool,
     jits: u32,
-    sure: VecDeque<Boundary>,
+    /// Backward passes since the last end, and in the whole step before that.
+    passes: u32,
+    usual_passes: Option<u32>,
+    has_ended_one: bool,
+    /// Only [`StepRule::TOLD_RANGES`] end steps.
+    pub is_told: bool,
+    /// Each with whether its update was skipped.
+    sure: VecDeque<(Boundary, bool)>,
     signs: Signs,
 }
 
@@ -116,19 +130,68 @@ impl Steps {
     pub fn backward_started(&mut self) {
         self.signs.backward_passes += 1;
         (self.no_backward_since_optimizer, self.has_unanswered_backward) = (false, true);
+        if let Some((end, _)) = self.tentative.take_if(|(_, ranges)| *ranges == 0) {
+            self.end(end, true);
+        }
         self.confirm();
+        self.passes = self.passes.saturating_add(1);
+    }
+
+    fn end(&mut self, boundary: Boundary, is_skipped: bool) {
+        let passes = std::mem::take(&mut self.passes);
+        self.usual_passes = Some(passes).filter(|_| std::mem::replace(&mut self.has_ended_one, true));
+        self.sure.push_back((boundary, is_skipped));
+    }
+
+    fn follows_optimizers(&self) -> bool {
+        self.rule == StepRule::Optimizer && !self.is_told
+    }
+
+    /// This and the next two return whether a step may have ended.
+    pub fn scaler_ran(&mut self, boundary: Boundary) -> bool {
+        let is_first =
+            self.follows_optimizers() && !self.no_backward_since_optimizer && self.signs.substitute.is_none();
+        if is_first {
+            self.tentative = Some((boundary, 0));
+        }
+        is_first
+    }
+
+    pub fn skipped(&mut self, boundary: Boundary) -> bool {
+        if self.follows_optimizers() {
+            self.confirm();
+            self.end(boundary, true);
+            (self.no_backward_since_optimizer, self.has_unanswered_backward) = (false, false);
+        }
+        self.follows_optimizers()
+    }
+
+    pub fn told(&mut self, range: &str, boundary: Boundary) -> bool {
+        let kind = StepRule::TOLD_RANGES.iter().position(|it| self.is_told && *it == range);
+        kind.into_iter().for_each(|kind| self.end(boundary, kind == 1));
+        kind.is_some()
     }
 
     /// `is_marker` says that an outermost marking range closed, or that the marking function was called.
     /// Returns whether a step may have ended.
     pub fn passed(&mut self, is_marker: bool, substitute: Option<Substitute>, boundary: Boundary) -> bool {
-        if is_marker {
+        if self.is_told {
+            return false;
+        } else if is_marker {
             self.marker_passed(boundary);
         }
         is_marker || substitute.is_some_and(|it| self.substitute_passed(it, boundary))
     }
 
     fn substitute_passed(&mut self, substitute: Substitute, boundary: Boundary) -> bool {
+        if self.tentative.is_some() {
+            return false;
+        }
+        // Gradients that only serve to compute others are thrown away before a step has had all its passes.
+        let has_had_all = self.passes > 0 && self.usual_passes == Some(self.passes);
+        if substitute == Substitute::ZeroGrad && self.has_seen_optimizer && has_had_all {
+            return self.skipped(boundary);
+        }
         self.jits = self.jits.saturating_add(u32::from(substitute == Substitute::Jit));
         let is_due = match substitute {
             Substitute::Jit => self.jits > Substitute::JITS_PASSED_OVER,
@@ -140,14 +203,14 @@ impl Steps {
             && self.signs.substitute <= Some(substitute);
         if is_due && is_best {
             self.signs.substitute = Some(substitute);
-            self.sure.push_back(boundary);
+            self.end(boundary, false);
         }
         is_due && is_best
     }
 
     fn marker_passed(&mut self, boundary: Boundary) {
         if self.rule != StepRule::Optimizer {
-            self.sure.push_back(boundary);
+            self.end(boundary, false);
         } else if let Some((end, ranges)) = &mut self.tentative {
             (*end, *ranges) = (boundary, *ranges + 1);
         } else if self.no_backward_since_optimizer {
@@ -160,7 +223,8 @@ impl Steps {
 
     /// Confirms a step's end if no optimizer has run, or is running, for long enough.
     pub fn advance(&mut self, now: Time, in_marking_range: bool) {
-        if let Some((end, ranges)) = self.tentative {
+        // After the scaler's check, the host may wait for the device for as long as a step takes.
+        if let Some((end, ranges @ 1..)) = self.tentative {
             let usual = self.usual_ranges.is_some_and(|usual| ranges >= usual);
             let quiet = if usual { QUIET_IF_USUAL } else { QUIET_OTHERWISE };
             // Optimizers that go on with no backward pass between them are not one endless step.
@@ -171,9 +235,9 @@ impl Steps {
     }
 
     pub fn confirm(&mut self) {
-        if let Some((end, ranges)) = self.tentative.take() {
+        if let Some((end, ranges @ 1..)) = self.tentative.take() {
             self.usual_ranges = Some(ranges);
-            self.sure.push_back(end);
+            self.end(end, false);
         }
     }
 
@@ -181,12 +245,13 @@ impl Steps {
         self.tentative.map(|(end, _)| end.time)
     }
 
-    pub fn take(&mut self) -> Option<Boundary> {
+    /// With whether its update was skipped.
+    pub fn take(&mut self) -> Option<(Boundary, bool)> {
         self.sure.pop_front()
     }
 
     pub fn signs(&self) -> Signs {
-        let surplus = self.tentative.map_or(0, |(_, ranges)| u64::from(ranges) - 1);
+        let surplus = self.tentative.map_or(0, |(_, ranges)| u64::from(ranges).saturating_sub(1));
         Signs { idle_optimizers: self.signs.idle_optimizers + surplus, ..self.signs.clone() }
     }
 }

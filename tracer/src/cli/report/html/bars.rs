@@ -23,7 +23,7 @@ fn parts(step: &Breakdown) -> [Time; 4] {
 
 pub fn breakdown(Subject { ranks, report, .. }: &Subject) -> Markup {
     let steps: Vec<(u32, Breakdown)> =
-        ranks.iter().filter_map(|it| Some((it.rank.rank, it.summary.typical()?))).collect();
+        ranks.iter().filter_map(|it| Some((it.rank.rank, it.summary.mean()?))).collect();
     let longest = steps.iter().map(|(_, step)| step.period()).max().unwrap_or(0).max(1) as f64;
     let mut shown: Vec<&(u32, Breakdown)> = steps.iter().collect();
     if steps.len() > MOST_BARS {

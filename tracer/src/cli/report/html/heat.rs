@@ -20,7 +20,7 @@ type Cell = [Option<Time>; FIGURES.len()];
 
 /// The largest of each figure in these steps, so that one bad step stays visible.
 fn cell(rank: &RankSummary, place: usize, report: &Report, steps: &[Option<u64>]) -> Cell {
-    let total = rank.summary.typical().filter(|_| steps == [None]);
+    let total = rank.summary.mean().filter(|_| steps == [None]);
     let units = rank.summary.whole_steps().filter(|it| steps.contains(&it.step)).chain(&total);
     let figures = |it: &Breakdown| {
         let late = report.lateness[place].get(&it.step).map(|late| (*late).max(0));

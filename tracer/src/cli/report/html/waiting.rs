@@ -21,7 +21,7 @@ pub fn matrix(Subject { ranks, report, .. }: &Subject) -> Markup {
     let waited = |last: usize, column: usize| {
         columns[column].0.iter().filter_map(|it| it.waited_by_rank.get(&last).copied()).max().unwrap_or(0)
     };
-    let step = ranks.iter().filter_map(|it| it.summary.typical()).map(|it| it.duration).max().unwrap_or(0);
+    let step = ranks.iter().filter_map(|it| it.summary.mean()).map(|it| it.duration).max().unwrap_or(0);
     let most: Time = rows
         .iter()
         .flat_map(|last| (0..columns.len()).map(|column| waited(*last, column)))

@@ -26,6 +26,32 @@ pub struct Layout {
     pub table: Table,
     /// Where the characters start in a string that is ASCII, and in any other.
     pub characters: [usize; 2],
+    /// In a frame: its variables, and the dict of its module's. In its code: the number of the first.
+    pub locals: usize,
+    pub globals: usize,
+    pub local_count: usize,
+    pub attributes: Attributes,
+    pub keys: Keys,
+    /// In a class: the keys that its objects share.
+    pub shared_keys: usize,
+    /// An `int` has its sign in the low bits of its size.
+    pub has_tagged_ints: bool,
+}
+
+/// Where an object has them. All but the first are before its start, or for `Inline`, after its head.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Attributes {
+    InDict,
+    DictAndValues,
+    DictOrValues,
+    Inline,
+}
+
+/// How a dict's keys say the size of the index before their entries.
+#[derive(Clone, Copy, Debug)]
+pub enum Keys {
+    Sized,
+    Logarithmic,
 }
 
 pub const NEXT_THREAD: usize = 8;
@@ -47,6 +73,13 @@ const V8: Layout = Layout {
     bytecode: None,
     table: Table::Starts,
     characters: [48, 72],
+    locals: 360,
+    globals: 48,
+    local_count: 28,
+    attributes: Attributes::InDict,
+    keys: Keys::Sized,
+    shared_keys: 0,
+    has_tagged_ints: false,
 };
 
 const V11: Layout = Layout {
@@ -62,6 +95,12 @@ const V11: Layout = Layout {
     lines: 136,
     bytecode: Some(184),
     table: Table::Locations,
+    locals: 72,
+    globals: 8,
+    local_count: 76,
+    attributes: Attributes::DictAndValues,
+    keys: Keys::Logarithmic,
+    shared_keys: 872,
     ..V8
 };
 
@@ -75,6 +114,11 @@ const V12: Layout = Layout {
     first_line: 68,
     bytecode: Some(192),
     characters: [40, 56],
+    globals: 24,
+    local_count: 72,
+    attributes: Attributes::DictOrValues,
+    shared_keys: 880,
+    has_tagged_ints: true,
     ..V11
 };
 
@@ -84,7 +128,7 @@ impl Layout {
         const FREE_THREADED: usize = 16;
         Some(match minor {
             8 | 9 => V8,
-            10 => Self { instruction: 96, table: Table::Ranges, ..V8 },
+            10 => Self { instruction: 96, table: Table::Ranges, locals: 352, ..V8 },
             11 => V11,
             12 => V12,
             13 if published(FREE_THREADED)? == 0 => Self {
@@ -93,6 +137,7 @@ impl Layout {
                 thread_id: 152,
                 frame: &[72],
                 bytecode: Some(200),
+                attributes: Attributes::Inline,
                 ..V12
             },
             _ => return None,

@@ -7,6 +7,7 @@
 mod collector;
 mod layout;
 mod lines;
+mod objects;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -33,6 +34,15 @@ pub struct Python {
     code_type: u64,
     codes: HashMap<u64, Code>,
     names: Names,
+    /// The addresses of attributes' names.
+    interned: HashMap<&'static str, u64>,
+}
+
+/// A call that is under way.
+pub struct Activation {
+    pub frame: Frame,
+    address: u64,
+    code: u64,
 }
 
 struct Code {
@@ -64,6 +74,7 @@ impl Python {
                 code_type,
                 codes: HashMap::default(),
                 names: Names::default(),
+                interned: HashMap::default(),
             })
         };
         open().with_context(|| {
@@ -100,11 +111,21 @@ impl Python {
 
     /// The innermost first. `None` if it kept changing while it was read.
     pub fn stack(&mut self, state: u64) -> Option<Vec<Frame>> {
-        (0..3).find_map(|_| self.walk(state)?.into_iter().map(|(code, at)| self.frame(code, at)).collect())
+        Some(self.calls(state)?.into_iter().map(|it| it.frame).collect())
     }
 
-    /// Each frame's code and instruction. This is the part that must be quick.
-    fn walk(&self, state: u64) -> Option<Vec<(u64, u64)>> {
+    /// The same, with the way to each frame's variables.
+    pub fn calls(&mut self, state: u64) -> Option<Vec<Activation>> {
+        (0..3).find_map(|_| {
+            let frames = self.walk(state)?.into_iter();
+            frames
+                .map(|(address, code, at)| Some(Activation { frame: self.frame(code, at)?, address, code }))
+                .collect()
+        })
+    }
+
+    /// Each frame's address, code and instruction. This is the part that must be quick.
+    fn walk(&self, state: u64) -> Option<Vec<(u64, u64, u64)>> {
         let layout = self.layout;
         let mut next = layout.frame.iter().try_fold(state, |at, offset| self.memory.word(at, *offset))?;
         let mut frames = Vec::new();
@@ -114,7 +135,7 @@ impl Python {
             }
             let frame = self.memory.bytes(next, (layout.instruction + 8).max(72))?;
             if layout.owner.is_none_or(|at| frame.0[at] != OWNED_BY_C) {
-                frames.push((frame.word(layout.code)?, frame.word(layout.instruction)?));
+                frames.push((next, frame.word(layout.code)?, frame.word(layout.instruction)?));
             }
             next = frame.word(layout.back)?;
         }
