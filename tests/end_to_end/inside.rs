@@ -138,16 +138,8 @@ fn at_step_goes_by_the_optimizers_count_on_every_rank_and_refuses_one_that_has_p
 }
 
 #[test]
-fn megatrons_and_deepspeeds_counts_go_first_and_with_none_it_is_refused() {
+fn at_step_is_refused_where_the_job_keeps_no_count() {
     require!(Root, Torch);
-    for like in ["megatron", "deepspeed"] {
-        let job = Job::tensors(1, &format!("--like {like}")).start();
-        let outcome = Tracer::attach(&job, "--at-step 10")
-            .run()
-            .expect_status(1)
-            .expect_message("the job is at step 5");
-        assert!(outcome.stderr.to_lowercase().contains(&format!("{like}'s count")));
-    }
     let job = Job::tensors(1, "--sgd").start();
     Tracer::attach(&job, "--at-step 900").run().expect_status(1).expect_message("SGD has none");
 }

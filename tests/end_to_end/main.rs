@@ -24,6 +24,7 @@ mod ranks;
 mod run;
 mod safety;
 mod sampling;
+mod stacks;
 mod summary;
 mod support;
 mod symbols;

@@ -14,7 +14,6 @@ import threading
 import time
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -23,7 +22,6 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 HEADS = 2
-RESUMED_AT = 5000
 
 
 class Attention(nn.Module):
@@ -66,42 +64,18 @@ class Model(nn.Module):
         return hidden
 
 
-class LikeMegatron:
-    """Gradients go to main_grad, the optimizer has copies of the weights, and the step's number is in the arguments."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self.parameters: list[Any] = list(model.parameters())
-        self.arguments, self.accumulators = SimpleNamespace(curr_iteration=RESUMED_AT), []
-        module = sys.modules["megatron.training.global_vars"] = ModuleType("megatron.training.global_vars")
-        vars(module)["_GLOBAL_ARGS"] = self.arguments
-        for it in self.parameters:
-            it.main_grad, it.main_param = torch.zeros_like(it), it.detach().clone()
-            it.main_param.grad = it.main_grad
-            self.accumulators.append(it.expand_as(it).grad_fn.next_functions[0][0])
-            self.accumulators[-1].register_hook(lambda *_, it=it: self.move_gradient(it))
-
-    def move_gradient(self, parameter: Any) -> None:
-        parameter.main_grad += parameter.grad
-        parameter.grad = None
-
-    def finish_step(self) -> None:
-        self.arguments.curr_iteration += 1
-        for it in self.parameters:
-            it.data.copy_(it.main_param)
-            it.main_grad.zero_()
-
-
-def like_deepspeed(optimizer: object) -> Any:
-    module = sys.modules["deepspeed.runtime.engine"] = ModuleType("deepspeed.runtime.engine")
-    vars(module)["DeepSpeedEngine"] = type("DeepSpeedEngine", (), {"optimizer": optimizer})
-    return vars(module)["DeepSpeedEngine"]()
-
-
 def count_hooks(model: nn.Module) -> int:
     tables = [vars(sys.modules["torch.optim.optimizer"])[f"_global_optimizer_{it}_hooks"] for it in ["pre", "post"]]
-    functions = [nn.Module._call_impl, torch.autograd.backward, dist.all_reduce]
+    functions: list[object] = [
+        nn.Module._call_impl,
+        nn.Module.zero_grad,
+        torch.optim.Optimizer.zero_grad,
+        nn.utils.clip_grad_norm_,
+    ]
+    functions += [vars(torch.autograd)["_engine_run_backward"], vars(dist.ProcessGroup)["allreduce"]]
+    functions += [vars(dist.Work)["wait"], vars(sys.modules["torch._dynamo.eval_frame"])["set_eval_frame"]]
     own = sum(len(it._post_accumulate_grad_hooks or {}) for it in model.parameters())
-    return own + sum(not isinstance(it, dict) for it in tables) + sum("_npu_trace" in vars(it) for it in functions)
+    return own + sum(not isinstance(it, dict) for it in tables) + sum(hasattr(it, "_npu_trace") for it in functions)
 
 
 def parse_options() -> argparse.Namespace:
@@ -111,7 +85,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--width", type=int, default=16)
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--accumulate", type=int, default=1)
-    parser.add_argument("--like", choices=["ddp", "fsdp", "megatron", "deepspeed", "compiled"])
+    parser.add_argument("--like", choices=["ddp", "fsdp", "compiled"])
     parser.add_argument("--sgd", action="store_true", help="an optimizer that keeps no count")
     parser.add_argument("--recompute", action="store_true")
     parser.add_argument("--assert-finite", action="store_true", help="end at the first NaN, before the optimizer")
@@ -140,10 +114,7 @@ def main() -> None:
         dist.init_process_group("gloo")
     inner = Model(options.width, options.recompute)
     model, mlp = wrap(inner, options.like), inner.get_submodule("layers.1.mlp")
-    megatron = LikeMegatron(inner) if options.like == "megatron" else None
-    weights = [getattr(it, "main_param", it) for it in inner.parameters()]
-    optimizer = (torch.optim.SGD if options.sgd else torch.optim.AdamW)(weights, lr=1e-3)
-    engine = like_deepspeed(optimizer) if options.like == "deepspeed" else SimpleNamespace()
+    optimizer = (torch.optim.SGD if options.sgd else torch.optim.AdamW)(inner.parameters(), lr=1e-3)
     if options.msprobe:
         vars(sys)["modules"]["torch_npu"] = None
         # It draws from the job's random numbers, after which the two runs could not be compared.
@@ -160,7 +131,7 @@ def main() -> None:
             # `print` writes the newline apart, and another rank's line could come between.
             sys.stdout.write(f"planted in {step}\n")
             sys.stdout.flush()
-        vars(mlp)["factor"], engine.global_steps = float("nan") if fault == "nan" else 1.0, RESUMED_AT + step
+        vars(mlp)["factor"] = float("nan") if fault == "nan" else 1.0
         spike = mlp.get_parameter("up.weight").register_hook(lambda it: it * 1000) if fault == "spike" else None  # type: ignore[no-untyped-call]
         time.sleep(options.step_ms / 1000)
         for _ in range(options.accumulate):
@@ -170,13 +141,11 @@ def main() -> None:
         if spike:
             spike.remove()
         if options.say_norms:
-            gradients: dict[str, Any] = {
-                name: getattr(it, "main_grad", it.grad) for name, it in inner.named_parameters()
-            }
+            gradients: dict[str, Any] = {name: it.grad for name, it in inner.named_parameters()}
             norms = {name: getattr(it, "_local_tensor", it).double().norm().item() for name, it in gradients.items()}
             sys.stdout.write(f"norms {rank} {step} {json.dumps(norms)}\n")
         optimizer.step()
-        megatron.finish_step() if megatron else optimizer.zero_grad()
+        optimizer.zero_grad()
         is_over = torch.tensor(float(stop.is_set()))
         if size > 1:
             dist.all_reduce(is_over)

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use crate::support::assert_untouched;
 
 /// By kind, step, name, micro-batch and statistic.
-type Table = BTreeMap<(String, i64, String, String, String), f64>;
+pub type Table = BTreeMap<(String, i64, String, String, String), f64>;
 
-fn tensors(job: &Job, arguments: &str) -> Tracer {
+pub fn tensors(job: &Job, arguments: &str) -> Tracer {
     Tracer::new(&format!("tensors --json --pid {} {arguments}", job.pid()))
 }
 
@@ -52,6 +52,6 @@ fn read_table(root: &Path, rank: u32) -> Table {
     table
 }
 
-fn table_of(outcome: &Outcome, rank: u32) -> Table {
+pub fn table_of(outcome: &Outcome, rank: u32) -> Table {
     read_table(&outcome.directory().join("monitor_output"), rank)
 }

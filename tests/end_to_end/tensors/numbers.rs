@@ -54,10 +54,10 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
 
 /// Asserts that a rank's reduced gradients are those that it printed, in the step of that number.
 #[track_caller]
-fn assert_norms(job: &Job, table: &Table, rank: u32, resumed_at: i64) {
+fn assert_norms(job: &Job, table: &Table, rank: u32) {
     let (text, mut count) = (job.process().text(Stream::Stdout), 0);
     for ((_, step, name, ..), own) in table.iter().filter(|it| it.0.0 == "grad_reduced") {
-        let prefix = format!("norms {rank} {} ", step - resumed_at);
+        let prefix = format!("norms {rank} {step} ");
         let norms: Value =
             serde_json::from_str(text.lines().find_map(|it| it.strip_prefix(&prefix)).unwrap()).unwrap();
         assert!(
@@ -71,22 +71,18 @@ fn assert_norms(job: &Job, table: &Table, rank: u32, resumed_at: i64) {
 }
 
 #[test]
-fn megatrons_main_grad_and_a_compiled_models_gradients_are_found() {
+fn a_compiled_models_gradients_are_found_and_its_modules_are_named_as_unseen() {
     require!(Root, Torch);
-    for (like, resumed_at) in [("megatron --accumulate 2", 5000), ("compiled", 0)] {
-        let job = Job::tensors(1, &format!("--say-norms --like {like}")).start();
-        let table = table_of(&tensors(&job, "--iterations 2 --interval 3").run().expect_status(0), 0);
-        job.wait_for_steps(1);
-        assert_norms(&job, &table, 0, resumed_at);
+    let job = Job::tensors(1, "--say-norms --like compiled").start();
+    let table = table_of(&tensors(&job, "--iterations 2 --interval 3").run().expect_status(0), 0);
+    job.wait_for_steps(1);
+    assert_norms(&job, &table, 0);
 
-        let of = |kind: &str| table.iter().filter(|it| it.0.0 == kind).map(|it| *it.1).collect::<Vec<_>>();
-        if like == "compiled" {
-            tensors(&job, "--activations").run().expect_status(1).expect_message("torch.compile");
-        } else {
-            assert_eq!(of("grad_unreduced"), of("grad_reduced"));
-        }
-        job.stop();
-    }
+    let of = |kind: &str| table.iter().filter(|it| it.0.0 == kind).map(|it| *it.1).collect::<Vec<_>>();
+    assert_eq!(of("grad_unreduced"), of("grad_reduced"));
+    tensors(&job, "--activations").run().expect_status(3).expect_message("Model (inside torch.compile)");
+    tensors(&job, "--targets layers.1,nosuch").run().expect_status(3).expect_message("the name nosuch");
+    job.stop();
 }
 
 #[test]
@@ -99,7 +95,7 @@ fn under_fsdp_each_rank_gives_its_own_shards_and_its_collectives() {
         tensors(&job, "--iterations 2 --grads --weights --activations --collectives").run().expect_status(0);
     job.wait_for_steps(4);
 
-    [0, 1].into_iter().for_each(|rank| assert_norms(&job, &table_of(&outcome, rank), rank, 0));
+    [0, 1].into_iter().for_each(|rank| assert_norms(&job, &table_of(&outcome, rank), rank));
     assert!(
         table_of(&outcome, 1)
             .keys()

@@ -4,6 +4,7 @@
 //! untraced run does. The attach after its last blow must be complete. `NPU_TRACE_TEST_SEED` chooses another series.
 
 mod blow;
+mod hooks;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
