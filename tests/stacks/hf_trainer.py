@@ -1,6 +1,7 @@
 """Hugging Face's Trainer on a tiny Llama, alone or under torchrun."""
 
 import argparse
+import sys
 import time
 
 import faults
@@ -10,6 +11,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--lora", action="store_true")
 parser.add_argument("--npu", action="store_true")
+parser.add_argument("--zero", type=int, help="with DeepSpeed, at this stage")
 parser.add_argument("--recompute", action="store_true")
 parser.add_argument("--every", type=int, default=10**6, help="steps between evaluations, and between checkpoints")
 options = parser.parse_args()
@@ -46,7 +48,15 @@ if options.lora:
     from peft import LoraConfig, get_peft_model
 
     model = get_peft_model(model, LoraConfig(r=4, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM"))
+deepspeed = None
+if options.zero:
+    __import__("deepspeed")
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
+    sizes = ["train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"]
+    zero = {"stage": options.zero, "reduce_bucket_size": 100_000, "allgather_bucket_size": 100_000}
+    deepspeed = {"zero_optimization": zero, **dict.fromkeys(sizes, "auto")}
 arguments = TrainingArguments(
+    deepspeed=deepspeed,
     output_dir="checkpoints",
     use_cpu=not options.npu,
     max_steps=100_000,

@@ -119,6 +119,22 @@ def coalescing():
         yield train(update=lambda step=step: update(step % 2 == 0)), 0
 
 
+def own_group():
+    """Its process group is written in Python, and passes its calls on to the class that it extends."""
+
+    class Group(dist.ProcessGroup):
+        def allreduce(self, *arguments):
+            return super().allreduce(*arguments)
+
+    store = dist.HashStore()
+    group = Group(0, 1)
+    group._register_backend(torch.device("cpu"), group.BackendType.GLOO, dist.ProcessGroupGloo(store, 0, 1))
+    while True:
+        loss = train().detach()
+        group.allreduce([loss]).wait()
+        yield loss, 0
+
+
 def adversarial():
     """A GAN: each step has a backward pass and an optimizer for the critic, and then for the generator."""
     global critics_optimizer

@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from .activations import tensors_in
 from .bridge import Part, imported
-from .patches import aliases, loaded, observe
+from .patches import aliases, is_overridden, loaded, observe
 from .sheet import Place, Sheet, stack
 from .waits import FUNCTIONAL, Waits
 
@@ -96,14 +96,17 @@ class Collectives:
         self.gathered: list[tuple[Place, Any]] | None = None
         self.is_in_function = False
         self.issued = 0
+        self.has_python_groups = is_overridden(self.distributed.ProcessGroup)
 
     def watch(self, part: Part) -> None:
         group = self.distributed.ProcessGroup
         self.gathered, self.is_in_function = None, False
-        for method in METHODS.keys() & vars(group).keys():
-            observe(part, [(group, method)], functools.partial(self.enter_method, method), self.leave_method)
-        observe(part, [(group, "_start_coalescing")], self.start_gathering)
-        observe(part, [(group, "_end_coalescing")], self.end_gathering, self.leave_method)
+        if not self.has_python_groups:
+            self.waits.watch_works(part)
+            for method in METHODS.keys() & vars(group).keys():
+                observe(part, [(group, method)], functools.partial(self.enter_method, method), self.leave_method)
+            observe(part, [(group, "_start_coalescing")], self.start_gathering)
+            observe(part, [(group, "_end_coalescing")], self.end_gathering, self.leave_method)
         hccl = loaded("torch_npu._C._distributed_c10d", "ProcessGroupHCCL")
         if hccl and "batch_isend_irecv" in vars(hccl):
             observe(part, [(hccl, "batch_isend_irecv")], self.enter_batch, self.leave_method)

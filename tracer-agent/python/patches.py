@@ -31,17 +31,19 @@ def wrap(part: Part, owners: Iterable[tuple[Any, str]], around: Around) -> None:
 
     Whoever still has the wrapper later, or has a pickled copy of it, is passed straight through.
     """
-    patch = Patch(list(owners))
-    below = patch.below
+    our_patch = Patch(list(owners))
+    our_below = our_patch.below
 
-    @functools.wraps(below[0])
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        if patch and patch.around:
-            return patch.around(below[0], arguments, keywords)
-        return below[0](*arguments, **keywords)
+        if our_patch and our_patch.around:
+            return our_patch.around(our_below[0], arguments, keywords)
+        return our_below[0](*arguments, **keywords)
 
-    patch.use(never_compiled(wrapper), around)
-    install(part, patch)
+    # TorchScript reads the source of the wrapped function, and looks its names up in the wrapper's globals and closure.
+    scope = getattr(our_below[0], "__globals__", {})
+    in_scope = FunctionType(wrapper.__code__, scope, closure=wrapper.__closure__)
+    our_patch.use(never_compiled(functools.update_wrapper(in_scope, our_below[0])), around)
+    install(part, our_patch)
 
 
 def observe(
@@ -73,6 +75,12 @@ def classes(base: type) -> set[type]:
         found.update((id(it), it) for it in new)
         waiting += new
     return {it for it in found.values() if type(it).__hash__ is type.__hash__}
+
+
+def is_overridden(base: type) -> bool:
+    """For a class of pybind11. Its C++ would take a patch for an override in Python, and call it without end."""
+    subclasses = [it for it in type.__subclasses__(base) if it.__name__ != "_IllegalWork"]
+    return any(instances(it) for it in subclasses)
 
 
 def methods(base: type, name: str) -> list[list[tuple[Any, str]]]:

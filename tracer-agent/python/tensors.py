@@ -250,6 +250,8 @@ class Main(Part, Listener):
     def name_unseen(self, sheet: Sheet) -> None:
         if needs_calls(sheet.asked):
             self.name_compiled_modules(sheet)
+        if sheet.settings["collectives"] and self.collectives.has_python_groups:
+            sheet.miss("the job has a process group that is written in Python", "collectives")
         if sheet.settings["collectives"] and self.layout.has_ddp and not sheet.settings["grads"]:
             sheet.miss("started in C++; --grads shows what goes in and comes out", "DDP's all-reduces")
 

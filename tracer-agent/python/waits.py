@@ -31,8 +31,9 @@ class Waits:
         part.undo += [self.works.clear, self.outputs.clear]
         if loaded(FUNCTIONAL, "wait_tensor"):
             observe(part, [(sys.modules[FUNCTIONAL], "wait_tensor")], lambda *_: True, self.tensor_is_ready)
-        if torch.distributed.is_available():
-            observe(part, [(torch._C._distributed_c10d.Work, "wait")], lambda given, _: given[0], self.work_is_done)
+
+    def watch_works(self, part: Part) -> None:
+        observe(part, [(torch._C._distributed_c10d.Work, "wait")], lambda given, _: given[0], self.work_is_done)
 
     def add(self, sheet: Sheet, place: Place, tensor: Any) -> None:
         if is_awaited(tensor):

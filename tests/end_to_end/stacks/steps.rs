@@ -2,9 +2,7 @@
 
 use super::*;
 
-/// With the job NaN from before the attach, as it is when somebody is called.
-fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_own_count: bool) {
-    let (stack, rank) = (Stack::start(ranks, command), ranks - 1);
+fn assert_one_skipped_step_is_marked(stack: &Stack, rank: u32) {
     let running = stack.tracer("attach", "--iterations 80").start();
     running.wait_for("recording step");
     stack.wait_for_steps(4);
@@ -19,6 +17,15 @@ fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_ow
         .filter(|it| it.0["skipped"] == true);
     assert_eq!((steps.len(), marked.map(|it| *it.1).collect::<Vec<_>>()), (80, vec![step]));
     assert!(finding(&result, "skipped_steps").is_some());
+}
+
+/// With the job NaN from before the attach, as it is when somebody is called.
+fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_own_count: bool) {
+    let (stack, rank) = (Stack::start(ranks, command), ranks - 1);
+    // One step that a job skips by itself cannot be told from outside.
+    if has_own_count {
+        assert_one_skipped_step_is_marked(&stack, rank);
+    }
 
     let monitor = stack.tracer("monitor", "--report-interval-s 0.5 --on-hang 2s --dump-dir dumps").start();
     await_event(&monitor, |it| it["event"] == "interval" && it["ranks"][0]["step"].as_u64() > Some(3));
@@ -85,6 +92,12 @@ fn optimizers_that_take_turns_are_one_step() {
 fn at_step_takes_the_count_of_whichever_optimizer_has_one() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "torch_parallel.py ddp --muon");
+    stack.tracer("attach", "--iterations 2").run().expect_status(3);
+    let rank =
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", stack.job.process().child())).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{}/maps", rank.split(' ').next().unwrap())).unwrap();
+    assert!(!maps.contains("memfd:npu-trace"), "optimizers that run together need nothing in the job");
+
     let first = stack.lines().last().unwrap().step + 40;
     let trace = stack.tracer("attach", &format!("--at-step {first}")).run().expect_status(3).trace();
     assert_eq!(stack.true_steps(&trace, 0), [first]);

@@ -101,12 +101,13 @@ impl Capture {
         }
 
         let mut training = Training::open(&job, options, clock.now());
-        let takes_turns = rule == StepRule::Optimizer && training.has_several_optimizers();
-        let python = Python::connect(&job, options, takes_turns)?;
+        let optimizers = if rule == StepRule::Optimizer { training.optimizers() } else { 0 };
+        let python = Python::connect(&job, options, optimizers > 1)?;
         let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
 
         let mut assembler = Assembler::new(rule, extent, clock.now());
         assembler.expect_told_steps(python.tells_steps());
+        assembler.expect_optimizers(optimizers);
         if device.is_old_generation() {
             assembler.pair_by_order();
         }
@@ -287,6 +288,10 @@ impl Capture {
 
     /// Arms the other sources when the window draws near: MSPTI first, as what is probed depends on whether it runs.
     fn steer(&mut self) {
+        if self.assembler.expects_told_steps() && !self.python.tells_steps() {
+            self.python.ask_for_steps(&self.job);
+            self.assembler.expect_told_steps(self.python.tells_steps());
+        }
         let now = self.clock.now();
         if self.schedule.should_arm(now, &self.assembler.position()) {
             info!("arming");

@@ -27,6 +27,7 @@ pub struct Python {
     /// `None` if it was not wanted, or has gone.
     bridge: Option<Bridge>,
     wanted: Inside,
+    stays_out: bool,
     pub marker: Name,
     /// The parts that have yet to say that they have started or stopped.
     awaited: BTreeSet<String>,
@@ -59,9 +60,7 @@ const TURNS: &str = "turns";
 
 fn turns_untold(cause: &str) -> Notice {
     let cause = cause.lines().next().unwrap_or_default();
-    let text = format!(
-        "the job has several optimizers, and if they take turns, each turn counts as a step: {cause}"
-    );
+    let text = format!("the job's optimizers take turns, and each turn counts as a step: {cause}");
     Notice::remark("steps_inferred", text).advise("Name what ends a step with --step-marker.")
 }
 
@@ -70,11 +69,11 @@ fn is_vital(part: &str) -> bool {
 }
 
 impl Python {
-    /// With `takes_turns`, the job has several optimizers, and is asked where its steps end.
-    pub fn connect(job: &Job, options: &Options, takes_turns: bool) -> Result<Self> {
-        let mut this = Self { wanted: options.inside.clone(), ..Self::default() };
-        if !options.needs_python() && (!takes_turns || options.no_agent) {
-            this.notices.extend(takes_turns.then(|| turns_untold("--no-agent keeps us out of the job")));
+    /// A job that has several optimizers, and must run our Python anyway, is asked at once where its steps end.
+    pub fn connect(job: &Job, options: &Options, has_several_optimizers: bool) -> Result<Self> {
+        let mut this =
+            Self { wanted: options.inside.clone(), stays_out: options.no_agent, ..Self::default() };
+        if !options.needs_python() {
             return Ok(this);
         }
         let (function, profiler) = (options.marking_function(), options.inside.profiler.as_ref());
@@ -84,14 +83,13 @@ impl Python {
             Err(error) if options.inside.counts_by_job || function.is_some() || profiler.is_some() => {
                 return Err(error);
             }
-            Err(error) if options.needs_python() => this.fail("", &describe(&error)),
-            Err(error) => this.notices.push(turns_untold(&describe(&error))),
+            Err(error) => this.fail("", &describe(&error)),
         }
-        if takes_turns {
-            this.start(TURNS, json!({ "ranges": StepRule::TOLD_RANGES }));
+        if has_several_optimizers && this.bridge.is_some() {
+            this.ask_for_steps(job);
         }
         if options.inside.counts_by_job {
-            this.start("count", json!({ "takes_turns": takes_turns }));
+            this.start("count", json!({ "takes_turns": has_several_optimizers }));
         }
         if let Some(function) = function {
             this.marker = format!("py:{function}").into();
@@ -133,6 +131,19 @@ impl Python {
         self.awaited =
             self.running.iter().filter(|part| !is_vital(part) && *part != TURNS).cloned().collect();
         self.awaited.iter().for_each(|part| bridge.stop(part));
+    }
+
+    /// For a job whose optimizers take turns.
+    pub fn ask_for_steps(&mut self, job: &Job) {
+        if self.stays_out {
+            return self.notices.push(turns_untold("--no-agent keeps us out of the job"));
+        } else if self.bridge.is_none() {
+            match Bridge::connect(&job.process, &job.maps) {
+                Ok(bridge) => self.bridge = Some(bridge),
+                Err(error) => self.notices.push(turns_untold(&describe(&error))),
+            }
+        }
+        self.start(TURNS, json!({ "ranges": StepRule::TOLD_RANGES }));
     }
 
     pub fn tells_steps(&self) -> bool {

@@ -53,9 +53,9 @@ impl Training {
         Self { source, skips: Vec::new(), start_step, has_phases: options.step_marker.is_none() }
     }
 
-    /// If the job has several that may take turns, the probes cannot tell which of them ends a step.
-    pub fn has_several_optimizers(&mut self) -> bool {
-        self.source.as_mut().is_some_and(|it| it.optimizers() > 1)
+    /// How many the loop has at hand. If they take turns, the probes cannot tell which of them ends a step.
+    pub fn optimizers(&mut self) -> usize {
+        self.source.as_mut().map_or(0, TrainingLoop::optimizers)
     }
 
     /// Its skipped steps are timed by how often this is looked at.

@@ -17,7 +17,7 @@ const COMMANDS: [&str; 6] = [
     "attach --iterations 100000 --with-modules --record-shapes",
     "attach --at-step 100000",
     "attach --iterations 100000 --step-marker py:begin_step",
-    "attach --iterations 100000 --step-marker py:Sequential.forward",
+    "attach --iterations 100000 --step-marker py:Linear.forward",
 ];
 
 fn torture(job: &str, blows: usize) {
@@ -29,10 +29,8 @@ fn torture(job: &str, blows: usize) {
         matches!(whole.status.code(), Some(0 | 3)) && whole.json()["steps"].as_array().unwrap().len() == 9
     );
 
-    // TorchScript reads the source of `forward` with the globals of whatever is in its place.
-    let commands = &COMMANDS[..COMMANDS.len() - usize::from(job == "exporting")];
     let mut running = Vec::new();
-    for command in commands.iter().cycle().take(blows) {
+    for command in COMMANDS.iter().cycle().take(blows) {
         let (name, arguments) = command.split_once(' ').unwrap();
         running.push(Tracer::on(stack.job.pid(), name, arguments).start());
         thread::sleep(Duration::from_millis(300 + u64::from(random.below(900))) * settings::time_scale());
@@ -59,7 +57,7 @@ fn hooks_harm_no_job_that_compiles() {
 #[test]
 fn hooks_harm_no_job_that_exports_or_coalesces() {
     require!(Root, Stacks);
-    ["exporting", "coalescing"].into_iter().for_each(|job| torture(job, 5));
+    ["exporting", "coalescing"].into_iter().for_each(|job| torture(job, 6));
 }
 
 #[test]
@@ -67,5 +65,8 @@ fn hooks_harm_no_job_that_exports_or_coalesces() {
 fn hooks_harm_no_job_in_many_blows() {
     require!(Root, Stacks);
     let compiling = ["compiled_optimizer", "compiled_step", "compiled_backward", "compiling_anew"];
-    compiling.into_iter().chain(["exporting", "copying", "coalescing"]).for_each(|job| torture(job, 36));
+    compiling
+        .into_iter()
+        .chain(["exporting", "copying", "coalescing", "own_group"])
+        .for_each(|job| torture(job, 36));
 }

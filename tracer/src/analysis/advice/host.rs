@@ -24,15 +24,15 @@ impl Subject<'_> {
     /// In the typical step: the idle time that is put down to it, and how often it occurs. Then its longest slice.
     fn activity(&self, activity: Activity) -> (Time, u64, Time) {
         let slices = || self.idleness.iter().map(|it| it.slices[activity as usize]);
-        let count = self.in_typical_step(|it| it.slices[activity as usize].0 as Time) as u64;
-        let idle = self.in_typical_step(|it| it.idle[activity as usize]);
+        let count = self.in_typical_step(|it| it.slices[activity as usize].0 as Time).round() as u64;
+        let idle = self.in_typical_step(|it| it.idle[activity as usize]) as Time;
         (idle, count, slices().map(|it| it.1).max().unwrap_or(0))
     }
 
     /// With no steps, in the whole capture.
-    fn in_typical_step(&self, figure: impl Fn(&UnitIdleness) -> Time) -> Time {
+    fn in_typical_step(&self, figure: impl Fn(&UnitIdleness) -> Time) -> f64 {
         let steps = if self.summary.whole_steps().next().is_some() { self.idleness.len() } else { 1 };
-        (self.idleness.iter().map(|it| figure(it) as f64).sum::<f64>() / steps as f64).round() as Time
+        self.idleness.iter().map(|it| figure(it) as f64).sum::<f64>() / steps as f64
     }
 
     /// Unknown where the device was not recorded.
@@ -139,7 +139,7 @@ fn silence(it: &Subject) -> Option<Finding> {
     let advice = "It may be a garbage collection, I/O or a lock. Capture with --with-stack --gc-detect-threshold 1 to see which.";
     Some(Finding::new(
         "host_pause",
-        Some(it.in_typical_step(|unit| unit.silent.1)).filter(|cost| *cost > 0),
+        Some(it.in_typical_step(|unit| unit.silent.1) as Time).filter(|cost| *cost > 0),
         "the host falls silent for over 200 ms".into(),
         evidence,
         advice,

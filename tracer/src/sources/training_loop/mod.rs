@@ -54,7 +54,7 @@ impl TrainingLoop {
         Some((tid, self.python.calls(state)?))
     }
 
-    /// How many the loop has at hand, of kinds that can each train a model by itself.
+    /// How many the loop has at hand.
     pub fn optimizers(&mut self) -> usize {
         self.stack().map_or(0, |(_, calls)| optimizers::count(&mut self.python, &calls))
     }

@@ -5,8 +5,6 @@ use std::collections::BTreeSet;
 use crate::sources::stacks::Python;
 use crate::sources::stacks::python::Activation;
 
-/// These serve only some of a model's parameters, beside another optimizer and with no backward pass between them.
-const COMPANIONS: [&str; 2] = ["Muon", "Sparse"];
 const MOST_OBJECTS: usize = 4096;
 const MOST_WRAPPERS: usize = 4;
 
@@ -40,9 +38,7 @@ pub fn count(python: &mut Python, calls: &[Activation]) -> usize {
         for _ in 0..MOST_WRAPPERS {
             object = python.attribute(object, "optimizer").unwrap_or(object);
         }
-        let is_companion =
-            python.classes(object).iter().any(|class| COMPANIONS.iter().any(|it| class.contains(it)));
-        found.extend(python.attribute(object, "param_groups").filter(|_| !is_companion));
+        found.extend(python.attribute(object, "param_groups"));
     }
     found.len()
 }

@@ -146,6 +146,15 @@ impl Assembler {
         self.calls.steps.is_told = is_told;
     }
 
+    /// If the first step has fewer, they take turns, and the steps must be told from then on.
+    pub fn expect_optimizers(&mut self, count: usize) {
+        self.calls.steps.optimizers = count.try_into().unwrap_or(u32::MAX);
+    }
+
+    pub fn expects_told_steps(&self) -> bool {
+        self.calls.steps.is_told
+    }
+
     pub fn track(&self, tid: u32) -> Track {
         self.calls.track(tid)
     }

@@ -5,7 +5,7 @@
 //! is sure only once the next backward pass starts, or the job has been quiet for long enough.
 //!
 //! A step whose gradients overflow has no optimizer range. It ends where its loss scaler ran, where DeepSpeed says that
-//! it skipped, or where the job threw away a whole step's gradients. Optimizers that take turns look alike from here, so
+//! it skipped, or where the job keeps throwing away a whole step's gradients. Optimizers that take turns look alike from here, so
 //! such a job's own Python tells where its steps end.
 //!
 //! A job that shows no optimizer range has its steps ended by the best [`Substitute`] that it has shown.
@@ -20,6 +20,7 @@ use crate::timeline::{MILLISECOND, SECOND, Time};
 /// and when not.
 const QUIET_IF_USUAL: Time = 200 * MILLISECOND;
 const QUIET_OTHERWISE: Time = 5 * SECOND;
+const DISCARDS_IN_A_ROW: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum StepRule {
@@ -97,6 +98,11 @@ pub struct Steps {
     passes: u32,
     usual_passes: Option<u32>,
     has_ended_one: bool,
+    /// Since the last optimizer: where the gradients of that many passes were thrown away, until those count as steps.
+    discards: Vec<Boundary>,
+    keeps_discarding: bool,
+    /// How many optimizers the job has at hand, until a step has shown whether it runs them all together.
+    pub optimizers: u32,
     /// Only [`StepRule::TOLD_RANGES`] end steps.
     pub is_told: bool,
     /// Each with whether its update was skipped.
@@ -187,10 +193,8 @@ impl Steps {
         if self.tentative.is_some() {
             return false;
         }
-        // Gradients that only serve to compute others are thrown away before a step has had all its passes.
-        let has_had_all = self.passes > 0 && self.usual_passes == Some(self.passes);
-        if substitute == Substitute::ZeroGrad && self.has_seen_optimizer && has_had_all {
-            return self.skipped(boundary);
+        if substitute == Substitute::ZeroGrad && self.has_seen_optimizer {
+            return self.gradients_discarded(boundary);
         }
         self.jits = self.jits.saturating_add(u32::from(substitute == Substitute::Jit));
         let is_due = match substitute {
@@ -208,7 +212,23 @@ impl Steps {
         is_due && is_best
     }
 
+    /// Once or twice, they may only have served to compute others, as for a penalty on gradients.
+    fn gradients_discarded(&mut self, boundary: Boundary) -> bool {
+        if self.passes == 0 || self.usual_passes != Some(self.passes) || !self.follows_optimizers() {
+            return false;
+        }
+        self.passes = 0;
+        self.discards.push(boundary);
+        self.keeps_discarding |= self.discards.len() >= DISCARDS_IN_A_ROW;
+        if self.keeps_discarding {
+            self.sure.extend(self.discards.drain(..).map(|it| (it, true)));
+        }
+        self.keeps_discarding
+    }
+
     fn marker_passed(&mut self, boundary: Boundary) {
+        let discarded_passes = self.discards.drain(..).len() as u32 * self.usual_passes.unwrap_or(0);
+        (self.passes, self.keeps_discarding) = (self.passes.saturating_add(discarded_passes), false);
         if self.rule != StepRule::Optimizer {
             self.end(boundary, false);
         } else if let Some((end, ranges)) = &mut self.tentative {
@@ -237,7 +257,10 @@ impl Steps {
     pub fn confirm(&mut self) {
         if let Some((end, ranges @ 1..)) = self.tentative.take() {
             self.usual_ranges = Some(ranges);
-            self.end(end, false);
+            self.is_told |= ranges < std::mem::take(&mut self.optimizers);
+            if !self.is_told {
+                self.end(end, false);
+            }
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Layout {
     pub locals: usize,
     pub globals: usize,
     pub local_count: usize,
+    /// In code whose cells follow its variables: the names of those, and then which argument each of them holds.
+    pub cells: Option<usize>,
     pub attributes: Attributes,
     pub keys: Keys,
     /// In a class: the keys that its objects share.
@@ -76,6 +78,7 @@ const V8: Layout = Layout {
     locals: 360,
     globals: 48,
     local_count: 28,
+    cells: Some(88),
     attributes: Attributes::InDict,
     keys: Keys::Sized,
     shared_keys: 0,
@@ -98,6 +101,7 @@ const V11: Layout = Layout {
     locals: 72,
     globals: 8,
     local_count: 76,
+    cells: None,
     attributes: Attributes::DictAndValues,
     keys: Keys::Logarithmic,
     shared_keys: 872,

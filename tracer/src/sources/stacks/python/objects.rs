@@ -36,15 +36,29 @@ impl Python {
 
     /// The arguments come first. One that is not set is 0.
     pub fn locals(&self, call: &Activation) -> Vec<u64> {
-        let count = self.memory.bytes(call.code + self.layout.local_count as u64, 4).and_then(|it| it.int(0));
-        let count = usize::try_from(count.unwrap_or(0)).unwrap_or(0).min(MOST_LOCALS);
-        let bytes = self.memory.up_to(call.address + self.layout.locals as u64, 8 * count);
-        bytes.words().map(|(_, it)| self.content(it)).collect()
+        self.slots(call).into_iter().map(|it| self.content(it)).collect()
     }
 
     /// `self`, in a method.
     pub fn first_argument(&self, call: &Activation) -> Option<u64> {
-        self.memory.word(call.address, self.layout.locals).map(|it| self.content(it))
+        self.slots(call).first().map(|it| self.content(*it))
+    }
+
+    fn slots(&self, call: &Activation) -> Vec<u64> {
+        let (memory, layout) = (self.memory, self.layout);
+        let count = memory.bytes(call.code + layout.local_count as u64, 4).and_then(|it| it.int(0));
+        let count = usize::try_from(count.unwrap_or(0)).unwrap_or(0).min(MOST_LOCALS);
+        let cells = layout.cells.and_then(|at| memory.word(memory.word(call.code, at)?, SIZE));
+        let cells = (cells.unwrap_or(0) as usize).min(MOST_LOCALS);
+        let bytes = memory.up_to(call.address + layout.locals as u64, 8 * (count + cells));
+        let mut slots: Vec<u64> = bytes.words().map(|it| it.1).collect();
+        let arguments = layout.cells.and_then(|at| memory.bytes(memory.word(call.code, at + 8)?, 8 * cells));
+        for (cell, (_, argument)) in arguments.iter().flat_map(|it| it.words()).enumerate() {
+            if argument < count as u64 && count + cell < slots.len() {
+                slots[argument as usize] = slots[count + cell];
+            }
+        }
+        slots
     }
 
     /// A variable that an inner function uses is in a cell.
