@@ -32,7 +32,7 @@ def observe_named(part: Part, text: str, enter: Callable[..., Any], leave: Calla
     every = holders(name, itertools.chain(modules(), classes(object)))
     found = [owners for owners in every if any(f".{full_name(it, name)}".endswith(f".{wanted}") for it in owners)]
     plain = [owners for owners in found if not returns_at_once(vars(owners[0])[name])]
-    some = ", ".join(sorted(full_name(owners[0], name) for owners in plain or found or every)[:6])
+    some = ", ".join(sorted(full_name(owners[0], name) for owners in plain or found or every)[: 2 * MOST_FUNCTIONS])
     if not found:
         advice = f"There are: {some}" if some else "Give the name of a method, or of a module's function."
         raise Refusal(f"the job has no Python function {wanted}\n{advice}")

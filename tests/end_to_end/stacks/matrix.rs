@@ -190,6 +190,8 @@ rows! {
     trainer_with_lora: "Trainer, LoRA, recomputation", "peft", "hf_trainer.py --lora --recompute",
         "base_model.model.model.layers.1.mlp", "nan", ["all_gather"];
     #[ignore = "slow tier"]
+    trainer_with_zero: "Trainer, ZeRO-2", "accelerate", "hf_trainer.py --zero 2", LLAMA, "nan", ["all_gather_into_tensor"];
+    #[ignore = "slow tier"]
     deepspeed_alone: "DeepSpeed, no ZeRO", "deepspeed", "deepspeed_zero.py --stage 0", LLAMA, "nan", ["all_reduce"];
     #[ignore = "slow tier"]
     zero_1: "ZeRO-1", "deepspeed", "deepspeed_zero.py --stage 1", LLAMA, "nan", ["all_gather_into_tensor"];

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Look, Sight, ThreadSight, Verdict};
 use crate::sources::groups::Group;
-use crate::text::{self, printable, shorten};
+use crate::text::{self, counted, printable, shorten};
 use crate::timeline::{Ending, Frame, Numbers, SECOND};
 
 /// Without `--threads`.
@@ -50,7 +50,7 @@ fn numbers(set: &[&Sight]) -> Numbers {
 }
 
 fn describe_group(group: &Group) -> String {
-    let size = group.size.map(|size| format!(", {size} ranks")).unwrap_or_default();
+    let size = group.size.map(|size| format!(", {}", counted(size as usize, "rank"))).unwrap_or_default();
     let last = group.last_operation.as_deref().unwrap_or("collective");
     let unfinished = group.pending.as_ref().map(|all| match all.first() {
         None => ", finished".into(),

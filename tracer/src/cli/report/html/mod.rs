@@ -36,7 +36,7 @@ pub fn render(subject @ Subject { ranks, report, ending }: &Subject, top: usize)
                 @if ending.notices.len() > 20 { p .aside { (ending.notices.len() - 20) " more warnings are in the JSON report." } }
                 section #findings {
                     h2 { "Findings" }
-                    p .aside { @if report.findings.is_empty() { "None." } @else { "Costs are for one step, or with no steps for the whole capture, and may overlap." } }
+                    p .aside { @if report.findings.is_empty() { "None." } @else { "Costs are for a typical step, or with no steps for the whole capture, and may overlap." } }
                     @for (place, it) in report.findings.iter().enumerate() { (finding(it, ranks.len(), place < OPEN_FINDINGS)) }
                 }
                 (heat::map(subject))
