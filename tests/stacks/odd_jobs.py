@@ -8,7 +8,9 @@ import copy
 import io
 import itertools
 import pickle
+import sys
 import time
+import types
 
 import faults
 import torch
@@ -88,6 +90,13 @@ def exporting():
         yield train(), size()
 
 
+def exporting_strictly():
+    """It spends most of its time in the compiler, though it calls no compiled function."""
+    model[1].register_forward_hook(lambda *_: None)
+    while True:
+        yield train(), len(torch.export.export(model, (torch.ones(8, 16),), strict=True).graph.nodes)
+
+
 def copying():
     while True:
         output = model(torch.ones(1, 16))
@@ -146,6 +155,14 @@ def adversarial():
         critics_optimizer.step()
         time.sleep(0.02)
         yield train(lambda it: critic(model(it))), 0
+
+
+def counting_like_megatron():
+    """megatron-core has not the module in which Megatron's training script keeps its count."""
+    module = sys.modules["megatron.training.global_vars"] = types.ModuleType("megatron.training.global_vars")
+    for iteration in itertools.count(5000):
+        module._GLOBAL_ARGS = types.SimpleNamespace(curr_iteration=iteration)
+        yield train(), 0
 
 
 def skipping():

@@ -2,7 +2,8 @@
 
 torch.compile reads the job's code, and on each later call checks that this code is still the same. So from the moment a
 thread enters a compiled function until it has left, all our patches are out: the compiler only ever meets the job's own
-objects. One patch stays, on the function with which torch switches the compiler on and off.
+objects. The same holds during a strict export, which runs that compiler without calling a compiled function. Only the
+patches stay that tell us of these: on the function that switches the compiler on and off, and on the one that compiles.
 
 torch's other tracers run the job's code and record its operators. While one does, `is_tracing` keeps our hooks idle.
 """
@@ -23,6 +24,13 @@ from .slot import Patch
 
 EVAL_FRAME = "torch._dynamo.eval_frame"
 SWITCHES = ["set_eval_frame", "_maybe_set_eval_frame"]
+# Whoever compiles without a compiled function does so from a frame in one of these, and checks its guards there too.
+EXPORTING_FILES = (
+    "/torch/export/_trace.py",
+    "/torch/_dynamo/functional_export.py",
+    "/torch/_dynamo/aot_compile.py",
+    "/torch/_dynamo/convert_frame.py",
+)
 OUR_FILES = "<npu-trace>"
 # How often a compiled region whose end we may have missed is looked for.
 RECHECK_S = 1.0
@@ -59,8 +67,27 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def enters_region(code: CodeType) -> bool:
-    """Of a function in torch's eval_frame.py. The wrapper of `torch.compiler.disable` has no callback of its own."""
-    return "prior" in code.co_varnames and (code.co_name != "_fn" or "callback" in code.co_freevars)
+    """The wrapper of `torch.compiler.disable` has no callback of its own."""
+    is_wrapper = code.co_filename.endswith("/torch/_dynamo/eval_frame.py") and "prior" in code.co_varnames
+    return is_wrapper and (code.co_name != "_fn" or "callback" in code.co_freevars)
+
+
+def exports(code: CodeType) -> bool:
+    return code.co_filename.endswith(EXPORTING_FILES)
+
+
+class AtReturn:
+    """As a frame's trace function, which nothing calls unless the job is traced, it is released when that returns."""
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self.action = action
+
+    def __call__(self, *_: object) -> None:
+        pass
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):
+            self.action()
 
 
 class Compiler:
@@ -113,9 +140,10 @@ class Compiler:
             if not self.patches or "torch._dynamo" not in sys.modules:
                 return
             module = sys.modules.get(EVAL_FRAME)
-            is_imported = module and not getattr(module.__spec__, "_initializing", False)
+            is_imported = module and not getattr(sys.modules["torch._dynamo"].__spec__, "_initializing", False)
             if not self.switch and is_imported:
                 self.take_switches(module)
+                self.watch_exports()
                 self.find_regions()
             elif self.regions and time.monotonic() - self.checked_at > RECHECK_S:
                 self.find_regions()
@@ -142,15 +170,54 @@ class Compiler:
         self.switches.append(patch)
         patch.place()
 
+    def watch_exports(self) -> None:
+        """Before torch 2.9, an export goes through the switch."""
+        module = sys.modules.get("torch._dynamo.convert_frame")
+        if not hasattr(module, "compile_frame"):
+            return
+        patch = Patch([(module, "compile_frame")])
+
+        def compile_frame(*arguments: Any, **keywords: Any) -> Any:
+            if patch.around:
+                patch.around()
+            return patch.below[0](*arguments, **keywords)
+
+        patch.use(never_compiled(compile_frame), self.compiles)
+        self.switches.append(patch)
+        patch.place()
+
+    def compiles(self) -> None:
+        thread = _thread.get_ident()
+        with self.lock(), contextlib.suppress(Exception):
+            if thread not in self.regions:
+                self.regions[thread] = self.follow(
+                    thread, [it for it in outwards(sys._getframe()) if exports(it.f_code)][-1]
+                )
+                self.settle()
+
+    def follow(self, thread: int, frame: FrameType) -> int:
+        """Returns its id. An export does not end with the switch, but when this frame returns."""
+        entry = id(frame)
+
+        def leave() -> None:
+            with self.lock():
+                if self.regions.get(thread) == entry:
+                    del self.regions[thread]
+                    self.settle()
+
+        if exports(frame.f_code) and frame.f_trace is None:
+            frame.f_trace = AtReturn(leave)
+        return entry
+
     def find_regions(self) -> None:
         """Those that began before our switches were in."""
         self.checked_at, found = time.monotonic(), {}
-        file = sys.modules[EVAL_FRAME].__file__
         for thread, innermost in current_frames().items():
-            frames = list(outwards(innermost))
-            entries = [id(it) for it in frames if it.f_code.co_filename == file and enters_region(it.f_code)]
-            if entries:
-                found[thread] = self.regions[thread] if self.regions.get(thread) in entries else entries[-1]
+            entries = [it for it in outwards(innermost) if enters_region(it.f_code) or exports(it.f_code)]
+            if self.regions.get(thread) in map(id, entries):
+                found[thread] = self.regions[thread]
+            elif entries:
+                found[thread] = self.follow(thread, entries[-1])
         self.regions = found
 
     def switched(self, callback: Any) -> None:

@@ -105,6 +105,14 @@ fn at_step_takes_the_count_of_whichever_optimizer_has_one() {
 }
 
 #[test]
+fn megatrons_count_goes_before_the_optimizers() {
+    require!(Root, Stacks);
+    let stack = Stack::start(1, "odd_jobs.py counting_like_megatron");
+    let refused = stack.tracer("attach", "--at-step 10").run().expect_status(1);
+    refused.expect_message("the job is at step 5").expect_message("Megatron's count");
+}
+
+#[test]
 fn evaluation_and_checkpoints_are_phases_and_a_stall_is_a_slow_step() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "hf_trainer.py --every 12");

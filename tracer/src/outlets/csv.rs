@@ -89,3 +89,16 @@ impl Outlet for Csv {
         kinds.values().try_for_each(|rows| self.write(&folder, *step, rows))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_value_keeps_its_digits_unless_the_file_of_settings_rounds_it() {
+        let mut csv = Csv { root: PathBuf::new(), time: String::new(), digits: None, steps_a_file: 1 };
+        assert_eq!([3.711_712_3e-8, 12.345_678_9].map(|it| csv.number(it)), ["3.71171e-8", "12.345679"]);
+        csv.digits = Some(6);
+        assert_eq!(csv.number(3.7e-8), "0.0");
+    }
+}

@@ -62,11 +62,16 @@ fn hooks_harm_no_job_that_exports_or_coalesces() {
 
 #[test]
 #[ignore = "slow tier"]
-fn hooks_harm_no_job_in_many_blows() {
+fn hooks_harm_no_job_that_compiles_in_many_blows() {
     require!(Root, Stacks);
-    let compiling = ["compiled_optimizer", "compiled_step", "compiled_backward", "compiling_anew"];
-    compiling
-        .into_iter()
-        .chain(["exporting", "copying", "coalescing", "own_group"])
-        .for_each(|job| torture(job, 36));
+    let jobs = ["compiled_optimizer", "compiled_step", "compiled_backward", "compiling_anew"];
+    jobs.into_iter().for_each(|job| torture(job, 36));
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn hooks_harm_no_job_that_exports_copies_or_coalesces_in_many_blows() {
+    require!(Root, Stacks);
+    let jobs = ["exporting_strictly", "exporting", "copying", "coalescing", "own_group"];
+    jobs.into_iter().for_each(|job| torture(job, 36));
 }
