@@ -214,7 +214,7 @@ class Compiler:
         self.checked_at, found = time.monotonic(), {}
         for thread, innermost in current_frames().items():
             entries = [it for it in outwards(innermost) if enters_region(it.f_code) or exports(it.f_code)]
-            if self.regions.get(thread) in map(id, entries):
+            if self.regions.get(thread, 0) in map(id, entries):
                 found[thread] = self.regions[thread]
             elif entries:
                 found[thread] = self.follow(thread, entries[-1])

@@ -79,7 +79,7 @@ def classes(base: type) -> set[type]:
 
 def is_overridden(base: type) -> bool:
     """For a class of pybind11. Its C++ would take a patch for an override in Python, and call it without end."""
-    subclasses = [it for it in type.__subclasses__(base) if it.__name__ != "_IllegalWork"]
+    subclasses: list[type] = type.__subclasses__(base)
     return any(instances(it) for it in subclasses)
 
 
