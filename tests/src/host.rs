@@ -1,5 +1,4 @@
-//! A host of a test's own: namespaces with their own processes, network, name, `/etc`, `/run`, `/var/tmp` and
-//! `/dev/shm`. OpenMP registers each process in the last by its pid, and aborts one that meets another host's entry.
+//! A host of a test's own: namespaces with their own processes, network, name, `/etc`, `/run` and `/var/tmp`.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -25,7 +24,7 @@ if [ -d "$3/usr" ]; then
     lower="$3/etc:/etc"
 fi
 mount -t overlay host -o "lowerdir=$lower,upperdir=$2/etc,workdir=$2/work" /etc
-for directory in /run /var/tmp /dev/shm; do mount -t tmpfs host $directory; done
+for directory in /run /var/tmp; do mount -t tmpfs host $directory; done
 mkdir -p /run/sshd /run/home /etc/sudoers.d
 sed -i -e "/:4321:/d" -e "/^sshd:/d" /etc/passwd
 printf '%s\n' "tester:x:4321:4321::/run/home:/bin/sh" "sshd:x:4322:4322::/run/sshd:/bin/false" >>/etc/passwd

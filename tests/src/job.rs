@@ -100,6 +100,8 @@ impl JobBuilder {
         command.env("STAND_IN_TRUTH", truth_path(&directory));
         if self.program != Program::Trainer {
             command.env("PYTHONDONTWRITEBYTECODE", "1");
+            // OpenMP registers a process in /dev/shm by its pid. Hosts share that folder, and have the same pids.
+            command.env("KMP_DUPLICATE_LIB_OK", "TRUE");
             let libraries = [stand_in.cann().join("lib64"), stand_in.root().join("Ascend/driver/lib64")];
             command.env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap());
         }

@@ -80,7 +80,8 @@ fn a_signal_or_a_command_dumps_and_the_oldest_dumps_make_room() {
             .map(|it| it.unwrap().metadata().unwrap().len())
             .sum::<u64>()
     };
-    for _ in 0..(200 << 10) / size() + 1 {
+    // Dumps differ a little in size.
+    for _ in 0..(220 << 10) / size() + 1 {
         let named = Tracer::new(&format!("monitor --dump --pid {}", job.pid())).run().expect_status(0).stdout;
         assert!(named.lines().count() == 3 && named.lines().all(|it| running.directory().join(it).exists()));
         assert!(size() <= (200 << 10) + 2);
