@@ -9,6 +9,7 @@ mod export;
 mod hang;
 mod inside;
 mod list;
+mod manifest;
 mod monitor;
 mod options;
 mod progress;
@@ -75,11 +76,7 @@ enum Command {
     /// Merge traces or cut them, import other profilers' captures, and export to their formats
     Convert(convert::Args),
     /// Print the Kubernetes DaemonSet that --kube needs
-    Manifest {
-        /// Its pods also run `monitor --all`, with the node's /usr/bin/npu-trace
-        #[arg(long)]
-        monitor: bool,
-    },
+    Manifest(manifest::Args),
     /// Print the script that completes commands and options in a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a directory
@@ -136,7 +133,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),
-        Command::Manifest { monitor } => print(&fleet::manifest(monitor)),
+        Command::Manifest(args) => print(&args.manifest()),
         Command::Completions { shell } => print(&completions(shell)),
         Command::ManPages { directory } => clap_mangen::generate_to(command(), &directory)
             .map(|()| Status::Complete)
