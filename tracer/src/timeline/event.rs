@@ -71,6 +71,9 @@ pub enum Role {
     Operator,
     /// Issues a collective that was enqueued.
     Collective,
+    /// The collectives that the thread issues between these two are launched by the second.
+    GroupStart,
+    GroupEnd,
     Launch,
     /// Runs a captured graph, whose kernels have no launches of their own.
     Replay,

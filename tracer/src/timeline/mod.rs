@@ -5,6 +5,7 @@
 pub mod assemble;
 pub mod event;
 pub mod inputs;
+pub mod kernels;
 mod name;
 mod numbers;
 pub mod origins;

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::Deserialize;
 use smallvec::SmallVec;
 
+use super::kernels::Purpose;
 use super::{Name, Reading, name};
 
 /// Nanoseconds since the Unix epoch, on a scale that does not jump during a capture.
@@ -139,7 +140,7 @@ pub struct Inferred {
 }
 
 pub type Arg = (Name, Value);
-/// Kernels and launches, of which there are millions, have two at most.
+/// Launches, of which there are millions, have two at most.
 pub type Args = SmallVec<[Arg; 2]>;
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -165,9 +166,13 @@ pub mod key {
     pub const DEVICE: Name = name!("device");
     pub const DOMAIN: Name = name!("domain");
     pub const FILE: Name = name!("file");
+    /// On a kernel that both computes and communicates.
+    pub const FUSED: Name = name!("fused");
     pub const GENERATION: Name = name!("generation");
     /// On a kernel that carries out a collective, and so is not computing.
     pub const IN_COLLECTIVE: Name = name!("in_collective");
+    /// On a launch: the name that it gives its kernel.
+    pub const KERNEL: Name = name!("kernel");
     pub const KERNEL_TYPE: Name = name!("kernel_type");
     pub const LINE: Name = name!("line");
     /// The same on a marker's host and device sides.
@@ -179,6 +184,8 @@ pub mod key {
     pub const STATUS: Name = name!("status");
     pub const STREAM: Name = name!("stream");
     pub const STREAM_HANDLE: Name = name!("stream_handle");
+    /// A kernel's symbol in its binary, where that says more than the slice's name.
+    pub const SYMBOL: Name = name!("symbol");
 
     // These come from the bridge to Python, or from an imported capture.
     /// Of the kernels that an operator with FLOPs launched.
@@ -222,9 +229,13 @@ impl Slice {
         self.end - self.start
     }
 
-    /// Whether it is a kernel that does not carry out a collective.
+    /// Whether it is a kernel that does not communicate.
     pub fn is_computing(&self) -> bool {
-        self.category == Category::Kernel && self.arg(key::IN_COLLECTIVE).is_none()
+        self.category == Category::Kernel && Purpose::of(self) == Purpose::Computing
+    }
+
+    pub fn is_fused(&self) -> bool {
+        self.category == Category::Kernel && Purpose::of(self) == Purpose::Fused
     }
 
     pub fn arg(&self, key: Name) -> Option<&Value> {

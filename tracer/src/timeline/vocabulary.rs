@@ -1,6 +1,7 @@
-//! The words for CANN's enumerations, and what the names of kernels, collectives and files say.
+//! The words for CANN's enumerations, and what the names of collectives and files say.
 
 use super::Name;
+pub use super::kernels::carries_collective;
 
 /// `HcclDataType`, which MSPTI shares: name and bytes per element.
 const DATA_TYPES: [(&str, u64); 18] = [
@@ -90,16 +91,6 @@ pub fn operation(collective: &str) -> &str {
                 .unwrap_or(collective)
         }
     }
-}
-
-/// The operator and the type of a kernel that is named like `aclnnMm_MatMulCommon_MatMulV2`.
-pub fn kernel_parts(kernel: &str) -> Option<(&str, &str)> {
-    Some((kernel.split_once('_')?.0, kernel.rsplit_once('_')?.1)).filter(|_| kernel.starts_with("aclnn"))
-}
-
-/// A collective that runs on the AI CPU or the vector cores also shows as a kernel.
-pub fn carries_collective(kernel: &str) -> bool {
-    kernel.ends_with("AicpuKernel") || kernel.ends_with("AivKernel")
 }
 
 const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];

@@ -22,7 +22,7 @@ use self::patterns::Patterns;
 pub use self::totals::{Arithmetic, Listing, Row};
 pub(super) use self::totals::{Total, Totals};
 use super::Breakdown;
-use crate::timeline::{Category, Name, Rank, Slice, Time, Unit, key, vocabulary};
+use crate::timeline::{Category, Name, Rank, Slice, Time, Unit, kernels, key};
 
 pub struct RankSummary {
     pub rank: Rank,
@@ -179,7 +179,7 @@ impl Summary {
     fn by_operator_on_device(&self) -> HashMap<Name, (u64, Time)> {
         let linked = self.by_launching_operator.iter().map(|(name, total)| (name.clone(), total));
         let named = self.by_kernel.iter().filter(|_| self.by_launching_operator.is_empty());
-        let named = named.filter_map(|(name, total)| Some((vocabulary::kernel_parts(name)?.0.into(), total)));
+        let named = named.filter_map(|(name, total)| Some((kernels::launch_parts(name)?.0.into(), total)));
         let mut sums: HashMap<Name, (u64, Time)> = HashMap::default();
         for (name, total) in linked.chain(named) {
             let sum = sums.entry(name).or_default();

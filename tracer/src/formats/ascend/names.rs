@@ -1,6 +1,6 @@
 //! The vendor's spelling of communicators, collectives, cores and types.
 
-use crate::timeline::{Name, Slice, key, vocabulary};
+use crate::timeline::{Slice, key, vocabulary};
 
 /// How its files know a communicator. One that was imported under that number keeps it.
 pub fn group_hash(communicator: &str) -> u64 {
@@ -66,12 +66,6 @@ pub fn set_size(slice: &mut Slice, data_type: Option<&str>, count: Option<u64>) 
 /// A cell or a string that says something.
 pub fn known(text: &str) -> Option<&str> {
     Some(text.trim_ascii()).filter(|text| !matches!(*text, "" | "N/A" | "#N/A" | "NA"))
-}
-
-/// MSPTI gives no type of operator, but most kernels' names end in it. Any other is a type of its own.
-pub fn op_type(kernel: &Slice) -> &str {
-    let in_name = || vocabulary::kernel_parts(&kernel.name).map(|(_, op_type)| op_type);
-    kernel.text(key::OP_TYPE).map(|it: &Name| &**it).or_else(in_name).unwrap_or(&kernel.name)
 }
 
 #[cfg(test)]

@@ -212,6 +212,7 @@ impl Calls {
             Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
             Role::Operator | Role::Collective => dequeue(&mut self.queue, thread, tid, &mut open),
             Role::Call | Role::Launch | Role::Replay | Role::Profiler | Role::Task => {}
+            Role::GroupStart | Role::GroupEnd => {}
             Role::Gradient | Role::Graph | Role::Jit | Role::Scaler | Role::Skip => {}
         }
 

@@ -22,7 +22,9 @@ use self::timeline::Timeline;
 use super::{METADATA_FILE, MSPROF_FOLDER, NOTICES_KEY, OUTPUT_FOLDER, names};
 use crate::formats::folder::Folders;
 use crate::timeline::ranks::Kind;
-use crate::timeline::{Category, Ending, Name, Notice, Rank, Slice, Time, Track, Unit, key, vocabulary};
+use crate::timeline::{
+    Category, Ending, Name, Notice, Rank, Slice, Time, Track, Unit, kernels, key, vocabulary,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -200,12 +202,12 @@ impl Row<'_> {
     fn op_type(&self) -> String {
         match self.hash {
             Some(_) => format!("hcom_{}_", vocabulary::operation(&self.name)),
-            None => names::op_type(self.slice).into(),
+            None => kernels::op_type(self.slice).into(),
         }
     }
 
     fn core(&self) -> &str {
-        match self.slice.is_computing() {
+        match self.slice.is_computing() || self.slice.is_fused() {
             true => self.slice.text(key::KERNEL_TYPE).map_or("", |it| names::core(it)),
             false => "COMMUNICATION",
         }
