@@ -1,5 +1,7 @@
 //! A device whose records come early, late, under a wrong name, or never.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use harness::{Comparison, Job, MILLISECOND, Tracer, require, wait_until};
 
 use crate::support::{Capture, capture, light_trainer};
@@ -96,29 +98,52 @@ fn a_channel_that_another_profiler_holds_is_missing_data_and_not_an_idle_device(
     assert_idle_is_unknown(&capture);
 }
 
-/// Whether libmspti was stopped between a kernel's launch and its end, and so still waits for it.
-fn has_stale_kernel(job: &Job) -> bool {
+/// Its task ids come round every fourth step or so.
+fn job_with_few_task_ids() -> Job {
+    Job::trainer("--step-ms 300 --kernels 55").env("STAND_IN_TASK_ID_BITS", "8").start()
+}
+
+/// Whether the last capture ended between a kernel's launch and its run.
+fn was_stopped_with_queued_kernels(job: &Job, window_end: i64) -> bool {
     job.wait_for_steps(2);
     let truth = job.truth();
-    let stop = truth.profiling.last().filter(|switch| !switch.on).expect("profiling has stopped").time;
-    let is_before_stop =
-        |id| truth.launches.iter().any(|it| it.launch == id && it.end < stop - 20 * MILLISECOND);
-    truth.kernels.iter().any(|kernel| kernel.start > stop + 20 * MILLISECOND && is_before_stop(kernel.launch))
+    let is_before_end = |id| truth.launches.iter().any(|it| it.launch == id && it.end < window_end);
+    truth.kernels.iter().any(|it| it.start > window_end + 20 * MILLISECOND && is_before_end(it.launch))
 }
 
 #[test]
-fn kernels_left_over_from_one_capture_never_lend_their_names_to_the_next() {
+fn captures_leave_no_launch_behind_for_the_next() {
     require!(Root);
-    // Task ids come round every fourth step or so.
-    let job = Job::trainer("--step-ms 300 --kernels 55").env("STAND_IN_TASK_ID_BITS", "8").start();
-    wait_until("a capture leaves a kernel behind", || {
-        Tracer::attach(&job, "--duration 100ms").run().trace();
-        has_stale_kernel(&job).then_some(())
+    let job = job_with_few_task_ids();
+    wait_until("a tracer has died with kernels in the device's queue", || {
+        let tracer = Tracer::attach(&job, "--iterations 1000").start();
+        tracer.wait_for("recording");
+        std::thread::sleep(Duration::from_millis(250));
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos() as i64;
+        tracer.signal(libc::SIGKILL);
+        tracer.wait();
+        was_stopped_with_queued_kernels(&job, now).then_some(())
     });
+    for _ in 0..4 {
+        Tracer::attach(&job, "--duration 100ms").run().expect_status(0);
+    }
+    let outcome = Tracer::attach(&job, "--iterations 6").run().expect_status(0);
+    Capture::of(outcome, job).compare().assert_everything();
+}
+
+#[test]
+fn kernels_that_mspti_has_lost_never_lend_their_names_to_later_ones() {
+    require!(Root);
+    let job = Job::trainer("--step-ms 100 --kernels 55")
+        .env("STAND_IN_TASK_ID_BITS", "8")
+        .env("STAND_IN_LOSE_KERNEL_EVERY", "97")
+        .start();
+    Tracer::attach(&job, "--iterations 6").run().expect_status(3);
     let outcome = Tracer::attach(&job, "--iterations 6").run().expect_status(3);
     let Capture { trace, truth, .. } = Capture::of(outcome, job);
 
     let (mut drawn, real) = (trace.in_category("kernel"), Comparison::new(&trace, &truth).true_kernels());
+    let real: Vec<_> = real.into_iter().filter(|it| !it.lost).collect();
     drawn.sort_by_key(|slice| slice.measured_start());
     assert_eq!(drawn.len(), real.len());
     for (slice, kernel) in drawn.iter().zip(real) {

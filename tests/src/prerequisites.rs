@@ -30,6 +30,7 @@ pub enum Prerequisite {
     Stacks,
     TensorBoard,
     Prometheus,
+    PySpy,
     /// New control groups can limit their CPU time.
     CpuController,
     /// A program on `PATH`.
@@ -85,6 +86,7 @@ impl Prerequisite {
             Self::Stacks => "stacks",
             Self::TensorBoard => "tensorboard",
             Self::Prometheus => "prometheus",
+            Self::PySpy => "py-spy",
             Self::CpuController => "cpu-controller",
             Self::Program(name) => name,
             Self::StandInMspti => "stand-in-mspti",
@@ -112,6 +114,7 @@ impl Prerequisite {
             | Self::Msprobe
             | Self::Stacks
             | Self::TensorBoard
+            | Self::PySpy
             | Self::Prometheus => settings::tool(self.name()).exists(),
             Self::CpuController => {
                 fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")

@@ -6,11 +6,10 @@
 //! Buffers come from `malloc`, because a client that registers its callbacks over ours is handed the buffer in
 //! use and frees it. For the same reason a buffer that has not come back by the end is forgotten, never reused.
 
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use core::{ptr, slice};
 
 use crate::activity::TYPICAL_BYTES;
-use crate::lifecycle;
 
 /// libmspti logs a warning below this size. Only the pages that it writes become resident.
 const BUFFER_BYTES: usize = 2 << 20;
@@ -41,8 +40,6 @@ static SLOTS: [Slot; 8] = [const {
 }; 8];
 /// An estimate of the records that were overwritten before they were read.
 static OVERWRITTEN: AtomicU64 = AtomicU64::new(0);
-
-static HAS_LENT: AtomicBool = AtomicBool::new(false);
 
 impl Slot {
     fn change(&self, from: u8, to: u8) -> bool {
@@ -81,10 +78,6 @@ pub fn retire() {
 ///
 /// With no free buffer it gives up a filled one: after a null answer libmspti starts a thread for every record.
 pub unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    // The very first record has made libmspti build most of its singletons.
-    if !HAS_LENT.swap(true, Ordering::Relaxed) {
-        lifecycle::guard_exit();
-    }
     let slot = SLOTS.iter().find(|slot| slot.change(FREE, LENT)).or_else(|| {
         let slot = SLOTS.iter().find(|slot| slot.change(FILLED, LENT))?;
         let records = slot.valid_bytes.load(Ordering::Acquire).div_ceil(TYPICAL_BYTES);

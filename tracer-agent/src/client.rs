@@ -76,10 +76,7 @@ fn converse(socket: &Socket, flush_ms: c_int, patience_ms: u32) -> Option<Answer
     let (mut heartbeat, mut heard_at) = (None, sys::now());
     let mut request = Request::new_zeroed();
     loop {
-        let (latest, flush_ms) = {
-            let subscription = SUBSCRIPTION.lock();
-            (subscription.heartbeat(tracer), if subscription.is_unsettled() { 1 } else { flush_ms })
-        };
+        let latest = SUBSCRIPTION.lock().heartbeat(tracer);
         if latest.is_none() || latest != heartbeat {
             (heartbeat, heard_at) = (latest, sys::now());
         } else if sys::now() - heard_at > u64::from(patience_ms) * MILLISECOND {
@@ -95,7 +92,7 @@ fn converse(socket: &Socket, flush_ms: c_int, patience_ms: u32) -> Option<Answer
         let (Ok(answer) | Err(answer)) = match request.command {
             command::START => subscription.start_mspti(tracer, &request),
             command::STOP => {
-                subscription.stop_mspti(tracer);
+                subscription.stop_mspti(tracer, request.drain_ms, request.unanswered_launches);
                 Ok(Answer::new(outcome::STOPPED))
             }
             _ => Err(Answer::new(outcome::BAD_REQUEST)),

@@ -7,8 +7,12 @@
 #![no_std]
 
 mod activity;
+mod backlog;
 mod buffers;
 mod client;
+mod exit_list;
+mod hooks;
+mod image;
 mod lifecycle;
 mod loader;
 mod mspti;
@@ -34,7 +38,8 @@ pub static READY: AtomicU32 = AtomicU32::new(0);
 /// Serves the first tracer, on the thread that loaded the library.
 #[unsafe(no_mangle)]
 pub extern "C" fn npu_trace_agent_serve(socket: c_int) {
-    lifecycle::watch_forks();
+    image::hide_own_name();
+    lifecycle::watch_forks_and_exit();
     READY.store(1, Ordering::Release);
     client::serve(socket::Socket::adopt(socket));
 }

@@ -1,30 +1,31 @@
-//! Keeps the job's `fork` and `exit` working once libmspti has run in it.
+//! Keeps the job's `fork` and `exit` working while the agent is in it.
 //!
-//! libmspti's static destructors join its threads. That hangs or crashes while it is subscribed, and for ever
-//! after in a forked child, which has none of those threads. Exit handlers run newest first, so ours is
-//! registered again after each of libmspti's lazily built singletons: a dozen times or so in a process's life.
-//!
-//! A child inherits the handler, and never registers one. glibc's lock on that list is not reset by a fork,
-//! so if another thread held it then, the child would wait for ever.
+//! A fork waits while the agent does something that a child must not inherit half-done. An exit first stops MSPTI,
+//! whose threads would otherwise call into libraries that are being destroyed.
 
 use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
+use tracer_common::exit_handlers::AGENT_MARK;
+
+use crate::exit_list::ExitList;
 use crate::subscription::SUBSCRIPTION;
-use crate::{socket, sys};
+use crate::{hooks, python, socket, sys};
 
 /// A library constructor that forks holds the lock that our `dlopen` waits for, so the hold must be bounded.
 const FORK_HOLD_MS: u32 = 500;
 /// Longer than a device may take to answer a stop.
 const EXIT_WAIT_SECONDS: i64 = 15;
 
-/// The agent is doing something that a forked child must not inherit half-done.
-static HOLDS_FORKS: AtomicBool = AtomicBool::new(false);
+/// How many things the agent is doing that a forked child must not inherit half-done.
+static FORK_HOLDS: AtomicU32 = AtomicU32::new(0);
 static FORKS_UNDER_WAY: AtomicU32 = AtomicU32::new(0);
 static MSPTI_HAS_RUN: AtomicBool = AtomicBool::new(false);
 static INHERITED_MSPTI: AtomicBool = AtomicBool::new(false);
 static FORKED_IN_USE: AtomicBool = AtomicBool::new(false);
+/// Its address also stands for this library in the list of exit handlers.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     // `pthread_atfork` and `atexit` are not in the shared libc.
@@ -34,12 +35,13 @@ unsafe extern "C" {
         child: extern "C" fn(),
         library: *const c_void,
     ) -> c_int;
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    fn __cxa_atexit(handler: extern "C" fn(u64), argument: u64, library: *const AtomicBool) -> c_int;
 }
 
-pub fn watch_forks() {
+pub fn watch_forks_and_exit() {
     // SAFETY: the handlers stay valid, as this library is never unloaded.
     unsafe { __register_atfork(before_fork, after_fork, in_forked_child, ptr::null()) };
+    add_exit_handler();
 }
 
 pub fn mspti_has_run() -> bool {
@@ -61,30 +63,37 @@ pub fn was_forked_while_in_use() -> bool {
     FORKED_IN_USE.load(SeqCst)
 }
 
-/// Runs `work` between forks, so that no child inherits a half-updated loader, or a libmspti that has threads
-/// but no guard. Only under the subscription's lock.
+/// A Python job shows its end well before it calls `exit`.
+pub fn is_job_ending() -> bool {
+    is_exiting() || python::is_finalizing()
+}
+
+pub fn is_exiting() -> bool {
+    IS_EXITING.load(SeqCst)
+}
+
+/// Runs `work` between forks, so that no child inherits a half-updated loader or a lock that is held.
 pub fn holding_forks<T>(work: impl FnOnce() -> T) -> T {
-    HOLDS_FORKS.store(true, SeqCst);
+    FORK_HOLDS.fetch_add(1, SeqCst);
     for _ in (0..FORK_HOLD_MS).take_while(|_| FORKS_UNDER_WAY.load(SeqCst) > 0) {
         sys::sleep_a_millisecond();
     }
     let result = work();
-    HOLDS_FORKS.store(false, SeqCst);
+    FORK_HOLDS.fetch_sub(1, SeqCst);
     result
 }
 
-/// Puts our exit handler ahead of every destructor so far.
-pub fn guard_exit() {
-    // SAFETY: the handler stays valid, as this library is never unloaded.
-    unsafe { on_exit(at_exit, ptr::null_mut()) };
+/// Exit handlers run newest first, so ours is added again whenever the job has added one.
+pub fn keep_exit_handler_first(list: ExitList) {
+    if !is_exiting() && list.first_library() != Some(ptr::from_ref(&IS_EXITING) as u64) {
+        add_exit_handler();
+    }
 }
 
-/// The same, for after each call that starts libmspti. Only its first start builds anything, so only that counts.
-pub fn guard_exit_while_new() {
-    static CALLS: AtomicU32 = AtomicU32::new(0);
-    if CALLS.fetch_update(SeqCst, SeqCst, |calls| (calls < 12).then_some(calls + 1)).is_ok() {
-        guard_exit();
-    }
+/// glibc's lock on the list is not reset by a fork, so a child that inherited it would never exit.
+fn add_exit_handler() {
+    // SAFETY: the handler stays valid, as this library is never unloaded.
+    holding_forks(|| unsafe { __cxa_atexit(at_exit, AGENT_MARK, &raw const IS_EXITING) });
 }
 
 extern "C" fn before_fork() {
@@ -92,7 +101,7 @@ extern "C" fn before_fork() {
     let errno = unsafe { &mut *libc::__errno_location() };
     let saved = *errno;
     FORKS_UNDER_WAY.fetch_add(1, SeqCst);
-    for _ in (0..FORK_HOLD_MS).take_while(|_| HOLDS_FORKS.load(SeqCst)) {
+    for _ in (0..FORK_HOLD_MS).take_while(|_| FORK_HOLDS.load(SeqCst) > 0) {
         FORKS_UNDER_WAY.fetch_sub(1, SeqCst);
         sys::sleep_a_millisecond();
         FORKS_UNDER_WAY.fetch_add(1, SeqCst);
@@ -106,24 +115,22 @@ extern "C" fn after_fork() {
 }
 
 extern "C" fn in_forked_child() {
-    HOLDS_FORKS.store(false, SeqCst);
+    FORK_HOLDS.store(0, SeqCst);
     FORKS_UNDER_WAY.store(0, SeqCst);
     FORKED_IN_USE.fetch_or(socket::close_inherited(), SeqCst);
     INHERITED_MSPTI.store(mspti_has_run(), SeqCst);
     crate::operators::fall_silent();
 }
 
-extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    if inherited_mspti() {
-        // SAFETY: the process is ending. Its buffered output is written, as `exit` would have done.
-        unsafe {
-            libc::fflush(ptr::null_mut());
-            libc::_exit(status);
-        }
+extern "C" fn at_exit(_mark: u64) {
+    if IS_EXITING.swap(true, SeqCst) {
+        return;
     }
-    if !was_forked_while_in_use()
-        && let Some(mut subscription) = SUBSCRIPTION.lock_within(EXIT_WAIT_SECONDS)
-    {
+    if was_forked_while_in_use() {
+        // A report from a later destructor would wait for a lock that a thread of the parent held.
+        hooks::mute_launches();
+        hooks::mute_calls();
+    } else if let Some(mut subscription) = SUBSCRIPTION.lock_within(EXIT_WAIT_SECONDS) {
         subscription.end_for_exit();
     }
 }

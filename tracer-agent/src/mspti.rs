@@ -1,13 +1,16 @@
 //! The job's libmspti, and the order in which it must be started and stopped.
 
-use core::ffi::{CStr, c_void};
+use core::ffi::{CStr, c_char, c_void};
 use core::ptr;
 
 use tracer_common::control::{self, PATH_BYTES, outcome};
 use tracer_common::ring::kind;
 
 use crate::client::Answer;
-use crate::loader::{self, function};
+use crate::exit_list::ExitList;
+use crate::hooks::{self, SetHook};
+use crate::image::Image;
+use crate::loader::{self, Handle, function};
 use crate::nudge::Nudge;
 use crate::{buffers, lifecycle};
 
@@ -16,6 +19,10 @@ const MULTIPLE_SUBSCRIBERS: u32 = 2;
 /// Kernels come first: captured graphs are announced once, at the first enable, and only to this kind.
 const ENABLE_ORDER: [u16; 5] =
     [kind::KERNEL, kind::COMMUNICATION, kind::API, kind::RUNTIME_API, kind::MARKER];
+
+/// With markers on, torch_npu puts a range of this domain round each collective. Each costs two tasks on the device,
+/// and libmspti keeps every different text for good.
+const COLLECTIVES_DOMAIN: &CStr = c"communication";
 
 const DRIVER_FUNCTIONS: [&CStr; 9] = [
     c"drvGetDevNum",
@@ -30,6 +37,7 @@ const DRIVER_FUNCTIONS: [&CStr; 9] = [
 ];
 
 type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+type SwitchDomain = extern "C" fn(*const c_char) -> u32;
 type Complete = extern "C" fn(*mut u8, usize, usize);
 
 /// The functions of a loaded libmspti. They are callable for ever, as it is never unloaded.
@@ -41,7 +49,11 @@ pub struct Library {
     enable: extern "C" fn(u32) -> u32,
     disable: extern "C" fn(u32) -> u32,
     flush_all: extern "C" fn(u32) -> u32,
+    /// Older releases have no domains, and torch_npu makes no ranges for them.
+    enable_domain: Option<SwitchDomain>,
+    disable_domain: Option<SwitchDomain>,
     nudge: Option<Nudge>,
+    set_hook: Option<SetHook>,
 }
 
 /// The process's one subscription.
@@ -50,24 +62,28 @@ pub struct Subscriber {
     handle: usize,
     /// Bit N is set while kind N is enabled.
     kinds: u32,
+    has_disabled_domain: bool,
 }
 
 impl Library {
     /// libmspti ends the process when a function of its lower layers is missing, at worst inside `dlopen`.
     /// So each is looked up first, just as libmspti will.
-    pub fn load(request: &control::Request) -> Result<Self, Answer> {
+    pub fn load(request: &control::Request, exit_list: ExitList) -> Result<Self, Answer> {
         let [log, switchboard, driver] = &request.lower_layers;
         require(log, &[c"CheckLogLevelForC"])?;
-        require(switchboard, &[c"MsprofRegisterProfileCallback", c"profSetProfCommand"])?;
+        let switchboard_handle = require(switchboard, &[c"profSetProfCommand"])?;
+        // SAFETY: that is its type in libprofapi's header.
+        let set_hook = unsafe { function(switchboard_handle, c"MsprofRegisterProfileCallback") }?;
         if request.is_old_generation != 0 {
             require(switchboard, &[c"profRegCtrlCallback", c"profRegReporterCallback"])?;
         }
         require(driver, &DRIVER_FUNCTIONS)?;
         let nudge = (request.is_old_generation != 0).then(Nudge::prepare).transpose()?;
 
-        lifecycle::guard_exit_while_new();
         let handle = loader::open(&request.library, libc::RTLD_NOW)?;
-        lifecycle::guard_exit_while_new();
+        if !Image::of(handle).is_some_and(|image| exit_list.drop_destructors_of(&image)) {
+            return Err(Answer::new(outcome::DESTRUCTORS_STAY));
+        }
         // SAFETY: each field has the type that MSPTI documents for its function.
         unsafe {
             Ok(Self {
@@ -77,6 +93,9 @@ impl Library {
                 enable: function(handle, c"msptiActivityEnable")?,
                 disable: function(handle, c"msptiActivityDisable")?,
                 flush_all: function(handle, c"msptiActivityFlushAll")?,
+                enable_domain: function(handle, c"msptiActivityEnableMarkerDomain").ok(),
+                disable_domain: function(handle, c"msptiActivityDisableMarkerDomain").ok(),
+                set_hook: nudge.is_none().then_some(set_hook),
                 nudge: nudge.map(|nudge| nudge.through(handle)).transpose()?,
             })
         }
@@ -91,37 +110,56 @@ impl Library {
             code => return Err(Answer::call_failed(c"msptiSubscribe", code)),
         }
         lifecycle::note_that_mspti_runs();
-        lifecycle::guard_exit_while_new();
         let registered = (self.register_callbacks)(buffers::lend, buffers::take_back);
-        lifecycle::guard_exit_while_new();
         let prepared = match registered {
             0 => self.nudge.map_or(Ok(()), Nudge::reveal_open_devices),
             code => Err(Answer::call_failed(c"msptiActivityRegisterCallbacks", code)),
         };
-        if prepared.is_err() {
-            (self.unsubscribe)(handle);
+        match prepared {
+            Ok(()) => hooks::allow_muting(self.set_hook),
+            Err(_) => _ = (self.unsubscribe)(handle),
         }
-        prepared.map(|()| Subscriber { library: self, handle, kinds: 0 })
+        prepared.map(|()| Subscriber { library: self, handle, kinds: 0, has_disabled_domain: false })
     }
 }
 
-fn require(library: &[u8; PATH_BYTES], functions: &[&'static CStr]) -> Result<(), Answer> {
+fn require(library: &[u8; PATH_BYTES], functions: &[&'static CStr]) -> Result<Handle, Answer> {
     let handle = loader::open(library, libc::RTLD_LAZY)?;
     // SAFETY: the result is never called.
-    functions.iter().try_for_each(|name| unsafe { function::<usize>(handle, name) }.map(drop))
+    functions.iter().try_for_each(|name| unsafe { function::<usize>(handle, name) }.map(drop))?;
+    Ok(handle)
 }
 
 impl Subscriber {
-    /// Enables those of `wanted` that this version knows, and returns them.
-    pub fn enable(&mut self, wanted: u32) -> u32 {
-        for kind in ENABLE_ORDER {
-            let bit = 1 << kind;
-            if wanted & !self.kinds & bit != 0 && (self.library.enable)(kind.into()) == 0 {
-                self.kinds |= bit;
-                lifecycle::guard_exit_while_new();
+    /// Enables those of `wanted` that this version knows, and returns them. Markers stop if they are not wanted. The
+    /// device's kinds stay on until the end, as the launches that wait when one is disabled are never answered.
+    pub fn select(&mut self, wanted: u32) -> u32 {
+        let is_wanted = |kind: u16| wanted & (1 << kind) != 0;
+        if !is_wanted(kind::MARKER) {
+            self.disable(kind::MARKER);
+        }
+        self.disable_collective_markers(is_wanted(kind::MARKER) && !is_wanted(kind::COLLECTIVE_MARKERS));
+        for kind in ENABLE_ORDER.into_iter().filter(|kind| is_wanted(*kind)) {
+            if self.kinds & (1 << kind) == 0 && (self.library.enable)(kind.into()) == 0 {
+                self.kinds |= 1 << kind;
             }
         }
-        self.kinds & wanted
+        (self.kinds | 1 << kind::COLLECTIVE_MARKERS) & wanted
+    }
+
+    fn disable(&mut self, kind: u16) {
+        if self.kinds & (1 << kind) != 0 {
+            (self.library.disable)(kind.into());
+            self.kinds &= !(1 << kind);
+        }
+    }
+
+    fn disable_collective_markers(&mut self, is_disabled: bool) {
+        let switch = if is_disabled { self.library.disable_domain } else { self.library.enable_domain };
+        if let Some(switch) = switch.filter(|_| self.has_disabled_domain != is_disabled) {
+            switch(COLLECTIVES_DOMAIN.as_ptr());
+            self.has_disabled_domain = is_disabled;
+        }
     }
 
     pub fn flush(&self) {
@@ -129,11 +167,11 @@ impl Subscriber {
     }
 
     /// Only unsubscribing drains the driver, and records of a disabled kind are thrown away: hence this order.
-    pub fn stop(self) {
+    pub fn stop(mut self) {
+        hooks::allow_muting(None);
         (self.library.unsubscribe)(self.handle);
-        for kind in ENABLE_ORDER.into_iter().filter(|kind| self.kinds & (1 << kind) != 0) {
-            (self.library.disable)(kind.into());
-        }
+        ENABLE_ORDER.into_iter().for_each(|kind| self.disable(kind));
+        self.disable_collective_markers(false);
         self.flush();
     }
 }

@@ -77,6 +77,15 @@ impl Api {
     }
 }
 
+/// False in a job that has no Python.
+pub fn is_finalizing() -> bool {
+    [c"Py_IsFinalizing", c"_Py_IsFinalizing"].into_iter().any(|name| {
+        // SAFETY: that is its type under both names. It only reads a flag, at any time and with no GIL.
+        let function = unsafe { loader::function::<extern "C" fn() -> c_int>(libc::RTLD_DEFAULT, name) };
+        function.is_ok_and(|is_finalizing| is_finalizing() != 0)
+    })
+}
+
 /// Answers before it waits for the GIL. The rest of the conversation is on `stream`.
 pub fn start(tracer: Sender, stream: Descriptor) {
     let is_first = WAITING.fetch_add(1, Ordering::Relaxed) < MOST_WAITING;

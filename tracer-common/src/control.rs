@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub const MAGIC: [u8; 8] = *b"npu-trc\0";
 /// Covers this module and [`crate::ring`].
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// Serves a connected socket on the calling thread, and closes it: `void (int socket)`.
 pub const SERVE_SYMBOL: &str = "npu_trace_agent_serve";
@@ -53,6 +53,9 @@ pub mod command {
     pub const PYTHON: u32 = 4;
 }
 
+/// A longer jump in the correlation ids is not this capture's doing.
+pub const MOST_LAUNCHES_IN_ONE_CALL: u64 = 64;
+
 pub const PATH_BYTES: usize = 1024;
 /// The libraries that libmspti opens for itself.
 pub const LOWER_LAYERS: [&str; 3] = ["libascendalog.so", "libprofapi.so", "libascend_hal.so"];
@@ -67,7 +70,15 @@ pub struct Request {
     pub flush_ms: u32,
     /// For `OPEN`: the agent hangs up when the tracer has not read the ring for this long.
     pub patience_ms: u32,
-    /// This and the rest are for `START`. Bit N asks for MSPTI's activity kind N.
+    /// For `STOP`: how long to wait for a device that is not getting on with its queue. 0 stops at once.
+    pub drain_ms: u32,
+    /// For `STOP`: the launches that the tracer has seen, if the device has answered none.
+    pub unanswered_launches: u32,
+    /// This and the rest are for `START`. The address of glibc's pointer to its list of exit handlers.
+    pub exit_list: u64,
+    /// MSPTI is refused, or stopped, once the device has left this many launches unanswered in the job's life.
+    pub most_lost_launches: u64,
+    /// Bit N asks for MSPTI's activity kind N.
     pub kinds: u32,
     /// 1 if this libmspti is of the generation before CANN 9, which needs more of libprofapi.
     pub is_old_generation: u32,
@@ -105,6 +116,10 @@ pub mod outcome {
     pub const PYTHON_NOT_RUNNING: u32 = 16;
     /// Earlier requests are still waiting for the GIL.
     pub const PYTHON_BUSY: u32 = 17;
+    /// Refused or stopped, because libmspti holds `code` launches that the device never answered.
+    pub const TOO_MANY_LOST: u32 = 18;
+    /// libmspti cannot be kept from registering destructors.
+    pub const DESTRUCTORS_STAY: u32 = 19;
 }
 
 pub const DETAIL_BYTES: usize = 240;

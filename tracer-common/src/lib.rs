@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod control;
+pub mod exit_handlers;
 pub mod gate;
 pub mod operator;
 pub mod probe;

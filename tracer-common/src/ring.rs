@@ -37,6 +37,11 @@ pub mod kind {
     pub const COMMUNICATION: u16 = 9;
     pub const RUNTIME_API: u16 = 12;
 
+    /// What the device did, and the launches that asked for it, as a set of bits.
+    pub const DEVICE_WORK: u32 = 1 << KERNEL | 1 << COMMUNICATION | 1 << API | 1 << RUNTIME_API;
+    /// No kind of record: with [`MARKER`], it asks for the ranges that torch_npu puts round its collectives.
+    pub const COLLECTIVE_MARKERS: u16 = 28;
+
     /// The agent's own kinds, from torch's callbacks. They have a start, a thread and, for the first, a name.
     pub const RANGE_OPEN: u16 = 29;
     pub const RANGE_CLOSE: u16 = 30;

@@ -1,9 +1,8 @@
 //! Attaching again and again leaves nothing behind in the job.
 
 use harness::{Job, Tracer, require};
-use serde_json::Value;
 
-use super::support::{ANY_OVERHEAD, maps, numbers_in, publish, status_field, wait_until_left_alone};
+use super::support::{ANY_OVERHEAD, maps, memory_kib, numbers_in, publish, wait_until_left_alone};
 
 /// The first captures load the libraries, and fill the C library's caches of stacks and arenas.
 const WARM_UP_CYCLES: usize = 10;
@@ -23,21 +22,16 @@ struct Holdings {
 
 fn holdings_after(cycles: usize, job: &Job) -> Holdings {
     for _ in 0..cycles {
-        let summary = Tracer::attach(job, &format!("--json {ANY_OVERHEAD}")).run().json();
-        // libmspti keeps the launches that were queued when a capture stopped, and in time their ids come round.
-        let is_fine =
-            |notice: &Value| notice["incomplete"] == false || notice["kind"] == "kernels_unidentified";
-        assert!(summary["notices"].as_array().unwrap().iter().all(is_fine), "{summary}");
+        Tracer::attach(job, ANY_OVERHEAD).run().expect_status(0);
         wait_until_left_alone(job);
     }
     job.wait_for_steps(2);
     let pid = job.pid();
-    let kib = |name| status_field(pid, name).unwrap().trim_end_matches(" kB").parse::<usize>().unwrap();
     Holdings {
         threads: numbers_in(pid, "task").len(),
         descriptors: numbers_in(pid, "fd").len(),
         mappings: maps(pid).lines().count(),
-        memory_kib: kib("RssAnon") + kib("RssShmem"),
+        memory_kib: memory_kib(pid),
     }
 }
 

@@ -3,10 +3,13 @@
 mod ambush;
 mod borrowing;
 mod containers;
+mod debuggers;
 mod doctor;
+mod exits;
 mod job_faults;
 mod kernels;
 mod leaks;
+mod mspti_use;
 mod no_bpf;
 mod old_cann;
 mod support;

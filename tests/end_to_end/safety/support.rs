@@ -63,6 +63,12 @@ pub fn status_field(task: u32, name: &str) -> Option<String> {
     String::from_utf8_lossy(&status).lines().find_map(value)
 }
 
+/// Resident, and not of a file.
+pub fn memory_kib(pid: u32) -> usize {
+    let kib = |name| status_field(pid, name).unwrap().trim_end_matches(" kB").parse::<usize>().unwrap();
+    kib("RssAnon") + kib("RssShmem")
+}
+
 /// The numbered entries of one of a process's folders: `task` or `fd`.
 pub fn numbers_in(pid: u32, folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/{folder}")).expect("the process is running");

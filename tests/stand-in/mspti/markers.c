@@ -16,6 +16,13 @@ struct open_range {
     struct stream *stream;
 };
 
+struct domain_switch {
+    struct domain_switch *next;
+    const char *domain;
+    atomic_bool disabled;
+};
+
+static struct domain_switch *_Atomic domain_switches;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct open_range *open_ranges;
 static _Atomic uint64_t marker_count;
@@ -65,14 +72,51 @@ static const char *create_domain(const char *name) {
     return name != NULL ? keep(name) : NULL;
 }
 
+static struct domain_switch *switch_of(const char *domain) {
+    struct domain_switch *entry = domain_switches;
+    while (entry != NULL && strcmp(entry->domain, domain) != 0) {
+        entry = entry->next;
+    }
+    return entry;
+}
+
+static bool is_recorded(const char *domain) {
+    const struct domain_switch *entry = domain != NULL ? switch_of(domain) : NULL;
+    return is_enabled(KIND_MARKER) && domain != NULL && (entry == NULL || !entry->disabled);
+}
+
+#if GENERATION > CANN_A
+static int switch_domain(const char *domain, bool disabled) {
+    if (domain == NULL) {
+        return MSPTI_INVALID_PARAMETER;
+    }
+    pthread_mutex_lock(&lock);
+    if (switch_of(domain) == NULL) {
+        struct domain_switch entry = {.next = domain_switches, .domain = keep(domain)};
+        domain_switches = duplicate(&entry, sizeof entry);
+    }
+    switch_of(domain)->disabled = disabled;
+    pthread_mutex_unlock(&lock);
+    return MSPTI_OK;
+}
+
+EXPORT int msptiActivityEnableMarkerDomain(const char *domain) {
+    return switch_domain(domain, false);
+}
+
+EXPORT int msptiActivityDisableMarkerDomain(const char *domain) {
+    return switch_domain(domain, true);
+}
+#endif
+
 static void mark_in(const char *domain, const char *message, struct stream *stream) {
-    if (is_enabled(KIND_MARKER) && domain != NULL && message != NULL) {
+    if (is_recorded(domain) && message != NULL) {
         emit_marker(MARKER_INSTANT, ++marker_count, keep(message), domain, stream);
     }
 }
 
 static uint64_t start_range_in(const char *domain, const char *message, struct stream *stream) {
-    if (!is_enabled(KIND_MARKER) || domain == NULL || message == NULL) {
+    if (!is_recorded(domain) || message == NULL) {
         return 0;
     }
     uint64_t id = ++marker_count;
@@ -83,7 +127,7 @@ static uint64_t start_range_in(const char *domain, const char *message, struct s
     return id;
 }
 
-static void end_range_in(UNUSED const char *domain, uint64_t id) {
+static void end_range_in(const char *domain, uint64_t id) {
     pthread_mutex_lock(&lock);
     struct open_range **link = &open_ranges;
     while (*link != NULL && (*link)->id != id) {
@@ -94,7 +138,7 @@ static void end_range_in(UNUSED const char *domain, uint64_t id) {
         *link = range->next;
     }
     pthread_mutex_unlock(&lock);
-    if (range != NULL && is_enabled(KIND_MARKER)) {
+    if (range != NULL && is_recorded(domain)) {
         emit_marker(MARKER_END, id, "", "", range->stream);
     }
     free(range);

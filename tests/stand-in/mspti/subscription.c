@@ -194,6 +194,9 @@ int msptiActivityDisable(int kind) {
 
 #if GENERATION >= CANN_F
 EXPORT bool msptiActivityIsEnabled(int kind) {
+    // torch_npu asks this long before anybody subscribes, which builds the object that will own the manager's thread.
+    static pthread_once_t first_question = PTHREAD_ONCE_INIT;
+    pthread_once(&first_question, add_fragile_destructor);
     return enabled[kind];
 }
 #endif

@@ -4,6 +4,8 @@
 #include "common/generation.h"
 #include "common/truth.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define CONTROL_SWITCH 1
@@ -16,6 +18,23 @@ static _Atomic uint64_t active_switches;
 static module_callback *modules[16];
 static size_t module_count;
 static bool open_devices[DEVICE_COUNT];
+
+static atomic_bool destroyed;
+
+// The real library's singletons go at exit(), while other threads still run.
+static void destroy_singletons(void) {
+    destroyed = true;
+    long linger_ms = setting("STAND_IN_SLOW_EXIT_MS", 0);
+    if (linger_ms > 0) {
+        puts("exiting");
+        fflush(stdout);
+        sleep_for(linger_ms * MILLISECOND);
+    }
+}
+
+__attribute__((constructor)) static void build_singletons(void) {
+    atexit(destroy_singletons);
+}
 
 static void announce_device(uint32_t device, bool open) {
     device_hook *hook = hooks[HOOK_DEVICE];
@@ -61,6 +80,10 @@ EXPORT int profRegReporterCallback(UNUSED void *callback) {
 #endif
 
 int profSetProfCommand(struct profiler_command *command, uint32_t size) {
+    if (destroyed) {
+        fputs("stand-in libprofapi: a command came after its singletons were destroyed\n", stderr);
+        abort();
+    }
     if (command == NULL || size != sizeof *command) {
         return -1;
     }

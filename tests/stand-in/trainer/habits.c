@@ -9,6 +9,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,6 +47,21 @@ void throw_and_catch(void) {
     }
 }
 
+// Shared with the workers, as a library's exit handler might flush a log or remove a lock file.
+static _Atomic pid_t *last_to_run_handler;
+
+static void note_exit(void) {
+    *last_to_run_handler = getpid();
+}
+
+__attribute__((constructor)) static void register_exit_handler(void) {
+    last_to_run_handler = mmap(NULL, sizeof(pid_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (last_to_run_handler == MAP_FAILED) {
+        die("cannot map a page");
+    }
+    atexit(note_exit);
+}
+
 __attribute__((noreturn)) static void act_as_worker(void) {
     for (int batch = 0; batch < 3; batch++) {
         struct range range = open_range(LOADER_RANGE);
@@ -78,6 +94,8 @@ void fork_worker(void) {
     }
     if (!WIFEXITED(status) || WEXITSTATUS(status) != WORKER_STATUS) {
         fail_check("a forked child ended with wait status %#x", status);
+    } else if (*last_to_run_handler != child) {
+        fail_check("a forked child did not run its exit handlers");
     }
 }
 

@@ -6,8 +6,14 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Kind;
+use crate::sources::agent::Activities;
 use crate::sources::sampler::Wanted;
 use crate::timeline::{Category, Slice, Time, Unit, Value, key};
+
+/// Limits on the launches that the device may leave unanswered in a job's life. A capture that is left on stops early,
+/// so that someone who has removed the cause can still make one.
+const MOST_LOST_UNATTENDED: u64 = 50_000;
+const MOST_LOST_BY_REQUEST: u64 = 500_000;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Options {
@@ -78,6 +84,25 @@ impl Options {
             || profiler.is_some()
             || self.inside.follows_operators()
             || self.marking_function().is_some()
+    }
+
+    /// No more is asked of MSPTI than will be shown.
+    pub fn activities(&self) -> Activities {
+        let Some(kinds) = &self.standing else {
+            return Activities {
+                device_work: !self.filter.drops_cann,
+                markers: true,
+                collective_markers: self.filter.included_domains.iter().any(|it| it == "communication"),
+                most_lost_launches: MOST_LOST_BY_REQUEST,
+            };
+        };
+        let may_be_marked_by_mstx = self.step_marker.is_some() && self.marking_function().is_none();
+        Activities {
+            device_work: kinds.iter().any(|kind| kind.needs_mspti() && *kind != Kind::Marker),
+            markers: kinds.contains(&Kind::Marker) || may_be_marked_by_mstx,
+            collective_markers: false,
+            most_lost_launches: MOST_LOST_UNATTENDED,
+        }
     }
 
     pub fn has_window(&self) -> bool {

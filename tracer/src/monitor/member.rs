@@ -34,6 +34,8 @@ pub struct Member {
     pub joined_at: Option<Time>,
     /// When a new capture is to be started, and how long the one after a loss of the device's data is put off.
     pub renewal: (Option<Time>, Time),
+    /// The agent will not start MSPTI again, so a new capture would not bring the device's data back.
+    pub is_mspti_barred: bool,
 }
 
 impl Member {
@@ -53,6 +55,7 @@ impl Member {
             last_step_end,
             joined_at,
             renewal,
+            is_mspti_barred: false,
         }
     }
 

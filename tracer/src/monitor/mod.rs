@@ -25,7 +25,7 @@ pub use self::settings::{Choice, Command, Flight, Settings, Slowness, Tuning};
 use crate::analysis::{self, RankSummary};
 use crate::capture::Report;
 use crate::outlets::{Interval, Message};
-use crate::sources::Clock;
+use crate::sources::{Clock, agent};
 use crate::target::{Process, Trainer, identity};
 use crate::timeline::{Notice, Rank, SECOND, Time, Unit};
 
@@ -186,6 +186,7 @@ impl Monitor<'_> {
                 ending.notices.into_iter().filter(|it| !UNTOLD.contains(&&*it.kind)).collect()
             }
         };
+        member.is_mspti_barred |= notices.iter().any(|it| it.kind == agent::TOO_MANY_LOST);
         for notice in notices.into_iter() {
             (self.emit)(Message::Notice(Notice { span: None, ..notice }.concerning([rank])));
         }
@@ -219,10 +220,9 @@ impl Monitor<'_> {
         // Another profiler may have had the device, or we may have been stopped for too long.
         let lacks_device =
             unit.device.is_none() && !unit.partial && member.trainer.rank.versions.contains_key("CANN");
+        let wants_device = self.settings.wants_device_work() && !member.is_mspti_barred;
         match &mut member.renewal {
-            (at @ None, pause)
-                if lacks_device && self.settings.wants_device() && !member.relay.is_changing() =>
-            {
+            (at @ None, pause) if lacks_device && wants_device && !member.relay.is_changing() => {
                 (*at, *pause) = (Some(now + *pause), LONGEST_RENEWAL_PAUSE.min(2 * *pause));
             }
             (at @ Some(1..), _) if unit.device.is_some() => *at = None,

@@ -74,14 +74,18 @@ impl Settings {
             duration: Some(Time::MAX),
             step_marker: self.step_marker.clone(),
             overhead_budget: Some(self.overhead_budget),
-            no_agent: !self.wants_device(),
+            no_agent: !self.wants_mspti(),
             allow_old_mspti: self.allow_old_mspti,
             standing: Some(self.tuning.kinds.clone()),
             ..Options::default()
         }
     }
 
-    pub fn wants_device(&self) -> bool {
+    pub fn wants_device_work(&self) -> bool {
+        self.wants_mspti() && self.options().activities().device_work
+    }
+
+    fn wants_mspti(&self) -> bool {
         !self.no_agent && self.tuning.kinds.iter().any(|kind| kind.needs_mspti())
     }
 }

@@ -102,7 +102,7 @@ impl Blow {
             signal: random.pick(&[Signal::Kill, Signal::Kill, Signal::Stop]),
             aim,
             delay: Duration::from_micros(random.below(longest_us).into()) * settings::time_scale(),
-            system_call: random.below(if is_first_load { 19 } else { 10 }),
+            system_call: random.below(if is_first_load { 25 } else { 16 }),
             hits_group: random.below(4) > 0,
             is_continued: random.below(2) > 0,
             level: random.pick(&[0, 0, 1, 2]),

@@ -2,6 +2,7 @@
 
 mod channel;
 mod decode;
+mod exit;
 mod image;
 mod inject;
 mod ring;
@@ -24,13 +25,41 @@ use super::Clock;
 use crate::target::cann::{self, Mspti};
 use crate::target::{Maps, Process};
 use crate::timeline::event::{Event, Loss, Source};
-use crate::timeline::{Notice, Time};
+use crate::timeline::{MILLISECOND, Notice, Time};
 
 /// A tracer that has been stopped, say by Ctrl-Z, leaves the job profiling for no longer than this.
 const PATIENCE_MS: u32 = 10_000;
 pub const GIL_REMEDY: &str = "`npu-trace hang` shows what holds it, and needs no GIL.";
+const ENDING: &str = "the job is exiting\nAttach to a job that is under way.";
+pub const CHECK_INSTALL: &str =
+    "Check that CANN's toolkit, its MSPTI package and the driver are of matching releases.";
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
-const KINDS: [u16; 5] = [kind::KERNEL, kind::COMMUNICATION, kind::API, kind::RUNTIME_API, kind::MARKER];
+/// The kind of the notice that MSPTI may not run on in this job, or start again.
+pub const TOO_MANY_LOST: &str = "mspti_backlog_full";
+
+/// What MSPTI is asked for. Each kind costs the job something.
+#[derive(Clone, Copy, Debug)]
+pub struct Activities {
+    /// Kernels and collectives, with their launches.
+    pub device_work: bool,
+    /// The job's mstx markers.
+    pub markers: bool,
+    /// Also those that torch_npu puts round its collectives.
+    pub collective_markers: bool,
+    /// How many launches the device may leave unanswered in the job's life. libmspti keeps about 120 bytes of each.
+    pub most_lost_launches: u64,
+}
+
+impl Activities {
+    fn kinds(self) -> u32 {
+        let choices = [
+            (self.device_work, kind::DEVICE_WORK),
+            (self.markers, 1 << kind::MARKER),
+            (self.collective_markers, 1 << kind::COLLECTIVE_MARKERS),
+        ];
+        choices.into_iter().filter(|(is_chosen, _)| *is_chosen).map(|(_, kinds)| kinds).sum()
+    }
+}
 
 pub struct Agent {
     channel: Channel,
@@ -49,6 +78,7 @@ pub struct Agent {
 pub enum News {
     Started {
         last_stale_id: u64,
+        has_kernels: bool,
         has_collectives: bool,
     },
     /// MSPTI stopped as asked, and has passed on all there was.
@@ -81,11 +111,22 @@ impl Agent {
     }
 
     /// Starts MSPTI. The answer comes through [`Self::news`].
-    pub fn start(&mut self, mspti: &Mspti, now: Time) -> Result<()> {
+    pub fn start(
+        &mut self,
+        process: &Process,
+        mspti: &Mspti,
+        activities: Activities,
+        now: Time,
+    ) -> Result<()> {
+        // The agent's exit handler tells of any later exit, but not of one that was under way when it came.
+        let maps = Maps::read(process)?;
+        ensure!(!exit::is_under_way(process, &maps), "{ENDING}");
         let [log, switchboard, driver] = &mspti.lower_layers;
         let request = Request {
             command: command::START,
-            kinds: KINDS.iter().map(|kind| 1 << kind).sum(),
+            exit_list: exit::handler_list(process, &maps)?,
+            most_lost_launches: activities.most_lost_launches,
+            kinds: activities.kinds(),
             is_old_generation: mspti.is_old_generation.into(),
             library: c_path(&mspti.library)?,
             lower_layers: [c_path(log)?, c_path(switchboard)?, c_path(driver)?],
@@ -97,10 +138,21 @@ impl Agent {
         self.channel.send(request.as_bytes(), None).context("the agent has gone")
     }
 
-    /// Stops MSPTI. The answer comes through [`Self::news`], which also tells if the agent has gone.
-    pub fn stop(&mut self) {
-        let _ =
-            self.channel.send(Request { command: command::STOP, ..Request::new_zeroed() }.as_bytes(), None);
+    /// Stops MSPTI once the device has run what is queued, or has stood still for `patience`.
+    /// The answer comes through [`Self::news`], which also tells if the agent has gone.
+    pub fn stop(&mut self, patience: Time) {
+        let drain_ms = (patience / MILLISECOND).try_into().unwrap_or(u32::MAX);
+        self.send_stop(Request { drain_ms, ..Request::new_zeroed() });
+    }
+
+    /// Stops it at once, with this many launches that the device is known to have left unanswered.
+    pub fn abandon(&mut self, unanswered_launches: u64) {
+        let unanswered_launches = unanswered_launches.try_into().unwrap_or(u32::MAX);
+        self.send_stop(Request { unanswered_launches, ..Request::new_zeroed() });
+    }
+
+    fn send_stop(&mut self, request: Request) {
+        let _ = self.channel.send(Request { command: command::STOP, ..request }.as_bytes(), None);
     }
 
     pub fn news(&mut self) -> Option<News> {
@@ -152,6 +204,7 @@ pub fn start_python(process: &Process, maps: &Maps, stream: &impl AsFd) -> Resul
 }
 
 fn greet(process: &Process, maps: &Maps) -> Result<Channel> {
+    ensure!(!exit::is_under_way(process, maps), "{ENDING}");
     let channel = inject::invite(process, maps)?;
     let mut message = [0; 512];
     let length = match channel.receive(&mut message) {
@@ -203,8 +256,19 @@ fn text_in(bytes: &[u8]) -> String {
 fn interpret(reply: &Reply) -> News {
     let has = |kind: u16| reply.code & (1 << kind) != 0;
     match reply.outcome {
-        outcome::STARTED if has(kind::KERNEL) => {
-            News::Started { last_stale_id: reply.last_stale_id, has_collectives: has(kind::COMMUNICATION) }
+        outcome::STARTED => News::Started {
+            last_stale_id: reply.last_stale_id,
+            has_kernels: has(kind::KERNEL),
+            has_collectives: has(kind::COMMUNICATION),
+        },
+        outcome::TOO_MANY_LOST => {
+            let text = format!(
+                "MSPTI stays off: the device has left {} launches unanswered, and libmspti keeps each in the job's memory",
+                reply.code
+            );
+            let advice =
+                "Stop any other profiler that uses this device. Steps and host calls are still recorded.";
+            News::Failed(Notice::missing(TOO_MANY_LOST, text).advise(advice))
         }
         outcome::STOPPED => News::Stopped,
         outcome::JOB_EXITING => News::JobExiting,
@@ -215,11 +279,12 @@ fn interpret(reply: &Reply) -> News {
 
 /// The cause of a refusal, and its remedy.
 fn explain(reply: &Reply) -> (String, &'static str) {
-    const CHECK_INSTALL: &str =
-        "Check that CANN's toolkit, its MSPTI package and the driver are of matching releases.";
     let text = text_in(&reply.text);
     match reply.outcome {
-        outcome::STARTED => ("MSPTI refused to record kernels".into(), CHECK_INSTALL),
+        outcome::DESTRUCTORS_STAY => (
+            "libmspti cannot be kept from running its destructors, which could ruin the job's exit".into(),
+            "A security module may forbid mprotect. Use --no-agent.",
+        ),
         outcome::TRACER_SILENT => (
             format!("the agent stopped, as npu-trace read nothing for {} s", PATIENCE_MS / 1000),
             "Do not suspend npu-trace during a capture.",

@@ -54,7 +54,7 @@ pub fn borrow(process: &Process, maps: &Maps, tid: u32, errand: &Errand, sigretu
         .write(true)
         .open(process.path("mem"))
         .context("cannot open the job's memory")?;
-    let job = Job { maps, memory, sigreturn, has_seccomp: seccomp::needs_reading(process, &status) };
+    let job = Job { process, maps, memory, sigreturn, has_seccomp: seccomp::needs_reading(process, &status) };
 
     let (_, answer) = child::run(|| {
         let outcome = arm_own_death().and_then(|_timer| job.lend(tid, errand)).unwrap_or_else(|error| {
@@ -90,6 +90,7 @@ fn blocked_signals() -> u64 {
 }
 
 struct Job<'a> {
+    process: &'a Process,
     maps: &'a Maps,
     memory: File,
     sigreturn: u64,
@@ -100,6 +101,9 @@ impl Job<'_> {
     fn lend(&self, tid: u32, errand: &Errand) -> io::Result<Outcome> {
         // The kernel detaches, and the thread's wait resumes. So it is until its registers are set.
         let mut tracee = Tracee::seize(tid)?;
+        if !choice::may_be_stopped(self.process, tid) {
+            return Ok(retry("none is idle, or running outside the C library"));
+        }
         let stopped_at = Instant::now();
         if tracee.interrupt()? != INTERRUPT_STOP {
             return Ok(retry("it keeps being signalled or stopped"));

@@ -61,21 +61,44 @@ impl Wait {
 /// Threads to try, the best first. They are chosen before any is stopped, as a stop alone makes some calls fail.
 pub fn candidates(process: &Process, may_be_running: bool) -> Vec<u32> {
     let rate = |tid: u32| {
-        let text = process.thread_text(tid, "syscall")?;
         let is_main = tid == process.pid();
-        if text.starts_with("running") {
-            return may_be_running.then_some((true, is_main, false, tid));
-        }
-        let call = SystemCall::parse(&text)?;
-        let wait = Wait { number: call.number? as u64, args: *call.args.first_chunk()? };
-        if wait.is_resumable_sleep() {
-            return may_be_running.then_some((true, is_main, true, tid));
-        }
-        wait.is_idle().then_some((false, is_main, wait.args[3] != 0, tid))
+        let (is_busy, is_timed) = match activity(process, tid)? {
+            Activity::Running => (true, false),
+            Activity::Sleeping => (true, true),
+            Activity::Idle { is_timed } => (false, is_timed),
+        };
+        // One that seldom wakes is the least likely to be in another call by the time that it is stopped.
+        let wake_ups = process.thread_status(tid).ok()?.number("voluntary_ctxt_switches");
+        (may_be_running || !is_busy).then_some((is_busy, is_main, is_timed, wake_ups, tid))
     };
     let mut rated: Vec<_> = process.threads().into_iter().filter_map(rate).collect();
     rated.sort_unstable();
     rated.into_iter().map(|(.., tid)| tid).collect()
+}
+
+/// To be asked again just before the stop.
+pub fn may_be_stopped(process: &Process, tid: u32) -> bool {
+    activity(process, tid).is_some()
+}
+
+enum Activity {
+    Idle { is_timed: bool },
+    Sleeping,
+    Running,
+}
+
+/// `None` for a thread in a call that must not be interrupted.
+fn activity(process: &Process, tid: u32) -> Option<Activity> {
+    let text = process.thread_text(tid, "syscall")?;
+    if text.starts_with("running") {
+        return Some(Activity::Running);
+    }
+    let call = SystemCall::parse(&text)?;
+    let wait = Wait { number: call.number? as u64, args: *call.args.first_chunk()? };
+    if wait.is_resumable_sleep() {
+        return Some(Activity::Sleeping);
+    }
+    wait.is_idle().then_some(Activity::Idle { is_timed: wait.args[3] != 0 })
 }
 
 /// Whether a thread that was stopped at `pc`, outside any system call, is in ordinary code.

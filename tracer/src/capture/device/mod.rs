@@ -1,10 +1,13 @@
 //! The agent's life within a capture, and MSPTI's. Whatever goes wrong with them becomes a notice,
 //! and the host side carries on.
 
+mod silence;
+
 use anyhow::Result;
 
+use self::silence::Silence;
 use super::{Job, Options};
-use crate::sources::agent::{Agent, News};
+use crate::sources::agent::{Activities, Agent, CHECK_INSTALL, News};
 use crate::sources::{Clock, vendor_profiler_is_running};
 use crate::target::cann::{self, Mspti};
 use crate::timeline::assemble::Assembler;
@@ -21,7 +24,11 @@ const FLUSH_MS: [u32; 2] = [20, 50];
 pub struct Device {
     agent: Option<Agent>,
     mspti: Option<Mspti>,
+    activities: Activities,
     state: State,
+    silence: Silence,
+    /// The device may stand still for this long, in a wait for other ranks, and yet be about to go on.
+    step_time: Time,
     saw_job_exit: bool,
     rival_checked_at: Time,
     rival_check_interval: Time,
@@ -62,7 +69,17 @@ impl Device {
         };
         let state = if mspti.is_some() { State::Idle } else { State::Over };
         let rival_check_interval = RIVAL_CHECK_INTERVALS[pace];
-        Ok(Self { agent, mspti, state, saw_job_exit: false, rival_checked_at: 0, rival_check_interval })
+        Ok(Self {
+            agent,
+            mspti,
+            activities: options.activities(),
+            state,
+            silence: Silence::default(),
+            step_time: 0,
+            saw_job_exit: false,
+            rival_checked_at: 0,
+            rival_check_interval,
+        })
     }
 
     pub fn has_mspti(&self) -> bool {
@@ -83,15 +100,22 @@ impl Device {
                 "the job's own profiler is recording",
                 "Attach again when it has finished.",
             )),
-            false => agent.start(mspti, now).map_err(|error| unusable_because(&error)),
+            false => agent
+                .start(&job.process, mspti, self.activities, now)
+                .map_err(|error| unusable_because(&error)),
         };
         self.state = if started.is_ok() { State::Starting { since: now } } else { State::Over };
         notices.extend(started.err());
     }
 
     pub fn stop(&mut self, now: Time) {
+        let patience = self.step_time.max(SECOND);
+        self.stop_by(now, |agent| agent.stop(patience));
+    }
+
+    fn stop_by(&mut self, now: Time, tell: impl FnOnce(&mut Agent)) {
         if let (State::Starting { .. } | State::Running, Some(agent)) = (self.state, &mut self.agent) {
-            agent.stop();
+            tell(agent);
             self.state = State::Stopping { since: now };
         }
     }
@@ -111,21 +135,46 @@ impl Device {
         self.rival_checked_at = now;
         (was_seen || vendor_profiler_is_running(&job.process)).then(|| {
             assembler.device_stopped(self.watermark());
-            self.stop(now);
+            self.stop_by(now, |agent| agent.abandon(0));
             cann::gave_way()
         })
     }
 
+    fn give_up_if_silent(&mut self, now: Time, assembler: &mut Assembler) -> Option<Notice> {
+        let launches = self.silence.unanswered(now).filter(|_| self.is_running())?;
+        assembler.device_stopped(self.watermark());
+        self.stop_by(now, |agent| agent.abandon(launches));
+        Some(cann::unusable(
+            format!(
+                "the device answered none of {launches} launches, so MSPTI was stopped to spare the job's memory"
+            ),
+            "Another profiler may hold this device's channel, or MSPTI may not know this chip.",
+        ))
+    }
+
     /// Acts on what the agent has said.
     pub fn listen(&mut self, clock: &Clock, assembler: &mut Assembler) -> Option<Notice> {
-        let (agent, now) = (self.agent.as_mut()?, clock.now());
+        self.step_time = assembler.position().step_time.unwrap_or(0);
+        let now = clock.now();
+        self.give_up_if_silent(now, assembler).or_else(|| self.take_news(now, assembler))
+    }
+
+    fn take_news(&mut self, now: Time, assembler: &mut Assembler) -> Option<Notice> {
+        let agent = self.agent.as_mut()?;
         let failure = match (agent.news(), self.state) {
             (None, State::Starting { since }) if now - since > START_TIMEOUT => Some(cann::unusable(
                 "MSPTI did not start within 30 s",
                 "The device or its driver may be stuck.",
             )),
             (None, _) | (Some(News::Started { .. }), State::Stopping { .. } | State::Over) => return None,
-            (Some(News::Started { last_stale_id, has_collectives }), _) => {
+            (Some(News::Started { .. }), _) if !self.activities.device_work => {
+                self.state = State::Running;
+                return None;
+            }
+            (Some(News::Started { has_kernels: false, .. }), _) => {
+                Some(cann::unusable("MSPTI refused to record kernels", CHECK_INSTALL))
+            }
+            (Some(News::Started { last_stale_id, has_collectives, .. }), _) => {
                 assembler.device_started(now, last_stale_id);
                 self.state = State::Running;
                 let text =
@@ -151,7 +200,7 @@ impl Device {
         };
         if self.state != State::Over {
             assembler.device_stopped(agent.watermark());
-            agent.stop();
+            agent.abandon(0);
         }
         self.state = State::Over;
         failure
@@ -161,9 +210,19 @@ impl Device {
         self.agent.as_mut()?.fetch(clock)
     }
 
-    pub fn decode(&mut self, clock: &Clock, emit: impl FnMut(Event)) {
+    pub fn decode(&mut self, clock: &Clock, mut emit: impl FnMut(Event)) {
         if let Some(agent) = &mut self.agent {
-            agent.decode(clock, emit);
+            agent.decode(clock, |event| {
+                self.silence.hear(&event);
+                emit(event);
+            });
+        }
+    }
+
+    /// Before CANN 9, MSPTI has no record of most launches, and the probes count them instead.
+    pub fn count_tasks(&mut self, tasks: u64, now: Time) {
+        if tasks > 0 {
+            self.silence.count(tasks, now);
         }
     }
 
