@@ -139,3 +139,14 @@ fn a_trial_capture_fails_when_the_clocks_disagree() {
     require!(Root);
     assert_trial_capture_fails(small_trainer("").env("STAND_IN_DEVICE_SKEW_US", "5000"), "clock");
 }
+
+#[test]
+fn doctor_does_not_advise_an_option_that_was_given() {
+    require!(Root);
+    let job = small_trainer("").on(&variant("generation-C")).start();
+    let checks = examine(&job, "--allow-old-mspti");
+    let warnings = in_state(&checks, "warning");
+    assert!(warnings.contains("MSPTI") || warnings.contains("libmspti"), "{checks:#?}");
+    assert!(!warnings.contains("--allow-old-mspti"), "{warnings}");
+    job.finish();
+}

@@ -148,10 +148,13 @@ impl Job {
             && !has(Role::Sequence)
             && !has(Role::SequenceAndEnqueue)
         {
-            notices.push(Notice::remark(
-                "no_sequence_numbers",
-                "this torch_npu does not show its collectives' sequence numbers",
-            ));
+            notices.push(
+                Notice::remark(
+                    "no_sequence_numbers",
+                    "this torch_npu does not show its collectives' sequence numbers",
+                )
+                .advise("2.1.0.post17, 2.5.1.post1 and all releases from 2.6 on do."),
+            );
         }
         let extent = window(options, plan.finds_steps() || is_early || is_marked_in_python, &mut notices);
         Ok((plan, rule, extent, notices))

@@ -14,7 +14,7 @@ pub fn job(job: &Job, options: &Options) -> Vec<Check> {
     let mut checks = vec![
         Check::new("job", State::Ok, format!("{}{versions}", job.rank.title())),
         cann(job),
-        mspti(job),
+        mspti(job, options),
         agent(job),
     ];
     match job.plan(options) {
@@ -46,7 +46,7 @@ fn cann(job: &Job) -> Check {
     }
 }
 
-fn mspti(job: &Job) -> Check {
+fn mspti(job: &Job, options: &Options) -> Check {
     let (state, text) = match job.install.as_ref().map(|_| job.usable_mspti(true)) {
         None => (State::Skipped, "no CANN".into()),
         Some(Err(notice)) => (State::Failed, with_advice(&notice)),
@@ -54,7 +54,8 @@ fn mspti(job: &Job) -> Check {
             (State::Failed, "the job's own profiler is recording\nAttach when it has finished.".into())
         }
         Some(Ok(_)) if job.needs_consent() => {
-            (State::Warning, format!("{OLD_MSPTI_COST}\nAccept that with --allow-old-mspti."))
+            let advice = if options.allow_old_mspti { "" } else { "\nAccept that with --allow-old-mspti." };
+            (State::Warning, format!("{OLD_MSPTI_COST}{advice}"))
         }
         Some(Ok(mspti)) => (
             State::Ok,
