@@ -2,6 +2,7 @@
 //!
 //! The kernel emulates a few instructions inside the probe's trap, and single-steps any other with a second trap.
 //! The two prices differ twofold on bare metal and tenfold in some virtual machines, so both are measured.
+//! They are those of a thread that is alone; `contention` has what other threads add.
 
 use std::time::Instant;
 

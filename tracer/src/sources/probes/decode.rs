@@ -4,11 +4,12 @@ use foldhash::HashMap;
 use tracer_common::probe::{EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
 use zerocopy::FromBytes;
 
+use super::contention::Contention;
 use super::cost::Ledger;
 use crate::plan::{Plan, SiteKind, arguments};
 use crate::sources::Clock;
 use crate::timeline::event::{Entry, Event, Exit, Role, Task};
-use crate::timeline::{Category, Name, Names, Time};
+use crate::timeline::{Category, Name, Names, Time, key};
 
 pub struct Decoder {
     /// By site id: what the site is, its probe's index in the plan, and what a hit costs.
@@ -19,16 +20,18 @@ pub struct Decoder {
     /// What the hits have cost: lately, for the budget, and in all, for the summary.
     pub recent: Ledger,
     pub total: Ledger,
+    pub contention: Contention,
 }
 
 impl Decoder {
-    pub fn new(now: Time) -> Self {
+    pub fn new(now: Time, contention: Contention) -> Self {
         Self {
             sites: Vec::new(),
             ignored_until: HashMap::default(),
             names: Names::default(),
             recent: Ledger::starting(now),
             total: Ledger::starting(now),
+            contention,
         }
     }
 
@@ -50,6 +53,9 @@ impl Decoder {
         } else {
             *self.sites.get(site as usize)?
         };
+        // Only a hit that is looked up by its address takes the lock.
+        let price =
+            if kind == SiteKind::ReturnProbe { price } else { price + self.contention.hit(tid, time) };
         self.recent.charge(tid, probe, price);
         self.total.charge(tid, probe, price);
         if kind != SiteKind::Entry {
@@ -69,7 +75,10 @@ impl Decoder {
         if probe.role == Role::Task {
             return task(TextHit::ref_from_bytes(bytes).ok()?, time).map(Event::Task);
         }
-        let text = TextHit::ref_from_bytes(bytes).ok().and_then(|hit| self.name_in(&hit.text));
+        let mut text = TextHit::ref_from_bytes(bytes).ok().and_then(|hit| self.name_in(&hit.text));
+        let mut args = arguments::decode(&probe.row.args, &EntryHit::ref_from_prefix(bytes).ok()?.0.args);
+        // A launch's text names its kernel, and not its slice.
+        args.extend(text.take_if(|_| probe.role == Role::Launch).map(|kernel| (key::KERNEL, kernel.into())));
         Some(Event::Entry(Entry {
             time,
             tid,
@@ -77,7 +86,7 @@ impl Decoder {
             role: probe.role,
             category: probe.row.category.unwrap_or(Category::Api),
             name: text.unwrap_or_else(|| probe.name.clone()),
-            args: arguments::decode(&probe.row.args, &EntryHit::ref_from_prefix(bytes).ok()?.0.args),
+            args,
             exit: probe.exit,
             ends_step: probe.ends_step,
             is_calibration: plan.calibrates(probe),

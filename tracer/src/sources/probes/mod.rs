@@ -3,6 +3,7 @@
 //! Probes are held by descriptors alone, so the kernel removes them however the tracer ends.
 
 mod closer;
+mod contention;
 mod cost;
 mod decode;
 mod links;
@@ -23,6 +24,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
 use zerocopy::{Immutable, IntoBytes};
 
+use self::contention::Contention;
 pub use self::cost::Ledger;
 use self::cost::{Prices, TRIAL_FUNCTIONS};
 use self::decode::Decoder;
@@ -97,7 +99,7 @@ impl Probes {
             pid: process.pid(),
             linker,
             links: Vec::new(),
-            decoder: Decoder::new(now),
+            decoder: Decoder::new(now, Contention::on_this_host(now)),
             prices,
             attached: HashSet::default(),
             dropped_so_far: 0,
@@ -203,6 +205,7 @@ impl Probes {
         self.logger.iter_mut().for_each(EbpfLogger::flush);
 
         let now = clock.now();
+        self.decoder.contention.update(now);
         let dropped = self.dropped.get(&0, 0).map_or(self.dropped_so_far, |per_cpu| per_cpu.iter().sum());
         if dropped > self.dropped_so_far {
             let count = dropped - self.dropped_so_far;
