@@ -14,6 +14,7 @@ mod shell;
 mod test;
 mod variants;
 mod vm;
+mod wheels;
 
 use anyhow::Result;
 use clap::Parser;

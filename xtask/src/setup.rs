@@ -10,8 +10,8 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::paths;
 use crate::shell::{Run, as_root, cargo, command, heading, is_on_path};
+use crate::{paths, wheels};
 
 const TORCH_VERSION: &str = "2.13.0";
 const KUBERNETES_VERSION: &str = "1.34";
@@ -38,6 +38,7 @@ pub fn for_tests() -> Result<()> {
     compilers()?;
     programs(&[("readelf", "binutils"), ("unshare", "util-linux"), ("mount", "mount")])?;
     torch()?;
+    wheels::for_tests()?;
     trace_processor()?;
     cluster()?;
     msprof_analyze()?;
@@ -83,6 +84,7 @@ pub fn for_slow_tests() -> Result<()> {
         &cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |it| from_conda(&packages, it))?,
     )?;
     programs(&[("git", "git"), ("zsh", "zsh"), ("fish", "fish"), ("man", "man-db")])?;
+    wheels::for_slow_tests()?;
     link("mindspore", &python_environment(&[MINDSPORE])?)
 }
 
@@ -261,22 +263,14 @@ pub fn cached(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<P
     Ok(directory)
 }
 
-/// Unpacks some members of a wheel. Nothing of the package is installed or run.
 fn from_wheel(requirement: &str, members: &str) -> Result<PathBuf> {
-    cached(&requirement.replace("==", "-"), |directory| {
-        programs(&[("unzip", "unzip")])?;
-        let download = format!("-m pip download --quiet --no-deps --only-binary :all: {requirement} --dest");
-        command(torch()?, &download).arg(directory).run()?;
-        let wheel = fs::read_dir(directory)?.next().context("pip downloaded nothing")??.path();
-        command("unzip", "-q").arg(&wheel).args([members, "-d"]).arg(directory).run()?;
-        Ok(fs::remove_file(wheel)?)
-    })
+    cached(&requirement.replace("==", "-"), |directory| wheels::unpack(requirement, &[members], directory))
 }
 
-fn link(name: &str, installed: &Path) -> Result<()> {
+pub fn link(name: &str, installed: &Path) -> Result<()> {
     let link = paths::tools().join(name);
     if !fs::read_link(&link).is_ok_and(|target| target == installed) {
-        fs::create_dir_all(paths::tools())?;
+        fs::create_dir_all(link.parent().unwrap_or(&paths::tools()))?;
         ignore_absence(fs::remove_file(&link))?;
         symlink(installed, link)?;
     }

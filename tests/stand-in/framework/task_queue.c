@@ -97,12 +97,19 @@ bool npu_synchronize_device(UNUSED bool check_error) {
     return true;
 }
 
+static void restore_device(UNUSED int32_t device) {}
+
+// From torch_npu 2.8 on, the next two functions never return: they end with a jump to a device guard's virtual method.
+static void (*volatile guard_method)(int32_t) = restore_device;
+
 void npu_stream_synchronize(const struct npu_stream *stream) {
     stand_in_drain_queue();
     require_success(aclrtSynchronizeStreamWithTimeout(stream->stream, -1));
+    guard_method(queue_device);
 }
 
 void npu_graph_replay(struct npu_graph *graph) {
     stand_in_drain_queue();
     require_success(aclmdlRIExecuteAsync(graph->graph, graph->stream));
+    guard_method(queue_device);
 }

@@ -37,7 +37,9 @@ pub struct Row {
     pub category: Option<Category>,
     pub role: Role,
     pub end: End,
-    pub continues_in: Option<Continuation>,
+    pub continues_in: Vec<Continuation>,
+    /// What it jumps to at its end only cleans up, so the jump is as good as a return.
+    pub ends_at_jump: bool,
     pub returns_status: bool,
     pub text: Option<Text>,
     pub args: Vec<Argument>,
@@ -57,12 +59,20 @@ pub enum End {
     None,
 }
 
-/// The function that a forwarder jumps to, whose exits are the forwarder's too.
+/// A function that another may jump to, whose exits are then the other's too. It has a suffix or a symbol.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Continuation {
     pub library: OneOrMany,
-    pub suffix: String,
+    suffix: Option<String>,
+    symbol: Option<String>,
+}
+
+impl Continuation {
+    /// Its name or prefix, given the name of the function that jumps to it.
+    pub fn pattern(&self, from: &str) -> String {
+        self.symbol.clone().unwrap_or_else(|| format!("{from}{}", self.suffix.as_deref().unwrap_or_default()))
+    }
 }
 
 /// The argument that names the slice.
@@ -85,14 +95,17 @@ pub enum TextKind {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, expecting = "expected a string or a list of strings")]
-pub enum OneOrMany {
-    One(String),
-    Many(Vec<String>),
+#[serde(
+    untagged,
+    expecting = "expected a name or a list of names; for continues_in, { library, suffix } or { library, symbol }, or a list of those"
+)]
+pub enum OneOrMany<T = String> {
+    One(T),
+    Many(Vec<T>),
 }
 
-impl OneOrMany {
-    pub fn as_slice(&self) -> &[String] {
+impl<T> OneOrMany<T> {
+    pub fn as_slice(&self) -> &[T] {
         match self {
             Self::One(one) => std::slice::from_ref(one),
             Self::Many(many) => many,
@@ -120,7 +133,8 @@ struct Fields {
     category: Option<Category>,
     role: Option<Role>,
     end: Option<End>,
-    continues_in: Option<Continuation>,
+    continues_in: Option<OneOrMany<Continuation>>,
+    ends_at_jump: Option<bool>,
     returns_status: Option<bool>,
     text: Option<Text>,
     args: Option<Vec<Argument>>,
@@ -166,7 +180,9 @@ fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {
 }
 
 fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
-    let list = |field: Option<OneOrMany>| field.map(|it| it.as_slice().to_vec()).unwrap_or_default();
+    fn list<T: Clone>(field: Option<OneOrMany<T>>) -> Vec<T> {
+        field.map(|it| it.as_slice().to_vec()).unwrap_or_default()
+    }
     let level = own.level.or(defaults.level).unwrap_or(0);
     let row = Row {
         libraries: list(own.library.or(defaults.library)),
@@ -177,7 +193,8 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
         category: own.category.or(defaults.category),
         role: own.role.or(defaults.role).unwrap_or_default(),
         end: own.end.or(defaults.end).unwrap_or_default(),
-        continues_in: own.continues_in.or(defaults.continues_in),
+        continues_in: list(own.continues_in.or(defaults.continues_in)),
+        ends_at_jump: own.ends_at_jump.or(defaults.ends_at_jump).unwrap_or(false),
         returns_status: own.returns_status.or(defaults.returns_status).unwrap_or(false),
         text: own.text.or(defaults.text),
         args: own.args.or(defaults.args).unwrap_or_default(),
@@ -187,11 +204,22 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
     for (field, patterns) in [("library", &row.libraries), ("symbol", &row.symbols)] {
         ensure!(!patterns.is_empty(), "it has no {field}\nAdd a line such as: {field} = \"NAME\"");
         for pattern in patterns {
-            let stem = pattern.strip_suffix('*').unwrap_or(pattern);
-            let is_plain = !stem.is_empty() && !stem.contains('*') && stem.trim() == stem;
-            ensure!(is_plain, "{field} {pattern:?} is neither a name nor a prefix followed by *");
+            check_pattern(field, pattern)?;
         }
     }
+    for continuation in &row.continues_in {
+        ensure!(
+            continuation.suffix.is_some() != continuation.symbol.is_some(),
+            "each entry of continues_in takes either a suffix or a symbol"
+        );
+    }
+    for symbol in row.continues_in.iter().filter_map(|continuation| continuation.symbol.as_deref()) {
+        check_pattern("the symbol of continues_in", symbol)?;
+    }
+    ensure!(
+        !(row.ends_at_jump && row.returns_status),
+        "a function that ends at a jump has no status yet\nDrop ends_at_jump or returns_status."
+    );
     ensure!(row.level.max(row.level_without_mspti) <= MAX_LEVEL, "its level must be 0, 1 or 2");
     let mut positions = row.args.iter().map(|argument| argument.at).chain(row.text.map(|text| text.at));
     ensure!(positions.all(Position::is_valid), "an argument's `at` must be from 1 to {MAX_ARGS}");
@@ -200,6 +228,13 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
         bail!("the trace uses the argument name {:?} itself\nChoose another.", argument.name);
     }
     Ok(row)
+}
+
+fn check_pattern(field: &str, pattern: &str) -> Result<()> {
+    let stem = pattern.strip_suffix('*').unwrap_or(pattern);
+    let is_plain = !stem.is_empty() && !stem.contains('*') && stem.trim() == stem;
+    ensure!(is_plain, "{field} {pattern:?} is neither a name nor a prefix followed by *");
+    Ok(())
 }
 
 #[cfg(test)]
@@ -234,6 +269,10 @@ mod tests {
     #[test]
     fn mistakes_are_named_with_their_line() {
         assert!(error("\n[[probe]]\nsymbol = 'f'").starts_with("the probe at line 2: it has no library"));
+        let row = |rest: &str| error(&format!("[[probe]]\nlibrary = 'a'\nsymbol = 'f'\n{rest}"));
+        assert!(row("continues_in = { library = 'b' }").contains("either a suffix or a symbol"));
+        assert!(row("continues_in = [{ library = 'b', symbol = '*' }]").contains("neither a name"));
+        assert!(row("ends_at_jump = true\nreturns_status = true").contains("has no status yet"));
         assert!(error("[[probe]]\nlibary = 'a'").contains("unknown field `libary`"));
         assert!(error("[[probe]]\nlibrary = 'a'\nsymbol = '*'").contains("neither a name nor a prefix"));
         assert!(

@@ -5,6 +5,8 @@
 pub mod arguments;
 pub mod catalogue;
 mod code;
+#[cfg(test)]
+mod vendor_tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -174,6 +176,9 @@ impl Plan {
             }
             End::Return | End::Exits => sites.extend(self.continuation_exits(row, symbol)),
         }
+        for site in sites.iter_mut().filter(|site| row.ends_at_jump && site.kind == SiteKind::Jump) {
+            site.kind = SiteKind::Return;
+        }
         let exit = match sites.get(1).map(|site| site.kind) {
             None => ExitSeen::Never,
             Some(SiteKind::ReturnProbe) => ExitSeen::Always,
@@ -205,16 +210,19 @@ impl Plan {
     }
 
     fn continuation_exits(&self, row: &Row, symbol: &Symbol) -> Vec<Site> {
-        let Some(continuation) = &row.continues_in else { return Vec::new() };
-        let name = format!("{}{}", symbol.name, continuation.suffix);
-        let holds_it =
-            |file: &usize| continuation.library.as_slice().iter().any(|it| self.files[*file].is_named(it));
-        let exits_in = |file: usize| {
-            let elf = self.files[file].elf().ok()?;
-            self.sites_of(file, &elf, &elf.export(&name)?).ok()
-        };
-        let sites = (0..self.files.len()).filter(holds_it).filter_map(exits_in).flatten();
-        sites.filter(|site| site.kind != SiteKind::Entry).collect()
+        let mut sites = Vec::new();
+        for continuation in &row.continues_in {
+            let pattern = continuation.pattern(&symbol.name);
+            for (index, file) in self.files.iter().enumerate() {
+                let holds_it = continuation.library.as_slice().iter().any(|name| file.is_named(name));
+                let Some(elf) = holds_it.then(|| file.elf().ok()).flatten() else { continue };
+                for function in elf.functions(&[&pattern]).unwrap_or_default().concat() {
+                    sites.extend(self.sites_of(index, &elf, &function).unwrap_or_default());
+                }
+            }
+        }
+        sites.retain(|site| site.kind != SiteKind::Entry);
+        sites
     }
 
     fn make_up_for_missing_symbols(&mut self) {

@@ -49,8 +49,13 @@ pub struct Symbol {
 
 impl Elf {
     pub fn read(file: File) -> Result<Self> {
+        Self::read_for(file, std::env::consts::ARCH)
+    }
+
+    /// `architecture` is `aarch64` or `x86_64`.
+    pub fn read_for(file: File, architecture: &str) -> Result<Self> {
         let header: FileHeader64<LE> = read_array(&file, 0, 1)?[0];
-        let machine = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
+        let machine = if architecture == "aarch64" { elf::EM_AARCH64 } else { elf::EM_X86_64 };
         let ident = header.e_ident;
         ensure!(
             ident.magic == elf::ELFMAG

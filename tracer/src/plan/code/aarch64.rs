@@ -3,25 +3,28 @@
 //! Only listed kinds are safe. Above all a load from a literal is not: many kernels in use emulate it with an
 //! unprotected access that panics the host (CVE-2024-50099), and their version numbers do not tell.
 
-use super::{Flow, Instruction};
+use super::{Flow, Instruction, Sites, Stack};
 
 /// Mask and value.
 type Pattern = (u32, u32);
 
 const LANDING_PAD: Pattern = (0xffff_ff3f, 0xd503_241f);
 const JUMP: Pattern = (0xfc00_0000, 0x1400_0000);
+const CALL: Pattern = (0xfc00_0000, 0x9400_0000);
 const CONDITIONAL: Pattern = (0xff00_0010, 0x5400_0000);
 const COMPARE_AND_BRANCH: Pattern = (0x7e00_0000, 0x3400_0000);
 const TEST_AND_BRANCH: Pattern = (0x7e00_0000, 0x3600_0000);
 const RETURN: Pattern = (0xffff_ffff, 0xd65f_03c0);
+const JUMP_TO_REGISTER: Pattern = (0xffff_fc1f, 0xd61f_0000);
 const INDIRECT: Pattern = (0xfe00_0000, 0xd600_0000);
 const INDIRECT_CALL: Pattern = (0xfee0_0000, 0xd620_0000);
 const TRAP: Pattern = (0xffe0_001f, 0xd420_0000);
 const UNDEFINED: Pattern = (0xffff_0000, 0);
 
-const SAFE: [Pattern; 13] = [
+const SAFE: [Pattern; 14] = [
     LANDING_PAD,
     JUMP,
+    JUMP_TO_REGISTER,
     COMPARE_AND_BRANCH,
     TEST_AND_BRANCH,
     RETURN,
@@ -35,7 +38,31 @@ const SAFE: [Pattern; 13] = [
     (0x3f20_0000, 0x3800_0000), // the same, unscaled or indexed
 ];
 
-pub fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
+const GROW_THE_STACK: [Pattern; 4] = [
+    (0xff80_03ff, 0xd100_03ff), // sub sp, sp, N
+    (0xffe0_03ff, 0xcb20_03ff), // sub sp, sp, xN
+    (0x3be0_03e0, 0x29a0_03e0), // stp ..., [sp, -N]!
+    (0x3bf0_0fe0, 0x3810_0fe0), // str ..., [sp, -N]!
+];
+
+const SET_THE_STACK_POINTER: [Pattern; 5] = [
+    (0x3f80_001f, 0x1100_001f), // add, sub or mov to sp, with an immediate
+    (0x3fe0_001f, 0x0b20_001f), // the same with a register
+    (0xffa0_f81f, 0x0420_501f), // addvl, addpl
+    (0x3a80_03e0, 0x2880_03e0), // ldp, stp that write sp back
+    (0x3b20_07e0, 0x3800_07e0), // ldr, str that write sp back
+];
+
+pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
+    super::choose_with(decode, code, is_whole)
+}
+
+/// Whether the kernel runs the instruction inside a probe's trap, which saves a second one.
+pub fn is_emulated(code: &[u8], offset: u64) -> bool {
+    decode(code, offset).is_some_and(|instruction| !matches!(instruction.flow, Flow::Next | Flow::Unknown))
+}
+
+pub(super) fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
     let word = word_at(code, offset)?;
     let is = |(mask, value): Pattern| word & mask == value;
     // A signed number of instructions, `bits` wide from bit `low`.
@@ -50,15 +77,24 @@ pub fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
         Flow::Branch(target(5, 14))
     } else if is(RETURN) {
         Flow::Return
-    } else if jumps_through_offset_table(code, offset) {
-        Flow::JumpAway
+    } else if is(JUMP_TO_REGISTER) {
+        Flow::Indirect
     } else if (is(INDIRECT) && !is(INDIRECT_CALL)) || is(TRAP) || is(UNDEFINED) {
         Flow::Unknown
     } else {
         Flow::Next
     };
-    let is_safe = flow == Flow::JumpAway || SAFE.into_iter().any(is);
-    Some(Instruction { length: 4, flow, is_safe, is_landing_pad: is(LANDING_PAD) })
+    let stack = if GROW_THE_STACK.into_iter().any(is) {
+        Stack::Grows
+    } else if SET_THE_STACK_POINTER.into_iter().any(is) {
+        Stack::MayShrink
+    } else if is(CALL) || is(INDIRECT_CALL) {
+        Stack::Calls
+    } else {
+        Stack::Stays
+    };
+    let is_safe = SAFE.into_iter().any(is);
+    Some(Instruction { length: 4, flow, is_safe, is_landing_pad: is(LANDING_PAD), stack })
 }
 
 /// The offset of an integer that is loaded from the first argument.
@@ -71,18 +107,6 @@ fn word_at(code: &[u8], offset: u64) -> Option<u32> {
     Some(u32::from_le_bytes(*code.get(usize::try_from(offset).ok()?..)?.first_chunk()?))
 }
 
-/// Whether the instruction at `offset` ends `adrp xA; ldr xB, [xA, N]; br xB`. A jump table is indexed instead.
-fn jumps_through_offset_table(code: &[u8], offset: u64) -> bool {
-    let [Some(page), Some(load), Some(jump)] = [8, 4, 0].map(|back| word_at(code, offset.checked_sub(back)?))
-    else {
-        return false;
-    };
-    let source = |word: u32| word >> 5 & 31;
-    jump & 0xffff_fc1f == 0xd61f_0000
-        && load & 0xffc0_001f == 0xf940_0000 | source(jump)
-        && page & 0x9f00_001f == 0x9000_0000 | source(load)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,13 +117,11 @@ mod tests {
     }
 
     #[test]
-    fn an_indirect_jump_is_an_exit_only_when_it_goes_through_the_offset_table() {
-        let [adrp_x16, ldr_x17_from_x16, ldr_x17_indexed, br_x17, br_x3] =
-            [0x9000_0010, 0xf940_0611, 0xf860_7a11, 0xd61f_0220, 0xd61f_0060];
-        assert_eq!(last_of(&[adrp_x16, ldr_x17_from_x16, br_x17]), (Flow::JumpAway, true));
-        assert_eq!(last_of(&[adrp_x16, ldr_x17_indexed, br_x17]), (Flow::Unknown, false));
-        assert_eq!(last_of(&[adrp_x16, ldr_x17_from_x16, br_x3]), (Flow::Unknown, false));
-        assert_eq!(last_of(&[br_x17]), (Flow::Unknown, false));
+    fn a_jump_to_a_register_is_emulated_and_an_authenticated_one_is_not_probed() {
+        let [br_x16, braaz_x16] = [0xd61f_0200u32, 0xd61f_0a1f];
+        assert_eq!(last_of(&[br_x16]), (Flow::Indirect, true));
+        assert!(is_emulated(&br_x16.to_le_bytes(), 0));
+        assert_eq!(last_of(&[braaz_x16]), (Flow::Unknown, false));
     }
 
     #[test]
