@@ -115,10 +115,11 @@ fn was_stopped_with_queued_kernels(job: &Job, window_end: i64) -> bool {
 fn captures_leave_no_launch_behind_for_the_next() {
     require!(Root);
     let job = job_with_few_task_ids();
+    let mut delays = [120, 160, 200, 80].into_iter().cycle().map(Duration::from_millis);
     wait_until("a tracer has died with kernels in the device's queue", || {
         let tracer = Tracer::attach(&job, "--iterations 1000").start();
         tracer.wait_for("recording");
-        std::thread::sleep(Duration::from_millis(250));
+        std::thread::sleep(delays.next().unwrap());
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos() as i64;
         tracer.signal(libc::SIGKILL);
         tracer.wait();

@@ -64,7 +64,8 @@ fn dead_siblings(trainers: &[Trainer]) -> Vec<(u32, String)> {
         let first = environment.number(&["RANK"])?.checked_sub(environment.number(&["LOCAL_RANK"])?)?;
         Some(first..first.checked_add(environment.number(&["LOCAL_WORLD_SIZE"]).filter(|it| *it <= 1024)?)?)
     };
-    let Some((trainer, expected)) = trainers.iter().find_map(|it| Some((it, expected(it)?))) else {
+    // A pod's RANK says nothing of its processes.
+    let Some((trainer, expected)) = trainers.iter().filter(|it| !it.rank.is_rank_inferred).find_map(|it| Some((it, expected(it)?))) else {
         return Vec::new();
     };
     let mut absent: BTreeSet<u32> =
@@ -112,8 +113,13 @@ fn see(trainer: &Trainer, children: &[u32], deadline: Instant) -> Result<(Sight,
         watch.used(|it| threads.iter().any(|other| other.tid == it.tid && !other.python.is_empty())).running;
     let computing = (in_python + now.children - load.children) as f64 / started.elapsed().as_nanos() as f64;
     threads.insert(0, lead);
+    let mut rank = trainer.rank.clone();
+    if rank.is_rank_inferred {
+        // No group gives a process a higher rank than that of all processes.
+        rank.rank = groups.iter().filter_map(|group| group.rank).max().unwrap_or(rank.rank);
+    }
     let sight = Sight {
-        rank: trainer.rank.clone(),
+        rank,
         threads,
         workers: workers.iter_mut().filter_map(|(watch, thread)| watch.conclude(thread)).collect(),
         groups,
