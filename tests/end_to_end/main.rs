@@ -9,6 +9,7 @@ mod compatibility;
 mod convert;
 mod device;
 mod errors;
+mod files;
 mod fleet;
 mod frameworks;
 mod hang;

@@ -7,11 +7,13 @@ use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use npu_trace::formats::authorship::Author;
 use npu_trace::formats::perfetto::{Item, Reader};
 use npu_trace::recording::Desk;
 use npu_trace::timeline::{Ending, MILLISECOND, Provenance, Rank, Time};
 
 fn main() -> Result<()> {
+    Author { command: "many_ranks".into(), is_forced: false }.declare();
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [trace, count, directory] = &arguments[..] else { bail!("usage: many_ranks TRACE COUNT DIRECTORY") };
     let items: Vec<Item> = Reader::new(BufReader::new(File::open(trace)?)).collect::<Result<_>>()?;

@@ -15,6 +15,7 @@ mod open_files;
 pub mod outlets;
 pub mod plan;
 pub mod recording;
+mod signals;
 pub mod sources;
 pub mod target;
 pub mod team;

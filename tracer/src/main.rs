@@ -1,3 +1,8 @@
+use npu_trace::cli::{self, Allocator};
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
 fn main() -> std::process::ExitCode {
-    npu_trace::cli::main()
+    cli::main()
 }

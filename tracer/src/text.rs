@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use unicode_width::UnicodeWidthStr;
+
 /// Makes text from a job or a file harmless to a terminal.
 pub fn printable(text: &str) -> String {
     let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -27,18 +29,27 @@ pub fn counted(count: usize, noun: &str) -> String {
     }
 }
 
+/// Fills it up to so many of a terminal's columns, of which a Chinese character takes two.
+pub fn padded(text: &str, width: usize) -> String {
+    format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
+}
+
 /// Shortens a line by its middle, where kernel names are most alike. A layer's number stays.
 pub fn shorten(text: &str, width: usize) -> String {
-    let length = text.chars().count();
-    if length <= width {
+    if text.width() <= width {
         return text.into();
     }
     let (head, tail) = (width / 2, width.saturating_sub(width / 2 + 1));
     match layer_in(text) {
-        Some(layer) if layer.start > 1 && text[..layer.end].chars().count() > head => {
+        Some(layer) if layer.start > 1 && text[..layer.end].width() > head => {
             shorten(&format!("…{}", &text[layer.start..]), width)
         }
-        _ => text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect(),
+        _ => {
+            let cuts = || text.char_indices().map(|(at, _)| at);
+            let head_end = cuts().take_while(|at| text[..*at].width() <= head).last().unwrap_or(0);
+            let tail_start = cuts().rev().take_while(|at| text[*at..].width() <= tail).last();
+            format!("{}…{}", &text[..head_end], &text[tail_start.unwrap_or(text.len())..])
+        }
     }
 }
 
@@ -59,14 +70,12 @@ pub fn wrap(text: &str, mut column: usize, indent: usize, width: usize) -> Strin
     let mut out = String::new();
     for (index, line) in text.lines().map(printable).enumerate() {
         for (position, word) in line.split_inclusive(' ').enumerate() {
-            if (index > 0 && position == 0)
-                || (position > 0 && column + word.trim_end().chars().count() > width)
-            {
+            if (index > 0 && position == 0) || (position > 0 && column + word.trim_end().width() > width) {
                 out = format!("{}\n{:indent$}", out.trim_end(), "");
                 column = indent;
             }
             out.push_str(word);
-            column += word.chars().count();
+            column += word.width();
         }
     }
     out
@@ -74,7 +83,17 @@ pub fn wrap(text: &str, mut column: usize, indent: usize, width: usize) -> Strin
 
 /// A spreadsheet would run a name that starts like a formula.
 pub fn inert(name: &str) -> Cow<'_, str> {
-    if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}").into() } else { name.into() }
+    if is_like_a_formula(name) { format!("'{name}").into() } else { name.into() }
+}
+
+/// Undoes [`inert`].
+pub fn from_inert(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|name| is_like_a_formula(name)).unwrap_or(cell)
+}
+
+/// A name that has quotes of its own before the sign gets one more too, so that it can be read back.
+fn is_like_a_formula(name: &str) -> bool {
+    name.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r'])
 }
 
 #[cfg(test)]

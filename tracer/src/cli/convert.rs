@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 
+use super::outputs::{Force, check_name_of_trace, has_ending, input_overwritten};
 use super::selection::Selection;
 use super::terminal::{self, printable};
 use super::warnings::Warnings;
 use super::{Status, summary};
-use crate::error::Usage;
 use crate::formats::ascend::Layout;
+use crate::formats::authorship::{Author, has_written};
+use crate::formats::output::{Output, is_partial_of};
 use crate::recording::{Desk, Format, Inputs, export, is_same_file, merge};
 
 const EXAMPLES: &str = "\
@@ -41,6 +43,9 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
 
+    #[command(flatten)]
+    force: Force,
+
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -65,10 +70,14 @@ enum Target {
     Chrome,
 }
 
-pub fn run(Args { captures, output, to, selection, json }: Args) -> Result<Status> {
+pub fn run(Args { captures, output, to, selection, json, .. }: Args) -> Result<Status> {
     let format = match to {
-        None if output.extension().is_some_and(|it| it == "json") => Some(Format::Chrome),
-        None | Some(Target::Perfetto) => None,
+        None if has_ending(&output, &["json"]) => Some(Format::Chrome),
+        None => {
+            let remedy = "End the name in .pftrace or .json. For tables or a database, name a directory and add --to text or --to db.";
+            check_name_of_trace(&output, remedy).map(|()| None)?
+        }
+        Some(Target::Perfetto) => None,
         Some(Target::Text) => Some(Format::Ascend(Layout::Text)),
         Some(Target::Db) => Some(Format::Ascend(Layout::Db)),
         Some(Target::Msprof) => Some(Format::Ascend(Layout::Msprof)),
@@ -76,8 +85,11 @@ pub fn run(Args { captures, output, to, selection, json }: Args) -> Result<Statu
     };
     let inputs = Inputs::find(&captures, Some(&output))?;
     refuse_to_overwrite(&inputs, &output, "-o")?;
+    let holds_output = inputs.holds_output;
     let (parts, cut) = (inputs.into_parts()?, selection.into());
     let merger = merge(&parts, &cut)?;
+    let is_own = has_written("convert", &output) || merger.has_made(&output);
+    ensure!(is_own || !holds_output, input_overwritten(&output, "-o"));
     if let Some(format) = format {
         let (files, ending) = export(merger, format, &output)?;
         Warnings::show_all(&ending, files.len() > 1);
@@ -92,7 +104,9 @@ pub fn run(Args { captures, output, to, selection, json }: Args) -> Result<Statu
         return Ok(Status::of(ending.is_complete()));
     }
 
-    let mut desk = Desk::create(&output, u64::MAX, &merger.provenance())?;
+    let mut author = Author::current().clone();
+    author.is_forced |= is_own;
+    let mut desk = Desk::writing(Output::create_as(author, &output)?, u64::MAX, &merger.provenance())?;
     match merger.write(&mut desk) {
         Ok(ending) => Ok(summary::show(&desk.finish(ending)?, &mut Warnings::default(), json)),
         Err(error) => {
@@ -113,25 +127,21 @@ pub fn describe_export(files: &[impl AsRef<str>], place: &Path) -> String {
     }
 }
 
-/// A capture's folder counts with all the files that it holds.
+/// A capture's folder counts with all the files that it holds, but for this command's own.
 pub fn refuse_to_overwrite(inputs: &Inputs, output: &Path, option: &str) -> Result<()> {
-    let is_ours = output.extension().is_some_and(|it| it == "pftrace" || it == "html");
-    let real = output.canonicalize().ok().filter(|path| path.is_file() && !is_ours);
-    for path in inputs.paths().filter(|path| path.is_file() || real.is_some()) {
+    let is_own = |path: &Path| has_written(&Author::current().command, path);
+    let real = output.canonicalize().ok().filter(|path| path.is_file() && !is_own(path));
+    for path in inputs.paths() {
         let is_inside = real
             .as_ref()
-            .zip(path.canonicalize().ok())
-            .is_some_and(|(output, folder)| output.starts_with(folder));
-        if is_inside
-            || is_same_file(path, output)
-            || is_same_file(path, &output.with_added_extension("partial"))
-        {
-            let shown = if is_inside { output } else { path };
-            bail!(Usage(format!(
-                "{} would be overwritten\nChoose another name with {option}.",
-                shown.display()
-            )));
-        }
+            .is_some_and(|real| path.canonicalize().is_ok_and(|folder| real.starts_with(folder)));
+        ensure!(!is_inside, input_overwritten(output, option));
+        let is_beside = || is_same_file(path, &output.with_file_name(path.file_name().unwrap_or_default()));
+        let is_superseded = is_partial_of(path, output) && is_beside() && is_own(path);
+        ensure!(
+            !is_superseded && !(path.is_file() && is_same_file(path, output)),
+            input_overwritten(path, option)
+        );
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::export::ExportArgs;
+use super::outputs::{Force, check_name_of_trace};
 use super::quantities::parse_size;
 use super::selectors::MSMONITOR;
 use crate::capture::Options;
@@ -22,6 +23,9 @@ pub struct DestinationArgs {
     #[arg(long, help_heading = "Output", value_name = "SIZE", value_parser = parse_size, default_value = "2GiB")]
     max_size: u64,
 
+    #[command(flatten)]
+    force: Force,
+
     /// Print the summary as JSON
     #[arg(long, help_heading = "Output")]
     pub json: bool,
@@ -36,6 +40,8 @@ pub struct DestinationArgs {
 
 impl DestinationArgs {
     pub fn check(&self) -> Result<()> {
+        let remedy = "End the name in .pftrace. `npu-trace convert` makes other formats from that.";
+        self.output.iter().try_for_each(|path| check_name_of_trace(path, remedy))?;
         Ok(self.export.check(self.output.as_deref())?)
     }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use unicode_width::UnicodeWidthStr;
 
 use super::Status;
 use super::selectors::Selectors;
@@ -90,9 +91,10 @@ fn table(job: &Job) -> String {
     let rows: Vec<[String; 7]> =
         std::iter::once(COLUMNS.map(String::from)).chain(job.trainers.iter().map(row)).collect();
     let widths: [usize; 7] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
     let line = |row: &[String; 7]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let cells: String =
+            row.iter().zip(widths).map(|(cell, width)| terminal::padded(cell, width + 2)).collect();
         format!("{}\n", cells.trim_end())
     };
 

@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and what they share.
 
+mod allocator;
 mod attach;
 mod compare;
 mod convert;
@@ -12,6 +13,7 @@ mod list;
 mod manifest;
 mod monitor;
 mod options;
+mod outputs;
 mod progress;
 mod quantities;
 mod report;
@@ -31,8 +33,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::allocator::Allocator;
 use crate::error::{Usage, describe};
-use crate::fleet;
+use crate::{fleet, launch, signals};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -88,6 +91,9 @@ enum Command {
         #[arg(long)]
         identify: bool,
     },
+    /// What clears up after a `run` that is killed
+    #[command(hide = true)]
+    Sweep { directory: PathBuf },
 }
 
 /// How a command went.
@@ -116,7 +122,10 @@ pub fn main() -> ExitCode {
         terminal::error(&format!("internal error: {panic}\nThe job is not affected. Please report this."));
         std::process::exit(Status::Failed as i32);
     }));
-    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let cli = match parse() {
+        Ok(cli) => cli,
+        Err(outcome) => return ExitCode::from(conclude(outcome)),
+    };
     terminal::start_logging(cli.verbose);
     let print = |text: &str| {
         terminal::result(text);
@@ -138,9 +147,30 @@ pub fn main() -> ExitCode {
         Command::ManPages { directory } => clap_mangen::generate_to(command(), &directory)
             .map(|()| Status::Complete)
             .with_context(|| format!("cannot write into {}", directory.display())),
+        Command::Sweep { directory } => launch::sweep(&directory).map(|()| Status::Complete),
         Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),
         Command::Serve { identify: false } => fleet::serve().map(|()| Status::Complete),
     }))
+}
+
+/// If there is no command to run, the error is how it ends.
+fn parse() -> Result<Cli, Result<Status>> {
+    let matches = command().try_get_matches().map_err(|error| {
+        if error.use_stderr() {
+            error.exit()
+        }
+        terminal::note_outcome(error.print());
+        Ok(Status::Complete)
+    })?;
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some((name, arguments)) = matches.subcommand() {
+        outputs::prepare(name, arguments).map_err(|error| Err(error.into()))?;
+    }
+    // A job that is started must inherit the signals as they are.
+    if !matches!(cli.command, Command::Run(_)) {
+        signals::survive_size_limit().map_err(|error| Err(error.into()))?;
+    }
+    Ok(cli)
 }
 
 /// The help lists groups in the order of their first options. msMonitor's are moved to the end.
@@ -161,7 +191,7 @@ fn completions(shell: clap_complete::Shell) -> String {
 
 /// Shows the error, if there is one, and gives the exit status.
 fn conclude(outcome: Result<Status>) -> u8 {
-    outcome.unwrap_or_else(|error| {
+    outcome.and_then(|status| terminal::check_results().map(|()| status)).unwrap_or_else(|error| {
         terminal::error(&describe(&error));
         if error.is::<Usage>() { Status::WrongUsage } else { Status::Failed }
     }) as u8

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::terminal;
 use super::warnings::Warnings;
 use crate::capture::{Options, Phase, Status};
+use crate::signals;
 use crate::team::{Member, Observer, Team};
 use crate::timeline::assemble::Length;
 use crate::timeline::quantity;
@@ -53,9 +54,10 @@ impl Progress {
         Self { is_quiet: true, ..Self::new(options) }
     }
 
-    /// From here on, Ctrl-C, SIGTERM and SIGHUP finish the trace instead of ending the process.
+    /// From here on, Ctrl-C, SIGTERM and a SIGHUP that is not ignored finish the trace instead of ending the process.
     pub fn catch_interruptions(&self) -> Result<()> {
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        for signal in [SIGINT, SIGTERM].into_iter().chain((!signals::is_hang_up_ignored()).then_some(SIGHUP))
+        {
             let count = self.interruptions.clone();
             // A dropped connection sends several hang-ups, which must not count as impatience.
             let most = if signal == SIGINT { usize::MAX } else { 1 };
@@ -66,8 +68,6 @@ impl Progress {
             // SAFETY: the handler only updates an atomic.
             unsafe { signal_hook::low_level::register(signal, add) }?;
         }
-        // A limit on file size then fails the write, like a full disk.
-        signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use crate::capture::Options;
 use crate::error::Usage;
 use crate::launch::{self, Follower, Gate, News};
 use crate::recording::{Desk, Recorder};
+use crate::signals;
 use crate::target::identity;
 use crate::timeline::Numbers;
 
@@ -82,6 +83,7 @@ fn prepare(args: &Args) -> Result<(Options, Desk)> {
 fn trace(args: &Args, options: &Options, desk: Desk, gate: Gate, mut news: News) -> Result<Status> {
     let (mut recorder, mut progress) = (Recorder::start(desk)?, Progress::beside_job(options));
     progress.catch_interruptions()?;
+    signals::survive_size_limit()?;
     let followed =
         Follower::new(gate, options, args.ranks.as_ref(), &mut recorder).run(&mut news, &mut progress);
     let desk = recorder.stop()?;

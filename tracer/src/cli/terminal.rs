@@ -1,17 +1,24 @@
 //! The terminal: results on standard output, and progress, warnings and errors on standard error.
 //!
-//! Writes never fail, since a capture must finish its file even when the terminal has gone.
+//! Writes never fail, since a capture must finish its file even when the terminal has gone. A result that was lost
+//! is told of at the end.
 
+use std::fs;
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use anyhow::{Result, bail};
 use log::{LevelFilter, Log, Metadata, Record};
 
-pub use crate::text::{printable, quoted, shorten, wrap};
+pub use crate::text::{padded, printable, quoted, shorten, wrap};
 
 /// A status line is on the screen, with no newline after it.
 static HAS_STATUS: AtomicBool = AtomicBool::new(false);
+/// Why a result could not be written.
+static RESULT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 pub fn is_live() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
@@ -44,7 +51,23 @@ pub fn progress(text: &str) {
 /// Writes to standard output. A trace is safe whether or not anyone still reads that.
 pub fn result(text: &str) {
     write("");
-    let _ = io::stdout().write_all(text.as_bytes());
+    note_outcome(io::stdout().write_all(text.as_bytes()));
+}
+
+/// Of a write to standard output. A reader that has gone, such as `head` or a terminal that hung up, wants no more.
+pub fn note_outcome(written: io::Result<()>) {
+    let has_gone = |error: &io::Error| {
+        let is_device = || fs::metadata("/proc/self/fd/1").is_ok_and(|it| it.file_type().is_char_device());
+        error.kind() == io::ErrorKind::BrokenPipe || (error.raw_os_error() == Some(libc::EIO) && is_device())
+    };
+    if let Some(error) = written.and_then(|()| io::stdout().flush()).err().filter(|it| !has_gone(it)) {
+        let _ = RESULT_ERROR.set(error);
+    }
+}
+
+pub fn check_results() -> Result<()> {
+    let Some(error) = RESULT_ERROR.get() else { return Ok(()) };
+    bail!("cannot write to standard output: {error}\nFree some space, or send it elsewhere.")
 }
 
 pub fn confirm(question: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Files. A format knows the timeline, and nothing of where it came from.
 
 pub mod ascend;
+pub mod authorship;
 pub mod chrome;
 pub mod folder;
 pub mod import;

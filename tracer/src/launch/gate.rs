@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -43,6 +44,12 @@ impl Gate {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
         Ok(Self { directory: directory.keep(), listener })
+    }
+
+    /// Takes out only what [`Self::create`] put in.
+    pub(super) fn remove(directory: &Path) -> io::Result<()> {
+        [LIBRARY_NAME, SOCKET_NAME].iter().try_for_each(|name| fs::remove_file(directory.join(name)))?;
+        fs::remove_dir(directory)
     }
 
     pub(super) fn put_before(&self, command: &mut Command, preloaded: Option<&OsStr>) {

@@ -6,7 +6,9 @@
 mod follower;
 mod gate;
 mod parent;
+mod sweeper;
 
 pub use follower::{Follower, ending};
 pub use gate::Gate;
 pub use parent::{News, run};
+pub use sweeper::sweep;

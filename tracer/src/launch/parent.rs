@@ -1,7 +1,7 @@
 //! Starts the job and the tracer, passes signals on to the job, and waits for both.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::thread;
 use std::time::Duration;
@@ -15,8 +15,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getsid, pipe2, setpgid};
 
-use super::Gate;
+use super::{Gate, sweeper};
 use crate::caller::Caller;
+use crate::signals::is_hang_up_ignored;
 
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
@@ -52,6 +53,7 @@ pub fn run(
 ) -> Result<(u8, u8), (u8, anyhow::Error)> {
     let gate = Gate::create().map_err(|error| (1, error))?;
     let (directory, caller) = (gate.directory.clone(), Caller::find());
+    let _leash = sweeper::start(&directory);
     let mut command = caller.command(&words[0]);
     gate.put_before(command.args(&words[1..]), caller.variable("LD_PRELOAD"));
 
@@ -75,7 +77,7 @@ pub fn run(
     };
     // Whatever lives on would complain, at each exec, of a preloaded library that has gone.
     if are_all_gone() {
-        let _ = fs::remove_dir_all(directory);
+        let _ = Gate::remove(&directory);
     }
     outcome
 }
@@ -118,6 +120,7 @@ fn supervise(job: Pid, signals: &SigSet, trace: impl FnOnce(News) -> u8) -> Resu
             info.ssi_code == libc::SI_KERNEL && !(signal == Signal::SIGHUP && getsid(None) == Ok(getpid()));
         match signal {
             Signal::SIGCHLD => {}
+            Signal::SIGHUP if job_status.is_some() && is_hang_up_ignored() => {}
             Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP if job_status.is_some() => {
                 _ = to_tracer.write(&[STOP])
             }

@@ -166,6 +166,14 @@ fn last_collectives((trainer, units): &(Trainer, Vec<Unit>)) -> Value {
     json!({ "rank": trainer.rank.rank, "collectives": last })
 }
 
+/// The end of a dump's name as it was written. One that a user has added to is theirs.
+fn is_time_and_reason(text: &str) -> bool {
+    let is_number = |it: &str, digits| it.len() == digits && it.bytes().all(|it| it.is_ascii_digit());
+    let reasons = [Reason::SlowStep, Reason::Hang, Reason::Demand].map(Reason::name);
+    matches!(text.splitn(3, '-').collect::<Vec<_>>()[..],
+        [day, time, reason] if is_number(day, 8) && is_number(time, 9) && reasons.contains(&reason))
+}
+
 /// Removes this host's oldest dumps, those of earlier runs too, until all fit. One that is too large by itself goes alone.
 fn make_room(directory: &Directory, prefix: &str, newest: &str, max_bytes: u64) -> Result<()> {
     let mut dumps: BTreeMap<String, (SystemTime, u64)> = BTreeMap::new();
@@ -174,10 +182,7 @@ fn make_room(directory: &Directory, prefix: &str, newest: &str, max_bytes: u64) 
         else {
             continue;
         };
-        let is_ours = |stem: &&str| {
-            stem.strip_prefix(prefix)
-                .is_some_and(|rest| rest.bytes().take_while(u8::is_ascii_digit).count() == 8)
-        };
+        let is_ours = |stem: &&str| stem.strip_prefix(prefix).is_some_and(is_time_and_reason);
         if let Some(stem) = ENDINGS.iter().find_map(|it| name.strip_suffix(it)).filter(is_ours) {
             dumps.entry(stem.into()).or_insert((metadata.modified()?, 0)).1 += metadata.len();
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
 
+use crate::formats::authorship::Author;
 use crate::formats::output::{create_directories, handle, open_directory, sudo_id};
 
 pub struct Directory {
@@ -52,6 +53,17 @@ impl Directory {
             fs::symlink_metadata(self.pinned(name)).is_ok_and(|it| it.is_symlink() || it.nlink() > 1);
         ensure!(!is_link, "cannot write {}: it is a link\nName the file itself.", shown.display());
         open().with_context(|| format!("cannot write {}\nChoose another place.", shown.display()))
+    }
+
+    /// The same for a name that the user chose. A file that holds something else is refused, or with `--force` emptied.
+    pub fn append_to_own(&self, name: &str, is_own: impl FnOnce(&File) -> bool) -> Result<File> {
+        let (file, author) = (self.append_to(name)?, Author::current());
+        let found = file.metadata()?;
+        if found.is_file() && found.len() > 0 && !is_own(&file) {
+            ensure!(author.is_forced, author.refusal(&self.path.join(name)));
+            file.set_len(0)?;
+        }
+        Ok(file)
     }
 
     pub fn check_writable(&self) -> Result<()> {

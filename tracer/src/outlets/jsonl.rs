@@ -2,20 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{Directory, Message, Outlet, Place, Record, Who};
 use crate::analysis::Kind;
 use crate::formats::ascend::names::data_type_word;
+use crate::formats::import::open_regular;
 use crate::timeline::Time;
 
 const BUFFER_BYTES: usize = 256 << 10;
+const RANK_KIND: &str = "rank_device_map";
+const INTERVAL_KIND: &str = "Interval";
 
 #[derive(Clone, Copy, Default)]
 pub struct Rotation {
@@ -33,8 +36,6 @@ pub struct Jsonl {
     lines: u64,
     /// Whole lines.
     buffer: Vec<u8>,
-    /// A kill or a failed write has left a line unfinished.
-    is_torn: bool,
 }
 
 #[derive(Serialize)]
@@ -103,15 +104,46 @@ fn line<'a>(who: &Who, it: &'a Record) -> Line<'a> {
     Line { kind: it.kind, name: &it.name, start_ns, end_ns, rank: who.rank, place, rest }
 }
 
+/// By its first line, which may be unfinished.
+fn is_own(file: &File) -> bool {
+    let mut line = Vec::new();
+    let _ = BufReader::new(file.take(BUFFER_BYTES as u64)).read_until(b'\n', &mut line);
+    let is_kind =
+        |kind: &Value| kind == RANK_KIND || kind == INTERVAL_KIND || Kind::deserialize(kind).is_ok();
+    match serde_json::from_slice::<Value>(&line) {
+        Ok(line) => is_kind(&line["kind"]) && line["rank"].is_u64(),
+        Err(error) => {
+            let is_all = file.metadata().is_ok_and(|it| it.len() == line.len() as u64);
+            error.is_eof()
+                && is_all
+                && [&b"{\"kind\":"[..], b"{\"device\":"].iter().any(|it| line.starts_with(it))
+        }
+    }
+}
+
+/// A kill or a full disk leaves one, at which readers would stop.
+fn drop_unfinished_line(file: &File) -> io::Result<()> {
+    let length = file.metadata()?.len();
+    let (mut end, mut block) = (length, [0; 512]);
+    while end > 0 {
+        let start = end.saturating_sub(block.len() as u64);
+        let block = &mut block[..(end - start) as usize];
+        file.read_exact_at(block, start)?;
+        if let Some(at) = memchr::memrchr(b'\n', block) {
+            end = start + at as u64 + 1;
+            break;
+        }
+        end = start;
+    }
+    if end < length { file.set_len(end) } else { Ok(()) }
+}
+
 impl Jsonl {
-    /// Adds to the file if it is there.
+    /// Adds to the file of an earlier run.
     pub fn open(path: &Path, rotation: Rotation) -> Result<Self> {
         let (directory, name) = Directory::of_file(path)?;
-        let (file, mut last) = (directory.append_to(&name)?, [b'\n']);
-        if let Some(end) = file.metadata()?.len().checked_sub(1) {
-            file.read_exact_at(&mut last, end)?;
-        }
-        Ok(Self { directory, name, file, rotation, lines: 0, buffer: Vec::new(), is_torn: last != [b'\n'] })
+        let file = directory.append_to_own(&name, is_own)?;
+        Ok(Self { directory, name, file, rotation, lines: 0, buffer: Vec::new() })
     }
 
     fn add(&mut self, line: &impl Serialize) -> Result<()> {
@@ -143,8 +175,10 @@ impl Jsonl {
         let next = old.last().map_or(1, |last| last + 1);
         fs::rename(self.directory.pinned(&self.name), path(next))?;
         old.insert(next);
-        for number in old.into_iter().rev().skip(self.rotation.files.map_or(usize::MAX, |files| files - 1)) {
-            fs::remove_file(path(number))?;
+        if let Some(most) = self.rotation.files.filter(|most| *most <= old.len()) {
+            let own =
+                old.into_iter().rev().map(path).filter(|it| open_regular(it).is_ok_and(|it| is_own(&it)));
+            own.skip(most - 1).try_for_each(fs::remove_file)?;
         }
         (self.file, self.lines) = (self.directory.append_to(&self.name)?, 0);
         Ok(())
@@ -155,14 +189,13 @@ impl Outlet for Jsonl {
     fn take(&mut self, message: &Message) -> Result<()> {
         self.directory.check_room()?;
         match message {
-            Message::Joined(who) => self.add(
-                &json!({ "kind": "rank_device_map", "rank": who.rank, "device": Vec::from_iter(who.device) }),
-            ),
+            Message::Joined(who) => self
+                .add(&json!({ "kind": RANK_KIND, "rank": who.rank, "device": Vec::from_iter(who.device) })),
             Message::Records(who, records) => records.iter().try_for_each(|it| self.add(&line(who, it))),
             Message::Interval(interval) => interval.ranks.iter().try_for_each(|figures| {
                 let mut line = json!(figures);
                 (line["kind"], line["startNs"], line["endNs"]) =
-                    (json!("Interval"), json!(interval.start_ns), json!(interval.end_ns));
+                    (json!(INTERVAL_KIND), json!(interval.start_ns), json!(interval.end_ns));
                 self.add(&line)
             }),
             _ => Ok(()),
@@ -173,10 +206,14 @@ impl Outlet for Jsonl {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let mend: &[u8] = if self.is_torn { b"\n" } else { b"" };
-        let outcome = self.file.write_all(mend).and_then(|()| self.file.write_all(&self.buffer));
+        // Another monitor's line is not unfinished for being under way. Some file systems have no locks.
+        let _ = self.file.lock();
+        let outcome = drop_unfinished_line(&self.file).and_then(|()| self.file.write_all(&self.buffer));
+        if outcome.is_err() {
+            let _ = drop_unfinished_line(&self.file);
+        }
+        let _ = self.file.unlock();
         self.buffer.clear();
-        self.is_torn = outcome.is_err();
         Ok(outcome?)
     }
 

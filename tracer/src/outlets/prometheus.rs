@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 
 use super::{Figures, Message, Outlet, Total, Who};
 use crate::analysis::Kind;
+use crate::text::printable;
 
 const MOST_CLIENTS: usize = 32;
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -39,6 +40,7 @@ struct Series {
 }
 
 fn quote(text: &str) -> String {
+    let text = text.split('\n').map(printable).collect::<Vec<_>>().join("\n");
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
@@ -191,5 +193,15 @@ impl Outlet for Prometheus {
             _ => {}
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_holds_no_control_character() {
+        assert_eq!(quote("a\x1b[2J\r\n\""), r#""a\\u{1b}[2J\\r\n\"""#);
     }
 }

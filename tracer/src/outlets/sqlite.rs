@@ -11,6 +11,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
 use super::{Directory, Interval, Message, Outlet, Place, Record, Who};
 use crate::analysis::Kind;
 use crate::formats::ascend::names;
+use crate::formats::import::Database;
 use crate::timeline::{Name, vocabulary};
 
 const SCHEMA: &str = "
@@ -59,18 +60,27 @@ pub struct Sqlite {
     last_id: i64,
 }
 
+/// Only reads, so it leaves nothing beside another program's database. The schema is in the main file from the start.
+fn is_own(path: &Path) -> bool {
+    let mut is_own = false;
+    let _ = Database::open(path).and_then(|database| {
+        database.visit("META_DATA", "name", |it| is_own |= it.text(0).as_deref() == Some("NPU_TRACE_FORMAT"))
+    });
+    is_own
+}
+
 impl Sqlite {
     /// Adds to a file that an earlier run wrote, and refuses any other.
     pub fn open(path: &Path) -> Result<Self> {
         let (directory, name) = Directory::of_file(path)?;
-        let found = directory.append_to(&name)?.metadata()?;
+        let place = fs::canonicalize(directory.pinned(""))?.join(&name);
+        let found = directory.append_to_own(&name, |_| is_own(&place))?.metadata()?;
         let open = || {
             ensure!(found.is_file(), "it is not a regular file");
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
                 | OpenFlags::SQLITE_OPEN_NOFOLLOW
                 | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-            let connection =
-                Connection::open_with_flags(fs::canonicalize(directory.pinned(""))?.join(&name), flags)?;
+            let connection = Connection::open_with_flags(&place, flags)?;
             if found.len() == 0 {
                 connection.execute_batch(&format!("BEGIN; {SCHEMA}"))?;
                 for number in (0..32).filter(|number| vocabulary::data_bytes(*number, 1).is_some()) {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{Destination, Tally};
 use crate::analysis::RankSummary;
@@ -22,6 +22,8 @@ pub struct Desk {
     units: usize,
     /// How many of them are surely in the file.
     units_flushed: usize,
+    /// Some unit was a whole step, or had an event in it.
+    has_content: bool,
     /// A unit was left out, as the file had reached its limit.
     was_over_limit: bool,
     error: Option<io::Error>,
@@ -43,20 +45,36 @@ pub struct Recorded {
 impl Desk {
     /// Writes the file's head, so that a place that cannot be written is found before the job is touched.
     pub fn create(path: &Path, max_bytes: u64, provenance: &Provenance) -> Result<Self> {
-        let (output, file) = Output::create(path)?;
+        Self::writing(Output::create(path)?, max_bytes, provenance)
+    }
+
+    pub fn writing((output, file): (Output, File), max_bytes: u64, provenance: &Provenance) -> Result<Self> {
         match Self::sending(Box::new(file), max_bytes, provenance) {
             Ok(desk) => Ok(Self { output: Some(output), ..desk }),
             Err(error) => {
+                let error = output::explain(output.path(), &error);
                 output.discard();
-                Err(output::explain(path, &error))
+                Err(error)
             }
         }
     }
 
     pub fn sending(out: Box<dyn Write + Send>, max_bytes: u64, provenance: &Provenance) -> io::Result<Self> {
         let writer = Writer::new(out, provenance)?;
-        let (output, tally, ids, units, units_flushed, was_over_limit, error) = Default::default();
-        Ok(Self { output, writer, max_bytes, tally, ids, units, units_flushed, was_over_limit, error })
+        let (output, tally, ids, units, units_flushed, has_content, was_over_limit, error) =
+            Default::default();
+        Ok(Self {
+            output,
+            writer,
+            max_bytes,
+            tally,
+            ids,
+            units,
+            units_flushed,
+            has_content,
+            was_over_limit,
+            error,
+        })
     }
 
     /// To be called for the highest rank before any is added, so that the ranks are shown in order.
@@ -78,6 +96,8 @@ impl Desk {
         self.error = self.rank_id(index, unit.start).and_then(|id| self.writer.write_unit(id, unit)).err();
         self.tally.add(index, unit);
         self.units += 1;
+        self.has_content |=
+            !unit.slices.is_empty() || !unit.readings.is_empty() || (unit.step.is_some() && !unit.partial);
     }
 
     /// A rank is described when its first unit comes, as its times are stored as differences from then.
@@ -137,6 +157,15 @@ impl Desk {
 
         let path = match (self.output, outcome) {
             (None, outcome) => outcome.map(|()| PathBuf::new())?,
+            (Some(output), Ok(()))
+                if !self.has_content
+                    && let Some(earlier) = output.superseded() =>
+            {
+                output.discard();
+                let causes = ending.notices.iter().filter(|it| it.incomplete).take(3);
+                let causes: String = causes.map(|it| format!("; {}", it.text)).collect();
+                bail!("nothing was recorded, so {} stays as it was{causes}", earlier.display())
+            }
             (Some(output), Ok(())) => output.finish()?,
             (Some(output), Err(error)) => {
                 let (path, whole) = (output.unfinished_path(), self.units_flushed);

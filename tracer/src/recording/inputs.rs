@@ -25,6 +25,9 @@ const MOST_READERS: usize = 8;
 pub struct Inputs {
     traces: Vec<(PathBuf, File)>,
     sources: Vec<Source>,
+    passed_over: Vec<Notice>,
+    /// A named directory holds the output as one of its captures.
+    pub holds_output: bool,
 }
 
 /// An imported rank, with what has been made of its units.
@@ -40,18 +43,30 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
+/// Whether it lies in the directory for exports, where that is one below the named one.
+fn is_earlier_export(source: &Source, output: &Path, named: &Path) -> bool {
+    let mut above = source.path.ancestors().skip(1).take_while(|it| *it != named && it.starts_with(named));
+    above.any(|it| is_same_file(it, output)) && source.is_export()
+}
+
 impl Inputs {
     /// An earlier `output` that lies in a named directory is passed over.
     pub fn find(paths: &[PathBuf], output: Option<&Path>) -> Result<Self> {
         allow_many_files();
         let mut this = Self::default();
         for named in paths {
-            let is_wanted =
-                |path: &Path| path == named || !output.is_some_and(|output| is_same_file(path, output));
-            for input in import::find(named)? {
+            let is_wanted = |path: &Path| {
+                path == named || path.is_dir() || !output.is_some_and(|output| is_same_file(path, output))
+            };
+            let (inputs, passed_over) = import::find(named)?;
+            this.passed_over.extend(passed_over);
+            for input in inputs {
                 match input {
-                    Input::Trace(path, file) => this.traces.extend(is_wanted(&path).then_some((path, file))),
-                    Input::Foreign(source) => this.sources.extend(is_wanted(&source.path).then_some(source)),
+                    Input::Foreign(source)
+                        if output.is_some_and(|it| is_earlier_export(&source, it, named)) => {}
+                    _ if !is_wanted(input.path()) => this.holds_output = true,
+                    Input::Trace(path, file) => this.traces.push((path, file)),
+                    Input::Foreign(source) => this.sources.push(source),
                 }
             }
         }
@@ -82,6 +97,8 @@ impl Inputs {
             })
             .collect();
         parts.extend(self.traces.into_iter().map(|(path, file)| part(&path, file)));
+        // With no imported rank to carry them.
+        parts.iter_mut().take(1).for_each(|part| part.ending.notices.append(&mut notices));
         Ok(parts)
     }
 
@@ -146,6 +163,7 @@ impl Inputs {
         }
         let mut notices: Vec<Notice> =
             errors.iter().map(|error| Notice::of_error("rank_unreadable", &describe(error))).collect();
+        notices.extend(self.passed_over.iter().cloned());
         notices.extend(number_ranks(&mut imported)?);
         Ok((imported, notices))
     }

@@ -88,7 +88,7 @@ pub fn text(sides: &[Side; 2], comparison: &Comparison, gate: Option<Gate>, top:
         lines.push(wrap("A capture lacks its steps' starts on the host, so both are timed from the first kernel to the last."));
     }
     let line = |name: &str, [a, b, change, count]: [&str; 4]| {
-        format!("{name:<36}{a:>11}{b:>11}{change:>12}  {count}").trim_end().to_owned()
+        format!("{}{a:>11}{b:>11}{change:>12}  {count}", terminal::padded(name, 36)).trim_end().to_owned()
     };
     let mut lacking = Vec::new();
     for (section, changes) in &comparison.sections {

@@ -75,7 +75,7 @@ pub struct TuningArgs {
     #[arg(long, help_heading = MEASURE, value_name = "SECONDS", value_parser = parse_interval)]
     report_interval_s: Option<Time>,
 
-    /// Of Kernel, Communication, Marker, API, Hccl, Memory, MemSet, MemCpy; none is steps alone [default: the first three]
+    /// Of Kernel, Communication, Marker, API, Hccl, Memory, MemSet, MemCpy; none is steps alone [default: the first two]
     #[arg(long, help_heading = MEASURE, value_name = "LIST", value_parser = parse_kinds)]
     mspti_activity_kind: Option<BTreeSet<Kind>>,
 
@@ -115,6 +115,10 @@ pub struct StartArgs {
     /// The same, to this database
     #[arg(long, help_heading = SINKS, value_name = "FILE")]
     sqlite: Vec<PathBuf>,
+
+    /// Replace a file for --jsonl or --sqlite that holds something else
+    #[arg(long, help_heading = SINKS)]
+    force: bool,
 
     /// Dump when a step takes this much longer than usual, such as 1.5x, or longer than a time, such as 3s
     #[arg(long, help_heading = FLIGHT, value_name = "LIMIT", value_parser = parse_slowness)]

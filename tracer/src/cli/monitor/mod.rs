@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Result, bail, ensure};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
 pub use self::args::Args;
@@ -24,6 +24,7 @@ use crate::analysis::{Kind, NameFilter};
 use crate::error::Usage;
 use crate::monitor::{self, Command, Settings, Tuning, control};
 use crate::outlets::{Directory, Figures, Message, Outlets, Who};
+use crate::signals::is_hang_up_ignored;
 use crate::sources::Clock;
 use crate::target::Scope;
 use crate::timeline::{Ending, SECOND};
@@ -57,11 +58,7 @@ pub fn run(args: Args) -> Result<Status> {
         () if io::stdout().is_terminal() && terminal::is_live() => Form::Table,
         () => Form::Lines,
     };
-    let kinds = if start.no_agent {
-        BTreeSet::new()
-    } else {
-        [Kind::Kernel, Kind::Communication, Kind::Marker].into()
-    };
+    let kinds = if start.no_agent { BTreeSet::new() } else { [Kind::Kernel, Kind::Communication].into() };
     let interval = if form == Form::Table { 2 * SECOND } else { 60 * SECOND };
     let tuning = tuning.over(Tuning { interval, kinds, filter: NameFilter::default() }, !start.no_agent)?;
     if !selectors.is_remote() {
@@ -119,13 +116,9 @@ fn obey_signals(hub: Arc<Mutex<Hub>>) -> Result<()> {
     // Actions run in this order. After the next, it could find the flag set by the very signal that it handles.
     signal_hook::flag::register_conditional_default(SIGINT, is_stopping.clone())?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1])?;
-    // Under nohup, it is meant to outlive the terminal.
-    // SAFETY: both dispositions are valid, and no handler is installed for this signal.
-    if unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN {
+    if !is_hang_up_ignored() {
         signals.add_signal(SIGHUP)?;
     }
-    // A limit on file size then fails the write, like a full disk.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in &mut signals {
             is_stopping.fetch_or(signal != SIGUSR1, Ordering::Relaxed);

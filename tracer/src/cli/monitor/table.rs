@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::Kind;
 use crate::outlets::{Figures, Total};
-use crate::text::{counted, printable, shorten};
+use crate::text::{counted, padded, printable, shorten};
 use crate::timeline::quantity::{percent, size, time};
 use crate::timeline::{SECOND, Time};
 
@@ -64,12 +64,10 @@ pub fn line(it: &Figures, now: Time) -> String {
 pub fn table(all: &[&Figures], now: Time, most: usize) -> Vec<String> {
     let row = |rank: &str, host: &str, step: &str, cells: [String; 5], mark: &str| {
         let [median, p99, computing, exposed, idle] = cells;
-        let host = shorten(&printable(host), 9);
-        format!(
-            "{rank:<5}{host:<9}{step:>8}{median:>10}{p99:>10}{computing:>10}{exposed:>8}{idle:>8}  {mark}"
-        )
-        .trim_end()
-        .to_owned()
+        let host = padded(&shorten(&printable(host), 9), 9);
+        format!("{rank:<5}{host}{step:>8}{median:>10}{p99:>10}{computing:>10}{exposed:>8}{idle:>8}  {mark}")
+            .trim_end()
+            .to_owned()
     };
     let mut shown = all.to_vec();
     shown.sort_by_key(|it| (it.straggler.is_none(), silence(it, now).is_none()));

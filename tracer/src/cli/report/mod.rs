@@ -10,11 +10,13 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::convert::refuse_to_overwrite;
+use super::outputs::Force;
 use super::selection::Selection;
 use super::summary::{self, rank_json};
 use super::warnings::Warnings;
 use super::{Status, terminal};
 use crate::analysis::{Listing, RankSummary, Report, Waiting};
+use crate::formats::authorship::Author;
 use crate::formats::output::{self, Output};
 use crate::recording::Inputs;
 use crate::timeline::Ending;
@@ -46,6 +48,9 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
+    #[command(flatten)]
+    force: Force,
+
     /// Exit with status 4 if there is a finding, other than an evaluation or a checkpoint
     #[arg(long)]
     fail_on_finding: bool,
@@ -74,7 +79,10 @@ const LISTINGS: [(Listing, &str, &str); 7] = [
 
 pub fn run(args: Args) -> Result<Status> {
     let inputs = Inputs::find(&args.captures, None)?;
-    args.html.iter().try_for_each(|page| refuse_to_overwrite(&inputs, page, "--html"))?;
+    if let Some(page) = &args.html {
+        refuse_to_overwrite(&inputs, page, "--html")?;
+        Author::current().check(page)?;
+    }
     let (ranks, ending) = inputs.summarize(&args.selection.into())?;
     Warnings::show_all(&ending, ranks.len() > 1);
     let subject = Subject { ranks: &ranks, report: &Report::of(&ranks), ending: &ending };

@@ -103,7 +103,8 @@ fn steps(Subject { ranks, report, .. }: &Subject) -> Vec<String> {
 fn communicators(all: &[Communicator], top: usize) -> Vec<String> {
     let line = |name: &str, cells: [String; 6]| {
         let [ranks, count, bytes, transfer, waiting, bandwidth] = cells;
-        format!("{name:<26}{ranks:>6}{count:>7}{bytes:>11}{transfer:>11}{waiting:>11}{bandwidth:>8}")
+        let name = terminal::padded(name, 26);
+        format!("{name}{ranks:>6}{count:>7}{bytes:>11}{transfer:>11}{waiting:>11}{bandwidth:>8}")
     };
     let row = |it: &Communicator| {
         let name =

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::analysis::{Arithmetic, RankSummary};
-use crate::text::{printable, shorten};
+use crate::text::{padded, printable, shorten};
 use crate::timeline::Name;
 use crate::timeline::quantity::{percent, size};
 
@@ -49,8 +49,9 @@ pub fn arithmetic(ranks: &[RankSummary], top: usize) -> Vec<String> {
         let power = (number.max(1.0).log10() / 3.0).floor().min(5.0);
         format!("{:.1} {}", number / 1e3f64.powf(power), [" ", "k", "M", "G", "T", "P"][power as usize])
     };
-    let row =
-        |name: &str, [count, flops, rate]: [&str; 3]| format!("{name:<48}{count:>8}{flops:>11}{rate:>11}");
+    let row = |name: &str, [count, flops, rate]: [&str; 3]| {
+        format!("{}{count:>8}{flops:>11}{rate:>11}", padded(name, 48))
+    };
     let line = |(name, it): &(Name, Arithmetic)| {
         let rate = it.flops_per_second().map_or("unknown".into(), scaled);
         row(&shorten(&printable(name), 47), [&it.count.to_string(), &scaled(it.flops), &rate])

@@ -97,8 +97,8 @@ pub fn phases(ranks: &[RankSummary]) -> Option<String> {
 /// A table and an empty line, or nothing if there are no rows.
 pub fn listing(title: &str, rows: &[Row]) -> Vec<String> {
     let line = |it: &Row| {
-        let (name, total) = (shorten(&printable(&it.name), 50), time(it.total));
-        format!("{name:<51}{:>8}{total:>12}{:>6.0}%", it.count, 100.0 * it.share)
+        let (name, total) = (terminal::padded(&shorten(&printable(&it.name), 50), 51), time(it.total));
+        format!("{name}{:>8}{total:>12}{:>6.0}%", it.count, 100.0 * it.share)
     };
     let head = format!("{title:<51}{:>8}{:>12}{:>7}", "count", "total", "share");
     [head]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
+use crate::cli::outputs::Force;
 use crate::cli::quantities::parse_time;
 use crate::cli::selectors::Selectors;
 use crate::tensors::{Measures, OPS, Rule, Settings, Start, bare};
@@ -74,6 +75,9 @@ pub struct Args {
     /// Keep the inputs of the first module that makes a NaN or an infinity; slow, and implies --activations
     #[arg(long, help_heading = "Output", value_name = "DIR", conflicts_with = "config")]
     pub save_inputs: Option<PathBuf>,
+
+    #[command(flatten)]
+    force: Force,
 
     /// Exit with status 4 if there is an anomaly
     #[arg(long, help_heading = "Output")]

@@ -2,19 +2,35 @@
 //! own figures.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use crate::error::describe;
-use crate::formats::output::Output;
+use crate::error::{Usage, describe};
+use crate::formats::authorship::Author;
+use crate::formats::output::{self, Output};
 use crate::outlets::{Csv, Directory};
 use crate::sources::bridge::{Shape, Structure};
 use crate::tensors::training::FIGURES;
-use crate::tensors::{Anomaly, Member, Session};
+use crate::tensors::{Anomaly, Measures, Member, Session};
 use crate::text::inert;
 use crate::timeline::Notice;
+
+/// These two have the same names in every run.
+fn anomaly_file(root: &Path, rank: u32) -> PathBuf {
+    root.join(format!("anomaly_detected/rank{rank}/anomaly.json"))
+}
+
+fn structure_file(root: &Path, rank: u32) -> PathBuf {
+    root.join(format!("module_struct/rank{rank}/module_struct.json"))
+}
+
+/// Finds a file that is in the way before the job is touched.
+pub fn check(root: &Path, rank: u32, measures: &Measures) -> Result<(), Usage> {
+    let structure = measures.structure.then(|| structure_file(root, rank));
+    structure.into_iter().chain([anomaly_file(root, rank)]).try_for_each(|it| Author::current().check(&it))
+}
 
 /// A failure costs only that file.
 pub fn write(root: &Path, csv: &Csv, session: &Session) -> Vec<Notice> {
@@ -27,10 +43,13 @@ pub fn write(root: &Path, csv: &Csv, session: &Session) -> Vec<Notice> {
         .collect()
 }
 
-fn save(folder: &Path, name: &str, content: &[u8]) -> Result<()> {
-    Directory::open(folder)?;
-    let (output, mut file) = Output::create(&folder.join(name))?;
-    file.write_all(content)?;
+fn save(path: &Path, content: &[u8]) -> Result<()> {
+    Directory::of_file(path)?;
+    let (output, mut file) = Output::create(path)?;
+    if let Err(error) = file.write_all(content) {
+        output.discard();
+        return Err(output::explain(path, &error));
+    }
     output.finish().map(drop)
 }
 
@@ -43,7 +62,7 @@ fn write_training(root: &Path, csv: &Csv, session: &Session) -> Result<()> {
             [step.to_string()].into_iter().chain(values).chain([figures.is_skipped.to_string()]),
         )?;
     }
-    save(root, &csv.training_file(), &table.into_inner()?)
+    save(&root.join(csv.training_file()), &table.into_inner()?)
 }
 
 fn anomaly(it: &Anomaly) -> (String, Value) {
@@ -76,12 +95,10 @@ fn write_rank(root: &Path, csv: &Csv, session: &Session, member: &Member) -> Res
         session.alerts.anomalies.iter().filter(|it| it.rank == rank).map(anomaly).collect();
     if !anomalies.is_empty() {
         // An earlier run's stay.
-        let folder = root.join(format!("anomaly_detected/rank{rank}"));
-        let earlier = std::fs::read(folder.join("anomaly.json"))
-            .ok()
-            .and_then(|it| serde_json::from_slice::<Map<_, _>>(&it).ok());
+        let path = anomaly_file(root, rank);
+        let earlier = std::fs::read(&path).ok().and_then(|it| serde_json::from_slice::<Map<_, _>>(&it).ok());
         let all: Value = earlier.into_iter().flatten().chain(anomalies).collect();
-        save(&folder, "anomaly.json", format!("{all:#}\n").as_bytes())?;
+        save(&path, format!("{all:#}\n").as_bytes())?;
     }
     if wanted.structure && !member.structure.is_empty() {
         let tensors = |all: &[Shape]| {
@@ -94,11 +111,7 @@ fn write_rank(root: &Path, csv: &Csv, session: &Session, member: &Member) -> Res
             )
         };
         let all: Value = member.structure.iter().map(module).collect();
-        save(
-            &root.join(format!("module_struct/rank{rank}")),
-            "module_struct.json",
-            format!("{all:#}\n").as_bytes(),
-        )?;
+        save(&structure_file(root, rank), format!("{all:#}\n").as_bytes())?;
     }
     if wanted.stacks && !member.structure.is_empty() {
         let mut table = csv::Writer::from_writer(Vec::new());
@@ -106,7 +119,7 @@ fn write_rank(root: &Path, csv: &Csv, session: &Session, member: &Member) -> Res
         for it in &member.structure {
             table.write_record([&*format!("{}:{}", it.stage, it.name), &inert(&it.stack.join("\n"))])?;
         }
-        save(&csv.folder(&member.who), "stack_info.csv", &table.into_inner()?)?;
+        save(&csv.folder(&member.who).join("stack_info.csv"), &table.into_inner()?)?;
     }
     Ok(())
 }

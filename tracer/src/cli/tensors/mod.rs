@@ -65,6 +65,7 @@ pub fn run(args: Args) -> Result<Status> {
         .clone()
         .or(std::env::var_os("MONITOR_OUTPUT_DIR").map(PathBuf::from))
         .unwrap_or("monitor_output".into());
+    trainers.iter().try_for_each(|it| files::check(&root, it.rank.rank, &settings.measures))?;
     let (mut csv, mut outlets) = (Csv::open(&root)?, Outlets::default());
     if let Some(config) = &config {
         (csv.digits, csv.steps_a_file) = (config.digits, config.steps_a_file.unwrap_or(1));

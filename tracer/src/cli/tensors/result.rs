@@ -10,7 +10,7 @@ use crate::outlets::Row;
 use crate::sources::bridge::{Shape, Structure};
 use crate::tensors::training::{FIGURES, StepFigures};
 use crate::tensors::{Anomaly, Session};
-use crate::text::{counted, printable, shorten, wrap};
+use crate::text::{counted, padded, printable, shorten, wrap};
 use crate::timeline::{Ending, Numbers};
 
 const LARGEST: usize = 5;
@@ -39,7 +39,7 @@ fn largest(session: &Session) -> Vec<String> {
     rows.sort_by(|a, b| b.2.abs().total_cmp(&a.2.abs()));
     let mut seen = foldhash::HashSet::default();
     let line = |(rank, row, norm): (u32, &Row, f64)| {
-        format!("{:<60}{rank:>6}{norm:>12.4e}", shorten(&printable(&row.name), 59))
+        format!("{}{rank:>6}{norm:>12.4e}", padded(&shorten(&printable(&row.name), 59), 60))
     };
     let head = format!("{:<60}{:>6}{:>12}", format!("largest {kind}, in the last step"), "rank", "norm");
     [String::new(), head]

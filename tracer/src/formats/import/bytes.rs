@@ -5,14 +5,15 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
 const MAX_BYTES: u64 = 4 << 30;
-/// Traces shrink 10 to 40 times. A file that grows far more than that is given up on early.
-const MAX_GROWTH: u64 = 250;
+/// Traces shrink 10 to 40 times. A file is given up on as soon as what has been read of it grows far more.
+const MAX_GROWTH: u64 = 100;
 const ALWAYS_ALLOWED_BYTES: u64 = 64 << 20;
+const PIECE_BYTES: u64 = 16 << 20;
 
 pub struct Content {
     pub file: File,
@@ -20,33 +21,37 @@ pub struct Content {
     size: u64,
 }
 
+/// Never waits, as opening a pipe would.
+pub fn open_regular(path: &Path) -> Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    ensure!(
+        file.metadata()?.is_file(),
+        "it is not a regular file\nA capture is read more than once, so save it first."
+    );
+    Ok(file)
+}
+
 impl Content {
-    /// Never waits, as opening a pipe would.
     pub fn open(path: &Path) -> Result<Self> {
-        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let mut file = open_regular(path)?;
         let metadata = file.metadata()?;
-        ensure!(
-            metadata.is_file(),
-            "it is not a regular file\nA capture is read more than once, so save it first."
-        );
         let mut magic = [0; 2];
         let is_gzipped = file.read_exact(&mut magic).is_ok() && magic == [0x1f, 0x8b];
         file.rewind()?;
         Ok(Self { file, is_gzipped, size: metadata.len() })
     }
 
-    /// The first few hundred bytes.
+    /// Enough for a table's titles and header.
     pub fn head(&self) -> Result<Vec<u8>> {
         let mut head = Vec::new();
-        self.reader()?.take(512).read_to_end(&mut head).map_err(|error| self.explain(error))?;
+        self.reader()?.take(4096).read_to_end(&mut head).map_err(|error| self.explain(error))?;
         Ok(head)
     }
 
     /// UTF-8, or what a byte order mark says.
     pub fn text(&self) -> Result<String> {
         self.check_size(self.size)?;
-        let mut bytes = Vec::new();
-        bytes.try_reserve(self.size as usize).context("there is not enough memory for it")?;
+        let mut bytes = Vec::with_capacity(self.size as usize);
         self.copy_to(&mut bytes)?;
         let decoded = |bytes: &[u8]| UTF_8.decode(bytes).0.into_owned();
         Ok(match Encoding::for_bom(&bytes) {
@@ -56,18 +61,20 @@ impl Content {
     }
 
     pub fn copy_to(&self, out: &mut impl Write) -> Result<()> {
-        let limit = self.size.saturating_mul(MAX_GROWTH).clamp(ALWAYS_ALLOWED_BYTES, MAX_BYTES);
-        let size = match self.is_gzipped {
-            true => io::copy(&mut self.reader()?.take(limit + 1), out),
-            false => (&self.file).rewind().and_then(|()| io::copy(&mut (&self.file).take(limit + 1), out)),
-        };
-        let size = size.map_err(|error| self.explain(error))?;
-        self.check_size(size)?;
-        ensure!(
-            size <= limit,
-            "it unpacks to over {MAX_GROWTH} times its size, which is the limit\nIf it is a real capture, unpack it first."
-        );
-        Ok(())
+        let (mut reader, mut size) = (self.reader()?, 0);
+        loop {
+            let copied =
+                io::copy(&mut reader.by_ref().take(PIECE_BYTES), out).map_err(|error| self.explain(error))?;
+            if copied == 0 {
+                return Ok(());
+            }
+            size += copied;
+            self.check_size(size)?;
+            ensure!(
+                size <= ALWAYS_ALLOWED_BYTES.max((&self.file).stream_position()?.saturating_mul(MAX_GROWTH)),
+                "it unpacks to over {MAX_GROWTH} times its size, which is the limit\nIf it is a real capture, unpack it first."
+            );
+        }
     }
 
     fn check_size(&self, size: u64) -> Result<()> {

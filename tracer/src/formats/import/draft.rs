@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::{Capture, issue};
 use crate::formats::microseconds::LATEST;
 use crate::timeline::{
-    Category, DeviceCoverage, Imported, Name, Notice, Rank, Slice, Time, Track, Unit, key,
+    Category, DeviceCoverage, Imported, Name, Notice, Rank, Slice, Time, Track, Unit, kernels, key,
 };
 
 /// Longer than any capture. Times further apart are damaged, and sums of them would overflow.
@@ -93,6 +93,7 @@ impl Draft {
             self.notices.push(notice.advise("Profile with the device among the activities."));
         }
 
+        self.pieces.iter_mut().for_each(|piece| kernels::describe_imported(&mut piece.slice));
         self.link();
         let issued = issue::trace_back(&mut self.pieces);
         let mut devices: BTreeSet<u32> = self

@@ -4,13 +4,17 @@ pub(super) mod bytes;
 pub(super) mod draft;
 mod find;
 mod issue;
+pub(super) mod passed_over;
+mod search;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+pub use self::bytes::open_regular;
 use self::draft::Draft;
 pub use self::find::{Input, find};
+pub use super::ascend::read::Database;
 use super::{ascend, chrome};
 use crate::timeline::{Notice, Rank, Unit};
 
@@ -21,7 +25,7 @@ pub struct Source {
     pub form: Form,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Form {
     /// Of Ascend PyTorch Profiler, MindSpore or msprof.
     Folder,
@@ -44,6 +48,11 @@ pub struct Capture {
 }
 
 impl Source {
+    /// Whether it is a folder that npu-trace wrote.
+    pub fn is_export(&self) -> bool {
+        ascend::read::files::is_export(&self.path)
+    }
+
     /// A file that holds several devices or ranks gives a capture for each.
     pub fn read(&self, detail: Detail) -> Result<Vec<Capture>> {
         let drafts = match self.form {

@@ -4,6 +4,8 @@ use crate::timeline::{Inferred, Name, Track};
 
 /// Names in Perfetto's `metadata` table. The values are JSON.
 pub const FORMAT_KEY: &str = "npu-trace.format";
+/// The command that wrote the file.
+pub const COMMAND_KEY: &str = "npu-trace.command";
 pub const PROVENANCE_KEY: &str = "npu-trace.capture";
 /// Followed by the rank's sequence id.
 pub const RANK_KEY: &str = "npu-trace.rank.";

@@ -32,6 +32,8 @@ pub struct Reader<R> {
     file: R,
     /// What is left of the chunk being read.
     chunk: io::Cursor<Vec<u8>>,
+    /// The one that wrote the file. It is known once the provenance has been read.
+    pub command: Option<String>,
     has_version: bool,
     has_failed: bool,
     tracks: HashMap<u64, Row>,
@@ -70,8 +72,8 @@ impl<R: BufRead> Iterator for Reader<R> {
 
 impl<R: BufRead> Reader<R> {
     pub fn new(file: R) -> Self {
-        let (tracks, sequences) = Default::default();
-        Self { file, chunk: io::Cursor::default(), has_version: false, has_failed: false, tracks, sequences }
+        let (chunk, command, tracks, sequences) = Default::default();
+        Self { file, chunk, command, has_version: false, has_failed: false, tracks, sequences }
     }
 
     fn read_item(&mut self) -> Result<Option<Item>> {
@@ -154,6 +156,9 @@ impl<R: BufRead> Reader<R> {
                 "this trace has format {version}: use a newer npu-trace to read it"
             );
             self.has_version = true;
+            return Ok(None);
+        } else if name == layout::COMMAND_KEY {
+            self.command = serde_json::from_str(value).ok();
             return Ok(None);
         }
         let item = match (name, name.strip_prefix(layout::RANK_KEY)) {

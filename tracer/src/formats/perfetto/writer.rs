@@ -16,6 +16,7 @@ use super::interner::Interner;
 use super::lanes::Lanes;
 use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, annotation};
 use super::proto::{self, Table, TracePacket, TrackDescriptor};
+use crate::formats::authorship::Author;
 use crate::timeline::{
     Category, Ending, Name, Notice, Provenance, Rank, Reading, Slice, Time, Track, Unit, Value,
 };
@@ -78,6 +79,7 @@ impl<W: Write> Writer<W> {
         let mut sink =
             Sink { out, is_behind: false, bytes: 0, chunk: Vec::new(), last_track_uuid: 0, last_flow_id: 0 };
         sink.metadata(layout::FORMAT_KEY, &super::FORMAT_VERSION)?;
+        sink.metadata(layout::COMMAND_KEY, &Author::current().command)?;
         sink.metadata(layout::PROVENANCE_KEY, provenance)?;
         sink.flush()?;
         Ok(Self { sink, ranks: Vec::new(), drawn_pids: HashSet::default(), highest_rank: 0 })

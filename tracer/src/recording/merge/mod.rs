@@ -8,6 +8,7 @@ mod outline;
 
 use std::fs::File;
 use std::io::{BufReader, Seek};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
@@ -17,6 +18,7 @@ use self::fit::Fit;
 use self::outline::Outline;
 use super::Destination;
 use super::tally::JOINT_NOTICES;
+use crate::formats::import::open_regular;
 use crate::formats::perfetto::{Item, Reader};
 use crate::timeline::{Ending, Notice, Numbers, Provenance, Rank, Time};
 
@@ -59,6 +61,19 @@ impl Merger<'_> {
             self.outlines.iter().all(|it| it.provenance.options.get(name) == Some(value))
         });
         common
+    }
+
+    /// Whether a trace that does not name its command was made from these very parts. It then counts their events.
+    pub fn has_made(&self, trace: &Path) -> bool {
+        let counts = |ending: &Ending| (ending.overhead.probe_hits, ending.overhead.events);
+        let mut all = Ending::default();
+        self.outlines.iter().filter_map(|it| it.ending.clone()).for_each(|ending| all.absorb(ending));
+        let Ok(file) = open_regular(trace) else { return false };
+        let mut reader = Reader::new(BufReader::new(file));
+        reader.next();
+        reader.command.is_none()
+            && counts(&all) != (0, 0)
+            && reader.any(|item| matches!(item, Ok(Item::Ending(own)) if counts(&own) == counts(&all)))
     }
 
     /// Returns what to finish the desk with.

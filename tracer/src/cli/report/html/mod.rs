@@ -9,7 +9,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::{LISTINGS, Subject};
 use crate::analysis::{Communicator, Finding, Row};
 use crate::cli::summary;
-use crate::cli::terminal::shorten;
+use crate::cli::terminal::{printable, shorten};
 use crate::timeline::quantity::{percent, size, time};
 use crate::timeline::{Notice, Numbers};
 
@@ -47,7 +47,8 @@ pub fn render(subject @ Subject { ranks, report, ending }: &Subject, top: usize)
             }
         }
     };
-    page.into_string()
+    // HTML has no escape for a control character, and the page may be looked at in a terminal.
+    page.into_string().split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 fn notice(it: &Notice) -> Markup {

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
+use serde_json::Value;
 
 use super::database::Database;
-use crate::formats::ascend::names::{collective_parts, group_hash};
+use super::sidecars::number;
+use crate::formats::ascend::names::{collective_parts, group_hash, known};
 use crate::formats::import::bytes;
 use crate::formats::import::draft::Draft;
 use crate::timeline::{Category, Name, Notice, Time, Track, key};
@@ -22,6 +24,16 @@ struct Transit {
     sdma_gigabytes_a_second: Option<f64>,
 }
 
+fn figure(collective: &str, figures: &Value, key: &str) -> Result<Option<f64>> {
+    let value = &figures[key];
+    let is_absent = value.is_null() || value.as_str().is_some_and(|it| known(it).is_none());
+    ensure!(
+        is_absent || number(value).is_some(),
+        "{collective} has {value} as its {key}\nIt must be a number, with a decimal point and no unit."
+    );
+    Ok(number(value))
+}
+
 impl Transits {
     pub fn read_json(&mut self, path: &Path) -> Result<()> {
         let json = bytes::json_of(path)?;
@@ -31,9 +43,12 @@ impl Transits {
             if let Some((name, hash)) = name.split_once('@') {
                 let transit = Transit {
                     hash: hash.parse().ok(),
-                    milliseconds: entry["Communication Time Info"]["Transit Time(ms)"].as_f64(),
-                    sdma_gigabytes_a_second: entry["Communication Bandwidth Info"]["SDMA"]["Bandwidth(GB/s)"]
-                        .as_f64(),
+                    milliseconds: figure(name, &entry["Communication Time Info"], "Transit Time(ms)")?,
+                    sdma_gigabytes_a_second: figure(
+                        name,
+                        &entry["Communication Bandwidth Info"]["SDMA"],
+                        "Bandwidth(GB/s)",
+                    )?,
                 };
                 self.0.insert(name.into(), transit);
             }

@@ -17,7 +17,8 @@ use crate::formats::ascend::{NO_NUMBER, names};
 use crate::formats::import::Detail;
 use crate::formats::import::bytes::{COPY_AGAIN, Content};
 use crate::formats::import::draft::{self, Draft, Link, Step, UNKNOWN_DEVICE};
-use crate::timeline::{Category, Name, Slice, Track, key, name, vocabulary};
+use crate::timeline::kernels::carries_collective;
+use crate::timeline::{Category, Name, Slice, Track, key, name};
 
 pub struct Database {
     connection: Connection,
@@ -39,7 +40,7 @@ impl Cells<'_> {
     }
 
     pub fn real(&self, index: usize) -> Option<f64> {
-        self.0.get(index).ok()
+        self.0.get(index).ok().or_else(|| self.text(index)?.trim().parse().ok())
     }
 
     pub fn text(&self, index: usize) -> Option<String> {
@@ -169,6 +170,13 @@ impl OwnSteps {
     }
 }
 
+pub fn is_capture_database(path: &Path) -> bool {
+    let has_table =
+        |name| Database::open(path).is_ok_and(|it| it.connection.table_exists(None, name) == Ok(true));
+    // A monitor's may lie beside the captures.
+    has_table("STRING_IDS") && has_table("TASK") && !has_table("INTERVAL_KINDS")
+}
+
 pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
     let database = Database::open(path)?;
     let words = database.words("STRING_IDS", "id value")?;
@@ -197,9 +205,7 @@ fn read_device(database: &Database, words: &Words, own: &OwnSteps, draft: &mut D
                 .into_iter()
                 .for_each(|word| slice.set(key.clone(), Name::new(word.trim_matches('"'))));
         }
-        if vocabulary::carries_collective(&slice.name)
-            || core.is_some_and(|it| names::is_communicating_core(&it))
-        {
+        if carries_collective(&slice.name) || core.is_some_and(|it| names::is_communicating_core(&it)) {
             slice.set(key::IN_COLLECTIVE, true);
         }
         kernels.extend(it.number::<i64>(0).map(|id| (id, slice)));

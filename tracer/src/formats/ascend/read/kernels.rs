@@ -9,15 +9,22 @@ use super::table::Table;
 use crate::formats::ascend::{NO_NUMBER, names};
 use crate::formats::import::bytes;
 use crate::formats::import::draft::{Draft, Piece, UNKNOWN_DEVICE};
-use crate::timeline::{
-    Category, MICROSECOND, MILLISECOND, Name, Names, Notice, Slice, Time, Track, key, vocabulary,
-};
+use crate::timeline::kernels::carries_collective;
+use crate::timeline::{Category, MICROSECOND, MILLISECOND, Name, Names, Notice, Slice, Time, Track, key};
 
 const START: [&str; 3] = ["starttimeus", "taskstarttimeus", "taskstarttime"];
+const DURATION: [&str; 2] = ["durationus", "taskdurationus"];
+const NAME: [&str; 2] = ["name", "opname"];
 const ROUNDED: &str = "its start times have been rounded, as a spreadsheet does to numbers of over 15 digits\n\
     Use the file that the profiler wrote, or load that column as text before saving.";
 /// Times since 1970 are above this.
 const EPOCH_SIZED: Time = 1_000_000_000_000_000_000;
+
+/// `head` is the beginning of a file. An archive has zeros before the first file in it.
+pub fn is_kernel_table(head: &str) -> bool {
+    let table = Table::open(head.split('\0').next().unwrap_or_default(), &START);
+    table.is_some_and(|it| it.column(&DURATION).is_some() && it.column(&NAME).is_some())
+}
 
 pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
     let text = bytes::text_of(path)?;
@@ -31,8 +38,8 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
             .with_context(|| format!("it has no column {shown}\nUse the file as the profiler wrote it."))
     };
     let start = required(&START, "Start Time(us)")?;
-    let duration = required(&["durationus", "taskdurationus"], "Duration(us)")?;
-    let name = required(&["name", "opname"], "Name")?;
+    let duration = required(&DURATION, "Duration(us)")?;
+    let name = required(&NAME, "Name")?;
     let [step, device, stream, core] =
         [&["stepid"][..], &["deviceid"], &["streamid"], &["acceleratorcore", "tasktype"]]
             .map(|it| table.column(it));
@@ -46,12 +53,15 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
 
     let (mut names, first) = (Names::default(), draft.pieces.len());
     while table.advance()? {
+        if table.is_summary(Some(start)) {
+            continue;
+        }
         let begin = table.time(start)?;
         ensure!(begin < EPOCH_SIZED || !table.text(Some(start)).is_some_and(is_shortened), ROUNDED);
-        let (length, core) = (table.time(duration)?, table.text(core));
+        let (length, core) = (table.time(duration)?, table.name(core));
         ensure!(length >= 0, "line {} has a negative duration", table.line());
         let name =
-            names.get(table.text(Some(name)).with_context(|| format!("line {} has no name", table.line()))?);
+            names.get(table.name(Some(name)).with_context(|| format!("line {} has no name", table.line()))?);
         let device = table.whole(device);
         let track = Track::Stream {
             device: device.unwrap_or(UNKNOWN_DEVICE),
@@ -59,7 +69,7 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
         };
         let mut slice = Slice::new(Category::Kernel, name, track, begin, begin + length);
         let communicates = core.is_some_and(names::is_communicating_core);
-        let carries = vocabulary::carries_collective(&slice.name);
+        let carries = carries_collective(&slice.name);
         if (names::is_collective(&slice.name) || communicates && table.text(stream).is_none()) && !carries {
             (slice.category, slice.track) = (Category::Collective, Track::Communicator(Name::default()));
             device.into_iter().for_each(|device: u32| slice.set(key::DEVICE, device));
@@ -71,7 +81,7 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
             }
             for (key, column) in &texts {
                 table
-                    .text(*column)
+                    .name(*column)
                     .into_iter()
                     .for_each(|it| slice.set(key.clone(), names.get(it.trim_matches('"'))));
             }

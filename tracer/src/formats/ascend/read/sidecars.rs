@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -39,9 +39,13 @@ pub fn read(root: &Path, files: &Files, draft: &mut Draft) {
     communicators::identify(&transits, draft);
 }
 
-/// A number, whether or not it is in quotes.
+/// Whether or not it is in quotes.
+pub fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|it| it.is_finite())
+}
+
 fn whole(value: &Value) -> Option<u32> {
-    value.as_u64().and_then(|it| it.try_into().ok()).or_else(|| value.as_str()?.parse().ok())
+    number(value).filter(|it| it.fract() == 0.0).and_then(|it| (it as i64).try_into().ok())
 }
 
 /// It is `HOST_PID_TIME_ascend_pt`, unless the user chose another.
@@ -86,11 +90,17 @@ pub fn note_metadata(metadata: &Value, draft: &mut Draft) {
 
 fn read_memory(path: &Path, draft: &mut Draft) -> Result<()> {
     let text = bytes::text_of(path)?;
-    let Some(mut table) = Table::open(&text, &["totalallocatedmb"]) else { return Ok(()) };
-    let (columns, mut peaks) =
-        ([["totalallocatedmb"], ["totalreservedmb"]].map(|name| table.column(&name)), Vec::new());
+    let names = ["totalallocatedmb", "totalreservedmb"];
+    let lacks = |name| format!("it has no column {name}\nUse the file as the profiler wrote it.");
+    let mut table = Table::open(&text, &names).with_context(|| lacks("Total Allocated(MB)"))?;
+    let allocated = table.column(&names[..1]).with_context(|| lacks("Total Allocated(MB)"))?;
+    let reserved = table.column(&names[1..]).with_context(|| lacks("Total Reserved(MB)"))?;
+    let (time, mut peaks) = (table.column(&["timestampus"]), Vec::new());
     while table.advance()? {
-        peaks.push(columns.map(|it| table.number(it).map(|megabytes| (megabytes * 1048576.0) as u64)).into());
+        // Every record has a time, and a sum with no label has none.
+        if !table.is_summary(None) && time.is_none_or(|_| table.text(time).is_some()) {
+            peaks.push((table.bytes(Some(allocated))?, table.bytes(Some(reserved))?));
+        }
     }
     note_memory(peaks, draft);
     Ok(())

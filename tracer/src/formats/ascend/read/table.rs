@@ -6,10 +6,25 @@ use csv::{Reader, ReaderBuilder, StringRecord};
 use crate::formats::ascend::names::known;
 use crate::formats::import::bytes::COPY_AGAIN;
 use crate::formats::microseconds;
+use crate::text::from_inert;
 use crate::timeline::Time;
 
 /// How many lines of titles may stand above the header.
 const MOST_TITLE_LINES: usize = 20;
+const SUMMARIES: [&str; 12] = [
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "average",
+    "mean",
+    "max",
+    "min",
+    "合计",
+    "总计",
+    "汇总",
+    "平均",
+];
 
 pub struct Table<'a> {
     reader: Reader<&'a [u8]>,
@@ -77,7 +92,11 @@ impl<'a> Table<'a> {
     /// Moves to the next row that holds anything. A last row that lacks cells and its line's end was cut off.
     pub fn advance(&mut self) -> Result<bool> {
         while self.reader.read_record(&mut self.row)? {
-            if self.row.iter().all(|cell| cell.trim_ascii().is_empty()) {
+            if memchr::memchr(0, self.row.as_slice().as_bytes()).is_some() {
+                bail!("it is damaged: line {} has zeros in place of text\n{COPY_AGAIN}", self.line());
+            }
+            // DOS ended a file with this character.
+            if self.row.iter().all(|cell| matches!(cell.trim_ascii(), "" | "\x1a")) {
                 continue;
             }
             let named = self.header.iter().rposition(|(name, _)| !name.is_empty()).map_or(0, |last| last + 1);
@@ -107,6 +126,39 @@ impl<'a> Table<'a> {
         known(self.row.get(column?)?)
     }
 
+    /// As it was before an export made it safe for spreadsheets.
+    pub fn name(&self, column: Option<usize>) -> Option<&str> {
+        self.text(column).map(from_inert)
+    }
+
+    /// Whether it is a row of totals or means, such as a spreadsheet's user adds. A kernel may be called Sum, but it
+    /// has a `time`.
+    pub fn is_summary(&self, time: Option<usize>) -> bool {
+        let label = self.row.iter().map(str::trim).find(|cell| !cell.is_empty()).unwrap_or_default();
+        let label = label.trim_end_matches([':', '：']);
+        SUMMARIES.iter().any(|it| it.eq_ignore_ascii_case(label))
+            && time.is_none_or(|it| self.time(it).is_err())
+    }
+
+    /// A size in a column of megabytes, where a cell may name its own unit.
+    pub fn bytes(&self, column: Option<usize>) -> Result<Option<u64>> {
+        let Some((column, text)) = column.zip(self.text(column)) else { return Ok(None) };
+        let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let unit = match &*text[digits.len()..].to_ascii_uppercase().replace('I', "") {
+            "B" => Some(1u64),
+            "KB" => Some(1 << 10),
+            "" | "MB" => Some(1 << 20),
+            "GB" => Some(1 << 30),
+            _ => None,
+        };
+        let size = self
+            .parse(digits)
+            .filter(|it| *it >= 0.0)
+            .zip(unit)
+            .map(|(number, unit)| (number * unit as f64) as u64);
+        size.map(Some).with_context(|| self.complaint(column, "megabytes"))
+    }
+
     /// Spreadsheets write whole numbers as `50.0` too.
     pub fn whole<T: TryFrom<i64>>(&self, column: Option<usize>) -> Option<T> {
         let text = self.text(column)?;
@@ -119,18 +171,27 @@ impl<'a> Table<'a> {
 
     pub fn number(&self, column: Option<usize>) -> Option<f64> {
         let text = self.text(column)?;
+        text.strip_suffix('%').map_or_else(|| self.parse(text), |percent| Some(self.parse(percent)? / 100.0))
+    }
+
+    fn parse(&self, text: &str) -> Option<f64> {
         text.parse().ok().or_else(|| self.plain(text)?.parse().ok()).filter(|it: &f64| it.is_finite())
     }
 
     pub fn time(&self, column: usize) -> Result<Time> {
         let text = self.text(Some(column)).unwrap_or_default();
-        microseconds::parse(text).or_else(|| microseconds::parse(&self.plain(text)?)).with_context(|| {
-            let (name, shown) = (&self.header[column].0, text.chars().take(40).collect::<String>());
-            format!(
-                "line {} has \"{shown}\" as its {name}\nIt must be microseconds, with a decimal point and no separator of thousands.",
-                self.line()
-            )
-        })
+        microseconds::parse(text)
+            .or_else(|| microseconds::parse(&self.plain(text)?))
+            .with_context(|| self.complaint(column, "microseconds"))
+    }
+
+    fn complaint(&self, column: usize, unit: &str) -> String {
+        let shown: String = self.text(Some(column)).unwrap_or_default().chars().take(40).collect();
+        format!(
+            "line {} has \"{shown}\" as its {}\nIt must be {unit}, with a decimal point and no separator of thousands.",
+            self.line(),
+            self.header[column].0
+        )
     }
 
     /// Takes out a locale's separators, where they leave no doubt.

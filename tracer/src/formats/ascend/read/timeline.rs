@@ -7,7 +7,8 @@ use crate::formats::ascend::names;
 use crate::formats::chrome::events::{Document, Event, Raw};
 use crate::formats::import::draft::{self, Draft, Link, UNKNOWN_DEVICE};
 use crate::formats::perfetto::layout::annotation;
-use crate::timeline::{Category, Name, Names, Slice, Time, Track, key, vocabulary};
+use crate::timeline::kernels::carries_collective;
+use crate::timeline::{Category, Name, Names, Slice, Time, Track, key};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Process {
@@ -152,7 +153,7 @@ fn classify(name: &str, task_type: &str) -> Category {
         || (name.len() > 3 && !name.bytes().any(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()));
     match task_type {
         _ if task_type.eq_ignore_ascii_case("mstx") => Category::Marker,
-        _ if names::is_collective(name) && !vocabulary::carries_collective(name) => Category::Task,
+        _ if names::is_collective(name) && !carries_collective(name) => Category::Task,
         _ if names::is_computing_core(task_type) && name != task_type => Category::Kernel,
         "" | "Other" | "FFTS_PLUS" | "DVPP" if !is_command && !name.starts_with("Notify") => Category::Kernel,
         _ => Category::Task,
@@ -165,7 +166,7 @@ fn describe(document: &Document, event: &Event, slice: &mut Slice, device: Optio
         // A timeline calls vector cores AI Cores too, so only these are taken from it.
         let core = text("Task Type").filter(|core| names::is_computing_core(core) && *core != "AI_CORE");
         core.into_iter().for_each(|core| slice.set(key::KERNEL_TYPE, names.get(names::kernel_type(core))));
-        if vocabulary::carries_collective(&slice.name) || text("in_collective").is_some() {
+        if carries_collective(&slice.name) || text("in_collective").is_some() {
             slice.set(key::IN_COLLECTIVE, true);
         }
     } else if slice.category == Category::Collective {

@@ -1,0 +1,44 @@
+//! The system's allocator, but that running out of memory ends the process with advice, and not with an abort.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use super::Status;
+
+const MESSAGE: &str = "error: there is not enough memory\n  \
+    Raise the limit (`ulimit -v`, or the container's), or name fewer or smaller captures. A traced job is not affected.\n";
+
+pub struct Allocator;
+
+fn or_exit(block: *mut u8) -> *mut u8 {
+    if block.is_null() {
+        // SAFETY: the text is valid for its length, and neither call allocates or takes a lock.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            libc::_exit(Status::Failed as i32)
+        }
+    }
+    block
+}
+
+// SAFETY: every call is passed on unchanged, and what it gives is returned unchanged or not at all.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        or_exit(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        or_exit(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        or_exit(unsafe { System.realloc(block, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract, and the block came from `System`.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
