@@ -101,6 +101,8 @@ impl<'a> Comparison<'a> {
                 (&slice.name, slice.text("kernel_type"), slice.stream(), slice.flag("in_collective")),
                 (&kernel.name, Some(&*kernel.kind), Some((kernel.device, kernel.stream)), kernel.collective),
             );
+            let symbol = Some(&*kernel.symbol).filter(|it| !it.is_empty() && **it != kernel.name);
+            assert_eq!((slice.text("symbol"), slice.flag("fused")), (symbol, kernel.fused), "{slice:?}");
             self.assert_device_work(slice, kernel.step, kernel.start, kernel.end);
 
             let launch = launches[&kernel.launch];
@@ -154,8 +156,10 @@ impl<'a> Comparison<'a> {
             (it.call_start, has_partial_steps && self.drawn_step(it.rank, it.step).is_none())
         };
         let all = self.truth.collectives.iter().filter(|it| it.rank == self.rank).map(calls);
-        let drawn =
-            self.host_calls(|name| name.starts_with("Hccl") && !name.starts_with("HcclComm"), all.collect());
+        let is_collective = |name: &str| {
+            name.starts_with("Hccl") && !name.starts_with("HcclComm") && !name.starts_with("HcclGroup")
+        };
+        let drawn = self.host_calls(is_collective, all.collect());
         let pairs = pair_up("calls of collectives", drawn, self.true_collectives());
         for &(call, collective) in &pairs {
             assert_eq!((&call.name, call.thread()), (&collective.api, Some(collective.tid)));

@@ -58,7 +58,10 @@ pub struct Launch {
 pub struct Kernel {
     pub rank: u32,
     pub launch: u64,
+    /// The type of its operator.
     pub name: String,
+    /// Empty if the runtime knows none.
+    pub symbol: String,
     #[serde(rename = "type")]
     pub kind: String,
     pub device: u32,
@@ -69,6 +72,8 @@ pub struct Kernel {
     pub operator: Option<String>,
     #[serde(default)]
     pub collective: bool,
+    #[serde(default)]
+    pub fused: bool,
     #[serde(default)]
     pub lost: bool,
 }

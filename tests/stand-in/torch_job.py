@@ -65,6 +65,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--workers", type=int, default=0, help="data loader processes, forked anew each epoch")
     parser.add_argument("--compile", choices=["model", "step"], help="torch.compile the model, or the optimizers too")
     parser.add_argument("--ballast-mib", type=int, default=0, help="device memory to hold, and half more in each pass")
+    parser.add_argument("--copy-mib", type=int, default=0, help="copy this much to the device four times a step")
+    parser.add_argument("--copy-async", action="store_true", help="from pinned memory, without blocking")
+    parser.add_argument("--vary", choices=["start", "end"], help="give that edge of each step other operators")
     parser.add_argument("--faulty-rank", type=int, default=0, help="the rank to which the next three apply")
     parser.add_argument("--hang", choices=torch_faults.HANGS, help="how it hangs after its third step")
     parser.add_argument("--dawdle-ms", type=float, default=0, help="extra time at the start of each step")
@@ -150,6 +153,12 @@ class Job:
         self.optimizers = [] if options.inference else make_optimizers(self.model, options.optimizers, options.nested)
         self.gradients = share_gradient_storage(self.model, device) if options.all_reduce else None
         self.ballast = torch.empty(options.ballast_mib << 18, device=device) if options.ballast_mib else None
+        self.payload = torch.empty(options.copy_mib << 18, pin_memory=options.copy_async) if options.copy_mib else None
+        self.device = device
+        self.scratch = torch.ones(4).to(device) if options.vary else None
+        self.steps_done = 0
+        if options.vary == "end":
+            self.optimizers[-1].register_step_post_hook(lambda *_: self.run_extra_operators())
         self.update: Callable[[], None] = self.step_optimizers
         self.run_model: Callable[[Tensor], Tensor] = self.model
         if options.compile:
@@ -162,7 +171,15 @@ class Job:
         for optimizer in self.optimizers:
             optimizer.step()
 
+    def run_extra_operators(self) -> None:
+        self.steps_done += 1
+        for _ in range(self.steps_done % 3):
+            cast(Tensor, self.scratch).relu()
+
     def forward(self) -> Tensor:
+        if self.payload is not None:
+            for _ in range(4):
+                self.payload.to(self.device, non_blocking=self.options.copy_async)
         inputs, targets = next(self.batches)
         time.sleep(self.options.step_ms / 1000 / self.options.accumulate)
         return nn.functional.mse_loss(self.run_model(inputs), targets)
@@ -189,6 +206,8 @@ class Job:
         if self.gradients is not None:
             self.average_over_ranks(self.gradients)
         self.update()
+        if self.options.vary == "start":
+            self.run_extra_operators()
         return loss
 
 

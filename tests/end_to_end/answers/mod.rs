@@ -4,6 +4,7 @@ mod compare;
 mod damaged;
 mod export;
 mod faults;
+mod kernels;
 mod made;
 mod page;
 mod real;

@@ -52,6 +52,10 @@ struct hccl_root_info {
 #define DECLARE_COLLECTIVE(name, parameters, arguments) EXPORT int name parameters;
 HCCL_COLLECTIVES(DECLARE_COLLECTIVE)
 
+// Between these, a thread's collectives are only queued. The outermost end launches them.
+EXPORT int HcclGroupStart(void);
+EXPORT int HcclGroupEnd(void);
+
 EXPORT int HcclGetRootInfo(struct hccl_root_info *root);
 EXPORT int HcclCommInitRootInfo(uint32_t size, const struct hccl_root_info *root, uint32_t rank,
                                 struct hccl_handle **handle);
@@ -64,3 +68,5 @@ EXPORT int HcclGetRankSize(struct hccl_handle *handle, uint32_t *size);
 EXPORT _Atomic uint64_t *stand_in_shared_word(struct hccl_handle *handle);
 // How many of its collectives the device has finished. The count outlives the communicator.
 EXPORT const _Atomic uint64_t *stand_in_finished_count(struct hccl_handle *handle);
+// For a fused kernel that starts at this time: when the last rank's started, or 0 until that is known.
+EXPORT uint64_t stand_in_meet(struct hccl_handle *handle, uint64_t start);

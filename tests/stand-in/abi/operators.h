@@ -12,6 +12,8 @@ struct executor {
     struct planned_launch {
         struct kernel_function *function;
         struct kernel_arguments arguments;
+        // By rtAicpuKernelLaunchExWithArgs.
+        bool has_no_handle;
     } launches[LAUNCHES_PER_OPERATOR];
     // Otherwise running it frees it.
     bool reusable;
@@ -23,6 +25,13 @@ typedef int operator_function(void *workspace, uint64_t size, struct executor *e
 EXPORT void InitL2Phase2Context(const char *name,
                                 struct executor *executor) __asm__("_Z19InitL2Phase2ContextPKcP13aclOpExecutor");
 EXPORT operator_function CommonOpExecutorRun __asm__("_Z19CommonOpExecutorRunPvmP13aclOpExecutorS_");
+// Runs a generated or custom operator, and is not told its name.
+EXPORT int NnopbaseRunWithWorkspace(struct executor *executor, struct stream *stream, void *workspace, uint64_t size);
+
+EXPORT int stand_in_launch_with_handle(struct planned_launch *planned, struct stream *stream);
+// In libopapi.so: the second phase of such an operator, and a launch that passes through no operator.
+EXPORT int stand_in_run_generated(struct executor *executor, struct stream *stream);
+EXPORT int stand_in_launch_directly(struct kernel_function *function, uint64_t duration, struct stream *stream);
 
 // An executor for one launch of the function, whose duration follows from its name.
 EXPORT struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *), void *data);

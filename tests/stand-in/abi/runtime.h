@@ -19,11 +19,15 @@ struct graph;
 
 // What a function handle points to.
 struct kernel_function {
+    // What libnnopbase calls its launches. The operator's type follows the last underscore.
     const char *name;
     enum task_type type;
-    // The runtime hashes the name when it first reports the kernel.
+    uint64_t tiling_key;
+    // What the runtime calls it. If NULL, it is made of the type, a hash and the key, as in CANN's binaries.
+    const char *symbol;
+    // The runtime hashes the symbol when it first reports the kernel.
     uint64_t reported_hash;
-    // libnnopbase hashes it when it first runs the kernel, and caches that.
+    // libnnopbase hashes the name when it first runs the kernel, and caches that.
     uint64_t cached_hash;
 };
 
@@ -38,6 +42,10 @@ struct kernel_arguments {
     uint64_t prologue_duration;
     // The kernel runs alongside the collective submitted just before it, and carries it out.
     bool carries_collective;
+    // It runs alongside the fused kernel submitted just before it, and moves its data.
+    bool serves_fused;
+    // Makes it a fused kernel. Given its start, says when the last rank's started, or 0 until that is known.
+    uint64_t (*meet)(uint64_t start);
 };
 
 struct __attribute__((packed)) device_marker {

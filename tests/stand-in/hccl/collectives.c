@@ -17,23 +17,43 @@
 #define BASE_DURATION (100 * MICROSECOND)
 #define BYTES_PER_NANOSECOND 20
 #define ALGORITHM "MESH-RING-NHR"
+#define GROUP_CAPACITY 256
+
+// By STAND_IN_COLLECTIVE_KERNELS.
+enum carrier { NO_KERNEL, ON_AI_CPU, ON_VECTOR_CORES, NAMELESS };
+
+// clang-format off
+#define CARRIER(text, core) {.name = text, .symbol = text, .type = core}
+#define CARRIERS(word) \
+    CARRIER("RunAicpuRpcSrvLaunchV2_" word, TASK_AICPU), CARRIER("aiv_" word "_float", TASK_AIVEC)
+// clang-format on
 
 static struct {
     const char *api;
     const char *name;
-    struct kernel_function kernel;
+    struct kernel_function ai_cpu_kernel;
+    struct kernel_function vector_kernel;
 } patterns[] = {
-    [ALL_REDUCE] = {"HcclAllReduce", "hcom_allReduce_", {.name = "allreduceAicpuKernel", .type = TASK_AICPU}},
-    [REDUCE_SCATTER] = {"HcclReduceScatter",
-                        "hcom_reduceScatter_",
-                        {.name = "reduceScatterAicpuKernel", .type = TASK_AICPU}},
-    [ALL_GATHER] = {"HcclAllGather", "hcom_allGather_", {.name = "allgatherAicpuKernel", .type = TASK_AICPU}},
-    [BROADCAST] = {"HcclBroadcast", "hcom_broadcast_", {.name = "broadcastAicpuKernel", .type = TASK_AICPU}},
-    [ALL_TO_ALL] = {"HcclAlltoAll", "hcom_alltoall_", {.name = "alltoallAicpuKernel", .type = TASK_AICPU}},
-    [ALL_TO_ALL_VARIABLE] = {"HcclAlltoAllV", "hcom_alltoallv_", {.name = "alltoallvAicpuKernel", .type = TASK_AICPU}},
-    [SEND] = {"HcclSend", "hcom_send_", {.name = "sendAicpuKernel", .type = TASK_AICPU}},
-    [RECEIVE] = {"HcclRecv", "hcom_receive_", {.name = "receiveAicpuKernel", .type = TASK_AICPU}},
+    [ALL_REDUCE] = {"HcclAllReduce", "hcom_allReduce_", CARRIERS("allreduce")},
+    [REDUCE_SCATTER] = {"HcclReduceScatter", "hcom_reduceScatter_", CARRIERS("reduce_scatter")},
+    [ALL_GATHER] = {"HcclAllGather", "hcom_allGather_", CARRIERS("all_gather")},
+    [BROADCAST] = {"HcclBroadcast", "hcom_broadcast_", CARRIERS("broadcast")},
+    [ALL_TO_ALL] = {"HcclAlltoAll", "hcom_alltoall_", CARRIERS("alltoall")},
+    [ALL_TO_ALL_VARIABLE] = {"HcclAlltoAllV", "hcom_alltoallv_", CARRIERS("alltoallv")},
+    [SEND] = {"HcclSend", "hcom_send_", CARRIERS("send")},
+    [RECEIVE] = {"HcclRecv", "hcom_receive_", CARRIERS("receive")},
 };
+
+static __thread struct {
+    int depth;
+    size_t count;
+    struct deferred {
+        struct collective collective;
+        struct stream *stream;
+        struct origin origin;
+        uint64_t called;
+    } *calls;
+} group;
 
 struct collective_task {
     struct task task;
@@ -44,6 +64,8 @@ struct collective_task {
     uint64_t call_start;
     // 0 until the host has reported the collective. It does not end before that, or a profiler would lose it.
     _Atomic uint64_t call_end;
+    // In a group: when its own call queued it.
+    uint64_t deferred_at;
     bool posted;
     bool lost;
 };
@@ -103,23 +125,30 @@ static void retire_collective(struct task *task) {
     collective->communicator->finished_count++;
     stand_in_log_task(task);
     uint64_t offset = realtime_offset();
+    uint64_t call_start = self->deferred_at != 0 ? self->deferred_at : self->call_start;
+    uint64_t call_end = self->deferred_at != 0 ? self->deferred_at : self->call_end;
     stand_in_truth(
         "collective",
         "\"name\":\"%s\",\"api\":\"%s\",\"tid\":%u,\"call_start\":%" PRIu64 ",\"call_end\":%" PRIu64
         ",\"communicator\":\"%s\",\"count\":%" PRIu64 ",\"data_type\":\"%s\",\"bytes\":%" PRIu64
         ",\"sequence\":%s,\"device\":%u,\"stream\":%u,\"start\":%" PRIu64 ",\"end\":%" PRIu64 ",\"step\":%s%s",
-        patterns[collective->pattern].name, patterns[collective->pattern].api, self->thread, self->call_start + offset,
-        self->call_end + offset, collective->communicator->name, collective->count, data_type_name(collective->type),
+        patterns[collective->pattern].name, patterns[collective->pattern].api, self->thread, call_start + offset,
+        call_end + offset, collective->communicator->name, collective->count, data_type_name(collective->type),
         byte_count(collective), stand_in_json_number(self->origin.sequence).text, task->device, task->stream_id,
         stand_in_device_time(task->start) + offset, stand_in_device_time(task->end) + offset,
         stand_in_json_number(self->origin.step).text, self->lost ? ",\"lost\":true" : "");
 }
 
-static void launch_carrying_kernel(enum pattern pattern, struct stream *stream) {
-    struct kernel_function *function = &patterns[pattern].kernel;
+static void launch_carrying_kernel(enum pattern pattern, enum carrier carrier, struct stream *stream) {
+    struct kernel_function *function =
+        carrier == ON_VECTOR_CORES ? &patterns[pattern].vector_kernel : &patterns[pattern].ai_cpu_kernel;
     struct kernel_arguments arguments = {.data = function, .carries_collective = true};
     stand_in_origin()->operator_name = patterns[pattern].api;
-    rtAicpuKernelLaunchExWithArgs(0, function->name, 1, &arguments, NULL, stream, 0);
+    if (carrier == NAMELESS) {
+        rtAicpuKernelLaunchExWithArgs(0, function->name, 1, &arguments, NULL, stream, 0);
+    } else {
+        rtKernelLaunchWithHandleV2(function, 0, 1, &arguments, NULL, stream, NULL);
+    }
 }
 
 // Without the description a profiler sees the call but makes no record of the collective.
@@ -149,7 +178,7 @@ static bool should_lose_next(void) {
     return every > 0 && ++count % every == 0;
 }
 
-static void submit(const struct collective *collective, struct stream *stream) {
+static void submit(const struct collective *collective, struct stream *stream, uint64_t deferred_at) {
     struct collective_task *self = allocate(sizeof *self);
     self->task.settle = settle_collective;
     self->task.retire = retire_collective;
@@ -157,6 +186,7 @@ static void submit(const struct collective *collective, struct stream *stream) {
     self->origin = *stand_in_origin();
     self->position = collective->communicator->submitted_count++;
     self->thread = thread_id();
+    self->deferred_at = deferred_at;
     self->lost = should_lose_next();
     self->call_start = raw_now();
 
@@ -166,8 +196,9 @@ static void submit(const struct collective *collective, struct stream *stream) {
     if (profiled) {
         report_api(LEVEL_HCCL, 1, hash_of(patterns[collective->pattern].name), self->call_start, raw_now());
     }
-    if (setting("STAND_IN_COLLECTIVE_KERNELS", 0)) {
-        launch_carrying_kernel(collective->pattern, stream);
+    enum carrier carrier = setting("STAND_IN_COLLECTIVE_KERNELS", NO_KERNEL);
+    if (carrier != NO_KERNEL) {
+        launch_carrying_kernel(collective->pattern, carrier, stream);
     }
     uint64_t end = raw_now();
     if (profiled) {
@@ -193,10 +224,51 @@ static int run(struct collective collective, struct hccl_handle *handle, struct 
     if (stand_in_origin()->collective_duration == 0 && !can_move_data(&collective)) {
         return HCCL_ERROR_UNSUPPORTED;
     }
-    if (collective.count > 0) {
-        submit(&collective, stream);
+    if (collective.count == 0) {
+        return 0;
+    }
+    if (group.depth == 0) {
+        submit(&collective, stream, 0);
+    } else if (group.count < GROUP_CAPACITY) {
+        group.calls[group.count++] = (struct deferred){collective, stream, *stand_in_origin(), raw_now()};
+    } else {
+        return HCCL_ERROR_UNSUPPORTED;
     }
     return 0;
+}
+
+int HcclGroupStart(void) {
+    if (group.calls == NULL) {
+        group.calls = allocate(GROUP_CAPACITY * sizeof *group.calls);
+    }
+    group.depth++;
+    return 0;
+}
+
+int HcclGroupEnd(void) {
+    if (group.depth == 0) {
+        return HCCL_ERROR_UNSUPPORTED;
+    }
+    if (--group.depth == 0) {
+        for (const struct deferred *call = group.calls; call < group.calls + group.count; call++) {
+            *stand_in_origin() = call->origin;
+            submit(&call->collective, call->stream, call->called);
+        }
+        group.count = 0;
+    }
+    return 0;
+}
+
+uint64_t stand_in_meet(struct hccl_handle *handle, uint64_t start) {
+    struct communicator *communicator = communicator_of(handle);
+    uint64_t position = communicator->settled_count;
+    if (communicator->submitted_count == position) {
+        communicator->submitted_count++;
+        post_arrival(communicator, position, start, 1);
+    }
+    uint64_t arrival = position >= communicator->doomed_from ? start : last_arrival(communicator, position);
+    communicator->settled_count += arrival != 0;
+    return arrival;
 }
 
 EXPORT int INNER(HcclAllReduce)(void *send, void *receive, uint64_t count, int type, int reduction,

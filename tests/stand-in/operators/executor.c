@@ -30,33 +30,39 @@ static uint32_t operator_type(const char *name) {
     return FIRST_OPERATOR_TYPE + index;
 }
 
+int stand_in_launch_with_handle(struct planned_launch *planned, struct stream *stream) {
+#if LAYERED
+    return aclrtLaunchKernelWithHostArgs(planned->function, BLOCKS, stream, NULL, &planned->arguments,
+                                         sizeof planned->arguments, NULL, 0);
+#else
+    return rtKernelLaunchWithHandleV2(planned->function, planned->function->tiling_key, BLOCKS, &planned->arguments,
+                                      NULL, stream, NULL);
+#endif
+}
+
+static int launch_without_handle(struct planned_launch *planned, struct stream *stream) {
+    const char *underscore = strrchr(planned->function->name, '_');
+    planned->arguments.data = planned->function;
+    return rtAicpuKernelLaunchExWithArgs(0, underscore != NULL ? underscore + 1 : planned->function->name, 1,
+                                         &planned->arguments, NULL, stream, 0);
+}
+
 static int launch(struct planned_launch *planned, struct stream *stream) {
     struct kernel_function *function = planned->function;
     if (function->cached_hash == 0) {
         function->cached_hash = MsprofGetHashId(function->name, strlen(function->name));
     }
     uint64_t begin = raw_now();
-#if LAYERED
-    int result = aclrtLaunchKernelWithHostArgs(function, BLOCKS, stream, NULL, &planned->arguments,
-                                               sizeof planned->arguments, NULL, 0);
-#else
-    int result = rtKernelLaunchWithHandleV2(function, 0, BLOCKS, &planned->arguments, NULL, stream, NULL);
-#endif
+    int result =
+        planned->has_no_handle ? launch_without_handle(planned, stream) : stand_in_launch_with_handle(planned, stream);
     if (stand_in_profiling(SWITCH_TASK_TIME)) {
         report_api(LEVEL_NODE, REPORT_NODE_LAUNCH, function->cached_hash, begin, raw_now());
     }
     return result;
 }
 
-void InitL2Phase2Context(const char *name, UNUSED struct executor *executor) {
-    stand_in_origin()->operator_name = name;
-}
-
-int CommonOpExecutorRun(UNUSED void *workspace, UNUSED uint64_t size, struct executor *executor,
-                        struct stream *stream) {
-    if (executor->throws) {
-        stand_in_throw();
-    }
+// Inlined, as the real CommonOpExecutorRun returns by itself and does not end in a jump.
+__attribute__((always_inline)) static inline int run(struct executor *executor, struct stream *stream) {
     uint64_t begin = raw_now();
     int result = 0;
     for (size_t index = 0; index < executor->launch_count && result == 0; index++) {
@@ -71,10 +77,28 @@ int CommonOpExecutorRun(UNUSED void *workspace, UNUSED uint64_t size, struct exe
     return result;
 }
 
+void InitL2Phase2Context(const char *name, UNUSED struct executor *executor) {
+    stand_in_origin()->operator_name = name;
+}
+
+int CommonOpExecutorRun(UNUSED void *workspace, UNUSED uint64_t size, struct executor *executor,
+                        struct stream *stream) {
+    if (executor->throws) {
+        stand_in_throw();
+    }
+    return run(executor, stream);
+}
+
+int NnopbaseRunWithWorkspace(struct executor *executor, struct stream *stream, UNUSED void *workspace,
+                             UNUSED uint64_t size) {
+    return run(executor, stream);
+}
+
 struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *), void *data) {
     uint64_t duration = 2 * MICROSECOND + hash_text(0, function->name, strlen(function->name)) % (60 * MICROSECOND);
     struct executor *executor = allocate(sizeof *executor);
     executor->launch_count = 1;
-    executor->launches[0] = (struct planned_launch){function, {.duration = duration, .compute = compute, .data = data}};
+    executor->launches[0] = (struct planned_launch){
+        .function = function, .arguments = {.duration = duration, .compute = compute, .data = data}};
     return executor;
 }

@@ -15,8 +15,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct graph *graphs;
 
 static void announce(const struct graph *graph, struct task *task) {
-    struct kernel_function *function = ((struct kernel_task *)task)->function;
-    report_track(task, PERSISTENT, graph->capturing_thread, function->type, reported_name_hash(function));
+    const struct kernel_task *kernel = (struct kernel_task *)task;
+    report_track(task, PERSISTENT, graph->capturing_thread, kernel->function->type, reported_name_hash(kernel));
 }
 
 void announce_graphs(void) {

@@ -9,7 +9,11 @@ struct kernel_task {
     uint64_t duration;
     void (*compute)(void *data);
     void *data;
+    uint64_t (*meet)(uint64_t start);
+    // It was launched with no function handle, so the runtime knows no name for it.
+    bool is_nameless;
     // For the truth log.
+    bool is_fused;
     uint64_t launch;
     int64_t step;
     const char *operator_name;
@@ -18,7 +22,7 @@ struct kernel_task {
 uint64_t new_launch_id(void);
 // Reports a launching call that ends now, to the profiler and the truth log.
 void finish_launch(enum runtime_call call, uint64_t launch, uint64_t begin);
-uint64_t reported_name_hash(struct kernel_function *function);
+uint64_t reported_name_hash(const struct kernel_task *kernel);
 
 // Takes the kernel into the graph in place of running it.
 void capture_kernel(struct graph *graph, struct kernel_task *kernel);

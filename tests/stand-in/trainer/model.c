@@ -1,4 +1,4 @@
-// A convolutional network with a few transformer operators, named as CANN names their kernels.
+// A convolutional network with a few transformer operators, named as CANN names their launches.
 #include "trainer/model.h"
 
 #define API(operation) "aclnn" #operation, aclnn##operation
@@ -8,9 +8,9 @@ static const struct operator_kind forward_operators[] = {
     {API(Flatten), "aten::flatten", {{0}}},
     {API(Cast), "aten::_to_copy", {{"aclnnCast_CastAiCore_Cast", TASK_AIVEC, false}}},
     {API(Convolution), "aten::convolution",
-     {{"trans_TransData_#", TASK_AIVEC, false},
-      {"Conv2D#", TASK_AICORE, false},
-      {"trans_TransData_#", TASK_AIVEC, false}}},
+     {{"aclnnConvolution_TransData_TransData", TASK_AIVEC, false},
+      {"aclnnConvolution_Conv2d_Conv2D", TASK_AICORE, false},
+      {"aclnnConvolution_TransData_TransData", TASK_AIVEC, false}}},
     {API(Relu), "aten::relu", {{"aclnnRelu_Relu_Relu", TASK_AIVEC, false}}},
     {API(MaxPool2dWithMask), "aten::max_pool2d_with_indices",
      {{"aclnnMaxPool2dWithMask_MaxPoolWithArgmaxV1AiCore_MaxPoolWithArgmaxV1", TASK_AIVEC, false}}},
@@ -45,9 +45,9 @@ static const struct operator_kind backward_operators[] = {
     {API(MaxPool2dWithMaskBackward), "MaxPool2DWithIndicesBackward0",
      {{"aclnnMaxPool2dWithMaskBackward_MaxPoolGradWithArgmaxV1AiCore_MaxPoolGradWithArgmaxV1", TASK_AIVEC, false}}},
     {API(ConvolutionBackward), "ConvolutionBackward0",
-     {{"trans_TransData_#", TASK_AIVEC, false},
-      {"Conv2DBackpropInput#", TASK_AICORE, false},
-      {"Conv2DBackpropFilter#", TASK_AICORE, false}}},
+     {{"aclnnConvolutionBackward_TransData_TransData", TASK_AIVEC, false},
+      {"aclnnConvolutionBackward_Conv2dBackpropInput_Conv2DBackpropInput", TASK_AICORE, false},
+      {"aclnnConvolutionBackward_Conv2dBackpropFilter_Conv2DBackpropFilter", TASK_AICORE, false}}},
     {API(Muls), "MulBackward1", {{"aclnnMuls_MulAiCore_Mul", TASK_AIVEC, false}}},
     {API(InplaceCopy), "torch::autograd::AccumulateGrad",
      {{"aclnnInplaceCopy_TensorMoveAiCore_TensorMove", TASK_AIVEC, false}}},

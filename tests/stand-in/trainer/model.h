@@ -4,7 +4,6 @@
 #include "abi/operators.h"
 
 struct kernel_kind {
-    // With a trailing '#', each use gets a number.
     const char *name;
     enum task_type type;
     // Launched by the same runtime call as the kernel after it.

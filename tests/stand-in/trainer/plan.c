@@ -6,7 +6,6 @@
 
 #include "trainer/options.h"
 
-#include <stdio.h>
 #include <string.h>
 
 // Shares of a step's time.
@@ -29,7 +28,7 @@
 
 #define HOST_BOUND_OPERATOR_TIME (4 * MICROSECOND)
 #define HOST_BOUND_COLLECTIVE_TIME (10 * MICROSECOND)
-#define NUMBERED_NAME_COUNT 11
+#define TILING_KEY_COUNT 11
 
 struct quantile {
     double fraction;
@@ -52,7 +51,6 @@ struct planner {
     double kernel_scale;
     size_t kernel_count;
     size_t operation_count;
-    size_t numbered_count;
     void (*compute)(void *);
     void *data;
 };
@@ -71,12 +69,7 @@ static struct kernel_function *make_function(struct planner *planner, const stru
     struct kernel_function *function = allocate(sizeof *function);
     function->name = kind->name;
     function->type = kind->type;
-    int stem = strcspn(kind->name, "#");
-    if (kind->name[stem] == '#') {
-        char name[64];
-        snprintf(name, sizeof name, "%.*s%zu", stem, kind->name, planner->numbered_count++ % NUMBERED_NAME_COUNT);
-        function->name = duplicate(name, sizeof name);
-    }
+    function->tiling_key = planner->kernel_count % TILING_KEY_COUNT;
     return function;
 }
 

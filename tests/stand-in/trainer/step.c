@@ -8,6 +8,7 @@
 #include "abi/mstx.h"
 #include "common/truth.h"
 #include "trainer/checks.h"
+#include "trainer/custom.h"
 #include "trainer/distributed.h"
 #include "trainer/hang.h"
 #include "trainer/options.h"
@@ -165,7 +166,10 @@ static void run_backward(const struct segment *segment) {
 
 static void finish_collectives(void) {
     issue_all_reduces_up_to(options.collectives);
+    start_group();
     issue_other_collectives(plan.other_collective_duration);
+    end_group();
+    issue_fused_operator();
     wait_for_collectives();
 }
 
@@ -213,7 +217,9 @@ static void train(long step) {
         struct range range = open_range(OPTIMIZER_RANGE);
         run_optimizer(&plan.update[optimizer]);
         if (optimizer == options.optimizers - 1) {
+            issue_custom_kernels(step % 3, false);
             end_step(step, &range);
+            issue_custom_kernels(step % 4, true);
         } else {
             stand_in_close_range(&range);
         }
@@ -302,12 +308,14 @@ void prepare_training(long first_step) {
         capture_forward_graphs();
     }
     join_process_groups(compute.stream, first_step);
+    prepare_custom_work(compute.stream);
     stand_in_origin()->step = first_step;
     step_start = realtime_now();
 }
 
 void finish_training(void) {
     npu_synchronize_device(true);
+    leave_custom_work();
     leave_process_groups();
     aclFinalize();
 }

@@ -1,18 +1,19 @@
-//! How one unit's time divides between computing, communication and idleness.
+//! How one unit's time divides between computing, communication, copies and idleness.
 
 use serde::Serialize;
 
+use super::copies::Copies;
 use super::phases::Phases;
 use super::{lower_median, microseconds};
 use crate::timeline::ranks::Kind;
-use crate::timeline::{Category, MILLISECOND, Slice, Time, Unit, phase};
+use crate::timeline::{Category, MILLISECOND, Slice, Spans, Time, Unit, phase};
 
 /// A step is far slower than the rest if it takes this many times as long as their median, and this much longer.
 const OUTLIER: (Time, Time) = (2, 50 * MILLISECOND);
 const FEWEST_TO_COMPARE: usize = 3;
 
 /// A figure is `None` when the data to compute it is missing: missing data is never shown as an idle device.
-/// All but `duration` and `idle` follow the vendor's `step_trace_time.csv`.
+/// All but `duration`, `fused`, `copying` and `idle` follow the vendor's `step_trace_time.csv`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Breakdown {
     pub step: Option<u64>,
@@ -37,10 +38,16 @@ pub struct Breakdown {
     pub overlapped: Option<Time>,
     #[serde(rename = "communication_not_overlapped_us", serialize_with = "microseconds")]
     pub exposed_communication: Option<Time>,
+    /// In kernels that both compute and communicate, with none running that only computes.
+    #[serde(rename = "fused_us", serialize_with = "microseconds")]
+    pub fused: Option<Time>,
+    /// In copies, with nothing else running.
+    #[serde(rename = "copying_us", serialize_with = "microseconds")]
+    pub copying: Option<Time>,
     /// The gaps between the step's first and last work on the device.
     #[serde(rename = "free_us", serialize_with = "microseconds")]
     pub free: Option<Time>,
-    /// All the time in which the device ran nothing: from the later of the step's start and the end of earlier
+    /// All the time in which the device ran and copied nothing: from the later of the step's start and the end of earlier
     /// steps' work, to the later of the step's end and the end of its own work.
     #[serde(rename = "idle_us", serialize_with = "microseconds")]
     pub idle: Option<Time>,
@@ -60,11 +67,11 @@ impl Breakdown {
     pub fn of(unit: &Unit) -> Self {
         let mut work: Vec<&Slice> = unit.slices.iter().filter(|slice| slice.category.is_work()).collect();
         work.sort_by_key(|slice| slice.start);
-        Self::of_sorted(unit, &work)
+        Self::of_sorted(unit, &work, &Copies::of(unit, &work).spans)
     }
 
     /// `work` is the unit's, in order of start.
-    pub(super) fn of_sorted(unit: &Unit, work: &[&Slice]) -> Self {
+    pub(super) fn of_sorted(unit: &Unit, work: &[&Slice], copies: &Spans) -> Self {
         let host = Self {
             step: unit.step,
             partial: unit.partial,
@@ -80,12 +87,24 @@ impl Breakdown {
             return host;
         }
 
-        let computing = covered(work.iter().copied().filter(|slice| slice.is_computing()), Time::MIN);
-        let communication = covered(work.iter().copied().filter(|slice| !slice.is_computing()), Time::MIN);
-        let busy = covered(work.iter().copied(), Time::MIN);
+        let union = |is_wanted: fn(&Slice) -> bool| {
+            covered(work.iter().copied().filter(|it| is_wanted(it)), Time::MIN)
+        };
+        let (computing, busy) = (union(Slice::is_computing), union(|_| true));
+        let communication = union(|it| !it.is_computing() && !it.is_fused());
+        let (with_fused, without_fused) = match work.iter().any(|it| it.is_fused()) {
+            true => (union(|it| it.is_computing() || it.is_fused()), union(|it| !it.is_fused())),
+            false => (computing, busy),
+        };
         let (first, last) = (work.first().map(|slice| slice.start), work.iter().map(|slice| slice.end).max());
         let from = unit.start.max(device.busy_until.unwrap_or(Time::MIN));
         let to = unit.end.max(last.unwrap_or(Time::MIN)).max(from);
+        let copying = match copies.within((from, to)).next() {
+            Some(_) => copies
+                .without(&work.iter().map(|it| (it.start, it.end)).collect())
+                .overlap(&Spans::from_iter([(from, to)])),
+            None => 0,
+        };
         let is_whole = device.missing == 0;
         let is_receive =
             |it: &&&Slice| it.category == Category::Collective && Kind::of(&it.name) == Kind::Receive;
@@ -97,10 +116,12 @@ impl Breakdown {
             preparing: first.filter(|_| is_whole && !unit.is_inferred).map(|first| first - unit.start),
             computing: Some(computing),
             communication: Some(communication),
-            overlapped: Some(computing + communication - busy),
-            exposed_communication: Some(busy - computing),
+            overlapped: Some(computing + communication - without_fused),
+            exposed_communication: Some(busy - with_fused),
+            fused: Some(with_fused - computing),
+            copying: is_whole.then_some(copying),
             free: is_whole.then(|| first.zip(last).map_or(0, |(first, last)| last - first - busy)),
-            idle: is_whole.then(|| to - from - covered(work.iter().copied(), from)),
+            idle: is_whole.then(|| to - from - covered(work.iter().copied(), from) - copying),
             ..host
         }
     }
@@ -109,12 +130,19 @@ impl Breakdown {
         self.step.filter(|_| !self.partial)
     }
 
-    /// Its time on the device, which its three parts add up to; or if they are not known, on the host.
+    /// Its time on the device, which these parts add up to.
+    pub fn on_device(&self) -> Option<Time> {
+        [self.computing, self.exposed_communication, self.fused, self.copying, self.idle].into_iter().sum()
+    }
+
+    /// The same; or if that is not known, its time on the host.
     pub fn period(&self) -> Time {
-        [self.computing, self.exposed_communication, self.idle]
-            .into_iter()
-            .sum::<Option<Time>>()
-            .unwrap_or(self.duration)
+        self.on_device().unwrap_or(self.duration)
+    }
+
+    /// The time in which other ranks may have held it up.
+    pub fn in_exchanges(&self) -> Option<Time> {
+        Some(self.exposed_communication? + self.fused?)
     }
 
     /// The places of the whole steps that only train.
@@ -163,6 +191,8 @@ impl Breakdown {
             communication: over(|unit| unit.communication),
             overlapped: over(|unit| unit.overlapped),
             exposed_communication: over(|unit| unit.exposed_communication),
+            fused: over(|unit| unit.fused),
+            copying: over(|unit| unit.copying),
             free: over(|unit| unit.free),
             idle: over(|unit| unit.idle),
             stage: over(|unit| unit.stage),
@@ -193,7 +223,7 @@ fn covered<'a>(slices: impl Iterator<Item = &'a Slice>, from: Time) -> Time {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::timeline::{DeviceCoverage, Track};
+    use crate::timeline::{DeviceCoverage, Track, key};
 
     fn unit(device: DeviceCoverage, work: &[(Category, Time, Time)]) -> Unit {
         let slice = |&(category, start, end)| Slice::new(category, "work".into(), Track::Health, start, end);
@@ -213,6 +243,42 @@ mod tests {
         );
         assert_eq!((figures.exposed_communication, figures.preparing), (Some(30), Some(30)));
         assert_eq!((figures.free, figures.idle), (Some(30), Some(40)));
+    }
+
+    #[test]
+    fn fused_kernels_and_copies_have_shares_of_their_own() {
+        let work =
+            [(Category::Kernel, 100, 120), (Category::Kernel, 110, 150), (Category::Collective, 140, 160)];
+        let mut unit = unit(DeviceCoverage::default(), &work);
+        unit.slices[1].set(key::FUSED, true);
+        let copy =
+            unit.slices.push_mut(Slice::new(Category::Api, "aclrtMemcpy".into(), Track::Health, 155, 185));
+        copy.set(key::BYTES, 1_u32 << 20);
+        let it = Breakdown::of(&unit);
+
+        assert_eq!(
+            [it.computing, it.fused, it.exposed_communication, it.copying, it.idle],
+            [20, 30, 10, 25, 15].map(Some)
+        );
+        assert_eq!((it.overlapped, it.period()), (Some(0), 100));
+    }
+
+    #[test]
+    fn a_copy_that_does_not_block_counts_only_while_something_waits_for_it() {
+        let copying = |launched: Time| {
+            let slice = |category, name: &str, start, end| {
+                Slice::new(category, name.into(), Track::Health, start * MILLISECOND, end * MILLISECOND)
+            };
+            let mut slices = vec![
+                slice(Category::Api, "aclrtMemcpyAsync", 1, 1),
+                slice(Category::Api, "Launch", launched, launched),
+                Slice { cause: Some(1), ..slice(Category::Kernel, "Add", 9, 10) },
+            ];
+            slices[0].set(key::BYTES, 64_u32 << 20);
+            let device = Some(DeviceCoverage::default());
+            Breakdown::of(&Unit { end: 10 * MILLISECOND, device, slices, ..Unit::default() }).copying
+        };
+        assert_eq!([copying(2), copying(9)], [Some(8 * MILLISECOND), Some(0)]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Breakdown, Listing, RankSummary};
-use crate::timeline::{Name, Time, name};
+use crate::timeline::{Name, Time, kernels, name};
 
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -61,7 +61,11 @@ const CLASSES: [(&str, &[&str]); 7] = [
 ];
 
 fn class_of(kernel: &str) -> Name {
-    let kernel = kernel.to_ascii_lowercase();
+    if kernels::Purpose::of_name(kernel) == kernels::Purpose::Fused {
+        return name!("fused with communication");
+    }
+    // The marks that begin with an underscore are for the start of a word.
+    let kernel = format!("_{}", kernels::type_in(kernel).to_ascii_lowercase());
     CLASSES
         .iter()
         .find(|(_, marks)| marks.iter().any(|mark| kernel.contains(mark)))
@@ -125,11 +129,15 @@ impl Comparison {
             ),
             false => (figure(name!("step"), &|it| Some(it.duration)), figure(name!("idle"), &|it| it.idle)),
         };
-        let breakdown = vec![
+        let mut breakdown = vec![
             figure(name!("computing"), &|it| it.computing),
             figure(name!("exposed communication"), &|it| it.exposed_communication),
             idle,
         ];
+        // The gaps between a step's first and last kernel include its copies.
+        let copying = (!is_device_span).then(|| figure(name!("copying"), &|it| it.copying));
+        let rare = [figure(name!("fused kernels"), &|it| it.fused)].into_iter().chain(copying);
+        breakdown.extend(rare.filter(|it| it.values.iter().flatten().any(|time| *time > 0.0)));
 
         let both_have = |changes: Vec<Change>| {
             let has =
@@ -143,6 +151,10 @@ impl Comparison {
                 .into_iter()
                 .map(|(name, sums)| (class_of(&name), sums))
                 .collect()
+        });
+        let types = by_name(sides, |it| {
+            let entries = Listing::Kernels.entries(&it.summary).into_iter();
+            entries.map(|(name, sums)| (kernels::type_in(&name).into(), sums)).collect()
         });
         let operations = by_name(sides, |it| {
             it.summary
@@ -159,7 +171,7 @@ impl Comparison {
         let mut sections = vec![
             (Section::Breakdown, breakdown),
             (Section::KernelClasses, both_have(classes)),
-            (Section::Kernels, on_one_device(listed(Listing::Kernels))),
+            (Section::Kernels, on_one_device(both_have(types))),
             (Section::Operators, listed(Listing::OperatorsOnDevice)),
             (Section::Communication, if has_devices { operations } else { Vec::new() }),
             (Section::HostOperators, listed(Listing::OperatorsOnHost)),

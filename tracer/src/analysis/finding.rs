@@ -34,6 +34,7 @@ pub enum Cause {
     GarbageCollection,
     Link,
     UnevenWork,
+    Copies,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -4,6 +4,7 @@
 mod advice;
 mod breakdown;
 mod comparison;
+mod copies;
 mod finding;
 mod kinds;
 mod phases;

@@ -42,8 +42,10 @@ impl Report {
 
         let judged = lateness
             .iter()
-            .zip(&waits.by_rank)
-            .filter(|(steps, waiting)| !steps.is_empty() && waiting.shared > 0)
+            .zip(waits.by_rank.iter().zip(all))
+            .filter(|(steps, (waiting, it))| {
+                !steps.is_empty() && (waiting.shared > 0 || !it.summary.by_fused_kernel.is_empty())
+            })
             .count();
         let mut groups = vec![0; all.len()];
         peers

@@ -1,6 +1,7 @@
 //! Drops the probes that cost a thread more than the user allows.
 
 use super::Capture;
+use super::following::Following;
 use crate::plan::Probe;
 use crate::timeline::event::Role;
 use crate::timeline::{Notice, SECOND, Time};
@@ -27,9 +28,16 @@ impl Capture {
                 || probe.role == Role::Task
                 || (links_operators && probe.follows_operators())
         };
-        let shares = probes.recent_costs().shares(now).map(|(probe, share)| (&plan.probes[probe], share));
+        let shares = || probes.recent_costs().shares(now).map(|(probe, share)| (&plan.probes[probe], share));
+        if let Following::On(cost) = &mut self.following {
+            *cost = shares()
+                .filter(|(probe, _)| plan.calibrates(probe))
+                .map(|it| it.1)
+                .reduce(f64::max)
+                .or(Some(0.0));
+        }
         let mut dear: Vec<(&Probe, f64)> =
-            shares.filter(|(probe, share)| *share > self.budget && !is_vital(probe)).collect();
+            shares().filter(|(probe, share)| *share > self.budget && !is_vital(probe)).collect();
         probes.restart_recent_costs(now);
         if dear.is_empty() {
             return;

@@ -5,6 +5,7 @@
 
 mod budget;
 mod device;
+mod following;
 mod job;
 mod link;
 mod notices;
@@ -23,6 +24,7 @@ use anyhow::{Context, Result, bail};
 use log::info;
 
 use self::device::Device;
+use self::following::Following;
 pub use self::job::{Job, OLD_MSPTI_COST, point_to_trainers};
 pub use self::link::{Cutoff, Link, Order, Phase, Report, Status};
 pub use self::options::{Filter, Inside, Options, Profiler, Start};
@@ -59,7 +61,7 @@ pub struct Capture {
     plan: Plan,
     /// `None` where BPF cannot be used.
     probes: Option<Probes>,
-    is_calibrating: bool,
+    following: Following,
     budget: f64,
     overhead: Overhead,
     has_window_opened: bool,
@@ -128,7 +130,7 @@ impl Capture {
             clock,
             plan,
             probes,
-            is_calibrating: false,
+            following: Following::Off,
             budget: options.overhead_budget.unwrap_or(f64::INFINITY),
             overhead: Overhead::default(),
             has_window_opened: false,
@@ -264,7 +266,7 @@ impl Capture {
         notices.extend(training.look(now));
         let calls_until =
             if probes.is_some() || !job.has_torch() { now } else { device.ranges_watermark() } - HIT_LATENCY;
-        let mut saw_rival = false;
+        let (mut saw_rival, mut tasks) = (false, 0);
         let mut push = |event: Event| {
             if let Some(name) = event.thread().and_then(|tid| threads.announce(&job.process, tid)) {
                 assembler.push(name);
@@ -274,12 +276,14 @@ impl Capture {
                 training.hear(entry);
             }
             saw_rival |= matches!(&event, Event::Entry(it) if it.role == Role::Profiler && !threads.is_an_agents(it.tid));
+            tasks += u64::from(matches!(event, Event::Task(_)));
             overhead.events += 1;
             assembler.push(event);
         };
         probes.iter_mut().for_each(|probes| probes.poll(plan, clock, &mut push));
         loss.into_iter().for_each(&mut push);
         device.decode(clock, push);
+        device.count_tasks(tasks, now);
         std::iter::from_fn(|| training.skip_before(calls_until)).for_each(|skip| assembler.push(skip));
         notices.extend(device.give_way(saw_rival, job, now, assembler));
         let probes = calls_until.min(steps_until);
@@ -314,27 +318,15 @@ impl Capture {
                 Some(kinds) => serves(kinds, plan, probe, has_mspti),
                 None => plan.records(probe, has_mspti),
             });
-            if has_mspti
-                && self.plan.finds_steps()
-                && self.plan.probes.iter().any(|probe| self.plan.calibrates(probe))
-            {
-                self.is_calibrating = true;
-                self.attach_probes(Plan::calibrates);
+            if has_mspti {
+                self.start_following();
             }
             let now = self.clock.now();
             info!("armed");
             self.schedule.armed(now);
             self.assembler.armed(now);
         }
-        let is_overdue = self.schedule.is_calibration_overdue(now);
-        if self.is_calibrating && (is_overdue || self.assembler.can_end_calibration()) {
-            info!("calibrated");
-            self.is_calibrating = false;
-            self.assembler.end_calibration();
-            self.probes.iter_mut().for_each(|probes| {
-                _ = probes.detach(&self.plan, &self.clock, |probe| self.plan.calibrates(probe))
-            });
-        }
+        self.review_following(now);
         self.follow_libraries();
         let position = self.assembler.position();
         if position.window_start.is_some() && !std::mem::replace(&mut self.has_window_opened, true) {
@@ -360,7 +352,8 @@ impl Capture {
     fn follow_libraries(&mut self) {
         if self.schedule.start.is_of_new_job() && self.job.has_loaded_code() && !self.schedule.is_arming() {
             let (known, is_armed) = (self.plan.probes.len(), self.schedule.armed_at.is_some());
-            let (has_mspti, is_calibrating) = (self.device.is_running(), self.is_calibrating);
+            let (has_mspti, is_calibrating) =
+                (self.device.is_running(), matches!(self.following, Following::On(_)));
             self.attach_probes(|plan, probe| {
                 plan.counts_steps(probe)
                     || (is_armed && plan.records(probe, has_mspti))

@@ -1,8 +1,9 @@
 //! Puts what a capture missed, lost or guessed into words.
 
+use super::following::Following;
 use super::schedule::DEFAULT_PATIENCE;
 use super::{Capture, Cutoff, Start};
-use crate::text::counted;
+use crate::text::{counted, shorten};
 use crate::timeline::assemble::{Doubts, Length};
 use crate::timeline::event::Source;
 use crate::timeline::quantity::percent;
@@ -82,6 +83,7 @@ pub fn ending(capture: &Capture, cutoff: Option<Cutoff>) -> Ending {
     let lost = [Source::Probes, Source::Agent].map(|source| (source, assembler.lost(source)));
     notices.extend(lost.iter().filter(|(_, count)| *count > 0).map(|&(source, count)| loss(source, count)));
     notices.extend(doubts(assembler.doubts()));
+    notices.extend(unsure_ends(capture));
     notices.extend(position.window_start.and_then(|_| missed_samples(capture.samples.missed_share(window))));
     notices.iter_mut().for_each(|notice| notice.ranks = [capture.job.rank.rank].into());
     Ending {
@@ -99,11 +101,18 @@ fn missed_samples(share: f64) -> Option<Notice> {
     (share > MOST_UNSAMPLED).then(|| Notice::remark("samples_missed", text).advise(advice))
 }
 
+fn has_replaced_itself(Capture { job, device, .. }: &Capture) -> bool {
+    job.process.path("exe").exists() && job.process.is_alive() && !device.saw_job_exit()
+}
+
 fn cut_short(capture: &Capture, cutoff: Cutoff) -> Notice {
     let (position, extent) = (capture.assembler.position(), capture.schedule.extent);
     let seconds = |time: Time| (time as f64 / 1e8).round() / 10.0;
     let (kind, cause) = match (cutoff, capture.schedule.timeout) {
         (Cutoff::Interrupted, _) => ("interrupted", "interrupted".into()),
+        (Cutoff::JobEnded, _) if has_replaced_itself(capture) => {
+            ("job_ended", "the job replaced itself with another program (exec)".into())
+        }
         (Cutoff::JobEnded, _) => ("job_ended", "the job ended".into()),
         (Cutoff::LeftBehind, _) => ("left_behind", "it made no step while the other ranks finished".into()),
         (Cutoff::AgentGone, _) => ("agent_gone", "the agent hung up".into()),
@@ -187,6 +196,23 @@ fn loss(source: Source, count: u64) -> Notice {
     Notice::missing("events_lost", text).advise(advice)
 }
 
+fn unsure_ends(capture: &Capture) -> Option<Notice> {
+    let steps = Some(capture.assembler.unsure_steps()).filter(|steps| !steps.is_empty())?;
+    let text = format!(
+        "in {}, kernels that the framework's queue launched late may be counted in the step after their own",
+        shorten(&steps.labelled("step"), 60)
+    );
+    let notice = Notice::missing("step_ends_unsure", text);
+    Some(match capture.following {
+        Following::OverBudget => {
+            notice.advise("Raise --overhead-budget, so that every operator is followed through that queue.")
+        }
+        Following::Over => notice.advise("--level 1 follows every operator through that queue."),
+        // No option would settle it.
+        Following::Off | Following::On(_) => Notice { incomplete: false, ..notice },
+    })
+}
+
 fn doubts(doubts: Doubts) -> Vec<Notice> {
     let Doubts {
         launches,
@@ -195,7 +221,7 @@ fn doubts(doubts: Doubts) -> Vec<Notice> {
         empty_replays,
         mislabelled,
         unlinked,
-        unsure_ends,
+        unnamed,
         early,
     } = doubts;
     let missing = missing_kernels + missing_collectives;
@@ -237,9 +263,11 @@ fn doubts(doubts: Doubts) -> Vec<Notice> {
             ),
         ),
         (
-            unsure_ends,
-            Notice::remark("step_ends_unsure", format!("at {unsure_ends} of the window's step ends, kernels that torch_npu's queue launched late may be in the next step"))
-                .advise("With BPF, --level 1 follows every operator through that queue."),
+            unnamed,
+            Notice::remark("kernels_unnamed", format!("{unnamed} kernels have no name, and count as computing")).advise(
+                "CANN names no AI CPU kernel that is launched without a handle, and tells the other names only to the first \
+                 profiler that a process runs. With BPF, --level 1 names them by their operators, except in a graph.",
+            ),
         ),
         (
             early,

@@ -19,6 +19,8 @@ pub struct Meter {
     checkpoint: Time,
     /// Computing, exposed communication and idle, over the units in which all are known.
     parts: [Time; 3],
+    /// Those, fused kernels and copies.
+    on_device: Time,
     missing: u64,
     kinds: BTreeMap<Kind, Total>,
     domains: BTreeMap<Name, Total>,
@@ -47,6 +49,7 @@ impl Meter {
             (figures.computing, figures.exposed_communication, figures.idle)
         {
             self.parts = [self.parts[0] + computing, self.parts[1] + exposed, self.parts[2] + idle];
+            self.on_device += figures.period();
         }
         self.skipped_steps += u64::from(figures.skipped && step_time.is_some());
         self.evaluation += figures.phases.evaluation.unwrap_or(0);
@@ -84,7 +87,7 @@ impl Meter {
         let quantile = |percent: usize| {
             Some(*self.step_times.get((count * percent).div_ceil(100).checked_sub(1)?)? as f64 / 1e3)
         };
-        let all: Time = self.parts.iter().sum();
+        let all = self.on_device;
         let [computing, exposed_communication, idle] =
             self.parts.map(|part| (all > 0).then(|| part as f64 / all as f64));
         for kind in tuning.kinds.iter().filter(|kind| self.has_device || (!kind.needs_mspti() && count > 0)) {

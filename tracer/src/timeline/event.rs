@@ -198,6 +198,12 @@ pub struct Work {
     pub kind: WorkKind,
 }
 
+impl Work {
+    pub fn is_on_ai_cpu(&self) -> bool {
+        matches!(&self.kind, WorkKind::Kernel { kernel_type } if &**kernel_type == super::kernels::AI_CPU)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum WorkKind {
     Kernel { kernel_type: Name },

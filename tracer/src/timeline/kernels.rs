@@ -15,6 +15,9 @@ pub enum Purpose {
     Fused,
 }
 
+/// MSPTI's word for that core.
+pub const AI_CPU: &str = "KERNEL_AICPU";
+
 const COLLECTIVE_PREFIXES: [&str; 3] = ["aiv_", "RunAicpu", "HcclLaunch"];
 const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];
 /// The AI CPU kernel that moves a fused operator's data: by its symbol, and by the name of its launch.

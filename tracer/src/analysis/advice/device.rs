@@ -1,27 +1,48 @@
-//! Kernels that should not be there, or should be faster.
+//! Copies and kernels that should not be there, or should be faster.
 
 use super::{Rule, Subject};
+use crate::analysis::copies::Volume;
 use crate::analysis::{Finding, share};
-use crate::timeline::MICROSECOND;
-use crate::timeline::quantity::{percent, time};
+use crate::timeline::quantity::{percent, size, time};
+use crate::timeline::{MICROSECOND, kernels};
 
-pub const RULES: [Rule; 4] = [ai_cpu, format_conversion, unbound_kernels, fusible_run];
+pub const RULES: [Rule; 5] = [copies, ai_cpu, format_conversion, unbound_kernels, fusible_run];
+
+fn copies(it: &Subject) -> Option<Finding> {
+    let cost = it.step.copying.filter(|cost| it.share(*cost) > 0.05)?;
+    let in_step = |figure: fn(&Volume) -> f64| it.summary.copies.iter().map(figure).sum::<f64>() * it.scale;
+    let [count, blocking, bytes] =
+        [in_step(|it| it.count as f64), in_step(|it| it.blocking as f64), in_step(|it| it.bytes as f64)]
+            .map(|it| it.round() as u64);
+    let moved = if bytes > 0 { format!(" move {}, and", size(bytes)) } else { String::new() };
+    let evidence = format!(
+        "{count} large copies{moved} run with no kernel beside them. {blocking} of them block the host."
+    );
+    let advice = match 2 * blocking > count {
+        true => {
+            "Pin the host's memory and copy with non_blocking=True on a second stream. Keep on the device what need not move."
+        }
+        false => {
+            "Copy on a second stream, a step ahead, so that kernels run meanwhile. Keep on the device what need not move."
+        }
+    };
+    Some(Finding::new("copies", cost, "the device waits for copies of memory".into(), evidence, advice))
+}
 
 fn ai_cpu(it: &Subject) -> Option<Finding> {
-    let (count, total, dearest) = it.sum(&it.summary.by_kernel, |_, total| {
-        total.kernel_type.as_deref() == Some("KERNEL_AICPU") && total.longest >= 20 * MICROSECOND
-    })?;
+    let (count, total, dearest) =
+        it.sum(&it.summary.on_ai_cpu, |_, total| total.longest >= 20 * MICROSECOND)?;
     let evidence = format!("{count} of them, with most of the time in {dearest}.");
     let advice = "Give these operators a type that the AI Core has, such as int32 or float32 for int64 or float64, or use others.";
     Some(Finding::new("ai_cpu", total, "kernels fall back to the AI CPU".into(), evidence, advice))
 }
 
 fn format_conversion(it: &Subject) -> Option<Finding> {
-    let (count, total, dearest) = it.sum(&it.summary.by_kernel, |name, total| {
-        let kind = total.op_type.as_deref().unwrap_or(name);
-        kind.contains("TransData")
-            || kind.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("Transpose")
-                && !kind.contains("Conv")
+    let (count, total, dearest) = it.sum(&it.summary.by_kernel, |name, _| {
+        let kind = kernels::type_in(name).to_ascii_lowercase();
+        kind.contains("transdata")
+            || kind.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("transpose")
+                && !kind.contains("conv")
     })?;
     let of_computing = Some(share(total, it.step.computing?)).filter(|share| *share > 0.05)?;
     let evidence = format!(

@@ -48,6 +48,8 @@ fn slow_step(it: &Subject) -> Option<Finding> {
         (Some(idleness.idle[Activity::Compiling as usize]), "while operators compile"),
         (more(|it| it.computing), "computing"),
         (more(|it| it.exposed_communication), "in collectives"),
+        (more(|it| it.fused), "in kernels that compute and communicate"),
+        (more(|it| it.copying), "copying"),
         (more(|it| it.idle), "with the device idle"),
     ];
     let part =

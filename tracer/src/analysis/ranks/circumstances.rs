@@ -24,6 +24,9 @@ pub fn of(
     };
     let mean = |name: Name| both(&|it| Some(it.summary.counters.get(&name)?.mean));
     let (mut evidence, mut advice) = (Vec::new(), None);
+    if cause == Cause::Copies {
+        return (evidence, advice);
+    }
     if matches!(cause, Cause::Device | Cause::UnevenWork) {
         if let Some((own, usual)) = mean(counter::CLOCK).filter(|(own, usual)| *own <= 0.95 * usual) {
             let heat =

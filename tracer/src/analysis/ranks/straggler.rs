@@ -3,6 +3,8 @@
 //! All ranks take the same time for a step, so the one that spends least of it in exposed communication is the one
 //! whose own part is longest. That holds across groups: a rank that is late in one because it waited in another has
 //! waited as long as anyone. The collectives then confirm that the others really do wait for it.
+//!
+//! Fused kernels count as exposed communication here: on like ranks they compute alike, so they differ by their waiting.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +36,7 @@ fn figures(RankSummary { rank, summary }: &RankSummary) -> Vec<(Step, Breakdown)
     let most_missing = summary.kernels / 100 / summary.units.len().max(1) as u64;
     steps
         .into_iter()
-        .filter(|(_, it)| it.exposed_communication.is_some() && it.missing_device_records <= most_missing)
+        .filter(|(_, it)| it.in_exchanges().is_some() && it.missing_device_records <= most_missing)
         .collect()
 }
 
@@ -52,7 +54,7 @@ pub fn lateness(ranks: &[RankSummary], groups: &[Vec<usize>]) -> Vec<Lateness> {
                 .into_iter()
                 .filter(|it| it.0.is_none_or(|step| !interludes.contains(&step)))
             {
-                steps.entry(step).or_default().extend(it.exposed_communication.map(|time| (place, time)));
+                steps.entry(step).or_default().extend(it.in_exchanges().map(|time| (place, time)));
             }
         }
         for (step, peers) in steps.into_iter().filter(|(_, peers)| peers.len() > 1) {
@@ -72,15 +74,29 @@ pub fn slow_ranks(
 ) -> Vec<Finding> {
     let mut by_cause: BTreeMap<Option<Cause>, Vec<Finding>> = BTreeMap::new();
     for group in groups {
+        let fused = |place: &usize| ranks[*place].summary.mean().and_then(|step| step.fused).unwrap_or(0);
+        let usual_fused = median(group.iter().map(fused)).unwrap_or(0);
         let slow: Vec<_> = group
             .iter()
-            .filter_map(|it| Some((*it, judge(&ranks[*it], &lateness[*it], &waits[*it])?)))
+            .filter_map(|it| {
+                Some((
+                    *it,
+                    judge(&ranks[*it], &lateness[*it], &waits[*it], (usual_fused - fused(it)).max(0))?,
+                ))
+            })
             .collect();
         // Enough of the others to give a median.
         let peers = group.iter().filter(|place| slow.iter().all(|it| it.0 != **place)).take(31);
         let peers: Vec<&RankSummary> = peers.map(|place| &ranks[*place]).collect();
         for (place, delay) in slow {
-            let finding = describe(&ranks[place], &peers, &delay, lastness(place, waits), groups.len() > 1);
+            let lastness = match 2 * delay.in_fused > delay.cost {
+                true => format!(
+                    "The others spend {} more in kernels that compute and communicate.",
+                    time(delay.in_fused)
+                ),
+                false => lastness(place, waits),
+            };
+            let finding = describe(&ranks[place], &peers, &delay, lastness, groups.len() > 1);
             by_cause.entry(finding.cause).or_default().push(finding);
         }
     }
@@ -95,12 +111,14 @@ struct Delay {
     own: Time,
     /// As much of that as the others wait for.
     cost: Time,
+    /// How much longer than its own its peers' fused kernels take.
+    in_fused: Time,
     step_time: Time,
     /// The step that has most of it, if it is not in most.
     stall: Option<(u64, Time)>,
 }
 
-fn judge(rank: &RankSummary, lateness: &Lateness, waiting: &Waiting) -> Option<Delay> {
+fn judge(rank: &RankSummary, lateness: &Lateness, waiting: &Waiting, in_fused: Time) -> Option<Delay> {
     let step_time = rank.summary.mean()?.period();
     let clear = || {
         lateness
@@ -108,13 +126,14 @@ fn judge(rank: &RankSummary, lateness: &Lateness, waiting: &Waiting) -> Option<D
             .map(|(step, &(late, spread))| (*step, if late > STANDS_OUT * spread { late } else { 0 }))
     };
     let own = lateness.values().map(|(late, _)| late).sum::<Time>().checked_div(lateness.len() as Time)?;
-    let cost = own.min(waiting.waited_for);
+    let cost = own.min(waiting.waited_for + in_fused);
     let is_steady = share(lower_median(clear().map(|(_, late)| late))?, step_time) > SIGNIFICANT;
     let (step, worst) = clear().max_by_key(|(_, late)| *late)?;
     let stall = step.zip(Some(worst)).filter(|_| !is_steady && share(worst, step_time) > STALL);
     (share(cost, step_time) > SIGNIFICANT && (is_steady || stall.is_some())).then_some(Delay {
         own,
         cost,
+        in_fused,
         step_time,
         stall,
     })
@@ -156,6 +175,10 @@ fn describe(
             "Python collects garbage",
             "Call gc.freeze() after start-up, or turn the collector off and run it on all ranks in the same step.",
         ),
+        Cause::Copies => (
+            "its copies of memory take longer",
+            "Look for what only it copies, and check its card's PCIe link and the NUMA node of its memory.",
+        ),
         Cause::Host | Cause::Link => (
             "its host is slow to launch",
             "Look for what competes for its cores, and for logging or saving that only it does. --with-stack --host-sys cpu --gc-detect-threshold 1 shows which.",
@@ -180,7 +203,7 @@ fn describe(
     }
 }
 
-/// A rank's own part of a step is computing and idleness, so its delay is in one of the two.
+/// A rank's own part of a step is computing, copying and idleness, so its delay is in one of those.
 fn find_cause(slow: &RankSummary, peers: &[&RankSummary], delay: Time) -> (Cause, String) {
     let both = |figure: &dyn Fn(&RankSummary) -> Time| {
         (figure(slow), median(peers.iter().map(|it| figure(it))).unwrap_or(0))
@@ -224,6 +247,10 @@ fn find_cause(slow: &RankSummary, peers: &[&RankSummary], delay: Time) -> (Cause
     }
 
     let idle = delay - (computing - usual);
+    let (copying, usual) = both(&|it| it.summary.mean().and_then(|step| step.copying).unwrap_or(0));
+    if copying - usual > idle / 2 {
+        return (Cause::Copies, format!("It copies for {} against their {}.", time(copying), time(usual)));
+    }
     let excess = |activity| {
         let (own, usual) = both(&|it| scaled(it.summary.idleness.total(activity) as f64, it));
         own - usual
@@ -265,8 +292,8 @@ fn find_cause(slow: &RankSummary, peers: &[&RankSummary], delay: Time) -> (Cause
 
 /// Of the kernels that are long enough to time, how many take a tenth longer than on the peer, and how many there are.
 fn slower_kernels(slow: &RankSummary, peer: &RankSummary) -> (usize, usize) {
-    let means = slow.summary.by_kernel.iter().filter_map(|(name, own)| {
-        let theirs = peer.summary.by_kernel.get(name)?;
+    let means = slow.summary.by_symbol.iter().filter_map(|(name, own)| {
+        let theirs = peer.summary.by_symbol.get(name)?;
         Some((own.time / own.count as Time, theirs.time / theirs.count as Time))
             .filter(|it| it.1 >= 5 * MICROSECOND)
     });

@@ -63,6 +63,7 @@ impl Idleness {
         unit: &Unit,
         breakdown: &Breakdown,
         work: &[&Slice],
+        copies: &Spans,
         activities: &[(Activity, &Slice)],
         host_waits: Option<Spans>,
     ) {
@@ -81,7 +82,7 @@ impl Idleness {
         if breakdown.idle.is_none() {
             return self.by_unit.push(own);
         }
-        let gaps = self.find_gaps(unit, work).without(&interludes);
+        let gaps = self.find_gaps(unit, work, copies).without(&interludes);
         let mut claimed = Spans::default();
         own.idle = Activity::ALL.map(|activity| {
             let slices = activities.iter().filter(|(it, _)| *it == activity).map(|(_, slice)| slice);
@@ -102,20 +103,24 @@ impl Idleness {
         self.by_unit.push(own);
     }
 
-    fn find_gaps(&mut self, unit: &Unit, work: &[&Slice]) -> Spans {
+    fn find_gaps(&mut self, unit: &Unit, work: &[&Slice], copies: &Spans) -> Spans {
         let mut reached = unit.start.max(unit.device.and_then(|it| it.busy_until).unwrap_or(Time::MIN));
         let mut gaps = Vec::new();
         for slice in work {
             if slice.start - reached >= SHORTEST_GAP {
                 gaps.push((reached, slice.start));
                 if let Some(launch) = slice.cause.map(|it| &unit.slices[it as usize]) {
-                    self.before_known_launch += slice.start - reached;
-                    self.before_late_launch += if launch.end >= reached { slice.start - reached } else { 0 };
+                    let copying: Time =
+                        copies.within((reached, slice.start)).map(|(start, end)| end - start).sum();
+                    let idle = slice.start - reached - copying;
+                    self.before_known_launch += idle;
+                    self.before_late_launch += if launch.end >= reached { idle } else { 0 };
                 }
             }
             reached = reached.max(slice.end);
         }
-        gaps.into_iter().chain((unit.end > reached).then_some((reached, unit.end))).collect()
+        gaps.extend((unit.end > reached).then_some((reached, unit.end)));
+        Spans::from_iter(gaps).without(copies)
     }
 }
 
@@ -129,7 +134,9 @@ impl UnitIdleness {
         let (start, end) = (run[0].0, run[run.len() - 1].1);
         let overlap = |slice: &Slice| slice.end.min(end) - slice.start.max(start);
         let is_range = |slice: &&Slice| {
-            slice.category == Category::Framework && !slice.name.starts_with("ProfilerStep#")
+            slice.category == Category::Framework
+                && !slice.inferred.end
+                && !slice.name.starts_with("ProfilerStep#")
         };
         let ranges = unit.slices.iter().filter(is_range).filter(|slice| overlap(slice) > (end - start) / 2);
         // A module's callers cover a little more than it does, and say less.

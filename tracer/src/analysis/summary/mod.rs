@@ -22,7 +22,8 @@ use self::patterns::Patterns;
 pub use self::totals::{Arithmetic, Listing, Row};
 pub(super) use self::totals::{Total, Totals};
 use super::Breakdown;
-use crate::timeline::{Category, Name, Rank, Slice, Time, Unit, kernels, key};
+use super::copies::{Copies, Volume};
+use crate::timeline::{Category, Name, Rank, Slice, Time, Unit, kernels, key, name};
 
 pub struct RankSummary {
     pub rank: Rank,
@@ -52,8 +53,14 @@ pub struct Summary {
     arithmetic: HashMap<Name, Arithmetic>,
     /// The kernels that each module launched itself, and its whole calls on the host.
     by_module: [Totals; 2],
-    /// Of those that compute.
+    /// Of those that compute, by type. The next is by the full name, which tells their sizes apart.
     pub(super) by_kernel: Totals,
+    pub(super) by_symbol: Totals,
+    /// One type can run on either kind of core.
+    pub(super) on_ai_cpu: Totals,
+    pub(super) by_fused_kernel: Totals,
+    /// Of each unit.
+    pub(super) copies: Vec<Volume>,
     /// Where the capture says whose each kernel is, the time on the device by operator.
     by_launching_operator: Totals,
     /// The rest are on the host.
@@ -90,10 +97,12 @@ impl Summary {
             activities.extend(activity.map(|activity| (activity, slice)));
         }
         work.sort_by_key(|slice| slice.start);
-        let breakdown = Breakdown::of_sorted(unit, &work);
+        let copies = Copies::of(unit, &work);
+        let breakdown = Breakdown::of_sorted(unit, &work, &copies.spans);
+        self.copies.push(copies.volume);
         self.slices += unit.slices.len() as u64;
         let waits = breakdown.computing.is_none().then(|| self.host_waits.add(unit));
-        self.idleness.add(unit, &breakdown, &work, &activities, waits);
+        self.idleness.add(unit, &breakdown, &work, &copies.spans, &activities, waits);
         self.exchanges.add(unit, &work);
         self.patterns.add(unit, &work);
         self.counters.add(unit);
@@ -104,8 +113,16 @@ impl Summary {
     fn add_work(&mut self, slice: &Slice) {
         self.kernels += u64::from(slice.category == Category::Kernel);
         self.collectives += u64::from(slice.category == Category::Collective);
-        if slice.is_computing() {
-            self.by_kernel.add(slice, &slice.name);
+        let is_on_ai_cpu = slice.text(key::KERNEL_TYPE).is_some_and(|core| &**core == kernels::AI_CPU);
+        // A fused operator's server runs beside it, and would double its time.
+        if slice.is_fused() && !is_on_ai_cpu {
+            self.by_fused_kernel.add(slice, &listed_name(slice));
+        } else if slice.is_computing() {
+            self.by_kernel.add(slice, &listed_name(slice));
+            if is_on_ai_cpu {
+                self.on_ai_cpu.add(slice, &listed_name(slice));
+            }
+            self.by_symbol.add(slice, slice.text(key::SYMBOL).unwrap_or(&slice.name));
             slice.text(key::MODULE).into_iter().for_each(|it| _ = self.by_module[0].add(slice, it));
             slice
                 .text(key::OPERATOR)
@@ -115,6 +132,10 @@ impl Summary {
     }
 
     fn add_host_slice(&mut self, slice: &Slice) -> Option<Activity> {
+        // Its length is a guess, which may be any amount too long.
+        if slice.inferred.end {
+            return Activity::of(slice.category, &slice.name);
+        }
         let is_queues =
             |name: &str| ["ProfilerStep#", "Enqueue", "Dequeue"].iter().any(|it| name.starts_with(it));
         if let Some(flops) = slice.number(key::FLOPS).filter(|_| self.arithmetic.len() < 256) {
@@ -178,13 +199,53 @@ impl Summary {
     /// Time on the device by operator: by the capture's links, or else by the kernels' names.
     fn by_operator_on_device(&self) -> HashMap<Name, (u64, Time)> {
         let linked = self.by_launching_operator.iter().map(|(name, total)| (name.clone(), total));
-        let named = self.by_kernel.iter().filter(|_| self.by_launching_operator.is_empty());
+        let named = self.by_symbol.iter().filter(|_| self.by_launching_operator.is_empty());
         let named = named.filter_map(|(name, total)| Some((kernels::launch_parts(name)?.0.into(), total)));
         let mut sums: HashMap<Name, (u64, Time)> = HashMap::default();
         for (name, total) in linked.chain(named) {
             let sum = sums.entry(name).or_default();
             *sum = (sum.0 + total.count, sum.1.saturating_add(total.time));
         }
+        let all = self
+            .by_kernel
+            .iter()
+            .fold((0, 0), |sum, (_, it)| (sum.0 + it.count, it.time.saturating_add(sum.1)));
+        let rest =
+            sums.values().fold(all, |rest, it| (rest.0.saturating_sub(it.0), rest.1.saturating_sub(it.1)));
+        if rest.0 > 0 && !self.by_launching_operator.is_empty() {
+            sums.insert(name!("(operator unknown)"), rest);
+        }
         sums
+    }
+}
+
+/// A kernel's type. Only a trace of an earlier release has kernels that are named by symbols or by launches alone,
+/// and those launches stay apart, as they name its operators.
+fn listed_name(kernel: &Slice) -> Name {
+    let in_symbol = || kernels::type_in_symbol(&kernel.name).map_or_else(|| kernel.name.clone(), Name::new);
+    kernel.text(key::OP_TYPE).cloned().unwrap_or_else(in_symbol)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timeline::{DeviceCoverage, MILLISECOND, Track};
+
+    #[test]
+    fn a_slice_whose_end_is_a_guess_is_in_no_total_and_explains_no_gap() {
+        let range = |name: &str, end| Slice::new(Category::Framework, name.into(), Track::Health, 0, end);
+        let mut slices =
+            vec![range("Stream.synchronize", 9 * MILLISECOND), range("forward", 10 * MILLISECOND)];
+        slices[0].inferred.end = true;
+        let mut summary = Summary::default();
+        summary.add(&Unit {
+            end: 10 * MILLISECOND,
+            device: Some(DeviceCoverage::default()),
+            slices,
+            ..Unit::default()
+        });
+
+        assert_eq!(Vec::from_iter(summary.by_operator.iter().map(|(name, _)| &**name)), ["forward"]);
+        assert_eq!(summary.idleness.by_unit[0].worst.as_ref().unwrap().during.as_deref(), Some("forward"));
     }
 }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
-use crate::timeline::{Category, MICROSECOND, Name, Slice, Time, Unit, key};
+use crate::timeline::{Category, MICROSECOND, Name, Slice, Time, Unit, kernels, key};
 
 /// A kernel that keeps one of its core's units busy for this much of its time is bound by that unit.
 const BOUND_PERMILLE: i64 = 800;
@@ -37,11 +37,10 @@ pub struct Run {
 impl Patterns {
     /// `work` is in order of start.
     pub fn add(&mut self, unit: &Unit, work: &[&Slice]) {
-        // A live capture's kernels have two arguments, and neither is one of these.
-        for kernel in work.iter().filter(|slice| slice.args.len() > 2 && slice.is_computing()) {
+        for kernel in work.iter().filter(|slice| slice.is_computing()) {
             let permille = kernel.number(key::PIPE_PERMILLE).filter(|_| kernel.duration() >= SHORTEST_JUDGED);
             if let Some(permille @ 0..=BOUND_PERMILLE) = permille {
-                *self.unbound.entry(kernel.name.clone()).or_default() += kernel.duration();
+                *self.unbound.entry(kernels::op_type(kernel).into()).or_default() += kernel.duration();
                 self.unbound_saving += kernel.duration() / BOUND_PERMILLE * (BOUND_PERMILLE - permille);
             }
             let state = kernel.text(key::OP_STATE).map(|state| &**state);
@@ -72,7 +71,8 @@ fn most_wasteful_run(work: &[&Slice]) -> Option<Run> {
         busy: Time,
         span: Time,
     }
-    let hashes: Vec<u64> = work.iter().map(|slice| FixedState::default().hash_one(&slice.name)).collect();
+    let hashes: Vec<u64> =
+        work.iter().map(|slice| FixedState::default().hash_one(kernels::op_type(slice))).collect();
     let mut runs: HashMap<(usize, u64), Seen> = HashMap::default();
     for length in RUN_LENGTHS {
         for (first, run) in work.windows(length).enumerate() {
@@ -98,6 +98,6 @@ fn most_wasteful_run(work: &[&Slice]) -> Option<Run> {
     let frequent = runs.iter().filter(|(_, seen)| seen.count > 5);
     let ((length, _), seen) =
         frequent.max_by_key(|((length, _), seen)| (seen.span - seen.busy, *length, seen.first))?;
-    let names = work[seen.first..][..*length].iter().map(|slice| slice.name.clone()).collect();
+    let names = work[seen.first..][..*length].iter().map(|slice| kernels::op_type(slice).into()).collect();
     Some(Run { names, count: seen.count, idle: seen.span - seen.busy })
 }

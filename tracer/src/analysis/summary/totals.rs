@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Activity, RankSummary, Summary};
 use crate::analysis::{microseconds, share};
-use crate::timeline::{Name, Slice, Time, key, name};
+use crate::timeline::{Name, Slice, Time, name};
 
 /// A job may put a counter in its names. Those that come after this many are summed as one.
 const MOST_NAMES: usize = 1 << 14;
@@ -18,10 +18,8 @@ pub struct Total {
     pub count: u64,
     pub time: Time,
     pub longest: Time,
-    /// These three are those of the first slice.
+    /// That of the first slice.
     pub activity: Option<Activity>,
-    pub kernel_type: Option<Name>,
-    pub op_type: Option<Name>,
 }
 
 impl Totals {
@@ -33,8 +31,6 @@ impl Totals {
             time: 0,
             longest: 0,
             activity: Activity::of(slice.category, name),
-            kernel_type: slice.text(key::KERNEL_TYPE).cloned(),
-            op_type: slice.text(key::OP_TYPE).cloned(),
         });
         total.count += 1;
         (total.time, total.longest) =
@@ -76,7 +72,7 @@ pub struct Row {
     pub count: u64,
     #[serde(rename = "total_us", serialize_with = "microseconds")]
     pub total: Time,
-    /// Of the time of all computing kernels, or on the host, of the steps, or of the idle time.
+    /// Of the time of all such kernels, or on the host, of the steps, or of the idle time.
     pub share: f64,
 }
 
@@ -84,7 +80,10 @@ impl Listing {
     /// Each name with its count and time. The vendor puts a call's level before its name in some files only.
     pub(in crate::analysis) fn entries(self, summary: &Summary) -> Vec<(Name, (u64, Time))> {
         let totals = match self {
-            Self::Kernels => &summary.by_kernel,
+            Self::Kernels => {
+                let all = summary.by_kernel.iter().chain(summary.by_fused_kernel.iter());
+                return all.map(|(name, total)| (name.clone(), (total.count, total.time))).collect();
+            }
             Self::OperatorsOnDevice => return summary.by_operator_on_device().into_iter().collect(),
             Self::OperatorsOnHost => &summary.by_operator,
             Self::Calls => &summary.by_call,
@@ -107,7 +106,10 @@ impl Listing {
                 *sum = (sum.0 + count, sum.1.saturating_add(time));
             }
             whole = match self {
-                Self::Kernels | Self::OperatorsOnDevice | Self::ModulesOnDevice => {
+                Self::Kernels => {
+                    self.entries(summary).iter().map(|it| it.1.1).fold(whole, Time::saturating_add)
+                }
+                Self::OperatorsOnDevice | Self::ModulesOnDevice => {
                     summary.by_kernel.iter().map(|it| it.1.time).fold(whole, Time::saturating_add)
                 }
                 Self::IdleLines => {

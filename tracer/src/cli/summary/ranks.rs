@@ -50,6 +50,7 @@ pub fn table(ranks: &[RankSummary]) -> Vec<String> {
         0,
         steps::head("rank", if step_numbers(ranks).count() > 1 { "mean step" } else { "duration" }),
     );
+    rows.extend(steps::further_parts_of(ranks));
     rows
 }
 
@@ -91,8 +92,7 @@ pub fn way_to_open(Recorded { path, ranks, .. }: &Recorded) -> Vec<String> {
     }
 
     // The rank that waits least for the others is the one that they wait for.
-    by_waiting
-        .sort_by_key(|it| it.summary.mean().and_then(|step| step.exposed_communication).unwrap_or(i64::MAX));
+    by_waiting.sort_by_key(|it| it.summary.mean().and_then(|step| step.in_exchanges()).unwrap_or(i64::MAX));
     let places = BTreeSet::from([0, ranks.len() / 2, ranks.len() - 1]);
     let chosen: Vec<&RankSummary> = places.into_iter().map(|place| by_waiting[place]).collect();
     let mut command = format!("  npu-trace convert {}", quoted(&path.to_string_lossy()));
@@ -124,7 +124,12 @@ mod tests {
             let mut summary = Summary::default();
             let exposed_communication = Some(if rank == 17 { 1 } else { 100 + i64::from(rank) });
             summary.units = (10..14)
-                .map(|step| Breakdown { step: Some(step), exposed_communication, ..Breakdown::default() })
+                .map(|step| Breakdown {
+                    step: Some(step),
+                    exposed_communication,
+                    fused: Some(0),
+                    ..Breakdown::default()
+                })
                 .collect();
             summary.slices = slices;
             RankSummary { rank: Rank { rank, ..Rank::default() }, summary }

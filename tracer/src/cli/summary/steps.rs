@@ -1,8 +1,8 @@
 //! The table of a rank's steps.
 
-use crate::analysis::Breakdown;
+use crate::analysis::{Breakdown, RankSummary};
 use crate::timeline::Time;
-use crate::timeline::quantity::time;
+use crate::timeline::quantity::{percent, time};
 
 pub fn head(label: &str, duration: &str) -> String {
     format!("{label:<11}{duration:>11}{:>18}{:>20}{:>18}", "computing", "exposed comm.", "idle")
@@ -28,13 +28,33 @@ pub fn table(units: &[Breakdown]) -> Vec<String> {
         _ => None,
     };
     rows.extend(label.zip(Breakdown::mean(units)).map(|(label, unit)| row(label, &unit)));
+    rows.extend(further_parts(&Vec::from_iter(Breakdown::mean(units))));
     rows
 }
 
-/// Shares are of the device's time, which the three figures add up to. With records missing, there are none.
+/// What else the device's time goes to in the mean of these steps, if that is a hundredth of it.
+fn further_parts(steps: &[Breakdown]) -> Option<String> {
+    let whole = steps.iter().map(Breakdown::period).fold(0, Time::saturating_add).max(1) as f64;
+    let part = |name: &str, figure: fn(&Breakdown) -> Option<Time>| {
+        let sum = steps.iter().filter_map(figure).fold(0, Time::saturating_add);
+        let share = Some(sum as f64 / whole).filter(|share| *share >= 0.01)?;
+        Some(format!("{name} {} ({})", time(sum / steps.len() as Time), percent(share)))
+    };
+    let parts =
+        [part("kernels that compute and communicate", |it| it.fused), part("copies", |it| it.copying)];
+    let told = parts.into_iter().flatten().reduce(|all, next| format!("{all}, {next}"))?;
+    Some(format!("Also on the device: {told}."))
+}
+
+/// The same for the mean rank.
+pub fn further_parts_of(ranks: &[RankSummary]) -> Option<String> {
+    further_parts(&Vec::from_iter(ranks.iter().filter_map(|it| it.summary.mean())))
+}
+
+/// Shares are of the device's time, which the three figures and the further parts add up to. With records missing, there are none.
 pub fn row(label: &str, unit: &Breakdown) -> String {
     let figures = [unit.computing, unit.exposed_communication, unit.idle];
-    let whole = figures.into_iter().sum::<Option<Time>>().filter(|whole| *whole > 0);
+    let whole = unit.on_device().filter(|whole| *whole > 0);
     let [computing, communication, idle] = figures.map(|figure| match (figure, whole) {
         (None, _) => "unknown".into(),
         (Some(figure), Some(whole)) => {

@@ -90,6 +90,9 @@ impl Export {
             rows[index].1 = threads[lane];
             let mut args = json_args(&slice.args);
             args.extend(unit.step.map(|step| (annotation::STEP.to_string(), step.into())));
+            args.extend(
+                layout::inferred_text(slice.inferred).map(|it| (annotation::INFERRED.to_string(), it.into())),
+            );
             self.events.slice(
                 &slice.name,
                 &slice.category.name(),
@@ -164,6 +167,8 @@ pub fn read(document: &Document) -> Result<Vec<Draft>> {
                 let mut slice = document.slice(event, category, track.clone(), &mut names)?;
                 slice.args.clear();
                 document.copy_args(event, &mut slice, &mut names);
+                let inferred = document.arg(event, &annotation::INFERRED);
+                slice.inferred = inferred.map(|it| layout::parse_inferred(it.bare())).unwrap_or_default();
                 places.insert((event.tid, slice.start), draft.pieces.len());
                 draft.push(slice, None).step = step;
             }

@@ -83,7 +83,7 @@ impl Assembler {
             clues.collectives.extract_if(.., |it| is_sure(it.0)).collect::<Vec<_>>()
         {
             let Some(launch) = self.launches.get(id) else { continue };
-            let call = launch.host.and_then(|host| self.waiting.get(&(launch.issued, host.serial)));
+            let call = launch.host.as_ref().and_then(|host| self.waiting.get(&(launch.issued, host.serial)));
             let sequence = call.and_then(|call| call.slice.number(key::SEQUENCE));
             if let Some(step) = clues.step_at(launch.issued, origin) {
                 clues.marks.add_collective(step, &name, &communicator, sequence, end);

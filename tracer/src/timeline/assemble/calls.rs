@@ -3,19 +3,16 @@
 //! An exit belongs to the open calls that were entered with its stack pointer. An exception gives no exit, so a
 //! call is closed, with an inferred end, when its thread is next seen outside it.
 
-use std::collections::VecDeque;
-
 use foldhash::HashMap;
 
+use super::hosts::{Host, Hosts};
 use super::queue::{Enqueued, TaskQueue, is_collective};
 use super::steps::{Boundary, StepRule, Steps, Substitute};
 use crate::timeline::event::{Entry, Exit, ExitSeen, Role};
-use crate::timeline::{Arg, MILLISECOND, Name, Slice, Time, Track, key};
+use crate::timeline::{Arg, Name, Slice, Time, Track, key};
 
 /// Deeper than any real nesting: what lies below was never closed.
 const MAX_DEPTH: usize = 512;
-/// How far MSPTI's host clock may have drifted from ours when a collective's record is matched to its call.
-const CLOCK_SLACK: Time = MILLISECOND;
 
 /// A finished host slice.
 #[derive(Debug)]
@@ -30,19 +27,6 @@ pub struct Call {
     pub is_calibration: bool,
 }
 
-/// A call that may contain one of MSPTI's launch records.
-#[derive(Clone, Copy, Debug)]
-pub struct Host {
-    pub serial: u64,
-    pub role: Role,
-    /// When the task that it belongs to was enqueued.
-    pub enqueued: Option<Time>,
-    /// It is, or lies inside, a collective's call.
-    pub in_collective: bool,
-    start: Time,
-    end: Time,
-}
-
 struct Open {
     call: Call,
     role: Role,
@@ -51,6 +35,8 @@ struct Open {
     library: u32,
     returns_status: bool,
     enqueued: Option<Time>,
+    /// The operator that it is, or lies inside, if its name is known.
+    operator: Option<Name>,
     /// It has jumped to another function, whose return may or may not be probed.
     jumped_at: Option<Time>,
 }
@@ -64,8 +50,7 @@ struct Thread {
     sequence: Vec<Arg>,
     /// A step has ended on it. If it is the queue's own thread, its tasks are in order with the steps as they run.
     ends_steps: bool,
-    /// In order of start.
-    hosts: VecDeque<Host>,
+    hosts: Hosts,
 }
 
 pub struct Calls {
@@ -86,7 +71,7 @@ impl Thread {
             next_name: None,
             sequence: Vec::new(),
             ends_steps: false,
-            hosts: VecDeque::new(),
+            hosts: Hosts::default(),
         }
     }
 
@@ -99,11 +84,7 @@ impl Thread {
         {
             call.slice.set(key::STATUS, i64::from(status));
         }
-        if let Some(host) = self.hosts.iter_mut().rev().take_while(|host| host.serial >= call.serial).last()
-            && host.serial == call.serial
-        {
-            host.end = time;
-        }
+        self.hosts.close(call.serial, time);
         finished.push(call);
     }
 
@@ -197,7 +178,9 @@ impl Calls {
             is_replay: role == Role::Replay,
             is_calibration,
         };
-        let mut open = Open { call, role, exit, frame, library, returns_status, enqueued, jumped_at: None };
+        let operator = thread.open.last().and_then(|outer| outer.operator.clone());
+        let mut open =
+            Open { call, role, exit, frame, library, returns_status, enqueued, operator, jumped_at: None };
         match role {
             Role::RangeOpen | Role::MarkerOpen => {
                 return self.open_range(tid, role, open.call, exit != ExitSeen::Never);
@@ -205,14 +188,18 @@ impl Calls {
             Role::RangeClose | Role::MarkerClose => return self.close_range(tid, role, time),
             Role::NameNext => return thread.next_name = Some(open.call.slice.name),
             Role::Sequence => return thread.sequence = open.call.slice.args.into_vec(),
-            Role::Backward => self.steps.backward_started(),
+            Role::Backward => {
+                self.steps.backward_started();
+                self.queue.passes.begin_closing();
+            }
             Role::Drain => self.queue.drained(tid, time),
             Role::Enqueue | Role::SequenceAndEnqueue => enqueue(&mut self.queue, thread, tid, &mut open),
             // One collective can be made of another, as a barrier is of an all-reduce.
             Role::Collective if thread.open.iter().any(|outer| outer.role == role) => {}
             Role::Operator | Role::Collective => dequeue(&mut self.queue, thread, tid, &mut open),
             Role::Call | Role::Launch | Role::Replay | Role::Profiler | Role::Task => {}
-            Role::GroupStart | Role::GroupEnd => {}
+            Role::GroupStart => thread.hosts.start_group(),
+            Role::GroupEnd => open.enqueued = thread.hosts.end_group(),
             Role::Gradient | Role::Graph | Role::Jit | Role::Scaler | Role::Skip => {}
         }
 
@@ -220,15 +207,16 @@ impl Calls {
             open.call.slice.inferred.end = matches!(role, Role::Backward | Role::Operator | Role::Collective);
             return self.finished.push(open.call);
         }
-        if matches!(role, Role::Operator | Role::Collective | Role::Launch | Role::Replay) {
-            let in_collective =
-                role == Role::Collective || thread.open.iter().any(|it| it.role == Role::Collective);
-            let enqueued = open.enqueued;
-            thread.hosts.push_back(Host {
+        let is_collective = |role| matches!(role, Role::Collective | Role::GroupEnd);
+        if is_collective(role) || matches!(role, Role::Operator | Role::Launch | Role::Replay) {
+            let slice = &open.call.slice;
+            thread.hosts.open(Host {
                 serial,
                 role,
-                enqueued,
-                in_collective,
+                name: slice.text(key::KERNEL).or(is_collective(role).then_some(&slice.name)).cloned(),
+                operator: open.operator.clone(),
+                enqueued: open.enqueued,
+                in_collective: is_collective(role) || thread.open.iter().any(|it| is_collective(it.role)),
                 start: time,
                 end: Time::MAX,
             });
@@ -256,6 +244,9 @@ impl Calls {
     fn open_range(&mut self, tid: u32, role: Role, call: Call, ends: bool) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         self.steps.range_opened(&call.slice.name);
+        if self.steps.marks_steps(&call.slice.name) {
+            self.queue.passes.begin_closing();
+        }
         let ranges = &mut thread.ranges[usize::from(role == Role::MarkerOpen)];
         if ranges.len() == MAX_DEPTH {
             ranges.remove(0);
@@ -314,42 +305,22 @@ impl Calls {
         self.queue.forget_operators();
         for thread in self.threads.values_mut() {
             thread.open.retain(|open| !open.call.is_calibration);
-            let operators = thread.hosts.iter_mut().filter(|host| host.role == Role::Operator);
-            operators.for_each(|host| host.end = host.end.min(time));
+            thread.hosts.close_operators(time);
         }
     }
 
-    /// The innermost launch, replay, operator or collective that `tid` was in at `time`.
     pub fn host_at(&self, tid: u32, time: Time) -> Option<Host> {
-        let hosts = &self.threads.get(&tid)?.hosts;
-        let started = hosts.partition_point(|host| host.start <= time);
-        // Between two launches of one operator, the calls just before are its earlier launches.
-        let mut before = hosts.range(..started).rev().take(256);
-        before
-            .find(|host| host.end >= time || host.role != Role::Launch)
-            .filter(|host| host.end >= time)
-            .copied()
+        self.threads.get(&tid)?.hosts.at(time).cloned()
     }
 
-    /// The collective's call nearest to `time` on `tid`, and whether it contains that time.
-    pub fn collective_near(&self, tid: u32, time: Time) -> Option<(Host, bool)> {
-        let hosts = &self.threads.get(&tid)?.hosts;
-        let started = hosts.partition_point(|host| host.start <= time);
-        let is_collective = |host: &&Host| host.role == Role::Collective;
-        let before = hosts.range(..started).rev().take(256).find(is_collective);
-        let after = hosts.range(started..).take(256).find(is_collective);
-        let distance = |host: &Host| (host.start - time).max(time.saturating_sub(host.end)).max(0);
-        let nearest = before.into_iter().chain(after).min_by_key(|host| distance(host))?;
-        (distance(nearest) <= CLOCK_SLACK).then(|| (*nearest, distance(nearest) == 0))
+    /// See [`Hosts::claim_collective`].
+    pub fn claim_collective(&mut self, tid: u32, name: &str, time: Time) -> Option<(Host, bool)> {
+        self.threads.get_mut(&tid)?.hosts.claim_collective(name, time)
     }
 
     /// MSPTI has reported everything before `time`.
     pub fn forget_hosts_before(&mut self, time: Time) {
-        for thread in self.threads.values_mut() {
-            while thread.hosts.front().is_some_and(|host| host.end < time) {
-                thread.hosts.pop_front();
-            }
-        }
+        self.threads.values_mut().for_each(|thread| thread.hosts.forget_before(time));
     }
 }
 
@@ -380,6 +351,7 @@ fn dequeue(queue: &mut TaskQueue, thread: &mut Thread, tid: u32, open: &mut Open
     };
     let entry = queue.take(tid, name.as_deref(), slice.start);
     if let Some(name) = name.or_else(|| entry.as_ref().and_then(|(entry, _)| entry.name.clone())) {
+        open.operator = (open.role == Role::Operator).then(|| name.clone());
         slice.name = name;
     }
     if let Some((entry, is_certain)) = entry {

@@ -1,17 +1,22 @@
 //! Finds where a step ends in the order of its launches, when a queue thread makes them.
 //!
 //! torch_npu's queue thread is often still launching a step's last kernels after the optimizer has returned, so time
-//! alone would put those in the next step. A probe on every enqueue settles it, but is too dear to keep at level 0.
-//! So it is kept for one step's end only. Every step ends with the same kernels, the optimizer's, and a launch never
-//! comes before its enqueue: a later step ends where those kernels next close, at or after its end by time.
+//! alone would put those in the next step. Probes on the queue settle it, but are too dear to keep in every job.
+//! Without them, the launches round an end that they saw show where the others lie. Most steps end with the same kernels,
+//! the optimizer's, and a launch never comes before its enqueue: a later step ends where those kernels next close, at or
+//! after its end by time. Where steps end with different kernels, it ends where the next one's first kernels begin.
 
-/// A launch, reduced to the name of its kernel.
+use std::ops::RangeInclusive;
+
+/// A launch, reduced to the type of its kernel.
 pub type Fingerprint = u64;
 
 /// The fingerprint of a launch whose kernel is missing, which may have been any.
 pub const UNKNOWN: Fingerprint = 0;
 /// How many launches must agree.
 pub const TAIL: usize = 24;
+/// So many are enough if no other place agrees as far.
+const SHORT_TAIL: usize = 8;
 /// An optimizer that goes through its parameters one by one repeats itself within this many launches.
 const LONGEST_REPEAT: usize = 64;
 
@@ -58,6 +63,35 @@ pub fn end_like(
         }
     }
     Some((best, is_clear))
+}
+
+/// The one place that agrees further than all the others, if that is far enough.
+fn clearest(places: RangeInclusive<usize>, agreement: impl Fn(usize) -> usize) -> Option<usize> {
+    let lengths: Vec<_> = places.map(|place| (agreement(place), place)).collect();
+    let (longest, place) = *lengths.iter().max()?;
+    (longest >= SHORT_TAIL && lengths.iter().filter(|it| it.0 == longest).count() == 1).then_some(place)
+}
+
+fn named_agreement<'a>(pairs: impl Iterator<Item = (&'a Fingerprint, &'a Fingerprint)>) -> usize {
+    pairs.take(TAIL).take_while(|(ours, theirs)| ours == theirs && **ours != UNKNOWN).count()
+}
+
+/// For steps of which only the last few launches are alike.
+pub fn end_nearly_like(
+    launches: &[Fingerprint],
+    places: RangeInclusive<usize>,
+    reference: &[Fingerprint],
+) -> Option<usize> {
+    clearest(places, |end| named_agreement(launches[..end].iter().rev().zip(reference.iter().rev())))
+}
+
+/// Where the launches go on as a step that is known began.
+pub fn start_like(
+    launches: &[Fingerprint],
+    places: RangeInclusive<usize>,
+    opening: &[Fingerprint],
+) -> Option<usize> {
+    clearest(places, |start| named_agreement(launches[start..].iter().zip(opening)))
 }
 
 /// Where no end is known: how many launches from `cut` on belong to the step that ends there, at most `limit`.
@@ -132,6 +166,18 @@ mod tests {
     #[test]
     fn a_step_that_ends_differently_has_no_such_end() {
         assert_eq!(end_like(&distinct_steps(), 190, &steps()[..100], 50), None);
+    }
+
+    #[test]
+    fn a_short_closing_or_the_next_steps_opening_finds_an_end_that_the_whole_tail_does_not() {
+        let (known, mut launches) = (&distinct_steps()[..100], distinct_steps());
+        launches[185] = 999;
+        assert_eq!(end_like(&launches, 190, known, 50), None);
+        assert_eq!(end_nearly_like(&launches, 190..=230, known), Some(200));
+
+        launches.splice(200..200, [999, 998]);
+        assert_eq!(start_like(&launches, 190..=230, &known[..TAIL]), Some(202));
+        assert_eq!(start_like(&[1; 300], 190..=230, &[1; TAIL]), None);
     }
 
     #[test]

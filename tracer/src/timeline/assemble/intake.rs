@@ -18,17 +18,19 @@ impl Assembler {
             (Event::Loss(loss), _) => self.note_loss(loss),
             _ if is_full => self.drop_for_want_of_room(Source::Agent),
             (Event::Task(_), None) => {}
-            (Event::Task(task), Some(order)) => self.launches.push_api(order.launch_of(task), &self.calls),
+            (Event::Task(task), Some(order)) => {
+                self.launches.push_api(order.launch_of(task), &mut self.calls)
+            }
             (Event::Api(record), _) if record.is_drain() => {
-                self.calls.queue.passes.drained(record.tid, record.start)
+                self.calls.queue.passes.drained(record.tid, record.start, Time::MIN, Vec::new)
             }
             (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
-            (Event::Api(record), None) => self.launches.push_api(record, &self.calls),
+            (Event::Api(record), None) => self.launches.push_api(record, &mut self.calls),
             (Event::Api(record), Some(order)) => {
                 order
                     .renumber_api(record)
                     .into_iter()
-                    .for_each(|record| self.launches.push_api(record, &self.calls));
+                    .for_each(|record| self.launches.push_api(record, &mut self.calls));
             }
             (Event::Work(mut work), order) => {
                 if let Some(order) = order {

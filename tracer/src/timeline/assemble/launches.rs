@@ -11,12 +11,13 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use smallvec::{SmallVec, smallvec};
 
-use super::calls::{Calls, Host};
+use super::calls::Calls;
 use super::cut::Fingerprint;
+use super::hosts::Host;
 use super::id_map::IdMap;
 use super::seal::EARLIEST_KERNEL;
-use crate::timeline::Time;
 use crate::timeline::event::{Api, Work, WorkKind};
+use crate::timeline::{Name, Time, kernels};
 
 /// Threads that share a stream can number their kernels out of turn, by less than this.
 const ID_DISORDER: u64 = 32;
@@ -31,7 +32,11 @@ pub type Works = SmallVec<[Work; 1]>;
 #[derive(Debug)]
 pub struct Launch {
     pub record: Api,
+    /// What libnnopbase called it, if MSPTI had that record too.
+    pub label: Option<Name>,
     pub is_collective: bool,
+    /// It was made within MSPTI's record of a collective.
+    pub is_for_collective: bool,
     /// The probed call in which it was made.
     pub host: Option<Host>,
     /// That call was chosen as the nearest, for want of one that contains it.
@@ -44,7 +49,7 @@ pub struct Launch {
 impl Launch {
     /// Whether only its own time says which step it belongs to.
     pub fn is_placed_by_time(&self) -> bool {
-        self.host.is_none_or(|host| host.enqueued.is_none())
+        self.host.as_ref().is_none_or(|host| host.enqueued.is_none())
     }
 }
 
@@ -95,12 +100,14 @@ pub struct Launches {
     pub newest_answered: Time,
     /// When the newest work started.
     pub newest_work: Time,
+    /// A kernel with no name has come that is not of the AI CPU, so the job has been profiled before.
+    pub lacks_names: bool,
     /// How many works are held.
     held_works: usize,
 }
 
 impl Launches {
-    pub fn push_api(&mut self, record: Api, calls: &Calls) {
+    pub fn push_api(&mut self, record: Api, calls: &mut Calls) {
         let is_collective = record.is_collective();
         if record.id <= self.last_stale_id || (record.is_runtime && !record.name.contains("Launch")) {
             return;
@@ -115,9 +122,21 @@ impl Launches {
         }
         // An operator's record is the fallback: MSPTI drops it for operators that first ran before we came.
         let rank = |record: &Api, is_collective: bool| (!is_collective, !record.is_runtime, record.end);
-        match self.by_id.get(record.id) {
-            Some(known) if rank(&known.record, known.is_collective) <= rank(&record, is_collective) => return,
-            Some(known) => drop(self.by_time.remove(self.place_of((known.issued, record.id)))),
+        let label_in =
+            |record: &Api| (!record.is_runtime && !record.is_collective()).then(|| record.name.clone());
+        let mut label = label_in(&record);
+        match self.by_id.get_mut(record.id) {
+            Some(known) if rank(&known.record, known.is_collective) <= rank(&record, is_collective) => {
+                if known.label.is_none() && record.start <= known.record.end {
+                    known.label = label;
+                }
+                return;
+            }
+            Some(known) => {
+                label = label.or(known.label.take().filter(|_| known.record.start <= record.end));
+                let issued = known.issued;
+                self.by_time.remove(self.place_of((issued, record.id)));
+            }
             None if record.id <= self.last_taken_id && !self.work.contains(record.id) => return,
             None => {}
         }
@@ -125,17 +144,38 @@ impl Launches {
         // The midpoint tolerates the error between the two clocks that the edges do not.
         let midpoint = record.start + (record.end - record.start) / 2;
         let (host, is_certain) = match is_collective {
-            true => calls.collective_near(record.tid, midpoint).unzip(),
+            true => calls.claim_collective(record.tid, &record.name, midpoint).unzip(),
             false => (calls.host_at(record.tid, midpoint), None),
         };
-        let issued = host.and_then(|host| host.enqueued).unwrap_or(record.start);
+        if is_collective {
+            self.mark_launches_within(&record);
+        }
+        let issued = host.as_ref().and_then(|host| host.enqueued).unwrap_or(record.start);
         self.by_time.insert(self.place_of((issued, record.id)), (issued, record.id));
         self.first_unanswered.update(|first| first.min((issued, record.id)));
         let host_is_inferred = is_certain == Some(false);
         self.by_id.insert(
             record.id,
-            Launch { record, is_collective, host, host_is_inferred, issued, was_moved: false },
+            Launch {
+                record,
+                label,
+                is_collective,
+                is_for_collective: false,
+                host,
+                host_is_inferred,
+                issued,
+                was_moved: false,
+            },
         );
+    }
+
+    /// A collective is numbered and reported when its call ends, so the kernels that carry it out come just before.
+    fn mark_launches_within(&mut self, collective: &Api) {
+        for id in collective.id.saturating_sub(ID_DISORDER)..collective.id {
+            let Some(launch) = self.by_id.get_mut(id) else { continue };
+            launch.is_for_collective |= launch.record.tid == collective.tid
+                && (collective.start..=collective.end).contains(&launch.record.start);
+        }
     }
 
     /// Where an entry is in `by_time`, or belongs.
@@ -148,6 +188,7 @@ impl Launches {
 
     pub fn push_work(&mut self, work: Work) {
         self.works_seen += 1;
+        self.lacks_names |= work.name.is_empty() && !work.is_on_ai_cpu();
         let is_mislabelled = self.is_mislabelled(&work);
         if !is_mislabelled && self.given_up.remove(&work.id) {
             return;
@@ -217,14 +258,15 @@ impl Launches {
 
     pub fn fingerprint(&self, launch: &Launch) -> Option<Fingerprint> {
         let work = self.work.get(launch.record.id)?.first()?;
-        Some(FixedState::default().hash_one(&work.name))
+        Some(FixedState::default().hash_one(kernels::type_in(&work.name)))
     }
 
-    /// Takes the launches that only their time puts between `end` and `until` to have been issued just before `end`.
-    pub fn move_back(&mut self, end: Time, until: Time) {
+    /// Takes the launches that only their time puts between `end` and `until` to have been issued just before `end`,
+    /// if they are `wanted`.
+    pub fn move_back(&mut self, end: Time, until: Time, wanted: impl Fn(&Launch) -> bool) {
         let [from, to] = [end - 1, until.max(end)].map(|time| self.place_of((time, 0)));
         for (issued, id) in self.by_time.range_mut(from..to).filter(|(issued, _)| *issued >= end) {
-            if let Some(launch) = self.by_id.get_mut(*id).filter(|launch| launch.is_placed_by_time()) {
+            if let Some(launch) = self.by_id.get_mut(*id).filter(|it| it.is_placed_by_time() && wanted(it)) {
                 (*issued, launch.issued, launch.was_moved) = (end - 1, end - 1, true);
             }
         }
@@ -271,7 +313,10 @@ impl Launches {
 
     /// Removes the work that started before `time` and that no launch will claim, in order of start.
     pub fn take_unlinked_before(&mut self, time: Time) -> Vec<Unlinked> {
-        let next_launch = self.by_id.iter().next().map_or(u64::MAX, |(id, _)| id);
+        // What is numbered between the last launch that was taken and the next is that one's.
+        let first_claimed =
+            |id: u64| if self.last_taken_id == 0 { id } else { id.min(self.last_taken_id.saturating_add(1)) };
+        let next_launch = self.by_id.iter().next().map_or(u64::MAX, |(id, _)| first_claimed(id));
         let unclaimed = self.work.iter().take_while(|(id, _)| *id < next_launch);
         let ids: Vec<u64> =
             unclaimed.filter(|(_, works)| works.iter().all(|it| it.start < time)).map(|(id, _)| id).collect();

@@ -7,11 +7,13 @@ mod agreement;
 mod calls;
 mod cut;
 mod ends;
+mod hosts;
 mod id_map;
 mod intake;
 mod launches;
 mod losses;
 mod markers;
+mod naming;
 mod order;
 mod passes;
 mod queue;
@@ -23,7 +25,7 @@ mod tests;
 mod units;
 mod window;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +43,7 @@ use self::order::Order;
 use self::steps::Steps;
 use self::window::Window;
 use super::event::Source;
-use super::{MILLISECOND, SECOND, Time, Track, Unit, phase};
+use super::{MILLISECOND, Numbers, SECOND, Time, Track, Unit, phase};
 
 /// The sources run this long before anything counts: MSPTI reports no kernel that was launched before it started,
 /// and the task queue still holds tasks that were not seen going in.
@@ -95,6 +97,8 @@ pub struct Assembler {
     ends: Ends,
     /// Whatever was enqueued before this time was seen to be.
     enqueues_seen_until: Time,
+    /// The steps at one of whose edges the task queue held launches that could not be told from the other step's.
+    unsure_steps: BTreeSet<u64>,
     losses: Losses,
     doubts: Doubts,
     /// Set while the window is held.
@@ -120,6 +124,7 @@ impl Assembler {
             silent_units: 0,
             ends: Ends::default(),
             enqueues_seen_until: Time::MAX,
+            unsure_steps: BTreeSet::new(),
             losses: Losses::default(),
             doubts: Doubts::default(),
             clues: None,
@@ -177,6 +182,11 @@ impl Assembler {
         let passed =
             self.recent_ends.iter().filter(|end| **end >= from && queue.has_finished_one_after(**end));
         passed.zip(1..).any(|(end, nth)| queue.has_been_in_step_since(*end) || nth == MOST_CALIBRATION_STEPS)
+    }
+
+    /// Whether, without those probes, the steps' ends could be recognised and the kernels named.
+    pub fn can_do_without_calibration(&self) -> bool {
+        self.ends.have_been_alike() && !self.launches.lacks_names
     }
 
     /// From now on, the entries of the probes that calibrate are ignored.
@@ -246,6 +256,14 @@ impl Assembler {
                 let time = boundary.time - 1;
                 self.hold_slices(vec![(time, phase::slice(phase::SKIPPED, time, boundary.time))], false);
             }
+            // A step that began before the probes were in may have begun to close, too.
+            let began = self.recent_ends.back().copied();
+            if began.zip(self.armed_at).is_some_and(|(began, armed_at)| began >= armed_at)
+                && boundary.time <= self.enqueues_seen_until
+                && let Some(closing) = self.calls.queue.passes.closing(boundary.time)
+            {
+                self.ends.step_closed(closing);
+            }
             if self.recent_ends.len() == 8 {
                 self.recent_ends.pop_front();
             }
@@ -305,6 +323,10 @@ impl Assembler {
 
     pub fn doubts(&self) -> Doubts {
         self.doubts
+    }
+
+    pub fn unsure_steps(&self) -> Numbers {
+        self.unsure_steps.iter().copied().collect()
     }
 
     /// What `source` dropped that bears on the window. A probe's hit before it may have been a step's end.

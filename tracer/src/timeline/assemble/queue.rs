@@ -30,6 +30,9 @@ pub struct TaskQueue {
     /// With a queue per stream, one thread's task says nothing of the entries before it.
     has_several_consumers: bool,
     is_certain: bool,
+    /// When it began the last task that was seen.
+    last_taken_at: Time,
+    has_seen_operator: bool,
     newest_taken: Time,
     /// When the task before that one was enqueued. It has run to its end.
     newest_finished: Time,
@@ -43,22 +46,37 @@ pub fn is_collective(name: &str) -> bool {
     name.get(..4).is_some_and(|prefix| prefix.eq_ignore_ascii_case("hccl"))
 }
 
+impl Enqueued {
+    fn operator(&self) -> Option<&str> {
+        self.name.as_deref().filter(|name| !is_collective(name))
+    }
+}
+
+/// When the operators among them were enqueued.
+fn operator_times<'a>(entries: impl Iterator<Item = &'a Enqueued>) -> Vec<Time> {
+    entries.filter(|it| it.operator().is_some()).map(|it| it.time).collect()
+}
+
 impl TaskQueue {
     pub fn push(&mut self, entry: Enqueued) {
         if self.waiting.len() == CAPACITY {
             self.waiting.pop_front();
         }
+        if let Some(operator) = entry.operator() {
+            self.has_seen_operator = true;
+            self.passes.operator_enqueued(operator);
+        }
         self.waiting.push_back(entry);
     }
 
     /// The entry of the task that `tid` now runs, and whether the match is certain.
-    /// A task with no name is the oldest operator.
+    /// A task with no name is the oldest aclnn operator: the others, such as Triton's, are run where no probe sees them.
     pub fn take(&mut self, tid: u32, name: Option<&str>, now: Time) -> Option<(Enqueued, bool)> {
         let position = self.waiting.iter().position(|entry| match (&entry.name, name) {
             // The two sides spell collectives in different case.
             (Some(queued), Some(name)) => queued.eq_ignore_ascii_case(name),
             (None, Some(name)) => is_collective(name),
-            (Some(queued), None) => !is_collective(queued),
+            (Some(queued), None) => queued.starts_with("aclnn"),
             (None, None) => false,
         });
         let Some(position) = position else {
@@ -69,12 +87,13 @@ impl TaskQueue {
         };
         let entry = self.waiting.remove(position)?;
         self.has_several_consumers |= self.consumer.replace(tid).is_some_and(|previous| previous != tid);
-        if !self.has_several_consumers {
-            self.waiting.drain(..position);
-        }
+        let skipped = if self.has_several_consumers { 0 } else { position };
         if !self.has_several_consumers || entry.tid == tid {
-            self.passes.reached(entry.time, now);
+            let unseen = || operator_times(self.waiting.range(..skipped));
+            self.passes.reached(entry.time, now, self.last_taken_at, unseen);
         }
+        self.waiting.drain(..skipped);
+        self.last_taken_at = now;
         self.longest_delay = self.longest_delay.max(now - entry.time);
         self.newest_finished = self.newest_taken;
         self.newest_taken = self.newest_taken.max(entry.time);
@@ -84,9 +103,14 @@ impl TaskQueue {
 
     /// A thread has begun to wait for the device, so whatever it enqueued has been run.
     pub fn drained(&mut self, tid: u32, now: Time) {
-        self.passes.drained(tid, now);
+        self.passes.drained(tid, now, self.last_taken_at, || operator_times(self.waiting.iter()));
         self.waiting.retain(|entry| entry.tid != tid);
         self.is_certain |= self.waiting.is_empty();
+    }
+
+    /// The one thread that runs the operators that are seen to be enqueued.
+    pub fn consumer(&self) -> Option<u32> {
+        self.consumer.filter(|_| self.has_seen_operator && !self.has_several_consumers)
     }
 
     pub fn forget_operators(&mut self) {

@@ -4,11 +4,9 @@ use foldhash::HashMap;
 
 use super::calls::{Call, Calls};
 use super::launches::{Launch, Launched, Unlinked};
+use super::naming::{self, Naming, Origin, UNIDENTIFIED};
 use crate::timeline::event::{Role, Work, WorkKind};
 use crate::timeline::{Category, MICROSECOND, Name, Slice, Time, Track, Value, key, vocabulary};
-
-/// The name of a kernel that MSPTI reported with no name, or with another kernel's.
-const UNIDENTIFIED: &str = "(unidentified kernel)";
 
 /// How long before its launch a kernel can seem to start.
 pub const EARLIEST_KERNEL: Time = 50 * MICROSECOND;
@@ -23,10 +21,10 @@ pub struct Doubts {
     pub empty_replays: u64,
     /// Kernels that MSPTI gave the name and id of a launch from an earlier capture.
     pub mislabelled: u64,
+    /// Kernels that neither MSPTI nor their launch has a name for.
+    pub unnamed: u64,
     /// Work with no arrow, which was put in a step by its own time.
     pub unlinked: u64,
-    /// Steps' ends at which the task queue may have held launches that could not be told from the next step's.
-    pub unsure_ends: u64,
     /// Work that seems to start before its launch.
     pub early: u64,
 }
@@ -35,6 +33,8 @@ pub struct Sealer<'a> {
     calls: &'a Calls,
     doubts: &'a mut Doubts,
     slices: Vec<Slice>,
+    naming: Naming,
+    unnamed: u64,
     by_serial: HashMap<u64, u32>,
     /// Launch slices whose work has not come, with their correlation ids and whether they are collectives.
     unanswered: Vec<(u32, u64, bool)>,
@@ -71,6 +71,8 @@ impl<'a> Sealer<'a> {
             calls,
             doubts,
             slices,
+            naming: Naming::default(),
+            unnamed: 0,
             by_serial,
             unanswered: Vec::new(),
             linked: HashMap::default(),
@@ -91,21 +93,25 @@ impl<'a> Sealer<'a> {
         if own.is_empty() {
             self.unanswered.push((source, launch.record.id, launch.is_collective));
         }
-        let in_collective = launch.is_collective || launch.host.is_some_and(|host| host.in_collective);
+        let origin = self.naming.origin_of(&launch);
+        let companions_origin = origin.of_companion();
         let is_inferred = launch.host_is_inferred || (self.is_paired_by_order && !launch.is_collective);
-        let companions = companions.into_iter().map(|work| (work, true));
-        for (work, link_is_inferred) in companions.chain(own.into_iter().map(|work| (work, is_inferred))) {
+        let companions = companions.into_iter().map(|work| (work, true, &companions_origin));
+        for (work, link_is_inferred, origin) in
+            companions.chain(own.into_iter().map(|work| (work, is_inferred, &origin)))
+        {
             self.linked.entry((work.device, work.stream)).or_default().push((work.start, work.id));
-            let slice = self.add_work(work, Some(source), in_collective);
+            let slice = self.add_work(work, Some(source), origin);
             (slice.inferred.link, slice.inferred.step) = (link_is_inferred, launch.was_moved);
         }
     }
 
     /// The probed call that made the launch where there is one, as it has the arguments; else MSPTI's record.
     fn launch_slice(&mut self, launch: &Launch) -> u32 {
-        let wanted = if launch.is_collective { Role::Collective } else { Role::Launch };
-        let probed =
-            launch.host.filter(|host| host.role == wanted).and_then(|host| self.by_serial.get(&host.serial));
+        let wanted: &[Role] =
+            if launch.is_collective { &[Role::Collective, Role::GroupEnd] } else { &[Role::Launch] };
+        let probed = launch.host.as_ref().filter(|host| wanted.contains(&host.role));
+        let probed = probed.and_then(|host| self.by_serial.get(&host.serial));
         let index = probed.copied().unwrap_or_else(|| {
             let record = &launch.record;
             let track = self.calls.track(record.tid);
@@ -120,18 +126,15 @@ impl<'a> Sealer<'a> {
         index
     }
 
-    fn add_work(&mut self, work: Work, cause: Option<u32>, in_collective: bool) -> &mut Slice {
+    fn add_work(&mut self, work: Work, cause: Option<u32>, origin: &Origin) -> &mut Slice {
         let Work { name, device, stream, start, end, id, kind } = work;
         let mut slice = match kind {
             WorkKind::Kernel { kernel_type } => {
-                let in_collective = in_collective || vocabulary::carries_collective(&name);
-                let name = if name.is_empty() { UNIDENTIFIED.into() } else { name };
                 let mut slice =
                     Slice::new(Category::Kernel, name, Track::Stream { device, id: stream }, start, end);
+                slice.args.reserve_exact(4);
                 slice.set(key::KERNEL_TYPE, kernel_type);
-                if in_collective {
-                    slice.set(key::IN_COLLECTIVE, true);
-                }
+                self.unnamed += u64::from(!self.naming.describe(&mut slice, origin));
                 slice
             }
             WorkKind::Collective { communicator, algorithm, data_type, count } => {
@@ -176,10 +179,10 @@ impl<'a> Sealer<'a> {
                 self.doubts.mislabelled += 1;
                 let launch = self.unanswered_before(&work);
                 (cause, work.id) = (launch.map(|(index, _)| index), launch.map_or(0, |(_, id)| id));
-                work.name = UNIDENTIFIED.into();
+                work.name = UNIDENTIFIED;
             }
             self.doubts.unlinked += u64::from(cause.is_none());
-            let slice = self.add_work(work, cause, false);
+            let slice = self.add_work(work, cause, &Origin::default());
             (slice.inferred.link, slice.inferred.step) = (cause.is_some(), cause.is_none());
         }
     }
@@ -209,6 +212,9 @@ impl<'a> Sealer<'a> {
 
     /// The slices, with one that shows the launches that have no work, and the number of those.
     pub fn finish(mut self, expects_kernels: bool) -> (Vec<Slice>, u64) {
+        if self.unnamed > 0 {
+            self.doubts.unnamed += self.unnamed.saturating_sub(naming::find_servers(&mut self.slices));
+        }
         let collectives =
             self.unanswered.iter().filter(|(_, _, is_collective)| *is_collective).count() as u64;
         self.doubts.missing_collectives += collectives;

@@ -140,6 +140,13 @@ fn a_repeated_id_launches_nothing_and_a_skipped_one_goes_to_the_next_launch() {
 }
 
 #[test]
+fn a_kernel_that_goes_ahead_of_the_next_steps_first_is_that_steps() {
+    let late =
+        "150 7 launch 11; 900 9 kernel 11 ours; 201 7 launch 13; 210 6 kernel 12 ahead; 220 6 kernel 13 next";
+    assert_eq!(one_step("", late), "150..151 Launch; 900..905 ours from 150");
+}
+
+#[test]
 fn a_launch_with_no_kernel_is_missing_data() {
     assert_eq!(
         one_step("", "110 7 launch 11"),
@@ -158,6 +165,12 @@ fn an_operator_that_the_queue_runs_after_the_step_is_still_that_steps() {
     let late = "209 8 name Mm; 210 8 enter 1 op operator; 220 8 return 1; 212 8 launch 11; 230 9 kernel 11 k";
     let expected = "105..105 sync; 180..180 Mm; 210..220 Mm from 180; 212..213 Launch; 230..235 k from 212";
     assert_eq!(one_step("105 7 sync; 180 7 enqueue Mm", late), expected);
+}
+
+#[test]
+fn a_task_with_no_name_passes_over_operators_that_no_probe_sees_run() {
+    let script = "105 7 sync; 110 7 enqueue triton_add; 111 7 enqueue aclnnRms; 120 8 enter 1 op operator; 130 8 return 1";
+    assert!(one_step(script, "").ends_with("120..130 aclnnRms from 111 [link inferred]"));
 }
 
 #[test]

@@ -9,6 +9,9 @@ use super::window::{Span, SpanUse};
 use crate::timeline::event::Source;
 use crate::timeline::{DeviceCoverage, Time, Unit};
 
+/// A capture that is left on names no more than this.
+const MOST_UNSURE_STEPS: usize = 1024;
+
 impl Assembler {
     pub(super) fn seal_first_span(&mut self) -> Option<Unit> {
         let span = self.window.spans.pop_front()?;
@@ -16,13 +19,23 @@ impl Assembler {
         let queue = QueueAtEnd {
             next_end: next_end.or(self.calls.queue.passes.end_after(span.end)).unwrap_or(Time::MAX),
             passed_by: self.queue_passed_by(&span),
-            was_followed: span.end <= self.enqueues_seen_until
+            pass: self.calls.queue.consumer().zip(self.calls.queue.passes.pass(span.end)),
+            was_followed: self
+                .armed_at
+                .is_some_and(|armed_at| (armed_at..=self.enqueues_seen_until).contains(&span.end))
                 && self.calls.queue.has_been_in_step_since(span.end),
         };
         let is_sure = self.ends.place(&span, queue, self.window.spans.iter(), &mut self.launches);
         self.calls.queue.passes.forget_before(span.end);
-        self.doubts.unsure_ends +=
-            u64::from(!is_sure && self.window.start().is_some_and(|start| span.end >= start));
+        if !is_sure && self.unsure_steps.len() < MOST_UNSURE_STEPS {
+            let steps = [Some(&span), self.window.spans.front()].into_iter().flatten().filter_map(|it| {
+                match it.use_ {
+                    SpanUse::Step { number, .. } => Some(number),
+                    SpanUse::Skip | SpanUse::Time => None,
+                }
+            });
+            self.unsure_steps.extend(steps);
+        }
         let host_calls: Vec<Call> =
             self.waiting.extract_if(..(span.end, 0), |_, _| true).map(|(_, call)| call).collect();
         let has_replay = host_calls.iter().any(|call| call.is_replay);

@@ -7,16 +7,19 @@ use crate::cli::report::Subject;
 use crate::timeline::Time;
 use crate::timeline::quantity::time;
 
-const PARTS: [&str; 4] = ["computing", "overlapped", "exposed communication", "idle"];
+const PARTS: [&str; 6] =
+    ["computing", "overlapped", "fused kernels", "exposed communication", "copies", "idle"];
 /// With more ranks, all are drawn side by side, and only the extremes have bars.
 const MOST_BARS: usize = 32;
 
-fn parts(step: &Breakdown) -> [Time; 4] {
+fn parts(step: &Breakdown) -> [Time; PARTS.len()] {
     let overlapped = step.overlapped.unwrap_or(0);
     [
         step.computing.unwrap_or(0) - overlapped,
         overlapped,
+        step.fused.unwrap_or(0),
         step.exposed_communication.unwrap_or(0),
+        step.copying.unwrap_or(0),
         step.idle.unwrap_or(0),
     ]
 }
@@ -27,7 +30,7 @@ pub fn breakdown(Subject { ranks, report, .. }: &Subject) -> Markup {
     let longest = steps.iter().map(|(_, step)| step.period()).max().unwrap_or(0).max(1) as f64;
     let mut shown: Vec<&(u32, Breakdown)> = steps.iter().collect();
     if steps.len() > MOST_BARS {
-        shown.sort_by_key(|(_, step)| step.exposed_communication);
+        shown.sort_by_key(|(_, step)| step.in_exchanges());
         shown = shown[..6]
             .iter()
             .chain([&shown[shown.len() / 2]])
@@ -36,10 +39,11 @@ pub fn breakdown(Subject { ranks, report, .. }: &Subject) -> Markup {
             .collect();
     }
     let slow = report.slow_ranks();
+    let is_drawn = |(part, _): &(usize, &&str)| steps.iter().any(|(_, step)| parts(step)[*part] > 0);
     html! {
         section #breakdown {
             h2 { "Where a step goes" }
-            p .legend { @for (part, name) in PARTS.iter().enumerate() { i class={ "p" (part) } {} (name) " " } }
+            p .legend { @for (part, name) in PARTS.iter().enumerate().filter(is_drawn) { i class={ "p" (part) } {} (name) " " } }
             @if steps.len() > MOST_BARS {
                 (columns(&steps, longest))
                 p .aside { "Above, every rank. Below, the six with the least exposed communication, the median, and the two with the most." }
@@ -48,7 +52,7 @@ pub fn breakdown(Subject { ranks, report, .. }: &Subject) -> Markup {
                 @for (rank, step) in shown {
                     span .named[slow.contains((*rank).into())] { "rank " (rank) }
                     div .bar {
-                        @for (part, length) in parts(step).into_iter().enumerate() {
+                        @for (part, length) in parts(step).into_iter().enumerate().filter(|(_, length)| *length > 0) {
                             @let width = 100.0 * length as f64 / longest;
                             i class={ "p" (part) } style=(format!("width:{width:.2}%")) title={ (PARTS[part]) " " (time(length)) } {
                                 @if width > 8.0 { (time(length)) }
