@@ -91,3 +91,23 @@ fn what_a_killed_capture_left_is_read() {
     place.write("left/k.pftrace", whole);
     assert_names(&place.report("left", 0), "k.pftrace.partial");
 }
+
+#[test]
+fn a_file_for_each_iteration_gives_every_step() {
+    let place = Place::new();
+    for step in [9, 10] {
+        let ts = 1000 * step;
+        let events = serde_json::json!([
+            { "ph": "M", "name": "process_name", "pid": 3, "args": { "name": "Ascend Hardware" } },
+            { "ph": "M", "name": "thread_name", "pid": 3, "tid": 99, "args": { "name": "Step Trace(Model ID:2)" } },
+            { "ph": "X", "name": format!("Iteration {step}"), "cat": "Iteration Time", "pid": 3, "tid": 99, "ts": ts, "dur": 900,
+              "args": { "Iteration ID": step } },
+            { "ph": "X", "name": "Add", "pid": 3, "tid": 2, "ts": ts + 5, "dur": step, "args": { "Task Type": "AI_CORE" } },
+        ]);
+        place.write(&format!("PROF_1/device_0/timeline/msprof_0_2_{step}.json"), events.to_string());
+    }
+    let report = place.report("PROF_1", 0);
+    let steps = report["ranks"][0]["steps"].as_array().unwrap().iter();
+    let figures: Vec<_> = steps.map(|it| (it["step"].as_u64(), it["computing_us"].as_f64())).collect();
+    assert_eq!(figures, [(Some(9), Some(9.0)), (Some(10), Some(10.0))]);
+}

@@ -65,7 +65,9 @@ fn dead_siblings(trainers: &[Trainer]) -> Vec<(u32, String)> {
         Some(first..first.checked_add(environment.number(&["LOCAL_WORLD_SIZE"]).filter(|it| *it <= 1024)?)?)
     };
     // A pod's RANK says nothing of its processes.
-    let Some((trainer, expected)) = trainers.iter().filter(|it| !it.rank.is_rank_inferred).find_map(|it| Some((it, expected(it)?))) else {
+    let Some((trainer, expected)) =
+        trainers.iter().filter(|it| !it.rank.is_rank_inferred).find_map(|it| Some((it, expected(it)?)))
+    else {
         return Vec::new();
     };
     let mut absent: BTreeSet<u32> =

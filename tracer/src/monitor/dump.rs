@@ -205,3 +205,17 @@ fn make_room(directory: &Directory, prefix: &str, newest: &str, max_bytes: u64) 
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dump_that_a_user_has_renamed_is_not_removed_to_make_room() {
+        let place = tempfile::tempdir().unwrap();
+        let names = ["d-20260101-120000123-hang.txt", "d-20260101-120000123-hang-notes.txt"];
+        names.iter().for_each(|name| fs::write(place.path().join(name), "text").unwrap());
+        make_room(&Directory::open(place.path()).unwrap(), "d-", "d-20260102-120000123-hang", 1).unwrap();
+        assert_eq!(names.map(|name| place.path().join(name).exists()), [false, true]);
+    }
+}

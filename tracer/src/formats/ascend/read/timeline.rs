@@ -47,7 +47,7 @@ pub fn is_vendors(document: &Document) -> bool {
 }
 
 pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
-    let mut names = Names::default();
+    let (mut names, earlier_steps) = (Names::default(), draft.steps.len());
     let processes: HashMap<&str, (Process, Name)> = document
         .labels("process_name", "name")
         .map(|(it, name)| (it.pid.bare(), (Process::named(&name), Name::new(&name))))
@@ -61,7 +61,7 @@ pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
         .filter_map(|(it, label)| Some((it.pid.bare(), label.strip_prefix("NPU ")?.parse().ok()?)))
         .collect();
     let (mut on_device, mut arrows) = (HashMap::default(), HashMap::<&str, Arrow>::default());
-    let mut clocks = Vec::new();
+    let (mut clocks, mut iterations) = (Vec::new(), Vec::new());
 
     for event in &document.events {
         let row = (event.pid.bare(), event.tid.bare());
@@ -99,6 +99,10 @@ pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
             (Process::Framework, "mstx") => (Category::Marker, draft::thread(tid), None),
             (Process::Framework, _) => (Category::Framework, draft::thread(tid), None),
             (Process::Cann, _) => (Category::Api, draft::thread(tid), id("connection_id").map(Link::Launch)),
+            // It marks a graph's iterations and their phases, and is no stream.
+            (Process::Hardware, _) if thread_name().starts_with("Step Trace") => {
+                (Category::Derived, other(), None)
+            }
             (Process::Hardware, _) => {
                 let category = classify(name, document.arg(event, "Task Type").map_or("", Raw::bare));
                 let link =
@@ -131,6 +135,15 @@ pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
             let missing = document.arg(event, &annotation::MISSING).and_then(Raw::number).unwrap_or(0);
             draft.steps.push(draft::Step { partial, missing, ..step });
         }
+        if let (Process::Hardware, "Iteration Time") = (process, event.category.bare()) {
+            let number = document.arg(event, "Iteration ID").and_then(Raw::number);
+            iterations.push(draft::Step {
+                number,
+                start: slice.start,
+                end: slice.end,
+                ..draft::Step::default()
+            });
+        }
         if process == Process::Framework && draft.rank.pid == 0 {
             draft.rank.pid = event.pid.number().unwrap_or(0);
         }
@@ -139,6 +152,10 @@ pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
 
     for (origin, target) in arrows.into_values() {
         target.and_then(|it| on_device.get(&it)).into_iter().for_each(|it| draft.pieces[*it].origin = origin);
+    }
+    // The profiler's own marks of steps, which are on the host, go first.
+    if draft.steps.len() == earlier_steps {
+        draft.steps.extend(iterations);
     }
     note_clocks(clocks, draft);
     Ok(())
