@@ -94,7 +94,9 @@ fn a_job_with_no_python_is_told_so_and_has_native_stacks() {
 fn native_stacks_get_past_the_return_probes_of_another_jobs_capture() {
     require!(Root);
     let other_job = light_trainer("").start();
-    let other = Tracer::attach(&other_job, "--iterations 10000").start();
+    let catalogue = "[[probe]]\nlibrary = 'libacl_rt.so'\nsymbol = 'aclrtSynchronize*'\nend = 'return'";
+    let other = Tracer::attach(&other_job, "--iterations 10000 --level 1 --symbols waits.toml");
+    let other = other.with_file("waits.toml", catalogue).start();
     other.wait_for("recording step");
 
     let native = capture(light_trainer(""), "--iterations 10 --with-native-stack", 0);

@@ -19,6 +19,7 @@ const LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const MSPROF_ANALYZE: &str = "msprof-analyze==26.2.0";
 const MINDSPORE: &str = "mindspore==2.10.0";
 const TENSORBOARD: &str = "tensorboard==2.22.0";
+const PY_SPY: &str = "py-spy==0.4.1";
 const MSPROBE: &str = "mindstudio-probe==26.2.0";
 /// The training stacks.
 const HUGGING_FACE: [&str; 3] = ["transformers==5.27.1", "accelerate==1.16.0", "peft==0.22.0"];
@@ -37,7 +38,9 @@ const TRACE_PROCESSOR_SHA256: &str = "2ef3c927d0eabaa246e383b221217158c189ee2c3b
 pub fn for_tests() -> Result<()> {
     compilers()?;
     programs(&[("readelf", "binutils"), ("unshare", "util-linux"), ("mount", "mount")])?;
+    programs(&[("gdb", "gdb"), ("perf", "linux-perf")])?;
     torch()?;
+    link("py-spy", &python_environment(&[PY_SPY])?)?;
     wheels::for_tests()?;
     trace_processor()?;
     cluster()?;

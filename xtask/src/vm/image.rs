@@ -61,7 +61,7 @@ fn script(tests: &Path, filters: &[&str]) -> String {
     let (tests, filters) = (tests.display(), filters.join(" "));
     format!(
         r#"export CI=true NPU_TRACE_BIN=/bin/npu-trace NPU_TRACE_STAND_IN=/stand-in
-export NPU_TRACE_TEST_WITHOUT=trace-processor,torch,browser NPU_TRACE_TEST_TIME_SCALE={TIME_SCALE}
+export NPU_TRACE_TEST_WITHOUT=trace-processor,torch,browser,gdb,perf,py-spy NPU_TRACE_TEST_TIME_SCALE={TIME_SCALE}
 '{tests}' --list >/tmp/tests
 for filter in {filters}; do
     grep -q "$filter" /tmp/tests || {{ echo "no test is named like $filter"; exit 1; }}
