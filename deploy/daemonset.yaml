@@ -1,5 +1,6 @@
 # Gives `npu-trace --kube` a way onto each node. The pods only sleep: npu-trace copies itself in through
-# `kubectl exec`, so any image with glibc and a POSIX shell will do.
+# `kubectl exec`, so any image with glibc and a POSIX shell will do. The node's driver is mounted for DCMI, which
+# reads the devices' counters.
 #
 # Whoever may exec into these pods is root on the nodes. Grant that in this namespace with care.
 apiVersion: v1
@@ -32,9 +33,17 @@ spec:
         - name: npu-trace
           image: debian:stable-slim
           command: [sleep, infinity]
+          env:
+            - name: LD_LIBRARY_PATH
+              value: /usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common:/usr/local/Ascend/driver/lib64
           securityContext:
             privileged: true
           resources:
             requests:
               cpu: 10m
               memory: 16Mi
+          volumeMounts:
+            - { name: driver, mountPath: /usr/local/Ascend/driver, readOnly: true }
+      volumes:
+        - name: driver
+          hostPath: { path: /usr/local/Ascend/driver, type: DirectoryOrCreate }

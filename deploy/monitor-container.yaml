@@ -6,6 +6,9 @@
           ports:
             - name: metrics
               containerPort: 9410
+          env:
+            - name: LD_LIBRARY_PATH
+              value: /usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common:/usr/local/Ascend/driver/lib64
           securityContext:
             privileged: true
           resources:
@@ -13,6 +16,7 @@
               cpu: 100m
               memory: 256Mi
           volumeMounts:
+            - { name: driver, mountPath: /usr/local/Ascend/driver, readOnly: true }
             - { name: program, mountPath: /usr/bin/npu-trace, readOnly: true }
             - { name: dumps, mountPath: /var/lib/npu-trace }
       volumes:

@@ -145,16 +145,19 @@ $(OUT)/bin/trainer: $(call objects,trainer/*.c trainer/registers_$(ARCH).S) $(TO
 
 $(OBJ)/layout: Makefile $(OBJ)/configuration
 	mkdir -p $(LIB) $(ROOT)/runtime $(ROOT)/compiler $(ROOT)/opp $(TORCH) $(TORCH_NPU)
-	ln -sfn $(notdir $(ROOT_NAME)) $(OUT)/Ascend/$(LINK_NAME)
 	ln -sfn $(ARCH)-linux/lib64 $(ROOT)/lib64
 	ln -sfn ../../tools/mspti/lib64/libmspti.so $(LIB)/libmspti.so
 	printf 'package_name=Ascend-cann-toolkit\nversion=$(VERSION)\narch=$(ARCH)\nos=linux\n' \
 	    > $(ROOT)/$(ARCH)-linux/ascend_toolkit_install.info
 ifneq ($(LAYERED),)
+	ln -sfn $(ROOT_NAME) $(OUT)/Ascend/$(LINK_NAME)
 	mkdir -p $(ROOT)/share/info/runtime
 	echo 'Version=$(VERSION)' > $(ROOT)/share/info/runtime/version.info
 else
-	echo 'toolkit_running_version=[7.7.0.1.238:$(VERSION)]' > $(ROOT)/version.cfg
+	rm -rf $(OUT)/Ascend/$(LINK_NAME) $(ROOT)/version.cfg
+	mkdir $(OUT)/Ascend/$(LINK_NAME)
+	ln -s $(addprefix ../$(VERSION)/,$(ARCH)-linux lib64 runtime compiler opp tools) $(OUT)/Ascend/$(LINK_NAME)
+	echo 'toolkit_running_version=[7.7.0.1.238:$(VERSION)]' > $(OUT)/Ascend/$(LINK_NAME)/version.cfg
 endif
 	echo "__version__ = '$(TORCH_VERSION)'" | tee $(TORCH)/version.py > $(TORCH_NPU)/version.py
 	touch $@

@@ -1,9 +1,17 @@
-//! The limit on open files.
+//! The soft limits on open files and threads.
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// A descriptor for each probe, or for each of a thousand ranks, is more than a process may have by default.
 pub fn allow_many_files() {
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    raise(Resource::RLIMIT_NOFILE);
+}
+
+/// Login nodes often allow a user 4,096 threads and processes by default.
+pub fn allow_many_threads() {
+    raise(Resource::RLIMIT_NPROC);
+}
+
+fn raise(resource: Resource) {
+    let _ = getrlimit(resource).and_then(|(_, most)| setrlimit(resource, most, most));
 }

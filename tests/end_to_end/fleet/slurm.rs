@@ -14,6 +14,7 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=100
+SchedulerParameters=bf_interval=1
 SlurmdParameters=config_overrides
 StateSaveLocation=/run
 SlurmdSpoolDir=/run/slurmd
@@ -33,6 +34,37 @@ fn start_slurm(cluster: &Cluster) -> Vec<Process> {
         cluster.front.run("sinfo -h -o %D%t || true").contains("2idle\n").then_some(())
     });
     daemons
+}
+
+#[test]
+fn a_heterogeneous_job_is_traced_whole_by_the_id_of_any_component() {
+    require!(Root, Cluster);
+    let (cluster, stand_in, directory) = (Cluster::boot(2), StandIn::private(), scratch_directory());
+    let _daemons = start_slurm(&cluster);
+    let (trainer, place) = (stand_in.trainer(), directory.path().display());
+    let truth = || Truth::read(&directory.path().join("truth.jsonl"));
+    let variables =
+        format!("WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500 TORCHELASTIC_RUN_ID={}", harness::now());
+    let step = |rank| {
+        let task = format!("env RANK={rank} {variables} {} {LIGHT} --truth truth.jsonl", trainer.display());
+        format!("srun --het-group={rank} {task} &\n")
+    };
+    cluster.front.write("/run/job", &format!("#!/bin/sh\n{}{}wait\n", step(0), step(1)));
+    cluster.front.run(&format!(
+        "chown tester {place}; cd {place}; sudo -u tester sbatch -w node1 : -w node2 /run/job"
+    ));
+    wait_until("the job makes steps", || (truth().steps.len() > 2).then_some(()));
+
+    for component in ["1+0", "1+1", "2"] {
+        let listed =
+            cluster.tracer(&format!("list --json --slurm-job {component}")).run().expect_status(0).json();
+        assert_eq!(listed["trainers"].as_array().unwrap().len(), 2, "{component}: {listed}");
+    }
+    let trace = cluster.tracer("attach --slurm-job 1 --iterations 2").run().expect_status(0).trace();
+    let steps = truth().steps.len();
+    let truth = wait_until("the job goes on", || Some(truth()).filter(|truth| truth.steps.len() > steps + 4));
+
+    assert_eq!(assert_same_steps(&trace, &truth, &[0, 1]), [1, 2]);
 }
 
 #[test]

@@ -67,7 +67,9 @@ void sleep_for(uint64_t nanoseconds) {
 }
 
 long setting(const char *name, long fallback) {
-    const char *text = getenv(name);
+    // Under `--spawn`, this variable stands for the argument that tells a process its rank.
+    bool is_rank = strcmp(name, "RANK") == 0 || strcmp(name, "LOCAL_RANK") == 0;
+    const char *text = getenv(is_rank && getenv("STAND_IN_SPAWNED") != NULL ? "STAND_IN_SPAWNED" : name);
     if (text == NULL || *text == '\0') {
         return fallback;
     }

@@ -47,8 +47,12 @@ static pid_t start_rank(long rank, char **arguments) {
         if (getppid() != launcher) {
             _exit(1);
         }
-        set_number_variable("RANK", rank);
-        set_number_variable("LOCAL_RANK", rank);
+        if (options.spawn) {
+            set_number_variable("STAND_IN_SPAWNED", rank);
+        } else {
+            set_number_variable("RANK", rank);
+            set_number_variable("LOCAL_RANK", rank);
+        }
         exec_self(arguments);
     }
     return child;
@@ -81,7 +85,7 @@ static long reap_ranks(pid_t *ranks, int *first_failure) {
     return running;
 }
 
-int launch_ranks(char **arguments) {
+static void set_job_variables(void) {
     set_number_variable("WORLD_SIZE", options.ranks);
     set_number_variable("LOCAL_WORLD_SIZE", options.ranks);
     set_number_variable("GROUP_RANK", 0);
@@ -89,6 +93,12 @@ int launch_ranks(char **arguments) {
     // Nothing listens there; the port only tells jobs apart.
     set_number_variable("MASTER_PORT", 20000 + getpid() % 40000);
     set_number_variable("TORCHELASTIC_RUN_ID", realtime_now());
+}
+
+int launch_ranks(char **arguments) {
+    if (!options.spawn) {
+        set_job_variables();
+    }
 
     sigset_t awaited;
     sigemptyset(&awaited);

@@ -132,7 +132,7 @@ static void resume_after_exec(long step, char **arguments) {
 
 int main(int count, char **arguments) {
     parse_options(count, arguments);
-    bool is_launched = getenv("RANK") != NULL;
+    bool is_launched = getenv(options.spawn ? "STAND_IN_SPAWNED" : "RANK") != NULL;
     long first_step = setting("STAND_IN_FIRST_STEP", 0);
     export_options(!is_launched && first_step == 0);
     if (options.ranks > 0 && !is_launched) {

@@ -46,6 +46,7 @@ static const struct option {
     {"--collectives", "N", "all-reduces a step (default 4)", .number = &options.collectives},
     {"--truth", "FILE", "log what really happened, as JSON lines", .text = &options.truth},
     {"--ranks", "N", "act as a launcher of N trainers", .number = &options.ranks, .minimum = 1},
+    {"--spawn", "", "the launcher leaves the variables as they are", .flag = &options.spawn},
     {"--slow-rank", "R", "rank R holds the others up", .number = &options.slow_rank},
     {"--slow-cause", "host|loader|device|work|link", "how it does (default host)", .text = &options.slow_cause},
     {"--slow-percent", "N", "by about this much of a step (default 50)", .number = &options.slow_percent},

@@ -12,6 +12,7 @@ struct options {
     long collectives;
     const char *truth;
     long ranks;
+    bool spawn;
     long slow_rank;
     const char *slow_cause;
     long slow_percent;

@@ -1,5 +1,6 @@
 //! The options that choose a job and its ranks, which every command that takes a job shares.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Error, Result, bail};
@@ -10,6 +11,7 @@ use super::quantities::parse_time;
 use super::terminal;
 use crate::error::Usage;
 use crate::fleet::{Engine, Fleet, Manners, hosts};
+use crate::hang;
 use crate::monitor::Choice;
 use crate::target::jobs::{Job, sort_into_jobs};
 use crate::target::{Scope, Trainer, discovery};
@@ -148,8 +150,11 @@ impl Selectors {
         }
         let hosts =
             hosts::resolve(&self.host_arguments()).map_err(|error| usage(&crate::error::describe(&error)))?;
-        let program: Vec<String> =
-            self.ssh.as_deref().unwrap_or("ssh").split_whitespace().map(Into::into).collect();
+        let Some(program) = shlex::split(self.ssh.as_deref().unwrap_or("ssh")) else {
+            return Err(usage(
+                "--ssh has a quote that is not closed\nWrite the command as you would in a shell.",
+            ));
+        };
         if program.is_empty() {
             return Err(usage("--ssh names no command\nGive one, such as --ssh \"ssh -p 2222\"."));
         } else if hosts.len() > 1 && matches!(self.scope(), Scope::Processes(_)) {
@@ -189,6 +194,7 @@ impl Selectors {
             jobs.iter_mut().for_each(|job| job.trainers.retain(&mut is_within));
             jobs.retain(|job| !job.trainers.is_empty());
         }
+        notices.extend(rank_table_notices(&jobs));
         Ok(Found { jobs, fleet, notices })
     }
 
@@ -207,6 +213,14 @@ impl Selectors {
         let incomplete = self.slurm_job.is_some();
         is_known.then(|| Notice { incomplete, ..Notice::remark("ranks_absent", text) })
     }
+}
+
+fn rank_table_notices(jobs: &[Job]) -> Vec<Notice> {
+    let trainers = jobs.iter().flat_map(|job| &job.trainers);
+    let faults: BTreeSet<&String> =
+        trainers.filter_map(|trainer| trainer.rank_table_fault.as_ref()).collect();
+    let advice = "Ranks are taken from the job's communicators instead, and are 0 where it uses none.";
+    faults.into_iter().map(|fault| Notice::missing("rank_table_unusable", fault).advise(advice)).collect()
 }
 
 fn keep_ranks(jobs: &mut Vec<Job>, wanted: &Numbers) -> Result<Option<Notice>> {
@@ -259,6 +273,30 @@ impl Found {
     /// With the hosts that failed.
     pub fn all_notices(&self) -> Vec<Notice> {
         self.fleet.iter().flat_map(Fleet::notices).chain(self.notices.clone()).collect()
+    }
+
+    /// Reads from their process groups the ranks that no variable names, for a command that runs no capture.
+    pub fn number_ranks(&mut self) -> Result<()> {
+        let [job] = &mut self.jobs[..] else { return Ok(()) };
+        let unnamed: Vec<Trainer> =
+            job.trainers.iter().filter(|it| it.rank.is_rank_inferred).cloned().collect();
+        if unnamed.is_empty() || (job.trainers.len() == 1 && job.trainers[0].world_size.unwrap_or(1) == 1) {
+            return Ok(());
+        }
+        let look = self.fleet.as_ref().map_or_else(|| hang::look(&unnamed), |fleet| fleet.look(&unnamed));
+        for Trainer { rank, .. } in &mut job.trainers {
+            let sight = look.sights.iter().find(|it| (&it.rank.host, it.rank.pid) == (&rank.host, rank.pid));
+            rank.rank = sight.map_or(rank.rank, |sight| sight.rank.rank);
+        }
+        job.trainers.sort_by_key(|trainer| trainer.rank.rank);
+        if let Some([a, b]) = job.trainers.array_windows().find(|[a, b]| a.rank.rank == b.rank.rank) {
+            bail!(
+                "neither variables nor process groups give pids {} and {} ranks of their own\nChoose one with --pid.",
+                a.rank.pid,
+                b.rank.pid
+            );
+        }
+        Ok(())
     }
 
     /// The trainers, if they are of one job.

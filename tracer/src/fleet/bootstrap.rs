@@ -26,15 +26,21 @@ struct Binary {
     bytes: Arc<[u8]>,
 }
 
-pub fn start_server(connection: &Connection, timeout: Duration) -> Result<()> {
-    let run = |script: &str, timeout| {
-        connection.send_bytes(format!("{script}\n").as_bytes());
-        connection.line_with(MARKER, timeout)
-    };
+/// Returns what the shell says of its host, for [`start_server`].
+pub fn greet(connection: &Connection, timeout: Duration) -> Result<String> {
     let greeting = format!(
         r#"say() {{ echo "{MARKER} $*"; }}; b=$(command -v npu-trace); say "$(uname -m)/$(id -u)/$([ -n "$b" ] && "$b" serve --identify 2>/dev/null </dev/null)""#
     );
-    let answer = run(&greeting, timeout).map_err(|error| anyhow!("{error}\n{}", connection.remedy()))?;
+    run(connection, &greeting, timeout)
+}
+
+fn run(connection: &Connection, script: &str, timeout: Duration) -> Result<String> {
+    connection.send_bytes(format!("{script}\n").as_bytes());
+    connection.line_with(MARKER, timeout)
+}
+
+pub fn start_server(connection: &Connection, answer: &str, timeout: Duration) -> Result<()> {
+    let run = |script: &str, timeout| run(connection, script, timeout);
     let [architecture, user, installed] = answer.splitn(3, '/').collect::<Vec<_>>()[..] else {
         bail!("its shell gave an answer that makes no sense: {answer}");
     };

@@ -2,9 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex};
+use std::process::{Child, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,12 +13,15 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::Destination;
+use super::engine::cannot_run;
 use super::protocol::{self, BEAT, Reply, Request, SILENCE};
 use crate::caller::Caller;
 use crate::sources::Clock;
 use crate::timeline::Time;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
+/// ssh ends with two lines of its own after those that tell why its jump host failed.
+const COMPLAINT_LINES: usize = 4;
 /// How long the child gets to end by itself.
 const FAREWELL: Duration = Duration::from_millis(1500);
 
@@ -30,7 +33,7 @@ pub struct Connection {
     /// The last lines of standard error. It ends when that does.
     complaints: Receiver<Vec<String>>,
     complaints_so_far: Arc<Mutex<Vec<String>>>,
-    remedy: String,
+    closed_at: OnceLock<Instant>,
 }
 
 /// Sending never waits.
@@ -56,7 +59,7 @@ impl Connection {
         // In a group of its own, it does not get the Ctrl-C after which the trace is still to be fetched.
         command.args(&to.command[1..]).process_group(0);
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.with_context(|| format!("cannot run {program}\nIt must be on your PATH."))?;
+        let mut child = spawned.map_err(|error| cannot_run(program, error))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -64,18 +67,19 @@ impl Connection {
         };
 
         let (outbox, outgoing) = mpsc::channel();
-        thread::Builder::new().spawn(move || write_all(stdin, &outgoing))?;
+        start_thread(program, move || write_all(stdin, &outgoing))?;
         let ((incoming, lines), clock) = (mpsc::sync_channel(256), Clock::start());
-        thread::Builder::new()
-            .spawn(move || lines_of(stdout).try_for_each(|line| incoming.send((line, clock.now()))))?;
+        start_thread(program, move || {
+            lines_of(stdout).try_for_each(|line| incoming.send((line, clock.now())))
+        })?;
         let ((last_words, complaints), complaints_so_far) =
             (mpsc::channel(), Arc::new(Mutex::new(Vec::new())));
         let tail = complaints_so_far.clone();
-        thread::Builder::new().spawn(move || {
+        start_thread(program, move || {
             for line in lines_of(stderr).filter(|line| !line.trim_ascii().is_empty()) {
                 let Ok(mut tail) = tail.lock() else { return };
                 tail.push(String::from_utf8_lossy(line.trim_ascii()).chars().take(300).collect());
-                if tail.len() > 2 {
+                if tail.len() > COMPLAINT_LINES {
                     tail.remove(0);
                 }
             }
@@ -87,7 +91,7 @@ impl Connection {
             lines,
             complaints,
             complaints_so_far,
-            remedy: to.remedy.clone(),
+            closed_at: OnceLock::new(),
         })
     }
 
@@ -161,30 +165,40 @@ impl Connection {
         }
     }
 
-    /// What to try if no shell answers.
-    pub fn remedy(&self) -> &str {
-        &self.remedy
-    }
-
     /// Tells the far end to go, and does not wait for it.
     pub fn close(&self) {
+        self.closed_at.get_or_init(Instant::now);
         let _ = self.outbox.0.send(Outgoing::Close);
+    }
+
+    /// The child's exit status, once its output has ended.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        let deadline = Instant::now() + FAREWELL;
+        let has_ended = matches!(self.lines.try_recv(), Err(TryRecvError::Disconnected));
+        has_ended.then(|| self.wait_until(deadline)).flatten()?.code()
+    }
+
+    fn wait_until(&mut self, deadline: Instant) -> Option<ExitStatus> {
+        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        self.child.try_wait().ok().flatten()
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.close();
-        let deadline = Instant::now() + FAREWELL;
-        while matches!(self.child.try_wait(), Ok(None)) {
-            if Instant::now() > deadline {
-                // It has not been reaped, so the group is still its own. srun cancels its step on this signal.
-                let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM);
-                return;
-            }
-            thread::sleep(Duration::from_millis(2));
+        self.wait_until(*self.closed_at.get_or_init(Instant::now) + FAREWELL);
+        if matches!(self.child.try_wait(), Ok(None)) {
+            // It has not been reaped, so the group is still its own. srun cancels its step on this signal.
+            let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM);
         }
     }
+}
+
+fn start_thread<T: Send + 'static>(program: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<()> {
+    thread::Builder::new().spawn(work).map(drop).map_err(|error| cannot_run(program, error))
 }
 
 fn write_all(mut stdin: impl Write, outgoing: &Receiver<Outgoing>) -> std::io::Result<()> {

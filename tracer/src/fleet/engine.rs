@@ -1,15 +1,16 @@
 //! How a shell is reached on each host of a job.
 
+use std::io;
 use std::process::Stdio;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{hosts, kube};
+use super::{kube, slurm};
 use crate::caller::Caller;
 use crate::target::Scope;
 
@@ -28,6 +29,8 @@ pub struct Destination {
     pub host_name: Option<String>,
     /// What to try if the command fails.
     pub remedy: String,
+    /// The command is ssh, whose connections a busy server drops.
+    pub is_ssh: bool,
 }
 
 /// With the hosts that are known to be out of reach, and why.
@@ -39,7 +42,7 @@ impl Engine {
             Self::Ssh { program, hosts, scope } => {
                 Ok((hosts.iter().map(|host| by_ssh(program, host, scope)).collect(), Vec::new()))
             }
-            Self::Slurm { job } => Ok((by_slurm(job, caller, timeout)?, Vec::new())),
+            Self::Slurm { job } => Ok((slurm::destinations(job, caller, timeout)?, Vec::new())),
             Self::Kube { selector, namespace } => {
                 kube::destinations(selector, namespace.as_deref(), caller, timeout)
             }
@@ -53,39 +56,29 @@ pub(super) fn words(text: &str) -> Vec<String> {
 
 fn by_ssh(program: &[String], host: &str, scope: &Scope) -> Destination {
     let options = words("-T -x -o BatchMode=yes -o ClearAllForwardings=yes -o LogLevel=ERROR --");
+    let shown = shlex::try_join(program.iter().map(String::as_str)).unwrap_or_default();
     Destination {
         name: host.into(),
         command: [program, &options, &[host.into(), "sh".into()]].concat(),
         scope: scope.clone(),
         host_name: None,
-        remedy: format!("Check that `{} {host} true` works without asking anything.", program.join(" ")),
+        remedy: format!("Check that `{shown} {host} true` works without asking anything."),
+        is_ssh: true,
     }
 }
 
-/// A step for each node, so that one that is down does not hold up the others.
-fn by_slurm(job: &str, caller: &Caller, timeout: Duration) -> Result<Vec<Destination>> {
-    let query = [words("squeue --noheader --format %A/%T/%N --jobs"), vec![job.into()]].concat();
-    let listing = output_of(&query, caller, timeout)
-        .with_context(|| format!("cannot look up Slurm job {job}\n`squeue --me` lists your jobs."))?;
-    let rows: Vec<Vec<&str>> = listing.lines().map(|line| line.trim().splitn(3, '/').collect()).collect();
-    let (id, nodes) = match &rows.iter().map(Vec::as_slice).collect::<Vec<_>>()[..] {
-        [[id, "RUNNING", nodes]] => (*id, hosts::expand(nodes)?),
-        [[_, state, _]] => bail!("Slurm job {job} is {}, not running", state.to_lowercase()),
-        [] => bail!("there is no running Slurm job {job}\n`squeue --me` lists your jobs."),
-        _ => bail!("{job} stands for several Slurm jobs\nName one of them, such as {job}_0."),
+pub(super) fn cannot_run(program: &str, error: io::Error) -> Error {
+    let remedy = match error.raw_os_error() {
+        Some(libc::EMFILE) => {
+            "Each host takes four open files. Raise the hard limit that `ulimit -Hn` shows."
+        }
+        Some(libc::EAGAIN) => {
+            "Each host takes five threads or processes. Raise the hard limit that `ulimit -Hu` shows."
+        }
+        Some(libc::ENOENT) => "It must be on your PATH.",
+        _ => "",
     };
-    let options =
-        "--overlap --nodes=1 --ntasks=1 --mem=0 --gres=none --cpu-bind=none --mpi=none --chdir=/ --quiet";
-    let destination = |node: String| Destination {
-        command: words(&format!("srun --jobid={id} {options} --job-name=npu-trace --nodelist={node} sh")),
-        scope: Scope::SlurmJob(id.into()),
-        host_name: None,
-        remedy: format!(
-            "Check that `srun --jobid {id} --overlap -N1 -w {node} true` works: the job must be yours."
-        ),
-        name: node,
-    };
-    Ok(nodes.into_iter().map(destination).collect())
+    Error::new(error).context(format!("cannot run {program}\n{remedy}"))
 }
 
 /// Runs one of the engine's own programs to its end.
@@ -94,7 +87,7 @@ pub(super) fn output_of(command: &[String], caller: &Caller, timeout: Duration) 
     let mut child = caller.command(program);
     let child =
         child.args(&command[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let child = child.with_context(|| format!("cannot run {program}\nIt must be on your PATH."))?;
+    let child = child.map_err(|error| cannot_run(program, error))?;
     let (pid, (sender, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
     thread::spawn(move || sender.send(child.wait_with_output()));
     let Ok(output) = outcome.recv_timeout(timeout) else {

@@ -1,24 +1,30 @@
-//! Lists of hosts: patterns such as `node[01-64]`, and the host files of MPI and DeepSpeed.
+//! What `--hosts` takes: names, patterns such as `node[01-64]`, and host files.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-const MOST_HOSTS: usize = 1 << 16;
-const MAX_FILE_BYTES: u64 = 4 << 20;
+use super::host_file;
 
-/// Each argument is a host file, if there is such a file or it looks like a path, and otherwise a list of patterns.
+const MOST_HOSTS: usize = 1 << 16;
+const FILE_ENDINGS: [&str; 17] = [
+    ".txt", ".csv", ".tsv", ".lst", ".list", ".dat", ".cfg", ".conf", ".ini", ".json", ".yaml", ".yml",
+    ".xls", ".xlsx", "hosts", "nodelist", "hostlist",
+];
+const FILE_WORDS: [&str; 4] = ["hostfile", "host_file", "machinefile", "nodefile"];
+
+/// Each argument is a host file, if there is such a file or it is named like one, and otherwise a list of patterns.
 pub fn resolve(arguments: &[String]) -> Result<Vec<String>> {
     let mut hosts = Vec::new();
     for argument in arguments {
         let path = Path::new(argument);
-        if path.is_file() || argument.contains('/') {
-            hosts.extend(read_file(path).with_context(|| format!("cannot use the host file {argument}"))?);
+        if path.is_file() || is_named_like_a_file(argument) {
+            hosts.extend(
+                host_file::read(path).with_context(|| format!("cannot use the host file {argument}"))?,
+            );
         } else {
-            hosts.extend(expand(argument)?);
+            hosts.extend(expand_for_ssh(argument)?);
         }
     }
     let mut seen = HashSet::new();
@@ -27,32 +33,26 @@ pub fn resolve(arguments: &[String]) -> Result<Vec<String>> {
     Ok(hosts)
 }
 
-fn read_file(path: &Path) -> Result<Vec<String>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is too large to be a list of hosts");
-    ensure!(!bytes.contains(&0), "it is not UTF-8 text\nSave it as UTF-8, with a host on each line.");
-    let hosts = parse_file(&String::from_utf8_lossy(&bytes))?;
-    ensure!(!hosts.is_empty(), "it lists no host\nPut a host on each line.");
+fn is_named_like_a_file(argument: &str) -> bool {
+    let name = argument.to_lowercase();
+    let has_files_name = FILE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || FILE_WORDS.iter().any(|word| name.contains(word));
+    name.contains('/') || (has_files_name && !name.contains([',', '@']))
+}
+
+/// ssh would take a number such as `8` for an address.
+pub(super) fn expand_for_ssh(list: &str) -> Result<Vec<String>> {
+    let hosts = expand(list)?;
+    if let Some(number) = hosts.iter().find(|host| is_number(host)) {
+        bail!(
+            "{number} is a number, and no host\nWrite a range as node[1,8], and a count of slots as node1:8."
+        );
+    }
     Ok(hosts)
 }
 
-/// Settings such as `slots=8` say nothing to us.
-fn parse_file(text: &str) -> Result<Vec<String>> {
-    let (text, mut hosts) = (text.replace("\r\n", "\n"), Vec::new());
-    for (line, number) in text.trim_start_matches('\u{feff}').split(['\n', '\r']).zip(1..) {
-        let words: Vec<&str> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
-        let is_setting = |at: &usize| {
-            words[*at].contains('=') || words.get(at + 1).is_some_and(|next| next.starts_with('='))
-        };
-        let names = &words[..(1..words.len()).find(is_setting).unwrap_or(words.len())];
-        // A bare number after a host is its slots too.
-        let names = names.iter().enumerate().filter(|(at, word)| *at == 0 || word.parse::<u32>().is_err());
-        for (_, word) in names {
-            hosts.extend(expand(word).with_context(|| format!("line {number}"))?);
-        }
-    }
-    Ok(hosts)
+pub(super) fn is_number(word: &str) -> bool {
+    word.parse::<f64>().is_ok() && word.contains(|c: char| c.is_ascii_digit())
 }
 
 pub fn expand(list: &str) -> Result<Vec<String>> {
@@ -130,9 +130,14 @@ mod tests {
     }
 
     #[test]
-    fn host_files_are_read_as_people_write_them() {
-        let text = "\u{feff}# GPUs\r\na slots=8 max_slots=8\r\n\r\n  b:8 # spare\nc\tslots = 4\nd 8\nfe80::1\ne[1-2] f";
-        assert_eq!(parse_file(text).unwrap().join(" "), "a b c d fe80::1 e1 e2 f");
-        assert!(format!("{:#}", parse_file("a\nslots=8").unwrap_err()).starts_with("line 2"));
+    fn the_name_of_a_file_that_is_not_there_is_not_taken_for_a_host() {
+        let resolve = |argument: &str| resolve(&[argument.into()]).map_err(|error| format!("{error:#}"));
+        for name in ["hosts.txt", "Nodes.CSV", "hostfile", "hostfile.16", "my_hosts", "conf/all"] {
+            assert!(resolve(name).unwrap_err().contains("there is no such file"), "{name}");
+        }
+        for name in ["node7.example.com", "10.0.0.7", "me@hosts"] {
+            assert_eq!(resolve(name).unwrap(), [name]);
+        }
+        assert!(resolve("node1,8").unwrap_err().contains("8 is a number"));
     }
 }

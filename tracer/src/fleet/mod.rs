@@ -4,12 +4,16 @@
 mod bootstrap;
 mod capture;
 mod connection;
+mod dial;
 mod engine;
+mod host_file;
 pub mod hosts;
 mod kube;
+pub mod manifest;
 mod monitor;
 mod protocol;
 mod server;
+mod slurm;
 mod tensors;
 
 use std::sync::Mutex;
@@ -21,7 +25,6 @@ use anyhow::{Result, bail};
 
 use self::connection::Connection;
 pub use self::engine::{Destination, Engine};
-pub use self::kube::manifest;
 pub use self::protocol::identity;
 use self::protocol::{Reply, Request};
 pub use self::server::serve;
@@ -30,6 +33,7 @@ use crate::capture::Options;
 use crate::doctor::{Check, State};
 use crate::error::describe;
 use crate::hang::Look;
+use crate::open_files::{allow_many_files, allow_many_threads};
 use crate::sources::Clock;
 use crate::target::{Scope, Trainer};
 use crate::timeline::{Notice, Time};
@@ -68,6 +72,9 @@ impl Fleet {
         manners: Manners,
         mut progress: impl FnMut(&str, Option<&[Trainer]>, (usize, usize)),
     ) -> Result<Self> {
+        // A host takes three pipes, a temporary file, a child and four threads.
+        allow_many_files();
+        allow_many_threads();
         let caller = Caller::find();
         let (destinations, failures) = engine.destinations(&caller, manners.timeout)?;
         let (total, queue) = (destinations.len(), Mutex::new(destinations.into_iter().enumerate()));
@@ -171,8 +178,8 @@ impl Drop for Fleet {
 
 impl Host {
     fn connect(to: &Destination, caller: &Caller, timeout: Duration) -> Result<Self> {
-        let connection = Connection::open(to, caller)?;
-        bootstrap::start_server(&connection, timeout)?;
+        let (connection, greeting) = dial::dial(to, caller, timeout)?;
+        bootstrap::start_server(&connection, &greeting, timeout)?;
 
         // The quickest round trip says most: the host read its clock somewhere within it.
         let mut best = (Time::MAX, 0);

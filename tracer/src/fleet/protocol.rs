@@ -14,7 +14,7 @@ use crate::tensors::relay;
 use crate::timeline::{Provenance, Time};
 
 /// Raised with any change to the types below, or to those in them.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// Each end says something this often, and takes the other for gone when it has heard nothing for the longer time.
 pub const BEAT: Duration = Duration::from_secs(2);

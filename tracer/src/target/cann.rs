@@ -59,8 +59,12 @@ impl Install {
         let found = libraries
             .ancestors()
             .take(4)
+            .filter(|folder| !folder.ends_with(architecture_folder()))
             .find_map(|root| Some((root.to_owned(), version_in(process, root)?)));
         let (root, version) = found.unzip();
+        let by_layout =
+            || libraries.ancestors().take(2).find(|it| it.ends_with(architecture_folder()))?.parent();
+        let root = root.or_else(|| by_layout().map(Path::to_owned));
         Some(Self { libraries, root, version })
     }
 
@@ -160,13 +164,19 @@ fn is_at(process: &Process, mapped: &MappedFile, path: &Path) -> bool {
     on_disk.is_some() && on_disk == mapped.open().ok().and_then(identity)
 }
 
+fn architecture_folder() -> String {
+    format!("{}-linux", std::env::consts::ARCH)
+}
+
+/// CANN comes as the packages toolkit, nnae and nnrt. Each leaves a file of its own, in one of two folders.
 fn version_in(process: &Process, root: &Path) -> Option<String> {
-    let install_info = format!("{}-linux/ascend_toolkit_install.info", std::env::consts::ARCH);
-    let files = [
-        ("share/info/runtime/version.info", "Version="),
-        (install_info.as_str(), "version="),
-        ("version.cfg", "toolkit_running_version="),
-    ];
+    let mut files = vec![(PathBuf::from("share/info/runtime/version.info"), "Version=")];
+    for package in ["toolkit", "nnae", "nnrt"] {
+        let name = format!("ascend_{package}_install.info");
+        files.push((Path::new(&architecture_folder()).join(&name), "version="));
+        files.push((name.into(), "version="));
+    }
+    files.push(("version.cfg".into(), "toolkit_running_version="));
     files.into_iter().find_map(|(file, key)| {
         let text = process.read_text(&root.join(file))?;
         // The last form is `[internal:release]`.

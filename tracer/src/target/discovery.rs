@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::cann::{Install, LIBRARIES};
 use super::jobs::JobKey;
-use super::{Environment, Maps, Process, Tree, identity};
+use super::{Environment, Maps, Process, Tree, identity, pod_rank, rank_table};
+use crate::error::describe as describe_error;
 use crate::timeline::Rank;
 
 const FRAMEWORK_LIBRARIES: [&str; 2] = ["libtorch_cpu.so", "libmindspore_"];
@@ -27,7 +28,8 @@ pub enum Scope {
     Host,
     /// Each of these stands for the trainers under it, or for itself if there are none.
     Processes(Vec<u32>),
-    SlurmJob(String),
+    /// By the ids of its components, of which only a heterogeneous job has several.
+    SlurmJob(Vec<String>),
     /// By their uids.
     Pods(Vec<String>),
 }
@@ -45,6 +47,8 @@ pub struct Trainer {
     pub container: Option<String>,
     /// It is known to have opened a device.
     pub has_device: bool,
+    /// Why its rank table gave it no rank.
+    pub rank_table_fault: Option<String>,
 }
 
 /// A process with a framework or CANN in it.
@@ -90,7 +94,7 @@ pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
             let stat = tree
                 .stat(pid)
                 .with_context(|| format!("process {pid} is the kernel's, or has just exited"))?;
-            under.push(Candidate::of(process).describe(stat, false));
+            under.push(Candidate::of(process).describe(&tree, stat, false));
         }
         under.retain(|new| found.iter().all(|known| known.rank.pid != new.rank.pid));
         found.extend(under);
@@ -116,9 +120,17 @@ pub fn may_train(pid: u32) -> bool {
     LIBRARIES.iter().chain(&FRAMEWORK_LIBRARIES).any(is_mapped)
 }
 
+pub(super) fn has_device_threads(process: &Process) -> bool {
+    let is_device_thread = |tid| {
+        let name = fs::read(process.path(&format!("task/{tid}/comm"))).unwrap_or_default();
+        DEVICE_THREADS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    };
+    process.threads().into_iter().any(is_device_thread)
+}
+
 /// Describes one process as a trainer, whatever it is.
 pub fn describe(tree: &Tree, pid: u32) -> Option<Trainer> {
-    Some(Candidate::of(Process::open(pid).ok()?).describe(tree.stat(pid)?, true))
+    Some(Candidate::of(Process::open(pid).ok()?).describe(tree, tree.stat(pid)?, true))
 }
 
 /// Whether it has torch and no CANN, and torch is not about to load torch_npu by itself.
@@ -158,7 +170,7 @@ fn trainers(
     let standings: BTreeMap<u32, Standing> = candidates.iter().map(standing).collect();
     let describe = |pid: u32| {
         let (candidate, stat) = &candidates[&pid];
-        Some(candidate.describe(stat, standings[&pid].has_device)).filter(|it| is_wanted(candidate, it))
+        Some(candidate.describe(tree, stat, standings[&pid].has_device)).filter(|it| is_wanted(candidate, it))
     };
     choose(&standings).into_iter().filter_map(describe).collect()
 }
@@ -191,11 +203,7 @@ impl Candidate {
     fn of(process: Process) -> Self {
         let maps = Maps::read(&process).unwrap_or_default();
         let environment = Environment::read(&process, &maps);
-        let is_device_thread = |tid| {
-            let name = fs::read(process.path(&format!("task/{tid}/comm"))).unwrap_or_default();
-            DEVICE_THREADS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-        };
-        let has_device_threads = process.threads().into_iter().any(is_device_thread);
+        let has_device_threads = has_device_threads(&process);
         let has_device_open = identity::opened_devices(&process).next().is_some();
         Self { process, maps, environment, has_device_threads, has_device_open }
     }
@@ -207,12 +215,12 @@ impl Candidate {
     fn is_in(&self, scope: &Scope) -> bool {
         match scope {
             Scope::Host | Scope::Processes(_) => true,
-            Scope::SlurmJob(id) => {
-                self.environment.get("SLURM_JOB_ID") == Some(id)
-                    || self
-                        .control_groups()
-                        .split(['/', '\n'])
-                        .any(|part| part.strip_prefix("job_") == Some(id))
+            Scope::SlurmJob(ids) => {
+                let groups = self.control_groups();
+                let in_groups = groups.split(['/', '\n']).filter_map(|part| part.strip_prefix("job_"));
+                in_groups
+                    .chain(self.environment.get("SLURM_JOB_ID"))
+                    .any(|own| ids.iter().any(|id| id == own))
             }
             // systemd spells a uid with underscores.
             Scope::Pods(uids) => {
@@ -222,20 +230,26 @@ impl Candidate {
         }
     }
 
-    fn describe(&self, stat: &Stat, has_device: bool) -> Trainer {
+    fn describe(&self, tree: &Tree, stat: &Stat, has_device: bool) -> Trainer {
         let Self { process, maps, environment, .. } = self;
-        let rank = identity::identify(process, maps, environment, Install::find(process, maps).as_ref());
+        let own_variables = environment.without(&pod_rank::foreign_variables(tree, process, environment));
+        let install = Install::find(process, maps);
+        let rank = identity::identify(process, maps, &own_variables, install.as_ref());
+        let needs_table = rank.is_rank_inferred && install.is_some();
+        let rank_table_fault =
+            needs_table.then(|| rank_table::rank_of(process, environment, rank.device).err());
         let groups = self.control_groups();
         let container = groups.split(|c: char| !c.is_ascii_hexdigit()).rfind(|word| word.len() == 64);
         Trainer {
             job: JobKey::of(process, environment, stat.pgrp),
+            world_size: rank.world_size,
             rank,
             command: stat.comm.clone(),
             parent: stat.ppid as u32,
             start_time: stat.starttime,
-            world_size: identity::world_size(environment),
             container: container.map(|id| id[..12].into()),
             has_device,
+            rank_table_fault: rank_table_fault.flatten().map(|error| describe_error(&error)),
         }
     }
 }

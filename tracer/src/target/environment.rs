@@ -13,7 +13,7 @@ use super::{Maps, Process};
 const MAX_VARIABLES: u64 = 4096;
 const MAX_ENTRY_BYTES: usize = 4096;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Environment(HashMap<String, String>);
 
 impl Environment {
@@ -37,6 +37,12 @@ impl Environment {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn without(&self, names: &[&str]) -> Self {
+        let mut rest = self.clone();
+        rest.0.retain(|name, _| !names.contains(&name.as_str()));
+        rest
     }
 
     /// The value of the first of these variables that holds a number.

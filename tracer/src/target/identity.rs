@@ -8,11 +8,11 @@ use super::{Environment, Maps, Process, rank_table};
 use crate::timeline::Rank;
 
 /// In order of trust: a framework's launcher knows better than the scheduler that started the launcher.
-const RANK_VARIABLES: [&str; 7] =
+pub(super) const RANK_VARIABLES: [&str; 7] =
     ["RANK", "RANK_ID", "MS_NODE_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-const SIZE_VARIABLES: [&str; 5] =
+pub(super) const SIZE_VARIABLES: [&str; 5] =
     ["WORLD_SIZE", "RANK_SIZE", "MS_WORKER_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
-const DEVICE_VARIABLES: [&str; 3] = ["LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID"];
+pub(super) const DEVICE_VARIABLES: [&str; 3] = ["LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID"];
 
 /// The Python package, and a library of its own.
 const FRAMEWORKS: [(&str, &[&str]); 3] = [
@@ -39,7 +39,7 @@ pub fn identify(
         }
     }
     let device = install.and_then(|_| device(environment).or_else(|| opened_device(process)));
-    let rank = named_rank(environment).or_else(|| rank_table::rank_of(process, environment, device?));
+    let rank = named_rank(environment).or_else(|| rank_table::rank_of(process, environment, device).ok()?);
     Rank {
         rank: rank.unwrap_or(0),
         device,
@@ -67,7 +67,7 @@ pub fn host_name() -> String {
 }
 
 /// A scheduler's number is that of a task, which is a rank only if the task has not started ranks of its own.
-fn named_rank(environment: &Environment) -> Option<u32> {
+pub(super) fn named_rank(environment: &Environment) -> Option<u32> {
     let (by_launcher, by_scheduler) = RANK_VARIABLES.split_at(3);
     let tasks = environment.number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"]);
     let is_task = tasks.zip(world_size(environment)).is_none_or(|(tasks, ranks)| tasks == ranks);

@@ -8,6 +8,7 @@ pub mod identity;
 pub mod jobs;
 mod maps;
 mod memory;
+mod pod_rank;
 mod process;
 mod rank_table;
 mod tree;

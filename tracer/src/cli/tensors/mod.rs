@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<Status> {
         require_root("tensors --pid PID")?;
     }
     let mut found = args.selectors.find()?;
+    found.number_ranks()?;
     let (mut ending, mut trainers) =
         (Ending { notices: found.all_notices(), ..Ending::default() }, found.one_job()?.to_vec());
     trainers.retain(|it| settings.ranks.is_empty() || settings.ranks.contains(&it.rank.rank));

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use libloading::Library;
@@ -43,10 +44,14 @@ impl Dcmi {
             format!("{root}/driver/lib64/"),
         ];
         // SAFETY: it is the vendor's library, which is made to be loaded by such tools.
-        let library =
-            folders.iter().find_map(|folder| unsafe { Library::new(format!("{folder}{NAME}")) }.ok());
-        let library = library
-            .ok_or_else(|| format!("{NAME} is not in /usr/local/dcmi, {root}/driver or the loader's path"))?;
+        let open = |folder: &String| unsafe { Library::new(format!("{folder}{NAME}")) };
+        let library = folders.iter().find_map(|folder| open(folder).ok()).ok_or_else(|| {
+            let holder = folders[1..].iter().find(|folder| Path::new(folder).join(NAME).exists());
+            match holder.and_then(|folder| open(folder).err()) {
+                Some(error) => format!("{NAME} cannot be loaded: {:#}", anyhow::Error::new(error)),
+                None => format!("{NAME} is not in /usr/local/dcmi, {root}/driver or the loader's path"),
+            }
+        })?;
         let mut this = Self { library, is_second_version: false };
         let first = this.call("dcmi_init", &[]);
         this.is_second_version =

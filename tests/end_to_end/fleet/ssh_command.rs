@@ -1,0 +1,106 @@
+//! `--hosts` and `--ssh`, with a script in the place of ssh.
+
+use std::fs;
+
+use harness::{Job, Outcome, Tracer, now, require, settings};
+
+/// The script's start, which sets `host` and notes the attempt.
+const LOG: &str = r#"for word; do host=$last; last=$word; done; echo "$host" >>attempts"#;
+/// Becomes a shell on a host of that name, which has npu-trace installed and this machine's processes.
+const LOG_IN: &str = r#"PATH="$BINARIES:$PATH" exec unshare --uts sh -c "hostname $host; exec sh""#;
+
+fn over_script(command: &str, script: &str) -> Tracer {
+    let tracer =
+        Tracer::new(command).arg("--ssh").arg("sh ssh").with_file("ssh", &format!("{LOG}\n{script}"));
+    tracer.env("BINARIES", settings::tracer().parent().unwrap())
+}
+
+fn attempts(outcome: &Outcome) -> Vec<String> {
+    let text = fs::read_to_string(outcome.directory().join("attempts")).unwrap_or_default();
+    let mut hosts: Vec<String> = text.lines().map(Into::into).collect();
+    hosts.sort();
+    hosts
+}
+
+#[test]
+fn quoted_words_of_the_command_stay_whole() {
+    let list = |command: &str| Tracer::new("list --hosts node1 --ssh").arg(command);
+    let tracer = list(r#"sh 'my ssh' -o "ProxyCommand=ssh jump -W %h:%p""#);
+    let outcome = tracer.with_file("my ssh", r#"echo "[$2]" >&2"#).run().expect_status(1);
+    outcome
+        .expect_message("[ProxyCommand=ssh jump -W %h:%p]")
+        .expect_message("`sh 'my ssh' -o 'ProxyCommand=ssh jump -W %h:%p' node1 true`");
+    list("ssh -o 'User=a").run().expect_status(2).expect_message("a quote that is not closed");
+}
+
+#[test]
+fn a_dropped_connection_is_made_again_and_a_refused_key_is_not_offered_again() {
+    require!(Root);
+    let script = format!(
+        r#"[ $host = busy ] && [ $(grep -c busy attempts) = 3 ] && {LOG_IN}
+        [ $host = locked ] && echo 'me@jump: Permission denied (publickey).' >&2
+        echo 'kex_exchange_identification: Connection closed by remote host' >&2
+        echo 'Connection closed by UNKNOWN port 65535' >&2
+        exit 255"#
+    );
+    let outcome = over_script("list --hosts busy,locked", &script).run().expect_status(3);
+    assert_eq!(attempts(&outcome), ["busy", "busy", "busy", "locked"]);
+    assert!(!outcome.stderr.contains("busy: failed"), "{}", outcome.stderr);
+    outcome.expect_message("Permission denied");
+
+    let outcome = over_script("list --hosts full --connect-timeout 2s", &script).run().expect_status(1);
+    outcome.expect_message("lower --parallel");
+}
+
+#[test]
+fn only_the_hosts_of_a_table_are_called_and_a_missing_file_is_no_host() {
+    let tracer = || over_script("list --hosts hosts.csv", "exit 1");
+    let outcome = tracer().with_file("hosts.csv", "host,slots\r\nnode01,8\r\nnode02,8\r\n").run();
+    assert_eq!(attempts(&outcome), ["node01", "node02"]);
+
+    let outcome = tracer().run().expect_status(2).expect_message("hosts.csv: there is no such file");
+    assert!(attempts(&outcome).is_empty());
+}
+
+#[test]
+fn hosts_need_no_more_open_files_than_the_hard_limit_allows() {
+    require!(Root);
+    let list = |limit: &str| {
+        let wrapper = ["sh", "-c", &format!(r#"ulimit {limit} 32; exec "$@""#), "sh"];
+        over_script("list --hosts node[1-16] --parallel 2", LOG_IN).under(&wrapper).run()
+    };
+    list("-Sn").expect_status(0);
+    list("-n").expect_status(3).expect_message("ulimit -Hn");
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn three_hundred_hosts_give_one_trace_under_the_usual_limits() {
+    require!(Root);
+    const HOSTS: usize = 300;
+    let run = now().to_string();
+    let start = |rank: usize| {
+        let job = Job::trainer("--step-ms 2000 --kernels 10 --collectives 1").as_rank(rank, HOSTS, &run);
+        let host = "unshare --uts --pid --fork --kill-child --mount-proc".split(' ').collect::<Vec<_>>();
+        job.env("MASTER_ADDR", "node0").under(&host).spawn()
+    };
+    let ranks: Vec<Job> = (0..HOSTS).map(start).collect();
+    ranks.iter().for_each(|rank| rank.wait_until_steps(1));
+    let pids: String = ranks
+        .iter()
+        .enumerate()
+        .map(|(at, rank)| format!("node{at}) pid={};; ", rank.process().child()))
+        .collect();
+    let script = format!(
+        r#"case $host in {pids} esac; PATH="$BINARIES:$PATH" exec nsenter -t $pid -u -p -m sh -c "hostname $host; exec sh""#
+    );
+    let tracer = over_script(
+        &format!("attach --hosts node[0-{}] --iterations 1 --connect-timeout 60s", HOSTS - 1),
+        &script,
+    );
+    let trace =
+        tracer.under(&["sh", "-c", r#"ulimit -Sn 1024; exec "$@""#, "sh"]).run().expect_status(0).trace();
+
+    assert_eq!(trace.ranks(), Vec::from_iter(0..HOSTS as u32));
+    assert!((0..HOSTS as u32).all(|rank| !trace.of_rank(rank).in_category("kernel").is_empty()));
+}
