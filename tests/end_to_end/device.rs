@@ -115,6 +115,9 @@ fn was_stopped_with_queued_kernels(job: &Job, window_end: i64) -> bool {
 fn captures_leave_no_launch_behind_for_the_next() {
     require!(Root);
     let job = job_with_few_task_ids();
+    for _ in 0..4 {
+        Tracer::attach(&job, "--duration 100ms").run().expect_status(0);
+    }
     let mut delays = [120, 160, 200, 80].into_iter().cycle().map(Duration::from_millis);
     wait_until("a tracer has died with kernels in the device's queue", || {
         let tracer = Tracer::attach(&job, "--iterations 1000").start();
@@ -125,9 +128,6 @@ fn captures_leave_no_launch_behind_for_the_next() {
         tracer.wait();
         was_stopped_with_queued_kernels(&job, now).then_some(())
     });
-    for _ in 0..4 {
-        Tracer::attach(&job, "--duration 100ms").run().expect_status(0);
-    }
     let outcome = Tracer::attach(&job, "--iterations 6").run().expect_status(0);
     Capture::of(outcome, job).compare().assert_everything();
 }

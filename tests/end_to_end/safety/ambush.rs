@@ -32,7 +32,15 @@ pub fn ambush<T>(
     nth: u32,
     act: impl FnOnce(&RunningTracer) -> T,
 ) -> (RunningTracer, Option<T>) {
-    let tracer = Tracer::attach(job, arguments);
+    ambush_tracer(Tracer::attach(job, arguments), job, nth, act)
+}
+
+pub fn ambush_tracer<T>(
+    tracer: Tracer,
+    job: &Job,
+    nth: u32,
+    act: impl FnOnce(&RunningTracer) -> T,
+) -> (RunningTracer, Option<T>) {
     let tracer = start_in_group(tracer.under(&["sh", "-c", r#"kill -STOP $$; exec "$@""#, "sh"]));
     let pid = tracer.process().pid() as i32;
     wait_until_halted(pid as u32);

@@ -4,13 +4,13 @@ use crate::sources::system_call::{Blocked, Kind};
 use crate::timeline::{Frame, Rank, SECOND};
 
 /// Each rank is what its thread does, and then for each group `NAME/SIZE:ISSUED`, with `+N` for N unfinished
-/// collectives, or `+OPERATION` for one.
+/// collectives, or `+OPERATION` for one. A group whose name ends in `b` has batches that take numbers.
 fn look(ranks: &[&str]) -> Look {
     let group = |text: &str| {
         let parts: Vec<&str> = text.split(['/', ':', '+']).collect();
         let (issued, unfinished): (u64, _) = (parts[2].parse().unwrap(), parts.get(3).unwrap_or(&"0"));
         let operation = Some(unfinished.to_string()).filter(|it| it.parse::<u64>().is_err());
-        let is_numbered = operation.as_deref() != Some("recv");
+        let is_numbered = !matches!(operation.as_deref(), Some("recv" | "batch_isend_irecv"));
         let pending = |back| Pending {
             sequence: is_numbered.then(|| issued - back),
             operation: operation.clone(),
@@ -21,6 +21,7 @@ fn look(ranks: &[&str]) -> Look {
             name: Some(parts[0].into()),
             size: parts[1].parse().ok(),
             issued,
+            counts_transfers: parts[0].ends_with('b'),
             pending,
             ..Group::default()
         }
@@ -87,4 +88,12 @@ fn ranks_that_all_wait_or_are_all_stuck_blame_nobody() {
     let mut part = look(&["waits a/3:9+1"; 3]);
     part.sights.pop();
     assert_eq!(answer(&part), "Undecided elsewhere [] []");
+}
+
+#[test]
+fn a_stage_that_counts_more_batches_than_the_others_is_still_found_to_hold_them_up() {
+    let stages = look(&["waits 0b/3:8+all_reduce", "sleeps900 0b/3:10", "waits 0b/3:7+batch_isend_irecv"]);
+    assert_eq!(answer(&stages), "Hung held_up [1] []");
+    let all_in_it = look(&["waits 0b/3:8+all_reduce", "waits 0b/3:12+all_reduce", "waits 0b/3:8+all_reduce"]);
+    assert_eq!(answer(&all_in_it), "Undecided device [] []");
 }

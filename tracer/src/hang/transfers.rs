@@ -1,7 +1,7 @@
 //! The send or receive that a rank waits in, as the stages of a pipeline do, and its peer.
 
 use super::Sight;
-use crate::sources::groups::Group;
+use crate::sources::groups::{BATCH, Group};
 
 /// The functions of Megatron's pipeline that have one peer, with the way to its stage.
 const MEGATRON: [(&str, i64); 6] = [
@@ -13,27 +13,37 @@ const MEGATRON: [(&str, i64); 6] = [
     ("send_forward_recv_backward", 1),
 ];
 
-/// `Some(true)` for a receive.
-pub fn direction(sight: &Sight) -> Option<bool> {
+#[derive(Clone, Copy)]
+pub enum Transfer {
+    Send,
+    Receive,
+    /// It may hold sends and receives alike.
+    Batch,
+}
+
+impl Transfer {
+    fn named(operation: &str) -> Option<Self> {
+        match operation {
+            "send" => Some(Self::Send),
+            "recv" => Some(Self::Receive),
+            BATCH => Some(Self::Batch),
+            _ => None,
+        }
+    }
+}
+
+pub fn awaited(sight: &Sight) -> Option<Transfer> {
     let lead = Some(sight.lead()).filter(|it| it.is_waiting())?;
-    let of_work = lead.native.iter().find_map(|it| {
-        ["SendWork::wait", "RecvWork::wait"]
-            .iter()
-            .position(|name| it.function.contains(name))
-            .map(|at| at == 1)
-    });
-    let of_function =
-        lead.collective().and_then(|it| ["send", "recv"].iter().position(|name| **name == **it));
-    of_work.or(of_function.map(|at| at == 1)).or(pending(sight).map(|it| it.1))
+    let works = [("SendWork::wait", Transfer::Send), ("RecvWork::wait", Transfer::Receive)];
+    let of_work = lead.native.iter().find_map(|frame| works.iter().find(|it| frame.function.contains(it.0)));
+    let of_function = lead.collective().and_then(|it| Transfer::named(it));
+    of_work.map(|it| it.1).or(of_function).or(pending(sight).map(|it| it.1))
 }
 
 /// The group whose oldest unfinished work is a transfer.
-fn pending(sight: &Sight) -> Option<(&Group, bool)> {
-    sight.groups.iter().find_map(|group| match group.pending.as_ref()?.first()?.operation.as_deref()? {
-        "send" => Some((group, false)),
-        "recv" => Some((group, true)),
-        _ => None,
-    })
+fn pending(sight: &Sight) -> Option<(&Group, Transfer)> {
+    let oldest = |group: &Group| Transfer::named(group.pending.as_ref()?.first()?.operation.as_deref()?);
+    sight.groups.iter().find_map(|group| Some((group, oldest(group)?)))
 }
 
 fn group(sight: &Sight) -> Option<&Group> {
@@ -62,8 +72,12 @@ fn peer(sights: &[Sight], sight: &Sight) -> Option<u32> {
 
 /// Such as `Rank 0 waits to receive from rank 1, in group 14 (PIPELINE_MODEL_PARALLEL_GROUP).`
 pub fn describe(sights: &[Sight], sight: &Sight) -> Option<String> {
-    let what = if direction(sight)? { "receive from" } else { "send to" };
+    let what = match awaited(sight)? {
+        Transfer::Send => "to send to",
+        Transfer::Receive => "to receive from",
+        Transfer::Batch => "in a batch of transfers with",
+    };
     let peer = peer(sights, sight).map_or("another rank".into(), |it| format!("rank {it}"));
     let group = group(sight).map(|it| format!(", in {}", it.title())).unwrap_or_default();
-    Some(format!("Rank {} waits to {what} {peer}{group}.", sight.rank.rank))
+    Some(format!("Rank {} waits {what} {peer}{group}.", sight.rank.rank))
 }

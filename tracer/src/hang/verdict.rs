@@ -271,7 +271,7 @@ impl Case<'_> {
             needed.iter().copied().filter(|it| self.plight(it) >= Plight::Stuck).collect();
         let waiters = match needed.iter().any(is_behind) {
             true => String::new(),
-            false if self.waiting.iter().any(|it| transfers::direction(self.sight(it)).is_some()) => {
+            false if self.waiting.iter().any(|it| transfers::awaited(self.sight(it)).is_some()) => {
                 self.transfers()
             }
             false => format!(

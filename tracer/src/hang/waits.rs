@@ -55,14 +55,37 @@ pub fn meetings(sights: &[Sight]) -> Vec<Meeting<'_>> {
     groups.into_values().filter(is_one).filter_map(|members| meeting(sights, &members)).collect()
 }
 
+fn oldest(group: &Group) -> Option<&Pending> {
+    group.pending.iter().flatten().find(|it| it.sequence.is_some())
+}
+
+/// The stages of a pipeline make different numbers of batches, so their counts say nothing of each other.
+/// A member has not issued the collective that others wait in if it has none unfinished.
+fn meeting_without_counts<'a>(members: &[(usize, &'a Group)]) -> Option<Meeting<'a>> {
+    let current = |group: &'a Group| group.pending.as_ref()?.first().filter(|it| it.sequence.is_some());
+    let (group, first) = members.iter().find_map(|(_, group)| Some((*group, current(group)?)))?;
+    let shape =
+        |(place, group): &(usize, &'a Group)| Some((*place, (current(group)?.operation.as_deref(), None)));
+    let is_behind = |(_, group): &&(usize, &Group)| group.pending.is_some() && oldest(group).is_none();
+    Some(Meeting {
+        group,
+        sequence: first.sequence?,
+        waiting: members.iter().filter_map(shape).collect(),
+        behind: members.iter().filter(is_behind).map(|it| it.0).collect(),
+        has_unseen: group.size.is_some_and(|size| members.len() < size as usize),
+    })
+}
+
 fn meeting<'a>(sights: &[Sight], members: &[(usize, &'a Group)]) -> Option<Meeting<'a>> {
-    let oldest = |group: &'a Group| group.pending.iter().flatten().find(|it| it.sequence.is_some());
+    if members.iter().any(|(_, it)| it.counts_transfers) {
+        return meeting_without_counts(members);
+    }
     let least = members.iter().map(|(_, it)| it.issued).min()?;
     let stated = members.iter().filter_map(|(_, it)| oldest(it)?.sequence).min();
     // Where nothing says what is unfinished, it is at least what some have issued and others have not.
     let is_ahead = |(place, it): &(usize, &Group)| {
         let is_in_collective =
-            sights[*place].lead().is_waiting() && transfers::direction(&sights[*place]).is_none();
+            sights[*place].lead().is_waiting() && transfers::awaited(&sights[*place]).is_none();
         it.issued > least && it.pending.is_none() && is_in_collective
     };
     let sequence = stated.or(members.iter().any(is_ahead).then_some(least + 1))?;

@@ -19,7 +19,7 @@ const BACKENDS: [(&str, &str, &str); 2] = [
     ("gloo", "libtorch_cpu.so", "4c10d16ProcessGroupGloo"),
 ];
 /// torch's `OpType`.
-const OPERATIONS: [&str; 16] = [
+const OPERATIONS: [&str; 18] = [
     "broadcast",
     "all_reduce",
     "all_reduce",
@@ -36,7 +36,13 @@ const OPERATIONS: [&str; 16] = [
     "recv",
     "recv",
     "barrier",
+    "reduce_scatter",
+    BATCH,
 ];
+/// `batch_isend_irecv`. From CANN 9 on it is one piece of work of the type `COALESCED`, which repeats the last number.
+/// Before that its type is `UNKNOWN`, and it takes a number, on those ranks alone that call it.
+pub const BATCH: &str = "batch_isend_irecv";
+const UNKNOWN_TYPE: u8 = 100;
 const MOST_PENDING: usize = 4096;
 const LARGEST_OFFSET: usize = 8192;
 /// The unit of a process's start time.
@@ -54,6 +60,8 @@ pub struct Group {
     pub rank: Option<u32>,
     /// The sequence number of the last collective that was issued.
     pub issued: u64,
+    /// Transfers have been seen to take numbers here, so the same collective has another number on another rank.
+    pub counts_transfers: bool,
     pub last_operation: Option<String>,
     pub last_elements: Option<u64>,
     /// What the device has not finished, the oldest first. `None` where the group does not watch for that.
@@ -62,7 +70,7 @@ pub struct Group {
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Pending {
-    /// `None` for a send or a receive, which has no number of its own.
+    /// `None` for a transfer: a send, a receive or a batch of them.
     pub sequence: Option<u64>,
     pub operation: Option<String>,
     /// Since it was issued.
@@ -70,7 +78,42 @@ pub struct Pending {
     pub age: Option<Time>,
 }
 
+/// An entry of the watchdog's list.
+struct Work {
+    kind: Option<u8>,
+    /// The group's number when it was issued.
+    number: Option<u64>,
+    age: Option<Time>,
+}
+
+impl Work {
+    fn operation(&self) -> Option<&'static str> {
+        self.kind.and_then(|kind| {
+            if kind == UNKNOWN_TYPE { Some(BATCH) } else { OPERATIONS.get(usize::from(kind)).copied() }
+        })
+    }
+
+    fn is_transfer(&self) -> bool {
+        matches!(self.operation(), Some("send" | "recv" | BATCH))
+    }
+}
+
 impl Group {
+    fn take_pending(&mut self, works: &[Work]) {
+        // torch_npu 2.1 numbers sends and receives too.
+        let is_numbered_transfer = |[before, work]: &[Work; 2]| {
+            work.is_transfer() && before.number.zip(work.number).is_some_and(|(before, own)| own > before)
+        };
+        self.counts_transfers |= works.iter().any(|it| it.kind == Some(UNKNOWN_TYPE))
+            || works.array_windows().any(is_numbered_transfer);
+        let describe = |work: &Work| Pending {
+            sequence: work.number.filter(|it| !work.is_transfer() && *it <= self.issued),
+            operation: work.operation().map(Into::into),
+            age: work.age,
+        };
+        self.pending = Some(works.iter().map(describe).collect());
+    }
+
     pub fn title(&self) -> String {
         let description = self.description.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
         format!("group {}{description}", self.name.as_deref().unwrap_or("with no name"))
@@ -185,8 +228,8 @@ impl<'a> Groups<'a> {
             ..Group::default()
         };
         self.read_status(&object, &mut group);
-        if let Some(pending) = self.pending_work(address, &object, class, issued) {
-            group.pending = Some(pending);
+        if let Some(works) = self.pending_work(address, &object, class) {
+            group.take_pending(&works);
         }
         Some(group)
     }
@@ -207,18 +250,19 @@ impl<'a> Groups<'a> {
     fn read_status(&self, object: &Bytes, group: &mut Group) -> Option<()> {
         let is_shared =
             |(at, word): &(usize, u64)| object.word(at + 8).is_some_and(|it| it.wrapping_add(16) == *word);
-        let (enqueued, completed, name, elements) =
+        let (enqueued, completed, [name, completed_name], elements) =
             object.words().filter(is_shared).find_map(|(_, address)| {
                 let status = self.object(address, 128)?;
-                let name = self.text(address, &status, 88).and(self.text(address, &status, 24))?;
+                let names = [self.text(address, &status, 24)?, self.text(address, &status, 88)?];
                 let [enqueued, completed] = [0, 16].map(|at| status.word(at).map(|it| it as i64));
                 Some((
                     enqueued.filter(|it| (0..=group.issued as i64).contains(it))?,
                     completed?,
-                    name,
+                    names,
                     status.word(120)?,
                 ))
             })?;
+        group.counts_transfers = name == "UNKNOWN" || completed_name == "UNKNOWN";
         let name = operation_named(&name);
         let pending = |sequence: i64| Pending {
             sequence: Some(sequence as u64),
@@ -231,7 +275,7 @@ impl<'a> Groups<'a> {
     }
 
     /// The watchdog's `std::list` of unfinished work says more: every operation, sends too, and since when.
-    fn pending_work(&self, address: u64, object: &Bytes, class: &Class, issued: u64) -> Option<Vec<Pending>> {
+    fn pending_work(&self, address: u64, object: &Bytes, class: &Class) -> Option<Vec<Work>> {
         const WORK: usize = 16;
         let (table, operation) = (class.work_table?, self.operation?);
         let node =
@@ -244,39 +288,33 @@ impl<'a> Groups<'a> {
         let describe = |node: Bytes| {
             let words: Vec<u64> =
                 node.words().filter(|(at, _)| *at > WORK + operation).map(|it| it.1).collect();
-            let started = start_among(&words, self.process_start..=now)
-                .find(|it| self.maps.mapping_at(*it as u64).is_none());
-            let name = node.0.get(WORK + operation).and_then(|it| OPERATIONS.get(usize::from(*it)));
-            Pending {
-                sequence: None,
-                operation: name.map(|it| it.to_string()),
-                age: started.map(|it| now - it),
+            let issue = issues_among(&words, self.process_start..=now)
+                .find(|(start, _)| self.maps.mapping_at(*start as u64).is_none());
+            Work {
+                kind: node.0.get(WORK + operation).copied(),
+                number: issue.map(|(_, number)| number),
+                age: issue.map(|(start, _)| now - start),
             }
         };
         let nodes = std::iter::successors(first, |it| node(it.word(0)?));
-        let mut pending: Vec<Pending> = nodes.take(MOST_PENDING).map(describe).collect();
-        let is_numbered = |it: &&mut Pending| !matches!(it.operation.as_deref(), Some("send" | "recv"));
-        pending
-            .iter_mut()
-            .rev()
-            .filter(is_numbered)
-            .zip((1..=issued).rev())
-            .for_each(|(it, number)| it.sequence = Some(number));
-        Some(pending)
+        Some(nodes.take(MOST_PENDING).map(describe).collect())
     }
 }
 
-/// The words of a piece of work that may be its start. Padding holds anything, so they must follow its time-out in
-/// milliseconds, which newer releases follow with an extension that is mostly 0.
-fn start_among(words: &[u64], lifetime: RangeInclusive<Time>) -> impl Iterator<Item = Time> {
+/// The words of a piece of work that may be its start and its number, which lie side by side. Padding holds anything,
+/// so they must follow its time-out in milliseconds, which newer releases follow with an extension that is mostly 0.
+fn issues_among(words: &[u64], lifetime: RangeInclusive<Time>) -> impl Iterator<Item = (Time, u64)> {
     let is_timeout = |word: u64| (100..1 << 33).contains(&word);
     let after_timeout =
-        words.windows(3).filter(move |it| is_timeout(it[1]) || (it[1] == 0 && is_timeout(it[0])));
-    after_timeout.map(|it| it[2] as Time).filter(move |it| lifetime.contains(it))
+        words.windows(4).filter(move |it| is_timeout(it[1]) || (it[1] == 0 && is_timeout(it[0])));
+    after_timeout.map(|it| (it[2] as Time, it[3])).filter(move |(start, _)| lifetime.contains(start))
 }
 
 /// From such as `_ALLGATHER_BASE`, to the name of Python's function.
 fn operation_named(name: &str) -> String {
+    if matches!(name, "UNKNOWN" | "COALESCED") {
+        return BATCH.into();
+    }
     let name = name.to_ascii_lowercase().replace("_base", "").replace("_coalesced", "");
     let name = name.trim_start_matches('_');
     OPERATIONS.iter().find(|it| it.replace('_', "") == name).map_or(name, |it| it).into()
@@ -290,11 +328,31 @@ mod tests {
     #[test]
     fn padding_is_not_taken_for_the_start_of_a_collective() {
         let [early, padding, start] = [34, 4100, 4600].map(|it| (it * SECOND) as u64);
-        let found =
-            |words: &[u64]| start_among(words, 4000 * SECOND..=5000 * SECOND).next().map(|it| it as u64);
+        let found = |words: &[u64]| issues_among(words, 4000 * SECOND..=5000 * SECOND).next();
 
-        assert_eq!(found(&[0, 0, padding, 1_800_000, start, 4]), Some(start));
-        assert_eq!(found(&[0, 0, padding, 1_800_000, 0, start, 4]), Some(start));
-        assert_eq!(found(&[0, 1_800_000, early, 0, 0, padding]), None);
+        assert_eq!(found(&[0, 0, padding, 1_800_000, start, 4]), Some((start as Time, 4)));
+        assert_eq!(found(&[0, 0, padding, 1_800_000, 0, start, 4]), Some((start as Time, 4)));
+        assert_eq!(found(&[0, 1_800_000, early, 0, 0, padding, 0]), None);
+    }
+
+    #[test]
+    fn a_transfer_has_no_number_and_shows_whether_it_takes_one() {
+        const ALL_REDUCE: u8 = 1;
+        const SEND: u8 = 12;
+        const COALESCED: u8 = 17;
+        let read = |works: [(u8, u64); 2]| {
+            let mut group = Group { issued: 9, ..Group::default() };
+            group.take_pending(&works.map(|(kind, number)| Work {
+                kind: Some(kind),
+                number: Some(number),
+                age: None,
+            }));
+            (group.pending.unwrap().iter().map(|it| it.sequence).collect::<Vec<_>>(), group.counts_transfers)
+        };
+
+        assert_eq!(read([(ALL_REDUCE, 9), (COALESCED, 9)]), (vec![Some(9), None], false));
+        assert_eq!(read([(ALL_REDUCE, 9), (SEND, 9)]), (vec![Some(9), None], false));
+        assert_eq!(read([(ALL_REDUCE, 8), (SEND, 9)]), (vec![Some(8), None], true));
+        assert_eq!(read([(UNKNOWN_TYPE, 8), (ALL_REDUCE, 9)]), (vec![None, Some(9)], true));
     }
 }

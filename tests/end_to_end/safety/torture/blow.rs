@@ -1,21 +1,14 @@
-//! One attach, and the signal that hits it.
+//! One command, and the signal that hits it.
 
 use std::os::unix::process::ExitStatusExt;
 use std::thread;
 use std::time::Duration;
 
-use harness::{Job, Random, RunningTracer, Stream, Trace, Tracer, settings, wait_until};
+use harness::{Job, Random, RunningTracer, Stream, Trace, settings, wait_until};
 
-use crate::safety::ambush::{ambush, signal_group, start_in_group};
+use super::command::Command;
+use crate::safety::ambush::{ambush_tracer, signal_group, start_in_group};
 use crate::safety::support::{is_held, status_field, wait_until_halted};
-
-const INSIDE: [&str; 5] = [
-    "",
-    "--with-flops --with-modules",
-    "--profile-memory --record-shapes",
-    "--step-marker py:Job.train",
-    "--l2-cache",
-];
 
 /// Where a tracer is in its life.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -32,6 +25,8 @@ pub enum Phase {
     Draining,
     /// The file is finished, and the probes are removed.
     Detaching,
+    /// Any instant of a command that does not print its phases.
+    Running,
     /// The blow came too late.
     Ended,
 }
@@ -40,6 +35,7 @@ pub enum Phase {
 pub enum Signal {
     Kill,
     Stop,
+    Interrupt,
 }
 
 #[derive(Debug)]
@@ -53,9 +49,7 @@ pub struct Blow {
     hits_group: bool,
     /// What a stopped tracer gets in the end.
     is_continued: bool,
-    level: u32,
-    /// Options that use the bridge to Python.
-    inside: &'static str,
+    pub command: Command,
 }
 
 pub struct Landing {
@@ -64,15 +58,15 @@ pub struct Landing {
 }
 
 impl Phase {
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use Phase::*;
-        [Starting, Holding, Loading, Arming, Recording, Draining, Detaching, Ended]
+        [Starting, Holding, Loading, Arming, Recording, Draining, Detaching, Running, Ended]
     };
 
     /// What `attach -v` prints as the phase begins.
     fn sign(self) -> Option<&'static str> {
         match self {
-            Self::Starting | Self::Holding | Self::Ended => None,
+            Self::Starting | Self::Holding | Self::Running | Self::Ended => None,
             Self::Loading => Some("borrowed "),
             Self::Arming => Some("Attached to pid"),
             Self::Recording => Some("recording step"),
@@ -90,52 +84,74 @@ impl Phase {
 impl Blow {
     pub fn choose(random: &mut Random, is_first_load: bool, has_python: bool) -> Self {
         use Phase::*;
+        let command = Command::choose(random, has_python);
         let aim = match is_first_load {
+            _ if !command.has_phases() => Running,
             true => random.pick(&[Starting, Holding, Holding, Holding, Holding, Loading, Loading, Arming]),
             false => {
                 random.pick(&[Starting, Holding, Holding, Loading, Arming, Recording, Draining, Detaching])
             }
         };
         // Phases last from under a millisecond to tens of them, so the delay's scale is random too.
-        let longest_us = random.pick(if aim == Loading { &[100, 1_000] } else { &[1_000, 10_000, 30_000] });
+        let longest_us = random.pick(match aim {
+            Loading => &[100, 1_000],
+            Running => &[100_000, 600_000],
+            _ => &[1_000, 10_000, 30_000],
+        });
         Self {
-            signal: random.pick(&[Signal::Kill, Signal::Kill, Signal::Stop]),
+            signal: random.pick(&[
+                Signal::Kill,
+                Signal::Kill,
+                Signal::Kill,
+                Signal::Stop,
+                Signal::Stop,
+                Signal::Interrupt,
+            ]),
             aim,
             delay: Duration::from_micros(random.below(longest_us).into()) * settings::time_scale(),
             system_call: random.below(if is_first_load { 25 } else { 16 }),
             hits_group: random.below(4) > 0,
             is_continued: random.below(2) > 0,
-            level: random.pick(&[0, 0, 1, 2]),
-            inside: if has_python { random.pick(&INSIDE) } else { "" },
+            command,
         }
     }
 
     /// Returns when the tracer has ended.
     pub fn strike(&self, job: &Job) -> Landing {
-        let arguments = format!("-v --iterations 3 --level {} {}", self.level, self.inside);
-        let (tracer, was_held) = if self.aim == Phase::Holding {
-            let (tracer, sent) = ambush(job, &arguments, self.system_call, |tracer| self.send(tracer));
-            (tracer, sent.is_some())
+        let (tracer, log_when_hit) = if self.aim == Phase::Holding {
+            let (tracer, sent) =
+                ambush_tracer(self.command.tracer(job), job, self.system_call, |it| self.send(it));
+            (tracer, sent.is_none().then(String::new))
         } else {
-            let tracer = start_in_group(Tracer::attach(job, &arguments));
-            self.aim.sign().into_iter().for_each(|sign| tracer.wait_for(sign));
-            thread::sleep(self.delay);
+            let tracer = self.start(job);
+            let log = tracer.process().text(Stream::Stderr);
             self.send(&tracer);
-            (tracer, false)
+            (tracer, Some(log))
         };
 
-        let log_when_stopped =
-            (self.signal == Signal::Stop).then(|| self.see_stop_through(&tracer, job)).flatten();
+        let was_stopped = self.signal == Signal::Stop && self.see_stop_through(&tracer, job);
         let outcome = tracer.wait();
-        let was_killed = outcome.status.signal() == Some(libc::SIGKILL);
-        assert!(was_killed || matches!(outcome.status.code(), Some(0 | 3)), "{}", outcome.status);
+        let was_killed = matches!(outcome.status.signal(), Some(libc::SIGKILL | libc::SIGINT));
+        // A tracer that is told to stop before it has recorded anything fails, and so may one that was stopped.
+        let may_fail = self.signal == Signal::Interrupt || (was_stopped && !self.command.has_phases());
+        let code = outcome.status.code();
+        assert!(
+            was_killed || matches!(code, Some(0 | 3)) || (may_fail && code == Some(1)),
+            "{}",
+            outcome.status
+        );
 
-        let log = log_when_stopped.or(was_killed.then(|| outcome.stderr.clone()));
-        let phase =
-            if was_held { Phase::Holding } else { log.map_or(Phase::Ended, |log| Phase::shown_by(&log)) };
+        let has_landed = was_killed || was_stopped || (self.signal == Signal::Interrupt && code != Some(0));
+        let phase = match log_when_hit {
+            None => Phase::Holding,
+            Some(_) if !has_landed => Phase::Ended,
+            Some(_) if self.aim == Phase::Running => Phase::Running,
+            Some(log) => Phase::shown_by(&log),
+        };
         let files = outcome.files();
+        let has_recorded = (Phase::Recording..=Phase::Detaching).contains(&phase);
         let partial =
-            files.iter().find(|file| file.extension().unwrap() == "partial" && phase >= Phase::Recording);
+            files.iter().find(|file| has_recorded && file.extension().is_some_and(|it| it == "partial"));
         if let Some(partial) = partial {
             let trace = Trace::load(partial);
             assert!(
@@ -146,8 +162,17 @@ impl Blow {
         Landing { phase, opened_partial_file: partial.is_some() }
     }
 
+    /// Returns at the instant that is aimed at.
+    pub fn start(&self, job: &Job) -> RunningTracer {
+        let tracer = start_in_group(self.command.tracer(job));
+        self.aim.sign().into_iter().for_each(|sign| tracer.wait_for(sign));
+        thread::sleep(self.delay);
+        tracer
+    }
+
     fn send(&self, tracer: &RunningTracer) {
-        let (pid, signal) = (tracer.process().pid(), [libc::SIGKILL, libc::SIGSTOP][self.signal as usize]);
+        let (pid, signal) =
+            (tracer.process().pid(), [libc::SIGKILL, libc::SIGSTOP, libc::SIGINT][self.signal as usize]);
         if self.hits_group {
             signal_group(tracer, signal);
         }
@@ -156,17 +181,18 @@ impl Blow {
         unsafe { libc::kill(pid as i32, signal) };
     }
 
-    /// Asserts that the job does not wait for a stopped tracer. Returns the tracer's log, unless it had ended.
-    fn see_stop_through(&self, tracer: &RunningTracer, job: &Job) -> Option<String> {
+    /// Asserts that the job does not wait for a stopped tracer. Returns false if the tracer had ended.
+    fn see_stop_through(&self, tracer: &RunningTracer, job: &Job) -> bool {
         let pid = tracer.process().pid();
         wait_until_halted(pid);
-        status_field(pid, "State").filter(|state| state.starts_with('T'))?;
+        if !status_field(pid, "State").is_some_and(|state| state.starts_with('T')) {
+            return false;
+        }
         wait_until("the borrowed thread is released", || (!is_held(job.pid())).then_some(()));
         job.wait_for_steps(2);
-        let log = tracer.process().text(Stream::Stderr);
         let last = if self.is_continued { libc::SIGCONT } else { libc::SIGKILL };
         signal_group(tracer, last);
         tracer.signal(last);
-        Some(log)
+        true
     }
 }

@@ -1,10 +1,13 @@
-//! Attaches again and again, and kills or stops the tracer at random instants of every phase.
+//! Runs every command on jobs again and again, and kills, stops or interrupts it at random instants of every phase.
 //!
-//! A job counts as harmed unless it keeps stepping, is not left profiling, ends with status 0, and computes what an
-//! untraced run does. The attach after its last blow must be complete. `NPU_TRACE_TEST_SEED` chooses another series.
+//! A job must keep stepping and not be left profiling. The attach after its last blow must be complete. Then it is told
+//! to end while one more command is at work, and is compared with an untraced run: its results, its status, its exit
+//! handlers, its memory and what gdb makes of it. `NPU_TRACE_TEST_SEED` chooses another series.
 
 mod blow;
+mod command;
 mod hooks;
+mod kind;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -13,28 +16,13 @@ use std::sync::Mutex;
 use std::time::Instant;
 use std::{env, thread};
 
-use harness::{Job, JobBuilder, Random, Stream, Tracer, require, settings};
+use harness::prerequisites::Prerequisite;
+use harness::{Random, Tracer, require, settings};
 
 use self::blow::{Blow, Landing, Phase, Signal};
+use self::command::Command;
+use self::kind::{Checkup, EMULATED, Kind, NATIVE, Record, TORCH};
 use super::support::{AGENT, ANY_OVERHEAD, publish, wait_until_left_alone};
-
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-enum Kind {
-    Native(&'static str),
-    Torch(&'static str),
-}
-
-const NATIVE: [Kind; 6] = [
-    Kind::Native("--signals --busy-threads 1"),
-    Kind::Native("--signals --fork-every 1 --throw"),
-    Kind::Native("--signals --poll --busy-threads 1"),
-    Kind::Native("--fork-every 2 --setuid-every 1 --markers"),
-    Kind::Native("--signals --no-idle-thread --all-collectives"),
-    Kind::Native("--signals --fork-every 3 --setuid-every 2 --throw --seccomp allow"),
-];
-/// Under emulation, the storm of signals leaves a job hardly any time to make steps.
-const EMULATED: [Kind; 2] = [NATIVE[3], Kind::Native("--no-idle-thread --throw")];
-const TORCH: [Kind; 2] = [Kind::Torch("--all-reduce --throw"), Kind::Torch("--workers 1")];
 
 /// One job's life: its kind, and how many blows it gets.
 type Life = (Kind, usize);
@@ -44,47 +32,57 @@ struct Tally {
     attaches: usize,
     first_loads: usize,
     blows: BTreeMap<(Phase, Signal), usize>,
+    commands: BTreeMap<Command, usize>,
     partial_files: usize,
-    /// Of the jobs that ended well, the result of each step.
-    results: Vec<(Kind, Vec<String>)>,
+    records: Vec<(Kind, Record)>,
+    /// The most that a native job, and one with Python, holds more than an untraced one.
+    extra_memory_kib: [usize; 2],
     harmed: Vec<String>,
     /// Attaches that went wrong for another reason than their blow.
     failed: Vec<String>,
 }
 
 impl Tally {
+    fn describe(&self) -> String {
+        let row = |phase: &Phase| {
+            let count = |signal| self.blows.get(&(*phase, signal)).copied().unwrap_or(0);
+            let [kills, stops, interrupts] = [Signal::Kill, Signal::Stop, Signal::Interrupt].map(count);
+            format!("  {:<10}{kills:>6}{stops:>6}{interrupts:>11}\n", format!("{phase:?}"))
+        };
+        let mut by_name: BTreeMap<&str, usize> = BTreeMap::new();
+        self.commands
+            .iter()
+            .for_each(|(command, count)| *by_name.entry(command.name()).or_default() += count);
+        format!(
+            "{} harmed; {} attaches ({} with no agent resident), {} failed, {} partial files opened\n  \
+             blows by command: {by_name:?}\n  most extra KiB, native and with Python: {:?}\n  \
+             phase      kills stops interrupts\n{}",
+            self.harmed.len(),
+            self.attaches,
+            self.first_loads,
+            self.failed.len(),
+            self.partial_files,
+            self.extra_memory_kib,
+            Phase::ALL.iter().map(row).collect::<String>(),
+        )
+    }
+
     fn count(&mut self, blow: &Blow, landing: &Landing, is_first_load: bool) {
         self.attaches += 1;
+        *self.commands.entry(blow.command).or_default() += 1;
         self.first_loads += usize::from(is_first_load);
         self.partial_files += usize::from(landing.opened_partial_file);
         *self.blows.entry((landing.phase, blow.signal)).or_default() += 1;
     }
 }
 
-impl Kind {
-    fn job(self, further: &str) -> JobBuilder {
-        match self {
-            Self::Native(arguments) => {
-                let step_ms = 10 * settings::time_scale().pow(2);
-                Job::trainer(&format!("--step-ms {step_ms} --kernels 8 {arguments} {further}"))
-            }
-            Self::Torch(arguments) => Job::torch(&format!("{arguments} {further}")),
-        }
-    }
-}
-
-/// The job's lines so far, without their times.
-fn results(job: &Job) -> Vec<String> {
-    job.step_lines().iter().map(|line| line.rsplitn(3, ' ').last().unwrap().to_owned()).collect()
-}
-
 /// Panics if the job comes to harm. A tracer that fails is only noted, so that the job is still seen to its end.
-fn live((kind, blows): Life, random: &mut Random, tally: &Mutex<Tally>) {
-    let job = kind.job("").start();
+fn live((kind, blows): Life, random: &mut Random, has_gdb: bool, tally: &Mutex<Tally>) {
+    let job = kind.job().start();
     let note_failure = |what: &dyn Debug| tally.lock().unwrap().failed.push(format!("{kind:?}: {what:?}"));
     for _ in 0..blows {
         let is_first_load = !job.has_mapped(AGENT);
-        let blow = Blow::choose(random, is_first_load, matches!(kind, Kind::Torch(_)));
+        let blow = Blow::choose(random, is_first_load, kind.has_python());
         println!("{kind:?}, pid {}: {blow:?}", job.pid());
         let landing = attempt(|| blow.strike(&job));
 
@@ -99,17 +97,29 @@ fn live((kind, blows): Life, random: &mut Random, tally: &Mutex<Tally>) {
         }
     }
 
-    let last =
-        attempt(|| Tracer::attach(&job, &format!("--json {ANY_OVERHEAD}")).run().expect_status(0).json());
-    match last.and_then(|summary| summary["ranks"][0]["kernels"].as_u64()) {
-        Some(1..) => tally.lock().unwrap().attaches += 1,
+    let status = if kind.has_good_device() { 0 } else { 3 };
+    let last = attempt(|| {
+        Tracer::attach(&job, &format!("--json {ANY_OVERHEAD}")).run().expect_status(status).json()
+    });
+    match last.map(|summary| summary["ranks"][0]["kernels"].as_u64() > Some(0) || !kind.has_good_device()) {
+        Some(true) => tally.lock().unwrap().attaches += 1,
         _ => note_failure(&"the attach after the last blow"),
     }
     wait_until_left_alone(&job);
     job.wait_for_steps(1);
-    job.process().signal(libc::SIGUSR1);
-    assert_eq!(job.process().wait().code(), Some(0), "the job's status");
-    tally.lock().unwrap().results.push((kind, results(&job)));
+    let checkup = Checkup::of(&job, has_gdb);
+
+    let witness = Blow::choose(random, false, kind.has_python());
+    println!("{kind:?}, pid {}, ends under {witness:?}", job.pid());
+    let tracer = witness.start(&job);
+    let record = Record::at_end_of(&job, checkup);
+    // It may find the job gone, but must neither crash nor go on waiting.
+    if attempt(|| assert!(matches!(tracer.wait().status.code(), Some(0 | 1 | 3)))).is_none() {
+        note_failure(&witness);
+    }
+    let mut tally = tally.lock().unwrap();
+    tally.attaches += 1;
+    tally.records.push((kind, record));
 }
 
 /// `None` if an assertion fails, which prints its message as usual.
@@ -117,63 +127,53 @@ fn attempt<T>(work: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
-fn untraced_results(kind: Kind, steps: usize) -> Vec<String> {
-    let job = kind.job(&format!("--steps {steps}")).spawn();
+fn untraced_record(kind: Kind, steps: usize, has_gdb: bool) -> Record {
+    let job = kind.job().start();
     // In stages, as patience is for seconds.
-    for step in (0..steps).step_by(100).chain([steps - 1]) {
-        let line = format!("step {step} ");
-        let is_printed = |lines: &[String]| lines.iter().rev().any(|it| it.starts_with(&line)).then_some(());
-        job.process().wait_for(Stream::Stdout, &line, is_printed);
-    }
-    results(&job)
+    (100..steps).step_by(100).chain([steps]).for_each(|count| job.wait_until_steps(count));
+    Record::at_end_of(&job, Checkup::of(&job, has_gdb))
 }
 
-fn compare_with_untraced_runs(tally: &mut Tally) {
+fn compare_with_untraced_runs(tally: &mut Tally, has_gdb: bool) {
     let mut longest = BTreeMap::new();
-    for (kind, results) in &tally.results {
-        longest.insert(*kind, results.len().max(longest.get(kind).copied().unwrap_or(0)));
+    for (kind, record) in &tally.records {
+        longest.insert(*kind, record.results.len().max(longest.get(kind).copied().unwrap_or(0)));
     }
-    let expected: BTreeMap<Kind, Vec<String>> = thread::scope(|scope| {
-        let start = |(kind, steps)| (kind, scope.spawn(move || untraced_results(kind, steps)));
+    let untraced: BTreeMap<Kind, Record> = thread::scope(|scope| {
+        let start = |(kind, steps)| (kind, scope.spawn(move || untraced_record(kind, steps, has_gdb)));
         let runs: Vec<_> = longest.into_iter().map(start).collect();
         runs.into_iter().map(|(kind, run)| (kind, run.join().unwrap())).collect()
     });
-    let differing = tally.results.iter().filter(|(kind, results)| !expected[kind].starts_with(results));
-    tally.harmed.extend(differing.map(|(kind, _)| format!("{kind:?} computed other results")));
+    for (kind, record) in &tally.records {
+        tally.harmed.extend(record.differences(&untraced[kind], *kind));
+        let most = &mut tally.extra_memory_kib[usize::from(kind.has_python())];
+        *most = record.extra_memory_kib(&untraced[kind]).max(*most);
+    }
 }
 
 /// Lives the lives, `width` at a time, prints the figures, and asserts that no job was harmed.
 fn torture(lives: Vec<Life>, width: usize) -> Tally {
     let seed = env::var("NPU_TRACE_TEST_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
+    let has_gdb = Prerequisite::Program("gdb").is_met();
     let (started, jobs) = (Instant::now(), lives.len());
     let (queue, tally) = (Mutex::new(lives.into_iter().zip(0..)), Mutex::new(Tally::default()));
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some((life, number)) = next() {
             let mut random = Random::new(seed, number);
-            if attempt(|| live(life, &mut random, &tally)).is_none() {
+            if attempt(|| live(life, &mut random, has_gdb, &tally)).is_none() {
                 tally.lock().unwrap().harmed.push(format!("job {number}, {:?}", life.0));
             }
         }
     };
     thread::scope(|scope| (0..width).for_each(|_| drop(scope.spawn(work))));
     let mut tally = tally.into_inner().unwrap();
-    compare_with_untraced_runs(&mut tally);
+    compare_with_untraced_runs(&mut tally, has_gdb);
 
-    let row = |phase: &Phase| {
-        let count = |signal| tally.blows.get(&(*phase, signal)).copied().unwrap_or(0);
-        format!("  {:<10}{:>6}{:>6}\n", format!("{phase:?}"), count(Signal::Kill), count(Signal::Stop))
-    };
     publish(&format!(
-        "torture with seed {seed}, in {:.0?}: {} attaches ({} with no agent resident), {jobs} jobs, {} harmed; \
-         {} attaches failed, {} partial files opened\n  phase      kills stops\n{}",
+        "torture with seed {seed}, in {:.0?}: {jobs} jobs, {}",
         started.elapsed(),
-        tally.attaches,
-        tally.first_loads,
-        tally.harmed.len(),
-        tally.failed.len(),
-        tally.partial_files,
-        Phase::ALL.iter().map(row).collect::<String>(),
+        tally.describe()
     ));
     assert!(tally.harmed.is_empty(), "harmed with seed {seed}: {:#?}", tally.harmed);
     assert!(tally.failed.is_empty(), "failed with seed {seed}: {:#?}", tally.failed);
@@ -188,7 +188,7 @@ fn native_lives(count: usize, blows: usize) -> impl Iterator<Item = Life> {
 fn a_short_series_of_blows_harms_no_native_job() {
     require!(Root);
     let tally = match settings::time_scale() {
-        1 => torture(native_lives(NATIVE.len(), 12).collect(), 3),
+        1 => torture(native_lives(NATIVE.len(), 7).collect(), 3),
         _ => torture(EMULATED.map(|kind| (kind, 5)).into(), 1),
     };
     assert!(tally.blows.keys().any(|(phase, _)| *phase == Phase::Holding), "no blow found a thread held");
@@ -203,12 +203,13 @@ fn a_short_series_of_blows_does_not_harm_real_torch() {
 
 #[test]
 #[ignore = "slow tier"]
-fn two_thousand_attaches_harm_no_job() {
-    require!(Root, Torch);
+fn five_thousand_attaches_harm_no_job() {
+    require!(Root, Torch, Program("gdb"));
     // A tracer mostly waits for the kernel to remove its probes, so several jobs share a core well.
-    let torch_lives = TORCH.into_iter().cycle().take(4).map(|kind| (kind, 40));
-    let tally = torture(torch_lives.chain(native_lives(144, 12)).collect(), 4);
-    assert!(tally.attaches >= 2000);
+    let torch_lives = TORCH.into_iter().cycle().take(20).map(|kind| (kind, 30));
+    let tally = torture(torch_lives.chain(native_lives(220, 18)).collect(), 4);
+    assert!(tally.attaches >= 5000);
+    assert!(Command::all().all(|it| tally.commands.contains_key(&it)), "a command was left out");
     for phase in Phase::ALL.into_iter().filter(|phase| *phase != Phase::Ended) {
         for signal in [Signal::Kill, Signal::Stop] {
             assert!(tally.blows.contains_key(&(phase, signal)), "no {signal:?} landed in {phase:?}");

@@ -1,14 +1,15 @@
 //! Matches each collective across the ranks of a trace, and counts those that cannot be.
 //!
 //! A rank is a member of the communicators that it is seen to use. A collective is matched if each member that
-//! should show it does, with the same operation and size and in the same step.
+//! should show it does, with the same operation and size and in the same step. A batch of transfers does not tell its
+//! peers, so it is matched if another member has a transfer in that step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::identity::{Collective, Identity, Kind, collectives_in};
+use super::identity::{Collective, Identity, Kind, Sequence, collectives_in};
 use crate::timeline::{Matching, Name, Slice, Unit, Value, key};
 
 /// A communicator's collectives are judged in batches of this many, so that a long capture does not keep them all.
@@ -27,14 +28,24 @@ type WholeSteps = Option<RangeInclusive<u64>>;
 #[derive(Default)]
 struct Communicator {
     members: BTreeMap<usize, Member>,
-    collectives: BTreeMap<Identity, Entry>,
+    /// Each collective is in both, as it is known only later whether any member has transfers that bend its numbers.
+    by_identity: Ledger,
+    by_position: Ledger,
+    has_transfers: bool,
     transfers: Vec<Transfer>,
+    /// The rank and the step of each.
+    batches: Vec<(usize, u64)>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    entries: BTreeMap<Identity, Entry>,
+    /// For each member, the first and the last collective that it showed.
+    shown: BTreeMap<usize, Option<RangeInclusive<Identity>>>,
 }
 
 #[derive(Default)]
 struct Member {
-    /// The first and the last collective that it showed.
-    shown: Option<RangeInclusive<Identity>>,
     rank_in_group: Option<i64>,
     peers: Option<RangeInclusive<i64>>,
 }
@@ -100,13 +111,15 @@ impl Matcher {
         whole_step.into_iter().for_each(|step| widen(whole_steps, step));
         for mut collective in collectives_in(unit) {
             collective.identity.take_if(|it| !is_aligned && matches!(it, Identity::Position { .. }));
+            collective.position.take_if(|_| !is_aligned);
             let communicator = self.communicators.entry(collective.communicator.clone()).or_default();
             if let Some(verdict) = communicator.add(rank, &collective, step, whole_step) {
                 count(&mut self.tally, collective.communicator, verdict);
             }
         }
 
-        let is_due = |it: &Communicator| it.collectives.len() + it.transfers.len() > BATCH;
+        let is_due =
+            |it: &Communicator| it.by_identity.entries.len() + it.transfers.len() + it.batches.len() > BATCH;
         if self.communicators.values().any(is_due) && self.ranks.iter().all(Option::is_some) {
             self.judge(false);
         }
@@ -122,15 +135,62 @@ impl Matcher {
         let whole_steps = |rank: usize| self.ranks[rank].as_ref().and_then(Option::as_ref);
         let shows = |rank: usize, step: u64| whole_steps(rank).is_some_and(|steps| steps.contains(&step));
         for (name, communicator) in &mut self.communicators {
-            let members = || communicator.members.iter();
-            let last = members().map(|(_, it)| it.shown.as_ref().map(|shown| *shown.end())).min().flatten();
+            let members: Vec<usize> = communicator.members.keys().copied().collect();
             let last_step =
-                members().map(|(rank, _)| whole_steps(*rank).map(|steps| *steps.end())).min().flatten();
-            let mut verdicts = communicator.judge_collectives(|it| everything || Some(it) <= last, shows);
-            verdicts
-                .extend(communicator.judge_transfers(|step| everything || Some(step) <= last_step, shows));
+                members.iter().map(|rank| whole_steps(*rank).map(|steps| *steps.end())).min().flatten();
+            let is_due = |step: u64| everything || Some(step) <= last_step;
+            let [by_identity, by_position] = [&mut communicator.by_identity, &mut communicator.by_position]
+                .map(|ledger| ledger.judge(&members, everything, shows));
+            let mut verdicts = if communicator.has_transfers { by_position } else { by_identity };
+            verdicts.extend(communicator.judge_batches(is_due));
+            verdicts.extend(communicator.judge_transfers(is_due, shows));
             verdicts.into_iter().for_each(|verdict| count(&mut self.tally, name, verdict));
         }
+    }
+}
+
+impl Ledger {
+    fn add(&mut self, rank: usize, identity: Identity, slice: &Slice, step: Option<u64>) {
+        widen(self.shown.entry(rank).or_default(), identity);
+        let shape = || Shape::of(slice.name.clone(), slice);
+        let new = || Entry { ranks: 0, shape: shape(), step, difference: None };
+        let entry = self.entries.entry(identity).or_insert_with(new);
+        entry.ranks += 1;
+        if entry.shape != shape() {
+            entry.difference = Some("operation, type or size");
+        } else if entry.step.zip(step).is_some_and(|(theirs, ours)| theirs != ours) {
+            entry.difference = Some("step");
+        }
+    }
+
+    fn judge(
+        &mut self,
+        members: &[usize],
+        everything: bool,
+        shows: impl Fn(usize, u64) -> bool,
+    ) -> Vec<Verdict> {
+        let shown_by = |rank: &usize| self.shown.get(rank)?.as_ref();
+        let last = members.iter().map(|rank| shown_by(rank).map(|shown| *shown.end())).min().flatten();
+        let judge = |(identity, Entry { ranks, shape, step, difference }): (Identity, Entry)| {
+            let should_show = |rank: &&usize| {
+                shown_by(rank).is_some_and(|shown| shown.contains(&identity))
+                    || step.is_some_and(|step| shows(**rank, step))
+            };
+            let expected = members.iter().filter(should_show).count();
+            let label = || match identity {
+                Identity::Sequence(Sequence { number, .. }) => format!("{} number {number}", shape.0),
+                Identity::Position { step, nth } => format!("collective {} of step {step}", nth + 1),
+            };
+            match difference {
+                Some(what) => Verdict::Unmatched(format!("the ranks differ in the {what} of {}", label())),
+                None if ranks < expected => {
+                    Verdict::Unmatched(format!("{} is on {ranks} of {expected} ranks", label()))
+                }
+                None if ranks == 1 => Verdict::Alone,
+                None => Verdict::Matched,
+            }
+        };
+        self.entries.extract_if(.., |identity, _| everything || Some(*identity) <= last).map(judge).collect()
     }
 }
 
@@ -145,21 +205,20 @@ impl Communicator {
     ) -> Option<Verdict> {
         let (member, slice) = (self.members.entry(rank).or_default(), it.slice);
         member.rank_in_group = slice.number(key::RANK_IN_GROUP).or(member.rank_in_group);
+        self.has_transfers |= !it.kind.involves_all();
         match (it.identity, whole_step, slice.number(key::PEER)) {
             (Some(identity), ..) => {
-                widen(&mut member.shown, identity);
-                let shape = || Shape::of(slice.name.clone(), slice);
-                let new = || Entry { ranks: 0, shape: shape(), step, difference: None };
-                let entry = self.collectives.entry(identity).or_insert_with(new);
-                entry.ranks += 1;
-                if entry.shape != shape() {
-                    entry.difference = Some("operation, type or size");
-                } else if entry.step.zip(step).is_some_and(|(theirs, ours)| theirs != ours) {
-                    entry.difference = Some("step");
-                }
+                self.by_identity.add(rank, identity, slice, step);
+                it.position
+                    .into_iter()
+                    .for_each(|position| self.by_position.add(rank, position, slice, step));
                 None
             }
             (None, None, _) => Some(Verdict::Alone),
+            (None, Some(step), _) if it.kind == Kind::Batch => {
+                self.batches.push((rank, step));
+                None
+            }
             (None, Some(step), Some(peer)) => {
                 widen(&mut member.peers, peer);
                 let (is_send, shape) = (it.kind == Kind::Send, Shape::of("transfer".into(), slice));
@@ -172,31 +231,18 @@ impl Communicator {
         }
     }
 
-    fn judge_collectives(
-        &mut self,
-        is_due: impl Fn(Identity) -> bool,
-        shows: impl Fn(usize, u64) -> bool,
-    ) -> Vec<Verdict> {
-        let judge = |(identity, Entry { ranks, shape, step, difference }): (Identity, Entry)| {
-            let should_show = |(rank, member): &(&usize, &Member)| {
-                member.shown.as_ref().is_some_and(|shown| shown.contains(&identity))
-                    || step.is_some_and(|step| shows(**rank, step))
-            };
-            let expected = self.members.iter().filter(should_show).count();
-            let label = || match identity {
-                Identity::Sequence(number) => format!("{} number {number}", shape.0),
-                Identity::Position { step, nth } => format!("collective {} of step {step}", nth + 1),
-            };
-            match difference {
-                Some(what) => Verdict::Unmatched(format!("the ranks differ in the {what} of {}", label())),
-                None if ranks < expected => {
-                    Verdict::Unmatched(format!("{} is on {ranks} of {expected} ranks", label()))
-                }
-                None if ranks == 1 => Verdict::Alone,
-                None => Verdict::Matched,
-            }
+    fn judge_batches(&mut self, is_due: impl Fn(u64) -> bool) -> Vec<Verdict> {
+        let mut ranks_in: BTreeMap<u64, BTreeSet<usize>> = BTreeMap::new();
+        for (rank, step) in
+            self.batches.iter().copied().chain(self.transfers.iter().map(|it| (it.rank, it.step)))
+        {
+            ranks_in.entry(step).or_default().insert(rank);
+        }
+        // The peer of one that is alone may be a rank that was not traced.
+        let judge = |(_, step): (usize, u64)| {
+            if ranks_in[&step].len() > 1 { Verdict::Matched } else { Verdict::Alone }
         };
-        self.collectives.extract_if(.., |identity, _| is_due(*identity)).map(judge).collect()
+        self.batches.extract_if(.., |(_, step)| is_due(*step)).map(judge).collect()
     }
 
     /// Each member's own number, as its peers name it. torch_npu gives a pair of ranks a communicator of its own,

@@ -1,16 +1,26 @@
 //! How one collective is known on every rank that takes part in it.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::timeline::{Category, Name, Slice, Track, Unit, key, vocabulary};
 
 /// Within its communicator.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Identity {
-    /// The framework's own number.
-    Sequence(i64),
-    /// Where that is not known: its place in a whole step.
-    Position { step: u64, nth: u32 },
+    Sequence(Sequence),
+    /// Where that is not known, or differs from rank to rank: its place in a whole step.
+    Position {
+        step: u64,
+        nth: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Sequence {
+    /// The framework's own.
+    pub number: i64,
+    /// Its place among those of that number. Collectives that are coalesced share one.
+    pub part: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +57,8 @@ pub struct Collective<'a> {
     pub communicator: &'a Name,
     pub kind: Kind,
     pub identity: Option<Identity>,
+    /// What [`Self::identity`] is if it cannot be a number.
+    pub position: Option<Identity>,
 }
 
 /// A unit's collectives on the device, in order of start.
@@ -54,18 +66,31 @@ pub fn collectives_in(unit: &Unit) -> Vec<Collective<'_>> {
     let mut slices: Vec<&Slice> =
         unit.slices.iter().filter(|it| it.category == Category::Collective).collect();
     slices.sort_by_key(|slice| slice.start);
+    let on_communicators = || {
+        slices.iter().filter_map(|slice| match &slice.track {
+            Track::Communicator(communicator) => Some((*slice, communicator, Kind::of(&slice.name))),
+            _ => None,
+        })
+    };
+    // A transfer may take a number, on the ranks that make it and on no other.
+    let with_transfers: HashSet<&Name> =
+        on_communicators().filter(|(.., kind)| !kind.involves_all()).map(|(_, name, _)| name).collect();
     let mut counts: HashMap<&Name, u32> = HashMap::default();
+    let mut parts: HashMap<(&Name, i64), u32> = HashMap::default();
     let mut collectives = Vec::with_capacity(slices.len());
-    for slice in slices {
-        let (Track::Communicator(communicator), kind) = (&slice.track, Kind::of(&slice.name)) else {
-            continue;
-        };
-        let identity = kind.involves_all().then(|| {
+    for (slice, communicator, kind) in on_communicators() {
+        let (mut identity, mut position) = (None, None);
+        if kind.involves_all() {
             let nth = *counts.entry(communicator).and_modify(|count| *count += 1).or_default();
-            let position = unit.whole_step().map(|step| Identity::Position { step, nth });
-            slice.number(key::SEQUENCE).map(Identity::Sequence).or(position)
-        });
-        collectives.push(Collective { slice, communicator, kind, identity: identity.flatten() });
+            position = unit.whole_step().map(|step| Identity::Position { step, nth });
+            let number = slice.number(key::SEQUENCE).filter(|_| !with_transfers.contains(communicator));
+            let sequence = number.map(|number| {
+                let part = *parts.entry((communicator, number)).and_modify(|part| *part += 1).or_default();
+                Identity::Sequence(Sequence { number, part })
+            });
+            identity = sequence.or(position);
+        }
+        collectives.push(Collective { slice, communicator, kind, identity, position });
     }
     collectives
 }

@@ -1,6 +1,6 @@
 //! Picks, from each step of a rank, a few things that the same step of other ranks has too.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::identity::{Kind, collectives_in};
@@ -48,6 +48,8 @@ pub struct Mark {
 pub struct Marks {
     /// The last step in which each communicator was seen.
     communicators: HashMap<Name, u64>,
+    /// Those in which a transfer was seen, whose numbers may differ from rank to rank.
+    with_transfers: HashSet<Name>,
     /// The step of the last call, and how many were taken from it.
     calls: (u64, usize),
     picked: Vec<Mark>,
@@ -74,11 +76,16 @@ impl Marks {
         sequence: Option<i64>,
         end: Time,
     ) {
-        if !Kind::of(name).involves_all()
-            || self.communicators.insert(communicator.clone(), step) == Some(step)
-        {
+        if !Kind::of(name).involves_all() {
+            if self.with_transfers.insert(communicator.clone()) {
+                self.picked.retain(|it| it.basis != Basis::Sequence || *it.label != **communicator);
+            }
             return;
         }
+        if self.communicators.insert(communicator.clone(), step) == Some(step) {
+            return;
+        }
+        let sequence = sequence.filter(|_| !self.with_transfers.contains(communicator));
         let mark = |basis, value, slack| Mark { basis, label: communicator.to_string(), value, slack, step };
         self.picked.extend(sequence.map(|sequence| mark(Basis::Sequence, sequence, 0)));
         self.picked.push(mark(Basis::CollectiveEnd, end, FINISH_SLACK));

@@ -1,5 +1,6 @@
 //! A rank is written as its steps, split by `|`. A collective is `COMMUNICATOR:WHAT@END`, with the end in
-//! milliseconds; `WHAT` is a sequence number, `?` for none, `>PEER` for a send or `<PEER` for a receive.
+//! milliseconds; `WHAT` is a sequence number, `?` for none, `>PEER` for a send, `<PEER` for a receive, or
+//! `*NUMBER` for a batch of them.
 
 use super::*;
 use crate::timeline::{Category, MICROSECOND, MILLISECOND, Matching, Name, Slice, Time, Track, Unit, key};
@@ -11,6 +12,7 @@ fn collective(text: &str, rank_in_group: usize) -> Slice {
     let (name, argument) = match what.split_at(1) {
         (">", peer) => ("hcom_send_", Some((key::PEER, peer))),
         ("<", peer) => ("hcom_receive_", Some((key::PEER, peer))),
+        ("*", number) => ("hcom_batchSendRecv_", Some((key::SEQUENCE, number))),
         ("?", _) => ("hcom_allReduce_", None),
         _ => ("hcom_allReduce_", Some((key::SEQUENCE, what))),
     };
@@ -99,6 +101,20 @@ fn sends_go_with_receives_in_a_pairs_own_communicator_and_in_a_groups() {
     assert_eq!(counts(&["p:>1 p:>1 p:<1", "p:<0 p:<0 p:>0 q:>1", "q:<0"]), (4, 0, 0));
     assert_eq!(counts(&["g:>1", "g:<0 g:>2", "g:<1 g:>3"]), (2, 0, 1));
     assert_eq!(counts(&["p:>1 p:>1", "p:<0"]), (1, 1, 0));
+}
+
+#[test]
+fn coalesced_collectives_are_told_apart_by_their_order() {
+    assert_eq!(counts(&["w:1 w:1 w:1 w:2", "w:1 w:1 w:1 w:2"]), (4, 0, 0));
+    assert_eq!(counts(&["w:1 w:1 w:1", "w:1 w:1"]), (2, 1, 0));
+}
+
+#[test]
+fn batches_that_take_numbers_mislead_neither_the_matching_nor_the_alignment() {
+    let stages = ["w:*1 w:2 | w:*3 w:4 | w:*5 w:6", "w:*1 w:*2 w:3 | w:*4 w:*5 w:6 | w:*7 w:*8 w:9"];
+    assert_eq!(counts(&stages), (3 + 9, 0, 0));
+    assert_eq!(counts(&[stages[0], stages[1], "w:1 | w:2 | w:3"]), (3 + 9, 0, 0));
+    assert_eq!(align(&stages, Basis::Sequence).split(&[0, 1]), (vec![0], vec![1]));
 }
 
 #[test]

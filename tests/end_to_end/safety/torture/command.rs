@@ -1,0 +1,92 @@
+//! Every command and option that touches a running job.
+
+use harness::{Job, Random, Tracer};
+
+use crate::safety::support::CONFINE;
+
+const WITHOUT_BPF: &str = "(without BPF) ";
+const SYMBOLS: &str = "[[probe]]\nlibrary = \"libc.so\"\nsymbol = \"getpid\"\n";
+
+const FOR_ANY_JOB: [&str; 24] = [
+    "attach --iterations 3",
+    "attach --iterations 3",
+    "attach --iterations 3",
+    "attach --iterations 3 --level 1",
+    "attach --iterations 3 --level 2",
+    "attach --start-step 4 --iterations 2",
+    "attach --duration 60ms",
+    "attach --iterations 3 --with-stack --with-native-stack --sample-rate 500",
+    "attach --iterations 3 --host-sys cpu,mem,disk,network,osrt --npu-sys --sys-io --sys-interconnection",
+    "attach --iterations 3 --step-marker backward",
+    "attach --iterations 3 --step-marker libruntime.so:rtStreamSynchronize --timeout 1s",
+    "attach --iterations 3 --symbols symbols.toml --overhead-budget 0.01%",
+    "attach --iterations 3 --activities CPU",
+    "attach --iterations 3 --mstx-domain-include communication",
+    "attach --iterations 3 --no-agent --level 1",
+    "(without BPF) attach --iterations 3",
+    "monitor --duration 400ms",
+    "monitor --duration 400ms --mspti-activity-kind Marker,Kernel,API,Hccl,Memory,MemSet,MemCpy,Communication",
+    "monitor --duration 400ms --on-slow-step 1ms --on-hang 1s --dump-dir dumps",
+    "monitor --duration 400ms --no-agent",
+    "(without BPF) monitor --duration 400ms",
+    "hang --threads",
+    "doctor",
+    "doctor --capture",
+];
+const FOR_PYTHON: [&str; 12] = [
+    "attach --iterations 3 --with-flops --with-modules",
+    "attach --iterations 3 --profile-memory --record-shapes",
+    "attach --iterations 3 --step-marker py:Job.train",
+    "attach --iterations 3 --l2-cache",
+    "attach --iterations 3 --aic-metrics PipeUtilization --op-attr",
+    "attach --at-step 1000000 --timeout 1s",
+    "attach --iterations 3 --with-stack --gc-detect-threshold 1",
+    "tensors --iterations 3",
+    "tensors --iterations 3 --grads --micro-batches --weights --optimizer",
+    "tensors --iterations 3 --activations --linear --save-inputs inputs",
+    "tensors --iterations 3 --collectives --stack-info --print-struct",
+    "tensors --until-alert --timeout 1s --interval 2",
+];
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Command(&'static str);
+
+impl Command {
+    pub fn all() -> impl Iterator<Item = Self> {
+        FOR_ANY_JOB.into_iter().chain(FOR_PYTHON).map(Self)
+    }
+
+    pub fn choose(random: &mut Random, has_python: bool) -> Self {
+        Self(if has_python && random.below(3) > 0 {
+            random.pick(&FOR_PYTHON)
+        } else {
+            random.pick(&FOR_ANY_JOB)
+        })
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        let line = self.0.trim_start_matches(WITHOUT_BPF);
+        line.split_once(' ').unwrap_or((line, ""))
+    }
+
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    /// Whether it goes through every phase of a capture, and prints each.
+    pub fn has_phases(self) -> bool {
+        self.0.starts_with("attach --iterations")
+            && !["--no-agent", "--timeout"].iter().any(|it| self.0.contains(it))
+    }
+
+    pub fn tracer(self, job: &Job) -> Tracer {
+        let (name, arguments) = self.words();
+        let arguments = format!("-v {arguments}");
+        let tracer = match name {
+            "attach" | "monitor" => Tracer::on(job.pid(), name, &arguments),
+            _ => Tracer::new(&format!("{name} --pid {} {arguments}", job.pid())),
+        };
+        let tracer = tracer.with_file("symbols.toml", SYMBOLS);
+        if self.0.starts_with(WITHOUT_BPF) { tracer.under(&[CONFINE, "without-bpf"]) } else { tracer }
+    }
+}
