@@ -115,8 +115,8 @@ fn was_stopped_with_queued_kernels(job: &Job, window_end: i64) -> bool {
 fn captures_leave_no_launch_behind_for_the_next() {
     require!(Root);
     let job = job_with_few_task_ids();
-    for _ in 0..4 {
-        Tracer::attach(&job, "--duration 100ms").run().expect_status(0);
+    for window in ["--iterations 1", "--iterations 1", "--duration 100ms", "--iterations 6"] {
+        Tracer::attach(&job, window).run().expect_status(0);
     }
     let mut delays = [120, 160, 200, 80].into_iter().cycle().map(Duration::from_millis);
     wait_until("a tracer has died with kernels in the device's queue", || {

@@ -88,6 +88,7 @@ pub struct Record {
     pub results: Vec<String>,
     checkup: Checkup,
     status: Option<i32>,
+    log: String,
     has_run_exit_handlers: bool,
 }
 
@@ -102,6 +103,7 @@ impl Record {
             results: job.step_lines().iter().map(without_time).collect(),
             checkup,
             status,
+            log: job.process().text(Stream::Stderr),
             has_run_exit_handlers,
         }
     }
@@ -117,7 +119,7 @@ impl Record {
         let extra_kib = self.extra_memory_kib(untraced);
         let checks = [
             (untraced.results.starts_with(&self.results), "computed other results".into()),
-            (self.status == untraced.status, format!("ended with {:?}", self.status)),
+            (self.status == untraced.status, format!("ended with {:?}: {}", self.status, self.log)),
             (self.has_run_exit_handlers, "did not run its exit handlers".into()),
             (extra_kib <= spare_kib, format!("holds {extra_kib} KiB more")),
             (

@@ -15,8 +15,8 @@ pub const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
 pub struct Tracee {
     tid: libc::pid_t,
-    /// The signal that it was about to take when it last stopped.
-    pending_signal: i32,
+    /// While it stands at a stop that we have seen: the signal that it was about to take there, or 0.
+    pending_signal: Option<i32>,
 }
 
 /// # Safety
@@ -35,7 +35,7 @@ impl Tracee {
         let tid = tid as libc::pid_t;
         // SAFETY: the options are a number.
         unsafe { ptrace(libc::PTRACE_SEIZE, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize as _) }?;
-        Ok(Self { tid, pending_signal: 0 })
+        Ok(Self { tid, pending_signal: None })
     }
 
     /// Returns the kind of stop, which may be another than the one asked for.
@@ -48,6 +48,7 @@ impl Tracee {
     }
 
     fn resume_and_wait(&mut self, request: u32) -> io::Result<i32> {
+        self.pending_signal = None;
         // SAFETY: neither request takes a pointer, and `info` is valid as zeros and filled in by the wait.
         let (code, status) = unsafe {
             ptrace(request, self.tid, 0, ptr::null_mut())?;
@@ -60,7 +61,7 @@ impl Tracee {
         if code != libc::CLD_TRAPPED {
             return Err(Errno::ESRCH.into());
         }
-        self.pending_signal = if status < 0x80 { status } else { 0 };
+        self.pending_signal = Some(if status < 0x80 { status } else { 0 });
         Ok(status)
     }
 
@@ -122,7 +123,9 @@ impl Tracee {
 impl Drop for Tracee {
     /// If this fails, the thread is not stopped, and is released when this process exits.
     fn drop(&mut self) {
+        // Detaching from a stop that we have not seen would swallow its signal. Our exit detaches without that.
+        let Some(signal) = self.pending_signal else { return };
         // SAFETY: the signal is a number.
-        let _ = unsafe { ptrace(libc::PTRACE_DETACH, self.tid, 0, self.pending_signal as usize as _) };
+        let _ = unsafe { ptrace(libc::PTRACE_DETACH, self.tid, 0, signal as usize as _) };
     }
 }
