@@ -89,16 +89,11 @@ fn a_capture_replaces_an_earlier_capture_only_with_something() {
     attach("").run().expect_status(0);
     attach("").run().expect_status(0);
     place.assert_spares("k.pftrace", "convert -o k.pftrace t.csv", "--force");
-    place.assert_spares(
-        "t.csv",
-        &format!("monitor --pid {} --duration 1s --jsonl t.csv", job.pid()),
-        "--force",
-    );
-    place.assert_spares(
-        "t.csv",
-        &format!("monitor --pid {} --duration 1s --sqlite t.csv", job.pid()),
-        "--force",
-    );
+    for option in ["--jsonl", "--sqlite"] {
+        let monitor = Tracer::on(job.pid(), "monitor", &format!("--duration 1s {option} t.csv"));
+        place.enter(monitor).run().expect_status(1).expect_message("--force");
+        assert_eq!(place.read("t.csv"), TABLE.as_bytes());
+    }
 
     let kept = place.read("k.pftrace");
     place.write("k.pftrace.partial", &kept[..kept.len() - 9]);

@@ -138,10 +138,8 @@ pub fn refuse_to_overwrite(inputs: &Inputs, output: &Path, option: &str) -> Resu
         ensure!(!is_inside, input_overwritten(output, option));
         let is_beside = || is_same_file(path, &output.with_file_name(path.file_name().unwrap_or_default()));
         let is_superseded = is_partial_of(path, output) && is_beside() && is_own(path);
-        ensure!(
-            !is_superseded && !(path.is_file() && is_same_file(path, output)),
-            input_overwritten(path, option)
-        );
+        let is_output = path.is_file() && is_same_file(path, output);
+        ensure!(!is_output && !is_superseded, input_overwritten(path, option));
     }
     Ok(())
 }

@@ -55,12 +55,17 @@ impl Directory {
         open().with_context(|| format!("cannot write {}\nChoose another place.", shown.display()))
     }
 
-    /// The same for a name that the user chose. A file that holds something else is refused, or with `--force` emptied.
-    pub fn append_to_own(&self, name: &str, is_own: impl FnOnce(&File) -> bool) -> Result<File> {
-        let (file, author) = (self.append_to(name)?, Author::current());
+    /// The same for a name that the user chose. A file of another `kind` is refused, or with `--force` emptied.
+    pub fn append_to_own(&self, name: &str, kind: &str, is_own: impl FnOnce(&File) -> bool) -> Result<File> {
+        let file = self.append_to(name)?;
         let found = file.metadata()?;
         if found.is_file() && found.len() > 0 && !is_own(&file) {
-            ensure!(author.is_forced, author.refusal(&self.path.join(name)));
+            ensure!(
+                Author::current().is_forced,
+                "cannot write {}: it is there, and is no {kind} of this npu-trace's\n\
+                 Choose another name, or add --force to replace it.",
+                self.path.join(name).display()
+            );
             file.set_len(0)?;
         }
         Ok(file)

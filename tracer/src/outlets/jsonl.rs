@@ -142,7 +142,7 @@ impl Jsonl {
     /// Adds to the file of an earlier run.
     pub fn open(path: &Path, rotation: Rotation) -> Result<Self> {
         let (directory, name) = Directory::of_file(path)?;
-        let file = directory.append_to_own(&name, is_own)?;
+        let file = directory.append_to_own(&name, "JSONL file", is_own)?;
         Ok(Self { directory, name, file, rotation, lines: 0, buffer: Vec::new() })
     }
 

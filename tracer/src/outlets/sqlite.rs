@@ -74,7 +74,7 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let (directory, name) = Directory::of_file(path)?;
         let place = fs::canonicalize(directory.pinned(""))?.join(&name);
-        let found = directory.append_to_own(&name, |_| is_own(&place))?.metadata()?;
+        let found = directory.append_to_own(&name, "database", |_| is_own(&place))?.metadata()?;
         let open = || {
             ensure!(found.is_file(), "it is not a regular file");
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
