@@ -146,6 +146,14 @@ impl Job {
         job.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     }
 
+    /// Collectives on real torch_npu, under torchrun. It listens on a fixed port, so it must run inside a host.
+    pub fn collectives(ranks: u32, arguments: &str) -> JobBuilder {
+        let mut job = Self::script("torch/bin/python", "collective_job.py", arguments);
+        let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
+        job.arguments.splice(1..1, launcher.split(' ').map(Into::into));
+        job
+    }
+
     /// A job of tests/stacks, with its arguments, on the CPU. It must run inside a host. `launcher` is for torchrun.
     pub fn stack(launcher: &str, command: &str) -> JobBuilder {
         let (script, arguments) = command.split_once(' ').unwrap_or((command, ""));

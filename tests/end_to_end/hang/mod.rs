@@ -1,5 +1,6 @@
 //! `hang`. Each job hangs first, and is looked at second.
 
+mod batches;
 mod native;
 mod python;
 mod torch;

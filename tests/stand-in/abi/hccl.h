@@ -16,6 +16,14 @@ struct hccl_root_info {
     char rest[3980];
 };
 
+struct hccl_transfer {
+    enum { HCCL_SEND, HCCL_RECEIVE } direction;
+    void *buffer;
+    uint64_t count;
+    int type;
+    uint32_t peer;
+};
+
 // clang-format off
 #define HCCL_COLLECTIVES(X) \
     X(HcclAllReduce, \
@@ -38,6 +46,9 @@ struct hccl_root_info {
     X(HcclRecv, \
       (void *buffer, uint64_t count, int type, uint32_t peer, struct hccl_handle *handle, struct stream *stream), \
       (buffer, count, type, peer, handle, stream)) \
+    X(HcclBatchSendRecv, \
+      (const struct hccl_transfer *items, uint32_t item_count, struct hccl_handle *handle, struct stream *stream), \
+      (items, item_count, handle, stream)) \
     X(HcclAlltoAll, \
       (void *send, uint64_t count, int type, void *receive, UNUSED uint64_t receive_count, UNUSED int receive_type, \
        struct hccl_handle *handle, struct stream *stream), \
@@ -52,7 +63,8 @@ struct hccl_root_info {
 #define DECLARE_COLLECTIVE(name, parameters, arguments) EXPORT int name parameters;
 HCCL_COLLECTIVES(DECLARE_COLLECTIVE)
 
-// Between these, a thread's collectives are only queued. The outermost end launches them.
+// Between these, a thread's collectives are only queued. The outermost end launches them, with the sends and
+// receives of each communicator as one batch.
 EXPORT int HcclGroupStart(void);
 EXPORT int HcclGroupEnd(void);
 

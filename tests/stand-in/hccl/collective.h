@@ -3,7 +3,22 @@
 
 #include "hccl/communicator.h"
 
-enum pattern { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, ALL_TO_ALL, ALL_TO_ALL_VARIABLE, SEND, RECEIVE };
+enum pattern {
+    ALL_REDUCE,
+    REDUCE_SCATTER,
+    ALL_GATHER,
+    BROADCAST,
+    ALL_TO_ALL,
+    ALL_TO_ALL_VARIABLE,
+    SEND,
+    RECEIVE,
+    BATCH,
+};
+
+struct batch {
+    size_t count;
+    struct hccl_transfer items[BATCH_ITEM_LIMIT];
+};
 
 struct collective {
     enum pattern pattern;

@@ -42,6 +42,7 @@ static struct {
     [ALL_TO_ALL_VARIABLE] = {"HcclAlltoAllV", "hcom_alltoallv_", CARRIERS("alltoallv")},
     [SEND] = {"HcclSend", "hcom_send_", CARRIERS("send")},
     [RECEIVE] = {"HcclRecv", "hcom_receive_", CARRIERS("receive")},
+    [BATCH] = {"HcclBatchSendRecv", "hcom_batchSendRecv_", CARRIERS("batch_send_recv")},
 };
 
 static __thread struct {
@@ -60,6 +61,9 @@ struct collective_task {
     struct collective collective;
     struct origin origin;
     uint64_t position;
+    // Of a batch, which involves only its peers and so has no position.
+    struct batch batch;
+    uint64_t places[BATCH_ITEM_LIMIT];
     uint32_t thread;
     uint64_t call_start;
     // 0 until the host has reported the collective. It does not end before that, or a profiler would lose it.
@@ -113,6 +117,31 @@ static bool settle_collective(struct task *task) {
     // Ranks finish a few microseconds apart.
     task->end += communicator->rank % 4 * 2 * MICROSECOND;
     communicator->settled_count++;
+    return true;
+}
+
+static bool settle_batch(struct task *task) {
+    struct collective_task *self = (struct collective_task *)task;
+    struct communicator *communicator = self->collective.communicator;
+    if (self->call_end == 0) {
+        return false;
+    }
+    for (size_t index = 0; index < self->batch.count && !self->posted; index++) {
+        const struct hccl_transfer *item = &self->batch.items[index];
+        size_t size = item->count * element_size(item->type);
+        self->places[index] = post_transfer(communicator, item, size, later(task->start, self->call_end));
+    }
+    self->posted = true;
+    uint64_t last = 0;
+    for (size_t index = 0; index < self->batch.count; index++) {
+        const struct hccl_transfer *item = &self->batch.items[index];
+        uint64_t met = finish_transfer(communicator, item, item->count * element_size(item->type), self->places[index]);
+        if (met == 0) {
+            return false;
+        }
+        last = later(last, met);
+    }
+    task->end = last + BASE_DURATION;
     return true;
 }
 
@@ -178,13 +207,19 @@ static bool should_lose_next(void) {
     return every > 0 && ++count % every == 0;
 }
 
-static void submit(const struct collective *collective, struct stream *stream, uint64_t deferred_at) {
+static void submit(const struct collective *collective, const struct batch *batch, struct stream *stream,
+                   uint64_t deferred_at) {
     struct collective_task *self = allocate(sizeof *self);
-    self->task.settle = settle_collective;
     self->task.retire = retire_collective;
     self->collective = *collective;
     self->origin = *stand_in_origin();
-    self->position = collective->communicator->submitted_count++;
+    if (batch != NULL) {
+        self->task.settle = settle_batch;
+        self->batch = *batch;
+    } else {
+        self->task.settle = settle_collective;
+        self->position = collective->communicator->submitted_count++;
+    }
     self->thread = thread_id();
     self->deferred_at = deferred_at;
     self->lost = should_lose_next();
@@ -228,13 +263,51 @@ static int run(struct collective collective, struct hccl_handle *handle, struct 
         return 0;
     }
     if (group.depth == 0) {
-        submit(&collective, stream, 0);
+        submit(&collective, NULL, stream, 0);
     } else if (group.count < GROUP_CAPACITY) {
         group.calls[group.count++] = (struct deferred){collective, stream, *stand_in_origin(), raw_now()};
     } else {
         return HCCL_ERROR_UNSUPPORTED;
     }
     return 0;
+}
+
+static int submit_batch(struct communicator *communicator, const struct batch *batch, struct stream *stream) {
+    struct collective whole = {.pattern = BATCH, .communicator = communicator, .type = batch->items[0].type};
+    if (communicator->size > BATCH_RANK_LIMIT) {
+        return HCCL_ERROR_UNSUPPORTED;
+    }
+    for (size_t index = 0; index < batch->count; index++) {
+        if (batch->items[index].peer >= communicator->size || element_size(batch->items[index].type) == 0) {
+            return HCCL_ERROR_PARAMETER;
+        }
+        whole.count += batch->items[index].count;
+    }
+    submit(&whole, batch, stream, 0);
+    return 0;
+}
+
+static bool is_transfer(const struct deferred *call) {
+    return call->collective.pattern == SEND || call->collective.pattern == RECEIVE;
+}
+
+// Of the first transfer, and all the later ones on its communicator, which are marked as done by a count of 0.
+static int submit_group_batch(struct deferred *first) {
+    struct batch batch = {0};
+    for (struct deferred *call = first; call < group.calls + group.count; call++) {
+        struct collective *transfer = &call->collective;
+        if (!is_transfer(call) || transfer->communicator != first->collective.communicator) {
+            continue;
+        }
+        if (batch.count == BATCH_ITEM_LIMIT) {
+            return HCCL_ERROR_UNSUPPORTED;
+        }
+        batch.items[batch.count++] = (struct hccl_transfer){transfer->pattern == SEND ? HCCL_SEND : HCCL_RECEIVE,
+                                                            transfer->receive, transfer->count, transfer->type,
+                                                            transfer->root};
+        transfer->count = 0;
+    }
+    return submit_batch(first->collective.communicator, &batch, first->stream);
 }
 
 int HcclGroupStart(void) {
@@ -249,14 +322,20 @@ int HcclGroupEnd(void) {
     if (group.depth == 0) {
         return HCCL_ERROR_UNSUPPORTED;
     }
-    if (--group.depth == 0) {
-        for (const struct deferred *call = group.calls; call < group.calls + group.count; call++) {
-            *stand_in_origin() = call->origin;
-            submit(&call->collective, call->stream, call->called);
-        }
-        group.count = 0;
+    if (--group.depth > 0) {
+        return 0;
     }
-    return 0;
+    int result = 0;
+    for (struct deferred *call = group.calls; call < group.calls + group.count && result == 0; call++) {
+        *stand_in_origin() = call->origin;
+        if (!is_transfer(call)) {
+            submit(&call->collective, NULL, call->stream, call->called);
+        } else if (call->collective.count != 0) {
+            result = submit_group_batch(call);
+        }
+    }
+    group.count = 0;
+    return result;
 }
 
 uint64_t stand_in_meet(struct hccl_handle *handle, uint64_t start) {
@@ -307,9 +386,9 @@ EXPORT int INNER(HcclAlltoAllV)(void *send, const uint64_t *counts, UNUSED const
     return run((struct collective){ALL_TO_ALL_VARIABLE, NULL, send, receive, total, type, HCCL_SUM, 0}, handle, stream);
 }
 
-// torch_npu gives each pair of ranks a communicator of its own, in which the two meet as in any collective.
+// Outside a group, torch_npu gives each pair of ranks a communicator of its own, in which the two meet as in any collective.
 static int transfer(struct collective collective, struct hccl_handle *handle, struct stream *stream) {
-    if (handle != NULL && communicator_of(handle)->size != 2) {
+    if (handle != NULL && group.depth == 0 && communicator_of(handle)->size != 2) {
         return HCCL_ERROR_UNSUPPORTED;
     }
     return run(collective, handle, stream);
@@ -323,4 +402,18 @@ EXPORT int INNER(HcclSend)(void *buffer, uint64_t count, int type, uint32_t peer
 EXPORT int INNER(HcclRecv)(void *buffer, uint64_t count, int type, uint32_t peer, struct hccl_handle *handle,
                            struct stream *stream) {
     return transfer((struct collective){RECEIVE, NULL, buffer, buffer, count, type, HCCL_SUM, peer}, handle, stream);
+}
+
+EXPORT int INNER(HcclBatchSendRecv)(const struct hccl_transfer *items, uint32_t item_count, struct hccl_handle *handle,
+                                    struct stream *stream) {
+    stream = stand_in_resolve_stream(stream);
+    if (items == NULL || handle == NULL || stream == NULL) {
+        return HCCL_ERROR_POINTER;
+    }
+    if (item_count == 0 || item_count > BATCH_ITEM_LIMIT) {
+        return HCCL_ERROR_UNSUPPORTED;
+    }
+    struct batch batch = {.count = item_count};
+    memcpy(batch.items, items, item_count * sizeof *items);
+    return submit_batch(communicator_of(handle), &batch, stream);
 }

@@ -21,6 +21,15 @@
 #define JOIN_TIMEOUT (120 * SECOND)
 #define LIVENESS_PERIOD (200 * MILLISECOND)
 
+// From one rank to another. Neither end is more than one batch ahead of the other.
+#define CHANNEL_DEPTH (2 * BATCH_ITEM_LIMIT)
+struct channel {
+    // These two are for the sender and for the receiver.
+    _Atomic uint64_t posted_counts[2];
+    uint64_t arrivals[2][CHANNEL_DEPTH];
+    char data[CHANNEL_DEPTH][256];
+};
+
 struct meeting_place {
     atomic_uint joined_count;
     // A futex, changed whenever a collective has all its ranks.
@@ -31,6 +40,7 @@ struct meeting_place {
         uint64_t arrivals[2];
         uint64_t signatures[2];
     } ranks[RANK_LIMIT];
+    struct channel channels[BATCH_RANK_LIMIT][BATCH_RANK_LIMIT];
     char contributions[];
 };
 
@@ -73,6 +83,42 @@ void post_arrival(struct communicator *communicator, uint64_t position, uint64_t
     if (communicator->size > 1 && last_arrival(communicator, position) != 0) {
         wake_watchers(place);
     }
+}
+
+static struct channel *channel_of(struct communicator *communicator, const struct hccl_transfer *transfer) {
+    bool sends = transfer->direction == HCCL_SEND;
+    uint32_t own = communicator->rank;
+    return &communicator->place->channels[sends ? own : transfer->peer][sends ? transfer->peer : own];
+}
+
+static size_t moved_size(const struct channel *channel, size_t size) {
+    return size < sizeof channel->data[0] ? size : sizeof channel->data[0];
+}
+
+uint64_t post_transfer(struct communicator *communicator, const struct hccl_transfer *transfer, size_t size,
+                       uint64_t time) {
+    struct channel *channel = channel_of(communicator, transfer);
+    uint64_t place = channel->posted_counts[transfer->direction];
+    if (transfer->direction == HCCL_SEND) {
+        memcpy(channel->data[place % CHANNEL_DEPTH], transfer->buffer, moved_size(channel, size));
+    }
+    channel->arrivals[transfer->direction][place % CHANNEL_DEPTH] = time;
+    channel->posted_counts[transfer->direction] = place + 1;
+    wake_watchers(communicator->place);
+    return place;
+}
+
+uint64_t finish_transfer(struct communicator *communicator, const struct hccl_transfer *transfer, size_t size,
+                         uint64_t place) {
+    const struct channel *channel = channel_of(communicator, transfer);
+    if (channel->posted_counts[HCCL_SEND] <= place || channel->posted_counts[HCCL_RECEIVE] <= place) {
+        return 0;
+    }
+    size_t slot = place % CHANNEL_DEPTH;
+    if (transfer->direction == HCCL_RECEIVE) {
+        memcpy(transfer->buffer, channel->data[slot], moved_size(channel, size));
+    }
+    return later(channel->arrivals[HCCL_SEND][slot], channel->arrivals[HCCL_RECEIVE][slot]);
 }
 
 static struct flock lock_of_rank(uint32_t rank) {

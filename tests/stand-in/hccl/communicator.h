@@ -8,6 +8,10 @@
 
 #define LARGEST_CONTRIBUTION (UINT64_C(4) << 20)
 
+// Batches of transfers are imitated only in small communicators, and move only the start of their data.
+#define BATCH_RANK_LIMIT 8
+#define BATCH_ITEM_LIMIT 8
+
 struct meeting_place;
 
 struct communicator {
@@ -33,3 +37,9 @@ void *contribution(const struct communicator *communicator, uint32_t rank, uint6
 void post_arrival(struct communicator *communicator, uint64_t position, uint64_t time, uint64_t signature);
 // When the last rank arrived; or 0 while one is missing, and for ever if their signatures differ.
 uint64_t last_arrival(const struct communicator *communicator, uint64_t position);
+// Announces one end of a transfer. Returns its place among those between these two ranks in this direction.
+uint64_t post_transfer(struct communicator *communicator, const struct hccl_transfer *transfer, size_t size,
+                       uint64_t time);
+// When the later end was announced, or 0 while it is missing. A receive then has its data.
+uint64_t finish_transfer(struct communicator *communicator, const struct hccl_transfer *transfer, size_t size,
+                         uint64_t place);
