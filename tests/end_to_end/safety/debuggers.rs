@@ -5,7 +5,7 @@ use std::process::Command;
 
 use harness::{Job, Process, Stream, Tracer, require, settings};
 
-use super::support::{ENDLESS, small_trainer, start_recording};
+use super::support::{ANY_OVERHEAD, ENDLESS, small_trainer};
 
 /// Ends within the harness's patience, or fails the test. Returns what it printed, and its warnings.
 #[track_caller]
@@ -61,12 +61,16 @@ fn gdb_perf_and_a_core_dump_work_after_a_capture() {
 #[test]
 fn gdb_sees_the_whole_stack_of_a_job_that_hung_while_it_was_traced() {
     require!(Root, Program("gdb"));
-    let job = small_trainer("--ranks 2 --hang-rank 1 --hang-at-step 40").start();
+    let job = small_trainer("--ranks 2 --hang-rank 1 --hang-at-step 100").start();
     let waiting_rank = job.pid_of_rank(0);
-    let tracers =
-        ["", "--level 2"].map(|level| start_recording(&job, &format!("{ENDLESS} --timeout 4s {level}")));
-    job.wait_until_steps(2 * 40);
-    tracers.into_iter().for_each(|tracer| _ = tracer.wait().expect_status(3));
+    let tracers = [0, 2]
+        .map(|level| Tracer::attach(&job, &format!("{ENDLESS} --level {level} {ANY_OVERHEAD}")).start());
+    tracers.iter().for_each(|tracer| tracer.wait_for("recording"));
+    job.wait_until_steps(2 * 100);
+    for tracer in tracers {
+        tracer.signal(libc::SIGINT);
+        tracer.wait().expect_status(3);
+    }
 
     let (functions, _) = backtrace(waiting_rank);
     assert!(functions.iter().any(|it| it.starts_with("aclrtSynchronize")), "{functions:?}");

@@ -12,7 +12,7 @@ use crate::timeline::{Category, Slice, Time, Unit, Value, key};
 
 /// Limits on the launches that the device may leave unanswered in a job's life. A capture that is left on stops early,
 /// so that someone who has removed the cause can still make one.
-const MOST_LOST_UNATTENDED: u64 = 50_000;
+const MOST_LOST_UNATTENDED: u64 = 30_000;
 const MOST_LOST_BY_REQUEST: u64 = 500_000;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
