@@ -87,7 +87,7 @@ pub fn type_in_symbol(symbol: &str) -> Option<&str> {
     let (head, rest) = symbol.split_once('_')?;
     if head.starts_with(|first: char| first.is_ascii_uppercase()) {
         // The vendor's profiler calls the kernel that clears an operator's output `Conv2D3_MemSet`.
-        let is_symbol = head.bytes().all(|it| it.is_ascii_alphanumeric()) && rest != "MemSet";
+        let is_symbol = symbol.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_') && rest != "MemSet";
         return (is_symbol && !carries_collective(symbol)).then_some(head);
     }
     let is_hash =
@@ -143,6 +143,7 @@ mod tests {
             "_Z4mmadPhS0_",
             "Default/net_1/Add-op3",
             "Conv2D3_MemSet",
+            "FP_BP Time 9",
             "_",
             "",
         ] {

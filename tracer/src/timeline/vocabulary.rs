@@ -1,7 +1,6 @@
 //! The words for CANN's enumerations, and what the names of collectives and files say.
 
 use super::Name;
-pub use super::kernels::carries_collective;
 
 /// `HcclDataType`, which MSPTI shares: name and bytes per element.
 const DATA_TYPES: [(&str, u64); 18] = [

@@ -45,8 +45,13 @@ fn format_conversion(it: &Subject) -> Option<Finding> {
                 && !kind.contains("conv")
     })?;
     let of_computing = Some(share(total, it.step.computing?)).filter(|share| *share > 0.05)?;
+    let launches = it.sum(&it.summary.by_symbol, |name, _| {
+        kernels::launch_parts(name).is_some_and(|parts| *parts.1 == **dearest)
+    });
+    let operator = launches.and_then(|(.., launch)| kernels::launch_parts(launch));
+    let operator = operator.map(|(operator, _)| format!(", above all for {operator}")).unwrap_or_default();
     let evidence = format!(
-        "{count} TransData and Transpose kernels are {} of the computing, most of it {dearest}.",
+        "{count} TransData and Transpose kernels are {} of the computing, most of it {dearest}{operator}.",
         percent(of_computing)
     );
     let advice = "Set torch_npu.npu.config.allow_internal_format = False, and keep tensors contiguous in the layout that their operators want.";

@@ -71,8 +71,7 @@ fn most_wasteful_run(work: &[&Slice]) -> Option<Run> {
         busy: Time,
         span: Time,
     }
-    let hashes: Vec<u64> =
-        work.iter().map(|slice| FixedState::default().hash_one(kernels::op_type(slice))).collect();
+    let hashes: Vec<u64> = work.iter().map(|slice| FixedState::default().hash_one(&slice.name)).collect();
     let mut runs: HashMap<(usize, u64), Seen> = HashMap::default();
     for length in RUN_LENGTHS {
         for (first, run) in work.windows(length).enumerate() {

@@ -39,7 +39,7 @@ fn closes_at(launches: &[Fingerprint], end: usize, reference: &[Fingerprint]) ->
 
 /// The first place from `from` on where the launches close like `reference`, which led up to a step's known end,
 /// and whether no other place within `half_a_step` of it does so as well.
-pub fn end_like(
+fn end_like(
     launches: &[Fingerprint],
     from: usize,
     reference: &[Fingerprint],
@@ -76,13 +76,18 @@ fn named_agreement<'a>(pairs: impl Iterator<Item = (&'a Fingerprint, &'a Fingerp
     pairs.take(TAIL).take_while(|(ours, theirs)| ours == theirs && **ours != UNKNOWN).count()
 }
 
-/// For steps of which only the last few launches are alike.
+/// As [`end_like`], also for a step of which only the last few launches are alike. A full match that lies half a step
+/// beyond those is the next step's.
 pub fn end_nearly_like(
     launches: &[Fingerprint],
-    places: RangeInclusive<usize>,
+    from: usize,
     reference: &[Fingerprint],
-) -> Option<usize> {
-    clearest(places, |end| named_agreement(launches[..end].iter().rev().zip(reference.iter().rev())))
+    half_a_step: usize,
+) -> Option<(usize, bool)> {
+    let full = end_like(launches, from, reference, half_a_step);
+    let last = full.map_or(launches.len(), |(end, _)| end.saturating_sub(half_a_step.max(SHORT_TAIL)));
+    let closes = |end: usize| named_agreement(launches[..end].iter().rev().zip(reference.iter().rev()));
+    clearest(from..=last, closes).map(|end| (end, true)).or(full)
 }
 
 /// Where the launches go on as a step that is known began.
@@ -172,8 +177,7 @@ mod tests {
     fn a_short_closing_or_the_next_steps_opening_finds_an_end_that_the_whole_tail_does_not() {
         let (known, mut launches) = (&distinct_steps()[..100], distinct_steps());
         launches[185] = 999;
-        assert_eq!(end_like(&launches, 190, known, 50), None);
-        assert_eq!(end_nearly_like(&launches, 190..=230, known), Some(200));
+        assert_eq!(end_nearly_like(&launches, 190, known, 50), Some((200, true)));
 
         launches.splice(200..200, [999, 998]);
         assert_eq!(start_like(&launches, 190..=230, &known[..TAIL]), Some(202));

@@ -167,10 +167,7 @@ impl Ends {
     fn recognise(&self, run: &Run, span: &Span, launches: &Launches) -> Option<(usize, bool)> {
         let half_a_step = self.step_length.max(run.by_time - run.first) / 2;
         let from = run.by_time.max(run.first + 1);
-        let by_closing = cut::end_like(&run.fingerprints, from, &self.known, half_a_step).or_else(|| {
-            cut::end_nearly_like(&run.fingerprints, from..=run.fingerprints.len(), &self.known)
-                .map(|end| (end, true))
-        });
+        let by_closing = cut::end_nearly_like(&run.fingerprints, from, &self.known, half_a_step);
         if self.known.is_empty() || (!self.differ && by_closing.is_some_and(|(_, is_clear)| is_clear)) {
             return by_closing;
         }
