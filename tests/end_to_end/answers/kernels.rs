@@ -112,6 +112,17 @@ fn tasks_that_no_probe_sees_leave_the_queue_stay_in_their_steps_and_lend_no_name
 }
 
 #[test]
+fn where_following_the_queue_is_too_dear_ends_are_recognised_by_their_kernels() {
+    require!(Root);
+    let job = Job::trainer("--step-ms 40 --kernels 1000").env("STAND_IN_QUEUE_LAG_US", "10000");
+    let capture = capture(job, "--iterations 50", 0);
+
+    capture.compare().assert_everything();
+    let is_recognised = |it: &&harness::Slice| it.text("inferred") == Some("step");
+    assert!(capture.trace.in_category("kernel").iter().any(is_recognised), "the probes never went");
+}
+
+#[test]
 fn steps_that_begin_or_end_with_different_kernels_have_their_own_at_the_default_level() {
     require!(Root, Torch);
     for edge in ["start", "end"] {

@@ -17,10 +17,8 @@ pub struct Meter {
     skipped_steps: u64,
     evaluation: Time,
     checkpoint: Time,
-    /// Computing, exposed communication and idle, over the units in which all are known.
-    parts: [Time; 3],
-    /// Those, fused kernels and copies.
-    on_device: Time,
+    /// The parts of the time on the device, over the units in which all are known.
+    parts: [Time; 5],
     missing: u64,
     kinds: BTreeMap<Kind, Total>,
     domains: BTreeMap<Name, Total>,
@@ -45,11 +43,15 @@ impl Meter {
         } else {
             Breakdown::of(unit)
         };
-        if let (Some(computing), Some(exposed), Some(idle)) =
-            (figures.computing, figures.exposed_communication, figures.idle)
-        {
-            self.parts = [self.parts[0] + computing, self.parts[1] + exposed, self.parts[2] + idle];
-            self.on_device += figures.period();
+        if figures.on_device().is_some() {
+            let parts = [
+                figures.computing,
+                figures.exposed_communication,
+                figures.fused,
+                figures.copying,
+                figures.idle,
+            ];
+            self.parts.iter_mut().zip(parts.into_iter().flatten()).for_each(|(sum, part)| *sum += part);
         }
         self.skipped_steps += u64::from(figures.skipped && step_time.is_some());
         self.evaluation += figures.phases.evaluation.unwrap_or(0);
@@ -87,8 +89,8 @@ impl Meter {
         let quantile = |percent: usize| {
             Some(*self.step_times.get((count * percent).div_ceil(100).checked_sub(1)?)? as f64 / 1e3)
         };
-        let all = self.on_device;
-        let [computing, exposed_communication, idle] =
+        let all: Time = self.parts.iter().sum();
+        let [computing, exposed_communication, fused, copying, idle] =
             self.parts.map(|part| (all > 0).then(|| part as f64 / all as f64));
         for kind in tuning.kinds.iter().filter(|kind| self.has_device || (!kind.needs_mspti() && count > 0)) {
             self.kinds.entry(*kind).or_default();
@@ -106,6 +108,8 @@ impl Meter {
             step_p99_us: quantile(99),
             computing,
             exposed_communication,
+            fused,
+            copying,
             idle,
             straggler: None,
             missing_records: self.missing,

@@ -62,9 +62,11 @@ pub struct Figures {
     pub checkpoint_us: f64,
     pub step_median_us: Option<f64>,
     pub step_p99_us: Option<f64>,
-    /// These three are shares of the time on the device.
+    /// These five are shares of the time on the device.
     pub computing: Option<f64>,
     pub exposed_communication: Option<f64>,
+    pub fused: Option<f64>,
+    pub copying: Option<f64>,
     pub idle: Option<f64>,
     /// Why the others wait for it, if they do.
     pub straggler: Option<String>,

@@ -112,6 +112,8 @@ fn own_scalars(it: &Figures) -> impl Iterator<Item = (String, f64)> {
         ("Step/p99_ms", it.step_p99_us.map(|it| it / 1e3)),
         ("Step/computing", it.computing),
         ("Step/exposed_communication", it.exposed_communication),
+        ("Step/fused", it.fused.filter(|share| *share > 0.0)),
+        ("Step/copying", it.copying.filter(|share| *share > 0.0)),
         ("Step/idle", it.idle),
     ];
     all.into_iter().filter_map(|(tag, value)| Some((tag.into(), value?)))

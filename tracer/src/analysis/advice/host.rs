@@ -48,7 +48,7 @@ fn host_bound(it: &Subject) -> Option<Finding> {
     if late.is_some_and(|late| late < 0.5) {
         let evidence = "Its kernels were launched in time, so they wait on the device: for copies, events or other streams.";
         let advice =
-            "Look at what ends just before the gaps. Copies from pageable memory are the usual cause.";
+            "Look at what ends just before the gaps: an event on another stream, or many small copies.";
         return Some(Finding::new(
             "device_waits",
             idle,

@@ -76,7 +76,10 @@ fn place_unseen(span: &Span, consumer: u32, pass: Pass, launches: &mut Launches)
     let is_unseen = |launch: &Launch| launch.record.tid == consumer && is_queued(launch, span);
     let unseen: Vec<Time> =
         kernels(launches, pass.since, pass.at).filter(|it| is_unseen(it)).map(|it| it.issued).collect();
-    let next_steps = if pass.unseen_before == 0 { unseen.len() } else { pass.unseen_after.min(unseen.len()) };
+    let next_steps = match (pass.unseen_before, pass.unseen_after) {
+        (0, 1..) => unseen.len(),
+        (_, after) => after.min(unseen.len()),
+    };
     let until = unseen.get(unseen.len() - next_steps).copied().unwrap_or(pass.at);
     launches.move_back(span.end, until, is_unseen);
     pass.unseen_before == 0

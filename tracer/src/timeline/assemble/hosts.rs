@@ -56,9 +56,10 @@ impl Hosts {
         newer.last().filter(|host| host.serial == serial).into_iter().for_each(|host| host.end = time);
     }
 
+    /// Ends those that are under way.
     pub fn close_operators(&mut self, time: Time) {
-        let operators = self.calls.iter_mut().filter(|host| host.role == Role::Operator);
-        operators.for_each(|host| host.end = host.end.min(time));
+        let open = self.calls.iter_mut().filter(|host| host.role == Role::Operator && host.end == Time::MAX);
+        open.for_each(|host| host.end = time.max(host.start));
     }
 
     pub fn start_group(&mut self) {

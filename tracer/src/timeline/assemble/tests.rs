@@ -168,6 +168,20 @@ fn an_operator_that_the_queue_runs_after_the_step_is_still_that_steps() {
 }
 
 #[test]
+fn operators_that_ran_just_before_calibration_ended_keep_their_launches() {
+    let mut calls = Calls::new(Steps::new(StepRule::Optimizer));
+    for line in ["110 7 enqueue Mm", "119 8 name Mm", "120 8 enter 1 op operator", "130 8 return 1"] {
+        match event(line) {
+            Event::Entry(entry) => calls.enter(entry),
+            Event::Exit(exit) => calls.exit(exit),
+            _ => unreachable!(),
+        }
+    }
+    calls.end_calibration(100 * MICROSECOND);
+    assert_eq!(calls.host_at(8, 125 * MICROSECOND).and_then(|it| it.enqueued), Some(110 * MICROSECOND));
+}
+
+#[test]
 fn a_task_with_no_name_passes_over_operators_that_no_probe_sees_run() {
     let script = "105 7 sync; 110 7 enqueue triton_add; 111 7 enqueue aclnnRms; 120 8 enter 1 op operator; 130 8 return 1";
     assert!(one_step(script, "").ends_with("120..130 aclnnRms from 111 [link inferred]"));
