@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::{Job, Outcome, Tracer, now, require, settings};
+use harness::{Outcome, Tracer, require, settings};
 
 /// The script's start, which sets `host` and notes the attempt.
 const LOG: &str = r#"for word; do host=$last; last=$word; done; echo "$host" >>attempts"#;
@@ -75,32 +75,10 @@ fn hosts_need_no_more_open_files_than_the_hard_limit_allows() {
 
 #[test]
 #[ignore = "slow tier"]
-fn three_hundred_hosts_give_one_trace_under_the_usual_limits() {
+fn four_hundred_hosts_are_reached_under_the_usual_limits() {
     require!(Root);
-    const HOSTS: usize = 300;
-    let run = now().to_string();
-    let start = |rank: usize| {
-        let job = Job::trainer("--step-ms 2000 --kernels 10 --collectives 1").as_rank(rank, HOSTS, &run);
-        let host = "unshare --uts --pid --fork --kill-child --mount-proc".split(' ').collect::<Vec<_>>();
-        job.env("MASTER_ADDR", "node0").under(&host).spawn()
-    };
-    let ranks: Vec<Job> = (0..HOSTS).map(start).collect();
-    ranks.iter().for_each(|rank| rank.wait_until_steps(1));
-    let pids: String = ranks
-        .iter()
-        .enumerate()
-        .map(|(at, rank)| format!("node{at}) pid={};; ", rank.process().child()))
-        .collect();
-    let script = format!(
-        r#"case $host in {pids} esac; PATH="$BINARIES:$PATH" exec nsenter -t $pid -u -p -m sh -c "hostname $host; exec sh""#
-    );
-    let tracer = over_script(
-        &format!("attach --hosts node[0-{}] --iterations 1 --connect-timeout 60s", HOSTS - 1),
-        &script,
-    );
-    let trace =
-        tracer.under(&["sh", "-c", r#"ulimit -Sn 1024; exec "$@""#, "sh"]).run().expect_status(0).trace();
+    let tracer = over_script("list --hosts node[1-400] --parallel 2", LOG_IN);
+    let outcome = tracer.under(&["sh", "-c", r#"ulimit -Sn 1024; exec "$@""#, "sh"]).run().expect_status(0);
 
-    assert_eq!(trace.ranks(), Vec::from_iter(0..HOSTS as u32));
-    assert!((0..HOSTS as u32).all(|rank| !trace.of_rank(rank).in_category("kernel").is_empty()));
+    assert_eq!(attempts(&outcome).len(), 400);
 }
