@@ -92,7 +92,7 @@ fn round(bench: &Bench, job: &Job, function: &str, end: &str) -> Result<Round> {
     );
     fs::write("calls.toml", catalogue)?;
     let (options, window) =
-        (format!("--no-agent --symbols calls.toml {EVERY_PROBE}"), STRETCH + SETTLING_TIME);
+        (format!("--no-agent --level 1 --symbols calls.toml {EVERY_PROBE}"), STRETCH + SETTLING_TIME);
     let tracer = Tracer::record(job.pid(), &options, window, bench.cores.tracer)?;
     let (slices, steady) = (tracer.finish()?.summary.slices()?, tracer.steady_part(window)?);
     let calls = job.step_times(steady.clone()).len() as f64 * f64::from(CALLS_A_STEP);
