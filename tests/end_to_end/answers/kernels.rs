@@ -164,7 +164,12 @@ fn chrome_json_says_what_was_inferred_of_a_slice_and_reads_it_back() {
 fn large_copies_are_not_idle_time_and_have_a_finding() {
     require!(Root, Torch);
     for mode in ["", "--copy-async"] {
-        let capture = capture(Job::torch(&format!("--copy-mib 64 {mode}")), "--iterations 3 --json", 0);
+        let job = Job::torch(&format!("--copy-mib 64 {mode}")).start();
+        if mode.is_empty() {
+            let json = Tracer::attach(&job, "--iterations 3 --json").under(&WITHOUT_BPF).run().json();
+            assert!(finding_kinds(&json).contains(&"copies"), "{json:#}");
+        }
+        let capture = Capture::of(Tracer::attach(&job, "--iterations 3 --json").run().expect_status(0), job);
 
         let json = capture.outcome.json();
         assert!(finding_kinds(&json).contains(&"copies"), "{json:#}");

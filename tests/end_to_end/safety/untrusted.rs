@@ -100,7 +100,7 @@ fn hostile_names_of_kernels_threads_and_versions_stay_text() {
     );
     fs::write(stand_in.cann().join("share/info/runtime/version.info"), "Version=9\x1b[2J\u{9b}\r.1\n")
         .unwrap();
-    patch(&stand_in.trainer(), "MatMulCommon", "\x1b[2J\r\x07Common");
+    patch(&stand_in.trainer(), "MatMulV2", "\x1b[2J\r\x07V2");
     let job = small_trainer("--kernels 60").on(&stand_in).start();
 
     let outcome = Tracer::attach(&job, &format!("-vv --level 1 {ANY_OVERHEAD}"))

@@ -61,7 +61,7 @@ static int launch(struct planned_launch *planned, struct stream *stream) {
     return result;
 }
 
-// Inlined, as the real CommonOpExecutorRun returns by itself and does not end in a jump.
+// Inlined, as its real callers return by themselves and do not end in a jump.
 __attribute__((always_inline)) static inline int run(struct executor *executor, struct stream *stream) {
     uint64_t begin = raw_now();
     int result = 0;
@@ -89,9 +89,14 @@ int CommonOpExecutorRun(UNUSED void *workspace, UNUSED uint64_t size, struct exe
     return run(executor, stream);
 }
 
-int NnopbaseRunWithWorkspace(struct executor *executor, struct stream *stream, UNUSED void *workspace,
-                             UNUSED uint64_t size) {
+EXPORT __attribute__((noinline)) int NnopbaseExecutorRunWithWorkspace(struct executor *executor, struct stream *stream,
+                                                                      UNUSED void *workspace, UNUSED uint64_t size) {
     return run(executor, stream);
+}
+
+// As the real one, it ends in a jump.
+int NnopbaseRunWithWorkspace(struct executor *executor, struct stream *stream, void *workspace, uint64_t size) {
+    return NnopbaseExecutorRunWithWorkspace(executor, stream, workspace, size);
 }
 
 struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *), void *data) {

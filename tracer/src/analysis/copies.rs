@@ -4,7 +4,7 @@
 //! be under way during its call, and then while something waits for it: a kernel that has been launched, or the host.
 
 use super::summary::Activity;
-use crate::timeline::{Category, MICROSECOND, Name, Slice, Spans, Time, Unit, key, name};
+use crate::timeline::{Category, MICROSECOND, Slice, Spans, Time, Unit, key, name, vocabulary};
 
 /// A copy of up to this size is all latency, and only a way of waiting for the device.
 const SMALL_BYTES: i64 = 64 << 10;
@@ -30,9 +30,8 @@ pub struct Copies {
 }
 
 fn bytes(copy: &Slice) -> Option<i64> {
-    const ROWS: [Name; 2] = [name!("rows"), name!("row_bytes")];
-    let [rows, row_bytes] = ROWS;
-    copy.number(key::BYTES).or_else(|| Some(copy.number(rows)?.saturating_mul(copy.number(row_bytes)?)))
+    let in_rows = || Some(copy.number(name!("rows"))?.saturating_mul(copy.number(name!("row_bytes"))?));
+    copy.number(key::BYTES).or_else(in_rows)
 }
 
 /// The vendor's profiler puts a call's level before its name.
@@ -45,7 +44,9 @@ fn is_large(copy: &Slice) -> bool {
 }
 
 fn is_call(slice: &Slice) -> bool {
-    slice.category == Category::Api && !slice.inferred.end && call_name(slice).starts_with("aclrtMemcpy")
+    let copies =
+        || call_name(slice).starts_with("aclrtMemcpy") || vocabulary::BLOCKING_COPIES.contains(&&*slice.name);
+    slice.category == Category::Api && !slice.inferred.end && copies()
 }
 
 /// Another profiler's record of a copy on the device.

@@ -110,6 +110,7 @@ impl Capture {
         let mut assembler = Assembler::new(rule, extent, clock.now());
         assembler.expect_told_steps(python.tells_steps());
         assembler.expect_optimizers(optimizers);
+        assembler.expect_probes(probes.is_some());
         if device.is_old_generation() {
             assembler.pair_by_order();
         }

@@ -171,6 +171,10 @@ impl Api {
             && (self.name.starts_with("StreamSynchronize") || self.name.starts_with("DeviceSynchronize"))
     }
 
+    pub fn is_blocking_copy(&self) -> bool {
+        self.is_runtime && super::vocabulary::BLOCKING_COPIES.contains(&&*self.name)
+    }
+
     pub fn is_graph_replay(&self) -> bool {
         self.is_runtime && self.name.starts_with("ModelExecute")
     }

@@ -103,7 +103,7 @@ pub fn type_in(name: &str) -> &str {
 
 /// The type of a kernel's operator.
 pub fn op_type(kernel: &Slice) -> &str {
-    kernel.text(key::OP_TYPE).map_or_else(|| type_in(&kernel.name), |it: &Name| it)
+    kernel.text(key::OP_TYPE).map_or_else(|| type_in(&kernel.name), Name::as_str)
 }
 
 /// Gives a kernel of another profiler's capture the type and the purpose that its name shows.

@@ -25,6 +25,10 @@ impl Name {
         Self(text.into())
     }
 
+    pub fn as_str(&self) -> &str {
+        self
+    }
+
     /// Copies of one name have the same, for as long as one of them lives.
     pub fn address(&self) -> usize {
         self.0.as_ptr().addr()

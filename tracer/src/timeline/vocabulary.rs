@@ -24,6 +24,9 @@ const DATA_TYPES: [(&str, u64); 18] = [
     ("fp8e8m0", 1),
 ];
 
+/// MSPTI's names for the runtime's copies that block.
+pub const BLOCKING_COPIES: [&str; 3] = ["MemCopySync", "MemCopy2DSync", "MemcpyBatch"];
+
 const COPY_KINDS: [&str; 4] = ["host to host", "host to device", "device to host", "device to device"];
 const FURTHER_ACL_COPY_KINDS: [&str; 4] =
     ["default", "host to device, buffered", "within a device", "between devices"];

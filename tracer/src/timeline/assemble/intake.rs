@@ -24,6 +24,9 @@ impl Assembler {
             (Event::Api(record), _) if record.is_drain() => {
                 self.calls.queue.passes.drained(record.tid, record.start, Time::MIN, Vec::new)
             }
+            (Event::Api(record), _) if !self.has_probes && record.is_blocking_copy() => {
+                self.hold_record(record, false)
+            }
             (Event::Api(record), None) if record.is_graph_replay() => self.hold_replay(record),
             (Event::Api(record), None) => self.launches.push_api(record, &mut self.calls),
             (Event::Api(record), Some(order)) => {
@@ -68,13 +71,21 @@ impl Assembler {
     }
 
     /// MSPTI's record of a replay stands for it where no probe saw the call.
-    fn hold_replay(&mut self, Api { name, tid, start, end, .. }: Api) {
-        if self.calls.host_at(tid, start.midpoint(end)).is_none_or(|host| host.role != Role::Replay) {
-            self.hold_slices(
-                vec![(start, Slice::new(Category::Api, name, self.calls.track(tid), start, end))],
-                true,
-            );
+    fn hold_replay(&mut self, record: Api) {
+        if self
+            .calls
+            .host_at(record.tid, record.start.midpoint(record.end))
+            .is_none_or(|host| host.role != Role::Replay)
+        {
+            self.hold_record(record, true);
         }
+    }
+
+    fn hold_record(&mut self, Api { name, tid, start, end, .. }: Api, is_replay: bool) {
+        self.hold_slices(
+            vec![(start, Slice::new(Category::Api, name, self.calls.track(tid), start, end))],
+            is_replay,
+        );
     }
 
     pub(super) fn hold_slices(&mut self, slices: Vec<(Time, Slice)>, is_replay: bool) {

@@ -92,6 +92,7 @@ pub struct Assembler {
     device_progress: (Time, u64),
     /// Set where MSPTI's ids cannot join launches to kernels.
     order: Option<Order>,
+    has_probes: bool,
     has_seen_replay: bool,
     silent_units: u64,
     ends: Ends,
@@ -120,6 +121,7 @@ impl Assembler {
             device_busy_until: None,
             device_progress: (now, 0),
             order: None,
+            has_probes: true,
             has_seen_replay: false,
             silent_units: 0,
             ends: Ends::default(),
@@ -203,6 +205,11 @@ impl Assembler {
             self.end_calibration();
         }
         self.hold_finished_calls();
+    }
+
+    /// Without them, MSPTI's records stand for the copies that block.
+    pub fn expect_probes(&mut self, has_probes: bool) {
+        self.has_probes = has_probes;
     }
 
     /// Launches will come as tasks, and be paired with kernels by order.

@@ -168,6 +168,9 @@ impl RankFiles {
     }
 }
 
+/// Coalesced collectives share a sequence number, so all but the first are numbered from here, beyond any of those.
+const COALESCED: i64 = 1_000_000_000;
+
 /// In order of start. The vendor's tools match collectives across ranks by name, so the index in a name is the
 /// framework's sequence number, or else made of the step and the place in it: never a count from the attach.
 fn rows_of(unit: &Unit, step: i64) -> Vec<Row<'_>> {
@@ -175,7 +178,7 @@ fn rows_of(unit: &Unit, step: i64) -> Vec<Row<'_>> {
         unit.slices.iter().enumerate().filter(|(_, it)| it.category.is_work()).collect();
     work.sort_by_key(|(_, slice)| slice.start);
     let mut counts: HashMap<&Name, i64> = HashMap::default();
-    let mut rows = Vec::with_capacity(work.len());
+    let (mut rows, mut used) = (Vec::with_capacity(work.len()), foldhash::HashSet::default());
     for (index, slice) in work {
         let (mut name, mut hash) = (slice.name.clone(), None);
         if let (Category::Collective, Track::Communicator(communicator)) = (slice.category, &slice.track) {
@@ -185,10 +188,12 @@ fn rows_of(unit: &Unit, step: i64) -> Vec<Row<'_>> {
             );
             *nth += 1;
             let is_numbered = Kind::of(&name).involves_all();
-            let number = slice
-                .number(key::SEQUENCE)
-                .filter(|_| is_numbered)
-                .unwrap_or(step.saturating_mul(100_000).saturating_add(*nth));
+            let by_place = step.saturating_mul(100_000).saturating_add(*nth);
+            let number = match slice.number(key::SEQUENCE).filter(|_| is_numbered) {
+                Some(sequence) if used.insert((communicator, sequence)) => sequence,
+                Some(_) => by_place.saturating_add(COALESCED),
+                None => by_place,
+            };
             if names::collective_parts(&name).is_none() {
                 name = format!("hcom_{}__{digits:03}_{number}_1", vocabulary::operation(&name)).into();
             }
