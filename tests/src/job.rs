@@ -46,6 +46,12 @@ impl JobBuilder {
         self
     }
 
+    /// Sets what CANN's `set_env.sh` does. torch_npu then uses mstx, and loads libmspti by itself.
+    pub fn with_cann_environment(self) -> Self {
+        let cann = self.stand_in.clone().unwrap_or_else(StandIn::shared).cann();
+        self.env("ASCEND_OPP_PATH", cann.join("opp")).env("ASCEND_HOME_PATH", cann)
+    }
+
     pub fn on(self, stand_in: &StandIn) -> Self {
         Self { stand_in: Some(stand_in.clone()), ..self }
     }

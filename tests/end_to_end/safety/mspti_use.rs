@@ -1,6 +1,6 @@
 //! MSPTI is asked for no more than is needed, and is not left to fill the job's memory.
 
-use harness::{Job, JobBuilder, StandIn, Stream, Trace, Tracer, require, wait_until};
+use harness::{Job, JobBuilder, Stream, Trace, Tracer, require, wait_until};
 
 use super::support::{ANY_OVERHEAD, expect_notice, is_profiling, memory_kib, publish, variant};
 
@@ -58,9 +58,7 @@ fn collective_markers(trace: &Trace) -> usize {
 #[test]
 fn torch_npu_marks_its_collectives_only_when_asked_to() {
     require!(Root, Torch);
-    let job = Job::script("torch/bin/python", "collective_job.py", "plain");
-    // By this, as CANN's own script sets it, torch_npu finds mstx and libmspti.
-    let job = job.env("ASCEND_HOME_PATH", StandIn::shared().cann()).start();
+    let job = Job::script("torch/bin/python", "collective_job.py", "plain").with_cann_environment().start();
     let capture = |arguments: &str| Tracer::attach(&job, arguments).run().expect_status(0).trace();
     let has_seen_markers_on = || job.step_lines().iter().any(|line| line.contains("markers True"));
 

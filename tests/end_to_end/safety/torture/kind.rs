@@ -1,6 +1,6 @@
 //! The jobs of the torture run, and what can be seen of one at its end.
 
-use harness::{Job, JobBuilder, StandIn, Stream, settings};
+use harness::{Job, JobBuilder, Stream, settings};
 
 use crate::safety::debuggers::backtrace;
 use crate::safety::support::memory_kib;
@@ -46,11 +46,7 @@ impl Kind {
         let job = match self {
             Self::Native(arguments) => trainer(arguments),
             Self::BadDevice(switch, value) => trainer("--fork-every 2").env(switch, value),
-            Self::Torch(arguments) => {
-                // With this, torch_npu loads libmspti itself, long before we come.
-                Job::torch(&format!("--step-ms 5 {arguments}"))
-                    .env("ASCEND_HOME_PATH", StandIn::shared().cann())
-            }
+            Self::Torch(arguments) => Job::torch(&format!("--step-ms 5 {arguments}")).with_cann_environment(),
         };
         // One of its oldest exit handlers then prints a line.
         job.env("STAND_IN_SLOW_EXIT_MS", "1")
