@@ -46,10 +46,12 @@ impl JobBuilder {
         self
     }
 
-    /// Sets what CANN's `set_env.sh` does. torch_npu then uses mstx, and loads libmspti by itself.
-    pub fn with_cann_environment(self) -> Self {
-        let cann = self.stand_in.clone().unwrap_or_else(StandIn::shared).cann();
-        self.env("ASCEND_OPP_PATH", cann.join("opp")).env("ASCEND_HOME_PATH", cann)
+    /// Sets the variables by which torch_npu finds libmspti and mstx, and mstx its tool.
+    pub fn with_cann_environment(mut self) -> Self {
+        let cann = self.stand_in.get_or_insert_with(StandIn::shared).cann();
+        self.env("ASCEND_OPP_PATH", cann.join("opp"))
+            .env("MSTX_INJECTION_PATH", cann.join("lib64/libprofapi.so"))
+            .env("ASCEND_HOME_PATH", cann)
     }
 
     pub fn on(self, stand_in: &StandIn) -> Self {

@@ -92,10 +92,9 @@ impl Job {
 
     pub fn plan(&self, options: &Options) -> Result<(Plan, StepRule, Extent, Vec<Notice>)> {
         let marker = self.step_marker(options.step_marker.as_deref());
-        // A return probe hides its caller from a native stack, a debugger's too, so the default level has none.
-        let may_probe_returns = options.level > 0
-            && return_probes_are_safe(&self.process.status()?)
-            && !options.sampled.native_frames;
+        // A return probe hides its caller from a native stack.
+        let may_probe_returns =
+            return_probes_are_safe(&self.process.status()?) && !options.sampled.native_frames;
         let mut plan =
             Plan::new(catalogue::users(&options.symbols)?, options.level, marker.clone(), may_probe_returns)?;
         plan.resolve(&self.maps)?;
