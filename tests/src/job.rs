@@ -41,6 +41,11 @@ pub struct Job {
 }
 
 impl JobBuilder {
+    pub fn args(mut self, further: &[&str]) -> Self {
+        self.arguments.extend(further.iter().map(|it| it.to_string()));
+        self
+    }
+
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((name.into(), value.as_ref().into()));
         self

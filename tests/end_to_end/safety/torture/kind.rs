@@ -81,10 +81,14 @@ impl Checkup {
     }
 }
 
+/// The job's lines so far, without their times.
+pub fn results_of(job: &Job) -> Vec<String> {
+    job.step_lines().iter().map(|line| line.rsplitn(3, ' ').last().unwrap().to_owned()).collect()
+}
+
 /// A job from its start to its end.
 #[derive(Debug)]
 pub struct Record {
-    /// Its lines, without their times.
     pub results: Vec<String>,
     checkup: Checkup,
     status: Option<i32>,
@@ -97,10 +101,9 @@ impl Record {
     pub fn at_end_of(job: &Job, checkup: Checkup) -> Self {
         job.process().signal(libc::SIGUSR1);
         let status = job.process().wait().code();
-        let without_time = |line: &String| line.rsplitn(3, ' ').last().unwrap().to_owned();
         let has_run_exit_handlers = job.process().text(Stream::Stdout).trim_end().ends_with("exiting");
         Self {
-            results: job.step_lines().iter().map(without_time).collect(),
+            results: results_of(job),
             checkup,
             status,
             log: job.process().text(Stream::Stderr),

@@ -4,6 +4,7 @@
 //! to end while one more command is at work, and is compared with an untraced run: its results, its status, its exit
 //! handlers, its memory and what gdb makes of it. `NPU_TRACE_TEST_SEED` chooses another series.
 
+mod births;
 mod blow;
 mod command;
 mod hooks;
