@@ -98,6 +98,10 @@ impl State {
         family("exposed_communication_ratio", "gauge", "Share of the time in collectives alone.", &|it| {
             one(it.latest.exposed_communication)
         });
+        family("fused_ratio", "gauge", "Share of the time in kernels that compute and communicate.", &|it| {
+            one(it.latest.fused)
+        });
+        family("copying_ratio", "gauge", "Share of the time in copies alone.", &|it| one(it.latest.copying));
         family("idle_ratio", "gauge", "Share of the time in which the device ran nothing.", &|it| {
             one(it.latest.idle)
         });

@@ -56,7 +56,8 @@ fn steps(Subject { ranks, report, .. }: &Subject) -> Vec<String> {
         it.step.map_or("none".into(), |step| format!("{step}{}", if it.partial { "*" } else { "" }))
     };
     let units = || ranks.iter().flat_map(|rank| rank.summary.units.iter().map(move |unit| (rank, unit)));
-    let mut notes = Vec::from_iter(summary::phases(ranks));
+    let mut notes =
+        Vec::from_iter(summary::further_parts_of(ranks).into_iter().chain(summary::phases(ranks)));
     let rows: Vec<String> = if units().count() <= MOST_ROWS {
         notes.extend(
             units()

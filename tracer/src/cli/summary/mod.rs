@@ -6,6 +6,7 @@ mod steps;
 
 use serde_json::{Value, json};
 
+pub use self::steps::further_parts_of;
 use super::Status;
 use super::convert::describe_export;
 use super::terminal::{self, printable, quoted, shorten};
