@@ -133,6 +133,14 @@ fn captures_leave_no_launch_behind_for_the_next() {
 }
 
 #[test]
+fn launches_made_while_the_devices_channel_opens_lend_no_names() {
+    require!(Root);
+    let job = Job::trainer("--step-ms 40 --kernels 55 --graph").env("STAND_IN_TASK_ID_BITS", "8");
+    let capture = capture(job.env("STAND_IN_OPEN_CHANNEL_MS", "100"), "--iterations 12", 0);
+    assert_eq!(capture.trace.in_category("kernel").len(), capture.compare().true_kernels().len());
+}
+
+#[test]
 fn kernels_that_mspti_has_lost_never_lend_their_names_to_later_ones() {
     require!(Root);
     let job = Job::trainer("--step-ms 100 --kernels 55")

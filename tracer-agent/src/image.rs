@@ -26,7 +26,7 @@ mod tag {
 struct LinkMap {
     bias: usize,
     name: *mut c_char,
-    dynamic: *const Dynamic,
+    dynamic: usize,
 }
 
 #[repr(C)]
@@ -45,9 +45,11 @@ struct Relocation {
 }
 
 /// It stays valid, as no library that the agent has a handle of is ever unloaded.
+#[derive(Clone, Copy)]
 pub struct Image {
     bias: usize,
-    dynamic: *const Dynamic,
+    /// The address of its dynamic section.
+    dynamic: usize,
     segments: &'static [Elf64_Phdr],
 }
 
@@ -78,6 +80,19 @@ impl Image {
         self.segment_at(libc::PT_LOAD, address).is_some()
     }
 
+    /// The address and the present value of each word of its writable data.
+    pub fn variables(&self) -> impl Iterator<Item = (*const usize, usize)> {
+        const WORD: usize = size_of::<usize>();
+        let data =
+            self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0);
+        let words = data.flat_map(|segment| {
+            let start = self.bias + segment.p_vaddr as usize;
+            start.div_ceil(WORD)..(start + segment.p_memsz as usize) / WORD
+        });
+        // SAFETY: the word is aligned, and inside a segment that is mapped and readable.
+        words.map(|index| (index * WORD) as *const usize).map(|word| (word, unsafe { word.read_volatile() }))
+    }
+
     fn segment_at(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
         let offset = address.wrapping_sub(self.bias) as u64;
         self.segments.iter().find(|it| it.p_type == kind && offset.wrapping_sub(it.p_vaddr) < it.p_memsz)
@@ -86,7 +101,7 @@ impl Image {
     /// An entry of the dynamic section. glibc has turned those that are addresses into absolute ones.
     fn entry(&self, wanted: i64) -> Option<usize> {
         // SAFETY: the section goes on up to its last tag.
-        let entries = (0..).map(|index| unsafe { &*self.dynamic.add(index) });
+        let entries = (0..).map(|index| unsafe { &*(self.dynamic as *const Dynamic).add(index) });
         entries.take_while(|it| it.tag != tag::END).find(|it| it.tag == wanted).map(|it| it.value)
     }
 

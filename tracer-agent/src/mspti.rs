@@ -54,6 +54,8 @@ pub struct Library {
     disable_domain: Option<SwitchDomain>,
     nudge: Option<Nudge>,
     set_hook: Option<SetHook>,
+    /// libprofapi, and libmspti itself.
+    images: (Image, Image),
 }
 
 /// The process's one subscription.
@@ -81,9 +83,10 @@ impl Library {
         let nudge = (request.is_old_generation != 0).then(Nudge::prepare).transpose()?;
 
         let handle = loader::open(&request.library, libc::RTLD_NOW)?;
-        if !Image::of(handle).is_some_and(|image| exit_list.drop_destructors_of(&image)) {
+        let images = Image::of(switchboard_handle).zip(Image::of(handle));
+        let Some(images) = images.filter(|(_, mspti)| exit_list.drop_destructors_of(mspti)) else {
             return Err(Answer::new(outcome::DESTRUCTORS_STAY));
-        }
+        };
         // SAFETY: each field has the type that MSPTI documents for its function.
         unsafe {
             Ok(Self {
@@ -95,14 +98,25 @@ impl Library {
                 flush_all: function(handle, c"msptiActivityFlushAll")?,
                 enable_domain: function(handle, c"msptiActivityEnableMarkerDomain").ok(),
                 disable_domain: function(handle, c"msptiActivityDisableMarkerDomain").ok(),
+                images,
                 set_hook: nudge.is_none().then_some(set_hook),
                 nudge: nudge.map(|nudge| nudge.through(handle)).transpose()?,
             })
         }
     }
 
-    /// When another client is subscribed, nothing else is called: any further call would end or steal its data.
     pub fn subscribe(self) -> Result<Subscriber, Answer> {
+        let is_first = !lifecycle::mspti_has_run();
+        let subscriber = self.take_subscription()?;
+        if is_first && !hooks::learn_launch_hook(&self.images.0, &self.images.1) {
+            subscriber.stop();
+            return self.take_subscription();
+        }
+        Ok(subscriber)
+    }
+
+    /// When another client is subscribed, nothing else is called: any further call would end or steal its data.
+    fn take_subscription(self) -> Result<Subscriber, Answer> {
         let mut handle = 0;
         match (self.subscribe)(&mut handle, ptr::null(), ptr::null()) {
             0 => {}
@@ -139,12 +153,21 @@ impl Subscriber {
             self.disable(kind::MARKER);
         }
         self.disable_collective_markers(is_wanted(kind::MARKER) && !is_wanted(kind::COLLECTIVE_MARKERS));
-        for kind in ENABLE_ORDER.into_iter().filter(|kind| is_wanted(*kind)) {
-            if self.kinds & (1 << kind) == 0 && (self.library.enable)(kind.into()) == 0 {
-                self.kinds |= 1 << kind;
-            }
+        match is_wanted(kind::KERNEL) && self.kinds & (1 << kind::KERNEL) == 0 {
+            // Enabling returns once the device's channel is open.
+            true => hooks::passing_only_graphs(|| self.enable(wanted)),
+            false => self.enable(wanted),
         }
         (self.kinds | 1 << kind::COLLECTIVE_MARKERS) & wanted
+    }
+
+    fn enable(&mut self, wanted: u32) {
+        for kind in ENABLE_ORDER {
+            let bit = 1 << kind;
+            if wanted & !self.kinds & bit != 0 && (self.library.enable)(kind.into()) == 0 {
+                self.kinds |= bit;
+            }
+        }
     }
 
     fn disable(&mut self, kind: u16) {

@@ -89,6 +89,7 @@ int prof_drv_start(uint32_t device, uint32_t id, UNUSED struct channel_parameter
     if (channel == NULL || (id == CHANNEL_TASKS && setting("STAND_IN_BUSY_CHANNEL", 0))) {
         return -1;
     }
+    sleep_for(setting("STAND_IN_OPEN_CHANNEL_MS", 0) * MILLISECOND);
     collect();
     pthread_mutex_lock(&lock);
     bool busy = channel->data != NULL;
