@@ -47,6 +47,7 @@ fn a_pipeline_whose_batches_take_numbers_is_matched_and_its_hang_explained() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn a_pipeline_whose_sends_are_grouped_is_matched_and_its_hang_explained() {
     require!(Root, Torch);
     assert_pipeline_is_understood("grouped-sends");

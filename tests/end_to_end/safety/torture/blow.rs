@@ -7,6 +7,7 @@ use std::time::Duration;
 use harness::{Job, Random, RunningTracer, Stream, Trace, settings, wait_until};
 
 use super::command::Command;
+use super::kind::Kind;
 use crate::safety::ambush::{ambush_tracer, signal_group, start_in_group};
 use crate::safety::support::{is_held, status_field, wait_until_halted};
 
@@ -82,9 +83,9 @@ impl Phase {
 }
 
 impl Blow {
-    pub fn choose(random: &mut Random, is_first_load: bool, has_python: bool) -> Self {
+    pub fn choose(random: &mut Random, is_first_load: bool, kind: Kind) -> Self {
         use Phase::*;
-        let command = Command::choose(random, has_python);
+        let command = Command::choose(random, kind);
         let aim = match is_first_load {
             _ if !command.has_phases() => Running,
             true => random.pick(&[Starting, Holding, Holding, Holding, Holding, Loading, Loading, Arming]),
@@ -133,7 +134,9 @@ impl Blow {
         let outcome = tracer.wait();
         let was_killed = matches!(outcome.status.signal(), Some(libc::SIGKILL | libc::SIGINT));
         // A tracer that is told to stop before it has recorded anything fails, and so may one that was stopped.
-        let may_fail = self.signal == Signal::Interrupt || (was_stopped && !self.command.has_phases());
+        let may_fail = self.command.may_fail()
+            || self.signal == Signal::Interrupt
+            || (was_stopped && !self.command.has_phases());
         let code = outcome.status.code();
         assert!(
             was_killed || matches!(code, Some(0 | 3)) || (may_fail && code == Some(1)),

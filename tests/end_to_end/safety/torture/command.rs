@@ -2,6 +2,7 @@
 
 use harness::{Job, Random, Tracer};
 
+use super::kind::Kind;
 use crate::safety::support::CONFINE;
 
 const WITHOUT_BPF: &str = "(without BPF) ";
@@ -56,12 +57,16 @@ impl Command {
         FOR_ANY_JOB.into_iter().chain(FOR_PYTHON).map(Self)
     }
 
-    pub fn choose(random: &mut Random, has_python: bool) -> Self {
-        Self(if has_python && random.below(3) > 0 {
-            random.pick(&FOR_PYTHON)
-        } else {
-            random.pick(&FOR_ANY_JOB)
-        })
+    pub fn choose(random: &mut Random, kind: Kind) -> Self {
+        let needs_python = kind.has_python() && random.below(3) > 0;
+        let line = if needs_python { random.pick(&FOR_PYTHON) } else { random.pick(&FOR_ANY_JOB) };
+        // The capability that BPF takes is also the one that reads a filter, and without it such a job is refused.
+        Self(if kind.has_seccomp_filter() { line.trim_start_matches(WITHOUT_BPF) } else { line })
+    }
+
+    /// Whether status 1 can be its right answer: it may time out before its window, or find fault with the device.
+    pub fn may_fail(self) -> bool {
+        self.0.contains("--timeout") || self.0 == "doctor --capture"
     }
 
     fn words(self) -> (&'static str, &'static str) {

@@ -56,6 +56,10 @@ impl Kind {
         matches!(self, Self::Torch(_))
     }
 
+    pub fn has_seccomp_filter(self) -> bool {
+        matches!(self, Self::Native(arguments) if arguments.contains("--seccomp"))
+    }
+
     pub fn has_good_device(self) -> bool {
         !matches!(self, Self::BadDevice(..))
     }

@@ -83,7 +83,7 @@ fn live((kind, blows): Life, random: &mut Random, has_gdb: bool, tally: &Mutex<T
     let note_failure = |what: &dyn Debug| tally.lock().unwrap().failed.push(format!("{kind:?}: {what:?}"));
     for _ in 0..blows {
         let is_first_load = !job.has_mapped(AGENT);
-        let blow = Blow::choose(random, is_first_load, kind.has_python());
+        let blow = Blow::choose(random, is_first_load, kind);
         println!("{kind:?}, pid {}: {blow:?}", job.pid());
         let landing = attempt(|| blow.strike(&job));
 
@@ -110,7 +110,7 @@ fn live((kind, blows): Life, random: &mut Random, has_gdb: bool, tally: &Mutex<T
     job.wait_for_steps(1);
     let checkup = Checkup::of(&job, has_gdb);
 
-    let witness = Blow::choose(random, false, kind.has_python());
+    let witness = Blow::choose(random, false, kind);
     println!("{kind:?}, pid {}, ends under {witness:?}", job.pid());
     let tracer = witness.start(&job);
     let record = Record::at_end_of(&job, checkup);

@@ -29,6 +29,15 @@ fn silence(it: &Figures, now: Time) -> Option<Time> {
         .map(|quiet| quiet / SECOND)
 }
 
+/// The shares that have no column, where they matter.
+fn further_shares(it: &Figures) -> Vec<String> {
+    let shares = [("fused", it.fused), ("copies", it.copying)];
+    let tell = |(name, share): (&str, Option<f64>)| {
+        Some(format!("{name} {}", percent(share.filter(|it| *it >= 0.01)?)))
+    };
+    shares.into_iter().filter_map(tell).collect()
+}
+
 /// One rank's interval, for a log.
 pub fn line(it: &Figures, now: Time) -> String {
     let [median, p99, computing, exposed, idle] = cells(it);
@@ -44,6 +53,7 @@ pub fn line(it: &Figures, now: Time) -> String {
     }
     parts
         .extend(it.computing.map(|_| format!("computing {computing}, exposed comm. {exposed}, idle {idle}")));
+    parts.extend(further_shares(it));
     for (kind, total) in &it.kinds {
         let bytes = if kind.has_bytes() { format!(", {}", size(total.bytes)) } else { String::new() };
         parts.push(format!("{kind} {} in {}{bytes}", total.count, time(total.time_ns)));
@@ -87,7 +97,8 @@ pub fn table(all: &[&Figures], now: Time, most: usize) -> Vec<String> {
             let quiet = silence(it, now).map(|seconds| format!("quiet {seconds}s"));
             let mark = quiet.or(it.straggler.as_ref().map(|_| "STRAGGLER".into()));
             let mark = mark.or((it.skipped_steps > 0).then(|| format!("{} skipped", it.skipped_steps)));
-            let mark = mark.or((it.missing_records > 0).then(|| "lost data".into())).unwrap_or_default();
+            let mark = mark.or((it.missing_records > 0).then(|| "lost data".into()));
+            let mark = mark.unwrap_or_else(|| further_shares(it).join(", "));
             let step = it.step.map_or("-".into(), |it| it.to_string());
             lines.push(row(&it.who.rank.to_string(), &it.who.host, &step, cells(it), &mark));
         }
