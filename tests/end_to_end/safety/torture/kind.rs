@@ -1,5 +1,7 @@
 //! The jobs of the torture run, and what can be seen of one at its end.
 
+use std::fs;
+
 use harness::{Job, JobBuilder, Stream, settings};
 
 use crate::safety::debuggers::backtrace;
@@ -81,13 +83,20 @@ impl Checkup {
             || (0..5).map(|_| backtrace(job.pid())).find(|(functions, _)| functions.iter().any(is_start));
         let debugger =
             has_gdb.then(|| unwinds().map_or((false, Vec::new()), |(_, warnings)| (true, warnings)));
-        Self { memory_kib: memory_kib(job.pid()), debugger }
+        Self { memory_kib: memory_kib(job.pid()).saturating_sub(huge_pages_kib(job.pid())), debugger }
     }
 }
 
 /// The job's lines so far, without their times.
 pub fn results_of(job: &Job) -> Vec<String> {
     job.step_lines().iter().map(|line| line.rsplitn(3, ' ').last().unwrap().to_owned()).collect()
+}
+
+/// Where the kernel uses them unasked, every thread's stack that the C library has cached takes a whole one.
+fn huge_pages_kib(pid: u32) -> usize {
+    let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let figure = totals.lines().find_map(|line| line.strip_prefix("AnonHugePages:")).unwrap();
+    figure.trim_end_matches("kB").trim().parse().unwrap()
 }
 
 /// A job from its start to its end.
