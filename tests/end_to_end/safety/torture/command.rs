@@ -21,7 +21,7 @@ const FOR_ANY_JOB: [&str; 24] = [
     "attach --iterations 3 --step-marker backward",
     "attach --iterations 3 --step-marker libruntime.so:rtStreamSynchronize --timeout 1s",
     "attach --iterations 3 --symbols symbols.toml --overhead-budget 0.01%",
-    "attach --iterations 3 --activities CPU",
+    "attach --iterations 3 --activities CPU --msprof-tx",
     "attach --iterations 3 --mstx-domain-include communication",
     "attach --iterations 3 --no-agent --level 1",
     "(without BPF) attach --iterations 3",
@@ -46,7 +46,7 @@ const FOR_PYTHON: [&str; 12] = [
     "tensors --iterations 3 --grads --micro-batches --weights --optimizer",
     "tensors --iterations 3 --activations --linear --save-inputs inputs",
     "tensors --iterations 3 --collectives --stack-info --print-struct",
-    "tensors --until-alert --timeout 1s --interval 2",
+    "tensors --duration 1s --interval 2 --alert turbulence=0.5",
 ];
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
