@@ -5,7 +5,7 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
 
 use tracer_common::exit_handlers::AGENT_MARK;
 
@@ -24,6 +24,8 @@ static FORKS_UNDER_WAY: AtomicU32 = AtomicU32::new(0);
 static MSPTI_HAS_RUN: AtomicBool = AtomicBool::new(false);
 static INHERITED_MSPTI: AtomicBool = AtomicBool::new(false);
 static FORKED_IN_USE: AtomicBool = AtomicBool::new(false);
+/// The process that the fork handlers last saw. A fork that was under way when they were registered skips them.
+static KNOWN_PID: AtomicI32 = AtomicI32::new(0);
 /// Its address also stands for this library in the list of exit handlers.
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -39,6 +41,7 @@ unsafe extern "C" {
 }
 
 pub fn watch_forks_and_exit() {
+    KNOWN_PID.store(sys::process_id(), SeqCst);
     // SAFETY: the handlers stay valid, as this library is never unloaded.
     unsafe { __register_atfork(before_fork, after_fork, in_forked_child, ptr::null()) };
     add_exit_handler();
@@ -58,9 +61,9 @@ pub fn inherited_mspti() -> bool {
     INHERITED_MSPTI.load(SeqCst)
 }
 
-/// Whether this process was forked while a tracer was being served, or from one that was.
+/// Whether this process may have been forked while a tracer was being served, or from one that was.
 pub fn was_forked_while_in_use() -> bool {
-    FORKED_IN_USE.load(SeqCst)
+    FORKED_IN_USE.load(SeqCst) || KNOWN_PID.load(SeqCst) != sys::process_id()
 }
 
 /// A Python job shows its end well before it calls `exit`.
@@ -118,6 +121,7 @@ extern "C" fn in_forked_child() {
     FORK_HOLDS.store(0, SeqCst);
     FORKS_UNDER_WAY.store(0, SeqCst);
     FORKED_IN_USE.fetch_or(socket::close_inherited(), SeqCst);
+    KNOWN_PID.store(sys::process_id(), SeqCst);
     INHERITED_MSPTI.store(mspti_has_run(), SeqCst);
     crate::operators::fall_silent();
 }

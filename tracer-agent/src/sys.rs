@@ -29,6 +29,11 @@ pub fn wall_time() -> u64 {
     nanoseconds(libc::CLOCK_REALTIME)
 }
 
+pub fn process_id() -> i32 {
+    // SAFETY: the call takes no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_getpid) as i32 }
+}
+
 pub fn thread_id() -> u32 {
     // SAFETY: the call takes no arguments and cannot fail.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }

@@ -32,3 +32,12 @@ fn a_job_that_exits_while_mspti_first_starts_ends_well() {
         assert!(matches!(tracer.wait().status.code(), Some(1 | 3)));
     }
 }
+
+#[test]
+fn a_child_whose_fork_began_before_the_agent_came_ends_well() {
+    require!(Root);
+    let job = small_trainer("--fork-every 1").env("STAND_IN_SLOW_FORK_MS", "1000").start();
+    let status = Tracer::attach(&job, "--duration 1500ms").run().status;
+    assert!(matches!(status.code(), Some(0 | 3)) && job.has_mapped(AGENT));
+    job.stop();
+}

@@ -54,7 +54,13 @@ static void note_exit(void) {
     *last_to_run_handler = getpid();
 }
 
-__attribute__((constructor)) static void register_exit_handler(void) {
+// As a library does that waits for its threads to reach a safe point.
+static void prepare_fork(void) {
+    sleep_for(setting("STAND_IN_SLOW_FORK_MS", 0) * MILLISECOND);
+}
+
+__attribute__((constructor)) static void register_handlers(void) {
+    pthread_atfork(prepare_fork, NULL, NULL);
     last_to_run_handler = mmap(NULL, sizeof(pid_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (last_to_run_handler == MAP_FAILED) {
         die("cannot map a page");

@@ -57,14 +57,13 @@ pub fn borrow(process: &Process, maps: &Maps, tid: u32, errand: &Errand, sigretu
     let job = Job { process, maps, memory, sigreturn, has_seccomp: seccomp::needs_reading(process, &status) };
 
     let (_, answer) = child::run(|| {
-        let outcome = arm_own_death().and_then(|_timer| job.lend(tid, errand)).unwrap_or_else(|error| {
-            match error.kind() {
+        let outcome =
+            arm_own_death().and_then(|()| job.lend(tid, errand)).unwrap_or_else(|error| match error.kind() {
                 io::ErrorKind::PermissionDenied => {
                     retry("ptrace is not permitted, which takes CAP_SYS_PTRACE")
                 }
                 _ => Outcome::Retry(error.to_string()),
-            }
-        });
+            });
         serde_json::to_vec(&outcome).unwrap_or_default()
     })?;
     Ok(serde_json::from_slice(&answer).unwrap_or_else(|_| retry("it did not stop in time")))
@@ -74,13 +73,15 @@ fn retry(reason: &str) -> Outcome {
     Outcome::Retry(reason.into())
 }
 
-fn arm_own_death() -> io::Result<Timer> {
+/// The timer runs until this process has gone, as a thread that was seized but never stopped is released only then.
+fn arm_own_death() -> io::Result<()> {
     // Ctrl-C and Ctrl-Z go to the whole process group, and are not for this child.
     SigSet::all().thread_block()?;
     let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, kill)?;
     timer.set(Expiration::OneShot(LONGEST_HOLD.into()), TimerSetTimeFlags::empty())?;
-    Ok(timer)
+    std::mem::forget(timer);
+    Ok(())
 }
 
 /// Everything but the signals that report faults, and glibc's two, without which the job's `setuid` would hang.
