@@ -23,6 +23,8 @@ use crate::timeline::{Ending, Notice, Numbers, Rank, Unit};
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// A process opens its device a moment before it comes to the gate. It is given this long to do so.
 const GATE_PATIENCE: Duration = Duration::from_secs(2);
+/// One look misses a process that is forked while `/proc` is read, and also its parent, if that exits at once.
+const EMPTY_LOOKS: u32 = 2;
 /// Once every window is over, further ranks are waited for this long.
 const LINGER: Duration = Duration::from_millis(300);
 
@@ -38,7 +40,8 @@ pub struct Follower<'a> {
     /// Those that have a device and have not come to the gate, and since when.
     ungated: Vec<(u32, Instant)>,
     next_look: Instant,
-    has_processes: bool,
+    /// How many looks in a row, since the command ended, found nothing that it left running.
+    empty_looks: u32,
 }
 
 /// Goes with the member of the same place.
@@ -96,7 +99,7 @@ impl<'a> Follower<'a> {
             known,
             ungated,
             next_look: Instant::now(),
-            has_processes: true,
+            empty_looks: 0,
         }
     }
 
@@ -115,7 +118,7 @@ impl<'a> Follower<'a> {
             }
             if stops == 0 {
                 self.admit(news.parent)?;
-                self.look(news.parent)?;
+                self.look(news)?;
             }
             self.team.turn(observer);
             self.release();
@@ -125,7 +128,8 @@ impl<'a> Follower<'a> {
             let now = Instant::now();
             over_since = over_since.or(Some(now)).filter(|_| are_over && self.has_recorded_window());
             // A launcher may leave its ranks to start in the background.
-            let is_job_over = news.has_job_ended && (self.counted().next().is_some() || !self.has_processes);
+            let is_all_gone = self.empty_looks >= EMPTY_LOOKS;
+            let is_job_over = news.has_job_ended && (self.counted().next().is_some() || is_all_gone);
             if are_over && (stops > 0 || is_job_over || over_since.is_some_and(|since| now - since > LINGER))
             {
                 break;
@@ -173,14 +177,16 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    fn look(&mut self, root: u32) -> Result<()> {
+    fn look(&mut self, news: &News) -> Result<()> {
+        let root = news.parent;
         let now = Instant::now();
         if now < self.next_look {
             return Ok(());
         }
         let tree = Tree::read();
         let is_ours = |pid| pid == std::process::id() || tree.is_under(pid, std::process::id());
-        self.has_processes = tree.processes().any(|(pid, _)| tree.is_under(pid, root) && !is_ours(pid));
+        let has_processes = tree.processes().any(|(pid, _)| tree.is_under(pid, root) && !is_ours(pid));
+        self.empty_looks = if has_processes || !news.has_job_ended { 0 } else { self.empty_looks + 1 };
         let is_known =
             |pid| self.known.contains(&pid) || tree.ancestors(pid).any(|it| self.known.contains(&it));
         for trainer in discovery::newcomers_under(&tree, root, is_known) {
