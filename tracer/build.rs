@@ -9,7 +9,9 @@ use std::process::Command;
 use std::{env, fs};
 
 use object::{Object, ObjectSymbol};
+use walkdir::WalkDir;
 
+const PROTOCOL_SOURCES: [&str; 3] = ["tracer/src", "tracer-analysis/src", "tracer-agent/python"];
 const C_LIBRARIES: [&str; 6] = ["c", "m", "rt", "pthread", "dl", "util"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -26,6 +28,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
 
+    println!(
+        "cargo::rustc-env=NPU_TRACE_SOURCE_CHECKSUM={:08x}",
+        source_checksum(&workspace)?
+    );
+
     for name in ["agent", "gate"] {
         let library = fs::read(build_library(name, &workspace, &out)?)?;
         if object::File::parse(&*library)?
@@ -33,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .any(|it| it.name() == Ok("npu_trace_agent_can_panic"))
         {
             return Err(
-                format!("the {name} has a path that can panic, which would end the job: remove it").into()
+                format!("the {name} has a path that can panic, which would end the job: remove it").into(),
             );
         }
         fs::write(out.join(format!("{name}.so")), library)?;
@@ -41,11 +48,32 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// The version of the protocol between hosts. Any change to what crosses it changes one of these files.
+fn source_checksum(workspace: &Path) -> Result<u32, Box<dyn Error>> {
+    let mut checksum = 0;
+    for folder in PROTOCOL_SOURCES.map(|folder| workspace.join(folder)) {
+        println!("cargo::rerun-if-changed={}", folder.display());
+        for entry in WalkDir::new(folder).sort_by_file_name() {
+            let path = entry?.into_path();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "rs" || extension == "py")
+            {
+                checksum = crc32c::crc32c_append(checksum, &fs::read(path)?);
+            }
+        }
+    }
+    Ok(checksum)
+}
+
 fn build_library(name: &str, workspace: &Path, out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let empty_libraries = out.join("empty-libraries");
     fs::create_dir_all(&empty_libraries)?;
     for name in C_LIBRARIES {
-        fs::write(empty_libraries.join(format!("lib{name}.so")), "/* resolved in the job */\n")?;
+        fs::write(
+            empty_libraries.join(format!("lib{name}.so")),
+            "/* resolved in the job */\n",
+        )?;
     }
 
     let target = env::var("TARGET")?;
@@ -64,7 +92,12 @@ fn build_library(name: &str, workspace: &Path, out: &Path) -> Result<PathBuf, Bo
         ])
         .args(["--target", &target, "--target-dir"])
         .arg(&target_dir)
-        .args(["--", "-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,-z,nodelete", "-L"])
+        .args([
+            "--",
+            "-Clink-arg=-nostartfiles",
+            "-Clink-arg=-Wl,-z,nodelete",
+            "-L",
+        ])
         .arg(&empty_libraries)
         // The outer build's wrapper (clippy) and flags (coverage, a CPU model) are not for the job's process.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")

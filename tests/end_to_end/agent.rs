@@ -13,15 +13,28 @@ const AGENT: &str = "npu-trace-agent";
 fn a_job_can_be_traced_again_and_again_with_one_agent() {
     require!(Root);
     let job = light_trainer("").start();
-    let traces = ["--level 0", "--level 2", "--no-agent", "--level 1"]
-        .map(|options| (options, Tracer::attach(&job, options).run().expect_status(0).trace()));
+    let traces = ["--level 0", "--level 2", "--no-agent", "--level 1"].map(|options| {
+        (
+            options,
+            Tracer::attach(&job, options).run().expect_status(0).trace(),
+        )
+    });
     let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
     let truth = job.finish();
 
-    assert_eq!(maps.lines().filter(|line| line.contains(AGENT) && line.contains("r-xp")).count(), 1);
+    assert_eq!(
+        maps.lines()
+            .filter(|line| line.contains(AGENT) && line.contains("r-xp"))
+            .count(),
+        1
+    );
     for (options, trace) in &traces {
         let comparison = Comparison::new(trace, &truth);
-        if *options == "--no-agent" { comparison.assert_host_side() } else { comparison.assert_everything() }
+        if *options == "--no-agent" {
+            comparison.assert_host_side()
+        } else {
+            comparison.assert_everything()
+        }
     }
 }
 
@@ -31,7 +44,10 @@ fn a_short_capture_inside_a_long_one_leaves_both_whole() {
     let job = light_trainer("").start();
     let long = Tracer::attach(&job, "--iterations 100000").start();
     long.wait_for("recording");
-    let short = Tracer::attach(&job, "--iterations 2 --level 1").run().expect_status(0).trace();
+    let short = Tracer::attach(&job, "--iterations 2 --level 1")
+        .run()
+        .expect_status(0)
+        .trace();
     job.wait_for_steps(4);
     long.signal(libc::SIGINT);
     let long = Capture::of(long.wait().expect_status(3), job);
@@ -49,14 +65,18 @@ fn two_tracers_that_start_together_both_get_everything() {
     let traces = tracers.map(|tracer| tracer.wait().expect_status(0).trace());
     let truth = job.finish();
 
-    traces.iter().for_each(|trace| Comparison::new(trace, &truth).assert_everything());
+    traces
+        .iter()
+        .for_each(|trace| Comparison::new(trace, &truth).assert_everything());
 }
 
 #[test]
 fn no_agent_loads_nothing_and_gives_the_host_side() {
     require!(Root);
     let job = light_trainer("").start();
-    let outcome = Tracer::attach(&job, "--iterations 2 --no-agent").run().expect_status(0);
+    let outcome = Tracer::attach(&job, "--iterations 2 --no-agent")
+        .run()
+        .expect_status(0);
     assert!(!job.has_agent() && !job.has_mapped("libmspti"));
     let capture = Capture::of(outcome, job);
 
@@ -70,13 +90,32 @@ fn assert_host_side_only(capture: &Capture) {
     let comparison = capture.compare();
     comparison.assert_host_side();
     assert_eq!(comparison.steps().len(), 2);
-    assert!(capture.trace.slices.iter().all(|slice| !["kernel", "collective"].contains(&&*slice.category)));
-    let launches = capture.trace.in_category("api").into_iter().filter(|call| call.name.contains("Launch"));
+    assert!(
+        capture
+            .trace
+            .slices
+            .iter()
+            .all(|slice| !["kernel", "collective"].contains(&&*slice.category))
+    );
+    let launches = capture
+        .trace
+        .in_category("api")
+        .into_iter()
+        .filter(|call| call.name.contains("Launch"));
     let launches: Vec<_> = launches.collect();
     let first_step = comparison.steps()[0].1.step;
     // The second step's last launches may still be queued when it ends.
-    for kernel in comparison.true_kernels().into_iter().filter(|kernel| kernel.step == Some(first_step)) {
-        let launch = capture.truth.launches.iter().find(|launch| launch.launch == kernel.launch).unwrap();
+    for kernel in comparison
+        .true_kernels()
+        .into_iter()
+        .filter(|kernel| kernel.step == Some(first_step))
+    {
+        let launch = capture
+            .truth
+            .launches
+            .iter()
+            .find(|launch| launch.launch == kernel.launch)
+            .unwrap();
         let slack = harness::MICROSECOND * 10;
         let shows =
             |call: &&harness::Slice| call.start - slack <= launch.start && launch.end <= call.end + slack;
@@ -86,7 +125,10 @@ fn assert_host_side_only(capture: &Capture) {
 
 #[track_caller]
 fn assert_falls_back(capture: &Capture, reason: &str) {
-    assert!(capture.outcome.stderr.contains(reason), "npu-trace did not say {reason:?}");
+    assert!(
+        capture.outcome.stderr.contains(reason),
+        "npu-trace did not say {reason:?}"
+    );
     capture.assert_notice("no_device_data");
     capture.assert_health_slice(reason);
     assert_host_side_only(capture);
@@ -130,7 +172,9 @@ fn a_home_path_that_names_another_installation_keeps_libmspti_out() {
 fn a_home_path_that_names_the_jobs_own_installation_is_fine() {
     require!(Root);
     let stand_in = StandIn::shared();
-    let job = light_trainer("").on(&stand_in).env("ASCEND_HOME_PATH", stand_in.cann());
+    let job = light_trainer("")
+        .on(&stand_in)
+        .env("ASCEND_HOME_PATH", stand_in.cann());
     capture(job, "", 0).compare().assert_everything();
 }
 
@@ -141,9 +185,16 @@ fn the_jobs_own_mspti_client_is_left_running() {
     let outcome = Tracer::attach(&job, "--iterations 2").run().expect_status(3);
     job.wait_for_steps(2);
     let switches: Vec<bool> = job.truth().profiling.iter().map(|switch| switch.on).collect();
-    assert!(!switches.is_empty() && switches.iter().all(|on| *on), "{switches:?}");
+    assert!(
+        !switches.is_empty() && switches.iter().all(|on| *on),
+        "{switches:?}"
+    );
 
-    let capture = Capture { trace: outcome.trace(), outcome, truth: job.stop() };
+    let capture = Capture {
+        trace: outcome.trace(),
+        outcome,
+        truth: job.stop(),
+    };
     assert_falls_back(&capture, "another client is subscribed");
 }
 
@@ -152,8 +203,9 @@ fn the_agent_binds_to_no_symbol_version_and_so_loads_under_any_glibc() {
     require!(Root, Program("readelf"));
     let job = light_trainer("").start();
     Tracer::attach(&job, "").run().expect_status(0);
-    let mut mappings =
-        fs::read_dir(format!("/proc/{}/map_files", job.pid())).unwrap().map(|it| it.unwrap().path());
+    let mut mappings = fs::read_dir(format!("/proc/{}/map_files", job.pid()))
+        .unwrap()
+        .map(|it| it.unwrap().path());
     let agent =
         mappings.find(|it| fs::read_link(it).is_ok_and(|file| file.to_string_lossy().contains(AGENT)));
     let directory = scratch_directory();
@@ -162,8 +214,10 @@ fn the_agent_binds_to_no_symbol_version_and_so_loads_under_any_glibc() {
     job.finish();
 
     let symbols = Process::output_of(Command::new("readelf").args(["--wide", "--dyn-syms"]).arg(copy));
-    let imports: Vec<&str> =
-        symbols.lines().filter_map(|line| Some(line.split_once(" UND ")?.1.trim())).collect();
+    let imports: Vec<&str> = symbols
+        .lines()
+        .filter_map(|line| Some(line.split_once(" UND ")?.1.trim()))
+        .collect();
     assert!(imports.contains(&"dlopen"), "{imports:?}");
     assert!(imports.iter().all(|name| !name.contains('@')), "{imports:?}");
 }

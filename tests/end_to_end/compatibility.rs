@@ -14,7 +14,9 @@ fn assert_holds(now: &Value, then: &Value, path: &str) {
             .for_each(|(key, value)| assert_holds(&now[key], value, &format!("{path}/{key}"))),
         (Value::Array(now), Value::Array(then)) => {
             assert_eq!(now.len(), then.len(), "{path}");
-            now.iter().zip(then).for_each(|(now, then)| assert_holds(now, then, path));
+            now.iter()
+                .zip(then)
+                .for_each(|(now, then)| assert_holds(now, then, path));
         }
         _ => assert_eq!(now, then, "{path}"),
     }
@@ -26,7 +28,11 @@ fn a_trace_of_format_1_gives_the_report_that_it_gave() {
     let then: Value = serde_json::from_slice(&fs::read(folder.join("1.json")).unwrap()).unwrap();
     assert_eq!(then["ranks"].as_array().unwrap().len(), 4);
     assert_holds(
-        &Tracer::new("report --json").arg(folder.join("1.pftrace")).run().expect_status(0).json(),
+        &Tracer::new("report --json")
+            .arg(folder.join("1.pftrace"))
+            .run()
+            .expect_status(0)
+            .json(),
         &then,
         "",
     );

@@ -8,7 +8,13 @@ use harness::{Comparison, Outcome, Tracer, require};
 use crate::support::{assert_same_steps, capture, light_trainer};
 
 fn convert(traces: &[&Path], arguments: &str) -> Outcome {
-    traces.iter().fold(Tracer::new(&format!("convert -o all.pftrace {arguments}")), Tracer::arg).run()
+    traces
+        .iter()
+        .fold(
+            Tracer::new(&format!("convert -o all.pftrace {arguments}")),
+            Tracer::arg,
+        )
+        .run()
 }
 
 #[test]
@@ -18,14 +24,20 @@ fn captures_that_began_steps_apart_are_lined_up_by_their_collectives() {
     let early = Tracer::attach(&job, "--ranks 0 --iterations 60").start();
     early.wait_for("recording");
     job.wait_for_steps(6);
-    let late = Tracer::attach(&job, "--ranks 1 --iterations 2").run().expect_status(0);
+    let late = Tracer::attach(&job, "--ranks 1 --iterations 2")
+        .run()
+        .expect_status(0);
     let early = early.wait().expect_status(0);
     let truth = job.finish();
 
     let all = convert(&[&late.file(), &early.file()], "").expect_status(0);
     let steps = all.trace().of_rank(1).step_numbers();
     assert!(steps[0] > 3, "{steps:?}");
-    let cut = convert(&[&all.file()], &format!("--json --steps {}-{}", steps[0], steps[1])).expect_status(0);
+    let cut = convert(
+        &[&all.file()],
+        &format!("--json --steps {}-{}", steps[0], steps[1]),
+    )
+    .expect_status(0);
     assert_eq!(assert_same_steps(&cut.trace(), &truth, &[0, 1]), steps);
     assert_eq!(cut.json()["collectives"]["matched"], 8);
 }
@@ -34,8 +46,11 @@ fn captures_that_began_steps_apart_are_lined_up_by_their_collectives() {
 fn captures_that_share_no_step_say_so() {
     require!(Root);
     let job = light_trainer("--ranks 2").start();
-    let [first, second] =
-        [0, 1].map(|rank| Tracer::attach(&job, &format!("--ranks {rank}")).run().expect_status(0));
+    let [first, second] = [0, 1].map(|rank| {
+        Tracer::attach(&job, &format!("--ranks {rank}"))
+            .run()
+            .expect_status(0)
+    });
     job.finish();
 
     let all = convert(&[&first.file(), &second.file()], "--json").expect_status(3);
@@ -50,15 +65,25 @@ fn a_cut_keeps_all_of_what_was_asked_for_and_names_what_is_not_there() {
     let whole = capture(light_trainer("--ranks 3"), "--iterations 3 --level 1", 0);
     let file = whole.outcome.file();
 
-    let part = convert(&[&file], "--ranks 0,2 --steps 2").expect_status(0).trace();
+    let part = convert(&[&file], "--ranks 0,2 --steps 2")
+        .expect_status(0)
+        .trace();
     assert_eq!(assert_same_steps(&part, &whole.truth, &[0, 2]), [2]);
     let copy = convert(&[whole.outcome.directory()], "").expect_status(0).trace();
     assert_eq!(
         (copy.slices.len(), copy.arrows().count()),
         (whole.trace.slices.len(), whole.trace.arrows().count())
     );
-    convert(&[&file], "--steps 3-4").expect_status(3).expect_message("there is no step 4");
-    assert!(convert(&[&file], "--ranks 5").expect_status(1).expect_message("ranks 0-2").files().is_empty());
+    convert(&[&file], "--steps 3-4")
+        .expect_status(3)
+        .expect_message("there is no step 4");
+    assert!(
+        convert(&[&file], "--ranks 5")
+            .expect_status(1)
+            .expect_message("ranks 0-2")
+            .files()
+            .is_empty()
+    );
 }
 
 #[test]
@@ -68,11 +93,23 @@ fn bad_inputs_are_named_and_nothing_is_lost() {
     let (file, other) = (whole.outcome.file(), whole.outcome.directory().join("other"));
     let bytes = fs::read(&file).unwrap();
 
-    for (content, message) in [(&b""[..], "not a trace"), (b"{}", "not a trace"), (&bytes, "is in both")] {
+    for (content, message) in [
+        (&b""[..], "not a trace"),
+        (b"{}", "not a trace"),
+        (&bytes, "is in both"),
+    ] {
         fs::write(&other, content).unwrap();
-        assert!(convert(&[&file, &other], "").expect_status(1).expect_message(message).files().is_empty());
+        assert!(
+            convert(&[&file, &other], "")
+                .expect_status(1)
+                .expect_message(message)
+                .files()
+                .is_empty()
+        );
     }
-    convert(&[Path::new("absent")], "").expect_status(1).expect_message("cannot read absent");
+    convert(&[Path::new("absent")], "")
+        .expect_status(1)
+        .expect_message("cannot read absent");
     Tracer::new("convert -o")
         .arg(&file)
         .arg(&file)
@@ -82,6 +119,9 @@ fn bad_inputs_are_named_and_nothing_is_lost() {
     assert_eq!(fs::read(&file).unwrap(), bytes);
 
     fs::write(&other, &bytes[..bytes.len() - 9]).unwrap();
-    let rescued = convert(&[&other], "").expect_status(3).expect_message("was cut off").trace();
+    let rescued = convert(&[&other], "")
+        .expect_status(3)
+        .expect_message("was cut off")
+        .trace();
     Comparison::new(&rescued, &whole.truth).assert_everything();
 }

@@ -13,17 +13,33 @@ const UNUSED_PID: u32 = 5_000_000;
 
 #[test]
 fn wrong_usage_has_status_2() {
-    Tracer::new("attach").run().expect_status(2).expect_message("--pid");
-    for arguments in ["--iterations 2 --duration 1s", "--iterations 0", "--level 3", "--duration soon"] {
+    Tracer::new("attach")
+        .run()
+        .expect_status(2)
+        .expect_message("--pid");
+    for arguments in [
+        "--iterations 2 --duration 1s",
+        "--iterations 0",
+        "--level 3",
+        "--duration soon",
+    ] {
         let option = arguments.split(' ').next().unwrap();
-        Tracer::attach_to(UNUSED_PID, arguments).run().expect_status(2).expect_message(option);
+        Tracer::attach_to(UNUSED_PID, arguments)
+            .run()
+            .expect_status(2)
+            .expect_message(option);
     }
 }
 
 #[test]
 fn a_pid_that_does_not_exist_is_named() {
     let outcome = Tracer::attach_to(UNUSED_PID, "").run().expect_status(1);
-    assert!(outcome.expect_message(&format!("there is no process {UNUSED_PID}")).files().is_empty());
+    assert!(
+        outcome
+            .expect_message(&format!("there is no process {UNUSED_PID}"))
+            .files()
+            .is_empty()
+    );
 }
 
 #[test]
@@ -33,9 +49,13 @@ fn a_user_who_is_not_root_is_told_to_use_sudo() {
     let readable = directory.path().join("npu-trace");
     Process::output_of(Command::new("cp").arg(settings::tracer()).arg(&readable));
     let tracer = Tracer::new(&format!("attach --pid {}", job.pid())).of(readable);
-    let outcome = tracer.under(&["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]).run();
+    let outcome = tracer
+        .under(&["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])
+        .run();
 
-    outcome.expect_status(1).expect_message(&format!("sudo npu-trace attach --pid {}", job.pid()));
+    outcome
+        .expect_status(1)
+        .expect_message(&format!("sudo npu-trace attach --pid {}", job.pid()));
     job.finish();
 }
 
@@ -45,21 +65,33 @@ fn a_process_with_nothing_to_trace_is_left_alone() {
     let bystander = Process::spawn(Command::new("sleep").arg("1000"));
     let outcome = Tracer::attach_to(bystander.pid(), "").run().expect_status(1);
 
-    assert!(outcome.expect_message("nothing to trace").expect_message("(sleep)").files().is_empty());
+    assert!(
+        outcome
+            .expect_message("nothing to trace")
+            .expect_message("(sleep)")
+            .files()
+            .is_empty()
+    );
     assert!(bystander.status().is_none());
 }
 
 #[test]
 fn a_shell_that_started_the_trainer_stands_for_it() {
     require!(Root);
-    let job = light_trainer("").under(&["sh", "-c", "trap : USR1; \"$@\"; exit", "sh"]).start();
+    let job = light_trainer("")
+        .under(&["sh", "-c", "trap : USR1; \"$@\"; exit", "sh"])
+        .start();
     let trainer = job.pid_of_rank(0);
     let outcome = Tracer::attach(&job, "").run();
     Process::output_of(Command::new("sh").arg("-c").arg(format!("kill -USR1 {trainer}")));
     job.wait();
 
     assert_eq!(
-        outcome.expect_status(0).expect_message(&format!("Attached to pid {trainer}")).trace().step_numbers(),
+        outcome
+            .expect_status(0)
+            .expect_message(&format!("Attached to pid {trainer}"))
+            .trace()
+            .step_numbers(),
         [1]
     );
 }
@@ -69,7 +101,9 @@ fn an_output_that_cannot_be_written_is_found_before_the_job_is_touched() {
     require!(Root);
     let job = light_trainer("").start();
     for path in ["absent/trace.pftrace", "/proc/trace.pftrace"] {
-        let outcome = Tracer::attach(&job, &format!("--output {path}")).run().expect_status(1);
+        let outcome = Tracer::attach(&job, &format!("--output {path}"))
+            .run()
+            .expect_status(1);
         assert!(
             !outcome
                 .expect_message(&format!("cannot write {path}"))
@@ -90,14 +124,18 @@ fn attach_with_small_disk(job: &Job, bytes_taken: u32) -> Outcome {
          \"$@\"; status=$?; cp -R disk/. .; exit $status"
     );
     let tracer = Tracer::attach(job, "--iterations 100000 --output disk/job.pftrace");
-    tracer.under(&["unshare", "--mount", "sh", "-c", &script, "sh"]).run()
+    tracer
+        .under(&["unshare", "--mount", "sh", "-c", &script, "sh"])
+        .run()
 }
 
 #[test]
 fn a_disk_that_is_full_is_found_before_the_job_is_touched() {
     require!(Root, Program("unshare"));
     let job = light_trainer("").start();
-    let outcome = attach_with_small_disk(&job, 32 << 10).expect_status(1).expect_message("the disk is full");
+    let outcome = attach_with_small_disk(&job, 32 << 10)
+        .expect_status(1)
+        .expect_message("the disk is full");
 
     assert!(outcome.files().is_empty());
     assert!(!job.has_agent());
@@ -108,7 +146,9 @@ fn a_disk_that_is_full_is_found_before_the_job_is_touched() {
 fn a_disk_that_fills_up_keeps_the_steps_that_reached_it() {
     require!(Root, Program("unshare"));
     let job = light_trainer("").start();
-    let outcome = attach_with_small_disk(&job, 0).expect_status(3).expect_message("the disk is full");
+    let outcome = attach_with_small_disk(&job, 0)
+        .expect_status(3)
+        .expect_message("the disk is full");
     let truth = job.finish();
 
     assert!(outcome.stdout.contains("job.pftrace.partial"));
@@ -121,8 +161,11 @@ fn a_disk_that_fills_up_keeps_the_steps_that_reached_it() {
 fn under_sudo_the_trace_belongs_to_the_calling_user() {
     require!(Root);
     let job = light_trainer("").start();
-    let outcome =
-        Tracer::attach(&job, "").env("SUDO_UID", "1234").env("SUDO_GID", "567").run().expect_status(0);
+    let outcome = Tracer::attach(&job, "")
+        .env("SUDO_UID", "1234")
+        .env("SUDO_GID", "567")
+        .run()
+        .expect_status(0);
     job.finish();
 
     let metadata = fs::metadata(outcome.file()).unwrap();

@@ -12,22 +12,42 @@ fn report(outcome: &Outcome) -> Value {
 }
 
 fn last_step(job: &Job) -> i64 {
-    job.step_lines().last().unwrap().split(' ').nth(1).unwrap().parse().unwrap()
+    job.step_lines()
+        .last()
+        .unwrap()
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
 fn operators_have_shapes_and_flops_and_lead_to_their_kernels_as_modules_do() {
     require!(Root, Torch);
     let job = Job::torch("--step-ms 20 --all-reduce").start();
-    let outcome = Tracer::attach(&job, "--iterations 2 --with-flops --with-modules").run().expect_status(0);
+    let outcome = Tracer::attach(&job, "--iterations 2 --with-flops --with-modules")
+        .run()
+        .expect_status(0);
     let capture = Capture::of(outcome, job);
     capture.compare().assert_everything();
     let trace = &capture.trace;
 
     let products = trace.named("aten::addmm");
-    let described = |it: &&Slice| (it.text("input_shapes").unwrap().to_owned(), it.number("flops").unwrap());
-    let step = [("32;8,16;16,32".to_owned(), 2 * 8 * 16 * 32), ("4;8,32;32,4".to_owned(), 2 * 8 * 32 * 4)];
-    assert_eq!(products.iter().map(described).collect::<Vec<_>>(), [step.clone(), step].concat());
+    let described = |it: &&Slice| {
+        (
+            it.text("input_shapes").unwrap().to_owned(),
+            it.number("flops").unwrap(),
+        )
+    };
+    let step = [
+        ("32;8,16;16,32".to_owned(), 2 * 8 * 16 * 32),
+        ("4;8,32;32,4".to_owned(), 2 * 8 * 32 * 4),
+    ];
+    assert_eq!(
+        products.iter().map(described).collect::<Vec<_>>(),
+        [step.clone(), step].concat()
+    );
     assert_eq!(products[0].text("input_types"), Some("fp32;fp32;fp32"));
     let mut modules = Vec::new();
     for (slice, kernel) in capture.compare().assert_kernels() {
@@ -46,13 +66,26 @@ fn operators_have_shapes_and_flops_and_lead_to_their_kernels_as_modules_do() {
     assert_eq!(modules, ["0", "1", "2", "0", "1", "2"]);
     assert_eq!(capture.count_per_step("Linear: 2"), [1, 1]);
 
-    let (report, time) =
-        (report(&capture.outcome), products.iter().map(|it| it.number("device_ns").unwrap()).sum::<i64>());
-    let row = report["arithmetic"].as_array().unwrap().iter().find(|it| it["name"] == "aten::addmm").unwrap();
+    let (report, time) = (
+        report(&capture.outcome),
+        products
+            .iter()
+            .map(|it| it.number("device_ns").unwrap())
+            .sum::<i64>(),
+    );
+    let row = report["arithmetic"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "aten::addmm")
+        .unwrap();
     assert_eq!(row["flops"], 20480.0);
     assert!((row["flops_per_s"].as_f64().unwrap() - 20480e9 / time as f64).abs() < 1.0);
     assert_eq!(
-        (report["top_modules"].as_array().unwrap().len(), &report["top_host_modules"][0]["name"]),
+        (
+            report["top_modules"].as_array().unwrap().len(),
+            &report["top_host_modules"][0]["name"]
+        ),
         (3, &json!("Sequential"))
     );
 }
@@ -61,7 +94,10 @@ fn operators_have_shapes_and_flops_and_lead_to_their_kernels_as_modules_do() {
 fn convolutions_and_attention_have_flops_and_the_job_computes_what_it_would_have() {
     require!(Root, Torch);
     let job = Job::tensors(1, "").start();
-    let trace = Tracer::attach(&job, "--with-flops --with-modules").run().expect_status(3).trace();
+    let trace = Tracer::attach(&job, "--with-flops --with-modules")
+        .run()
+        .expect_status(3)
+        .trace();
     assert_untouched(job, "");
 
     let flops = |name: &str| {
@@ -74,7 +110,10 @@ fn convolutions_and_attention_have_flops_and_the_job_computes_what_it_would_have
     };
     let (convolution, attention) = (2 * 2 * 16 * 16 * 4 * 3, 4 * 2 * 2 * 16 * 16 * 8);
     assert_eq!(flops("aten::conv"), [convolution, convolution]);
-    assert_eq!(flops("attention"), [[attention; 3], [attention * 5 / 2; 3]].concat());
+    assert_eq!(
+        flops("attention"),
+        [[attention; 3], [attention * 5 / 2; 3]].concat()
+    );
     assert_eq!(trace.notice_kinds(), ["no_device_data"]);
 }
 
@@ -88,34 +127,63 @@ fn memory_is_in_the_trace_the_report_the_comparison_and_the_export() {
     job.finish();
 
     // It holds that much from its start, and half as much again during each forward and backward pass.
-    let (memory, mebibytes) =
-        (&report(&outcome)["ranks"][0]["memory"], |it: &Value| it.as_u64().unwrap() >> 20);
-    assert_eq!([&memory["peak_allocated_bytes"], &memory["jobs_own_peak_bytes"]].map(mebibytes), [96, 96]);
+    let (memory, mebibytes) = (&report(&outcome)["ranks"][0]["memory"], |it: &Value| {
+        it.as_u64().unwrap() >> 20
+    });
+    assert_eq!(
+        [&memory["peak_allocated_bytes"], &memory["jobs_own_peak_bytes"]].map(mebibytes),
+        [96, 96]
+    );
     assert!(
         [64, 96].contains(&mebibytes(&memory["allocated_before_bytes"]))
             && mebibytes(&memory["peak_reserved_bytes"]) >= 96
     );
     let largest = memory["largest"].as_array().unwrap();
     assert_eq!(
-        ([0, 1].map(|nth| mebibytes(&largest[nth]["bytes"])), &largest[0]["earlier"]),
+        (
+            [0, 1].map(|nth| mebibytes(&largest[nth]["bytes"])),
+            &largest[0]["earlier"]
+        ),
         ([64, 32], &json!(true))
     );
     assert!((0.0..0.2).contains(&memory["fragmentation"].as_f64().unwrap()));
 
-    let export = outcome.directory().join(outcome.json()["exports"][0].as_str().unwrap());
-    let compared = Tracer::new("compare --json").arg(outcome.file()).arg(&export).run().json();
-    let peak =
-        compared["memory"].as_array().unwrap().iter().find(|it| it["name"] == "peak allocated").unwrap();
-    assert_eq!([&peak["a_bytes"], &peak["b_bytes"]].map(|it| it.as_f64().unwrap() as u64 >> 20), [96, 96]);
+    let export = outcome
+        .directory()
+        .join(outcome.json()["exports"][0].as_str().unwrap());
+    let compared = Tracer::new("compare --json")
+        .arg(outcome.file())
+        .arg(&export)
+        .run()
+        .json();
+    let peak = compared["memory"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "peak allocated")
+        .unwrap();
+    assert_eq!(
+        [&peak["a_bytes"], &peak["b_bytes"]].map(|it| it.as_f64().unwrap() as u64 >> 20),
+        [96, 96]
+    );
     let blocks = fs::read_to_string(export.join("ASCEND_PROFILER_OUTPUT/operator_memory.csv")).unwrap();
-    assert!(blocks.lines().nth(1).unwrap().starts_with("(allocated before recording),6553"), "{blocks}");
+    assert!(
+        blocks
+            .lines()
+            .nth(1)
+            .unwrap()
+            .starts_with("(allocated before recording),6553"),
+        "{blocks}"
+    );
 }
 
 #[test]
 fn at_step_goes_by_the_optimizers_count_on_every_rank_and_refuses_one_that_has_passed() {
     require!(Root, Torch);
     let host = Host::boot("node");
-    let job = Job::torchrun(2, "--all-reduce --step-ms 100").inside(&host).start();
+    let job = Job::torchrun(2, "--all-reduce --step-ms 100")
+        .inside(&host)
+        .start();
     job.wait_for_steps(6);
     let passed = Tracer::attach(&job, "--at-step 2")
         .run()
@@ -124,8 +192,10 @@ fn at_step_goes_by_the_optimizers_count_on_every_rank_and_refuses_one_that_has_p
     assert!(passed.files().is_empty());
 
     let first = last_step(&job) + 40;
-    let trace =
-        Tracer::attach(&job, &format!("--at-step {first} --iterations 2")).run().expect_status(0).trace();
+    let trace = Tracer::attach(&job, &format!("--at-step {first} --iterations 2"))
+        .run()
+        .expect_status(0)
+        .trace();
     job.wait_for_steps(2);
     for rank in [0, 1].map(|rank| trace.of_rank(rank)) {
         assert_eq!(rank.step_numbers(), [first, first + 1]);
@@ -133,7 +203,11 @@ fn at_step_goes_by_the_optimizers_count_on_every_rank_and_refuses_one_that_has_p
         let is_its_end = |line: &String| {
             (line.rsplit(' ').next().unwrap().parse::<i64>().unwrap() - step.end).abs() < 30_000_000
         };
-        assert!(job.step_lines().iter().any(|it| it.starts_with(&prefix) && is_its_end(it)));
+        assert!(
+            job.step_lines()
+                .iter()
+                .any(|it| it.starts_with(&prefix) && is_its_end(it))
+        );
     }
 }
 
@@ -141,7 +215,10 @@ fn at_step_goes_by_the_optimizers_count_on_every_rank_and_refuses_one_that_has_p
 fn at_step_is_refused_where_the_job_keeps_no_count() {
     require!(Root, Torch);
     let job = Job::tensors(1, "--sgd").start();
-    Tracer::attach(&job, "--at-step 900").run().expect_status(1).expect_message("SGD has none");
+    Tracer::attach(&job, "--at-step 900")
+        .run()
+        .expect_status(1)
+        .expect_message("SGD has none");
 }
 
 fn assert_marks_steps(interpreter: &str) {
@@ -150,8 +227,15 @@ fn assert_marks_steps(interpreter: &str) {
         .run()
         .expect_status(1)
         .expect_message("__main__.Engine.execute_model");
-    let outcome = Tracer::attach(&job, "--step-marker py:execute_model --iterations 4 --with-modules").run();
-    let trace = outcome.expect_status(3).expect_message("no modules: the job has not imported torch").trace();
+    let outcome = Tracer::attach(
+        &job,
+        "--step-marker py:execute_model --iterations 4 --with-modules",
+    )
+    .run();
+    let trace = outcome
+        .expect_status(3)
+        .expect_message("no modules: the job has not imported torch")
+        .trace();
     assert!(
         trace.whole_steps().len() == 4 && trace.whole_steps().iter().all(|it| it.duration() >= 20_000_000),
         "{interpreter}"
@@ -161,7 +245,9 @@ fn assert_marks_steps(interpreter: &str) {
     killed.wait_for("recording step");
     killed.signal(libc::SIGKILL);
     assert!(job.step_lines().iter().any(|it| it.contains("wrapped")));
-    wait_until("the function is the job's own", || job.step_lines().pop().filter(|it| it.contains("own")));
+    wait_until("the function is the job's own", || {
+        job.step_lines().pop().filter(|it| it.contains("own"))
+    });
     job.wait_for_steps(3);
     assert_eq!(job.process().text(Stream::Stderr), "", "{interpreter}");
 }
@@ -172,7 +258,10 @@ fn a_function_marks_steps_in_every_python_and_is_given_back_when_the_tracer_is_k
     thread::scope(|scope| {
         for minor in 8..=13 {
             scope.spawn(move || {
-                assert_marks_steps(&format!("pythons/3.{minor}/bin/{}", ["python", "shared"][minor % 2]))
+                assert_marks_steps(&format!(
+                    "pythons/3.{minor}/bin/{}",
+                    ["python", "shared"][minor % 2]
+                ))
             });
         }
     });
@@ -183,7 +272,9 @@ fn a_function_marks_the_steps_of_torch_with_their_kernels() {
     require!(Root, Torch);
     let job = Job::torch("--inference --step-ms 20").start();
     let capture = Capture::of(
-        Tracer::attach(&job, "--step-marker py:Job.serve --iterations 3").run().expect_status(0),
+        Tracer::attach(&job, "--step-marker py:Job.serve --iterations 3")
+            .run()
+            .expect_status(0),
         job,
     );
     assert_eq!(capture.count_per_step("py:Job.serve"), [1, 1, 1]);
@@ -202,14 +293,23 @@ fn a_python_that_keeps_the_gil_is_a_time_out_and_a_job_with_none_is_told_so() {
     assert!(job.step_lines().iter().all(|it| !it.contains("wrapped")));
 
     let native = light_trainer("").start();
-    Tracer::attach(&native, "--at-step 5").run().expect_status(1).expect_message("runs no CPython");
-    let capture = Capture::of(Tracer::attach(&native, "--record-shapes").run().expect_status(3), native);
+    Tracer::attach(&native, "--at-step 5")
+        .run()
+        .expect_status(1)
+        .expect_message("runs no CPython");
+    let capture = Capture::of(
+        Tracer::attach(&native, "--record-shapes").run().expect_status(3),
+        native,
+    );
     assert_eq!(capture.trace.notice_kinds(), ["no_python_data"]);
     capture.compare().assert_everything();
 }
 
 fn entries(path: &std::path::Path) -> Vec<String> {
-    fs::read_dir(path).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()).collect()
+    fs::read_dir(path)
+        .unwrap()
+        .map(|it| it.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 #[test]
@@ -217,17 +317,28 @@ fn the_vendors_profiler_runs_for_the_window_and_its_folder_is_put_beside_the_tra
     require!(Root, Torch);
     let scratch = harness::scratch_directory();
     let job = Job::torch("--step-ms 300").env("TMPDIR", scratch.path()).start();
-    let is_left_alone =
-        || entries(scratch.path()).iter().all(|it| !it.starts_with("npu-trace")).then_some(());
-    let outcome =
-        Tracer::attach(&job, "--iterations 2 --aic-metrics MemoryUB --l2-cache").run().expect_status(0);
+    let is_left_alone = || {
+        entries(scratch.path())
+            .iter()
+            .all(|it| !it.starts_with("npu-trace"))
+            .then_some(())
+    };
+    let outcome = Tracer::attach(&job, "--iterations 2 --aic-metrics MemoryUB --l2-cache")
+        .run()
+        .expect_status(0);
     wait_until("the job has removed its copy", is_left_alone);
 
     let trace: Trace = outcome.trace();
-    assert_eq!((trace.whole_steps().len(), trace.notice_kinds()), (2, vec!["vendor_profile"]));
-    let folder = outcome
-        .directory()
-        .join(entries(outcome.directory()).into_iter().find(|it| it.ends_with("_ascend_pt")).unwrap());
+    assert_eq!(
+        (trace.whole_steps().len(), trace.notice_kinds()),
+        (2, vec!["vendor_profile"])
+    );
+    let folder = outcome.directory().join(
+        entries(outcome.directory())
+            .into_iter()
+            .find(|it| it.ends_with("_ascend_pt"))
+            .unwrap(),
+    );
     let settings = fs::read_to_string(folder.join("PROF_000001_stand_in/settings")).unwrap();
     let [metrics, switches] = [0, 1].map(|nth| settings.split(' ').nth(nth).unwrap().parse::<u64>().unwrap());
     assert_eq!((metrics, switches & 0x10), (5, 0x10));
@@ -242,10 +353,14 @@ fn the_vendors_profiler_runs_for_the_window_and_its_folder_is_put_beside_the_tra
     killed.signal(libc::SIGKILL);
     wait_until("the profiler has stopped, and its files are gone", is_left_alone);
     Tracer::attach(&job, "").run().expect_status(0);
-    Tracer::attach(&job, "--duration 0.5 --l2-cache").run().expect_status(0);
+    Tracer::attach(&job, "--duration 0.5 --l2-cache")
+        .run()
+        .expect_status(0);
     job.finish();
 
-    let silent = Job::torch("--step-ms 50").env("STAND_IN_SILENT_PROFILER", "1").start();
+    let silent = Job::torch("--step-ms 50")
+        .env("STAND_IN_SILENT_PROFILER", "1")
+        .start();
     Tracer::attach(&silent, "--op-attr")
         .run()
         .expect_status(3)

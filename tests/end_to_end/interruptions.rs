@@ -49,11 +49,18 @@ fn the_jobs_exit_finishes_the_trace_with_its_last_step() {
     let tracer = recording(&job);
     let truth = job.stop();
     let outcome = tracer.wait().expect_status(3).expect_message("the job ended");
-    let capture = Capture { trace: outcome.trace(), outcome, truth };
+    let capture = Capture {
+        trace: outcome.trace(),
+        outcome,
+        truth,
+    };
 
     let comparison = capture.compare();
     comparison.assert_everything();
-    assert_eq!(comparison.steps().last().unwrap().1.step, capture.truth.steps.last().unwrap().step);
+    assert_eq!(
+        comparison.steps().last().unwrap().1.step,
+        capture.truth.steps.last().unwrap().step
+    );
     capture.assert_notice("job_ended");
 }
 

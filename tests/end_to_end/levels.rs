@@ -11,12 +11,25 @@ fn level_0_probes_nothing_that_runs_once_per_kernel() {
     require!(Root);
     let capture = capture(light_trainer(""), "--iterations 2", 0);
 
-    assert_eq!(capture.count_per_step("aclrtSynchronizeStreamWithTimeout"), [1, 1]);
+    assert_eq!(
+        capture.count_per_step("aclrtSynchronizeStreamWithTimeout"),
+        [1, 1]
+    );
     let is_detail = |slice: &&Slice| {
         slice.category != "kernel"
-            && ["aclnn", "aclrtLaunch", "aclrtMalloc", "rt"].iter().any(|it| slice.name.starts_with(it))
+            && ["aclnn", "aclrtLaunch", "aclrtMalloc", "rt"]
+                .iter()
+                .any(|it| slice.name.starts_with(it))
     };
-    assert_eq!(capture.trace.slices.iter().find(is_detail).map(|slice| &slice.name), None);
+    assert_eq!(
+        capture
+            .trace
+            .slices
+            .iter()
+            .find(is_detail)
+            .map(|slice| &slice.name),
+        None
+    );
 }
 
 #[test]
@@ -27,7 +40,10 @@ fn level_1_links_each_enqueue_to_its_operator_and_shows_acl_calls() {
     capture.compare().assert_everything();
     capture.assert_operators_lead_to_kernels();
     assert_eq!(capture.count_per_step("aclrtMalloc"), [1, 1]);
-    assert_eq!(capture.trace.named("aclrtMalloc")[0].number("bytes"), Some(2 << 20));
+    assert_eq!(
+        capture.trace.named("aclrtMalloc")[0].number("bytes"),
+        Some(2 << 20)
+    );
     assert!(capture.trace.named("rtMalloc").is_empty());
 }
 
@@ -38,9 +54,15 @@ fn level_1_shows_operators_with_no_kernel_and_with_several() {
 
     capture.assert_operators_lead_to_kernels();
     let kernels = capture.trace.in_category("kernel");
-    let launches: Vec<&Slice> = kernels.iter().filter_map(|kernel| capture.trace.cause_of(kernel)).collect();
-    let operators =
-        capture.trace.in_category("api").into_iter().filter(|call| call.name.starts_with("aclnn"));
+    let launches: Vec<&Slice> = kernels
+        .iter()
+        .filter_map(|kernel| capture.trace.cause_of(kernel))
+        .collect();
+    let operators = capture
+        .trace
+        .in_category("api")
+        .into_iter()
+        .filter(|call| call.name.starts_with("aclnn"));
     let kernel_counts: BTreeSet<usize> = operators
         .map(|operator| launches.iter().filter(|launch| operator.encloses(launch)).count())
         .collect();
@@ -60,8 +82,20 @@ fn level_2_shows_the_runtimes_calls_inside_acls() {
         ("aclrtLaunchKernelWithHostArgs", "rtsLaunchKernelWithHostArgs"),
     ] {
         let (outer, inner) = (capture.trace.named(outer), capture.trace.named(inner));
-        assert!(!outer.is_empty() && outer.len() == inner.len(), "{} and {}", outer.len(), inner.len());
-        assert!(outer.iter().zip(inner).all(|(outer, inner)| outer.encloses(inner)), "{:?}", outer[0]);
+        assert!(
+            !outer.is_empty() && outer.len() == inner.len(),
+            "{} and {}",
+            outer.len(),
+            inner.len()
+        );
+        assert!(
+            outer
+                .iter()
+                .zip(inner)
+                .all(|(outer, inner)| outer.encloses(inner)),
+            "{:?}",
+            outer[0]
+        );
     }
 }
 
@@ -72,7 +106,11 @@ fn level_2_shows_libmsptis_own_functions() {
 
     let flushes = capture.trace.named("msptiActivityFlushAll");
     assert!(!flushes.is_empty());
-    assert!(flushes.iter().all(|flush| flush.category == "api" && flush.thread().is_some()));
+    assert!(
+        flushes
+            .iter()
+            .all(|flush| flush.category == "api" && flush.thread().is_some())
+    );
 }
 
 #[test]
@@ -84,9 +122,15 @@ fn without_the_task_queue_launches_are_on_the_calling_threads() {
 
         capture.compare().assert_everything();
         let kernels = capture.trace.in_category("kernel");
-        let threads: BTreeSet<_> =
-            kernels.iter().map(|it| capture.trace.cause_of(it).unwrap().thread()).collect();
-        assert_eq!(threads.len(), 2, "the main thread and the one that runs the backward pass");
+        let threads: BTreeSet<_> = kernels
+            .iter()
+            .map(|it| capture.trace.cause_of(it).unwrap().thread())
+            .collect();
+        assert_eq!(
+            threads.len(),
+            2,
+            "the main thread and the one that runs the backward pass"
+        );
     }
 }
 
@@ -96,10 +140,20 @@ fn every_kind_of_collective_has_its_arguments_even_those_passed_on_the_stack() {
     let capture = capture(light_trainer("--all-collectives"), "--iterations 2", 0);
 
     let collectives = capture.compare().assert_collectives();
-    let names: BTreeSet<&str> = collectives.iter().map(|(_, collective)| &*collective.api).collect();
+    let names: BTreeSet<&str> = collectives
+        .iter()
+        .map(|(_, collective)| &*collective.api)
+        .collect();
     assert_eq!(
         names,
-        ["HcclAllGather", "HcclAllReduce", "HcclAlltoAll", "HcclBroadcast", "HcclReduceScatter"].into()
+        [
+            "HcclAllGather",
+            "HcclAllReduce",
+            "HcclAlltoAll",
+            "HcclBroadcast",
+            "HcclReduceScatter"
+        ]
+        .into()
     );
     // These are the seventh and eighth arguments of HcclAlltoAll, and earlier ones of HcclAllGather.
     let calls = capture.trace.in_category("api");
@@ -117,20 +171,49 @@ fn a_kernel_that_carries_out_a_collective_is_marked_so() {
     let capture = capture(light_trainer("--collective-kernels"), "--iterations 2", 0);
 
     capture.compare().assert_everything();
-    assert_eq!(capture.trace.slices.iter().filter(|slice| slice.flag("in_collective")).count(), 2 * 4);
+    assert_eq!(
+        capture
+            .trace
+            .slices
+            .iter()
+            .filter(|slice| slice.flag("in_collective"))
+            .count(),
+        2 * 4
+    );
 }
 
 #[test]
 fn markers_match_the_truth_with_and_without_the_agent() {
     require!(Root);
     for (options, device_ranges) in [("", 2), ("--no-agent", 0)] {
-        let capture = capture(light_trainer("--markers"), &format!("--iterations 2 {options}"), 0);
-        let steps: Vec<Option<u64>> = capture.compare().steps().iter().map(|(_, it)| Some(it.step)).collect();
-        let real: Vec<_> = capture.truth.markers.iter().filter(|it| steps.contains(&it.step)).collect();
-        let (on_host, on_device): (Vec<&Slice>, _) =
-            capture.trace.in_category("marker").into_iter().partition(|slice| slice.thread().is_some());
+        let capture = capture(
+            light_trainer("--markers"),
+            &format!("--iterations 2 {options}"),
+            0,
+        );
+        let steps: Vec<Option<u64>> = capture
+            .compare()
+            .steps()
+            .iter()
+            .map(|(_, it)| Some(it.step))
+            .collect();
+        let real: Vec<_> = capture
+            .truth
+            .markers
+            .iter()
+            .filter(|it| steps.contains(&it.step))
+            .collect();
+        let (on_host, on_device): (Vec<&Slice>, _) = capture
+            .trace
+            .in_category("marker")
+            .into_iter()
+            .partition(|slice| slice.thread().is_some());
 
-        assert_eq!((on_host.len(), real.len(), on_device.len()), (4, 4, device_ranges), "{options}");
+        assert_eq!(
+            (on_host.len(), real.len(), on_device.len()),
+            (4, 4, device_ranges),
+            "{options}"
+        );
         let slack = 100 * MICROSECOND * Time::from(settings::time_scale());
         for (slice, marker) in on_host.into_iter().zip(real) {
             assert_eq!((&slice.name, slice.thread()), (&marker.name, Some(marker.tid)));
@@ -151,9 +234,14 @@ fn exceptions_pass_through_probed_functions() {
     capture.compare().assert_kernels();
     assert_eq!(capture.count_per_step("backward"), [2, 2, 2]);
     assert_eq!(capture.trace.in_category("collective").len(), 3 * 4);
-    let thrown_through = capture.trace.named("aclnnInverse").into_iter().filter(|it| it.category == "api");
-    let ends: Vec<bool> =
-        thrown_through.map(|it| it.text("inferred").is_some_and(|it| it.contains("end"))).collect();
+    let thrown_through = capture
+        .trace
+        .named("aclnnInverse")
+        .into_iter()
+        .filter(|it| it.category == "api");
+    let ends: Vec<bool> = thrown_through
+        .map(|it| it.text("inferred").is_some_and(|it| it.contains("end")))
+        .collect();
     assert_eq!(ends, [true; 3], "a call that never returned has an inferred end");
 }
 
@@ -162,7 +250,13 @@ fn perf_events_give_the_same_trace_where_uprobe_multi_is_missing() {
     require!(Root);
     let job = light_trainer("").start();
     let tracer = Tracer::attach(&job, "--iterations 2 --level 1 -v").env("NPU_TRACE_NO_UPROBE_MULTI", "1");
-    let capture = Capture::of(tracer.run().expect_status(0).expect_message("one perf event per probe"), job);
+    let capture = Capture::of(
+        tracer
+            .run()
+            .expect_status(0)
+            .expect_message("one perf event per probe"),
+        job,
+    );
 
     capture.compare().assert_everything();
     capture.assert_operators_lead_to_kernels();
@@ -173,7 +267,10 @@ fn twice_verbose_shows_what_the_bpf_programs_log() {
     require!(Root);
     let job = light_trainer("").start();
     let outcome = Tracer::attach(&job, "-vv --json").run().expect_status(0);
-    let capture = Capture::of(outcome.expect_message(&format!("thread {} hit site", job.pid())), job);
+    let capture = Capture::of(
+        outcome.expect_message(&format!("thread {} hit site", job.pid())),
+        job,
+    );
 
     assert_eq!(capture.outcome.json()["complete"], true);
     capture.compare().assert_everything();

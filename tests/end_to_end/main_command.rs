@@ -18,11 +18,16 @@ fn the_two_steps_asked_for_match_the_truth_one_for_one() {
     let (kernels, collectives) = (comparison.assert_kernels(), comparison.assert_collectives());
     assert_eq!((kernels.len(), collectives.len()), (2 * 187, 2 * 4));
 
-    let drawn: HashSet<usize> =
-        kernels.iter().map(|(it, _)| capture.trace.cause_of(it).unwrap().id).collect();
+    let drawn: HashSet<usize> = kernels
+        .iter()
+        .map(|(it, _)| capture.trace.cause_of(it).unwrap().id)
+        .collect();
     let real: HashSet<u64> = kernels.iter().map(|(_, kernel)| kernel.launch).collect();
-    let launches =
-        capture.trace.slices.iter().filter(|it| it.category == "api" && it.name.contains("Launch"));
+    let launches = capture
+        .trace
+        .slices
+        .iter()
+        .filter(|it| it.category == "api" && it.name.contains("Launch"));
     assert_eq!((drawn.len(), launches.count()), (real.len(), real.len()));
     assert!(capture.trace.in_category("health").is_empty());
 }
@@ -42,13 +47,20 @@ fn steps_are_counted_from_the_attach() {
     let earlier = || capture.truth.steps.iter().filter(|it| it.step < recorded);
     // An optimizer that is under way at the attach is not seen. A step's first collective comes before its optimizer.
     let is_seen = |step| {
-        capture.truth.collectives.iter().all(|it| it.step != Some(step) || it.call_start > after_attach)
+        capture
+            .truth
+            .collectives
+            .iter()
+            .all(|it| it.step != Some(step) || it.call_start > after_attach)
     };
     let (least, most) = (
         earlier().filter(|it| is_seen(it.step)).count(),
         earlier().filter(|it| it.end > before_attach).count(),
     );
-    assert!((least..=most).contains(&10), "{least} to {most} steps ended between the attach and step 10");
+    assert!(
+        (least..=most).contains(&10),
+        "{least} to {most} steps ended between the attach and step 10"
+    );
 }
 
 #[test]
@@ -68,7 +80,10 @@ fn by_default_the_next_whole_step_is_recorded_with_its_phases() {
         [phase] => phase,
         ref slices => panic!("{name} is there {} times", slices.len()),
     });
-    assert!(phases.windows(2).all(|pair| pair[0].end <= pair[1].start), "{phases:#?}");
+    assert!(
+        phases.windows(2).all(|pair| pair[0].end <= pair[1].start),
+        "{phases:#?}"
+    );
     assert_eq!(phases[3].end, capture.trace.whole_steps()[0].end);
 }
 
@@ -78,15 +93,30 @@ fn the_terminal_shows_the_progress_and_then_the_answers() {
     let Capture { outcome, .. } = capture(Job::trainer(""), "--start-step 10 --iterations 2", 0);
 
     let mut progress = outcome.stderr.as_str();
-    for text in ["Attached to pid", "CANN 9.1.0", "waiting", "recording step 10", "writing"] {
-        progress =
-            progress.split_once(text).unwrap_or_else(|| panic!("{text:?} is missing or out of order")).1;
+    for text in [
+        "Attached to pid",
+        "CANN 9.1.0",
+        "waiting",
+        "recording step 10",
+        "writing",
+    ] {
+        progress = progress
+            .split_once(text)
+            .unwrap_or_else(|| panic!("{text:?} is missing or out of order"))
+            .1;
     }
     assert!(!outcome.stderr.contains("warning"));
     let file = outcome.file();
     let name = file.file_name().unwrap().to_str().unwrap();
     assert!(name.starts_with("npu-trace-"), "{name}");
-    for text in ["374 kernels, 8 collectives", "\n10 ", "\n11 ", "top kernels", name, "ui.perfetto.dev"] {
+    for text in [
+        "374 kernels, 8 collectives",
+        "\n10 ",
+        "\n11 ",
+        "top kernels",
+        name,
+        "ui.perfetto.dev",
+    ] {
         assert!(outcome.stdout.contains(text), "the summary lacks {text:?}");
     }
 }
@@ -97,24 +127,41 @@ fn the_trace_says_how_it_was_made() {
     let Capture { trace, .. } = capture(light_trainer(""), "--iterations 2 --level 1", 0);
 
     let options = &trace.metadata["npu-trace.capture"]["options"];
-    assert_eq!((options["iterations"].as_str(), options["level"].as_str()), (Some("2"), Some("1")));
-    let (_, rank) = trace.metadata.iter().find(|(key, _)| key.starts_with("npu-trace.rank.")).unwrap();
+    assert_eq!(
+        (options["iterations"].as_str(), options["level"].as_str()),
+        (Some("2"), Some("1"))
+    );
+    let (_, rank) = trace
+        .metadata
+        .iter()
+        .find(|(key, _)| key.starts_with("npu-trace.rank."))
+        .unwrap();
     assert_eq!(rank["versions"]["CANN"], "9.1.0");
     assert_eq!(rank["versions"]["torch_npu"], "2.13.0");
-    assert_eq!(trace.metadata["npu-trace.end"]["lost"], serde_json::json!({"agent": 0, "probes": 0}));
+    assert_eq!(
+        trace.metadata["npu-trace.end"]["lost"],
+        serde_json::json!({"agent": 0, "probes": 0})
+    );
 }
 
 #[test]
 fn one_rank_of_two_is_traced_alone_and_titled_with_its_real_device() {
     require!(Root);
-    let job = light_trainer("--ranks 2").env("ASCEND_RT_VISIBLE_DEVICES", "4,6").start();
+    let job = light_trainer("--ranks 2")
+        .env("ASCEND_RT_VISIBLE_DEVICES", "4,6")
+        .start();
     job.wait_for_steps(2);
     let pid = job.pid_of_rank(1);
     let outcome = Tracer::attach_to(pid, "--iterations 2").run().expect_status(0);
     let Capture { trace, truth, .. } = Capture::of(outcome, job);
 
     harness::Comparison::of_rank(&trace, &truth, 1).assert_everything();
-    let [title] = &trace.titles[..] else { panic!("{:?}", trace.titles) };
-    assert!(title.starts_with("rank 1 · npu:6 · ") && title.ends_with(&format!(" · pid {pid}")), "{title}");
+    let [title] = &trace.titles[..] else {
+        panic!("{:?}", trace.titles)
+    };
+    assert!(
+        title.starts_with("rank 1 · npu:6 · ") && title.ends_with(&format!(" · pid {pid}")),
+        "{title}"
+    );
     assert!(truth.profiling.iter().all(|switch| switch.pid == pid));
 }

@@ -11,17 +11,32 @@ use crate::support::light_trainer;
 
 /// With the page that each is on.
 fn commands() -> Vec<(String, String)> {
-    let docs = fs::read_dir(settings::repository().join("docs")).unwrap().map(|it| it.unwrap().path());
+    let docs = fs::read_dir(settings::repository().join("docs"))
+        .unwrap()
+        .map(|it| it.unwrap().path());
     let mut pages: Vec<_> = docs.filter(|it| it.extension().unwrap() == "md").collect();
     pages.push(settings::repository().join("README.md"));
     pages.sort();
     let mut commands = Vec::new();
     for page in pages {
-        let (text, name) = (fs::read_to_string(&page).unwrap(), page.file_stem().unwrap().to_string_lossy());
-        let blocks = text.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap());
-        let lines = blocks.flat_map(str::lines).map(|it| it.trim_start_matches("sudo "));
+        let (text, name) = (
+            fs::read_to_string(&page).unwrap(),
+            page.file_stem().unwrap().to_string_lossy(),
+        );
+        let blocks = text
+            .split("```sh\n")
+            .skip(1)
+            .map(|it| it.split("```").next().unwrap());
+        let lines = blocks
+            .flat_map(str::lines)
+            .map(|it| it.trim_start_matches("sudo "));
         let own = lines.filter(|it| it.starts_with("npu-trace "));
-        commands.extend(own.map(|it| (name.to_string(), it.split(['#', '|']).next().unwrap().trim().into())));
+        commands.extend(own.map(|it| {
+            (
+                name.to_string(),
+                it.split(['#', '|']).next().unwrap().trim().into(),
+            )
+        }));
     }
     commands
 }
@@ -39,11 +54,20 @@ impl Reader {
     /// In a fresh copy of the folder /run/files for each page.
     fn type_in(&self, page: &str, command: &str) -> Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.job.process().child())).unwrap();
-        let pid = status.lines().find(|it| it.starts_with("NSpid")).unwrap().rsplit('\t').next().unwrap();
+        let pid = status
+            .lines()
+            .find(|it| it.starts_with("NSpid"))
+            .unwrap()
+            .rsplit('\t')
+            .next()
+            .unwrap();
         let command = command
             .replace("--pid 1234", &format!("--pid {pid}"))
             .replace("--pid 4102", &format!("--pid {pid}"))
-            .replace("--at-step 5000", &format!("--at-step {}", self.job.step_lines().len() + 250))
+            .replace(
+                "--at-step 5000",
+                &format!("--at-step {}", self.job.step_lines().len() + 250),
+            )
             .replace("py:execute_model", "py:Job.train");
         let binary = settings::tracer();
         self.host.spawn(&format!(
@@ -63,14 +87,20 @@ impl Reader {
             let process = self.type_in(&page, &command);
             if has(&command, &["monitor --pid", "monitor --all", "--until-alert"]) {
                 wait_until("it has begun", || {
-                    has(&process.text(Stream::Stderr), &["Attached", "Monitoring", "sampled step"])
-                        .then_some(())
+                    has(
+                        &process.text(Stream::Stderr),
+                        &["Attached", "Monitoring", "sampled step"],
+                    )
+                    .then_some(())
                 });
                 endless = Some(process);
             } else {
                 let is_remote = has(&command, &["--hosts", "--slurm-job", "--kube"]);
                 let allowed: &[i32] = if is_remote { &[1] } else { &[0, 3] };
-                assert!(allowed.contains(&process.wait().code().unwrap()), "{page}: {command}");
+                assert!(
+                    allowed.contains(&process.wait().code().unwrap()),
+                    "{page}: {command}"
+                );
                 if command.ends_with("--stop") {
                     assert!(endless.take().unwrap().wait().success());
                 }
@@ -96,7 +126,10 @@ fn the_commands_for_any_job_work() {
     for name in ["python", "torchrun"] {
         host.write(
             format!("/run/home/{name}"),
-            &format!("#!/bin/sh\nexec '{}' --steps 30 --step-ms 20\n", trainer.display()),
+            &format!(
+                "#!/bin/sh\nexec '{}' --steps 30 --step-ms 20\n",
+                trainer.display()
+            ),
         );
     }
     host.run("mkdir /run/files; chmod +x /run/home/*");
@@ -106,7 +139,12 @@ fn the_commands_for_any_job_work() {
         npu-trace convert job.pftrace --ranks 0-3 -o node1.pftrace; npu-trace convert job.pftrace --ranks 4-7 -o node2.pftrace
         npu-trace convert job.pftrace --to text -o profiling/; cp -r $(ls -d profiling/*_ascend_pt | head -1) rank0_ascend_pt
         gzip -c rank0_ascend_pt/*/trace_view.json >gpu.pt.trace.json.gz";
-    assert!(reader.type_in("files", &format!("sh -ec '{files}'")).wait().success());
+    assert!(
+        reader
+            .type_in("files", &format!("sh -ec '{files}'"))
+            .wait()
+            .success()
+    );
     assert!(reader.follow(commands().into_iter().filter(|it| !needs_torch(it))) > 40);
     reader.job.stop();
 }

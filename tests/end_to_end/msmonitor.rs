@@ -17,13 +17,25 @@ fn its_usual_command_chooses_ranks_and_makes_the_directory() {
     let job = light_trainer("--ranks 4").start();
     let arguments = "--hostname localhost --rank-list 1,2,3 --process-limit 2 --start-step -1 --iterations 2 \
         --activities CPU,NPU --profiler-level Level1 --msprof-tx --log-file out/today --profile-start-time 0";
-    let outcome = Tracer::new(&format!("attach --pids {} {arguments}", job.pid())).run().expect_status(0);
+    let outcome = Tracer::new(&format!("attach --pids {} {arguments}", job.pid()))
+        .run()
+        .expect_status(0);
     let truth = job.finish();
 
-    let file = std::fs::read_dir(outcome.directory().join("out/today")).unwrap().next().unwrap().unwrap();
+    let file = std::fs::read_dir(outcome.directory().join("out/today"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap();
     let trace = Trace::load(&file.path());
     assert_eq!(crate::support::assert_same_steps(&trace, &truth, &[1, 2]), [1, 2]);
-    assert!(trace.slices.iter().any(|slice| slice.number("queue_delay_ns").is_some()), "it is not level 1");
+    assert!(
+        trace
+            .slices
+            .iter()
+            .any(|slice| slice.number("queue_delay_ns").is_some()),
+        "it is not level 1"
+    );
 }
 
 #[test]
@@ -34,8 +46,14 @@ fn activities_levels_and_domains_leave_out_what_they_say() {
         ("--activities CPU", "framework marker step"),
         ("--activities NPU", "api collective kernel marker step"),
         ("--profiler-level Level_none --msprof-tx", "framework marker step"),
-        ("--mstx-domain-exclude default", "api collective framework kernel step"),
-        ("--mstx-domain-include communication", "api collective framework kernel step"),
+        (
+            "--mstx-domain-exclude default",
+            "api collective framework kernel step",
+        ),
+        (
+            "--mstx-domain-include communication",
+            "api collective framework kernel step",
+        ),
         (
             "--mstx-domain-include a,default --mstx-domain-exclude default",
             "api collective framework kernel marker step",
@@ -59,10 +77,17 @@ fn a_window_can_be_given_by_the_clock() {
         .run()
         .expect_status(0)
         .trace();
-    Tracer::attach(&job, "--profile-start-time 1000").run().expect_status(2).expect_message("has passed");
+    Tracer::attach(&job, "--profile-start-time 1000")
+        .run()
+        .expect_status(2)
+        .expect_message("has passed");
     job.finish();
 
-    let units: Vec<_> = trace.slices.iter().filter(|slice| slice.track == "All steps").collect();
+    let units: Vec<_> = trace
+        .slices
+        .iter()
+        .filter(|slice| slice.track == "All steps")
+        .collect();
     assert_eq!(
         (units[0].start, units[units.len() - 1].end),
         (start * MILLISECOND, (start + 500) * MILLISECOND)

@@ -11,8 +11,13 @@ use crate::support::{Capture, light_trainer};
 
 fn package(ending: &str) -> String {
     let directory = settings::repository().join("target/dist");
-    let paths = fs::read_dir(directory).expect("`cargo xtask dist` has run").map(|it| it.unwrap().path());
-    paths.map(|it| it.display().to_string()).find(|it| it.ends_with(ending)).unwrap()
+    let paths = fs::read_dir(directory)
+        .expect("`cargo xtask dist` has run")
+        .map(|it| it.unwrap().path());
+    paths
+        .map(|it| it.display().to_string())
+        .find(|it| it.ends_with(ending))
+        .unwrap()
 }
 
 fn shell(directory: &Path, script: &str) -> String {
@@ -22,7 +27,11 @@ fn shell(directory: &Path, script: &str) -> String {
 #[track_caller]
 fn assert_traces(program: PathBuf, wrapper: &[String]) {
     let job = light_trainer("").start();
-    let outcome = Tracer::attach(&job, "--iterations 2").of(program).under(wrapper).run().expect_status(0);
+    let outcome = Tracer::attach(&job, "--iterations 2")
+        .of(program)
+        .under(wrapper)
+        .run()
+        .expect_status(0);
     Capture::of(outcome, job).compare().assert_everything();
 }
 
@@ -31,13 +40,27 @@ fn assert_traces(program: PathBuf, wrapper: &[String]) {
 fn the_tarball_traces_on_glibc_2_17_and_has_manual_pages_and_completions() {
     require!(Root, Program("zsh"), Program("fish"), Program("man"));
     let place = scratch_directory();
-    let sums = shell(&settings::repository().join("target/dist"), "sha256sum --check SHA256SUMS");
+    let sums = shell(
+        &settings::repository().join("target/dist"),
+        "sha256sum --check SHA256SUMS",
+    );
     assert_eq!(sums.matches(": OK").count(), 8);
     let run = |script: &str| shell(place.path(), script);
-    run(&format!("tar --strip-components 1 -xf '{}'", package(&format!("{ARCH}.tar.gz"))));
+    run(&format!(
+        "tar --strip-components 1 -xf '{}'",
+        package(&format!("{ARCH}.tar.gz"))
+    ));
 
-    let old = settings::stand_in().join("variants/glibc-2.17/sysroot/lib64").display().to_string();
-    let loader = [format!("{old}/ld-2.17.so"), "--inhibit-cache".into(), "--library-path".into(), old];
+    let old = settings::stand_in()
+        .join("variants/glibc-2.17/sysroot/lib64")
+        .display()
+        .to_string();
+    let loader = [
+        format!("{old}/ld-2.17.so"),
+        "--inhibit-cache".into(),
+        "--library-path".into(),
+        old,
+    ];
     assert_traces(place.path().join("bin/npu-trace"), &loader);
 
     assert!(run("MANPATH=share/man man npu-trace-attach").contains("--start-step"));
@@ -54,16 +77,26 @@ fn the_tarball_traces_on_glibc_2_17_and_has_manual_pages_and_completions() {
 #[ignore = "slow tier"]
 fn the_deb_and_the_rpm_install_and_trace() {
     require!(Root, Program("rpm"));
-    let deb = package(if ARCH == "x86_64" { "amd64.deb" } else { "arm64.deb" });
+    let deb = package(if ARCH == "x86_64" {
+        "amd64.deb"
+    } else {
+        "arm64.deb"
+    });
     // The C library is in neither of those empty databases.
     for install in [
         format!("mkdir -p var/lib/dpkg; dpkg --root \"$PWD\" --force-depends --install '{deb}'"),
-        format!("rpm --root \"$PWD\" --nodeps --install '{}'", package(&format!("{ARCH}.rpm"))),
+        format!(
+            "rpm --root \"$PWD\" --nodeps --install '{}'",
+            package(&format!("{ARCH}.rpm"))
+        ),
     ] {
         let root = scratch_directory();
         shell(root.path(), &install);
         assert_traces(root.path().join("usr/bin/npu-trace"), &[]);
-        for file in ["lib/systemd/system/npu-trace-monitor.service", "share/man/man1/npu-trace.1.gz"] {
+        for file in [
+            "lib/systemd/system/npu-trace-monitor.service",
+            "share/man/man1/npu-trace.1.gz",
+        ] {
             assert!(root.path().join("usr").join(file).exists(), "{file}");
         }
     }
@@ -75,7 +108,13 @@ fn the_wheel_installs_and_traces() {
     require!(Root, Pythons);
     let (place, python) = (scratch_directory(), settings::tool("pythons/3.8/bin/python"));
     let wheel = package(&format!("{ARCH}.whl"));
-    shell(place.path(), &format!("'{}' -m venv .; bin/pip install --no-index '{wheel}'", python.display()));
+    shell(
+        place.path(),
+        &format!(
+            "'{}' -m venv .; bin/pip install --no-index '{wheel}'",
+            python.display()
+        ),
+    );
     assert_traces(place.path().join("bin/npu-trace"), &[]);
 }
 

@@ -20,14 +20,22 @@ fn attach_to(ranks: &[Job], arguments: &str) -> Tracer {
 }
 
 fn column(rows: &Value, key: &str) -> Value {
-    rows.as_array().unwrap().iter().map(|row| row[key].clone()).collect()
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row[key].clone())
+        .collect()
 }
 
 #[test]
 fn a_launcher_stands_for_its_ranks_and_every_collective_is_matched() {
     require!(Root);
     let job = light_trainer("--ranks 4 --all-collectives --pipeline --fork-every 1");
-    let Capture { outcome, trace, truth } = capture(job, "--start-step 2 --iterations 2 --json", 0);
+    let Capture {
+        outcome,
+        trace,
+        truth,
+    } = capture(job, "--start-step 2 --iterations 2 --json", 0);
 
     assert_eq!(assert_same_steps(&trace, &truth, &[0, 1, 2, 3]), [2, 3]);
     // Each step has 8 of all ranks, one in each of two stages, and two transfers in each of two pairs.
@@ -42,7 +50,10 @@ fn a_rank_that_is_armed_a_hundred_short_steps_after_the_others_records_the_same_
     let ranks = start_ranks(2, "--step-ms 5 --kernels 12", slow_to_arm);
     let trace = attach_to(&ranks, "--iterations 3").run().expect_status(0).trace();
 
-    assert_eq!(assert_same_steps(&trace, &Job::finish_all(ranks), &[0, 1]), [1, 2, 3]);
+    assert_eq!(
+        assert_same_steps(&trace, &Job::finish_all(ranks), &[0, 1]),
+        [1, 2, 3]
+    );
 }
 
 #[test]
@@ -66,8 +77,14 @@ fn steps_are_the_same_without_the_agent_and_in_a_timed_window() {
 fn chosen_ranks_are_traced_and_the_others_are_not_touched() {
     require!(Root);
     let job = light_trainer("--ranks 4").start();
-    let outcome = Tracer::attach(&job, "--ranks 0,2-2,9").run().expect_status(3).expect_message("no rank 9");
-    let none = Tracer::attach(&job, "--ranks 7").run().expect_status(1).expect_message("ranks 0-3");
+    let outcome = Tracer::attach(&job, "--ranks 0,2-2,9")
+        .run()
+        .expect_status(3)
+        .expect_message("no rank 9");
+    let none = Tracer::attach(&job, "--ranks 7")
+        .run()
+        .expect_status(1)
+        .expect_message("ranks 0-3");
     let pids = [0, 2].map(|rank| job.pid_of_rank(rank));
     let Capture { trace, truth, .. } = Capture::of(outcome, job);
 
@@ -84,8 +101,13 @@ fn a_lost_collective_is_said_not_to_be_matched() {
     Job::finish_all(ranks);
 
     let collectives = &outcome.json()["collectives"];
-    assert_eq!((&collectives["matched"], &collectives["unmatched"]), (&json!(6), &json!(2)));
-    outcome.expect_message("is on 1 of 2 ranks").expect_message("warning: rank 1: of ");
+    assert_eq!(
+        (&collectives["matched"], &collectives["unmatched"]),
+        (&json!(6), &json!(2))
+    );
+    outcome
+        .expect_message("is on 1 of 2 ranks")
+        .expect_message("warning: rank 1: of ");
 }
 
 #[test]
@@ -97,7 +119,10 @@ fn a_rank_that_dies_or_is_stopped_does_not_spoil_the_others() {
     let tracer = attach_to(&ranks, "--iterations 3").start();
     tracer.wait_for("Attached");
     ranks[2].process().signal(libc::SIGKILL);
-    let outcome = tracer.wait().expect_status(3).expect_message("rank 2: the job ended");
+    let outcome = tracer
+        .wait()
+        .expect_status(3)
+        .expect_message("rank 2: the job ended");
     let trace = outcome.expect_message("rank 3: it made no step").trace();
     ranks.truncate(2);
     let truth = Job::finish_all(ranks);
@@ -137,7 +162,10 @@ fn a_containers_first_process_stands_for_its_ranks() {
     require!(Root);
     let container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
     let job = light_trainer("--ranks 2").under(&container).start();
-    let trace = Tracer::attach_to(job.process().child(), "").run().expect_status(0).trace();
+    let trace = Tracer::attach_to(job.process().child(), "")
+        .run()
+        .expect_status(0)
+        .trace();
     job.wait_for_steps(4);
 
     assert_same_steps(&trace, &job.truth(), &[0, 1]);
@@ -149,18 +177,38 @@ fn ranks_come_from_the_variables_of_msrun_mpi_and_slurm_and_from_rank_tables() {
     let directory = harness::scratch_directory();
     let table = directory.path().join("table.json");
     let devices = json!([{ "device_id": "0", "rank_id": "8" }, { "device_id": "1", "rank_id": "9" }]);
-    std::fs::write(&table, json!({ "server_list": [{ "device": devices }] }).to_string()).unwrap();
+    std::fs::write(
+        &table,
+        json!({ "server_list": [{ "device": devices }] }).to_string(),
+    )
+    .unwrap();
     let cases = [
         (vec![("MS_NODE_ID", "5")], json!(5)),
         (vec![("OMPI_COMM_WORLD_RANK", "6")], json!(6)),
         (vec![("SLURM_PROCID", "7")], json!(7)),
-        (vec![("RANK_TABLE_FILE", table.to_str().unwrap()), ("ASCEND_DEVICE_ID", "1")], json!(9)),
+        (
+            vec![
+                ("RANK_TABLE_FILE", table.to_str().unwrap()),
+                ("ASCEND_DEVICE_ID", "1"),
+            ],
+            json!(9),
+        ),
         (vec![], Value::Null),
     ];
     for (variables, rank) in cases {
-        let job = variables.iter().fold(light_trainer(""), |job, (name, value)| job.env(name, value)).start();
-        let listed = Tracer::new(&format!("list --json --pid {}", job.pid())).run().expect_status(0).json();
-        assert_eq!(column(&listed["trainers"], "rank"), json!([rank]), "{variables:?}");
+        let job = variables
+            .iter()
+            .fold(light_trainer(""), |job, (name, value)| job.env(name, value))
+            .start();
+        let listed = Tracer::new(&format!("list --json --pid {}", job.pid()))
+            .run()
+            .expect_status(0)
+            .json();
+        assert_eq!(
+            column(&listed["trainers"], "rank"),
+            json!([rank]),
+            "{variables:?}"
+        );
         job.stop();
     }
 }
@@ -169,9 +217,13 @@ fn ranks_come_from_the_variables_of_msrun_mpi_and_slurm_and_from_rank_tables() {
 fn real_torchrun_stands_for_its_ddp_ranks_and_not_for_their_data_loaders() {
     require!(Root, Torch, Cluster);
     let host = Host::boot("node");
-    let job = Job::torchrun(2, "--ddp --workers 1 --step-ms 20").inside(&host).start();
+    let job = Job::torchrun(2, "--ddp --workers 1 --step-ms 20")
+        .inside(&host)
+        .start();
     job.wait_for_steps(6);
-    let outcome = Tracer::attach_to(job.process().child(), "--iterations 3 --json").run().expect_status(0);
+    let outcome = Tracer::attach_to(job.process().child(), "--iterations 3 --json")
+        .run()
+        .expect_status(0);
     job.wait_for_steps(4);
     let (trace, truth): (_, Truth) = (outcome.trace(), job.truth());
 
@@ -181,12 +233,24 @@ fn real_torchrun_stands_for_its_ddp_ranks_and_not_for_their_data_loaders() {
         json!({ "matched": 3, "unmatched": 0, "alone": 0, "example": null })
     );
     let places = [0, 1].map(|rank| {
-        let (trace, real) = (trace.of_rank(rank), truth.collectives.iter().filter(|it| it.rank == rank));
+        let (trace, real) = (
+            trace.of_rank(rank),
+            truth.collectives.iter().filter(|it| it.rank == rank),
+        );
         let place = |slice: &&harness::Slice| {
-            let nth = real.clone().position(|it| (it.end - slice.end).abs() < 50 * harness::MICROSECOND);
-            (slice.number("step").unwrap(), nth.expect("the job made this collective"))
+            let nth = real
+                .clone()
+                .position(|it| (it.end - slice.end).abs() < 50 * harness::MICROSECOND);
+            (
+                slice.number("step").unwrap(),
+                nth.expect("the job made this collective"),
+            )
         };
-        trace.in_category("collective").iter().map(place).collect::<Vec<_>>()
+        trace
+            .in_category("collective")
+            .iter()
+            .map(place)
+            .collect::<Vec<_>>()
     });
     assert_eq!(places[0], places[1]);
     assert!(!truth.is_profiling());
@@ -196,12 +260,18 @@ fn real_torchrun_stands_for_its_ddp_ranks_and_not_for_their_data_loaders() {
 fn ranks_that_no_variable_names_are_numbered_by_their_communicators() {
     require!(Root, Torch, Cluster);
     let host = Host::boot("node");
-    let job = Job::torchrun(2, "--all-reduce --forget-rank --step-ms 20").inside(&host).start();
+    let job = Job::torchrun(2, "--all-reduce --forget-rank --step-ms 20")
+        .inside(&host)
+        .start();
     job.wait_for_steps(4);
     let attach = |arguments| Tracer::attach_to(job.process().child(), arguments).run();
 
-    attach("--ranks 1").expect_status(1).expect_message("name no rank");
-    let outcome = attach("--json").expect_status(0).expect_message("the highest in its communicators");
+    attach("--ranks 1")
+        .expect_status(1)
+        .expect_message("name no rank");
+    let outcome = attach("--json")
+        .expect_status(0)
+        .expect_message("the highest in its communicators");
     assert_eq!(column(&outcome.json()["ranks"], "rank"), json!([0, 1]));
     assert_eq!(column(&outcome.json()["ranks"], "device"), json!([0, 1]));
 }

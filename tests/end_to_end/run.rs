@@ -12,7 +12,13 @@ use crate::support::{assert_same_steps, light_trainer};
 fn under_run(job: JobBuilder, arguments: &str) -> Job {
     let tracer = settings::tracer().into_os_string().into_string().unwrap();
     let words = format!("run -o job.pftrace --overhead-budget 100% {arguments} --");
-    job.under(&[&*tracer].into_iter().chain(words.split_whitespace()).collect::<Vec<_>>()).spawn()
+    job.under(
+        &[&*tracer]
+            .into_iter()
+            .chain(words.split_whitespace())
+            .collect::<Vec<_>>(),
+    )
+    .spawn()
 }
 
 #[track_caller]
@@ -22,7 +28,10 @@ fn result(job: &Job, status: i32) -> (Trace, Truth) {
 }
 
 fn shell(script: &str) -> Outcome {
-    Tracer::new("run -- sh -c").arg(script).arg(StandIn::shared().trainer()).run()
+    Tracer::new("run -- sh -c")
+        .arg(script)
+        .arg(StandIn::shared().trainer())
+        .run()
 }
 
 #[test]
@@ -33,9 +42,16 @@ fn every_rank_is_recorded_from_its_first_kernel_to_its_last() {
     for rank in [0, 1] {
         let trace = trace.of_rank(rank);
         assert_eq!(trace.step_numbers(), [0, 1, 2, 3]);
-        let steps: Vec<_> = trace.in_category("kernel").iter().map(|it| it.number("step")).collect();
-        let real =
-            truth.kernels.iter().filter(|it| it.rank == rank).map(|it| it.step.map(|step| step as i64));
+        let steps: Vec<_> = trace
+            .in_category("kernel")
+            .iter()
+            .map(|it| it.number("step"))
+            .collect();
+        let real = truth
+            .kernels
+            .iter()
+            .filter(|it| it.rank == rank)
+            .map(|it| it.step.map(|step| step as i64));
         assert_eq!(steps, real.collect::<Vec<_>>());
     }
 }
@@ -54,13 +70,24 @@ fn a_window_counts_the_jobs_own_steps_and_is_written_while_the_job_goes_on() {
     let truth = job.finish();
 
     assert_eq!(assert_same_steps(&trace, &truth, &[0, 2]), [30, 31]);
-    assert_eq!(harness::Comparison::new(&trace.of_rank(0), &truth).steps()[0].1.step, 30);
+    assert_eq!(
+        harness::Comparison::new(&trace.of_rank(0), &truth).steps()[0]
+            .1
+            .step,
+        30
+    );
 }
 
 #[test]
 fn the_jobs_status_comes_first_and_then_the_traces() {
     require!(Root);
-    assert_eq!(shell(r#""$0" --steps 1; exit 42"#).expect_status(42).files().len(), 1);
+    assert_eq!(
+        shell(r#""$0" --steps 1; exit 42"#)
+            .expect_status(42)
+            .files()
+            .len(),
+        1
+    );
     shell(r#""$0" --steps 1; kill -KILL $$"#).expect_status(137);
     assert!(
         shell("true")
@@ -77,7 +104,9 @@ fn the_jobs_status_comes_first_and_then_the_traces() {
             .files()
             .is_empty()
     );
-    let unwritable = Tracer::new("run -o /proc/trace -- echo started").run().expect_status(1);
+    let unwritable = Tracer::new("run -o /proc/trace -- echo started")
+        .run()
+        .expect_status(1);
     assert_eq!(unwritable.stdout, "");
     result(&under_run(light_trainer("--steps 2"), "--start-step 5"), 3);
 }
@@ -107,7 +136,10 @@ fn a_signal_goes_to_the_job_and_the_trace_is_finished() {
     let status = job.process().wait().code();
 
     assert_eq!(status, Some(128 + libc::SIGTERM));
-    assert_eq!(Trace::load(&job.directory().join("job.pftrace")).step_numbers()[..2], [0, 1]);
+    assert_eq!(
+        Trace::load(&job.directory().join("job.pftrace")).step_numbers()[..2],
+        [0, 1]
+    );
 }
 
 #[test]
@@ -128,7 +160,10 @@ fn the_job_keeps_its_terminal_and_gets_one_ctrl_c_once() {
 #[test]
 fn a_tracer_that_is_killed_at_the_gate_lets_the_job_go_on() {
     require!(Root);
-    let job = under_run(light_trainer("--steps 80").env("STAND_IN_SUBSCRIBE_MS", "2000"), "");
+    let job = under_run(
+        light_trainer("--steps 80").env("STAND_IN_SUBSCRIBE_MS", "2000"),
+        "",
+    );
     harness::wait_until("the job is held", || {
         (job.process().children().len() == 2 && job.truth().mspti_loads.len() == 1).then_some(())
     });
@@ -147,12 +182,20 @@ fn under_sudo_the_job_runs_as_the_caller_with_the_callers_variables() {
     let tracer = Tracer::new("run -- sh -c").arg(script).arg(stand_in.trainer());
     let binary = stand_in.root().join("npu-trace");
     fs::copy(settings::tracer(), &binary).unwrap();
-    let tracer = tracer.of(binary).under(&["env", "CHOICE=mine", "LD_LIBRARY_PATH=/opt/lib", "sudo"]);
+    let tracer = tracer
+        .of(binary)
+        .under(&["env", "CHOICE=mine", "LD_LIBRARY_PATH=/opt/lib", "sudo"]);
     let outcome = tracer.under(&host.user_entrance()).run().expect_status(0);
 
-    assert_eq!(outcome.stdout.lines().next(), Some("tester tester trainers /run/home mine /opt/lib"));
     assert_eq!(
-        (outcome.trace().step_numbers(), fs::metadata(outcome.file()).unwrap().uid()),
+        outcome.stdout.lines().next(),
+        Some("tester tester trainers /run/home mine /opt/lib")
+    );
+    assert_eq!(
+        (
+            outcome.trace().step_numbers(),
+            fs::metadata(outcome.file()).unwrap().uid()
+        ),
         (vec![0], USER_ID)
     );
 }
@@ -164,7 +207,11 @@ fn real_torch_is_followed_into_the_libraries_that_it_loads_later() {
 
     assert_eq!(trace.step_numbers(), [0, 1, 2]);
     assert_eq!(trace.in_category("kernel").len(), truth.kernels.len());
-    let sequences: Vec<_> = trace.in_category("collective").iter().map(|it| it.number("sequence")).collect();
+    let sequences: Vec<_> = trace
+        .in_category("collective")
+        .iter()
+        .map(|it| it.number("sequence"))
+        .collect();
     assert_eq!(sequences, [1, 2, 3].map(Some));
 }
 

@@ -15,13 +15,20 @@ fn report(outcome: &Outcome) -> Value {
 
 fn finding<'a>(report: &'a Value, kind: &str) -> &'a Value {
     let findings = report["findings"].as_array().unwrap();
-    findings.iter().find(|it| it["kind"] == kind).unwrap_or_else(|| panic!("no {kind} among {findings:?}"))
+    findings
+        .iter()
+        .find(|it| it["kind"] == kind)
+        .unwrap_or_else(|| panic!("no {kind} among {findings:?}"))
 }
 
 /// The share of the whole steps that the slices whose names contain `text` take.
 fn share(trace: &Trace, category: &str, text: &str) -> f64 {
-    let own: Time =
-        trace.in_category(category).iter().filter(|it| it.name.contains(text)).map(|it| it.duration()).sum();
+    let own: Time = trace
+        .in_category(category)
+        .iter()
+        .filter(|it| it.name.contains(text))
+        .map(|it| it.duration())
+        .sum();
     own as f64 / trace.whole_steps().iter().map(|it| it.duration()).sum::<Time>() as f64
 }
 
@@ -39,17 +46,30 @@ fn median(trace: &Trace, counter: &str) -> f64 {
 fn assert_whole_native_stacks(trace: &Trace) {
     let frames = trace.in_category("python");
     let mains: Vec<_> = frames.iter().filter(|it| it.name == "main (trainer)").collect();
-    for name in ["wait_for_device (libruntime.so)", "torch::autograd::Engine::execute (libtorch_cpu.so)"] {
+    for name in [
+        "wait_for_device (libruntime.so)",
+        "torch::autograd::Engine::execute (libtorch_cpu.so)",
+    ] {
         let own = frames.iter().filter(|it| it.name == name);
         let (under, apart): (Vec<&&Slice>, Vec<_>) = own.partition(|it| {
-            mains.iter().any(|main| main.track == it.track && main.start <= it.start && it.end <= main.end)
+            mains
+                .iter()
+                .any(|main| main.track == it.track && main.start <= it.start && it.end <= main.end)
         });
-        assert!(under.len() > 2 * apart.len(), "{name}: {} under main, {} not", under.len(), apart.len());
+        assert!(
+            under.len() > 2 * apart.len(),
+            "{name}: {} under main, {} not",
+            under.len(),
+            apart.len()
+        );
     }
 }
 
 fn with_dcmi(job: &Job, arguments: &str) -> Tracer {
-    Tracer::attach(job, arguments).env("LD_LIBRARY_PATH", job.stand_in().root().join("Ascend/driver/lib64"))
+    Tracer::attach(job, arguments).env(
+        "LD_LIBRARY_PATH",
+        job.stand_in().root().join("Ascend/driver/lib64"),
+    )
 }
 
 #[test]
@@ -60,21 +80,38 @@ fn stacks_show_where_a_step_goes_and_the_report_names_the_line_that_idles_the_de
 
     capture.compare().assert_everything();
     let trace = &capture.trace;
-    for (category, name) in [("python", "dawdle (stand-in/torch_faults.py:"), ("system", "clock_nanosleep")] {
-        assert!(share(trace, category, name) > 0.5, "{name} takes {}", share(trace, category, name));
+    for (category, name) in [
+        ("python", "dawdle (stand-in/torch_faults.py:"),
+        ("system", "clock_nanosleep"),
+    ] {
+        assert!(
+            share(trace, category, name) > 0.5,
+            "{name} takes {}",
+            share(trace, category, name)
+        );
     }
     assert!((0.1..0.4).contains(&share(trace, "python", "Job.forward (")));
     assert!(share(trace, "python", "clock_nanosleep (libc.so") > 0.5);
     let report = report(&capture.outcome);
     assert!(
-        report["idle_lines"][0]["name"].as_str().unwrap().starts_with("dawdle ("),
+        report["idle_lines"][0]["name"]
+            .as_str()
+            .unwrap()
+            .starts_with("dawdle ("),
         "{}",
         report["idle_lines"]
     );
-    assert!(finding(&report, "host_bound")["evidence"].as_str().unwrap().contains("the host is at dawdle ("));
+    assert!(
+        finding(&report, "host_bound")["evidence"]
+            .as_str()
+            .unwrap()
+            .contains("the host is at dawdle (")
+    );
     let step = &report["ranks"][0]["steps"][0];
     assert!(
-        ["data_loading_us", "backward_us", "optimizer_us"].iter().all(|it| step[it].as_f64() > Some(0.0)),
+        ["data_loading_us", "backward_us", "optimizer_us"]
+            .iter()
+            .all(|it| step[it].as_f64() > Some(0.0)),
         "{step}"
     );
 }
@@ -86,7 +123,11 @@ fn a_job_with_no_python_is_told_so_and_has_native_stacks() {
     assert_eq!(without.trace.notice_kinds(), ["no_stacks", "no_gc"]);
     without.compare().assert_everything();
 
-    let native = capture(light_trainer(""), "--iterations 10 --with-native-stack --sample-rate 500", 0);
+    let native = capture(
+        light_trainer(""),
+        "--iterations 10 --with-native-stack --sample-rate 500",
+        0,
+    );
     assert_whole_native_stacks(&native.trace);
 }
 
@@ -112,7 +153,9 @@ fn a_time_in_which_nothing_could_be_sampled_stays_blank_and_is_told() {
     running.wait_for("recording step");
     running.signal(libc::SIGSTOP);
     let stopped_at = job.truth().steps.len();
-    harness::wait_until("the job goes on", || (job.truth().steps.len() > stopped_at + 15).then_some(()));
+    harness::wait_until("the job goes on", || {
+        (job.truth().steps.len() > stopped_at + 15).then_some(())
+    });
     running.signal(libc::SIGCONT);
 
     let trace = running.wait().expect_message("no stacks were sampled in").trace();
@@ -125,24 +168,38 @@ fn a_time_in_which_nothing_could_be_sampled_stays_blank_and_is_told() {
 fn the_collections_of_every_python_are_seen_where_they_were_unless_they_are_short() {
     require!(Root, Pythons);
     for minor in 8..=13 {
-        let job = Job::script(&format!("pythons/3.{minor}/bin/python"), "python_job.py", "collect").start();
+        let job = Job::script(
+            &format!("pythons/3.{minor}/bin/python"),
+            "python_job.py",
+            "collect",
+        )
+        .start();
         let trace = |threshold| {
-            Tracer::attach(&job, &format!("--duration 600ms --gc-detect-threshold {threshold}")).run().trace()
+            Tracer::attach(
+                &job,
+                &format!("--duration 600ms --gc-detect-threshold {threshold}"),
+            )
+            .run()
+            .trace()
         };
         let seen = trace(1);
-        job.process().wait_for(Stream::Stdout, "a later collection", |lines| {
-            lines
-                .last()?
-                .split(' ')
-                .nth(1)?
-                .parse::<Time>()
-                .ok()
-                .filter(|it| *it > seen.slices.last().unwrap().end)
-        });
+        job.process()
+            .wait_for(Stream::Stdout, "a later collection", |lines| {
+                lines
+                    .last()?
+                    .split(' ')
+                    .nth(1)?
+                    .parse::<Time>()
+                    .ok()
+                    .filter(|it| *it > seen.slices.last().unwrap().end)
+            });
         let text = job.process().text(Stream::Stdout);
-        let times = text.lines().filter_map(|line| line.strip_prefix("gc ")?.split_once(' '));
-        let real: Vec<(Time, Time)> =
-            times.map(|(start, end)| (start.parse().unwrap(), end.parse().unwrap())).collect();
+        let times = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("gc ")?.split_once(' '));
+        let real: Vec<(Time, Time)> = times
+            .map(|(start, end)| (start.parse().unwrap(), end.parse().unwrap()))
+            .collect();
 
         assert!(seen.named("GC").len() >= 2, "3.{minor}");
         for slice in seen.named("GC") {
@@ -161,9 +218,13 @@ fn the_collections_of_every_python_are_seen_where_they_were_unless_they_are_shor
 fn a_rank_that_collects_garbage_is_named_with_that_cause() {
     require!(Root, Torch);
     let host = Host::boot("node");
-    let job = Job::torchrun(2, "--all-reduce --step-ms 100 --faulty-rank 1 --collect").inside(&host).start();
-    let summary =
-        Tracer::attach(&job, "--iterations 4 --gc-detect-threshold 1 --json").run().expect_status(0).json();
+    let job = Job::torchrun(2, "--all-reduce --step-ms 100 --faulty-rank 1 --collect")
+        .inside(&host)
+        .start();
+    let summary = Tracer::attach(&job, "--iterations 4 --gc-detect-threshold 1 --json")
+        .run()
+        .expect_status(0)
+        .json();
 
     assert_eq!(
         (&summary["findings"][0]["rank"], &summary["findings"][0]["cause"]),
@@ -185,8 +246,9 @@ fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
         "--duration 1s --no-agent --host-sys cpu,mem,disk,network --overhead-budget 100%",
     )
     .run();
-    let outcome =
-        outcome.expect_status(0).expect_message("note: no counters of the device: libdcmi.so is not in");
+    let outcome = outcome
+        .expect_status(0)
+        .expect_message("note: no counters of the device: libdcmi.so is not in");
     let status = fs::read_to_string(format!("/proc/{}/statm", job.pid())).unwrap();
     drop(neighbour);
     job.finish();
@@ -198,7 +260,10 @@ fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
     assert_eq!(median(&trace, "process disk read"), 0.0);
     assert!(median(&trace, "network sent") >= 0.0 && median(&trace, "host memory available") > 100.0);
     let evidence = finding(&report(&outcome), "cpu_contention")["evidence"].to_string();
-    assert!(evidence.contains("trainer") || evidence.contains("pt_autograd_0"), "{evidence}");
+    assert!(
+        evidence.contains("trainer") || evidence.contains("pt_autograd_0"),
+        "{evidence}"
+    );
 }
 
 /// A control group of a test's own, with a fifth of a core.
@@ -221,7 +286,10 @@ impl Limit {
 
 impl Drop for Limit {
     fn drop(&mut self) {
-        for pid in fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default().lines() {
+        for pid in fs::read_to_string(self.0.join("cgroup.procs"))
+            .unwrap_or_default()
+            .lines()
+        {
             let _ = fs::write(self.0.with_file_name("cgroup.procs"), pid);
         }
         let _ = fs::remove_dir(&self.0);
@@ -236,21 +304,37 @@ fn a_throttled_rank_is_named_with_its_cgroup_as_the_evidence() {
     let limit = Limit::on(job.pid_of_rank(1));
     let neighbour = Process::spawn(Command::new("sh").args(["-c", "while :; do :; done"]));
     fs::write(limit.0.join("cgroup.procs"), neighbour.pid().to_string()).unwrap();
-    let summary =
-        Tracer::attach(&job, "--iterations 6 --host-sys cpu --json --overhead-budget 100%").run().json();
+    let summary = Tracer::attach(
+        &job,
+        "--iterations 6 --host-sys cpu --json --overhead-budget 100%",
+    )
+    .run()
+    .json();
     drop((neighbour, limit));
     job.finish();
 
     let slow = finding(&summary, "slow_rank");
-    assert_eq!((&slow["rank"], &finding(&summary, "cpu_throttling")["ranks"]), (&1.into(), &vec![1].into()));
-    assert!(slow["evidence"].as_str().unwrap().contains("Its cgroup is throttled"), "{slow}");
+    assert_eq!(
+        (&slow["rank"], &finding(&summary, "cpu_throttling")["ranks"]),
+        (&1.into(), &vec![1].into())
+    );
+    assert!(
+        slow["evidence"]
+            .as_str()
+            .unwrap()
+            .contains("Its cgroup is throttled"),
+        "{slow}"
+    );
 }
 
 #[test]
 fn the_devices_counters_are_those_of_the_ranks_own_device() {
     require!(Root);
     let job = light_trainer("").env("LOCAL_RANK", "3").start();
-    let all = with_dcmi(&job, "--iterations 8 --sys-io --sys-interconnection").run().expect_status(0).trace();
+    let all = with_dcmi(&job, "--iterations 8 --sys-io --sys-interconnection")
+        .run()
+        .expect_status(0)
+        .trace();
     let names = [
         "utilisation",
         "HBM used",
@@ -262,13 +346,23 @@ fn the_devices_counters_are_those_of_the_ranks_own_device() {
         "PCIe posted, received",
         "RoCE retries",
     ];
-    assert_eq!(names.map(|it| median(&all, it)), [53.0, 30003.0, 23.0, 1800.0, 303.5, 63.0, 13.5, 4.0, 0.0]);
+    assert_eq!(
+        names.map(|it| median(&all, it)),
+        [53.0, 30003.0, 23.0, 1800.0, 303.5, 63.0, 13.5, 4.0, 0.0]
+    );
     assert!((median(&all, "NPU network received") / 2000.0 - 1.0).abs() < 0.2);
 
     let state = |name, value: &str| with_dcmi(&job, "--npu-sys").env(name, value).run();
-    assert_eq!(median(&state("STAND_IN_DCMI_PID", &job.pid().to_string()).trace(), "temperature"), 67.0);
-    let of_950 =
-        state("STAND_IN_DCMI_950", "1").expect_status(3).expect_message("has no dcmiv2_get_device_frequency");
+    assert_eq!(
+        median(
+            &state("STAND_IN_DCMI_PID", &job.pid().to_string()).trace(),
+            "temperature"
+        ),
+        67.0
+    );
+    let of_950 = state("STAND_IN_DCMI_950", "1")
+        .expect_status(3)
+        .expect_message("has no dcmiv2_get_device_frequency");
     assert_eq!(median(&of_950.trace(), "utilisation"), 53.0);
     let blind = state("STAND_IN_DCMI_UTILISATION", "0").trace();
     assert!(blind.counters.keys().all(|it| !it.contains("utilisation")) && !blind.counters.is_empty());
@@ -283,10 +377,15 @@ fn the_devices_counters_are_those_of_the_ranks_own_device() {
 fn a_slow_devices_clock_and_heat_are_given_as_evidence() {
     require!(Root);
     let job = Job::trainer("--ranks 3 --slow-rank 1 --slow-cause device").start();
-    let summary =
-        with_dcmi(&job, "--iterations 2 --npu-sys --json").env("STAND_IN_DCMI_HOT_DEVICE", "1").run().json();
+    let summary = with_dcmi(&job, "--iterations 2 --npu-sys --json")
+        .env("STAND_IN_DCMI_HOT_DEVICE", "1")
+        .run()
+        .json();
     job.finish();
 
     let evidence = finding(&summary, "slow_rank")["evidence"].as_str().unwrap();
-    assert!(evidence.contains("Its clock is 1000 MHz against their 1800, at 97 C"), "{evidence}");
+    assert!(
+        evidence.contains("Its clock is 1000 MHz against their 1800, at 97 C"),
+        "{evidence}"
+    );
 }

@@ -18,8 +18,14 @@ struct Work {
 }
 
 fn work_of(truth: &Truth) -> Vec<Work> {
-    let kernels = truth.kernels.iter().map(|it| (it.start, it.end, it.step, it.collective));
-    let collectives = truth.collectives.iter().map(|it| (it.start, it.end, it.step, true));
+    let kernels = truth
+        .kernels
+        .iter()
+        .map(|it| (it.start, it.end, it.step, it.collective));
+    let collectives = truth
+        .collectives
+        .iter()
+        .map(|it| (it.start, it.end, it.step, true));
     let work = |(start, end, step, is_communication)| Work {
         start,
         end,
@@ -34,8 +40,10 @@ fn time_in_which(work: &[&Work], from: Time, to: Time, holds: fn(bool, bool) -> 
     let edges = work.iter().flat_map(|it| [it.start, it.end]).chain([from, to]);
     let mut edges: Vec<Time> = edges.map(|time| time.clamp(from, to)).collect();
     edges.sort_unstable();
-    let runs =
-        |time, kind| work.iter().any(|it| it.is_communication == kind && (it.start..it.end).contains(&time));
+    let runs = |time, kind| {
+        work.iter()
+            .any(|it| it.is_communication == kind && (it.start..it.end).contains(&time))
+    };
     edges
         .windows(2)
         .filter(|span| holds(runs(span[0], false), runs(span[0], true)))
@@ -48,27 +56,52 @@ fn figures_of(truth: &Truth, step: u64) -> [(&'static str, Time); 8] {
         [step - 1, step].map(|number| truth.steps.iter().find(|it| it.step == number).unwrap().end);
     let all = work_of(truth);
     let own: Vec<&Work> = all.iter().filter(|work| work.step == step).collect();
-    let (first, last) =
-        (own.iter().map(|it| it.start).min().unwrap(), own.iter().map(|it| it.end).max().unwrap());
-    let earlier_work_ends = all.iter().filter(|work| work.step < step).map(|work| work.end).max().unwrap();
+    let (first, last) = (
+        own.iter().map(|it| it.start).min().unwrap(),
+        own.iter().map(|it| it.end).max().unwrap(),
+    );
+    let earlier_work_ends = all
+        .iter()
+        .filter(|work| work.step < step)
+        .map(|work| work.end)
+        .max()
+        .unwrap();
     let during_work = |holds| time_in_which(&own, first, last, holds);
     [
         ("duration_us", end - start),
         ("preparing_us", first - start),
         ("computing_us", during_work(|computes, _| computes)),
         ("communication_us", during_work(|_, communicates| communicates)),
-        ("overlapped_us", during_work(|computes, communicates| computes && communicates)),
-        ("communication_not_overlapped_us", during_work(|computes, communicates| communicates && !computes)),
-        ("free_us", during_work(|computes, communicates| !computes && !communicates)),
-        ("idle_us", time_in_which(&own, start.max(earlier_work_ends), end.max(last), |a, b| !a && !b)),
+        (
+            "overlapped_us",
+            during_work(|computes, communicates| computes && communicates),
+        ),
+        (
+            "communication_not_overlapped_us",
+            during_work(|computes, communicates| communicates && !computes),
+        ),
+        (
+            "free_us",
+            during_work(|computes, communicates| !computes && !communicates),
+        ),
+        (
+            "idle_us",
+            time_in_which(&own, start.max(earlier_work_ends), end.max(last), |a, b| !a && !b),
+        ),
     ]
 }
 
 #[track_caller]
 fn assert_close(what: &str, microseconds: &Value, expected: Time, tolerance: Time) {
-    let reported = (microseconds.as_f64().unwrap_or_else(|| panic!("{what} is unknown")) * 1e3) as Time;
+    let reported = (microseconds
+        .as_f64()
+        .unwrap_or_else(|| panic!("{what} is unknown"))
+        * 1e3) as Time;
     let tolerance = tolerance * Time::from(settings::time_scale());
-    assert!((reported - expected).abs() <= tolerance, "{what} is {reported} ns, and should be {expected}");
+    assert!(
+        (reported - expected).abs() <= tolerance,
+        "{what} is {reported} ns, and should be {expected}"
+    );
 }
 
 #[test]
@@ -95,7 +128,12 @@ fn the_top_kernels_are_those_that_computed_longest() {
     require!(Root);
     let capture = capture(Job::trainer("--collective-kernels"), "--iterations 2 --json", 0);
     let mut totals: BTreeMap<&str, (u64, Time)> = BTreeMap::new();
-    for kernel in capture.compare().true_kernels().into_iter().filter(|kernel| !kernel.collective) {
+    for kernel in capture
+        .compare()
+        .true_kernels()
+        .into_iter()
+        .filter(|kernel| !kernel.collective)
+    {
         let (count, total) = totals.entry(&kernel.name).or_default();
         (*count, *total) = (*count + 1, *total + kernel.end - kernel.start);
     }

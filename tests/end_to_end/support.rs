@@ -36,10 +36,20 @@ pub fn assert_same_steps(trace: &Trace, truth: &Truth, ranks: &[u32]) -> Vec<i64
         } else {
             comparison.assert_host_side()
         }
-        (trace.step_numbers(), comparison.steps().iter().map(|(_, real)| real.step).collect::<Vec<_>>())
+        (
+            trace.step_numbers(),
+            comparison
+                .steps()
+                .iter()
+                .map(|(_, real)| real.step)
+                .collect::<Vec<_>>(),
+        )
     };
     let mut steps: Vec<_> = ranks.iter().map(steps_of).collect();
-    assert!(steps.iter().all(|it| *it == steps[0]), "the ranks' numbers and true steps differ: {steps:?}");
+    assert!(
+        steps.iter().all(|it| *it == steps[0]),
+        "the ranks' numbers and true steps differ: {steps:?}"
+    );
     steps.remove(0).0
 }
 
@@ -47,7 +57,11 @@ impl Capture {
     #[track_caller]
     pub fn of(outcome: Outcome, job: Job) -> Self {
         let truth = job.finish();
-        Self { trace: outcome.trace(), outcome, truth }
+        Self {
+            trace: outcome.trace(),
+            outcome,
+            truth,
+        }
     }
 
     pub fn compare(&self) -> harness::Comparison<'_> {
@@ -57,21 +71,36 @@ impl Capture {
     #[track_caller]
     pub fn assert_notice(&self, kind: &str) {
         let kinds = self.trace.notice_kinds();
-        assert!(kinds.contains(&kind), "the trace has no notice {kind}, but {kinds:?}");
+        assert!(
+            kinds.contains(&kind),
+            "the trace has no notice {kind}, but {kinds:?}"
+        );
     }
 
     /// Asserts that the timeline itself says what is missing.
     #[track_caller]
     pub fn assert_health_slice(&self, text: &str) {
-        let names: Vec<&str> = self.trace.in_category("health").iter().map(|it| it.name.as_str()).collect();
-        assert!(names.iter().any(|name| name.contains(text)), "no health slice says {text:?}: {names:?}");
+        let names: Vec<&str> = self
+            .trace
+            .in_category("health")
+            .iter()
+            .map(|it| it.name.as_str())
+            .collect();
+        assert!(
+            names.iter().any(|name| name.contains(text)),
+            "no health slice says {text:?}: {names:?}"
+        );
     }
 
     /// For each whole step, how many slices of this name start in it.
     pub fn count_per_step(&self, name: &str) -> Vec<usize> {
         let slices = self.trace.named(name);
-        let count =
-            |step: &&Slice| slices.iter().filter(|it| (step.start..step.end).contains(&it.start)).count();
+        let count = |step: &&Slice| {
+            slices
+                .iter()
+                .filter(|it| (step.start..step.end).contains(&it.start))
+                .count()
+        };
         self.trace.whole_steps().iter().map(count).collect()
     }
 
@@ -87,12 +116,20 @@ impl Capture {
                     && call.track == launch.track
                     && call.encloses(launch)
             };
-            let operator =
-                calls.iter().find(is_its_operator).unwrap_or_else(|| panic!("no operator for {kernel:?}"));
-            let enqueue = self.trace.cause_of(operator).unwrap_or_else(|| panic!("no arrow to {operator:?}"));
+            let operator = calls
+                .iter()
+                .find(is_its_operator)
+                .unwrap_or_else(|| panic!("no operator for {kernel:?}"));
+            let enqueue = self
+                .trace
+                .cause_of(operator)
+                .unwrap_or_else(|| panic!("no arrow to {operator:?}"));
             assert_eq!((&*enqueue.category, &enqueue.name), ("framework", &operator.name));
             assert_ne!(enqueue.thread(), operator.thread());
-            assert_eq!(operator.number("queue_delay_ns"), Some(operator.start - enqueue.start));
+            assert_eq!(
+                operator.number("queue_delay_ns"),
+                Some(operator.start - enqueue.start)
+            );
         }
     }
 }
@@ -115,7 +152,10 @@ pub fn assert_untouched(job: Job, arguments: &str) {
     let is_clean = || job.step_lines().pop().filter(|it| it.ends_with("hooks 0"));
     harness::wait_until("every hook is gone", is_clean);
     let losses = |job: &Job| {
-        job.step_lines().iter().map(|it| it.split(" hooks").next().unwrap().to_owned()).collect::<Vec<_>>()
+        job.step_lines()
+            .iter()
+            .map(|it| it.split(" hooks").next().unwrap().to_owned())
+            .collect::<Vec<_>>()
     };
     let traced = losses(&job);
     assert_eq!(job.process().text(harness::Stream::Stderr), "");

@@ -5,7 +5,9 @@ use harness::{Job, Outcome, Tracer, require};
 use crate::support::{Capture, capture, light_trainer};
 
 fn attach_with(job: &Job, catalogue: &str) -> Outcome {
-    Tracer::attach(job, "--iterations 2 --symbols mine.toml").with_file("mine.toml", catalogue).run()
+    Tracer::attach(job, "--iterations 2 --symbols mine.toml")
+        .with_file("mine.toml", catalogue)
+        .run()
 }
 
 #[test]
@@ -35,9 +37,19 @@ fn assert_ends_after(capture: &Capture, outer: &str, inner: &str) {
     let calls = capture.trace.named(outer);
     assert!(calls.len() >= 2, "{outer} was called {} times", calls.len());
     for call in &calls[..2] {
-        let inside = capture.trace.slices.iter().filter(|it| it.track == call.track && call.encloses(it));
-        let names: Vec<&str> = inside.map(|it| it.name.as_str()).filter(|name| *name != outer).collect();
-        assert!(matches!(names[..], [only] if only.starts_with(inner)), "{call:?} holds {names:?}");
+        let inside = capture
+            .trace
+            .slices
+            .iter()
+            .filter(|it| it.track == call.track && call.encloses(it));
+        let names: Vec<&str> = inside
+            .map(|it| it.name.as_str())
+            .filter(|name| *name != outer)
+            .collect();
+        assert!(
+            matches!(names[..], [only] if only.starts_with(inner)),
+            "{call:?} holds {names:?}"
+        );
         assert_eq!(call.text("inferred"), None, "{call:?}");
     }
 }
@@ -54,7 +66,11 @@ fn functions_of_torch_npu_that_leave_by_a_jump_to_a_register_end_there() {
 #[test]
 fn the_real_stream_synchronize_ends_when_its_wait_does() {
     require!(Root, Torch);
-    let capture = capture(Job::script("torch/bin/python", "stream_job.py", ""), "--iterations 3", 0);
+    let capture = capture(
+        Job::script("torch/bin/python", "stream_job.py", ""),
+        "--iterations 3",
+        0,
+    );
 
     assert_ends_after(&capture, "Stream.synchronize", "aclrtSynchronizeStream");
 }
@@ -95,7 +111,12 @@ fn a_symbol_that_is_not_there_is_named_and_the_rest_is_traced() {
         symbol = "anything"
     "#;
     let outcome = attach_with(&job, catalogue).expect_status(3);
-    let capture = Capture::of(outcome.expect_message("rtNoSuchFunction").expect_message("libabsent.so"), job);
+    let capture = Capture::of(
+        outcome
+            .expect_message("rtNoSuchFunction")
+            .expect_message("libabsent.so"),
+        job,
+    );
 
     capture.assert_notice("symbol_missing");
     capture.compare().assert_everything();
@@ -105,9 +126,15 @@ fn a_symbol_that_is_not_there_is_named_and_the_rest_is_traced() {
 fn a_malformed_file_is_refused_with_its_line_before_the_job_is_touched() {
     require!(Root);
     let job = light_trainer("").start();
-    let outcome = attach_with(&job, "[[probe]]\nlibrary = \"libruntime.so\"\nsymbl = \"rtMalloc\"\n");
-    let outcome =
-        outcome.expect_status(1).expect_message("mine.toml").expect_message("line 3").expect_message("symbl");
+    let outcome = attach_with(
+        &job,
+        "[[probe]]\nlibrary = \"libruntime.so\"\nsymbl = \"rtMalloc\"\n",
+    );
+    let outcome = outcome
+        .expect_status(1)
+        .expect_message("mine.toml")
+        .expect_message("line 3")
+        .expect_message("symbl");
 
     assert!(outcome.files().is_empty());
     assert!(!job.has_agent());

@@ -11,7 +11,10 @@ fn torch(arguments: &str) -> JobBuilder {
 }
 
 fn losses(job: &Job) -> Vec<String> {
-    job.step_lines().iter().map(|line| line.split(' ').nth(3).unwrap().into()).collect()
+    job.step_lines()
+        .iter()
+        .map(|line| line.split(' ').nth(3).unwrap().into())
+        .collect()
 }
 
 #[test]
@@ -28,8 +31,14 @@ fn the_main_command_matches_the_truth_and_changes_no_loss() {
     let mut truth = job.finish();
 
     for (level, outcome) in outcomes.into_iter().enumerate() {
-        let outcome = outcome.expect_message("torch 2.13.0").expect_message("torch_npu 2.13.0");
-        let capture = Capture { trace: outcome.trace(), outcome, truth };
+        let outcome = outcome
+            .expect_message("torch 2.13.0")
+            .expect_message("torch_npu 2.13.0");
+        let capture = Capture {
+            trace: outcome.trace(),
+            outcome,
+            truth,
+        };
         assert_eq!(capture.trace.step_numbers(), [10, 11]);
         capture.compare().assert_everything();
         for phase in ["Optimizer.zero_grad#AdamW.zero_grad", "backward", OPTIMIZER] {
@@ -45,7 +54,11 @@ fn the_main_command_matches_the_truth_and_changes_no_loss() {
     untraced.process().wait();
     assert_eq!(traced_losses, losses(&untraced));
     untraced.wait();
-    assert_ne!(traced_losses.first(), traced_losses.last(), "the model does not learn");
+    assert_ne!(
+        traced_losses.first(),
+        traced_losses.last(),
+        "the model does not learn"
+    );
 }
 
 #[test]
@@ -59,14 +72,21 @@ fn all_reduces_carry_torchs_own_sequence_numbers() {
     assert_eq!(collectives.len(), 3);
     // The job makes one a step, and its process group counts from 1.
     for (slice, collective) in collectives {
-        assert_eq!(slice.number("sequence"), collective.step.map(|step| step as i64 + 1));
+        assert_eq!(
+            slice.number("sequence"),
+            collective.step.map(|step| step as i64 + 1)
+        );
     }
 }
 
 #[test]
 fn accumulation_with_chained_and_nested_optimizers_makes_one_step() {
     require!(Root, Torch);
-    let capture = capture(torch("--accumulate 3 --optimizers 2 --nested"), "--iterations 2", 0);
+    let capture = capture(
+        torch("--accumulate 3 --optimizers 2 --nested"),
+        "--iterations 2",
+        0,
+    );
 
     capture.compare().assert_everything();
     assert_eq!(capture.count_per_step("backward"), [3, 3]);
@@ -104,9 +124,13 @@ fn inference_is_traced_by_its_range() {
 #[test]
 fn torch_on_the_cpu_gives_its_steps_and_says_that_there_is_no_device() {
     require!(Root, Torch);
-    let job = torch("--device cpu").env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0").start();
-    let outcome =
-        Tracer::attach(&job, "--iterations 2").run().expect_status(3).expect_message("not loaded CANN");
+    let job = torch("--device cpu")
+        .env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        .start();
+    let outcome = Tracer::attach(&job, "--iterations 2")
+        .run()
+        .expect_status(3)
+        .expect_message("not loaded CANN");
     assert!(!job.has_agent());
     let capture = Capture::of(outcome, job);
 

@@ -8,12 +8,19 @@ use serde_json::Value;
 use crate::support::capture;
 
 fn names(tracks: &Value) -> Vec<&str> {
-    tracks.as_array().unwrap().iter().map(|track| track["name"].as_str().unwrap()).collect()
+    tracks
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|track| track["name"].as_str().unwrap())
+        .collect()
 }
 
 fn open(outcome: &Outcome) -> Value {
     let mut node = Command::new("node");
-    node.arg(settings::repository().join("tests/ui/open.mjs")).arg(settings::tool("")).arg(outcome.file());
+    node.arg(settings::repository().join("tests/ui/open.mjs"))
+        .arg(settings::tool(""))
+        .arg(outcome.file());
     serde_json::from_str(&Process::output_of(&mut node)).unwrap()
 }
 
@@ -24,26 +31,41 @@ fn ranks_are_shown_in_the_order_of_their_numbers() {
     let page = open(&capture.outcome);
 
     let groups = names(&page["tracks"]);
-    let ranks = groups.iter().filter_map(|name| name.strip_prefix("rank")?.split_whitespace().next());
+    let ranks = groups
+        .iter()
+        .filter_map(|name| name.strip_prefix("rank")?.split_whitespace().next());
     assert_eq!(ranks.collect::<Vec<_>>(), ["0", "2", "10"]);
 }
 
 #[test]
 fn the_ui_shows_a_group_with_steps_then_threads_then_streams_then_communicators() {
     require!(Root, Browser);
-    let capture = capture(Job::trainer("--all-collectives --markers"), "--iterations 2 --level 1", 0);
+    let capture = capture(
+        Job::trainer("--all-collectives --markers"),
+        "--iterations 2 --level 1",
+        0,
+    );
     let page = open(&capture.outcome);
 
-    assert_eq!((&page["errors"], &page["dialogs"]), (&0.into(), &Value::Array(Vec::new())));
+    assert_eq!(
+        (&page["errors"], &page["dialogs"]),
+        (&0.into(), &Value::Array(Vec::new()))
+    );
     assert_eq!(page["slices"], capture.trace.slices.len());
     assert_eq!(page["arrows"], capture.trace.arrows().count());
     let groups = names(&page["tracks"]);
-    let place = groups.iter().position(|name| name.starts_with(&capture.trace.titles[0]));
+    let place = groups
+        .iter()
+        .position(|name| name.starts_with(&capture.trace.titles[0]));
     let group = &page["tracks"][place.unwrap_or_else(|| panic!("the rank is not among {groups:?}"))];
 
     let kind_of = |track: &&str| {
-        let slice =
-            capture.trace.slices.iter().find(|slice| slice.track == *track).expect("the track has slices");
+        let slice = capture
+            .trace
+            .slices
+            .iter()
+            .find(|slice| slice.track == *track)
+            .expect("the track has slices");
         match (&*slice.category, slice.thread(), slice.stream()) {
             (_, Some(_), _) => "thread",
             (_, _, Some(_)) => "stream",
@@ -54,7 +76,15 @@ fn the_ui_shows_a_group_with_steps_then_threads_then_streams_then_communicators(
     let kinds: Vec<&str> = tracks.iter().map(kind_of).collect();
     assert_eq!(
         kinds,
-        ["step", "thread", "thread", "thread", "stream", "collective", "collective"],
+        [
+            "step",
+            "thread",
+            "thread",
+            "thread",
+            "stream",
+            "collective",
+            "collective"
+        ],
         "{tracks:?}"
     );
 }

@@ -19,7 +19,11 @@ fn steps_of_a_millisecond_are_recorded_exactly() {
 #[test]
 fn a_default_window_slides_when_arming_is_slow() {
     require!(Root, StandInMspti);
-    let capture = capture(light_trainer("").env("STAND_IN_SUBSCRIBE_MS", "1000"), "--iterations 2", 0);
+    let capture = capture(
+        light_trainer("").env("STAND_IN_SUBSCRIBE_MS", "1000"),
+        "--iterations 2",
+        0,
+    );
 
     assert_eq!(capture.trace.whole_steps().len(), 2);
     capture.compare().assert_everything();
@@ -78,10 +82,17 @@ fn a_duration_records_that_long_and_keeps_the_steps_within_it() {
     let capture = capture(light_trainer(""), &format!("--duration {milliseconds}ms"), 0);
 
     capture.compare().assert_everything();
-    let units: Vec<_> =
-        capture.trace.slices.iter().filter(|it| ["step", "window"].contains(&&*it.category)).collect();
+    let units: Vec<_> = capture
+        .trace
+        .slices
+        .iter()
+        .filter(|it| ["step", "window"].contains(&&*it.category))
+        .collect();
     assert!(units.windows(2).all(|pair| pair[0].end == pair[1].start));
-    assert_eq!(units.last().unwrap().end - units[0].start, milliseconds * MILLISECOND);
+    assert_eq!(
+        units.last().unwrap().end - units[0].start,
+        milliseconds * MILLISECOND
+    );
 }
 
 #[test]
@@ -99,20 +110,33 @@ fn a_duration_records_every_kernel_launched_by_a_job_with_no_steps() {
             .iter()
             .filter(|it| (window.start + margin..window.end - margin).contains(&it.start));
         launches
-            .map(|launch| truth.kernels.iter().filter(|it| it.launch == launch.launch).count())
+            .map(|launch| {
+                truth
+                    .kernels
+                    .iter()
+                    .filter(|it| it.launch == launch.launch)
+                    .count()
+            })
             .sum::<usize>()
     };
     let (least, most) = (launched_within(MILLISECOND), launched_within(-MILLISECOND));
     let kernels = trace.in_category("kernel");
-    assert!(least > 0 && (least..=most).contains(&kernels.len()), "{} of {least} to {most}", kernels.len());
+    assert!(
+        least > 0 && (least..=most).contains(&kernels.len()),
+        "{} of {least} to {most}",
+        kernels.len()
+    );
     assert!(kernels.iter().all(|kernel| trace.cause_of(kernel).is_some()));
 }
 
 #[test]
 fn a_named_range_can_end_the_steps() {
     require!(Root);
-    let capture =
-        capture(light_trainer("--no-optimizer"), "--step-marker serve --start-step 3 --iterations 2", 0);
+    let capture = capture(
+        light_trainer("--no-optimizer"),
+        "--step-marker serve --start-step 3 --iterations 2",
+        0,
+    );
 
     assert_eq!(capture.trace.step_numbers(), [3, 4]);
     capture.compare().assert_everything();
@@ -122,14 +146,27 @@ fn a_named_range_can_end_the_steps() {
 #[track_caller]
 fn assert_steps_follow(capture: &Capture, marker: &str, edge: fn(&Slice) -> Time) {
     assert_eq!(capture.trace.step_numbers(), [1, 2, 3]);
-    let markers = capture.trace.named(marker).into_iter().filter(|slice| slice.thread().is_some());
+    let markers = capture
+        .trace
+        .named(marker)
+        .into_iter()
+        .filter(|slice| slice.thread().is_some());
     let edges: Vec<Time> = markers.map(edge).collect();
     let kernels = capture.trace.in_category("kernel");
     for step in capture.trace.whole_steps() {
         let is_at_edge =
             |time: &Time| (time - edge(step)).abs() < MILLISECOND * Time::from(settings::time_scale());
-        assert!(edges.iter().any(is_at_edge), "no {marker} is in line with {step:?}");
-        assert_eq!(kernels.iter().filter(|it| it.number("step") == step.number("step")).count(), 40);
+        assert!(
+            edges.iter().any(is_at_edge),
+            "no {marker} is in line with {step:?}"
+        );
+        assert_eq!(
+            kernels
+                .iter()
+                .filter(|it| it.number("step") == step.number("step"))
+                .count(),
+            40
+        );
     }
 }
 
@@ -137,16 +174,21 @@ fn assert_steps_follow(capture: &Capture, marker: &str, edge: fn(&Slice) -> Time
 fn an_mstx_range_can_end_the_steps() {
     require!(Root);
     let job = light_trainer("--markers").start();
-    let outcome =
-        Tracer::attach(&job, "--iterations 3 --step-marker").arg("forward pass").run().expect_status(0);
+    let outcome = Tracer::attach(&job, "--iterations 3 --step-marker")
+        .arg("forward pass")
+        .run()
+        .expect_status(0);
     assert_steps_follow(&Capture::of(outcome, job), "forward pass", |slice| slice.end);
 }
 
 #[test]
 fn each_call_of_a_function_can_end_a_step() {
     require!(Root);
-    let capture =
-        capture(light_trainer("--no-optimizer"), "--iterations 3 --step-marker trainer:serve_request", 0);
+    let capture = capture(
+        light_trainer("--no-optimizer"),
+        "--iterations 3 --step-marker trainer:serve_request",
+        0,
+    );
     assert_steps_follow(&capture, "serve_request", |slice| slice.start);
 }
 
@@ -156,7 +198,13 @@ fn a_step_marker_that_is_not_in_its_library_is_refused() {
     let job = light_trainer("").start();
     let outcome = Tracer::attach(&job, "--step-marker trainer:no_such_function").run();
 
-    assert!(outcome.expect_status(1).expect_message("no_such_function").files().is_empty());
+    assert!(
+        outcome
+            .expect_status(1)
+            .expect_message("no_such_function")
+            .files()
+            .is_empty()
+    );
     job.finish();
 }
 
@@ -171,7 +219,10 @@ fn when_no_step_comes_the_hint_names_the_ranges_that_do() {
     assert!(tracer.process().status().is_none(), "it should keep waiting");
     tracer.signal(libc::SIGINT);
 
-    tracer.wait().expect_status(3).expect_message("before any step had ended");
+    tracer
+        .wait()
+        .expect_status(3)
+        .expect_message("before any step had ended");
     job.finish();
 }
 
@@ -181,6 +232,12 @@ fn a_timeout_with_no_step_fails_and_leaves_no_file() {
     let job = light_trainer("--no-optimizer").start();
     let outcome = Tracer::attach(&job, "--timeout 1s").run().expect_status(1);
 
-    assert!(outcome.expect_message("--step-marker").expect_message("--timeout").files().is_empty());
+    assert!(
+        outcome
+            .expect_message("--step-marker")
+            .expect_message("--timeout")
+            .files()
+            .is_empty()
+    );
     job.finish();
 }

@@ -20,7 +20,9 @@ impl Cluster {
     /// The name `nowhere` has an address at which nothing answers.
     pub fn boot(nodes: usize) -> Self {
         let (front, directory) = (Host::boot("front"), scratch_directory());
-        let nodes: Vec<Host> = (1..=nodes).map(|number| Host::boot(&format!("node{number}"))).collect();
+        let nodes: Vec<Host> = (1..=nodes)
+            .map(|number| Host::boot(&format!("node{number}")))
+            .collect();
         front.run("ip link add hub type bridge; ip address add 10.77.0.100/24 dev hub; ip link set hub up");
         let mut names = String::from("127.0.0.1 localhost\n10.77.0.100 front\n10.77.0.99 nowhere\n");
         for (node, number) in nodes.iter().zip(1..) {
@@ -30,12 +32,22 @@ impl Cluster {
                 format!("--target {near} --net ip link add to{number} type veth peer name eth0 netns {far}");
             Process::output_of(std::process::Command::new("nsenter").args(cable.split(' ')));
             front.run(&format!("ip link set to{number} master hub up"));
-            node.run(&format!("ip address add 10.77.0.{number}/24 dev eth0; ip link set eth0 up"));
+            node.run(&format!(
+                "ip address add 10.77.0.{number}/24 dev eth0; ip link set eth0 up"
+            ));
             names += &format!("10.77.0.{number} {}\n", node.name);
         }
-        nodes.iter().chain([&front]).for_each(|host| host.write("/run/hosts", &names));
+        nodes
+            .iter()
+            .chain([&front])
+            .for_each(|host| host.write("/run/hosts", &names));
         fs::copy(settings::tracer(), directory.path().join("npu-trace")).unwrap();
-        Self { front, nodes, daemons: Vec::new(), directory }
+        Self {
+            front,
+            nodes,
+            daemons: Vec::new(),
+            directory,
+        }
     }
 
     /// Starts sshd on every node. The user's own configuration on `front` names its port, and the key.
@@ -64,9 +76,12 @@ impl Cluster {
     pub fn start_job(&self, ranks_a_node: usize, arguments: &str) -> Vec<Job> {
         let (size, run) = (ranks_a_node * self.nodes.len(), now().to_string());
         let start = |rank: usize| {
-            let job =
-                Job::trainer(arguments).inside(&self.nodes[rank / ranks_a_node]).as_rank(rank, size, &run);
-            job.env("MASTER_ADDR", "node1").env("LOCAL_RANK", (rank % ranks_a_node).to_string()).spawn()
+            let job = Job::trainer(arguments)
+                .inside(&self.nodes[rank / ranks_a_node])
+                .as_rank(rank, size, &run);
+            job.env("MASTER_ADDR", "node1")
+                .env("LOCAL_RANK", (rank % ranks_a_node).to_string())
+                .spawn()
         };
         let ranks: Vec<Job> = (0..size).map(start).collect();
         ranks.iter().for_each(|rank| rank.wait_until_steps(1));
@@ -79,6 +94,8 @@ impl Cluster {
 
     /// npu-trace, run on `front` by a user who is not root.
     pub fn tracer(&self, arguments: &str) -> Tracer {
-        Tracer::new(arguments).of(self.binary()).under(&self.front.user_entrance())
+        Tracer::new(arguments)
+            .of(self.binary())
+            .under(&self.front.user_entrance())
     }
 }

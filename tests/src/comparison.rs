@@ -39,17 +39,39 @@ impl<'a> Comparison<'a> {
         let first = drawn.first().expect("the trace has a whole step");
         let real: Vec<&Step> = truth.steps.iter().filter(|step| step.rank == rank).collect();
         let distance = |index: &usize| outside(first.end, real[*index].end_min, real[*index].end);
-        let index = (1..real.len()).min_by_key(distance).expect("the job has made steps");
-        assert!(index + drawn.len() <= real.len(), "the trace has steps that the job never made");
+        let index = (1..real.len())
+            .min_by_key(distance)
+            .expect("the job has made steps");
+        assert!(
+            index + drawn.len() <= real.len(),
+            "the trace has steps that the job never made"
+        );
 
         let steps = drawn.iter().copied().zip(real[index..].iter().copied()).collect();
-        let this = Self { trace, truth, rank, steps, largest_errors: RefCell::default() };
-        let tolerance =
-            if trace.notice_kinds().contains(&"no_probes") { CALLBACK_TOLERANCE } else { PROBE_TOLERANCE };
+        let this = Self {
+            trace,
+            truth,
+            rank,
+            steps,
+            largest_errors: RefCell::default(),
+        };
+        let tolerance = if trace.notice_kinds().contains(&"no_probes") {
+            CALLBACK_TOLERANCE
+        } else {
+            PROBE_TOLERANCE
+        };
         for ((slice, pair), number) in drawn.iter().zip(real[index - 1..].windows(2)).zip(0..) {
-            assert_eq!(slice.name, format!("Step {}", first.number("step").unwrap() + number));
+            assert_eq!(
+                slice.name,
+                format!("Step {}", first.number("step").unwrap() + number)
+            );
             for (time, step) in [(slice.start, pair[0]), (slice.end, pair[1])] {
-                this.check("step boundary", outside(time, step.end_min, step.end), tolerance, slice);
+                this.check(
+                    "step boundary",
+                    outside(time, step.end_min, step.end),
+                    tolerance,
+                    slice,
+                );
             }
         }
         this
@@ -62,11 +84,19 @@ impl<'a> Comparison<'a> {
 
     /// The kernels that those steps launched, lost ones included.
     pub fn true_kernels(&self) -> Vec<&'a Kernel> {
-        self.truth.kernels.iter().filter(|it| self.drawn_step(it.rank, it.step).is_some()).collect()
+        self.truth
+            .kernels
+            .iter()
+            .filter(|it| self.drawn_step(it.rank, it.step).is_some())
+            .collect()
     }
 
     pub fn true_collectives(&self) -> Vec<&'a Collective> {
-        self.truth.collectives.iter().filter(|it| self.drawn_step(it.rank, it.step).is_some()).collect()
+        self.truth
+            .collectives
+            .iter()
+            .filter(|it| self.drawn_step(it.rank, it.step).is_some())
+            .collect()
     }
 
     #[track_caller]
@@ -86,32 +116,71 @@ impl<'a> Comparison<'a> {
     /// Every kernel that the device logged, with the arrow from its launch.
     #[track_caller]
     pub fn assert_kernels(&self) -> Vec<(&'a Slice, &'a Kernel)> {
-        let mut real: Vec<&Kernel> = self.true_kernels().into_iter().filter(|kernel| !kernel.lost).collect();
+        let mut real: Vec<&Kernel> = self
+            .true_kernels()
+            .into_iter()
+            .filter(|kernel| !kernel.lost)
+            .collect();
         real.sort_by_key(|kernel| (kernel.device, kernel.stream, kernel.start));
         let mut drawn = self.device_work("kernel");
         drawn.sort_by_key(|slice| (slice.stream(), slice.measured_start()));
         let pairs = pair_up("kernels", drawn, real);
         assert!(!pairs.is_empty(), "the steps launched no kernel");
 
-        let launches = self.truth.launches.iter().filter(|launch| launch.rank == self.rank);
+        let launches = self
+            .truth
+            .launches
+            .iter()
+            .filter(|launch| launch.rank == self.rank);
         let launches: HashMap<u64, _> = launches.map(|launch| (launch.launch, launch)).collect();
         let (mut launch_of_call, mut last_ids) = (HashMap::new(), HashMap::new());
         for &(slice, kernel) in &pairs {
             assert_eq!(
-                (&slice.name, slice.text("kernel_type"), slice.stream(), slice.flag("in_collective")),
-                (&kernel.name, Some(&*kernel.kind), Some((kernel.device, kernel.stream)), kernel.collective),
+                (
+                    &slice.name,
+                    slice.text("kernel_type"),
+                    slice.stream(),
+                    slice.flag("in_collective")
+                ),
+                (
+                    &kernel.name,
+                    Some(&*kernel.kind),
+                    Some((kernel.device, kernel.stream)),
+                    kernel.collective
+                ),
             );
             let symbol = Some(&*kernel.symbol).filter(|it| !it.is_empty() && **it != kernel.name);
-            assert_eq!((slice.text("symbol"), slice.flag("fused")), (symbol, kernel.fused), "{slice:?}");
+            assert_eq!(
+                (slice.text("symbol"), slice.flag("fused")),
+                (symbol, kernel.fused),
+                "{slice:?}"
+            );
             self.assert_device_work(slice, kernel.step, kernel.start, kernel.end);
 
             let launch = launches[&kernel.launch];
-            let call = self.trace.cause_of(slice).unwrap_or_else(|| panic!("no arrow ends at {slice:?}"));
-            assert_eq!((&*call.category, call.thread()), ("api", Some(launch.tid)), "{call:?}");
-            assert!(call.name.contains("Launch"), "the arrow to {slice:?} comes from {call:?}");
-            let id = slice.number("correlation_id").expect("a kernel has a correlation id");
+            let call = self
+                .trace
+                .cause_of(slice)
+                .unwrap_or_else(|| panic!("no arrow ends at {slice:?}"));
+            assert_eq!(
+                (&*call.category, call.thread()),
+                ("api", Some(launch.tid)),
+                "{call:?}"
+            );
+            assert!(
+                call.name.contains("Launch"),
+                "the arrow to {slice:?} comes from {call:?}"
+            );
+            let id = slice
+                .number("correlation_id")
+                .expect("a kernel has a correlation id");
             last_ids.insert(call.id, (call.number("correlation_id"), id));
-            self.check("launch", overhang(call, launch.start, launch.end), MSPTI_TOLERANCE, call);
+            self.check(
+                "launch",
+                overhang(call, launch.start, launch.end),
+                MSPTI_TOLERANCE,
+                call,
+            );
             let known = *launch_of_call.entry(call.id).or_insert(launch.launch);
             assert_eq!(known, launch.launch, "{call:?} stands for two launches");
         }
@@ -139,13 +208,24 @@ impl<'a> Comparison<'a> {
         for &(slice, (call, collective)) in &pairs {
             assert_eq!(
                 (&slice.name, slice.text("communicator"), slice.number("stream")),
-                (&collective.name, Some(&*collective.communicator), Some(collective.stream.into())),
+                (
+                    &collective.name,
+                    Some(&*collective.communicator),
+                    Some(collective.stream.into())
+                ),
             );
             assert_collective_arguments(slice, collective);
             self.assert_device_work(slice, collective.step, collective.start, collective.end);
-            assert_eq!(self.trace.cause_of(slice).map(|cause| cause.id), Some(call.id), "{slice:?}");
+            assert_eq!(
+                self.trace.cause_of(slice).map(|cause| cause.id),
+                Some(call.id),
+                "{slice:?}"
+            );
         }
-        pairs.into_iter().map(|(slice, (_, collective))| (slice, collective)).collect()
+        pairs
+            .into_iter()
+            .map(|(slice, (_, collective))| (slice, collective))
+            .collect()
     }
 
     /// Asserts that each collective has its call on the host, and returns the pairs.
@@ -153,16 +233,27 @@ impl<'a> Comparison<'a> {
     pub fn collective_calls(&self) -> Vec<(&'a Slice, &'a Collective)> {
         let has_partial_steps = self.has_partial_steps();
         let calls = |it: &Collective| {
-            (it.call_start, has_partial_steps && self.drawn_step(it.rank, it.step).is_none())
+            (
+                it.call_start,
+                has_partial_steps && self.drawn_step(it.rank, it.step).is_none(),
+            )
         };
-        let all = self.truth.collectives.iter().filter(|it| it.rank == self.rank).map(calls);
+        let all = self
+            .truth
+            .collectives
+            .iter()
+            .filter(|it| it.rank == self.rank)
+            .map(calls);
         let is_collective = |name: &str| {
             name.starts_with("Hccl") && !name.starts_with("HcclComm") && !name.starts_with("HcclGroup")
         };
         let drawn = self.host_calls(is_collective, all.collect());
         let pairs = pair_up("calls of collectives", drawn, self.true_collectives());
         for &(call, collective) in &pairs {
-            assert_eq!((&call.name, call.thread()), (&collective.api, Some(collective.tid)));
+            assert_eq!(
+                (&call.name, call.thread()),
+                (&collective.api, Some(collective.tid))
+            );
             assert_collective_arguments(call, collective);
             self.check(
                 "call",
@@ -182,8 +273,10 @@ impl<'a> Comparison<'a> {
         let has_partial_steps = self.has_partial_steps();
         let (mut real, mut true_calls) = (Vec::new(), Vec::new());
         for copy in self.truth.copies.iter().filter(|copy| copy.rank == self.rank) {
-            let (by_step, by_time) =
-                (self.drawn_step(copy.rank, copy.step).is_some(), window.contains(&copy.start));
+            let (by_step, by_time) = (
+                self.drawn_step(copy.rank, copy.step).is_some(),
+                window.contains(&copy.start),
+            );
             true_calls.push((copy.start, by_step != by_time || (has_partial_steps && !by_step)));
             real.extend((by_step && by_time).then_some(copy));
         }
@@ -194,18 +287,29 @@ impl<'a> Comparison<'a> {
                 (call.number("bytes"), call.text("direction"), call.thread()),
                 (Some(copy.bytes), Some(copy.direction()), Some(copy.tid)),
             );
-            self.check("call", overhang(call, copy.start, copy.end), PROBE_TOLERANCE, call);
+            self.check(
+                "call",
+                overhang(call, copy.start, copy.end),
+                PROBE_TOLERANCE,
+                call,
+            );
         }
     }
 
     /// The number that the trace gives to a step of the job, if it shows that step whole.
     fn drawn_step(&self, rank: u32, step: Option<u64>) -> Option<i64> {
-        let found = self.steps.iter().find(|(_, real)| (real.rank, Some(real.step)) == (rank, step));
+        let found = self
+            .steps
+            .iter()
+            .find(|(_, real)| (real.rank, Some(real.step)) == (rank, step));
         found?.0.number("step")
     }
 
     fn has_partial_steps(&self) -> bool {
-        self.trace.slices.iter().any(|slice| slice.flag("partial") || slice.category == "window")
+        self.trace
+            .slices
+            .iter()
+            .any(|slice| slice.flag("partial") || slice.category == "window")
     }
 
     fn device_work(&self, category: &str) -> Vec<&'a Slice> {
@@ -220,7 +324,9 @@ impl<'a> Comparison<'a> {
     /// out of the comparison.
     fn host_calls(&self, is_wanted: fn(&str) -> bool, true_calls: Vec<(Time, bool)>) -> Vec<&'a Slice> {
         let is_left_out = |call: &Slice| {
-            let nearest = true_calls.iter().min_by_key(|(start, _)| outside(*start, call.start, call.end));
+            let nearest = true_calls
+                .iter()
+                .min_by_key(|(start, _)| outside(*start, call.start, call.end));
             nearest.is_some_and(|(_, is_left_out)| *is_left_out)
         };
         let mut calls = self.trace.in_category("api");
@@ -230,9 +336,23 @@ impl<'a> Comparison<'a> {
 
     #[track_caller]
     fn assert_device_work(&self, slice: &Slice, step: Option<u64>, start: Time, end: Time) {
-        assert_eq!(slice.number("step"), self.drawn_step(self.rank, step), "the step of {slice:?}");
-        self.check("device start", slice.measured_start() - start, MSPTI_TOLERANCE, slice);
-        self.check("device duration", slice.duration() - (end - start), DURATION_TOLERANCE, slice);
+        assert_eq!(
+            slice.number("step"),
+            self.drawn_step(self.rank, step),
+            "the step of {slice:?}"
+        );
+        self.check(
+            "device start",
+            slice.measured_start() - start,
+            MSPTI_TOLERANCE,
+            slice,
+        );
+        self.check(
+            "device duration",
+            slice.duration() - (end - start),
+            DURATION_TOLERANCE,
+            slice,
+        );
     }
 
     #[track_caller]
@@ -253,15 +373,27 @@ impl Drop for Comparison<'_> {
 
 #[track_caller]
 fn pair_up<'a, T: Debug>(what: &str, drawn: Vec<&'a Slice>, real: Vec<T>) -> Vec<(&'a Slice, T)> {
-    assert_eq!(drawn.len(), real.len(), "{what} in the trace (left) and in the truth (right)");
+    assert_eq!(
+        drawn.len(),
+        real.len(),
+        "{what} in the trace (left) and in the truth (right)"
+    );
     drawn.into_iter().zip(real).collect()
 }
 
 #[track_caller]
 fn assert_collective_arguments(slice: &Slice, collective: &Collective) {
     assert_eq!(
-        (slice.number("count"), slice.text("data_type"), slice.number("bytes")),
-        (Some(collective.count), Some(&*collective.data_type), Some(collective.bytes)),
+        (
+            slice.number("count"),
+            slice.text("data_type"),
+            slice.number("bytes")
+        ),
+        (
+            Some(collective.count),
+            Some(&*collective.data_type),
+            Some(collective.bytes)
+        ),
         "{slice:?}"
     );
     if collective.sequence.is_some() {

@@ -57,7 +57,12 @@ impl Host {
             .arg(packages.canonicalize().unwrap_or(packages));
         let holder = Process::spawn(&mut command);
         holder.wait_for(Stream::Stdout, "ready", |lines| lines.first().map(drop));
-        Self { name: name.into(), first: holder.child(), _holder: holder, _directory: directory }
+        Self {
+            name: name.into(),
+            first: holder.child(),
+            _holder: holder,
+            _directory: directory,
+        }
     }
 
     /// As this machine sees it.
@@ -76,13 +81,20 @@ impl Host {
         let script = format!(
             r#"chown {USER} . && exec setpriv --reuid {USER_ID} --regid {USER_ID} --init-groups env HOME=/run/home "$@""#
         );
-        [self.entrance(), ["sh", "-c", &script, "sh"].map(Into::into).into()].concat()
+        [
+            self.entrance(),
+            ["sh", "-c", &script, "sh"].map(Into::into).into(),
+        ]
+        .concat()
     }
 
     fn shell(&self, script: &str) -> Command {
         let words = self.entrance();
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(["sh", "-ec", script]).current_dir("/");
+        command
+            .args(&words[1..])
+            .args(["sh", "-ec", script])
+            .current_dir("/");
         command
     }
 
@@ -100,7 +112,11 @@ impl Host {
     #[track_caller]
     pub fn write(&self, path: impl AsRef<Path>, text: &str) {
         let inside = path.as_ref().strip_prefix("/").unwrap();
-        std::fs::write(Path::new(&format!("/proc/{}/root", self.first)).join(inside), text).unwrap();
+        std::fs::write(
+            Path::new(&format!("/proc/{}/root", self.first)).join(inside),
+            text,
+        )
+        .unwrap();
     }
 
     /// Sets the wall clock of every process that starts there from now on.

@@ -60,23 +60,40 @@ impl JobBuilder {
     }
 
     pub fn on(self, stand_in: &StandIn) -> Self {
-        Self { stand_in: Some(stand_in.clone()), ..self }
+        Self {
+            stand_in: Some(stand_in.clone()),
+            ..self
+        }
     }
 
     /// Runs the job through a command such as `unshare`, which gets the job's words after its own.
     pub fn under(self, wrapper: &[impl AsRef<OsStr>]) -> Self {
-        Self { wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(), ..self }
+        Self {
+            wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(),
+            ..self
+        }
     }
 
     pub fn inside(self, host: &Host) -> Self {
-        Self { is_in_host: true, ..self.under(&host.entrance()) }
+        Self {
+            is_in_host: true,
+            ..self.under(&host.entrance())
+        }
     }
 
     /// Sets what a launcher would. `run` tells the job from others.
     pub fn as_rank(self, rank: usize, size: usize, run: &str) -> Self {
-        let numbers = [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", size), ("MASTER_PORT", 29500)];
-        let job = numbers.iter().fold(self, |job, (name, number)| job.env(name, number.to_string()));
-        job.env("MASTER_ADDR", "127.0.0.1").env("TORCHELASTIC_RUN_ID", run)
+        let numbers = [
+            ("RANK", rank),
+            ("LOCAL_RANK", rank),
+            ("WORLD_SIZE", size),
+            ("MASTER_PORT", 29500),
+        ];
+        let job = numbers
+            .iter()
+            .fold(self, |job, (name, number)| job.env(name, number.to_string()));
+        job.env("MASTER_ADDR", "127.0.0.1")
+            .env("TORCHELASTIC_RUN_ID", run)
     }
 
     /// Returns once the job has finished a step.
@@ -115,7 +132,10 @@ impl JobBuilder {
             command.env("PYTHONDONTWRITEBYTECODE", "1");
             // OpenMP registers a process in /dev/shm by its pid. Hosts share that folder, and have the same pids.
             command.env("KMP_DUPLICATE_LIB_OK", "TRUE");
-            let libraries = [stand_in.cann().join("lib64"), stand_in.root().join("Ascend/driver/lib64")];
+            let libraries = [
+                stand_in.cann().join("lib64"),
+                stand_in.root().join("Ascend/driver/lib64"),
+            ];
             command.env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap());
         }
         Job {
@@ -146,8 +166,12 @@ impl Job {
     /// A script of the stand-in's, run by one of the tools' interpreters.
     pub fn script(interpreter: &str, script: &str, arguments: &str) -> JobBuilder {
         let mut job = Self::builder(Program::Other, arguments);
-        let words = [settings::tool(interpreter), settings::repository().join("tests/stand-in").join(script)];
-        job.arguments.splice(..0, words.map(|it| it.to_string_lossy().into()));
+        let words = [
+            settings::tool(interpreter),
+            settings::repository().join("tests/stand-in").join(script),
+        ];
+        job.arguments
+            .splice(..0, words.map(|it| it.to_string_lossy().into()));
         job
     }
 
@@ -155,7 +179,8 @@ impl Job {
     pub fn tensors(ranks: u32, arguments: &str) -> JobBuilder {
         let mut job = Self::script("torch/bin/python", "tensor_job.py", arguments);
         let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
-        job.arguments.splice(1..1, launcher.split(' ').filter(|_| ranks > 1).map(Into::into));
+        job.arguments
+            .splice(1..1, launcher.split(' ').filter(|_| ranks > 1).map(Into::into));
         job.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     }
 
@@ -172,9 +197,18 @@ impl Job {
         let (script, arguments) = command.split_once(' ').unwrap_or((command, ""));
         let mut job = Self::script("stacks/bin/python", &format!("../stacks/{script}"), arguments);
         let torchrun = format!("-m torch.distributed.run --master-addr 127.0.0.1 {launcher}");
-        job.arguments.splice(1..1, torchrun.split(' ').filter(|_| !launcher.is_empty()).map(Into::into));
+        job.arguments.splice(
+            1..1,
+            torchrun
+                .split(' ')
+                .filter(|_| !launcher.is_empty())
+                .map(Into::into),
+        );
         let variables = [
-            ("TORCH_DEVICE_BACKEND_AUTOLOAD", if arguments.contains("--npu") { "1" } else { "0" }),
+            (
+                "TORCH_DEVICE_BACKEND_AUTOLOAD",
+                if arguments.contains("--npu") { "1" } else { "0" },
+            ),
             ("DS_ACCELERATOR", "cpu"),
             ("GLOO_SOCKET_IFNAME", "lo"),
             ("OMP_NUM_THREADS", "1"),
@@ -184,7 +218,9 @@ impl Job {
             ("HOME", "/run/home"),
             ("TMPDIR", "/var/tmp"),
         ];
-        variables.into_iter().fold(job, |job, (name, value)| job.env(name, value))
+        variables
+            .into_iter()
+            .fold(job, |job, (name, value)| job.env(name, value))
     }
 
     fn builder(program: Program, arguments: &str) -> JobBuilder {
@@ -228,7 +264,12 @@ impl Job {
 
     /// One for each step of each rank so far.
     pub fn step_lines(&self) -> Vec<String> {
-        self.process.text(Stream::Stdout).lines().filter(|line| is_step_line(line)).map(Into::into).collect()
+        self.process
+            .text(Stream::Stdout)
+            .lines()
+            .filter(|line| is_step_line(line))
+            .map(Into::into)
+            .collect()
     }
 
     /// Waits for this many further step lines. Only for a job that goes on: one that has stopped may have printed them.
@@ -240,14 +281,21 @@ impl Job {
     /// Waits until it has printed this many step lines since its start.
     #[track_caller]
     pub fn wait_until_steps(&self, count: usize) {
-        self.process.wait_for(Stream::Stdout, &format!("step line {count}"), |lines| {
-            lines.iter().filter(|line| is_step_line(line)).nth(count - 1).map(drop)
-        });
+        self.process
+            .wait_for(Stream::Stdout, &format!("step line {count}"), |lines| {
+                lines
+                    .iter()
+                    .filter(|line| is_step_line(line))
+                    .nth(count - 1)
+                    .map(drop)
+            });
     }
 
     /// Whether a file whose path contains `name` is mapped into the job.
     pub fn has_mapped(&self, name: &str) -> bool {
-        fs::read_to_string(format!("/proc/{}/maps", self.pid())).expect("the job is running").contains(name)
+        fs::read_to_string(format!("/proc/{}/maps", self.pid()))
+            .expect("the job is running")
+            .contains(name)
     }
 
     pub fn has_agent(&self) -> bool {
@@ -258,7 +306,12 @@ impl Job {
     pub fn truth(&self) -> Truth {
         let mut truth = Truth::read(&truth_path(&self.directory));
         if self.program == Program::Torch {
-            let end = |line: &String| line.rsplit(' ').next().and_then(|time| time.parse().ok()).unwrap();
+            let end = |line: &String| {
+                line.rsplit(' ')
+                    .next()
+                    .and_then(|time| time.parse().ok())
+                    .unwrap()
+            };
             truth.add_torch_steps(&self.step_lines().iter().map(end).collect::<Vec<Time>>());
         }
         truth
@@ -276,15 +329,25 @@ impl Job {
     pub fn finish_all(ranks: Vec<Self>) -> Truth {
         ranks.iter().for_each(|rank| rank.assert_unharmed());
         ranks[0].ask_to_stop();
-        assert!(ranks.iter().all(|rank| rank.process.wait().success()), "a rank failed");
-        Truth::read_all(&ranks.iter().map(|rank| truth_path(&rank.directory)).collect::<Vec<_>>())
+        assert!(
+            ranks.iter().all(|rank| rank.process.wait().success()),
+            "a rank failed"
+        );
+        Truth::read_all(
+            &ranks
+                .iter()
+                .map(|rank| truth_path(&rank.directory))
+                .collect::<Vec<_>>(),
+        )
     }
 
     #[track_caller]
     fn assert_unharmed(&self) {
         // The log is written before a step's line, so after two it holds all that happened before this call.
         self.wait_for_steps(2);
-        wait_until("profiling is off in the job", || (!self.truth().is_profiling()).then_some(()));
+        wait_until("profiling is off in the job", || {
+            (!self.truth().is_profiling()).then_some(())
+        });
     }
 
     fn ask_to_stop(&self) {
@@ -312,7 +375,8 @@ impl Job {
 }
 
 fn is_step_line(line: &str) -> bool {
-    line.strip_prefix("step ").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    line.strip_prefix("step ")
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn truth_path(directory: &TempDir) -> PathBuf {

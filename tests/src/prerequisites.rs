@@ -63,7 +63,11 @@ impl Prerequisite {
             "{} is missing; tests/README.md says where it comes from",
             self.name()
         );
-        let what = if matches!(self, Self::TraceProcessor) { "a check of " } else { "" };
+        let what = if matches!(self, Self::TraceProcessor) {
+            "a check of "
+        } else {
+            ""
+        };
         let test = thread::current().name().unwrap_or("a test").to_owned();
         // Unlike `eprintln!`, this is not swallowed when the test passes.
         let _ = writeln!(io::stderr(), "SKIPPED {what}{test}: it needs {}", self.name());
@@ -100,11 +104,17 @@ impl Prerequisite {
             Self::TraceProcessor => settings::tool("trace_processor_shell").exists(),
             Self::Torch => {
                 settings::python().exists()
-                    && settings::stand_in().join("Ascend/cann/lib64/libacl_op_compiler.so").exists()
+                    && settings::stand_in()
+                        .join("Ascend/cann/lib64/libacl_op_compiler.so")
+                        .exists()
             }
             Self::Browser => {
-                ["perfetto-ui", "node_modules"].iter().all(|name| settings::tool(name).exists())
-                    && ["node", "chromium"].into_iter().all(|name| Self::Program(name).is_present())
+                ["perfetto-ui", "node_modules"]
+                    .iter()
+                    .all(|name| settings::tool(name).exists())
+                    && ["node", "chromium"]
+                        .into_iter()
+                        .all(|name| Self::Program(name).is_present())
             }
             Self::Cluster
             | Self::Kubernetes

@@ -55,7 +55,10 @@ impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let words = [command.get_program()].into_iter().chain(command.get_args());
-        let description = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        let description = words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ");
         // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe {
             command.pre_exec(|| {
@@ -69,11 +72,22 @@ impl Process {
                 }
             })
         };
-        let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let spawned = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot run `{description}`: {error}"));
-        let streams =
-            [Lines::follow(child.stdout.take().unwrap()), Lines::follow(child.stderr.take().unwrap())];
-        Self { pid: child.id(), child: Mutex::new(child), description, streams }
+        let streams = [
+            Lines::follow(child.stdout.take().unwrap()),
+            Lines::follow(child.stderr.take().unwrap()),
+        ];
+        Self {
+            pid: child.id(),
+            child: Mutex::new(child),
+            description,
+            streams,
+        }
     }
 
     /// Runs a command that must succeed, and returns its standard output.
@@ -164,7 +178,9 @@ impl Drop for Process {
         println!("--- {} ({state})", self.description);
         for text in [Stream::Stdout, Stream::Stderr].map(|stream| self.text(stream)) {
             let lines: Vec<&str> = text.lines().collect();
-            lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().for_each(|line| println!("    {line}"));
+            lines[lines.len().saturating_sub(LINES_SHOWN)..]
+                .iter()
+                .for_each(|line| println!("    {line}"));
         }
     }
 }
@@ -175,7 +191,12 @@ impl Lines {
         let shared = lines.clone();
         thread::spawn(move || {
             for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
-                shared.state.lock().unwrap().lines.push(String::from_utf8_lossy(&line).into());
+                shared
+                    .state
+                    .lock()
+                    .unwrap()
+                    .lines
+                    .push(String::from_utf8_lossy(&line).into());
                 shared.changed.notify_all();
             }
             shared.state.lock().unwrap().is_closed = true;
@@ -191,7 +212,10 @@ impl Lines {
             found = find(&state.lines);
             found.is_none() && !state.is_closed
         };
-        drop(self.changed.wait_timeout_while(self.state.lock().unwrap(), patience(), is_pending));
+        drop(
+            self.changed
+                .wait_timeout_while(self.state.lock().unwrap(), patience(), is_pending),
+        );
         found
     }
 }

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are a folder of the repository")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the tests are a folder of the repository")
 }
 
 fn path_from(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(|value| repository().join(value))
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(|value| repository().join(value))
 }
 
 pub fn tracer() -> PathBuf {
@@ -31,7 +35,9 @@ pub fn real_data() -> Option<PathBuf> {
 
 /// `cargo xtask setup` fills this folder with links to what it has installed.
 pub fn tool(name: &str) -> PathBuf {
-    path_from("NPU_TRACE_TOOLS").unwrap_or_else(|| repository().join("target/tools")).join(name)
+    path_from("NPU_TRACE_TOOLS")
+        .unwrap_or_else(|| repository().join("target/tools"))
+        .join(name)
 }
 
 pub fn python() -> PathBuf {
@@ -40,8 +46,11 @@ pub fn python() -> PathBuf {
 
 /// How many times slower than a usual machine this one is, as under emulation.
 pub fn time_scale() -> u32 {
-    env::var("NPU_TRACE_TEST_TIME_SCALE")
-        .map_or(1, |scale| scale.parse().expect("NPU_TRACE_TEST_TIME_SCALE is a whole number"))
+    env::var("NPU_TRACE_TEST_TIME_SCALE").map_or(1, |scale| {
+        scale
+            .parse()
+            .expect("NPU_TRACE_TEST_TIME_SCALE is a whole number")
+    })
 }
 
 /// How long to wait for something that should come within a few seconds.

@@ -49,7 +49,10 @@ impl StandIn {
             copy_tree(&self.root.join(part), &directory.path().join(part))
                 .expect("the stand-in can be copied");
         }
-        Self { root: directory.path().into(), _copy: Some(Arc::new(directory)) }
+        Self {
+            root: directory.path().into(),
+            _copy: Some(Arc::new(directory)),
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -63,7 +66,11 @@ impl StandIn {
     /// The installation, as `ASCEND_HOME_PATH` would name it.
     pub fn cann(&self) -> PathBuf {
         let before_8_5 = self.root.join("Ascend/ascend-toolkit/latest");
-        if before_8_5.exists() { before_8_5 } else { self.root.join("Ascend/cann") }
+        if before_8_5.exists() {
+            before_8_5
+        } else {
+            self.root.join("Ascend/cann")
+        }
     }
 
     pub fn libmspti(&self) -> PathBuf {
@@ -74,7 +81,11 @@ impl StandIn {
 /// A temporary directory that any user may read.
 pub fn scratch_directory() -> TempDir {
     let permissions = fs::Permissions::from_mode(0o755);
-    tempfile::Builder::new().prefix("npu-trace-test-").permissions(permissions).tempdir().unwrap()
+    tempfile::Builder::new()
+        .prefix("npu-trace-test-")
+        .permissions(permissions)
+        .tempdir()
+        .unwrap()
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

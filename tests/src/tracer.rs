@@ -34,9 +34,14 @@ pub struct Outcome {
 impl Tracer {
     /// `arguments` are split at white space.
     pub fn new(arguments: &str) -> Self {
-        let words =
-            [settings::tracer().into()].into_iter().chain(arguments.split_whitespace().map(Into::into));
-        Self { words: words.collect(), variables: Vec::new(), directory: scratch_directory() }
+        let words = [settings::tracer().into()]
+            .into_iter()
+            .chain(arguments.split_whitespace().map(Into::into));
+        Self {
+            words: words.collect(),
+            variables: Vec::new(),
+            directory: scratch_directory(),
+        }
     }
 
     pub fn attach(job: &Job, arguments: &str) -> Self {
@@ -51,7 +56,11 @@ impl Tracer {
     pub fn on(pid: u32, command: &str, arguments: &str) -> Self {
         // Under emulation a probe costs so much that the default budget would drop it.
         let needs_budget = settings::time_scale() > 1 && !arguments.contains("--overhead-budget");
-        let budget = if needs_budget { "--overhead-budget 100%" } else { "" };
+        let budget = if needs_budget {
+            "--overhead-budget 100%"
+        } else {
+            ""
+        };
         Self::new(&format!("{command} --pid {pid} {budget} {arguments}"))
     }
 
@@ -73,7 +82,8 @@ impl Tracer {
 
     /// Runs the tracer through a command such as `unshare`, which gets the tracer's words after its own.
     pub fn under(mut self, wrapper: &[impl AsRef<OsStr>]) -> Self {
-        self.words.splice(..0, wrapper.iter().map(|word| word.as_ref().into()));
+        self.words
+            .splice(..0, wrapper.iter().map(|word| word.as_ref().into()));
         self
     }
 
@@ -87,8 +97,14 @@ impl Tracer {
     pub fn start(self) -> RunningTracer {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).current_dir(&self.directory);
-        command.env_remove("SUDO_UID").env_remove("SUDO_GID").envs(self.variables);
-        RunningTracer { process: Process::spawn(&mut command), directory: self.directory }
+        command
+            .env_remove("SUDO_UID")
+            .env_remove("SUDO_GID")
+            .envs(self.variables);
+        RunningTracer {
+            process: Process::spawn(&mut command),
+            directory: self.directory,
+        }
     }
 
     #[track_caller]
@@ -121,21 +137,36 @@ impl RunningTracer {
     pub fn wait(self) -> Outcome {
         let status = self.process.wait();
         let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| self.process.text(stream));
-        Outcome { status, stdout, stderr, directory: self.directory }
+        Outcome {
+            status,
+            stdout,
+            stderr,
+            directory: self.directory,
+        }
     }
 }
 
 impl Outcome {
     #[track_caller]
     pub fn expect_status(self, code: i32) -> Self {
-        assert_eq!(self.status.code(), Some(code), "npu-trace ended with {}:\n{}", self.status, self.stderr);
+        assert_eq!(
+            self.status.code(),
+            Some(code),
+            "npu-trace ended with {}:\n{}",
+            self.status,
+            self.stderr
+        );
         self
     }
 
     /// Asserts that standard error contains `text`.
     #[track_caller]
     pub fn expect_message(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "npu-trace did not say {text:?}:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "npu-trace did not say {text:?}:\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -151,8 +182,12 @@ impl Outcome {
 
     /// The traces in the tracer's directory, finished or not.
     pub fn files(&self) -> Vec<PathBuf> {
-        let paths = fs::read_dir(&self.directory).unwrap().map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.file_name().unwrap().to_string_lossy().contains(".pftrace")).collect()
+        let paths = fs::read_dir(&self.directory)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        paths
+            .filter(|path| path.file_name().unwrap().to_string_lossy().contains(".pftrace"))
+            .collect()
     }
 
     /// The one trace, which must have been finished.
@@ -168,7 +203,13 @@ impl Outcome {
     #[track_caller]
     pub fn trace(&self) -> Trace {
         let trace = Trace::load(&self.file());
-        assert_eq!(trace.is_complete(), self.status.success(), "{}: {:?}", self.status, trace.notice_kinds());
+        assert_eq!(
+            trace.is_complete(),
+            self.status.success(),
+            "{}: {:?}",
+            self.status,
+            trace.notice_kinds()
+        );
         trace
     }
 }

@@ -146,7 +146,12 @@ pub struct MsptiLoad {
 
 impl MemoryCopy {
     pub fn direction(&self) -> &'static str {
-        ["host to host", "host to device", "device to host", "device to device"][self.kind]
+        [
+            "host to host",
+            "host to device",
+            "device to host",
+            "device to device",
+        ][self.kind]
     }
 }
 
@@ -158,10 +163,14 @@ impl Truth {
 
     pub fn read_all(paths: &[impl AsRef<Path>]) -> Self {
         let mut truth = Self::default();
-        let texts: Vec<String> =
-            paths.iter().map(|path| fs::read_to_string(path).unwrap_or_default()).collect();
-        for line in
-            texts.iter().flat_map(|text| text.split_inclusive('\n')).filter(|line| line.ends_with('\n'))
+        let texts: Vec<String> = paths
+            .iter()
+            .map(|path| fs::read_to_string(path).unwrap_or_default())
+            .collect();
+        for line in texts
+            .iter()
+            .flat_map(|text| text.split_inclusive('\n'))
+            .filter(|line| line.ends_with('\n'))
         {
             match serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in {line}")) {
                 Event::Step(step) => truth.steps.push(step),
@@ -188,20 +197,38 @@ impl Truth {
     /// Moves what a rank did in its steps to another clock.
     pub fn shift(&mut self, rank: u32, by: Time) {
         let shift = |of: u32, times: &mut [&mut Time]| {
-            times.iter_mut().filter(|_| of == rank).for_each(|time| **time += by)
+            times
+                .iter_mut()
+                .filter(|_| of == rank)
+                .for_each(|time| **time += by)
         };
-        self.steps.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.end_min, &mut it.end]));
-        self.launches.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
-        self.kernels.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
-        self.copies.iter_mut().for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
+        self.steps
+            .iter_mut()
+            .for_each(|it| shift(it.rank, &mut [&mut it.end_min, &mut it.end]));
+        self.launches
+            .iter_mut()
+            .for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
+        self.kernels
+            .iter_mut()
+            .for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
+        self.copies
+            .iter_mut()
+            .for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
         for it in &mut self.collectives {
-            shift(it.rank, &mut [&mut it.call_start, &mut it.call_end, &mut it.start, &mut it.end]);
+            shift(
+                it.rank,
+                &mut [&mut it.call_start, &mut it.call_end, &mut it.start, &mut it.end],
+            );
         }
     }
 
     /// Whether any process has switched profiling on and not off again.
     pub fn is_profiling(&self) -> bool {
-        let last: BTreeMap<u32, bool> = self.profiling.iter().map(|switch| (switch.pid, switch.on)).collect();
+        let last: BTreeMap<u32, bool> = self
+            .profiling
+            .iter()
+            .map(|switch| (switch.pid, switch.on))
+            .collect();
         last.into_values().any(|on| on)
     }
 
@@ -209,8 +236,10 @@ impl Truth {
     /// of the step's work: so a step's work is what was issued between two such reads.
     pub(crate) fn add_torch_steps(&mut self, ends: &[Time]) {
         let read_after = |&end: &Time| {
-            let read =
-                self.copies.iter().find(|copy| copy.start > end && copy.direction() == "device to host");
+            let read = self
+                .copies
+                .iter()
+                .find(|copy| copy.start > end && copy.direction() == "device to host");
             read.map_or(end, |copy| copy.start)
         };
         let reads: Vec<Time> = ends.iter().map(read_after).collect();
@@ -220,10 +249,19 @@ impl Truth {
         for kernel in &mut self.kernels {
             kernel.step = launched.get(&kernel.launch).copied().and_then(step_at);
         }
-        self.collectives.iter_mut().for_each(|collective| collective.step = step_at(collective.call_start));
-        self.copies.iter_mut().for_each(|copy| copy.step = step_at(copy.start));
+        self.collectives
+            .iter_mut()
+            .for_each(|collective| collective.step = step_at(collective.call_start));
+        self.copies
+            .iter_mut()
+            .for_each(|copy| copy.step = step_at(copy.start));
         let earliest_ends = [0].into_iter().chain(reads.iter().copied());
-        let step = |((&end, end_min), step)| Step { rank: 0, step, end_min, end };
+        let step = |((&end, end_min), step)| Step {
+            rank: 0,
+            step,
+            end_min,
+            end,
+        };
         self.steps = ends.iter().zip(earliest_ends).zip(0..).map(step).collect();
     }
 }

@@ -63,19 +63,43 @@ fn decode(bytes: &[u8]) -> Option<(Record, [usize; 3])> {
     let word = |offset| field::<u64>(bytes, offset);
     let half = |offset| u64::from(field::<u32>(bytes, offset));
     let text = |offset| field::<usize>(bytes, offset);
-    let blank = Record { kind: half(0) as u16, ..Record::default() };
-    let timed = || Record { start: word(4), end: word(12), place: field(bytes, 20), id: word(28), ..blank };
+    let blank = Record {
+        kind: half(0) as u16,
+        ..Record::default()
+    };
+    let timed = || Record {
+        start: word(4),
+        end: word(12),
+        place: field(bytes, 20),
+        id: word(28),
+        ..blank
+    };
     match blank.kind {
         kind::KERNEL => Some((timed(), [text(44), text(36), 0])),
         kind::API | kind::RUNTIME_API => Some((timed(), [text(36), 0, 0])),
         kind::COMMUNICATION => {
             let (start, end, place) = (word(24), word(32), field(bytes, 16));
-            let record = Record { detail: half(4), count: word(8), place, start, end, id: word(64), ..blank };
+            let record = Record {
+                detail: half(4),
+                count: word(8),
+                place,
+                start,
+                end,
+                id: word(64),
+                ..blank
+            };
             Some((record, [text(48), text(56), text(40)]))
         }
         kind::MARKER => {
             let (start, place) = (word(12), field(bytes, 28));
-            let record = Record { detail: half(4), count: half(8), start, id: word(20), place, ..blank };
+            let record = Record {
+                detail: half(4),
+                count: half(8),
+                start,
+                id: word(20),
+                place,
+                ..blank
+            };
             Some((record, [text(36), text(44), 0]))
         }
         _ => None,
@@ -101,7 +125,12 @@ mod tests {
     #[test]
     fn walk_skips_foreign_kinds_and_stops_at_an_unknown_one() {
         let name = (c"MatMul".as_ptr() as usize).to_ne_bytes();
-        let kernel = [(0, &2u32.to_ne_bytes()[..]), (4, &7u64.to_ne_bytes()), (36, &[0; 8]), (44, &name)];
+        let kernel = [
+            (0, &2u32.to_ne_bytes()[..]),
+            (4, &7u64.to_ne_bytes()),
+            (36, &[0; 8]),
+            (44, &name),
+        ];
         let buffer = [
             record(24, &[(0, &8u32.to_ne_bytes())]),
             record(56, &kernel),
@@ -111,8 +140,11 @@ mod tests {
 
         let mut seen = Vec::new();
         // SAFETY: the only pointers in the buffer are null and a string literal.
-        let unread =
-            unsafe { walk(&buffer, |it| seen.push((it.record.start, it.texts.map(<[u8]>::to_vec)))) };
+        let unread = unsafe {
+            walk(&buffer, |it| {
+                seen.push((it.record.start, it.texts.map(<[u8]>::to_vec)))
+            })
+        };
 
         assert_eq!(seen, [(7, [b"MatMul".to_vec(), Vec::new(), Vec::new()])]);
         assert_eq!(unread, 40);

@@ -3,7 +3,7 @@
 //! One that is never reported stays in the job's memory for good, and lends its name to the next kernel that gets
 //! its 16-bit task id. So MSPTI is stopped only once they are answered, and there is a limit on those that are not.
 
-use tracer_common::control::MOST_LAUNCHES_IN_ONE_CALL;
+use tracer_common::control::MAX_LAUNCHES_IN_ONE_CALL;
 use tracer_common::ring::{Record, kind};
 
 use crate::sys::{self, MILLISECOND};
@@ -46,7 +46,10 @@ impl Backlog {
             kind::API | kind::RUNTIME_API => {}
             _ => return,
         }
-        self.launches += record.id.saturating_sub(self.last_id).min(MOST_LAUNCHES_IN_ONE_CALL);
+        self.launches += record
+            .id
+            .saturating_sub(self.last_id)
+            .min(MAX_LAUNCHES_IN_ONE_CALL);
         self.last_id = self.last_id.max(record.id);
     }
 
@@ -80,6 +83,10 @@ impl Backlog {
     /// Ends a subscription's count. Before CANN 9 launches leave no record, and only the tracer's probes see them.
     pub fn close(&mut self, seen_by_tracer: u64) {
         let unanswered = self.launches.max(seen_by_tracer).saturating_sub(self.answers);
-        *self = Self { last_id: self.last_id, left_behind: self.left_behind + unanswered, ..Self::EMPTY };
+        *self = Self {
+            last_id: self.last_id,
+            left_behind: self.left_behind + unanswered,
+            ..Self::EMPTY
+        };
     }
 }

@@ -43,18 +43,23 @@ static OVERWRITTEN: AtomicU64 = AtomicU64::new(0);
 
 impl Slot {
     fn change(&self, from: u8, to: u8) -> bool {
-        self.state.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire).is_ok()
+        self.state
+            .compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
+            .is_ok()
     }
 }
 
 /// Gives every slot its memory, before libmspti may ask. False if there is not enough.
 pub fn prepare() -> bool {
-    SLOTS.iter().filter(|slot| slot.state.load(Ordering::Acquire) == ABSENT).all(|slot| {
-        // SAFETY: an allocation, whose result is checked.
-        let memory = unsafe { libc::malloc(BUFFER_BYTES) };
-        slot.memory.store(memory.cast(), Ordering::Release);
-        !memory.is_null() && slot.change(ABSENT, FREE)
-    })
+    SLOTS
+        .iter()
+        .filter(|slot| slot.state.load(Ordering::Acquire) == ABSENT)
+        .all(|slot| {
+            // SAFETY: an allocation, whose result is checked.
+            let memory = unsafe { libc::malloc(BUFFER_BYTES) };
+            slot.memory.store(memory.cast(), Ordering::Release);
+            !memory.is_null() && slot.change(ABSENT, FREE)
+        })
 }
 
 /// Returns the buffers' pages to the system, once libmspti has stopped and been flushed.
@@ -99,7 +104,8 @@ pub unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, max_record
 pub extern "C" fn take_back(buffer: *mut u8, _size: usize, valid_bytes: usize) {
     for slot in &SLOTS {
         if slot.state.load(Ordering::Acquire) == LENT && slot.memory.load(Ordering::Acquire) == buffer {
-            slot.valid_bytes.store(valid_bytes.min(BUFFER_BYTES), Ordering::Release);
+            slot.valid_bytes
+                .store(valid_bytes.min(BUFFER_BYTES), Ordering::Release);
             slot.flushes_missed.store(0, Ordering::Relaxed);
             slot.change(LENT, FILLED);
         }
@@ -109,15 +115,19 @@ pub extern "C" fn take_back(buffer: *mut u8, _size: usize, valid_bytes: usize) {
 /// To be asked after each flush. A buffer can be lent just after one, but if several leave it out,
 /// it has gone to another client's callback.
 pub fn one_was_taken() -> bool {
-    let mut lent = SLOTS.iter().filter(|slot| slot.state.load(Ordering::Acquire) == LENT);
+    let mut lent = SLOTS
+        .iter()
+        .filter(|slot| slot.state.load(Ordering::Acquire) == LENT);
     lent.any(|slot| slot.flushes_missed.fetch_add(1, Ordering::Relaxed) >= 3)
 }
 
 /// Reads and frees each filled buffer. Returns about how many records were lost since the last call.
 pub fn drain(mut read: impl FnMut(&[u8])) -> u64 {
     for slot in SLOTS.iter().filter(|slot| slot.change(FILLED, READING)) {
-        let (memory, length) =
-            (slot.memory.load(Ordering::Acquire), slot.valid_bytes.load(Ordering::Acquire));
+        let (memory, length) = (
+            slot.memory.load(Ordering::Acquire),
+            slot.valid_bytes.load(Ordering::Acquire),
+        );
         // SAFETY: libmspti wrote that many bytes and gave the buffer back; it is not lent again while being read.
         read(unsafe { slice::from_raw_parts(memory, length) });
         slot.change(READING, FREE);

@@ -25,11 +25,19 @@ impl Answer {
     }
 
     pub fn explained(outcome: u32, text: &'static CStr) -> Self {
-        Self { outcome, code: 0, last_stale_id: 0, text }
+        Self {
+            outcome,
+            code: 0,
+            last_stale_id: 0,
+            text,
+        }
     }
 
     pub fn call_failed(function: &'static CStr, code: u32) -> Self {
-        Self { code, ..Self::explained(outcome::CALL_FAILED, function) }
+        Self {
+            code,
+            ..Self::explained(outcome::CALL_FAILED, function)
+        }
     }
 }
 
@@ -39,23 +47,39 @@ pub fn reply(tracer: Sender, answer: &Answer) {
         *to = *from;
     }
     tracer.send(
-        Reply { outcome: answer.outcome, code: answer.code, last_stale_id: answer.last_stale_id, text }
-            .as_bytes(),
+        Reply {
+            outcome: answer.outcome,
+            code: answer.code,
+            last_stale_id: answer.last_stale_id,
+            text,
+        }
+        .as_bytes(),
     );
 }
 
 pub fn serve(socket: Socket) {
     sys::settle_thread();
     let tracer = socket.sender();
-    tracer.send(Hello { magic: MAGIC, version: VERSION }.as_bytes());
+    tracer.send(
+        Hello {
+            magic: MAGIC,
+            version: VERSION,
+        }
+        .as_bytes(),
+    );
 
     let mut request = Request::new_zeroed();
     socket.wait(-1);
-    let Some(file) = socket.receive(request.as_mut_bytes()) else { return };
+    let Some(file) = socket.receive(request.as_mut_bytes()) else {
+        return;
+    };
     if request.command == command::PYTHON {
         return file.into_iter().for_each(|stream| python::start(tracer, stream));
     }
-    let opened = match file.filter(|_| request.command == command::OPEN).and_then(|file| Ring::map(&file)) {
+    let opened = match file
+        .filter(|_| request.command == command::OPEN)
+        .and_then(|file| Ring::map(&file))
+    {
         // The lock may have been held at the fork, by a thread that this process does not have.
         _ if lifecycle::was_forked_while_in_use() => Err(Answer::new(outcome::FORKED)),
         Some(ring) => SUBSCRIPTION.lock().join(tracer, ring, request.wants_ranges != 0),
@@ -64,7 +88,11 @@ pub fn serve(socket: Socket) {
     let (Ok(answer) | Err(answer)) = &opened;
     reply(tracer, answer);
     if opened.is_ok() {
-        let farewell = converse(&socket, request.flush_ms.clamp(1, 60_000) as c_int, request.patience_ms);
+        let farewell = converse(
+            &socket,
+            request.flush_ms.clamp(1, 60_000) as c_int,
+            request.patience_ms,
+        );
         SUBSCRIPTION.lock().leave(tracer);
         farewell.iter().for_each(|answer| reply(tracer, answer));
     }

@@ -29,10 +29,15 @@ impl ExitList {
         let in_use = blocks.map_while(|block| {
             let block = block.as_ptr();
             // SAFETY: as above.
-            let (used, first) =
-                unsafe { ((&raw const (*block).used).read_volatile(), &raw mut (*block).handlers) };
-            let places =
-                (0..used as usize).rev().map(move |index| first.cast::<Handler>().wrapping_add(index));
+            let (used, first) = unsafe {
+                (
+                    (&raw const (*block).used).read_volatile(),
+                    &raw mut (*block).handlers,
+                )
+            };
+            let places = (0..used as usize)
+                .rev()
+                .map(move |index| first.cast::<Handler>().wrapping_add(index));
             (used as usize <= HANDLERS_PER_BLOCK).then_some(places)
         });
         in_use.flatten()
@@ -41,7 +46,9 @@ impl ExitList {
     /// The library whose handler would run first.
     pub fn first_library(self) -> Option<u64> {
         // SAFETY: the place is inside a block.
-        self.handlers().next().map(|handler| unsafe { handler.read_volatile() }.library)
+        self.handlers()
+            .next()
+            .map(|handler| unsafe { handler.read_volatile() }.library)
     }
 
     /// Drops the destructors that `library` has registered, and those that it will register as it builds more objects.
@@ -59,7 +66,11 @@ impl ExitList {
         for handler in self.handlers() {
             // SAFETY: the place is inside a block. One store frees it, just as glibc does when a library is unloaded.
             unsafe {
-                let Handler { flavor, library: owner, .. } = handler.read_volatile();
+                let Handler {
+                    flavor,
+                    library: owner,
+                    ..
+                } = handler.read_volatile();
                 if flavor == OF_LIBRARY && library.contains(owner as usize) {
                     (&raw mut (*handler).flavor).write_volatile(FREE);
                 }

@@ -50,12 +50,19 @@ pub fn passing_only_graphs(work: impl FnOnce()) {
 /// If this returns false, it is lost until the next subscription.
 pub fn learn_launch_hook(switchboard: &Image, mspti: &Image) -> bool {
     let mut before = [(ptr::null(), 0); 64];
-    let pointers_into_mspti = switchboard.variables().filter(|(_, value)| mspti.contains(*value));
-    before.iter_mut().zip(pointers_into_mspti).for_each(|(slot, word)| *slot = word);
+    let pointers_into_mspti = switchboard
+        .variables()
+        .filter(|(_, value)| mspti.contains(*value));
+    before
+        .iter_mut()
+        .zip(pointers_into_mspti)
+        .for_each(|(slot, word)| *slot = word);
     if !mute_launches() {
         return true;
     }
-    let mut replaced = switchboard.variables().filter(|(_, value)| *value == ignore as *const () as usize);
+    let mut replaced = switchboard
+        .variables()
+        .filter(|(_, value)| *value == ignore as *const () as usize);
     let own_hook = replaced.find_map(|(address, _)| before.iter().find(|it| it.0 == address).map(|it| it.1));
     OWN_LAUNCH_HOOK.store(own_hook.unwrap_or(0), Ordering::SeqCst);
     own_hook.is_some_and(|hook| set(LAUNCHES, hook as *const ()))
@@ -77,5 +84,7 @@ extern "C" fn pass_graph_task(is_ordinary: u32, report: *const c_void, size: u32
     let own_hook =
         unsafe { mem::transmute::<usize, Option<LaunchHook>>(OWN_LAUNCH_HOOK.load(Ordering::SeqCst)) };
     // SAFETY: the report is passed on just as it came.
-    own_hook.filter(|_| is_ordinary == 0).map_or(0, |hook| unsafe { hook(is_ordinary, report, size) })
+    own_hook
+        .filter(|_| is_ordinary == 0)
+        .map_or(0, |hook| unsafe { hook(is_ordinary, report, size) })
 }

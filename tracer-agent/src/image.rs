@@ -70,7 +70,11 @@ impl Image {
         unsafe {
             libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
             let map = map.as_ref()?;
-            let mut image = Self { bias: map.bias, dynamic: map.dynamic, segments: &[] };
+            let mut image = Self {
+                bias: map.bias,
+                dynamic: map.dynamic,
+                segments: &[],
+            };
             libc::dl_iterate_phdr(Some(compare), (&raw mut image).cast());
             Some(image)
         }
@@ -83,30 +87,42 @@ impl Image {
     /// The address and the present value of each word of its writable data.
     pub fn variables(&self) -> impl Iterator<Item = (*const usize, usize)> {
         const WORD: usize = size_of::<usize>();
-        let data =
-            self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0);
+        let data = self
+            .segments
+            .iter()
+            .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0);
         let words = data.flat_map(|segment| {
             let start = self.bias + segment.p_vaddr as usize;
             start.div_ceil(WORD)..(start + segment.p_memsz as usize) / WORD
         });
         // SAFETY: the word is aligned, and inside a segment that is mapped and readable.
-        words.map(|index| (index * WORD) as *const usize).map(|word| (word, unsafe { word.read_volatile() }))
+        words
+            .map(|index| (index * WORD) as *const usize)
+            .map(|word| (word, unsafe { word.read_volatile() }))
     }
 
     fn segment_at(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
         let offset = address.wrapping_sub(self.bias) as u64;
-        self.segments.iter().find(|it| it.p_type == kind && offset.wrapping_sub(it.p_vaddr) < it.p_memsz)
+        self.segments
+            .iter()
+            .find(|it| it.p_type == kind && offset.wrapping_sub(it.p_vaddr) < it.p_memsz)
     }
 
     /// An entry of the dynamic section. glibc has turned those that are addresses into absolute ones.
     fn entry(&self, wanted: i64) -> Option<usize> {
         // SAFETY: the section goes on up to its last tag.
         let entries = (0..).map(|index| unsafe { &*(self.dynamic as *const Dynamic).add(index) });
-        entries.take_while(|it| it.tag != tag::END).find(|it| it.tag == wanted).map(|it| it.value)
+        entries
+            .take_while(|it| it.tag != tag::END)
+            .find(|it| it.tag == wanted)
+            .map(|it| it.value)
     }
 
     fn relocations(&self, start: i64, size: i64) -> &[Relocation] {
-        match (self.entry(start).filter(|it| self.contains(*it)), self.entry(size)) {
+        match (
+            self.entry(start).filter(|it| self.contains(*it)),
+            self.entry(size),
+        ) {
             // SAFETY: the loader has applied this very table.
             (Some(start), Some(size)) => unsafe {
                 slice::from_raw_parts(start as _, size / size_of::<Relocation>())
@@ -121,7 +137,9 @@ impl Image {
     /// `replacement` has that function's type.
     pub unsafe fn redirect_import(&self, name: &CStr, replacement: *const ()) -> bool {
         let table = |tag| self.entry(tag).filter(|it| self.contains(*it));
-        let (Some(symbols), Some(strings)) = (table(tag::SYMBOLS), table(tag::STRINGS)) else { return false };
+        let (Some(symbols), Some(strings)) = (table(tag::SYMBOLS), table(tag::STRINGS)) else {
+            return false;
+        };
         // SAFETY: the loader has looked the symbol up by this name.
         let is_wanted = |relocation: &&Relocation| unsafe {
             let symbol = &*(symbols as *const Elf64_Sym).add(relocation.symbol as usize);

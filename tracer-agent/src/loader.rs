@@ -15,7 +15,12 @@ pub fn open(path: &[u8; PATH_BYTES], binding: c_int) -> Result<Handle, Answer> {
         return Err(Answer::new(outcome::BAD_REQUEST));
     }
     // SAFETY: the path ends in a NUL.
-    unsafe { dlopen(path.as_ptr().cast(), binding | libc::RTLD_LOCAL | libc::RTLD_NODELETE) }
+    unsafe {
+        dlopen(
+            path.as_ptr().cast(),
+            binding | libc::RTLD_LOCAL | libc::RTLD_NODELETE,
+        )
+    }
 }
 
 /// A library that the job has loaded already.
@@ -36,7 +41,11 @@ unsafe fn dlopen(path: *const c_char, flags: c_int) -> Result<Handle, Answer> {
         let text = libc::dlerror();
         Err(Answer::explained(
             outcome::LOAD_FAILED,
-            if text.is_null() { c"not loaded" } else { CStr::from_ptr(text) },
+            if text.is_null() {
+                c"not loaded"
+            } else {
+                CStr::from_ptr(text)
+            },
         ))
     }
 }

@@ -17,8 +17,13 @@ use crate::{buffers, lifecycle};
 const MULTIPLE_SUBSCRIBERS: u32 = 2;
 
 /// Kernels come first: captured graphs are announced once, at the first enable, and only to this kind.
-const ENABLE_ORDER: [u16; 5] =
-    [kind::KERNEL, kind::COMMUNICATION, kind::API, kind::RUNTIME_API, kind::MARKER];
+const ENABLE_ORDER: [u16; 5] = [
+    kind::KERNEL,
+    kind::COMMUNICATION,
+    kind::API,
+    kind::RUNTIME_API,
+    kind::MARKER,
+];
 
 /// With markers on, torch_npu puts a range of this domain round each collective. Each costs two tasks on the device,
 /// and libmspti keeps every different text for good.
@@ -80,7 +85,9 @@ impl Library {
             require(switchboard, &[c"profRegCtrlCallback", c"profRegReporterCallback"])?;
         }
         require(driver, &DRIVER_FUNCTIONS)?;
-        let nudge = (request.is_old_generation != 0).then(Nudge::prepare).transpose()?;
+        let nudge = (request.is_old_generation != 0)
+            .then(Nudge::prepare)
+            .transpose()?;
 
         let handle = loader::open(&request.library, libc::RTLD_NOW)?;
         let images = Image::of(switchboard_handle).zip(Image::of(handle));
@@ -133,14 +140,21 @@ impl Library {
             Ok(()) => hooks::allow_muting(self.set_hook),
             Err(_) => _ = (self.unsubscribe)(handle),
         }
-        prepared.map(|()| Subscriber { library: self, handle, kinds: 0, has_disabled_domain: false })
+        prepared.map(|()| Subscriber {
+            library: self,
+            handle,
+            kinds: 0,
+            has_disabled_domain: false,
+        })
     }
 }
 
 fn require(library: &[u8; PATH_BYTES], functions: &[&'static CStr]) -> Result<Handle, Answer> {
     let handle = loader::open(library, libc::RTLD_LAZY)?;
     // SAFETY: the result is never called.
-    functions.iter().try_for_each(|name| unsafe { function::<usize>(handle, name) }.map(drop))?;
+    functions
+        .iter()
+        .try_for_each(|name| unsafe { function::<usize>(handle, name) }.map(drop))?;
     Ok(handle)
 }
 
@@ -178,7 +192,11 @@ impl Subscriber {
     }
 
     fn disable_collective_markers(&mut self, is_disabled: bool) {
-        let switch = if is_disabled { self.library.disable_domain } else { self.library.enable_domain };
+        let switch = if is_disabled {
+            self.library.disable_domain
+        } else {
+            self.library.enable_domain
+        };
         if let Some(switch) = switch.filter(|_| self.has_disabled_domain != is_disabled) {
             switch(COLLECTIVES_DOMAIN.as_ptr());
             self.has_disabled_domain = is_disabled;

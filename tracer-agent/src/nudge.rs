@@ -7,7 +7,7 @@ use tracer_common::control::outcome;
 use crate::client::Answer;
 use crate::loader::{self, Handle};
 
-const MOST_DEVICES: i32 = 64;
+const MAX_DEVICES: i32 = 64;
 
 #[derive(Clone, Copy)]
 pub struct Nudge {
@@ -47,12 +47,16 @@ impl Nudge {
     pub fn reveal_open_devices(self) -> Result<(), Answer> {
         let (mut count, mut revealed) = (0, false);
         (self.count_devices)(&mut count);
-        for device in 0..count.min(MOST_DEVICES) {
+        for device in 0..count.min(MAX_DEVICES) {
             let mut context = 0;
             if (self.primary_context)(device, &mut context) == 0 && context != 0 {
                 revealed |= (self.set_device)(device) == 0;
             }
         }
-        if revealed { Ok(()) } else { Err(Answer::new(outcome::NO_OPEN_DEVICE)) }
+        if revealed {
+            Ok(())
+        } else {
+            Err(Answer::new(outcome::NO_OPEN_DEVICE))
+        }
     }
 }

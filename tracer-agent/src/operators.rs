@@ -66,7 +66,10 @@ pub unsafe extern "C" fn control(command: usize, pointer: usize, result: *mut [u
         RECORD => {
             // SAFETY: by the caller's word.
             let layout = unsafe { (pointer as *const [usize; 9]).read() };
-            LAYOUT.iter().zip(layout).for_each(|(to, from)| to.store(from, Ordering::Relaxed));
+            LAYOUT
+                .iter()
+                .zip(layout)
+                .for_each(|(to, from)| to.store(from, Ordering::Relaxed));
             LEARNER.0.store(0, Ordering::Relaxed);
             QUEUE.drain(|_| {});
             IS_RECORDING.store(true, Ordering::Release);
@@ -77,7 +80,9 @@ pub unsafe extern "C" fn control(command: usize, pointer: usize, result: *mut [u
                 for part in [item.edge.as_bytes(), item.bytes.get(..item.length).unwrap_or(&[])] {
                     // SAFETY: the buffer has room for all the slots, and no more are visited.
                     unsafe {
-                        (pointer as *mut u8).add(written).copy_from_nonoverlapping(part.as_ptr(), part.len())
+                        (pointer as *mut u8)
+                            .add(written)
+                            .copy_from_nonoverlapping(part.as_ptr(), part.len())
                     };
                     written += part.len();
                 }
@@ -133,13 +138,22 @@ unsafe fn at<T: Copy>(address: usize) -> T {
 
 impl Item {
     fn of(record: Record) -> Self {
-        Self { edge: Edge { record: record as u64, ..Edge::default() }, bytes: [0; ITEM_BYTES], length: 0 }
+        Self {
+            edge: Edge {
+                record: record as u64,
+                ..Edge::default()
+            },
+            bytes: [0; ITEM_BYTES],
+            length: 0,
+        }
     }
 
     fn named(record: Record) -> Self {
         let mut item = Self::of(record);
         // SAFETY: only start callbacks call this.
-        unsafe { record_function::name(record, NAME_BYTES) }.iter().for_each(|byte| item.put_byte(*byte));
+        unsafe { record_function::name(record, NAME_BYTES) }
+            .iter()
+            .for_each(|byte| item.put_byte(*byte));
         item.edge.name_bytes = item.length as u16;
         item
     }
@@ -170,8 +184,17 @@ impl Item {
     /// # Safety
     /// `record` is an operator's, in its start callback, and [`LAYOUT`] is that of this torch.
     unsafe fn put_inputs(&mut self, record: usize) {
-        let [inputs, rank, data_type, contents, tensor, integer, truth, list, text] =
-            LAYOUT.each_ref().map(|it| it.load(Ordering::Relaxed));
+        let [
+            inputs,
+            rank,
+            data_type,
+            contents,
+            tensor,
+            integer,
+            truth,
+            list,
+            text,
+        ] = LAYOUT.each_ref().map(|it| it.load(Ordering::Relaxed));
         // SAFETY: by the caller's word; each read is of a member of the object that the tag names.
         unsafe {
             let tag = |value: usize| at::<u32>(value + 8) as usize;
@@ -182,17 +205,27 @@ impl Item {
             let [first, count]: [usize; 2] = at(record + inputs);
             for value in (0..count.min(ITEM_BYTES)).map(|nth| first + nth * VALUE_BYTES) {
                 let (object, tag) = (at::<usize>(value), tag(value));
-                let [start, end] = if tag == list { at::<[usize; 2]>(object + contents) } else { [0, 0] };
+                let [start, end] = if tag == list {
+                    at::<[usize; 2]>(object + contents)
+                } else {
+                    [0, 0]
+                };
                 let items = (0..(end - start) / VALUE_BYTES).map(|nth| number(start + nth * VALUE_BYTES));
                 if tag == tensor {
                     let count = at::<u64>(object + rank);
-                    let sizes = if count > INLINE_SIZES { at(object + rank + 8) } else { object + rank + 8 };
+                    let sizes = if count > INLINE_SIZES {
+                        at(object + rank + 8)
+                    } else {
+                        object + rank + 8
+                    };
                     [input::TENSOR, at::<u16>(object + data_type).into(), count]
                         .into_iter()
                         .for_each(|it| self.put(it));
                     (0..count.min(64) as usize).for_each(|nth| self.put(at(sizes + 8 * nth)));
                 } else if let Some(number) = number(value) {
-                    [input::NUMBERS, 1, number].into_iter().for_each(|it| self.put(it));
+                    [input::NUMBERS, 1, number]
+                        .into_iter()
+                        .for_each(|it| self.put(it));
                 } else if tag == text {
                     let characters = sys::text_bytes(at(object + contents), LONGEST_LIST);
                     let head = [input::NUMBERS, characters.len() as u64];

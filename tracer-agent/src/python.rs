@@ -19,7 +19,7 @@ const BOOT: &CStr =
     };
 const FILE_INPUT: c_int = 257;
 /// An interpreter that never lets go of the GIL must not collect threads of ours.
-const MOST_WAITING: u32 = 2;
+const MAX_WAITING: u32 = 2;
 
 static WAITING: AtomicU32 = AtomicU32::new(0);
 
@@ -59,11 +59,22 @@ impl Api {
     fn boot(&self, stream: c_int) -> bool {
         let state = (self.take_gil)();
         let control = operators::control as *const () as u64;
-        let (format, names) =
-            (c"{s:O,s:i,s:K}".as_ptr(), [c"__builtins__", c"STREAM", c"OPERATORS"].map(CStr::as_ptr));
+        let (format, names) = (
+            c"{s:O,s:i,s:K}".as_ptr(),
+            [c"__builtins__", c"STREAM", c"OPERATORS"].map(CStr::as_ptr),
+        );
         // SAFETY: the arguments are of the types that the format names, and this thread has the GIL.
-        let scope =
-            unsafe { (self.build)(format, names[0], (self.builtins)(), names[1], stream, names[2], control) };
+        let scope = unsafe {
+            (self.build)(
+                format,
+                names[0],
+                (self.builtins)(),
+                names[1],
+                stream,
+                names[2],
+                control,
+            )
+        };
         let result = if scope.is_null() {
             scope
         } else {
@@ -88,7 +99,7 @@ pub fn is_finalizing() -> bool {
 
 /// Answers before it waits for the GIL. The rest of the conversation is on `stream`.
 pub fn start(tracer: Sender, stream: Descriptor) {
-    let is_first = WAITING.fetch_add(1, Ordering::Relaxed) < MOST_WAITING;
+    let is_first = WAITING.fetch_add(1, Ordering::Relaxed) < MAX_WAITING;
     match Api::find() {
         Err(answer) => reply(tracer, &answer),
         Ok(_) if !is_first => reply(tracer, &Answer::new(outcome::PYTHON_BUSY)),

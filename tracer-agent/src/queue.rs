@@ -23,8 +23,12 @@ unsafe impl<T: Send> Sync for Slot<T> {}
 impl<T: Copy, const SLOTS: usize> Queue<T, SLOTS> {
     pub const fn new() -> Self {
         Self {
-            slots: [const { Slot { filled_at: AtomicU64::new(0), item: UnsafeCell::new(MaybeUninit::zeroed()) } };
-                SLOTS],
+            slots: [const {
+                Slot {
+                    filled_at: AtomicU64::new(0),
+                    item: UnsafeCell::new(MaybeUninit::zeroed()),
+                }
+            }; SLOTS],
             claimed: AtomicU64::new(0),
             read: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
@@ -34,7 +38,10 @@ impl<T: Copy, const SLOTS: usize> Queue<T, SLOTS> {
     pub fn push(&self, item: T) {
         let has_room =
             |at: u64| (at.wrapping_sub(self.read.load(Ordering::Acquire)) < SLOTS as u64).then_some(at + 1);
-        let Ok(at) = self.claimed.fetch_update(Ordering::AcqRel, Ordering::Acquire, has_room) else {
+        let Ok(at) = self
+            .claimed
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, has_room)
+        else {
             self.dropped.fetch_add(1, Ordering::Relaxed);
             return;
         };

@@ -19,7 +19,10 @@ static QUEUE: Queue<(Record, [u8; NAME_BYTES]), 2048> = Queue::new();
 
 pub fn watch() -> Result<Watch, Answer> {
     drain(|_| {});
-    Watch::start([(USER_RANGES, start_of_range, Some(range_closed)), (BACKWARD_NODES, start_of_node, None)])
+    Watch::start([
+        (USER_RANGES, start_of_range, Some(range_closed)),
+        (BACKWARD_NODES, start_of_node, None),
+    ])
 }
 
 start_callback!(start_of_range, range_opened);
@@ -28,7 +31,9 @@ start_callback!(start_of_node, node_started);
 extern "C" fn range_opened(record: *const c_void) {
     IS_IN_BACKWARD.store(false, Ordering::Relaxed);
     // SAFETY: this is the record's callback.
-    push(kind::RANGE_OPEN, unsafe { record_function::name(record, NAME_BYTES) });
+    push(kind::RANGE_OPEN, unsafe {
+        record_function::name(record, NAME_BYTES)
+    });
 }
 
 extern "C" fn range_closed(_record: *const c_void, _context: *const c_void) {
@@ -46,7 +51,16 @@ fn push(kind: u16, name: &[u8]) {
     let mut text = [0; NAME_BYTES];
     text.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
     let (text_bytes, place) = ([name.len() as u16, 0, 0], [0, sys::thread_id()]);
-    QUEUE.push((Record { kind, text_bytes, start: sys::wall_time(), place, ..Record::default() }, text));
+    QUEUE.push((
+        Record {
+            kind,
+            text_bytes,
+            start: sys::wall_time(),
+            place,
+            ..Record::default()
+        },
+        text,
+    ));
 }
 
 /// As [`Queue::drain`].

@@ -48,8 +48,10 @@ impl Watch {
         };
         NAME_FUNCTION.store(name, Ordering::Release);
         let register = |(scope, start, end)| {
-            let (scopes, needs) =
-                (core::array::from_fn(|index| index == scope), [scope == OPERATORS, false, false]);
+            let (scopes, needs) = (
+                core::array::from_fn(|index| index == scope),
+                [scope == OPERATORS, false, false],
+            );
             add(Callback {
                 start,
                 end,
@@ -58,7 +60,10 @@ impl Watch {
                 needs_inputs_outputs_and_ids: needs,
             })
         };
-        Ok(Self { remove, handles: callbacks.map(register) })
+        Ok(Self {
+            remove,
+            handles: callbacks.map(register),
+        })
     }
 }
 

@@ -34,7 +34,10 @@ impl Ring {
                 return None;
             }
             libc::madvise(base, FILE_BYTES, libc::MADV_DONTFORK);
-            Some(Self { base: base.cast(), written: 0 })
+            Some(Self {
+                base: base.cast(),
+                written: 0,
+            })
         }
     }
 
@@ -46,7 +49,9 @@ impl Ring {
     pub fn push(&mut self, activity: &Activity) {
         let size =
             size_of_val(&activity.record) + activity.texts.iter().map(|text| text.len()).sum::<usize>();
-        let unread = self.written.wrapping_sub(self.header().read.load(Ordering::Acquire));
+        let unread = self
+            .written
+            .wrapping_sub(self.header().read.load(Ordering::Acquire));
         if unread.saturating_add(size as u64) > DATA_BYTES as u64 {
             self.count_dropped(1);
             return;

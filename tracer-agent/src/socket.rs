@@ -29,7 +29,10 @@ struct Rights {
 impl Socket {
     pub fn adopt(descriptor: c_int) -> Self {
         for slot in &OPEN {
-            if slot.compare_exchange(-1, descriptor, Ordering::AcqRel, Ordering::Acquire).is_ok() {
+            if slot
+                .compare_exchange(-1, descriptor, Ordering::AcqRel, Ordering::Acquire)
+                .is_ok()
+            {
                 break;
             }
         }
@@ -44,7 +47,10 @@ impl Socket {
             return None;
         }
         let socket = Self::adopt(descriptor);
-        let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
+        let mut address = libc::sockaddr_un {
+            sun_family: libc::AF_UNIX as _,
+            sun_path: [0; 108],
+        };
         for (to, from) in address.sun_path.iter_mut().skip(1).zip(socket_name(name)) {
             *to = from as _;
         }
@@ -61,7 +67,11 @@ impl Socket {
 
     /// Whether a message or the end has arrived within the time. A negative time waits for ever.
     pub fn wait(&self, milliseconds: c_int) -> bool {
-        let mut entry = libc::pollfd { fd: self.0, events: libc::POLLIN, revents: 0 };
+        let mut entry = libc::pollfd {
+            fd: self.0,
+            events: libc::POLLIN,
+            revents: 0,
+        };
         // The job's `setuid` interrupts every thread, and `poll` is never restarted.
         let deadline = sys::now() + milliseconds.max(0) as u64 * sys::MILLISECOND;
         loop {
@@ -80,7 +90,10 @@ impl Socket {
 
     /// Takes a message of exactly this size, and the descriptor sent with it. `None` ends the conversation.
     pub fn receive(&self, message: &mut [u8]) -> Option<Option<Descriptor>> {
-        let mut data = libc::iovec { iov_base: message.as_mut_ptr().cast(), iov_len: message.len() };
+        let mut data = libc::iovec {
+            iov_base: message.as_mut_ptr().cast(),
+            iov_len: message.len(),
+        };
         // SAFETY: both structures are valid as zeros, and the header points to live buffers of the stated sizes.
         let (length, rights) = unsafe {
             let mut rights: Rights = mem::zeroed();
@@ -132,6 +145,9 @@ impl Sender {
 
 /// Called in a forked child, where the threads that owned the sockets do not exist. Returns whether there were any.
 pub fn close_inherited() -> bool {
-    let open = OPEN.iter().map(|slot| slot.swap(-1, Ordering::AcqRel)).filter(|descriptor| *descriptor >= 0);
+    let open = OPEN
+        .iter()
+        .map(|slot| slot.swap(-1, Ordering::AcqRel))
+        .filter(|descriptor| *descriptor >= 0);
     open.map(Descriptor).count() > 0
 }

@@ -76,7 +76,12 @@ impl Subscription {
             self.watch = Some(ranges::watch()?);
         }
         let kinds = if wants_ranges { kind::RANGES } else { 0 };
-        *place = Some(Member { tracer, ring, kinds, most_lost_launches: u64::MAX });
+        *place = Some(Member {
+            tracer,
+            ring,
+            kinds,
+            most_lost_launches: u64::MAX,
+        });
         Ok(Answer::new(outcome::OPENED))
     }
 
@@ -95,11 +100,20 @@ impl Subscription {
         }
         let wanted = self.wanted_kinds() | request.kinds;
         let kinds = self.subscriber.as_mut().map_or(0, |it| it.select(wanted)) & request.kinds;
-        for member in self.members.iter_mut().flatten().filter(|member| member.tracer == tracer) {
+        for member in self
+            .members
+            .iter_mut()
+            .flatten()
+            .filter(|member| member.tracer == tracer)
+        {
             member.kinds |= kinds;
             member.most_lost_launches = request.most_lost_launches;
         }
-        Ok(Answer { code: kinds, last_stale_id: self.last_stale_id, ..Answer::new(outcome::STARTED) })
+        Ok(Answer {
+            code: kinds,
+            last_stale_id: self.last_stale_id,
+            ..Answer::new(outcome::STARTED)
+        })
     }
 
     fn subscribe(&mut self, request: &Request) -> Result<(), Answer> {
@@ -131,13 +145,20 @@ impl Subscription {
     }
 
     fn wanted_kinds(&self) -> u32 {
-        self.members.iter().flatten().fold(0, |kinds, member| kinds | member.kinds) & !kind::RANGES
+        self.members
+            .iter()
+            .flatten()
+            .fold(0, |kinds, member| kinds | member.kinds)
+            & !kind::RANGES
     }
 
     /// How often the tracer has looked at its ring, if it is being sent anything.
     pub fn heartbeat(&self, tracer: Sender) -> Option<u64> {
-        let member =
-            self.members.iter().flatten().find(|member| member.tracer == tracer && member.kinds != 0)?;
+        let member = self
+            .members
+            .iter()
+            .flatten()
+            .find(|member| member.tracer == tracer && member.kinds != 0)?;
         Some(member.ring.header().heartbeat.load(Ordering::Relaxed))
     }
 
@@ -147,7 +168,9 @@ impl Subscription {
         if self.subscriber.is_none() {
             return;
         }
-        self.exit_list.into_iter().for_each(lifecycle::keep_exit_handler_first);
+        self.exit_list
+            .into_iter()
+            .for_each(lifecycle::keep_exit_handler_first);
         if buffers::one_was_taken() {
             return self.end_mspti(&Answer::new(outcome::GAVE_WAY));
         }
@@ -173,17 +196,29 @@ impl Subscription {
 
     /// Ends MSPTI for this tracer, and for the job if no other wants it.
     pub fn stop_mspti(&mut self, tracer: Sender, drain_ms: u32, unanswered_launches: u32) {
-        if self.members.iter().flatten().all(|member| member.tracer == tracer || !member.uses_mspti()) {
+        if self
+            .members
+            .iter()
+            .flatten()
+            .all(|member| member.tracer == tracer || !member.uses_mspti())
+        {
             self.drain(drain_ms);
             self.unsubscribe(unanswered_launches);
         } else {
             self.collect();
         }
-        for member in self.members.iter_mut().flatten().filter(|member| member.tracer == tracer) {
+        for member in self
+            .members
+            .iter_mut()
+            .flatten()
+            .filter(|member| member.tracer == tracer)
+        {
             member.kinds &= kind::RANGES;
         }
         let wanted = self.wanted_kinds();
-        self.subscriber.iter_mut().for_each(|subscriber| _ = subscriber.select(wanted));
+        self.subscriber
+            .iter_mut()
+            .for_each(|subscriber| _ = subscriber.select(wanted));
     }
 
     /// Has libmspti take no new launches, and waits until the device has answered those that it holds.
@@ -221,7 +256,11 @@ impl Subscription {
             member.take_if(|member| member.tracer == tracer);
         }
         // An exiting job may have destroyed torch's list of callbacks.
-        if self.members.iter().flatten().all(|member| member.kinds & kind::RANGES == 0)
+        if self
+            .members
+            .iter()
+            .flatten()
+            .all(|member| member.kinds & kind::RANGES == 0)
             && !lifecycle::is_exiting()
         {
             self.watch = None;
@@ -235,7 +274,11 @@ impl Subscription {
 
     fn end_mspti(&mut self, reason: &Answer) {
         self.unsubscribe(0);
-        self.members.iter_mut().flatten().filter(|it| it.uses_mspti()).for_each(|it| it.cut_off(reason));
+        self.members
+            .iter_mut()
+            .flatten()
+            .filter(|it| it.uses_mspti())
+            .for_each(|it| it.cut_off(reason));
     }
 
     fn unsubscribe(&mut self, unanswered_launches: u32) {
@@ -252,7 +295,12 @@ impl Subscription {
         let mut deliver = |activity: &Activity| {
             let bit = 1 << (activity.record.kind & 31);
             self.backlog.count(&activity.record);
-            for member in self.members.iter_mut().flatten().filter(|member| member.kinds & bit != 0) {
+            for member in self
+                .members
+                .iter_mut()
+                .flatten()
+                .filter(|member| member.kinds & bit != 0)
+            {
                 member.ring.push(activity);
             }
         };
@@ -271,5 +319,8 @@ impl Subscription {
 }
 
 fn too_many_lost(count: u64) -> Answer {
-    Answer { code: count.try_into().unwrap_or(u32::MAX), ..Answer::new(outcome::TOO_MANY_LOST) }
+    Answer {
+        code: count.try_into().unwrap_or(u32::MAX),
+        ..Answer::new(outcome::TOO_MANY_LOST)
+    }
 }

@@ -8,7 +8,10 @@ use core::{mem, ptr, slice};
 pub const MILLISECOND: u64 = 1_000_000;
 
 fn read_clock(clock: libc::clockid_t) -> libc::timespec {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: `time` is valid for the write.
     unsafe { libc::clock_gettime(clock, &raw mut time) };
     time
@@ -40,7 +43,10 @@ pub fn thread_id() -> u32 {
 }
 
 pub fn sleep_a_millisecond() {
-    let pause = libc::timespec { tv_sec: 0, tv_nsec: MILLISECOND as _ };
+    let pause = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: MILLISECOND as _,
+    };
     // SAFETY: `pause` is valid, and the remainder is not asked for.
     unsafe { libc::nanosleep(&raw const pause, ptr::null_mut()) };
 }
@@ -89,7 +95,10 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER), value: UnsafeCell::new(value) }
+        Self {
+            mutex: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
+            value: UnsafeCell::new(value),
+        }
     }
 
     /// For the agent's own threads.

@@ -33,7 +33,11 @@ pub fn socket_name(name: u64) -> [u8; SOCKET_NAME_BYTES] {
     let mut text = *b"npu-trace-0000000000000000";
     for (place, digit) in text.iter_mut().rev().take(16).enumerate() {
         let nibble = (name >> (4 * place)) as u8 & 15;
-        *digit = if nibble < 10 { b'0' + nibble } else { b'a' + nibble - 10 };
+        *digit = if nibble < 10 {
+            b'0' + nibble
+        } else {
+            b'a' + nibble - 10
+        };
     }
     text
 }
@@ -54,7 +58,7 @@ pub mod command {
 }
 
 /// A longer jump in the correlation ids is not this capture's doing.
-pub const MOST_LAUNCHES_IN_ONE_CALL: u64 = 64;
+pub const MAX_LAUNCHES_IN_ONE_CALL: u64 = 64;
 
 pub const PATH_BYTES: usize = 1024;
 /// The libraries that libmspti opens for itself.

@@ -40,10 +40,18 @@ pub fn instruction(context: ProbeContext) -> u32 {
     let address = registers::read(&context, INSTRUCTION);
     // SAFETY: the tracer only ever adds to this table, so the entry stays as it is.
     let Some(&site) = (unsafe { SITES.get(address) }) else {
-        warn!(&context, "thread {} hit {:x}, which is not in the table of sites", tid, address);
+        warn!(
+            &context,
+            "thread {} hit {:x}, which is not in the table of sites", tid, address
+        );
         return 0;
     };
-    let hit = Hit { time: now(), frame: registers::read(&context, STACK), tid, site: site.id };
+    let hit = Hit {
+        time: now(),
+        frame: registers::read(&context, STACK),
+        tid,
+        site: site.id,
+    };
     debug!(&context, "thread {} hit site {}", tid, site.id);
 
     if site.is_entry == 0 {
@@ -65,7 +73,12 @@ pub fn instruction(context: ProbeContext) -> u32 {
 pub fn function_return(context: RetProbeContext) -> u32 {
     let Some(tid) = job_thread() else { return 0 };
     let frame = registers::read(&context, STACK).wrapping_sub(RETURN_ADDRESS_BYTES);
-    let hit = Hit { time: now(), frame, tid, site: RETURN_SITE };
+    let hit = Hit {
+        time: now(),
+        frame,
+        tid,
+        site: RETURN_SITE,
+    };
     let result = registers::read(&context, RESULT);
     emit(|exit: &mut ExitHit| *exit = ExitHit { hit, result });
     0
@@ -79,7 +92,12 @@ fn job_thread() -> Option<u32> {
     // SAFETY: the helper writes no more than the size that it is given.
     let failed = unsafe {
         let size = size_of::<bpf_pidns_info>() as u32;
-        bpf_get_ns_current_pid_tgid(settings.namespace_device, settings.namespace_inode, &raw mut ids, size)
+        bpf_get_ns_current_pid_tgid(
+            settings.namespace_device,
+            settings.namespace_inode,
+            &raw mut ids,
+            size,
+        )
     };
     (failed == 0 && u64::from(ids.tgid) == settings.pid).then_some(ids.pid)
 }
@@ -123,7 +141,12 @@ fn fill_entry(context: &ProbeContext, site: Site, hit: Hit, entry: &mut EntryHit
 
 #[inline(always)]
 fn fill_text(site: Site, named: &mut TextHit) {
-    let mut text = named.entry.args.get(usize::from(site.text_position - 1)).copied().unwrap_or(0);
+    let mut text = named
+        .entry
+        .args
+        .get(usize::from(site.text_position - 1))
+        .copied()
+        .unwrap_or(0);
     // SAFETY: each destination is as long as its stated size. The helpers check the source, and zero on a fault.
     unsafe {
         if site.text_kind == text_kind::STRUCTURE {

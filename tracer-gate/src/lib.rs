@@ -15,7 +15,7 @@ const NAME: &CStr = c"aclrtSetDevice";
 const LIBRARIES: [&CStr; 2] = [c"libascendcl.so", c"libacl_rt.so"];
 const ACL_ERROR_INTERNAL_ERROR: c_int = 500_000;
 const PAUSE_NS: i64 = 2_000_000;
-const MOST_SECONDS: i64 = 60;
+const MAX_SECONDS: i64 = 60;
 
 static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 /// The process that has been through the gate. A fork is another.
@@ -23,7 +23,9 @@ static PASSED: AtomicI32 = AtomicI32::new(0);
 
 #[unsafe(export_name = "aclrtSetDevice")]
 pub extern "C" fn set_device(device: i32) -> c_int {
-    let Some(real) = real_function() else { return ACL_ERROR_INTERNAL_ERROR };
+    let Some(real) = real_function() else {
+        return ACL_ERROR_INTERNAL_ERROR;
+    };
     let result = real(device);
     // SAFETY: `errno` is this thread's own, and `getpid` has no preconditions.
     unsafe {
@@ -48,7 +50,11 @@ fn real_function() -> Option<extern "C" fn(i32) -> c_int> {
         for name in LIBRARIES {
             if real.is_null() {
                 let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-                real = if library.is_null() { library } else { libc::dlsym(library, NAME.as_ptr()) };
+                real = if library.is_null() {
+                    library
+                } else {
+                    libc::dlsym(library, NAME.as_ptr())
+                };
             }
         }
         REAL.store(real, Ordering::Release);
@@ -63,19 +69,34 @@ fn wait_for_tracer() {
         if path.is_null() {
             return;
         }
-        let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
-        for (to, from) in address.sun_path.iter_mut().take(107).zip(CStr::from_ptr(path).to_bytes()) {
+        let mut address = libc::sockaddr_un {
+            sun_family: libc::AF_UNIX as _,
+            sun_path: [0; 108],
+        };
+        for (to, from) in address
+            .sun_path
+            .iter_mut()
+            .take(107)
+            .zip(CStr::from_ptr(path).to_bytes())
+        {
             *to = *from as _;
         }
-        let socket =
-            libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0);
+        let socket = libc::socket(
+            libc::AF_UNIX,
+            libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
+            0,
+        );
         if socket < 0 {
             return;
         }
         if libc::connect(socket, (&raw const address).cast(), size_of_val(&address) as _) == 0 {
             let (give_up_at, mut entry) = (
-                now().tv_sec.wrapping_add(MOST_SECONDS),
-                libc::pollfd { fd: socket, events: libc::POLLIN, revents: 0 },
+                now().tv_sec.wrapping_add(MAX_SECONDS),
+                libc::pollfd {
+                    fd: socket,
+                    events: libc::POLLIN,
+                    revents: 0,
+                },
             );
             while libc::poll(&raw mut entry, 1, 0) <= 0 && now().tv_sec < give_up_at {
                 pause();
@@ -86,7 +107,10 @@ fn wait_for_tracer() {
 }
 
 fn now() -> libc::timespec {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: it writes only to `time`.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
     time
@@ -97,12 +121,23 @@ fn pause() {
     let (mut deadline, never_woken) = (now(), 0u32);
     deadline.tv_nsec = deadline.tv_nsec.wrapping_add(PAUSE_NS);
     if deadline.tv_nsec >= 1_000_000_000 {
-        deadline = libc::timespec { tv_sec: deadline.tv_sec.wrapping_add(1), tv_nsec: 0 };
+        deadline = libc::timespec {
+            tv_sec: deadline.tv_sec.wrapping_add(1),
+            tv_nsec: 0,
+        };
     }
     let operation = libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: it reads only the two locals.
     unsafe {
-        libc::syscall(libc::SYS_futex, &raw const never_woken, operation, 0, &raw const deadline, 0, u32::MAX)
+        libc::syscall(
+            libc::SYS_futex,
+            &raw const never_woken,
+            operation,
+            0,
+            &raw const deadline,
+            0,
+            u32::MAX,
+        )
     };
 }
 

@@ -14,7 +14,11 @@ pub enum Arch {
 }
 
 impl Arch {
-    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") {
+        Self::Aarch64
+    } else {
+        Self::X86_64
+    };
 
     pub fn name(self) -> &'static str {
         match self {
@@ -55,11 +59,16 @@ impl Arch {
 
     /// The variable that gives Cargo the linker.
     pub fn linker_variable(self) -> String {
-        format!("CARGO_TARGET_{}_LINKER", self.triple().replace('-', "_").to_uppercase())
+        format!(
+            "CARGO_TARGET_{}_LINKER",
+            self.triple().replace('-', "_").to_uppercase()
+        )
     }
 
     pub fn install_rust_target(self) -> Result<()> {
-        let libraries = command("rustc", "--print target-libdir --target").arg(self.triple()).read()?;
+        let libraries = command("rustc", "--print target-libdir --target")
+            .arg(self.triple())
+            .read()?;
         if !Path::new(libraries.trim()).exists() {
             command("rustup", "target add").arg(self.triple()).run()?;
         }

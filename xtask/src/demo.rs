@@ -30,9 +30,17 @@ pub struct Job(Child);
 impl Job {
     /// Returns once the job has made a step.
     pub fn start(trainer: &mut Command) -> Result<Self> {
-        let mut job = Self(trainer.stdout(Stdio::piped()).spawn().context("cannot start the trainer")?);
+        let mut job = Self(
+            trainer
+                .stdout(Stdio::piped())
+                .spawn()
+                .context("cannot start the trainer")?,
+        );
         let mut output = BufReader::new(job.0.stdout.take().context("the trainer has no output")?);
-        ensure!(output.read_line(&mut String::new())? > 0, "the trainer ended before its first step");
+        ensure!(
+            output.read_line(&mut String::new())? > 0,
+            "the trainer ended before its first step"
+        );
         thread::spawn(move || io::copy(&mut output, &mut io::sink()));
         Ok(job)
     }
@@ -44,11 +52,16 @@ impl Job {
     /// `tracer` is a command that runs npu-trace as root.
     pub fn trace(&self, mut tracer: Command, file: &Path) -> Result<()> {
         fs::create_dir_all(paths::target())?;
-        tracer.args(format!("attach --pid {} {WINDOW} --output", self.pid()).split(' ')).arg(file).run()
+        tracer
+            .args(format!("attach --pid {} {WINDOW} --output", self.pid()).split(' '))
+            .arg(file)
+            .run()
     }
 
     pub fn finish(mut self) -> Result<()> {
-        command("sh", "-c").arg(format!("kill -USR1 {}", self.pid())).run()?;
+        command("sh", "-c")
+            .arg(format!("kill -USR1 {}", self.pid()))
+            .run()?;
         let status = self.0.wait()?;
         ensure!(status.success(), "the trainer ended with {status}");
         Ok(())

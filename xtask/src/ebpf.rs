@@ -26,11 +26,18 @@ pub fn run(args: &Args) -> Result<()> {
     for architecture in ARCHITECTURES {
         heading(&format!("Building the BPF programs for {architecture}"));
         cargo_for_bpf("build", architecture).run()?;
-        let mut built = fs::read(target_directory(architecture).join(TARGET).join("release/tracer-ebpf"))?;
+        let mut built = fs::read(
+            target_directory(architecture)
+                .join(TARGET)
+                .join("release/tracer-ebpf"),
+        )?;
         blank_checkout_hashes(&mut built);
         let committed = format!("tracer/bpf/{architecture}.o");
         if !fs::read(&committed).is_ok_and(|bytes| bytes == built) {
-            ensure!(!args.check, "{committed} is stale\nRun `cargo xtask ebpf`, and commit the result.");
+            ensure!(
+                !args.check,
+                "{committed} is stale\nRun `cargo xtask ebpf`, and commit the result."
+            );
             fs::write(committed, built)?;
         }
     }
@@ -51,16 +58,26 @@ fn blank_checkout_hashes(object: &mut [u8]) {
 
 pub fn clippy() -> Result<()> {
     setup::bpf_toolchain()?;
-    ARCHITECTURES
-        .iter()
-        .try_for_each(|it| cargo_for_bpf("clippy", it).args(["--", "--deny", "warnings"]).run())
+    ARCHITECTURES.iter().try_for_each(|it| {
+        cargo_for_bpf("clippy", it)
+            .args(["--", "--deny", "warnings"])
+            .run()
+    })
 }
 
 fn cargo_for_bpf(subcommand: &str, architecture: &str) -> Command {
-    let mut command = cargo(&format!("{subcommand} --release --locked --target {TARGET} -Z build-std=core"));
-    command.arg("--target-dir").arg(target_directory(architecture)).current_dir("tracer-ebpf");
+    let mut command = cargo(&format!(
+        "{subcommand} --release --locked --target {TARGET} -Z build-std=core"
+    ));
+    command
+        .arg("--target-dir")
+        .arg(target_directory(architecture))
+        .current_dir("tracer-ebpf");
     command.env("RUSTC_BOOTSTRAP", "1");
-    command.env("CARGO_ENCODED_RUSTFLAGS", format!("--cfg=bpf_target_arch=\"{architecture}\""));
+    command.env(
+        "CARGO_ENCODED_RUSTFLAGS",
+        format!("--cfg=bpf_target_arch=\"{architecture}\""),
+    );
     command
 }
 

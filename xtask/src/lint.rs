@@ -18,5 +18,7 @@ pub fn run() -> Result<()> {
     let linters = setup::python_linters()?;
     command(linters.join("ruff"), "check").run()?;
     command(linters.join("ruff"), "format --check").run()?;
-    command(linters.join("mypy"), "--python-executable").arg(setup::torch()?).run()
+    command(linters.join("mypy"), "--python-executable")
+        .arg(setup::torch()?)
+        .run()
 }

@@ -20,7 +20,10 @@ use anyhow::Result;
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask", about = "Builds, demonstrates, lints and tests npu-trace")]
+#[command(
+    bin_name = "cargo xtask",
+    about = "Builds, demonstrates, lints and tests npu-trace"
+)]
 enum Task {
     /// Measure what npu-trace costs, beside the alternatives and the targets
     Bench(bench::Args),

@@ -4,11 +4,15 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask is a folder of the repository")
 }
 
 fn path_from(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(|value| repository().join(value))
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(|value| repository().join(value))
 }
 
 /// Where the results go, wherever Cargo is told to keep its own files.
@@ -37,5 +41,7 @@ pub fn tools() -> PathBuf {
 /// Shared by all clones.
 pub fn cache() -> PathBuf {
     let in_home = || env::home_dir().unwrap_or_else(target).join(".cache");
-    path_from("XDG_CACHE_HOME").unwrap_or_else(in_home).join("npu-trace")
+    path_from("XDG_CACHE_HOME")
+        .unwrap_or_else(in_home)
+        .join("npu-trace")
 }

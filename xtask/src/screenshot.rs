@@ -19,10 +19,17 @@ pub fn run() -> Result<()> {
     );
     // The picture should not show this machine's name.
     let mut tracer = as_root("unshare", "--uts sh -c");
-    tracer.args(["hostname node-1 && exec \"$@\"", "sh"]).arg(paths::tracer());
+    tracer
+        .args(["hostname node-1 && exec \"$@\"", "sh"])
+        .arg(paths::tracer());
     job.trace(tracer, &trace)?;
     job.finish()?;
 
     heading(&format!("Drawing {PICTURE}"));
-    command("node", "tests/ui/open.mjs").arg(paths::tools()).arg(trace).arg(PICTURE).read().map(drop)
+    command("node", "tests/ui/open.mjs")
+        .arg(paths::tools())
+        .arg(trace)
+        .arg(PICTURE)
+        .read()
+        .map(drop)
 }

@@ -17,7 +17,9 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| format!("cannot run `{}`", describe(self)))?;
+        let status = self
+            .status()
+            .with_context(|| format!("cannot run `{}`", describe(self)))?;
         ensure!(status.success(), "`{}` ended with {status}", describe(self));
         Ok(())
     }
@@ -25,7 +27,12 @@ impl Run for Command {
     fn read(&mut self) -> Result<String> {
         let output = self.stderr(Stdio::inherit()).output();
         let output = output.with_context(|| format!("cannot run `{}`", describe(self)))?;
-        ensure!(output.status.success(), "`{}` ended with {}", describe(self), output.status);
+        ensure!(
+            output.status.success(),
+            "`{}` ended with {}",
+            describe(self),
+            output.status
+        );
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
 }
@@ -46,7 +53,9 @@ pub fn cargo(arguments: &str) -> Command {
     let mut cargo = command(env::var_os("CARGO").unwrap_or("cargo".into()), arguments);
     // `cargo run` describes this package in variables. Build scripts that watch them would run again and again.
     let inherited = env::vars_os().map(|(name, _)| name).filter(|name| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+        ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
     });
     for name in inherited {
         cargo.env_remove(name);

@@ -34,12 +34,18 @@ pub fn run(args: &Args) -> Result<()> {
         dist::run(&dist::Args::default())?;
     }
 
-    let selection: Vec<&str> =
-        args.full.then_some("--include-ignored").into_iter().chain(args.filter.as_deref()).collect();
+    let selection: Vec<&str> = args
+        .full
+        .then_some("--include-ignored")
+        .into_iter()
+        .chain(args.filter.as_deref())
+        .collect();
     heading("Unit tests");
-    let unit = cargo(&format!("test --locked --no-fail-fast --workspace --exclude {END_TO_END} --"))
-        .args(&selection)
-        .run();
+    let unit = cargo(&format!(
+        "test --locked --no-fail-fast --workspace --exclude {END_TO_END} --"
+    ))
+    .args(&selection)
+    .run();
     heading("End-to-end tests");
     unit.and(end_to_end(&selection)).and(if args.filter.is_none() {
         vm::for_tests(args.full)
@@ -50,7 +56,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn end_to_end(selection: &[&str]) -> Result<()> {
     // Each test runs a job and a tracer, whose timing means little on a machine that is overloaded.
-    let mut tests = cargo(&format!("test --locked --package {END_TO_END} -- --test-threads 2"));
+    let mut tests = cargo(&format!(
+        "test --locked --package {END_TO_END} -- --test-threads 2"
+    ));
     if !is_root() {
         let runner = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", ARCH.to_uppercase());
         tests.env(runner, "sudo --preserve-env");

@@ -21,11 +21,15 @@ pub fn build() -> Result<()> {
     let variants = paths::stand_in().join("variants");
     for generation in GENERATIONS {
         let out = variants.join(format!("generation-{generation}"));
-        make_stand_in(&out).arg(format!("GENERATION={generation}")).run()?;
+        make_stand_in(&out)
+            .arg(format!("GENERATION={generation}"))
+            .run()?;
     }
     for version in GLIBC_VERSIONS {
         let (out, sysroot) = (variants.join(format!("glibc-{version}")), sysroot(version)?);
-        make_stand_in(&out).arg(format!("SYSROOT={}", sysroot.display())).run()?;
+        make_stand_in(&out)
+            .arg(format!("SYSROOT={}", sysroot.display()))
+            .run()?;
         let _ = fs::remove_file(out.join("sysroot"));
         symlink(sysroot, out.join("sysroot"))?;
     }
@@ -34,6 +38,8 @@ pub fn build() -> Result<()> {
 
 fn sysroot(version: &str) -> Result<PathBuf> {
     let package = format!("sysroot_{}={version}", Arch::HOST.conda());
-    let prefix = setup::cached(&format!("glibc-{version}"), |prefix| setup::from_conda(&package, prefix))?;
+    let prefix = setup::cached(&format!("glibc-{version}"), |prefix| {
+        setup::from_conda(&package, prefix)
+    })?;
     Ok(prefix.join(format!("{ARCH}-conda-linux-gnu/sysroot")))
 }

@@ -10,12 +10,18 @@ use crate::shell::{Run, command};
 
 const ARCHITECTURES: [&str; 2] = ["aarch64", "x86_64"];
 const TORCH_NPU: &str = "torch_npu/lib/libtorch_npu.so";
-const CANN_HEADERS: [&str; 2] =
-    ["torch_npu/include/third_party/acl/*", "torch_npu/include/third_party/hccl/*"];
+const CANN_HEADERS: [&str; 2] = [
+    "torch_npu/include/third_party/acl/*",
+    "torch_npu/include/third_party/hccl/*",
+];
 
 pub fn for_tests() -> Result<()> {
     for architecture in ARCHITECTURES {
-        install("torch-npu==2.14.0", architecture, &[TORCH_NPU, CANN_HEADERS[0], CANN_HEADERS[1]])?;
+        install(
+            "torch-npu==2.14.0",
+            architecture,
+            &[TORCH_NPU, CANN_HEADERS[0], CANN_HEADERS[1]],
+        )?;
         install("torch-npu==2.5.1", architecture, &[TORCH_NPU])?;
     }
     Ok(())
@@ -27,7 +33,10 @@ pub fn for_slow_tests() -> Result<()> {
         install("torch-npu==2.10.0", architecture, &[TORCH_NPU])?;
     }
     install("torch==2.7.1", "aarch64", &["torch/lib/libtorch_cpu.so"])?;
-    let mindspore = ["mindspore/lib/libmindspore_frontend.so", "mindspore/lib/libmindspore_pynative.so"];
+    let mindspore = [
+        "mindspore/lib/libmindspore_frontend.so",
+        "mindspore/lib/libmindspore_pynative.so",
+    ];
     install("mindspore==2.10.0", "aarch64", &mindspore)
 }
 
@@ -44,7 +53,15 @@ pub fn unpack(choice: &str, members: &[&str], directory: &Path) -> Result<()> {
     setup::programs(&[("unzip", "unzip")])?;
     let download = format!("-m pip download --quiet --no-deps --only-binary :all: {choice} --dest");
     command(setup::torch()?, &download).arg(directory).run()?;
-    let wheel = fs::read_dir(directory)?.next().context("pip downloaded nothing")??.path();
-    command("unzip", "-q").arg(&wheel).args(members).arg("-d").arg(directory).run()?;
+    let wheel = fs::read_dir(directory)?
+        .next()
+        .context("pip downloaded nothing")??
+        .path();
+    command("unzip", "-q")
+        .arg(&wheel)
+        .args(members)
+        .arg("-d")
+        .arg(directory)
+        .run()?;
     Ok(fs::remove_file(wheel)?)
 }

@@ -10,8 +10,15 @@ use super::*;
 
 #[test]
 fn two_runs_are_ordered_by_what_explains_the_difference_and_can_fail_a_build() {
-    let [before, after] =
-        [USUAL, Plan { kernel_time: 13.0, idle: 4.0, ..USUAL }].map(|it| made::job(&[it; 2]));
+    let [before, after] = [
+        USUAL,
+        Plan {
+            kernel_time: 13.0,
+            idle: 4.0,
+            ..USUAL
+        },
+    ]
+    .map(|it| made::job(&[it; 2]));
     let compare = |options: &str| run(&format!("compare {options}"), &[before.path(), after.path()]);
 
     let result = compare("--json --fail-above 5%").expect_status(4).json();
@@ -23,9 +30,16 @@ fn two_runs_are_ordered_by_what_explains_the_difference_and_can_fail_a_build() {
         (&result["kernels"][0]["name"], &result["kernels"][0]["change_us"]),
         (&json!("MatMul"), &json!(8000.0))
     );
-    assert!(compare("--fail-above 10%").expect_status(0).stdout.contains("B takes 10% longer"));
+    assert!(
+        compare("--fail-above 10%")
+            .expect_status(0)
+            .stdout
+            .contains("B takes 10% longer")
+    );
     run("compare --fail-above 0", &[after.path(), before.path()]).expect_status(0);
-    compare("--fail-above soon").expect_status(2).expect_message("such as 5%");
+    compare("--fail-above soon")
+        .expect_status(2)
+        .expect_message("such as 5%");
 }
 
 #[test]
@@ -33,16 +47,29 @@ fn two_ranks_or_two_steps_of_one_capture_are_compared() {
     let job = made::with_one(4, 2, Plan { idle: 30.0, ..USUAL });
     let compare = |options: &str| run(&format!("compare --json {options}"), &[job.path()]);
     let change = |result: &Value, name: &str| {
-        items(&result["breakdown"]).iter().find(|it| it["name"] == name).unwrap()["change_us"]
+        items(&result["breakdown"])
+            .iter()
+            .find(|it| it["name"] == name)
+            .unwrap()["change_us"]
             .as_f64()
             .unwrap()
     };
 
     let ranks = compare("--rank-a 0 --rank-b 2").expect_status(0).json();
-    assert_eq!([change(&ranks, "idle"), change(&ranks, "exposed communication")], [28_000.0, -28_000.0]);
-    assert_eq!(change(&compare("--step-a 1 --step-b 3").expect_status(0).json(), "idle"), 0.0);
-    compare("--step-a 1 --step-b 9").expect_status(1).expect_message("step 9");
-    compare("").expect_status(2).expect_message("nothing to hold A against");
+    assert_eq!(
+        [change(&ranks, "idle"), change(&ranks, "exposed communication")],
+        [28_000.0, -28_000.0]
+    );
+    assert_eq!(
+        change(&compare("--step-a 1 --step-b 3").expect_status(0).json(), "idle"),
+        0.0
+    );
+    compare("--step-a 1 --step-b 9")
+        .expect_status(1)
+        .expect_message("step 9");
+    compare("")
+        .expect_status(2)
+        .expect_message("nothing to hold A against");
 }
 
 #[test]
@@ -54,15 +81,31 @@ fn a_gpus_trace_is_held_against_an_npus_by_operator_and_kind_of_kernel() {
         event("cpu_op", "aten::mm", (90, 90), 1100, 50, 0),
         event("cuda_runtime", "cudaLaunchKernel", (90, 90), 1110, 5, 1),
         event("kernel", "ampere_sgemm_128x64_nn", (0, 7), 1200, 400, 1),
-        event("kernel", "ncclDevKernel_AllReduce_Sum_f32_RING_LL", (0, 20), 1500, 2000, 2),
+        event(
+            "kernel",
+            "ncclDevKernel_AllReduce_Sum_f32_RING_LL",
+            (0, 20),
+            1500,
+            2000,
+            2,
+        ),
     ];
     let directory = scratch_directory();
     let gpu = directory.path().join("worker0.pt.trace.json");
-    fs::write(&gpu, json!({ "schemaVersion": 1, "traceEvents": events }).to_string()).unwrap();
+    fs::write(
+        &gpu,
+        json!({ "schemaVersion": 1, "traceEvents": events }).to_string(),
+    )
+    .unwrap();
 
-    let result = run("compare --json --top 99", &[&gpu, &real(TEXT)]).expect_status(0).json();
+    let result = run("compare --json --top 99", &[&gpu, &real(TEXT)])
+        .expect_status(0)
+        .json();
     let sides = |section: &str, name: &str| {
-        let row = items(&result[section]).iter().find(|it| it["name"] == name).unwrap();
+        let row = items(&result[section])
+            .iter()
+            .find(|it| it["name"] == name)
+            .unwrap();
         (row["a_us"].as_f64().unwrap(), row["b_us"].as_f64().unwrap() > 0.0)
     };
     assert_eq!(sides("operators", "aten::mm"), (400.0, true));

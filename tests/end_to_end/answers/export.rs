@@ -20,15 +20,23 @@ fn export(kind: &str) -> (Outcome, Value) {
 
 fn rank_folders(outcome: &Outcome) -> Vec<PathBuf> {
     let all = entries(&outcome.directory().join("out"));
-    let of =
-        |rank| all.iter().find(|it| it.join(format!("profiler_info_{rank}.json")).exists()).unwrap().clone();
+    let of = |rank| {
+        all.iter()
+            .find(|it| it.join(format!("profiler_info_{rank}.json")).exists())
+            .unwrap()
+            .clone()
+    };
     (0..4).map(of).collect()
 }
 
 /// It exits with 0 whatever happens, so what it prints and writes is what counts.
 fn msprof_analyze(outcome: &Outcome, arguments: &str) -> String {
     let mut command = Command::new(settings::tool("msprof-analyze/bin/msprof-analyze"));
-    Process::output_of(command.args(arguments.split(' ')).current_dir(outcome.directory()))
+    Process::output_of(
+        command
+            .args(arguments.split(' '))
+            .current_dir(outcome.directory()),
+    )
 }
 
 #[track_caller]
@@ -46,25 +54,59 @@ fn assert_cluster_agrees(rows: &[Value], ours: &Value) {
 #[track_caller]
 fn assert_compare_and_advisor_agree(outcome: &Outcome, ours: &Value) {
     let computing = |rank: usize| -> f64 {
-        items(&ours["ranks"][rank]["steps"]).iter().map(|it| it["computing_us"].as_f64().unwrap()).sum()
+        items(&ours["ranks"][rank]["steps"])
+            .iter()
+            .map(|it| it["computing_us"].as_f64().unwrap())
+            .sum()
     };
     let folders = rank_folders(outcome);
     let printed = msprof_analyze(
         outcome,
-        &format!("compare -bp {} -d {} -o cmp", folders[0].display(), folders[2].display()),
+        &format!(
+            "compare -bp {} -d {} -o cmp",
+            folders[0].display(),
+            folders[2].display()
+        ),
     );
-    let table: Vec<Vec<&str>> =
-        printed.lines().map(|line| line.split('|').map(str::trim).collect()).collect();
-    let column = table.iter().find_map(|row| row.iter().position(|it| *it == "Computing Time")).unwrap();
-    let theirs = table.iter().filter(|row| row.get(1) == Some(&"NPU")).map(|row| row[column]);
-    let theirs: Vec<f64> = theirs.map(|cell| cell.trim_end_matches('s').parse().unwrap()).collect();
-    assert!([0, 1].iter().all(|it| (theirs[*it] - computing(2 * it) / 1e6).abs() < 0.001), "{printed}");
+    let table: Vec<Vec<&str>> = printed
+        .lines()
+        .map(|line| line.split('|').map(str::trim).collect())
+        .collect();
+    let column = table
+        .iter()
+        .find_map(|row| row.iter().position(|it| *it == "Computing Time"))
+        .unwrap();
+    let theirs = table
+        .iter()
+        .filter(|row| row.get(1) == Some(&"NPU"))
+        .map(|row| row[column]);
+    let theirs: Vec<f64> = theirs
+        .map(|cell| cell.trim_end_matches('s').parse().unwrap())
+        .collect();
+    assert!(
+        [0, 1]
+            .iter()
+            .all(|it| (theirs[*it] - computing(2 * it) / 1e6).abs() < 0.001),
+        "{printed}"
+    );
 
     let advice = msprof_analyze(outcome, "advisor all -l en -d out -o advice");
-    let (_, rest) =
-        advice.split_once("max difference of Computing time").unwrap_or_else(|| panic!("{advice}"));
-    let spread: f64 = rest.split_once("has reached ").unwrap().1.split("ms").next().unwrap().parse().unwrap();
-    assert!((spread - (computing(2) - computing(0)) / 2e3).abs() < 0.01, "{spread} ms");
+    let (_, rest) = advice
+        .split_once("max difference of Computing time")
+        .unwrap_or_else(|| panic!("{advice}"));
+    let spread: f64 = rest
+        .split_once("has reached ")
+        .unwrap()
+        .1
+        .split("ms")
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(
+        (spread - (computing(2) - computing(0)) / 2e3).abs() < 0.01,
+        "{spread} ms"
+    );
 }
 
 #[test]
@@ -81,8 +123,15 @@ fn msprof_analyze_reads_the_text_export_and_agrees() {
 
     let kernels =
         fs::read_to_string(rank_folders(&outcome)[0].join(OUTPUT).join("kernel_details.csv")).unwrap();
-    let is_unmeasured = |row: &Value| ["Task ID", "Block Dim", "Input Shapes"].iter().all(|it| row[it] == "");
-    assert_eq!(rows(&kernels).iter().filter(|row| is_unmeasured(row)).count(), 2 * (187 + 4));
+    let is_unmeasured = |row: &Value| {
+        ["Task ID", "Block Dim", "Input Shapes"]
+            .iter()
+            .all(|it| row[it] == "")
+    };
+    assert_eq!(
+        rows(&kernels).iter().filter(|row| is_unmeasured(row)).count(),
+        2 * (187 + 4)
+    );
 }
 
 #[test]
@@ -90,7 +139,9 @@ fn msprof_analyze_reads_the_database_export_and_agrees() {
     require!(Root, MsprofAnalyze);
     let (outcome, ours) = export("Db");
     msprof_analyze(&outcome, "cluster -d out -o .");
-    let database = outcome.directory().join("cluster_analysis_output/cluster_analysis.db");
+    let database = outcome
+        .directory()
+        .join("cluster_analysis_output/cluster_analysis.db");
     let sql = format!("SELECT type Type, [index] 'Index', {STEP_COLUMNS} FROM ClusterStepTraceTime");
     assert_cluster_agrees(&rows(&query(&database, &sql)), &ours);
     assert_compare_and_advisor_agree(&outcome, &ours);
@@ -100,16 +151,24 @@ fn msprof_analyze_reads_the_database_export_and_agrees() {
 fn a_trace_keeps_its_figures_through_every_export() {
     require!(Root);
     let job = light_trainer("--ranks 2 --pipeline --markers --collective-kernels").start();
-    let outcome = Tracer::attach(&job, "--iterations 3 --level 1").run().expect_status(0);
+    let outcome = Tracer::attach(&job, "--iterations 3 --level 1")
+        .run()
+        .expect_status(0);
     job.finish();
     let original = report(&outcome.file());
 
     for format in ["text", "db", "chrome", "msprof"] {
         let export = run(&format!("convert --to {format} -o out"), &[&outcome.file()]).expect_status(0);
         let again = report(&export.directory().join("out"));
-        for (rank, step) in [0, 1].into_iter().flat_map(|rank| (0..3).map(move |step| (rank, step))) {
+        for (rank, step) in [0, 1]
+            .into_iter()
+            .flat_map(|rank| (0..3).map(move |step| (rank, step)))
+        {
             // msprof's tables do not say when a step began on the host.
-            for (_, key) in FIGURES.iter().filter(|it| format != "msprof" || it.0 != "Preparing") {
+            for (_, key) in FIGURES
+                .iter()
+                .filter(|it| format != "msprof" || it.0 != "Preparing")
+            {
                 let [a, b] = [&again, &original].map(|it| &it["ranks"][rank]["steps"][step][key]);
                 assert!(a.is_number() && a == b, "{key} through {format}: {a} against {b}");
             }
@@ -121,11 +180,18 @@ fn a_trace_keeps_its_figures_through_every_export() {
 fn data_simplification_keeps_only_the_export() {
     require!(Root);
     let job = light_trainer("").start();
-    Tracer::attach(&job, "--data-simplification true").run().expect_status(2).expect_message("--analyse");
-    let outcome = Tracer::attach(&job, "--analyse --data-simplification true").run().expect_status(0);
+    Tracer::attach(&job, "--data-simplification true")
+        .run()
+        .expect_status(2)
+        .expect_message("--analyse");
+    let outcome = Tracer::attach(&job, "--analyse --data-simplification true")
+        .run()
+        .expect_status(0);
     job.finish();
 
-    let [folder] = &entries(outcome.directory())[..] else { panic!("more than the export is left") };
+    let [folder] = &entries(outcome.directory())[..] else {
+        panic!("more than the export is left")
+    };
     assert!(folder.to_string_lossy().ends_with("_ascend_pt"));
     assert_eq!(report(folder)["ranks"][0]["kernels"], 40);
 }
@@ -133,15 +199,29 @@ fn data_simplification_keeps_only_the_export() {
 #[test]
 fn a_name_stays_text_in_a_spreadsheet_a_database_and_a_terminal() {
     const NAME: &str = "=cmd|'a',\"b\"); DROP TABLE TASK;--\x1b[2J";
-    let job = made::job(&[Plan { kernel: NAME, ..USUAL }]);
+    let job = made::job(&[Plan {
+        kernel: NAME,
+        ..USUAL
+    }]);
     let printed = run("report", &[job.path()]).expect_status(0).stdout;
-    assert!(printed.contains("DROP TABLE") && !printed.contains('\x1b'), "{printed}");
+    assert!(
+        printed.contains("DROP TABLE") && !printed.contains('\x1b'),
+        "{printed}"
+    );
 
     let database = run("convert --to db -o out", &[job.path()]).expect_status(0);
-    assert_eq!(report(&database.directory().join("out"))["top_kernels"][0]["name"], NAME);
+    assert_eq!(
+        report(&database.directory().join("out"))["top_kernels"][0]["name"],
+        NAME
+    );
     let tables = run("convert --to msprof -o out", &[job.path()]).expect_status(0);
     let files = entries(&entries(&tables.directory().join("out"))[0].join("mindstudio_profiler_output"));
     let texts: Vec<String> = files.iter().map(|it| fs::read_to_string(it).unwrap()).collect();
     assert_eq!(texts.len(), 3);
-    assert!(texts[1..].iter().all(|it| it.contains(",\"'=cmd") && !it.contains("\"=cmd")), "{texts:?}");
+    assert!(
+        texts[1..]
+            .iter()
+            .all(|it| it.contains(",\"'=cmd") && !it.contains("\"=cmd")),
+        "{texts:?}"
+    );
 }

@@ -16,13 +16,22 @@ const CAUSES: [(&str, &str); 5] = [
 fn trace(options: &str) -> (Outcome, Truth) {
     let job = Job::trainer(&format!("--ranks 8 {options}")).start();
     job.wait_for_steps(8);
-    (Tracer::attach(&job, "--iterations 3 --json").run().expect_status(0), job.finish())
+    (
+        Tracer::attach(&job, "--iterations 3 --json")
+            .run()
+            .expect_status(0),
+        job.finish(),
+    )
 }
 
 fn shape(random: &mut Random, needs_grid: bool) -> String {
     let further = ["--grid 2", "--grid 4", "", "--all-collectives", "--accumulate 2"];
     let further = random.pick(&further[..if needs_grid { 2 } else { further.len() }]);
-    format!("--step-ms {} --kernels {} {further}", 100 + random.below(80), 40 + random.below(150))
+    format!(
+        "--step-ms {} --kernels {} {further}",
+        100 + random.below(80),
+        40 + random.below(150)
+    )
 }
 
 /// How many of so many jobs get the wrong first finding.
@@ -48,7 +57,10 @@ fn was_late(outcome: &Outcome, truth: &Truth, rank: u32) -> bool {
     let seen = trace.in_category("collective");
     let window = seen.iter().map(|it| it.start).min().unwrap()..=seen.iter().map(|it| it.end).max().unwrap();
     let time_in_collectives = |rank: u32| -> Time {
-        let own = truth.collectives.iter().filter(|it| it.rank == rank && window.contains(&it.end));
+        let own = truth
+            .collectives
+            .iter()
+            .filter(|it| it.rank == rank && window.contains(&it.end));
         own.map(|it| it.end - it.start).sum()
     };
     let mut times: Vec<Time> = (0..8).map(time_in_collectives).collect();
@@ -63,7 +75,10 @@ fn assert_nobody_is_blamed(jobs: u64) {
         let summary = outcome.json();
         if let Some((rank, _)) = culprit(&summary) {
             println!("{options}: {}", summary["findings"][0]);
-            assert!(was_late(&outcome, &truth, rank as u32), "rank {rank} was not late");
+            assert!(
+                was_late(&outcome, &truth, rank as u32),
+                "rank {rank} was not late"
+            );
         }
     }
 }
@@ -93,7 +108,15 @@ fn attach_ends_with_the_findings_that_report_gives_for_its_trace() {
     job.finish();
 
     let report = report(&outcome.file());
-    assert_eq!(culprit(&report), Some((3, "data_loading")), "{}", report["verdict"]);
+    assert_eq!(
+        culprit(&report),
+        Some((3, "data_loading")),
+        "{}",
+        report["verdict"]
+    );
     let said = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(said.contains(report["findings"][0]["text"].as_str().unwrap()), "{said}");
+    assert!(
+        said.contains(report["findings"][0]["text"].as_str().unwrap()),
+        "{said}"
+    );
 }

@@ -10,17 +10,33 @@ use crate::support::{Capture, capture, light_trainer};
 const WITHOUT_BPF: [&str; 2] = [env!("CARGO_BIN_EXE_confine"), "without-bpf"];
 
 fn names(rows: &Value) -> BTreeSet<&str> {
-    rows.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).collect()
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["name"].as_str().unwrap())
+        .collect()
 }
 
 fn finding_kinds(json: &Value) -> Vec<&str> {
-    json["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap()).collect()
+    json["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["kind"].as_str().unwrap())
+        .collect()
 }
 
 /// The sum of a figure over a rank's steps.
 fn total(json: &Value, rank: usize, figure: &str) -> f64 {
     let steps = json["ranks"][rank]["steps"].as_array().unwrap();
-    steps.iter().map(|it| it[figure].as_f64().unwrap_or_else(|| panic!("no {figure} in {it}"))).sum()
+    steps
+        .iter()
+        .map(|it| {
+            it[figure]
+                .as_f64()
+                .unwrap_or_else(|| panic!("no {figure} in {it}"))
+        })
+        .sum()
 }
 
 #[test]
@@ -28,24 +44,53 @@ fn kernels_are_listed_exported_and_compared_by_type() {
     require!(Root, RealData);
     let capture = capture(Job::trainer("--step-ms 50"), "--iterations 2", 0);
     capture.compare().assert_everything();
-    let symbols = capture.trace.named("MatMulV2").into_iter().map(|it| it.text("symbol"));
-    assert!(symbols.collect::<BTreeSet<_>>().len() > 1, "the type has only one tiling");
+    let symbols = capture
+        .trace
+        .named("MatMulV2")
+        .into_iter()
+        .map(|it| it.text("symbol"));
+    assert!(
+        symbols.collect::<BTreeSet<_>>().len() > 1,
+        "the type has only one tiling"
+    );
     let types: BTreeSet<&str> = capture.truth.kernels.iter().map(|it| &*it.name).collect();
     let trace = capture.outcome.file();
 
     let report = Tracer::new("report --json --top 100").arg(&trace).run().json();
     assert_eq!(names(&report["top_kernels"]), types);
-    assert!(names(&report["top_operators"]).contains("aclnnAddmm"), "{}", report["top_operators"]);
+    assert!(
+        names(&report["top_operators"]).contains("aclnnAddmm"),
+        "{}",
+        report["top_operators"]
+    );
 
-    let export = Tracer::new("convert --to text -o text").arg(&trace).run().expect_status(0);
-    let exported = Tracer::new("report --json --top 100").arg(export.directory().join("text")).run().json();
+    let export = Tracer::new("convert --to text -o text")
+        .arg(&trace)
+        .run()
+        .expect_status(0);
+    let exported = Tracer::new("report --json --top 100")
+        .arg(export.directory().join("text"))
+        .run()
+        .json();
     assert_eq!(names(&exported["top_kernels"]), types);
 
-    let real = harness::settings::real_data().unwrap().join("alexnet-text-level1");
-    let comparison = Tracer::new("compare --json --top 100").arg(&trace).arg(real).run().json();
+    let real = harness::settings::real_data()
+        .unwrap()
+        .join("alexnet-text-level1");
+    let comparison = Tracer::new("compare --json --top 100")
+        .arg(&trace)
+        .arg(real)
+        .run()
+        .json();
     let rows = comparison["kernels"].as_array().unwrap().iter();
-    let shared = rows.filter(|it| it["a_us"] != 0.0 && it["b_us"] != 0.0).cloned().collect();
-    assert!(names(&shared).is_superset(&["MatMulV2", "Conv2D", "TransData", "Relu"].into()), "{shared}");
+    let shared = rows
+        .filter(|it| it["a_us"] != 0.0 && it["b_us"] != 0.0)
+        .cloned()
+        .collect();
+    assert!(
+        names(&shared).is_superset(&["MatMulV2", "Conv2D", "TransData", "Relu"].into()),
+        "{shared}"
+    );
 }
 
 #[test]
@@ -54,13 +99,22 @@ fn kernels_that_carry_out_collectives_are_not_computing_in_a_group_or_without_bp
     for carrier in ["1", "2", "3"] {
         let job = light_trainer("--all-collectives").env("STAND_IN_COLLECTIVE_KERNELS", carrier);
         let job = job.env("STAND_IN_GROUPS", "1").start();
-        let unprobed = Tracer::attach(&job, "--iterations 2 --json").under(&WITHOUT_BPF).run();
+        let unprobed = Tracer::attach(&job, "--iterations 2 --json")
+            .under(&WITHOUT_BPF)
+            .run();
         let capture = Capture::of(Tracer::attach(&job, "--iterations 2").run().expect_status(0), job);
 
         capture.compare().assert_everything();
         let trace = unprobed.trace();
-        let carriers = trace.in_category("kernel").into_iter().filter(|it| it.flag("in_collective"));
-        assert_eq!(carriers.count(), trace.in_category("collective").len(), "carrier {carrier}");
+        let carriers = trace
+            .in_category("kernel")
+            .into_iter()
+            .filter(|it| it.flag("in_collective"));
+        assert_eq!(
+            carriers.count(),
+            trace.in_category("collective").len(),
+            "carrier {carrier}"
+        );
         assert!(total(&unprobed.json(), 0, "computing_us") < 0.2 * total(&unprobed.json(), 0, "duration_us"));
     }
 }
@@ -87,12 +141,24 @@ fn ranks_that_wait_in_a_fused_kernel_are_not_computing_and_the_late_one_is_named
 fn after_an_earlier_profiler_kernels_are_named_by_their_operators_or_counted() {
     require!(Root);
     let job = light_trainer("").env("STAND_IN_PROFILED_BEFORE", "1").start();
-    let unprobed = Tracer::attach(&job, "--iterations 2").under(&WITHOUT_BPF).run().trace();
+    let unprobed = Tracer::attach(&job, "--iterations 2")
+        .under(&WITHOUT_BPF)
+        .run()
+        .trace();
     let capture = Capture::of(Tracer::attach(&job, "--iterations 2").run().expect_status(0), job);
 
-    let drawn: BTreeSet<&str> = capture.trace.in_category("kernel").iter().map(|it| &*it.name).collect();
-    let operators: BTreeSet<&str> =
-        capture.truth.kernels.iter().filter_map(|it| it.operator.as_deref()).collect();
+    let drawn: BTreeSet<&str> = capture
+        .trace
+        .in_category("kernel")
+        .iter()
+        .map(|it| &*it.name)
+        .collect();
+    let operators: BTreeSet<&str> = capture
+        .truth
+        .kernels
+        .iter()
+        .filter_map(|it| it.operator.as_deref())
+        .collect();
     assert_eq!(drawn, operators);
     assert!(unprobed.notice_kinds().contains(&"kernels_unnamed"));
 }
@@ -101,13 +167,18 @@ fn after_an_earlier_profiler_kernels_are_named_by_their_operators_or_counted() {
 fn tasks_that_no_probe_sees_leave_the_queue_stay_in_their_steps_and_lend_no_name() {
     require!(Root);
     for level in [0, 1] {
-        let job = light_trainer("").env("STAND_IN_CUSTOM_KERNELS", "1").env("STAND_IN_QUEUE_LAG_US", "20000");
+        let job = light_trainer("")
+            .env("STAND_IN_CUSTOM_KERNELS", "1")
+            .env("STAND_IN_QUEUE_LAG_US", "20000");
         let capture = capture(job, &format!("--iterations 12 --level {level}"), 0);
 
         capture.compare().assert_everything();
         assert!(!capture.trace.notice_kinds().contains(&"step_ends_unsure"));
         let custom = capture.trace.named("Unique");
-        assert_eq!(Vec::from_iter(custom.iter().map(|it| it.text("operator"))), [Some("aclnnUnique"); 12]);
+        assert_eq!(
+            Vec::from_iter(custom.iter().map(|it| it.text("operator"))),
+            [Some("aclnnUnique"); 12]
+        );
     }
 }
 
@@ -119,19 +190,34 @@ fn where_following_the_queue_is_too_dear_ends_are_recognised_by_their_kernels() 
 
     capture.compare().assert_everything();
     let is_recognised = |it: &&harness::Slice| it.text("inferred") == Some("step");
-    assert!(capture.trace.in_category("kernel").iter().any(is_recognised), "the probes never went");
+    assert!(
+        capture.trace.in_category("kernel").iter().any(is_recognised),
+        "the probes never went"
+    );
 }
 
 #[test]
 fn steps_that_begin_or_end_with_different_kernels_have_their_own_at_the_default_level() {
     require!(Root, Torch);
     for edge in ["start", "end"] {
-        let capture = capture(Job::torch(&format!("--step-ms 10 --vary {edge}")), "--iterations 30", 0);
+        let capture = capture(
+            Job::torch(&format!("--step-ms 10 --vary {edge}")),
+            "--iterations 30",
+            0,
+        );
 
-        assert!(!capture.trace.notice_kinds().contains(&"step_ends_unsure"), "{edge}");
+        assert!(
+            !capture.trace.notice_kinds().contains(&"step_ends_unsure"),
+            "{edge}"
+        );
         // The truth of real torch has no step for a kernel, so the job's pattern is the measure.
         let kernels = capture.trace.in_category("kernel");
-        let count = |step: i64| kernels.iter().filter(|it| it.number("step") == Some(step)).count();
+        let count = |step: i64| {
+            kernels
+                .iter()
+                .filter(|it| it.number("step") == Some(step))
+                .count()
+        };
         let counts: Vec<usize> = capture.trace.step_numbers().into_iter().map(count).collect();
         let least = counts.iter().min().unwrap();
         let is_in_turn = |pair: &[usize]| pair[1] - least == (pair[0] - least + 1) % 3;
@@ -143,7 +229,10 @@ fn steps_that_begin_or_end_with_different_kernels_have_their_own_at_the_default_
 fn chrome_json_says_what_was_inferred_of_a_slice_and_reads_it_back() {
     require!(Root);
     let capture = capture(light_trainer("--graph"), "--iterations 2", 0);
-    let json = Tracer::new("convert -o job.json").arg(capture.outcome.file()).run().expect_status(0);
+    let json = Tracer::new("convert -o job.json")
+        .arg(capture.outcome.file())
+        .run()
+        .expect_status(0);
     let back = Tracer::new("convert -o back.pftrace")
         .arg(json.directory().join("job.json"))
         .run()
@@ -166,15 +255,37 @@ fn large_copies_are_not_idle_time_and_have_a_finding() {
     for mode in ["", "--copy-async"] {
         let job = Job::torch(&format!("--copy-mib 64 {mode}")).start();
         if mode.is_empty() {
-            let json = Tracer::attach(&job, "--iterations 3 --json").under(&WITHOUT_BPF).run().json();
+            let json = Tracer::attach(&job, "--iterations 3 --json")
+                .under(&WITHOUT_BPF)
+                .run()
+                .json();
             assert!(finding_kinds(&json).contains(&"copies"), "{json:#}");
         }
-        let capture = Capture::of(Tracer::attach(&job, "--iterations 3 --json").run().expect_status(0), job);
+        let capture = Capture::of(
+            Tracer::attach(&job, "--iterations 3 --json")
+                .run()
+                .expect_status(0),
+            job,
+        );
 
         let json = capture.outcome.json();
         assert!(finding_kinds(&json).contains(&"copies"), "{json:#}");
-        assert!(total(&json, 0, "copying_us") > 4.0 * total(&json, 0, "computing_us"), "{json:#}");
-        let evidence = json["findings"].as_array().unwrap().iter().find(|it| it["kind"] == "copies").unwrap();
-        assert!(evidence["evidence"].as_str().unwrap().starts_with("4 large copies move 256"), "{evidence}");
+        assert!(
+            total(&json, 0, "copying_us") > 4.0 * total(&json, 0, "computing_us"),
+            "{json:#}"
+        );
+        let evidence = json["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["kind"] == "copies")
+            .unwrap();
+        assert!(
+            evidence["evidence"]
+                .as_str()
+                .unwrap()
+                .starts_with("4 large copies move 256"),
+            "{evidence}"
+        );
     }
 }

@@ -46,7 +46,9 @@ impl Plan {
 
 /// A job in which one rank differs.
 pub fn with_one(size: usize, rank: usize, plan: Plan) -> TempDir {
-    job(&(0..size).map(|it| if it == rank { plan } else { USUAL }).collect::<Vec<_>>())
+    job(&(0..size)
+        .map(|it| if it == rank { plan } else { USUAL })
+        .collect::<Vec<_>>())
 }
 
 pub fn job(plans: &[Plan]) -> TempDir {
@@ -56,12 +58,20 @@ pub fn job(plans: &[Plan]) -> TempDir {
     for (rank, plan) in plans.iter().enumerate() {
         let root = directory.path().join(format!("rank{rank}_ascend_pt"));
         let meeting = latest(&mut plans.iter().filter(|it| it.stage == plan.stage));
-        let groups = plan.stage.map(|stage| json!({ "pp0": { "group_name": "pp", "group_rank": stage } }));
+        let groups = plan
+            .stage
+            .map(|stage| json!({ "pp0": { "group_name": "pp", "group_rank": stage } }));
         fs::create_dir_all(root.join(super::OUTPUT)).unwrap();
         for (name, content) in [
             (format!("profiler_info_{rank}.json"), json!({})),
-            ("profiler_metadata.json".into(), json!({ "parallel_group_info": groups })),
-            (format!("{}/trace_view.json", super::OUTPUT), timeline(plan, meeting, period)),
+            (
+                "profiler_metadata.json".into(),
+                json!({ "parallel_group_info": groups }),
+            ),
+            (
+                format!("{}/trace_view.json", super::OUTPUT),
+                timeline(plan, meeting, period),
+            ),
         ] {
             fs::write(root.join(name), content.to_string()).unwrap();
         }
@@ -76,13 +86,23 @@ fn timeline(plan: &Plan, meeting: f64, period: f64) -> Value {
     let mut events: Vec<Value> = processes.map(label).collect();
     for step in 1..=STEPS {
         let mut add = |pid: u32, name: &str, start: f64, length: f64| {
-            let (ts, args) = (1e3 * (step as f64 * period + start), json!({ "Task Type": plan.core }));
+            let (ts, args) = (
+                1e3 * (step as f64 * period + start),
+                json!({ "Task Type": plan.core }),
+            );
             events.push(json!({ "ph": "X", "name": name, "pid": pid, "tid": 1, "ts": ts, "dur": 1e3 * length, "args": args }));
         };
         add(PYTHON, &format!("ProfilerStep#{step}"), 0.0, period);
-        plan.during.into_iter().for_each(|(pid, name)| add(pid, name, 0.0, plan.idle));
+        plan.during
+            .into_iter()
+            .for_each(|(pid, name)| add(pid, name, 0.0, plan.idle));
         for nth in 0..plan.kernels {
-            add(HARDWARE, plan.kernel, plan.idle + f64::from(nth) * plan.kernel_time, plan.kernel_time);
+            add(
+                HARDWARE,
+                plan.kernel,
+                plan.idle + f64::from(nth) * plan.kernel_time,
+                plan.kernel_time,
+            );
         }
         let name = format!("hcom_allReduce__{:03}_{step}_1", plan.stage.unwrap_or(0));
         add(HCCL, &name, plan.own_time(), meeting - plan.own_time() + TRANSFER);

@@ -30,7 +30,12 @@ fn real(name: &str) -> PathBuf {
 fn copy_of(name: &str) -> (TempDir, PathBuf) {
     let directory = scratch_directory();
     let copy = directory.path().join("capture");
-    Process::output_of(Command::new("cp").args(["-r", "--no-preserve=mode"]).arg(real(name)).arg(&copy));
+    Process::output_of(
+        Command::new("cp")
+            .args(["-r", "--no-preserve=mode"])
+            .arg(real(name))
+            .arg(&copy),
+    );
     (directory, copy)
 }
 
@@ -48,7 +53,10 @@ fn items(list: &Value) -> &[Value] {
 }
 
 fn kinds(report: &Value) -> Vec<&str> {
-    items(&report["findings"]).iter().map(|it| it["kind"].as_str().unwrap()).collect()
+    items(&report["findings"])
+        .iter()
+        .map(|it| it["kind"].as_str().unwrap())
+        .collect()
 }
 
 /// The rank and the cause of the first finding, if that is a slow rank.
@@ -58,7 +66,10 @@ fn culprit(report: &Value) -> Option<(u64, &str)> {
 }
 
 fn entries(directory: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = fs::read_dir(directory).unwrap().map(|it| it.unwrap().path()).collect();
+    let mut paths: Vec<PathBuf> = fs::read_dir(directory)
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .collect();
     paths.sort();
     paths
 }
@@ -79,14 +90,20 @@ const FIGURES: [(&str, &str); 8] = [
 fn rows(text: &str) -> Vec<Value> {
     let mut lines = text.lines().map(|line| line.split(',').map(str::trim));
     let header: Vec<&str> = lines.next().expect("there is a header").collect();
-    lines.map(|cells| header.iter().copied().zip(cells).collect()).collect()
+    lines
+        .map(|cells| header.iter().copied().zip(cells).collect())
+        .collect()
 }
 
 #[track_caller]
 fn assert_figures(step: &Value, row: &Value) {
     for (column, key) in FIGURES {
         let theirs: f64 = row[column].as_str().unwrap().parse().unwrap();
-        assert!((step[key].as_f64().unwrap() - theirs).abs() < 1.0, "{key}: {} against {theirs}", step[key]);
+        assert!(
+            (step[key].as_f64().unwrap() - theirs).abs() < 1.0,
+            "{key}: {} against {theirs}",
+            step[key]
+        );
     }
 }
 
@@ -95,7 +112,12 @@ fn query(database: &Path, sql: &str) -> String {
     let script = "import csv, sqlite3, sys
 rows = sqlite3.connect(f'file:{sys.argv[1]}?immutable=1', uri=True).execute(sys.argv[2])
 csv.writer(sys.stdout).writerows([[column[0] for column in rows.description], *rows])";
-    Process::output_of(Command::new(settings::python()).args(["-c", script]).arg(database).arg(sql))
+    Process::output_of(
+        Command::new(settings::python())
+            .args(["-c", script])
+            .arg(database)
+            .arg(sql),
+    )
 }
 
 /// Gives a table of steps the names of the text file's columns.

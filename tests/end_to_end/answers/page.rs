@@ -8,29 +8,55 @@ use super::*;
 fn open(job: &TempDir) -> Value {
     let outcome = run("report --html page.html", &[job.path()]).expect_status(0);
     let mut node = Command::new("node");
-    node.arg(settings::repository().join("tests/ui/report.mjs")).arg(settings::tool(""));
-    serde_json::from_str(&Process::output_of(node.arg(outcome.directory().join("page.html")))).unwrap()
+    node.arg(settings::repository().join("tests/ui/report.mjs"))
+        .arg(settings::tool(""));
+    serde_json::from_str(&Process::output_of(
+        node.arg(outcome.directory().join("page.html")),
+    ))
+    .unwrap()
 }
 
 #[test]
 fn the_page_shows_the_slow_one_among_1024_ranks_and_fetches_nothing() {
     require!(Browser);
-    let page = open(&made::with_one(1024, 777, Plan { kernel_time: 16.0, ..USUAL }));
+    let page = open(&made::with_one(
+        1024,
+        777,
+        Plan {
+            kernel_time: 16.0,
+            ..USUAL
+        },
+    ));
 
     assert_eq!(page["title"], "Rank 777 is slow.");
     assert_eq!(page["cells"], 3 * 1024);
     assert!(page["smallestCell"].as_f64().unwrap() >= 6.0, "{page}");
-    assert!(page["hottest"].as_str().unwrap().starts_with("rank 777, step"), "{page}");
-    assert!(page["waiting"].as_str().unwrap().contains("for rank 777"), "{page}");
+    assert!(
+        page["hottest"].as_str().unwrap().starts_with("rank 777, step"),
+        "{page}"
+    );
+    assert!(
+        page["waiting"].as_str().unwrap().contains("for rank 777"),
+        "{page}"
+    );
     assert!(page["bars"].as_str().unwrap().contains("rank 777"), "{page}");
-    assert_eq!((&page["overflows"], &page["requests"]), (&false.into(), &1.into()));
+    assert_eq!(
+        (&page["overflows"], &page["requests"]),
+        (&false.into(), &1.into())
+    );
 }
 
 #[test]
 fn a_name_stays_text_on_the_page() {
     require!(Browser);
     const NAME: &str = "</td><img src=x onerror=alert(1)>\"'&amp;";
-    let page = open(&made::job(&[Plan { kernel: NAME, core: "AI_CPU", ..USUAL }; 2]));
+    let page = open(&made::job(
+        &[Plan {
+            kernel: NAME,
+            core: "AI_CPU",
+            ..USUAL
+        }; 2],
+    ));
 
     assert_eq!(
         page["text"].as_str().unwrap().matches(NAME).count(),

@@ -13,21 +13,34 @@ fn the_figures_equal_the_vendors_without_its_table_of_steps() {
     let (_guard, copy) = copy_of("alexnet-text-level1");
     let take = |rank: PathBuf| {
         let table = rank.join(OUTPUT).join("step_trace_time.csv");
-        (rows(&fs::read_to_string(&table).unwrap()).remove(0), fs::remove_file(table).unwrap()).0
+        (
+            rows(&fs::read_to_string(&table).unwrap()).remove(0),
+            fs::remove_file(table).unwrap(),
+        )
+            .0
     };
     let theirs: Vec<Value> = entries(&copy).into_iter().map(take).collect();
     let ours = report(&copy);
 
     assert_eq!((items(&ours["ranks"]).len(), theirs.len()), (2, 2));
     for (rank, row) in items(&ours["ranks"]).iter().zip(&theirs) {
-        assert_eq!((&rank["kernels"], &rank["steps"][0]["step"]), (&187.into(), &50.into()));
+        assert_eq!(
+            (&rank["kernels"], &rank["steps"][0]["step"]),
+            (&187.into(), &50.into())
+        );
         assert_figures(&rank["steps"][0], row);
     }
     let communicator = &ours["communicators"][0];
-    assert_eq!(communicator["bytes"], 4 * (4_097_000 + 16_781_312 + 37_752_832 + 2_469_696));
+    assert_eq!(
+        communicator["bytes"],
+        4 * (4_097_000 + 16_781_312 + 37_752_832 + 2_469_696)
+    );
     assert!(communicator["waiting_us"].as_f64() > communicator["transfer_us"].as_f64());
     // They are two of a larger job's ranks, and both wait.
-    assert_eq!((&ours["verdict"]["kind"], kinds(&ours)[0]), (&"not_enough_data".into(), "host_bound"));
+    assert_eq!(
+        (&ours["verdict"]["kind"], kinds(&ours)[0]),
+        (&"not_enough_data".into(), "host_bound")
+    );
 }
 
 #[test]
@@ -35,7 +48,10 @@ fn the_figures_of_a_database_equal_the_vendors_too() {
     require!(RealData, Torch);
     let (_guard, copy) = copy_of(DB);
     let analysis = copy.join(OUTPUT).join("analysis.db");
-    let theirs = rows(&query(&analysis, &format!("SELECT {STEP_COLUMNS} FROM StepTraceTime")));
+    let theirs = rows(&query(
+        &analysis,
+        &format!("SELECT {STEP_COLUMNS} FROM StepTraceTime"),
+    ));
     fs::remove_file(analysis).unwrap();
 
     assert_figures(&report(&copy)["ranks"][0]["steps"][0], &theirs[0]);
@@ -60,17 +76,31 @@ fn converted_to_perfetto_no_slice_is_lost() {
     require!(RealData);
     let text = fs::read_to_string(real(TEXT).join(OUTPUT).join("trace_view.json")).unwrap();
     let events: Vec<Value> = serde_json::from_str(&text).unwrap();
-    let slice = |it: &Value| (it["name"].as_str().unwrap().to_owned(), it["dur"].as_f64().unwrap());
+    let slice = |it: &Value| {
+        (
+            it["name"].as_str().unwrap().to_owned(),
+            it["dur"].as_f64().unwrap(),
+        )
+    };
     let mut theirs: Vec<_> = events.iter().filter(|it| it["ph"] == "X").map(slice).collect();
 
     let converted = run("convert -o real.pftrace", &[&real(TEXT)]).expect_status(0);
     let trace = converted.trace();
     let ours = trace.slices.iter().filter(|it| it.category != "step");
-    let mut ours: Vec<_> = ours.map(|it| (it.name.clone(), it.duration() as f64 / 1e3)).collect();
-    [&mut ours, &mut theirs].into_iter().for_each(|it| it.sort_by(|a, b| a.partial_cmp(b).unwrap()));
+    let mut ours: Vec<_> = ours
+        .map(|it| (it.name.clone(), it.duration() as f64 / 1e3))
+        .collect();
+    [&mut ours, &mut theirs]
+        .into_iter()
+        .for_each(|it| it.sort_by(|a, b| a.partial_cmp(b).unwrap()));
 
     assert_eq!((ours.len(), theirs.len()), (4384, 4384));
-    assert_eq!(ours.iter().zip(&theirs).find(|(a, b)| a.0 != b.0 || (a.1 - b.1).abs() > 0.001), None);
+    assert_eq!(
+        ours.iter()
+            .zip(&theirs)
+            .find(|(a, b)| a.0 != b.0 || (a.1 - b.1).abs() > 0.001),
+        None
+    );
     assert_eq!(report(&converted.file()), report(&real(TEXT)));
 }
 
@@ -82,7 +112,10 @@ fn a_real_capture_keeps_its_figures_through_every_export() {
         for format in ["text", "db", "chrome"] {
             let export = run(&format!("convert --to {format} -o out"), &[&capture]).expect_status(0);
             let again = report(&export.directory().join("out"));
-            assert_eq!(again["ranks"][0]["steps"], original["ranks"][0]["steps"], "{format}");
+            assert_eq!(
+                again["ranks"][0]["steps"], original["ranks"][0]["steps"],
+                "{format}"
+            );
             assert_eq!(again["top_kernels"], original["top_kernels"], "{format}");
         }
     }

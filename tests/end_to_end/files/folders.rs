@@ -3,20 +3,32 @@
 use super::*;
 
 fn ranks(report: &Value) -> Vec<u64> {
-    report["ranks"].as_array().unwrap().iter().map(|it| it["rank"].as_u64().unwrap()).collect()
+    report["ranks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["rank"].as_u64().unwrap())
+        .collect()
 }
 
 #[track_caller]
 fn assert_names(report: &Value, name: &str) {
     let names = |it: &Value| it["kind"] == "passed_over" && it["text"].as_str().unwrap().contains(name);
-    assert!(report["notices"].as_array().unwrap().iter().any(names), "{name}: {}", report["notices"]);
+    assert!(
+        report["notices"].as_array().unwrap().iter().any(names),
+        "{name}: {}",
+        report["notices"]
+    );
 }
 
 /// With the vendor's folders of three ranks in `job`.
 fn with_ranks() -> Place {
     let place = Place::new();
     for rank in 0..3 {
-        place.write(&format!("job/w{rank}_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv"), TABLE);
+        place.write(
+            &format!("job/w{rank}_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv"),
+            TABLE,
+        );
     }
     place
 }
@@ -25,7 +37,9 @@ fn with_ranks() -> Place {
 fn a_file_for_each_rank_gives_every_rank() {
     let place = with_ranks();
     for (folder, start) in [("a", "op_summary_rank"), ("b", "kernels rank_")] {
-        [1, 2, 10].iter().for_each(|rank| place.write(&format!("{folder}/{start}{rank}.csv"), TABLE));
+        [1, 2, 10]
+            .iter()
+            .for_each(|rank| place.write(&format!("{folder}/{start}{rank}.csv"), TABLE));
         place.write(&format!("{folder}/losses.csv"), "step,loss\n1,2.5\n");
         assert_eq!(ranks(&place.report(folder, 0)), [1, 2, 10]);
     }
@@ -34,14 +48,23 @@ fn a_file_for_each_rank_gives_every_rank() {
         .for_each(|name| place.write(&format!("c/{name}"), TABLE));
     assert_eq!(ranks(&place.report("c", 0)), [0, 1]);
 
-    let export = place.run("convert job --to db -o db --json").expect_status(0).json();
+    let export = place
+        .run("convert job --to db -o db --json")
+        .expect_status(0)
+        .json();
     for (rank, folder) in export["files"].as_array().unwrap().iter().enumerate() {
         let name = format!("ascend_pytorch_profiler_{rank}.db");
-        let database = place.read(&format!("{}/ASCEND_PROFILER_OUTPUT/{name}", folder.as_str().unwrap()));
+        let database = place.read(&format!(
+            "{}/ASCEND_PROFILER_OUTPUT/{name}",
+            folder.as_str().unwrap()
+        ));
         place.write(&format!("flat/{name}"), &database);
         place.write(&format!("renamed/{rank}.db"), &database);
     }
-    assert_eq!(["flat", "renamed"].map(|it| ranks(&place.report(it, 0))), [[0, 1, 2]; 2]);
+    assert_eq!(
+        ["flat", "renamed"].map(|it| ranks(&place.report(it, 0))),
+        [[0, 1, 2]; 2]
+    );
 }
 
 #[test]
@@ -53,7 +76,9 @@ fn what_was_made_from_the_captures_does_not_hide_them() {
     fs::remove_dir_all(place.path("job/db")).unwrap();
     place.run("convert job --to db -o db").expect_status(0);
     for folder in ["job", "db"] {
-        place.run(&format!("convert {folder} --ranks 0 -o {folder}/rank0.pftrace")).expect_status(0);
+        place
+            .run(&format!("convert {folder} --ranks 0 -o {folder}/rank0.pftrace"))
+            .expect_status(0);
         let report = place.report(folder, 0);
         assert_eq!(ranks(&report), [0, 1, 2]);
         assert_names(&report, "rank0.pftrace");
@@ -72,7 +97,10 @@ fn another_capture_that_is_not_read_is_named() {
 
     place.write("own/a.pftrace", unsigned_capture());
     place.run("convert own --to text -o own").expect_status(0);
-    assert_eq!(place.report("own", 0)["ranks"], place.report("own/a.pftrace", 0)["ranks"]);
+    assert_eq!(
+        place.report("own", 0)["ranks"],
+        place.report("own/a.pftrace", 0)["ranks"]
+    );
     place.write("own/earlier/b.pftrace", unsigned_capture());
     assert_names(&place.report("own", 3), "b.pftrace");
 
@@ -87,7 +115,10 @@ fn another_capture_that_is_not_read_is_named() {
 fn what_a_killed_capture_left_is_read() {
     let (place, whole) = (Place::new(), unsigned_capture());
     place.write("left/k.pftrace.partial", &whole[..whole.len() - 9]);
-    place.run("report left").expect_status(3).expect_message("k.pftrace.partial was cut off");
+    place
+        .run("report left")
+        .expect_status(3)
+        .expect_message("k.pftrace.partial was cut off");
     place.write("left/k.pftrace", whole);
     assert_names(&place.report("left", 0), "k.pftrace.partial");
 }
@@ -104,10 +135,15 @@ fn a_file_for_each_iteration_gives_every_step() {
               "args": { "Iteration ID": step } },
             { "ph": "X", "name": "Add", "pid": 3, "tid": 2, "ts": ts + 5, "dur": step, "args": { "Task Type": "AI_CORE" } },
         ]);
-        place.write(&format!("PROF_1/device_0/timeline/msprof_0_2_{step}.json"), events.to_string());
+        place.write(
+            &format!("PROF_1/device_0/timeline/msprof_0_2_{step}.json"),
+            events.to_string(),
+        );
     }
     let report = place.report("PROF_1", 0);
     let steps = report["ranks"][0]["steps"].as_array().unwrap().iter();
-    let figures: Vec<_> = steps.map(|it| (it["step"].as_u64(), it["computing_us"].as_f64())).collect();
+    let figures: Vec<_> = steps
+        .map(|it| (it["step"].as_u64(), it["computing_us"].as_f64()))
+        .collect();
     assert_eq!(figures, [(Some(9), Some(9.0)), (Some(10), Some(10.0))]);
 }

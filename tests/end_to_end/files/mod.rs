@@ -59,14 +59,19 @@ impl Place {
 
     #[track_caller]
     fn report(&self, path: &str, status: i32) -> Value {
-        self.run(&format!("report --json {path}")).expect_status(status).json()
+        self.run(&format!("report --json {path}"))
+            .expect_status(status)
+            .json()
     }
 
     /// Asserts that the command is refused as wrong usage, and leaves the file as it was.
     #[track_caller]
     fn assert_spares(&self, name: &str, arguments: &str, message: &str) {
         let before = self.read(name);
-        self.run(arguments).expect_status(2).expect_message(name).expect_message(message);
+        self.run(arguments)
+            .expect_status(2)
+            .expect_message(name)
+            .expect_message(message);
         assert!(self.read(name) == before, "{arguments} changed {name}");
     }
 }

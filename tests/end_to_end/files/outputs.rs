@@ -9,15 +9,24 @@ use crate::support::light_trainer;
 
 /// `"$@"` in the script is the command.
 fn in_shell(place: &Place, script: &str, arguments: &str) -> Outcome {
-    place.enter(Tracer::new(arguments).under(&["bash", "-c", script, "bash"])).run()
+    place
+        .enter(Tracer::new(arguments).under(&["bash", "-c", script, "bash"]))
+        .run()
 }
 
 #[test]
 fn a_result_that_cannot_be_written_is_a_failure_unless_its_reader_has_gone() {
     let place = Place::with_table();
-    for arguments in ["report t.csv --json", "compare t.csv t.csv", "manifest", "completions bash", "--help"]
-    {
-        in_shell(&place, r#""$@" > /dev/full"#, arguments).expect_status(1).expect_message("standard output");
+    for arguments in [
+        "report t.csv --json",
+        "compare t.csv t.csv",
+        "manifest",
+        "completions bash",
+        "--help",
+    ] {
+        in_shell(&place, r#""$@" > /dev/full"#, arguments)
+            .expect_status(1)
+            .expect_message("standard output");
         let unread = in_shell(&place, r#"exec > >(true); wait $!; "$@""#, arguments).expect_status(0);
         assert!(!unread.stderr.contains("error"), "{}", unread.stderr);
     }
@@ -59,8 +68,10 @@ fn a_hang_up_does_not_end_a_capture_under_nohup() {
 fn the_folder_of_a_run_that_was_killed_goes_when_its_job_has_ended() {
     require!(Root);
     let place = Place::new();
-    place
-        .write("job.sh", "echo \"$LD_PRELOAD\" > a; mv a library; while [ -e library ]; do sleep 0.05; done");
+    place.write(
+        "job.sh",
+        "echo \"$LD_PRELOAD\" > a; mv a library; while [ -e library ]; do sleep 0.05; done",
+    );
     let tracer = place.enter(Tracer::new("run -- sh job.sh")).start();
     let library = wait_until("the job runs", || fs::read_to_string(place.path("library")).ok());
     let library = Path::new(library.trim().split(':').next().unwrap());
@@ -69,5 +80,7 @@ fn the_folder_of_a_run_that_was_killed_goes_when_its_job_has_ended() {
     std::thread::sleep(Duration::from_secs(1));
     assert!(library.exists(), "the job still needs it");
     fs::remove_file(place.path("library")).unwrap();
-    wait_until("the folder has gone", || (!library.parent().unwrap().exists()).then_some(()));
+    wait_until("the folder has gone", || {
+        (!library.parent().unwrap().exists()).then_some(())
+    });
 }

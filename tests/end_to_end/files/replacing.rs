@@ -49,7 +49,10 @@ fn a_script_can_be_run_again_and_force_replaces_the_rest() {
     fs::set_permissions(place.path("private"), fs::Permissions::from_mode(0o600)).unwrap();
     place.run("report t.csv --html private --force").expect_status(0);
     assert_eq!(place.read("private"), place.read("a.html"));
-    assert_eq!(place.path("private").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        place.path("private").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 }
 
 #[test]
@@ -60,7 +63,10 @@ fn not_even_force_replaces_an_input() {
     place.write("settings", "mine");
     for (name, arguments) in [
         ("t.csv", "report t.csv --html t.csv"),
-        ("cap/kernel_details.csv", "report cap --html cap/kernel_details.csv"),
+        (
+            "cap/kernel_details.csv",
+            "report cap --html cap/kernel_details.csv",
+        ),
         ("traces/a.pftrace", "convert traces t.csv -o traces/a.pftrace"),
         ("settings", "attach --all --symbols settings -o settings"),
         ("settings", "attach --hosts settings -o settings"),
@@ -68,7 +74,11 @@ fn not_even_force_replaces_an_input() {
     ] {
         place.assert_spares(name, &format!("{arguments} --force"), "is an input");
     }
-    place.assert_spares("settings", "run -o settings --force -- sh settings", "is an input");
+    place.assert_spares(
+        "settings",
+        "run -o settings --force -- sh settings",
+        "is an input",
+    );
 }
 
 #[test]
@@ -76,7 +86,9 @@ fn a_trace_that_names_no_command_is_replaced_by_a_conversion_only_if_it_was_made
     let place = Place::new();
     place.write("a.pftrace", unsigned_capture());
     place.write("copy.pftrace", unsigned_capture());
-    place.run("convert a.pftrace --ranks 0 -o copy.pftrace").expect_status(0);
+    place
+        .run("convert a.pftrace --ranks 0 -o copy.pftrace")
+        .expect_status(0);
     assert!(place.read("copy.pftrace") != unsigned_capture());
 }
 
@@ -91,7 +103,11 @@ fn a_capture_replaces_an_earlier_capture_only_with_something() {
     place.assert_spares("k.pftrace", "convert -o k.pftrace t.csv", "--force");
     for option in ["--jsonl", "--sqlite"] {
         let monitor = Tracer::on(job.pid(), "monitor", &format!("--duration 1s {option} t.csv"));
-        place.enter(monitor).run().expect_status(1).expect_message("--force");
+        place
+            .enter(monitor)
+            .run()
+            .expect_status(1)
+            .expect_message("--force");
         assert_eq!(place.read("t.csv"), TABLE.as_bytes());
     }
 
@@ -100,8 +116,13 @@ fn a_capture_replaces_an_earlier_capture_only_with_something() {
     let waiting = attach("--start-step 100000").start();
     waiting.wait_for("waiting");
     waiting.signal(libc::SIGINT);
-    waiting.wait().expect_status(1).expect_message("nothing was recorded, so k.pftrace stays");
-    attach("--start-step 100000 --timeout 0.3s").run().expect_status(1);
+    waiting
+        .wait()
+        .expect_status(1)
+        .expect_message("nothing was recorded, so k.pftrace stays");
+    attach("--start-step 100000 --timeout 0.3s")
+        .run()
+        .expect_status(1);
     assert!(place.read("k.pftrace") == kept && place.read("k.pftrace.partial") == kept[..kept.len() - 9]);
 
     place.write("k.pftrace.2.partial", "not a trace");
@@ -117,13 +138,20 @@ fn a_monitor_drops_an_unfinished_line_and_rotates_away_only_its_own_files() {
     let (place, job) = (Place::new(), light_trainer("").start());
     let monitor = |arguments: &str| {
         let arguments = format!("--duration 0.5s --report-interval-s 0.1 {arguments}");
-        place.enter(Tracer::on(job.pid(), "monitor", &arguments)).run().expect_status(0)
+        place
+            .enter(Tracer::on(job.pid(), "monitor", &arguments))
+            .run()
+            .expect_status(0)
     };
-    place.write("a.jsonl", "{\"kind\":\"rank_device_map\",\"rank\":0,\"device\":[0]}\n{\"kind\":\"Kern");
+    place.write(
+        "a.jsonl",
+        "{\"kind\":\"rank_device_map\",\"rank\":0,\"device\":[0]}\n{\"kind\":\"Kern",
+    );
     monitor("--jsonl a.jsonl");
     let text = String::from_utf8(place.read("a.jsonl")).unwrap();
     assert!(text.lines().count() > 2);
-    text.lines().for_each(|line| assert!(serde_json::from_str::<serde_json::Value>(line).is_ok(), "{line}"));
+    text.lines()
+        .for_each(|line| assert!(serde_json::from_str::<serde_json::Value>(line).is_ok(), "{line}"));
 
     place.write("a.2024.jsonl", "{\"loss\": 1}\n");
     place.write("b.db", "notes");

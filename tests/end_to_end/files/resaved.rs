@@ -35,9 +35,15 @@ fn the_peak_of_memory_is_that_of_the_records() {
     }
     for (text, cause) in [
         (MEMORY.replace("2048", "much"), "line 3 has \"much\""),
-        (MEMORY.replace("Total Allocated(MB)", "Used"), "no column Total Allocated(MB)"),
+        (
+            MEMORY.replace("Total Allocated(MB)", "Used"),
+            "no column Total Allocated(MB)",
+        ),
     ] {
-        with_sidecar("memory_record.csv", &text).run("report cap").expect_status(3).expect_message(cause);
+        with_sidecar("memory_record.csv", &text)
+            .run("report cap")
+            .expect_status(3)
+            .expect_message(cause);
     }
 }
 
@@ -67,7 +73,10 @@ fn a_table_with_zeros_is_refused_and_one_with_a_control_character_or_totals_is_r
         "cap/kernel_details.csv",
         format!("{}{}{}", &TABLE[..from], "\0".repeat(to - from), &TABLE[to..]),
     );
-    place.run("report cap").expect_status(1).expect_message("line 3 has zeros");
+    place
+        .run("report cap")
+        .expect_status(1)
+        .expect_message("line 3 has zeros");
 
     place.write("odd.csv", TABLE.replace("Add", "A\x1b[2Jdd"));
     place.run("report odd.csv --html odd.html").expect_status(0);
@@ -85,8 +94,12 @@ fn names_like_formulas_come_back_from_an_export_as_they_were() {
         serde_json::json!({ "ph": "X", "name": name, "pid": 1, "tid": 1, "ts": 100 * nth, "dur": 10 + nth, "args": args })
     };
     let label = serde_json::json!({ "ph": "M", "name": "process_name", "pid": 1, "args": { "name": "Ascend Hardware" } });
-    let events: Value =
-        ["=a", "+b", "-c", "@d", "'=e", "'f"].into_iter().enumerate().map(event).chain([label]).collect();
+    let events: Value = ["=a", "+b", "-c", "@d", "'=e", "'f"]
+        .into_iter()
+        .enumerate()
+        .map(event)
+        .chain([label])
+        .collect();
     place.write("a.json", events.to_string());
     place.run("convert a.json --to text -o export").expect_status(0);
     assert_eq!(
@@ -98,9 +111,16 @@ fn names_like_formulas_come_back_from_an_export_as_they_were() {
 #[test]
 fn chinese_names_keep_the_columns_in_line() {
     let place = Place::new();
-    place.write("t.csv", TABLE.replace("Add", "加法").replace("Mul", &"乘".repeat(40)));
+    place.write(
+        "t.csv",
+        TABLE.replace("Add", "加法").replace("Mul", &"乘".repeat(40)),
+    );
     let text = place.run("report t.csv").expect_status(0).stdout;
-    let table: Vec<&str> = text.lines().skip_while(|it| !it.starts_with("top kernels")).take(3).collect();
+    let table: Vec<&str> = text
+        .lines()
+        .skip_while(|it| !it.starts_with("top kernels"))
+        .take(3)
+        .collect();
     let width = |line: &str| line.chars().count() + line.matches(['加', '法', '乘']).count();
     assert_eq!([width(table[1]), width(table[2])], [width(table[0]); 2], "{text}");
 }
@@ -110,10 +130,15 @@ fn too_little_memory_and_a_gzip_that_swells_end_with_advice() {
     let place = Place::new();
     let limited = |name: &str| {
         let wrapper = ["sh", "-c", r#"ulimit -v 400000; exec "$@""#, "sh"];
-        place.enter(Tracer::new("report").arg(name).under(&wrapper)).run().expect_status(1)
+        place
+            .enter(Tracer::new("report").arg(name).under(&wrapper))
+            .run()
+            .expect_status(1)
     };
     place.write("large.json", format!("[{}{{}}]", "{},".repeat(3 << 20)));
-    limited("large.json").expect_message("not enough memory").expect_message("ulimit");
+    limited("large.json")
+        .expect_message("not enough memory")
+        .expect_message("ulimit");
 
     // Each piece grows some 200 times.
     let mut piece = GzEncoder::new(Vec::new(), Compression::default());

@@ -17,8 +17,15 @@ const POD_VARIABLES: [&[(&str, &str)]; 4] = [
 ];
 
 fn in_pod(job: JobBuilder, variables: &[(&str, &str)]) -> JobBuilder {
-    let meeting = [("WORLD_SIZE", "2"), ("MASTER_ADDR", "127.0.0.1"), ("MASTER_PORT", "29500")];
-    let job = meeting.iter().chain(variables).fold(job, |job, (name, value)| job.env(name, value));
+    let meeting = [
+        ("WORLD_SIZE", "2"),
+        ("MASTER_ADDR", "127.0.0.1"),
+        ("MASTER_PORT", "29500"),
+    ];
+    let job = meeting
+        .iter()
+        .chain(variables)
+        .fold(job, |job, (name, value)| job.env(name, value));
     job.env("TORCHELASTIC_RUN_ID", now().to_string())
 }
 
@@ -36,7 +43,10 @@ fn trainers_that_have_inherited_their_pods_rank_are_one_job_and_numbered_by_thei
     for variables in POD_VARIABLES {
         let job = in_pod(light_trainer("--ranks 2 --spawn"), variables).start();
         assert_eq!(listed_rank(job.pid_of_rank(0)), Value::Null, "{variables:?}");
-        let trace = Tracer::attach(&job, "--iterations 2").run().expect_status(0).trace();
+        let trace = Tracer::attach(&job, "--iterations 2")
+            .run()
+            .expect_status(0)
+            .trace();
 
         assert_same_steps(&trace, &job.finish(), &[0, 1]);
     }
@@ -46,7 +56,11 @@ fn trainers_that_have_inherited_their_pods_rank_are_one_job_and_numbered_by_thei
 fn a_rank_that_a_launcher_in_a_pod_has_set_is_kept() {
     require!(Root);
     let launcher = r#"RANK=0 "$@" & RANK=1 "$@"; wait"#;
-    let job = in_pod(light_trainer("").under(&["sh", "-c", launcher, "sh"]), &[("RANK", "1")]).start();
+    let job = in_pod(
+        light_trainer("").under(&["sh", "-c", launcher, "sh"]),
+        &[("RANK", "1")],
+    )
+    .start();
 
     assert_eq!([0, 1].map(|rank| listed_rank(job.pid_of_rank(rank))), [0, 1]);
 }
@@ -54,29 +68,58 @@ fn a_rank_that_a_launcher_in_a_pod_has_set_is_kept() {
 #[test]
 fn run_and_hang_tell_the_ranks_of_such_a_pod_apart() {
     require!(Root);
-    let run = [settings::tracer().to_str().unwrap(), "run", "-o", "job.pftrace", "--"].map(String::from);
-    let job = in_pod(light_trainer("--ranks 2 --spawn --steps 4").under(&run), POD_VARIABLES[0]).spawn();
+    let run = [
+        settings::tracer().to_str().unwrap(),
+        "run",
+        "-o",
+        "job.pftrace",
+        "--",
+    ]
+    .map(String::from);
+    let job = in_pod(
+        light_trainer("--ranks 2 --spawn --steps 4").under(&run),
+        POD_VARIABLES[0],
+    )
+    .spawn();
     assert!(job.process().wait().success());
     assert_eq!(Trace::load(&job.directory().join("job.pftrace")).ranks(), [0, 1]);
 
     let job = in_pod(light_trainer("--ranks 2 --spawn --hang-rank 1"), POD_VARIABLES[2]).spawn();
     job.wait_until_steps(6);
-    let hang = || Tracer::new(&format!("hang --json --pid {}", job.pid())).run().expect_status(0).json();
-    let answer = harness::wait_until("the job is hung", || Some(hang()).filter(|it| it["verdict"] == "hung"));
-    assert_eq!((&answer["reason"], &answer["culprits"]), (&json!("held_up"), &json!([1])));
+    let hang = || {
+        Tracer::new(&format!("hang --json --pid {}", job.pid()))
+            .run()
+            .expect_status(0)
+            .json()
+    };
+    let answer = harness::wait_until("the job is hung", || {
+        Some(hang()).filter(|it| it["verdict"] == "hung")
+    });
+    assert_eq!(
+        (&answer["reason"], &answer["culprits"]),
+        (&json!("held_up"), &json!([1]))
+    );
 }
 
 #[test]
 fn tensors_numbers_ranks_that_no_variable_names_by_their_process_groups() {
     require!(Root, Torch, Cluster);
     let host = Host::boot("node");
-    let job = Job::torchrun(2, "--all-reduce --forget-rank --step-ms 20").inside(&host).start();
+    let job = Job::torchrun(2, "--all-reduce --forget-rank --step-ms 20")
+        .inside(&host)
+        .start();
     job.wait_for_steps(4);
     let outcome = Tracer::new(&format!("tensors --iterations 2 --pid {}", job.process().child())).run();
 
     let entries = fs::read_dir(outcome.directory().join("monitor_output")).unwrap();
-    let folders: String = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    assert!(folders.contains("-rank0-") && folders.contains("-rank1-"), "{folders}: {}", outcome.stderr);
+    let folders: String = entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
+    assert!(
+        folders.contains("-rank0-") && folders.contains("-rank1-"),
+        "{folders}: {}",
+        outcome.stderr
+    );
 }
 
 #[test]
@@ -84,8 +127,14 @@ fn a_rank_table_gives_its_rank_however_it_was_saved_or_the_reason_why_not() {
     require!(Root);
     let directory = scratch_directory();
     let path = directory.path().join("table.json");
-    let job = light_trainer("").env("RANK_TABLE_FILE", &path).env("ASCEND_DEVICE_ID", "1").start();
-    list(job.pid()).run().expect_status(3).expect_message("table.json gives no rank: there is no such file");
+    let job = light_trainer("")
+        .env("RANK_TABLE_FILE", &path)
+        .env("ASCEND_DEVICE_ID", "1")
+        .start();
+    list(job.pid())
+        .run()
+        .expect_status(3)
+        .expect_message("table.json gives no rank: there is no such file");
     let outcome = Tracer::attach(&job, "").run().expect_status(3);
     assert!(outcome.trace().notice_kinds().contains(&"rank_table_unusable"));
 
@@ -115,12 +164,19 @@ fn a_rank_table_gives_its_rank_however_it_was_saved_or_the_reason_why_not() {
 #[test]
 fn cann_is_found_with_its_mspti_whichever_package_it_came_in() {
     require!(Root);
-    let files =
-        ["ascend_nnae_install.info".into(), format!("{ARCH}-linux/ascend_nnrt_install.info"), "notes".into()];
+    let files = [
+        "ascend_nnae_install.info".into(),
+        format!("{ARCH}-linux/ascend_nnrt_install.info"),
+        "notes".into(),
+    ];
     for (file, version) in files.iter().zip(["9.1.0", "9.1.0", "unknown"]) {
         let stand_in = StandIn::private();
         let root = stand_in.cann();
-        fs::rename(root.join(format!("{ARCH}-linux/ascend_toolkit_install.info")), root.join(file)).unwrap();
+        fs::rename(
+            root.join(format!("{ARCH}-linux/ascend_toolkit_install.info")),
+            root.join(file),
+        )
+        .unwrap();
         fs::remove_dir_all(root.join("share")).unwrap();
         fs::remove_file(root.join("lib64/libmspti.so")).unwrap();
         let capture = capture(light_trainer("").on(&stand_in), "--json", 0);

@@ -28,8 +28,11 @@ fn start_api_server(front: &Host) -> [Process; 2] {
         ),
     ];
     let servers = servers.map(|script| front.spawn(&script));
-    let is_ready =
-        || front.run(&format!("{tools}/{KUBECTL} get namespace default 2>&1 || true")).contains("Active");
+    let is_ready = || {
+        front
+            .run(&format!("{tools}/{KUBECTL} get namespace default 2>&1 || true"))
+            .contains("Active")
+    };
     wait_until("the API server answers", || is_ready().then_some(()));
     servers
 }
@@ -58,18 +61,26 @@ fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
         front.write("/run/pod.json", &pod.to_string());
         kubectl(&format!("create -n {namespace} -f /run/pod.json"));
         let running = r#"--subresource status --type merge -p '{"status":{"phase":"Running"}}'"#;
-        kubectl(&format!("patch -n {namespace} pod {name} {running} -o jsonpath={{.metadata.uid}}"))
+        kubectl(&format!(
+            "patch -n {namespace} pod {name} {running} -o jsonpath={{.metadata.uid}}"
+        ))
     };
 
     let mut groups = Vec::new();
     let ranks = cluster.start_job(1, LIGHT);
     for (node, rank) in cluster.nodes.iter().zip(&ranks) {
         let pod = json!({ "metadata": { "labels": { "job": "llama" } }, "spec": { "containers": [{ "name": "a", "image": "a" }] } });
-        let uid =
-            create_pod("default", &format!("llama-{}", node.name), &node.name, pod).trim().replace('-', "_");
+        let uid = create_pod("default", &format!("llama-{}", node.name), &node.name, pod)
+            .trim()
+            .replace('-', "_");
         node.run("mkdir /run/groups; mount -t cgroup -o none,name=npu-trace-test groups /run/groups");
-        let group =
-            Group(format!("/proc/{}/root/run/groups/kubepods-pod{uid}.slice", node.first_pid()).into());
+        let group = Group(
+            format!(
+                "/proc/{}/root/run/groups/kubepods-pod{uid}.slice",
+                node.first_pid()
+            )
+            .into(),
+        );
         fs::create_dir(&group.0).unwrap();
         fs::write(group.0.join("cgroup.procs"), rank.process().child().to_string()).unwrap();
         groups.push(group);
@@ -89,22 +100,53 @@ fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
         front.first_pid()
     );
     let tracer = |arguments: &str| {
-        let on_path = ["sh", "-c", r#"chmod +x kubectl; PATH="$PWD:$PATH" exec "$@""#, "sh"];
-        Tracer::new(arguments).with_file("kubectl", &script).under(&on_path).run()
+        let on_path = [
+            "sh",
+            "-c",
+            r#"chmod +x kubectl; PATH="$PWD:$PATH" exec "$@""#,
+            "sh",
+        ];
+        Tracer::new(arguments)
+            .with_file("kubectl", &script)
+            .under(&on_path)
+            .run()
     };
-    tracer("attach --kube job=llama").expect_status(1).expect_message("npu-trace manifest");
+    tracer("attach --kube job=llama")
+        .expect_status(1)
+        .expect_message("npu-trace manifest");
 
     front.run(&format!(
         "{binary} manifest --monitor | {real} apply --validate=strict --warnings-as-errors -f -"
     ));
-    front.run(&format!("{binary} manifest | {real} apply --validate=strict --warnings-as-errors -f -"));
+    front.run(&format!(
+        "{binary} manifest | {real} apply --validate=strict --warnings-as-errors -f -"
+    ));
     let template = kubectl("get -n npu-trace daemonset npu-trace -o jsonpath={.spec.template}");
-    create_pod("npu-trace", "on-node1", "node1", serde_json::from_str(&template).unwrap());
-    tracer("list --kube job=llama").expect_status(3).expect_message("node2: no pod of npu-trace's DaemonSet");
-    create_pod("npu-trace", "on-node2", "node2", serde_json::from_str(&template).unwrap());
-    tracer("attach --kube job=llama -n npu-trace").expect_status(1).expect_message("no running pod matches");
-    let trace = tracer("attach --kube job=llama --iterations 2").expect_status(0).trace();
+    create_pod(
+        "npu-trace",
+        "on-node1",
+        "node1",
+        serde_json::from_str(&template).unwrap(),
+    );
+    tracer("list --kube job=llama")
+        .expect_status(3)
+        .expect_message("node2: no pod of npu-trace's DaemonSet");
+    create_pod(
+        "npu-trace",
+        "on-node2",
+        "node2",
+        serde_json::from_str(&template).unwrap(),
+    );
+    tracer("attach --kube job=llama -n npu-trace")
+        .expect_status(1)
+        .expect_message("no running pod matches");
+    let trace = tracer("attach --kube job=llama --iterations 2")
+        .expect_status(0)
+        .trace();
 
-    assert_eq!(assert_same_steps(&trace, &Job::finish_all(ranks), &[0, 1]), [1, 2]);
+    assert_eq!(
+        assert_same_steps(&trace, &Job::finish_all(ranks), &[0, 1]),
+        [1, 2]
+    );
     assert!(neighbour.finish().mspti_loads.is_empty());
 }

@@ -24,7 +24,12 @@ fn with_kubectl(arguments: &str, our_status: Value, exec: &str) -> Tracer {
         .with_file("job", &list("job", json!({ "phase": "Running" })).to_string())
         .with_file("ours", &list("ours", our_status).to_string())
         .with_file("kubectl", &script)
-        .under(&["sh", "-c", r#"chmod +x kubectl; PATH="$PWD:$PATH" exec "$@""#, "sh"])
+        .under(&[
+            "sh",
+            "-c",
+            r#"chmod +x kubectl; PATH="$PWD:$PATH" exec "$@""#,
+            "sh",
+        ])
 }
 
 #[test]
@@ -34,15 +39,31 @@ fn the_image_and_its_secrets_reach_every_container_as_text() {
         "--monitor --image 10.0.0.1:5000/os:1.10 --image-pull-secret 007 --image-pull-secret no --driver-dir";
     let pod = pod_template(Tracer::new(&format!("manifest {options}")).arg("/opt/a, b: #c"));
 
-    let images: Vec<&Value> = pod["containers"].as_array().unwrap().iter().map(|it| &it["image"]).collect();
+    let images: Vec<&Value> = pod["containers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| &it["image"])
+        .collect();
     assert_eq!(images, ["10.0.0.1:5000/os:1.10"; 2]);
-    assert_eq!(pod["imagePullSecrets"], json!([{ "name": "007" }, { "name": "no" }]));
+    assert_eq!(
+        pod["imagePullSecrets"],
+        json!([{ "name": "007" }, { "name": "no" }])
+    );
     assert_eq!(pod["volumes"][0]["hostPath"]["path"], "/opt/a, b: #c");
     assert_eq!(pod["volumes"].as_array().unwrap().len(), 3);
-    for wrong in
-        ["--image=a\n  b", "--image=https://a/b", "--image=", "--image-pull-secret=A", "--driver-dir=a"]
-    {
-        Tracer::new("manifest").arg(wrong).run().expect_status(2).expect_message("expected a");
+    for wrong in [
+        "--image=a\n  b",
+        "--image=https://a/b",
+        "--image=",
+        "--image-pull-secret=A",
+        "--driver-dir=a",
+    ] {
+        Tracer::new("manifest")
+            .arg(wrong)
+            .run()
+            .expect_status(2)
+            .expect_message("expected a");
     }
 }
 
@@ -50,7 +71,9 @@ fn the_image_and_its_secrets_reach_every_container_as_text() {
 fn a_pod_that_cannot_pull_its_image_is_named_with_the_reason_and_the_option() {
     let waiting = json!({ "reason": "ImagePullBackOff", "message": "Back-off pulling image" });
     let status = json!({ "phase": "Pending", "containerStatuses": [{ "state": { "waiting": waiting } }] });
-    let outcome = with_kubectl("list --kube job=a", status, "exit 1").run().expect_status(1);
+    let outcome = with_kubectl("list --kube job=a", status, "exit 1")
+        .run()
+        .expect_status(1);
     outcome
         .expect_message("Pending: ImagePullBackOff: Back-off pulling image")
         .expect_message("manifest --image");
@@ -80,20 +103,32 @@ fn a_pod_reads_the_devices_counters_through_the_nodes_driver() {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut start = String::from("set -e; mount -t tmpfs image /usr/local\n");
     for mount in each(&pod["containers"][0]["volumeMounts"]) {
-        let volume =
-            each(&pod["volumes"]).into_iter().find(|volume| volume["name"] == mount["name"]).unwrap();
+        let volume = each(&pod["volumes"])
+            .into_iter()
+            .find(|volume| volume["name"] == mount["name"])
+            .unwrap();
         let (from, to) = (text(&volume["hostPath"]["path"]), text(&mount["mountPath"]));
         assert_eq!(mount["readOnly"], true);
         start += &format!("mkdir -p {to}; mount --bind -r /run/node{from} {to}\n");
     }
     for variable in each(&pod["containers"][0]["env"]) {
-        start += &format!("export {}={}\n", text(&variable["name"]), text(&variable["value"]));
+        start += &format!(
+            "export {}={}\n",
+            text(&variable["name"]),
+            text(&variable["value"])
+        );
     }
     node.write("/run/pod", &format!("{start}exec sh\n"));
-    let exec = format!("exec nsenter -t {} -a unshare --mount sh /run/pod", node.first_pid());
-    let outcome =
-        with_kubectl("attach --kube job=a --npu-sys --iterations 6", json!({ "phase": "Running" }), &exec)
-            .run();
+    let exec = format!(
+        "exec nsenter -t {} -a unshare --mount sh /run/pod",
+        node.first_pid()
+    );
+    let outcome = with_kubectl(
+        "attach --kube job=a --npu-sys --iterations 6",
+        json!({ "phase": "Running" }),
+        &exec,
+    )
+    .run();
     job.finish();
     node.run(&format!("rmdir {group} $(dirname {group})"));
 

@@ -19,29 +19,44 @@ fn is_profiling(ranks: &[Job]) -> Vec<bool> {
 fn hosts_whose_clocks_are_seconds_apart_give_one_trace_of_the_same_steps() {
     require!(Root, Cluster);
     let (cluster, skews) = (Cluster::boot(3), [0, 7, -3]);
-    cluster.nodes.iter().zip(skews).for_each(|(node, seconds)| node.set_clock_ahead(seconds));
+    cluster
+        .nodes
+        .iter()
+        .zip(skews)
+        .for_each(|(node, seconds)| node.set_clock_ahead(seconds));
     let cluster = cluster.with_ssh();
     let ranks = cluster.start_job(2, "--step-ms 60 --kernels 20 --pipeline");
     let tracer = cluster.tracer("attach --hosts hostfile --iterations 2 --json");
-    let outcome =
-        tracer.with_file("hostfile", "node[1-2] slots=8\r\n# spare\r\nnode3:8").run().expect_status(0);
+    let outcome = tracer
+        .with_file("hostfile", "node[1-2] slots=8\r\n# spare\r\nnode3:8")
+        .run()
+        .expect_status(0);
     let mut truth = Job::finish_all(ranks);
 
     let (summary, trace) = (outcome.json(), outcome.trace());
     assert_eq!(
-        (&summary["collectives"]["matched"], &summary["collectives"]["unmatched"]),
+        (
+            &summary["collectives"]["matched"],
+            &summary["collectives"]["unmatched"]
+        ),
         (&json!(24), &json!(0))
     );
     for (node, skew) in skews.into_iter().enumerate() {
         let clock = &summary["clocks"][node];
-        let (offset, stated) = (clock["offset_ns"].as_i64().unwrap(), clock["error_ns"].as_i64().unwrap());
+        let (offset, stated) = (
+            clock["offset_ns"].as_i64().unwrap(),
+            clock["error_ns"].as_i64().unwrap(),
+        );
         let error = (offset + skew * SECOND).abs();
         assert!(error <= stated && stated <= 100 * MICROSECOND, "{clock}");
         (2 * node..2 * node + 2).for_each(|rank| truth.shift(rank as u32, offset));
     }
     assert_eq!(assert_same_steps(&trace, &truth, &[0, 1, 2, 3, 4, 5]), [1, 2]);
     assert_eq!(
-        (summary["ranks"][5]["host"].as_str(), fs::metadata(outcome.file()).unwrap().uid()),
+        (
+            summary["ranks"][5]["host"].as_str(),
+            fs::metadata(outcome.file()).unwrap().uid()
+        ),
         (Some("node3"), USER_ID)
     );
 }
@@ -51,14 +66,21 @@ fn separate_captures_of_hosts_with_equal_pids_and_different_clocks_are_merged() 
     require!(Root, Cluster);
     let cluster = Cluster::boot(2);
     cluster.nodes[1].set_clock_ahead(5);
-    cluster.nodes.iter().for_each(|node| drop(node.run("echo 500 >/proc/sys/kernel/ns_last_pid")));
-    let ranks = cluster.start_job(1, LIGHT);
-    let tracers = cluster
+    cluster
         .nodes
         .iter()
-        .map(|node| Tracer::new("attach --all --iterations 40").under(&node.entrance()).start());
-    let parts: Vec<_> =
-        tracers.collect::<Vec<_>>().into_iter().map(|it| it.wait().expect_status(0)).collect();
+        .for_each(|node| drop(node.run("echo 500 >/proc/sys/kernel/ns_last_pid")));
+    let ranks = cluster.start_job(1, LIGHT);
+    let tracers = cluster.nodes.iter().map(|node| {
+        Tracer::new("attach --all --iterations 40")
+            .under(&node.entrance())
+            .start()
+    });
+    let parts: Vec<_> = tracers
+        .collect::<Vec<_>>()
+        .into_iter()
+        .map(|it| it.wait().expect_status(0))
+        .collect();
     Job::finish_all(ranks);
     let all = Tracer::new("convert --json -o all.pftrace")
         .arg(parts[0].file())
@@ -81,20 +103,37 @@ fn hosts_that_cannot_be_used_are_named_with_the_reason_and_the_rest_are_traced()
     let others = cluster.nodes.split_off(2);
     let ranks = cluster.start_job(1, LIGHT);
     others[0].run("rm /etc/sudoers.d/tester");
-    let other_kind = if cfg!(target_arch = "x86_64") { "aarch64" } else { "x86_64" };
+    let other_kind = if cfg!(target_arch = "x86_64") {
+        "aarch64"
+    } else {
+        "x86_64"
+    };
     others[1].run(&format!("printf '#!/bin/sh\\necho {other_kind}' >/run/uname; chmod +x /run/uname; mount --bind /run/uname /usr/bin/uname"));
-    let attach =
-        || cluster.tracer("attach --hosts node[1-4],nowhere --connect-timeout 10s --parallel 3").run();
+    let attach = || {
+        cluster
+            .tracer("attach --hosts node[1-4],nowhere --connect-timeout 10s --parallel 3")
+            .run()
+    };
 
     let outcome = attach()
         .expect_status(3)
         .expect_message("warning: nowhere: ")
         .expect_message("allow sudo without a password");
-    let trace = outcome.expect_message(&format!("node4: it is an {other_kind} host")).trace();
+    let trace = outcome
+        .expect_message(&format!("node4: it is an {other_kind} host"))
+        .trace();
     assert_eq!(trace.notice_kinds(), ["host_failed"; 3]);
     // The host only says that it is of that kind, so this build will do as its own.
-    fs::copy(cluster.binary(), cluster.binary().with_file_name(format!("npu-trace-{other_kind}"))).unwrap();
-    cluster.tracer("list --hosts node4").run().expect_status(0).expect_message("node4: no trainer");
+    fs::copy(
+        cluster.binary(),
+        cluster.binary().with_file_name(format!("npu-trace-{other_kind}")),
+    )
+    .unwrap();
+    cluster
+        .tracer("list --hosts node4")
+        .run()
+        .expect_status(0)
+        .expect_message("node4: no trainer");
     assert!(
         cluster
             .tracer("attach --hosts node3")
@@ -113,16 +152,29 @@ fn list_and_doctor_take_the_same_hosts_and_sudo_uses_the_callers_keys() {
     let cluster = Cluster::boot(2).with_ssh();
     let ranks = cluster.start_job(1, LIGHT);
 
-    let by_sudo = Tracer::new("list --hosts node1,node2 --json").of(cluster.binary()).under(&["sudo"]);
-    let listed = by_sudo.under(&cluster.front.user_entrance()).run().expect_status(0).json();
+    let by_sudo = Tracer::new("list --hosts node1,node2 --json")
+        .of(cluster.binary())
+        .under(&["sudo"]);
+    let listed = by_sudo
+        .under(&cluster.front.user_entrance())
+        .run()
+        .expect_status(0)
+        .json();
     assert_eq!(
         (&listed["trainers"][1]["rank"], &listed["trainers"][1]["host"]),
         (&json!(1), &json!("node2"))
     );
     let copies = || cluster.nodes[0].run("ls -i /var/tmp/.npu-trace-*/npu-trace-*");
     let copied = copies();
-    let report = cluster.tracer("doctor --hosts node[1-2] --capture").run().expect_status(0).stdout;
-    assert!(report.contains("node1, node2: root") && report.contains("ranks 0-1: complete"), "{report}");
+    let report = cluster
+        .tracer("doctor --hosts node[1-2] --capture")
+        .run()
+        .expect_status(0)
+        .stdout;
+    assert!(
+        report.contains("node1, node2: root") && report.contains("ranks 0-1: complete"),
+        "{report}"
+    );
     assert_eq!(copies(), copied);
     Job::finish_all(ranks);
 }
@@ -133,18 +185,24 @@ fn ctrl_c_fetches_what_was_seen_and_a_kill_stops_the_remote_captures() {
     let cluster = Cluster::boot(2).with_ssh();
     let ranks = cluster.start_job(1, LIGHT);
     let [interrupted, _] = [libc::SIGINT, libc::SIGKILL].map(|signal| {
-        let tracer = cluster.tracer("attach --hosts node[1-2] --iterations 100000").start();
+        let tracer = cluster
+            .tracer("attach --hosts node[1-2] --iterations 100000")
+            .start();
         tracer.wait_for("recording step");
         ranks[0].wait_for_steps(3);
         assert_eq!(is_profiling(&ranks), [true, true]);
         tracer.process().signal_child(signal);
         let outcome = tracer.wait();
-        wait_until("the captures have stopped", || (is_profiling(&ranks) == [false, false]).then_some(()));
+        wait_until("the captures have stopped", || {
+            (is_profiling(&ranks) == [false, false]).then_some(())
+        });
         outcome
     });
 
-    let (trace, truth) =
-        (interrupted.expect_status(3).expect_message("interrupted").trace(), Job::finish_all(ranks));
+    let (trace, truth) = (
+        interrupted.expect_status(3).expect_message("interrupted").trace(),
+        Job::finish_all(ranks),
+    );
     (0..2)
         .for_each(|rank| harness::Comparison::of_rank(&trace.of_rank(rank), &truth, rank).assert_host_side());
 }
@@ -159,7 +217,9 @@ fn a_host_whose_cable_is_pulled_stops_by_itself_and_keeps_what_it_had_sent() {
     ranks[0].wait_for_steps(30);
     cluster.front.run("ip link set to2 down");
     tracer.wait_for("lost node2");
-    wait_until("its capture has stopped", || (is_profiling(&ranks) == [true, false]).then_some(()));
+    wait_until("its capture has stopped", || {
+        (is_profiling(&ranks) == [true, false]).then_some(())
+    });
     tracer.process().signal_child(libc::SIGINT);
     let trace = tracer.wait().expect_status(3).trace();
     Job::finish_all(ranks);

@@ -10,8 +10,10 @@ const LOG: &str = r#"for word; do host=$last; last=$word; done; echo "$host" >>a
 const LOG_IN: &str = r#"PATH="$BINARIES:$PATH" exec unshare --uts sh -c "hostname $host; exec sh""#;
 
 fn over_script(command: &str, script: &str) -> Tracer {
-    let tracer =
-        Tracer::new(command).arg("--ssh").arg("sh ssh").with_file("ssh", &format!("{LOG}\n{script}"));
+    let tracer = Tracer::new(command)
+        .arg("--ssh")
+        .arg("sh ssh")
+        .with_file("ssh", &format!("{LOG}\n{script}"));
     tracer.env("BINARIES", settings::tracer().parent().unwrap())
 }
 
@@ -26,11 +28,17 @@ fn attempts(outcome: &Outcome) -> Vec<String> {
 fn quoted_words_of_the_command_stay_whole() {
     let list = |command: &str| Tracer::new("list --hosts node1 --ssh").arg(command);
     let tracer = list(r#"sh 'my ssh' -o "ProxyCommand=ssh jump -W %h:%p""#);
-    let outcome = tracer.with_file("my ssh", r#"echo "[$2]" >&2"#).run().expect_status(1);
+    let outcome = tracer
+        .with_file("my ssh", r#"echo "[$2]" >&2"#)
+        .run()
+        .expect_status(1);
     outcome
         .expect_message("[ProxyCommand=ssh jump -W %h:%p]")
         .expect_message("`sh 'my ssh' -o 'ProxyCommand=ssh jump -W %h:%p' node1 true`");
-    list("ssh -o 'User=a").run().expect_status(2).expect_message("a quote that is not closed");
+    list("ssh -o 'User=a")
+        .run()
+        .expect_status(2)
+        .expect_message("a quote that is not closed");
 }
 
 #[test]
@@ -43,22 +51,31 @@ fn a_dropped_connection_is_made_again_and_a_refused_key_is_not_offered_again() {
         echo 'Connection closed by UNKNOWN port 65535' >&2
         exit 255"#
     );
-    let outcome = over_script("list --hosts busy,locked", &script).run().expect_status(3);
+    let outcome = over_script("list --hosts busy,locked", &script)
+        .run()
+        .expect_status(3);
     assert_eq!(attempts(&outcome), ["busy", "busy", "busy", "locked"]);
     assert!(!outcome.stderr.contains("busy: failed"), "{}", outcome.stderr);
     outcome.expect_message("Permission denied");
 
-    let outcome = over_script("list --hosts full --connect-timeout 2s", &script).run().expect_status(1);
+    let outcome = over_script("list --hosts full --connect-timeout 2s", &script)
+        .run()
+        .expect_status(1);
     outcome.expect_message("lower --parallel");
 }
 
 #[test]
 fn only_the_hosts_of_a_table_are_called_and_a_missing_file_is_no_host() {
     let tracer = || over_script("list --hosts hosts.csv", "exit 1");
-    let outcome = tracer().with_file("hosts.csv", "host,slots\r\nnode01,8\r\nnode02,8\r\n").run();
+    let outcome = tracer()
+        .with_file("hosts.csv", "host,slots\r\nnode01,8\r\nnode02,8\r\n")
+        .run();
     assert_eq!(attempts(&outcome), ["node01", "node02"]);
 
-    let outcome = tracer().run().expect_status(2).expect_message("hosts.csv: there is no such file");
+    let outcome = tracer()
+        .run()
+        .expect_status(2)
+        .expect_message("hosts.csv: there is no such file");
     assert!(attempts(&outcome).is_empty());
 }
 
@@ -67,7 +84,9 @@ fn hosts_need_no_more_open_files_than_the_hard_limit_allows() {
     require!(Root);
     let list = |limit: &str| {
         let wrapper = ["sh", "-c", &format!(r#"ulimit {limit} 32; exec "$@""#), "sh"];
-        over_script("list --hosts node[1-16] --parallel 2", LOG_IN).under(&wrapper).run()
+        over_script("list --hosts node[1-16] --parallel 2", LOG_IN)
+            .under(&wrapper)
+            .run()
     };
     list("-Sn").expect_status(0);
     list("-n").expect_status(3).expect_message("ulimit -Hn");
@@ -78,7 +97,10 @@ fn hosts_need_no_more_open_files_than_the_hard_limit_allows() {
 fn four_hundred_hosts_are_reached_under_the_usual_limits() {
     require!(Root);
     let tracer = over_script("list --hosts node[1-400] --parallel 2", LOG_IN);
-    let outcome = tracer.under(&["sh", "-c", r#"ulimit -Sn 1024; exec "$@""#, "sh"]).run().expect_status(0);
+    let outcome = tracer
+        .under(&["sh", "-c", r#"ulimit -Sn 1024; exec "$@""#, "sh"])
+        .run()
+        .expect_status(0);
 
     assert_eq!(attempts(&outcome).len(), 400);
 }

@@ -7,9 +7,15 @@ use super::*;
 
 /// Returns how many of two steps' collectives were matched, once no rank has been found at odds with another.
 fn matched_in_two_steps(job: &Job) -> Value {
-    let summary = Tracer::attach(job, "--iterations 2 --json").run().expect_status(0).json();
+    let summary = Tracer::attach(job, "--iterations 2 --json")
+        .run()
+        .expect_status(0)
+        .json();
     assert_eq!(
-        (&summary["collectives"]["unmatched"], &summary["collectives"]["alone"]),
+        (
+            &summary["collectives"]["unmatched"],
+            &summary["collectives"]["alone"]
+        ),
         (&json!(0), &json!(0)),
         "{summary}"
     );
@@ -26,14 +32,17 @@ fn collectives_that_share_a_number_are_each_matched() {
 
 fn assert_pipeline_is_understood(form: &str) {
     let host = Host::boot("node");
-    let job = Job::collectives(3, &format!("{form} --hang-rank 1")).inside(&host).start();
+    let job = Job::collectives(3, &format!("{form} --hang-rank 1"))
+        .inside(&host)
+        .start();
     // Each end of the two transfers is a batch, and one all-reduce follows.
     assert_eq!(matched_in_two_steps(&job), 2 * (4 + 1));
 
     // The middle stage has made the most batches. It stops before the all-reduce, in which the others then wait.
     std::fs::write(job.directory().join("hang"), "").unwrap();
-    job.process()
-        .wait_for(Stream::Stdout, "the hang", |lines| lines.iter().find(|it| *it == "hanging").cloned());
+    job.process().wait_for(Stream::Stdout, "the hang", |lines| {
+        lines.iter().find(|it| *it == "hanging").cloned()
+    });
     let answer = answer(&job, "");
     assert_eq!(verdict(&answer), "hung held_up [1]", "{}", answer["text"]);
     assert_has(&answer["text"], "has not entered all_reduce");

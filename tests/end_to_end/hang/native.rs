@@ -26,7 +26,10 @@ fn a_rank_that_never_entered_is_told_from_its_victims_and_nothing_is_touched() {
         culprit["last_collective"],
         json!({ "group": "0", "operation": "all_reduce", "sequence": 12 })
     );
-    assert_eq!((&victim["role"], &victim["last_collective"]["sequence"]), (&json!("victim"), &json!(16)));
+    assert_eq!(
+        (&victim["role"], &victim["last_collective"]["sequence"]),
+        (&json!("victim"), &json!(16))
+    );
     assert_has(&culprit["native_stack"], "hang_forever");
     assert_has(&victim["native_stack"], "NPUStream::synchronize");
     assert!(
@@ -57,7 +60,12 @@ fn each_kind_of_culprit_is_named_with_what_it_does() {
         ("group", "deadlock", "Rank 2 is in broadcast #1 of group 1"),
     ] {
         let answer = answer(&hung(how), "");
-        assert_eq!(verdict(&answer), format!("hung {reason} [2]"), "{how}: {}", answer["text"]);
+        assert_eq!(
+            verdict(&answer),
+            format!("hung {reason} [2]"),
+            "{how}: {}",
+            answer["text"]
+        );
         assert_has(&answer["text"], text);
     }
 }
@@ -66,7 +74,10 @@ fn each_kind_of_culprit_is_named_with_what_it_does() {
 fn a_rank_that_computes_is_only_suspected_and_its_stack_is_still_read() {
     require!(Root);
     let answer = answer(&hung("spin"), "");
-    assert_eq!((verdict(&answer), &answer["suspects"]), ("undecided held_up []".into(), &json!([2])));
+    assert_eq!(
+        (verdict(&answer), &answer["suspects"]),
+        ("undecided held_up []".into(), &json!([2]))
+    );
     assert_has(&answer["ranks"][2]["native_stack"], "hang_forever");
 }
 
@@ -90,13 +101,19 @@ fn a_slow_job_is_progressing_and_a_very_slow_one_undecided_until_it_is_waited_fo
     very_slow.pid_of_rank(1);
     very_slow.pid_of_rank(0);
     assert_eq!(verdict(&look(&very_slow, "--json").json()), "undecided host []");
-    assert_eq!(verdict(&look(&very_slow, "--json --wait 1m").json()), "progressing advancing []");
+    assert_eq!(
+        verdict(&look(&very_slow, "--json --wait 1m").json()),
+        "progressing advancing []"
+    );
 }
 
 #[test]
 fn attach_points_to_hang_when_no_step_comes() {
     require!(Root);
-    Tracer::attach(&hung("sleep"), "--timeout 1").run().expect_status(1).expect_message("`npu-trace hang`");
+    Tracer::attach(&hung("sleep"), "--timeout 1")
+        .run()
+        .expect_status(1)
+        .expect_message("`npu-trace hang`");
 }
 
 #[test]
@@ -106,10 +123,18 @@ fn a_culprit_on_another_host_is_found_over_ssh() {
     let ranks = cluster.start_job(2, &format!("{LIGHT} --hang-rank 3 --hang-how io"));
     ranks.iter().for_each(|rank| await_hang(rank, 1));
     let look = |hosts: &str| {
-        answer_once_still(|| cluster.tracer(&format!("hang --json --hosts {hosts}")).run().expect_status(0))
+        answer_once_still(|| {
+            cluster
+                .tracer(&format!("hang --json --hosts {hosts}"))
+                .run()
+                .expect_status(0)
+        })
     };
 
     let answer = look("node[1-2]");
-    assert_eq!((verdict(&answer), &answer["ranks"][3]["host"]), ("hung held_up [3]".into(), &json!("node2")));
+    assert_eq!(
+        (verdict(&answer), &answer["ranks"][3]["host"]),
+        ("hung held_up [3]".into(), &json!("node2"))
+    );
     assert_eq!(verdict(&look("node1")), "undecided elsewhere []");
 }

@@ -16,7 +16,13 @@ fn frames(stack: &Value) -> Vec<String> {
             it["line"]
         )
     };
-    stack.as_array().unwrap().iter().map(frame).filter(|it| !it.contains("threading.py")).collect()
+    stack
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(frame)
+        .filter(|it| !it.contains("threading.py"))
+        .collect()
 }
 
 fn assert_stacks(interpreter: &str) {
@@ -24,7 +30,11 @@ fn assert_stacks(interpreter: &str) {
     let at = |function: &str, text: &str| {
         format!(
             "{function} python_job.py:{}",
-            source.lines().position(|line| line.trim().starts_with(text)).unwrap() + 1
+            source
+                .lines()
+                .position(|line| line.trim().starts_with(text))
+                .unwrap()
+                + 1
         )
     };
     let job = Job::script(interpreter, "python_job.py", "").start();
@@ -32,7 +42,11 @@ fn assert_stacks(interpreter: &str) {
 
     assert_eq!(verdict(&answer), "hung host [0]", "{interpreter}");
     let threads = &answer["ranks"][0]["threads"];
-    let main = ["<module> far.py:301".into(), at("far_below", "exec("), at("<module>", "far_below()")];
+    let main = [
+        "<module> far.py:301".into(),
+        at("far_below", "exec("),
+        at("<module>", "far_below()"),
+    ];
     assert_eq!(frames(&threads[0]["python_stack"]), main, "{interpreter}");
     let other = [at("wait_in_générateur", "yield"), at("侧线程", "list(wait")];
     assert_eq!(frames(&threads[1]["python_stack"]), other, "{interpreter}");

@@ -26,16 +26,28 @@ fn a_rank_that_holds_the_gil_for_ever_is_found_with_its_line_and_its_last_collec
     require!(Root, Torch);
     let answer = look_at_hung("--hang gil");
 
-    assert_eq!((verdict(&answer), &answer["alike"]), ("hung held_up [1]".into(), &json!([[1], [0, 2]])));
+    assert_eq!(
+        (verdict(&answer), &answer["alike"]),
+        ("hung held_up [1]".into(), &json!([[1], [0, 2]]))
+    );
     let (culprit, victim) = (&answer["ranks"][1], &answer["ranks"][0]);
     assert_eq!(
         (&culprit["location"]["function"], &culprit["location"]["line"]),
         (&json!("gil"), &json!(line_of("PyDLL")))
     );
-    assert_eq!(culprit["last_collective"], json!({ "group": "0", "operation": "all_reduce", "sequence": 3 }));
+    assert_eq!(
+        culprit["last_collective"],
+        json!({ "group": "0", "operation": "all_reduce", "sequence": 3 })
+    );
     let pending = &victim["process_groups"][0]["pending"][0];
-    assert_eq!((&pending["operation"], &pending["sequence"]), (&json!("all_reduce"), &json!(4)));
-    assert!((1e9..60e9).contains(&pending["age_ns"].as_f64().unwrap()), "{pending}");
+    assert_eq!(
+        (&pending["operation"], &pending["sequence"]),
+        (&json!("all_reduce"), &json!(4))
+    );
+    assert!(
+        (1e9..60e9).contains(&pending["age_ns"].as_f64().unwrap()),
+        "{pending}"
+    );
     assert_has(&victim["source"], "loss.item()");
 }
 
@@ -45,7 +57,10 @@ fn a_data_loaders_stuck_worker_is_found_behind_its_rank_with_gloo_too() {
     let answer = look_at_hung("--hang loader --device cpu");
 
     assert_eq!(verdict(&answer), "hung held_up [1]", "{}", answer["text"]);
-    assert_has(&answer["text"], &format!("torch_faults.py:{}", line_of("return len(os.read")));
+    assert_has(
+        &answer["text"],
+        &format!("torch_faults.py:{}", line_of("return len(os.read")),
+    );
     assert_has(&answer["text"], "has not entered all_reduce #4 of group 0");
 }
 
@@ -66,7 +81,12 @@ fn every_other_way_of_hanging_is_blamed_on_its_rank() {
         ("mismatch", "mismatch", "Rank 1 is in broadcast"),
     ] {
         let answer = look_at_hung(&format!("--hang {how}"));
-        assert_eq!(verdict(&answer), format!("hung {reason} [1]"), "{how}: {}", answer["text"]);
+        assert_eq!(
+            verdict(&answer),
+            format!("hung {reason} [1]"),
+            "{how}: {}",
+            answer["text"]
+        );
         assert_has(&answer["text"], text);
     }
 }
@@ -74,7 +94,9 @@ fn every_other_way_of_hanging_is_blamed_on_its_rank() {
 #[test]
 fn a_lone_process_that_sleeps_through_most_of_each_step_is_not_hung() {
     require!(Root, Torch);
-    let job = Job::torch("--device cpu --step-ms 400").env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0").start();
+    let job = Job::torch("--device cpu --step-ms 400")
+        .env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        .start();
     assert_eq!(verdict(&look(&job, "--json").json()), "progressing working []");
     job.finish();
 }

@@ -9,13 +9,23 @@ use crate::support::LIGHT;
 fn every_kind_is_counted_once_and_the_times_are_those_of_the_truth() {
     require!(Root);
     let job = light_trainer("--markers").start();
-    let outcome = monitor(&job, &format!("{ALL_KINDS} --duration 2.5")).run().expect_status(0);
+    let outcome = monitor(&job, &format!("{ALL_KINDS} --duration 2.5"))
+        .run()
+        .expect_status(0);
     let truth = job.finish();
 
     // The first interval also has the rest of the step that was under way.
     let all = &figures(&outcome.stdout, 0)[1..];
     let steps = sum(all, "/steps");
-    let kinds = ["Kernel", "Communication", "Hccl", "Marker", "Memory", "MemSet", "MemCpy"];
+    let kinds = [
+        "Kernel",
+        "Communication",
+        "Hccl",
+        "Marker",
+        "Memory",
+        "MemSet",
+        "MemCpy",
+    ];
     let counts = kinds.map(|kind| sum(all, &format!("/kinds/{kind}/count")));
     assert_eq!(counts, [40, 4, 4, 2, 2, 1, 2].map(|count| count * steps));
     assert!(steps > 10 && sum(all, "/kinds/API/count") >= 40 * steps);
@@ -23,15 +33,37 @@ fn every_kind_is_counted_once_and_the_times_are_those_of_the_truth() {
     let before = figures(&outcome.stdout, 0)[0]["step"].as_i64().unwrap();
     assert_eq!(all.last().unwrap()["step"], before + steps);
     let of_step = |step| step == Some(3);
-    let copied: i64 = truth.copies.iter().filter(|it| of_step(it.step)).map(|it| it.bytes).sum();
-    let reduced: i64 = truth.collectives.iter().filter(|it| of_step(it.step)).map(|it| it.bytes).sum();
+    let copied: i64 = truth
+        .copies
+        .iter()
+        .filter(|it| of_step(it.step))
+        .map(|it| it.bytes)
+        .sum();
+    let reduced: i64 = truth
+        .collectives
+        .iter()
+        .filter(|it| of_step(it.step))
+        .map(|it| it.bytes)
+        .sum();
     let bytes =
         ["MemCpy", "Communication", "Hccl", "Memory"].map(|kind| sum(all, &format!("/kinds/{kind}/bytes")));
-    assert_eq!(bytes, [copied, reduced, reduced, 2 << 20].map(|bytes| bytes * steps));
-    let computed: i64 = truth.kernels.iter().filter(|it| of_step(it.step)).map(|it| it.end - it.start).sum();
+    assert_eq!(
+        bytes,
+        [copied, reduced, reduced, 2 << 20].map(|bytes| bytes * steps)
+    );
+    let computed: i64 = truth
+        .kernels
+        .iter()
+        .filter(|it| of_step(it.step))
+        .map(|it| it.end - it.start)
+        .sum();
     assert!((sum(all, "/kinds/Kernel/time_ns") as f64 / (computed * steps) as f64 - 1.0).abs() < 0.02);
 
-    let mut real: Vec<i64> = truth.steps.windows(2).map(|pair| pair[1].end - pair[0].end).collect();
+    let mut real: Vec<i64> = truth
+        .steps
+        .windows(2)
+        .map(|pair| pair[1].end - pair[0].end)
+        .collect();
     real.sort_unstable();
     for it in all {
         let number = |key: &str| it[key].as_f64().unwrap();
@@ -51,7 +83,9 @@ fn every_kind_is_counted_once_and_the_times_are_those_of_the_truth() {
 fn steps_alone_load_nothing_and_claim_nothing_of_the_device() {
     require!(Root);
     let job = light_trainer("").start();
-    let outcome = monitor(&job, "--mspti-activity-kind none --duration 1.5").run().expect_status(0);
+    let outcome = monitor(&job, "--mspti-activity-kind none --duration 1.5")
+        .run()
+        .expect_status(0);
 
     let last = figures(&outcome.stdout, 0).pop().unwrap();
     assert_eq!((&last["idle"], &last["kinds"]), (&Value::Null, &json!({})));
@@ -64,8 +98,16 @@ fn a_pipe_gets_plain_lines_and_a_terminal_a_table_with_the_straggler_marked() {
     require!(Root, Program("script"));
     let job = Job::trainer("--ranks 3 --step-ms 100 --kernels 40 --slow-rank 1").start();
     let arguments = format!("monitor --pid {} --report-interval-s 1 --duration 3", job.pid());
-    let piped = Tracer::new(&arguments).run().expect_status(0).expect_message("Monitoring rank");
-    let on_terminal = ["sh", "-c", r#"exec script -qec "stty cols 80 rows 24; $*" /dev/null"#, "sh"];
+    let piped = Tracer::new(&arguments)
+        .run()
+        .expect_status(0)
+        .expect_message("Monitoring rank");
+    let on_terminal = [
+        "sh",
+        "-c",
+        r#"exec script -qec "stty cols 80 rows 24; $*" /dev/null"#,
+        "sh",
+    ];
     let shown = Tracer::new(&arguments)
         .env("TERM", "xterm")
         .env("NO_COLOR", "1")
@@ -74,13 +116,31 @@ fn a_pipe_gets_plain_lines_and_a_terminal_a_table_with_the_straggler_marked() {
         .expect_status(0);
     job.finish();
 
-    let marked =
-        |text: &str| text.lines().filter(|it| it.contains("STRAGGLER")).map(String::from).collect::<Vec<_>>();
-    assert!(!piped.stdout.contains('\x1b') && !marked(&piped.stdout).is_empty(), "{}", piped.stdout);
-    assert!(marked(&piped.stdout).iter().all(|it| it.contains(" rank 1: ") && it.contains("slow to launch")));
-    assert!(shown.stdout.contains("A\x1b[J") && !marked(&shown.stdout).is_empty(), "{}", shown.stdout);
+    let marked = |text: &str| {
+        text.lines()
+            .filter(|it| it.contains("STRAGGLER"))
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
     assert!(
-        marked(&shown.stdout).iter().all(|it| it.starts_with("1 ") && it.trim_end().len() <= 80),
+        !piped.stdout.contains('\x1b') && !marked(&piped.stdout).is_empty(),
+        "{}",
+        piped.stdout
+    );
+    assert!(
+        marked(&piped.stdout)
+            .iter()
+            .all(|it| it.contains(" rank 1: ") && it.contains("slow to launch"))
+    );
+    assert!(
+        shown.stdout.contains("A\x1b[J") && !marked(&shown.stdout).is_empty(),
+        "{}",
+        shown.stdout
+    );
+    assert!(
+        marked(&shown.stdout)
+            .iter()
+            .all(|it| it.starts_with("1 ") && it.trim_end().len() <= 80),
         "{}",
         shown.stdout
     );
@@ -91,7 +151,16 @@ fn a_closed_pipe_or_the_jobs_end_ends_it() {
     require!(Root);
     let job = light_trainer("").start();
     let through_head = ["bash", "-c", r#"set -o pipefail; "$@" | head -1"#, "bash"];
-    assert_eq!(monitor(&job, "").under(&through_head).run().expect_status(0).stdout.lines().count(), 1);
+    assert_eq!(
+        monitor(&job, "")
+            .under(&through_head)
+            .run()
+            .expect_status(0)
+            .stdout
+            .lines()
+            .count(),
+        1
+    );
 
     let running = monitor(&job, "").start();
     await_intervals(&running, 1);
@@ -103,10 +172,22 @@ fn a_closed_pipe_or_the_jobs_end_ends_it() {
 fn units_arguments() -> String {
     let unit =
         std::fs::read_to_string(settings::repository().join("deploy/npu-trace-monitor.service")).unwrap();
-    let value = |key| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim_end_matches('"');
+    let value = |key| {
+        unit.lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap()
+            .trim_end_matches('"')
+    };
     let command = value("ExecStart=/usr/bin/npu-trace ").replace("$OPTIONS", value("Environment=\"OPTIONS="));
-    let container = Tracer::new("manifest --monitor").run().expect_status(0).stdout.replace([',', '"'], "");
-    assert!(command.split(' ').all(|word| container.contains(word)), "{container}");
+    let container = Tracer::new("manifest --monitor")
+        .run()
+        .expect_status(0)
+        .stdout
+        .replace([',', '"'], "");
+    assert!(
+        command.split(' ').all(|word| container.contains(word)),
+        "{container}"
+    );
     command.replace("/var/lib", "/var/tmp")
 }
 
@@ -152,8 +233,18 @@ fn other_hosts_send_their_figures_here_and_keep_their_dumps() {
 
     assert_eq!(figures(&outcome.stdout, 1)[0]["host"], "node2");
     let records = std::fs::read_to_string(outcome.directory().join("all.jsonl")).unwrap();
-    assert!(records.lines().any(|line| line.contains("\"Kernel\",") && line.contains("\"rank\":1")));
-    assert_eq!(cluster.nodes[1].run("ls /var/tmp/d/*node2*slow-step.pftrace").lines().count(), 1);
+    assert!(
+        records
+            .lines()
+            .any(|line| line.contains("\"Kernel\",") && line.contains("\"rank\":1"))
+    );
+    assert_eq!(
+        cluster.nodes[1]
+            .run("ls /var/tmp/d/*node2*slow-step.pftrace")
+            .lines()
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -174,9 +265,15 @@ fn what_cannot_work_is_refused_before_the_job_is_touched() {
         let tracer =
             Tracer::new(&format!("monitor --pid {} {arguments}", job.pid())).with_file("notes", "keep me");
         let outcome = tracer.run().expect_status(status).expect_message(message);
-        assert_eq!(std::fs::read_to_string(outcome.directory().join("notes")).unwrap(), "keep me");
+        assert_eq!(
+            std::fs::read_to_string(outcome.directory().join("notes")).unwrap(),
+            "keep me"
+        );
     }
     assert!(!job.has_agent());
     let other = harness::Process::spawn(std::process::Command::new("sleep").arg("100"));
-    Tracer::on(other.pid(), "monitor", "").run().expect_status(1).expect_message("nothing to trace");
+    Tracer::on(other.pid(), "monitor", "")
+        .run()
+        .expect_status(1)
+        .expect_message("nothing to trace");
 }

@@ -9,8 +9,14 @@ use super::*;
 use crate::support::assert_same_steps;
 
 fn file(monitor: &RunningTracer, dump: &Value, ending: &str) -> PathBuf {
-    let mut files = dump["files"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
-    monitor.directory().join(files.find(|it| it.ends_with(ending)).unwrap())
+    let mut files = dump["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it.as_str().unwrap());
+    monitor
+        .directory()
+        .join(files.find(|it| it.ends_with(ending)).unwrap())
 }
 
 fn read_json(path: PathBuf) -> Value {
@@ -25,20 +31,31 @@ fn a_slow_step_is_dumped_once_with_those_before_it_for_all_ranks_and_its_culprit
     let dump = await_output(&running, |text| events(text, "dump").pop());
     job.wait_for_steps(3 * 25);
     await_intervals(&running, 3);
-    let (trace, result) =
-        (Trace::load(&file(&running, &dump, ".pftrace")), read_json(file(&running, &dump, ".json")));
+    let (trace, result) = (
+        Trace::load(&file(&running, &dump, ".pftrace")),
+        read_json(file(&running, &dump, ".json")),
+    );
     let outcome = stop(running, 0);
 
     let steps = assert_same_steps(&trace, &job.finish(), &[0, 1, 2]);
     assert_eq!(steps.len(), 4);
     assert!(trace.whole_steps().iter().any(|it| it.duration() > 500_000_000));
-    assert!(dump["text"].as_str().unwrap().starts_with(&format!("step {} took", steps[3])), "{dump}");
+    assert!(
+        dump["text"]
+            .as_str()
+            .unwrap()
+            .starts_with(&format!("step {} took", steps[3])),
+        "{dump}"
+    );
     assert_eq!(
         (&result["findings"][0]["rank"], &result["findings"][0]["cause"]),
         (&json!(0), &json!("host"))
     );
     assert_eq!(events(&outcome.stdout, "dump").len(), 1);
-    assert_eq!(fs::read_dir(outcome.directory().join("dumps")).unwrap().count(), 3);
+    assert_eq!(
+        fs::read_dir(outcome.directory().join("dumps")).unwrap().count(),
+        3
+    );
 }
 
 #[test]
@@ -48,13 +65,22 @@ fn a_hang_is_dumped_once_with_its_culprit_and_the_last_collectives() {
     let running = monitor(&job, "--on-hang 2s --dump-interval 1ms").start();
     let dump = await_output(&running, |text| events(text, "dump").pop());
     let intervals = events(&running.process().text(Stream::Stdout), "interval").len();
-    await_output(&running, |text| events(text, "interval").get(intervals + 8).map(drop));
+    await_output(&running, |text| {
+        events(text, "interval").get(intervals + 8).map(drop)
+    });
 
     let result = read_json(file(&running, &dump, ".json"));
-    assert_eq!((&result["hang"]["verdict"], &result["hang"]["culprits"]), (&json!("hung"), &json!([1])));
+    assert_eq!(
+        (&result["hang"]["verdict"], &result["hang"]["culprits"]),
+        (&json!("hung"), &json!([1]))
+    );
     assert_eq!(result["hang"]["ranks"][1]["last_collective"]["sequence"], 240);
     assert_eq!(result["last_collectives"][1]["collectives"][7]["sequence"], 240);
-    assert!(fs::read_to_string(file(&running, &dump, ".txt")).unwrap().contains("HUNG. Culprit: rank 1."));
+    assert!(
+        fs::read_to_string(file(&running, &dump, ".txt"))
+            .unwrap()
+            .contains("HUNG. Culprit: rank 1.")
+    );
     assert_eq!(Trace::load(&file(&running, &dump, ".pftrace")).ranks(), [0, 1, 2]);
     running.signal(libc::SIGTERM);
     assert_eq!(events(&running.wait().stdout, "dump").len(), 1);
@@ -71,7 +97,11 @@ fn a_signal_or_a_command_dumps_and_the_oldest_dumps_make_room() {
         .start();
     await_intervals(&running, 2);
     running.signal(libc::SIGUSR1);
-    let first = file(&running, &await_output(&running, |text| events(text, "dump").pop()), ".pftrace");
+    let first = file(
+        &running,
+        &await_output(&running, |text| events(text, "dump").pop()),
+        ".pftrace",
+    );
     assert_eq!(Trace::load(&first).whole_steps().len(), 8);
 
     let size = || {
@@ -82,11 +112,19 @@ fn a_signal_or_a_command_dumps_and_the_oldest_dumps_make_room() {
     };
     // Dumps differ a little in size.
     for _ in 0..(220 << 10) / size() + 1 {
-        let named = Tracer::new(&format!("monitor --dump --pid {}", job.pid())).run().expect_status(0).stdout;
+        let named = Tracer::new(&format!("monitor --dump --pid {}", job.pid()))
+            .run()
+            .expect_status(0)
+            .stdout;
         assert!(named.lines().count() == 3 && named.lines().all(|it| running.directory().join(it).exists()));
         assert!(size() <= (200 << 10) + 2);
     }
-    assert!(!first.exists() && [old, "notes.txt"].iter().all(|it| running.directory().join(it).exists()));
+    assert!(
+        !first.exists()
+            && [old, "notes.txt"]
+                .iter()
+                .all(|it| running.directory().join(it).exists())
+    );
     stop(running, 0);
     job.finish();
 }

@@ -25,31 +25,59 @@ fn interval_kinds_and_filter_change_without_a_step_being_lost_or_counted_twice()
 
     errand(&job, "--update --mspti-activity-kind Kernel").expect_status(0);
     await_kind("Kernel", 40);
-    errand(&job, "--update --mspti-activity-kind Kernel,MemSet,Communication --report-interval-s 1")
-        .expect_status(0);
+    errand(
+        &job,
+        "--update --mspti-activity-kind Kernel,MemSet,Communication --report-interval-s 1",
+    )
+    .expect_status(0);
     await_kind("MemSet", 1);
     errand(&job, "--update --filter Communication:allReduce")
         .expect_status(0)
         .expect_message("keeps nothing");
-    assert_eq!(await_kind("Kernel", 0)["kinds"]["Communication"]["count"].as_i64().unwrap() % 4, 0);
+    assert_eq!(
+        await_kind("Kernel", 0)["kinds"]["Communication"]["count"]
+            .as_i64()
+            .unwrap()
+            % 4,
+        0
+    );
 
     let status = &errand(&job, "--status --json").expect_status(0).json()["monitors"][0];
     assert_eq!(
         (&status["report_interval_s"], &status["filter"]),
         (&json!(1.0), &json!("Communication:allReduce"))
     );
-    assert!(errand(&job, "--status").stdout.contains("kinds     Kernel, Communication, MemSet"));
+    assert!(
+        errand(&job, "--status")
+            .stdout
+            .contains("kinds     Kernel, Communication, MemSet")
+    );
     errand(&job, "--stop").expect_status(0);
     let all = figures(&running.wait().expect_status(0).stdout, 0);
-    assert_eq!(errand(&job, "--status").expect_status(0).stdout, "No monitor is running.\n");
-    errand(&job, "--stop").expect_status(1).expect_message("no such monitor");
+    assert_eq!(
+        errand(&job, "--status").expect_status(0).stdout,
+        "No monitor is running.\n"
+    );
+    errand(&job, "--stop")
+        .expect_status(1)
+        .expect_message("no such monitor");
     let truth = job.finish();
 
     // MSPTI was started once, and the steps add up to the time that passed.
     assert_eq!(truth.profiling.iter().filter(|it| it.on).count(), 1);
     assert_eq!(all.last().unwrap()["step"], sum(&all, "/steps"));
-    let longest = truth.steps.windows(2).map(|pair| pair[1].end - pair[0].end).max().unwrap();
-    let shortest = truth.steps.windows(2).map(|pair| pair[1].end - pair[0].end).min().unwrap();
+    let longest = truth
+        .steps
+        .windows(2)
+        .map(|pair| pair[1].end - pair[0].end)
+        .max()
+        .unwrap();
+    let shortest = truth
+        .steps
+        .windows(2)
+        .map(|pair| pair[1].end - pair[0].end)
+        .min()
+        .unwrap();
     for it in all.iter().skip_while(|it| **it != first) {
         let [median, p99] =
             ["step_median_us", "step_p99_us"].map(|key| (1e3 * it[key].as_f64().unwrap()) as i64);
@@ -63,11 +91,16 @@ fn attach_works_meanwhile_and_the_monitor_goes_on() {
     let job = light_trainer("").start();
     let running = monitor(&job, "").start();
     await_intervals(&running, 1);
-    let attached = Tracer::attach(&job, "--iterations 3 --level 1").run().expect_status(0);
+    let attached = Tracer::attach(&job, "--iterations 3 --level 1")
+        .run()
+        .expect_status(0);
     let later = await_intervals(&running, 3);
     stop(running, 0);
 
-    assert_eq!(later["kinds"]["Kernel"]["count"], 40 * later["steps"].as_i64().unwrap());
+    assert_eq!(
+        later["kinds"]["Kernel"]["count"],
+        40 * later["steps"].as_i64().unwrap()
+    );
     Capture::of(attached, job).compare().assert_everything();
 }
 
@@ -87,7 +120,10 @@ fn a_monitor_that_does_not_answer_is_named_unless_it_ends_meanwhile() {
     };
 
     running.signal(libc::SIGSTOP);
-    status().run().expect_status(3).expect_message(&format!("monitor {pid} does not answer"));
+    status()
+        .run()
+        .expect_status(3)
+        .expect_message(&format!("monitor {pid} does not answer"));
 
     let (before, asking) = (sockets(), status().start());
     harness::wait_until("the question is asked", || (sockets() > before).then_some(()));
@@ -104,11 +140,17 @@ fn the_device_is_taken_up_again_after_the_monitor_was_stopped_for_too_long() {
     let running = secluded_monitor(&job, "");
     await_intervals(&running, 2);
     running.signal(libc::SIGSTOP);
-    harness::wait_until("the agent gives up", || (!job.truth().is_profiling()).then_some(()));
+    harness::wait_until("the agent gives up", || {
+        (!job.truth().is_profiling()).then_some(())
+    });
     running.signal(libc::SIGCONT);
 
-    await_output(&running, |text| figures(text, 0).pop().filter(|it| it["computing"].is_null()));
-    await_output(&running, |text| figures(text, 0).pop().filter(|it| it["computing"].is_number()));
+    await_output(&running, |text| {
+        figures(text, 0).pop().filter(|it| it["computing"].is_null())
+    });
+    await_output(&running, |text| {
+        figures(text, 0).pop().filter(|it| it["computing"].is_number())
+    });
     stop(running, 3).expect_message("the agent stopped");
     job.finish();
 }

@@ -9,7 +9,11 @@ use super::*;
 use crate::support::read_with;
 
 fn lines(path: &Path) -> Vec<Value> {
-    fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    fs::read_to_string(path)
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 #[test]
@@ -17,18 +21,32 @@ fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
     require!(Root, TensorBoard);
     let job = light_trainer("--ranks 2 --markers").start();
     let sinks = "--tensorboard board --sqlite all.db --jsonl all.jsonl --log-file each";
-    let outcome = monitor(&job, &format!("{ALL_KINDS} {sinks} --duration 2")).run().expect_status(0);
+    let outcome = monitor(&job, &format!("{ALL_KINDS} {sinks} --duration 2"))
+        .run()
+        .expect_status(0);
     let (truth, place) = (job.finish(), outcome.directory());
     let intervals = events(&outcome.stdout, "interval");
-    let all: Vec<Value> = intervals.iter().flat_map(|it| it["ranks"].as_array().unwrap().clone()).collect();
+    let all: Vec<Value> = intervals
+        .iter()
+        .flat_map(|it| it["ranks"].as_array().unwrap().clone())
+        .collect();
     let count = |kind: &str| sum(&all, &format!("/kinds/{kind}/count"));
 
     let board = read_with("tensorboard", &place.join("board"), &[]);
     let last = figures(&outcome.stdout, 1).pop().unwrap();
-    for (tag, value) in [("Kernel", &last["kinds"]["Kernel"]["time_ns"]), ("Step/idle", &last["idle"])] {
-        let values =
-            board["device_1"][tag].as_array().unwrap().iter().map(|it| it[1].as_f64().unwrap() as f32);
-        assert!(values.clone().any(|it| it == value.as_f64().unwrap() as f32), "{tag}: {board}");
+    for (tag, value) in [
+        ("Kernel", &last["kinds"]["Kernel"]["time_ns"]),
+        ("Step/idle", &last["idle"]),
+    ] {
+        let values = board["device_1"][tag]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it[1].as_f64().unwrap() as f32);
+        assert!(
+            values.clone().any(|it| it == value.as_f64().unwrap() as f32),
+            "{tag}: {board}"
+        );
     }
     assert!(
         board["device_host"]["API"].is_array() && board["device_host"]["Marker/default"].is_array(),
@@ -37,15 +55,33 @@ fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
 
     let records = lines(&place.join("all.jsonl"));
     let of = |kind: &str| records.iter().filter(|it| it["kind"] == kind).collect::<Vec<_>>();
-    let keys = |kind: &str| of(kind)[0].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
-    assert_eq!(keys("Kernel"), "correlationId deviceId endNs kind name rank startNs streamId type");
+    let keys = |kind: &str| {
+        of(kind)[0]
+            .as_object()
+            .unwrap()
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(
+        keys("Kernel"),
+        "correlationId deviceId endNs kind name rank startNs streamId type"
+    );
     assert_eq!(
         keys("Communication"),
         "algType commName correlationId count dataType deviceId endNs kind name rank startNs streamId"
     );
-    assert_eq!(keys("API"), "correlationId endNs kind name processId rank startNs threadId");
     assert_eq!(
-        [of("Kernel").len(), of("Interval").len(), of("rank_device_map").len()],
+        keys("API"),
+        "correlationId endNs kind name processId rank startNs threadId"
+    );
+    assert_eq!(
+        [
+            of("Kernel").len(),
+            of("Interval").len(),
+            of("rank_device_map").len()
+        ],
         [count("Kernel") as usize, all.len(), 2]
     );
     for it in of("Kernel").into_iter().step_by(97) {
@@ -61,29 +97,52 @@ fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
     let counts = "SELECT (SELECT count(*) FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId) JOIN STRING_IDS ON id = name),
         (SELECT count(*) FROM COMMUNICATION_OP JOIN STRING_IDS ON id = opName WHERE value LIKE 'hcom_allReduce__%'),
         (SELECT count(*) FROM MSTX_EVENTS), (SELECT count(*) FROM CANN_API), (SELECT sum(steps) FROM INTERVALS)";
-    let expected =
-        json!([count("Kernel"), count("Communication"), count("Marker"), count("API"), sum(&all, "/steps")]);
+    let expected = json!([
+        count("Kernel"),
+        count("Communication"),
+        count("Marker"),
+        count("API"),
+        sum(&all, "/steps")
+    ]);
     assert_eq!(ask(&place.join("all.db"), counts), expected);
-    let files: Vec<_> = fs::read_dir(place.join("each")).unwrap().map(|it| it.unwrap().path()).collect();
-    assert_eq!(files.iter().map(|it| ask(it, counts)[0].as_i64().unwrap()).sum::<i64>(), count("Kernel"));
-    assert!(
+    let files: Vec<_> = fs::read_dir(place.join("each"))
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .collect();
+    assert_eq!(
         files
             .iter()
-            .all(|it| it.file_name().unwrap().to_str().unwrap().split('_').nth(2).unwrap().len() == 17)
+            .map(|it| ask(it, counts)[0].as_i64().unwrap())
+            .sum::<i64>(),
+        count("Kernel")
     );
+    assert!(files.iter().all(|it| {
+        it.file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .split('_')
+            .nth(2)
+            .unwrap()
+            .len()
+            == 17
+    }));
 }
 
 #[test]
 fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
     require!(Root, Prometheus, TensorBoard);
     let host = Host::boot("node");
-    let job = Job::trainer("--ranks 3 --step-ms 100 --kernels 40 --slow-rank 2").inside(&host).start();
+    let job = Job::trainer("--ranks 3 --step-ms 100 --kernels 40 --slow-rank 2")
+        .inside(&host)
+        .start();
     let running = Tracer::new("monitor --all --json --report-interval-s 1 --prometheus 9410")
         .under(&host.entrance())
         .start();
     running.wait_for("http://127.0.0.1:9410/metrics");
-    let (repository, tool) =
-        (settings::repository().display(), |name| settings::tool(name).display().to_string());
+    let (repository, tool) = (settings::repository().display(), |name| {
+        settings::tool(name).display().to_string()
+    });
     let settings = json!({
         "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
         "rule_files": [format!("{repository}/deploy/alerts.yaml")],
@@ -105,7 +164,13 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
         ask("alerts")["alerts"].as_array()?.iter().find(is_it).cloned()
     });
     assert_eq!(alert["labels"]["rank"], "2");
-    assert!(ask("rules")["groups"][0]["rules"].as_array().unwrap().iter().all(|it| it["health"] != "err"));
+    assert!(
+        ask("rules")["groups"][0]["rules"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|it| it["health"] != "err")
+    );
     let ratios = ask(
         "query?query=npu_trace_activity_total%7Bkind=%22Communication%22%7D/ignoring(kind)npu_trace_step_seconds_count",
     );
@@ -115,7 +180,10 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
         .iter()
         .map(|it| it["value"][1].as_str().unwrap().parse().unwrap())
         .collect();
-    assert!(ratios.len() == 3 && ratios.iter().all(|it| (4.0..5.0).contains(it)), "{ratios:?}");
+    assert!(
+        ratios.len() == 3 && ratios.iter().all(|it| (4.0..5.0).contains(it)),
+        "{ratios:?}"
+    );
     Tracer::new("monitor --all --prometheus 9410")
         .under(&host.entrance())
         .run()
@@ -131,8 +199,11 @@ fn a_sink_that_fails_or_stalls_loses_only_its_own_data_and_says_so() {
     require!(Root);
     let job = Job::trainer("--step-ms 50 --kernels 400").start();
     let with_pipe = ["sh", "-c", r#"mkfifo unread; exec "$@""#, "sh"];
-    let tracer =
-        monitor(&job, "--jsonl unread --jsonl /dev/full --jsonl good.jsonl --duration 2").under(&with_pipe);
+    let tracer = monitor(
+        &job,
+        "--jsonl unread --jsonl /dev/full --jsonl good.jsonl --duration 2",
+    )
+    .under(&with_pipe);
     let outcome = tracer
         .run()
         .expect_status(3)
@@ -140,10 +211,14 @@ fn a_sink_that_fails_or_stalls_loses_only_its_own_data_and_says_so() {
         .expect_message("unread is losing data");
     job.finish();
 
-    let kernels =
-        lines(&outcome.directory().join("good.jsonl")).iter().filter(|it| it["kind"] == "Kernel").count();
-    let said: Vec<Value> =
-        events(&outcome.stdout, "interval").iter().map(|it| it["ranks"][0].clone()).collect();
+    let kernels = lines(&outcome.directory().join("good.jsonl"))
+        .iter()
+        .filter(|it| it["kind"] == "Kernel")
+        .count();
+    let said: Vec<Value> = events(&outcome.stdout, "interval")
+        .iter()
+        .map(|it| it["ranks"][0].clone())
+        .collect();
     assert!(kernels > 4000 && kernels as i64 == sum(&said, "/kinds/Kernel/count"));
 }
 
@@ -151,8 +226,10 @@ fn a_sink_that_fails_or_stalls_loses_only_its_own_data_and_says_so() {
 fn a_kill_loses_at_most_the_last_interval_and_the_next_monitor_adds_to_the_files() {
     require!(Root, TensorBoard);
     let (job, place) = (light_trainer("").start(), harness::scratch_directory());
-    let sinks =
-        format!("--sqlite {0}/a.db --jsonl {0}/a.jsonl --tensorboard {0}/board", place.path().display());
+    let sinks = format!(
+        "--sqlite {0}/a.db --jsonl {0}/a.jsonl --tensorboard {0}/board",
+        place.path().display()
+    );
     let mut promised = 0;
     for _ in 0..2 {
         let running = monitor(&job, &sinks).start();
@@ -162,7 +239,10 @@ fn a_kill_loses_at_most_the_last_interval_and_the_next_monitor_adds_to_the_files
 
         let named = "SELECT count(*) FROM COMPUTE_TASK_INFO JOIN STRING_IDS ON id = name";
         assert!(
-            read_with("sqlite", &place.path().join("a.db"), &[named])[0][0].as_i64().unwrap() >= promised
+            read_with("sqlite", &place.path().join("a.db"), &[named])[0][0]
+                .as_i64()
+                .unwrap()
+                >= promised
         );
         let text = fs::read_to_string(place.path().join("a.jsonl")).unwrap();
         assert!(text.matches("{\"kind\":\"Kernel\"").count() as i64 >= promised);
@@ -181,14 +261,18 @@ fn a_kill_loses_at_most_the_last_interval_and_the_next_monitor_adds_to_the_files
 fn jsonl_files_are_rotated_and_the_oldest_removed() {
     require!(Root);
     let job = light_trainer("").start();
-    let outcome =
-        monitor(&job, "--jsonl a.jsonl --json-rotate-log-lines 100 --json-rotate-log-files 3 --duration 1.5")
-            .run()
-            .expect_status(0);
+    let outcome = monitor(
+        &job,
+        "--jsonl a.jsonl --json-rotate-log-lines 100 --json-rotate-log-files 3 --duration 1.5",
+    )
+    .run()
+    .expect_status(0);
     job.finish();
 
-    let mut lengths: Vec<usize> =
-        fs::read_dir(outcome.directory()).unwrap().map(|it| lines(&it.unwrap().path()).len()).collect();
+    let mut lengths: Vec<usize> = fs::read_dir(outcome.directory())
+        .unwrap()
+        .map(|it| lines(&it.unwrap().path()).len())
+        .collect();
     lengths.sort_unstable();
     assert!(
         matches!(lengths[..], [1..=100, 100, 100]) && !outcome.directory().join("a.1.jsonl").exists(),

@@ -44,10 +44,22 @@ pub fn ambush_tracer<T>(
     let tracer = start_in_group(tracer.under(&["sh", "-c", r#"kill -STOP $$; exec "$@""#, "sh"]));
     let pid = tracer.process().pid() as i32;
     wait_until_halted(pid as u32);
-    request(libc::PTRACE_SEIZE, pid, libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACESYSGOOD).unwrap();
+    request(
+        libc::PTRACE_SEIZE,
+        pid,
+        libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACESYSGOOD,
+    )
+    .unwrap();
     signal_group(&tracer, libc::SIGCONT);
-    let Some(thread) = capturing_thread(pid) else { return (tracer, None) };
-    request(libc::PTRACE_SETOPTIONS, thread, libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACESYSGOOD).unwrap();
+    let Some(thread) = capturing_thread(pid) else {
+        return (tracer, None);
+    };
+    request(
+        libc::PTRACE_SETOPTIONS,
+        thread,
+        libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACESYSGOOD,
+    )
+    .unwrap();
 
     while let Some(stop) = next_stop(thread) {
         if stop == FORK_STOP {
@@ -131,7 +143,10 @@ fn next_stop(pid: i32) -> Option<i32> {
 fn forked_child(pid: i32) -> i32 {
     let mut child: libc::c_ulong = 0;
     // SAFETY: this request writes one `unsigned long`.
-    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, pid, 0usize, &raw mut child) }, 0);
+    assert_eq!(
+        unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, pid, 0usize, &raw mut child) },
+        0
+    );
     child as i32
 }
 

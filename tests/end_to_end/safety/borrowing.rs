@@ -15,8 +15,13 @@ fn kill_after_each_call(job: &Job, kind_of_thread: &str) {
         let (tracer, killed) = ambush(job, "-v", nth, |tracer| signal_group(tracer, libc::SIGKILL));
         let outcome = tracer.wait();
         if killed.is_none() {
-            outcome.expect_status(0).expect_message(&format!("borrowed {kind_of_thread} thread"));
-            assert!(nth >= FEWEST_CALLS_WHILE_HELD, "only {nth} kills found a thread held");
+            outcome
+                .expect_status(0)
+                .expect_message(&format!("borrowed {kind_of_thread} thread"));
+            assert!(
+                nth >= FEWEST_CALLS_WHILE_HELD,
+                "only {nth} kills found a thread held"
+            );
             return;
         }
         job.wait_for_steps(1);
@@ -42,7 +47,10 @@ fn a_running_thread_keeps_its_vector_registers() {
     require!(Root);
     let job = small_trainer("--poll --busy-threads 1").start();
     for _ in 0..2 {
-        Tracer::attach(&job, "-v").run().expect_status(0).expect_message("borrowed running thread");
+        Tracer::attach(&job, "-v")
+            .run()
+            .expect_status(0)
+            .expect_message("borrowed running thread");
     }
     job.finish();
 }

@@ -18,16 +18,24 @@ struct Container {
 impl Container {
     /// On the machine's own C library. A tracer inside needs its binary, and `/sys` for perf events.
     fn start(stand_in: &StandIn) -> Self {
-        let system =
-            ["/lib", "/lib64", "/sys", "/usr"].map(PathBuf::from).into_iter().filter(|path| path.exists());
+        let system = ["/lib", "/lib64", "/sys", "/usr"]
+            .map(PathBuf::from)
+            .into_iter()
+            .filter(|path| path.exists());
         Self::holding(stand_in, system.chain([settings::tracer()]).collect())
     }
 
     fn holding(stand_in: &StandIn, paths: Vec<PathBuf>) -> Self {
         let wrapper = [vec![CONFINE.into(), "container".into()], paths, vec!["--".into()]].concat();
-        let job = small_trainer("--fork-every 2").on(stand_in).under(&wrapper).start();
-        let announced =
-            |lines: &[String]| lines.iter().find_map(|line| line.strip_prefix("pid ")?.parse().ok());
+        let job = small_trainer("--fork-every 2")
+            .on(stand_in)
+            .under(&wrapper)
+            .start();
+        let announced = |lines: &[String]| {
+            lines
+                .iter()
+                .find_map(|line| line.strip_prefix("pid ")?.parse().ok())
+        };
         let pid = job.process().wait_for(Stream::Stdout, "its pid", announced);
 
         for name in ["user", "mnt", "pid", "net"] {
@@ -35,7 +43,10 @@ impl Container {
             assert_ne!(namespace(&format!("{pid}")), namespace("self"));
         }
         assert!(!status_field(pid, "Uid").unwrap().starts_with('0'));
-        assert!(fs::write(format!("/proc/{pid}/root/file"), "").is_err(), "the root is writable");
+        assert!(
+            fs::write(format!("/proc/{pid}/root/file"), "").is_err(),
+            "the root is writable"
+        );
         assert!(maps(pid).contains(" /opt/job/Ascend/") && !Path::new("/opt/job").exists());
         Self { job, pid }
     }

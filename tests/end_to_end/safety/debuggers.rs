@@ -25,35 +25,64 @@ fn gdb() -> Command {
 #[track_caller]
 pub fn backtrace(pid: u32) -> (Vec<String>, Vec<String>) {
     let (text, warnings) = run(gdb().args(["-p", &pid.to_string(), "-ex", "bt"]));
-    let warnings = warnings.lines().filter(|line| line.to_lowercase().contains("librar"));
+    let warnings = warnings
+        .lines()
+        .filter(|line| line.to_lowercase().contains("librar"));
     (functions_in(&text), warnings.map(Into::into).collect())
 }
 
 fn functions_in(backtrace: &str) -> Vec<String> {
     let function = |frame: &str| Some(frame.split_once(" (")?.0.rsplit(' ').next()?.to_owned());
-    backtrace.lines().filter(|line| line.starts_with('#')).filter_map(function).collect()
+    backtrace
+        .lines()
+        .filter(|line| line.starts_with('#'))
+        .filter_map(function)
+        .collect()
 }
 
 #[test]
 fn gdb_perf_and_a_core_dump_work_after_a_capture() {
     require!(Root, Program("gdb"), Program("perf"));
     let job = small_trainer("--busy-threads 1").start();
-    let (pid, core, profile) =
-        (job.pid().to_string(), job.directory().join("core"), job.directory().join("perf"));
+    let (pid, core, profile) = (
+        job.pid().to_string(),
+        job.directory().join("core"),
+        job.directory().join("perf"),
+    );
     let (_, warnings_before) = backtrace(job.pid());
     Tracer::attach(&job, "").run().expect_status(0);
 
     let (functions, warnings) = backtrace(job.pid());
-    assert_eq!((functions.last().map(String::as_str), warnings), (Some("main"), warnings_before));
+    assert_eq!(
+        (functions.last().map(String::as_str), warnings),
+        (Some("main"), warnings_before)
+    );
 
     run(gdb().args(["-p", &pid, "-ex", &format!("gcore {}", core.display())]));
     let (text, _) = run(gdb().args(["-ex", "bt"]).arg(job.stand_in().trainer()).arg(&core));
-    assert_eq!(functions_in(&text).last().map(String::as_str), Some("main"), "{text}");
+    assert_eq!(
+        functions_in(&text).last().map(String::as_str),
+        Some("main"),
+        "{text}"
+    );
     fs::remove_file(core).unwrap();
 
-    let record = ["record", "--no-buildid-cache", "--event", "cpu-clock", "--pid", &pid, "--output"];
-    run(Command::new("perf").args(record).arg(&profile).args(["sleep", "0.3"]));
-    let (report, _) = run(Command::new("perf").args(["report", "--stdio", "--input"]).arg(&profile));
+    let record = [
+        "record",
+        "--no-buildid-cache",
+        "--event",
+        "cpu-clock",
+        "--pid",
+        &pid,
+        "--output",
+    ];
+    run(Command::new("perf")
+        .args(record)
+        .arg(&profile)
+        .args(["sleep", "0.3"]));
+    let (report, _) = run(Command::new("perf")
+        .args(["report", "--stdio", "--input"])
+        .arg(&profile));
     assert!(report.contains("trainer"), "{report}");
     job.finish();
 }
@@ -73,8 +102,15 @@ fn gdb_sees_the_whole_stack_of_a_job_that_hung_while_it_was_traced() {
     }
 
     let (functions, _) = backtrace(waiting_rank);
-    assert!(functions.iter().any(|it| it.starts_with("aclrtSynchronize")), "{functions:?}");
-    assert_eq!(functions.last().map(String::as_str), Some("main"), "{functions:?}");
+    assert!(
+        functions.iter().any(|it| it.starts_with("aclrtSynchronize")),
+        "{functions:?}"
+    );
+    assert_eq!(
+        functions.last().map(String::as_str),
+        Some("main"),
+        "{functions:?}"
+    );
 }
 
 #[test]

@@ -12,17 +12,32 @@ use super::support::{
 /// Returns the checks, having asserted their shape and that the exit status follows from them.
 #[track_caller]
 fn checks_of(outcome: &Outcome) -> Vec<Value> {
-    let checks = outcome.json()["checks"].as_array().expect("a list of checks").clone();
+    let checks = outcome.json()["checks"]
+        .as_array()
+        .expect("a list of checks")
+        .clone();
     for check in &checks {
         let is_text = |key: &str| check[key].as_str().is_some_and(|text| !text.is_empty());
-        assert!(is_text("name") && is_text("text") && check.get("advice").is_some(), "{check}");
         assert!(
-            ["ok", "warning", "failed", "skipped"].iter().any(|state| check["state"] == *state),
+            is_text("name") && is_text("text") && check.get("advice").is_some(),
             "{check}"
         );
-        assert!(check["state"] != "failed" || is_text("advice"), "a failure has no remedy: {check}");
+        assert!(
+            ["ok", "warning", "failed", "skipped"]
+                .iter()
+                .any(|state| check["state"] == *state),
+            "{check}"
+        );
+        assert!(
+            check["state"] != "failed" || is_text("advice"),
+            "a failure has no remedy: {check}"
+        );
     }
-    let status = if in_state(&checks, "failed").is_empty() { 0 } else { 3 };
+    let status = if in_state(&checks, "failed").is_empty() {
+        0
+    } else {
+        3
+    };
     assert_eq!(outcome.status.code(), Some(status), "{}", outcome.stdout);
     checks
 }
@@ -45,11 +60,19 @@ fn the_host_alone_is_examined_with_a_line_for_each_check() {
     require!(Root);
     let checks = checks_of(&Tracer::new("doctor --json").run());
     assert_eq!(in_state(&checks, "failed"), "");
-    assert!(["ptrace", "bpf"].iter().all(|word| in_state(&checks, "ok").contains(word)), "{checks:#?}");
+    assert!(
+        ["ptrace", "bpf"]
+            .iter()
+            .all(|word| in_state(&checks, "ok").contains(word)),
+        "{checks:#?}"
+    );
 
     let text = Tracer::new("doctor").run().expect_status(0).stdout;
     for check in checks {
-        assert!(text.contains(check["name"].as_str().unwrap()), "{check} is not in:\n{text}");
+        assert!(
+            text.contains(check["name"].as_str().unwrap()),
+            "{check} is not in:\n{text}"
+        );
     }
 }
 
@@ -59,13 +82,20 @@ fn a_job_is_examined_without_being_touched() {
     let job = small_trainer("").start();
     let pid = job.pid();
     // A stop under ptrace would wake an idle thread, which otherwise never runs.
-    let idle =
-        numbers_in(pid, "task").into_iter().filter(|tid| status_field(*tid, "Name").unwrap() == "idle");
+    let idle = numbers_in(pid, "task")
+        .into_iter()
+        .filter(|tid| status_field(*tid, "Name").unwrap() == "idle");
     let idle: Vec<u32> = idle.collect();
     let state = || {
-        let switches: Vec<_> = idle.iter().map(|tid| status_field(*tid, "voluntary_ctxt_switches")).collect();
-        let code: Vec<String> =
-            maps(pid).lines().filter(|line| line.contains("xp ")).map(Into::into).collect();
+        let switches: Vec<_> = idle
+            .iter()
+            .map(|tid| status_field(*tid, "voluntary_ctxt_switches"))
+            .collect();
+        let code: Vec<String> = maps(pid)
+            .lines()
+            .filter(|line| line.contains("xp "))
+            .map(Into::into)
+            .collect();
         (switches, code, numbers_in(pid, "task"))
     };
     job.wait_for_steps(2);
@@ -87,7 +117,10 @@ fn what_would_keep_mspti_out_is_named_with_its_remedy() {
     require!(Root);
     let without_mspti = StandIn::private();
     fs::remove_file(without_mspti.libmspti()).unwrap();
-    for (stand_in, remedy) in [(without_mspti, "libmspti"), (variant("generation-C"), "--allow-old-mspti")] {
+    for (stand_in, remedy) in [
+        (without_mspti, "libmspti"),
+        (variant("generation-C"), "--allow-old-mspti"),
+    ] {
         let job = small_trainer("").on(&stand_in).start();
         let checks = examine(&job, "");
         assert!(
@@ -102,8 +135,15 @@ fn what_would_keep_mspti_out_is_named_with_its_remedy() {
 #[test]
 fn the_lack_of_bpf_is_found_by_trying() {
     require!(Root);
-    let checks = checks_of(&Tracer::new("doctor --json").under(&[CONFINE, "without-bpf"]).run());
-    assert!((in_state(&checks, "failed") + &in_state(&checks, "warning")).contains("bpf"), "{checks:#?}");
+    let checks = checks_of(
+        &Tracer::new("doctor --json")
+            .under(&[CONFINE, "without-bpf"])
+            .run(),
+    );
+    assert!(
+        (in_state(&checks, "failed") + &in_state(&checks, "warning")).contains("bpf"),
+        "{checks:#?}"
+    );
 }
 
 #[test]
@@ -146,7 +186,10 @@ fn doctor_does_not_advise_an_option_that_was_given() {
     let job = small_trainer("").on(&variant("generation-C")).start();
     let checks = examine(&job, "--allow-old-mspti");
     let warnings = in_state(&checks, "warning");
-    assert!(warnings.contains("MSPTI") || warnings.contains("libmspti"), "{checks:#?}");
+    assert!(
+        warnings.contains("MSPTI") || warnings.contains("libmspti"),
+        "{checks:#?}"
+    );
     assert!(!warnings.contains("--allow-old-mspti"), "{warnings}");
     job.finish();
 }

@@ -43,14 +43,24 @@ fn a_job_that_exits_while_two_tracers_record_ends_well() {
 #[test]
 fn a_job_that_exits_at_any_moment_of_an_attach_ends_well() {
     require!(Root);
-    for sign in ["catalogue", "borrowed ", "Attached to pid", "armed", "recording", "last records", "writing"]
-    {
+    for sign in [
+        "catalogue",
+        "borrowed ",
+        "Attached to pid",
+        "armed",
+        "recording",
+        "last records",
+        "writing",
+    ] {
         let job = Job::trainer("--step-ms 5 --kernels 8").start();
         let tracer = Tracer::attach(&job, "-v --iterations 3").start();
         tracer.wait_for(sign);
         job.stop();
         let status = tracer.wait().status;
-        assert!(matches!(status.code(), Some(0 | 1 | 3)), "after {sign:?}, the tracer ended with {status}");
+        assert!(
+            matches!(status.code(), Some(0 | 1 | 3)),
+            "after {sign:?}, the tracer ended with {status}"
+        );
     }
 }
 
@@ -71,7 +81,10 @@ fn children_forked_during_and_after_a_capture_end_as_they_should() {
 fn a_change_of_credentials_does_not_wait_for_the_agent() {
     require!(Root);
     let job = small_trainer("--setuid-every 1").start();
-    let trace = Tracer::attach(&job, "--iterations 5").run().expect_status(0).trace();
+    let trace = Tracer::attach(&job, "--iterations 5")
+        .run()
+        .expect_status(0)
+        .trace();
     assert_eq!(trace.whole_steps().len(), 5);
     finish_with_a_true_capture(job);
 }
@@ -98,7 +111,10 @@ fn a_job_under_a_debugger_is_only_probed_and_the_debugger_is_named() {
     let debugger = thread::spawn(move || {
         for tid in numbers_in(pid, "task") {
             // SAFETY: seizing reads and writes none of our memory.
-            assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid, 0usize, 0usize) }, 0);
+            assert_eq!(
+                unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid, 0usize, 0usize) },
+                0
+            );
         }
         announce.send(status_field(pid, "TracerPid").unwrap()).unwrap();
         let _ = debugger_ends.recv();
@@ -106,7 +122,10 @@ fn a_job_under_a_debugger_is_only_probed_and_the_debugger_is_named() {
     let debugger_id = announced.recv().unwrap();
 
     let outcome = expect_notice(Tracer::attach(&job, "").run(), "no_device_data");
-    let trace = outcome.expect_message("debugger").expect_message(&debugger_id).trace();
+    let trace = outcome
+        .expect_message("debugger")
+        .expect_message(&debugger_id)
+        .trace();
     assert!(!job.has_mapped(AGENT));
     drop(end_debugger);
     debugger.join().unwrap();
@@ -123,7 +142,10 @@ fn a_stopped_job_is_told_of_and_stays_stopped() {
     job.process().signal(libc::SIGSTOP);
     wait_until_halted(job.pid());
 
-    Tracer::attach(&job, "--timeout 1s").run().expect_status(1).expect_message("the job is stopped");
+    Tracer::attach(&job, "--timeout 1s")
+        .run()
+        .expect_status(1)
+        .expect_message("the job is stopped");
     assert!(status_field(job.pid(), "State").unwrap().starts_with('T') && !job.has_mapped(AGENT));
     job.process().signal(libc::SIGCONT);
     finish_with_a_true_capture(job);
@@ -146,7 +168,9 @@ fn a_job_that_is_stopped_and_continued_during_a_capture_is_traced_through_it() {
 fn a_seccomp_filter_that_allows_our_calls_is_no_obstacle() {
     require!(Root);
     let job = small_trainer("--seccomp allow").start();
-    Tracer::attach(&job, &format!("--level 2 {ANY_OVERHEAD}")).run().expect_status(0);
+    Tracer::attach(&job, &format!("--level 2 {ANY_OVERHEAD}"))
+        .run()
+        .expect_status(0);
     finish_with_a_true_capture(job);
 }
 
@@ -177,7 +201,10 @@ fn we_give_way_when_the_job_starts_its_own_mspti_client() {
     let job = small_trainer(&format!("--own-mspti-at-step {LATER_STEP}")).start();
     let tracer = start_recording(&job, &format!("--iterations {}", LATER_STEP + 10));
     let trace = expect_notice(tracer.wait(), "gave_way").trace();
-    assert!(!trace.in_category("kernel").is_empty(), "the kernels from before are kept");
+    assert!(
+        !trace.in_category("kernel").is_empty(),
+        "the kernels from before are kept"
+    );
 
     job.wait_for_steps(5);
     assert_eq!(job.process().text(Stream::Stderr), "");
@@ -189,7 +216,10 @@ fn we_give_way_when_the_job_starts_its_own_mspti_client() {
 fn a_flush_that_blocks_for_a_minute_holds_up_neither_the_job_nor_the_tracer() {
     require!(Root, StandInMspti);
     let job = small_trainer("").env("STAND_IN_FLUSH_BLOCK_MS", "60000").start();
-    let outcome = Tracer::attach(&job, "--iterations 2").run().expect_status(3).expect_message("MSPTI");
+    let outcome = Tracer::attach(&job, "--iterations 2")
+        .run()
+        .expect_status(3)
+        .expect_message("MSPTI");
     assert!(!outcome.trace().whole_steps().is_empty());
 
     assert!(has_agent_thread(&job), "the tracer waited for the flush");

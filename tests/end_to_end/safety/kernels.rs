@@ -15,7 +15,9 @@ pub struct Arrow<'a> {
 
 impl Arrow<'_> {
     pub fn is_inferred(&self) -> bool {
-        self.kernel.text("inferred").is_some_and(|parts| parts.contains("link"))
+        self.kernel
+            .text("inferred")
+            .is_some_and(|parts| parts.contains("link"))
     }
 }
 
@@ -48,31 +50,49 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
                     .iter()
                     .all(|other| !shows(slice, other) || distance(slice, kernel) <= distance(slice, other))
             };
-            drawn.iter().any(|slice| shows(slice, kernel) && is_nearest(slice))
+            drawn
+                .iter()
+                .any(|slice| shows(slice, kernel) && is_nearest(slice))
         }
         step => !kernel.lost && step.is_some_and(|step| (first..=last).contains(&step)),
     };
     let mut real: Vec<&Kernel> = truth.kernels.iter().filter(is_expected).collect();
     real.sort_by_key(|kernel| (kernel.stream, kernel.start));
     assert!(!real.is_empty());
-    assert_eq!(drawn.len(), real.len(), "kernels in the trace (left) and in the truth (right)");
+    assert_eq!(
+        drawn.len(),
+        real.len(),
+        "kernels in the trace (left) and in the truth (right)"
+    );
 
     let mut launch_of_origin = HashMap::new();
     let check = |(slice, kernel): (&'a Slice, &Kernel)| {
         assert!(shows(slice, kernel), "{slice:?} is not {kernel:?}");
-        let (_, step) = steps.iter().find(|(step, _)| step.number("step") == slice.number("step")).unwrap();
+        let (_, step) = steps
+            .iter()
+            .find(|(step, _)| step.number("step") == slice.number("step"))
+            .unwrap();
         let has_slipped = may_slip(kernel) && kernel.step == Some(step.step - 1);
-        assert!(kernel.step == Some(step.step) || has_slipped, "the step of {slice:?}");
+        assert!(
+            kernel.step == Some(step.step) || has_slipped,
+            "the step of {slice:?}"
+        );
 
         let launch = launches[&kernel.launch];
-        let origin = trace.cause_of(slice).unwrap_or_else(|| panic!("no arrow ends at {slice:?}"));
+        let origin = trace
+            .cause_of(slice)
+            .unwrap_or_else(|| panic!("no arrow ends at {slice:?}"));
         assert!(
             stands_for(origin, launch, truth),
             "the arrow to {slice:?} is from {origin:?}, not {launch:?}"
         );
         let known = *launch_of_origin.entry(origin.id).or_insert(launch.launch);
         assert_eq!(known, launch.launch, "{origin:?} stands for two launches");
-        Arrow { kernel: slice, origin, launch }
+        Arrow {
+            kernel: slice,
+            origin,
+            launch,
+        }
     };
     drawn.into_iter().zip(real).map(check).collect()
 }
@@ -103,6 +123,11 @@ fn shows(slice: &Slice, kernel: &Kernel) -> bool {
 /// Whether `call` is on the launch's thread and at its time, and nearer to no other launch.
 fn stands_for(call: &Slice, launch: &Launch, truth: &Truth) -> bool {
     let gap = |launch: &Launch| (launch.start - call.end).max(call.start - launch.end).max(0);
-    let nearest = truth.launches.iter().filter(|other| other.tid == launch.tid).map(gap).min();
+    let nearest = truth
+        .launches
+        .iter()
+        .filter(|other| other.tid == launch.tid)
+        .map(gap)
+        .min();
     call.thread() == Some(launch.tid) && Some(gap(launch)) == nearest && gap(launch) <= tolerance()
 }

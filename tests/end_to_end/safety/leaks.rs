@@ -39,9 +39,14 @@ fn assert_no_leak_in(cycles: usize) {
     let job = Job::trainer("--step-ms 20 --kernels 8 --markers").start();
     let before = holdings_after(WARM_UP_CYCLES, &job);
     let after = holdings_after(cycles, &job);
-    publish(&format!("before {cycles} attach cycles: {before:?}\nafter them: {after:?}"));
+    publish(&format!(
+        "before {cycles} attach cycles: {before:?}\nafter them: {after:?}"
+    ));
 
-    assert_eq!((after.threads, after.descriptors), (before.threads, before.descriptors));
+    assert_eq!(
+        (after.threads, after.descriptors),
+        (before.threads, before.descriptors)
+    );
     assert!(after.mappings <= before.mappings + SPARE_MAPPINGS);
     assert!(after.memory_kib <= before.memory_kib + SPARE_MEMORY_KIB);
     job.finish();

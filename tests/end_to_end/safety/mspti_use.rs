@@ -32,15 +32,18 @@ fn monitors_of_a_silent_device_share_one_limit_on_the_jobs_memory() {
     let monitor_until = |signs: &[&str]| {
         let monitor = Tracer::on(job.pid(), "monitor", "--json --report-interval-s 1").start();
         let is_sign = |line: &&String| signs.iter().any(|sign| line.contains(sign));
-        let line = monitor
-            .process()
-            .wait_for(Stream::Stdout, "a notice", |lines| lines.iter().find(is_sign).cloned());
+        let line = monitor.process().wait_for(Stream::Stdout, "a notice", |lines| {
+            lines.iter().find(is_sign).cloned()
+        });
         monitor.signal(libc::SIGTERM);
         monitor.wait().expect_status(3);
         line
     };
     let signs = ["answered none of", "mspti_backlog_full"];
-    assert!((0..4).any(|_| monitor_until(&signs).contains(signs[1])), "MSPTI is started again and again");
+    assert!(
+        (0..4).any(|_| monitor_until(&signs).contains(signs[1])),
+        "MSPTI is started again and again"
+    );
 
     let starts = job.truth().profiling.len();
     monitor_until(&signs[1..]);
@@ -52,13 +55,19 @@ fn monitors_of_a_silent_device_share_one_limit_on_the_jobs_memory() {
 }
 
 fn collective_markers(trace: &Trace) -> usize {
-    trace.in_category("marker").iter().filter(|it| it.text("domain") == Some("communication")).count()
+    trace
+        .in_category("marker")
+        .iter()
+        .filter(|it| it.text("domain") == Some("communication"))
+        .count()
 }
 
 #[test]
 fn torch_npu_marks_its_collectives_only_when_asked_to() {
     require!(Root, Torch);
-    let job = Job::script("torch/bin/python", "collective_job.py", "plain").with_cann_environment().start();
+    let job = Job::script("torch/bin/python", "collective_job.py", "plain")
+        .with_cann_environment()
+        .start();
     let capture = |arguments: &str| Tracer::attach(&job, arguments).run().expect_status(0).trace();
     let has_seen_markers_on = || job.step_lines().iter().any(|line| line.contains("markers True"));
 

@@ -7,7 +7,9 @@ use super::support::{AGENT, CONFINE, expect_notice, finish_with_a_true_capture, 
 
 #[track_caller]
 fn attach_without_bpf(job: &Job, arguments: &str) -> Outcome {
-    let outcome = Tracer::attach(job, arguments).under(&[CONFINE, "without-bpf"]).run();
+    let outcome = Tracer::attach(job, arguments)
+        .under(&[CONFINE, "without-bpf"])
+        .run();
     expect_notice(outcome, "no_probes").expect_message("BPF")
 }
 
@@ -42,7 +44,9 @@ fn a_tracer_that_is_killed_leaves_the_job_to_go_on() {
     require!(Root);
     let job = small_trainer("--signals").start();
     for sign in ["borrowed ", "Attached to pid", "recording", "last records"] {
-        let tracer = Tracer::attach(&job, "-v --iterations 2").under(&[CONFINE, "without-bpf"]).start();
+        let tracer = Tracer::attach(&job, "-v --iterations 2")
+            .under(&[CONFINE, "without-bpf"])
+            .start();
         tracer.wait_for(sign);
         tracer.signal(libc::SIGKILL);
         tracer.wait();
@@ -56,7 +60,9 @@ fn a_tracer_that_is_killed_leaves_the_job_to_go_on() {
 fn with_no_agent_either_there_is_nothing_to_trace_with() {
     require!(Root);
     let job = small_trainer("").start();
-    let outcome = Tracer::attach(&job, "--no-agent").under(&[CONFINE, "without-bpf"]).run();
+    let outcome = Tracer::attach(&job, "--no-agent")
+        .under(&[CONFINE, "without-bpf"])
+        .run();
     assert!(outcome.expect_status(1).expect_message("BPF").files().is_empty());
     assert!(!job.has_mapped(AGENT));
     job.finish();

@@ -14,22 +14,34 @@ fn generation(letter: char) -> StandIn {
 }
 
 fn opened_devices(truth: &Truth) -> Vec<u32> {
-    truth.device_openings.iter().map(|opening| opening.device).collect()
+    truth
+        .device_openings
+        .iter()
+        .map(|opening| opening.device)
+        .collect()
 }
 
 /// Generation A has no collectives on the device.
 #[track_caller]
 fn attach_with_consent(job: &Job, letter: char) -> Outcome {
     let outcome = Tracer::attach(job, &format!("{CONSENT} --iterations 3")).run();
-    if letter == 'A' { expect_notice(outcome, "no_collectives") } else { outcome.expect_status(0) }
+    if letter == 'A' {
+        expect_notice(outcome, "no_collectives")
+    } else {
+        outcome.expect_status(0)
+    }
 }
 
 /// The job uses its second visible device, so that neither its own number for it nor the driver's is 0.
 fn assert_traced_only_with_consent(letter: char) {
     let job = small_trainer("--kernels 60").on(&generation(letter));
-    let job = job.env("ASCEND_RT_VISIBLE_DEVICES", "3,5,6").env("LOCAL_RANK", "1").start();
-    let refused =
-        expect_notice(Tracer::attach(&job, "").run(), "no_device_data").expect_message(CONSENT).trace();
+    let job = job
+        .env("ASCEND_RT_VISIBLE_DEVICES", "3,5,6")
+        .env("LOCAL_RANK", "1")
+        .start();
+    let refused = expect_notice(Tracer::attach(&job, "").run(), "no_device_data")
+        .expect_message(CONSENT)
+        .trace();
     assert!(!job.has_mapped("libmspti"));
 
     let traces = [(); 2].map(|()| attach_with_consent(&job, letter).trace());
@@ -39,7 +51,10 @@ fn assert_traced_only_with_consent(letter: char) {
     for trace in &traces {
         let arrows = assert_steps_and_kernels(trace, &truth);
         if letter <= 'B' {
-            assert!(arrows.iter().all(|arrow| arrow.is_inferred()), "these kernels have no usable ids");
+            assert!(
+                arrows.iter().all(|arrow| arrow.is_inferred()),
+                "these kernels have no usable ids"
+            );
         }
         if letter == 'A' {
             assert!(trace.in_category("collective").is_empty());
@@ -77,15 +92,20 @@ fn cann_8_5_is_traced_only_with_consent() {
 fn cann_9_0_needs_no_consent() {
     require!(Root);
     let job = small_trainer("").on(&generation('E')).start();
-    let trace = Tracer::attach(&job, "--iterations 2").run().expect_status(0).trace();
+    let trace = Tracer::attach(&job, "--iterations 2")
+        .run()
+        .expect_status(0)
+        .trace();
     Comparison::new(&trace, &job.finish()).assert_everything();
 }
 
 #[test]
 fn a_lost_kernel_does_not_shift_the_pairing_by_order() {
     require!(Root);
-    let job =
-        small_trainer("--kernels 60").on(&generation('B')).env("STAND_IN_LOSE_KERNEL_EVERY", "37").start();
+    let job = small_trainer("--kernels 60")
+        .on(&generation('B'))
+        .env("STAND_IN_LOSE_KERNEL_EVERY", "37")
+        .start();
     let outcome = Tracer::attach(&job, &format!("{CONSENT} --iterations 3")).run();
     let trace = expect_notice(outcome, "device_records_missing").trace();
     assert_steps_and_kernels(&trace, &job.finish());
@@ -97,7 +117,9 @@ fn at_a_terminal_the_tracer_asks_and_only_a_yes_loads_libmspti() {
     let job = small_trainer("").on(&generation('C')).start();
     let answer = |line: &str| {
         let script = r#"line=$1; shift; echo "$line" | script --quiet --return --command "$*" /dev/null"#;
-        Tracer::attach(&job, "").under(&["sh", "-c", script, "sh", line]).run()
+        Tracer::attach(&job, "")
+            .under(&["sh", "-c", script, "sh", line])
+            .run()
     };
     for line in ["n", ""] {
         let outcome = expect_notice(answer(line), "no_device_data");
@@ -112,23 +134,38 @@ fn at_a_terminal_the_tracer_asks_and_only_a_yes_loads_libmspti() {
 fn a_libmspti_of_another_generation_is_never_loaded() {
     require!(Root, StandInMspti);
     let (newest, [a, d]) = (StandIn::shared(), ['A', 'D'].map(generation));
-    for (install, stranger) in
-        [(&newest, &d), (&newest, &a), (&d, &newest), (&a, &newest), (&a, &d), (&d, &a)]
-    {
+    for (install, stranger) in [
+        (&newest, &d),
+        (&newest, &a),
+        (&d, &newest),
+        (&a, &newest),
+        (&a, &d),
+        (&d, &a),
+    ] {
         let install = install.copy();
         fs::copy(stranger.libmspti(), install.libmspti()).unwrap();
         let job = small_trainer("").on(&install).start();
         let outcome = Tracer::attach(&job, CONSENT).run();
-        assert!(!job.has_mapped("libmspti"), "{} was loaded", stranger.libmspti().display());
+        assert!(
+            !job.has_mapped("libmspti"),
+            "{} was loaded",
+            stranger.libmspti().display()
+        );
         expect_notice(outcome, "no_device_data");
         job.finish();
     }
 }
 
 fn assert_replays_lead_to_their_kernels(stand_in: &StandIn) {
-    let job = small_trainer("--kernels 60 --graph --accumulate 2").on(stand_in).start();
-    let attach =
-        |()| Tracer::attach(&job, &format!("{CONSENT} --iterations 3")).run().expect_status(0).trace();
+    let job = small_trainer("--kernels 60 --graph --accumulate 2")
+        .on(stand_in)
+        .start();
+    let attach = |()| {
+        Tracer::attach(&job, &format!("{CONSENT} --iterations 3"))
+            .run()
+            .expect_status(0)
+            .trace()
+    };
     let traces = [(); 2].map(attach);
     let truth = job.finish();
     for trace in &traces {
@@ -136,7 +173,11 @@ fn assert_replays_lead_to_their_kernels(stand_in: &StandIn) {
         arrows.retain(|arrow| arrow.launch.name == "ModelExecute");
         assert!(!arrows.is_empty());
         for arrow in arrows {
-            assert!(arrow.is_inferred() && arrow.origin.name.contains("Execute"), "{:?}", arrow.origin);
+            assert!(
+                arrow.is_inferred() && arrow.origin.name.contains("Execute"),
+                "{:?}",
+                arrow.origin
+            );
         }
     }
 }

@@ -17,14 +17,21 @@ pub const ENDLESS: &str = "--iterations 100000";
 
 /// A native trainer with short steps.
 pub fn small_trainer(arguments: &str) -> JobBuilder {
-    Job::trainer(&format!("--step-ms {} --kernels 20 {arguments}", 50 * settings::time_scale()))
+    Job::trainer(&format!(
+        "--step-ms {} --kernels 20 {arguments}",
+        50 * settings::time_scale()
+    ))
 }
 
 /// One of the further builds of the stand-in, such as `generation-A`.
 #[track_caller]
 pub fn variant(name: &str) -> StandIn {
     let root = settings::stand_in().join("variants").join(name);
-    assert!(root.exists(), "there is no {}: `cargo xtask test` builds it", root.display());
+    assert!(
+        root.exists(),
+        "there is no {}: `cargo xtask test` builds it",
+        root.display()
+    );
     StandIn::at(root)
 }
 
@@ -65,14 +72,22 @@ pub fn status_field(task: u32, name: &str) -> Option<String> {
 
 /// Resident, and not of a file.
 pub fn memory_kib(pid: u32) -> usize {
-    let kib = |name| status_field(pid, name).unwrap().trim_end_matches(" kB").parse::<usize>().unwrap();
+    let kib = |name| {
+        status_field(pid, name)
+            .unwrap()
+            .trim_end_matches(" kB")
+            .parse::<usize>()
+            .unwrap()
+    };
     kib("RssAnon") + kib("RssShmem")
 }
 
 /// The numbered entries of one of a process's folders: `task` or `fd`.
 pub fn numbers_in(pid: u32, folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/{folder}")).expect("the process is running");
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 pub fn maps(pid: u32) -> String {
@@ -81,7 +96,9 @@ pub fn maps(pid: u32) -> String {
 
 /// Whether any of its threads is under ptrace.
 pub fn is_held(pid: u32) -> bool {
-    numbers_in(pid, "task").into_iter().any(|tid| status_field(tid, "TracerPid").is_some_and(|it| it != "0"))
+    numbers_in(pid, "task")
+        .into_iter()
+        .any(|tid| status_field(tid, "TracerPid").is_some_and(|it| it != "0"))
 }
 
 /// Waits until the process has stopped or ended.
@@ -94,7 +111,8 @@ pub fn wait_until_halted(pid: u32) {
 /// Looks only for the last switch in the truth log, which is far cheaper than reading it all.
 pub fn is_profiling(job: &Job) -> bool {
     let log = fs::read_to_string(format!("/proc/{}/cwd/truth.jsonl", job.pid())).expect("the job is running");
-    log.rfind(r#""on":"#).is_some_and(|at| log[at..].starts_with(r#""on":true"#))
+    log.rfind(r#""on":"#)
+        .is_some_and(|at| log[at..].starts_with(r#""on":true"#))
 }
 
 pub fn has_agent_thread(job: &Job) -> bool {
@@ -114,9 +132,13 @@ pub fn wait_until_left_alone(job: &Job) {
 #[track_caller]
 pub fn patch(file: &Path, old: &str, new: &str) {
     let mut bytes = fs::read(file).unwrap();
-    let places: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(old.as_bytes())).collect();
+    let places: Vec<usize> = (0..bytes.len())
+        .filter(|&at| bytes[at..].starts_with(old.as_bytes()))
+        .collect();
     assert!(!places.is_empty(), "{} does not contain {old:?}", file.display());
-    places.into_iter().for_each(|at| bytes[at..at + old.len()].copy_from_slice(new.as_bytes()));
+    places
+        .into_iter()
+        .for_each(|at| bytes[at..at + old.len()].copy_from_slice(new.as_bytes()));
     fs::write(file, bytes).unwrap();
 }
 

@@ -53,7 +53,9 @@ fn the_agent_stops_profiling_by_itself_when_its_tracer_stays_stopped() {
 #[test]
 fn a_tracer_that_cannot_keep_up_loses_counted_events_and_the_job_does_not_wait() {
     require!(Root);
-    let job = Job::trainer("--host-bound --kernels 2000").env("STAND_IN_TRUTH", "/dev/null").start();
+    let job = Job::trainer("--host-bound --kernels 2000")
+        .env("STAND_IN_TRUTH", "/dev/null")
+        .start();
     let tracer = start_recording(&job, &format!("{ENDLESS} --level 2 --json {ANY_OVERHEAD}"));
     tracer.signal(libc::SIGSTOP);
     wait_until_halted(tracer.process().pid());
@@ -67,8 +69,18 @@ fn a_tracer_that_cannot_keep_up_loses_counted_events_and_the_job_does_not_wait()
 
     let summary = tracer.wait().expect_status(3).json();
     let notices = summary["notices"].as_array().unwrap();
-    assert!(notices.iter().any(|notice| notice["kind"] == "events_lost"), "{notices:?}");
-    assert!(summary["lost"].as_object().unwrap().values().any(|count| count.as_u64() > Some(0)), "{summary}");
+    assert!(
+        notices.iter().any(|notice| notice["kind"] == "events_lost"),
+        "{notices:?}"
+    );
+    assert!(
+        summary["lost"]
+            .as_object()
+            .unwrap()
+            .values()
+            .any(|count| count.as_u64() > Some(0)),
+        "{summary}"
+    );
     Tracer::attach(&job, ANY_OVERHEAD).run().expect_status(0);
     job.stop();
 }
@@ -105,7 +117,14 @@ fn an_agent_of_another_build_is_left_alone_and_works_in_turn_with_ours() {
     expect_notice(Tracer::attach(&job, "").run(), "no_device_data");
     first.signal(libc::SIGINT);
     let interrupted = first.wait().expect_status(3).trace();
-    assert_eq!(interrupted.notice_kinds().into_iter().filter(|kind| kind.contains("device")).count(), 0);
+    assert_eq!(
+        interrupted
+            .notice_kinds()
+            .into_iter()
+            .filter(|kind| kind.contains("device"))
+            .count(),
+        0
+    );
 
     let ours = Tracer::attach(&job, "").run().expect_status(0).trace();
     let theirs = other("").run().expect_status(0).trace();

@@ -28,44 +28,83 @@ struct Row {
 
 fn version(package: &str) -> String {
     let folders = ["stacks", "torch"].map(|it| settings::tool(it).join("lib/python3.11/site-packages"));
-    let mut names = folders.iter().flat_map(|it| fs::read_dir(it).unwrap()).map(|it| it.unwrap().file_name());
-    let version =
-        |name: &str| Some(name.strip_prefix(&format!("{package}-"))?.strip_suffix(".dist-info")?.to_owned());
+    let mut names = folders
+        .iter()
+        .flat_map(|it| fs::read_dir(it).unwrap())
+        .map(|it| it.unwrap().file_name());
+    let version = |name: &str| {
+        Some(
+            name.strip_prefix(&format!("{package}-"))?
+                .strip_suffix(".dist-info")?
+                .to_owned(),
+        )
+    };
     names.find_map(|it| version(it.to_str()?)).unwrap()
 }
 
 fn line_of(text: &str) -> String {
     let source = fs::read_to_string(settings::repository().join("tests/stacks/faults.py")).unwrap();
-    format!("faults.py:{}", source.lines().position(|it| it.contains(text)).unwrap() + 1)
+    format!(
+        "faults.py:{}",
+        source.lines().position(|it| it.contains(text)).unwrap() + 1
+    )
 }
 
 /// The main command, then the job's own numbers, and then a slow rank.
 fn attach(stack: &Stack) -> String {
-    let trace = stack.tracer("attach", "--start-step 10 --iterations 2").run().expect_status(3).trace();
+    let trace = stack
+        .tracer("attach", "--start-step 10 --iterations 2")
+        .run()
+        .expect_status(3)
+        .trace();
     let steps = [0, 1].map(|rank| stack.true_steps(&trace, rank));
     assert!(steps[0].len() == 2 && steps[0] == steps[1], "{steps:?}");
 
     let first = stack.lines().last().unwrap().step + 30;
-    let trace =
-        stack.tracer("attach", &format!("--at-step {first} --iterations 2")).run().expect_status(3).trace();
-    assert_eq!([0, 1].map(|rank| stack.true_steps(&trace, rank)), [[first, first + 1]; 2]);
+    let trace = stack
+        .tracer("attach", &format!("--at-step {first} --iterations 2"))
+        .run()
+        .expect_status(3)
+        .trace();
+    assert_eq!(
+        [0, 1].map(|rank| stack.true_steps(&trace, rank)),
+        [[first, first + 1]; 2]
+    );
 
     stack.plant("slow 1 0.15");
-    let result = stack.tracer("attach", "--iterations 4 --with-stack").run().expect_status(3).json();
+    let result = stack
+        .tracer("attach", "--iterations 4 --with-stack")
+        .run()
+        .expect_status(3)
+        .json();
     stack.heal();
     let slow = finding(&result, "slow_rank").unwrap_or_else(|| panic!("{}", result["verdict"]));
     assert_eq!(slow["ranks"], json!([1]));
-    assert!(slow["evidence"].as_str().unwrap().contains(&line_of("the slow line")), "{slow}");
+    assert!(
+        slow["evidence"]
+            .as_str()
+            .unwrap()
+            .contains(&line_of("the slow line")),
+        "{slow}"
+    );
     "steps; slow rank 1 and its line".into()
 }
 
 /// Both look at one hang.
 fn monitor_and_hang(stack: &Stack) -> [String; 2] {
-    let monitor = stack.tracer("monitor", "--report-interval-s 0.5 --on-hang 3s --dump-dir dumps").start();
-    await_event(&monitor, |it| it["event"] == "interval" && it["ranks"][1]["steps"].as_u64() > Some(0));
+    let monitor = stack
+        .tracer("monitor", "--report-interval-s 0.5 --on-hang 3s --dump-dir dumps")
+        .start();
+    await_event(&monitor, |it| {
+        it["event"] == "interval" && it["ranks"][1]["steps"].as_u64() > Some(0)
+    });
     stack.plant("stuck 1");
     let dump = await_event(&monitor, |it| it["event"] == "dump");
-    let result = stack.tracer("hang", "--fail-on-finding").run().expect_status(4).json();
+    let result = stack
+        .tracer("hang", "--fail-on-finding")
+        .run()
+        .expect_status(4)
+        .json();
     stack.heal();
     stop(monitor);
 
@@ -80,38 +119,60 @@ fn monitor_and_hang(stack: &Stack) -> [String; 2] {
         "{text}"
     );
     let peer = if is_pipeline { "; rank 0's peer" } else { "" };
-    ["hung rank 1 and its line".into(), format!("rank 1 and its line{peer}")]
+    [
+        "hung rank 1 and its line".into(),
+        format!("rank 1 and its line{peer}"),
+    ]
 }
 
 /// Everything is seen, and has its parameter's name. Then the tracer is killed with its hooks in.
 fn healthy_tensors(stack: &Stack, row: &Row) {
-    let outcome = stack.tracer("tensors", &format!("{EVERYTHING} --iterations 2")).run();
+    let outcome = stack
+        .tracer("tensors", &format!("{EVERYTHING} --iterations 2"))
+        .run();
     let has_collectives = !row.collectives.is_empty();
     let (outcome, tables) = (outcome.expect_status(if has_collectives { 0 } else { 3 }), [0, 1]);
     let (result, tables) = (outcome.json(), tables.map(|rank| table_of(&outcome, rank)));
     assert_eq!(result["anomaly_count"], 0, "{}", result["first"]);
     let names = |kind: &str| {
         let keys = tables.iter().flat_map(|it| it.keys()).filter(|it| it.0 == kind);
-        keys.map(|it| it.2.clone()).collect::<std::collections::BTreeSet<_>>()
+        keys.map(|it| it.2.clone())
+            .collect::<std::collections::BTreeSet<_>>()
     };
     for kind in ["grad_reduced", "param_origin", "param_updated", "exp_avg"] {
         assert_eq!(names(kind), names("grad_unreduced"), "{kind}");
     }
     for function in row.collectives {
         let kind = if *function == "recv" { "cc_post" } else { "cc_pre" };
-        assert!(names(kind).iter().any(|it| it.starts_with(&format!("{function}@"))), "{:?}", names(kind));
+        assert!(
+            names(kind)
+                .iter()
+                .any(|it| it.starts_with(&format!("{function}@"))),
+            "{:?}",
+            names(kind)
+        );
     }
 
     stack.wait_for_steps(2);
     let figures = &result["training"][0];
-    let lines: Vec<Line> = stack.lines().into_iter().filter(|it| figures["step"] == it.step).collect();
+    let lines: Vec<Line> = stack
+        .lines()
+        .into_iter()
+        .filter(|it| figures["step"] == it.step)
+        .collect();
     let losses: Vec<f64> = lines.iter().filter_map(|it| it.number("loss")).collect();
     let is_near = |ours: &Value, theirs: f64| (ours.as_f64().unwrap() / theirs - 1.0).abs() < 1e-2;
-    assert!(is_near(&figures["loss"], losses.iter().sum::<f64>() / losses.len() as f64), "{figures}");
+    assert!(
+        is_near(&figures["loss"], losses.iter().sum::<f64>() / losses.len() as f64),
+        "{figures}"
+    );
     assert!(figures["learning_rate"].as_f64() > Some(0.0) && figures["gradient_norm"].as_f64() > Some(0.0));
     // The job clips to less than that, so ours are from before. Each element is in one shard, or on both ranks.
     if let Some(norm) = lines[0].number("norm") {
-        let rows = tables.iter().flatten().filter(|it| it.0.0 == "grad_reduced" && figures["step"] == it.0.1);
+        let rows = tables
+            .iter()
+            .flatten()
+            .filter(|it| it.0.0 == "grad_reduced" && figures["step"] == it.0.1);
         let ours = json!(rows.map(|it| it.1 * it.1).sum::<f64>().sqrt());
         assert!(is_near(&figures["gradient_norm"], norm), "{figures}");
         let has_experts = row.command.contains("--experts");
@@ -121,7 +182,9 @@ fn healthy_tensors(stack: &Stack, row: &Row) {
         );
     }
 
-    let killed = stack.tracer("tensors", &format!("{EVERYTHING} --duration 1h")).start();
+    let killed = stack
+        .tracer("tensors", &format!("{EVERYTHING} --duration 1h"))
+        .start();
     killed.wait_for("sampled step");
     killed.signal(libc::SIGKILL);
     stack.wait_for_steps(3);
@@ -129,10 +192,15 @@ fn healthy_tensors(stack: &Stack, row: &Row) {
 
 fn first_nan(stack: &Stack, row: &Row) -> String {
     let (step, outcome) = stack.first_alert("--grads --activations", &format!("{} 1", row.fault));
-    let (first, phase) =
-        (outcome.json()["first"]["NaN"].take(), if row.fault == "nan" { "forward" } else { "backward" });
+    let (first, phase) = (
+        outcome.json()["first"]["NaN"].take(),
+        if row.fault == "nan" { "forward" } else { "backward" },
+    );
     let expected = format!("first NaN: rank 1, step {step}, {}, {phase} (", row.layer);
-    assert!(first.as_str().unwrap().starts_with(&expected), "{first}, in step {step}");
+    assert!(
+        first.as_str().unwrap().starts_with(&expected),
+        "{first}, in step {step}"
+    );
     assert_eq!(
         first.as_str().unwrap().contains("pipeline stage 1"),
         row.command.contains("pipeline"),
@@ -152,7 +220,10 @@ fn check(row: Row) {
 
     let start = format!("| {} |", row.title);
     let version = format!("{} {}", row.package.replace('_', "-"), version(row.package));
-    publish(&start, &format!("{start} {version} | {attach} | {tensors} | {monitor} | {hang} |"));
+    publish(
+        &start,
+        &format!("{start} {version} | {attach} | {tensors} | {monitor} | {hang} |"),
+    );
 }
 
 fn publish(start: &str, row: &str) {

@@ -15,7 +15,10 @@ fn assert_one_skipped_step_is_marked(stack: &Stack, rank: u32) {
         .iter()
         .zip(&steps)
         .filter(|it| it.0["skipped"] == true);
-    assert_eq!((steps.len(), marked.map(|it| *it.1).collect::<Vec<_>>()), (80, vec![step]));
+    assert_eq!(
+        (steps.len(), marked.map(|it| *it.1).collect::<Vec<_>>()),
+        (80, vec![step])
+    );
     assert!(finding(&result, "skipped_steps").is_some());
 }
 
@@ -27,20 +30,39 @@ fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_ow
         assert_one_skipped_step_is_marked(&stack, rank);
     }
 
-    let monitor = stack.tracer("monitor", "--report-interval-s 0.5 --on-hang 2s --dump-dir dumps").start();
-    await_event(&monitor, |it| it["event"] == "interval" && it["ranks"][0]["step"].as_u64() > Some(3));
+    let monitor = stack
+        .tracer("monitor", "--report-interval-s 0.5 --on-hang 2s --dump-dir dumps")
+        .start();
+    await_event(&monitor, |it| {
+        it["event"] == "interval" && it["ranks"][0]["step"].as_u64() > Some(3)
+    });
     stack.plant(&format!("nan {rank}"));
     stack.wait_for_steps(50);
     let events = stop(monitor);
     assert!(total(&events, "skipped_steps") >= 40.0 && events.iter().all(|it| it["event"] != "dump"));
 
-    let trace = stack.tracer("attach", "--start-step 3 --iterations 3").run().expect_status(3).trace();
+    let trace = stack
+        .tracer("attach", "--start-step 3 --iterations 3")
+        .run()
+        .expect_status(3)
+        .trace();
     assert_eq!(stack.true_steps(&trace, 0).len(), 3);
-    let (before, result) =
-        (stack.lines().last().unwrap().step, stack.tracer("tensors", "").run().expect_status(0).json());
-    let (first, step) = (result["first"]["NaN"].as_str().unwrap(), result["steps"][0].as_u64().unwrap());
-    assert!(first.starts_with(&format!("first NaN: rank {rank}, step {step}, {layer}, forward")), "{first}");
-    assert_eq!((&result["training"][0]["skipped"], step > before), (&json!(true), has_own_count));
+    let (before, result) = (
+        stack.lines().last().unwrap().step,
+        stack.tracer("tensors", "").run().expect_status(0).json(),
+    );
+    let (first, step) = (
+        result["first"]["NaN"].as_str().unwrap(),
+        result["steps"][0].as_u64().unwrap(),
+    );
+    assert!(
+        first.starts_with(&format!("first NaN: rank {rank}, step {step}, {layer}, forward")),
+        "{first}"
+    );
+    assert_eq!(
+        (&result["training"][0]["skipped"], step > before),
+        (&json!(true), has_own_count)
+    );
 
     stack.heal();
     let (step, outcome) = stack.first_alert("--grads --activations", &format!("gradnan {rank} once"));
@@ -74,14 +96,31 @@ fn a_step_that_the_job_skips_by_itself_is_a_step() {
 fn optimizers_that_take_turns_are_one_step() {
     require!(Root, Stacks);
     let stack = Stack::start(1, "odd_jobs.py adversarial");
-    let trace = stack.tracer("attach", "--iterations 5").run().expect_status(3).trace();
-    assert_eq!((stack.true_steps(&trace, 0).len(), trace.named("Optimizer.step#AdamW.step").len()), (5, 10));
+    let trace = stack
+        .tracer("attach", "--iterations 5")
+        .run()
+        .expect_status(3)
+        .trace();
+    assert_eq!(
+        (
+            stack.true_steps(&trace, 0).len(),
+            trace.named("Optimizer.step#AdamW.step").len()
+        ),
+        (5, 10)
+    );
     let first = stack.lines().last().unwrap().step + 30;
-    let trace =
-        stack.tracer("attach", &format!("--at-step {first} --iterations 2")).run().expect_status(3).trace();
+    let trace = stack
+        .tracer("attach", &format!("--at-step {first} --iterations 2"))
+        .run()
+        .expect_status(3)
+        .trace();
     assert_eq!(stack.true_steps(&trace, 0), [first, first + 1]);
 
-    let result = stack.tracer("tensors", "--iterations 4").run().expect_status(0).json();
+    let result = stack
+        .tracer("tensors", "--iterations 4")
+        .run()
+        .expect_status(0)
+        .json();
     assert_eq!(result["rows"]["grad_reduced"], 4 * (6 + 2));
     let untold = stack.tracer("attach", "--no-agent").run();
     untold.expect_message("each turn counts as a step");
@@ -93,15 +132,29 @@ fn at_step_takes_the_count_of_whichever_optimizer_has_one() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "torch_parallel.py ddp --muon");
     stack.tracer("attach", "--iterations 2").run().expect_status(3);
-    let rank =
-        fs::read_to_string(format!("/proc/{0}/task/{0}/children", stack.job.process().child())).unwrap();
+    let rank = fs::read_to_string(format!(
+        "/proc/{0}/task/{0}/children",
+        stack.job.process().child()
+    ))
+    .unwrap();
     let maps = fs::read_to_string(format!("/proc/{}/maps", rank.split(' ').next().unwrap())).unwrap();
-    assert!(!maps.contains("memfd:npu-trace"), "optimizers that run together need nothing in the job");
+    assert!(
+        !maps.contains("memfd:npu-trace"),
+        "optimizers that run together need nothing in the job"
+    );
 
     let first = stack.lines().last().unwrap().step + 40;
-    let trace = stack.tracer("attach", &format!("--at-step {first}")).run().expect_status(3).trace();
+    let trace = stack
+        .tracer("attach", &format!("--at-step {first}"))
+        .run()
+        .expect_status(3)
+        .trace();
     assert_eq!(stack.true_steps(&trace, 0), [first]);
-    stack.tracer("tensors", "").run().expect_status(0).expect_message("by the optimizer's count");
+    stack
+        .tracer("tensors", "")
+        .run()
+        .expect_status(0)
+        .expect_message("by the optimizer's count");
 }
 
 #[test]
@@ -109,7 +162,9 @@ fn megatrons_count_goes_before_the_optimizers() {
     require!(Root, Stacks);
     let stack = Stack::start(1, "odd_jobs.py counting_like_megatron");
     let refused = stack.tracer("attach", "--at-step 10").run().expect_status(1);
-    refused.expect_message("the job is at step 5").expect_message("Megatron's count");
+    refused
+        .expect_message("the job is at step 5")
+        .expect_message("Megatron's count");
 }
 
 #[test]
@@ -127,13 +182,29 @@ fn evaluation_and_checkpoints_are_phases_and_a_stall_is_a_slow_step() {
             .zip(&steps)
             .filter(|it| it.0[figure].is_f64());
         let marked: Vec<u64> = marked.map(|it| *it.1).collect();
-        assert_eq!(marked, steps.iter().copied().filter(|it| it % 12 == 0).collect::<Vec<_>>(), "{name}");
+        assert_eq!(
+            marked,
+            steps
+                .iter()
+                .copied()
+                .filter(|it| it % 12 == 0)
+                .collect::<Vec<_>>(),
+            "{name}"
+        );
         assert!(finding(&result, name).is_some() && !trace.named(name).is_empty());
     }
-    assert!(finding(&result, "data_loading").is_none(), "{}", result["findings"]);
+    assert!(
+        finding(&result, "data_loading").is_none(),
+        "{}",
+        result["findings"]
+    );
 
-    let monitor =
-        stack.tracer("monitor", "--report-interval-s 0.5 --on-slow-step 5x --dump-dir dumps").start();
+    let monitor = stack
+        .tracer(
+            "monitor",
+            "--report-interval-s 0.5 --on-slow-step 5x --dump-dir dumps",
+        )
+        .start();
     stack.wait_for_steps(30);
     let events = stop(monitor);
     assert!(total(&events, "evaluation_us") > 0.0 && total(&events, "checkpoint_us") > 0.0);
@@ -153,31 +224,46 @@ fn an_evaluation_with_no_function_is_a_phase_and_one_slow_step_is_named() {
     running.wait_for("recording step");
     stack.wait_for_steps(2);
     // Just after a step whose number ends in 2, so well away from an evaluation.
-    harness::wait_until("that step", || stack.lines().last().filter(|it| it.step % 10 == 2).map(drop));
+    harness::wait_until("that step", || {
+        stack.lines().last().filter(|it| it.step % 10 == 2).map(drop)
+    });
     stack.job.process().signal_child(libc::SIGSTOP);
     std::thread::sleep(std::time::Duration::from_secs(2));
     stack.job.process().signal_child(libc::SIGCONT);
     let outcome = running.wait().expect_status(3);
 
-    let result =
-        Tracer::new("report --json --fail-on-finding").arg(outcome.file()).run().expect_status(4).json();
+    let result = Tracer::new("report --json --fail-on-finding")
+        .arg(outcome.file())
+        .run()
+        .expect_status(4)
+        .json();
     assert!(
         finding(&result, "evaluation").is_some() && finding(&result, "data_loading").is_none(),
         "{}",
         result["findings"]
     );
     let slow = finding(&result, "slow_step").unwrap()["text"].as_str().unwrap();
-    assert!(slow.contains(" took 2") && slow.contains(" times as long as a typical one"), "{slow}");
+    assert!(
+        slow.contains(" took 2") && slow.contains(" times as long as a typical one"),
+        "{slow}"
+    );
 }
 
 #[test]
 fn the_monitor_follows_the_ranks_that_torchrun_starts_anew() {
     require!(Root, Stacks);
-    let stack = Stack::spawn(1, "--max-restarts 1 --monitor-interval 0.2", "odd_jobs.py skipping", &[]);
+    let stack = Stack::spawn(
+        1,
+        "--max-restarts 1 --monitor-interval 0.2",
+        "odd_jobs.py skipping",
+        &[],
+    );
     stack.job.wait_until_steps(3);
     let monitor = stack.tracer("monitor", "--report-interval-s 0.5").start();
     let is_stepping = |it: &Value| it["event"] == "interval" && it["ranks"][0]["steps"].as_u64() > Some(0);
-    let pid = await_event(&monitor, is_stepping)["ranks"][0]["pid"].as_i64().unwrap();
+    let pid = await_event(&monitor, is_stepping)["ranks"][0]["pid"]
+        .as_i64()
+        .unwrap();
     // SAFETY: `kill` touches no memory, and the process is a rank of this test's job.
     unsafe { libc::kill(pid as i32, libc::SIGKILL) };
     await_event(&monitor, |it| is_stepping(it) && it["ranks"][0]["pid"] != pid);
@@ -186,7 +272,11 @@ fn the_monitor_follows_the_ranks_that_torchrun_starts_anew() {
 /// On real torch_npu over the stand-in, whose kernels compute nothing.
 fn assert_steps_have_their_kernels(ranks: u32, command: &str) {
     let stack = Stack::start(ranks, command);
-    let trace = stack.tracer("attach", "--start-step 10 --iterations 2").run().expect_status(0).trace();
+    let trace = stack
+        .tracer("attach", "--start-step 10 --iterations 2")
+        .run()
+        .expect_status(0)
+        .trace();
     for rank in 0..ranks {
         assert_eq!(stack.true_steps(&trace, rank).len(), 2);
         let (own, truth) = (trace.of_rank(rank), stack.job.truth());
@@ -195,7 +285,10 @@ fn assert_steps_have_their_kernels(ranks: u32, command: &str) {
         let lines: Vec<Line> = stack.lines().into_iter().filter(|it| it.rank == rank).collect();
         let after = lines.iter().position(|it| it.end > steps[1].end).unwrap();
         let span = lines[after - 2].end..lines[after].end;
-        let launched = truth.kernels.iter().filter(|it| it.rank == rank && span.contains(&it.start));
+        let launched = truth
+            .kernels
+            .iter()
+            .filter(|it| it.rank == rank && span.contains(&it.start));
         assert_eq!(kernels.len(), launched.count(), "rank {rank}");
         assert!(kernels.iter().all(|it| own.cause_of(it).is_some()) && kernels.len() > 100);
     }

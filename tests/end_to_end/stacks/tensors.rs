@@ -26,9 +26,11 @@ fn a_sparse_gradient_and_a_frozen_backbone_are_looked_at_and_the_failed_modules_
     );
     let load = "import sys, torch; it = torch.load(sys.argv[1]); x = it['args'][0]; print(it['module'], *x.shape, bool(x.isfinite().all()))";
     let mut python = std::process::Command::new(settings::python());
-    python
-        .args(["-c", load])
-        .arg(outcome.directory().join(result["saved_inputs"][0]["path"].as_str().unwrap()));
+    python.args(["-c", load]).arg(
+        outcome
+            .directory()
+            .join(result["saved_inputs"][0]["path"].as_str().unwrap()),
+    );
     assert_eq!(
         Process::output_of(python.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")).trim(),
         "backbone.1 8 16 True"
@@ -45,11 +47,17 @@ fn a_loss_scale_that_overflows_by_design_is_no_anomaly() {
     let skips = steps.windows(2).filter(|it| it[0]["skipped"] == true);
     let is_halved =
         |it: &[Value]| it[1]["loss_scale"].as_f64() == it[0]["loss_scale"].as_f64().map(|it| it / 2.0);
-    assert!(steps.len() == 16 && skips.clone().count() > 0 && skips.clone().all(is_halved), "{steps:?}");
+    assert!(
+        steps.len() == 16 && skips.clone().count() > 0 && skips.clone().all(is_halved),
+        "{steps:?}"
+    );
 
     let (_, outcome) = stack.first_alert("--grads --activations", "nan 1 once");
     let first = outcome.json()["anomalies"][0].take();
-    assert!(first["rank"] == 1 && first["name"] == "layers.2.mlp.output", "{first}");
+    assert!(
+        first["rank"] == 1 && first["name"] == "layers.2.mlp.output",
+        "{first}"
+    );
 }
 
 #[test]
@@ -59,28 +67,44 @@ fn a_spike_shows_through_clipping_and_no_rank_is_blamed_for_what_a_reduction_gav
     let (step, outcome) = stack.first_alert("--alert turbulence=20", "spike 1 once");
     let result = outcome.json();
     let norms = |it: &Value| it["gradient_norm"].as_f64().unwrap();
-    let spiked = result["training"].as_array().unwrap().iter().find(|it| it["step"] == step).unwrap();
+    let spiked = result["training"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["step"] == step)
+        .unwrap();
     let largest = table_of(&outcome, 0)
         .into_iter()
         .filter(|it| it.0.0 == "grad_reduced")
         .map(|it| it.1)
         .fold(0.0, f64::max);
-    assert!(norms(spiked) > 20.0 * norms(&result["training"][0]) && largest > 10.0, "{spiked}, {largest}");
+    assert!(
+        norms(spiked) > 20.0 * norms(&result["training"][0]) && largest > 10.0,
+        "{spiked}, {largest}"
+    );
     assert_eq!(result["anomalies"][0]["rank"], 1);
 
     let (_, outcome) = stack.first_alert("--weights", "gradnan 1 once");
     let first = outcome.json()["first"]["NaN"].take();
-    assert!(first.as_str().unwrap().starts_with("first NaN: rank unknown, "), "{first}");
+    assert!(
+        first.as_str().unwrap().starts_with("first NaN: rank unknown, "),
+        "{first}"
+    );
 }
 
 #[test]
 fn coalesced_collectives_and_batched_transfers_have_their_true_outputs() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "odd_jobs.py coalescing");
-    let outcome = stack.tracer("tensors", "--collectives --iterations 2").run().expect_status(0);
+    let outcome = stack
+        .tracer("tensors", "--collectives --iterations 2")
+        .run()
+        .expect_status(0);
     let tables = [0, 1].map(|rank| table_of(&outcome, rank));
     let of = |rank: usize, kind: &str, function: &str| {
-        let rows = tables[rank].iter().filter(|it| it.0.0 == kind && it.0.2.starts_with(function));
+        let rows = tables[rank]
+            .iter()
+            .filter(|it| it.0.0 == kind && it.0.2.starts_with(function));
         rows.map(|it| *it.1).collect::<Vec<_>>()
     };
     assert_eq!(of(0, "cc_post", "all_reduce@odd_jobs.py").len(), 2 * 6);

@@ -9,13 +9,16 @@ fn plant(job: &Job, tracer: &RunningTracer, fault: &str) -> u64 {
     tracer.wait_for("sampled step");
     job.wait_for_steps(8);
     let planted = |text: &str| {
-        text.lines().filter_map(|it| it.strip_prefix("planted in ")?.parse().ok()).collect::<Vec<u64>>()
+        text.lines()
+            .filter_map(|it| it.strip_prefix("planted in ")?.parse().ok())
+            .collect::<Vec<u64>>()
     };
     let known = planted(&job.process().text(Stream::Stdout)).len();
     fs::write(job.directory().join(fault), "").unwrap();
-    job.process().wait_for(Stream::Stdout, "that it was planted", |lines| {
-        planted(&lines.join("\n")).get(known).copied()
-    })
+    job.process()
+        .wait_for(Stream::Stdout, "that it was planted", |lines| {
+            planted(&lines.join("\n")).get(known).copied()
+        })
 }
 
 #[test]
@@ -29,18 +32,31 @@ fn a_spike_and_then_a_nan_are_traced_to_their_rank_step_and_module_under_ddp() {
     let step = plant(&job, &running, "spike");
     let first = running.wait().expect_status(0).json()["anomalies"][0].take();
     let found = ["rule", "rank", "step", "name", "kind"].map(|key| first[key].clone());
-    assert_eq!(json!(found), json!(["turbulence", 2, step, "layers.1.mlp.up.weight", "grad_unreduced"]));
+    assert_eq!(
+        json!(found),
+        json!(["turbulence", 2, step, "layers.1.mlp.up.weight", "grad_unreduced"])
+    );
 
-    let running =
-        Tracer::new(&format!("tensors --pid {} --grads --activations --until-alert", job.pid())).start();
+    let running = Tracer::new(&format!(
+        "tensors --pid {} --grads --activations --until-alert",
+        job.pid()
+    ))
+    .start();
     let step = plant(&job, &running, "nan");
     let outcome = running.wait().expect_status(0);
     assert!(
-        outcome.stdout.contains(&format!("first NaN: rank 2, step {step}, layers.1.mlp, forward")),
+        outcome
+            .stdout
+            .contains(&format!("first NaN: rank 2, step {step}, layers.1.mlp, forward")),
         "{}",
         outcome.stdout
     );
-    assert!(outcome.directory().join("monitor_output/anomaly_detected/rank2/anomaly.json").exists());
+    assert!(
+        outcome
+            .directory()
+            .join("monitor_output/anomaly_detected/rank2/anomaly.json")
+            .exists()
+    );
 }
 
 #[test]
@@ -50,8 +66,16 @@ fn a_job_that_ends_itself_at_the_nan_still_gives_it() {
     let running = tensors(&job, "--activations --duration 1h").start();
     let step = plant(&job, &running, "nan");
 
-    let first = running.wait().expect_status(0).expect_message("the job ended").json()["first"]["NaN"].take();
-    assert_eq!(first, format!("first NaN: rank 0, step {step}, layers.1.mlp, forward (its output)"));
+    let first = running
+        .wait()
+        .expect_status(0)
+        .expect_message("the job ended")
+        .json()["first"]["NaN"]
+        .take();
+    assert_eq!(
+        first,
+        format!("first NaN: rank 0, step {step}, layers.1.mlp, forward (its output)")
+    );
     assert_eq!(job.process().wait().code(), Some(1));
 }
 
@@ -60,7 +84,9 @@ fn ranks_on_two_hosts_that_keep_no_count_sample_the_same_steps() {
     require!(Root, Torch, Cluster);
     let cluster = Cluster::boot(2).with_ssh();
     let start = |rank: usize| {
-        let job = Job::tensors(1, "--like ddp --sgd").inside(&cluster.nodes[rank]).as_rank(rank, 2, "run");
+        let job = Job::tensors(1, "--like ddp --sgd")
+            .inside(&cluster.nodes[rank])
+            .as_rank(rank, 2, "run");
         // --hosts takes the processes that have CANN. torch's own C++ library must come before the system's.
         let library = harness::StandIn::shared().cann().join("lib64/libascendcl.so");
         let cann = format!(
@@ -68,15 +94,24 @@ fn ranks_on_two_hosts_that_keep_no_count_sample_the_same_steps() {
             harness::settings::tool("torch/lib/libstdc++.so.6").display(),
             library.display()
         );
-        job.env("MASTER_ADDR", "node1").env("GLOO_SOCKET_IFNAME", "eth0").env("LD_PRELOAD", cann).spawn()
+        job.env("MASTER_ADDR", "node1")
+            .env("GLOO_SOCKET_IFNAME", "eth0")
+            .env("LD_PRELOAD", cann)
+            .spawn()
     };
     let ranks = [start(0), start(1)];
     ranks.iter().for_each(|rank| rank.wait_until_steps(2));
-    let outcome =
-        cluster.tracer("tensors --hosts node[1-2] --iterations 3 --interval 2 --json").run().expect_status(0);
+    let outcome = cluster
+        .tracer("tensors --hosts node[1-2] --iterations 3 --interval 2 --json")
+        .run()
+        .expect_status(0);
 
-    let reduced =
-        |rank| table_of(&outcome, rank).into_iter().filter(|it| it.0.0 == "grad_reduced").collect::<Vec<_>>();
+    let reduced = |rank| {
+        table_of(&outcome, rank)
+            .into_iter()
+            .filter(|it| it.0.0 == "grad_reduced")
+            .collect::<Vec<_>>()
+    };
     assert!(reduced(0).len() == 3 * 20 && reduced(0) == reduced(1));
     assert_eq!(outcome.json()["numbering"], "attach");
 }

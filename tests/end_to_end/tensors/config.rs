@@ -7,7 +7,9 @@ fn edits_are_followed_a_wrong_one_changes_nothing_and_what_is_not_honoured_is_na
     require!(Root, Torch);
     let job = Job::tensors(1, "").start();
     let first = json!({ "wg_distribution": true, "dynamic_on": true, "cc_distribution": { "cc_log_only": true }, "step_count_per_record": 1000 });
-    let running = tensors(&job, "--config c.json").with_file("c.json", &first.to_string()).start();
+    let running = tensors(&job, "--config c.json")
+        .with_file("c.json", &first.to_string())
+        .start();
     let edit = |key: &str, value: Value, answer: &str| {
         let path = running.directory().join("c.json");
         let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
@@ -27,10 +29,17 @@ fn edits_are_followed_a_wrong_one_changes_nothing_and_what_is_not_honoured_is_na
 
     let table = table_of(&outcome, 0);
     let steps = |kind: &str, column: &str| {
-        table.keys().filter(|it| it.0 == kind && it.4 == column).map(|it| it.1).collect::<Vec<_>>()
+        table
+            .keys()
+            .filter(|it| it.0 == kind && it.4 == column)
+            .map(|it| it.1)
+            .collect::<Vec<_>>()
     };
-    let (norms, largest, weights) =
-        (steps("grad_reduced", "norm"), steps("grad_reduced", "max"), steps("param_origin", "norm"));
+    let (norms, largest, weights) = (
+        steps("grad_reduced", "norm"),
+        steps("grad_reduced", "max"),
+        steps("param_origin", "norm"),
+    );
     assert!(
         norms.len() >= 10 * 20 && norms.last() < largest.first() && largest.last().unwrap() + 5 < weights[0]
     );

@@ -13,11 +13,16 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
         "l2_targets": { "attention_hook": ["0:layers.1.attention"], "linear_hook": [] },
     });
     let job = Job::tensors(1, "--accumulate 2 --step-ms 100").start();
-    let outcome =
-        tensors(&job, "--config c.json").with_file("c.json", &config.to_string()).run().expect_status(0);
+    let outcome = tensors(&job, "--config c.json")
+        .with_file("c.json", &config.to_string())
+        .run()
+        .expect_status(0);
     assert_untouched(job, "--accumulate 2");
 
-    let (ours, first) = (table_of(&outcome, 0), outcome.json()["steps"][0].as_i64().unwrap());
+    let (ours, first) = (
+        table_of(&outcome, 0),
+        outcome.json()["steps"][0].as_i64().unwrap(),
+    );
     let mut config = config;
     config["start_step"] = first.into();
     fs::write(outcome.directory().join("c.json"), config.to_string()).unwrap();
@@ -35,7 +40,10 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
     for (key, theirs) in read_table(&probed.directory().join("monitor_output"), 0) {
         // It calls the model by no name, and writes NaN for a gradient that there is not.
         let Some(own) = ours.get(&key) else {
-            assert!(key.2.starts_with('.') || theirs.is_nan(), "we lack {key:?}: {theirs}");
+            assert!(
+                key.2.starts_with('.') || theirs.is_nan(),
+                "we lack {key:?}: {theirs}"
+            );
             continue;
         };
         // Its power iteration has three rounds from a random start. Ours sums an input's gradient over all its users.
@@ -43,7 +51,10 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
         if !(key.0 == "actv_grad"
             && key.2.ends_with("mlp.input") | key.2.ends_with("qkv.input") | key.2.ends_with("up.input"))
         {
-            assert!((own - theirs).abs() <= 2e-9 + slack * theirs.abs(), "{key:?}: {own} against {theirs}");
+            assert!(
+                (own - theirs).abs() <= 2e-9 + slack * theirs.abs(),
+                "{key:?}: {own} against {theirs}"
+            );
         }
         *compared.entry(key.0).or_default() += 1;
     }
@@ -74,14 +85,31 @@ fn assert_norms(job: &Job, table: &Table, rank: u32) {
 fn a_compiled_models_gradients_are_found_and_its_modules_are_named_as_unseen() {
     require!(Root, Torch);
     let job = Job::tensors(1, "--say-norms --like compiled").start();
-    let table = table_of(&tensors(&job, "--iterations 2 --interval 3").run().expect_status(0), 0);
+    let table = table_of(
+        &tensors(&job, "--iterations 2 --interval 3")
+            .run()
+            .expect_status(0),
+        0,
+    );
     job.wait_for_steps(1);
     assert_norms(&job, &table, 0);
 
-    let of = |kind: &str| table.iter().filter(|it| it.0.0 == kind).map(|it| *it.1).collect::<Vec<_>>();
+    let of = |kind: &str| {
+        table
+            .iter()
+            .filter(|it| it.0.0 == kind)
+            .map(|it| *it.1)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(of("grad_unreduced"), of("grad_reduced"));
-    tensors(&job, "--activations").run().expect_status(3).expect_message("Model (inside torch.compile)");
-    tensors(&job, "--targets layers.1,nosuch").run().expect_status(3).expect_message("the name nosuch");
+    tensors(&job, "--activations")
+        .run()
+        .expect_status(3)
+        .expect_message("Model (inside torch.compile)");
+    tensors(&job, "--targets layers.1,nosuch")
+        .run()
+        .expect_status(3)
+        .expect_message("the name nosuch");
     job.stop();
 }
 
@@ -91,11 +119,17 @@ fn under_fsdp_each_rank_gives_its_own_shards_and_its_collectives() {
     let host = Host::boot("node");
     let job = Job::tensors(2, "--say-norms --like fsdp").inside(&host).start();
     job.wait_for_steps(4);
-    let outcome =
-        tensors(&job, "--iterations 2 --grads --weights --activations --collectives").run().expect_status(0);
+    let outcome = tensors(
+        &job,
+        "--iterations 2 --grads --weights --activations --collectives",
+    )
+    .run()
+    .expect_status(0);
     job.wait_for_steps(4);
 
-    [0, 1].into_iter().for_each(|rank| assert_norms(&job, &table_of(&outcome, rank), rank));
+    [0, 1]
+        .into_iter()
+        .for_each(|rank| assert_norms(&job, &table_of(&outcome, rank), rank));
     assert!(
         table_of(&outcome, 1)
             .keys()
@@ -108,7 +142,9 @@ fn targets_structure_stacks_and_the_other_sinks_work_and_recomputing_counts_once
     require!(Root, Torch, TensorBoard);
     let job = Job::tensors(1, "--recompute").start();
     let wanted = "--activations --optimizer --targets layers.2.mlp --print-struct --stack-info --ops max --tensorboard b --sqlite t.db";
-    let outcome = Tracer::new(&format!("tensors --pid {} {wanted}", job.pid())).run().expect_status(0);
+    let outcome = Tracer::new(&format!("tensors --pid {} {wanted}", job.pid()))
+        .run()
+        .expect_status(0);
     let killed = tensors(&job, "--grads --activations --collectives --duration 1h").start();
     killed.wait_for("sampled step");
     killed.signal(libc::SIGKILL);
@@ -116,24 +152,42 @@ fn targets_structure_stacks_and_the_other_sinks_work_and_recomputing_counts_once
 
     let (table, place) = (table_of(&outcome, 0), outcome.directory());
     let count = |kind: &str| table.keys().filter(|it| it.0 == kind).count();
-    assert_eq!(["actv", "actv_grad", "exp_avg", "mg_direction", "update"].map(count), [6, 6, 4, 4, 4 * 30]);
+    assert_eq!(
+        ["actv", "actv_grad", "exp_avg", "mg_direction", "update"].map(count),
+        [6, 6, 4, 4, 4 * 30]
+    );
     assert!(table.keys().all(|it| it.2.starts_with("layers.2.mlp.")));
-    let in_bins: f64 =
-        table.iter().filter(|it| it.0.0 == "update" && it.0.2.ends_with("up.weight")).map(|it| it.1).sum();
+    let in_bins: f64 = table
+        .iter()
+        .filter(|it| it.0.0 == "update" && it.0.2.ends_with("up.weight"))
+        .map(|it| it.1)
+        .sum();
     assert!((400.0..=512.0).contains(&in_bins));
     assert!(
-        outcome.stdout.contains("0:layers.0.qkv (Linear)  float32[2,16,16] -> float32[2,16,48]"),
+        outcome
+            .stdout
+            .contains("0:layers.0.qkv (Linear)  float32[2,16,16] -> float32[2,16,48]"),
         "{}",
         outcome.stdout
     );
-    assert!(place.join("monitor_output/module_struct/rank0/module_struct.json").exists());
+    assert!(
+        place
+            .join("monitor_output/module_struct/rank0/module_struct.json")
+            .exists()
+    );
 
     let (key, value) = table.iter().find(|it| it.0.0 == "exp_avg").unwrap();
     let point = &read_with("tensorboard", &place.join("b"), &[])["rank_0"]
         [format!("0:{}/rank0/exp_avg_max", key.2)][0];
-    let query = format!("SELECT step, value FROM TENSORS WHERE kind = 'exp_avg' AND name = '{}'", key.2);
+    let query = format!(
+        "SELECT step, value FROM TENSORS WHERE kind = 'exp_avg' AND name = '{}'",
+        key.2
+    );
     for found in [point, &read_with("sqlite", &place.join("t.db"), &[&query])[0]] {
-        assert!(found[0] == key.1 && (found[1].as_f64().unwrap() - value).abs() < 1e-6, "{found}");
+        assert!(
+            found[0] == key.1 && (found[1].as_f64().unwrap() - value).abs() < 1e-6,
+            "{found}"
+        );
     }
 }
 
@@ -141,13 +195,21 @@ fn targets_structure_stacks_and_the_other_sinks_work_and_recomputing_counts_once
 fn an_npus_statistics_come_back_in_one_transfer_a_step() {
     require!(Root, Torch);
     let job = Job::torch("--step-ms 20").start();
-    let steps =
-        tensors(&job, "--iterations 3 --weights --grads").run().expect_status(0).json()["steps"].take();
+    let steps = tensors(&job, "--iterations 3 --weights --grads")
+        .run()
+        .expect_status(0)
+        .json()["steps"]
+        .take();
     let truth = job.finish();
 
     // The job's own is the loss.
-    let fetches =
-        |step: &Value| truth.copies.iter().filter(|it| it.kind == 2 && it.step == step.as_u64()).count();
+    let fetches = |step: &Value| {
+        truth
+            .copies
+            .iter()
+            .filter(|it| it.kind == 2 && it.step == step.as_u64())
+            .count()
+    };
     let after = json!(truth.steps.last().unwrap().step);
     assert_eq!((fetches(&steps[1]), fetches(&after)), (2, 1));
 }
@@ -156,6 +218,9 @@ fn an_npus_statistics_come_back_in_one_transfer_a_step() {
 fn what_is_not_pytorch_is_refused() {
     require!(Root, Pythons);
     let job = Job::script("pythons/3.11/bin/python", "python_job.py", "serve").start();
-    tensors(&job, "").run().expect_status(1).expect_message("has not loaded PyTorch");
+    tensors(&job, "")
+        .run()
+        .expect_status(1)
+        .expect_message("has not loaded PyTorch");
     assert!(!job.has_agent());
 }

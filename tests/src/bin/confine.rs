@@ -26,7 +26,10 @@ const USER_ON_HOST: u32 = 54321;
 
 fn main() -> io::Result<()> {
     let words: Vec<String> = env::args().skip(1).collect();
-    match (words.first().map(String::as_str), words.iter().position(|word| word == "--")) {
+    match (
+        words.first().map(String::as_str),
+        words.iter().position(|word| word == "--"),
+    ) {
         (Some("without-bpf"), _) => without_bpf(&words[1..]),
         (Some("container"), Some(split)) => container(&words[1..split], &words[split + 1..]),
         _ => Err(io::Error::other("the first argument is without-bpf or container")),
@@ -34,7 +37,11 @@ fn main() -> io::Result<()> {
 }
 
 fn check(result: impl Into<i64>) -> io::Result<()> {
-    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if result.into() < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }
 
 fn prctl(option: i32, number: u32) -> io::Result<()> {
@@ -49,9 +56,21 @@ fn unshare(flags: i32) -> io::Result<()> {
 
 fn mount(source: impl AsRef<OsStr>, target: &Path, kind: &str, flags: libc::c_ulong) -> io::Result<()> {
     let text = |text: &OsStr| CString::new(text.as_bytes());
-    let (source, target, kind) = (text(source.as_ref())?, text(target.as_ref())?, text(kind.as_ref())?);
+    let (source, target, kind) = (
+        text(source.as_ref())?,
+        text(target.as_ref())?,
+        text(kind.as_ref())?,
+    );
     // SAFETY: the strings are terminated, and the data may be null.
-    check(unsafe { libc::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, ptr::null()) })
+    check(unsafe {
+        libc::mount(
+            source.as_ptr(),
+            target.as_ptr(),
+            kind.as_ptr(),
+            flags,
+            ptr::null(),
+        )
+    })
 }
 
 fn without_bpf(command: &[String]) -> io::Result<()> {
@@ -62,7 +81,10 @@ fn without_bpf(command: &[String]) -> io::Result<()> {
 }
 
 fn container(shared: &[String], command: &[String]) -> io::Result<()> {
-    let tree = Path::new(&command[0]).ancestors().nth(2).ok_or(io::ErrorKind::InvalidInput)?;
+    let tree = Path::new(&command[0])
+        .ancestors()
+        .nth(2)
+        .ok_or(io::ErrorKind::InvalidInput)?;
     let root = env::current_dir()?.join("root");
     build_root(&root, shared, tree)?;
     become_another_user()?;
@@ -71,7 +93,9 @@ fn container(shared: &[String], command: &[String]) -> io::Result<()> {
     env::set_current_dir(&root)?;
 
     let mut trainer = Command::new("/opt/job/bin/trainer");
-    trainer.args(&command[1..]).env("STAND_IN_TRUTH", "/output/truth.jsonl");
+    trainer
+        .args(&command[1..])
+        .env("STAND_IN_TRUTH", "/output/truth.jsonl");
     // SAFETY: this process has one thread, so its child may do anything.
     let trainer = unsafe { trainer.pre_exec(enter_root) }.spawn()?;
     println!("pid {}", trainer.id());
@@ -85,7 +109,11 @@ fn build_root(root: &Path, shared: &[String], tree: &Path) -> io::Result<()> {
     };
     let share = |source: &Path, name: &str| {
         let target = root.join(name.trim_start_matches('/'));
-        fs::create_dir_all(if source.is_dir() { &target } else { target.parent().unwrap_or(root) })?;
+        fs::create_dir_all(if source.is_dir() {
+            &target
+        } else {
+            target.parent().unwrap_or(root)
+        })?;
         if !target.exists() {
             File::create(&target)?;
         }
@@ -97,7 +125,11 @@ fn build_root(root: &Path, shared: &[String], tree: &Path) -> io::Result<()> {
     empty("tmp", MS_NOEXEC)?;
     empty("dev/shm", MS_NOEXEC)?;
     fs::create_dir(root.join("proc"))?;
-    for path in shared.iter().map(String::as_str).chain(["/dev/null", "/dev/urandom"]) {
+    for path in shared
+        .iter()
+        .map(String::as_str)
+        .chain(["/dev/null", "/dev/urandom"])
+    {
         share(path.as_ref(), path)?;
     }
     share(tree, "opt/job")?;
@@ -127,7 +159,12 @@ fn become_another_user() -> io::Result<()> {
 /// Runs in the new pid namespace, in the directory that is to be the root.
 fn enter_root() -> io::Result<()> {
     prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as u32)?;
-    mount("proc", "proc".as_ref(), "proc", MS_NOEXEC | libc::MS_NOSUID | libc::MS_NODEV)?;
+    mount(
+        "proc",
+        "proc".as_ref(),
+        "proc",
+        MS_NOEXEC | libc::MS_NOSUID | libc::MS_NODEV,
+    )?;
     // SAFETY: the strings are terminated. The old root ends up on top of the new one, and is taken off it.
     unsafe {
         check(libc::syscall(libc::SYS_pivot_root, c".".as_ptr(), c".".as_ptr()))?;

@@ -47,7 +47,11 @@ pub fn decode(bytes: &[u8]) -> Trace {
 /// Leaves out a last packet that was cut off.
 pub fn whole_packets(bytes: &[u8]) -> &[u8] {
     let (mut input, mut end) = (CodedInputStream::from_bytes(bytes), 0);
-    while input.read_raw_varint32().and_then(|_tag| input.read_bytes()).is_ok() {
+    while input
+        .read_raw_varint32()
+        .and_then(|_tag| input.read_bytes())
+        .is_ok()
+    {
         end = input.pos() as usize;
     }
     &bytes[..end]
@@ -60,12 +64,17 @@ impl Decoder {
     }
 
     fn read_packet(&mut self, packet: &TracePacket) {
-        let sequence = self.sequences.entry(packet.trusted_packet_sequence_id()).or_default();
+        let sequence = self
+            .sequences
+            .entry(packet.trusted_packet_sequence_id())
+            .or_default();
         sequence.update(packet);
         match &packet.data {
             Some(Data::CompressedPackets(compressed)) => {
                 let mut bytes = Vec::new();
-                ZlibDecoder::new(&compressed[..]).read_to_end(&mut bytes).expect("zlib data");
+                ZlibDecoder::new(&compressed[..])
+                    .read_to_end(&mut bytes)
+                    .expect("zlib data");
                 self.read(&bytes);
             }
             Some(Data::ChromeEvents(bundle)) => {
@@ -75,22 +84,36 @@ impl Decoder {
                 }
             }
             Some(Data::TrackDescriptor(track)) => {
-                self.trace.titles.extend(track.process.as_ref().map(|process| process.process_name().into()));
-                self.trace.drawn_pids.extend(track.process.as_ref().map(|process| process.pid()));
+                self.trace.titles.extend(
+                    track
+                        .process
+                        .as_ref()
+                        .map(|process| process.process_name().into()),
+                );
+                self.trace
+                    .drawn_pids
+                    .extend(track.process.as_ref().map(|process| process.pid()));
                 self.track_names.insert(track.uuid(), track.name().into());
             }
             Some(Data::TrackEvent(event)) if event.type_() == Type::TYPE_COUNTER => {
-                let values =
-                    self.trace.counters.entry(self.track_names[&event.track_uuid()].clone()).or_default();
+                let values = self
+                    .trace
+                    .counters
+                    .entry(self.track_names[&event.track_uuid()].clone())
+                    .or_default();
                 values.push((sequence.time_of(packet), event.double_counter_value()));
             }
             Some(Data::TrackEvent(event)) => {
                 let time = sequence.time_of(packet);
                 let slice = (event.type_() != Type::TYPE_SLICE_END).then(|| sequence.slice(event, time));
                 match slice {
-                    Some(slice) => {
-                        self.begin(event, Slice { sequence: packet.trusted_packet_sequence_id(), ..slice })
-                    }
+                    Some(slice) => self.begin(
+                        event,
+                        Slice {
+                            sequence: packet.trusted_packet_sequence_id(),
+                            ..slice
+                        },
+                    ),
                     None => self.end(event, time),
                 }
             }
@@ -100,18 +123,30 @@ impl Decoder {
 
     fn begin(&mut self, event: &TrackEvent, slice: Slice) {
         let id = self.trace.slices.len();
-        self.trace.slices.push(Slice { id, track: self.track_names[&event.track_uuid()].clone(), ..slice });
+        self.trace.slices.push(Slice {
+            id,
+            track: self.track_names[&event.track_uuid()].clone(),
+            ..slice
+        });
         if event.type_() == Type::TYPE_SLICE_BEGIN {
             self.open.entry(event.track_uuid()).or_default().push(id);
         }
         for &flow in &event.flow_ids {
-            assert!(self.flow_origins.insert(flow, id).is_none(), "two arrows have the id {flow}");
+            assert!(
+                self.flow_origins.insert(flow, id).is_none(),
+                "two arrows have the id {flow}"
+            );
         }
-        self.flow_targets.extend(event.terminating_flow_ids.iter().map(|&flow| (flow, id)));
+        self.flow_targets
+            .extend(event.terminating_flow_ids.iter().map(|&flow| (flow, id)));
     }
 
     fn end(&mut self, event: &TrackEvent, time: Time) {
-        let id = self.open.get_mut(&event.track_uuid()).and_then(Vec::pop).expect("an end follows a begin");
+        let id = self
+            .open
+            .get_mut(&event.track_uuid())
+            .and_then(Vec::pop)
+            .expect("an end follows a begin");
         self.trace.slices[id].end = time;
     }
 
@@ -121,7 +156,10 @@ impl Decoder {
         slices.sort_by_key(|slice| slice.start);
         let places: HashMap<usize, usize> = slices.iter().map(|slice| slice.id).zip(0..).collect();
         for (flow, target) in self.flow_targets {
-            let origin = self.flow_origins.remove(&flow).expect("an arrow has one origin and one target");
+            let origin = self
+                .flow_origins
+                .remove(&flow)
+                .expect("an arrow has one origin and one target");
             let earlier = slices[places[&target]].cause.replace(places[&origin]);
             assert!(earlier.is_none(), "two arrows end at one slice");
         }
@@ -139,28 +177,44 @@ impl Sequence {
             self.default_clock = defaults.timestamp_clock_id();
         }
         if packet.has_clock_snapshot() {
-            let clocks = packet.clock_snapshot().clocks.iter().filter(|clock| clock.is_incremental());
-            self.incremental_clocks.extend(clocks.map(|clock| (clock.clock_id(), clock.timestamp())));
+            let clocks = packet
+                .clock_snapshot()
+                .clocks
+                .iter()
+                .filter(|clock| clock.is_incremental());
+            self.incremental_clocks
+                .extend(clocks.map(|clock| (clock.clock_id(), clock.timestamp())));
         }
         if let Some(data) = packet.interned_data.as_ref() {
-            self.categories.extend(data.event_categories.iter().map(|it| (it.iid(), it.name().into())));
-            self.names.extend(data.event_names.iter().map(|it| (it.iid(), it.name().into())));
+            self.categories.extend(
+                data.event_categories
+                    .iter()
+                    .map(|it| (it.iid(), it.name().into())),
+            );
+            self.names
+                .extend(data.event_names.iter().map(|it| (it.iid(), it.name().into())));
             let (names, texts) = (&data.debug_annotation_names, &data.debug_annotation_string_values);
-            self.annotation_names.extend(names.iter().map(|it| (it.iid(), it.name().into())));
-            self.annotation_texts
-                .extend(texts.iter().map(|it| (it.iid(), String::from_utf8_lossy(it.str()).into())));
+            self.annotation_names
+                .extend(names.iter().map(|it| (it.iid(), it.name().into())));
+            self.annotation_texts.extend(
+                texts
+                    .iter()
+                    .map(|it| (it.iid(), String::from_utf8_lossy(it.str()).into())),
+            );
         }
     }
 
     fn time_of(&mut self, packet: &TracePacket) -> Time {
-        let time =
-            match self.incremental_clocks.get_mut(&packet.timestamp_clock_id.unwrap_or(self.default_clock)) {
-                Some(clock) => {
-                    *clock += packet.timestamp();
-                    *clock
-                }
-                None => packet.timestamp(),
-            };
+        let time = match self
+            .incremental_clocks
+            .get_mut(&packet.timestamp_clock_id.unwrap_or(self.default_clock))
+        {
+            Some(clock) => {
+                *clock += packet.timestamp();
+                *clock
+            }
+            None => packet.timestamp(),
+        };
         time.try_into().expect("a time that Perfetto can hold")
     }
 

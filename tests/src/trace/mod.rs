@@ -46,7 +46,11 @@ impl Trace {
     pub fn load(path: &Path) -> Self {
         let bytes = fs::read(path).expect("the trace can be read");
         let may_be_cut = path.extension().is_some_and(|extension| extension == "partial");
-        let trace = decode::decode(if may_be_cut { decode::whole_packets(&bytes) } else { &bytes });
+        let trace = decode::decode(if may_be_cut {
+            decode::whole_packets(&bytes)
+        } else {
+            &bytes
+        });
         if Prerequisite::TraceProcessor.is_met() {
             processor::assert_agrees(path, &trace);
         }
@@ -62,24 +66,43 @@ impl Trace {
 
     fn sequences(&self) -> impl Iterator<Item = (u32, u32)> {
         self.metadata.iter().filter_map(|(name, rank)| {
-            Some((name.strip_prefix("npu-trace.rank.")?.parse().unwrap(), rank["rank"].as_u64()? as u32))
+            Some((
+                name.strip_prefix("npu-trace.rank.")?.parse().unwrap(),
+                rank["rank"].as_u64()? as u32,
+            ))
         })
     }
 
     /// The slices of one rank.
     #[track_caller]
     pub fn of_rank(&self, rank: u32) -> Self {
-        let (sequence, _) =
-            self.sequences().find(|(_, other)| *other == rank).expect("the trace has the rank");
-        let own = || self.slices.iter().enumerate().filter(|(_, slice)| slice.sequence == sequence);
+        let (sequence, _) = self
+            .sequences()
+            .find(|(_, other)| *other == rank)
+            .expect("the trace has the rank");
+        let own = || {
+            self.slices
+                .iter()
+                .enumerate()
+                .filter(|(_, slice)| slice.sequence == sequence)
+        };
         let places: BTreeMap<usize, usize> = own().map(|(old, _)| old).zip(0..).collect();
-        let slices =
-            own().map(|(_, slice)| Slice { cause: slice.cause.map(|old| places[&old]), ..slice.clone() });
-        Self { slices: slices.collect(), metadata: self.metadata.clone(), ..Self::default() }
+        let slices = own().map(|(_, slice)| Slice {
+            cause: slice.cause.map(|old| places[&old]),
+            ..slice.clone()
+        });
+        Self {
+            slices: slices.collect(),
+            metadata: self.metadata.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn in_category(&self, category: &str) -> Vec<&Slice> {
-        self.slices.iter().filter(|slice| slice.category == category).collect()
+        self.slices
+            .iter()
+            .filter(|slice| slice.category == category)
+            .collect()
     }
 
     pub fn named(&self, name: &str) -> Vec<&Slice> {
@@ -88,12 +111,18 @@ impl Trace {
 
     /// The steps that were recorded from their start to their end.
     pub fn whole_steps(&self) -> Vec<&Slice> {
-        self.in_category("step").into_iter().filter(|step| !step.flag("partial")).collect()
+        self.in_category("step")
+            .into_iter()
+            .filter(|step| !step.flag("partial"))
+            .collect()
     }
 
     /// The numbers of [`Self::whole_steps`].
     pub fn step_numbers(&self) -> Vec<i64> {
-        self.whole_steps().iter().map(|step| step.number("step").expect("a step has a number")).collect()
+        self.whole_steps()
+            .iter()
+            .map(|step| step.number("step").expect("a step has a number"))
+            .collect()
     }
 
     pub fn cause_of(&self, slice: &Slice) -> Option<&Slice> {
@@ -102,16 +131,23 @@ impl Trace {
 
     /// Each arrow's origin and target.
     pub fn arrows(&self) -> impl Iterator<Item = (&Slice, &Slice)> {
-        self.slices.iter().filter_map(|slice| Some((self.cause_of(slice)?, slice)))
+        self.slices
+            .iter()
+            .filter_map(|slice| Some((self.cause_of(slice)?, slice)))
     }
 
     /// Whether it has its end-of-capture record, and that names nothing as missing.
     pub fn is_complete(&self) -> bool {
-        self.notices().is_some_and(|notices| notices.iter().all(|notice| notice["incomplete"] == false))
+        self.notices()
+            .is_some_and(|notices| notices.iter().all(|notice| notice["incomplete"] == false))
     }
 
     pub fn notice_kinds(&self) -> Vec<&str> {
-        self.notices().into_iter().flatten().filter_map(|notice| notice["kind"].as_str()).collect()
+        self.notices()
+            .into_iter()
+            .flatten()
+            .filter_map(|notice| notice["kind"].as_str())
+            .collect()
     }
 
     fn notices(&self) -> Option<&Vec<Value>> {
@@ -147,7 +183,10 @@ impl Slice {
 
     /// The id of the thread on whose track it lies.
     pub fn thread(&self) -> Option<u32> {
-        self.track.strip_prefix("Host ")?.split([' ', '(', ')']).find_map(|word| word.parse().ok())
+        self.track
+            .strip_prefix("Host ")?
+            .split([' ', '(', ')'])
+            .find_map(|word| word.parse().ok())
     }
 
     /// The device and the stream on whose track it lies.

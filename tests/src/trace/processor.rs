@@ -23,21 +23,42 @@ const QUERY: &str = "
 #[track_caller]
 pub fn assert_agrees(path: &Path, trace: &Trace) {
     let mut command = Command::new(settings::tool("trace_processor_shell"));
-    let output = command.arg("query").arg(path).arg(QUERY).output().expect("the trace processor runs");
-    assert!(output.status.success(), "the trace does not load: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .arg("query")
+        .arg(path)
+        .arg(QUERY)
+        .output()
+        .expect("the trace processor runs");
+    assert!(
+        output.status.success(),
+        "the trace does not load: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let text = String::from_utf8_lossy(&output.stdout);
     let rows = text.lines().map(|line| line.trim_matches('"'));
     let mut theirs: Vec<&str> = rows
-        .filter(|row| ["error ", "slice ", "counter ", "arrow "].iter().any(|kind| row.starts_with(kind)))
+        .filter(|row| {
+            ["error ", "slice ", "counter ", "arrow "]
+                .iter()
+                .any(|kind| row.starts_with(kind))
+        })
         .collect();
     let errors: Vec<_> = theirs.iter().filter(|row| row.starts_with("error ")).collect();
     assert!(errors.is_empty(), "the trace processor reports {errors:?}");
 
     let place = |slice: &Slice| format!("{} {} {}", slice.start, slice.duration(), slice.category);
     let hex = |name: &str| name.bytes().map(|byte| format!("{byte:02X}")).collect::<String>();
-    let slices = trace.slices.iter().map(|slice| format!("slice {} {}", place(slice), hex(&slice.name)));
-    let arrows = trace.arrows().map(|(from, to)| format!("arrow {} to {}", place(from), place(to)));
-    let values = trace.counters.iter().flat_map(|(name, values)| values.iter().map(move |it| (name, it)));
+    let slices = trace
+        .slices
+        .iter()
+        .map(|slice| format!("slice {} {}", place(slice), hex(&slice.name)));
+    let arrows = trace
+        .arrows()
+        .map(|(from, to)| format!("arrow {} to {}", place(from), place(to)));
+    let values = trace
+        .counters
+        .iter()
+        .flat_map(|(name, values)| values.iter().map(move |it| (name, it)));
     let values =
         values.map(|(name, (time, value))| format!("counter {time} {} {}", hex(name), (value * 1e3).round()));
     let mut ours: Vec<String> = slices.chain(arrows).chain(values).collect();
@@ -46,5 +67,9 @@ pub fn assert_agrees(path: &Path, trace: &Trace) {
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert_eq!(ours, theirs, "the trace processor reads the trace differently");
     }
-    assert_eq!(ours.len(), theirs.len(), "the trace processor finds another number of slices and arrows");
+    assert_eq!(
+        ours.len(),
+        theirs.len(),
+        "the trace processor finds another number of slices and arrows"
+    );
 }

@@ -1,10 +1,11 @@
 //! Drops the probes that cost a thread more than the user allows.
 
+use tracer_analysis::model::event::Role;
+use tracer_analysis::model::{Notice, NoticeKind, SECOND, Time};
+
 use super::Capture;
 use super::following::Following;
 use crate::plan::Probe;
-use crate::timeline::event::Role;
-use crate::timeline::{Notice, SECOND, Time};
 
 /// Long enough for a step's bursts of launches to even out.
 const INTERVAL: Time = SECOND;
@@ -16,7 +17,10 @@ fn goes_with(probe: &Probe, dear: &Probe) -> bool {
 
 impl Capture {
     pub(super) fn enforce_budget(&mut self, now: Time) {
-        let Some(probes) = self.probes.as_mut().filter(|probes| probes.recent_costs().age(now) >= INTERVAL)
+        let Some(probes) = self
+            .probes
+            .as_mut()
+            .filter(|probes| probes.recent_costs().age(now) >= INTERVAL)
         else {
             return;
         };
@@ -28,7 +32,12 @@ impl Capture {
                 || probe.role == Role::Task
                 || (links_operators && probe.follows_operators())
         };
-        let shares = || probes.recent_costs().shares(now).map(|(probe, share)| (&plan.probes[probe], share));
+        let shares = || {
+            probes
+                .recent_costs()
+                .shares(now)
+                .map(|(probe, share)| (&plan.probes[probe], share))
+        };
         if let Following::On(cost) = &mut self.following {
             *cost = shares()
                 .filter(|(probe, _)| plan.calibrates(probe))
@@ -36,8 +45,9 @@ impl Capture {
                 .reduce(f64::max)
                 .or(Some(0.0));
         }
-        let mut dear: Vec<(&Probe, f64)> =
-            shares().filter(|(probe, share)| *share > self.budget && !is_vital(probe)).collect();
+        let mut dear: Vec<(&Probe, f64)> = shares()
+            .filter(|(probe, share)| *share > self.budget && !is_vital(probe))
+            .collect();
         probes.restart_recent_costs(now);
         if dear.is_empty() {
             return;
@@ -50,17 +60,23 @@ impl Capture {
         self.assembler.probes_went(drops_operators);
         dear.sort_by(|a, b| a.0.name.cmp(&b.0.name).then(b.1.total_cmp(&a.1)));
         dear.dedup_by(|a, b| a.0.name == b.0.name);
-        let others =
-            if interrupted { ", and other calls in its library are missing for a moment" } else { "" };
+        let others = if interrupted {
+            ", and other calls in its library are missing for a moment"
+        } else {
+            ""
+        };
         for (probe, share) in dear {
             let text = format!(
                 "the probe on {} cost {:.1}% of a thread, so it was dropped{others}",
                 probe.name,
                 100.0 * share
             );
-            let notice = Notice::missing("probe_dropped", text)
-                .advise("Raise --overhead-budget to keep it, or lower --level.");
-            self.notices.push(Notice { span: Some((now, Time::MAX)), ..notice });
+            let notice = Notice::warning(NoticeKind::ProbeDropped, text)
+                .with_advice("Raise --overhead-budget to keep it, or lower --level.");
+            self.notices.push(Notice {
+                span: Some((now, Time::MAX)),
+                ..notice
+            });
         }
     }
 }

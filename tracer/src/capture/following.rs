@@ -4,10 +4,10 @@
 //! recognised without it.
 
 use log::info;
+use tracer_analysis::model::Time;
 
 use super::Capture;
 use crate::plan::Plan;
-use crate::timeline::Time;
 
 /// Of a thread's time.
 const NEGLIGIBLE: f64 = 0.02;
@@ -32,7 +32,9 @@ impl Capture {
     }
 
     pub(super) fn review_following(&mut self, now: Time) {
-        let Following::On(Some(share)) = self.following else { return };
+        let Following::On(Some(share)) = self.following else {
+            return;
+        };
         let is_dear = share > NEGLIGIBLE || self.standing.is_some();
         let has_known_end = self.assembler.can_end_calibration();
         let has_no_steps = self.assembler.position().last_step_end.is_none();

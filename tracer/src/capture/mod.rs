@@ -3,45 +3,53 @@
 //! While the window is waited for, only the probes that count steps are in place. The rest is armed ahead of
 //! the window, and what it records before the window is trimmed by time stamp.
 
+pub mod assemble;
 mod budget;
+mod channel;
 mod device;
 mod following;
-mod job;
-mod link;
+pub mod group;
 mod notices;
 mod options;
+mod process;
 mod python;
+mod recorder;
 mod reporting;
 mod schedule;
+pub mod thread;
 mod training;
 mod vendor;
 
 use std::collections::BTreeSet;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use log::info;
+use tracer_analysis::model::event::{Event, Role};
+use tracer_analysis::model::{
+    ActivityKind, Category, Diagnostic, MILLISECOND, Notice, NoticeKind, Overhead, SECOND, Samples, StepRule,
+    Time,
+};
 
+use self::assemble::{Assembler, Watermarks, WindowLength};
+pub use self::channel::{
+    CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason,
+};
 use self::device::Device;
 use self::following::Following;
-pub use self::job::{Job, OLD_MSPTI_COST, point_to_trainers};
-pub use self::link::{Cutoff, Link, Order, Phase, Report, Status};
-pub use self::options::{Filter, Inside, Options, Profiler, Start};
-use self::python::{Python, Surroundings};
+pub use self::options::{CaptureOptions, Filter, Profiler, PythonOptions, Start};
+pub use self::process::{OLD_MSPTI_COST, TracedProcess, point_to_trainers};
+use self::python::{CaptureContext, Python};
+pub use self::recorder::{RankSink, Recorder, Sink};
 use self::reporting::Reporting;
 use self::schedule::Schedule;
 use self::training::Training;
 pub use self::training::counts_from_now;
-use crate::analysis::Kind;
+use crate::os::Clock;
 use crate::plan::{Plan, Probe, SiteKind};
-use crate::recording::Sink;
+use crate::sources::ThreadNames;
 use crate::sources::probes::Probes;
 use crate::sources::sampler::Sampler;
-use crate::sources::{Clock, ThreadNames};
-use crate::timeline::assemble::{Assembler, Length, StepRule, Watermarks};
-use crate::timeline::event::{Event, Role};
-use crate::timeline::{Category, MILLISECOND, Notice, Overhead, SECOND, Samples, Time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A capture that is left on answers to nobody's wait, and must cost little.
@@ -56,7 +64,7 @@ const PROFILER_PATIENCE: Time = 120 * SECOND;
 const SAMPLES_KEPT: Time = 600 * SECOND;
 
 pub struct Capture {
-    job: Job,
+    job: TracedProcess,
     clock: Clock,
     plan: Plan,
     /// `None` where BPF cannot be used.
@@ -74,7 +82,7 @@ pub struct Capture {
     assembler: Assembler,
     schedule: Schedule,
     filter: Filter,
-    standing: Option<BTreeSet<Kind>>,
+    standing: Option<BTreeSet<ActivityKind>>,
     /// Found so far.
     notices: Vec<Notice>,
     reporting: Reporting,
@@ -82,7 +90,7 @@ pub struct Capture {
 
 impl Capture {
     /// Loads the agent, and then places the probes that count steps.
-    pub fn attach(job: Job, options: &Options) -> Result<Self> {
+    pub fn attach(job: TracedProcess, options: &CaptureOptions) -> Result<Self> {
         let clock = Clock::start();
         let (plan, rule, mut extent, mut notices) = job.plan(options)?;
         let mut probes = match Probes::load(&job.process, clock.now()) {
@@ -97,13 +105,17 @@ impl Capture {
             .context("BPF cannot be used here, and the agent cannot be loaded either")?;
         if probes.is_none() && !reports_steps && !device.has_mspti() && options.marking_function().is_none() {
             bail!(
-                "BPF cannot be used here, and MSPTI cannot either\nSee why with: npu-trace doctor --pid {}",
-                job.rank.pid
+                Diagnostic::new("BPF cannot be used here, and MSPTI cannot either")
+                    .with_advice(format!("See why with: npu-trace doctor --pid {}", job.rank.pid))
             );
         }
 
         let mut training = Training::open(&job, options, clock.now());
-        let optimizers = if rule == StepRule::Optimizer { training.optimizers() } else { 0 };
+        let optimizers = if rule == StepRule::Optimizer {
+            training.optimizers()
+        } else {
+            0
+        };
         let python = Python::connect(&job, options, optimizers > 1)?;
         let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
 
@@ -118,8 +130,9 @@ impl Capture {
             assembler.hold();
         }
         if let Some(probes) = &mut probes {
-            let refused =
-                probes.attach(&plan, |probe, site| site == SiteKind::Entry && plan.counts_steps(probe))?;
+            let refused = probes.attach(&plan, |probe, site| {
+                site == SiteKind::Entry && plan.counts_steps(probe)
+            })?;
             notices.extend(notices::refused_probes(&refused));
             probes.switch_on()?;
         }
@@ -144,7 +157,7 @@ impl Capture {
             assembler,
             schedule,
             filter: options.filter.clone(),
-            standing: options.standing.clone(),
+            standing: options.monitored_kinds.clone(),
             notices,
             reporting,
         })
@@ -152,14 +165,17 @@ impl Capture {
 
     /// Records the window into `sink`, and leaves the job as it was.
     /// The last probes are out once the capture is dropped, which can wait until the file is finished.
-    pub fn run(&mut self, sink: &mut dyn Sink, link: &Link) {
+    pub fn run(&mut self, sink: &mut dyn Sink, link: &CaptureChannel) {
         let cutoff = self.record_window(sink, link);
         self.stop_sources(link);
-        if let Some(error) = self.python.failure.take_if(|_| self.assembler.position().window_start.is_none())
+        if let Some(error) = self
+            .python
+            .failure
+            .take_if(|_| self.assembler.position().window_start.is_none())
         {
-            return (link.report)(Report::Failed(error));
+            return (link.send_event)(CaptureEvent::Failed(error));
         }
-        self.report(link, Phase::Writing);
+        self.report(link, CapturePhase::Writing);
         self.assembler.finish();
         while let Some(unit) = self.assembler.take_finished() {
             self.record(sink, vec![unit]);
@@ -167,10 +183,10 @@ impl Capture {
         if !self.is_introduced() {
             self.introduce(sink);
         }
-        (link.report)(Report::Ended(notices::ending(self, cutoff), cutoff));
+        (link.send_event)(CaptureEvent::Ended(notices::ending(self, cutoff), cutoff));
     }
 
-    fn record_window(&mut self, sink: &mut dyn Sink, link: &Link) -> Option<Cutoff> {
+    fn record_window(&mut self, sink: &mut dyn Sink, link: &CaptureChannel) -> Option<StopReason> {
         let (mut cutoff, mut give_up_at) = (None, Time::MAX);
         loop {
             self.take_orders(link);
@@ -184,7 +200,7 @@ impl Capture {
             if let Some((reason, drain)) = self.reason_to_end(now, sink) {
                 self.pump();
                 let was_to_end =
-                    reason == Cutoff::JobEnded && self.schedule.extent.length == Length::WHOLE_JOB;
+                    reason == StopReason::JobEnded && self.schedule.extent.length == WindowLength::WHOLE_JOB;
                 if cutoff.is_none() && self.assembler.abort(self.clock.now()) && !was_to_end {
                     cutoff = Some(reason);
                 }
@@ -194,7 +210,7 @@ impl Capture {
             if now >= give_up_at || self.assembler.is_drained(marks) {
                 return cutoff;
             }
-            thread::sleep(match self.standing {
+            std::thread::sleep(match self.standing {
                 Some(_) if self.training.follows_engine() => 2 * POLL_INTERVAL,
                 Some(_) => STANDING_POLL_INTERVAL,
                 None => POLL_INTERVAL,
@@ -203,26 +219,33 @@ impl Capture {
     }
 
     /// With how long the device is still waited for.
-    fn reason_to_end(&self, now: Time, sink: &dyn Sink) -> Option<(Cutoff, Time)> {
+    fn reason_to_end(&self, now: Time, sink: &dyn Sink) -> Option<(StopReason, Time)> {
         if self.job.has_ended() || self.device.saw_job_exit() {
-            Some((Cutoff::JobEnded, 0))
+            Some((StopReason::JobEnded, 0))
         } else if self.reporting.stops > 0 {
-            Some((Cutoff::Interrupted, if self.reporting.stops == 1 { INTERRUPTED_DRAIN } else { 0 }))
+            Some((
+                StopReason::Interrupted,
+                if self.reporting.stops == 1 {
+                    INTERRUPTED_DRAIN
+                } else {
+                    0
+                },
+            ))
         } else if self.probes.is_none() && self.device.has_gone() {
-            Some((Cutoff::AgentGone, 0))
+            Some((StopReason::AgentGone, 0))
         } else if self.python.failure.is_some() {
-            Some((Cutoff::PythonFailed, 0))
+            Some((StopReason::PythonFailed, 0))
         } else if self.reporting.is_left_behind {
-            Some((Cutoff::LeftBehind, 0))
+            Some((StopReason::LeftBehind, 0))
         } else if sink.is_full() {
-            Some((Cutoff::OutputFull, 0))
+            Some((StopReason::OutputFull, 0))
         } else {
             let has_timed_out = self.schedule.has_timed_out(now, &self.assembler.position());
-            has_timed_out.then_some((Cutoff::TimedOut, INTERRUPTED_DRAIN))
+            has_timed_out.then_some((StopReason::TimedOut, INTERRUPTED_DRAIN))
         }
     }
 
-    fn stop_sources(&mut self, link: &Link) {
+    fn stop_sources(&mut self, link: &CaptureChannel) {
         self.device.stop(self.clock.now());
         self.python.stop();
         if let Some(probes) = &mut self.probes {
@@ -231,10 +254,12 @@ impl Capture {
             self.overhead.busiest_thread_share = costs.busiest_thread_share(self.clock.now());
             probes.switch_off();
         }
-        self.report(link, Phase::Draining);
+        self.report(link, CapturePhase::Draining);
         let stops = self.reporting.stops;
-        let (since, step_time) =
-            (self.clock.now(), self.assembler.position().step_time.unwrap_or(60 * SECOND));
+        let (since, step_time) = (
+            self.clock.now(),
+            self.assembler.position().step_time.unwrap_or(60 * SECOND),
+        );
         let is_stopping = |this: &Self, now: Time| {
             this.device.is_stopping(now)
                 || (this.python.is_awaited() && now < since + INTERRUPTED_DRAIN)
@@ -242,7 +267,7 @@ impl Capture {
         };
         while is_stopping(self, self.clock.now()) && self.reporting.stops == stops {
             self.pump();
-            thread::sleep(Duration::from_millis(1));
+            std::thread::sleep(Duration::from_millis(1));
             self.take_orders(link);
         }
         self.sampler.stop();
@@ -254,19 +279,40 @@ impl Capture {
     /// so that the calls in which they were made are always known by then.
     fn pump(&mut self) -> Watermarks {
         self.sampler.take().for_each(|sample| self.samples.add(sample));
-        let Self { job, clock, plan, probes, device, threads, assembler, notices, overhead, .. } = self;
+        let Self {
+            job,
+            clock,
+            plan,
+            probes,
+            device,
+            threads,
+            assembler,
+            notices,
+            overhead,
+            ..
+        } = self;
         let (python, schedule, samples) = (&mut self.python, &mut self.schedule, &mut self.samples);
         let training = &mut self.training;
         clock.check();
-        python.listen(&mut Surroundings { job, clock, threads, assembler, schedule, samples });
+        python.listen(&mut CaptureContext {
+            job,
+            clock,
+            threads,
+            assembler,
+            schedule,
+            samples,
+        });
         notices.append(&mut python.notices);
         let (steps_until, operators_until) = python.watermarks(job, clock);
         notices.extend(device.listen(clock, assembler));
         let loss = device.fetch(clock);
         let now = clock.now();
         notices.extend(training.look(now));
-        let calls_until =
-            if probes.is_some() || !job.has_torch() { now } else { device.ranges_watermark() } - HIT_LATENCY;
+        let calls_until = if probes.is_some() || !job.has_torch() {
+            now
+        } else {
+            device.ranges_watermark()
+        } - HIT_LATENCY;
         let (mut saw_rival, mut tasks) = (false, 0);
         let mut push = |event: Event| {
             if let Some(name) = event.thread().and_then(|tid| threads.announce(&job.process, tid)) {
@@ -281,14 +327,19 @@ impl Capture {
             overhead.events += 1;
             assembler.push(event);
         };
-        probes.iter_mut().for_each(|probes| probes.poll(plan, clock, &mut push));
+        probes
+            .iter_mut()
+            .for_each(|probes| probes.poll(plan, clock, &mut push));
         loss.into_iter().for_each(&mut push);
         device.decode(clock, push);
         device.count_tasks(tasks, now);
         std::iter::from_fn(|| training.skip_before(calls_until)).for_each(|skip| assembler.push(skip));
         notices.extend(device.give_way(saw_rival, job, now, assembler));
         let probes = calls_until.min(steps_until);
-        Watermarks { probes, mspti: device.watermark().min(probes).min(operators_until) }
+        Watermarks {
+            probes,
+            mspti: device.watermark().min(probes).min(operators_until),
+        }
     }
 
     /// Arms the other sources when the window draws near: MSPTI first, as what is probed depends on whether it runs.
@@ -307,7 +358,10 @@ impl Capture {
             self.device.start(&self.job, now, &mut self.notices);
             self.python.arm();
             if let Err(error) = self.sampler.start(self.clock) {
-                self.notices.push(Notice::missing("no_samples", format!("nothing is sampled: {error:#}")));
+                self.notices.push(Notice::warning(
+                    NoticeKind::NoSamples,
+                    format!("nothing is sampled: {error:#}"),
+                ));
             }
         }
         // A new job is held until it is armed, perhaps with the GIL.
@@ -331,7 +385,9 @@ impl Capture {
         self.follow_libraries();
         let position = self.assembler.position();
         if position.window_start.is_some() && !std::mem::replace(&mut self.has_window_opened, true) {
-            self.probes.iter_mut().for_each(|probes| probes.restart_total_costs(now));
+            self.probes
+                .iter_mut()
+                .for_each(|probes| probes.restart_total_costs(now));
         }
         if position.window_start.is_none() {
             let since = now - SAMPLES_KEPT.max(4 * position.step_time.unwrap_or(0));
@@ -353,14 +409,19 @@ impl Capture {
     fn follow_libraries(&mut self) {
         if self.schedule.start.is_of_new_job() && self.job.has_loaded_code() && !self.schedule.is_arming() {
             let (known, is_armed) = (self.plan.probes.len(), self.schedule.armed_at.is_some());
-            let (has_mspti, is_calibrating) =
-                (self.device.is_running(), matches!(self.following, Following::On(_)));
+            let (has_mspti, is_calibrating) = (
+                self.device.is_running(),
+                matches!(self.following, Following::On(_)),
+            );
             self.attach_probes(|plan, probe| {
                 plan.counts_steps(probe)
                     || (is_armed && plan.records(probe, has_mspti))
                     || (is_calibrating && plan.calibrates(probe))
             });
-            if self.plan.probes[known..].iter().any(|probe| probe.role == Role::Collective) {
+            if self.plan.probes[known..]
+                .iter()
+                .any(|probe| probe.role == Role::Collective)
+            {
                 self.assembler.probes_came();
             }
         }
@@ -369,22 +430,26 @@ impl Capture {
     /// Libraries that have been loaded since the attach, such as libmspti, are taken in too.
     fn attach_probes(&mut self, is_wanted: impl Fn(&Plan, &Probe) -> bool) {
         let Some(probes) = &mut self.probes else { return };
-        let refused = self.job.refresh_maps().and_then(|()| self.plan.resolve(&self.job.maps));
+        let refused = self
+            .job
+            .refresh_maps()
+            .and_then(|()| self.plan.resolve(&self.job.maps));
         let refused =
             refused.and_then(|()| probes.attach(&self.plan, |probe, _| is_wanted(&self.plan, probe)));
         self.notices.extend(match refused {
             Ok(refused) => notices::refused_probes(&refused),
             Err(_) if self.job.has_ended() => None,
-            Err(error) => {
-                Some(Notice::missing("probes_refused", format!("host calls are missing: {error:#}")))
-            }
+            Err(error) => Some(Notice::warning(
+                NoticeKind::ProbesRefused,
+                format!("host calls are missing: {error:#}"),
+            )),
         });
     }
 }
 
 /// Whether a capture that is left on for these kinds needs the probe. None fires for every kernel unless it must.
-fn serves(kinds: &BTreeSet<Kind>, plan: &Plan, probe: &Probe, has_mspti: bool) -> bool {
-    let is_asked_for = Kind::of(probe.row.category.unwrap_or(Category::Api), &probe.name)
+fn serves(kinds: &BTreeSet<ActivityKind>, plan: &Plan, probe: &Probe, has_mspti: bool) -> bool {
+    let is_asked_for = ActivityKind::of(probe.row.category.unwrap_or(Category::Api), &probe.name)
         .is_some_and(|kind| kinds.contains(&kind) && (kind.is_of_memory() || plan.records(probe, has_mspti)));
     plan.counts_steps(probe) || is_asked_for || (!kinds.is_empty() && plan.records(probe, true))
 }

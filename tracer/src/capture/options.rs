@@ -4,19 +4,18 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::{ActivityKind, Category, Slice, StepData, Time, Value, key};
 
-use crate::analysis::Kind;
 use crate::sources::agent::Activities;
-use crate::sources::sampler::Wanted;
-use crate::timeline::{Category, Slice, Time, Unit, Value, key};
+use crate::sources::sampler::SamplingOptions;
 
 /// Limits on the launches that the device may leave unanswered in a job's life. A capture that is left on stops early,
 /// so that someone who has removed the cause can still make one.
-const MOST_LOST_UNATTENDED: u64 = 30_000;
-const MOST_LOST_BY_REQUEST: u64 = 500_000;
+const MAX_LOST_UNATTENDED: u64 = 30_000;
+const MAX_LOST_BY_REQUEST: u64 = 500_000;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Options {
+pub struct CaptureOptions {
     /// `None` is the next whole step, or for a timed window, now.
     pub start_step: Option<u64>,
     pub iterations: Option<u64>,
@@ -35,17 +34,17 @@ pub struct Options {
     /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
     pub allow_old_mspti: bool,
     pub filter: Filter,
-    pub sampled: Wanted,
-    pub inside: Inside,
+    pub sampled: SamplingOptions,
+    pub python: PythonOptions,
     pub start: Start,
     /// Set for a capture that is left on, which records only what these kinds need. With none, that is steps alone.
-    pub standing: Option<BTreeSet<Kind>>,
+    pub monitored_kinds: Option<BTreeSet<ActivityKind>>,
 }
 
 /// What needs the bridge to the job's Python.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Inside {
-    /// [`Options::start_step`] is by the job's own count.
+pub struct PythonOptions {
+    /// [`CaptureOptions::start_step`] is by the job's own count.
     pub counts_by_job: bool,
     pub shapes: bool,
     pub flops: bool,
@@ -64,44 +63,55 @@ pub struct Profiler {
     pub destination: Option<PathBuf>,
 }
 
-impl Inside {
+impl PythonOptions {
     /// Whether kernels are to be led back to what asked for them.
     pub fn follows_operators(&self) -> bool {
         self.shapes || self.modules
     }
 }
 
-impl Options {
+impl CaptureOptions {
     /// The Python function that marks steps.
     pub fn marking_function(&self) -> Option<&str> {
         self.step_marker.as_deref()?.strip_prefix("py:")
     }
 
     pub fn needs_python(&self) -> bool {
-        let Inside { counts_by_job, memory, profiler, .. } = &self.inside;
+        let PythonOptions {
+            counts_by_job,
+            memory,
+            profiler,
+            ..
+        } = &self.python;
         *counts_by_job
             || *memory
             || profiler.is_some()
-            || self.inside.follows_operators()
+            || self.python.follows_operators()
             || self.marking_function().is_some()
     }
 
     /// No more is asked of MSPTI than will be shown.
     pub fn activities(&self) -> Activities {
-        let Some(kinds) = &self.standing else {
+        let Some(kinds) = &self.monitored_kinds else {
             return Activities {
                 device_work: !self.filter.drops_cann,
                 markers: true,
-                collective_markers: self.filter.included_domains.iter().any(|it| it == "communication"),
-                most_lost_launches: MOST_LOST_BY_REQUEST,
+                collective_markers: self
+                    .filter
+                    .included_domains
+                    .iter()
+                    .any(|it| it == "communication"),
+                most_lost_launches: MAX_LOST_BY_REQUEST,
             };
         };
         let may_be_marked_by_mstx = self.step_marker.is_some() && self.marking_function().is_none();
         Activities {
-            device_work: kinds.iter().any(|kind| kind.needs_mspti() && *kind != Kind::Marker),
-            markers: kinds.contains(&Kind::Marker) || may_be_marked_by_mstx,
+            device_work: kinds
+                .iter()
+                .any(|kind| kind.needs_mspti() && *kind != ActivityKind::Marker),
+            markers: kinds.contains(&ActivityKind::Marker) || may_be_marked_by_mstx,
             collective_markers: false,
-            most_lost_launches: MOST_LOST_UNATTENDED,
+            most_lost_launches: MAX_LOST_UNATTENDED,
         }
     }
 
@@ -142,7 +152,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn apply(&self, mut unit: Unit) -> Unit {
+    pub fn apply(&self, mut unit: StepData) -> StepData {
         let has_domains = !(self.included_domains.is_empty() && self.excluded_domains.is_empty());
         if self.drops_framework || self.drops_cann || has_domains {
             unit.retain(|slice| self.keeps(slice));

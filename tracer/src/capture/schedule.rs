@@ -3,9 +3,10 @@
 //! Steps are counted from the attach. If the window would open before everything can be armed, the attach is
 //! not over until it has been: counting starts then, and so a default window is never late.
 
-use super::{Options, Start};
-use crate::timeline::assemble::{Extent, Length, Position, SETTLE};
-use crate::timeline::{MILLISECOND, SECOND, Time};
+use tracer_analysis::model::{MILLISECOND, SECOND, Time};
+
+use super::assemble::{SETTLE, StepPosition, WindowLength, WindowSpec};
+use super::{CaptureOptions, Start};
 
 /// How long the job's pace is watched before counting starts.
 const LOOK: Time = 250 * MILLISECOND;
@@ -19,7 +20,7 @@ const NEAR_BIRTH: u64 = 100;
 pub const DEFAULT_PATIENCE: Time = 600 * SECOND;
 
 pub struct Schedule {
-    pub extent: Extent,
+    pub extent: WindowSpec,
     pub timeout: Option<Time>,
     pub start: Start,
     pub start_time: Option<Time>,
@@ -42,7 +43,7 @@ enum Stage {
 }
 
 impl Schedule {
-    pub fn new(extent: Extent, options: &Options, now: Time) -> Self {
+    pub fn new(extent: WindowSpec, options: &CaptureOptions, now: Time) -> Self {
         Self {
             extent,
             timeout: options.timeout,
@@ -51,15 +52,15 @@ impl Schedule {
             attached_at: now.max(options.start_time.unwrap_or(now)),
             origin: None,
             armed_at: None,
-            waits_for_count: options.inside.counts_by_job,
-            waits_for_profiler: options.inside.profiler.is_some() && !options.start.is_of_new_job(),
+            waits_for_count: options.python.counts_by_job,
+            waits_for_profiler: options.python.profiler.is_some() && !options.start.is_of_new_job(),
             stage: Stage::Waiting,
             new_origin: None,
         }
     }
 
     /// True once, when arming should begin.
-    pub fn should_arm(&mut self, now: Time, position: &Position) -> bool {
+    pub fn should_arm(&mut self, now: Time, position: &StepPosition) -> bool {
         if self.stage != Stage::Waiting || now < self.attached_at - LEAD || self.waits_for_count {
             return false;
         }
@@ -67,7 +68,11 @@ impl Schedule {
         let time_left = position
             .step_time
             .map(|step| step.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
-        let near = if self.start == Start::AtBirth { NEAR_BIRTH } else { 2 };
+        let near = if self.start == Start::AtBirth {
+            NEAR_BIRTH
+        } else {
+            2
+        };
         let is_due = if self.origin.is_some() {
             whole_steps_left <= 1 || time_left.is_some_and(|left| left <= LEAD)
         } else if self.extent.first_step <= near || time_left.is_some_and(|left| left <= TOO_NEAR) {
@@ -111,7 +116,7 @@ impl Schedule {
     pub fn is_calibration_overdue(&self, now: Time) -> bool {
         let patience = match self.extent.length {
             _ if self.start.is_of_new_job() => DEFAULT_PATIENCE,
-            Length::WHOLE_JOB => 30 * SECOND,
+            WindowLength::WHOLE_JOB => 30 * SECOND,
             _ => SECOND,
         };
         self.extent.is_by_time() && self.origin.is_some_and(|origin| now - origin > patience)
@@ -127,10 +132,10 @@ impl Schedule {
     }
 
     /// Only the wait for steps is bounded: a timed window that has opened runs its course.
-    pub fn has_timed_out(&self, now: Time, position: &Position) -> bool {
+    pub fn has_timed_out(&self, now: Time, position: &StepPosition) -> bool {
         let waits_for_steps = match self.extent.length {
-            Length::Steps(_) => position.window_end.is_none(),
-            Length::Time(_) => {
+            WindowLength::Steps(_) => position.window_end.is_none(),
+            WindowLength::Time(_) => {
                 position.window_start.is_none() && (self.extent.first_step > 0 || self.waits_for_profiler)
             }
         };
@@ -147,17 +152,28 @@ mod tests {
     use super::*;
 
     fn schedule(first_step: u64) -> Schedule {
-        Schedule::new(Extent { first_step, length: Length::Steps(1) }, &Options::default(), 0)
+        Schedule::new(
+            WindowSpec {
+                first_step,
+                length: WindowLength::Steps(1),
+            },
+            &CaptureOptions::default(),
+            0,
+        )
     }
 
-    fn after(steps_ended: u64, step_time: Time) -> Position {
-        Position { steps_ended, step_time: Some(step_time), ..Position::default() }
+    fn after(steps_ended: u64, step_time: Time) -> StepPosition {
+        StepPosition {
+            steps_ended,
+            step_time: Some(step_time),
+            ..StepPosition::default()
+        }
     }
 
     #[test]
     fn slow_steps_count_from_the_attach_and_are_armed_for_two_steps_ahead() {
         let mut schedule = schedule(10);
-        assert!(!schedule.should_arm(SECOND, &Position::default()));
+        assert!(!schedule.should_arm(SECOND, &StepPosition::default()));
         assert_eq!(schedule.take_origin(), Some(0));
         assert!(!schedule.should_arm(70 * SECOND, &after(7, 10 * SECOND)));
         assert!(schedule.should_arm(80 * SECOND, &after(8, 10 * SECOND)));

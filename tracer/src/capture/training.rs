@@ -1,9 +1,10 @@
 //! The training loop within a capture: its skipped steps and phases, and what it tells of the options.
 
-use super::{Job, Options};
+use tracer_analysis::model::event::{Entry, Event, ExitSeen, Role};
+use tracer_analysis::model::{MILLISECOND, Notice, NoticeKind, SECOND, StepData, Time, phase};
+
+use super::{CaptureOptions, TracedProcess};
 use crate::sources::training_loop::TrainingLoop;
-use crate::timeline::event::{Entry, Event, ExitSeen, Role};
-use crate::timeline::{MILLISECOND, Notice, SECOND, Time, Unit, phase};
 
 const LOOK_INTERVAL: Time = 20 * MILLISECOND;
 const STANDING_LOOK_INTERVAL: Time = 50 * MILLISECOND;
@@ -38,19 +39,33 @@ pub fn counts_from_now(start_step: u64, jobs_count: Option<(u64, &str)>) -> Opti
     let text = format!("--start-step {start_step} waits for {start_step} further steps{place}");
     let advice =
         format!("To start when the job itself has finished {start_step}, use --at-step {start_step}.");
-    Some(Notice::remark("counts_from_now", text).advise(advice))
+    Some(Notice::note(NoticeKind::CountsFromNow, text).with_advice(advice))
 }
 
 impl Training {
-    pub fn open(job: &Job, options: &Options, now: Time) -> Self {
-        let interval = if options.standing.is_some() { STANDING_LOOK_INTERVAL } else { LOOK_INTERVAL };
+    pub fn open(job: &TracedProcess, options: &CaptureOptions, now: Time) -> Self {
+        let interval = if options.monitored_kinds.is_some() {
+            STANDING_LOOK_INTERVAL
+        } else {
+            LOOK_INTERVAL
+        };
         let is_wanted = job.has_torch() || options.start.is_of_new_job();
-        let mut source = is_wanted.then(|| TrainingLoop::open(&job.process, &job.maps, interval)).flatten();
+        let mut source = is_wanted
+            .then(|| TrainingLoop::open(&job.process, &job.maps, interval))
+            .flatten();
         source.iter_mut().for_each(|it| it.find_engine(now));
         let is_from_now =
-            !options.inside.counts_by_job && !options.start.is_of_new_job() && options.step_marker.is_none();
-        let start_step = options.start_step.filter(|_| is_from_now).map(|it| (it, now + COUNT_PATIENCE));
-        Self { source, skips: Vec::new(), start_step, has_phases: options.step_marker.is_none() }
+            !options.python.counts_by_job && !options.start.is_of_new_job() && options.step_marker.is_none();
+        let start_step = options
+            .start_step
+            .filter(|_| is_from_now)
+            .map(|it| (it, now + COUNT_PATIENCE));
+        Self {
+            source,
+            skips: Vec::new(),
+            start_step,
+            has_phases: options.step_marker.is_none(),
+        }
     }
 
     /// How many the loop has at hand. If they take turns, the probes cannot tell which of them ends a step.
@@ -66,7 +81,8 @@ impl Training {
     /// Before the probes are read.
     pub fn look(&mut self, now: Time) -> Option<Notice> {
         let source = self.source.as_mut()?;
-        self.skips.splice(..0, source.skipped_steps(now).into_iter().rev());
+        self.skips
+            .splice(..0, source.skipped_steps(now).into_iter().rev());
         source.look(now);
         let count = self.start_step.and_then(|_| source.jobs_count());
         let (start_step, _) = self.start_step.take_if(|it| count.is_some() || now > it.1)?;
@@ -76,7 +92,13 @@ impl Training {
     /// The next skipped step that goes before a probe's event at this time.
     pub fn skip_before(&mut self, time: Time) -> Option<Event> {
         let (tid, at) = self.skips.pop_if(|it| it.1 <= time)?;
-        Some(Event::Entry(Entry::unprobed(Role::Skip, phase::SKIPPED, tid, at, ExitSeen::Never)))
+        Some(Event::Entry(Entry::unprobed(
+            Role::Skip,
+            phase::SKIPPED,
+            tid,
+            at,
+            ExitSeen::Never,
+        )))
     }
 
     pub fn hear(&mut self, entry: &Entry) {
@@ -85,9 +107,12 @@ impl Training {
         }
     }
 
-    pub fn give_to(&mut self, unit: &mut Unit) {
+    pub fn give_to(&mut self, unit: &mut StepData) {
         unit.slices.extend(
-            self.source.iter_mut().filter(|_| self.has_phases).flat_map(|it| it.phases(unit.start, unit.end)),
+            self.source
+                .iter_mut()
+                .filter(|_| self.has_phases)
+                .flat_map(|it| it.phases(unit.start, unit.end)),
         );
     }
 }

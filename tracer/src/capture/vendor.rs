@@ -8,16 +8,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use tracer_analysis::formats::folder::Folders;
+use tracer_analysis::formats::output::{handle, open_in_place};
+use tracer_analysis::model::{Diagnostic, MICROSECOND, MILLISECOND, Notice, NoticeKind, Time};
 
-use super::python::Surroundings;
-use super::{Job, Profiler};
-use crate::error::describe;
-use crate::formats::folder::Folders;
-use crate::formats::output::{handle, open_in_place};
-use crate::sources::bridge::{Bridge, News};
+use super::assemble::WindowLength;
+use super::python::CaptureContext;
+use super::{Profiler, TracedProcess};
+use crate::sources::bridge::{Bridge, PythonEvent};
 use crate::sources::vendor_profiler_is_running;
-use crate::timeline::assemble::Length;
-use crate::timeline::{MICROSECOND, MILLISECOND, Notice, Time};
 
 /// For an order to reach the job.
 const LEAD: Time = 100 * MILLISECOND;
@@ -41,26 +40,31 @@ enum State {
 }
 
 impl Vendor {
-    pub fn new(job: &Job, wanted: &Profiler) -> Result<Self> {
+    pub fn new(job: &TracedProcess, wanted: &Profiler) -> Result<Self> {
         ensure!(
             !vendor_profiler_is_running(&job.process),
-            "the job's own profiler is recording\nAttach again when it has finished."
+            Diagnostic::new("the job's own profiler is recording")
+                .with_advice("Attach again when it has finished.")
         );
-        Ok(Self { wanted: wanted.clone(), state: State::Waiting, started_at: None })
+        Ok(Self {
+            wanted: wanted.clone(),
+            state: State::Waiting,
+            started_at: None,
+        })
     }
 
     pub fn is_running(&self) -> bool {
         matches!(self.state, State::Running | State::Ending | State::Stranded)
     }
 
-    pub fn steer(&mut self, bridge: &mut Bridge, around: &Surroundings) {
+    pub fn steer(&mut self, bridge: &mut Bridge, around: &CaptureContext) {
         let (position, schedule) = (around.assembler.position(), &around.schedule);
         let (first, ended) = (schedule.extent.first_step, position.steps_ended);
         let steps_in_lead = position.step_time.map_or(0, |step| (LEAD / step.max(1)) as u64);
         let is_near = schedule.origin.is_none() || ended + 1 + steps_in_lead >= first;
         let is_last = match schedule.extent.length {
-            Length::Steps(count) => position.window_start.is_some() && ended + 1 >= first + count,
-            Length::Time(_) => false,
+            WindowLength::Steps(count) => position.window_start.is_some() && ended + 1 >= first + count,
+            WindowLength::Time(_) => false,
         };
         let order = match self.state {
             State::Waiting if schedule.armed_at.is_some() && is_near => (State::Beginning, "begin"),
@@ -73,37 +77,48 @@ impl Vendor {
         self.state = order.0;
     }
 
-    pub fn hear(&mut self, news: &News, around: &mut Surroundings) -> Vec<Notice> {
+    pub fn hear(&mut self, news: &PythonEvent, around: &mut CaptureContext) -> Vec<Notice> {
         match news {
-            News::Profiling { time, has_op_attr } => {
+            PythonEvent::Profiling { time, has_op_attr } => {
                 let time = around.clock.of_wall(*time) - MICROSECOND;
                 (self.state, self.started_at) = (State::Running, Some(time));
                 around.schedule.count_unless_counting(time);
                 let text = "this CANN or torch_npu does not record operators' attributes";
                 Vec::from_iter(
-                    (self.wanted.op_attr && !has_op_attr).then(|| Notice::missing("no_vendor_data", text)),
+                    (self.wanted.op_attr && !has_op_attr)
+                        .then(|| Notice::warning(NoticeKind::NoVendorData, text)),
                 )
             }
-            News::Profiled { directory } => {
+            PythonEvent::Profiled { directory } => {
                 let outcome = self.collect(around.job, Path::new(directory));
-                self.state = if outcome.is_ok() { State::Over } else { State::Stranded };
-                let failure = |error| {
-                    format!("the vendor's profile stays in the job's {directory}: {}", describe(&error))
+                self.state = if outcome.is_ok() {
+                    State::Over
+                } else {
+                    State::Stranded
                 };
-                outcome.unwrap_or_else(|error| vec![Notice::of_error("no_vendor_data", &failure(error))])
+                let failure = |error| {
+                    Diagnostic::of(&error)
+                        .prefixed(format!("the vendor's profile stays in the job's {directory}"))
+                };
+                outcome
+                    .unwrap_or_else(|error| vec![Notice::warning(NoticeKind::NoVendorData, failure(error))])
             }
             _ => Vec::new(),
         }
     }
 
     /// The profiler only logs its failures, so what it wrote is what counts.
-    fn collect(&self, job: &Job, directory: &Path) -> Result<Vec<Notice>> {
+    fn collect(&self, job: &TracedProcess, directory: &Path) -> Result<Vec<Notice>> {
         let held = job
             .process
             .resolve(directory)
             .and_then(|it| open_in_place(&it).ok())
             .context("it cannot be found")?;
-        let name = fs::read_dir(handle(&held))?.flatten().next().context("it is empty")?.file_name();
+        let name = fs::read_dir(handle(&held))?
+            .flatten()
+            .next()
+            .context("it is empty")?
+            .file_name();
         let (from, name) = (open_in_place(&handle(&held).join(&name))?, name.to_string_lossy());
         let parts: Vec<_> = fs::read_dir(handle(&from))?
             .flatten()
@@ -112,21 +127,39 @@ impl Vendor {
         let place = match &self.wanted.destination {
             Some(destination) => {
                 let mut folders = Folders::within(destination)?;
-                let to = folders
-                    .add(|nth| if nth == 0 { name.to_string() } else { format!("{nth}_{name}") }, 0)?;
+                let to = folders.add(
+                    |nth| {
+                        if nth == 0 {
+                            name.to_string()
+                        } else {
+                            format!("{nth}_{name}")
+                        }
+                    },
+                    0,
+                )?;
                 copy(&from, &to, job.process.path("").metadata()?.uid(), DEEPEST)?;
                 folders.finish()?.pop().unwrap_or_default().display().to_string()
             }
-            None => format!("the job's {} on {}", directory.join(&*name).display(), job.rank.host),
+            None => format!(
+                "the job's {} on {}",
+                directory.join(&*name).display(),
+                job.rank.host
+            ),
         };
         let advice = "Parse it where CANN is, with torch_npu.profiler.profiler.analyse. `npu-trace report` then reads it too.";
         let mut notices = vec![
-            Notice::remark("vendor_profile", format!("kernels and counters are in {place}")).advise(advice),
+            Notice::note(
+                NoticeKind::VendorProfile,
+                format!("kernels and counters are in {place}"),
+            )
+            .with_advice(advice),
         ];
         if !parts.iter().any(|it| it.starts_with("PROF_")) {
             let text = "CANN's part of the profiler wrote nothing, so there are no kernels or counters";
-            notices
-                .push(Notice::missing("no_vendor_data", text).advise("The job's log, or CANN's, says why."));
+            notices.push(
+                Notice::warning(NoticeKind::NoVendorData, text)
+                    .with_advice("The job's log, or CANN's, says why."),
+            );
         }
         Ok(notices)
     }
@@ -139,7 +172,7 @@ impl Vendor {
             State::Over => "the vendor's profiler started after the window did",
             _ => "the vendor's profile is missing: its profiler starts and stops only at the end of a step",
         };
-        Some(Notice::missing("no_vendor_data", text))
+        Some(Notice::warning(NoticeKind::NoVendorData, text))
     }
 }
 

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
+use tracer_analysis::formats::ascend::Layout;
+use tracer_analysis::formats::authorship::{Author, has_written};
+use tracer_analysis::formats::output::{Output, is_partial_of};
+use tracer_analysis::merge::{Format, Inputs, TraceWriter, export, is_same_file, merge};
+use tracer_analysis::render::summary::describe_export;
 
 use super::outputs::{Force, check_name_of_trace, has_ending, input_overwritten};
-use super::selection::Selection;
-use super::terminal::{self, printable};
+use super::selection::SelectionArgs;
+use super::terminal::{self};
 use super::warnings::Warnings;
 use super::{Status, summary};
-use crate::formats::ascend::Layout;
-use crate::formats::authorship::{Author, has_written};
-use crate::formats::output::{Output, is_partial_of};
-use crate::recording::{Desk, Format, Inputs, export, is_same_file, merge};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +42,7 @@ pub struct Args {
     to: Option<Target>,
 
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
 
     #[command(flatten)]
     force: Force,
@@ -70,7 +71,16 @@ enum Target {
     Chrome,
 }
 
-pub fn run(Args { captures, output, to, selection, json, .. }: Args) -> Result<Status> {
+pub fn run(
+    Args {
+        captures,
+        output,
+        to,
+        selection,
+        json,
+        ..
+    }: Args,
+) -> Result<Status> {
     let format = match to {
         None if has_ending(&output, &["json"]) => Some(Format::Chrome),
         None => {
@@ -106,9 +116,17 @@ pub fn run(Args { captures, output, to, selection, json, .. }: Args) -> Result<S
 
     let mut author = Author::current().clone();
     author.is_forced |= is_own;
-    let mut desk = Desk::writing(Output::create_as(author, &output)?, u64::MAX, &merger.provenance())?;
+    let mut desk = TraceWriter::writing(
+        Output::create_as(author, &output)?,
+        u64::MAX,
+        &merger.provenance(),
+    )?;
     match merger.write(&mut desk) {
-        Ok(ending) => Ok(summary::show(&desk.finish(ending)?, &mut Warnings::default(), json)),
+        Ok(ending) => Ok(summary::show(
+            &desk.finish(ending)?,
+            &mut Warnings::default(),
+            json,
+        )),
         Err(error) => {
             desk.discard();
             Err(error)
@@ -116,21 +134,13 @@ pub fn run(Args { captures, output, to, selection, json, .. }: Args) -> Result<S
     }
 }
 
-pub fn describe_export(files: &[impl AsRef<str>], place: &Path) -> String {
-    match files {
-        [only] => format!("Export: {}", printable(only.as_ref())),
-        _ => format!(
-            "Export: {} ranks' folders in {}",
-            files.len(),
-            printable(&Path::new(".").join(place).to_string_lossy())
-        ),
-    }
-}
-
 /// A capture's folder counts with all the files that it holds, but for this command's own.
 pub fn refuse_to_overwrite(inputs: &Inputs, output: &Path, option: &str) -> Result<()> {
     let is_own = |path: &Path| has_written(&Author::current().command, path);
-    let real = output.canonicalize().ok().filter(|path| path.is_file() && !is_own(path));
+    let real = output
+        .canonicalize()
+        .ok()
+        .filter(|path| path.is_file() && !is_own(path));
     for path in inputs.paths() {
         let is_inside = real
             .as_ref()

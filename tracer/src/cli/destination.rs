@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use tracer_analysis::formats::output;
+use tracer_analysis::merge::{TraceWriter, WrittenTrace};
+use tracer_analysis::model::{CaptureOutcome, Diagnose, Diagnostic, Provenance};
 
 use super::export::ExportArgs;
 use super::outputs::{Force, check_name_of_trace};
 use super::quantities::parse_size;
 use super::selectors::MSMONITOR;
-use crate::capture::Options;
-use crate::formats::output;
-use crate::recording::{Desk, Recorded};
-use crate::timeline::{Ending, Provenance};
+use crate::capture::CaptureOptions;
 
 #[derive(clap::Args)]
 pub struct DestinationArgs {
@@ -41,36 +41,46 @@ pub struct DestinationArgs {
 impl DestinationArgs {
     pub fn check(&self) -> Result<()> {
         let remedy = "End the name in .pftrace. `npu-trace convert` makes other formats from that.";
-        self.output.iter().try_for_each(|path| check_name_of_trace(path, remedy))?;
+        self.output
+            .iter()
+            .try_for_each(|path| check_name_of_trace(path, remedy))?;
         Ok(self.export.check(self.output.as_deref())?)
     }
 
     /// What else a capture writes goes beside the trace.
-    pub fn complete(&self, options: &mut Options) {
+    pub fn complete(&self, options: &mut CaptureOptions) {
         let trace = path(self.output.as_deref(), "");
-        let directory = self.log_file.as_deref().or(trace.parent()).filter(|it| *it != Path::new("/dev"));
+        let directory = self
+            .log_file
+            .as_deref()
+            .or(trace.parent())
+            .filter(|it| *it != Path::new("/dev"));
         options
-            .inside
+            .python
             .profiler
             .iter_mut()
             .for_each(|it| it.destination = Some(directory.unwrap_or(Path::new("")).into()));
     }
 
     /// Finishes the trace, and exports it if that was asked for.
-    pub fn finish(&self, desk: Desk, ending: Ending) -> Result<Recorded> {
+    pub fn finish(&self, desk: TraceWriter, ending: CaptureOutcome) -> Result<WrittenTrace> {
         let mut recorded = desk.finish(ending)?;
         log::info!("file finished");
-        self.export.run(&mut recorded, self.output.as_ref().is_some_and(|path| !path.is_dir()));
+        self.export.run(
+            &mut recorded,
+            self.output.as_ref().is_some_and(|path| !path.is_dir()),
+        );
         Ok(recorded)
     }
 
-    pub fn open(&self, host: &str, provenance: &Provenance) -> Result<Desk> {
+    pub fn open(&self, host: &str, provenance: &Provenance) -> Result<TraceWriter> {
         if let Some(directory) = &self.log_file {
-            output::create_directories(directory).with_context(|| {
-                format!("cannot make the directory {}\nName another with --log-file.", directory.display())
+            output::create_directories(directory).diagnose(|| {
+                Diagnostic::new(format!("cannot make the directory {}", directory.display()))
+                    .with_advice("Name another with --log-file.")
             })?;
         }
-        Desk::create(
+        TraceWriter::create(
             &path(self.output.as_deref().or(self.log_file.as_deref()), host),
             self.max_size,
             provenance,
@@ -86,7 +96,9 @@ pub fn path(named: Option<&Path>, host: &str) -> PathBuf {
     let time = jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string();
     let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
     let path = |suffix: &str| {
-        named.unwrap_or(Path::new("")).join(format!("npu-trace-{host}-{time}{suffix}.pftrace"))
+        named
+            .unwrap_or(Path::new(""))
+            .join(format!("npu-trace-{host}-{time}{suffix}.pftrace"))
     };
     // Captures that run side by side can start within the same second.
     let is_free = |path: &PathBuf| !path.exists() && !path.with_added_extension("partial").exists();

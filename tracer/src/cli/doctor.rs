@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use serde_json::json;
+use tracer_analysis::model::{RangeSet, Time, Usage};
 
 use super::progress::Progress;
 use super::quantities::parse_time;
 use super::selectors::Selectors;
 use super::target::TargetArgs;
 use super::{Status, terminal};
-use crate::capture::Options;
-use crate::doctor::{self, Check, State};
-use crate::error::Usage;
-use crate::target::Trainer;
-use crate::timeline::{Numbers, Time};
+use crate::capture::CaptureOptions;
+use crate::commands::doctor;
+use crate::worker::doctor::{Check, CheckState};
 
 const STEPS: u64 = 3;
 const AFTER_HELP: &str = "With no option, it checks this host. A job is not touched without --capture.
@@ -50,42 +49,44 @@ pub fn run(args: Args) -> Result<Status> {
         true => format!("{:#}\n", json!({ "version": version, "checks": checks })),
         false => format!("npu-trace {version}\n{}", lines(&checks)),
     });
-    Ok(Status::of(checks.iter().all(|check| check.state != State::Failed)))
+    Ok(Status::of(
+        checks.iter().all(|check| check.state != CheckState::Failed),
+    ))
 }
 
 fn examine(args: &Args) -> Result<Vec<Check>> {
-    let mut options = Options {
+    let mut options = CaptureOptions {
         step_marker: args.target.step_marker.clone(),
         timeout: Some(args.timeout),
         iterations: args.capture.then_some(STEPS),
         allow_old_mspti: args.target.allow_old_mspti,
-        ..Options::default()
+        ..CaptureOptions::default()
     };
-    match (args.selectors.names_any(), args.capture) {
-        (false, true) => bail!(Usage("--capture needs a job\nName one with --pid or --all.".into())),
-        (false, false) => return Ok(doctor::examine(&[], &options, None)),
-        (true, _) => {}
+    let names_job = args.selectors.names_any();
+    if args.capture && !names_job {
+        bail!(Usage::new(
+            "--capture needs a job",
+            "Name one with --pid or --all."
+        ));
     }
-    let found = args.selectors.find()?;
-    let trainers: Vec<Trainer> = match args.capture {
-        true => found.one_job()?.to_vec(),
-        false => found.jobs.iter().flat_map(|job| job.trainers.clone()).collect(),
+    let mut found = args.selectors.find()?;
+    if !names_job {
+        found.jobs.clear();
+        found.notices.clear();
+    }
+    let trainers = if args.capture {
+        found.one_job()?.to_vec()
+    } else {
+        found.trainers()
     };
-    let mut checks = match &found.fleet {
-        Some(fleet) => fleet.examine(&trainers, &options, args.capture),
-        None if args.capture => {
+    let mut progress = Progress::new(&options);
+    if args.capture {
+        if found.hosts.is_local() {
             options.allow_old_mspti = args.target.allows_old_mspti(&trainers);
-            let mut progress = Progress::new(&options);
-            progress.catch_interruptions()?;
-            doctor::examine(&trainers, &options, Some(&mut progress))
         }
-        None => doctor::examine(&trainers, &options, None),
-    };
-    let state = |is_failure| if is_failure { State::Failed } else { State::Warning };
-    checks.extend(
-        found.notices.iter().map(|notice| Check::new("ranks", state(notice.incomplete), &notice.text)),
-    );
-    Ok(checks)
+        progress.catch_interruptions()?;
+    }
+    doctor::run(&found, &trainers, &options, args.capture, &mut progress)
 }
 
 /// What several ranks or hosts have in common is said once.
@@ -96,7 +97,8 @@ fn lines(checks: &[Check]) -> String {
             let first = group[0];
             (&first.name, first.state, first.rank.is_some())
                 == (&check.name, check.state, check.rank.is_some())
-                && (first.text == check.text || (check.state == State::Ok && check.rank.is_some()))
+                && (first.diagnostic.text == check.diagnostic.text
+                    || (check.state == CheckState::Ok && check.rank.is_some()))
         };
         match groups.iter_mut().find(is_like) {
             Some(group) => group.push(check),
@@ -106,13 +108,18 @@ fn lines(checks: &[Check]) -> String {
     groups.sort_by_key(|group| group[0].rank.is_some());
 
     let ranks = |checks: &mut dyn Iterator<Item = &Check>| {
-        checks.filter_map(|it| it.rank.map(u64::from)).collect::<Numbers>()
+        checks
+            .filter_map(|it| it.rank.map(u64::from))
+            .collect::<RangeSet>()
     };
     let has_ranks = ranks(&mut checks.iter()).count() > 1;
     let whose = |group: &[&Check]| {
-        let hosts: Vec<&str> =
-            BTreeSet::from_iter(group.iter().filter_map(|it| it.host.as_deref())).into_iter().collect();
-        let is_sample = group.iter().any(|check| check.text != group[0].text);
+        let hosts: Vec<&str> = BTreeSet::from_iter(group.iter().filter_map(|it| it.host.as_deref()))
+            .into_iter()
+            .collect();
+        let is_sample = group
+            .iter()
+            .any(|check| check.diagnostic.text != group[0].diagnostic.text);
         match (group[0].rank, hosts.len()) {
             (Some(_), _) if has_ranks => {
                 format!(
@@ -122,7 +129,7 @@ fn lines(checks: &[Check]) -> String {
                 )
             }
             (Some(_), _) | (None, 0) => String::new(),
-            (None, count) if count > 4 && group[0].state == State::Ok => format!("{count} hosts: "),
+            (None, count) if count > 4 && group[0].state == CheckState::Ok => format!("{count} hosts: "),
             (None, _) => format!("{}: ", hosts.join(", ")),
         }
     };
@@ -131,13 +138,21 @@ fn lines(checks: &[Check]) -> String {
 
 fn line(check: &Check, whose: &str) -> String {
     let state = match check.state {
-        State::Ok => "ok",
-        State::Warning => "warning",
-        State::Failed => "FAILED",
-        State::Skipped => "-",
+        CheckState::Ok => "ok",
+        CheckState::Warning => "warning",
+        CheckState::Failed => "FAILED",
+        CheckState::Skipped => "-",
     };
     let head = format!("{state:<8}{:<19} ", terminal::printable(&check.name));
-    let text = format!("{whose}{}\n{}", check.text, check.advice.as_deref().unwrap_or_default());
-    let gap = if head.chars().count() > 28 { format!("\n{:28}", "") } else { String::new() };
+    let text = format!(
+        "{whose}{}\n{}",
+        check.diagnostic.text,
+        check.diagnostic.advice.as_deref().unwrap_or_default()
+    );
+    let gap = if head.chars().count() > 28 {
+        format!("\n{:28}", "")
+    } else {
+        String::new()
+    };
     format!("{head}{gap}{}\n", terminal::wrap(&text, 28, 28, 80))
 }

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use tracer_analysis::formats::ascend::Layout;
+use tracer_analysis::merge::{Format, Inputs, Selection, WrittenTrace, export, merge};
+use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Usage};
 
 use super::selectors::MSMONITOR;
-use crate::error::{Usage, describe};
-use crate::formats::ascend::Layout;
-use crate::recording::{Cut, Format, Inputs, Recorded, export, merge};
-use crate::timeline::Notice;
 
 #[derive(clap::Args)]
 pub struct ExportArgs {
@@ -46,7 +45,10 @@ impl ExportArgs {
 
     pub fn check(&self, output: Option<&Path>) -> Result<(), Usage> {
         if self.data_simplification == Some(true) && self.layout().is_none() {
-            return Err(Usage("--data-simplification keeps only the export, and there is none\nAdd --analyse or --export-type.".into()));
+            return Err(Usage::new(
+                "--data-simplification keeps only the export, and there is none",
+                "Add --analyse or --export-type.",
+            ));
         }
         if self.layout().is_some()
             && output.is_some_and(|path| path.exists() && !path.is_file() && !path.is_dir())
@@ -60,11 +62,14 @@ impl ExportArgs {
     }
 
     /// A failure costs only the export, so it is a notice.
-    pub fn run(&self, recorded: &mut Recorded, is_trace_named: bool) {
+    pub fn run(&self, recorded: &mut WrittenTrace, is_trace_named: bool) {
         let Some(layout) = self.layout() else { return };
         match write(&recorded.path, layout) {
             Ok(folders) => recorded.exports = folders,
-            Err(error) => recorded.ending.notices.push(Notice::of_error("export_failed", &describe(&error))),
+            Err(error) => recorded
+                .outcome
+                .notices
+                .push(Notice::warning(NoticeKind::ExportFailed, Diagnostic::of(&error))),
         }
         if self.data_simplification == Some(true) && !is_trace_named && !recorded.exports.is_empty() {
             recorded.is_removed = fs::remove_file(&recorded.path).is_ok();
@@ -75,7 +80,7 @@ impl ExportArgs {
 fn write(trace: &Path, layout: Layout) -> Result<Vec<PathBuf>> {
     let parts = Inputs::find(&[trace.into()], None)?.into_parts()?;
     let (folders, _) = export(
-        merge(&parts, &Cut::default())?,
+        merge(&parts, &Selection::default())?,
         Format::Ascend(layout),
         trace.parent().unwrap_or(Path::new("")),
     )?;

@@ -1,18 +1,18 @@
 //! `npu-trace hang`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use signal_hook::consts::SIGINT;
+use tracer_analysis::analysis::hang::HangVerdict;
+use tracer_analysis::model::{CaptureOutcome, Diagnostic, Time};
+use tracer_analysis::render;
 
 use super::quantities::parse_time;
 use super::selectors::Selectors;
 use super::warnings::Warnings;
 use super::{Status, require_root, terminal};
-use crate::hang;
-use crate::timeline::{Ending, Time};
+use crate::commands::hang;
+use crate::os::signals::Interruptions;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,38 +47,59 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(Args { selectors, wait, threads, fail_on_finding, json }: Args) -> Result<Status> {
+pub fn run(
+    Args {
+        selectors,
+        wait,
+        threads,
+        fail_on_finding,
+        json,
+    }: Args,
+) -> Result<Status> {
     if !selectors.is_remote() {
         require_root("hang")?;
     }
     let found = selectors.find()?;
-    let mut ending = Ending { notices: found.all_notices(), ..Ending::default() };
-    let trainers = found.one_job().inspect_err(|_| Warnings::show_all(&ending, true))?;
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(SIGINT, is_interrupted.clone())?;
-    signal_hook::flag::register(SIGINT, is_interrupted.clone())?;
+    let mut ending = CaptureOutcome {
+        notices: found.all_notices(),
+        ..CaptureOutcome::default()
+    };
+    let trainers = found
+        .one_job()
+        .inspect_err(|_| Warnings::show_all(&ending, true))?;
+    let interruptions = Interruptions::default();
+    interruptions.catch_first_ctrl_c()?;
 
-    let look = || found.fleet.as_ref().map_or_else(|| hang::look(trainers), |fleet| fleet.look(trainers));
-    let (mut look, answer) =
-        hang::examine(look, wait.map(|it| Duration::from_nanos(it as u64)), |answer, time| {
+    let (mut look, answer) = hang::run(
+        &found.hosts,
+        trainers,
+        wait.map(|it| Duration::from_nanos(it as u64)),
+        |answer, time| {
             if terminal::is_live() {
                 terminal::progress(
                     &format!("looked for {} s: {:?} so far", time.as_secs(), answer.verdict).to_lowercase(),
                 );
             }
-            !is_interrupted.load(Ordering::Relaxed)
-        });
-    ending.absorb(Ending { notices: std::mem::take(&mut look.notices), ..Ending::default() });
+            interruptions.count() == 0
+        },
+    );
+    ending.merge(CaptureOutcome {
+        notices: std::mem::take(&mut look.notices),
+        ..CaptureOutcome::default()
+    });
     Warnings::show_all(&ending, trainers.len() > 1);
     ensure!(
-        !look.sights.is_empty(),
-        "no rank could be looked at\n{}",
-        if look.dead.is_empty() { "See the warnings." } else { "The job has ended." }
+        !look.ranks.is_empty(),
+        Diagnostic::new("no rank could be looked at").with_advice(if look.dead.is_empty() {
+            "See the warnings."
+        } else {
+            "The job has ended."
+        })
     );
     terminal::result(&if json {
-        format!("{:#}\n", hang::render::json(&look, &answer, &ending))
+        format!("{:#}\n", render::hang::json(&look, &answer, &ending))
     } else {
-        hang::render::text(&look, &answer, threads, terminal::result_width())
+        render::hang::text(&look, &answer, threads, terminal::result_width())
     });
-    Ok(Status::of(ending.is_complete()).or_finding(fail_on_finding && answer.verdict == hang::Verdict::Hung))
+    Ok(Status::of(ending.is_complete()).or_finding(fail_on_finding && answer.verdict == HangVerdict::Hung))
 }

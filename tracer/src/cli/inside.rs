@@ -3,7 +3,7 @@
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
-use crate::capture::{Inside, Profiler};
+use crate::capture::{Profiler, PythonOptions};
 
 const HEADING: &str = "Inside the framework; these run Python in the job";
 const METRICS: [&str; 9] = [
@@ -56,13 +56,24 @@ pub struct InsideArgs {
 }
 
 impl InsideArgs {
-    pub fn wanted(&self) -> Inside {
-        let is_named =
-            |it: &&str| self.aic_metrics.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(it));
-        let (metrics, l2_cache, op_attr) =
-            (METRICS.into_iter().find(is_named).unwrap_or(METRICS[0]), self.l2_cache, self.op_attr);
-        let profiler = Profiler { metrics: metrics.into(), l2_cache, op_attr, destination: None };
-        Inside {
+    pub fn wanted(&self) -> PythonOptions {
+        let is_named = |it: &&str| {
+            self.aic_metrics
+                .as_ref()
+                .is_some_and(|name| name.eq_ignore_ascii_case(it))
+        };
+        let (metrics, l2_cache, op_attr) = (
+            METRICS.into_iter().find(is_named).unwrap_or(METRICS[0]),
+            self.l2_cache,
+            self.op_attr,
+        );
+        let profiler = Profiler {
+            metrics: metrics.into(),
+            l2_cache,
+            op_attr,
+            destination: None,
+        };
+        PythonOptions {
             counts_by_job: self.at_step.is_some(),
             shapes: self.record_shapes || self.with_flops,
             flops: self.with_flops,

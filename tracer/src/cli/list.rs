@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use tracer_analysis::model::{Notice, NoticeKind};
 use unicode_width::UnicodeWidthStr;
 
 use super::Status;
@@ -10,7 +11,6 @@ use super::terminal::{self, printable};
 use super::warnings::Warnings;
 use crate::target::Trainer;
 use crate::target::jobs::Job;
-use crate::timeline::Notice;
 
 const COLUMNS: [&str; 7] = ["rank", "host", "pid", "npu", "framework", "CANN", "container"];
 
@@ -28,22 +28,27 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let found = args.selectors.find()?;
     let mut notices = found.all_notices();
-    if found.fleet.is_none() && !nix::unistd::geteuid().is_root() {
+    if found.hosts.is_local() && !nix::unistd::geteuid().is_root() {
         notices.push(
-            Notice::remark("not_root", "only your own processes can be seen").advise("Use sudo to see all."),
+            Notice::note(NoticeKind::NotRoot, "only your own processes can be seen")
+                .with_advice("Use sudo to see all."),
         );
     }
     let mut warnings = Warnings::default();
     notices.iter().for_each(|notice| warnings.add(notice));
     warnings.flush();
-    if found.fleet.as_ref().is_some_and(|fleet| fleet.is_empty()) {
-        found.one_job()?;
-    }
+    found.check_hosts()?;
 
     if args.json {
-        let trainers: Vec<_> =
-            found.jobs.iter().flat_map(|job| job.trainers.iter().map(|it| entry(job, it))).collect();
-        terminal::result(&format!("{:#}\n", json!({ "trainers": trainers, "notices": notices })));
+        let trainers: Vec<_> = found
+            .jobs
+            .iter()
+            .flat_map(|job| job.trainers.iter().map(|it| entry(job, it)))
+            .collect();
+        terminal::result(&format!(
+            "{:#}\n",
+            json!({ "trainers": trainers, "notices": notices })
+        ));
     } else if found.jobs.is_empty() {
         terminal::result("No trainer is running.\n");
     } else {
@@ -54,7 +59,14 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn entry(
     job: &Job,
-    Trainer { rank, command, parent, world_size, container, .. }: &Trainer,
+    Trainer {
+        rank,
+        command,
+        parent,
+        world_size,
+        container,
+        ..
+    }: &Trainer,
 ) -> serde_json::Value {
     json!({
         "job": job.name,
@@ -74,8 +86,9 @@ fn entry(
 fn table(job: &Job) -> String {
     let row = |Trainer { rank, container, .. }: &Trainer| {
         let version = |name: &str| rank.versions.get(name);
-        let framework =
-            ["torch", "mindspore"].iter().find_map(|name| Some(format!("{name} {}", version(name)?)));
+        let framework = ["torch", "mindspore"]
+            .iter()
+            .find_map(|name| Some(format!("{name} {}", version(name)?)));
         let inner_pid = (rank.inner_pid != rank.pid).then(|| format!("(pid {})", rank.inner_pid));
         let cells = [
             (!rank.is_rank_inferred).then(|| rank.rank.to_string()),
@@ -84,27 +97,52 @@ fn table(job: &Job) -> String {
             rank.device.map(|device| device.to_string()),
             framework,
             version("CANN").cloned(),
-            container.iter().cloned().chain(inner_pid).reduce(|id, pid| format!("{id} {pid}")),
+            container
+                .iter()
+                .cloned()
+                .chain(inner_pid)
+                .reduce(|id, pid| format!("{id} {pid}")),
         ];
         cells.map(|cell| printable(cell.as_deref().unwrap_or("-")))
     };
-    let rows: Vec<[String; 7]> =
-        std::iter::once(COLUMNS.map(String::from)).chain(job.trainers.iter().map(row)).collect();
+    let rows: Vec<[String; 7]> = std::iter::once(COLUMNS.map(String::from))
+        .chain(job.trainers.iter().map(row))
+        .collect();
     let widths: [usize; 7] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
     let line = |row: &[String; 7]| {
-        let cells: String =
-            row.iter().zip(widths).map(|(cell, width)| terminal::padded(cell, width + 2)).collect();
+        let cells: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| terminal::padded(cell, width + 2))
+            .collect();
         format!("{}\n", cells.trim_end())
     };
 
     let (count, first) = (job.trainers.len(), &job.trainers[0]);
-    let size = first.world_size.filter(|size| *size as usize != count).map(|size| format!(" of {size}"));
-    let noun = if count == 1 && size.is_none() { "rank" } else { "ranks" };
-    let is_family =
-        job.trainers.iter().all(|it| (&it.rank.host, it.parent) == (&first.rank.host, first.parent));
+    let size = first
+        .world_size
+        .filter(|size| *size as usize != count)
+        .map(|size| format!(" of {size}"));
+    let noun = if count == 1 && size.is_none() {
+        "rank"
+    } else {
+        "ranks"
+    };
+    let is_family = job
+        .trainers
+        .iter()
+        .all(|it| (&it.rank.host, it.parent) == (&first.rank.host, first.parent));
     let parent = (is_family && count > 1).then(|| format!(", started by pid {}", first.parent));
-    let head =
-        format!("job {}: {count}{} {noun}{}", job.name, size.unwrap_or_default(), parent.unwrap_or_default());
-    format!("{}\n{}", printable(&head), rows.iter().map(line).collect::<String>())
+    let head = format!(
+        "job {}: {count}{} {noun}{}",
+        job.name,
+        size.unwrap_or_default(),
+        parent.unwrap_or_default()
+    );
+    format!(
+        "{}\n{}",
+        printable(&head),
+        rows.iter().map(line).collect::<String>()
+    )
 }

@@ -1,6 +1,6 @@
 //! `npu-trace manifest`
 
-use crate::fleet::manifest::{DRIVER, IMAGE, Manifest};
+use crate::hosts::manifest::{DRIVER, IMAGE, Manifest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,15 +23,23 @@ pub struct Args {
 
 fn parse_image(text: &str) -> Result<String, &'static str> {
     let is_reference = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c))
         && !text.contains("//");
-    is_reference.then(|| text.into()).ok_or("expected an image, such as registry.example.com/base/debian:12")
+    is_reference
+        .then(|| text.into())
+        .ok_or("expected an image, such as registry.example.com/base/debian:12")
 }
 
 fn parse_secret(text: &str) -> Result<String, &'static str> {
     let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c));
-    is_name.then(|| text.into()).ok_or("expected a secret's name: lower-case letters, digits, - and .")
+        && text
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c));
+    is_name
+        .then(|| text.into())
+        .ok_or("expected a secret's name: lower-case letters, digits, - and .")
 }
 
 fn parse_directory(text: &str) -> Result<String, &'static str> {
@@ -41,8 +49,18 @@ fn parse_directory(text: &str) -> Result<String, &'static str> {
 
 impl Args {
     pub fn manifest(&self) -> String {
-        let Self { monitor, image, image_pull_secret, driver_dir } = self;
-        Manifest { with_monitor: *monitor, image, pull_secrets: image_pull_secret, driver: driver_dir }
-            .to_yaml()
+        let Self {
+            monitor,
+            image,
+            image_pull_secret,
+            driver_dir,
+        } = self;
+        Manifest {
+            with_monitor: *monitor,
+            image,
+            pull_secrets: image_pull_secret,
+            driver: driver_dir,
+        }
+        .to_yaml()
     }
 }

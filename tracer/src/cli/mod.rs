@@ -32,10 +32,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracer_analysis::model::{Diagnostic, Usage};
 
 pub use self::allocator::Allocator;
-use crate::error::{Usage, describe};
-use crate::{fleet, launch, signals};
+use crate::commands;
+use crate::os::{signals, threads};
+use crate::worker::{protocol, server};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -109,7 +111,11 @@ enum Status {
 
 impl Status {
     fn of(is_complete: bool) -> Self {
-        if is_complete { Self::Complete } else { Self::Incomplete }
+        if is_complete {
+            Self::Complete
+        } else {
+            Self::Incomplete
+        }
     }
 
     fn or_finding(self, fails: bool) -> Self {
@@ -118,10 +124,11 @@ impl Status {
 }
 
 pub fn main() -> ExitCode {
-    std::panic::set_hook(Box::new(|panic| {
-        terminal::error(&format!("internal error: {panic}\nThe job is not affected. Please report this."));
-        std::process::exit(Status::Failed as i32);
-    }));
+    threads::log_panics(terminal::line);
+    threads::catch_panic(|| Ok(run_command())).unwrap_or_else(|error| ExitCode::from(conclude(Err(error))))
+}
+
+fn run_command() -> ExitCode {
     let cli = match parse() {
         Ok(cli) => cli,
         Err(outcome) => return ExitCode::from(conclude(outcome)),
@@ -147,9 +154,9 @@ pub fn main() -> ExitCode {
         Command::ManPages { directory } => clap_mangen::generate_to(command(), &directory)
             .map(|()| Status::Complete)
             .with_context(|| format!("cannot write into {}", directory.display())),
-        Command::Sweep { directory } => launch::sweep(&directory).map(|()| Status::Complete),
-        Command::Serve { identify: true } => print(&format!("{}\n", fleet::identity())),
-        Command::Serve { identify: false } => fleet::serve().map(|()| Status::Complete),
+        Command::Sweep { directory } => commands::run::sweep(&directory).map(|()| Status::Complete),
+        Command::Serve { identify: true } => print(&format!("{}\n", protocol::identity())),
+        Command::Serve { identify: false } => server::serve().map(|()| Status::Complete),
     }))
 }
 
@@ -168,6 +175,8 @@ fn parse() -> Result<Cli, Result<Status>> {
     }
     // A job that is started must inherit the signals as they are.
     if !matches!(cli.command, Command::Run(_)) {
+        // A merge holds a file open for each of up to a thousand ranks.
+        crate::os::limits::allow_many_files();
         signals::survive_size_limit().map_err(|error| Err(error.into()))?;
     }
     Ok(cli)
@@ -176,10 +185,12 @@ fn parse() -> Result<Cli, Result<Status>> {
 /// The help lists groups in the order of their first options. msMonitor's are moved to the end.
 fn command() -> clap::Command {
     Cli::command().mut_subcommands(|command| {
-        let borrowed =
-            command.get_arguments().filter(|it| it.get_help_heading() == Some(selectors::MSMONITOR));
+        let borrowed = command
+            .get_arguments()
+            .filter(|it| it.get_help_heading() == Some(selectors::MSMONITOR));
         let ids: Vec<_> = borrowed.map(|it| it.get_id().clone()).collect();
-        ids.iter().fold(command, |command, id| command.mut_arg(id, |it| it))
+        ids.iter()
+            .fold(command, |command, id| command.mut_arg(id, |it| it))
     })
 }
 
@@ -191,16 +202,23 @@ fn completions(shell: clap_complete::Shell) -> String {
 
 /// Shows the error, if there is one, and gives the exit status.
 fn conclude(outcome: Result<Status>) -> u8 {
-    outcome.and_then(|status| terminal::check_results().map(|()| status)).unwrap_or_else(|error| {
-        terminal::error(&describe(&error));
-        if error.is::<Usage>() { Status::WrongUsage } else { Status::Failed }
-    }) as u8
+    outcome
+        .and_then(|status| terminal::check_results().map(|()| status))
+        .unwrap_or_else(|error| {
+            terminal::error(&Diagnostic::of(&error));
+            if Usage::is_cause_of(&error) {
+                Status::WrongUsage
+            } else {
+                Status::Failed
+            }
+        }) as u8
 }
 
 fn require_root(example: &str) -> Result<()> {
     anyhow::ensure!(
         nix::unistd::geteuid().is_root(),
-        "npu-trace must run as root to probe another process\nTry: sudo npu-trace {example}"
+        Diagnostic::new("npu-trace must run as root to probe another process")
+            .with_advice(format!("Try: sudo npu-trace {example}"))
     );
     Ok(())
 }

@@ -4,27 +4,36 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::{ValueEnum, value_parser};
+use tracer_analysis::model::{MILLISECOND, Provenance, SECOND, Time, Usage};
 
 use super::inside::InsideArgs;
 use super::quantities::{parse_share, parse_time};
 use super::sampling::SamplingArgs;
 use super::selectors::MSMONITOR;
 use super::target::TargetArgs;
-use crate::capture::{Filter, Options};
-use crate::error::Usage;
+use crate::capture::{CaptureOptions, Filter};
+use crate::os::Clock;
 use crate::plan::catalogue;
-use crate::sources::Clock;
-use crate::timeline::{MILLISECOND, Provenance, SECOND, Time};
 
 #[derive(clap::Args)]
 pub struct CaptureArgs {
     /// Start when this many steps have ended; -1, the default, is the next whole step
-    #[arg(long, help_heading = "Window", value_name = "N", allow_negative_numbers = true)]
+    #[arg(
+        long,
+        help_heading = "Window",
+        value_name = "N",
+        allow_negative_numbers = true
+    )]
     #[arg(value_parser = value_parser!(i64).range(-1..=u32::MAX.into()))]
     start_step: Option<i64>,
 
     /// Record this many steps [default: 1]
-    #[arg(long, help_heading = "Window", value_name = "N", allow_negative_numbers = true)]
+    #[arg(
+        long,
+        help_heading = "Window",
+        value_name = "N",
+        allow_negative_numbers = true
+    )]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     iterations: Option<u32>,
 
@@ -110,10 +119,13 @@ enum ProfilerLevel {
 }
 
 impl CaptureArgs {
-    pub fn options(&self) -> Result<Options> {
+    pub fn options(&self) -> Result<CaptureOptions> {
         let lacks = |activity| !self.activities.is_empty() && !self.activities.contains(&activity);
         let names = |list: &[String]| {
-            list.iter().map(|name| name.trim().into()).filter(|name: &String| !name.is_empty()).collect()
+            list.iter()
+                .map(|name| name.trim().into())
+                .filter(|name: &String| !name.is_empty())
+                .collect()
         };
         let filter = Filter {
             drops_framework: lacks(Activity::Cpu),
@@ -125,41 +137,52 @@ impl CaptureArgs {
         let wants_markers =
             self.msprof_tx || !(filter.included_domains.is_empty() && filter.excluded_domains.is_empty());
         let at_step = self.inside.at_step.map(u64::from);
-        let options = Options {
-            start_step: at_step.or(self.start_step.and_then(|step| step.try_into().ok())),
-            iterations: self
-                .iterations
-                .map(u64::from)
-                .or(((self.start_step.is_some() || at_step.is_some()) && self.duration().is_none())
-                    .then_some(1)),
-            duration: self.duration(),
-            start_time: self.start_time()?,
-            step_marker: self.target.step_marker.clone(),
-            timeout: self.timeout,
-            level: self.level(),
-            symbols: self.symbols.iter().map(|path| catalogue::load(path)).collect::<Result<_>>()?,
-            overhead_budget: Some(self.overhead_budget),
-            no_agent: self.no_agent || (filter.drops_cann && !wants_markers),
-            allow_old_mspti: self.target.allow_old_mspti,
-            filter,
-            sampled: self.sampling.wanted()?,
-            inside: self.inside.wanted(),
-            ..Options::default()
-        };
+        let options =
+            CaptureOptions {
+                start_step: at_step.or(self.start_step.and_then(|step| step.try_into().ok())),
+                iterations: self.iterations.map(u64::from).or(((self.start_step.is_some()
+                    || at_step.is_some())
+                    && self.duration().is_none())
+                .then_some(1)),
+                duration: self.duration(),
+                start_time: self.start_time()?,
+                step_marker: self.target.step_marker.clone(),
+                timeout: self.timeout,
+                level: self.level(),
+                symbols: self
+                    .symbols
+                    .iter()
+                    .map(|path| catalogue::load(path))
+                    .collect::<Result<_>>()?,
+                overhead_budget: Some(self.overhead_budget),
+                no_agent: self.no_agent || (filter.drops_cann && !wants_markers),
+                allow_old_mspti: self.target.allow_old_mspti,
+                filter,
+                sampled: self.sampling.wanted()?,
+                python: self.inside.wanted(),
+                ..CaptureOptions::default()
+            };
         if self.no_agent && options.needs_python() {
-            bail!(Usage("a Python function is marked through the agent\nLeave out --no-agent.".into()));
-        } else if options.inside.profiler.is_some()
+            bail!(Usage::new(
+                "a Python function is marked through the agent",
+                "Leave out --no-agent."
+            ));
+        } else if options.python.profiler.is_some()
             && options.step_marker.is_some()
             && options.marking_function().is_none()
         {
             let cause = "the vendor's profiler starts in the optimizer's step, or in a Python function";
-            bail!(Usage(format!("{cause}\nLeave out --step-marker, or give it py:FUNCTION.")));
+            bail!(Usage::new(
+                cause,
+                "Leave out --step-marker, or give it py:FUNCTION."
+            ));
         }
         Ok(options)
     }
 
     fn duration(&self) -> Option<Time> {
-        self.duration.or(self.duration_ms.map(|ms| Time::from(ms) * MILLISECOND))
+        self.duration
+            .or(self.duration_ms.map(|ms| Time::from(ms) * MILLISECOND))
     }
 
     fn level(&self) -> u8 {
@@ -172,17 +195,30 @@ impl CaptureArgs {
     }
 
     fn start_time(&self) -> Result<Option<Time>, Usage> {
-        let Some(ms) = self.profile_start_time.filter(|ms| *ms > 0) else { return Ok(None) };
-        let (time, now) =
-            (Time::try_from(ms).unwrap_or(Time::MAX).saturating_mul(MILLISECOND), Clock::start().now());
+        let Some(ms) = self.profile_start_time.filter(|ms| *ms > 0) else {
+            return Ok(None);
+        };
+        let (time, now) = (
+            Time::try_from(ms)
+                .unwrap_or(Time::MAX)
+                .saturating_mul(MILLISECOND),
+            Clock::start().now(),
+        );
         if (now..now + 366 * 86_400 * SECOND).contains(&time) {
             return Ok(Some(time));
         }
-        let (fault, now) =
-            (if time < now { "has passed" } else { "is over a year ahead" }, now / MILLISECOND);
-        Err(Usage(format!(
-            "--profile-start-time {ms} {fault}\nIt is in milliseconds since 1970, and now is {now}."
-        )))
+        let (fault, now) = (
+            if time < now {
+                "has passed"
+            } else {
+                "is over a year ahead"
+            },
+            now / MILLISECOND,
+        );
+        Err(Usage::new(
+            format!("--profile-start-time {ms} {fault}"),
+            format!("It is in milliseconds since 1970, and now is {now}."),
+        ))
     }
 
     pub fn provenance(&self) -> Provenance {
@@ -195,20 +231,51 @@ impl CaptureArgs {
             ("step-marker", self.target.step_marker.clone()),
             ("timeout", self.timeout.map(seconds)),
             ("level", Some(self.level().to_string())),
-            ("symbols", list(self.symbols.iter().map(|path| path.to_string_lossy().into()).collect())),
-            ("overhead-budget", Some(format!("{}%", 100.0 * self.overhead_budget))),
+            (
+                "symbols",
+                list(
+                    self.symbols
+                        .iter()
+                        .map(|path| path.to_string_lossy().into())
+                        .collect(),
+                ),
+            ),
+            (
+                "overhead-budget",
+                Some(format!("{}%", 100.0 * self.overhead_budget)),
+            ),
             ("no-agent", self.no_agent.then(|| "true".into())),
-            ("profile-start-time", self.profile_start_time.map(|ms| ms.to_string())),
-            ("activities", list(self.activities.iter().map(|it| format!("{it:?}").to_uppercase()).collect())),
+            (
+                "profile-start-time",
+                self.profile_start_time.map(|ms| ms.to_string()),
+            ),
+            (
+                "activities",
+                list(
+                    self.activities
+                        .iter()
+                        .map(|it| format!("{it:?}").to_uppercase())
+                        .collect(),
+                ),
+            ),
             (
                 "profiler-level",
-                self.profiler_level.and_then(|it| Some(it.to_possible_value()?.get_name().into())),
+                self.profiler_level
+                    .and_then(|it| Some(it.to_possible_value()?.get_name().into())),
             ),
             ("mstx-domain-include", list(self.mstx_domain_include.clone())),
             ("mstx-domain-exclude", list(self.mstx_domain_exclude.clone())),
         ];
-        let options = options.into_iter().chain(self.sampling.provenance()).chain(self.inside.provenance());
-        let options = options.filter_map(|(name, value)| Some((name.into(), value?))).collect();
-        Provenance { tool_version: env!("CARGO_PKG_VERSION").into(), options }
+        let options = options
+            .into_iter()
+            .chain(self.sampling.provenance())
+            .chain(self.inside.provenance());
+        let options = options
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+            .collect();
+        Provenance {
+            tool_version: env!("CARGO_PKG_VERSION").into(),
+            options,
+        }
     }
 }

@@ -1,21 +1,18 @@
 //! Shows a capture as it runs, by the rank that is furthest behind, and passes on the user's wish to stop it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tracer_analysis::model::{MILLISECOND, Notice, RangeSet, SECOND, Time, quantity};
 
 use super::terminal;
 use super::warnings::Warnings;
-use crate::capture::{Options, Phase, Status};
-use crate::signals;
-use crate::team::{Member, Observer, Team};
-use crate::timeline::assemble::Length;
-use crate::timeline::quantity;
-use crate::timeline::{MILLISECOND, Notice, Numbers, SECOND, Time};
+use crate::capture::assemble::WindowLength;
+use crate::capture::group::{CaptureGroup, CaptureObserver, RankHandle};
+use crate::capture::{CaptureOptions, CapturePhase, CaptureStatus};
+use crate::commands::attach::AttachObserver;
+use crate::os::signals::Interruptions;
 
 /// How long without a step before the user is told what else to try.
 const HINT_AFTER: Time = 3 * SECOND;
@@ -25,7 +22,7 @@ const GATHERING: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Progress {
     pub warnings: Warnings,
-    interruptions: Arc<AtomicUsize>,
+    interruptions: Interruptions,
     /// What the user named with `--step-marker`.
     marker: Option<String>,
     start_time: Option<Time>,
@@ -34,14 +31,14 @@ pub struct Progress {
     is_quiet: bool,
     has_announced: bool,
     started_at: Option<Time>,
-    shown: Option<(Phase, String, Time)>,
+    shown: Option<(CapturePhase, String, Time)>,
     gathering_since: Option<Instant>,
     has_hinted: bool,
 }
 
 impl Progress {
-    pub fn new(options: &Options) -> Self {
-        let counts_by_job = options.inside.counts_by_job;
+    pub fn new(options: &CaptureOptions) -> Self {
+        let counts_by_job = options.python.counts_by_job;
         Self {
             marker: options.step_marker.clone(),
             start_time: options.start_time,
@@ -50,46 +47,37 @@ impl Progress {
         }
     }
 
-    pub fn beside_job(options: &Options) -> Self {
-        Self { is_quiet: true, ..Self::new(options) }
+    pub fn beside_job(options: &CaptureOptions) -> Self {
+        Self {
+            is_quiet: true,
+            ..Self::new(options)
+        }
     }
 
     /// From here on, Ctrl-C, SIGTERM and a SIGHUP that is not ignored finish the trace instead of ending the process.
     pub fn catch_interruptions(&self) -> Result<()> {
-        for signal in [SIGINT, SIGTERM].into_iter().chain((!signals::is_hang_up_ignored()).then_some(SIGHUP))
-        {
-            let count = self.interruptions.clone();
-            // A dropped connection sends several hang-ups, which must not count as impatience.
-            let most = if signal == SIGINT { usize::MAX } else { 1 };
-            let add = move || {
-                let _ =
-                    count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| (n < most).then(|| n + 1));
-            };
-            // SAFETY: the handler only updates an atomic.
-            unsafe { signal_hook::low_level::register(signal, add) }?;
-        }
-        Ok(())
+        Ok(self.interruptions.catch()?)
     }
 
-    /// Lines of what to try for a window that never opened, unless the user has been told.
-    pub fn untold_advice(&self, status: &Status) -> String {
-        let is_news = !self.has_hinted && status.position.step_time.is_none();
-        if is_news { self.what_to_try(status) + "\n" } else { String::new() }
-    }
-
-    fn announce(&mut self, attached: &[(&Member, &Status)]) {
+    fn announce(&mut self, attached: &[(&RankHandle, &CaptureStatus)]) {
         let (rank, status) = (&attached[0].0.rank, attached[0].1);
-        let versions: String =
-            rank.versions.iter().map(|(name, version)| format!(", {name} {version}")).collect();
+        let versions: String = rank
+            .versions
+            .iter()
+            .map(|(name, version)| format!(", {name} {version}"))
+            .collect();
         let hosts = BTreeSet::from_iter(attached.iter().map(|(member, _)| &member.rank.host)).len();
-        let ranks: Numbers = attached.iter().map(|(member, _)| member.rank.rank.into()).collect();
+        let ranks: RangeSet = attached
+            .iter()
+            .map(|(member, _)| member.rank.rank.into())
+            .collect();
         terminal::line(&terminal::printable(&match (attached.len(), hosts) {
             (1, _) => format!("Attached to pid {}: rank {}{versions}", rank.pid, rank.rank),
             (count, _) if ranks.count() < count as u64 => format!("Attached to {count} processes{versions}"),
             (_, 1) => format!("Attached to ranks {ranks}{versions}"),
             _ => format!("Attached to ranks {ranks} on {hosts} hosts{versions}"),
         }));
-        if !status.extent.is_by_time() {
+        if !status.window.is_by_time() {
             let usual = if rank.versions.contains_key("mindspore") {
                 "a backward pass's or a graph's start"
             } else {
@@ -106,10 +94,10 @@ impl Progress {
         self.has_announced = true;
     }
 
-    fn hint(&mut self, status: &Status, whose: &str, waited: Time) {
+    fn hint(&mut self, status: &CaptureStatus, whose: &str, waited: Time) {
         let position = status.position;
         // Optimizers that run with no backward pass keep moving the end of one endless step.
-        let is_stepping = position.step_time.is_some() || status.signs.backward_passes > 0;
+        let is_stepping = position.step_time.is_some() || status.hints.backward_passes > 0;
         let last_end = position.last_step_end.filter(|_| is_stepping);
         let quiet = last_end.map_or(waited, |end| status.now - end);
         // Once a step has been seen, only a silence far longer than a step is news.
@@ -123,7 +111,14 @@ impl Progress {
         }
     }
 
-    fn what_to_try(&self, Status { position, signs, .. }: &Status) -> String {
+    fn what_to_try(
+        &self,
+        CaptureStatus {
+            position,
+            hints: signs,
+            ..
+        }: &CaptureStatus,
+    ) -> String {
         let mut lines = Vec::new();
         if position.step_time.is_some() {
             lines.push("Steps came before: the job may be evaluating, saving a checkpoint, or stuck.".into());
@@ -141,8 +136,12 @@ impl Progress {
             );
         }
         if !signs.range_names.is_empty() && position.step_time.is_none() {
-            let names: Vec<String> =
-                signs.range_names.iter().take(6).map(|name| terminal::printable(name)).collect();
+            let names: Vec<String> = signs
+                .range_names
+                .iter()
+                .take(6)
+                .map(|name| terminal::printable(name))
+                .collect();
             lines.push(format!("Ranges seen: {}", names.join(", ")));
         }
         lines.push(
@@ -157,38 +156,60 @@ impl Progress {
         lines.join("\n")
     }
 
-    fn describe(&self, Status { phase, now, extent, position, .. }: &Status) -> String {
+    fn describe(
+        &self,
+        CaptureStatus {
+            phase,
+            now,
+            window: extent,
+            position,
+            ..
+        }: &CaptureStatus,
+    ) -> String {
         let step = position.steps_ended;
         match (phase, extent.length, self.start_time.filter(|time| time > now)) {
-            (Phase::Waiting, _, Some(time)) => {
+            (CapturePhase::Waiting, _, Some(time)) => {
                 format!("waiting {} s for the time to start at", (time - now) / SECOND + 1)
             }
-            (Phase::Waiting, ..) if position.is_held_back => {
+            (CapturePhase::Waiting, ..) if position.is_held_back => {
                 "recording, and lining up the ranks' steps".into()
             }
-            (Phase::Waiting, ..) if extent.first_step == 0 => "arming".into(),
-            (Phase::Waiting, ..) if step == 0 => "waiting for the step under way to end".into(),
-            (Phase::Waiting, ..) => {
-                let pace = position.step_time.map(|time| format!(", {} a step", quantity::time(time)));
-                format!("waiting: step {step} of {}{}", extent.first_step, pace.unwrap_or_default())
+            (CapturePhase::Waiting, ..) if extent.first_step == 0 => "arming".into(),
+            (CapturePhase::Waiting, ..) if step == 0 => "waiting for the step under way to end".into(),
+            (CapturePhase::Waiting, ..) => {
+                let pace = position
+                    .step_time
+                    .map(|time| format!(", {} a step", quantity::time(time)));
+                format!(
+                    "waiting: step {step} of {}{}",
+                    extent.first_step,
+                    pace.unwrap_or_default()
+                )
             }
-            (Phase::Recording, Length::Steps(count), _) => {
+            (CapturePhase::Recording, WindowLength::Steps(count), _) => {
                 let nth = (step.saturating_sub(extent.first_step) + 1).min(count);
-                format!("recording step {} ({nth} of {count})", extent.first_step + nth - 1)
+                format!(
+                    "recording step {} ({nth} of {count})",
+                    extent.first_step + nth - 1
+                )
             }
-            (Phase::Recording, Length::Time(length), _) => {
+            (CapturePhase::Recording, WindowLength::Time(length), _) => {
                 let elapsed = position.window_start.map_or(0, |start| (now - start).min(length));
                 format!("recording: {} of {} s", elapsed / SECOND, length as f64 / 1e9)
             }
-            (Phase::Draining, ..) => "waiting for the last records".into(),
-            (Phase::Writing, ..) => "writing".into(),
+            (CapturePhase::Draining, ..) => "waiting for the last records".into(),
+            (CapturePhase::Writing, ..) => "writing".into(),
         }
     }
 
     /// A log gets each phase, and within one a line now and then.
-    fn show(&mut self, phase: Phase, text: String, now: Time, waited: Time) {
-        let pause = if terminal::is_live() { 50 * MILLISECOND } else { SECOND.max(waited / 10) };
-        let is_due = |(last_phase, last_text, at): &(Phase, String, Time)| {
+    fn show(&mut self, phase: CapturePhase, text: String, now: Time, waited: Time) {
+        let pause = if terminal::is_live() {
+            50 * MILLISECOND
+        } else {
+            SECOND.max(waited / 10)
+        };
+        let is_due = |(last_phase, last_text, at): &(CapturePhase, String, Time)| {
             *last_phase != phase || (*last_text != text && now - at > pause)
         };
         if self.shown.as_ref().is_none_or(is_due) {
@@ -198,12 +219,15 @@ impl Progress {
     }
 }
 
-impl Observer for Progress {
-    fn progress(&mut self, team: &Team) {
-        let members = || team.members.iter().filter(|member| !member.is_ignored);
-        let attached: Vec<(&Member, &Status)> =
-            members().filter_map(|it| Some((it, it.status.as_ref()?))).collect();
-        let attaching = members().filter(|it| it.status.is_none() && it.outcome.is_none()).count();
+impl CaptureObserver for Progress {
+    fn progress(&mut self, team: &CaptureGroup) {
+        let members = || team.ranks.iter().filter(|member| !member.is_ignored);
+        let attached: Vec<(&RankHandle, &CaptureStatus)> = members()
+            .filter_map(|it| Some((it, it.status.as_ref()?)))
+            .collect();
+        let attaching = members()
+            .filter(|it| it.status.is_none() && it.outcome.is_none())
+            .count();
         if !self.is_quiet && !self.has_announced && attaching == 0 && !attached.is_empty() {
             self.announce(&attached);
         }
@@ -218,11 +242,16 @@ impl Observer for Progress {
         let going = attached.iter().filter(|(member, _)| member.outcome.is_none());
         let behind =
             going.min_by_key(|(_, it)| (it.phase, it.position.steps_ended, it.position.last_step_end));
-        let Some((member, status)) = behind.filter(|_| !self.is_quiet) else { return };
-        let waited = status.now - self.start_time.unwrap_or(*self.started_at.get_or_insert(status.now));
+        let Some((member, status)) = behind.filter(|_| !self.is_quiet) else {
+            return;
+        };
+        let waited = status.now
+            - self
+                .start_time
+                .unwrap_or(*self.started_at.get_or_insert(status.now));
         if attaching > 0 {
             return self.show(
-                Phase::Waiting,
+                CapturePhase::Waiting,
                 format!("attaching: {} of {} ranks", attached.len(), members().count()),
                 status.now,
                 waited,
@@ -235,9 +264,9 @@ impl Observer for Progress {
             String::new()
         };
         let awaits_step = match status.phase {
-            Phase::Waiting => status.extent.first_step > 0,
-            Phase::Recording => matches!(status.extent.length, Length::Steps(_)),
-            Phase::Draining | Phase::Writing => false,
+            CapturePhase::Waiting => status.window.first_step > 0,
+            CapturePhase::Recording => matches!(status.window.length, WindowLength::Steps(_)),
+            CapturePhase::Draining | CapturePhase::Writing => false,
         };
         if awaits_step && !self.has_hinted && self.start_time.is_none_or(|time| time < status.now) {
             self.hint(status, &whose, waited);
@@ -252,6 +281,21 @@ impl Observer for Progress {
     }
 
     fn interruptions(&self) -> usize {
-        self.interruptions.load(Ordering::Relaxed)
+        self.interruptions.count()
+    }
+}
+
+impl AttachObserver for Progress {
+    fn merging(&mut self) {
+        terminal::progress("merging");
+    }
+
+    fn untold_advice(&self, status: &CaptureStatus) -> String {
+        let is_untold = !self.has_hinted && status.position.step_time.is_none();
+        if is_untold {
+            self.what_to_try(status)
+        } else {
+            String::new()
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! Times and sizes, as people type them.
 
-use crate::timeline::{MILLISECOND, SECOND, Time};
+use tracer_analysis::model::{MILLISECOND, SECOND, Time};
 
 /// Splits `1.5 ms` into its number and its unit, in lower case.
 fn split(text: &str) -> Option<(f64, String)> {
     let text = text.trim();
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    Some((number.trim().parse().ok().filter(|number| *number > 0.0)?, unit.to_lowercase()))
+    Some((
+        number.trim().parse().ok().filter(|number| *number > 0.0)?,
+        unit.to_lowercase(),
+    ))
 }
 
 pub fn parse_time(text: &str) -> Result<Time, String> {
@@ -34,13 +37,20 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         })?;
         Some((number * 1024f64.powi(power as i32)) as u64)
     });
-    bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "expected a size such as 500M or 2GiB".into())
+    bytes
+        .filter(|bytes| *bytes > 0)
+        .ok_or_else(|| "expected a size such as 500M or 2GiB".into())
 }
 
 /// A percentage, with or without its sign, as a share of 1.
 pub fn parse_share(text: &str) -> Result<f64, String> {
-    let percent =
-        text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|it| *it > 0.0 && *it <= 100.0);
+    let percent = text
+        .trim()
+        .trim_end_matches('%')
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|it| *it > 0.0 && *it <= 100.0);
     percent
         .map(|percent| percent / 100.0)
         .ok_or_else(|| "expected a percentage above 0 and up to 100, such as 5%".into())
@@ -63,7 +73,10 @@ mod tests {
 
     #[test]
     fn sizes_are_in_powers_of_1024() {
-        assert_eq!(["100", "4k", "1.5MB", "2 GiB"].map(parse_size), [100, 4096, 3 << 19, 2 << 30].map(Ok));
+        assert_eq!(
+            ["100", "4k", "1.5MB", "2 GiB"].map(parse_size),
+            [100, 4096, 3 << 19, 2 << 30].map(Ok)
+        );
         assert!(parse_size("5 apples").is_err() && parse_size("0").is_err());
     }
 }

@@ -3,18 +3,17 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, bail};
+use tracer_analysis::merge::TraceWriter;
+use tracer_analysis::model::{RangeSet, Usage};
 
 use super::destination::DestinationArgs;
 use super::options::CaptureArgs;
 use super::progress::Progress;
 use super::{Status, conclude, require_root, summary};
-use crate::capture::Options;
-use crate::error::Usage;
-use crate::launch::{self, Follower, Gate, News};
-use crate::recording::{Desk, Recorder};
-use crate::signals;
+use crate::capture::{CaptureOptions, Recorder};
+use crate::commands::run::{self, Follower, Gate, ParentSignals};
+use crate::os::signals;
 use crate::target::identity;
-use crate::timeline::Numbers;
 
 const EXAMPLES: &str = "\
 With no window, the whole job is recorded. Step 0 is its first.
@@ -30,7 +29,7 @@ Exit status: the job's, unless that is 0; then 0 complete, 1 failed, 3 written b
 pub struct Args {
     /// Only these ranks, such as 0,4-7
     #[arg(long, visible_alias = "rank-list", help_heading = "Job", value_name = "LIST")]
-    ranks: Option<Numbers>,
+    ranks: Option<RangeSet>,
 
     #[command(flatten)]
     capture: CaptureArgs,
@@ -49,27 +48,32 @@ pub fn run(args: Args) -> u8 {
         Err(error) => return conclude(Err(error)),
     };
     let mut desk = Some(desk);
-    let outcome = launch::run(&args.command, |gate, news| {
-        desk.take().map_or(Status::Failed as u8, |desk| conclude(trace(&args, &options, desk, gate, news)))
+    let outcome = run::run(&args.command, |gate, news| {
+        desk.take().map_or(Status::Failed as u8, |desk| {
+            conclude(trace(&args, &options, desk, gate, news))
+        })
     });
     match outcome {
         Ok((0, tracer)) if [Status::Complete as u8, Status::Incomplete as u8].contains(&tracer) => tracer,
         Ok((0, _)) => Status::Failed as u8,
         Ok((job, _)) => job,
         Err((status, error)) => {
-            desk.into_iter().for_each(Desk::discard);
+            desk.into_iter().for_each(TraceWriter::discard);
             conclude(Err(error));
             status
         }
     }
 }
 
-fn prepare(args: &Args) -> Result<(Options, Desk)> {
+fn prepare(args: &Args) -> Result<(CaptureOptions, TraceWriter)> {
     args.destination.check()?;
     let mut options = args.capture.options()?;
     args.destination.complete(&mut options);
-    if options.start_time.is_some() || options.inside.counts_by_job {
-        bail!(Usage("run counts steps from the job's start\nUse --start-step, or attach.".into()));
+    if options.start_time.is_some() || options.python.counts_by_job {
+        bail!(Usage::new(
+            "run counts steps from the job's start",
+            "Use --start-step, or attach."
+        ));
     } else if options.marking_function().is_some() {
         bail!(Usage(
             "a job that is starting may not have defined the function yet\nUse attach for a py: marker."
@@ -77,18 +81,28 @@ fn prepare(args: &Args) -> Result<(Options, Desk)> {
         ));
     }
     require_root("run -- COMMAND")?;
-    Ok((options, args.destination.open(&identity::host_name(), &args.capture.provenance())?))
+    Ok((
+        options,
+        args.destination
+            .open(&identity::host_name(), &args.capture.provenance())?,
+    ))
 }
 
-fn trace(args: &Args, options: &Options, desk: Desk, gate: Gate, mut news: News) -> Result<Status> {
+fn trace(
+    args: &Args,
+    options: &CaptureOptions,
+    desk: TraceWriter,
+    gate: Gate,
+    mut news: ParentSignals,
+) -> Result<Status> {
     let (mut recorder, mut progress) = (Recorder::start(desk)?, Progress::beside_job(options));
     progress.catch_interruptions()?;
     signals::survive_size_limit()?;
     let followed =
         Follower::new(gate, options, args.ranks.as_ref(), &mut recorder).run(&mut news, &mut progress);
     let desk = recorder.stop()?;
-    let ending = followed
-        .and_then(|(team, threads)| Ok((launch::ending(&team, options, args.ranks.as_ref())?, threads)));
+    let ending =
+        followed.and_then(|(team, threads)| Ok((run::ending(&team, options, args.ranks.as_ref())?, threads)));
     progress.warnings.flush();
     let (ending, threads) = match ending {
         Ok(ending) => ending,
@@ -97,8 +111,11 @@ fn trace(args: &Args, options: &Options, desk: Desk, gate: Gate, mut news: News)
             return Err(error);
         }
     };
-    let status =
-        summary::show(&args.destination.finish(desk, ending)?, &mut progress.warnings, args.destination.json);
+    let status = summary::show(
+        &args.destination.finish(desk, ending)?,
+        &mut progress.warnings,
+        args.destination.json,
+    );
     threads.into_iter().for_each(|thread| drop(thread.join()));
     Ok(status)
 }

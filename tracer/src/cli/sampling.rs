@@ -1,11 +1,10 @@
 //! The options of a capture that ask for stacks and counters.
 
 use clap::{ValueEnum, value_parser};
+use tracer_analysis::model::{MILLISECOND, Time, Usage};
 
-use crate::error::Usage;
-use crate::sources::sampler::Wanted;
+use crate::sources::sampler::SamplingOptions;
 use crate::sources::system::{device, host};
-use crate::timeline::{MILLISECOND, Time};
 
 const HEADING: &str = "What the host and the device were doing";
 /// It shares no period with a step of a round length.
@@ -56,18 +55,27 @@ enum HostPart {
 }
 
 fn parse_threshold(text: &str) -> Result<Time, &'static str> {
-    let milliseconds =
-        text.trim().trim_end_matches("ms").parse::<f64>().ok().filter(|it| (0.0..1e9).contains(it));
-    milliseconds.map(|it| (it * MILLISECOND as f64) as Time).ok_or("expected milliseconds, such as 1 or 0.5")
+    let milliseconds = text
+        .trim()
+        .trim_end_matches("ms")
+        .parse::<f64>()
+        .ok()
+        .filter(|it| (0.0..1e9).contains(it));
+    milliseconds
+        .map(|it| (it * MILLISECOND as f64) as Time)
+        .ok_or("expected milliseconds, such as 1 or 0.5")
 }
 
 impl SamplingArgs {
-    pub fn wanted(&self) -> Result<Wanted, Usage> {
-        let (stacks, system_calls) =
-            (self.with_stack || self.with_native_stack, self.host_sys.contains(&HostPart::Osrt));
+    pub fn wanted(&self) -> Result<SamplingOptions, Usage> {
+        let (stacks, system_calls) = (
+            self.with_stack || self.with_native_stack,
+            self.host_sys.contains(&HostPart::Osrt),
+        );
         if self.sample_rate.is_some() && !stacks && !system_calls {
-            return Err(Usage(
-                "--sample-rate has nothing to sample\nAdd --with-stack or --host-sys osrt.".into(),
+            return Err(Usage::new(
+                "--sample-rate has nothing to sample",
+                "Add --with-stack or --host-sys osrt.",
             ));
         }
         let host = [
@@ -84,13 +92,17 @@ impl SamplingArgs {
             (self.sys_io, device::Part::Io),
             (self.sys_interconnection, device::Part::Interconnection),
         ];
-        Ok(Wanted {
+        Ok(SamplingOptions {
             stacks,
             native_frames: self.with_native_stack,
             system_calls,
             rate: self.sample_rate.unwrap_or(RATE),
             collections: self.gc_detect_threshold,
-            host: host.into_iter().filter(|it| self.host_sys.contains(&it.0)).map(|it| it.1).collect(),
+            host: host
+                .into_iter()
+                .filter(|it| self.host_sys.contains(&it.0))
+                .map(|it| it.1)
+                .collect(),
             device: device.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
             state_is_extra: !self.npu_sys,
         })
@@ -99,12 +111,19 @@ impl SamplingArgs {
     /// By the option's long name.
     pub fn provenance(&self) -> [(&'static str, Option<String>); 8] {
         let flag = |is_set: bool| is_set.then(|| "true".into());
-        let parts: Vec<String> = self.host_sys.iter().map(|it| format!("{it:?}").to_lowercase()).collect();
+        let parts: Vec<String> = self
+            .host_sys
+            .iter()
+            .map(|it| format!("{it:?}").to_lowercase())
+            .collect();
         [
             ("with-stack", flag(self.with_stack)),
             ("with-native-stack", flag(self.with_native_stack)),
             ("sample-rate", self.sample_rate.map(|it| it.to_string())),
-            ("gc-detect-threshold", self.gc_detect_threshold.map(|it| (it as f64 / 1e6).to_string())),
+            (
+                "gc-detect-threshold",
+                self.gc_detect_threshold.map(|it| (it as f64 / 1e6).to_string()),
+            ),
             ("host-sys", (!parts.is_empty()).then(|| parts.join(", "))),
             ("npu-sys", flag(self.npu_sys)),
             ("sys-io", flag(self.sys_io)),

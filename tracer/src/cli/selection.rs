@@ -1,21 +1,21 @@
 //! The options that choose ranks and steps of a capture that is read.
 
-use crate::recording::Cut;
-use crate::timeline::Numbers;
+use tracer_analysis::merge::Selection;
+use tracer_analysis::model::RangeSet;
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct SelectionArgs {
     /// Only these ranks, such as 0,4-7
     #[arg(long, alias = "rank", value_name = "LIST")]
-    pub ranks: Option<Numbers>,
+    pub ranks: Option<RangeSet>,
 
     /// Only these steps; of several traces, by their numbers once they are merged
     #[arg(long, alias = "step", value_name = "LIST")]
-    pub steps: Option<Numbers>,
+    pub steps: Option<RangeSet>,
 }
 
-impl From<Selection> for Cut {
-    fn from(Selection { ranks, steps }: Selection) -> Self {
+impl From<SelectionArgs> for Selection {
+    fn from(SelectionArgs { ranks, steps }: SelectionArgs) -> Self {
         Self { ranks, steps }
     }
 }

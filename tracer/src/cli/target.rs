@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use clap::builder::NonEmptyStringValueParser;
 
 use super::terminal;
-use crate::capture::{Job, OLD_MSPTI_COST};
+use crate::capture::{OLD_MSPTI_COST, TracedProcess};
 use crate::target::Trainer;
 
 #[derive(clap::Args)]
@@ -22,11 +22,17 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// Asks, if it matters for these trainers of this host and somebody is there to answer.
     pub fn allows_old_mspti(&self, trainers: &[Trainer]) -> bool {
-        let matters = || trainers.iter().any(|trainer| Job::of(trainer).is_ok_and(|job| job.needs_consent()));
+        let matters = || {
+            trainers
+                .iter()
+                .any(|trainer| TracedProcess::of(trainer).is_ok_and(|job| job.needs_consent()))
+        };
         if self.allow_old_mspti || !(io::stdin().is_terminal() && io::stderr().is_terminal() && matters()) {
             return self.allow_old_mspti;
         }
-        terminal::note(&format!("{OLD_MSPTI_COST}.\nWithout it, the trace has no kernels."));
+        terminal::note(&format!(
+            "{OLD_MSPTI_COST}.\nWithout it, the trace has no kernels."
+        ));
         terminal::confirm("Load libmspti? (--allow-old-mspti says yes) [y/N] ")
     }
 }

@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use log::{LevelFilter, Log, Metadata, Record};
-
-pub use crate::text::{padded, printable, quoted, shorten, wrap};
+use tracer_analysis::model::Diagnostic;
+pub use tracer_analysis::model::text::{padded, printable, shorten, wrap};
 
 /// A status line is on the screen, with no newline after it.
 static HAS_STATUS: AtomicBool = AtomicBool::new(false);
@@ -34,7 +34,11 @@ pub fn result_width() -> usize {
 }
 
 fn write(text: &str) {
-    let clear = if HAS_STATUS.swap(false, Ordering::Relaxed) { "\r\x1b[K" } else { "" };
+    let clear = if HAS_STATUS.swap(false, Ordering::Relaxed) {
+        "\r\x1b[K"
+    } else {
+        ""
+    };
     let _ = io::stderr().write_all(format!("{clear}{text}").as_bytes());
 }
 
@@ -60,14 +64,23 @@ pub fn note_outcome(written: io::Result<()>) {
         let is_device = || fs::metadata("/proc/self/fd/1").is_ok_and(|it| it.file_type().is_char_device());
         error.kind() == io::ErrorKind::BrokenPipe || (error.raw_os_error() == Some(libc::EIO) && is_device())
     };
-    if let Some(error) = written.and_then(|()| io::stdout().flush()).err().filter(|it| !has_gone(it)) {
+    if let Some(error) = written
+        .and_then(|()| io::stdout().flush())
+        .err()
+        .filter(|it| !has_gone(it))
+    {
         let _ = RESULT_ERROR.set(error);
     }
 }
 
 pub fn check_results() -> Result<()> {
-    let Some(error) = RESULT_ERROR.get() else { return Ok(()) };
-    bail!("cannot write to standard output: {error}\nFree some space, or send it elsewhere.")
+    let Some(error) = RESULT_ERROR.get() else {
+        return Ok(());
+    };
+    bail!(
+        Diagnostic::new(format!("cannot write to standard output: {error}"))
+            .with_advice("Free some space, or send it elsewhere.")
+    )
 }
 
 pub fn confirm(question: &str) -> bool {
@@ -89,15 +102,30 @@ pub fn warning(text: &str) {
     labelled("warning: ", "1;33", text);
 }
 
-pub fn error(text: &str) {
-    labelled("error: ", "1;31", text);
+pub fn error(diagnostic: &Diagnostic) {
+    labelled("error: ", "1;31", &with_advice(diagnostic));
+}
+
+/// The text, and the advice on the lines after it.
+pub fn with_advice(diagnostic: &Diagnostic) -> String {
+    match &diagnostic.advice {
+        Some(advice) => format!("{}\n{advice}", diagnostic.text),
+        None => diagnostic.text.clone(),
+    }
 }
 
 fn labelled(label: &str, colour: &str, text: &str) {
     let is_coloured =
         is_live() && !label.is_empty() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let shown = if is_coloured { format!("\x1b[{colour}m{label}\x1b[0m") } else { label.into() };
-    write(&format!("{shown}{}\n", wrap(text, label.len(), 2, width().unwrap_or(usize::MAX))));
+    let shown = if is_coloured {
+        format!("\x1b[{colour}m{label}\x1b[0m")
+    } else {
+        label.into()
+    };
+    write(&format!(
+        "{shown}{}\n",
+        wrap(text, label.len(), 2, width().unwrap_or(usize::MAX))
+    ));
 }
 
 struct Logger(Instant);
@@ -109,7 +137,11 @@ impl Log for Logger {
 
     fn log(&self, record: &Record) {
         let text = printable(&record.args().to_string());
-        write(&format!("[{:7.3} {}] {text}\n", self.0.elapsed().as_secs_f64(), record.target()));
+        write(&format!(
+            "[{:7.3} {}] {text}\n",
+            self.0.elapsed().as_secs_f64(),
+            record.target()
+        ));
     }
 
     fn flush(&self) {}
@@ -117,6 +149,10 @@ impl Log for Logger {
 
 pub fn start_logging(verbosity: u8) {
     if verbosity > 0 && log::set_boxed_logger(Box::new(Logger(Instant::now()))).is_ok() {
-        log::set_max_level(if verbosity == 1 { LevelFilter::Info } else { LevelFilter::Debug });
+        log::set_max_level(if verbosity == 1 {
+            LevelFilter::Info
+        } else {
+            LevelFilter::Debug
+        });
     }
 }

@@ -1,9 +1,8 @@
 //! A probed function's arguments: where they are, and what their bits mean.
 
 use serde::Deserialize;
+use tracer_analysis::model::{Arg, Name, Value, key, vocabulary};
 use tracer_common::probe::MAX_ARGS;
-
-use crate::timeline::{Arg, Name, Value, key, vocabulary};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,7 +17,11 @@ pub struct Argument {
 /// Among the integer and pointer arguments, from 1. It differs by architecture where a function returns
 /// a C++ object: x86-64 passes the place for it as a hidden first argument.
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(untagged, deny_unknown_fields, expecting = "expected a number, or { x86_64 = N, aarch64 = N }")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a number, or { x86_64 = N, aarch64 = N }"
+)]
 pub enum Position {
     Everywhere(u8),
     ByArchitecture { x86_64: u8, aarch64: u8 },
@@ -82,12 +85,17 @@ pub fn decode(arguments: &[Argument], words: &[u64; MAX_ARGS]) -> Vec<Arg> {
             Kind::HcclReduceOp => vocabulary::reduce_op(half).into(),
         }
     };
-    let mut args: Vec<Arg> =
-        arguments.iter().map(|argument| (argument.name.clone(), value(argument))).collect();
-    let data_type = arguments.iter().find(|argument| argument.kind == Kind::HcclDataType);
+    let mut args: Vec<Arg> = arguments
+        .iter()
+        .map(|argument| (argument.name.clone(), value(argument)))
+        .collect();
+    let data_type = arguments
+        .iter()
+        .find(|argument| argument.kind == Kind::HcclDataType);
     let count = data_type.and_then(|_| arguments.iter().find(|argument| argument.name == key::COUNT));
-    let bytes =
-        data_type.zip(count).and_then(|(kind, count)| vocabulary::data_bytes(word(kind) as u32, word(count)));
+    let bytes = data_type
+        .zip(count)
+        .and_then(|(kind, count)| vocabulary::data_bytes(word(kind) as u32, word(count)));
     args.extend(bytes.map(|bytes| (key::BYTES, bytes.into())));
     args
 }

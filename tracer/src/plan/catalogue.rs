@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use tracer_analysis::model::event::Role;
+use tracer_analysis::model::{Category, Diagnostic};
 use tracer_common::probe::MAX_ARGS;
 
 use super::arguments::{Argument, Position};
-use crate::timeline::Category;
-use crate::timeline::event::Role;
 
 const BUILT_IN: [(&str, &str); 8] = [
     ("torch.toml", include_str!("../../../symbols/torch.toml")),
@@ -71,7 +71,9 @@ pub struct Continuation {
 impl Continuation {
     /// Its name or prefix, given the name of the function that jumps to it.
     pub fn pattern(&self, from: &str) -> String {
-        self.symbol.clone().unwrap_or_else(|| format!("{from}{}", self.suffix.as_deref().unwrap_or_default()))
+        self.symbol
+            .clone()
+            .unwrap_or_else(|| format!("{from}{}", self.suffix.as_deref().unwrap_or_default()))
     }
 }
 
@@ -141,8 +143,9 @@ struct Fields {
 }
 
 pub fn built_in() -> Result<Vec<Row>> {
-    let files =
-        BUILT_IN.iter().map(|(name, text)| parse(text, false).with_context(|| format!("built-in {name}")));
+    let files = BUILT_IN
+        .iter()
+        .map(|(name, text)| parse(text, false).with_context(|| format!("built-in {name}")));
     Ok(files.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -150,23 +153,33 @@ pub fn built_in() -> Result<Vec<Row>> {
 pub fn load(path: &Path) -> Result<String> {
     let read = || {
         let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        File::open(path)?
+            .take(MAX_FILE_BYTES + 1)
+            .read_to_end(&mut bytes)?;
         ensure!(
             bytes.len() as u64 <= MAX_FILE_BYTES,
             "it is larger than 1 MiB, so it is not a list of probes"
         );
         let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
-            bail!("it is not UTF-8 text\nSave it as UTF-8, as TOML requires.");
+            bail!(Diagnostic::new("it is not UTF-8 text").with_advice("Save it as UTF-8, as TOML requires."));
         };
         let rows = parse(&text, true)?;
-        ensure!(!rows.is_empty(), "it lists no probe\nAdd a [[probe]] table with a library and a symbol.");
+        ensure!(
+            !rows.is_empty(),
+            Diagnostic::new("it lists no probe")
+                .with_advice("Add a [[probe]] table with a library and a symbol.")
+        );
         Ok(text)
     };
     read().with_context(|| format!("cannot use {}", path.display()))
 }
 
 pub fn users(texts: &[String]) -> Result<Vec<Row>> {
-    Ok(texts.iter().map(|text| parse(text, true)).collect::<Result<Vec<_>>>()?.concat())
+    Ok(texts
+        .iter()
+        .map(|text| parse(text, true))
+        .collect::<Result<Vec<_>>>()?
+        .concat())
 }
 
 fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {
@@ -189,7 +202,10 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
         symbols: list(own.symbol.or(defaults.symbol)),
         name: own.name.or(defaults.name),
         level,
-        level_without_mspti: own.level_without_mspti.or(defaults.level_without_mspti).unwrap_or(level),
+        level_without_mspti: own
+            .level_without_mspti
+            .or(defaults.level_without_mspti)
+            .unwrap_or(level),
         category: own.category.or(defaults.category),
         role: own.role.or(defaults.role).unwrap_or_default(),
         end: own.end.or(defaults.end).unwrap_or_default(),
@@ -202,7 +218,11 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
     };
 
     for (field, patterns) in [("library", &row.libraries), ("symbol", &row.symbols)] {
-        ensure!(!patterns.is_empty(), "it has no {field}\nAdd a line such as: {field} = \"NAME\"");
+        ensure!(
+            !patterns.is_empty(),
+            Diagnostic::new(format!("it has no {field}"))
+                .with_advice(format!("Add a line such as: {field} = \"NAME\""))
+        );
         for pattern in patterns {
             check_pattern(field, pattern)?;
         }
@@ -213,19 +233,43 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
             "each entry of continues_in takes either a suffix or a symbol"
         );
     }
-    for symbol in row.continues_in.iter().filter_map(|continuation| continuation.symbol.as_deref()) {
+    for symbol in row
+        .continues_in
+        .iter()
+        .filter_map(|continuation| continuation.symbol.as_deref())
+    {
         check_pattern("the symbol of continues_in", symbol)?;
     }
     ensure!(
         !(row.ends_at_jump && row.returns_status),
-        "a function that ends at a jump has no status yet\nDrop ends_at_jump or returns_status."
+        Diagnostic::new("a function that ends at a jump has no status yet")
+            .with_advice("Drop ends_at_jump or returns_status.")
     );
-    ensure!(row.level.max(row.level_without_mspti) <= MAX_LEVEL, "its level must be 0, 1 or 2");
-    let mut positions = row.args.iter().map(|argument| argument.at).chain(row.text.map(|text| text.at));
-    ensure!(positions.all(Position::is_valid), "an argument's `at` must be from 1 to {MAX_ARGS}");
-    if let Some(argument) = row.args.iter().find(|it| ["step", "inferred", "shifted_ns"].contains(&&*it.name))
+    ensure!(
+        row.level.max(row.level_without_mspti) <= MAX_LEVEL,
+        "its level must be 0, 1 or 2"
+    );
+    let mut positions = row
+        .args
+        .iter()
+        .map(|argument| argument.at)
+        .chain(row.text.map(|text| text.at));
+    ensure!(
+        positions.all(Position::is_valid),
+        "an argument's `at` must be from 1 to {MAX_ARGS}"
+    );
+    if let Some(argument) = row
+        .args
+        .iter()
+        .find(|it| ["step", "inferred", "shifted_ns"].contains(&&*it.name))
     {
-        bail!("the trace uses the argument name {:?} itself\nChoose another.", argument.name);
+        bail!(
+            Diagnostic::new(format!(
+                "the trace uses the argument name {:?} itself",
+                argument.name
+            ))
+            .with_advice("Choose another.")
+        );
     }
     Ok(row)
 }
@@ -233,7 +277,10 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
 fn check_pattern(field: &str, pattern: &str) -> Result<()> {
     let stem = pattern.strip_suffix('*').unwrap_or(pattern);
     let is_plain = !stem.is_empty() && !stem.contains('*') && stem.trim() == stem;
-    ensure!(is_plain, "{field} {pattern:?} is neither a name nor a prefix followed by *");
+    ensure!(
+        is_plain,
+        "{field} {pattern:?} is neither a name nor a prefix followed by *"
+    );
     Ok(())
 }
 
@@ -252,14 +299,22 @@ mod tests {
         let returning: Vec<&Row> = rows.iter().filter(|row| row.end == End::Return).collect();
         assert!(!returning.is_empty());
         for row in returning {
-            assert!(row.libraries.iter().all(|name| never_throws.contains(&name.as_str())), "{row:?}");
+            assert!(
+                row.libraries
+                    .iter()
+                    .all(|name| never_throws.contains(&name.as_str())),
+                "{row:?}"
+            );
         }
     }
 
     #[test]
     fn a_row_takes_what_it_omits_from_the_defaults_and_ends_by_exits() {
-        let rows =
-            parse("[defaults]\nlibrary = 'a.so'\nlevel = 1\n[[probe]]\nsymbol = ['f', 'g*']", true).unwrap();
+        let rows = parse(
+            "[defaults]\nlibrary = 'a.so'\nlevel = 1\n[[probe]]\nsymbol = ['f', 'g*']",
+            true,
+        )
+        .unwrap();
         assert_eq!(
             (&rows[0].libraries[..], rows[0].level, rows[0].end),
             (&["a.so".to_string()][..], 1, End::Exits)

@@ -13,15 +13,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use log::{debug, info};
+use tracer_analysis::model::event::{ExitSeen, Role};
+use tracer_analysis::model::{Diagnostic, Name, StepRule};
 use tracer_common::probe::MAX_SITES;
 
 use self::catalogue::{End, Row};
 pub use self::code::getter_offset;
 use crate::target::elf::{Elf, Symbol};
 use crate::target::{MappedFile, Maps};
-use crate::timeline::Name;
-use crate::timeline::assemble::StepRule;
-use crate::timeline::event::{ExitSeen, Role};
 
 /// What ends a step.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -99,7 +98,15 @@ impl Plan {
         }
         let rows = rows.into_iter().map(Arc::new).collect();
         let (files, probes, refusals) = Default::default();
-        Ok(Self { rows, level, marker, may_probe_returns, files, probes, refusals })
+        Ok(Self {
+            rows,
+            level,
+            marker,
+            may_probe_returns,
+            files,
+            probes,
+            refusals,
+        })
     }
 
     /// Looks the rows up in each file that has been mapped since the last call.
@@ -115,31 +122,43 @@ impl Plan {
         for index in first_new..self.files.len() {
             if let Err(error) = self.resolve_file(index) {
                 info!("{error:#}");
-                self.refusals.insert(self.files[index].name().into(), "its file cannot be read as ELF");
+                self.refusals
+                    .insert(self.files[index].name().into(), "its file cannot be read as ELF");
             }
         }
         self.make_up_for_missing_symbols();
         let sites: usize = self.probes.iter().map(|probe| probe.sites.len()).sum();
         ensure!(
             sites <= MAX_SITES as usize,
-            "the probes need {sites} sites, and {MAX_SITES} is the limit\nUse longer prefixes in --symbols."
+            Diagnostic::new(format!(
+                "the probes need {sites} sites, and {MAX_SITES} is the limit"
+            ))
+            .with_advice("Use longer prefixes in --symbols.")
         );
         Ok(())
     }
 
     fn resolve_file(&mut self, file: usize) -> Result<()> {
-        let is_wanted =
-            |row: &&Arc<Row>| row.libraries.iter().any(|pattern| self.files[file].is_named(pattern));
+        let is_wanted = |row: &&Arc<Row>| {
+            row.libraries
+                .iter()
+                .any(|pattern| self.files[file].is_named(pattern))
+        };
         let rows = self.rows.iter().filter(is_wanted);
-        let wanted: Vec<(Arc<Row>, &str)> =
-            rows.flat_map(|row| row.symbols.iter().map(|it| (row.clone(), &**it))).collect();
+        let wanted: Vec<(Arc<Row>, &str)> = rows
+            .flat_map(|row| row.symbols.iter().map(|it| (row.clone(), &**it)))
+            .collect();
         if wanted.is_empty() {
             return Ok(());
         }
         let elf = self.files[file].elf()?;
         let found = elf.functions(&wanted.iter().map(|(_, pattern)| *pattern).collect::<Vec<_>>())?;
         let name = self.files[file].name();
-        for ((_, pattern), _) in wanted.iter().zip(&found).filter(|(_, symbols)| symbols.is_empty()) {
+        for ((_, pattern), _) in wanted
+            .iter()
+            .zip(&found)
+            .filter(|(_, symbols)| symbols.is_empty())
+        {
             debug!("{name} does not define {pattern}");
         }
         let rows: Vec<Arc<Row>> = wanted.into_iter().map(|(row, _)| row).collect();
@@ -162,21 +181,37 @@ impl Plan {
         symbol: &Symbol,
     ) -> Result<(), &'static str> {
         let ends_step = matches!(self.marker, StepMarker::Function { .. })
-            && self.rows.last().is_some_and(|marker_row| Arc::ptr_eq(marker_row, row));
+            && self
+                .rows
+                .last()
+                .is_some_and(|marker_row| Arc::ptr_eq(marker_row, row));
         let mut sites = self.sites_of(file, elf, symbol)?;
         let entry = sites[0];
-        if let Some(earlier) = self.probes.iter_mut().find(|probe| probe.sites[0].address == entry.address) {
+        if let Some(earlier) = self
+            .probes
+            .iter_mut()
+            .find(|probe| probe.sites[0].address == entry.address)
+        {
             earlier.ends_step |= ends_step;
             return Ok(());
         }
         match row.end {
             End::None => sites.truncate(1),
             End::Return if self.may_probe_returns => {
-                sites = vec![entry, Site { kind: SiteKind::ReturnProbe, ..entry }]
+                sites = vec![
+                    entry,
+                    Site {
+                        kind: SiteKind::ReturnProbe,
+                        ..entry
+                    },
+                ]
             }
             End::Return | End::Exits => sites.extend(self.continuation_exits(row, symbol)),
         }
-        for site in sites.iter_mut().filter(|site| row.ends_at_jump && site.kind == SiteKind::Jump) {
+        for site in sites
+            .iter_mut()
+            .filter(|site| row.ends_at_jump && site.kind == SiteKind::Jump)
+        {
             site.kind = SiteKind::Return;
         }
         let exit = match sites.get(1).map(|site| site.kind) {
@@ -185,7 +220,15 @@ impl Plan {
             Some(_) => ExitSeen::Usually,
         };
         let name = Name::new(row.name.as_deref().unwrap_or(&symbol.name));
-        self.probes.push(Probe { row: row.clone(), name, role: row.role, exit, ends_step, file, sites });
+        self.probes.push(Probe {
+            row: row.clone(),
+            name,
+            role: row.role,
+            exit,
+            ends_step,
+            file,
+            sites,
+        });
         Ok(())
     }
 
@@ -205,8 +248,12 @@ impl Plan {
                 is_emulated: code::is_emulated(&code, at),
             })
         };
-        let all = std::iter::once((SiteKind::Entry, chosen.entry)).chain(returns).chain(jumps);
-        all.map(site).collect::<Option<_>>().ok_or("its code is not mapped")
+        let all = std::iter::once((SiteKind::Entry, chosen.entry))
+            .chain(returns)
+            .chain(jumps);
+        all.map(site)
+            .collect::<Option<_>>()
+            .ok_or("its code is not mapped")
     }
 
     fn continuation_exits(&self, row: &Row, symbol: &Symbol) -> Vec<Site> {
@@ -214,8 +261,14 @@ impl Plan {
         for continuation in &row.continues_in {
             let pattern = continuation.pattern(&symbol.name);
             for (index, file) in self.files.iter().enumerate() {
-                let holds_it = continuation.library.as_slice().iter().any(|name| file.is_named(name));
-                let Some(elf) = holds_it.then(|| file.elf().ok()).flatten() else { continue };
+                let holds_it = continuation
+                    .library
+                    .as_slice()
+                    .iter()
+                    .any(|name| file.is_named(name));
+                let Some(elf) = holds_it.then(|| file.elf().ok()).flatten() else {
+                    continue;
+                };
                 for function in elf.functions(&[&pattern]).unwrap_or_default().concat() {
                     sites.extend(self.sites_of(index, &elf, &function).unwrap_or_default());
                 }
@@ -226,16 +279,31 @@ impl Plan {
     }
 
     fn make_up_for_missing_symbols(&mut self) {
-        let has =
-            |plan: &Self, role, level| plan.probes.iter().any(|it| it.role == role && it.row.level <= level);
-        let (can_close, sees_enqueues) =
-            (has(self, Role::RangeClose, 0), has(self, Role::Enqueue, self.level));
+        let has = |plan: &Self, role, level| {
+            plan.probes
+                .iter()
+                .any(|it| it.role == role && it.row.level <= level)
+        };
+        let (can_close, sees_enqueues) = (
+            has(self, Role::RangeClose, 0),
+            has(self, Role::Enqueue, self.level),
+        );
         for probe in &mut self.probes {
             match probe.row.role {
                 Role::Sequence => {
-                    probe.role = if sees_enqueues { Role::Sequence } else { Role::SequenceAndEnqueue }
+                    probe.role = if sees_enqueues {
+                        Role::Sequence
+                    } else {
+                        Role::SequenceAndEnqueue
+                    }
                 }
-                Role::RangeOpen => probe.exit = if can_close { ExitSeen::Usually } else { ExitSeen::Never },
+                Role::RangeOpen => {
+                    probe.exit = if can_close {
+                        ExitSeen::Usually
+                    } else {
+                        ExitSeen::Never
+                    }
+                }
                 Role::MarkerOpen => probe.exit = ExitSeen::Usually,
                 _ => {}
             }
@@ -246,7 +314,10 @@ impl Plan {
     pub fn catalogued_libraries(&self) -> Vec<&[String]> {
         let mut groups: Vec<&[String]> = Vec::new();
         for row in &self.rows {
-            if groups.iter().all(|group| !group.iter().any(|name| row.libraries.contains(name))) {
+            if groups
+                .iter()
+                .all(|group| !group.iter().any(|name| row.libraries.contains(name)))
+            {
                 groups.push(&row.libraries);
             }
         }
@@ -257,7 +328,10 @@ impl Plan {
     pub fn finds_steps(&self) -> bool {
         self.probes.iter().any(|probe| match self.marker {
             StepMarker::Optimizer => {
-                matches!(probe.role, Role::RangeOpen | Role::Gradient | Role::Graph | Role::Jit)
+                matches!(
+                    probe.role,
+                    Role::RangeOpen | Role::Gradient | Role::Graph | Role::Jit
+                )
             }
             StepMarker::Range(_) => matches!(probe.role, Role::RangeOpen | Role::MarkerOpen),
             StepMarker::Function { .. } => probe.ends_step,
@@ -288,28 +362,47 @@ impl Plan {
     }
 
     pub fn records(&self, probe: &Probe, has_mspti: bool) -> bool {
-        let level = if has_mspti { probe.row.level } else { probe.row.level_without_mspti };
+        let level = if has_mspti {
+            probe.row.level
+        } else {
+            probe.row.level_without_mspti
+        };
         let is_slice = probe.role != Role::Scaler;
         probe.role != Role::Task && ((is_slice && level <= self.level) || self.counts_steps(probe))
     }
 
     /// Why each symbol that the user listed for this level has no probe.
     pub fn users_misses(&self) -> Vec<String> {
-        let rows = self.rows.iter().filter(|row| row.is_users && row.level <= self.level);
+        let rows = self
+            .rows
+            .iter()
+            .filter(|row| row.is_users && row.level <= self.level);
         let symbols = rows.flat_map(|row| row.symbols.iter().map(move |symbol| (row, symbol)));
-        symbols.filter_map(|(row, symbol)| self.why_not(&row.libraries, symbol)).collect()
+        symbols
+            .filter_map(|(row, symbol)| self.why_not(&row.libraries, symbol))
+            .collect()
     }
 
     /// Why this symbol has no probe, unless it has one.
     pub fn why_not(&self, libraries: &[String], symbol: &str) -> Option<String> {
-        let matches =
-            |name: &str| symbol.strip_suffix('*').map_or(name == symbol, |prefix| name.starts_with(prefix));
-        let files: Vec<&MappedFile> =
-            self.files.iter().filter(|file| libraries.iter().any(|it| file.is_named(it))).collect();
-        let refusal =
-            self.refusals.iter().find(|(name, _)| matches(name) || files.iter().any(|it| it.name() == *name));
+        let matches = |name: &str| {
+            symbol
+                .strip_suffix('*')
+                .map_or(name == symbol, |prefix| name.starts_with(prefix))
+        };
+        let files: Vec<&MappedFile> = self
+            .files
+            .iter()
+            .filter(|file| libraries.iter().any(|it| file.is_named(it)))
+            .collect();
+        let refusal = self
+            .refusals
+            .iter()
+            .find(|(name, _)| matches(name) || files.iter().any(|it| it.name() == *name));
         let is_defined = |file: &&MappedFile| {
-            file.elf().and_then(|elf| elf.functions(&[symbol])).is_ok_and(|found| !found[0].is_empty())
+            file.elf()
+                .and_then(|elf| elf.functions(&[symbol]))
+                .is_ok_and(|found| !found[0].is_empty())
         };
         let libraries = libraries.join(" or ");
         if files.is_empty() {

@@ -6,12 +6,12 @@
 use std::ops::RangeInclusive;
 
 use nix::time::ClockId;
-use serde::{Deserialize, Serialize};
+use tracer_analysis::model::process_group::{BATCH, PendingWork, ProcessGroup};
+use tracer_analysis::model::{MILLISECOND, Time};
 
-use super::clock;
+use crate::os::clock;
 use crate::plan::getter_offset;
 use crate::target::{Bytes, MappedFile, Maps, Memory, Process};
-use crate::timeline::{MILLISECOND, Time};
 
 /// The name, the library and the mangled class.
 const BACKENDS: [(&str, &str, &str); 2] = [
@@ -39,44 +39,11 @@ const OPERATIONS: [&str; 18] = [
     "reduce_scatter",
     BATCH,
 ];
-/// `batch_isend_irecv`. From CANN 9 on it is one piece of work of the type `COALESCED`, which repeats the last number.
-/// Before that its type is `UNKNOWN`, and it takes a number, on those ranks alone that call it.
-pub const BATCH: &str = "batch_isend_irecv";
 const UNKNOWN_TYPE: u8 = 100;
-const MOST_PENDING: usize = 4096;
+const MAX_PENDING: usize = 4096;
 const LARGEST_OFFSET: usize = 8192;
 /// The unit of a process's start time.
 const TICK: Time = 10 * MILLISECOND;
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct Group {
-    pub backend: String,
-    /// The same on all its ranks. Before torch 2.3 only the default group has one.
-    pub name: Option<String>,
-    /// What the job made it for, such as `PIPELINE_MODEL_PARALLEL_GROUP`.
-    pub description: Option<String>,
-    pub size: Option<u32>,
-    /// This process's, in it.
-    pub rank: Option<u32>,
-    /// The sequence number of the last collective that was issued.
-    pub issued: u64,
-    /// Transfers have been seen to take numbers here, so the same collective has another number on another rank.
-    pub counts_transfers: bool,
-    pub last_operation: Option<String>,
-    pub last_elements: Option<u64>,
-    /// What the device has not finished, the oldest first. `None` where the group does not watch for that.
-    pub pending: Option<Vec<Pending>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct Pending {
-    /// `None` for a transfer: a send, a receive or a batch of them.
-    pub sequence: Option<u64>,
-    pub operation: Option<String>,
-    /// Since it was issued.
-    #[serde(rename = "age_ns")]
-    pub age: Option<Time>,
-}
 
 /// An entry of the watchdog's list.
 struct Work {
@@ -89,7 +56,11 @@ struct Work {
 impl Work {
     fn operation(&self) -> Option<&'static str> {
         self.kind.and_then(|kind| {
-            if kind == UNKNOWN_TYPE { Some(BATCH) } else { OPERATIONS.get(usize::from(kind)).copied() }
+            if kind == UNKNOWN_TYPE {
+                Some(BATCH)
+            } else {
+                OPERATIONS.get(usize::from(kind)).copied()
+            }
         })
     }
 
@@ -98,26 +69,25 @@ impl Work {
     }
 }
 
-impl Group {
-    fn take_pending(&mut self, works: &[Work]) {
-        // torch_npu 2.1 numbers sends and receives too.
-        let is_numbered_transfer = |[before, work]: &[Work; 2]| {
-            work.is_transfer() && before.number.zip(work.number).is_some_and(|(before, own)| own > before)
-        };
-        self.counts_transfers |= works.iter().any(|it| it.kind == Some(UNKNOWN_TYPE))
-            || works.array_windows().any(is_numbered_transfer);
-        let describe = |work: &Work| Pending {
-            sequence: work.number.filter(|it| !work.is_transfer() && *it <= self.issued),
-            operation: work.operation().map(Into::into),
-            age: work.age,
-        };
-        self.pending = Some(works.iter().map(describe).collect());
-    }
-
-    pub fn title(&self) -> String {
-        let description = self.description.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
-        format!("group {}{description}", self.name.as_deref().unwrap_or("with no name"))
-    }
+fn take_pending(group: &mut ProcessGroup, works: &[Work]) {
+    // torch_npu 2.1 numbers sends and receives too.
+    let is_numbered_transfer = |[before, work]: &[Work; 2]| {
+        work.is_transfer()
+            && before
+                .number
+                .zip(work.number)
+                .is_some_and(|(before, own)| own > before)
+    };
+    group.counts_transfers |= works.iter().any(|it| it.kind == Some(UNKNOWN_TYPE))
+        || works.array_windows().any(is_numbered_transfer);
+    let describe = |work: &Work| PendingWork {
+        sequence: work
+            .number
+            .filter(|it| !work.is_transfer() && *it <= group.issued),
+        operation: work.operation().map(Into::into),
+        age: work.age,
+    };
+    group.pending = Some(works.iter().map(describe).collect());
 }
 
 /// Addresses of virtual tables are as an object holds them.
@@ -130,7 +100,7 @@ struct Class {
     sequence: usize,
 }
 
-pub struct Groups<'a> {
+pub struct ProcessGroupReader<'a> {
     memory: Memory,
     maps: &'a Maps,
     classes: Vec<Class>,
@@ -144,7 +114,7 @@ fn member(file: &MappedFile, getter: &str) -> Option<usize> {
     getter_offset(&elf.code(elf.functions(&[getter]).ok()?[0].first()?)?).filter(|it| *it < LARGEST_OFFSET)
 }
 
-impl<'a> Groups<'a> {
+impl<'a> ProcessGroupReader<'a> {
     pub fn of(process: &Process, maps: &'a Maps) -> Self {
         let memory = Memory::of(process);
         let class = |(backend, library, class): (&'static str, &str, &str)| {
@@ -162,15 +132,24 @@ impl<'a> Groups<'a> {
                     .and_then(|it| memory.word(it, 0)),
             })
         };
-        let operation =
-            maps.find("libtorch_cpu.so").and_then(|it| member(it, "_ZNK4c10d4Work14retrieveOpTypeEv"));
+        let operation = maps
+            .find("libtorch_cpu.so")
+            .and_then(|it| member(it, "_ZNK4c10d4Work14retrieveOpTypeEv"));
         let classes = BACKENDS.into_iter().filter_map(class).collect();
-        Self { memory, maps, classes, operation, process_start: process.start_time() as Time * TICK }
+        Self {
+            memory,
+            maps,
+            classes,
+            operation,
+            process_start: process.start_time() as Time * TICK,
+        }
     }
 
     /// Follows a word that may be anything. A file's or a device's pages are never touched.
     fn object(&self, address: u64, length: usize) -> Option<Bytes> {
-        self.maps.mapping_at(address).filter(|it| !it.is_file() && address.is_multiple_of(8))?;
+        self.maps
+            .mapping_at(address)
+            .filter(|it| !it.is_file() && address.is_multiple_of(8))?;
         Some(self.memory.up_to(address, length))
     }
 
@@ -180,28 +159,46 @@ impl<'a> Groups<'a> {
     }
 
     /// Those that these stacks lead to, in the order of their names.
-    pub fn read<'s>(&self, stacks: impl Iterator<Item = &'s Bytes>) -> Vec<Group> {
-        let mut addresses: Vec<u64> = stacks.flat_map(|stack| stack.words().map(|(_, word)| word)).collect();
+    pub fn read<'s>(&self, stacks: impl Iterator<Item = &'s Bytes>) -> Vec<ProcessGroup> {
+        let mut addresses: Vec<u64> = stacks
+            .flat_map(|stack| stack.words().map(|(_, word)| word))
+            .collect();
         addresses.sort_unstable();
         addresses.dedup();
-        let is_watchdog = |it: &Bytes| self.classes.iter().any(|class| class.watchdog_table == it.word(0));
+        let is_watchdog = |it: &Bytes| {
+            self.classes
+                .iter()
+                .any(|class| class.watchdog_table == it.word(0))
+        };
         let watchdogs = addresses
             .iter()
             .filter_map(|it| self.object(*it, 64))
             .filter(|it| !it.0.is_empty() && is_watchdog(it));
-        let watched: Vec<u64> =
-            watchdogs.flat_map(|it| it.words().map(|(_, word)| word).collect::<Vec<_>>()).collect();
-        addresses
-            .extend(watched.into_iter().chain(self.classes.iter().filter_map(|class| class.default_group)));
+        let watched: Vec<u64> = watchdogs
+            .flat_map(|it| it.words().map(|(_, word)| word).collect::<Vec<_>>())
+            .collect();
+        addresses.extend(
+            watched
+                .into_iter()
+                .chain(self.classes.iter().filter_map(|class| class.default_group)),
+        );
         addresses.sort_unstable();
         addresses.dedup();
-        let mut groups: Vec<Group> =
-            addresses.into_iter().filter_map(|it| self.group(it, self.class_at(it)?)).collect();
-        groups.sort_by_key(|it| (it.name.as_ref().map(String::len), it.name.clone(), it.backend.clone()));
+        let mut groups: Vec<ProcessGroup> = addresses
+            .into_iter()
+            .filter_map(|it| self.group(it, self.class_at(it)?))
+            .collect();
+        groups.sort_by_key(|it| {
+            (
+                it.name.as_ref().map(String::len),
+                it.name.clone(),
+                it.backend.clone(),
+            )
+        });
         groups
     }
 
-    fn group(&self, address: u64, class: &Class) -> Option<Group> {
+    fn group(&self, address: u64, class: &Class) -> Option<ProcessGroup> {
         let object = self.object(address, class.sequence + 512)?;
         let issued = object.word(class.sequence)?;
         // The base class has the rank, the size and a level of debugging, and then the name.
@@ -216,27 +213,31 @@ impl<'a> Groups<'a> {
         let (rank, size) = place.map(|it| it.1).unzip();
         let description = place.and_then(|it| self.text(address, &object, it.0 + 32));
         let description = description.filter(|it| !["", "undefined", "default_pg"].contains(&it.as_str()));
-        let name =
-            name.filter(|it| !it.is_empty()).or((class.default_group == Some(address)).then(|| "0".into()));
-        let mut group = Group {
+        let name = name
+            .filter(|it| !it.is_empty())
+            .or((class.default_group == Some(address)).then(|| "0".into()));
+        let mut group = ProcessGroup {
             backend: class.backend.into(),
             name,
             description,
             size,
             rank,
             issued,
-            ..Group::default()
+            ..ProcessGroup::default()
         };
         self.read_status(&object, &mut group);
         if let Some(works) = self.pending_work(address, &object, class) {
-            group.take_pending(&works);
+            take_pending(&mut group, &works);
         }
         Some(group)
     }
 
     /// A `std::string` at an offset in an object. A short one holds its own characters.
     fn text(&self, address: u64, object: &Bytes, at: usize) -> Option<String> {
-        let (data, length) = (object.word(at)?, object.word(at + 8).filter(|it| *it < 256)? as usize);
+        let (data, length) = (
+            object.word(at)?,
+            object.word(at + 8).filter(|it| *it < 256)? as usize,
+        );
         (data == address + at as u64 + 16 || object.word(at + 16)? >= length.max(16) as u64).then_some(())?;
         let bytes = self.object(data, length + 1)?.0;
         let text = bytes
@@ -247,7 +248,7 @@ impl<'a> Groups<'a> {
 
     /// `ProcessGroupStatus` is behind a shared pointer: the numbers last enqueued, started and completed, the three
     /// operations' names, and then sizes.
-    fn read_status(&self, object: &Bytes, group: &mut Group) -> Option<()> {
+    fn read_status(&self, object: &Bytes, group: &mut ProcessGroup) -> Option<()> {
         let is_shared =
             |(at, word): &(usize, u64)| object.word(at + 8).is_some_and(|it| it.wrapping_add(16) == *word);
         let (enqueued, completed, [name, completed_name], elements) =
@@ -264,12 +265,17 @@ impl<'a> Groups<'a> {
             })?;
         group.counts_transfers = name == "UNKNOWN" || completed_name == "UNKNOWN";
         let name = operation_named(&name);
-        let pending = |sequence: i64| Pending {
+        let pending = |sequence: i64| PendingWork {
             sequence: Some(sequence as u64),
             operation: Some(name.clone()).filter(|_| sequence == enqueued),
             age: None,
         };
-        group.pending = Some((completed.max(0) + 1..=enqueued).take(MOST_PENDING).map(pending).collect());
+        group.pending = Some(
+            (completed.max(0) + 1..=enqueued)
+                .take(MAX_PENDING)
+                .map(pending)
+                .collect(),
+        );
         (group.last_operation, group.last_elements) = (Some(name), Some(elements));
         Some(())
     }
@@ -278,16 +284,21 @@ impl<'a> Groups<'a> {
     fn pending_work(&self, address: u64, object: &Bytes, class: &Class) -> Option<Vec<Work>> {
         const WORK: usize = 16;
         let (table, operation) = (class.work_table?, self.operation?);
-        let node =
-            |at: u64| self.object(at, WORK + operation + 512).filter(|it| it.word(WORK) == Some(table));
+        let node = |at: u64| {
+            self.object(at, WORK + operation + 512)
+                .filter(|it| it.word(WORK) == Some(table))
+        };
         let is_first = |(at, word): &(usize, u64)| {
             node(*word).is_some_and(|it| it.word(8) == Some(address + *at as u64))
         };
         let first = node(object.words().find(is_first)?.1);
         let now = clock::read(ClockId::CLOCK_MONOTONIC);
         let describe = |node: Bytes| {
-            let words: Vec<u64> =
-                node.words().filter(|(at, _)| *at > WORK + operation).map(|it| it.1).collect();
+            let words: Vec<u64> = node
+                .words()
+                .filter(|(at, _)| *at > WORK + operation)
+                .map(|it| it.1)
+                .collect();
             let issue = issues_among(&words, self.process_start..=now)
                 .find(|(start, _)| self.maps.mapping_at(*start as u64).is_none());
             Work {
@@ -297,7 +308,7 @@ impl<'a> Groups<'a> {
             }
         };
         let nodes = std::iter::successors(first, |it| node(it.word(0)?));
-        Some(nodes.take(MOST_PENDING).map(describe).collect())
+        Some(nodes.take(MAX_PENDING).map(describe).collect())
     }
 }
 
@@ -305,9 +316,12 @@ impl<'a> Groups<'a> {
 /// so they must follow its time-out in milliseconds, which newer releases follow with an extension that is mostly 0.
 fn issues_among(words: &[u64], lifetime: RangeInclusive<Time>) -> impl Iterator<Item = (Time, u64)> {
     let is_timeout = |word: u64| (100..1 << 33).contains(&word);
-    let after_timeout =
-        words.windows(4).filter(move |it| is_timeout(it[1]) || (it[1] == 0 && is_timeout(it[0])));
-    after_timeout.map(|it| (it[2] as Time, it[3])).filter(move |(start, _)| lifetime.contains(start))
+    let after_timeout = words
+        .windows(4)
+        .filter(move |it| is_timeout(it[1]) || (it[1] == 0 && is_timeout(it[0])));
+    after_timeout
+        .map(|it| (it[2] as Time, it[3]))
+        .filter(move |(start, _)| lifetime.contains(start))
 }
 
 /// From such as `_ALLGATHER_BASE`, to the name of Python's function.
@@ -315,23 +329,36 @@ fn operation_named(name: &str) -> String {
     if matches!(name, "UNKNOWN" | "COALESCED") {
         return BATCH.into();
     }
-    let name = name.to_ascii_lowercase().replace("_base", "").replace("_coalesced", "");
+    let name = name
+        .to_ascii_lowercase()
+        .replace("_base", "")
+        .replace("_coalesced", "");
     let name = name.trim_start_matches('_');
-    OPERATIONS.iter().find(|it| it.replace('_', "") == name).map_or(name, |it| it).into()
+    OPERATIONS
+        .iter()
+        .find(|it| it.replace('_', "") == name)
+        .map_or(name, |it| it)
+        .into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::timeline::SECOND;
+    use tracer_analysis::model::SECOND;
 
     #[test]
     fn padding_is_not_taken_for_the_start_of_a_collective() {
         let [early, padding, start] = [34, 4100, 4600].map(|it| (it * SECOND) as u64);
         let found = |words: &[u64]| issues_among(words, 4000 * SECOND..=5000 * SECOND).next();
 
-        assert_eq!(found(&[0, 0, padding, 1_800_000, start, 4]), Some((start as Time, 4)));
-        assert_eq!(found(&[0, 0, padding, 1_800_000, 0, start, 4]), Some((start as Time, 4)));
+        assert_eq!(
+            found(&[0, 0, padding, 1_800_000, start, 4]),
+            Some((start as Time, 4))
+        );
+        assert_eq!(
+            found(&[0, 0, padding, 1_800_000, 0, start, 4]),
+            Some((start as Time, 4))
+        );
         assert_eq!(found(&[0, 1_800_000, early, 0, 0, padding, 0]), None);
     }
 
@@ -341,18 +368,38 @@ mod tests {
         const SEND: u8 = 12;
         const COALESCED: u8 = 17;
         let read = |works: [(u8, u64); 2]| {
-            let mut group = Group { issued: 9, ..Group::default() };
-            group.take_pending(&works.map(|(kind, number)| Work {
-                kind: Some(kind),
-                number: Some(number),
-                age: None,
-            }));
-            (group.pending.unwrap().iter().map(|it| it.sequence).collect::<Vec<_>>(), group.counts_transfers)
+            let mut group = ProcessGroup {
+                issued: 9,
+                ..ProcessGroup::default()
+            };
+            take_pending(
+                &mut group,
+                &works.map(|(kind, number)| Work {
+                    kind: Some(kind),
+                    number: Some(number),
+                    age: None,
+                }),
+            );
+            (
+                group
+                    .pending
+                    .unwrap()
+                    .iter()
+                    .map(|it| it.sequence)
+                    .collect::<Vec<_>>(),
+                group.counts_transfers,
+            )
         };
 
-        assert_eq!(read([(ALL_REDUCE, 9), (COALESCED, 9)]), (vec![Some(9), None], false));
+        assert_eq!(
+            read([(ALL_REDUCE, 9), (COALESCED, 9)]),
+            (vec![Some(9), None], false)
+        );
         assert_eq!(read([(ALL_REDUCE, 9), (SEND, 9)]), (vec![Some(9), None], false));
         assert_eq!(read([(ALL_REDUCE, 8), (SEND, 9)]), (vec![Some(8), None], true));
-        assert_eq!(read([(UNKNOWN_TYPE, 8), (ALL_REDUCE, 9)]), (vec![None, Some(9)], true));
+        assert_eq!(
+            read([(UNKNOWN_TYPE, 8), (ALL_REDUCE, 9)]),
+            (vec![None, Some(9)], true)
+        );
     }
 }

@@ -2,8 +2,6 @@
 
 pub mod agent;
 pub mod bridge;
-mod child;
-mod clock;
 pub mod groups;
 pub mod probes;
 pub mod sampler;
@@ -13,5 +11,4 @@ pub mod system_call;
 pub mod threads;
 pub mod training_loop;
 
-pub use clock::Clock;
-pub use threads::{ThreadNames, vendor_profiler_is_running};
+pub use self::threads::{ThreadNames, vendor_profiler_is_running};

@@ -3,11 +3,11 @@
 use std::fs;
 
 use nix::time::ClockId;
-use serde::{Deserialize, Serialize};
+use tracer_analysis::model::snapshot::{BlockedCall, WaitKind};
+use tracer_analysis::model::{MICROSECOND, MILLISECOND, SECOND, Time};
 
-use super::clock;
+use crate::os::clock;
 use crate::target::{Memory, Process};
-use crate::timeline::{MICROSECOND, MILLISECOND, SECOND, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SystemCall {
@@ -16,16 +16,6 @@ pub struct SystemCall {
     pub args: [u64; 6],
     pub sp: u64,
     pub pc: u64,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Sleep,
-    Lock,
-    Io,
-    Child,
-    Other,
 }
 
 /// What a call's first argument is.
@@ -39,69 +29,78 @@ enum Object {
     Path,
 }
 
-const CALLS: &[(i64, &str, Kind, Object)] = &[
-    (libc::SYS_futex, "futex", Kind::Lock, Object::None),
-    (libc::SYS_flock, "flock", Kind::Lock, Object::Descriptor),
-    (libc::SYS_fcntl, "fcntl", Kind::Lock, Object::Descriptor),
-    (libc::SYS_semop, "semop", Kind::Lock, Object::None),
-    (libc::SYS_semtimedop, "semtimedop", Kind::Lock, Object::None),
-    (libc::SYS_nanosleep, "nanosleep", Kind::Sleep, Object::None),
-    (libc::SYS_clock_nanosleep, "clock_nanosleep", Kind::Sleep, Object::None),
-    (libc::SYS_rt_sigsuspend, "sigsuspend", Kind::Sleep, Object::None),
-    (libc::SYS_rt_sigtimedwait, "sigtimedwait", Kind::Sleep, Object::None),
-    (libc::SYS_restart_syscall, "a timed wait", Kind::Sleep, Object::None),
-    (libc::SYS_wait4, "wait4", Kind::Child, Object::None),
-    (libc::SYS_waitid, "waitid", Kind::Child, Object::None),
-    (libc::SYS_read, "read", Kind::Io, Object::Descriptor),
-    (libc::SYS_pread64, "pread", Kind::Io, Object::Descriptor),
-    (libc::SYS_readv, "readv", Kind::Io, Object::Descriptor),
-    (libc::SYS_write, "write", Kind::Io, Object::Descriptor),
-    (libc::SYS_pwrite64, "pwrite", Kind::Io, Object::Descriptor),
-    (libc::SYS_writev, "writev", Kind::Io, Object::Descriptor),
-    (libc::SYS_fsync, "fsync", Kind::Io, Object::Descriptor),
-    (libc::SYS_fdatasync, "fdatasync", Kind::Io, Object::Descriptor),
-    (libc::SYS_close, "close", Kind::Io, Object::None),
-    (libc::SYS_fstat, "fstat", Kind::Io, Object::Descriptor),
-    (libc::SYS_getdents64, "getdents", Kind::Io, Object::Descriptor),
-    (libc::SYS_recvfrom, "recv", Kind::Io, Object::Descriptor),
-    (libc::SYS_recvmsg, "recvmsg", Kind::Io, Object::Descriptor),
-    (libc::SYS_sendto, "send", Kind::Io, Object::Descriptor),
-    (libc::SYS_sendmsg, "sendmsg", Kind::Io, Object::Descriptor),
-    (libc::SYS_connect, "connect", Kind::Io, Object::Descriptor),
-    (libc::SYS_accept, "accept", Kind::Io, Object::Descriptor),
-    (libc::SYS_accept4, "accept", Kind::Io, Object::Descriptor),
-    (libc::SYS_ioctl, "ioctl", Kind::Io, Object::Descriptor),
-    (libc::SYS_openat, "open", Kind::Io, Object::Path),
-    (libc::SYS_newfstatat, "stat", Kind::Io, Object::Path),
-    (libc::SYS_statx, "stat", Kind::Io, Object::Path),
-    (libc::SYS_ppoll, "poll", Kind::Io, Object::Descriptors),
-    (libc::SYS_pselect6, "select", Kind::Io, Object::None),
-    (libc::SYS_epoll_pwait, "epoll_wait", Kind::Io, Object::None),
-    (libc::SYS_mmap, "mmap", Kind::Other, Object::None),
-    (libc::SYS_munmap, "munmap", Kind::Other, Object::None),
-    (libc::SYS_clone, "clone", Kind::Other, Object::None),
+const CALLS: &[(i64, &str, WaitKind, Object)] = &[
+    (libc::SYS_futex, "futex", WaitKind::Lock, Object::None),
+    (libc::SYS_flock, "flock", WaitKind::Lock, Object::Descriptor),
+    (libc::SYS_fcntl, "fcntl", WaitKind::Lock, Object::Descriptor),
+    (libc::SYS_semop, "semop", WaitKind::Lock, Object::None),
+    (libc::SYS_semtimedop, "semtimedop", WaitKind::Lock, Object::None),
+    (libc::SYS_nanosleep, "nanosleep", WaitKind::Sleep, Object::None),
+    (
+        libc::SYS_clock_nanosleep,
+        "clock_nanosleep",
+        WaitKind::Sleep,
+        Object::None,
+    ),
+    (
+        libc::SYS_rt_sigsuspend,
+        "sigsuspend",
+        WaitKind::Sleep,
+        Object::None,
+    ),
+    (
+        libc::SYS_rt_sigtimedwait,
+        "sigtimedwait",
+        WaitKind::Sleep,
+        Object::None,
+    ),
+    (
+        libc::SYS_restart_syscall,
+        "a timed wait",
+        WaitKind::Sleep,
+        Object::None,
+    ),
+    (libc::SYS_wait4, "wait4", WaitKind::Child, Object::None),
+    (libc::SYS_waitid, "waitid", WaitKind::Child, Object::None),
+    (libc::SYS_read, "read", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_pread64, "pread", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_readv, "readv", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_write, "write", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_pwrite64, "pwrite", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_writev, "writev", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_fsync, "fsync", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_fdatasync, "fdatasync", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_close, "close", WaitKind::Io, Object::None),
+    (libc::SYS_fstat, "fstat", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_getdents64, "getdents", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_recvfrom, "recv", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_recvmsg, "recvmsg", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_sendto, "send", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_sendmsg, "sendmsg", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_connect, "connect", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_accept, "accept", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_accept4, "accept", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_ioctl, "ioctl", WaitKind::Io, Object::Descriptor),
+    (libc::SYS_openat, "open", WaitKind::Io, Object::Path),
+    (libc::SYS_newfstatat, "stat", WaitKind::Io, Object::Path),
+    (libc::SYS_statx, "stat", WaitKind::Io, Object::Path),
+    (libc::SYS_ppoll, "poll", WaitKind::Io, Object::Descriptors),
+    (libc::SYS_pselect6, "select", WaitKind::Io, Object::None),
+    (libc::SYS_epoll_pwait, "epoll_wait", WaitKind::Io, Object::None),
+    (libc::SYS_mmap, "mmap", WaitKind::Other, Object::None),
+    (libc::SYS_munmap, "munmap", WaitKind::Other, Object::None),
+    (libc::SYS_clone, "clone", WaitKind::Other, Object::None),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_poll, "poll", Kind::Io, Object::Descriptors),
+    (libc::SYS_poll, "poll", WaitKind::Io, Object::Descriptors),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_select, "select", Kind::Io, Object::None),
+    (libc::SYS_select, "select", WaitKind::Io, Object::None),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_epoll_wait, "epoll_wait", Kind::Io, Object::None),
+    (libc::SYS_epoll_wait, "epoll_wait", WaitKind::Io, Object::None),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_stat, "stat", Kind::Io, Object::None),
+    (libc::SYS_stat, "stat", WaitKind::Io, Object::None),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_pause, "pause", Kind::Sleep, Object::None),
+    (libc::SYS_pause, "pause", WaitKind::Sleep, Object::None),
 ];
-
-/// A call, as people would want it.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Blocked {
-    pub kind: Kind,
-    /// Such as `read of /data/shard-0412.bin`.
-    pub call: String,
-    /// The longest that it may still take, if it has a time-out.
-    #[serde(rename = "timeout_ns")]
-    pub timeout: Option<Time>,
-}
 
 impl SystemCall {
     /// `None` while the thread runs, or if it cannot be told.
@@ -115,15 +114,25 @@ impl SystemCall {
         let words: Vec<u64> = rest.split_whitespace().map(hex).collect::<Option<_>>()?;
         let (args, &[sp, pc]) = words.split_last_chunk()?;
         let number = Some(number.parse().ok()?).filter(|it| *it >= 0);
-        Some(Self { number, args: args.try_into().unwrap_or_default(), sp, pc })
+        Some(Self {
+            number,
+            args: args.try_into().unwrap_or_default(),
+            sp,
+            pc,
+        })
     }
 
-    pub fn describe(&self, process: &Process) -> Blocked {
+    pub fn describe(&self, process: &Process) -> BlockedCall {
         let Some(&(_, name, mut kind, object)) = CALLS.iter().find(|it| Some(it.0) == self.number) else {
-            let call =
-                self.number.map_or("the kernel, as in a page fault".into(), |it| format!("system call {it}"));
-            return Blocked {
-                kind: if self.number.is_some() { Kind::Other } else { Kind::Io },
+            let call = self.number.map_or("the kernel, as in a page fault".into(), |it| {
+                format!("system call {it}")
+            });
+            return BlockedCall {
+                kind: if self.number.is_some() {
+                    WaitKind::Other
+                } else {
+                    WaitKind::Io
+                },
                 call,
                 timeout: None,
             };
@@ -131,23 +140,39 @@ impl SystemCall {
         let (memory, [first, second, ..]) = (Memory::of(process), self.args);
         // Python sleeps that way before 3.11, and aarch64 pauses so.
         if (name == "select" && first == 0) || (name == "poll" && second == 0) {
-            kind = Kind::Sleep;
+            kind = WaitKind::Sleep;
         }
-        let file =
-            |fd: i32| Some(fs::read_link(process.path(&format!("fd/{fd}"))).ok()?.display().to_string());
+        let file = |fd: i32| {
+            Some(
+                fs::read_link(process.path(&format!("fd/{fd}")))
+                    .ok()?
+                    .display()
+                    .to_string(),
+            )
+        };
         let object = match object {
             Object::None => None,
             Object::Descriptor => file(first as i32),
-            Object::Descriptors => {
-                memory.word(first, 0).filter(|_| second == 1).and_then(|it| file(it as i32))
-            }
+            Object::Descriptors => memory
+                .word(first, 0)
+                .filter(|_| second == 1)
+                .and_then(|it| file(it as i32)),
             Object::Path => {
                 let bytes = memory.up_to(second, 512).0;
-                bytes.split(|byte| *byte == 0).next().map(|path| String::from_utf8_lossy(path).into())
+                bytes
+                    .split(|byte| *byte == 0)
+                    .next()
+                    .map(|path| String::from_utf8_lossy(path).into())
             }
         };
-        let call = object.filter(|it| !it.is_empty()).map_or(name.into(), |it| format!("{name} of {it}"));
-        Blocked { kind, call, timeout: self.timeout(name, memory) }
+        let call = object
+            .filter(|it| !it.is_empty())
+            .map_or(name.into(), |it| format!("{name} of {it}"));
+        BlockedCall {
+            kind,
+            call,
+            timeout: self.timeout(name, memory),
+        }
     }
 
     fn timeout(&self, name: &str, memory: Memory) -> Option<Time> {

@@ -3,10 +3,10 @@
 use std::fs;
 
 use foldhash::HashMap;
+use tracer_analysis::model::event::Event;
+use tracer_analysis::model::{Name, Time};
 
 use crate::target::Process;
-use crate::timeline::event::Event;
-use crate::timeline::{Name, Time};
 
 /// A job that invents thread ids cannot make us read `/proc` for ever.
 const MAX_THREADS: usize = 4096;
@@ -41,27 +41,42 @@ pub struct Usage {
 impl Thread {
     /// The main thread is the first.
     pub fn all(process: &Process) -> Vec<Self> {
-        process.threads().into_iter().take(MAX_THREADS).filter_map(|tid| Self::read(process, tid)).collect()
+        process
+            .threads()
+            .into_iter()
+            .take(MAX_THREADS)
+            .filter_map(|tid| Self::read(process, tid))
+            .collect()
     }
 
     pub fn read(process: &Process, tid: u32) -> Option<Self> {
         let status = process.thread_status(tid).ok()?;
         let inner_tid = status.number("NSpid").unwrap_or(tid);
-        Some(Self { tid, inner_tid, name: status.name().into(), state: status.state() })
+        Some(Self {
+            tid,
+            inner_tid,
+            name: status.name().into(),
+            state: status.state(),
+        })
     }
 
     /// Whether the device's work goes through it.
     pub fn launches(&self, process: &Process) -> bool {
         self.tid == process.pid()
-            || [QUEUE_THREAD, AUTOGRAD_THREAD].iter().any(|it| self.name.starts_with(it))
+            || [QUEUE_THREAD, AUTOGRAD_THREAD]
+                .iter()
+                .any(|it| self.name.starts_with(it))
     }
 
     /// `None` once it has ended, or where the kernel keeps no such statistics.
     pub fn usage(&self, process: &Process) -> Option<Usage> {
         let text = process.thread_text(self.tid, "schedstat")?;
         let mut numbers = text.split(' ').map(|it| it.parse::<Time>().ok());
-        let usage =
-            Usage { running: numbers.next()??, queued: numbers.next()??, turns: numbers.next()?? as u64 };
+        let usage = Usage {
+            running: numbers.next()??,
+            queued: numbers.next()??,
+            turns: numbers.next()?? as u64,
+        };
         Some(usage).filter(|it| it.turns > 0)
     }
 }
@@ -90,12 +105,17 @@ impl ThreadNames {
     }
 
     pub fn is_an_agents(&self, tid: u32) -> bool {
-        self.announced.get(&tid).is_some_and(|name| &**name == AGENT_THREAD)
+        self.announced
+            .get(&tid)
+            .is_some_and(|name| &**name == AGENT_THREAD)
     }
 }
 
 /// Whether msprof, `torch_npu.profiler` or the like is recording in the job. It cannot share the device with MSPTI.
 pub fn vendor_profiler_is_running(process: &Process) -> bool {
     let name_of = |tid| fs::read(process.path(&format!("task/{tid}/comm"))).unwrap_or_default();
-    process.threads().into_iter().any(|tid| name_of(tid) == VENDOR_PROFILER_THREAD)
+    process
+        .threads()
+        .into_iter()
+        .any(|tid| name_of(tid) == VENDOR_PROFILER_THREAD)
 }

@@ -10,12 +10,13 @@ use anyhow::{Context, Result, bail};
 use memchr::memmem;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::metrics::RankLabel;
+use tracer_analysis::model::{Diagnostic, Rank};
 
 use super::cann::{Install, LIBRARIES};
 use super::jobs::JobKey;
-use super::{Environment, Maps, Process, Tree, identity, pod_rank, rank_table};
-use crate::error::describe as describe_error;
-use crate::timeline::Rank;
+use super::{Environment, Maps, Process, identity, pod_rank, rank_table};
+use crate::os::ProcessTree;
 
 const FRAMEWORK_LIBRARIES: [&str; 2] = ["libtorch_cpu.so", "libmindspore_"];
 /// CANN's runtime, torch_npu's queue, and autograd's thread for a device. A fork has none of them.
@@ -48,7 +49,7 @@ pub struct Trainer {
     /// It is known to have opened a device.
     pub has_device: bool,
     /// Why its rank table gave it no rank.
-    pub rank_table_fault: Option<String>,
+    pub rank_table_fault: Option<Diagnostic>,
 }
 
 /// A process with a framework or CANN in it.
@@ -70,7 +71,7 @@ struct Standing {
 }
 
 pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
-    let tree = Tree::read();
+    let tree = ProcessTree::read();
     let Scope::Processes(pids) = scope else {
         let is_wanted = |candidate: &Candidate, trainer: &Trainer| {
             trainer.rank.versions.contains_key("CANN")
@@ -86,10 +87,17 @@ pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
         if process.status().is_ok_and(|status| status.name() == DATA_WORKER) {
             let parent = tree.ancestors(pid).next().unwrap_or(1);
             bail!(
-                "{pid} is a data loader's worker, which runs nothing on the NPU\nTry its trainer: --pid {parent}"
+                Diagnostic::new(format!(
+                    "{pid} is a data loader's worker, which runs nothing on the NPU"
+                ))
+                .with_advice(format!("Try its trainer: --pid {parent}"))
             );
         }
-        let mut under = trainers(&tree, |other| other == pid || tree.is_under(other, pid), |_, _| true);
+        let mut under = trainers(
+            &tree,
+            |other| other == pid || tree.is_under(other, pid),
+            |_, _| true,
+        );
         if under.is_empty() {
             let stat = tree
                 .stat(pid)
@@ -103,14 +111,18 @@ pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
 }
 
 /// The trainers under `root`, with or without CANN, but for those that `is_known` and whatever they have started.
-pub fn newcomers_under(tree: &Tree, root: u32, is_known: impl Fn(u32) -> bool) -> Vec<Trainer> {
+pub fn newcomers_under(tree: &ProcessTree, root: u32, is_known: impl Fn(u32) -> bool) -> Vec<Trainer> {
     let is_new = |pid| !is_known(pid) && tree.is_under(pid, root);
     trainers(tree, is_new, |_, _| true)
 }
 
 /// Every trainer of this one's job on this host, with or without CANN.
 pub fn kin(trainer: &Trainer) -> Vec<Trainer> {
-    trainers(&Tree::read(), |_| true, |_, other| other.job == trainer.job)
+    trainers(
+        &ProcessTree::read(),
+        |_| true,
+        |_, other| other.job == trainer.job,
+    )
 }
 
 /// Whether it has a framework or CANN in it.
@@ -123,20 +135,27 @@ pub fn may_train(pid: u32) -> bool {
 pub(super) fn has_device_threads(process: &Process) -> bool {
     let is_device_thread = |tid| {
         let name = fs::read(process.path(&format!("task/{tid}/comm"))).unwrap_or_default();
-        DEVICE_THREADS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        DEVICE_THREADS
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
     };
     process.threads().into_iter().any(is_device_thread)
 }
 
 /// Describes one process as a trainer, whatever it is.
-pub fn describe(tree: &Tree, pid: u32) -> Option<Trainer> {
+pub fn describe(tree: &ProcessTree, pid: u32) -> Option<Trainer> {
     Some(Candidate::of(Process::open(pid).ok()?).describe(tree, tree.stat(pid)?, true))
 }
 
 /// Whether it has torch and no CANN, and torch is not about to load torch_npu by itself.
 pub fn is_without_npu(trainer: &Trainer) -> bool {
     let look = || {
-        let Candidate { process, maps, environment, .. } = Candidate::examine(trainer.rank.pid)?;
+        let Candidate {
+            process,
+            maps,
+            environment,
+            ..
+        } = Candidate::examine(trainer.rank.pid)?;
         let packages = maps
             .files
             .iter()
@@ -150,21 +169,30 @@ pub fn is_without_npu(trainer: &Trainer) -> bool {
 }
 
 fn trainers(
-    tree: &Tree,
+    tree: &ProcessTree,
     is_in_view: impl Fn(u32) -> bool,
     is_wanted: impl Fn(&Candidate, &Trainer) -> bool,
 ) -> Vec<Trainer> {
-    let in_view = tree.processes().filter(|(pid, stat)| stat.comm != DATA_WORKER && is_in_view(*pid));
-    let candidates: BTreeMap<u32, (Candidate, &Stat)> =
-        in_view.filter_map(|(pid, stat)| Some((pid, (Candidate::examine(pid)?, stat)))).collect();
+    let in_view = tree
+        .processes()
+        .filter(|(pid, stat)| stat.comm != DATA_WORKER && is_in_view(*pid));
+    let candidates: BTreeMap<u32, (Candidate, &Stat)> = in_view
+        .filter_map(|(pid, stat)| Some((pid, (Candidate::examine(pid)?, stat))))
+        .collect();
     let standing = |(pid, (candidate, _)): (&u32, &(Candidate, _))| {
-        let parent = tree.ancestors(*pid).find(|ancestor| candidates.contains_key(ancestor));
+        let parent = tree
+            .ancestors(*pid)
+            .find(|ancestor| candidates.contains_key(ancestor));
         // A child inherits its parent's descriptors.
         let has_inherited = parent.is_some_and(|parent| candidates[&parent].0.has_device_open);
         let has_device = candidate.has_device_threads || (candidate.has_device_open && !has_inherited);
         (
             *pid,
-            Standing { parent, has_device, rank_variables: identity::rank_variables(&candidate.environment) },
+            Standing {
+                parent,
+                has_device,
+                rank_variables: identity::rank_variables(&candidate.environment),
+            },
         )
     };
     let standings: BTreeMap<u32, Standing> = candidates.iter().map(standing).collect();
@@ -183,14 +211,51 @@ fn choose(standings: &BTreeMap<u32, Standing>) -> Vec<u32> {
         let own = &standings[pid];
         above(pid).map(|pid| &standings[&pid]).any(|other| {
             let is_alike = own.rank_variables == other.rank_variables;
-            if other.has_device { is_alike || !own.has_device } else { is_alike && !own.has_device }
+            if other.has_device {
+                is_alike || !own.has_device
+            } else {
+                is_alike && !own.has_device
+            }
         })
     };
     let others: Vec<u32> = standings.keys().copied().filter(|pid| !is_helper(pid)).collect();
     let is_launcher = |pid: &u32| {
-        !standings[pid].has_device && others.iter().any(|other| above(other).any(|ancestor| ancestor == *pid))
+        !standings[pid].has_device
+            && others
+                .iter()
+                .any(|other| above(other).any(|ancestor| ancestor == *pid))
     };
     others.iter().copied().filter(|pid| !is_launcher(pid)).collect()
+}
+
+impl Trainer {
+    /// A trainer of the one job that all such trainers belong to.
+    #[cfg(test)]
+    pub fn for_tests(rank: Rank) -> Self {
+        let environment = Environment::parse(&[b"MASTER_ADDR=node0".into(), b"MASTER_PORT=29500".into()]);
+        Self {
+            rank,
+            command: String::new(),
+            parent: 1,
+            start_time: 0,
+            job: JobKey::from_variables(&environment, 1, 1),
+            world_size: None,
+            container: None,
+            has_device: true,
+            rank_table_fault: None,
+        }
+    }
+
+    /// How metrics and their files name it.
+    pub fn label(&self) -> RankLabel {
+        RankLabel {
+            job: self.job.name().into(),
+            rank: self.rank.rank,
+            host: self.rank.host.clone(),
+            pid: self.rank.pid,
+            device: self.rank.device,
+        }
+    }
 }
 
 impl Candidate {
@@ -205,7 +270,13 @@ impl Candidate {
         let environment = Environment::read(&process, &maps);
         let has_device_threads = has_device_threads(&process);
         let has_device_open = identity::opened_devices(&process).next().is_some();
-        Self { process, maps, environment, has_device_threads, has_device_open }
+        Self {
+            process,
+            maps,
+            environment,
+            has_device_threads,
+            has_device_open,
+        }
     }
 
     fn control_groups(&self) -> String {
@@ -217,7 +288,9 @@ impl Candidate {
             Scope::Host | Scope::Processes(_) => true,
             Scope::SlurmJob(ids) => {
                 let groups = self.control_groups();
-                let in_groups = groups.split(['/', '\n']).filter_map(|part| part.strip_prefix("job_"));
+                let in_groups = groups
+                    .split(['/', '\n'])
+                    .filter_map(|part| part.strip_prefix("job_"));
                 in_groups
                     .chain(self.environment.get("SLURM_JOB_ID"))
                     .any(|own| ids.iter().any(|id| id == own))
@@ -230,8 +303,13 @@ impl Candidate {
         }
     }
 
-    fn describe(&self, tree: &Tree, stat: &Stat, has_device: bool) -> Trainer {
-        let Self { process, maps, environment, .. } = self;
+    fn describe(&self, tree: &ProcessTree, stat: &Stat, has_device: bool) -> Trainer {
+        let Self {
+            process,
+            maps,
+            environment,
+            ..
+        } = self;
         let own_variables = environment.without(&pod_rank::foreign_variables(tree, process, environment));
         let install = Install::find(process, maps);
         let rank = identity::identify(process, maps, &own_variables, install.as_ref());
@@ -239,7 +317,9 @@ impl Candidate {
         let rank_table_fault =
             needs_table.then(|| rank_table::rank_of(process, environment, rank.device).err());
         let groups = self.control_groups();
-        let container = groups.split(|c: char| !c.is_ascii_hexdigit()).rfind(|word| word.len() == 64);
+        let container = groups
+            .split(|c: char| !c.is_ascii_hexdigit())
+            .rfind(|word| word.len() == 64);
         Trainer {
             job: JobKey::of(process, environment, stat.pgrp),
             world_size: rank.world_size,
@@ -249,7 +329,7 @@ impl Candidate {
             start_time: stat.starttime,
             container: container.map(|id| id[..12].into()),
             has_device,
-            rank_table_fault: rank_table_fault.flatten().map(|error| describe_error(&error)),
+            rank_table_fault: rank_table_fault.flatten().map(|error| Diagnostic::of(&error)),
         }
     }
 }
@@ -271,18 +351,41 @@ mod tests {
     #[test]
     fn a_launcher_stands_for_its_ranks_and_not_for_their_workers() {
         for has_device in [true, false] {
-            let ranks = [(0, false, None), (1, has_device, Some(0)), (1, has_device, Some(1))];
-            assert_eq!(chosen(&[&ranks[..], &[(2, false, Some(0)), (4, false, Some(0))]].concat()), [2, 3]);
+            let ranks = [
+                (0, false, None),
+                (1, has_device, Some(0)),
+                (1, has_device, Some(1)),
+            ];
+            assert_eq!(
+                chosen(&[&ranks[..], &[(2, false, Some(0)), (4, false, Some(0))]].concat()),
+                [2, 3]
+            );
         }
     }
 
     #[test]
     fn a_trainer_that_starts_the_other_ranks_is_one_of_them() {
-        assert_eq!(chosen(&[(0, true, None), (1, true, Some(1)), (1, false, None), (1, true, None)]), [1, 2]);
+        assert_eq!(
+            chosen(&[
+                (0, true, None),
+                (1, true, Some(1)),
+                (1, false, None),
+                (1, true, None)
+            ]),
+            [1, 2]
+        );
     }
 
     #[test]
     fn children_with_devices_need_no_rank_of_their_own() {
-        assert_eq!(chosen(&[(0, false, None), (1, true, None), (1, true, None), (1, false, None)]), [2, 3]);
+        assert_eq!(
+            chosen(&[
+                (0, false, None),
+                (1, true, None),
+                (1, true, None),
+                (1, false, None)
+            ]),
+            [2, 3]
+        );
     }
 }

@@ -55,7 +55,11 @@ impl Elf {
     /// `architecture` is `aarch64` or `x86_64`.
     pub fn read_for(file: File, architecture: &str) -> Result<Self> {
         let header: FileHeader64<LE> = read_array(&file, 0, 1)?[0];
-        let machine = if architecture == "aarch64" { elf::EM_AARCH64 } else { elf::EM_X86_64 };
+        let machine = if architecture == "aarch64" {
+            elf::EM_AARCH64
+        } else {
+            elf::EM_X86_64
+        };
         let ident = header.e_ident;
         ensure!(
             ident.magic == elf::ELFMAG
@@ -75,7 +79,12 @@ impl Elf {
         };
         let segments = programs.iter().filter(is_code).map(segment).collect();
         let sections = read_array(&file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
-        Ok(Self { file, segments, sections, section_names: header.e_shstrndx.get(LE).0.into() })
+        Ok(Self {
+            file,
+            segments,
+            sections,
+            section_names: header.e_shstrndx.get(LE).0.into(),
+        })
     }
 
     pub fn code_segment(&self) -> Option<Segment> {
@@ -84,15 +93,19 @@ impl Elf {
 
     /// The file offset of the code at a symbol's address, which is what a uprobe is placed by.
     pub fn code_offset(&self, address: u64) -> Option<u64> {
-        let segment =
-            self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
         segment.offset.checked_add(address - segment.address)
     }
 
     /// The reverse.
     pub fn code_address(&self, offset: u64) -> Option<u64> {
-        let segment =
-            self.segments.iter().find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
         segment.address.checked_add(offset - segment.offset)
     }
 
@@ -101,12 +114,24 @@ impl Elf {
         let content = |section: &SectionHeader64<LE>| {
             let mut bytes =
                 vec![0; Some(section.sh_size.get(LE)).filter(|it| *it <= MAX_SECTION_BYTES)? as usize];
-            self.file.read_exact_at(&mut bytes, section.sh_offset.get(LE)).ok().map(|()| bytes)
+            self.file
+                .read_exact_at(&mut bytes, section.sh_offset.get(LE))
+                .ok()
+                .map(|()| bytes)
         };
-        let (names, wanted) = (content(self.sections.get(self.section_names)?)?, format!("{name}\0"));
-        let is_wanted =
-            |at: u32| names.get(at as usize..).is_some_and(|it| it.starts_with(wanted.as_bytes()));
-        let section = self.sections.iter().find(|section| is_wanted(section.sh_name.get(LE)))?;
+        let (names, wanted) = (
+            content(self.sections.get(self.section_names)?)?,
+            format!("{name}\0"),
+        );
+        let is_wanted = |at: u32| {
+            names
+                .get(at as usize..)
+                .is_some_and(|it| it.starts_with(wanted.as_bytes()))
+        };
+        let section = self
+            .sections
+            .iter()
+            .find(|section| is_wanted(section.sh_name.get(LE)))?;
         Some((section.sh_addr.get(LE), content(section)?))
     }
 
@@ -116,7 +141,11 @@ impl Elf {
 
     /// A function's instructions. A symbol without a size gives enough for its first ones.
     pub fn code(&self, function: &Symbol) -> Option<Vec<u8>> {
-        let size = if function.size == 0 { 32 } else { function.size.min(MAX_FUNCTION_BYTES) };
+        let size = if function.size == 0 {
+            32
+        } else {
+            function.size.min(MAX_FUNCTION_BYTES)
+        };
         read_array(&self.file, self.code_offset(function.address)?, size).ok()
     }
 
@@ -133,7 +162,13 @@ impl Elf {
         let file = self.file.metadata()?;
         let key = format!(
             "{:?} {patterns:?}",
-            (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+            (
+                file.dev(),
+                file.ino(),
+                file.len(),
+                file.ctime(),
+                file.ctime_nsec()
+            )
         );
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(match known.entry(key) {
@@ -144,9 +179,13 @@ impl Elf {
 
     fn search_functions(&self, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
         let mut found = self.search(true, patterns)?;
-        let unmatched: Vec<usize> = (0..patterns.len()).filter(|&index| found[index].is_empty()).collect();
-        let local =
-            self.search(false, &unmatched.iter().map(|&index| patterns[index]).collect::<Vec<_>>())?;
+        let unmatched: Vec<usize> = (0..patterns.len())
+            .filter(|&index| found[index].is_empty())
+            .collect();
+        let local = self.search(
+            false,
+            &unmatched.iter().map(|&index| patterns[index]).collect::<Vec<_>>(),
+        )?;
         for (index, symbols) in unmatched.into_iter().zip(local) {
             found[index] = symbols;
         }
@@ -170,9 +209,17 @@ impl Elf {
     /// Finds the names in the string table first, then the symbols that use them.
     fn search(&self, exported: bool, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
         let mut found = vec![Vec::new(); patterns.len()];
-        let section = |kind| self.sections.iter().find(|section| section.sh_type.get(LE) == kind);
-        let table = section(if exported { elf::SHT_DYNSYM } else { elf::SHT_SYMTAB })
-            .filter(|_| !patterns.is_empty());
+        let section = |kind| {
+            self.sections
+                .iter()
+                .find(|section| section.sh_type.get(LE) == kind)
+        };
+        let table = section(if exported {
+            elf::SHT_DYNSYM
+        } else {
+            elf::SHT_SYMTAB
+        })
+        .filter(|_| !patterns.is_empty());
         let Some((table, strings)) =
             table.and_then(|it| Some((it, self.sections.get(it.sh_link.get(LE) as usize)?)))
         else {
@@ -187,14 +234,19 @@ impl Elf {
         };
 
         const ENTRY_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
-        let count =
-            if names.is_empty() { 0 } else { table.sh_size.get(LE).min(MAX_TABLE_BYTES) / ENTRY_BYTES };
+        let count = if names.is_empty() {
+            0
+        } else {
+            table.sh_size.get(LE).min(MAX_TABLE_BYTES) / ENTRY_BYTES
+        };
         for first in (0..count).step_by((CHUNK_BYTES / ENTRY_BYTES) as usize) {
             let offset = table.sh_offset.get(LE).wrapping_add(first * ENTRY_BYTES);
             let entries: Vec<Sym64<LE>> =
                 read_array(&self.file, offset, (count - first).min(CHUNK_BYTES / ENTRY_BYTES))?;
             for (entry, index) in entries.iter().zip(first..) {
-                let Some((name, matched)) = names.get(&entry.st_name.get(LE).into()) else { continue };
+                let Some((name, matched)) = names.get(&entry.st_name.get(LE).into()) else {
+                    continue;
+                };
                 if entry.st_shndx.get(LE) == elf::SHN_UNDEF || is_hidden(index) {
                     continue;
                 }
@@ -225,22 +277,39 @@ impl Elf {
         strings: &SectionHeader64<LE>,
         patterns: &[&str],
     ) -> Result<BTreeMap<u64, (String, Vec<usize>)>> {
-        let needle =
-            |pattern: &&str| pattern.strip_suffix('*').map_or_else(|| format!("{pattern}\0"), String::from);
-        let finders: Vec<Finder> =
-            patterns.iter().map(|pattern| Finder::new(&needle(pattern)).into_owned()).collect();
+        let needle = |pattern: &&str| {
+            pattern
+                .strip_suffix('*')
+                .map_or_else(|| format!("{pattern}\0"), String::from)
+        };
+        let finders: Vec<Finder> = patterns
+            .iter()
+            .map(|pattern| Finder::new(&needle(pattern)).into_owned())
+            .collect();
         let mut names: BTreeMap<u64, (String, Vec<usize>)> = BTreeMap::new();
-        self.scan(strings.sh_offset.get(LE), strings.sh_size.get(LE), |base, window| {
-            for (pattern, finder) in finders.iter().enumerate() {
-                for at in finder.find_iter(window).take_while(|at| (*at as u64) < CHUNK_BYTES) {
-                    let length = memchr::memchr(0, &window[at..]).filter(|length| *length < MAX_NAME_BYTES);
-                    if let Some(length) = length.filter(|_| names.len() <= MAX_CANDIDATES) {
-                        let name = String::from_utf8_lossy(&window[at..at + length]).into_owned();
-                        names.entry(base + at as u64).or_insert((name, Vec::new())).1.push(pattern);
+        self.scan(
+            strings.sh_offset.get(LE),
+            strings.sh_size.get(LE),
+            |base, window| {
+                for (pattern, finder) in finders.iter().enumerate() {
+                    for at in finder
+                        .find_iter(window)
+                        .take_while(|at| (*at as u64) < CHUNK_BYTES)
+                    {
+                        let length =
+                            memchr::memchr(0, &window[at..]).filter(|length| *length < MAX_NAME_BYTES);
+                        if let Some(length) = length.filter(|_| names.len() <= MAX_CANDIDATES) {
+                            let name = String::from_utf8_lossy(&window[at..at + length]).into_owned();
+                            names
+                                .entry(base + at as u64)
+                                .or_insert((name, Vec::new()))
+                                .1
+                                .push(pattern);
+                        }
                     }
                 }
-            }
-        })?;
+            },
+        )?;
         ensure!(names.len() <= MAX_CANDIDATES, "too many symbols match");
         Ok(names)
     }
@@ -289,7 +358,11 @@ mod tests {
     fn a_prefix_finds_defined_functions_and_neither_variables_nor_imports() {
         let elf = read(LIBRARY).unwrap();
         let found = elf.functions(&["npu_trace_agent_*", "dlopen"]).unwrap();
-        let mut names: Vec<&str> = found.iter().flatten().map(|symbol| symbol.name.as_str()).collect();
+        let mut names: Vec<&str> = found
+            .iter()
+            .flatten()
+            .map(|symbol| symbol.name.as_str())
+            .collect();
         names.sort_unstable();
         assert_eq!(names, ["npu_trace_agent_accept", SERVE_SYMBOL]);
         assert!(elf.export(READY_SYMBOL).is_some());

@@ -28,15 +28,21 @@ impl Environment {
     }
 
     /// The first of two equal names is the one that `getenv` finds.
-    fn parse(entries: &[Vec<u8>]) -> Self {
+    pub(super) fn parse(entries: &[Vec<u8>]) -> Self {
         let texts = entries.iter().rev().map(|entry| String::from_utf8_lossy(entry));
         texts
-            .filter_map(|text| text.split_once('=').map(|(name, value)| (name.into(), value.into())))
+            .filter_map(|text| {
+                text.split_once('=')
+                    .map(|(name, value)| (name.into(), value.into()))
+            })
             .collect()
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.0
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub(super) fn without(&self, names: &[&str]) -> Self {
@@ -60,13 +66,18 @@ impl FromIterator<(String, String)> for Environment {
 fn read_live(process: &Process, maps: &Maps) -> Option<Vec<Vec<u8>>> {
     // A program that uses the variable has its own copy, which then is the one in force.
     let holders = [maps.program(process), maps.find("libc.so"), maps.find("libc-2*")];
-    let variable =
-        holders.into_iter().flatten().find_map(|file| file.export_address(&file.elf().ok()?, "__environ"))?;
+    let variable = holders
+        .into_iter()
+        .flatten()
+        .find_map(|file| file.export_address(&file.elf().ok()?, "__environ"))?;
 
     let memory = process.memory().ok()?;
     let word = |address| {
         let mut bytes = [0; 8];
-        memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_ne_bytes(bytes))
+        memory
+            .read_exact_at(&mut bytes, address)
+            .ok()
+            .map(|()| u64::from_ne_bytes(bytes))
     };
     let (list, mut entries) = (word(variable)?, Vec::new());
     for index in 0..MAX_VARIABLES {

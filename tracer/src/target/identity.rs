@@ -3,15 +3,28 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use tracer_analysis::model::Rank;
+
 use super::cann::Install;
 use super::{Environment, Maps, Process, rank_table};
-use crate::timeline::Rank;
 
 /// In order of trust: a framework's launcher knows better than the scheduler that started the launcher.
-pub(super) const RANK_VARIABLES: [&str; 7] =
-    ["RANK", "RANK_ID", "MS_NODE_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-pub(super) const SIZE_VARIABLES: [&str; 5] =
-    ["WORLD_SIZE", "RANK_SIZE", "MS_WORKER_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+pub(super) const RANK_VARIABLES: [&str; 7] = [
+    "RANK",
+    "RANK_ID",
+    "MS_NODE_ID",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "SLURM_PROCID",
+];
+pub(super) const SIZE_VARIABLES: [&str; 5] = [
+    "WORLD_SIZE",
+    "RANK_SIZE",
+    "MS_WORKER_NUM",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+];
 pub(super) const DEVICE_VARIABLES: [&str; 3] = ["LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID"];
 
 /// The Python package, and a library of its own.
@@ -30,7 +43,10 @@ pub fn identify(
 ) -> Rank {
     let mut versions = BTreeMap::new();
     if let Some(install) = install {
-        versions.insert("CANN".into(), install.version.clone().unwrap_or_else(|| "unknown".into()));
+        versions.insert(
+            "CANN".into(),
+            install.version.clone().unwrap_or_else(|| "unknown".into()),
+        );
     }
     for (package, libraries) in FRAMEWORKS {
         if let Some(library) = libraries.iter().find_map(|name| maps.find(name)) {
@@ -59,21 +75,30 @@ pub fn identify(
 }
 
 pub fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .into()
 }
 
 pub fn host_name() -> String {
-    nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+    nix::unistd::gethostname()
+        .map(|name| name.to_string_lossy().into_owned())
+        .unwrap_or_default()
 }
 
 /// A scheduler's number is that of a task, which is a rank only if the task has not started ranks of its own.
 pub(super) fn named_rank(environment: &Environment) -> Option<u32> {
     let (by_launcher, by_scheduler) = RANK_VARIABLES.split_at(3);
     let tasks = environment.number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"]);
-    let is_task = tasks.zip(world_size(environment)).is_none_or(|(tasks, ranks)| tasks == ranks);
+    let is_task = tasks
+        .zip(world_size(environment))
+        .is_none_or(|(tasks, ranks)| tasks == ranks);
     let on_one_host = || {
         let [local, all] = ["LOCAL_WORLD_SIZE", "WORLD_SIZE"].map(|name| environment.number(&[name]));
-        environment.number(&["LOCAL_RANK"]).filter(|_| all.is_some() && local == all)
+        environment
+            .number(&["LOCAL_RANK"])
+            .filter(|_| all.is_some() && local == all)
     };
     environment
         .number(by_launcher)
@@ -87,13 +112,19 @@ pub fn world_size(environment: &Environment) -> Option<u32> {
 
 /// Two processes of a family are different ranks only if they differ in these.
 pub(super) fn rank_variables(environment: &Environment) -> Vec<Option<u32>> {
-    RANK_VARIABLES.iter().chain(&DEVICE_VARIABLES).map(|name| environment.number(&[name])).collect()
+    RANK_VARIABLES
+        .iter()
+        .chain(&DEVICE_VARIABLES)
+        .map(|name| environment.number(&[name]))
+        .collect()
 }
 
 /// The driver's number for the device, after `ASCEND_RT_VISIBLE_DEVICES`.
 fn device(environment: &Environment) -> Option<u32> {
     let index = environment.number(&DEVICE_VARIABLES);
-    let Some(visible) = environment.get("ASCEND_RT_VISIBLE_DEVICES") else { return index };
+    let Some(visible) = environment.get("ASCEND_RT_VISIBLE_DEVICES") else {
+        return index;
+    };
     let index = index.or((!visible.contains(',')).then_some(0))?;
     visible.split(',').nth(index as usize)?.trim().parse().ok()
 }
@@ -119,10 +150,14 @@ fn package_version(
     library: &std::path::Path,
 ) -> Option<String> {
     let paths = std::iter::once(library).chain(maps.files.iter().map(|file| &*file.path));
-    let mut directories =
-        paths.flat_map(|path| path.ancestors()).filter(|directory| directory.ends_with(package));
+    let mut directories = paths
+        .flat_map(|path| path.ancestors())
+        .filter(|directory| directory.ends_with(package));
     let text = directories.find_map(|directory| process.read_text(&directory.join("version.py")))?;
-    let (_, value) = text.lines().find(|line| line.starts_with("__version__"))?.split_once('=')?;
+    let (_, value) = text
+        .lines()
+        .find(|line| line.starts_with("__version__"))?
+        .split_once('=')?;
     Some(value.trim().trim_matches(['\'', '"']).chars().take(64).collect())
 }
 
@@ -131,7 +166,10 @@ mod tests {
     use super::*;
 
     fn environment(variables: &[(&str, &str)]) -> Environment {
-        variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+        variables
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string()))
+            .collect()
     }
 
     fn device_with(variables: &[(&str, &str)]) -> Option<u32> {
@@ -150,7 +188,10 @@ mod tests {
     #[test]
     fn the_local_rank_is_an_index_into_the_visible_devices() {
         assert_eq!(device_with(&[("LOCAL_RANK", "1")]), Some(1));
-        assert_eq!(device_with(&[("LOCAL_RANK", "1"), ("ASCEND_RT_VISIBLE_DEVICES", "4,6")]), Some(6));
+        assert_eq!(
+            device_with(&[("LOCAL_RANK", "1"), ("ASCEND_RT_VISIBLE_DEVICES", "4,6")]),
+            Some(6)
+        );
         assert_eq!(device_with(&[("ASCEND_RT_VISIBLE_DEVICES", "5")]), Some(5));
         assert_eq!(device_with(&[("ASCEND_RT_VISIBLE_DEVICES", "4,6")]), None);
     }

@@ -4,15 +4,19 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::RangeSet;
 
 use super::{Environment, Process, Trainer, identity, rank_table};
-use crate::timeline::Numbers;
 
 const ADDRESS_VARIABLES: [&str; 2] = ["MASTER_ADDR", "MS_SCHED_HOST"];
 const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "MS_SCHED_PORT"];
 /// Ranks that meet at no address are of one job if they agree in these.
-const LAUNCH_VARIABLES: [&str; 4] =
-    ["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID", "SLURM_STEP_ID"];
+const LAUNCH_VARIABLES: [&str; 4] = [
+    "PMIX_NAMESPACE",
+    "OMPI_MCA_ess_base_jobid",
+    "PMI_JOBID",
+    "SLURM_STEP_ID",
+];
 
 /// What the ranks of one job have in common.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -35,8 +39,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn ranks(&self) -> Numbers {
-        self.trainers.iter().map(|trainer| trainer.rank.rank.into()).collect()
+    pub fn ranks(&self) -> RangeSet {
+        self.trainers
+            .iter()
+            .map(|trainer| trainer.rank.rank.into())
+            .collect()
     }
 }
 
@@ -46,16 +53,22 @@ impl JobKey {
     }
 
     pub(super) fn of(process: &Process, environment: &Environment, process_group: i32) -> Self {
-        let network = process.path("ns/net").metadata().map_or(0, |metadata| metadata.ino());
+        let network = process
+            .path("ns/net")
+            .metadata()
+            .map_or(0, |metadata| metadata.ino());
         Self::from_variables(environment, network, process_group.unsigned_abs().into())
     }
 
-    fn from_variables(environment: &Environment, network: u64, process_group: u64) -> Self {
+    pub(super) fn from_variables(environment: &Environment, network: u64, process_group: u64) -> Self {
         let first = |names: &[&str]| names.iter().find_map(|name| environment.get(name));
         let slurm = environment.get("SLURM_JOB_ID");
         let size = identity::world_size(environment).map(|size| size.to_string());
         let traits = |own: &[Option<&str>]| {
-            own.iter().chain([&slurm, &size.as_deref()]).map(|it| it.unwrap_or_default().into()).collect()
+            own.iter()
+                .chain([&slurm, &size.as_deref()])
+                .map(|it| it.unwrap_or_default().into())
+                .collect()
         };
         if let Some((address, port)) = first(&ADDRESS_VARIABLES).zip(first(&PORT_VARIABLES)) {
             let is_local = address.starts_with("127.") || ["localhost", "::1", "0.0.0.0"].contains(&address);
@@ -75,7 +88,12 @@ impl JobKey {
         };
         let is_shared = slurm.or(launch).or(table).is_some();
         let address = is_shared.then(|| name.clone());
-        Self { name, traits: traits(&[launch, table]), address, place: (!is_shared).then_some(process_group) }
+        Self {
+            name,
+            traits: traits(&[launch, table]),
+            address,
+            place: (!is_shared).then_some(process_group),
+        }
     }
 }
 
@@ -84,14 +102,21 @@ fn is_on_same_host(a: &Trainer, b: &Trainer) -> bool {
 }
 
 fn named_ranks(trainers: &[Trainer]) -> impl Iterator<Item = u32> {
-    trainers.iter().filter(|it| !it.rank.is_rank_inferred).map(|it| it.rank.rank)
+    trainers
+        .iter()
+        .filter(|it| !it.rank.is_rank_inferred)
+        .map(|it| it.rank.rank)
 }
 
 /// A job has each rank once. The host at which its ranks meet may call itself `localhost`.
 fn are_one_job(known: &[Trainer], new: &[Trainer]) -> bool {
     let (theirs, ours) = (&known[0].job, &new[0].job);
     let ranks: BTreeSet<u32> = named_ranks(known).collect();
-    let addresses: BTreeSet<_> = known.iter().chain(new).filter_map(|it| it.job.address.as_ref()).collect();
+    let addresses: BTreeSet<_> = known
+        .iter()
+        .chain(new)
+        .filter_map(|it| it.job.address.as_ref())
+        .collect();
     let meet = match known.iter().find(|it| is_on_same_host(it, &new[0])) {
         Some(neighbour) => neighbour.job == *ours,
         None => {
@@ -126,29 +151,48 @@ pub fn sort_into_jobs(mut trainers: Vec<Trainer>) -> Vec<Job> {
             continue;
         }
         let name = &family[0].job.name;
-        let namesakes = jobs.iter().filter(|job| job.trainers[0].job.name == *name).count();
-        let name = if namesakes == 0 { name.clone() } else { format!("{name}~{}", namesakes + 1) };
-        jobs.push(Job { name, trainers: family });
+        let namesakes = jobs
+            .iter()
+            .filter(|job| job.trainers[0].job.name == *name)
+            .count();
+        let name = if namesakes == 0 {
+            name.clone()
+        } else {
+            format!("{name}~{}", namesakes + 1)
+        };
+        jobs.push(Job {
+            name,
+            trainers: family,
+        });
     }
-    jobs.iter_mut().for_each(|job| job.trainers.sort_by_key(|trainer| trainer.rank.rank));
+    jobs.iter_mut()
+        .for_each(|job| job.trainers.sort_by_key(|trainer| trainer.rank.rank));
     jobs
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::timeline::Rank;
+    use tracer_analysis::model::Rank;
 
     /// Each is `HOST PARENT RANK`, and then its variables. The result has each job's places in the list.
     fn jobs(processes: &[&str]) -> Vec<Vec<u32>> {
         let trainer = |(text, pid): (&&str, u32)| {
             let words: Vec<&str> = text.split(' ').collect();
             let variables = words[3..].iter().map(|word| word.split_once('=').unwrap());
-            let environment = variables.map(|(name, value)| (name.into(), value.into())).collect();
+            let environment = variables
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect();
             let (parent, rank) = (words[1].parse().unwrap(), words[2].parse().ok());
             let (host, is_rank_inferred) = (words[0].into(), rank.is_none());
             Trainer {
-                rank: Rank { rank: rank.unwrap_or(0), is_rank_inferred, host, pid, ..Rank::default() },
+                rank: Rank {
+                    rank: rank.unwrap_or(0),
+                    is_rank_inferred,
+                    host,
+                    pid,
+                    ..Rank::default()
+                },
                 job: JobKey::from_variables(&environment, 1, u64::from(parent)),
                 parent,
                 command: String::new(),
@@ -160,13 +204,21 @@ mod tests {
             }
         };
         let jobs = sort_into_jobs(processes.iter().zip(0..).map(trainer).collect());
-        jobs.iter().map(|job| job.trainers.iter().map(|it| it.rank.pid).collect()).collect()
+        jobs.iter()
+            .map(|job| job.trainers.iter().map(|it| it.rank.pid).collect())
+            .collect()
     }
 
     #[test]
     fn ranks_that_meet_at_one_address_are_one_job_even_if_its_own_host_calls_it_localhost() {
-        let ranks = ["a 1 0 MASTER_ADDR=localhost MASTER_PORT=1", "b 1 1 MASTER_ADDR=a MASTER_PORT=1"];
-        let others = ["b 2 2 MASTER_ADDR=a MASTER_PORT=2", "c 1 2 MASTER_ADDR=c MASTER_PORT=1"];
+        let ranks = [
+            "a 1 0 MASTER_ADDR=localhost MASTER_PORT=1",
+            "b 1 1 MASTER_ADDR=a MASTER_PORT=1",
+        ];
+        let others = [
+            "b 2 2 MASTER_ADDR=a MASTER_PORT=2",
+            "c 1 2 MASTER_ADDR=c MASTER_PORT=1",
+        ];
         assert_eq!(jobs(&[ranks, others].concat()), [vec![0, 1], vec![2], vec![3]]);
     }
 
@@ -178,6 +230,9 @@ mod tests {
 
     #[test]
     fn trainers_with_no_variables_go_by_their_process_group() {
-        assert_eq!(jobs(&["a 1 ?", "a 1 ?", "a 2 ?", "b 1 ?"]), [vec![0, 1], vec![2], vec![3]]);
+        assert_eq!(
+            jobs(&["a 1 ?", "a 1 ?", "a 2 ?", "b 1 ?"]),
+            [vec![0, 1], vec![2], vec![3]]
+        );
     }
 }

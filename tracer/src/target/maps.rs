@@ -48,13 +48,23 @@ impl Maps {
         let text =
             fs::read(process.path("maps")).with_context(|| format!("cannot read the memory map of {pid}"))?;
         // A process in a chroot of our own mount namespace has its paths shown from our root.
-        let root = fs::read_link(process.path("root")).ok().filter(|root| root != Path::new("/"));
-        let mappings: Vec<Mapping> =
-            text.split(|byte| *byte == b'\n').filter_map(|line| parse(line, root.as_deref())).collect();
+        let root = fs::read_link(process.path("root"))
+            .ok()
+            .filter(|root| root != Path::new("/"));
+        let mappings: Vec<Mapping> = text
+            .split(|byte| *byte == b'\n')
+            .filter_map(|line| parse(line, root.as_deref()))
+            .collect();
 
         let (mut files, mut may_follow): (Vec<MappedFile>, _) = (Vec::new(), None);
-        for code in mappings.iter().filter(|mapping| mapping.is_executable && mapping.is_file()) {
-            if files.iter().all(|file| file.mappings[0].identity != code.identity) {
+        for code in mappings
+            .iter()
+            .filter(|mapping| mapping.is_executable && mapping.is_file())
+        {
+            if files
+                .iter()
+                .all(|file| file.mappings[0].identity != code.identity)
+            {
                 files.push(MappedFile {
                     path: code.path.clone(),
                     handle: handle_of(process, code, &mut may_follow),
@@ -76,7 +86,9 @@ impl Maps {
 
     pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
         let place = self.mappings.partition_point(|mapping| mapping.end <= address);
-        self.mappings.get(place).filter(|mapping| mapping.start <= address)
+        self.mappings
+            .get(place)
+            .filter(|mapping| mapping.start <= address)
     }
 
     /// The file whose code is at an address, and the offset in it.
@@ -116,9 +128,10 @@ impl MappedFile {
         match pattern.strip_suffix('*') {
             Some(prefix) => self.name().starts_with(prefix),
             None if pattern.contains('/') => self.path.ends_with(pattern),
-            None => {
-                self.name().strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-            }
+            None => self
+                .name()
+                .strip_prefix(pattern)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
         }
     }
 
@@ -137,13 +150,18 @@ impl MappedFile {
 
     pub fn elf(&self) -> Result<Elf> {
         let file = self.open().map_err(anyhow::Error::from);
-        file.and_then(Elf::read).with_context(|| format!("cannot read {}", self.path.display()))
+        file.and_then(Elf::read)
+            .with_context(|| format!("cannot read {}", self.path.display()))
     }
 
     /// Where the code at a file offset is in the process.
     pub fn code_address(&self, offset: u64) -> Option<u64> {
         let holds = |mapping: &&Mapping| offset.wrapping_sub(mapping.offset) < mapping.end - mapping.start;
-        let mapping = self.mappings.iter().filter(|mapping| mapping.is_executable).find(holds)?;
+        let mapping = self
+            .mappings
+            .iter()
+            .filter(|mapping| mapping.is_executable)
+            .find(holds)?;
         Some(mapping.start + (offset - mapping.offset))
     }
 
@@ -163,7 +181,9 @@ fn handle_of(process: &Process, code: &Mapping, may_follow: &mut Option<bool>) -
         return exact;
     }
     let by_path = process.resolve(&code.path).map(|path| process.in_root(&path));
-    by_path.filter(|path| path.metadata().is_ok_and(|file| file.ino() == code.identity.1)).unwrap_or(exact)
+    by_path
+        .filter(|path| path.metadata().is_ok_and(|file| file.ino() == code.identity.1))
+        .unwrap_or(exact)
 }
 
 fn parse(line: &[u8], root: Option<&Path>) -> Option<Mapping> {
@@ -174,7 +194,9 @@ fn parse(line: &[u8], root: Option<&Path>) -> Option<Mapping> {
     let (start, end) = range.split_once('-')?;
     let (major, minor) = device.split_once(':')?;
     let path = fields.next().unwrap_or_default().trim_ascii_start();
-    let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+    let path = Path::new(OsStr::from_bytes(
+        path.strip_suffix(b" (deleted)").unwrap_or(path),
+    ));
     Some(Mapping {
         start: hex(start)?,
         end: hex(end)?,

@@ -17,7 +17,10 @@ impl Memory {
     }
 
     fn fill(self, address: u64, buffer: &mut [u8]) -> usize {
-        let remote = RemoteIoVec { base: address as usize, len: buffer.len() };
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: buffer.len(),
+        };
         process_vm_readv(self.0, &mut [IoSliceMut::new(buffer)], &[remote]).unwrap_or(0)
     }
 
@@ -54,6 +57,8 @@ impl Bytes {
 
     /// Each with its offset.
     pub fn words(&self) -> impl Iterator<Item = (usize, u64)> {
-        (0..).step_by(8).zip(self.0.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)))
+        (0..)
+            .step_by(8)
+            .zip(self.0.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)))
     }
 }

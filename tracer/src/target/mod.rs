@@ -11,11 +11,9 @@ mod memory;
 mod pod_rank;
 mod process;
 mod rank_table;
-mod tree;
 
-pub use discovery::{Scope, Trainer};
-pub use environment::Environment;
-pub use maps::{MappedFile, Mapping, Maps};
-pub use memory::{Bytes, Memory};
-pub use process::{Process, Status};
-pub use tree::Tree;
+pub use self::discovery::{Scope, Trainer};
+pub use self::environment::Environment;
+pub use self::maps::{MappedFile, Mapping, Maps};
+pub use self::memory::{Bytes, Memory};
+pub use self::process::{Process, Status};

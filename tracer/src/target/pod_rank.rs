@@ -6,11 +6,18 @@
 use super::discovery::{has_device_threads, may_train};
 use super::identity::{self, DEVICE_VARIABLES, RANK_VARIABLES, SIZE_VARIABLES};
 use super::jobs::JobKey;
-use super::{Environment, Maps, Process, Tree};
+use super::{Environment, Maps, Process};
+use crate::os::ProcessTree;
 
 /// The variables that say nothing of this trainer itself.
-pub fn foreign_variables(tree: &Tree, process: &Process, environment: &Environment) -> Vec<&'static str> {
-    let Some(rank) = identity::named_rank(environment) else { return Vec::new() };
+pub fn foreign_variables(
+    tree: &ProcessTree,
+    process: &Process,
+    environment: &Environment,
+) -> Vec<&'static str> {
+    let Some(rank) = identity::named_rank(environment) else {
+        return Vec::new();
+    };
     let mut origin = None;
     let mut replaces_another = false;
     for ancestor in tree.ancestors(process.pid()) {
@@ -25,7 +32,9 @@ pub fn foreign_variables(tree: &Tree, process: &Process, environment: &Environme
     }
 
     // The Ascend operator lists the pod's chips there, and counts those of all pods as the size.
-    let has_many_chips = environment.get("LOCAL_RANK").is_some_and(|list| list.contains(','));
+    let has_many_chips = environment
+        .get("LOCAL_RANK")
+        .is_some_and(|list| list.contains(','));
     if has_many_chips && !replaces_another {
         return RANK_VARIABLES.into();
     }
@@ -34,11 +43,14 @@ pub fn foreign_variables(tree: &Tree, process: &Process, environment: &Environme
         return Vec::new();
     };
     let others = SIZE_VARIABLES.into_iter().chain(DEVICE_VARIABLES);
-    others.filter(|name| environment.get(name) == inherited.get(name)).chain(RANK_VARIABLES).collect()
+    others
+        .filter(|name| environment.get(name) == inherited.get(name))
+        .chain(RANK_VARIABLES)
+        .collect()
 }
 
 /// Whether another trainer of its job has the same rank from `origin`.
-fn has_peer(tree: &Tree, origin: u32, process: &Process, environment: &Environment) -> bool {
+fn has_peer(tree: &ProcessTree, origin: u32, process: &Process, environment: &Environment) -> bool {
     let pid = process.pid();
     let parent = tree.ancestors(pid).next();
     let job_of = |process: &Process, environment: &Environment| {
@@ -57,7 +69,9 @@ fn has_peer(tree: &Tree, origin: u32, process: &Process, environment: &Environme
         if !(has_device(other) || (is_starting && is_sibling && may_train(other))) {
             continue;
         }
-        let Some((peer, theirs)) = read(other) else { continue };
+        let Some((peer, theirs)) = read(other) else {
+            continue;
+        };
         let is_helper = (tree.is_under(other, pid) || tree.is_under(pid, other))
             && identity::rank_variables(&theirs) == identity::rank_variables(environment);
         if !is_helper

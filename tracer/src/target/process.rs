@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use nix::unistd::Pid;
+use tracer_analysis::model::Diagnostic;
 
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -28,7 +29,10 @@ impl Status {
     }
 
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+            .map(str::trim)
     }
 
     /// The last number of a field. For `NSpid`, that is the id in the task's own namespace.
@@ -41,31 +45,45 @@ impl Status {
     }
 
     pub fn has_shadow_stack(&self) -> bool {
-        self.field("x86_Thread_features").is_some_and(|features| features.contains("shstk"))
+        self.field("x86_Thread_features")
+            .is_some_and(|features| features.contains("shstk"))
     }
 
     pub fn state(&self) -> char {
-        self.field("State").and_then(|state| state.chars().next()).unwrap_or('?')
+        self.field("State")
+            .and_then(|state| state.chars().next())
+            .unwrap_or('?')
     }
 }
 
 impl Process {
     pub fn open(pid: u32) -> Result<Self> {
         let status = match Status::read(Path::new(&format!("/proc/{pid}"))) {
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                "there is no process {pid}\n\
-                 Find the trainer with `npu-trace list`. From the host, use its pid on the host, \
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!(Diagnostic::new(format!("there is no process {pid}")).with_advice(
+                    "Find the trainer with `npu-trace list`. From the host, use its pid on the host, \
                  not the one that it has in its container."
-            ),
+                ))
+            }
             status => status.with_context(|| format!("cannot read /proc/{pid}/status"))?,
         };
         if let Some(owner) = status.number("Tgid").filter(|owner| *owner != pid) {
-            bail!("{pid} is a thread, not a process\nTry: npu-trace attach --pid {owner}");
+            bail!(
+                Diagnostic::new(format!("{pid} is a thread, not a process"))
+                    .with_advice(format!("Try: npu-trace attach --pid {owner}"))
+            );
         }
         let Some(start_time) = start_time_if_alive(pid) else {
-            bail!("process {pid} has exited\nAttach to a trainer that is still running.");
+            bail!(
+                Diagnostic::new(format!("process {pid} has exited"))
+                    .with_advice("Attach to a trainer that is still running.")
+            );
         };
-        Ok(Self { pid, inner_pid: status.number("NSpid").unwrap_or(pid), start_time })
+        Ok(Self {
+            pid,
+            inner_pid: status.number("NSpid").unwrap_or(pid),
+            start_time,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -95,14 +113,18 @@ impl Process {
 
     /// Of all its threads, in nanoseconds.
     pub fn cpu_time(&self) -> Option<i64> {
-        let time = ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid as i32)).and_then(ClockId::now).ok()?;
+        let time = ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid as i32))
+            .and_then(ClockId::now)
+            .ok()?;
         Some(time.num_nanoseconds())
     }
 
     /// The ids of its threads, as we see them.
     pub fn threads(&self) -> Vec<u32> {
         let entries = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect()
     }
 
     /// A file of one thread's.
@@ -127,8 +149,9 @@ impl Process {
     /// Follows the links in `path` as the process would, inside its own root. The result has none.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
         let parts = |path: &Path| -> Vec<OsString> {
-            let named =
-                path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+            let named = path
+                .components()
+                .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
             named.rev().map(|part| part.as_os_str().into()).collect()
         };
         let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), parts(path), 0);
@@ -163,7 +186,10 @@ impl Process {
     /// The start of a text file, by the path that the process knows it by.
     pub fn read_text(&self, path: &Path) -> Option<String> {
         let mut bytes = Vec::new();
-        self.open_file(path)?.take(64 << 10).read_to_end(&mut bytes).ok()?;
+        self.open_file(path)?
+            .take(64 << 10)
+            .read_to_end(&mut bytes)
+            .ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -185,6 +211,8 @@ pub(super) fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 fn start_time_if_alive(pid: u32) -> Option<u64> {
-    let stat = procfs::process::Process::new(pid.try_into().ok()?).and_then(|process| process.stat()).ok()?;
+    let stat = procfs::process::Process::new(pid.try_into().ok()?)
+        .and_then(|process| process.stat())
+        .ok()?;
     (!matches!(stat.state, 'Z' | 'X')).then_some(stat.starttime)
 }

@@ -13,7 +13,9 @@ const MAX_BYTES: u64 = 32 << 20;
 
 /// `None` if the process has no table.
 pub fn rank_of(process: &Process, environment: &Environment, device: Option<u32>) -> Result<Option<u32>> {
-    let Some(name) = VARIABLES.iter().find_map(|variable| environment.get(variable)) else { return Ok(None) };
+    let Some(name) = VARIABLES.iter().find_map(|variable| environment.get(variable)) else {
+        return Ok(None);
+    };
     let path = fs::read_link(process.path("cwd")).unwrap_or_default().join(name);
     let read = || {
         let mut bytes = Vec::new();
@@ -22,12 +24,22 @@ pub fn rank_of(process: &Process, environment: &Environment, device: Option<u32>
             .context("there is no such file")?
             .take(MAX_BYTES + 1)
             .read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+        ensure!(
+            bytes.len() as u64 <= MAX_BYTES,
+            "it is larger than {} MiB",
+            MAX_BYTES >> 20
+        );
         let table = parse(&bytes)?;
         let routes = fs::read_to_string(process.path("net/fib_trie")).unwrap_or_default();
-        look_up(&table, &own_addresses(&routes), device.context("the process's device is not known")?)
+        look_up(
+            &table,
+            &own_addresses(&routes),
+            device.context("the process's device is not known")?,
+        )
     };
-    read().map(Some).with_context(|| format!("the rank table {} gives no rank", path.display()))
+    read()
+        .map(Some)
+        .with_context(|| format!("the rank table {} gives no rank", path.display()))
 }
 
 fn parse(bytes: &[u8]) -> Result<Value> {
@@ -38,24 +50,46 @@ fn parse(bytes: &[u8]) -> Result<Value> {
 
 /// In the kernel's list of routes, each address is followed by a line that says what it is.
 fn own_addresses(routes: &str) -> Vec<&str> {
-    let pairs =
-        routes.lines().zip(routes.lines().skip(1)).filter(|(_, next)| next.contains("/32 host LOCAL"));
-    pairs.filter_map(|(line, _)| line.split_whitespace().next_back()).collect()
+    let pairs = routes
+        .lines()
+        .zip(routes.lines().skip(1))
+        .filter(|(_, next)| next.contains("/32 host LOCAL"));
+    pairs
+        .filter_map(|(line, _)| line.split_whitespace().next_back())
+        .collect()
 }
 
 fn look_up(table: &Value, addresses: &[&str], device: u32) -> Result<u32> {
     let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
-    let servers =
-        table["server_list"].as_array().filter(|it| !it.is_empty()).context("it has no server_list")?;
+    let servers = table["server_list"]
+        .as_array()
+        .filter(|it| !it.is_empty())
+        .context("it has no server_list")?;
     let is_ours = |server: &&Value| {
         let names = ["container_ip", "host_ip", "server_id"].map(|key| server[key].as_str());
-        servers.len() == 1 || names.iter().flatten().any(|name| addresses.contains(&name.trim()))
+        servers.len() == 1
+            || names
+                .iter()
+                .flatten()
+                .any(|name| addresses.contains(&name.trim()))
     };
-    ensure!(servers.iter().any(|server| is_ours(&server)), "none of its servers has an address of this host");
-    let devices = servers.iter().filter(is_ours).filter_map(|server| server["device"].as_array()).flatten();
+    ensure!(
+        servers.iter().any(|server| is_ours(&server)),
+        "none of its servers has an address of this host"
+    );
+    let devices = servers
+        .iter()
+        .filter(is_ours)
+        .filter_map(|server| server["device"].as_array())
+        .flatten();
     let mut entries = devices.filter(|entry| number(&entry["device_id"]) == Some(device.into()));
-    let entry = entries.next().with_context(|| format!("this host's server has no device_id {device}"))?;
-    ensure!(entries.next().is_none(), "this host has device_id {device} more than once");
+    let entry = entries
+        .next()
+        .with_context(|| format!("this host's server has no device_id {device}"))?;
+    ensure!(
+        entries.next().is_none(),
+        "this host has device_id {device} more than once"
+    );
     let rank = number(&entry["rank_id"]).and_then(|rank| rank.try_into().ok());
     rank.with_context(|| format!("the rank_id of device {device} is no whole number"))
 }
@@ -74,8 +108,16 @@ mod tests {
 
         assert_eq!(look_up(&table, &own_addresses(routes), 1).unwrap(), 9);
         assert!(
-            look_up(&table, &own_addresses(routes), 2).unwrap_err().to_string().contains("no device_id 2")
+            look_up(&table, &own_addresses(routes), 2)
+                .unwrap_err()
+                .to_string()
+                .contains("no device_id 2")
         );
-        assert!(look_up(&table, &[], 1).unwrap_err().to_string().contains("none of its servers"));
+        assert!(
+            look_up(&table, &[], 1)
+                .unwrap_err()
+                .to_string()
+                .contains("none of its servers")
+        );
     }
 }

@@ -17,14 +17,22 @@ const OUTPUT: &str = "ASCEND_PROFILER_OUTPUT";
 
 pub fn beside_the_vendors(bench: &mut Bench) -> Result<()> {
     let (origin, one) = match env::var_os("NPU_TRACE_REAL_DATA") {
-        Some(real) => ("real", paths::repository().join(real).join("alexnet-text-level1/rank0_ascend_pt")),
+        Some(real) => (
+            "real",
+            paths::repository()
+                .join(real)
+                .join("alexnet-text-level1/rank0_ascend_pt"),
+        ),
         None => ("exported", exported_rank(bench)?),
     };
     multiply(&one, 64, "few")?;
     let round = |round| {
         let ours = Tracer::report("few", bench.cores.all)?.time_and_memory()?.0;
         let cluster = vendors_time(bench, "cluster", &format!("cluster-{round}"))?;
-        Ok((ours, cluster + vendors_time(bench, "advisor all -l en", &format!("advisor-{round}"))?))
+        Ok((
+            ours,
+            cluster + vendors_time(bench, "advisor all -l en", &format!("advisor-{round}"))?,
+        ))
     };
     let few: Vec<(f64, f64)> = (0..bench.rounds(3)).map(round).collect::<Result<_>>()?;
     multiply(&one, 1024, "many")?;
@@ -34,10 +42,30 @@ pub fn beside_the_vendors(bench: &mut Bench) -> Result<()> {
     let report = &mut bench.report;
     report.section(&format!("report, on copies of one {origin} text capture"));
     report.add("64 ranks", few.iter().map(|it| it.0), SECONDS, Target::None);
-    report.add("msprof-analyze cluster and advisor", few.iter().map(|it| it.1), SECONDS, Target::None);
-    report.add("those / report", few.iter().map(|it| it.1 / it.0), RATIO, Target::AtLeast(20.0));
-    report.add("1,024 ranks", many.iter().map(|it| it.0), SECONDS, Target::AtMost(30.0));
-    report.add("its peak memory", many.iter().map(|it| it.1), MEGABYTES, Target::AtMost(1000.0));
+    report.add(
+        "msprof-analyze cluster and advisor",
+        few.iter().map(|it| it.1),
+        SECONDS,
+        Target::None,
+    );
+    report.add(
+        "those / report",
+        few.iter().map(|it| it.1 / it.0),
+        RATIO,
+        Target::AtLeast(20.0),
+    );
+    report.add(
+        "1,024 ranks",
+        many.iter().map(|it| it.0),
+        SECONDS,
+        Target::AtMost(30.0),
+    );
+    report.add(
+        "its peak memory",
+        many.iter().map(|it| it.1),
+        MEGABYTES,
+        Target::AtMost(1000.0),
+    );
     Ok(())
 }
 
@@ -46,7 +74,11 @@ fn exported_rank(bench: &Bench) -> Result<PathBuf> {
     let options = format!("--iterations 1 --level 1 --analyse {EVERY_PROBE}");
     let capture = Tracer::attach(job.pid(), &options, bench.cores.tracer)?.finish()?;
     job.finish()?;
-    Ok(capture.summary.text("/exports/0").context("nothing was exported")?.into())
+    Ok(capture
+        .summary
+        .text("/exports/0")
+        .context("nothing was exported")?
+        .into())
 }
 
 /// The ranks share their files, so both tools read from the page cache.
@@ -70,7 +102,10 @@ fn multiply(one: &Path, ranks: u32, directory: &str) -> Result<()> {
 }
 
 fn vendors_time(bench: &Bench, arguments: &str, output: &str) -> Result<f64> {
-    let mut tool = command(setup::msprof_analyze()?, &format!("{arguments} -d few -o {output}"));
+    let mut tool = command(
+        setup::msprof_analyze()?,
+        &format!("{arguments} -d few -o {output}"),
+    );
     let process = Process::spawn(&mut tool, bench.cores.all)?;
     let time = process.wait_for_success()?.at - process.started;
     // It exits with 0 when it fails, too.

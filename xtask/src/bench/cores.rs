@@ -20,7 +20,11 @@ impl Cores {
         let all = CoreSet::allowed()?;
         let members = all.members();
         ensure!(members.len() > 1, "the benchmark needs two cores");
-        let cores = Self { all, tracer: CoreSet::of(&members[..1]), job: CoreSet::of(&members[1..]) };
+        let cores = Self {
+            all,
+            tracer: CoreSet::of(&members[..1]),
+            job: CoreSet::of(&members[1..]),
+        };
         cores.tracer.confine_this_thread()?;
         Ok(cores)
     }
@@ -42,7 +46,9 @@ impl CoreSet {
 
     fn members(&self) -> Vec<usize> {
         // SAFETY: every index is below the set's size.
-        (0..libc::CPU_SETSIZE as usize).filter(|&core| unsafe { libc::CPU_ISSET(core, &self.0) }).collect()
+        (0..libc::CPU_SETSIZE as usize)
+            .filter(|&core| unsafe { libc::CPU_ISSET(core, &self.0) })
+            .collect()
     }
 
     fn allowed() -> io::Result<Self> {

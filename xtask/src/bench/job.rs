@@ -16,10 +16,19 @@ use crate::paths;
 use crate::shell::command;
 
 /// 4,300 launches a second, in steps of the length of a real AlexNet run's.
-pub const REAL_SHAPED: Workload = Workload { options: "--step-ms 156", kernels: 670 };
-pub const HOST_BOUND: Workload = Workload { options: "--host-bound", kernels: 670 };
+pub const REAL_SHAPED: Workload = Workload {
+    options: "--step-ms 156",
+    kernels: 670,
+};
+pub const HOST_BOUND: Workload = Workload {
+    options: "--host-bound",
+    kernels: 670,
+};
 /// Has the probe hits of any other step, and so little else that they stand out from the noise.
-pub const NEARLY_EMPTY: Workload = Workload { options: "--host-bound", kernels: 8 };
+pub const NEARLY_EMPTY: Workload = Workload {
+    options: "--host-bound",
+    kernels: 8,
+};
 /// What a job is given after any change, before it is measured.
 pub const SETTLING_TIME: Duration = Duration::from_millis(150);
 
@@ -77,8 +86,13 @@ impl Job {
     pub fn torch(options: &str, processes: usize, cores: CoreSet) -> Result<Self> {
         let tests = paths::repository().join("tests");
         let mut python = command(paths::tools().join("torch/bin/python"), "-B");
-        python.arg(tests.join("bench/torch_steps.py")).args(options.split_whitespace());
-        python.arg(format!("--processes={processes}")).env_clear().env("PYTHONPATH", tests.join("stand-in"));
+        python
+            .arg(tests.join("bench/torch_steps.py"))
+            .args(options.split_whitespace());
+        python
+            .arg(format!("--processes={processes}"))
+            .env_clear()
+            .env("PYTHONPATH", tests.join("stand-in"));
         python.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         Self::start(with_cann(&mut python)?, processes, cores)
     }
@@ -87,8 +101,12 @@ impl Job {
     pub fn tensors(options: &str, cores: CoreSet) -> Result<Self> {
         let tests = paths::repository().join("tests");
         let mut python = command(paths::tools().join("msprobe/bin/python"), "-B");
-        python.arg(tests.join("bench/tensor_steps.py")).args(options.split_whitespace());
-        python.env("PYTHONPATH", tests.join("stand-in")).env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0");
+        python
+            .arg(tests.join("bench/tensor_steps.py"))
+            .args(options.split_whitespace());
+        python
+            .env("PYTHONPATH", tests.join("stand-in"))
+            .env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0");
         Self::start(python.current_dir(env::current_dir()?), 1, cores)
     }
 
@@ -98,11 +116,18 @@ impl Job {
         let (mut pids, mut lines_read) = (BTreeSet::new(), 0);
         process.wait_until("made a step", || {
             let lines = process.stdout.lines();
-            pids.extend(lines[lines_read..].iter().filter_map(|(_, line)| Some(Step::parse(line)?.pid)));
+            pids.extend(
+                lines[lines_read..]
+                    .iter()
+                    .filter_map(|(_, line)| Some(Step::parse(line)?.pid)),
+            );
             lines_read = lines.len();
             (pids.len() == processes).then_some(())
         })?;
-        Ok(Self { process, pids: pids.into_iter().collect() })
+        Ok(Self {
+            process,
+            pids: pids.into_iter().collect(),
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -138,15 +163,28 @@ impl Job {
 
     /// Returns a time by which a step has ended after `since`.
     pub fn await_step(&self, since: Instant) -> Result<Instant> {
-        let find = || self.process.stdout.find(since, |line| Step::parse(line).is_some());
-        self.process.wait_until("made another step", find).map(|_| Instant::now())
+        let find = || {
+            self.process
+                .stdout
+                .find(since, |line| Step::parse(line).is_some())
+        };
+        self.process
+            .wait_until("made another step", find)
+            .map(|_| Instant::now())
     }
 
     /// Of the steps that lie wholly in `stretch`.
     pub fn cost(&self, stretch: Range<Instant>) -> Result<Cost> {
         let steps = self.steps_ending_in(stretch);
-        ensure!(steps.len() > 1, self.process.complaint("made no whole step while it was measured"));
-        let (before, last, count) = (steps[0].cost, steps[steps.len() - 1].cost, (steps.len() - 1) as f64);
+        ensure!(
+            steps.len() > 1,
+            self.process.complaint("made no whole step while it was measured")
+        );
+        let (before, last, count) = (
+            steps[0].cost,
+            steps[steps.len() - 1].cost,
+            (steps.len() - 1) as f64,
+        );
         Ok(Cost {
             wall: steps[1..].iter().map(|step| step.cost.wall).sum::<f64>() / count,
             threads: (last.threads - before.threads) / count,
@@ -156,13 +194,18 @@ impl Job {
 
     /// In milliseconds.
     pub fn step_times(&self, stretch: Range<Instant>) -> Vec<f64> {
-        self.steps_ending_in(stretch).iter().map(|step| step.cost.wall).collect()
+        self.steps_ending_in(stretch)
+            .iter()
+            .map(|step| step.cost.wall)
+            .collect()
     }
 
     fn steps_ending_in(&self, stretch: Range<Instant>) -> Vec<Step> {
         let lines = self.process.stdout.lines();
-        let steps =
-            lines.iter().filter(|(at, _)| stretch.contains(at)).filter_map(|(_, line)| Step::parse(line));
+        let steps = lines
+            .iter()
+            .filter(|(at, _)| stretch.contains(at))
+            .filter_map(|(_, line)| Step::parse(line));
         steps.filter(|step| step.pid == self.pid()).collect()
     }
 
@@ -190,8 +233,19 @@ fn with_cann(command: &mut Command) -> Result<&mut Command> {
 impl Step {
     fn parse(line: &str) -> Option<Self> {
         let words: Vec<&str> = line.strip_prefix("step ")?.split(' ').collect();
-        let field = |name| words.windows(2).find(|pair| pair[0] == name)?[1].parse::<f64>().ok();
-        let cost = Cost { wall: field("ms")?, threads: field("threads-ms")?, process: field("process-ms")? };
-        Some(Self { pid: field("pid")? as u32, cost })
+        let field = |name| {
+            words.windows(2).find(|pair| pair[0] == name)?[1]
+                .parse::<f64>()
+                .ok()
+        };
+        let cost = Cost {
+            wall: field("ms")?,
+            threads: field("threads-ms")?,
+            process: field("process-ms")?,
+        };
+        Some(Self {
+            pid: field("pid")? as u32,
+            cost,
+        })
     }
 }

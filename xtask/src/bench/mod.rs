@@ -99,13 +99,21 @@ impl Bench {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
+    let rows = if args.rows.is_empty() {
+        Row::value_variants()
+    } else {
+        &args.rows
+    };
     if !args.prepared {
         prepare(rows)?;
     }
     if !is_root() {
         let mut again = command("sudo", "--preserve-env");
-        return again.arg(env::current_exe()?).args(env::args_os().skip(1)).arg("--prepared").run();
+        return again
+            .arg(env::current_exe()?)
+            .args(env::args_os().skip(1))
+            .arg("--prepared")
+            .run();
     }
 
     let scratch = env::temp_dir().join(format!("npu-trace-bench-{}", std::process::id()));
@@ -122,7 +130,10 @@ fn prepare(rows: &[Row]) -> Result<()> {
         setup::programs(&[("bpftrace", "bpftrace")])?;
     }
     if rows.contains(&Row::Merge) {
-        let example = format!("build --release --locked --package npu-trace --example {}", merge::GENERATOR);
+        let example = format!(
+            "build --release --locked --package tracer-analysis --example {}",
+            merge::GENERATOR
+        );
         cargo(&example).arg("--target-dir").arg(paths::target()).run()?;
     }
     if rows.contains(&Row::Report) {
@@ -134,7 +145,10 @@ fn prepare(rows: &[Row]) -> Result<()> {
     if rows.contains(&Row::Tensors) {
         setup::msprobe()?;
     }
-    if rows.iter().any(|row| matches!(row, Row::Torch | Row::Start | Row::Options)) {
+    if rows
+        .iter()
+        .any(|row| matches!(row, Row::Torch | Row::Start | Row::Options))
+    {
         build::stand_in_for_torch(&setup::torch()?)?;
     }
     command("make", "--silent --directory tests/bench")
@@ -144,11 +158,23 @@ fn prepare(rows: &[Row]) -> Result<()> {
 
 fn measure(rows: &[Row], quick: bool) -> Result<()> {
     let started = Instant::now();
-    let mut bench = Bench { cores: Cores::divide()?, quick, report: Report::default() };
-    println!("{} on {}\n", paths::tracer().display(), describe_machine(bench.cores.count())?);
+    let mut bench = Bench {
+        cores: Cores::divide()?,
+        quick,
+        report: Report::default(),
+    };
+    println!(
+        "{} on {}\n",
+        paths::tracer().display(),
+        describe_machine(bench.cores.count())?
+    );
     let mut failures = Vec::new();
     for row in rows {
-        let name = row.to_possible_value().expect("no row is hidden").get_name().to_owned();
+        let name = row
+            .to_possible_value()
+            .expect("no row is hidden")
+            .get_name()
+            .to_owned();
         heading(&format!("Measuring {name}, at {} s", started.elapsed().as_secs()));
         let measure = match row {
             Row::Waiting => steps::waiting,
@@ -180,9 +206,13 @@ fn measure(rows: &[Row], quick: bool) -> Result<()> {
 
 fn describe_machine(cores: usize) -> Result<String> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
-    let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let (kernel, load) =
-        (fs::read_to_string("/proc/sys/kernel/osrelease")?, fs::read_to_string("/proc/loadavg")?);
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let (kernel, load) = (
+        fs::read_to_string("/proc/sys/kernel/osrelease")?,
+        fs::read_to_string("/proc/loadavg")?,
+    );
     Ok(format!(
         "{cores} cores of {}, Linux {}, load {}",
         model.map_or(env::consts::ARCH, |(_, name)| name),

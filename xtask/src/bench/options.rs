@@ -26,12 +26,17 @@ const OPTIONS: [(&str, Target); 8] = [
 pub fn each(bench: &mut Bench) -> Result<()> {
     let job = Job::torch("", 1, bench.cores.job)?;
     let round = |_| {
-        OPTIONS.iter().map(|(option, _)| Ok((cost(bench, &job, "")?, cost(bench, &job, option)?))).collect()
+        OPTIONS
+            .iter()
+            .map(|(option, _)| Ok((cost(bench, &job, "")?, cost(bench, &job, option)?)))
+            .collect()
     };
     let rounds: Vec<Vec<(Cost, Cost)>> = (0..bench.rounds(5)).map(round).collect::<Result<_>>()?;
     job.finish()?;
 
-    bench.report.section("Step time with an option / at level 0, real torch and torch_npu");
+    bench
+        .report
+        .section("Step time with an option / at level 0, real torch and torch_npu");
     bench.report.add(
         "step time at level 0",
         rounds.iter().flatten().map(|it| it.0.wall),
@@ -39,14 +44,30 @@ pub fn each(bench: &mut Bench) -> Result<()> {
         Target::None,
     );
     for (nth, (option, target)) in OPTIONS.into_iter().enumerate() {
-        bench.report.add(option, rounds.iter().map(|it| it[nth].1.wall / it[nth].0.wall), RATIO, target);
+        bench.report.add(
+            option,
+            rounds.iter().map(|it| it[nth].1.wall / it[nth].0.wall),
+            RATIO,
+            target,
+        );
     }
     Ok(())
 }
 
 fn cost(bench: &Bench, job: &Job, option: &str) -> Result<Cost> {
-    let window = STRETCH + SETTLING_TIME + if option.is_empty() { Duration::ZERO } else { BRIDGE_TIME };
-    let tracer = Tracer::record(job.pid(), &format!("{option} {EVERY_PROBE}"), window, bench.cores.tracer)?;
+    let window = STRETCH
+        + SETTLING_TIME
+        + if option.is_empty() {
+            Duration::ZERO
+        } else {
+            BRIDGE_TIME
+        };
+    let tracer = Tracer::record(
+        job.pid(),
+        &format!("{option} {EVERY_PROBE}"),
+        window,
+        bench.cores.tracer,
+    )?;
     tracer.finish()?;
     let end = tracer.steady_part(window)?.end;
     job.cost(end - STRETCH..end)

@@ -15,7 +15,11 @@ use crate::shell::command;
 
 const CALLS_A_STEP: u32 = 500;
 const STRETCH: Duration = Duration::from_millis(250);
-const LANDING_PAD: &str = if cfg!(target_arch = "x86_64") { "endbr64" } else { "bti" };
+const LANDING_PAD: &str = if cfg!(target_arch = "x86_64") {
+    "endbr64"
+} else {
+    "bti"
+};
 
 /// A round in which the calls' ends are seen in one way.
 struct Round {
@@ -25,7 +29,10 @@ struct Round {
 }
 
 pub fn one_call(bench: &mut Bench) -> Result<()> {
-    for (function, start) in [("plain_callee", "saving a register"), ("padded_callee", LANDING_PAD)] {
+    for (function, start) in [
+        ("plain_callee", "saving a register"),
+        ("padded_callee", LANDING_PAD),
+    ] {
         let (mut returns, mut exits, mut bpftrace) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..bench.rounds(6) {
             let job = start_calls(bench, function, "return")?;
@@ -39,11 +46,20 @@ pub fn one_call(bench: &mut Bench) -> Result<()> {
 
         let report = &mut bench.report;
         report.section(&format!("One probed call of a function that starts with {start}"));
-        let bpftrace: Vec<f64> = returns.iter().zip(bpftrace).map(|(it, cost)| it.added(cost)).collect();
+        let bpftrace: Vec<f64> = returns
+            .iter()
+            .zip(bpftrace)
+            .map(|(it, cost)| it.added(cost))
+            .collect();
         report.add("bpftrace", bpftrace.iter().copied(), MICROSECONDS, Target::None);
         for (end, rounds) in [("return", returns), ("exits", exits)] {
             let mut add = |what, figure: fn(&Round) -> f64, unit, target| {
-                report.add(&format!("end = {end:?}: {what}"), rounds.iter().map(figure), unit, target);
+                report.add(
+                    &format!("end = {end:?}: {what}"),
+                    rounds.iter().map(figure),
+                    unit,
+                    target,
+                );
             };
             add("floor", |it| it.added(it.floor), MICROSECONDS, Target::None);
             add("npu-trace", |it| it.added(it.traced), MICROSECONDS, Target::None);
@@ -53,8 +69,16 @@ pub fn one_call(bench: &mut Bench) -> Result<()> {
                 RATIO,
                 Target::AtMost(1.25),
             );
-            add("the same in CPU time", Round::ratio_of_cpu_time, RATIO, Target::None);
-            let gains = rounds.iter().zip(&bpftrace).map(|(it, theirs)| theirs / it.added(it.traced));
+            add(
+                "the same in CPU time",
+                Round::ratio_of_cpu_time,
+                RATIO,
+                Target::None,
+            );
+            let gains = rounds
+                .iter()
+                .zip(&bpftrace)
+                .map(|(it, theirs)| theirs / it.added(it.traced));
             report.add(
                 &format!("end = {end:?}: bpftrace / npu-trace"),
                 gains,
@@ -78,7 +102,10 @@ impl Round {
 }
 
 fn start_calls(bench: &Bench, function: &str, end: &str) -> Result<Job> {
-    let mut calls = command(job::programs().join("calls"), &format!("{function} {end} {CALLS_A_STEP}"));
+    let mut calls = command(
+        job::programs().join("calls"),
+        &format!("{function} {end} {CALLS_A_STEP}"),
+    );
     Job::start(&mut calls, 1, bench.cores.job)
 }
 
@@ -91,13 +118,22 @@ fn round(bench: &Bench, job: &Job, function: &str, end: &str) -> Result<Round> {
          args = [{{ name = 'argument', at = 1, as = 'u64' }}]\n"
     );
     fs::write("calls.toml", catalogue)?;
-    let (options, window) =
-        (format!("--no-agent --level 1 --symbols calls.toml {EVERY_PROBE}"), STRETCH + SETTLING_TIME);
+    let (options, window) = (
+        format!("--no-agent --level 1 --symbols calls.toml {EVERY_PROBE}"),
+        STRETCH + SETTLING_TIME,
+    );
     let tracer = Tracer::record(job.pid(), &options, window, bench.cores.tracer)?;
     let (slices, steady) = (tracer.finish()?.summary.slices()?, tracer.steady_part(window)?);
     let calls = job.step_times(steady.clone()).len() as f64 * f64::from(CALLS_A_STEP);
-    ensure!(slices >= calls, "npu-trace recorded {slices} slices of at least {calls} calls");
-    Ok(Round { untraced, floor, traced: job.cost(steady)? })
+    ensure!(
+        slices >= calls,
+        "npu-trace recorded {slices} slices of at least {calls} calls"
+    );
+    Ok(Round {
+        untraced,
+        floor,
+        traced: job.cost(steady)?,
+    })
 }
 
 /// One line for each call, which is cheaper than one for each probe.

@@ -50,7 +50,10 @@ impl Process {
                 cores.confine_this_thread()
             })
         };
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let started = Instant::now();
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
         let stdout = Stream::follow(child.stdout.take().expect("it is piped"));
@@ -58,7 +61,14 @@ impl Process {
         let (pid, exit) = (child.id(), Arc::new(OnceLock::new()));
         let shared = exit.clone();
         thread::spawn(move || await_exit(pid).map(|exit| shared.set(exit)));
-        Ok(Self { child, name, started, stdout, stderr, exit })
+        Ok(Self {
+            child,
+            name,
+            started,
+            stdout,
+            stderr,
+            exit,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -95,14 +105,19 @@ impl Process {
 
     pub fn wait_for_success(&self) -> Result<Exit> {
         let exit = self.wait()?;
-        ensure!(exit.status == Some(0), self.complaint(&format!("ended with status {:?}", exit.status)));
+        ensure!(
+            exit.status == Some(0),
+            self.complaint(&format!("ended with status {:?}", exit.status))
+        );
         Ok(exit)
     }
 
     /// A size in /proc/PID/status, in MB. `None` once the process has ended.
     pub fn memory(&self, field: &str) -> Option<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
         Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
     }
 
@@ -111,7 +126,10 @@ impl Process {
         // SAFETY: zeros are a valid time, and the kernel writes only to that. The id is the process's CPU clock.
         let (result, time) = unsafe {
             let mut time: libc::timespec = mem::zeroed();
-            (libc::clock_gettime((!(self.pid() as i32) << 3) | 2, &raw mut time), time)
+            (
+                libc::clock_gettime((!(self.pid() as i32) << 3) | 2, &raw mut time),
+                time,
+            )
         };
         ensure!(result == 0, self.complaint("has ended"));
         Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
@@ -119,7 +137,9 @@ impl Process {
 
     pub fn complaint(&self, what: &str) -> String {
         let lines = self.stderr.lines();
-        let last = lines[lines.len().saturating_sub(12)..].iter().map(|(_, line)| format!("\n    {line}"));
+        let last = lines[lines.len().saturating_sub(12)..]
+            .iter()
+            .map(|(_, line)| format!("\n    {line}"));
         format!("{} {what}{}", self.name, last.collect::<String>())
     }
 }
@@ -137,7 +157,15 @@ fn await_exit(pid: u32) -> io::Result<Exit> {
     let (code, status, usage) = unsafe {
         let (mut signal, mut usage): (libc::siginfo_t, libc::rusage) = mem::zeroed();
         let options = libc::WEXITED | libc::WNOWAIT;
-        if libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut signal, options, &raw mut usage) != 0 {
+        if libc::syscall(
+            libc::SYS_waitid,
+            libc::P_PID,
+            pid,
+            &raw mut signal,
+            options,
+            &raw mut usage,
+        ) != 0
+        {
             return Err(io::Error::last_os_error());
         }
         (signal.si_code, signal.si_status(), usage)

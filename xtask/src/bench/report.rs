@@ -49,7 +49,15 @@ impl Report {
 
     /// `figures` holds one for each round. The verdict goes by their median.
     pub fn add(&mut self, what: &str, figures: impl IntoIterator<Item = f64>, unit: Unit, target: Target) {
-        let (Estimate { median, low, high, rounds }, Unit(suffix, decimals)) = (Estimate::of(figures), unit);
+        let (
+            Estimate {
+                median,
+                low,
+                high,
+                rounds,
+            },
+            Unit(suffix, decimals),
+        ) = (Estimate::of(figures), unit);
         let figure = format!("{median:.decimals$}{suffix}");
         let spread = match rounds {
             1 => String::new(),
@@ -60,10 +68,13 @@ impl Report {
             Target::AtLeast(limit) => format!(">= {limit}{suffix}"),
             Target::None => String::new(),
         };
-        let verdict = target
-            .admits(median)
-            .map_or("", |is_met| self.count(is_met, target.admits(low) != target.admits(high)));
-        println!("{}", format!("  {what:<52}{figure:>11}  {spread:<28}{limit:<14}{verdict}").trim_end());
+        let verdict = target.admits(median).map_or("", |is_met| {
+            self.count(is_met, target.admits(low) != target.admits(high))
+        });
+        println!(
+            "{}",
+            format!("  {what:<52}{figure:>11}  {spread:<28}{limit:<14}{verdict}").trim_end()
+        );
     }
 
     fn count(&mut self, is_met: bool, is_in_doubt: bool) -> &'static str {
@@ -78,7 +89,11 @@ impl Report {
     }
 
     pub fn conclude(&self, elapsed: Duration) {
-        let Self { met, missed, in_doubt } = self;
+        let Self {
+            met,
+            missed,
+            in_doubt,
+        } = self;
         println!(
             "\n{met} met and {missed} missed, {in_doubt} of all these within the noise, in {} s.\n\
              A figure is the median of n rounds, with its 95% confidence interval (below n=6, its range).\n\

@@ -17,7 +17,12 @@ impl Estimate {
         sorted.sort_by(f64::total_cmp);
         let (rounds, outside) = (sorted.len(), figures_outside(sorted.len()));
         let median = sorted[(rounds - 1) / 2].midpoint(sorted[rounds / 2]);
-        Self { median, low: sorted[outside], high: sorted[rounds - 1 - outside], rounds }
+        Self {
+            median,
+            low: sorted[outside],
+            high: sorted[rounds - 1 - outside],
+            rounds,
+        }
     }
 }
 
@@ -42,7 +47,9 @@ mod tests {
     #[test]
     fn intervals_are_those_of_the_sign_test() {
         let ranks = |rounds| {
-            let Estimate { low, median, high, .. } = Estimate::of((1..=rounds).rev().map(f64::from));
+            let Estimate {
+                low, median, high, ..
+            } = Estimate::of((1..=rounds).rev().map(f64::from));
             (low, median, high)
         };
         assert_eq!(ranks(1), (1.0, 1.0, 1.0));

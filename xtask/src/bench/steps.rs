@@ -30,9 +30,14 @@ struct Recording {
 
 pub fn waiting(bench: &mut Bench) -> Result<()> {
     let rounds = |workload, stretch| -> Result<Vec<Idle>> {
-        (0..bench.rounds(9)).map(|_| idle_round(bench, workload, stretch)).collect()
+        (0..bench.rounds(9))
+            .map(|_| idle_round(bench, workload, stretch))
+            .collect()
     };
-    let (real, empty) = (rounds(REAL_SHAPED, LONG_STRETCH)?, rounds(NEARLY_EMPTY, SHORT_STRETCH / 2)?);
+    let (real, empty) = (
+        rounds(REAL_SHAPED, LONG_STRETCH)?,
+        rounds(NEARLY_EMPTY, SHORT_STRETCH / 2)?,
+    );
     let report = &mut bench.report;
     report.section("The job's CPU time a step, outside the window");
     report.add(
@@ -43,9 +48,21 @@ pub fn waiting(bench: &mut Bench) -> Result<()> {
     );
     let mut add = |state: &str, cost: fn(&Idle) -> Cost| {
         let ratios = real.iter().map(|it| cost(it).process / it.untraced.process);
-        report.add(&format!("{state} / untraced"), ratios, FINE_RATIO, Target::AtMost(1.001));
-        let added = empty.iter().map(|it| 1e3 * (cost(it).process - it.untraced.process));
-        report.add(&format!("{state} - untraced, on a nearly empty step"), added, MICROSECONDS, Target::None);
+        report.add(
+            &format!("{state} / untraced"),
+            ratios,
+            FINE_RATIO,
+            Target::AtMost(1.001),
+        );
+        let added = empty
+            .iter()
+            .map(|it| 1e3 * (cost(it).process - it.untraced.process));
+        report.add(
+            &format!("{state} - untraced, on a nearly empty step"),
+            added,
+            MICROSECONDS,
+            Target::None,
+        );
     };
     add("waiting", |it| it.waiting);
     add("detached", |it| it.detached);
@@ -57,23 +74,38 @@ fn idle_round(bench: &Bench, workload: Workload, stretch: Duration) -> Result<Id
     let job = Job::trainer(workload, bench.cores.job)?;
     let untraced = job.measure(stretch)?;
 
-    let tracer =
-        Tracer::attach(job.pid(), &format!("--start-step 1000000 {EVERY_PROBE}"), bench.cores.tracer)?;
+    let tracer = Tracer::attach(
+        job.pid(),
+        &format!("--start-step 1000000 {EVERY_PROBE}"),
+        bench.cores.tracer,
+    )?;
     tracer.logged("borrowed")?;
     let waiting = job.measure(stretch)?;
-    ensure!(tracer.process.exit().is_none(), tracer.process.complaint("did not wait"));
+    ensure!(
+        tracer.process.exit().is_none(),
+        tracer.process.complaint("did not wait")
+    );
     tracer.process.signal(libc::SIGINT);
     tracer.process.wait()?;
 
     Tracer::record(job.pid(), EVERY_PROBE, SETTLING_TIME, bench.cores.tracer)?.finish()?;
     let detached = job.measure(stretch)?;
     job.finish()?;
-    Ok(Idle { untraced, waiting, detached })
+    Ok(Idle {
+        untraced,
+        waiting,
+        detached,
+    })
 }
 
 pub fn real_shaped(bench: &mut Bench) -> Result<()> {
-    let rounds =
-        recording_rounds(bench, REAL_SHAPED, LONG_STRETCH, 9, (bench.cores.job, bench.cores.tracer))?;
+    let rounds = recording_rounds(
+        bench,
+        REAL_SHAPED,
+        LONG_STRETCH,
+        9,
+        (bench.cores.job, bench.cores.tracer),
+    )?;
     bench.report.section("Level 0, real-shaped job");
     compare(bench, &rounds, REAL_SHAPED, Target::None, (FINE_RATIO, 1.005));
     Ok(())
@@ -81,13 +113,27 @@ pub fn real_shaped(bench: &mut Bench) -> Result<()> {
 
 pub fn host_bound(bench: &mut Bench) -> Result<()> {
     let placements = [
-        ("the tracer on a core of its own", (bench.cores.job, bench.cores.tracer)),
-        ("job and tracer sharing all cores", (bench.cores.all, bench.cores.all)),
+        (
+            "the tracer on a core of its own",
+            (bench.cores.job, bench.cores.tracer),
+        ),
+        (
+            "job and tracer sharing all cores",
+            (bench.cores.all, bench.cores.all),
+        ),
     ];
     for (placement, cores) in placements {
         let rounds = recording_rounds(bench, HOST_BOUND, SHORT_STRETCH, 9, cores)?;
-        bench.report.section(&format!("Level 0, host-bound job, {placement}"));
-        compare(bench, &rounds, HOST_BOUND, Target::AtLeast(50_000.0), (RATIO, 1.03));
+        bench
+            .report
+            .section(&format!("Level 0, host-bound job, {placement}"));
+        compare(
+            bench,
+            &rounds,
+            HOST_BOUND,
+            Target::AtLeast(50_000.0),
+            (RATIO, 1.03),
+        );
     }
     Ok(())
 }
@@ -114,7 +160,11 @@ fn recording_rounds(
         let floor = job.measure_baseline(stretch)?;
         let traced = traced_first.map_or_else(trace, Ok)?;
         job.finish()?;
-        Ok(Recording { untraced, floor, traced })
+        Ok(Recording {
+            untraced,
+            floor,
+            traced,
+        })
     };
     (0..bench.rounds(rounds)).map(round).collect()
 }
@@ -127,15 +177,33 @@ fn compare(
     (unit, limit): (Unit, f64),
 ) {
     let report = &mut bench.report;
-    let rates = rounds.iter().map(|it| 1e3 * f64::from(workload.kernels) / it.untraced.wall);
+    let rates = rounds
+        .iter()
+        .map(|it| 1e3 * f64::from(workload.kernels) / it.untraced.wall);
     report.add("kernels launched, untraced", rates, PER_SECOND, rate);
     let mut ratio = |what, figure: fn(&Recording) -> f64, target| {
         report.add(what, rounds.iter().map(figure), unit, target);
     };
-    ratio("step time / floor", |it| it.traced.wall / it.floor.wall, Target::AtMost(limit));
-    ratio("step time / untraced", |it| it.traced.wall / it.untraced.wall, Target::None);
-    ratio("the floor's step time / untraced", |it| it.floor.wall / it.untraced.wall, Target::None);
-    ratio("CPU time of the job's threads / floor", |it| it.traced.threads / it.floor.threads, Target::None);
+    ratio(
+        "step time / floor",
+        |it| it.traced.wall / it.floor.wall,
+        Target::AtMost(limit),
+    );
+    ratio(
+        "step time / untraced",
+        |it| it.traced.wall / it.untraced.wall,
+        Target::None,
+    );
+    ratio(
+        "the floor's step time / untraced",
+        |it| it.floor.wall / it.untraced.wall,
+        Target::None,
+    );
+    ratio(
+        "CPU time of the job's threads / floor",
+        |it| it.traced.threads / it.floor.threads,
+        Target::None,
+    );
     ratio(
         "the same with MSPTI's and the agent's / floor",
         |it| it.traced.process / it.floor.process,

@@ -24,24 +24,46 @@ pub fn gradients(bench: &mut Bench) -> Result<()> {
 
     let report = &mut bench.report;
     report.section("tensors --grads, a transformer on the CPU");
-    report.add("a compute-bound step", heavy.iter().map(|it| it.alone), MILLISECONDS, Target::None);
+    report.add(
+        "a compute-bound step",
+        heavy.iter().map(|it| it.alone),
+        MILLISECONDS,
+        Target::None,
+    );
     report.add(
         "with the statistics / without",
         heavy.iter().map(|it| it.ours / it.alone),
         RATIO,
         Target::None,
     );
-    report.add("with msprobe / without", heavy.iter().map(|it| it.msprobe / it.alone), RATIO, Target::None);
+    report.add(
+        "with msprobe / without",
+        heavy.iter().map(|it| it.msprobe / it.alone),
+        RATIO,
+        Target::None,
+    );
     let added = || light.iter().map(|it| it.ours - it.alone);
-    report.add("time added, with a batch of one", added(), MILLISECONDS, Target::None);
+    report.add(
+        "time added, with a batch of one",
+        added(),
+        MILLISECONDS,
+        Target::None,
+    );
     report.add(
         "that, of the compute-bound step",
         added().map(|it| 100.0 * it / step),
         Unit("%", 2),
         Target::AtMost(1.0),
     );
-    let shares = light.iter().map(|it| (it.ours - it.alone) / (it.msprobe - it.alone));
-    report.add("that / the time that msprobe adds", shares, RATIO, Target::AtMost(1.0));
+    let shares = light
+        .iter()
+        .map(|it| (it.ours - it.alone) / (it.msprobe - it.alone));
+    report.add(
+        "that / the time that msprobe adds",
+        shares,
+        RATIO,
+        Target::AtMost(1.0),
+    );
     Ok(())
 }
 

@@ -38,7 +38,12 @@ pub fn level_1(bench: &mut Bench) -> Result<()> {
         let traced_first = number.is_multiple_of(2).then(|| trace(bench, &job)).transpose()?;
         let profiler = profile(&job)?;
         let tracer = traced_first.map_or_else(|| trace(bench, &job), Ok)?;
-        Ok(Round { untraced, noise, profiler, tracer })
+        Ok(Round {
+            untraced,
+            noise,
+            profiler,
+            tracer,
+        })
     };
     let rounds: Vec<Round> = (0..bench.rounds(11)).map(round).collect::<Result<_>>()?;
     job.finish()?;
@@ -48,23 +53,73 @@ pub fn level_1(bench: &mut Bench) -> Result<()> {
         bench.report.add(what, rounds.iter().map(figure), unit, target);
     };
     let (less, no_pause) = (Target::AtMost(1.0), Target::AtMost(LONGEST_DELAY_MS));
-    add("step time, untraced", |it| it.untraced.wall, MILLISECONDS, Target::None);
-    add("step time / untraced", |it| it.tracer.cost.wall / it.untraced.wall, RATIO, Target::None);
-    add("the profiler's / untraced", |it| it.profiler.cost.wall / it.untraced.wall, RATIO, Target::None);
-    add("step time / the profiler's", |it| it.tracer.cost.wall / it.profiler.cost.wall, RATIO, less);
+    add(
+        "step time, untraced",
+        |it| it.untraced.wall,
+        MILLISECONDS,
+        Target::None,
+    );
+    add(
+        "step time / untraced",
+        |it| it.tracer.cost.wall / it.untraced.wall,
+        RATIO,
+        Target::None,
+    );
+    add(
+        "the profiler's / untraced",
+        |it| it.profiler.cost.wall / it.untraced.wall,
+        RATIO,
+        Target::None,
+    );
+    add(
+        "step time / the profiler's",
+        |it| it.tracer.cost.wall / it.profiler.cost.wall,
+        RATIO,
+        less,
+    );
     add(
         "CPU time of the job's threads / the profiler's",
         |it| it.tracer.cost.threads / it.profiler.cost.threads,
         RATIO,
         less,
     );
-    add("longest delay of a step, untraced", |it| it.noise, MILLISECONDS, Target::None);
-    add("longest delay at the start", |it| it.tracer.delay_at_start, MILLISECONDS, no_pause);
-    add("longest delay at the end", |it| it.tracer.delay_at_end, MILLISECONDS, no_pause);
-    add("the profiler's at the start", |it| it.profiler.delay_at_start, MILLISECONDS, Target::None);
-    add("the profiler's at the end", |it| it.profiler.delay_at_end, MILLISECONDS, Target::None);
+    add(
+        "longest delay of a step, untraced",
+        |it| it.noise,
+        MILLISECONDS,
+        Target::None,
+    );
+    add(
+        "longest delay at the start",
+        |it| it.tracer.delay_at_start,
+        MILLISECONDS,
+        no_pause,
+    );
+    add(
+        "longest delay at the end",
+        |it| it.tracer.delay_at_end,
+        MILLISECONDS,
+        no_pause,
+    );
+    add(
+        "the profiler's at the start",
+        |it| it.profiler.delay_at_start,
+        MILLISECONDS,
+        Target::None,
+    );
+    add(
+        "the profiler's at the end",
+        |it| it.profiler.delay_at_end,
+        MILLISECONDS,
+        Target::None,
+    );
     let first = [rounds[0].tracer.delay_at_start];
-    bench.report.add("longest delay while the agent is first loaded", first, MILLISECONDS, no_pause);
+    bench.report.add(
+        "longest delay while the agent is first loaded",
+        first,
+        MILLISECONDS,
+        no_pause,
+    );
     Ok(())
 }
 
@@ -73,7 +128,12 @@ fn trace(bench: &Bench, job: &Job) -> Result<Session> {
     let tracer = Tracer::record(job.pid(), &options, window, bench.cores.tracer)?;
     let gone = job.await_step(tracer.finish()?.exit.at)?;
     let steady = tracer.steady_part(window)?;
-    session(job, tracer.process.started..steady.start, steady.clone(), steady.end..gone)
+    session(
+        job,
+        tracer.process.started..steady.start,
+        steady.clone(),
+        steady.end..gone,
+    )
 }
 
 fn profile(job: &Job) -> Result<Session> {
@@ -84,7 +144,11 @@ fn profile(job: &Job) -> Result<Session> {
 
 fn session(job: &Job, start: Range<Instant>, steady: Range<Instant>, end: Range<Instant>) -> Result<Session> {
     let cost = job.cost(steady.clone())?;
-    Ok(Session { cost, delay_at_start: delay(job, &steady, start), delay_at_end: delay(job, &steady, end) })
+    Ok(Session {
+        cost,
+        delay_at_start: delay(job, &steady, start),
+        delay_at_end: delay(job, &steady, end),
+    })
 }
 
 /// By how much the longest step of `stretch` exceeds the median one of `usual`, which must have steps.

@@ -48,48 +48,79 @@ impl Tracer {
             pids.iter().map(u32::to_string).collect::<Vec<_>>().join(","),
         );
         let _ = fs::remove_file(&file);
-        let mut tracer = command(paths::tracer(), &format!("attach --verbose --json --pid {pid} {options}"));
+        let mut tracer = command(
+            paths::tracer(),
+            &format!("attach --verbose --json --pid {pid} {options}"),
+        );
         adjust(tracer.arg("--output").arg(&file));
-        Ok(Self { process: Process::spawn(&mut tracer, cores)?, file })
+        Ok(Self {
+            process: Process::spawn(&mut tracer, cores)?,
+            file,
+        })
     }
 
     pub fn convert(directory: &str, cores: CoreSet) -> Result<Self> {
-        let mut convert = command(paths::tracer(), &format!("convert --json {directory} -o merged.pftrace"));
-        Ok(Self { process: Process::spawn(&mut convert, cores)?, file: "merged.pftrace".into() })
+        let mut convert = command(
+            paths::tracer(),
+            &format!("convert --json {directory} -o merged.pftrace"),
+        );
+        Ok(Self {
+            process: Process::spawn(&mut convert, cores)?,
+            file: "merged.pftrace".into(),
+        })
     }
 
     pub fn report(capture: &str, cores: CoreSet) -> Result<Self> {
         let mut report = command(paths::tracer(), &format!("report --json {capture}"));
-        Ok(Self { process: Process::spawn(&mut report, cores)?, file: capture.into() })
+        Ok(Self {
+            process: Process::spawn(&mut report, cores)?,
+            file: capture.into(),
+        })
     }
 
     /// `monitor` or `tensors`, on a job. Returns once it has printed `sign`.
     pub fn watch(arguments: &str, pids: &[u32], sign: &str, cores: CoreSet) -> Result<Self> {
         let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-        let process =
-            Process::spawn(&mut command(paths::tracer(), &format!("{arguments} --pid {pids}")), cores)?;
+        let process = Process::spawn(
+            &mut command(paths::tracer(), &format!("{arguments} --pid {pids}")),
+            cores,
+        )?;
         let find = |stream: &Stream| stream.find(process.started, |line| line.contains(sign));
         process.wait_until(&format!("said {sign:?}"), || {
             find(&process.stdout).or_else(|| find(&process.stderr))
         })?;
-        Ok(Self { process, file: PathBuf::new() })
+        Ok(Self {
+            process,
+            file: PathBuf::new(),
+        })
     }
 
     /// Ends what `watch` started, which must not have ended by itself.
     pub fn interrupt(&self) -> Result<()> {
-        ensure!(self.process.exit().is_none(), self.process.complaint("ended early"));
+        ensure!(
+            self.process.exit().is_none(),
+            self.process.complaint("ended early")
+        );
         self.process.signal(libc::SIGINT);
         self.process.wait().map(drop)
     }
 
     pub fn record(pid: u32, options: &str, time: Duration, cores: CoreSet) -> Result<Self> {
-        Self::attach(pid, &format!("{options} --duration {}ms", time.as_millis()), cores)
+        Self::attach(
+            pid,
+            &format!("{options} --duration {}ms", time.as_millis()),
+            cores,
+        )
     }
 
     /// Waits for a line of the log that starts with `message`, and returns its time and the rest of it.
     pub fn logged(&self, message: &str) -> Result<(Instant, String)> {
         let marker = format!("] {message}");
-        let find = || self.process.stderr.find(self.process.started, |line| line.contains(&marker));
+        let find = || {
+            self.process
+                .stderr
+                .find(self.process.started, |line| line.contains(&marker))
+        };
         let (at, line) = self.process.wait_until(&format!("logged {message:?}"), find)?;
         Ok((at, line.split_once(&marker).map_or("", |(_, rest)| rest).into()))
     }
@@ -101,15 +132,23 @@ impl Tracer {
     /// When the last rank logged it, once the tracer has finished.
     pub fn last_time_of(&self, message: &str) -> Result<Instant> {
         let marker = format!("] {message}");
-        let last =
-            self.process.stderr.lines().iter().rfind(|(_, line)| line.contains(&marker)).map(|(at, _)| *at);
+        let last = self
+            .process
+            .stderr
+            .lines()
+            .iter()
+            .rfind(|(_, line)| line.contains(&marker))
+            .map(|(at, _)| *at);
         last.with_context(|| format!("the tracer never logged {message:?}"))
     }
 
     /// The part of a finished window of `time` in which the probes did not change.
     pub fn steady_part(&self, time: Duration) -> Result<Range<Instant>> {
         let armed = self.time_of("armed")?;
-        let calibrated = self.process.stderr.find(armed, |line| line.ends_with("] calibrated"));
+        let calibrated = self
+            .process
+            .stderr
+            .find(armed, |line| line.ends_with("] calibrated"));
         Ok(calibrated.map_or(armed, |(at, _)| at) + SETTLING_TIME..armed + time)
     }
 
@@ -146,9 +185,12 @@ impl Tracer {
 
     pub fn summary(&self) -> Result<Summary> {
         let stdout = &self.process.stdout;
-        self.process.wait_until("closed its output", || stdout.is_closed().then_some(()))?;
+        self.process
+            .wait_until("closed its output", || stdout.is_closed().then_some(()))?;
         let text: String = stdout.lines().iter().map(|(_, line)| line.as_str()).collect();
-        serde_json::from_str(&text).map(Summary).with_context(|| self.process.complaint("printed no summary"))
+        serde_json::from_str(&text)
+            .map(Summary)
+            .with_context(|| self.process.complaint("printed no summary"))
     }
 }
 
@@ -170,7 +212,9 @@ impl Summary {
 
     /// With those that stand for the steps.
     pub fn slices(&self) -> Result<f64> {
-        let steps = self.0["ranks"][0]["steps"].as_array().context("the summary lacks the steps")?;
+        let steps = self.0["ranks"][0]["steps"]
+            .as_array()
+            .context("the summary lacks the steps")?;
         Ok(self.number("/ranks/0/slices")? + steps.len() as f64)
     }
 
@@ -178,8 +222,10 @@ impl Summary {
     /// no step. Neither saves any work.
     fn lacks_only_labels(&self) -> bool {
         let notices = self.0["notices"].as_array().into_iter().flatten();
-        let mut lacks =
-            notices.filter(|notice| notice["incomplete"] == true).map(|it| &it["kind"]).peekable();
+        let mut lacks = notices
+            .filter(|notice| notice["incomplete"] == true)
+            .map(|it| &it["kind"])
+            .peekable();
         lacks.peek().is_some()
             && lacks.all(|kind| kind == "kernels_unidentified" || kind == "steps_not_aligned")
     }

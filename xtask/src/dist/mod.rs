@@ -38,14 +38,24 @@ pub fn run(args: &Args) -> Result<()> {
     let share = work.join("share");
     write_shared_files(&binary::build(Arch::HOST)?, &share)?;
 
-    let architectures =
-        if args.architectures.is_empty() { Arch::value_variants() } else { &args.architectures };
+    let architectures = if args.architectures.is_empty() {
+        Arch::value_variants()
+    } else {
+        &args.architectures
+    };
     for &arch in architectures {
-        let contents = Contents { arch, binary: binary::build(arch)?, share: share.clone() };
+        let contents = Contents {
+            arch,
+            binary: binary::build(arch)?,
+            share: share.clone(),
+        };
         heading(&format!("Packing for {}", arch.name()));
         contents.pack(&work.join(arch.name()), &out)?;
     }
-    command("sh", "-c").arg("sha256sum npu* >SHA256SUMS").current_dir(&out).run()?;
+    command("sh", "-c")
+        .arg("sha256sum npu* >SHA256SUMS")
+        .current_dir(&out)
+        .run()?;
     heading(&format!("Written to {}", out.display()));
     command("ls", "-sh1").arg(out).run()
 }
@@ -59,8 +69,13 @@ fn write_shared_files(program: &Path, share: &Path) -> Result<()> {
     for (shell, path) in COMPLETIONS {
         let path = share.join(path);
         path.parent().map(fs::create_dir_all).transpose()?;
-        command(program, "completions").arg(shell).stdout(File::create(path)?).run()?;
+        command(program, "completions")
+            .arg(shell)
+            .stdout(File::create(path)?)
+            .run()?;
     }
     fs::create_dir_all(&documents)?;
-    command("cp", "-r README.md LICENSE docs deploy").arg(documents).run()
+    command("cp", "-r README.md LICENSE docs deploy")
+        .arg(documents)
+        .run()
 }

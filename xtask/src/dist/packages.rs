@@ -31,7 +31,10 @@ impl Contents {
 
     fn lay_out(&self, programs: &Path, prefix: &Path) -> Result<()> {
         fs::create_dir_all(prefix)?;
-        command("install", "-D -m 755").arg(&self.binary).arg(programs.join("npu-trace")).run()?;
+        command("install", "-D -m 755")
+            .arg(&self.binary)
+            .arg(programs.join("npu-trace"))
+            .run()?;
         command("cp", "-r").arg(&self.share).arg(prefix).run()?;
         command("chmod", "-R u=rwX,go=rX").arg(prefix).run()
     }
@@ -39,19 +42,28 @@ impl Contents {
     /// With the monitor's unit, which is not enabled.
     fn lay_out_system(&self, root: &Path) -> Result<()> {
         self.lay_out(&root.join("usr/bin"), &root.join("usr"))?;
-        command("install", "-D -m 644 deploy/npu-trace-monitor.service -t").arg(root.join(UNITS)).run()
+        command("install", "-D -m 644 deploy/npu-trace-monitor.service -t")
+            .arg(root.join(UNITS))
+            .run()
     }
 
     fn tarball(&self, work: &Path, out: &Path) -> Result<()> {
         let name = format!("npu-trace-{VERSION}-{}", self.arch.name());
         self.lay_out(&work.join(&name).join("bin"), &work.join(&name))?;
         let archive = out.join(format!("{name}.tar.gz"));
-        command("tar", "--sort name --owner 0 --group 0 -czf").arg(archive).arg(name).current_dir(work).run()
+        command("tar", "--sort name --owner 0 --group 0 -czf")
+            .arg(archive)
+            .arg(name)
+            .current_dir(work)
+            .run()
     }
 
     fn deb(&self, root: &Path, out: &Path) -> Result<()> {
         self.lay_out_system(root)?;
-        fs::rename(root.join("usr/share/zsh/site-functions"), root.join("usr/share/zsh/vendor-completions"))?;
+        fs::rename(
+            root.join("usr/share/zsh/site-functions"),
+            root.join("usr/share/zsh/vendor-completions"),
+        )?;
         command("install", "-d -m 755").arg(root.join("DEBIAN")).run()?;
         let control = format!(
             "Package: npu-trace\nVersion: {VERSION}\nArchitecture: {}\nSection: devel\nPriority: optional\n\
@@ -59,7 +71,11 @@ impl Contents {
             self.arch.debian()
         );
         fs::write(root.join("DEBIAN/control"), control)?;
-        command("dpkg-deb", "--root-owner-group -Zgzip --build").arg(root).arg(out).read().map(drop)
+        command("dpkg-deb", "--root-owner-group -Zgzip --build")
+            .arg(root)
+            .arg(out)
+            .read()
+            .map(drop)
     }
 
     fn rpm(&self, work: &Path, out: &Path) -> Result<()> {
@@ -78,10 +94,13 @@ impl Contents {
             format!("_rpmdir {}", out.display()),
             "_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm".into(),
         ];
-        command("rpmbuild", &format!("--quiet -bb --target {}-linux", self.arch.name()))
-            .args(macros.iter().flat_map(|it| ["--define", it]))
-            .arg(work.join("npu-trace.spec"))
-            .run()
+        command(
+            "rpmbuild",
+            &format!("--quiet -bb --target {}-linux", self.arch.name()),
+        )
+        .args(macros.iter().flat_map(|it| ["--define", it]))
+        .arg(work.join("npu-trace.spec"))
+        .run()
     }
 
     fn wheel(&self, root: &Path, out: &Path) -> Result<()> {
@@ -97,8 +116,15 @@ impl Contents {
             .map(|it| format!("Tag: py3-none-{it}_{}\n", self.arch.name()));
         fs::write(
             about.join("WHEEL"),
-            format!("Wheel-Version: 1.0\nGenerator: xtask\nRoot-Is-Purelib: false\n{}", tags.concat()),
+            format!(
+                "Wheel-Version: 1.0\nGenerator: xtask\nRoot-Is-Purelib: false\n{}",
+                tags.concat()
+            ),
         )?;
-        command(setup::wheel()?, "pack --dest-dir").arg(out).arg(root).read().map(drop)
+        command(setup::wheel()?, "pack --dest-dir")
+            .arg(out)
+            .arg(root)
+            .read()
+            .map(drop)
     }
 }

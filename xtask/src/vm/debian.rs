@@ -24,7 +24,9 @@ pub fn kernel(arch: Arch, release: &str) -> Result<PathBuf> {
     let directory = cached(&format!("linux-{release}-{}", arch.debian()), |directory| {
         let newest = format!("linux-image-cloud-{0}:{0}/{release}", arch.debian());
         let relations = apt("apt-cache", "depends")?.arg(&newest).read()?;
-        let package = relations.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+        let package = relations
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("Depends: "));
         let package = package.with_context(|| format!("{newest} names no kernel"))?;
         take_file(package, "./boot/vmlinuz-*", directory, "vmlinuz")
     })?;
@@ -32,10 +34,13 @@ pub fn kernel(arch: Arch, release: &str) -> Result<PathBuf> {
 }
 
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
-    let directory = cached(&format!("busybox-{TOOLS_RELEASE}-{}", arch.debian()), |directory| {
-        let package = format!("busybox-static:{}/{TOOLS_RELEASE}", arch.debian());
-        take_file(&package, "./usr/bin/busybox", directory, "busybox")
-    })?;
+    let directory = cached(
+        &format!("busybox-{TOOLS_RELEASE}-{}", arch.debian()),
+        |directory| {
+            let package = format!("busybox-static:{}/{TOOLS_RELEASE}", arch.debian());
+            take_file(&package, "./usr/bin/busybox", directory, "busybox")
+        },
+    )?;
     Ok(directory.join("busybox"))
 }
 
@@ -59,7 +64,8 @@ pub fn qemu(guest: Arch) -> Result<Command> {
     })?;
     let libraries = root.join(format!("usr/lib/{}-linux-gnu", Arch::HOST.name()));
     let mut qemu = command(libraries.join(Arch::HOST.loader()), "--library-path");
-    qemu.arg(&libraries).arg(root.join(format!("usr/bin/qemu-system-{}", guest.name())));
+    qemu.arg(&libraries)
+        .arg(root.join(format!("usr/bin/qemu-system-{}", guest.name())));
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
         qemu.arg("-L").arg(root.join(firmware));
     }
@@ -69,10 +75,16 @@ pub fn qemu(guest: Arch) -> Result<Command> {
 /// Downloads one package, and keeps under `name` the one file of it that `pattern` matches.
 fn take_file(package: &str, pattern: &str, directory: &Path, name: &str) -> Result<()> {
     fs::create_dir_all(directory)?;
-    apt("apt-get", "download -qq")?.arg(package).current_dir(directory).run()?;
+    apt("apt-get", "download -qq")?
+        .arg(package)
+        .current_dir(directory)
+        .run()?;
     let script =
         r#"dpkg-deb --fsys-tarfile *.deb | tar -xO --wildcards "$1" >"$2" && chmod +x "$2" && rm *.deb"#;
-    command("sh", "-c").args([script, "sh", pattern, name]).current_dir(directory).run()
+    command("sh", "-c")
+        .args([script, "sh", pattern, name])
+        .current_dir(directory)
+        .run()
 }
 
 /// An apt tool that sees no package as installed. Mirrors drop old packages, so each run fetches the lists anew.
@@ -97,8 +109,14 @@ fn configure_apt(state: &Path) -> Result<()> {
     fs::write(state.join("status"), "")?;
 
     let mirror = mirror()?;
-    let releases: BTreeSet<_> = MACHINES.iter().map(|it| it.release).chain([TOOLS_RELEASE]).collect();
-    let sources = releases.iter().map(|release| format!("deb [target=Packages] {mirror} {release} main\n"));
+    let releases: BTreeSet<_> = MACHINES
+        .iter()
+        .map(|it| it.release)
+        .chain([TOOLS_RELEASE])
+        .collect();
+    let sources = releases
+        .iter()
+        .map(|release| format!("deb [target=Packages] {mirror} {release} main\n"));
     fs::write(state.join("sources.list"), sources.collect::<String>())?;
 
     let (configuration, state) = (state.join("apt.conf"), state.display());
@@ -120,15 +138,19 @@ APT::Sandbox::User "root";
 /// Where the machine's own apt gets Debian from.
 fn mirror() -> Result<String> {
     let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
-    let sources = command("apt-get", "indextargets --no-release-info --format").arg(format).read()?;
-    let debian = sources.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [uri, release, "main"]
-            if uri.trim_end_matches('/').ends_with("/debian") && !release.contains('-') =>
-        {
-            Some(uri.to_owned())
-        }
-        _ => None,
-    });
+    let sources = command("apt-get", "indextargets --no-release-info --format")
+        .arg(format)
+        .read()?;
+    let debian = sources
+        .lines()
+        .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [uri, release, "main"]
+                if uri.trim_end_matches('/').ends_with("/debian") && !release.contains('-') =>
+            {
+                Some(uri.to_owned())
+            }
+            _ => None,
+        });
     debian.context(
         "apt has no Debian mirror among its sources: run the VMs on Debian, or in its container image",
     )

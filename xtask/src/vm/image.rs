@@ -25,7 +25,10 @@ pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
     }
 
     install(&debian::busybox(arch)?, &root.join("bin/busybox"))?;
-    install(&paths::repository().join("xtask/src/vm/init.sh"), &root.join("init"))?;
+    install(
+        &paths::repository().join("xtask/src/vm/init.sh"),
+        &root.join("init"),
+    )?;
     for name in LIBRARIES.into_iter().chain([arch.loader()]) {
         let library = command(arch.tool("gcc"), &format!("-print-file-name={name}")).read()?;
         install(Path::new(library.trim()), &root.join("lib").join(name))?;
@@ -43,8 +46,13 @@ pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
         install(program, &copy)?;
         command(arch.tool("strip"), "").arg(copy).run()?;
     }
-    let tests = programs.iter().find(|path| path.to_string_lossy().contains("/end_to_end-"));
-    fs::write(root.join("run-tests.sh"), script(tests.context("the tests were not built")?, filters))?;
+    let tests = programs
+        .iter()
+        .find(|path| path.to_string_lossy().contains("/end_to_end-"));
+    fs::write(
+        root.join("run-tests.sh"),
+        script(tests.context("the tests were not built")?, filters),
+    )?;
 
     let archive = directory.join("initramfs");
     command("sh", "-c")
@@ -78,11 +86,17 @@ fn build_product(arch: Arch, directory: &Path) -> Result<(PathBuf, PathBuf)> {
         return Ok((paths::tracer(), paths::stand_in()));
     }
     install_cross_compilers(arch)?;
-    heading(&format!("Building npu-trace and the stand-in for {}", arch.name()));
+    heading(&format!(
+        "Building npu-trace and the stand-in for {}",
+        arch.name()
+    ));
     let tracer = executables(arch, "build --release --package npu-trace")?.pop();
     let stand_in = directory.join("stand-in");
     build::make_stand_in(&stand_in)
-        .args([format!("CC={}", arch.tool("gcc")), format!("CXX={}", arch.tool("g++"))])
+        .args([
+            format!("CC={}", arch.tool("gcc")),
+            format!("CXX={}", arch.tool("g++")),
+        ])
         .run()?;
     Ok((tracer.context("npu-trace was not built")?, stand_in))
 }
@@ -100,12 +114,19 @@ fn install_cross_compilers(arch: Arch) -> Result<()> {
 
 /// Runs Cargo, and returns the programs that it names.
 fn executables(arch: Arch, arguments: &str) -> Result<Vec<PathBuf>> {
-    let mut cargo = cargo(&format!("{arguments} --locked --message-format json-render-diagnostics"));
+    let mut cargo = cargo(&format!(
+        "{arguments} --locked --message-format json-render-diagnostics"
+    ));
     if arch != Arch::HOST {
-        cargo.args(["--target", &arch.triple()]).env(arch.linker_variable(), arch.tool("gcc"));
+        cargo
+            .args(["--target", &arch.triple()])
+            .env(arch.linker_variable(), arch.tool("gcc"));
     }
     let messages = cargo.read()?;
-    let paths = messages.split(r#""executable":""#).skip(1).filter_map(|rest| rest.split('"').next());
+    let paths = messages
+        .split(r#""executable":""#)
+        .skip(1)
+        .filter_map(|rest| rest.split('"').next());
     Ok(paths.map(PathBuf::from).collect())
 }
 

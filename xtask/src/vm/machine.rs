@@ -24,10 +24,30 @@ pub struct Machine {
 
 /// The first is nearest to most Ascend hosts: Linux 5.10 on an Arm core without SVE.
 pub const MACHINES: [Machine; 4] = [
-    Machine { name: "aarch64-5.10", arch: Arch::Aarch64, release: "bullseye", cpu: "cortex-a72" },
-    Machine { name: "aarch64-6.1", arch: Arch::Aarch64, release: "bookworm", cpu: "max,sve256=on" },
-    Machine { name: "x86_64-5.10", arch: Arch::X86_64, release: "bullseye", cpu: "max" },
-    Machine { name: "x86_64-6.12", arch: Arch::X86_64, release: "trixie", cpu: "max" },
+    Machine {
+        name: "aarch64-5.10",
+        arch: Arch::Aarch64,
+        release: "bullseye",
+        cpu: "cortex-a72",
+    },
+    Machine {
+        name: "aarch64-6.1",
+        arch: Arch::Aarch64,
+        release: "bookworm",
+        cpu: "max,sve256=on",
+    },
+    Machine {
+        name: "x86_64-5.10",
+        arch: Arch::X86_64,
+        release: "bullseye",
+        cpu: "max",
+    },
+    Machine {
+        name: "x86_64-6.12",
+        arch: Arch::X86_64,
+        release: "trixie",
+        cpu: "max",
+    },
 ];
 
 impl Machine {
@@ -38,8 +58,19 @@ impl Machine {
             Arch::X86_64 => ("q35", "ttyS0"),
         };
         let mut qemu = qemu
-            .args(["-machine", board, "-accel", "tcg", "-cpu", self.cpu, "-smp", "2", "-m", "3G"])
-            .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"])
+            .args([
+                "-machine", board, "-accel", "tcg", "-cpu", self.cpu, "-smp", "2", "-m", "3G",
+            ])
+            .args([
+                "-nodefaults",
+                "-nic",
+                "none",
+                "-display",
+                "none",
+                "-serial",
+                "stdio",
+                "-no-reboot",
+            ])
             .args(["-append", &format!("console={console} quiet oops=panic panic=-1")])
             .args(["-kernel".as_ref(), kernel, "-initrd".as_ref(), initramfs])
             .stdin(Stdio::null())
@@ -69,7 +100,11 @@ impl Machine {
         qemu.wait()?;
 
         let log = String::from_utf8_lossy(&log);
-        match (log.lines().find_map(|line| line.trim_end().strip_prefix("vm: verdict ")), end) {
+        match (
+            log.lines()
+                .find_map(|line| line.trim_end().strip_prefix("vm: verdict ")),
+            end,
+        ) {
             (Some("0"), _) => Ok(()),
             (Some(_), _) => bail!("tests failed"),
             (None, RecvTimeoutError::Timeout) => bail!("no verdict: it was silent for {LONGEST_SILENCE:?}"),

@@ -61,13 +61,20 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The part of `cargo xtask test`: the first machine, or all of them.
 pub fn for_tests(all: bool) -> Result<()> {
-    if all { run(&Args::default()) } else { test_on(MACHINES.iter().take(1), TESTS) }
+    if all {
+        run(&Args::default())
+    } else {
+        test_on(MACHINES.iter().take(1), TESTS)
+    }
 }
 
 fn test_on<'a>(machines: impl Iterator<Item = &'a Machine>, filters: &[&str]) -> Result<()> {
     let mut failures = Vec::new();
     for machine in machines {
-        let (qemu, kernel) = (debian::qemu(machine.arch)?, debian::kernel(machine.arch, machine.release)?);
+        let (qemu, kernel) = (
+            debian::qemu(machine.arch)?,
+            debian::kernel(machine.arch, machine.release)?,
+        );
         let initramfs = image::assemble(machine.arch, filters)?;
         heading(&format!("Booting {} on CPU {}", machine.name, machine.cpu));
         let started = Instant::now();

@@ -9,13 +9,21 @@ use super::kind::{Kind, NATIVE, results_of};
 
 const BIRTHS_OF_EACH_KIND: usize = 20;
 const STEPS: &str = "30";
-const OPTIONS: [&str; 4] = ["", "--level 2", "--iterations 3 --with-native-stack", "--no-agent"];
+const OPTIONS: [&str; 4] = [
+    "",
+    "--level 2",
+    "--iterations 3 --with-native-stack",
+    "--no-agent",
+];
 
 /// Its results, once it has passed its own checks and run its exit handlers.
 #[track_caller]
 fn results_at_end(job: &Job) -> Vec<String> {
     job.process().wait();
-    let (output, log) = (job.process().text(Stream::Stdout), job.process().text(Stream::Stderr));
+    let (output, log) = (
+        job.process().text(Stream::Stdout),
+        job.process().text(Stream::Stderr),
+    );
     assert!(
         output.contains("exiting") && !log.contains("trainer:") && !log.contains("stand-in lib"),
         "{log}"
@@ -35,10 +43,16 @@ fn two_hundred_jobs_survive_the_tracer_that_started_with_them() {
     for kind in NATIVE {
         let untraced = results_at_end(&short(kind).spawn());
         for _ in 0..BIRTHS_OF_EACH_KIND {
-            let words =
-                format!("{tracer} run -o job.pftrace --overhead-budget 100% {} --", random.pick(&OPTIONS));
-            let job = short(kind).under(&words.split_whitespace().collect::<Vec<_>>()).spawn();
-            let tracer = wait_until("the tracer has started", || job.process().children().get(1).copied());
+            let words = format!(
+                "{tracer} run -o job.pftrace --overhead-budget 100% {} --",
+                random.pick(&OPTIONS)
+            );
+            let job = short(kind)
+                .under(&words.split_whitespace().collect::<Vec<_>>())
+                .spawn();
+            let tracer = wait_until("the tracer has started", || {
+                job.process().children().get(1).copied()
+            });
             thread::sleep(Duration::from_millis(random.below(400).into()) * settings::time_scale());
             if job.process().children().contains(&tracer) {
                 // SAFETY: `kill` touches no memory, and the second child of our own child is its tracer.

@@ -61,7 +61,9 @@ pub struct Landing {
 impl Phase {
     pub const ALL: [Self; 9] = {
         use Phase::*;
-        [Starting, Holding, Loading, Arming, Recording, Draining, Detaching, Running, Ended]
+        [
+            Starting, Holding, Loading, Arming, Recording, Draining, Detaching, Running, Ended,
+        ]
     };
 
     /// What `attach -v` prints as the phase begins.
@@ -88,10 +90,12 @@ impl Blow {
         let command = Command::choose(random, kind);
         let aim = match is_first_load {
             _ if !command.has_phases() => Running,
-            true => random.pick(&[Starting, Holding, Holding, Holding, Holding, Loading, Loading, Arming]),
-            false => {
-                random.pick(&[Starting, Holding, Holding, Loading, Arming, Recording, Draining, Detaching])
-            }
+            true => random.pick(&[
+                Starting, Holding, Holding, Holding, Holding, Loading, Loading, Arming,
+            ]),
+            false => random.pick(&[
+                Starting, Holding, Holding, Loading, Arming, Recording, Draining, Detaching,
+            ]),
         };
         // Phases last from under a millisecond to tens of them, so the delay's scale is random too.
         let longest_us = random.pick(match aim {
@@ -120,8 +124,9 @@ impl Blow {
     /// Returns when the tracer has ended.
     pub fn strike(&self, job: &Job) -> Landing {
         let (tracer, log_when_hit) = if self.aim == Phase::Holding {
-            let (tracer, sent) =
-                ambush_tracer(self.command.tracer(job), job, self.system_call, |it| self.send(it));
+            let (tracer, sent) = ambush_tracer(self.command.tracer(job), job, self.system_call, |it| {
+                self.send(it)
+            });
             (tracer, sent.is_none().then(String::new))
         } else {
             let tracer = self.start(job);
@@ -153,8 +158,9 @@ impl Blow {
         };
         let files = outcome.files();
         let has_recorded = (Phase::Recording..=Phase::Detaching).contains(&phase);
-        let partial =
-            files.iter().find(|file| has_recorded && file.extension().is_some_and(|it| it == "partial"));
+        let partial = files
+            .iter()
+            .find(|file| has_recorded && file.extension().is_some_and(|it| it == "partial"));
         if let Some(partial) = partial {
             let trace = Trace::load(partial);
             assert!(
@@ -162,7 +168,10 @@ impl Blow {
                 "the partial file does not say what it is"
             );
         }
-        Landing { phase, opened_partial_file: partial.is_some() }
+        Landing {
+            phase,
+            opened_partial_file: partial.is_some(),
+        }
     }
 
     /// Returns at the instant that is aimed at.
@@ -174,8 +183,10 @@ impl Blow {
     }
 
     fn send(&self, tracer: &RunningTracer) {
-        let (pid, signal) =
-            (tracer.process().pid(), [libc::SIGKILL, libc::SIGSTOP, libc::SIGINT][self.signal as usize]);
+        let (pid, signal) = (
+            tracer.process().pid(),
+            [libc::SIGKILL, libc::SIGSTOP, libc::SIGINT][self.signal as usize],
+        );
         if self.hits_group {
             signal_group(tracer, signal);
         }
@@ -191,9 +202,15 @@ impl Blow {
         if !status_field(pid, "State").is_some_and(|state| state.starts_with('T')) {
             return false;
         }
-        wait_until("the borrowed thread is released", || (!is_held(job.pid())).then_some(()));
+        wait_until("the borrowed thread is released", || {
+            (!is_held(job.pid())).then_some(())
+        });
         job.wait_for_steps(2);
-        let last = if self.is_continued { libc::SIGCONT } else { libc::SIGKILL };
+        let last = if self.is_continued {
+            libc::SIGCONT
+        } else {
+            libc::SIGKILL
+        };
         signal_group(tracer, last);
         tracer.signal(last);
         true

@@ -59,9 +59,17 @@ impl Command {
 
     pub fn choose(random: &mut Random, kind: Kind) -> Self {
         let needs_python = kind.has_python() && random.below(3) > 0;
-        let line = if needs_python { random.pick(&FOR_PYTHON) } else { random.pick(&FOR_ANY_JOB) };
+        let line = if needs_python {
+            random.pick(&FOR_PYTHON)
+        } else {
+            random.pick(&FOR_ANY_JOB)
+        };
         // The capability that BPF takes is also the one that reads a filter, and without it such a job is refused.
-        Self(if kind.has_seccomp_filter() { line.trim_start_matches(WITHOUT_BPF) } else { line })
+        Self(if kind.has_seccomp_filter() {
+            line.trim_start_matches(WITHOUT_BPF)
+        } else {
+            line
+        })
     }
 
     /// Whether status 1 can be its right answer: it may time out before its window, or find fault with the device.
@@ -92,6 +100,10 @@ impl Command {
             _ => Tracer::new(&format!("{name} --pid {} {arguments}", job.pid())),
         };
         let tracer = tracer.with_file("symbols.toml", SYMBOLS);
-        if self.0.starts_with(WITHOUT_BPF) { tracer.under(&[CONFINE, "without-bpf"]) } else { tracer }
+        if self.0.starts_with(WITHOUT_BPF) {
+            tracer.under(&[CONFINE, "without-bpf"])
+        } else {
+            tracer
+        }
     }
 }

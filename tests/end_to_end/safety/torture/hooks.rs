@@ -24,7 +24,9 @@ fn torture(job: &str, blows: usize) {
     let ranks = if job == "coalescing" { 2 } else { 1 };
     let stack = Stack::start(ranks, &format!("odd_jobs.py {job}"));
     let mut random = Random::new(job.len() as u64, 0);
-    let whole = stack.tracer("tensors", &format!("{EVERYTHING} --iterations 9")).run();
+    let whole = stack
+        .tracer("tensors", &format!("{EVERYTHING} --iterations 9"))
+        .run();
     assert!(
         matches!(whole.status.code(), Some(0 | 3)) && whole.json()["steps"].as_array().unwrap().len() == 9
     );
@@ -51,20 +53,29 @@ fn torture(job: &str, blows: usize) {
 #[test]
 fn hooks_harm_no_job_that_compiles() {
     require!(Root, Stacks);
-    ["compiled_optimizer", "compiling_anew"].into_iter().for_each(|job| torture(job, 6));
+    ["compiled_optimizer", "compiling_anew"]
+        .into_iter()
+        .for_each(|job| torture(job, 6));
 }
 
 #[test]
 fn hooks_harm_no_job_that_exports_or_coalesces() {
     require!(Root, Stacks);
-    ["exporting", "coalescing"].into_iter().for_each(|job| torture(job, 6));
+    ["exporting", "coalescing"]
+        .into_iter()
+        .for_each(|job| torture(job, 6));
 }
 
 #[test]
 #[ignore = "slow tier"]
 fn hooks_harm_no_job_that_compiles_in_many_blows() {
     require!(Root, Stacks);
-    let jobs = ["compiled_optimizer", "compiled_step", "compiled_backward", "compiling_anew"];
+    let jobs = [
+        "compiled_optimizer",
+        "compiled_step",
+        "compiled_backward",
+        "compiling_anew",
+    ];
     jobs.into_iter().for_each(|job| torture(job, 36));
 }
 
@@ -72,6 +83,12 @@ fn hooks_harm_no_job_that_compiles_in_many_blows() {
 #[ignore = "slow tier"]
 fn hooks_harm_no_job_that_exports_copies_or_coalesces_in_many_blows() {
     require!(Root, Stacks);
-    let jobs = ["exporting_strictly", "exporting", "copying", "coalescing", "own_group"];
+    let jobs = [
+        "exporting_strictly",
+        "exporting",
+        "copying",
+        "coalescing",
+        "own_group",
+    ];
     jobs.into_iter().for_each(|job| torture(job, 36));
 }

@@ -79,23 +79,35 @@ impl Checkup {
     pub fn of(job: &Job, has_gdb: bool) -> Self {
         let is_start = |function: &String| ["main", "Py_BytesMain"].contains(&function.as_str());
         // The trainer's checks of registers are assembly, which has no tables for unwinding.
-        let unwinds =
-            || (0..5).map(|_| backtrace(job.pid())).find(|(functions, _)| functions.iter().any(is_start));
+        let unwinds = || {
+            (0..5)
+                .map(|_| backtrace(job.pid()))
+                .find(|(functions, _)| functions.iter().any(is_start))
+        };
         let debugger =
             has_gdb.then(|| unwinds().map_or((false, Vec::new()), |(_, warnings)| (true, warnings)));
-        Self { memory_kib: memory_kib(job.pid()).saturating_sub(huge_pages_kib(job.pid())), debugger }
+        Self {
+            memory_kib: memory_kib(job.pid()).saturating_sub(huge_pages_kib(job.pid())),
+            debugger,
+        }
     }
 }
 
 /// The job's lines so far, without their times.
 pub fn results_of(job: &Job) -> Vec<String> {
-    job.step_lines().iter().map(|line| line.rsplitn(3, ' ').last().unwrap().to_owned()).collect()
+    job.step_lines()
+        .iter()
+        .map(|line| line.rsplitn(3, ' ').last().unwrap().to_owned())
+        .collect()
 }
 
 /// Where the kernel uses them unasked, every thread's stack that the C library has cached takes a whole one.
 fn huge_pages_kib(pid: u32) -> usize {
     let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-    let figure = totals.lines().find_map(|line| line.strip_prefix("AnonHugePages:")).unwrap();
+    let figure = totals
+        .lines()
+        .find_map(|line| line.strip_prefix("AnonHugePages:"))
+        .unwrap();
     figure.trim_end_matches("kB").trim().parse().unwrap()
 }
 
@@ -125,17 +137,35 @@ impl Record {
     }
 
     pub fn extra_memory_kib(&self, untraced: &Self) -> usize {
-        self.checkup.memory_kib.saturating_sub(untraced.checkup.memory_kib)
+        self.checkup
+            .memory_kib
+            .saturating_sub(untraced.checkup.memory_kib)
     }
 
     pub fn differences(&self, untraced: &Self, kind: Kind) -> Vec<String> {
-        assert!(untraced.status == Some(0) && untraced.has_run_exit_handlers, "{kind:?} fails by itself");
-        assert!(untraced.checkup.debugger.as_ref().is_none_or(|it| it.0), "gdb cannot unwind {kind:?}");
-        let spare_kib = if kind.has_python() { SPARE_TORCH_KIB } else { SPARE_NATIVE_KIB };
+        assert!(
+            untraced.status == Some(0) && untraced.has_run_exit_handlers,
+            "{kind:?} fails by itself"
+        );
+        assert!(
+            untraced.checkup.debugger.as_ref().is_none_or(|it| it.0),
+            "gdb cannot unwind {kind:?}"
+        );
+        let spare_kib = if kind.has_python() {
+            SPARE_TORCH_KIB
+        } else {
+            SPARE_NATIVE_KIB
+        };
         let extra_kib = self.extra_memory_kib(untraced);
         let checks = [
-            (untraced.results.starts_with(&self.results), "computed other results".into()),
-            (self.status == untraced.status, format!("ended with {:?}: {}", self.status, self.log)),
+            (
+                untraced.results.starts_with(&self.results),
+                "computed other results".into(),
+            ),
+            (
+                self.status == untraced.status,
+                format!("ended with {:?}: {}", self.status, self.log),
+            ),
             (self.has_run_exit_handlers, "did not run its exit handlers".into()),
             (extra_kib <= spare_kib, format!("holds {extra_kib} KiB more")),
             (
@@ -143,6 +173,10 @@ impl Record {
                 format!("gives gdb {:?}", self.checkup.debugger),
             ),
         ];
-        checks.into_iter().filter(|(holds, _)| !holds).map(|(_, what)| format!("{kind:?} {what}")).collect()
+        checks
+            .into_iter()
+            .filter(|(holds, _)| !holds)
+            .map(|(_, what)| format!("{kind:?} {what}"))
+            .collect()
     }
 }

@@ -48,7 +48,10 @@ impl Tally {
         let row = |phase: &Phase| {
             let count = |signal| self.blows.get(&(*phase, signal)).copied().unwrap_or(0);
             let [kills, stops, interrupts] = [Signal::Kill, Signal::Stop, Signal::Interrupt].map(count);
-            format!("  {:<10}{kills:>6}{stops:>6}{interrupts:>11}\n", format!("{phase:?}"))
+            format!(
+                "  {:<10}{kills:>6}{stops:>6}{interrupts:>11}\n",
+                format!("{phase:?}")
+            )
         };
         let mut by_name: BTreeMap<&str, usize> = BTreeMap::new();
         self.commands
@@ -100,7 +103,10 @@ fn live((kind, blows): Life, random: &mut Random, has_gdb: bool, tally: &Mutex<T
 
     let status = if kind.has_good_device() { 0 } else { 3 };
     let last = attempt(|| {
-        Tracer::attach(&job, &format!("--json {ANY_OVERHEAD}")).run().expect_status(status).json()
+        Tracer::attach(&job, &format!("--json {ANY_OVERHEAD}"))
+            .run()
+            .expect_status(status)
+            .json()
     });
     match last.map(|summary| summary["ranks"][0]["kernels"].as_u64() > Some(0) || !kind.has_good_device()) {
         Some(true) => tally.lock().unwrap().attaches += 1,
@@ -131,19 +137,27 @@ fn attempt<T>(work: impl FnOnce() -> T) -> Option<T> {
 fn untraced_record(kind: Kind, steps: usize, has_gdb: bool) -> Record {
     let job = kind.job().start();
     // In stages, as patience is for seconds.
-    (100..steps).step_by(100).chain([steps]).for_each(|count| job.wait_until_steps(count));
+    (100..steps)
+        .step_by(100)
+        .chain([steps])
+        .for_each(|count| job.wait_until_steps(count));
     Record::at_end_of(&job, Checkup::of(&job, has_gdb))
 }
 
 fn compare_with_untraced_runs(tally: &mut Tally, has_gdb: bool) {
     let mut longest = BTreeMap::new();
     for (kind, record) in &tally.records {
-        longest.insert(*kind, record.results.len().max(longest.get(kind).copied().unwrap_or(0)));
+        longest.insert(
+            *kind,
+            record.results.len().max(longest.get(kind).copied().unwrap_or(0)),
+        );
     }
     let untraced: BTreeMap<Kind, Record> = thread::scope(|scope| {
         let start = |(kind, steps)| (kind, scope.spawn(move || untraced_record(kind, steps, has_gdb)));
         let runs: Vec<_> = longest.into_iter().map(start).collect();
-        runs.into_iter().map(|(kind, run)| (kind, run.join().unwrap())).collect()
+        runs.into_iter()
+            .map(|(kind, run)| (kind, run.join().unwrap()))
+            .collect()
     });
     for (kind, record) in &tally.records {
         tally.harmed.extend(record.differences(&untraced[kind], *kind));
@@ -157,13 +171,20 @@ fn torture(lives: Vec<Life>, width: usize) -> Tally {
     let seed = env::var("NPU_TRACE_TEST_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
     let has_gdb = Prerequisite::Program("gdb").is_met();
     let (started, jobs) = (Instant::now(), lives.len());
-    let (queue, tally) = (Mutex::new(lives.into_iter().zip(0..)), Mutex::new(Tally::default()));
+    let (queue, tally) = (
+        Mutex::new(lives.into_iter().zip(0..)),
+        Mutex::new(Tally::default()),
+    );
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some((life, number)) = next() {
             let mut random = Random::new(seed, number);
             if attempt(|| live(life, &mut random, has_gdb, &tally)).is_none() {
-                tally.lock().unwrap().harmed.push(format!("job {number}, {:?}", life.0));
+                tally
+                    .lock()
+                    .unwrap()
+                    .harmed
+                    .push(format!("job {number}, {:?}", life.0));
             }
         }
     };
@@ -176,13 +197,25 @@ fn torture(lives: Vec<Life>, width: usize) -> Tally {
         started.elapsed(),
         tally.describe()
     ));
-    assert!(tally.harmed.is_empty(), "harmed with seed {seed}: {:#?}", tally.harmed);
-    assert!(tally.failed.is_empty(), "failed with seed {seed}: {:#?}", tally.failed);
+    assert!(
+        tally.harmed.is_empty(),
+        "harmed with seed {seed}: {:#?}",
+        tally.harmed
+    );
+    assert!(
+        tally.failed.is_empty(),
+        "failed with seed {seed}: {:#?}",
+        tally.failed
+    );
     tally
 }
 
 fn native_lives(count: usize, blows: usize) -> impl Iterator<Item = Life> {
-    NATIVE.into_iter().cycle().take(count).map(move |kind| (kind, blows))
+    NATIVE
+        .into_iter()
+        .cycle()
+        .take(count)
+        .map(move |kind| (kind, blows))
 }
 
 #[test]
@@ -192,14 +225,20 @@ fn a_short_series_of_blows_harms_no_native_job() {
         1 => torture(native_lives(NATIVE.len(), 7).collect(), 3),
         _ => torture(EMULATED.map(|kind| (kind, 5)).into(), 1),
     };
-    assert!(tally.blows.keys().any(|(phase, _)| *phase == Phase::Holding), "no blow found a thread held");
+    assert!(
+        tally.blows.keys().any(|(phase, _)| *phase == Phase::Holding),
+        "no blow found a thread held"
+    );
 }
 
 #[test]
 fn a_short_series_of_blows_does_not_harm_real_torch() {
     require!(Root, Torch);
     let tally = torture(vec![(TORCH[0], 12)], 1);
-    assert!(tally.blows.keys().any(|(phase, _)| *phase != Phase::Ended), "every blow came too late");
+    assert!(
+        tally.blows.keys().any(|(phase, _)| *phase != Phase::Ended),
+        "every blow came too late"
+    );
 }
 
 #[test]
@@ -210,10 +249,16 @@ fn five_thousand_attaches_harm_no_job() {
     let torch_lives = TORCH.into_iter().cycle().take(20).map(|kind| (kind, 30));
     let tally = torture(torch_lives.chain(native_lives(220, 18)).collect(), 4);
     assert!(tally.attaches >= 5000);
-    assert!(Command::all().all(|it| tally.commands.contains_key(&it)), "a command was left out");
+    assert!(
+        Command::all().all(|it| tally.commands.contains_key(&it)),
+        "a command was left out"
+    );
     for phase in Phase::ALL.into_iter().filter(|phase| *phase != Phase::Ended) {
         for signal in [Signal::Kill, Signal::Stop] {
-            assert!(tally.blows.contains_key(&(phase, signal)), "no {signal:?} landed in {phase:?}");
+            assert!(
+                tally.blows.contains_key(&(phase, signal)),
+                "no {signal:?} landed in {phase:?}"
+            );
         }
     }
 }

@@ -4,15 +4,16 @@
 mod silence;
 
 use anyhow::Result;
+use tracer_analysis::model::event::Event;
+use tracer_analysis::model::{Notice, NoticeKind, SECOND, Time};
 
 use self::silence::Silence;
-use super::{Job, Options};
-use crate::sources::agent::{Activities, Agent, CHECK_INSTALL, News};
-use crate::sources::{Clock, vendor_profiler_is_running};
+use super::assemble::Assembler;
+use super::{CaptureOptions, TracedProcess};
+use crate::os::Clock;
+use crate::sources::agent::{Activities, Agent, AgentEvent, CHECK_INSTALL};
+use crate::sources::vendor_profiler_is_running;
 use crate::target::cann::{self, Mspti};
-use crate::timeline::assemble::Assembler;
-use crate::timeline::event::Event;
-use crate::timeline::{Notice, SECOND, Time};
 
 /// A device may take ten seconds to answer the driver, and MSPTI asks it more than once.
 const START_TIMEOUT: Time = 30 * SECOND;
@@ -48,15 +49,15 @@ impl Device {
     /// Loads the agent if there is a usable MSPTI for it to drive, or if it must report the steps.
     /// Only in that last case is its failure an error.
     pub fn connect(
-        job: &Job,
-        options: &Options,
+        job: &TracedProcess,
+        options: &CaptureOptions,
         reports_steps: bool,
         notices: &mut Vec<Notice>,
     ) -> Result<Self> {
-        let wanted = (!options.no_agent && options.inside.profiler.is_none())
+        let wanted = (!options.no_agent && options.python.profiler.is_none())
             .then(|| job.usable_mspti(options.allow_old_mspti));
         let mut mspti = wanted.and_then(|mspti| mspti.map_err(|notice| notices.push(notice)).ok());
-        let pace = usize::from(options.standing.is_some());
+        let pace = usize::from(options.monitored_kinds.is_some());
         let agent = match (mspti.is_some() || reports_steps)
             .then(|| Agent::connect(&job.process, &job.maps, reports_steps, FLUSH_MS[pace]))
         {
@@ -91,7 +92,7 @@ impl Device {
         self.mspti.as_ref().is_some_and(|mspti| mspti.is_old_generation)
     }
 
-    pub fn start(&mut self, job: &Job, now: Time, notices: &mut Vec<Notice>) {
+    pub fn start(&mut self, job: &TracedProcess, now: Time, notices: &mut Vec<Notice>) {
         let (State::Idle, Some(agent), Some(mspti)) = (self.state, &mut self.agent, &self.mspti) else {
             return;
         };
@@ -104,7 +105,11 @@ impl Device {
                 .start(&job.process, mspti, self.activities, now)
                 .map_err(|error| unusable_because(&error)),
         };
-        self.state = if started.is_ok() { State::Starting { since: now } } else { State::Over };
+        self.state = if started.is_ok() {
+            State::Starting { since: now }
+        } else {
+            State::Over
+        };
         notices.extend(started.err());
     }
 
@@ -124,7 +129,7 @@ impl Device {
     pub fn give_way(
         &mut self,
         was_seen: bool,
-        job: &Job,
+        job: &TracedProcess,
         now: Time,
         assembler: &mut Assembler,
     ) -> Option<Notice> {
@@ -156,7 +161,8 @@ impl Device {
     pub fn listen(&mut self, clock: &Clock, assembler: &mut Assembler) -> Option<Notice> {
         self.step_time = assembler.position().step_time.unwrap_or(0);
         let now = clock.now();
-        self.give_up_if_silent(now, assembler).or_else(|| self.take_news(now, assembler))
+        self.give_up_if_silent(now, assembler)
+            .or_else(|| self.take_news(now, assembler))
     }
 
     fn take_news(&mut self, now: Time, assembler: &mut Assembler) -> Option<Notice> {
@@ -166,37 +172,50 @@ impl Device {
                 "MSPTI did not start within 30 s",
                 "The device or its driver may be stuck.",
             )),
-            (None, _) | (Some(News::Started { .. }), State::Stopping { .. } | State::Over) => return None,
-            (Some(News::Started { .. }), _) if !self.activities.device_work => {
+            (None, _) | (Some(AgentEvent::Started { .. }), State::Stopping { .. } | State::Over) => {
+                return None;
+            }
+            (Some(AgentEvent::Started { .. }), _) if !self.activities.device_work => {
                 self.state = State::Running;
                 return None;
             }
-            (Some(News::Started { has_kernels: false, .. }), _) => {
-                Some(cann::unusable("MSPTI refused to record kernels", CHECK_INSTALL))
-            }
-            (Some(News::Started { last_stale_id, has_collectives, .. }), _) => {
+            (
+                Some(AgentEvent::Started {
+                    has_kernels: false, ..
+                }),
+                _,
+            ) => Some(cann::unusable("MSPTI refused to record kernels", CHECK_INSTALL)),
+            (
+                Some(AgentEvent::Started {
+                    last_stale_id,
+                    has_collectives,
+                    ..
+                }),
+                _,
+            ) => {
                 assembler.device_started(now, last_stale_id);
                 self.state = State::Running;
                 let text =
                     "this MSPTI does not report collectives, so their time on the device shows as idle";
-                return (!has_collectives)
-                    .then(|| Notice::missing("no_collectives", text).advise("CANN 8.2 and later do."));
+                return (!has_collectives).then(|| {
+                    Notice::warning(NoticeKind::NoCollectives, text).with_advice("CANN 8.2 and later do.")
+                });
             }
-            (Some(News::JobExiting), _) => {
+            (Some(AgentEvent::JobExiting), _) => {
                 (self.saw_job_exit, self.state) = (true, State::Over);
                 return None;
             }
-            (Some(News::Stopped), _) => {
+            (Some(AgentEvent::Stopped), _) => {
                 self.state = State::Over;
                 return None;
             }
             // With MSPTI not running, nothing is lost that the job's end does not explain.
-            (Some(News::Gone), State::Idle | State::Over) => None,
-            (Some(News::Gone), _) => Some(Notice::missing(
-                "no_device_data",
+            (Some(AgentEvent::Gone), State::Idle | State::Over) => None,
+            (Some(AgentEvent::Gone), _) => Some(Notice::warning(
+                NoticeKind::NoDeviceData,
                 "the job ended without handing over MSPTI's last records",
             )),
-            (Some(News::Failed(notice)), _) => Some(notice),
+            (Some(AgentEvent::Failed(notice)), _) => Some(notice),
         };
         if self.state != State::Over {
             assembler.device_stopped(agent.watermark());
@@ -228,7 +247,11 @@ impl Device {
 
     /// How far MSPTI's host records have come. Nothing is waited for while it is not running.
     pub fn watermark(&self) -> Time {
-        if self.is_running() { self.ranges_watermark() } else { Time::MAX }
+        if self.is_running() {
+            self.ranges_watermark()
+        } else {
+            Time::MAX
+        }
     }
 
     /// How far torch's ranges have come, where the agent reports them.
@@ -267,7 +290,8 @@ impl Device {
 /// An error's first line is its cause, and the rest its remedy.
 fn unusable_because(error: &anyhow::Error) -> Notice {
     let text = format!("{error:#}");
-    let (cause, remedy) =
-        text.split_once('\n').unwrap_or((&text, "Use --no-agent to trace the host side alone."));
+    let (cause, remedy) = text
+        .split_once('\n')
+        .unwrap_or((&text, "Use --no-agent to trace the host side alone."));
     cann::unusable(cause, remedy)
 }

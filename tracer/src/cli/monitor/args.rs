@@ -6,16 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
+use tracer_analysis::model::{ActivityKind, MILLISECOND, NameFilter, SECOND, Time, Usage};
 
-use crate::analysis::{Kind, NameFilter};
 use crate::cli::quantities::{parse_share, parse_size, parse_time};
 use crate::cli::selectors::{MSMONITOR, Selectors};
 use crate::cli::target::TargetArgs;
 use crate::cli::terminal;
-use crate::error::Usage;
-use crate::monitor::{Flight, Slowness, Tuning};
-use crate::outlets::{Jsonl, Outlets, PerProcess, Prometheus, Rotation, Sqlite, TensorBoard};
-use crate::timeline::{MILLISECOND, SECOND, Time};
+use crate::exporters::{Exporters, Jsonl, PerProcess, Prometheus, Rotation, Sqlite, TensorBoard};
+use crate::worker::monitor::{FlightRecorderSettings, LiveSettings, SlowStepRule};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,7 +75,7 @@ pub struct TuningArgs {
 
     /// Of Kernel, Communication, Marker, API, Hccl, Memory, MemSet, MemCpy; none is steps alone [default: the first two]
     #[arg(long, help_heading = MEASURE, value_name = "LIST", value_parser = parse_kinds)]
-    mspti_activity_kind: Option<BTreeSet<Kind>>,
+    mspti_activity_kind: Option<BTreeSet<ActivityKind>>,
 
     /// Count only names that contain these, such as 'Kernel:MatMul,Add;Communication:allReduce'; '' is all
     #[arg(long, help_heading = MEASURE)]
@@ -122,7 +120,7 @@ pub struct StartArgs {
 
     /// Dump when a step takes this much longer than usual, such as 1.5x, or longer than a time, such as 3s
     #[arg(long, help_heading = FLIGHT, value_name = "LIMIT", value_parser = parse_slowness)]
-    on_slow_step: Option<Slowness>,
+    on_slow_step: Option<SlowStepRule>,
 
     /// Dump, with the verdict of `hang`, when no step has ended for this long
     #[arg(long, help_heading = FLIGHT, value_name = "TIME", value_parser = parse_time)]
@@ -174,15 +172,21 @@ enum ExportType {
 }
 
 fn parse_interval(text: &str) -> Result<Time, &'static str> {
-    let time = parse_time(text).ok().filter(|it| (100 * MILLISECOND..=3600 * SECOND).contains(it));
+    let time = parse_time(text)
+        .ok()
+        .filter(|it| (100 * MILLISECOND..=3600 * SECOND).contains(it));
     time.ok_or("expected 0.1 to 3600 seconds")
 }
 
 fn parse_duration(text: &str) -> Result<Time, String> {
-    if text.trim().parse() == Ok(0.0) { Ok(0) } else { parse_time(text) }
+    if text.trim().parse() == Ok(0.0) {
+        Ok(0)
+    } else {
+        parse_time(text)
+    }
 }
 
-fn parse_kinds(text: &str) -> Result<BTreeSet<Kind>, String> {
+fn parse_kinds(text: &str) -> Result<BTreeSet<ActivityKind>, String> {
     if text.trim().eq_ignore_ascii_case("none") {
         Ok(BTreeSet::new())
     } else {
@@ -191,26 +195,37 @@ fn parse_kinds(text: &str) -> Result<BTreeSet<Kind>, String> {
 }
 
 fn parse_files(text: &str) -> Result<usize, &'static str> {
-    let count = if text == "-1" { Some(usize::MAX) } else { text.parse().ok().filter(|count| *count >= 2) };
+    let count = if text == "-1" {
+        Some(usize::MAX)
+    } else {
+        text.parse().ok().filter(|count| *count >= 2)
+    };
     count.ok_or("expected 2 or more, or -1 for all")
 }
 
-fn parse_slowness(text: &str) -> Result<Slowness, &'static str> {
+fn parse_slowness(text: &str) -> Result<SlowStepRule, &'static str> {
     let text = text.trim();
     let slowness = match text.strip_suffix(['x', 'X', '×']) {
-        Some(factor) => {
-            factor.trim().parse().ok().filter(|it| *it > 1.0 && *it < 1e6).map(Slowness::TimesTheMedian)
-        }
-        None => {
-            parse_time(text).ok().filter(|_| text.ends_with(char::is_alphabetic)).map(Slowness::LongerThan)
-        }
+        Some(factor) => factor
+            .trim()
+            .parse()
+            .ok()
+            .filter(|it| *it > 1.0 && *it < 1e6)
+            .map(SlowStepRule::TimesTheMedian),
+        None => parse_time(text)
+            .ok()
+            .filter(|_| text.ends_with(char::is_alphabetic))
+            .map(SlowStepRule::LongerThan),
     };
     slowness.ok_or("expected a factor above 1 with an x, such as 1.5x, or a time with its unit, such as 3s")
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let on_loopback =
-        text.trim_start_matches(':').parse().ok().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    let on_loopback = text
+        .trim_start_matches(':')
+        .parse()
+        .ok()
+        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
     let address = on_loopback.or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
     address.ok_or("expected a port, such as 9410, or an address with one, such as 0.0.0.0:9410")
 }
@@ -221,19 +236,27 @@ impl TuningArgs {
     }
 
     /// What the user gave, over `base`.
-    pub fn over(&self, base: Tuning, has_agent: bool) -> Result<Tuning, Usage> {
-        let tuning = Tuning {
+    pub fn over(&self, base: LiveSettings, has_agent: bool) -> Result<LiveSettings, Usage> {
+        let tuning = LiveSettings {
             interval: self.report_interval_s.unwrap_or(base.interval),
             kinds: self.mspti_activity_kind.clone().unwrap_or(base.kinds),
             filter: self.filter.clone().unwrap_or(base.filter),
         };
-        if let Some(kind) =
-            [Kind::Kernel, Kind::Communication].iter().find(|it| !has_agent && tuning.kinds.contains(it))
+        if let Some(kind) = [ActivityKind::Kernel, ActivityKind::Communication]
+            .iter()
+            .find(|it| !has_agent && tuning.kinds.contains(it))
         {
-            return Err(Usage(format!("{kind} comes from the agent\nStart the monitor without --no-agent.")));
+            return Err(Usage::new(
+                format!("{kind} comes from the agent"),
+                "Start the monitor without --no-agent.",
+            ));
         }
-        let emptied: Vec<String> =
-            tuning.kinds.iter().filter(|it| tuning.filter.keeps_none_of(**it)).map(Kind::to_string).collect();
+        let emptied: Vec<String> = tuning
+            .kinds
+            .iter()
+            .filter(|it| tuning.filter.keeps_none_of(**it))
+            .map(ActivityKind::to_string)
+            .collect();
         if !emptied.is_empty() {
             terminal::note(&format!(
                 "the filter keeps nothing of a kind that it does not name: {}",
@@ -245,8 +268,8 @@ impl TuningArgs {
 }
 
 impl StartArgs {
-    pub fn flight(&self) -> Flight {
-        Flight {
+    pub fn flight(&self) -> FlightRecorderSettings {
+        FlightRecorderSettings {
             keep_steps: self.keep_steps.into(),
             slow_step: self.on_slow_step,
             hang: self.on_hang,
@@ -259,8 +282,12 @@ impl StartArgs {
     pub fn check(&self) -> Result<(), Usage> {
         let per_process = self.export_type == Some(ExportType::Jsonl);
         let refuse = |text: &str| Err(Usage(text.into()));
-        let files: Vec<_> =
-            self.jsonl.iter().chain(&self.sqlite).filter_map(|it| std::path::absolute(it).ok()).collect();
+        let files: Vec<_> = self
+            .jsonl
+            .iter()
+            .chain(&self.sqlite)
+            .filter_map(|it| std::path::absolute(it).ok())
+            .collect();
         if (self.json_rotate_log_lines.is_some() || self.json_rotate_log_files.is_some())
             && !per_process
             && self.jsonl.is_empty()
@@ -278,27 +305,41 @@ impl StartArgs {
         }
     }
 
-    pub fn open(&self, has_hosts: bool) -> Result<Outlets> {
-        let mut outlets = Outlets::default();
-        let rotation = Rotation { lines: self.json_rotate_log_lines, files: self.json_rotate_log_files };
+    pub fn open(&self, has_hosts: bool) -> Result<Exporters> {
+        let mut outlets = Exporters::default();
+        let rotation = Rotation {
+            lines: self.json_rotate_log_lines,
+            files: self.json_rotate_log_files,
+        };
         for address in &self.prometheus {
             let server = Prometheus::open(*address)?;
             terminal::line(&format!("Metrics: http://{}/metrics", server.address));
             outlets.add(format!("--prometheus {}", server.address), server)?;
         }
         for path in &self.tensorboard {
-            outlets.add(format!("--tensorboard {}", path.display()), TensorBoard::open(path, has_hosts)?)?;
+            outlets.add(
+                format!("--tensorboard {}", path.display()),
+                TensorBoard::open(path, has_hosts)?,
+            )?;
         }
         for path in &self.jsonl {
-            outlets.add(format!("--jsonl {}", path.display()), Jsonl::open(path, rotation)?)?;
+            outlets.add(
+                format!("--jsonl {}", path.display()),
+                Jsonl::open(path, rotation)?,
+            )?;
         }
         for path in &self.sqlite {
             outlets.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
         }
         if let Some(path) = &self.log_file {
-            let rotation = Rotation { lines: rotation.lines.or(Some(10_000)), ..rotation };
-            let files =
-                PerProcess::open(path, (self.export_type == Some(ExportType::Jsonl)).then_some(rotation))?;
+            let rotation = Rotation {
+                lines: rotation.lines.or(Some(10_000)),
+                ..rotation
+            };
+            let files = PerProcess::open(
+                path,
+                (self.export_type == Some(ExportType::Jsonl)).then_some(rotation),
+            )?;
             outlets.add(format!("--log-file {}", path.display()), files)?;
         }
         Ok(outlets)

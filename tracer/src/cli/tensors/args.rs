@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
+use tracer_analysis::model::Time;
 
 use crate::cli::outputs::Force;
 use crate::cli::quantities::parse_time;
 use crate::cli::selectors::Selectors;
-use crate::tensors::{Measures, OPS, Rule, Settings, Start, bare};
-use crate::timeline::Time;
+use crate::commands::tensors::{Measures, OPS, Rule, Settings, Start, bare};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +34,12 @@ pub struct Args {
     start_step: Option<u32>,
 
     /// Start when this many have finished by the job's own count
-    #[arg(long, help_heading = "Window", value_name = "N", conflicts_with = "start_step")]
+    #[arg(
+        long,
+        help_heading = "Window",
+        value_name = "N",
+        conflicts_with = "start_step"
+    )]
     at_step: Option<u32>,
 
     /// Sample this many steps [default: 1]
@@ -156,13 +161,19 @@ fn parse_start(text: &str) -> Result<u32, &'static str> {
     if text == "-1" {
         Ok(1)
     } else {
-        text.parse().ok().filter(|it| *it > 0).ok_or("expected 1 or more, as step 0 is under way")
+        text.parse()
+            .ok()
+            .filter(|it| *it > 0)
+            .ok_or("expected 1 or more, as step 0 is under way")
     }
 }
 
 fn parse_rule(text: &str) -> Result<Rule, &'static str> {
     let (name, number) = text.split_once('=').unwrap_or((text, "inf"));
-    match (name.to_lowercase().trim_start_matches("anomaly"), number.parse::<f64>()) {
+    match (
+        name.to_lowercase().trim_start_matches("anomaly"),
+        number.parse::<f64>(),
+    ) {
         ("turbulence", Ok(share)) if share.is_finite() && share >= 0.0 => Ok(Rule::Turbulence(share)),
         ("nan", Ok(limit)) if limit >= 0.0 => Ok(Rule::Limit(limit)),
         _ => Err("expected a rule with its threshold, such as turbulence=0.5 or nan=1e4"),
@@ -171,16 +182,25 @@ fn parse_rule(text: &str) -> Result<Rule, &'static str> {
 
 impl Args {
     pub fn start(&self) -> Start {
-        self.at_step.map_or(Start::After(self.start_step.unwrap_or(1).into()), |step| Start::At(step.into()))
+        self.at_step
+            .map_or(Start::After(self.start_step.unwrap_or(1).into()), |step| {
+                Start::At(step.into())
+            })
     }
 
     /// Without `--config`.
     pub fn settings(&self) -> Settings {
         let (it, usual) = (&self.measure, Measures::default());
-        let names =
-            |list: &Vec<String>| list.iter().map(|it| bare(it.trim())).filter(|it| !it.is_empty()).collect();
+        let names = |list: &Vec<String>| {
+            list.iter()
+                .map(|it| bare(it.trim()))
+                .filter(|it| !it.is_empty())
+                .collect()
+        };
         let (mut ops, save_inputs) = (Vec::new(), self.save_inputs.is_some());
-        it.ops.iter().for_each(|op| ops.extend((!ops.contains(op)).then(|| op.clone())));
+        it.ops
+            .iter()
+            .for_each(|op| ops.extend((!ops.contains(op)).then(|| op.clone())));
         let mut measures = Measures {
             ops: if ops.is_empty() { usual.ops.clone() } else { ops },
             targets: names(&it.targets),
@@ -193,16 +213,25 @@ impl Args {
             moments: it.optimizer,
             updates: it.optimizer,
             direction: it.optimizer,
-            collectives: if it.collectives { vec!["cc_pre", "cc_post"] } else { Vec::new() },
+            collectives: if it.collectives {
+                vec!["cc_pre", "cc_post"]
+            } else {
+                Vec::new()
+            },
             attention: names(&it.attention),
-            attention_order: it.attention_order.clone().unwrap_or(usual.attention_order.clone()),
+            attention_order: it
+                .attention_order
+                .clone()
+                .unwrap_or(usual.attention_order.clone()),
             linear: it.linear.as_ref().map(names),
             structure: it.print_struct,
             stacks: it.stack_info,
             ..usual
         };
         measures.grads |= measures.kinds().is_empty() && !it.print_struct && !it.stack_info;
-        let count = self.iterations.or((self.duration.is_none() && !self.until_alert).then_some(1));
+        let count = self
+            .iterations
+            .or((self.duration.is_none() && !self.until_alert).then_some(1));
         Settings {
             measures,
             rules: it.alert.clone(),

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
+use tracer_analysis::formats::authorship::Author;
+use tracer_analysis::formats::output::{self, Output};
+use tracer_analysis::model::text::inert;
+use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Usage};
 
-use crate::error::{Usage, describe};
-use crate::formats::authorship::Author;
-use crate::formats::output::{self, Output};
-use crate::outlets::{Csv, Directory};
+use crate::commands::tensors::training::FIGURES;
+use crate::commands::tensors::{Anomaly, Measures, Member, Session};
+use crate::exporters::{Csv, Directory};
 use crate::sources::bridge::{Shape, Structure};
-use crate::tensors::training::FIGURES;
-use crate::tensors::{Anomaly, Measures, Member, Session};
-use crate::text::inert;
-use crate::timeline::Notice;
 
 /// These two have the same names in every run.
 fn anomaly_file(root: &Path, rank: u32) -> PathBuf {
@@ -29,17 +28,23 @@ fn structure_file(root: &Path, rank: u32) -> PathBuf {
 /// Finds a file that is in the way before the job is touched.
 pub fn check(root: &Path, rank: u32, measures: &Measures) -> Result<(), Usage> {
     let structure = measures.structure.then(|| structure_file(root, rank));
-    structure.into_iter().chain([anomaly_file(root, rank)]).try_for_each(|it| Author::current().check(&it))
+    structure
+        .into_iter()
+        .chain([anomaly_file(root, rank)])
+        .try_for_each(|it| Author::current().check(&it))
 }
 
 /// A failure costs only that file.
 pub fn write(root: &Path, csv: &Csv, session: &Session) -> Vec<Notice> {
-    let outcomes = session.members.iter().map(|member| write_rank(root, csv, session, member));
+    let outcomes = session
+        .members
+        .iter()
+        .map(|member| write_rank(root, csv, session, member));
     outcomes
         .chain([write_training(root, csv, session)])
         .filter_map(Result::err)
         .take(1)
-        .map(|error| Notice::of_error("write_failed", &describe(&error)))
+        .map(|error| Notice::warning(NoticeKind::WriteFailed, Diagnostic::of(&error)))
         .collect()
 }
 
@@ -57,16 +62,24 @@ fn write_training(root: &Path, csv: &Csv, session: &Session) -> Result<()> {
     let mut table = csv::Writer::from_writer(Vec::new());
     table.write_record(["step"].into_iter().chain(FIGURES).chain(["skipped"]))?;
     for (step, figures) in &session.training.steps {
-        let values = figures.values().map(|it| it.map(|value| csv.number(value)).unwrap_or_default());
+        let values = figures
+            .values()
+            .map(|it| it.map(|value| csv.number(value)).unwrap_or_default());
         table.write_record(
-            [step.to_string()].into_iter().chain(values).chain([figures.is_skipped.to_string()]),
+            [step.to_string()]
+                .into_iter()
+                .chain(values)
+                .chain([figures.is_skipped.to_string()]),
         )?;
     }
     save(&root.join(csv.training_file()), &table.into_inner()?)
 }
 
 fn anomaly(it: &Anomaly) -> (String, Value) {
-    let tag = format!("{}:{}/rank{}/{}_{}", it.vpp_stage, it.name, it.rank, it.kind, it.statistic);
+    let tag = format!(
+        "{}:{}/rank{}/{}_{}",
+        it.vpp_stage, it.name, it.rank, it.kind, it.statistic
+    );
     let mut value = json!(it);
     (value["tag_name"], value["message"], value["group_mates"]) =
         (json!(tag), json!(format!("{}: {it}", it.rule)), json!([it.rank]));
@@ -91,18 +104,27 @@ fn anomaly(it: &Anomaly) -> (String, Value) {
 
 fn write_rank(root: &Path, csv: &Csv, session: &Session, member: &Member) -> Result<()> {
     let (wanted, rank) = (&session.settings.measures, member.who.rank);
-    let anomalies: Map<_, _> =
-        session.alerts.anomalies.iter().filter(|it| it.rank == rank).map(anomaly).collect();
+    let anomalies: Map<_, _> = session
+        .alerts
+        .anomalies
+        .iter()
+        .filter(|it| it.rank == rank)
+        .map(anomaly)
+        .collect();
     if !anomalies.is_empty() {
         // An earlier run's stay.
         let path = anomaly_file(root, rank);
-        let earlier = std::fs::read(&path).ok().and_then(|it| serde_json::from_slice::<Map<_, _>>(&it).ok());
+        let earlier = std::fs::read(&path)
+            .ok()
+            .and_then(|it| serde_json::from_slice::<Map<_, _>>(&it).ok());
         let all: Value = earlier.into_iter().flatten().chain(anomalies).collect();
         save(&path, format!("{all:#}\n").as_bytes())?;
     }
     if wanted.structure && !member.structure.is_empty() {
         let tensors = |all: &[Shape]| {
-            all.iter().map(|(shape, dtype)| json!({ "shape": shape, "dtype": dtype })).collect::<Value>()
+            all.iter()
+                .map(|(shape, dtype)| json!({ "shape": shape, "dtype": dtype }))
+                .collect::<Value>()
         };
         let module = |it: &Structure| {
             (
@@ -117,9 +139,15 @@ fn write_rank(root: &Path, csv: &Csv, session: &Session, member: &Member) -> Res
         let mut table = csv::Writer::from_writer(Vec::new());
         table.write_record(["module_name", "stack_info"])?;
         for it in &member.structure {
-            table.write_record([&*format!("{}:{}", it.stage, it.name), &inert(&it.stack.join("\n"))])?;
+            table.write_record([
+                &*format!("{}:{}", it.stage, it.name),
+                &inert(&it.stack.join("\n")),
+            ])?;
         }
-        save(&csv.folder(&member.who).join("stack_info.csv"), &table.into_inner()?)?;
+        save(
+            &csv.folder(&member.who).join("stack_info.csv"),
+            &table.into_inner()?,
+        )?;
     }
     Ok(())
 }

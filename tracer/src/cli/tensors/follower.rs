@@ -4,12 +4,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use tracer_analysis::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, NoticeKind};
 
 use crate::cli::warnings::Warnings;
-use crate::error::describe;
-use crate::tensors::{Config, Session, Settings};
-use crate::timeline::{Ending, Notice};
+use crate::commands::tensors::{Config, Session, Settings};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const LARGEST: u64 = 4 << 20;
@@ -34,15 +33,16 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 impl Follower {
     pub fn open(path: &Path) -> Result<Self> {
         let load = || read(path).and_then(|bytes| Ok((Config::parse(&bytes)?, bytes)));
-        let (config, bytes) = load().with_context(|| {
-            format!("cannot use {}\nGive --config an msprobe Monitor file.", path.display())
+        let (config, bytes) = load().diagnose(|| {
+            Diagnostic::new(format!("cannot use {}", path.display()))
+                .with_advice("Give --config an msprobe Monitor file.")
         })?;
         let wanted = &config.settings.measures;
         let asks = !wanted.kinds().is_empty() || wanted.structure || wanted.stacks;
         ensure!(
             asks,
-            "{} asks for nothing\nSet wg_distribution, or another of its switches, to true.",
-            path.display()
+            Diagnostic::new(format!("{} asks for nothing", path.display()))
+                .with_advice("Set wg_distribution, or another of its switches, to true.")
         );
         let mut this = Self {
             path: path.into(),
@@ -56,12 +56,21 @@ impl Follower {
     }
 
     fn say(&mut self, notice: Notice) {
-        Warnings::show_all(&Ending { notices: vec![notice.clone()], ..Ending::default() }, false);
+        Warnings::show_all(
+            &CaptureOutcome {
+                notices: vec![notice.clone()],
+                ..CaptureOutcome::default()
+            },
+            false,
+        );
         self.notices.push(notice);
     }
 
     fn ignore(&mut self, what: &str) {
-        self.say(Notice::remark("config_ignored", format!("not honoured: {what}")));
+        self.say(Notice::note(
+            NoticeKind::ConfigIgnored,
+            format!("not honoured: {what}"),
+        ));
     }
 
     /// Returns whether the file says to end.
@@ -79,29 +88,48 @@ impl Follower {
         let new = match parsed {
             Ok(new) => new,
             Err(error) => {
-                self.say(Notice::remark(
-                    "config_invalid",
-                    format!("the edit changes nothing: {}", describe(&error)),
+                self.say(Notice::note(
+                    NoticeKind::ConfigInvalid,
+                    format!("the edit changes nothing: {}", Diagnostic::of(&error)),
                 ));
                 return false;
             }
         };
         let old = std::mem::replace(&mut self.config, new.clone());
-        new.ignored.iter().filter(|it| !old.ignored.contains(it)).for_each(|it| self.ignore(it));
-        let fixed =
-            |it: &Config| (it.settings.ranks.clone(), it.is_for_tensorboard, it.digits, it.steps_a_file);
+        new.ignored
+            .iter()
+            .filter(|it| !old.ignored.contains(it))
+            .for_each(|it| self.ignore(it));
+        let fixed = |it: &Config| {
+            (
+                it.settings.ranks.clone(),
+                it.is_for_tensorboard,
+                it.digits,
+                it.steps_a_file,
+            )
+        };
         if fixed(&old) != fixed(&new) {
             self.ignore("a change of module_ranks, format, ndigits or step_count_per_record: they are read at the start");
         }
-        let is_paused = if old.is_on == new.is_on { session.is_paused } else { !new.is_on };
+        let is_paused = if old.is_on == new.is_on {
+            session.is_paused
+        } else {
+            !new.is_on
+        };
         let text = if is_paused {
             "paused until dynamic_on is true"
         } else {
             "the edit holds from the next step that has not begun"
         };
-        self.say(Notice::remark("config_changed", text));
+        self.say(Notice::note(NoticeKind::ConfigChanged, text));
         let is_over = new.settings.count == Some(0);
-        session.change(Settings { count: count.or(new.settings.count), ..new.settings }, is_paused);
+        session.change(
+            Settings {
+                count: count.or(new.settings.count),
+                ..new.settings
+            },
+            is_paused,
+        );
         is_over
     }
 }

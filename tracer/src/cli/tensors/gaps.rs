@@ -1,39 +1,74 @@
 //! What was asked for and not looked at.
 
-use super::Cutoff;
-use crate::tensors::Session;
-use crate::text::counted;
-use crate::timeline::Notice;
+use tracer_analysis::model::text::counted;
+use tracer_analysis::model::{Notice, NoticeKind};
 
-const MOST_NAMES: usize = 4;
+use super::Cutoff;
+use crate::commands::tensors::Session;
+
+const MAX_NAMES: usize = 4;
 
 /// A window with no end is not cut short by whatever ends it.
 pub fn notices(session: &Session, cutoff: Cutoff) -> Vec<Notice> {
     let mut notices = session.notices.clone();
     for member in &session.members {
         let failure = member.failure.as_ref();
-        notices.extend(failure.map(|it| Notice::of_error("rank_failed", it).concerning([member.who.rank])));
+        notices.extend(
+            failure
+                .map(|it| Notice::warning(NoticeKind::RankFailed, it.clone()).for_ranks([member.who.rank])),
+        );
     }
     if let Some((kind, cause)) = cutoff {
         let incomplete =
-            session.settings.count.is_some_and(|count| count < 100_000_000) || kind == "timed_out";
+            session.settings.count.is_some_and(|count| count < 100_000_000) || kind == NoticeKind::TimedOut;
         let text = format!("{cause}, with {} sampled", counted(session.steps.len(), "step"));
-        notices.push(Notice { incomplete, ..Notice::remark(kind, text) });
+        notices.push(Notice {
+            incomplete,
+            ..Notice::note(kind, text)
+        });
     }
     for (cause, (names, ranks)) in &session.unseen {
-        let some = names.iter().take(MOST_NAMES).map(|it| &**it).collect::<Vec<_>>().join(", ");
-        let more = if names.len() > MOST_NAMES { " and others" } else { "" };
-        let notice = Notice::missing("not_seen", format!("not looked at: {some}{more} ({cause})"));
-        notices.push(notice.concerning(ranks.iter().copied()));
+        let some = names
+            .iter()
+            .take(MAX_NAMES)
+            .map(|it| &**it)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let more = if names.len() > MAX_NAMES {
+            " and others"
+        } else {
+            ""
+        };
+        let notice = Notice::warning(
+            NoticeKind::NotSeen,
+            format!("not looked at: {some}{more} ({cause})"),
+        );
+        notices.push(notice.for_ranks(ranks.iter().copied()));
     }
     let wanted = &session.settings.measures;
-    let named = wanted.targets.iter().chain(&wanted.attention).chain(wanted.linear.iter().flatten());
-    let unmatched: Vec<&str> = named.filter(|it| !session.matched.contains(*it)).map(|it| &**it).collect();
+    let named = wanted
+        .targets
+        .iter()
+        .chain(&wanted.attention)
+        .chain(wanted.linear.iter().flatten());
+    let unmatched: Vec<&str> = named
+        .filter(|it| !session.matched.contains(*it))
+        .map(|it| &**it)
+        .collect();
     if !unmatched.is_empty() {
-        let text = format!("nothing that was asked for goes by the name {}", unmatched.join(", "));
-        notices.push(Notice::missing("no_tensors", text).advise("Check the names with --print-struct."));
+        let text = format!(
+            "nothing that was asked for goes by the name {}",
+            unmatched.join(", ")
+        );
+        notices.push(
+            Notice::warning(NoticeKind::NoTensors, text).with_advice("Check the names with --print-struct."),
+        );
     }
-    for kind in wanted.kinds().into_iter().filter(|kind| !session.kinds.contains_key(*kind)) {
+    for kind in wanted
+        .kinds()
+        .into_iter()
+        .filter(|kind| !session.kinds.contains_key(*kind))
+    {
         let advice = match kind {
             _ if !wanted.targets.is_empty() && !session.kinds.keys().any(|it| it.starts_with("grad_r")) => {
                 "Check the targets' names with --print-struct."
@@ -47,9 +82,13 @@ pub fn notices(session: &Session, cutoff: Cutoff) -> Vec<Notice> {
             "cc_pre" | "cc_post" => "Only calls from Python are seen, and not those of DDP.",
             _ => "Only modules that are called outside torch.compile are read.",
         };
-        let notice = Notice::missing("no_tensors", format!("no {kind} was seen")).advise(advice);
+        let notice =
+            Notice::warning(NoticeKind::NoTensors, format!("no {kind} was seen")).with_advice(advice);
         // The reduced gradients hold every NaN of the others.
-        notices.push(Notice { incomplete: kind != "grad_unreduced" || wanted.micro_batches, ..notice });
+        notices.push(Notice {
+            incomplete: kind != "grad_unreduced" || wanted.micro_batches,
+            ..notice
+        });
     }
     notices
 }

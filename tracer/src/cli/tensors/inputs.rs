@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
+use tracer_analysis::formats::output::Output;
+use tracer_analysis::model::metrics::RankLabel;
+use tracer_analysis::model::{Diagnostic, Name, Notice, NoticeKind};
 
-use crate::error::describe;
-use crate::formats::output::Output;
-use crate::outlets::{Directory, Who};
-use crate::sources::bridge::{News, Saved};
-use crate::timeline::{Name, Notice};
+use crate::exporters::Directory;
+use crate::sources::bridge::{PythonEvent, Saved};
 
 pub struct Inputs {
     folder: PathBuf,
@@ -46,37 +46,58 @@ impl Inputs {
         })
     }
 
-    pub fn hear(&mut self, who: &Who, news: &News) {
+    pub fn hear(&mut self, who: &RankLabel, news: &PythonEvent) {
         let outcome = match news {
-            News::Piece { bytes } => self.add(who, bytes),
-            News::Step(step) => {
-                step.sheet.iter().filter_map(|it| it.saved.as_ref()).try_for_each(|it| self.finish(who, it))
-            }
+            PythonEvent::Piece { bytes } => self.add(who, bytes),
+            PythonEvent::Step(step) => step
+                .sheet
+                .iter()
+                .filter_map(|it| it.saved.as_ref())
+                .try_for_each(|it| self.finish(who, it)),
             _ => Ok(()),
         };
         if let Err(error) = outcome {
-            self.open.insert(who.rank, None).flatten().into_iter().for_each(|it| it.0.discard());
-            self.notices.push(Notice::of_error("write_failed", &describe(&error)).concerning([who.rank]));
+            self.open
+                .insert(who.rank, None)
+                .flatten()
+                .into_iter()
+                .for_each(|it| it.0.discard());
+            self.notices
+                .push(Notice::warning(NoticeKind::WriteFailed, Diagnostic::of(&error)).for_ranks([who.rank]));
         }
     }
 
-    fn add(&mut self, who: &Who, piece: &str) -> Result<()> {
+    fn add(&mut self, who: &RankLabel, piece: &str) -> Result<()> {
         if !self.open.contains_key(&who.rank) {
             let name = format!("{}-rank{}-{}.pt", self.time, who.rank, std::process::id());
-            self.open.insert(who.rank, Some(Output::create(&self.folder.join(name))?));
+            self.open
+                .insert(who.rank, Some(Output::create(&self.folder.join(name))?));
         }
-        let Some(Some((_, file))) = self.open.get_mut(&who.rank) else { return Ok(()) };
-        file.write_all(&BASE64_STANDARD.decode(piece)?).context("cannot save the module's inputs")
+        let Some(Some((_, file))) = self.open.get_mut(&who.rank) else {
+            return Ok(());
+        };
+        file.write_all(&BASE64_STANDARD.decode(piece)?)
+            .context("cannot save the module's inputs")
     }
 
-    fn finish(&mut self, who: &Who, saved: &Saved) -> Result<()> {
-        let Some((output, _)) = self.open.remove(&who.rank).flatten() else { return Ok(()) };
+    fn finish(&mut self, who: &RankLabel, saved: &Saved) -> Result<()> {
+        let Some((output, _)) = self.open.remove(&who.rank).flatten() else {
+            return Ok(());
+        };
         let path = output.finish()?.to_string_lossy().into();
-        self.files.push(InputsFile { rank: who.rank, module: saved.module.clone(), path });
+        self.files.push(InputsFile {
+            rank: who.rank,
+            module: saved.module.clone(),
+            path,
+        });
         if !saved.is_whole {
             let text = format!("some inputs of {} are saved only as their shapes", saved.module);
             let advice = "At most 1 GiB of inputs is kept at a time. Name the module with --targets.";
-            self.notices.push(Notice::missing("not_seen", text).advise(advice).concerning([who.rank]));
+            self.notices.push(
+                Notice::warning(NoticeKind::NotSeen, text)
+                    .with_advice(advice)
+                    .for_ranks([who.rank]),
+            );
         }
         Ok(())
     }

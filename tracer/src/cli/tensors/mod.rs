@@ -8,26 +8,25 @@ mod inputs;
 mod result;
 
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use tracer_analysis::model::text::{counted, printable};
+use tracer_analysis::model::{CaptureOutcome, Diagnostic, NoticeKind, Usage};
 
 pub use self::args::Args;
 use self::follower::Follower;
 use self::inputs::Inputs;
-use super::progress::Progress;
 use super::warnings::Warnings;
 use super::{Status, require_root, terminal};
 use crate::capture::counts_from_now;
-use crate::error::Usage;
-use crate::outlets::{Csv, Outlets, Sqlite, TensorBoard, Who};
-use crate::sources::bridge::News;
-use crate::team::Observer;
-use crate::tensors::relay::{self, Word};
-use crate::tensors::{Session, Start};
-use crate::text::{counted, printable};
-use crate::timeline::Ending;
+use crate::commands::hang;
+use crate::commands::tensors::{Session, Start};
+use crate::exporters::{Csv, Exporters, Sqlite, TensorBoard};
+use crate::hosts::{self, HostEvent};
+use crate::os::signals::Interruptions;
+use crate::sources::bridge::PythonEvent;
+use crate::worker::tensors::{SampleTensors, TensorEvent};
 
 const TURN: Duration = Duration::from_millis(50);
 const HINT_AFTER: Duration = Duration::from_secs(5);
@@ -37,45 +36,67 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const ALERT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Why it ended before its window did.
-type Cutoff = Option<(&'static str, String)>;
+type Cutoff = Option<(NoticeKind, String)>;
 
 pub fn run(args: Args) -> Result<Status> {
     if !args.selectors.names_any() {
-        bail!(Usage("which job?\nName it with --pid, --all, --hosts, --slurm-job or --kube.".into()));
+        bail!(Usage::new(
+            "which job?",
+            "Name it with --pid, --all, --hosts, --slurm-job or --kube."
+        ));
     }
     let mut follower = args.config.as_deref().map(Follower::open).transpose()?;
     let config = follower.as_ref().map(|it| it.config.clone());
-    let mut settings = config.as_ref().map_or_else(|| args.settings(), |it| it.settings.clone());
+    let mut settings = config
+        .as_ref()
+        .map_or_else(|| args.settings(), |it| it.settings.clone());
     settings.count = args.iterations.or(settings.count);
     ensure!(
         settings.count != Some(0),
-        "collect_times is 0, so there is nothing to do\nRaise it, or give --iterations."
+        Diagnostic::new("collect_times is 0, so there is nothing to do")
+            .with_advice("Raise it, or give --iterations.")
     );
     if !args.selectors.is_remote() {
         require_root("tensors --pid PID")?;
     }
     let mut found = args.selectors.find()?;
-    found.number_ranks()?;
-    let (mut ending, mut trainers) =
-        (Ending { notices: found.all_notices(), ..Ending::default() }, found.one_job()?.to_vec());
+    hang::number_ranks(&mut found)?;
+    let (mut ending, mut trainers) = (
+        CaptureOutcome {
+            notices: found.all_notices(),
+            ..CaptureOutcome::default()
+        },
+        found.one_job()?.to_vec(),
+    );
     trainers.retain(|it| settings.ranks.is_empty() || settings.ranks.contains(&it.rank.rank));
-    ensure!(!trainers.is_empty(), "none of module_ranks is here\nChange that list, or choose other hosts.");
+    ensure!(
+        !trainers.is_empty(),
+        Diagnostic::new("none of module_ranks is here")
+            .with_advice("Change that list, or choose other hosts.")
+    );
 
     let root = args
         .output
         .clone()
         .or(std::env::var_os("MONITOR_OUTPUT_DIR").map(PathBuf::from))
         .unwrap_or("monitor_output".into());
-    trainers.iter().try_for_each(|it| files::check(&root, it.rank.rank, &settings.measures))?;
-    let (mut csv, mut outlets) = (Csv::open(&root)?, Outlets::default());
+    trainers
+        .iter()
+        .try_for_each(|it| files::check(&root, it.rank.rank, &settings.measures))?;
+    let (mut csv, mut outlets) = (Csv::open(&root)?, Exporters::default());
     if let Some(config) = &config {
         (csv.digits, csv.steps_a_file) = (config.digits, config.steps_a_file.unwrap_or(1));
     }
     outlets.add(format!("the folder {}", root.display()), csv.clone())?;
-    if let Some(path) =
-        args.tensorboard.as_ref().or(config.is_some_and(|it| it.is_for_tensorboard).then_some(&root))
+    if let Some(path) = args
+        .tensorboard
+        .as_ref()
+        .or(config.is_some_and(|it| it.is_for_tensorboard).then_some(&root))
     {
-        outlets.add(format!("--tensorboard {}", path.display()), TensorBoard::open(path, false)?)?;
+        outlets.add(
+            format!("--tensorboard {}", path.display()),
+            TensorBoard::open(path, false)?,
+        )?;
     }
     if let Some(path) = &args.sqlite {
         outlets.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
@@ -83,36 +104,54 @@ pub fn run(args: Args) -> Result<Status> {
 
     let mut inputs = args.save_inputs.as_deref().map(Inputs::open).transpose()?;
 
-    let (progress, mut session, (sender, words)) =
-        (Progress::default(), Session::new(settings, args.start()), mpsc::channel());
-    progress.catch_interruptions()?;
-    match found.fleet.take() {
-        Some(fleet) => fleet.relay(&trainers, &mut session, &sender)?,
-        None => {
-            for (place, trainer) in trainers.iter().enumerate() {
-                let sender = sender.clone();
-                let orders = relay::start(trainer, move |word| drop(sender.send((place, word))))?;
-                session.add(Who::of(trainer), move |order| _ = orders.send(order));
-            }
-        }
+    let interruptions = Interruptions::default();
+    interruptions.catch()?;
+    let mut session = Session::new(settings, args.start());
+    let mut words = found
+        .hosts
+        .start(&trainers, |_, trainers| SampleTensors { trainers })?;
+    for (trainer, send) in trainers.iter().zip(words.trainer_senders()) {
+        session.add(trainer.label(), send);
     }
-    let cutoff = watch(&args, &mut session, &words, &outlets, follower.as_mut(), inputs.as_mut(), &progress)?;
-    if let Some(failure) =
-        session.members.iter().find_map(|it| it.failure.as_ref()).filter(|_| session.steps.is_empty())
+    let cutoff = watch(
+        &args,
+        &mut session,
+        &mut words,
+        &outlets,
+        follower.as_mut(),
+        inputs.as_mut(),
+        &interruptions,
+    )?;
+    if let Some(failure) = session
+        .members
+        .iter()
+        .find_map(|it| it.failure.as_ref())
+        .filter(|_| session.steps.is_empty())
     {
-        bail!("{failure}");
+        bail!(failure.clone());
     } else if let Some((_, cause)) = cutoff.as_ref().filter(|_| session.steps.is_empty()) {
         bail!(
-            "{cause}, and no step was sampled\nA step ends when the job calls its optimizer. If the job may be hung, try `npu-trace hang`."
+            Diagnostic::new(format!("{cause}, and no step was sampled")).with_advice(
+                "A step ends when the job calls its optimizer. If the job may be hung, try `npu-trace hang`."
+            )
         );
     }
     let (saved, unsaved) = inputs.map(|it| (it.files, it.notices)).unwrap_or_default();
-    let notices =
-        [outlets.finish(), files::write(&root, &csv, &session), unsaved, gaps::notices(&session, cutoff)]
-            .concat();
-    ending.absorb(Ending { notices, ..Ending::default() });
+    let notices = [
+        outlets.finish(),
+        files::write(&root, &csv, &session),
+        unsaved,
+        gaps::notices(&session, cutoff),
+    ]
+    .concat();
+    ending.merge(CaptureOutcome {
+        notices,
+        ..CaptureOutcome::default()
+    });
     Warnings::show_all(&ending, trainers.len() > 1);
-    ending.notices.extend(follower.into_iter().flat_map(|it| it.notices));
+    ending
+        .notices
+        .extend(follower.into_iter().flat_map(|it| it.notices));
     terminal::result(&if args.json {
         result::json(&session, &root, &saved, &ending)
     } else {
@@ -124,28 +163,31 @@ pub fn run(args: Args) -> Result<Status> {
 fn watch(
     args: &Args,
     session: &mut Session,
-    words: &Receiver<(usize, Word)>,
-    outlets: &Outlets,
+    words: &mut hosts::Session<SampleTensors>,
+    outlets: &Exporters,
     mut follower: Option<&mut Follower>,
     mut inputs: Option<&mut Inputs>,
-    progress: &Progress,
+    interruptions: &Interruptions,
 ) -> Result<Cutoff> {
     let (mut shown, mut cutoff, mut alerted_at) = (Shown::default(), None, None);
     let (mut stepped_at, mut first_step_at, mut opened_at, mut stopped_at) =
         (Instant::now(), None, None, None::<Instant>);
     while !session.is_over()
         && stopped_at.is_none_or(|at| at.elapsed() < PATIENCE)
-        && progress.interruptions() < 2
+        && interruptions.count() < 2
     {
-        if let Ok((place, word)) = words.recv_timeout(TURN) {
-            if matches!(word, Word::News(News::Step(_))) {
+        for (place, word) in receive(words) {
+            if matches!(word, TensorEvent::Python(PythonEvent::Step(_))) {
                 stepped_at = Instant::now();
                 first_step_at.get_or_insert(stepped_at);
             }
-            if let (Some(inputs), Word::News(news)) = (&mut inputs, &word) {
+            if let (Some(inputs), TensorEvent::Python(news)) = (&mut inputs, &word) {
                 inputs.hear(&session.members[place].who, news);
             }
-            session.hear(place, word)?.into_iter().for_each(|message| outlets.send(message));
+            session
+                .hear(place, word)?
+                .into_iter()
+                .for_each(|message| outlets.send(message));
         }
         if session.window.is_none()
             && session.steps_held() > 2
@@ -153,7 +195,9 @@ fn watch(
         {
             session.choose_window(true)?;
         }
-        let is_told_to_end = follower.as_mut().is_some_and(|it| it.follow(session, args.iterations));
+        let is_told_to_end = follower
+            .as_mut()
+            .is_some_and(|it| it.follow(session, args.iterations));
         shown.update(session, args.start(), stepped_at.elapsed());
 
         opened_at = opened_at.or(session.steps.first().map(|_| Instant::now()));
@@ -168,11 +212,13 @@ fn watch(
                 || alerted_at.get_or_insert_with(Instant::now).elapsed() > ALERT_PATIENCE
         });
         if stopped_at.is_none() {
-            if progress.interruptions() > 0 {
-                cutoff = Some(("interrupted", "interrupted".into()));
+            if interruptions.count() > 0 {
+                cutoff = Some((NoticeKind::Interrupted, "interrupted".into()));
             } else if stepped_at.elapsed().as_nanos() > args.timeout as u128 {
-                cutoff =
-                    Some(("timed_out", format!("no step ended for {} s", stepped_at.elapsed().as_secs())));
+                cutoff = Some((
+                    NoticeKind::TimedOut,
+                    format!("no step ended for {} s", stepped_at.elapsed().as_secs()),
+                ));
             } else if !(is_time_over || has_alert || is_told_to_end) {
                 continue;
             }
@@ -182,12 +228,35 @@ fn watch(
     }
     if session.window.is_none() {
         session.choose_window(true)?;
-        session.take_held().into_iter().for_each(|message| outlets.send(message));
+        session
+            .take_held()
+            .into_iter()
+            .for_each(|message| outlets.send(message));
     }
     let has_job_ended = stopped_at.is_none()
         && !session.is_complete()
         && session.members.iter().all(|it| it.failure.is_none());
-    Ok(cutoff.or(has_job_ended.then(|| ("job_ended", "the job ended".into()))))
+    Ok(cutoff.or(has_job_ended.then(|| (NoticeKind::JobEnded, "the job ended".into()))))
+}
+
+/// Waits a moment for an event. A host that is lost gives a last event for each of its ranks.
+fn receive(session: &mut hosts::Session<SampleTensors>) -> Vec<(usize, TensorEvent)> {
+    match session.receive_within(TURN) {
+        Some((host, HostEvent::Reply(event))) => session
+            .trainer_of(host, &event)
+            .map(|index| (index, event.value))
+            .into_iter()
+            .collect(),
+        Some((host, HostEvent::Failed(error))) => {
+            let host = &session.hosts[host];
+            let error = error.prefixed(format!("lost {}", host.name));
+            host.trainers
+                .iter()
+                .map(|index| (*index, TensorEvent::Gone(Some(error.clone()))))
+                .collect()
+        }
+        Some((_, HostEvent::Done)) | None => Vec::new(),
+    }
 }
 
 /// What the user has been told on the way.
@@ -207,16 +276,22 @@ impl Shown {
             .as_ref()
             .filter(|_| !std::mem::replace(&mut self.has_window, session.window.is_some()))
         {
-            let numbers =
-                whose.as_ref().map_or("counted from now".into(), |whose| format!("by {whose} count"));
+            let numbers = whose
+                .as_ref()
+                .map_or("counted from now".into(), |whose| format!("by {whose} count"));
             terminal::line(&printable(&format!("Sampling from step {first}, {numbers}.")));
             if let Start::After(steps) = start {
                 let hint = counts_from_now(
                     steps,
-                    whose.as_deref().map(|whose| (first.saturating_sub(steps) + 1, whose)),
+                    whose
+                        .as_deref()
+                        .map(|whose| (first.saturating_sub(steps) + 1, whose)),
                 );
                 Warnings::show_all(
-                    &Ending { notices: hint.into_iter().collect(), ..Ending::default() },
+                    &CaptureOutcome {
+                        notices: hint.into_iter().collect(),
+                        ..CaptureOutcome::default()
+                    },
                     false,
                 );
             }
@@ -227,7 +302,12 @@ impl Shown {
             );
         }
         // Another rank may yet have an earlier one.
-        for first in session.alerts.firsts().into_iter().filter(|it| session.has_passed(it.step)) {
+        for first in session
+            .alerts
+            .firsts()
+            .into_iter()
+            .filter(|it| session.has_passed(it.step))
+        {
             if !self.rules.contains(&first.rule) {
                 self.rules.push(first.rule);
                 terminal::line(&printable(&format!("alert, {}: {first}", first.rule)));
@@ -245,7 +325,10 @@ impl Shown {
                 count => format!(", {count} skipped"),
             };
             let anomalies = counted(session.alerts.count as usize, "anomaly");
-            terminal::progress(&format!("sampled step {last} ({} so far{skipped}), {anomalies}", self.steps));
+            terminal::progress(&format!(
+                "sampled step {last} ({} so far{skipped}), {anomalies}",
+                self.steps
+            ));
         }
     }
 }

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tracer_analysis::model::metrics::TensorRow;
+use tracer_analysis::model::text::{counted, padded, printable, shorten, wrap};
+use tracer_analysis::model::{CaptureOutcome, RangeSet};
 
 use super::inputs::InputsFile;
 use crate::cli::terminal;
-use crate::outlets::Row;
+use crate::commands::tensors::training::{FIGURES, StepFigures};
+use crate::commands::tensors::{Anomaly, Session};
 use crate::sources::bridge::{Shape, Structure};
-use crate::tensors::training::{FIGURES, StepFigures};
-use crate::tensors::{Anomaly, Session};
-use crate::text::{counted, padded, printable, shorten, wrap};
-use crate::timeline::{Ending, Numbers};
 
 const LARGEST: usize = 5;
 const LAST_STEPS: usize = 5;
@@ -25,26 +25,48 @@ fn shapes(all: &[Shape]) -> String {
 
 /// Of the last step, among those of the first kind that has norms.
 fn largest(session: &Session) -> Vec<String> {
-    let norm = |row: &Row| row.columns.iter().position(|it| &**it == "norm").map(|at| row.values[at]);
-    let all = || {
-        session
-            .members
+    let norm = |row: &TensorRow| {
+        row.columns
             .iter()
-            .flat_map(|it| it.rows.iter().filter_map(move |row| Some((it.who.rank, row, norm(row)?))))
+            .position(|it| &**it == "norm")
+            .map(|at| row.values[at])
     };
-    let Some(kind) = all().map(|it| &it.1.kind).min_by_key(|it| &***it != "grad_reduced") else {
+    let all = || {
+        session.members.iter().flat_map(|it| {
+            it.rows
+                .iter()
+                .filter_map(move |row| Some((it.who.rank, row, norm(row)?)))
+        })
+    };
+    let Some(kind) = all()
+        .map(|it| &it.1.kind)
+        .min_by_key(|it| &***it != "grad_reduced")
+    else {
         return Vec::new();
     };
     let mut rows: Vec<_> = all().filter(|it| it.1.kind == *kind).collect();
     rows.sort_by(|a, b| b.2.abs().total_cmp(&a.2.abs()));
     let mut seen = foldhash::HashSet::default();
-    let line = |(rank, row, norm): (u32, &Row, f64)| {
-        format!("{}{rank:>6}{norm:>12.4e}", padded(&shorten(&printable(&row.name), 59), 60))
+    let line = |(rank, row, norm): (u32, &TensorRow, f64)| {
+        format!(
+            "{}{rank:>6}{norm:>12.4e}",
+            padded(&shorten(&printable(&row.name), 59), 60)
+        )
     };
-    let head = format!("{:<60}{:>6}{:>12}", format!("largest {kind}, in the last step"), "rank", "norm");
+    let head = format!(
+        "{:<60}{:>6}{:>12}",
+        format!("largest {kind}, in the last step"),
+        "rank",
+        "norm"
+    );
     [String::new(), head]
         .into_iter()
-        .chain(rows.into_iter().filter(|it| seen.insert(&it.1.name)).take(LARGEST).map(line))
+        .chain(
+            rows.into_iter()
+                .filter(|it| seen.insert(&it.1.name))
+                .take(LARGEST)
+                .map(line),
+        )
         .collect()
 }
 
@@ -52,8 +74,9 @@ fn largest(session: &Session) -> Vec<String> {
 fn last_steps(session: &Session) -> Vec<String> {
     let steps = &session.training.steps;
     let last = || steps.iter().skip(steps.len().saturating_sub(LAST_STEPS));
-    let columns: Vec<usize> =
-        (0..FIGURES.len()).filter(|at| last().any(|it| it.1.values()[*at].is_some())).collect();
+    let columns: Vec<usize> = (0..FIGURES.len())
+        .filter(|at| last().any(|it| it.1.values()[*at].is_some()))
+        .collect();
     if columns.is_empty() {
         return Vec::new();
     }
@@ -64,20 +87,28 @@ fn last_steps(session: &Session) -> Vec<String> {
         Some(it) => format!("{it:.3e}"),
     };
     let line = |step: &str, cell: &dyn Fn(usize) -> String| {
-        columns.iter().fold(format!("{step:<10}"), |line, at| format!("{line}{:>15}", cell(*at)))
+        columns.iter().fold(format!("{step:<10}"), |line, at| {
+            format!("{line}{:>15}", cell(*at))
+        })
     };
     let rows = last().map(|(step, it)| {
         line(&step.to_string(), &|at| cell(it.values()[at])) + if it.is_skipped { "  skipped" } else { "" }
     });
-    [String::new(), line("step", &|at| FIGURES[at].replace('_', " "))].into_iter().chain(rows).collect()
+    [String::new(), line("step", &|at| FIGURES[at].replace('_', " "))]
+        .into_iter()
+        .chain(rows)
+        .collect()
 }
 
 /// What the reader should know of the first anomaly, or of the skipped steps if there is none.
 fn remarks(session: &Session) -> Vec<String> {
     let (alerts, mut lines) = (&session.alerts, Vec::new());
-    let skipped: Numbers = session.training.skipped().collect();
+    let skipped: RangeSet = session.training.skipped().collect();
     if !skipped.is_empty() {
-        let (count, which) = (counted(skipped.count() as usize, "step"), shorten(&skipped.to_string(), 40));
+        let (count, which) = (
+            counted(skipped.count() as usize, "step"),
+            shorten(&skipped.to_string(), 40),
+        );
         lines.push(format!("The job skipped the update in {count}: {which}."));
     }
     let Some(first) = alerts.firsts().first().copied() else {
@@ -100,10 +131,12 @@ fn remarks(session: &Session) -> Vec<String> {
     lines
 }
 
-pub fn text(session: &Session, root: &Path, saved: &[InputsFile], ending: &Ending) -> String {
+pub fn text(session: &Session, root: &Path, saved: &[InputsFile], ending: &CaptureOutcome) -> String {
     let mut lines = vec![String::new()];
-    if let Some(member) =
-        session.members.iter().find(|it| session.settings.measures.structure && !it.structure.is_empty())
+    if let Some(member) = session
+        .members
+        .iter()
+        .find(|it| session.settings.measures.structure && !it.structure.is_empty())
     {
         let line = |it: &Structure| {
             printable(&format!(
@@ -116,14 +149,25 @@ pub fn text(session: &Session, root: &Path, saved: &[InputsFile], ending: &Endin
             ))
         };
         lines.extend(
-            [format!("The modules of rank {}, as they return:", member.who.rank)]
-                .into_iter()
-                .chain(member.structure.iter().map(line)),
+            [format!(
+                "The modules of rank {}, as they return:",
+                member.who.rank
+            )]
+            .into_iter()
+            .chain(member.structure.iter().map(line)),
         );
         lines.push(String::new());
     }
-    let ranks: Numbers = session.members.iter().map(|it| u64::from(it.who.rank)).collect();
-    let steps = shorten(&session.steps.iter().copied().collect::<Numbers>().labelled("step"), 40);
+    let ranks: RangeSet = session.members.iter().map(|it| u64::from(it.who.rank)).collect();
+    let steps = shorten(
+        &session
+            .steps
+            .iter()
+            .copied()
+            .collect::<RangeSet>()
+            .labelled("step"),
+        40,
+    );
     let (tensors, alerts) = (counted(session.tensors as usize, "tensor"), &session.alerts);
     let verdict = match alerts.count {
         _ if session.tensors == 0 => "no statistics".into(),
@@ -135,12 +179,19 @@ pub fn text(session: &Session, root: &Path, saved: &[InputsFile], ending: &Endin
     lines.push(format!("{}, {steps}: {verdict}.", ranks.labelled("rank")));
     let width = terminal::result_width();
     lines.extend(
-        alerts.firsts().iter().map(|it| wrap(&printable(&format!("first {}: {it}", it.rule)), 0, 2, width)),
+        alerts
+            .firsts()
+            .iter()
+            .map(|it| wrap(&printable(&format!("first {}: {it}", it.rule)), 0, 2, width)),
     );
     lines.extend(remarks(session).iter().map(|it| wrap(it, 0, 2, width)));
     let is_first = |it: &&InputsFile| alerts.firsts().iter().any(|first| first.rank == it.rank);
-    let file =
-        |it: &InputsFile| printable(&format!("Inputs of {} on rank {}: {}", it.module, it.rank, it.path));
+    let file = |it: &InputsFile| {
+        printable(&format!(
+            "Inputs of {} on rank {}: {}",
+            it.module, it.rank, it.path
+        ))
+    };
     lines.extend(saved.iter().filter(is_first).map(file));
     lines.extend(last_steps(session));
     lines.extend(largest(session));
@@ -148,12 +199,22 @@ pub fn text(session: &Session, root: &Path, saved: &[InputsFile], ending: &Endin
     lines.join("\n") + "\n"
 }
 
-pub fn json(session: &Session, root: &Path, saved: &[InputsFile], ending: &Ending) -> String {
+pub fn json(session: &Session, root: &Path, saved: &[InputsFile], ending: &CaptureOutcome) -> String {
     // JSON has no NaN, so that and infinity are texts.
-    let number = |it: f64| if it.is_finite() { json!(it) } else { json!(it.to_string()) };
+    let number = |it: f64| {
+        if it.is_finite() {
+            json!(it)
+        } else {
+            json!(it.to_string())
+        }
+    };
     let step = |(step, it): (&u64, &StepFigures)| {
-        let figures = FIGURES.into_iter().zip(it.values().map(|it| json!(it.map(number))));
-        figures.chain([("step", json!(step)), ("skipped", json!(it.is_skipped))]).collect::<Value>()
+        let figures = FIGURES
+            .into_iter()
+            .zip(it.values().map(|it| json!(it.map(number))));
+        figures
+            .chain([("step", json!(step)), ("skipped", json!(it.is_skipped))])
+            .collect::<Value>()
     };
     let first = |it: &&Anomaly| (it.rule, json!(format!("first {}: {it}", it.rule)));
     let result = json!({

@@ -94,7 +94,13 @@ pub(super) fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
         Stack::Stays
     };
     let is_safe = SAFE.into_iter().any(is);
-    Some(Instruction { length: 4, flow, is_safe, is_landing_pad: is(LANDING_PAD), stack })
+    Some(Instruction {
+        length: 4,
+        flow,
+        is_safe,
+        is_landing_pad: is(LANDING_PAD),
+        stack,
+    })
 }
 
 /// The offset of an integer that is loaded from the first argument.
@@ -104,7 +110,9 @@ pub fn loaded_member(code: &[u8], offset: u64) -> Option<usize> {
 }
 
 fn word_at(code: &[u8], offset: u64) -> Option<u32> {
-    Some(u32::from_le_bytes(*code.get(usize::try_from(offset).ok()?..)?.first_chunk()?))
+    Some(u32::from_le_bytes(
+        *code.get(usize::try_from(offset).ok()?..)?.first_chunk()?,
+    ))
 }
 
 #[cfg(test)]
@@ -113,7 +121,9 @@ mod tests {
 
     fn last_of(words: &[u32]) -> (Flow, bool) {
         let code: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        decode(&code, code.len() as u64 - 4).map(|found| (found.flow, found.is_safe)).unwrap()
+        decode(&code, code.len() as u64 - 4)
+            .map(|found| (found.flow, found.is_safe))
+            .unwrap()
     }
 
     #[test]

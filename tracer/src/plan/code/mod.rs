@@ -109,12 +109,22 @@ fn choose_with(decode: Decode, code: &[u8], is_whole: bool) -> Result<Sites, &'s
         return Err("its first instruction is of a kind that is not known to be safe under a probe");
     }
     let entry = after_pad.map_or(0, |_| first.length);
-    if is_whole { walk(decode, code, entry) } else { Ok(Sites { entry, ..Sites::default() }) }
+    if is_whole {
+        walk(decode, code, entry)
+    } else {
+        Ok(Sites {
+            entry,
+            ..Sites::default()
+        })
+    }
 }
 
 /// Follows every path from the start, which reaches `entry` in a straight line.
 fn walk(decode: Decode, code: &[u8], entry: u64) -> Result<Sites, &'static str> {
-    let mut sites = Sites { entry, ..Sites::default() };
+    let mut sites = Sites {
+        entry,
+        ..Sites::default()
+    };
     let mut visited = BTreeSet::new();
     let mut pending = vec![(0, Frame::NotYet)];
     let is_inside = |offset: u64| offset < code.len() as u64;
@@ -147,8 +157,15 @@ fn walk(decode: Decode, code: &[u8], entry: u64) -> Result<Sites, &'static str> 
     // Paths that decode the same bytes differently have run into data, and none of them can be trusted.
     let seen: BTreeSet<u64> = visited.into_iter().map(|(offset, _)| offset).collect();
     let end_of = |offset: &u64| offset + decode(code, *offset).map_or(0, |instruction| instruction.length);
-    if seen.iter().zip(seen.iter().skip(1)).any(|(offset, next)| end_of(offset) > *next) {
-        return Ok(Sites { entry: sites.entry, ..Sites::default() });
+    if seen
+        .iter()
+        .zip(seen.iter().skip(1))
+        .any(|(offset, next)| end_of(offset) > *next)
+    {
+        return Ok(Sites {
+            entry: sites.entry,
+            ..Sites::default()
+        });
     }
     for exits in [&mut sites.returns, &mut sites.jumps] {
         exits.sort_unstable();
@@ -168,7 +185,10 @@ mod tests {
     fn arm(words: &[u32]) -> Result<Sites, &'static str> {
         choose_with(
             aarch64::decode,
-            &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
+            &words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<_>>(),
             true,
         )
     }
@@ -185,32 +205,67 @@ mod tests {
         ];
         assert_eq!(
             x86(&code.concat()),
-            Ok(Sites { entry: 4, returns: vec![13], jumps: vec![15], ..Sites::default() })
+            Ok(Sites {
+                entry: 4,
+                returns: vec![13],
+                jumps: vec![15],
+                ..Sites::default()
+            })
         );
     }
 
     #[test]
     fn an_x86_entry_moves_to_an_emulated_instruction_only_past_those_that_keep_the_arguments() {
         // test rdi, rdi; mov r10, rsi; push rbx
-        assert_eq!(x86_64::first_cheap_instruction(&[0x48, 0x85, 0xff, 0x49, 0x89, 0xf2, 0x53]), Some(6));
+        assert_eq!(
+            x86_64::first_cheap_instruction(&[0x48, 0x85, 0xff, 0x49, 0x89, 0xf2, 0x53]),
+            Some(6)
+        );
         // mov edi, esi; push rbx   and   sub rsp, 8; push rbx
         assert_eq!(x86_64::first_cheap_instruction(&[0x89, 0xf7, 0x53]), None);
-        assert_eq!(x86_64::first_cheap_instruction(&[0x48, 0x83, 0xec, 0x08, 0x53]), None);
+        assert_eq!(
+            x86_64::first_cheap_instruction(&[0x48, 0x83, 0xec, 0x08, 0x53]),
+            None
+        );
     }
 
     #[test]
     fn an_x86_indirect_jump_is_an_exit_once_the_frame_is_gone() {
         // To rax, to r11, through an object's table, and through the offset table.
-        for jump in [&[0xff, 0xe0][..], &[0x41, 0xff, 0xe3], &[0xff, 0x60, 0x20], &[0xff, 0x25, 0, 1, 0, 0]] {
+        for jump in [
+            &[0xff, 0xe0][..],
+            &[0x41, 0xff, 0xe3],
+            &[0xff, 0x60, 0x20],
+            &[0xff, 0x25, 0, 1, 0, 0],
+        ] {
             // pop rbx; leave; add rsp, 8; sub rsp, -128
-            for epilogue in [&[0x5b][..], &[0xc9], &[0x48, 0x83, 0xc4, 0x08], &[0x48, 0x83, 0xec, 0x80]] {
+            for epilogue in [
+                &[0x5b][..],
+                &[0xc9],
+                &[0x48, 0x83, 0xc4, 0x08],
+                &[0x48, 0x83, 0xec, 0x80],
+            ] {
                 let sites = x86(&[&[0x53], epilogue, jump].concat()).unwrap();
-                assert_eq!(sites.jumps, [1 + epilogue.len() as u64], "{epilogue:x?} {jump:x?}");
+                assert_eq!(
+                    sites.jumps,
+                    [1 + epilogue.len() as u64],
+                    "{epilogue:x?} {jump:x?}"
+                );
             }
             // push rbx; sub rsp, 8; push rbx and a call, after an argument is popped
-            for prologue in [&[0x53][..], &[0x48, 0x83, 0xec, 0x08], &[0x53, 0x50, 0x58, 0xff, 0xd0]] {
+            for prologue in [
+                &[0x53][..],
+                &[0x48, 0x83, 0xec, 0x08],
+                &[0x53, 0x50, 0x58, 0xff, 0xd0],
+            ] {
                 let sites = x86(&[prologue, jump].concat()).unwrap();
-                assert_eq!(sites, Sites { has_jump_table: true, ..Sites::default() });
+                assert_eq!(
+                    sites,
+                    Sites {
+                        has_jump_table: true,
+                        ..Sites::default()
+                    }
+                );
             }
         }
     }
@@ -226,13 +281,30 @@ mod tests {
         // stp x29, x30, [sp, -16]!; str x30, [sp, -16]!; sub sp, sp, 16; sub sp, sp, x12
         let prologues = [0xa9bf_7bfd, 0xf81f_0ffe, 0xd100_43ff, 0xcb2c_63ff];
         // ldp x29, x30, [sp], 16; ldr x30, [sp], 16; add sp, sp, 16; add sp, sp, x12; mov sp, x29; addvl sp, sp, 1
-        let epilogues = [0xa8c1_7bfd, 0xf841_07fe, 0x9100_43ff, 0x8b2c_63ff, 0x9100_03bf, 0x043f_503f];
+        let epilogues = [
+            0xa8c1_7bfd,
+            0xf841_07fe,
+            0x9100_43ff,
+            0x8b2c_63ff,
+            0x9100_03bf,
+            0x043f_503f,
+        ];
         for (prologue, register) in prologues.into_iter().zip([16, 1, 3, 17]) {
             let (nop, jump) = (0xd503_201f, 0xd61f_0000 | register << 5);
             for epilogue in epilogues {
-                assert_eq!(arm(&[nop, prologue, epilogue, jump]).unwrap().jumps, [12], "{epilogue:x}");
+                assert_eq!(
+                    arm(&[nop, prologue, epilogue, jump]).unwrap().jumps,
+                    [12],
+                    "{epilogue:x}"
+                );
             }
-            assert_eq!(arm(&[nop, prologue, jump]), Ok(Sites { has_jump_table: true, ..Sites::default() }));
+            assert_eq!(
+                arm(&[nop, prologue, jump]),
+                Ok(Sites {
+                    has_jump_table: true,
+                    ..Sites::default()
+                })
+            );
         }
     }
 
@@ -244,21 +316,41 @@ mod tests {
 
     #[test]
     fn a_function_that_loops_to_its_start_is_refused() {
-        assert!(x86(&[0x53, 0x5b, 0x75, 0xfc, 0xc3]).unwrap_err().contains("loops back"));
+        assert!(
+            x86(&[0x53, 0x5b, 0x75, 0xfc, 0xc3])
+                .unwrap_err()
+                .contains("loops back")
+        );
     }
 
     #[test]
     fn a_vector_instruction_is_not_probed() {
-        assert!(x86(&[0xc5, 0xfe, 0x7f, 0x07, 0xc3]).unwrap_err().contains("not known to be safe"));
+        assert!(
+            x86(&[0xc5, 0xfe, 0x7f, 0x07, 0xc3])
+                .unwrap_err()
+                .contains("not known to be safe")
+        );
     }
 
     #[test]
     fn aarch64_exits_are_found() {
         // bti c; stp x29, x30, [sp, -16]!; ldp x29, x30, [sp], 16; cbz w0, +8; ret; b far away
-        let code = [0xd503_245f, 0xa9bf_7bfd, 0xa8c1_7bfd, 0x3400_0040, 0xd65f_03c0, 0x1400_0400];
+        let code = [
+            0xd503_245f,
+            0xa9bf_7bfd,
+            0xa8c1_7bfd,
+            0x3400_0040,
+            0xd65f_03c0,
+            0x1400_0400,
+        ];
         assert_eq!(
             arm(&code),
-            Ok(Sites { entry: 4, returns: vec![16], jumps: vec![20], ..Sites::default() })
+            Ok(Sites {
+                entry: 4,
+                returns: vec![16],
+                jumps: vec![20],
+                ..Sites::default()
+            })
         );
     }
 

@@ -8,8 +8,15 @@ use iced_x86::{
 use super::{Flow, Instruction, Sites, Stack};
 
 /// What an entry's hit reads.
-const KEPT: [Register; 7] =
-    [Register::RSP, Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+const KEPT: [Register; 7] = [
+    Register::RSP,
+    Register::RDI,
+    Register::RSI,
+    Register::RDX,
+    Register::RCX,
+    Register::R8,
+    Register::R9,
+];
 
 pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
     match first_cheap_instruction(code).filter(|_| is_whole) {
@@ -42,9 +49,16 @@ pub fn first_cheap_instruction(code: &[u8]) -> Option<u64> {
         let instruction = instruction_at(code, offset)
             .filter(|it| it.flow_control() == FlowControl::Next && offset < 32)?;
         let info = factory.info(&instruction);
-        let only_reads =
-            |access| matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
-        let mut written = info.used_registers().iter().filter(|used| !only_reads(used.access()));
+        let only_reads = |access| {
+            matches!(
+                access,
+                OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+            )
+        };
+        let mut written = info
+            .used_registers()
+            .iter()
+            .filter(|used| !only_reads(used.access()));
         if written.any(|used| KEPT.contains(&used.register().full_register()))
             || !info.used_memory().iter().all(|used| only_reads(used.access()))
         {

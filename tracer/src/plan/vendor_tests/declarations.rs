@@ -53,7 +53,10 @@ pub struct Headers(String);
 impl Headers {
     pub fn read(files: &[PathBuf]) -> Self {
         let mut code = String::new();
-        for path in files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "h")) {
+        for path in files
+            .iter()
+            .filter(|path| path.extension().is_some_and(|extension| extension == "h"))
+        {
             let text = format!("*/{}", String::from_utf8_lossy(&fs::read(path).unwrap()));
             for outside in text.split("/*").filter_map(|part| Some(part.split_once("*/")?.1)) {
                 for line in outside.lines() {
@@ -79,11 +82,17 @@ impl Headers {
         ];
         let call = format!(" {name}(");
         let is_declaration = |(at, _): &(usize, _)| {
-            let before = results.iter().find_map(|result| self.0[..*at].trim_end().strip_suffix(result));
+            let before = results
+                .iter()
+                .find_map(|result| self.0[..*at].trim_end().strip_suffix(result));
             before.is_some_and(|before| !before.ends_with("inline "))
         };
         let parameters = |(at, _)| parameters_in(&self.0[at + call.len()..], true);
-        self.0.match_indices(&call).filter(is_declaration).map(parameters).collect()
+        self.0
+            .match_indices(&call)
+            .filter(is_declaration)
+            .map(parameters)
+            .collect()
     }
 }
 
@@ -93,7 +102,13 @@ pub fn demangled_parameters(symbol: &str, architecture: &str) -> Option<Vec<Para
     let mut parameters = parameters_in(name.split_once('(')?.1, false);
     let is_among = |functions: &[&str]| functions.iter().any(|function| name.contains(function));
     if is_among(&METHODS) || (architecture == "x86_64" && is_among(&RETURN_OBJECTS)) {
-        parameters.insert(0, Parameter { text: "void * ".into(), is_named: false });
+        parameters.insert(
+            0,
+            Parameter {
+                text: "void * ".into(),
+                is_named: false,
+            },
+        );
     }
     Some(parameters)
 }
@@ -111,9 +126,19 @@ fn parameters_in(text: &str, is_named: bool) -> Vec<Parameter> {
         }
     }
     let tidy = |text: &String| {
-        text.to_lowercase().replace('*', " * ").split_whitespace().collect::<Vec<_>>().join(" ")
+        text.to_lowercase()
+            .replace('*', " * ")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    texts.iter().map(|text| Parameter { text: tidy(text), is_named }).collect()
+    texts
+        .iter()
+        .map(|text| Parameter {
+            text: tidy(text),
+            is_named,
+        })
+        .collect()
 }
 
 impl Parameter {
@@ -145,10 +170,14 @@ pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, 
             Position::ByArchitecture { aarch64, .. } if architecture == "aarch64" => aarch64,
             Position::ByArchitecture { x86_64, .. } => x86_64,
         };
-        let leading =
-            parameters.get(..number.into()).unwrap_or_else(|| panic!("{place} has no argument {number}"));
+        let leading = parameters
+            .get(..number.into())
+            .unwrap_or_else(|| panic!("{place} has no argument {number}"));
         let shifts_others = |it: &Parameter| it.has(&["dim3", "float", "double"]) && !it.has(&["*", "&"]);
-        assert!(!leading.iter().any(shifts_others), "argument {number} of {place} has no fixed place");
+        assert!(
+            !leading.iter().any(shifts_others),
+            "argument {number} of {place} has no fixed place"
+        );
         leading.last().unwrap()
     };
     for argument in &row.args {

@@ -23,9 +23,13 @@ const RUN_V3: &str = "_ZN6at_npu6native9OpCommand10RunOpApiV3E*";
 
 /// A folder of what `cargo xtask setup` has installed. Its absence is a failure under `CI=true`.
 fn tool(name: &str) -> Option<PathBuf> {
-    let tools =
-        env::var_os("NPU_TRACE_TOOLS").filter(|path| !path.is_empty()).unwrap_or("target/tools".into());
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(tools).join(name);
+    let tools = env::var_os("NPU_TRACE_TOOLS")
+        .filter(|path| !path.is_empty())
+        .unwrap_or("target/tools".into());
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("..")
+        .join(tools)
+        .join(name);
     if !path.exists() {
         assert!(
             env::var_os("CI").is_none_or(|value| value != "true"),
@@ -72,17 +76,28 @@ fn check_libraries(folder: &Path, architecture: &str) -> BTreeSet<String> {
             }
         }
     }
-    assert!(!found.is_empty(), "{} has no catalogued function", folder.display());
+    assert!(
+        !found.is_empty(),
+        "{} has no catalogued function",
+        folder.display()
+    );
     &wanted - &found
 }
 
 fn check_sites(row: &Row, code: &[u8], architecture: &str, place: &str) {
-    let choose_sites = if architecture == "aarch64" { aarch64::choose_sites } else { x86_64::choose_sites };
+    let choose_sites = if architecture == "aarch64" {
+        aarch64::choose_sites
+    } else {
+        x86_64::choose_sites
+    };
     let sites = choose_sites(code, true).unwrap_or_else(|reason| panic!("{place}: {reason}"));
     if row.end == End::None {
         return;
     }
-    assert!(!sites.has_jump_table, "{place} may have exits behind a jump table");
+    assert!(
+        !sites.has_jump_table,
+        "{place} may have exits behind a jump table"
+    );
     let has_exit = !(sites.returns.is_empty() && sites.jumps.is_empty());
     let has_exact_end =
         !row.continues_in.is_empty() || (has_exit && (sites.jumps.is_empty() || row.ends_at_jump));
@@ -92,7 +107,11 @@ fn check_sites(row: &Row, code: &[u8], architecture: &str, place: &str) {
 fn check_wheel(name: &str, architecture: &str, absent: &[&str]) {
     if let Some(folder) = tool(&format!("wheels/{name}-{architecture}")) {
         let absent = absent.iter().map(ToString::to_string).collect();
-        assert_eq!(check_libraries(&folder, architecture), absent, "{name} for {architecture}");
+        assert_eq!(
+            check_libraries(&folder, architecture),
+            absent,
+            "{name} for {architecture}"
+        );
     }
 }
 
@@ -106,8 +125,9 @@ fn check_headers(folder: &Path) -> Vec<(String, String)> {
             if declarations.is_empty() {
                 undeclared.push((row.libraries[0].clone(), symbol.clone()));
             }
-            for (parameters, architecture) in
-                declarations.iter().flat_map(|it| ARCHITECTURES.map(|name| (it, name)))
+            for (parameters, architecture) in declarations
+                .iter()
+                .flat_map(|it| ARCHITECTURES.map(|name| (it, name)))
             {
                 check_arguments(&row, parameters, architecture, symbol);
             }
@@ -126,12 +146,25 @@ fn the_newest_and_an_old_torch_npu_have_their_functions_with_exact_ends() {
 
 #[test]
 fn the_arguments_of_acl_and_hccl_are_where_their_headers_put_them() {
-    let Some(folder) = tool("wheels/torch-npu-2.14.0-aarch64") else { return };
-    let in_no_wheel = ["libruntime.so", "libnnopbase.so", "libmspti.so", "libms_tools_ext.so"];
+    let Some(folder) = tool("wheels/torch-npu-2.14.0-aarch64") else {
+        return;
+    };
+    let in_no_wheel = [
+        "libruntime.so",
+        "libnnopbase.so",
+        "libmspti.so",
+        "libms_tools_ext.so",
+    ];
     let mut undeclared = check_headers(&folder);
     undeclared.retain(|(library, _)| !in_no_wheel.contains(&library.as_str()));
-    let unreleased = ["aclrtLaunchSIMTKernelWithHostArgs", "aclrtLaunchSIMTKernelWithArgsArray"];
-    assert_eq!(undeclared.iter().map(|(_, symbol)| symbol).collect::<Vec<_>>(), unreleased);
+    let unreleased = [
+        "aclrtLaunchSIMTKernelWithHostArgs",
+        "aclrtLaunchSIMTKernelWithArgsArray",
+    ];
+    assert_eq!(
+        undeclared.iter().map(|(_, symbol)| symbol).collect::<Vec<_>>(),
+        unreleased
+    );
 }
 
 #[test]
@@ -160,13 +193,25 @@ fn further_releases_and_frameworks_have_their_functions_with_exact_ends() {
 #[ignore = "slow tier"]
 fn the_rows_agree_with_the_cann_that_is_named() {
     let Some(folder) = env::var_os("NPU_TRACE_TEST_CANN").map(PathBuf::from) else {
-        let _ = writeln!(io::stderr(), "SKIPPED a check of the catalogue: it needs NPU_TRACE_TEST_CANN");
+        let _ = writeln!(
+            io::stderr(),
+            "SKIPPED a check of the catalogue: it needs NPU_TRACE_TEST_CANN"
+        );
         return;
     };
     let undeclared = check_headers(&folder);
-    assert!(undeclared.iter().all(|(_, symbol)| symbol != "aclrtMemcpy"), "it has none of CANN's headers");
+    assert!(
+        undeclared.iter().all(|(_, symbol)| symbol != "aclrtMemcpy"),
+        "it has none of CANN's headers"
+    );
     println!("No header declares {undeclared:?}");
-    if files_under(&folder).iter().any(|path| path.ends_with("libruntime.so")) {
-        println!("No library defines {:?}", check_libraries(&folder, env::consts::ARCH));
+    if files_under(&folder)
+        .iter()
+        .any(|path| path.ends_with("libruntime.so"))
+    {
+        println!(
+            "No library defines {:?}",
+            check_libraries(&folder, env::consts::ARCH)
+        );
     }
 }

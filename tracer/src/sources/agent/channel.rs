@@ -54,7 +54,9 @@ impl Listener {
         loop {
             if is_readable(
                 &self.0,
-                deadline.saturating_duration_since(Instant::now()).min(Duration::from_millis(50)),
+                deadline
+                    .saturating_duration_since(Instant::now())
+                    .min(Duration::from_millis(50)),
             ) && let Ok(socket) = socket::accept4(&self.0, SockFlag::SOCK_CLOEXEC)
                 && socket::getsockopt(&socket, sockopt::PeerCredentials)
                     .is_ok_and(|peer| peer.pid() as u32 == process.pid())
@@ -71,9 +73,17 @@ impl Listener {
 impl Channel {
     pub fn send(&self, message: &[u8], file: Option<BorrowedFd>) -> io::Result<()> {
         let descriptors = file.map(|file| [file.as_raw_fd()]);
-        let rights = descriptors.as_ref().map(|descriptors| ControlMessage::ScmRights(descriptors));
+        let rights = descriptors
+            .as_ref()
+            .map(|descriptors| ControlMessage::ScmRights(descriptors));
         let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
-        socket::sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(message)], rights.as_slice(), flags, None)?;
+        socket::sendmsg::<()>(
+            self.0.as_raw_fd(),
+            &[IoSlice::new(message)],
+            rights.as_slice(),
+            flags,
+            None,
+        )?;
         Ok(())
     }
 

@@ -1,11 +1,11 @@
 //! Turns the ring's bytes into events. They come from the job, so any bytes must be harmless.
 
+use tracer_analysis::model::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
+use tracer_analysis::model::{Name, Names, Time, name};
 use tracer_common::ring::{Record, kind};
 use zerocopy::FromBytes;
 
-use crate::sources::Clock;
-use crate::timeline::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
-use crate::timeline::{Name, Names, Time, name};
+use crate::os::Clock;
 
 #[derive(Default)]
 pub struct Decoder {
@@ -19,8 +19,16 @@ impl Decoder {
         while let Ok((record, rest)) = Record::read_from_prefix(bytes) {
             bytes = rest;
             let mut texts = [const { name!("") }; 3];
-            for (text, length) in texts.iter_mut().zip(record.text_bytes).filter(|(_, length)| *length > 0) {
-                *text = self.names.get(bytes.split_off(..bytes.len().min(length.into())).unwrap_or_default());
+            for (text, length) in texts
+                .iter_mut()
+                .zip(record.text_bytes)
+                .filter(|(_, length)| *length > 0)
+            {
+                *text = self.names.get(
+                    bytes
+                        .split_off(..bytes.len().min(length.into()))
+                        .unwrap_or_default(),
+                );
             }
             match event(&record, texts, clock) {
                 Some(Event::Work(work)) => works.push(work),
@@ -33,14 +41,26 @@ impl Decoder {
 }
 
 fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Option<Event> {
-    let &Record { id, count, place: [device, stream], detail, .. } = record;
-    let (start, end, tid) =
-        (clock.of_wall(record.start), clock.of_wall(record.end.max(record.start)), stream);
+    let &Record {
+        id,
+        count,
+        place: [device, stream],
+        detail,
+        ..
+    } = record;
+    let (start, end, tid) = (
+        clock.of_wall(record.start),
+        clock.of_wall(record.end.max(record.start)),
+        stream,
+    );
     let kind = match record.kind {
         kind::KERNEL => WorkKind::Kernel { kernel_type: second },
-        kind::COMMUNICATION => {
-            WorkKind::Collective { communicator: second, algorithm: third, data_type: detail as u32, count }
-        }
+        kind::COMMUNICATION => WorkKind::Collective {
+            communicator: second,
+            algorithm: third,
+            data_type: detail as u32,
+            count,
+        },
         kind::API | kind::RUNTIME_API => {
             return Some(Event::Api(Api {
                 is_runtime: record.kind == kind::RUNTIME_API,
@@ -62,17 +82,40 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
                 4 | 32 => Edge::End,
                 _ => return None,
             };
-            let place = if count == 0 { Place::Thread(tid) } else { Place::Stream { device, id: stream } };
-            return Some(Event::Marker(Marker { id, time: start, edge, place, name, domain: second }));
+            let place = if count == 0 {
+                Place::Thread(tid)
+            } else {
+                Place::Stream { device, id: stream }
+            };
+            return Some(Event::Marker(Marker {
+                id,
+                time: start,
+                edge,
+                place,
+                name,
+                domain: second,
+            }));
         }
         _ => return None,
     };
-    Some(Event::Work(Work { name, device, stream, start, end, id, kind }))
+    Some(Event::Work(Work {
+        name,
+        device,
+        stream,
+        start,
+        end,
+        id,
+        kind,
+    }))
 }
 
 /// What a probe on torch's function would have reported.
 fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
-    let exit = if role == Role::RangeOpen { ExitSeen::Usually } else { ExitSeen::Never };
+    let exit = if role == Role::RangeOpen {
+        ExitSeen::Usually
+    } else {
+        ExitSeen::Never
+    };
     Event::Entry(Entry::unprobed(role, name, tid, time, exit))
 }
 
@@ -83,9 +126,10 @@ mod tests {
     use zerocopy::IntoBytes;
 
     use super::*;
-    use crate::analysis::Breakdown;
-    use crate::timeline::SECOND;
-    use crate::timeline::assemble::{Assembler, Extent, Length, StepRule, Watermarks};
+    use crate::capture::assemble::{Assembler, Watermarks, WindowLength, WindowSpec};
+    use tracer_analysis::analysis::Breakdown;
+    use tracer_analysis::model::SECOND;
+    use tracer_analysis::model::StepRule;
 
     const NOW: Time = 1_800_000_000 * SECOND;
 
@@ -95,8 +139,14 @@ mod tests {
         let kind = prop::sample::select(&[1u16, 2, 3, 9, 12, 29, 30, 31, 77][..]);
         let name =
             prop::sample::select(&["Launch", "hcom_x", "ModelExecute", "Optimizer.step", "\u{1b}", ""][..]);
-        (kind, name, [time(), time()], [number(), number(), number()], [0..2u32, 0..2u32]).prop_map(
-            |(kind, name, [start, end], [id, count, detail], place)| {
+        (
+            kind,
+            name,
+            [time(), time()],
+            [number(), number(), number()],
+            [0..2u32, 0..2u32],
+        )
+            .prop_map(|(kind, name, [start, end], [id, count, detail], place)| {
                 let record = Record {
                     kind,
                     text_bytes: [name.len() as u16, 0, 0],
@@ -108,8 +158,7 @@ mod tests {
                     detail,
                 };
                 [record.as_bytes(), name.as_bytes()].concat()
-            },
-        )
+            })
     }
 
     proptest! {
@@ -120,7 +169,7 @@ mod tests {
             records in vec(prop_oneof![30 => record(), 1 => vec(any::<u8>(), 0..80)], 0..80),
             by_order in any::<bool>(),
         ) {
-            let extent = Extent { first_step: 0, length: Length::Time(2 * SECOND) };
+            let extent = WindowSpec { first_step: 0, length: WindowLength::Time(2 * SECOND) };
             let mut assembler = Assembler::new(StepRule::Optimizer, extent, NOW);
             if by_order {
                 assembler.pair_by_order();

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+
 // nix calls a function that glibc has only since 2.27.
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
@@ -12,9 +13,9 @@ static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
 /// Tells this build of the agent from any other: FNV-1a of the library.
 pub fn build_id() -> u64 {
-    LIBRARY
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+    LIBRARY.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }
 
 fn file_name() -> String {
@@ -47,5 +48,7 @@ pub fn memory_file(name: &str) -> io::Result<File> {
 /// Fixes the file's size for good, so that neither side can pull mapped pages from under the other.
 pub fn seal(file: &File, further: SealFlag) -> io::Result<()> {
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL | further;
-    fcntl(file, FcntlArg::F_ADD_SEALS(seals)).map(drop).map_err(io::Error::from)
+    fcntl(file, FcntlArg::F_ADD_SEALS(seals))
+        .map(drop)
+        .map_err(io::Error::from)
 }

@@ -13,6 +13,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use tracer_analysis::model::event::{Event, Loss, Source};
+use tracer_analysis::model::{Diagnostic, MILLISECOND, Notice, NoticeKind, Time};
 use tracer_common::control::{self, Hello, PATH_BYTES, Reply, Request, command, outcome};
 use tracer_common::ring::kind;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -21,11 +23,9 @@ use self::channel::{Channel, Received};
 use self::decode::Decoder;
 pub use self::inject::check_circumstances;
 use self::ring::Ring;
-use super::Clock;
+use crate::os::Clock;
 use crate::target::cann::{self, Mspti};
 use crate::target::{Maps, Process};
-use crate::timeline::event::{Event, Loss, Source};
-use crate::timeline::{MILLISECOND, Notice, Time};
 
 /// A tracer that has been stopped, say by Ctrl-Z, leaves the job profiling for no longer than this.
 const PATIENCE_MS: u32 = 10_000;
@@ -34,8 +34,6 @@ const ENDING: &str = "the job is exiting\nAttach to a job that is under way.";
 pub const CHECK_INSTALL: &str =
     "Check that CANN's toolkit, its MSPTI package and the driver are of matching releases.";
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
-/// The kind of the notice that MSPTI may not run on in this job, or start again.
-pub const TOO_MANY_LOST: &str = "mspti_backlog_full";
 
 /// What MSPTI is asked for. Each kind costs the job something.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +55,11 @@ impl Activities {
             (self.markers, 1 << kind::MARKER),
             (self.collective_markers, 1 << kind::COLLECTIVE_MARKERS),
         ];
-        choices.into_iter().filter(|(is_chosen, _)| *is_chosen).map(|(_, kinds)| kinds).sum()
+        choices
+            .into_iter()
+            .filter(|(is_chosen, _)| *is_chosen)
+            .map(|(_, kinds)| kinds)
+            .sum()
     }
 }
 
@@ -75,7 +77,7 @@ pub struct Agent {
 
 /// What the agent has to say.
 #[derive(Debug)]
-pub enum News {
+pub enum AgentEvent {
     Started {
         last_stale_id: u64,
         has_kernels: bool,
@@ -96,18 +98,34 @@ impl Agent {
         let channel = greet(process, maps)?;
         let ring = Ring::create().context("cannot create the agent's ring")?;
         let (wants_ranges, patience_ms) = (wants_ranges.into(), PATIENCE_MS);
-        let request =
-            Request { command: command::OPEN, wants_ranges, flush_ms, patience_ms, ..Request::new_zeroed() };
+        let request = Request {
+            command: command::OPEN,
+            wants_ranges,
+            flush_ms,
+            patience_ms,
+            ..Request::new_zeroed()
+        };
         let reply = ask(&channel, &request, ring.file())?;
         match reply.outcome {
             outcome::OPENED => {}
             outcome::LOAD_FAILED | outcome::FUNCTION_MISSING => {
-                bail!("this torch does not offer its range callbacks: {}", text_in(&reply.text))
+                bail!(
+                    "this torch does not offer its range callbacks: {}",
+                    text_in(&reply.text)
+                )
             }
-            _ => bail!("{}\n{}", explain(&reply).0, explain(&reply).1),
+            _ => bail!(Diagnostic::new(explain(&reply).0).with_advice(explain(&reply).1)),
         }
         let (decoder, fetched) = Default::default();
-        Ok(Self { channel, ring, decoder, fetched, watermark: 0, dropped_so_far: 0, has_gone: false })
+        Ok(Self {
+            channel,
+            ring,
+            decoder,
+            fetched,
+            watermark: 0,
+            dropped_so_far: 0,
+            has_gone: false,
+        })
     }
 
     /// Starts MSPTI. The answer comes through [`Self::news`].
@@ -135,31 +153,46 @@ impl Agent {
         if self.watermark == 0 {
             self.watermark = now;
         }
-        self.channel.send(request.as_bytes(), None).context("the agent has gone")
+        self.channel
+            .send(request.as_bytes(), None)
+            .context("the agent has gone")
     }
 
     /// Stops MSPTI once the device has run what is queued, or has stood still for `patience`.
     /// The answer comes through [`Self::news`], which also tells if the agent has gone.
     pub fn stop(&mut self, patience: Time) {
         let drain_ms = (patience / MILLISECOND).try_into().unwrap_or(u32::MAX);
-        self.send_stop(Request { drain_ms, ..Request::new_zeroed() });
+        self.send_stop(Request {
+            drain_ms,
+            ..Request::new_zeroed()
+        });
     }
 
     /// Stops it at once, with this many launches that the device is known to have left unanswered.
     pub fn abandon(&mut self, unanswered_launches: u64) {
         let unanswered_launches = unanswered_launches.try_into().unwrap_or(u32::MAX);
-        self.send_stop(Request { unanswered_launches, ..Request::new_zeroed() });
+        self.send_stop(Request {
+            unanswered_launches,
+            ..Request::new_zeroed()
+        });
     }
 
     fn send_stop(&mut self, request: Request) {
-        let _ = self.channel.send(Request { command: command::STOP, ..request }.as_bytes(), None);
+        let _ = self.channel.send(
+            Request {
+                command: command::STOP,
+                ..request
+            }
+            .as_bytes(),
+            None,
+        );
     }
 
-    pub fn news(&mut self) -> Option<News> {
+    pub fn news(&mut self) -> Option<AgentEvent> {
         let mut reply = Reply::new_zeroed();
         match self.channel.receive(reply.as_mut_bytes()) {
             Received::Nothing => None,
-            Received::End => (!std::mem::replace(&mut self.has_gone, true)).then_some(News::Gone),
+            Received::End => (!std::mem::replace(&mut self.has_gone, true)).then_some(AgentEvent::Gone),
             Received::Message(_) => Some(interpret(&reply)),
         }
     }
@@ -170,9 +203,17 @@ impl Agent {
         let state = self.ring.read_into(&mut self.fetched);
         let (from, now) = (self.watermark, clock.now());
         self.watermark = clock.of_wall(state.flushed_at).clamp(from.min(now), now);
-        let count = state.dropped.saturating_sub(self.dropped_so_far).min(u32::MAX.into());
+        let count = state
+            .dropped
+            .saturating_sub(self.dropped_so_far)
+            .min(u32::MAX.into());
         self.dropped_so_far = state.dropped;
-        (count > 0).then_some(Event::Loss(Loss { source: Source::Agent, count, from, to: now }))
+        (count > 0).then_some(Event::Loss(Loss {
+            source: Source::Agent,
+            count,
+            from,
+            to: now,
+        }))
     }
 
     /// Passes on what [`Self::fetch`] took.
@@ -192,14 +233,20 @@ impl Agent {
 
 /// Has the agent start a thread in the job's Python, which reads its program from the other end of `stream`.
 pub fn start_python(process: &Process, maps: &Maps, stream: &impl AsFd) -> Result<()> {
-    let request = Request { command: command::PYTHON, ..Request::new_zeroed() };
+    let request = Request {
+        command: command::PYTHON,
+        ..Request::new_zeroed()
+    };
     let reply = ask(&greet(process, maps)?, &request, stream)?;
     ensure!(
         reply.outcome != outcome::FUNCTION_MISSING,
         "its Python does not offer {} to other libraries",
         text_in(&reply.text)
     );
-    ensure!(reply.outcome == outcome::OPENED, "{}\n{}", explain(&reply).0, explain(&reply).1);
+    ensure!(
+        reply.outcome == outcome::OPENED,
+        Diagnostic::new(explain(&reply).0).with_advice(explain(&reply).1)
+    );
     Ok(())
 }
 
@@ -210,12 +257,16 @@ fn greet(process: &Process, maps: &Maps) -> Result<Channel> {
     let length = match channel.receive(&mut message) {
         Received::Message(length) => length,
         Received::Nothing => {
-            bail!("the job's dynamic loader stayed busy\nAttach again once the job has finished importing.")
+            bail!(
+                Diagnostic::new("the job's dynamic loader stayed busy")
+                    .with_advice("Attach again once the job has finished importing.")
+            )
         }
         Received::End => bail!("the job could not load the agent"),
     };
-    let Some((hello, _)) =
-        Hello::read_from_prefix(&message[..length]).ok().filter(|(it, _)| it.magic == control::MAGIC)
+    let Some((hello, _)) = Hello::read_from_prefix(&message[..length])
+        .ok()
+        .filter(|(it, _)| it.magic == control::MAGIC)
     else {
         // The loader's message begins with the descriptor's path, which tells a user nothing.
         let text = text_in(&message);
@@ -225,26 +276,36 @@ fn greet(process: &Process, maps: &Maps) -> Result<Channel> {
         );
     };
     let (theirs, ours) = (hello.version, control::VERSION);
-    ensure!(theirs == ours, "the agent in the job speaks protocol {theirs}, and this npu-trace {ours}");
+    ensure!(
+        theirs == ours,
+        "the agent in the job speaks protocol {theirs}, and this npu-trace {ours}"
+    );
 
     Ok(channel)
 }
 
 fn ask(channel: &Channel, request: &Request, file: &impl AsFd) -> Result<Reply> {
-    channel.send(request.as_bytes(), Some(file.as_fd())).context("the agent has gone")?;
+    channel
+        .send(request.as_bytes(), Some(file.as_fd()))
+        .context("the agent has gone")?;
     channel.wait(OPEN_TIMEOUT);
     let mut reply = Reply::new_zeroed();
     channel.receive(reply.as_mut_bytes());
     ensure!(
         reply.outcome != 0,
-        "the agent in the job does not answer\nMSPTI may be stuck in an earlier capture. Try again later."
+        Diagnostic::new("the agent in the job does not answer")
+            .with_advice("MSPTI may be stuck in an earlier capture. Try again later.")
     );
     Ok(reply)
 }
 
 fn c_path(path: &Path) -> Result<[u8; PATH_BYTES]> {
     let (bytes, mut padded) = (path.as_os_str().as_bytes(), [0; PATH_BYTES]);
-    ensure!(bytes.len() < PATH_BYTES, "the path {} is too long", path.display());
+    ensure!(
+        bytes.len() < PATH_BYTES,
+        "the path {} is too long",
+        path.display()
+    );
     padded[..bytes.len()].copy_from_slice(bytes);
     Ok(padded)
 }
@@ -253,10 +314,10 @@ fn text_in(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
 }
 
-fn interpret(reply: &Reply) -> News {
+fn interpret(reply: &Reply) -> AgentEvent {
     let has = |kind: u16| reply.code & (1 << kind) != 0;
     match reply.outcome {
-        outcome::STARTED => News::Started {
+        outcome::STARTED => AgentEvent::Started {
             last_stale_id: reply.last_stale_id,
             has_kernels: has(kind::KERNEL),
             has_collectives: has(kind::COMMUNICATION),
@@ -268,12 +329,12 @@ fn interpret(reply: &Reply) -> News {
             );
             let advice =
                 "Stop any other profiler that uses this device. Steps and host calls are still recorded.";
-            News::Failed(Notice::missing(TOO_MANY_LOST, text).advise(advice))
+            AgentEvent::Failed(Notice::warning(NoticeKind::MsptiBacklogFull, text).with_advice(advice))
         }
-        outcome::STOPPED => News::Stopped,
-        outcome::JOB_EXITING => News::JobExiting,
-        outcome::GAVE_WAY => News::Failed(cann::gave_way()),
-        _ => News::Failed(cann::unusable(explain(reply).0, explain(reply).1)),
+        outcome::STOPPED => AgentEvent::Stopped,
+        outcome::JOB_EXITING => AgentEvent::JobExiting,
+        outcome::GAVE_WAY => AgentEvent::Failed(cann::gave_way()),
+        _ => AgentEvent::Failed(cann::unusable(explain(reply).0, explain(reply).1)),
     }
 }
 
@@ -286,36 +347,49 @@ fn explain(reply: &Reply) -> (String, &'static str) {
             "A security module may forbid mprotect. Use --no-agent.",
         ),
         outcome::TRACER_SILENT => (
-            format!("the agent stopped, as npu-trace read nothing for {} s", PATIENCE_MS / 1000),
+            format!(
+                "the agent stopped, as npu-trace read nothing for {} s",
+                PATIENCE_MS / 1000
+            ),
             "Do not suspend npu-trace during a capture.",
         ),
         outcome::LOAD_FAILED => (format!("MSPTI does not load: {text}"), CHECK_INSTALL),
-        outcome::FUNCTION_MISSING => {
-            (format!("this CANN is too old or incomplete for MSPTI: it lacks {text}"), CHECK_INSTALL)
-        }
+        outcome::FUNCTION_MISSING => (
+            format!("this CANN is too old or incomplete for MSPTI: it lacks {text}"),
+            CHECK_INSTALL,
+        ),
         outcome::ALREADY_SUBSCRIBED => (
             "another client is subscribed to MSPTI in this job, and it allows only one".into(),
             "Stop that profiler (msMonitor's npu-monitor, or the job's own), then attach again.",
         ),
         outcome::CALL_FAILED => (format!("{text} failed with result {}", reply.code), CHECK_INSTALL),
-        outcome::TOO_MANY_CLIENTS => {
-            ("eight other captures of this job are running".into(), "Wait for one to end.")
-        }
-        outcome::OUT_OF_MEMORY => {
-            ("the job has no memory to spare for MSPTI's buffers".into(), "Use --no-agent.")
-        }
-        outcome::FORKED => {
-            ("this process was forked from one that had been traced".into(), "Attach to its parent.")
-        }
-        outcome::NO_OPEN_DEVICE => {
-            ("the job has no device open".into(), "Attach to a trainer, once it has started.")
-        }
-        outcome::PYTHON_NOT_RUNNING => {
-            ("its Python is starting or ending".into(), "Attach to a job that is under way.")
-        }
-        outcome::PYTHON_BUSY => {
-            ("its Python has not let go of the GIL since an earlier attempt".into(), GIL_REMEDY)
-        }
-        other => (format!("the agent gave the unexpected answer {other}"), "Please report this."),
+        outcome::TOO_MANY_CLIENTS => (
+            "eight other captures of this job are running".into(),
+            "Wait for one to end.",
+        ),
+        outcome::OUT_OF_MEMORY => (
+            "the job has no memory to spare for MSPTI's buffers".into(),
+            "Use --no-agent.",
+        ),
+        outcome::FORKED => (
+            "this process was forked from one that had been traced".into(),
+            "Attach to its parent.",
+        ),
+        outcome::NO_OPEN_DEVICE => (
+            "the job has no device open".into(),
+            "Attach to a trainer, once it has started.",
+        ),
+        outcome::PYTHON_NOT_RUNNING => (
+            "its Python is starting or ending".into(),
+            "Attach to a job that is under way.",
+        ),
+        outcome::PYTHON_BUSY => (
+            "its Python has not let go of the GIL since an earlier attempt".into(),
+            GIL_REMEDY,
+        ),
+        other => (
+            format!("the agent gave the unexpected answer {other}"),
+            "Please report this.",
+        ),
     }
 }

@@ -26,7 +26,11 @@ impl Ring {
         let file = image::memory_file("npu-trace-ring")?;
         file.set_len(FILE_BYTES as u64)?;
         image::seal(&file, SealFlag::empty())?;
-        Ok(Self { memory: MmapRaw::map_raw(&file)?, file, read: 0 })
+        Ok(Self {
+            memory: MmapRaw::map_raw(&file)?,
+            file,
+            read: 0,
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -38,22 +42,32 @@ impl Ring {
         // SAFETY: the mapping is page-aligned and cannot shrink, and the header is all atomics.
         let header = unsafe { &*self.memory.as_ptr().cast::<Header>() };
         let flushed_at = header.flushed_at.load(Ordering::Acquire);
-        let unread =
-            header.written.load(Ordering::Acquire).wrapping_sub(self.read).min(DATA_BYTES as u64) as usize;
+        let unread = header
+            .written
+            .load(Ordering::Acquire)
+            .wrapping_sub(self.read)
+            .min(DATA_BYTES as u64) as usize;
         let at = self.read as usize % DATA_BYTES;
         let before_wrap = unread.min(DATA_BYTES - at);
         bytes.reserve(unread);
         // SAFETY: both parts lie in the data area and fit the reserved room. If the job changes them meanwhile,
         // the copy holds other bytes, and any bytes are valid.
         unsafe {
-            let (data, end) = (self.memory.as_ptr().add(DATA_OFFSET), bytes.as_mut_ptr().add(bytes.len()));
+            let (data, end) = (
+                self.memory.as_ptr().add(DATA_OFFSET),
+                bytes.as_mut_ptr().add(bytes.len()),
+            );
             end.copy_from_nonoverlapping(data.add(at), before_wrap);
-            end.add(before_wrap).copy_from_nonoverlapping(data, unread - before_wrap);
+            end.add(before_wrap)
+                .copy_from_nonoverlapping(data, unread - before_wrap);
             bytes.set_len(bytes.len() + unread);
         }
         self.read = self.read.wrapping_add(unread as u64);
         header.read.store(self.read, Ordering::Release);
         header.heartbeat.fetch_add(1, Ordering::Relaxed);
-        State { dropped: header.dropped.load(Ordering::Relaxed), flushed_at }
+        State {
+            dropped: header.dropped.load(Ordering::Relaxed),
+            flushed_at,
+        }
     }
 }

@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tracer_analysis::model::Diagnostic;
 
-pub use self::news::{Head, News, Saved, Shape, Sheet, Structure, TensorStep};
+pub use self::news::{Head, PythonEvent, Saved, Shape, Sheet, Structure, TensorStep};
 use self::operators::Operators;
 use super::agent::{self, GIL_REMEDY};
 use super::stacks::Python;
@@ -76,7 +77,7 @@ pub struct Bridge {
 struct Batch {
     until: u64,
     dropped: u64,
-    events: Vec<News>,
+    events: Vec<PythonEvent>,
 }
 
 impl Bridge {
@@ -87,9 +88,14 @@ impl Bridge {
         stream.set_nonblocking(true)?;
         agent::start_python(process, maps, &theirs)?;
         // A JSON object of strings is Python too, and the loader's future import must come first.
-        let (head, rest) = LOADER.split_once("import builtins").context("the loader has changed")?;
-        let unsent = format!("{head}SOURCES = {}\nimport builtins{rest}\0", json!(BTreeMap::from(SOURCES)))
-            .into_bytes();
+        let (head, rest) = LOADER
+            .split_once("import builtins")
+            .context("the loader has changed")?;
+        let unsent = format!(
+            "{head}SOURCES = {}\nimport builtins{rest}\0",
+            json!(BTreeMap::from(SOURCES))
+        )
+        .into_bytes();
         let (unread, operators, now) = (Vec::new(), Operators::default(), Instant::now());
         Ok(Self {
             stream,
@@ -122,44 +128,59 @@ impl Bridge {
 
     /// Whatever follows the program must not be read with it.
     fn flush(&mut self) {
-        let program = self.unsent.iter().position(|byte| *byte == 0).map_or(0, |end| end + 1);
-        let due = if self.until.is_some() { self.unsent.len() } else { program };
+        let program = self
+            .unsent
+            .iter()
+            .position(|byte| *byte == 0)
+            .map_or(0, |end| end + 1);
+        let due = if self.until.is_some() {
+            self.unsent.len()
+        } else {
+            program
+        };
         let sent = (&self.stream).write(&self.unsent[..due]).unwrap_or(0);
         self.unsent.drain(..sent);
     }
 
     /// Adds what has come. After an error, nothing more will.
-    pub fn poll(&mut self, news: &mut Vec<News>) -> Result<()> {
+    pub fn poll(&mut self, news: &mut Vec<PythonEvent>) -> Result<()> {
         if self.unsent.is_empty() && self.beaten_at.elapsed() > BEAT {
             self.beaten_at = Instant::now();
             self.unsent.push(b'\n');
         }
         self.flush();
-        let is_open = match (&self.stream).take(LARGEST_FRAME as u64).read_to_end(&mut self.unread) {
+        let is_open = match (&self.stream)
+            .take(LARGEST_FRAME as u64)
+            .read_to_end(&mut self.unread)
+        {
             Ok(length) => length == LARGEST_FRAME,
             Err(error) => error.kind() == ErrorKind::WouldBlock,
         };
-        self.read_frames(news).context("what the job's Python sent is damaged")?;
+        self.read_frames(news)
+            .context("what the job's Python sent is damaged")?;
         match (is_open, self.until) {
             (false, None) => bail!("the job's Python could not run our code"),
             (false, _) => {
-                bail!("the job's Python has hung up\nIt does so when npu-trace has been suspended for 10 s.")
+                bail!(
+                    Diagnostic::new("the job's Python has hung up")
+                        .with_advice("It does so when npu-trace has been suspended for 10 s.")
+                )
             }
             (true, None) if self.connected_at.elapsed() > PATIENCE => {
-                bail!(
-                    "timed out: the job's Python did not run our code within 10 s, as a thread keeps the GIL\n{GIL_REMEDY}"
-                )
+                bail!(Diagnostic::new("timed out: the job's Python did not run our code within 10 s, as a thread keeps the GIL").with_advice(GIL_REMEDY))
             }
             (true, _) => Ok(()),
         }
     }
 
-    fn read_frames(&mut self, news: &mut Vec<News>) -> Result<()> {
+    fn read_frames(&mut self, news: &mut Vec<PythonEvent>) -> Result<()> {
         let mut rest = &self.unread[..];
         while let Some((&[letter, a, b, c, d], after)) = rest.split_first_chunk() {
             let length = u32::from_le_bytes([a, b, c, d]) as usize;
             ensure!(length <= LARGEST_FRAME, "a frame is too long");
-            let Some((payload, after)) = after.split_at_checked(length) else { break };
+            let Some((payload, after)) = after.split_at_checked(length) else {
+                break;
+            };
             if letter == b'O' {
                 self.operators.decode(payload, news);
             } else {

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
-use crate::timeline::{Input, Name};
+use tracer_analysis::model::{Input, Name};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum News {
+pub enum PythonEvent {
     Started {
         part: String,
     },

@@ -17,7 +17,11 @@ struct Spent {
     has_thread: bool,
 }
 
-static SPENT: Mutex<Spent> = Mutex::new(Spent { leases: 0, links: Vec::new(), has_thread: false });
+static SPENT: Mutex<Spent> = Mutex::new(Spent {
+    leases: 0,
+    links: Vec::new(),
+    has_thread: false,
+});
 /// Held while a link is being closed. It is taken after [`SPENT`].
 static CLOSING: Mutex<()> = Mutex::new(());
 
@@ -50,7 +54,9 @@ impl Lease {
 fn close_one_by_one() {
     loop {
         let mut spent = lock(&SPENT);
-        let Some(link) = spent.links.pop() else { return spent.has_thread = false };
+        let Some(link) = spent.links.pop() else {
+            return spent.has_thread = false;
+        };
         let _closing = lock(&CLOSING);
         drop(spent);
         drop(link);
@@ -59,17 +65,28 @@ fn close_one_by_one() {
 
 /// `links` must be all the links that this process has.
 fn hand_to_child(links: Vec<Link>) {
-    let Ok((wait_for_us, _until_here)) = nix::unistd::pipe() else { return };
-    let Ok(entries) = fs::read_dir("/proc/self/fd") else { return };
+    let Ok((wait_for_us, _until_here)) = nix::unistd::pipe() else {
+        return;
+    };
+    let Ok(entries) = fs::read_dir("/proc/self/fd") else {
+        return;
+    };
     let is_probe = |entry: &DirEntry| {
         let target = fs::read_link(entry.path()).unwrap_or_default();
-        ["anon_inode:[perf_event]", "anon_inode:bpf_link", "anon_inode:bpf-link"]
-            .iter()
-            .any(|kind| target == Path::new(kind))
+        [
+            "anon_inode:[perf_event]",
+            "anon_inode:bpf_link",
+            "anon_inode:bpf-link",
+        ]
+        .iter()
+        .any(|kind| target == Path::new(kind))
     };
     let (probes, others): (Vec<_>, Vec<_>) = entries.flatten().partition(is_probe);
     let numbers = |entries: Vec<DirEntry>| {
-        entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        entries
+            .iter()
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect()
     };
     let (probes, others): (Vec<i32>, Vec<i32>) = (numbers(probes), numbers(others));
 
@@ -78,7 +95,10 @@ fn hand_to_child(links: Vec<Link>) {
     unsafe {
         match libc::fork() {
             0 => {
-                for other in others.into_iter().filter(|other| *other != wait_for_us.as_raw_fd()) {
+                for other in others
+                    .into_iter()
+                    .filter(|other| *other != wait_for_us.as_raw_fd())
+                {
                     libc::close(other);
                 }
                 libc::read(wait_for_us.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use foldhash::HashMap;
-
-use crate::timeline::{MILLISECOND, Time};
+use tracer_analysis::model::{MILLISECOND, Time};
 
 /// The kernel's developers measured 1.9 million hits a second through that lock, from eight threads together.
 const LOCK_TIME: f64 = 530.0;
@@ -79,7 +78,13 @@ impl Contention {
     fn new(loads: Option<&'static Loads>, now: Time) -> Self {
         static CAPTURES: AtomicU64 = AtomicU64::new(0);
         let id = CAPTURES.fetch_add(1, Ordering::Relaxed);
-        Self { loads, id, updated_at: now, bursts: HashMap::default(), waits: HashMap::default() }
+        Self {
+            loads,
+            id,
+            updated_at: now,
+            bursts: HashMap::default(),
+            waits: HashMap::default(),
+        }
     }
 
     /// Counts a hit, and returns how long it is expected to have waited.
@@ -94,11 +99,19 @@ impl Contention {
     /// Tells the other captures of this one's load, and learns theirs.
     pub fn update(&mut self, now: Time) {
         let is_due = now - self.updated_at >= UPDATE_INTERVAL;
-        let Some(loads) = self.loads.filter(|_| is_due) else { return };
+        let Some(loads) = self.loads.filter(|_| is_due) else {
+            return;
+        };
         self.updated_at = now;
         let mut loads = loads.lock().unwrap_or_else(PoisonError::into_inner);
         let utilisation = self.bursts.values().map(Bursts::utilisation).sum();
-        loads.insert(self.id, Load { threads: self.bursts.len(), utilisation });
+        loads.insert(
+            self.id,
+            Load {
+                threads: self.bursts.len(),
+                utilisation,
+            },
+        );
 
         let threads: usize = loads.values().map(|load| load.threads).sum();
         let utilisation: f64 = loads.values().map(|load| load.utilisation).sum();
@@ -114,7 +127,10 @@ impl Contention {
 impl Drop for Contention {
     fn drop(&mut self) {
         if let Some(loads) = self.loads {
-            loads.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.id);
+            loads
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .remove(&self.id);
         }
     }
 }

@@ -7,8 +7,7 @@
 use std::time::Instant;
 
 use foldhash::HashMap;
-
-use crate::timeline::Time;
+use tracer_analysis::model::Time;
 
 /// What recording a hit adds to the trap, which the trial does not measure.
 const RECORDING: Time = 200;
@@ -67,7 +66,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn starting(since: Time) -> Self {
-        Self { since, ..Self::default() }
+        Self {
+            since,
+            ..Self::default()
+        }
     }
 
     pub fn charge(&mut self, tid: u32, probe: usize, price: Time) {
@@ -89,7 +91,9 @@ impl Ledger {
     /// The share of its time that all probes together took from the thread that paid most.
     pub fn busiest_thread_share(&self, now: Time) -> f64 {
         let mut by_thread: HashMap<u32, Time> = HashMap::default();
-        self.charges.iter().for_each(|((tid, _), time)| *by_thread.entry(*tid).or_default() += time);
+        self.charges
+            .iter()
+            .for_each(|((tid, _), time)| *by_thread.entry(*tid).or_default() += time);
         by_thread.into_values().max().unwrap_or(0) as f64 / self.age(now).max(1) as f64
     }
 }

@@ -1,15 +1,15 @@
 //! Turns the ring buffer's bytes into entries and exits.
 
 use foldhash::HashMap;
+use tracer_analysis::model::event::{Entry, Event, Exit, Role, Task};
+use tracer_analysis::model::{Category, Name, Names, Time, key};
 use tracer_common::probe::{EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
 use zerocopy::FromBytes;
 
 use super::contention::Contention;
 use super::cost::Ledger;
+use crate::os::Clock;
 use crate::plan::{Plan, SiteKind, arguments};
-use crate::sources::Clock;
-use crate::timeline::event::{Entry, Event, Exit, Role, Task};
-use crate::timeline::{Category, Name, Names, Time, key};
 
 pub struct Decoder {
     /// By site id: what the site is, its probe's index in the plan, and what a hit costs.
@@ -46,7 +46,15 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, bytes: &[u8], plan: &Plan, clock: &Clock) -> Option<Event> {
-        let (&Hit { time, frame, tid, site }, _) = Hit::ref_from_prefix(bytes).ok()?;
+        let (
+            &Hit {
+                time,
+                frame,
+                tid,
+                site,
+            },
+            _,
+        ) = Hit::ref_from_prefix(bytes).ok()?;
         let time = clock.of_monotonic(time);
         let (kind, probe, price) = if site == RETURN_SITE {
             (SiteKind::ReturnProbe, 0, 0)
@@ -54,8 +62,11 @@ impl Decoder {
             *self.sites.get(site as usize)?
         };
         // Only a hit that is looked up by its address takes the lock.
-        let price =
-            if kind == SiteKind::ReturnProbe { price } else { price + self.contention.hit(tid, time) };
+        let price = if kind == SiteKind::ReturnProbe {
+            price
+        } else {
+            price + self.contention.hit(tid, time)
+        };
         self.recent.charge(tid, probe, price);
         self.total.charge(tid, probe, price);
         if kind != SiteKind::Entry {
@@ -75,10 +86,15 @@ impl Decoder {
         if probe.role == Role::Task {
             return task(TextHit::ref_from_bytes(bytes).ok()?, time).map(Event::Task);
         }
-        let mut text = TextHit::ref_from_bytes(bytes).ok().and_then(|hit| self.name_in(&hit.text));
+        let mut text = TextHit::ref_from_bytes(bytes)
+            .ok()
+            .and_then(|hit| self.name_in(&hit.text));
         let mut args = arguments::decode(&probe.row.args, &EntryHit::ref_from_prefix(bytes).ok()?.0.args);
         // A launch's text names its kernel, and not its slice.
-        args.extend(text.take_if(|_| probe.role == Role::Launch).map(|kernel| (key::KERNEL, kernel.into())));
+        args.extend(
+            text.take_if(|_| probe.role == Role::Launch)
+                .map(|kernel| (key::KERNEL, kernel.into())),
+        );
         Some(Event::Entry(Entry {
             time,
             tid,
@@ -114,7 +130,9 @@ fn task(hit: &TextHit, time: Time) -> Option<Task> {
     /// AI Core, AI CPU, vector core, and the two mixes.
     const KERNEL_TYPES: [u64; 5] = [0, 1, 66, 108, 109];
     fn field<T: FromBytes>(hit: &TextHit, offset: usize) -> Option<T> {
-        T::read_from_prefix(&hit.text[offset..]).ok().map(|(value, _)| value)
+        T::read_from_prefix(&hit.text[offset..])
+            .ok()
+            .map(|(value, _)| value)
     }
 
     let is_kernel = field(hit, 2) == Some(RUNTIME_LEVEL)
@@ -122,7 +140,11 @@ fn task(hit: &TextHit, time: Time) -> Option<Task> {
         && KERNEL_TYPES.contains(&field(hit, 32)?);
     let (stream_word, task_word): (u16, u16) = (field(hit, 26)?, field(hit, 28)?);
     // With bit 13 and not bit 12, the stream and the task have swapped their low bits.
-    let stream = if stream_word & 0x3000 == 0x2000 { task_word } else { stream_word } & 0x7ff;
+    let stream = if stream_word & 0x3000 == 0x2000 {
+        task_word
+    } else {
+        stream_word
+    } & 0x7ff;
     let (tid, device, name_hash) = (hit.entry.hit.tid, field::<u16>(hit, 24)?.into(), field(hit, 40)?);
     (is_kernel && hit.entry.args[0] as u32 == 1).then_some(Task {
         time,

@@ -28,7 +28,10 @@ pub struct Linker {
 }
 
 fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
-    Ok(ebpf.program_mut(name).with_context(|| format!("the BPF object has no program {name}"))?.try_into()?)
+    Ok(ebpf
+        .program_mut(name)
+        .with_context(|| format!("the BPF object has no program {name}"))?
+        .try_into()?)
 }
 
 impl Linker {
@@ -37,10 +40,17 @@ impl Linker {
         let multi = multi::Programs::load(object, &ebpf);
         if let Err(reason) = &multi {
             info!("using one perf event per probe, and not uprobe_multi: {reason:#}");
-            PROGRAMS.iter().try_for_each(|name| Ok::<_, Error>(program(&mut ebpf, name)?.load()?))?;
+            PROGRAMS
+                .iter()
+                .try_for_each(|name| Ok::<_, Error>(program(&mut ebpf, name)?.load()?))?;
         }
         let lease = multi.is_err().then(Lease::take);
-        Ok(Self { multi: multi.ok(), ebpf, closing: Vec::new(), lease })
+        Ok(Self {
+            multi: multi.ok(),
+            ebpf,
+            closing: Vec::new(),
+            lease,
+        })
     }
 
     pub fn ebpf(&mut self) -> &mut Ebpf {
@@ -53,7 +63,9 @@ impl Linker {
 
     /// One link for all the offsets, if the kernel has such links and takes every one of the instructions.
     pub fn link_all(&self, pid: u32, file: &Path, offsets: &[u64], on_return: bool) -> Option<Link> {
-        Some(Box::new(self.multi.as_ref()?.attach(file, offsets, pid, on_return).ok()?))
+        Some(Box::new(
+            self.multi.as_ref()?.attach(file, offsets, pid, on_return).ok()?,
+        ))
     }
 
     pub fn link_one(&mut self, pid: u32, file: &Path, offset: u64, on_return: bool) -> Result<Link> {
@@ -68,7 +80,11 @@ impl Linker {
 
     /// Closes a link on a thread of its own, so that the waits of several overlap.
     pub fn close_soon(&mut self, link: Link) {
-        self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
+        self.closing.extend(
+            thread::Builder::new()
+                .stack_size(64 << 10)
+                .spawn(move || drop(link)),
+        );
     }
 
     /// Closes the last links, after which no more may be made.

@@ -21,6 +21,8 @@ use aya_log::EbpfLogger;
 use foldhash::HashSet;
 use log::{Level, Log, debug, info, log_enabled};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+use tracer_analysis::model::Time;
+use tracer_analysis::model::event::{Event, ExitSeen, Loss, Role, Source};
 use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
 use zerocopy::{Immutable, IntoBytes};
 
@@ -30,13 +32,11 @@ use self::cost::{Prices, TRIAL_FUNCTIONS};
 use self::decode::Decoder;
 use self::links::{Link, Linker};
 pub use self::returns::return_probes_are_safe;
-use super::Clock;
-use crate::open_files::allow_many_files;
+use crate::os::Clock;
+use crate::os::limits::allow_many_files;
 use crate::plan::catalogue::TextKind;
 use crate::plan::{self, Plan, Probe, SiteKind};
 use crate::target::{Maps, Process};
-use crate::timeline::Time;
-use crate::timeline::event::{Event, ExitSeen, Loss, Role, Source};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
@@ -84,11 +84,17 @@ impl Probes {
         );
 
         let ebpf = linker.ebpf();
-        let namespace = process.path("ns/pid").metadata().context("cannot read the job's pid namespace")?;
+        let namespace = process
+            .path("ns/pid")
+            .metadata()
+            .context("cannot read the job's pid namespace")?;
         // The kernel compares with its own encoding of a device number, not with the one that `stat` gives.
         let namespace_device = u64::from(libc::major(namespace.dev()) << 20 | libc::minor(namespace.dev()));
-        let job =
-            Settings { namespace_device, namespace_inode: namespace.ino(), pid: process.inner_pid().into() };
+        let job = Settings {
+            namespace_device,
+            namespace_inode: namespace.ino(),
+            pid: process.inner_pid().into(),
+        };
         Ok(Self {
             job,
             settings: take_map(ebpf, "SETTINGS")?,
@@ -123,9 +129,18 @@ impl Probes {
         }
         for (site, index) in new.iter().filter(|(site, _)| site.kind != SiteKind::ReturnProbe) {
             let probe = &plan.probes[*index];
-            let trap = if site.is_emulated { self.prices.emulated } else { self.prices.stepped };
+            let trap = if site.is_emulated {
+                self.prices.emulated
+            } else {
+                self.prices.stepped
+            };
             // A return probe's hit does not say whose it is, so the entry pays for it.
-            let price = trap + if probe.exit == ExitSeen::Always { self.prices.emulated * 3 / 4 } else { 0 };
+            let price = trap
+                + if probe.exit == ExitSeen::Always {
+                    self.prices.emulated * 3 / 4
+                } else {
+                    0
+                };
             let id = self.decoder.add_site(site.kind, *index, price);
             debug!(
                 "site {id}: {:?} of {} in {} at {:#x}",
@@ -134,7 +149,8 @@ impl Probes {
                 plan.files[site.file].name(),
                 site.offset
             );
-            self.sites.insert(site.address, bytes_of(table_entry(id, site.kind, probe)), 0)?;
+            self.sites
+                .insert(site.address, bytes_of(table_entry(id, site.kind, probe)), 0)?;
         }
 
         // What fires for every kernel gets links of its own, so that it can be dropped without disturbing the rest.
@@ -147,14 +163,25 @@ impl Probes {
             )
         };
         // Within a link probes go in one after another, and what closes must be in place before what opens.
-        new.sort_by_key(|it| (link_of(it), it.0.kind, plan.probes[it.1].role != Role::MarkerClose));
-        Ok(new.chunk_by(|a, b| link_of(a) == link_of(b)).flat_map(|sites| self.link(plan, sites)).collect())
+        new.sort_by_key(|it| {
+            (
+                link_of(it),
+                it.0.kind,
+                plan.probes[it.1].role != Role::MarkerClose,
+            )
+        });
+        Ok(new
+            .chunk_by(|a, b| link_of(a) == link_of(b))
+            .flat_map(|sites| self.link(plan, sites))
+            .collect())
     }
 
     /// The sites are in one file, and are all return probes or none.
     fn link(&mut self, plan: &Plan, sites: &[(plan::Site, usize)]) -> Vec<String> {
-        let (file, on_return) =
-            (&plan.files[sites[0].0.file].handle, sites[0].0.kind == SiteKind::ReturnProbe);
+        let (file, on_return) = (
+            &plan.files[sites[0].0.file].handle,
+            sites[0].0.kind == SiteKind::ReturnProbe,
+        );
         let offsets: Vec<u64> = sites.iter().map(|(site, _)| site.offset).collect();
         if let Some(link) = self.linker.link_all(self.pid, file, &offsets, on_return) {
             self.links.push((link, sites.to_vec()));
@@ -173,8 +200,10 @@ impl Probes {
     /// Takes probes out for good. Returns whether others, which shared a link with them, were out for a moment.
     pub fn detach(&mut self, plan: &Plan, clock: &Clock, is_unwanted: impl Fn(&Probe) -> bool) -> bool {
         let is_unwanted = |(_, probe): &(plan::Site, usize)| is_unwanted(&plan.probes[*probe]);
-        let affected: Vec<_> =
-            self.links.extract_if(.., |(_, sites)| sites.iter().any(is_unwanted)).collect();
+        let affected: Vec<_> = self
+            .links
+            .extract_if(.., |(_, sites)| sites.iter().any(is_unwanted))
+            .collect();
         let mut were_others_out = false;
         for (link, mut sites) in affected {
             for (_, probe) in sites.extract_if(.., |site| is_unwanted(site)) {
@@ -186,7 +215,10 @@ impl Probes {
                 // Two links on one instruction would report every hit twice.
                 drop(link);
                 self.link(plan, &sites);
-                for (_, probe) in sites.iter().filter(|(_, probe)| plan.probes[*probe].role == Role::Launch) {
+                for (_, probe) in sites
+                    .iter()
+                    .filter(|(_, probe)| plan.probes[*probe].role == Role::Launch)
+                {
                     self.decoder.ignore_entries(*probe, clock.now());
                 }
                 were_others_out = true;
@@ -200,16 +232,27 @@ impl Probes {
         // One ringful holds all that was there when we began, and a job that fills it as fast cannot keep us here.
         for _ in 0..RING_BYTES as usize / size_of::<ExitHit>() {
             let Some(hit) = self.hits.next() else { break };
-            self.decoder.decode(&hit, plan, clock).into_iter().for_each(&mut emit);
+            self.decoder
+                .decode(&hit, plan, clock)
+                .into_iter()
+                .for_each(&mut emit);
         }
         self.logger.iter_mut().for_each(EbpfLogger::flush);
 
         let now = clock.now();
         self.decoder.contention.update(now);
-        let dropped = self.dropped.get(&0, 0).map_or(self.dropped_so_far, |per_cpu| per_cpu.iter().sum());
+        let dropped = self
+            .dropped
+            .get(&0, 0)
+            .map_or(self.dropped_so_far, |per_cpu| per_cpu.iter().sum());
         if dropped > self.dropped_so_far {
             let count = dropped - self.dropped_so_far;
-            emit(Event::Loss(Loss { source: Source::Probes, count, from: self.polled_at, to: now }));
+            emit(Event::Loss(Loss {
+                source: Source::Probes,
+                count,
+                from: self.polled_at,
+                to: now,
+            }));
         }
         (self.dropped_so_far, self.polled_at) = (dropped, now);
     }
@@ -243,7 +286,8 @@ impl Probes {
     /// Stops the reports at once, and starts to take the probes out, which is slow.
     pub fn switch_off(&mut self) {
         let _ = self.settings.set(0, bytes_of(Settings::default()), 0);
-        self.linker.close_last(self.links.drain(..).map(|(link, _)| link).collect());
+        self.linker
+            .close_last(self.links.drain(..).map(|(link, _)| link).collect());
     }
 }
 
@@ -273,10 +317,15 @@ fn try_on_ourselves(linker: &mut Linker) -> Result<Prices> {
         return Ok(prices);
     }
     const EVENT_SOURCE: &str = "/sys/bus/event_source/devices/uprobe";
-    ensure!(linker.is_multi() || Path::new(EVENT_SOURCE).exists(), "there is no {EVENT_SOURCE}");
+    ensure!(
+        linker.is_multi() || Path::new(EVENT_SOURCE).exists(),
+        "there is no {EVENT_SOURCE}"
+    );
     let maps = Maps::read(&Process::open(std::process::id())?)?;
     let link = |function: extern "C" fn()| {
-        let (file, offset) = maps.code_at(function as usize as u64).context("cannot find our own code")?;
+        let (file, offset) = maps
+            .code_at(function as usize as u64)
+            .context("cannot find our own code")?;
         linker.link_one(std::process::id(), &file.handle, offset, false)
     };
     let links: Vec<Link> = TRIAL_FUNCTIONS.into_iter().map(link).collect::<Result<_>>()?;
@@ -291,11 +340,18 @@ fn bytes_of<const N: usize>(value: impl IntoBytes + Immutable) -> [u8; N] {
 }
 
 fn take_map<M: TryFrom<maps::Map, Error = maps::MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
-    Ok(ebpf.take_map(name).with_context(|| format!("the BPF object has no map {name}"))?.try_into()?)
+    Ok(ebpf
+        .take_map(name)
+        .with_context(|| format!("the BPF object has no map {name}"))?
+        .try_into()?)
 }
 
 fn table_entry(id: u32, kind: SiteKind, Probe { row, .. }: &Probe) -> Site {
-    let mut positions = row.args.iter().map(|argument| argument.at).chain(row.text.map(|text| text.at));
+    let mut positions = row
+        .args
+        .iter()
+        .map(|argument| argument.at)
+        .chain(row.text.map(|text| text.at));
     Site {
         id,
         is_entry: (kind == SiteKind::Entry).into(),

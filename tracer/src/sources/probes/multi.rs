@@ -27,7 +27,10 @@ pub struct Programs([OwnedFd; 2]);
 
 impl Programs {
     pub fn load(bytes: &[u8], ebpf: &Ebpf) -> Result<Self> {
-        ensure!(std::env::var_os(DISABLING_VARIABLE).is_none(), "{DISABLING_VARIABLE} is set");
+        ensure!(
+            std::env::var_os(DISABLING_VARIABLE).is_none(),
+            "{DISABLING_VARIABLE} is set"
+        );
         let mut object = Object::parse(bytes)?;
         let definitions = std::mem::take(&mut object.maps);
         let mut maps = Vec::new();
@@ -43,11 +46,18 @@ impl Programs {
         object.relocate_maps(maps.into_iter(), &text_sections)?;
         object.relocate_calls(&text_sections)?;
 
-        let programs = Self([load_program(&object, PROGRAMS[0])?, load_program(&object, PROGRAMS[1])?]);
+        let programs = Self([
+            load_program(&object, PROGRAMS[0])?,
+            load_program(&object, PROGRAMS[1])?,
+        ]);
         // The first kernels with this link type matched one thread instead of the process. The fix also made
         // a negative pid invalid. A kernel without the link type calls everything invalid, even a directory.
-        let error_for =
-            |pid| programs.link(c"/", &[0], pid, false).err().and_then(|error| error.raw_os_error());
+        let error_for = |pid| {
+            programs
+                .link(c"/", &[0], pid, false)
+                .err()
+                .and_then(|error| error.raw_os_error())
+        };
         ensure!(error_for(0) == Some(libc::EBADF), "this kernel lacks it");
         ensure!(
             error_for(u32::MAX) == Some(libc::EINVAL),
@@ -57,7 +67,12 @@ impl Programs {
     }
 
     pub fn attach(&self, file: &Path, offsets: &[u64], pid: u32, on_return: bool) -> io::Result<OwnedFd> {
-        self.link(&CString::new(file.as_os_str().as_bytes())?, offsets, pid, on_return)
+        self.link(
+            &CString::new(file.as_os_str().as_bytes())?,
+            offsets,
+            pid,
+            on_return,
+        )
     }
 
     fn link(&self, file: &CStr, offsets: &[u64], pid: u32, on_return: bool) -> io::Result<OwnedFd> {
@@ -68,8 +83,11 @@ impl Programs {
                 self.0[usize::from(on_return)].as_raw_fd() as u32;
             attributes.link_create.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
             let link = &mut attributes.link_create.__bindgen_anon_3.uprobe_multi;
-            (link.path, link.offsets, link.cnt) =
-                (file.as_ptr() as u64, offsets.as_ptr() as u64, offsets.len() as u32);
+            (link.path, link.offsets, link.cnt) = (
+                file.as_ptr() as u64,
+                offsets.as_ptr() as u64,
+                offsets.len() as u32,
+            );
             (link.pid, link.flags) = (pid, if on_return { FLAG_RETURN } else { 0 });
             bpf(bpf_cmd::BPF_LINK_CREATE, &attributes)
         }
@@ -77,10 +95,15 @@ impl Programs {
 }
 
 fn load_program(object: &Object, name: &str) -> Result<OwnedFd> {
-    let program =
-        object.programs.get(name).with_context(|| format!("the BPF object has no program {name}"))?;
-    let instructions =
-        &object.functions.get(&program.function_key()).context("a program has no code")?.instructions;
+    let program = object
+        .programs
+        .get(name)
+        .with_context(|| format!("the BPF object has no program {name}"))?;
+    let instructions = &object
+        .functions
+        .get(&program.function_key())
+        .context("a program has no code")?
+        .instructions;
     // SAFETY: zeros are valid for every member of the union, and `object` outlives the call.
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use nix::sys::wait::WaitStatus;
 
-use crate::sources::child;
+use crate::os::child;
 use crate::target::Status;
 
 /// The call that a return probe's trampoline makes on x86-64, since Linux 6.11.
@@ -26,24 +26,40 @@ fn reaches_kernel(under_filter: bool) -> bool {
         unsafe { libc::_exit(HANDLED) }
     }
 
-    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let step = |code: u32, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         step(libc::BPF_JMP | libc::BPF_JEQ, 1, URETPROBE_SYSCALL),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_mut_ptr(),
+    };
     // SAFETY: all of this happens in a child that ends straight after, and `program` points to `filter`.
     let trial = child::run(|| unsafe {
         libc::signal(libc::SIGILL, leave as *const () as libc::sighandler_t);
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
         if !under_filter
-            || libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) == 0
+            || libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const program,
+            ) == 0
         {
             libc::syscall(URETPROBE_SYSCALL.into());
         }
-        std::io::Error::last_os_error().raw_os_error().unwrap_or(0).to_ne_bytes().to_vec()
+        std::io::Error::last_os_error()
+            .raw_os_error()
+            .unwrap_or(0)
+            .to_ne_bytes()
+            .to_vec()
     });
     match trial {
         Ok((WaitStatus::Exited(_, HANDLED), _)) => true,

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::{MILLISECOND, Notice, NoticeKind, Rank, SECOND, Sample, Time};
 
 use self::collections::Collections;
 use self::stacks::{Stacks, SystemCalls, Threads};
-use super::Clock;
 use super::system::device::{self, Device};
 use super::system::host::{self, Host};
+use crate::os::Clock;
 use crate::target::Process;
-use crate::timeline::{MILLISECOND, Notice, Rank, SECOND, Sample, Time};
 
 const HOST_INTERVAL: Time = 20 * MILLISECOND;
 const DEVICE_INTERVAL: Time = 100 * MILLISECOND;
@@ -27,7 +27,7 @@ const DEVICE_INTERVAL: Time = 100 * MILLISECOND;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Wanted {
+pub struct SamplingOptions {
     pub stacks: bool,
     pub native_frames: bool,
     pub system_calls: bool,
@@ -41,7 +41,7 @@ pub struct Wanted {
     pub state_is_extra: bool,
 }
 
-impl Wanted {
+impl SamplingOptions {
     pub fn is_any(&self) -> bool {
         self.stacks || self.system_calls || self.collections.is_some() || !self.device.is_empty()
     }
@@ -60,24 +60,33 @@ pub struct Sampler {
 
 impl Sampler {
     /// A source that is not to be had becomes a notice.
-    pub fn prepare(process: &Process, rank: &Rank, wanted: &Wanted, notices: &mut Vec<Notice>) -> Self {
+    pub fn prepare(
+        process: &Process,
+        rank: &Rank,
+        wanted: &SamplingOptions,
+        notices: &mut Vec<Notice>,
+    ) -> Self {
         let (mut sources, period): (Vec<(Time, Look)>, _) =
             (Vec::new(), SECOND / Time::from(wanted.rate.max(1)));
         let mut add = |kind, what: &str, source: Result<(Time, Look)>| match source {
             Ok(source) => sources.push(source),
-            Err(error) => notices.push(Notice::missing(kind, format!("no {what}: {error:#}"))),
+            Err(error) => notices.push(Notice::warning(kind, format!("no {what}: {error:#}"))),
         };
         if wanted.stacks {
             let stacks = Stacks::open(process, wanted.native_frames, period);
             add(
-                "no_stacks",
+                NoticeKind::NoStacks,
                 "Python stacks",
                 stacks.map(|mut it| (period, Box::new(move |now| it.look(now)) as Look)),
             );
         }
         if let Some(threshold) = wanted.collections {
             let source = |mut it: Collections| (it.interval, Box::new(move |now| it.look(now)) as Look);
-            add("no_gc", "garbage collections", Collections::open(process, threshold).map(source));
+            add(
+                NoticeKind::NoGc,
+                "garbage collections",
+                Collections::open(process, threshold).map(source),
+            );
         }
         if wanted.system_calls {
             let mut calls = SystemCalls::new(process, period);
@@ -93,7 +102,10 @@ impl Sampler {
         }
         for part in &wanted.device {
             let incomplete = !(wanted.state_is_extra && *part == device::Part::State);
-            let lack = |text| Notice { incomplete, ..Notice::remark("no_device_counters", text) };
+            let lack = |text| Notice {
+                incomplete,
+                ..Notice::note(NoticeKind::NoDeviceCounters, text)
+            };
             match Device::open(rank, *part) {
                 Ok(mut device) => {
                     let refusals = device.refusals.join("; ");
@@ -105,25 +117,38 @@ impl Sampler {
                 }
                 Err(reason) => {
                     let advice = "DCMI comes with the driver, and a container needs it and /dev/davinci_manager mounted.";
-                    notices.push(lack(format!("no counters of the device: {reason}")).advise(advice));
+                    notices.push(lack(format!("no counters of the device: {reason}")).with_advice(advice));
                 }
             }
         }
-        Self { sources, threads: Vec::new(), is_over: Arc::default(), channel: mpsc::channel() }
+        Self {
+            sources,
+            threads: Vec::new(),
+            is_over: Arc::default(),
+            channel: mpsc::channel(),
+        }
     }
 
     pub fn start(&mut self, clock: Clock) -> Result<()> {
         for (interval, mut look) in self.sources.drain(..) {
             let (is_over, samples) = (self.is_over.clone(), self.channel.0.clone());
-            self.threads.push(thread::Builder::new().name("sampler".into()).spawn(move || {
-                loop {
-                    let (is_last, now) = (is_over.load(Ordering::Relaxed), clock.now());
-                    if look(now).into_iter().try_for_each(|sample| samples.send(sample)).is_err() || is_last {
-                        return;
+            self.threads
+                .push(thread::Builder::new().name("sampler".into()).spawn(move || {
+                    loop {
+                        let (is_last, now) = (is_over.load(Ordering::Relaxed), clock.now());
+                        if look(now)
+                            .into_iter()
+                            .try_for_each(|sample| samples.send(sample))
+                            .is_err()
+                            || is_last
+                        {
+                            return;
+                        }
+                        thread::park_timeout(Duration::from_nanos(
+                            (now + interval - clock.now()).max(0) as u64
+                        ));
                     }
-                    thread::park_timeout(Duration::from_nanos((now + interval - clock.now()).max(0) as u64));
-                }
-            })?);
+                })?);
         }
         Ok(())
     }

@@ -3,5 +3,5 @@
 pub mod native;
 pub mod python;
 
-pub use native::Native;
-pub use python::Python;
+pub use self::native::Native;
+pub use self::python::Python;

@@ -45,23 +45,38 @@ impl Dcmi {
         ];
         // SAFETY: it is the vendor's library, which is made to be loaded by such tools.
         let open = |folder: &String| unsafe { Library::new(format!("{folder}{NAME}")) };
-        let library = folders.iter().find_map(|folder| open(folder).ok()).ok_or_else(|| {
-            let holder = folders[1..].iter().find(|folder| Path::new(folder).join(NAME).exists());
-            match holder.and_then(|folder| open(folder).err()) {
-                Some(error) => format!("{NAME} cannot be loaded: {:#}", anyhow::Error::new(error)),
-                None => format!("{NAME} is not in /usr/local/dcmi, {root}/driver or the loader's path"),
-            }
-        })?;
-        let mut this = Self { library, is_second_version: false };
+        let library = folders
+            .iter()
+            .find_map(|folder| open(folder).ok())
+            .ok_or_else(|| {
+                let holder = folders[1..]
+                    .iter()
+                    .find(|folder| Path::new(folder).join(NAME).exists());
+                match holder.and_then(|folder| open(folder).err()) {
+                    Some(error) => format!("{NAME} cannot be loaded: {:#}", anyhow::Error::new(error)),
+                    None => format!("{NAME} is not in /usr/local/dcmi, {root}/driver or the loader's path"),
+                }
+            })?;
+        let mut this = Self {
+            library,
+            is_second_version: false,
+        };
         let first = this.call("dcmi_init", &[]);
         this.is_second_version =
             (first.is_err() || this.first_utilisation().is_err()) && this.call("dcmiv2_init", &[]).is_ok();
-        if this.is_second_version { Ok(this) } else { first.map(|_| this) }
+        if this.is_second_version {
+            Ok(this)
+        } else {
+            first.map(|_| this)
+        }
     }
 
     fn first_utilisation(&self) -> Result<Vec<Bytes>, String> {
         let [card, chip] = self.chip_of(0)?.map(Argument::Number);
-        self.call("dcmi_get_device_utilization_rate", &[card, chip, Argument::Number(2), Argument::Result(0)])
+        self.call(
+            "dcmi_get_device_utilization_rate",
+            &[card, chip, Argument::Number(2), Argument::Result(0)],
+        )
     }
 
     /// The card, and the chip on it.
@@ -88,8 +103,10 @@ impl Dcmi {
         // SAFETY: each function takes up to six integers and pointers, which both architectures pass in registers,
         // and ignores the rest. The pointers are to more room than it fills.
         let status = unsafe {
-            let function =
-                self.library.get::<Function>(function).map_err(|_| format!("{NAME} has no {function}"))?;
+            let function = self
+                .library
+                .get::<Function>(function)
+                .map_err(|_| format!("{NAME} has no {function}"))?;
             function(words[0], words[1], words[2], words[3], words[4], words[5])
         };
         let reason = match status {

@@ -1,12 +1,12 @@
 //! The device's counters, through DCMI.
 
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::{Name, Rank, Sample, Time, counter, name};
 
 use super::Meter;
 use super::dcmi::Argument::{self, Number};
 use super::dcmi::{DCMI, Dcmi};
 use crate::target::Bytes;
-use crate::timeline::{Name, Rank, Sample, Time, counter, name};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Part {
@@ -35,7 +35,11 @@ enum Field {
 type Query = (&'static str, &'static [Argument], &'static [(Name, Field)]);
 
 static STATE: [Query; 5] = [
-    ("get_device_utilization_rate", &[Number(2), OUT], &[(counter::UTILISATION, Field::Int(0, 1.0))]),
+    (
+        "get_device_utilization_rate",
+        &[Number(2), OUT],
+        &[(counter::UTILISATION, Field::Int(0, 1.0))],
+    ),
     (
         "get_device_hbm_info",
         &[OUT],
@@ -44,9 +48,21 @@ static STATE: [Query; 5] = [
             (name!("NPU HBM bandwidth (%)"), Field::Int(28, 1.0)),
         ],
     ),
-    ("get_device_frequency", &[Number(7), OUT], &[(counter::CLOCK, Field::Int(0, 1.0))]),
-    ("get_device_power_info", &[OUT], &[(name!("NPU power (W)"), Field::Int(0, 0.1))]),
-    ("get_device_temperature", &[OUT], &[(counter::TEMPERATURE, Field::Int(0, 1.0))]),
+    (
+        "get_device_frequency",
+        &[Number(7), OUT],
+        &[(counter::CLOCK, Field::Int(0, 1.0))],
+    ),
+    (
+        "get_device_power_info",
+        &[OUT],
+        &[(name!("NPU power (W)"), Field::Int(0, 0.1))],
+    ),
+    (
+        "get_device_temperature",
+        &[OUT],
+        &[(counter::TEMPERATURE, Field::Int(0, 1.0))],
+    ),
 ];
 static IO: [Query; 1] = [(
     "get_netdev_pkt_stats_info",
@@ -92,8 +108,13 @@ impl Device {
     pub fn open(rank: &Rank, part: Part) -> Result<Self, String> {
         let dcmi = DCMI.as_ref().map_err(String::clone)?;
         let address = locate(dcmi, rank)?.into_iter().map(Number).collect();
-        let mut this =
-            Self { dcmi, address, queries: Vec::new(), meter: Meter::default(), refusals: Vec::new() };
+        let mut this = Self {
+            dcmi,
+            address,
+            queries: Vec::new(),
+            meter: Meter::default(),
+            refusals: Vec::new(),
+        };
         let queries: &[Query] = match part {
             Part::State => &STATE,
             Part::Io => &IO,
@@ -105,7 +126,11 @@ impl Device {
                 Err(reason) => this.refusals.push(reason),
             }
         }
-        if this.queries.is_empty() { Err(this.refusals.join("; ")) } else { Ok(this) }
+        if this.queries.is_empty() {
+            Err(this.refusals.join("; "))
+        } else {
+            Ok(this)
+        }
     }
 
     fn ask(&self, (function, arguments, _): &Query) -> Result<Bytes, String> {
@@ -126,13 +151,14 @@ impl Device {
             for (name, field) in query.2 {
                 let long = |at, factor| result.word(at).map(|it| it as f64 * factor);
                 match *field {
-                    Field::Int(at, factor) => {
-                        self.meter.level(name.clone(), result.int(at).map(|it| f64::from(it) * factor))
-                    }
-                    Field::Long(at, factor) => self.meter.level(name.clone(), long(at, factor)),
-                    Field::Real(at) => self
+                    Field::Int(at, factor) => self
                         .meter
-                        .level(name.clone(), result.word(at).map(f64::from_bits).filter(|it| it.is_finite())),
+                        .level(name.clone(), result.int(at).map(|it| f64::from(it) * factor)),
+                    Field::Long(at, factor) => self.meter.level(name.clone(), long(at, factor)),
+                    Field::Real(at) => self.meter.level(
+                        name.clone(),
+                        result.word(at).map(f64::from_bits).filter(|it| it.is_finite()),
+                    ),
                     Field::Total(at, factor) => self.meter.rate(name.clone(), long(at, factor)),
                 }
             }
@@ -149,12 +175,17 @@ fn locate(dcmi: &Dcmi, rank: &Rank) -> Result<Vec<u32>, String> {
     }
     let count = |bytes: &Bytes| bytes.int(0).unwrap_or(0).clamp(0, 64) as usize;
     let cards = dcmi.call("dcmi_get_card_list", &[OUT, OUT, Number(64)])?;
-    let chips = (0..count(&cards[0])).filter_map(|it| cards[1].int(4 * it)).flat_map(|card| {
-        let chips = dcmi.call("dcmi_get_device_num_in_card", &[Number(card as u32), OUT]);
-        (0..chips.map_or(0, |it| count(&it[0]))).map(move |chip| vec![card as u32, chip as u32])
-    });
+    let chips = (0..count(&cards[0]))
+        .filter_map(|it| cards[1].int(4 * it))
+        .flat_map(|card| {
+            let chips = dcmi.call("dcmi_get_device_num_in_card", &[Number(card as u32), OUT]);
+            (0..chips.map_or(0, |it| count(&it[0]))).map(move |chip| vec![card as u32, chip as u32])
+        });
     let runs_it = |chip: &Vec<u32>| {
-        let users = dcmi.call("dcmi_get_device_resource_info", &[Number(chip[0]), Number(chip[1]), OUT, OUT]);
+        let users = dcmi.call(
+            "dcmi_get_device_resource_info",
+            &[Number(chip[0]), Number(chip[1]), OUT, OUT],
+        );
         users.is_ok_and(|it| (0..count(&it[1])).any(|nth| it[0].int(16 * nth) == Some(rank.pid as i32)))
     };
     if let [only] = &chips.filter(runs_it).collect::<Vec<_>>()[..] {

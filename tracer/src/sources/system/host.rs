@@ -4,11 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::{MICROSECOND, Notice, NoticeKind, SECOND, Sample, Time, counter};
 
 use super::Meter;
 use crate::sources::threads::Thread;
 use crate::target::Process;
-use crate::timeline::{MICROSECOND, Notice, SECOND, Sample, Time, counter};
 
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 
@@ -29,7 +29,9 @@ pub struct Host {
 
 /// The number after a word that starts a line.
 fn field(text: &str, name: &str) -> Option<f64> {
-    let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix([' ', ':']))?;
+    let rest = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix([' ', ':']))?;
     rest.split_whitespace().next()?.parse().ok()
 }
 
@@ -40,7 +42,10 @@ fn read(path: impl AsRef<Path>) -> String {
 /// Version 1 has a tree for the CPU's controller, and version 2 one for all.
 fn control_group(process: &Process) -> Option<(PathBuf, PathBuf)> {
     let text = read(process.path("cgroup"));
-    let entries = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let entries = || {
+        text.lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+    };
     let (tree, path) = entries()
         .find(|it| it.0.split(',').any(|it| it == "cpu"))
         .or_else(|| entries().find(|it| it.0.is_empty()))?;
@@ -54,15 +59,24 @@ fn control_group(process: &Process) -> Option<(PathBuf, PathBuf)> {
 impl Host {
     pub fn open(process: &Process, parts: &[Part], notices: &mut Vec<Notice>) -> Self {
         let mut limits = Vec::new();
-        let mut lacks =
-            |text: &str, advice: &str| notices.push(Notice::missing("no_host_counters", text).advise(advice));
+        let mut lacks = |text: &str, advice: &str| {
+            notices.push(Notice::warning(NoticeKind::NoHostCounters, text).with_advice(advice))
+        };
         if parts.contains(&Part::Cpu) {
-            if Thread::read(process, process.pid()).and_then(|it| it.usage(process)).is_none() {
-                lacks("no run-queue delay: this kernel keeps no schedstat", "It needs CONFIG_SCHED_INFO.");
+            if Thread::read(process, process.pid())
+                .and_then(|it| it.usage(process))
+                .is_none()
+            {
+                lacks(
+                    "no run-queue delay: this kernel keeps no schedstat",
+                    "It needs CONFIG_SCHED_INFO.",
+                );
             }
             match control_group(process) {
                 Some((own, root)) => limits.extend(
-                    own.ancestors().take_while(|it| it.starts_with(&root)).map(|it| it.join("cpu.stat")),
+                    own.ancestors()
+                        .take_while(|it| it.starts_with(&root))
+                        .map(|it| it.join("cpu.stat")),
                 ),
                 None => lacks(
                     "no cgroup throttling: the job's group is not under /sys/fs/cgroup",
@@ -76,7 +90,11 @@ impl Host {
                 "It needs CONFIG_TASK_IO_ACCOUNTING.",
             );
         }
-        Self { parts: parts.into(), limits, meter: Meter::default() }
+        Self {
+            parts: parts.into(),
+            limits,
+            meter: Meter::default(),
+        }
     }
 
     pub fn sample(&mut self, process: &Process, launchers: &[Thread], now: Time) -> Vec<Sample> {
@@ -103,23 +121,40 @@ impl Host {
             field(&text, "throttled_time")
                 .or(field(&text, "throttled_usec").map(|it| it * MICROSECOND as f64))
         };
-        let total = self.limits.iter().map(read).filter_map(throttled).reduce(|a, b| a + b);
+        let total = self
+            .limits
+            .iter()
+            .map(read)
+            .filter_map(throttled)
+            .reduce(|a, b| a + b);
         self.meter.share(counter::THROTTLED, total.map(|it| it as Time));
     }
 
     fn memory(&mut self, process: &Process) {
-        let stat = procfs::process::Process::new(process.pid() as i32).and_then(|it| it.stat()).ok();
-        let resident = stat.as_ref().map(|it| (it.rss * procfs::page_size()) as f64 / 1e6);
+        let stat = procfs::process::Process::new(process.pid() as i32)
+            .and_then(|it| it.stat())
+            .ok();
+        let resident = stat
+            .as_ref()
+            .map(|it| (it.rss * procfs::page_size()) as f64 / 1e6);
         self.meter.level("process memory (MB)", resident);
-        self.meter.rate(counter::MAJOR_FAULTS, stat.map(|it| it.majflt as f64));
+        self.meter
+            .rate(counter::MAJOR_FAULTS, stat.map(|it| it.majflt as f64));
         let available = field(&read("/proc/meminfo"), "MemAvailable");
-        self.meter.level("host memory available (MB)", available.map(|it| it * 1024.0 / 1e6));
+        self.meter.level(
+            "host memory available (MB)",
+            available.map(|it| it * 1024.0 / 1e6),
+        );
     }
 
     fn disk(&mut self, process: &Process) {
         let text = read(process.path("io"));
-        self.meter.rate(counter::DISK_READ, field(&text, "read_bytes").map(|it| it / 1e6));
-        self.meter.rate("process disk write (MB/s)", field(&text, "write_bytes").map(|it| it / 1e6));
+        self.meter
+            .rate(counter::DISK_READ, field(&text, "read_bytes").map(|it| it / 1e6));
+        self.meter.rate(
+            "process disk write (MB/s)",
+            field(&text, "write_bytes").map(|it| it / 1e6),
+        );
         self.meter.share("host I/O wait (%)", host_time(&[4]));
     }
 
@@ -127,9 +162,18 @@ impl Host {
     fn network(&mut self, process: &Process) {
         let text = read(process.path("net/dev"));
         let total = |column: usize| {
-            let bytes =
-                |line: &str| line.split_once(':')?.1.split_whitespace().nth(column)?.parse::<f64>().ok();
-            text.lines().filter_map(bytes).reduce(|a, b| a + b).map(|it| it / 1e6)
+            let bytes = |line: &str| {
+                line.split_once(':')?
+                    .1
+                    .split_whitespace()
+                    .nth(column)?
+                    .parse::<f64>()
+                    .ok()
+            };
+            text.lines()
+                .filter_map(bytes)
+                .reduce(|a, b| a + b)
+                .map(|it| it / 1e6)
         };
         self.meter.rate("network received (MB/s)", total(0));
         self.meter.rate("network sent (MB/s)", total(8));
@@ -139,8 +183,21 @@ impl Host {
 /// The sum of some columns of `/proc/stat`, for the mean core.
 fn host_time(columns: &[usize]) -> Option<Time> {
     let text = read("/proc/stat");
-    let ticks: Vec<f64> = text.lines().next()?.split_whitespace().filter_map(|it| it.parse().ok()).collect();
-    let cores = text.lines().skip(1).take_while(|line| line.starts_with("cpu")).count().max(1);
-    let sum: f64 = columns.iter().map(|column| ticks.get(*column)).sum::<Option<f64>>()?;
+    let ticks: Vec<f64> = text
+        .lines()
+        .next()?
+        .split_whitespace()
+        .filter_map(|it| it.parse().ok())
+        .collect();
+    let cores = text
+        .lines()
+        .skip(1)
+        .take_while(|line| line.starts_with("cpu"))
+        .count()
+        .max(1);
+    let sum: f64 = columns
+        .iter()
+        .map(|column| ticks.get(*column))
+        .sum::<Option<f64>>()?;
     Some((sum * SECOND as f64 / procfs::ticks_per_second() as f64 / cores as f64) as Time)
 }

@@ -5,8 +5,7 @@ pub mod device;
 pub mod host;
 
 use foldhash::HashMap;
-
-use crate::timeline::{Name, Reading, SECOND, Sample, Time};
+use tracer_analysis::model::{CounterValue, Name, SECOND, Sample, Time};
 
 /// Turns levels and running totals into readings.
 #[derive(Default)]
@@ -18,15 +17,19 @@ struct Meter {
 
 impl Meter {
     fn level(&mut self, counter: impl Into<Name>, value: Option<f64>) {
-        self.samples.extend(value.map(|value| reading(counter.into(), self.now, value)));
+        self.samples
+            .extend(value.map(|value| reading(counter.into(), self.now, value)));
     }
 
     /// A total's growth in a second. One that has gone down has been reset.
     fn rate(&mut self, counter: impl Into<Name>, total: Option<f64>) {
-        let (Some(total), counter) = (total, counter.into()) else { return };
+        let (Some(total), counter) = (total, counter.into()) else {
+            return;
+        };
         if let Some((then, before)) = self.totals.insert(counter.clone(), (self.now, total)) {
             let rate = (total - before) * SECOND as f64 / (self.now - then) as f64;
-            self.samples.extend((rate >= 0.0 && rate.is_finite()).then(|| reading(counter, then, rate)));
+            self.samples
+                .extend((rate >= 0.0 && rate.is_finite()).then(|| reading(counter, then, rate)));
         }
     }
 
@@ -37,5 +40,9 @@ impl Meter {
 }
 
 fn reading(counter: Name, time: Time, value: f64) -> Sample {
-    Sample::Reading(Reading { counter, time, value: (value * 1e3).round() / 1e3 })
+    Sample::Reading(CounterValue {
+        counter,
+        time,
+        value: (value * 1e3).round() / 1e3,
+    })
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use tracer_analysis::model::{Frame, Inferred, Name, Slice, Time, phase};
+
 use crate::sources::stacks::Python;
 use crate::sources::stacks::python::Activation;
-use crate::timeline::{Frame, Inferred, Name, Slice, Time, phase};
 
 const EVALUATING: [&str; 16] = [
     "evaluate",
@@ -33,8 +34,11 @@ const SAVING: [&str; 7] = [
     "save_state",
     "save_ckpt",
 ];
-const SAVING_FILES: [&str; 3] =
-    ["/torch/serialization.py", "/torch/distributed/checkpoint/state_dict_saver.py", "/safetensors/torch.py"];
+const SAVING_FILES: [&str; 3] = [
+    "/torch/serialization.py",
+    "/torch/distributed/checkpoint/state_dict_saver.py",
+    "/safetensors/torch.py",
+];
 /// Other packages have functions of these names too, which check arguments or compute expressions.
 const TRAINING_PACKAGES: [&str; 10] = [
     "transformers",
@@ -48,7 +52,7 @@ const TRAINING_PACKAGES: [&str; 10] = [
     "verl",
     "llamafactory",
 ];
-const MOST_KEPT: usize = 1024;
+const MAX_KEPT: usize = 1024;
 
 #[derive(Default)]
 pub struct Phases {
@@ -74,7 +78,9 @@ struct Stay {
 fn phase_of(frame: &Frame) -> Option<Name> {
     let package = frame.file.rsplit_once("-packages/").map(|it| it.1);
     let is_trainers = package.is_none_or(|path| {
-        TRAINING_PACKAGES.iter().any(|it| path.split('/').next().is_some_and(|top| top.contains(it)))
+        TRAINING_PACKAGES
+            .iter()
+            .any(|it| path.split('/').next().is_some_and(|top| top.contains(it)))
     });
     let is_named = |names: &[&str]| is_trainers && frame.is_users() && names.contains(&frame.bare_function());
     let is_writing =
@@ -87,24 +93,43 @@ fn phase_of(frame: &Frame) -> Option<Name> {
 impl Phases {
     /// `calls` are the innermost first, and stand for the time from `start` to `end`.
     pub fn add(&mut self, python: &mut Python, calls: &[Activation], (start, end): (Time, Time)) {
-        let mut frames =
-            calls.iter().rev().map(|it| &it.frame).filter(|it| !self.misnamed.contains(&it.function));
+        let mut frames = calls
+            .iter()
+            .rev()
+            .map(|it| &it.frame)
+            .filter(|it| !self.misnamed.contains(&it.function));
         let named = frames.find_map(|it| Some((phase_of(it)?, Some(it.function.clone()))));
-        let found = named
-            .or_else(|| self.runs_model_in_eval_mode(python, calls).then_some((phase::EVALUATION, None)));
+        let found = named.or_else(|| {
+            self.runs_model_in_eval_mode(python, calls)
+                .then_some((phase::EVALUATION, None))
+        });
         let Some((name, function)) = found else { return };
         let start = start.max(self.found.back().map_or(start, |it| it.end));
         match self.found.back_mut().filter(|it| it.name == name) {
             Some(last) if last.end >= self.last_backward => last.end = end,
             _ => {
-                let least = if function.is_some() { 0 } else { self.between_backwards };
-                self.found.push_back(Stay { name, function, start, end, least });
+                let least = if function.is_some() {
+                    0
+                } else {
+                    self.between_backwards
+                };
+                self.found.push_back(Stay {
+                    name,
+                    function,
+                    start,
+                    end,
+                    least,
+                });
             }
         }
-        if calls.iter().any(|it| it.frame.file.ends_with("/torch/autograd/graph.py")) {
-            self.misnamed.extend(self.found.pop_back().and_then(|it| it.function));
+        if calls
+            .iter()
+            .any(|it| it.frame.file.ends_with("/torch/autograd/graph.py"))
+        {
+            self.misnamed
+                .extend(self.found.pop_back().and_then(|it| it.function));
         }
-        self.found.drain(..self.found.len().saturating_sub(MOST_KEPT));
+        self.found.drain(..self.found.len().saturating_sub(MAX_KEPT));
     }
 
     /// A model that has been training is evaluated. Generating text is something else.
@@ -112,11 +137,18 @@ impl Phases {
         let is_call = |it: &&Activation| {
             it.frame.bare_function() == "_call_impl" && it.frame.file.ends_with("/torch/nn/modules/module.py")
         };
-        let Some(model) = calls.iter().rfind(is_call).and_then(|it| python.first_argument(it)) else {
+        let Some(model) = calls
+            .iter()
+            .rfind(is_call)
+            .and_then(|it| python.first_argument(it))
+        else {
             return false;
         };
-        match python.attribute(model, "training").and_then(|it| python.number(it)) {
-            Some(1) if self.trained.len() < MOST_KEPT => _ = self.trained.insert(model),
+        match python
+            .attribute(model, "training")
+            .and_then(|it| python.number(it))
+        {
+            Some(1) if self.trained.len() < MAX_KEPT => _ = self.trained.insert(model),
             Some(0) => {
                 return self.trained.contains(&model)
                     && calls.iter().all(|it| it.frame.bare_function() != "generate");
@@ -133,7 +165,11 @@ impl Phases {
     pub fn take(&mut self, start: Time, end: Time) -> Vec<Slice> {
         self.found.retain(|it| it.end > start);
         let slice = |it: &Stay| Slice {
-            inferred: Inferred { start: true, end: true, ..Inferred::default() },
+            inferred: Inferred {
+                start: true,
+                end: true,
+                ..Inferred::default()
+            },
             ..phase::slice(it.name.clone(), it.start.max(start), it.end.min(end))
         };
         // What only just reaches into a step is the error of sampling.
@@ -144,6 +180,11 @@ impl Phases {
         let is_phase = |it: &&Stay| {
             it.end - it.start >= it.least && it.function.as_ref().is_none_or(|it| !self.misnamed.contains(it))
         };
-        self.found.iter().filter(is_in).filter(is_phase).map(slice).collect()
+        self.found
+            .iter()
+            .filter(is_in)
+            .filter(is_phase)
+            .map(slice)
+            .collect()
     }
 }

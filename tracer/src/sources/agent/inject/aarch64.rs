@@ -61,7 +61,11 @@ impl Registers {
         tracee.registers(libc::NT_PRSTATUS as u32, general.as_mut_bytes())?;
         tracee.registers(TLS_SET, thread_pointer.as_mut_bytes())?;
         memory.read_exact_at(&mut instruction, general.pc)?;
-        Ok(Self { general, thread_pointer, is_at_syscall: instruction == SVC })
+        Ok(Self {
+            general,
+            thread_pointer,
+            is_at_syscall: instruction == SVC,
+        })
     }
 
     pub fn pc(&self) -> u64 {
@@ -83,13 +87,20 @@ impl Registers {
     /// The system call that the stop interrupted. The kernel has already moved `pc` back to it, and restored `x0`.
     pub fn wait(&self) -> Option<Wait> {
         let x = &self.general.x;
-        self.is_at_syscall.then_some(Wait { number: x[8], args: [x[0], x[1], x[2], x[3], x[4], x[5]] })
+        self.is_at_syscall.then_some(Wait {
+            number: x[8],
+            args: [x[0], x[1], x[2], x[3], x[4], x[5]],
+        })
     }
 
     /// The registers for a call of `function` that returns into the frame.
     pub fn calling(&self, function: u64, args: &[u64], frame: u64, sigreturn: u64) -> Vec<u8> {
-        let mut call =
-            General { pc: function, sp: frame, pstate: self.general.pstate & !BRANCH_TYPE, ..self.general };
+        let mut call = General {
+            pc: function,
+            sp: frame,
+            pstate: self.general.pstate & !BRANCH_TYPE,
+            ..self.general
+        };
         call.x[..args.len()].copy_from_slice(args);
         call.x[30] = sigreturn;
         call.as_bytes().to_vec()
@@ -114,7 +125,10 @@ fn vector_records(tracee: &Tracee) -> io::Result<Vec<u8>> {
     const SVE_MAGIC: u32 = 0x5356_4501;
     let header_of = |set| {
         let mut header = VectorHeader::new_zeroed();
-        tracee.registers(set, header.as_mut_bytes()).is_ok().then_some(header)
+        tracee
+            .registers(set, header.as_mut_bytes())
+            .is_ok()
+            .then_some(header)
     };
     let is_live = |header: &VectorHeader| header.flags & 1 == 1;
     let has_matrix = header_of(ZA_SET).is_some_and(|header| header.size as usize > size_of::<VectorHeader>());
@@ -139,7 +153,9 @@ fn vector_records(tracee: &Tracee) -> io::Result<Vec<u8>> {
     }
     // A zero record ends the list.
     if records.len() + 16 > RECORDS_BYTES {
-        return Err(io::Error::other("its vector registers do not fit a basic signal frame"));
+        return Err(io::Error::other(
+            "its vector registers do not fit a basic signal frame",
+        ));
     }
     records.resize(RECORDS_BYTES, 0);
     Ok(records)

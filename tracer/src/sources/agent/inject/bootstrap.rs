@@ -29,8 +29,14 @@ pub const FORK_HOLD_MS: u32 = 500;
 pub const PATH_DIGITS_END: usize = offset_of!(Parameters, path) + 255;
 
 /// glibc before 2.34 keeps the thread and loader functions in libraries of their own.
-const C_LIBRARIES: [&str; 6] =
-    ["libpthread.so", "libpthread-2*", "libdl.so", "libdl-2*", "libc.so", "libc-2*"];
+const C_LIBRARIES: [&str; 6] = [
+    "libpthread.so",
+    "libpthread-2*",
+    "libdl.so",
+    "libdl-2*",
+    "libc.so",
+    "libc-2*",
+];
 
 #[derive(Clone, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
@@ -76,9 +82,13 @@ unsafe extern "C" {
 impl Bootstrap {
     pub fn prepare(maps: &Maps, name: u64, secret: u64) -> Result<Self> {
         let files = C_LIBRARIES.iter().filter_map(|name| maps.find(name));
-        let libraries = files.map(|file| Ok((file, file.elf()?))).collect::<Result<Vec<_>>>()?;
+        let libraries = files
+            .map(|file| Ok((file, file.elf()?)))
+            .collect::<Result<Vec<_>>>()?;
         let function = |name: &str| {
-            let address = libraries.iter().find_map(|(file, elf)| file.export_address(elf, name));
+            let address = libraries
+                .iter()
+                .find_map(|(file, elf)| file.export_address(elf, name));
             address.with_context(|| {
                 format!(
                     "the job has no {name}: it must be linked dynamically with glibc, libdl and libpthread"
@@ -103,18 +113,33 @@ impl Bootstrap {
         parameters.address[..2].copy_from_slice(&(libc::AF_UNIX as u16).to_ne_bytes());
         parameters.address[3..ADDRESS_BYTES].copy_from_slice(&socket_name(name));
         parameters.entry_name[..SERVE_SYMBOL.len()].copy_from_slice(SERVE_SYMBOL.as_bytes());
-        Ok(Self { mmap: function("mmap")?, parameters })
+        Ok(Self {
+            mmap: function("mmap")?,
+            parameters,
+        })
     }
 
     /// What to write where, for a mapping at `base`.
     pub fn image(&self, base: u64) -> [(u64, Vec<u8>); 2] {
-        let (mut parameters, at) = (self.parameters.clone(), |offset: usize| base + PAGE + offset as u64);
+        let (mut parameters, at) = (self.parameters.clone(), |offset: usize| {
+            base + PAGE + offset as u64
+        });
         parameters.data = [at(offset_of!(Parameters, proof)), 8];
-        parameters.message =
-            [0, 0, at(offset_of!(Parameters, data)), 1, at(offset_of!(Parameters, rights)), 20, 0];
+        parameters.message = [
+            0,
+            0,
+            at(offset_of!(Parameters, data)),
+            1,
+            at(offset_of!(Parameters, rights)),
+            20,
+            0,
+        ];
         // SAFETY: the two symbols enclose the read-only bytes that the architecture's module assembles.
         let code = unsafe {
-            let (start, end) = (&raw const npu_trace_bootstrap_start, &raw const npu_trace_bootstrap_end);
+            let (start, end) = (
+                &raw const npu_trace_bootstrap_start,
+                &raw const npu_trace_bootstrap_end,
+            );
             std::slice::from_raw_parts(start, end.addr() - start.addr())
         };
         [(base, code.to_vec()), (at(0), parameters.as_bytes().to_vec())]
@@ -125,7 +150,9 @@ impl Bootstrap {
 /// `dlopen` of that would get the agent. So the path spells out the agent's build id, in `./` and `//`.
 fn descriptor_path() -> [u8; 256] {
     let id = image::build_id();
-    let spelling: String = (0..64).map(|bit| if id >> bit & 1 == 1 { "./" } else { "//" }).collect();
+    let spelling: String = (0..64)
+        .map(|bit| if id >> bit & 1 == 1 { "./" } else { "//" })
+        .collect();
     let text = format!("/proc/self/./fd/{spelling}");
     let mut path = [b'/'; 256];
     path[..text.len()].copy_from_slice(text.as_bytes());

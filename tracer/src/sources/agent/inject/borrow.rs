@@ -15,13 +15,13 @@ use super::arch::Registers;
 use super::bootstrap::{self, Bootstrap};
 use super::tracee::{INTERRUPT_STOP, SYSCALL_STOP, Tracee};
 use super::{choice, seccomp};
-use crate::sources::child;
+use crate::os::child;
 use crate::target::{Maps, Process};
 
 /// A tracer that is stopped would hold the thread for good, so it is killed after this long, which is safe.
 const LONGEST_HOLD: Duration = Duration::from_millis(100);
 
-pub enum Errand {
+pub enum RemoteCall {
     /// Maps the bootstrap and runs it.
     Load(Bootstrap),
     /// Calls the resident agent.
@@ -39,8 +39,16 @@ pub enum Outcome {
     Refused(String),
 }
 
-pub fn borrow(process: &Process, maps: &Maps, tid: u32, errand: &Errand, sigreturn: u64) -> Result<Outcome> {
-    let Ok(status) = process.thread_status(tid) else { return Ok(retry("it ended")) };
+pub fn borrow(
+    process: &Process,
+    maps: &Maps,
+    tid: u32,
+    errand: &RemoteCall,
+    sigreturn: u64,
+) -> Result<Outcome> {
+    let Ok(status) = process.thread_status(tid) else {
+        return Ok(retry("it ended"));
+    };
     if let Some(debugger) = status.number("TracerPid").filter(|pid| *pid != 0) {
         return Ok(Outcome::Retry(format!(
             "process {debugger}, a debugger or tracer, is attached to the job"
@@ -54,11 +62,18 @@ pub fn borrow(process: &Process, maps: &Maps, tid: u32, errand: &Errand, sigretu
         .write(true)
         .open(process.path("mem"))
         .context("cannot open the job's memory")?;
-    let job = Job { process, maps, memory, sigreturn, has_seccomp: seccomp::needs_reading(process, &status) };
+    let job = Job {
+        process,
+        maps,
+        memory,
+        sigreturn,
+        has_seccomp: seccomp::needs_reading(process, &status),
+    };
 
     let (_, answer) = child::run(|| {
-        let outcome =
-            arm_own_death().and_then(|()| job.lend(tid, errand)).unwrap_or_else(|error| match error.kind() {
+        let outcome = arm_own_death()
+            .and_then(|()| job.lend(tid, errand))
+            .unwrap_or_else(|error| match error.kind() {
                 io::ErrorKind::PermissionDenied => {
                     retry("ptrace is not permitted, which takes CAP_SYS_PTRACE")
                 }
@@ -77,16 +92,31 @@ fn retry(reason: &str) -> Outcome {
 fn arm_own_death() -> io::Result<()> {
     // Ctrl-C and Ctrl-Z go to the whole process group, and are not for this child.
     SigSet::all().thread_block()?;
-    let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+    let kill = SigEvent::new(SigevNotify::SigevSignal {
+        signal: Signal::SIGKILL,
+        si_value: 0,
+    });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, kill)?;
-    timer.set(Expiration::OneShot(LONGEST_HOLD.into()), TimerSetTimeFlags::empty())?;
+    timer.set(
+        Expiration::OneShot(LONGEST_HOLD.into()),
+        TimerSetTimeFlags::empty(),
+    )?;
     std::mem::forget(timer);
     Ok(())
 }
 
 /// Everything but the signals that report faults, and glibc's two, without which the job's `setuid` would hang.
 fn blocked_signals() -> u64 {
-    let open = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, 32, 33];
+    let open = [
+        libc::SIGSEGV,
+        libc::SIGBUS,
+        libc::SIGILL,
+        libc::SIGFPE,
+        libc::SIGTRAP,
+        libc::SIGSYS,
+        32,
+        33,
+    ];
     !open.iter().map(|signal| 1u64 << (signal - 1)).sum::<u64>()
 }
 
@@ -99,7 +129,7 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn lend(&self, tid: u32, errand: &Errand) -> io::Result<Outcome> {
+    fn lend(&self, tid: u32, errand: &RemoteCall) -> io::Result<Outcome> {
         // The kernel detaches, and the thread's wait resumes. So it is until its registers are set.
         let mut tracee = Tracee::seize(tid)?;
         if !choice::may_be_stopped(self.process, tid) {
@@ -133,12 +163,12 @@ impl Job<'_> {
 
         // The function runs and returns into the frame. The mask is changed only once the frame will restore it.
         match errand {
-            Errand::Call { function, args } => call(&tracee, *function, args)?,
-            Errand::Load(bootstrap) => call(&tracee, bootstrap.mmap, &bootstrap::MMAP_ARGS)?,
+            RemoteCall::Call { function, args } => call(&tracee, *function, args)?,
+            RemoteCall::Load(bootstrap) => call(&tracee, bootstrap.mmap, &bootstrap::MMAP_ARGS)?,
         }
         tracee.set_signal_mask(blocked_signals())?;
 
-        if let Errand::Load(bootstrap) = errand {
+        if let RemoteCall::Load(bootstrap) = errand {
             // `mmap` returns into the frame, and one mapping is left unused.
             if tracee.run_to_syscall()? != SYSCALL_STOP || tracee.run_to_syscall()? != SYSCALL_STOP {
                 return Ok(retry("it keeps being signalled or stopped"));
@@ -149,12 +179,17 @@ impl Job<'_> {
                 return Ok(Outcome::Refused(format!("the job may not map code: {error}")));
             }
             for (address, bytes) in bootstrap.image(base) {
-                self.memory.write_all_at(&bytes, address).or_else(|_| tracee.poke(address, &bytes))?;
+                self.memory
+                    .write_all_at(&bytes, address)
+                    .or_else(|_| tracee.poke(address, &bytes))?;
             }
             // The bootstrap runs and returns into the same frame.
             call(&tracee, base, &[base + bootstrap::PAGE])?;
         }
         drop(tracee);
-        Ok(Outcome::Done { held: stopped_at.elapsed(), was_idle: registers.wait().is_some() })
+        Ok(Outcome::Done {
+            held: stopped_at.elapsed(),
+            was_idle: registers.wait().is_some(),
+        })
     }
 }

@@ -94,17 +94,23 @@ fn activity(process: &Process, tid: u32) -> Option<Activity> {
         return Some(Activity::Running);
     }
     let call = SystemCall::parse(&text)?;
-    let wait = Wait { number: call.number? as u64, args: *call.args.first_chunk()? };
+    let wait = Wait {
+        number: call.number? as u64,
+        args: *call.args.first_chunk()?,
+    };
     if wait.is_resumable_sleep() {
         return Some(Activity::Sleeping);
     }
-    wait.is_idle().then_some(Activity::Idle { is_timed: wait.args[3] != 0 })
+    wait.is_idle().then_some(Activity::Idle {
+        is_timed: wait.args[3] != 0,
+    })
 }
 
 /// Whether a thread that was stopped at `pc`, outside any system call, is in ordinary code.
 pub fn is_ordinary_code(maps: &Maps, pc: u64) -> bool {
     let is_delicate = |name: &str| DELICATE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
-    maps.mapping_at(pc).is_some_and(|code| code.is_file() && !is_delicate(code.file_name()))
+    maps.mapping_at(pc)
+        .is_some_and(|code| code.is_file() && !is_delicate(code.file_name()))
 }
 
 /// Whether `sp` is in a thread's real stack, with room below it. glibc keeps a thread's own data at the top of its

@@ -22,10 +22,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use log::info;
 use memchr::memmem;
+use tracer_analysis::model::{Diagnose, Diagnostic};
 use tracer_common::control::{self, socket_name};
 
 use self::bootstrap::Bootstrap;
-use self::borrow::{Errand, Outcome};
+use self::borrow::{Outcome, RemoteCall};
 use super::channel::{Channel, Listener};
 use super::image;
 use crate::target::elf::Elf;
@@ -48,12 +49,24 @@ pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
     // Two tracers that both found no agent would load two, and only one of those could subscribe to MSPTI.
     let _turn = wait_for_turn(process);
     let (errand, library) = match resident_entry(process)? {
-        Some(entry) => (Errand::Call { function: entry, args: [name, secret] }, None),
-        None => (Errand::Load(Bootstrap::prepare(maps, name, secret)?), Some(image::library()?)),
+        Some(entry) => (
+            RemoteCall::Call {
+                function: entry,
+                args: [name, secret],
+            },
+            None,
+        ),
+        None => (
+            RemoteCall::Load(Bootstrap::prepare(maps, name, secret)?),
+            Some(image::library()?),
+        ),
     };
     let channel = run_errand(process, &errand, find_sigreturn(process, maps)?, &listener)?;
     channel
-        .send(&secret.to_ne_bytes(), library.as_ref().map(std::os::fd::AsFd::as_fd))
+        .send(
+            &secret.to_ne_bytes(),
+            library.as_ref().map(std::os::fd::AsFd::as_fd),
+        )
         .context("the job hung up on us")?;
     channel.wait(LOAD_TIMEOUT);
     Ok(channel)
@@ -62,13 +75,20 @@ pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
 /// What forbids loading the agent and can be told without touching the job.
 pub fn check_circumstances(process: &Process, maps: &Maps) -> Result<()> {
     let status = process.status().context("the job has exited")?;
-    ensure!(status.state() != 'T', "the job is stopped\nContinue it with `kill -CONT {}`.", process.pid());
+    ensure!(
+        status.state() != 'T',
+        Diagnostic::new("the job is stopped")
+            .with_advice(format!("Continue it with `kill -CONT {}`.", process.pid()))
+    );
     ensure!(
         !status.has_shadow_stack(),
         "the job runs with a shadow stack, on which a borrowed thread would fault"
     );
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    ensure!(yama.trim() != "3", "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot");
+    ensure!(
+        yama.trim() != "3",
+        "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot"
+    );
     Bootstrap::prepare(maps, 0, 0).map(drop)
 }
 
@@ -108,8 +128,9 @@ fn resident_entry(process: &Process) -> Result<Option<u64>> {
         }
         for copy in copies {
             let elf = Elf::read(image::library()?)?;
-            let ready =
-                copy.export_address(&elf, control::READY_SYMBOL).and_then(|at| process.read_memory(at).ok());
+            let ready = copy
+                .export_address(&elf, control::READY_SYMBOL)
+                .and_then(|at| process.read_memory(at).ok());
             if ready == Some(1u32.to_ne_bytes()) {
                 return Ok(copy.export_address(&elf, control::ACCEPT_SYMBOL));
             }
@@ -126,21 +147,32 @@ fn find_sigreturn(process: &Process, maps: &Maps) -> Result<u64> {
     for mapping in maps.mappings.iter().filter(holds_it) {
         let mut code = vec![0; (mapping.end - mapping.start).min(16 << 20) as usize];
         memory.read_exact_at(&mut code, mapping.start)?;
-        if let Some(offset) = arch::SIGRETURN_CODE.iter().find_map(|pattern| memmem::find(&code, pattern)) {
+        if let Some(offset) = arch::SIGRETURN_CODE
+            .iter()
+            .find_map(|pattern| memmem::find(&code, pattern))
+        {
             return Ok(mapping.start + offset as u64);
         }
     }
     bail!("the job has no code for returning from a signal where glibc keeps it")
 }
 
-fn run_errand(process: &Process, errand: &Errand, sigreturn: u64, listener: &Listener) -> Result<Channel> {
+fn run_errand(
+    process: &Process,
+    errand: &RemoteCall,
+    sigreturn: u64,
+    listener: &Listener,
+) -> Result<Channel> {
     let started = Instant::now();
     let mut last_reason = String::from("none is idle");
     for attempt in 0.. {
         ensure!(process.is_alive(), "the job has exited");
         ensure!(
             started.elapsed() < SEARCH_TIME,
-            "no thread of the job could be borrowed safely: {last_reason}\nIf it is starting or frozen, attach again later."
+            Diagnostic::new(format!(
+                "no thread of the job could be borrowed safely: {last_reason}"
+            ))
+            .with_advice("If it is starting or frozen, attach again later.")
         );
         let maps = Maps::read(process)?;
         let candidates = choice::candidates(process, started.elapsed() > IDLE_ONLY_TIME);
@@ -150,11 +182,11 @@ fn run_errand(process: &Process, errand: &Errand, sigreturn: u64, listener: &Lis
         };
         match borrow::borrow(process, &maps, tid, errand, sigreturn)? {
             Outcome::Done { held, was_idle } => {
-                info!("borrowed {} thread {tid} for {held:.1?}", if was_idle { "idle" } else { "running" });
-                return listener.accept_from(process, CONNECT_TIMEOUT).context(
-                    "the job did not connect back\n\
-                     A seccomp filter, a security module, or its limit on threads or descriptors may forbid it.",
+                info!(
+                    "borrowed {} thread {tid} for {held:.1?}",
+                    if was_idle { "idle" } else { "running" }
                 );
+                return listener.accept_from(process, CONNECT_TIMEOUT).diagnose(|| Diagnostic::new("the job did not connect back").with_advice("A seccomp filter, a security module, or its limit on threads or descriptors may forbid it."));
             }
             Outcome::Refused(reason) => bail!(reason),
             Outcome::Retry(reason) => last_reason = reason,

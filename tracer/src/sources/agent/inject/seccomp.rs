@@ -45,7 +45,9 @@ pub fn needs_reading(process: &Process, thread: &Status) -> bool {
             == fs::read_link(Path::new("/proc/self").join(namespace)).ok()
     };
     let is_containers = count(thread).is_some()
-        && ["/proc/self", "/proc/1"].into_iter().all(|other| count_of(other) == count(thread))
+        && ["/proc/self", "/proc/1"]
+            .into_iter()
+            .all(|other| count_of(other) == count(thread))
         && ["ns/pid", "ns/mnt"].into_iter().all(shares);
     thread.number("Seccomp").is_some_and(|mode| mode != 0) && !is_containers
 }
@@ -60,7 +62,10 @@ pub fn danger(tracee: &Tracee) -> Option<String> {
         );
     };
     let name = filters.iter().find_map(|filter| fatal_call(filter))?;
-    Some(format!("the job's seccomp filter could kill it for calling {}", name.trim_start_matches("SYS_")))
+    Some(format!(
+        "the job's seccomp filter could kill it for calling {}",
+        name.trim_start_matches("SYS_")
+    ))
 }
 
 fn fatal_call(filter: &[sock_filter]) -> Option<&'static str> {
@@ -72,7 +77,9 @@ fn fatal_call(filter: &[sock_filter]) -> Option<&'static str> {
     let is_harmless =
         |action| is_allowed(action) || matches!(action, libc::SECCOMP_RET_ERRNO | libc::SECCOMP_RET_TRACE);
     let mut calls = CALLS.iter().chain(OLDER_CALLS);
-    calls.find(|(_, number)| !every_action(filter, *number as u32, is_harmless)).map(|(name, _)| *name)
+    calls
+        .find(|(_, number)| !every_action(filter, *number as u32, is_harmless))
+        .map(|(name, _)| *name)
 }
 
 /// Filters jump only forwards, so one pass serves, merging the paths that meet.
@@ -81,7 +88,9 @@ fn every_action(filter: &[sock_filter], number: u32, is_good: impl Fn(u32) -> bo
     let mut states: Vec<Option<Option<u32>>> = vec![None; filter.len() + 1];
     states[0] = Some(None);
     for (index, &sock_filter { code, jt, jf, k }) in filter.iter().enumerate() {
-        let Some(accumulator) = states[index] else { continue };
+        let Some(accumulator) = states[index] else {
+            continue;
+        };
         let mut reach = |skipped: usize, value: Option<u32>| {
             let state = &mut states[(index + 1).saturating_add(skipped).min(filter.len())];
             *state = Some(value.filter(|_| state.is_none_or(|earlier| earlier == value)));
@@ -93,22 +102,28 @@ fn every_action(filter: &[sock_filter], number: u32, is_good: impl Fn(u32) -> bo
             BPF_JMP if code & 0xf0 == BPF_JA => reach(k as usize, accumulator),
             BPF_JMP => {
                 let is_taken =
-                    accumulator.filter(|_| code & BPF_X == 0).and_then(|value| match code & 0xf0 {
-                        BPF_JEQ => Some(value == k),
-                        BPF_JGT => Some(value > k),
-                        BPF_JGE => Some(value >= k),
-                        BPF_JSET => Some(value & k != 0),
-                        _ => None,
-                    });
+                    accumulator
+                        .filter(|_| code & BPF_X == 0)
+                        .and_then(|value| match code & 0xf0 {
+                            BPF_JEQ => Some(value == k),
+                            BPF_JGT => Some(value > k),
+                            BPF_JGE => Some(value >= k),
+                            BPF_JSET => Some(value & k != 0),
+                            _ => None,
+                        });
                 for (way, skipped) in [(true, jt), (false, jf)] {
                     if is_taken.is_none_or(|is_taken| is_taken == way) {
                         reach(skipped.into(), accumulator);
                     }
                 }
             }
-            _ if code == BPF_LD | BPF_ABS => {
-                reach(0, [(0, number), (4, AUDIT_ARCH)].iter().find(|it| it.0 == k).map(|it| it.1))
-            }
+            _ if code == BPF_LD | BPF_ABS => reach(
+                0,
+                [(0, number), (4, AUDIT_ARCH)]
+                    .iter()
+                    .find(|it| it.0 == k)
+                    .map(|it| it.1),
+            ),
             _ if code == BPF_ALU | BPF_AND => reach(0, accumulator.map(|value| value & k)),
             _ => reach(0, None),
         }
@@ -122,7 +137,12 @@ mod tests {
 
     /// Kills for another architecture, takes `action` for `number` if its first argument is 1, and allows the rest.
     fn filter(number: libc::c_long, action: u32) -> Vec<sock_filter> {
-        let step = |code: u32, jt, jf, k| sock_filter { code: code as u16, jt, jf, k };
+        let step = |code: u32, jt, jf, k| sock_filter {
+            code: code as u16,
+            jt,
+            jf,
+            k,
+        };
         vec![
             step(BPF_LD | BPF_ABS, 0, 0, 4),
             step(BPF_JMP | BPF_JEQ, 1, 0, AUDIT_ARCH),
@@ -138,10 +158,22 @@ mod tests {
 
     #[test]
     fn only_a_call_of_ours_that_can_kill_or_trap_is_fatal() {
-        assert_eq!(fatal_call(&filter(libc::SYS_socket, libc::SECCOMP_RET_KILL_PROCESS)), Some("SYS_socket"));
-        assert_eq!(fatal_call(&filter(libc::SYS_connect, libc::SECCOMP_RET_TRAP)), Some("SYS_connect"));
-        assert_eq!(fatal_call(&filter(libc::SYS_socket, libc::SECCOMP_RET_ERRNO | 1)), None);
-        assert_eq!(fatal_call(&filter(libc::SYS_reboot, libc::SECCOMP_RET_KILL_PROCESS)), None);
+        assert_eq!(
+            fatal_call(&filter(libc::SYS_socket, libc::SECCOMP_RET_KILL_PROCESS)),
+            Some("SYS_socket")
+        );
+        assert_eq!(
+            fatal_call(&filter(libc::SYS_connect, libc::SECCOMP_RET_TRAP)),
+            Some("SYS_connect")
+        );
+        assert_eq!(
+            fatal_call(&filter(libc::SYS_socket, libc::SECCOMP_RET_ERRNO | 1)),
+            None
+        );
+        assert_eq!(
+            fatal_call(&filter(libc::SYS_reboot, libc::SECCOMP_RET_KILL_PROCESS)),
+            None
+        );
     }
 
     #[test]

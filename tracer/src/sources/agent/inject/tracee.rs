@@ -1,8 +1,7 @@
 //! One seized thread. Every request here leaves it able to carry on if this process dies straight after.
 
 use std::ffi::c_void;
-use std::io;
-use std::{mem, ptr};
+use std::{io, mem, ptr};
 
 use nix::errno::Errno;
 
@@ -34,8 +33,18 @@ impl Tracee {
     pub fn seize(tid: u32) -> io::Result<Self> {
         let tid = tid as libc::pid_t;
         // SAFETY: the options are a number.
-        unsafe { ptrace(libc::PTRACE_SEIZE, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize as _) }?;
-        Ok(Self { tid, pending_signal: None })
+        unsafe {
+            ptrace(
+                libc::PTRACE_SEIZE,
+                tid,
+                0,
+                libc::PTRACE_O_TRACESYSGOOD as usize as _,
+            )
+        }?;
+        Ok(Self {
+            tid,
+            pending_signal: None,
+        })
     }
 
     /// Returns the kind of stop, which may be another than the one asked for.
@@ -67,18 +76,36 @@ impl Tracee {
 
     /// Reads a register set into `bytes`, and returns the part that was filled.
     pub fn registers<'a>(&self, set: u32, bytes: &'a mut [u8]) -> io::Result<&'a mut [u8]> {
-        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let mut buffer = libc::iovec {
+            iov_base: bytes.as_mut_ptr().cast(),
+            iov_len: bytes.len(),
+        };
         // SAFETY: `buffer` describes `bytes`.
-        unsafe { ptrace(libc::PTRACE_GETREGSET, self.tid, set as usize, (&raw mut buffer).cast()) }?;
+        unsafe {
+            ptrace(
+                libc::PTRACE_GETREGSET,
+                self.tid,
+                set as usize,
+                (&raw mut buffer).cast(),
+            )
+        }?;
         Ok(&mut bytes[..buffer.iov_len])
     }
 
     /// Sets all the general registers in one request, so that none is ever set without the others.
     pub fn set_general_registers(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut buffer = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let mut buffer = libc::iovec {
+            iov_base: bytes.as_ptr().cast_mut().cast(),
+            iov_len: bytes.len(),
+        };
         // SAFETY: `buffer` describes `bytes`, which the kernel only reads.
         unsafe {
-            ptrace(libc::PTRACE_SETREGSET, self.tid, libc::NT_PRSTATUS as usize, (&raw mut buffer).cast())
+            ptrace(
+                libc::PTRACE_SETREGSET,
+                self.tid,
+                libc::NT_PRSTATUS as usize,
+                (&raw mut buffer).cast(),
+            )
         }
         .map(drop)
     }
@@ -100,7 +127,14 @@ impl Tracee {
             let mut word = [0; 8];
             word[..chunk.len()].copy_from_slice(chunk);
             // SAFETY: the address is in the other process, and the data is a number.
-            unsafe { ptrace(libc::PTRACE_POKETEXT, self.tid, address, usize::from_ne_bytes(word) as _) }?;
+            unsafe {
+                ptrace(
+                    libc::PTRACE_POKETEXT,
+                    self.tid,
+                    address,
+                    usize::from_ne_bytes(word) as _,
+                )
+            }?;
         }
         Ok(())
     }
@@ -108,10 +142,24 @@ impl Tracee {
     pub fn seccomp_filters(&self) -> io::Result<Vec<Vec<libc::sock_filter>>> {
         let mut filters = Vec::new();
         loop {
-            let mut filter =
-                vec![libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; libc::BPF_MAXINSNS as usize];
+            let mut filter = vec![
+                libc::sock_filter {
+                    code: 0,
+                    jt: 0,
+                    jf: 0,
+                    k: 0
+                };
+                libc::BPF_MAXINSNS as usize
+            ];
             // SAFETY: no filter is longer than the buffer.
-            match unsafe { ptrace(GET_SECCOMP_FILTER, self.tid, filters.len(), filter.as_mut_ptr().cast()) } {
+            match unsafe {
+                ptrace(
+                    GET_SECCOMP_FILTER,
+                    self.tid,
+                    filters.len(),
+                    filter.as_mut_ptr().cast(),
+                )
+            } {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(filters),
                 length => filter.truncate(length?),
             }

@@ -87,9 +87,25 @@ impl Registers {
     /// The registers for a call of `function` that returns into the frame.
     pub fn calling(&self, function: u64, args: &[u64], frame: u64, _sigreturn: u64) -> Vec<u8> {
         let flags = self.flags & !TRAP_AND_DIRECTION_FLAGS;
-        let mut call = Self { rip: function, rsp: frame, orig_rax: u64::MAX, flags, ..*self };
-        let places = [&mut call.rdi, &mut call.rsi, &mut call.rdx, &mut call.rcx, &mut call.r8, &mut call.r9];
-        places.into_iter().zip(args).for_each(|(place, arg)| *place = *arg);
+        let mut call = Self {
+            rip: function,
+            rsp: frame,
+            orig_rax: u64::MAX,
+            flags,
+            ..*self
+        };
+        let places = [
+            &mut call.rdi,
+            &mut call.rsi,
+            &mut call.rdx,
+            &mut call.rcx,
+            &mut call.r8,
+            &mut call.r9,
+        ];
+        places
+            .into_iter()
+            .zip(args)
+            .for_each(|(place, arg)| *place = *arg);
         call.as_bytes().to_vec()
     }
 
@@ -98,14 +114,21 @@ impl Registers {
         let vectors = vector_state(tracee)?;
         let vectors_address = (self.rsp - RED_ZONE - vectors.len() as u64) & !63;
         // `rt_sigreturn` forgets the kernel's own restart, so the call is made again from its instruction.
-        let (rax, rip) =
-            if self.wait().is_some() { (self.orig_rax, self.rip - 2) } else { (self.rax, self.rip) };
+        let (rax, rip) = if self.wait().is_some() {
+            (self.orig_rax, self.rip - 2)
+        } else {
+            (self.rax, self.rip)
+        };
         let words = [
             &[sigreturn][..],
             // Flags that announce XSAVE and `ss`; no link; a zero `uc_stack`, which leaves the alternate stack alone.
             &[7, 0, 0, 0, 0],
-            &[self.r8, self.r9, self.r10, self.r11, self.r12, self.r13, self.r14, self.r15],
-            &[self.rdi, self.rsi, self.rbp, self.rbx, self.rdx, rax, self.rcx, self.rsp, rip, self.flags],
+            &[
+                self.r8, self.r9, self.r10, self.r11, self.r12, self.r13, self.r14, self.r15,
+            ],
+            &[
+                self.rdi, self.rsi, self.rbp, self.rbx, self.rdx, rax, self.rcx, self.rsp, rip, self.flags,
+            ],
             &[self.cs | self.ss << 48, 0, 0, 0, 0, vectors_address],
             &[0; 8],
             &[tracee.signal_mask()?],
@@ -134,7 +157,11 @@ fn vector_state(tracee: &Tracee) -> io::Result<Vec<u8>> {
         (layout.ebx + layout.eax) as usize
     };
     // The whole register set can be larger than the thread's own limit, as on processors with AMX.
-    let size = (2..63).filter(|component| in_use >> component & 1 == 1).map(end_of).max().unwrap_or(SMALLEST);
+    let size = (2..63)
+        .filter(|component| in_use >> component & 1 == 1)
+        .map(end_of)
+        .max()
+        .unwrap_or(SMALLEST);
     if size > full_size {
         return Err(io::ErrorKind::InvalidData.into());
     }
@@ -158,7 +185,13 @@ fn vector_state(tracee: &Tracee) -> io::Result<Vec<u8>> {
     // Some kernels look for the second mark at the thread's limit, whatever size the first one states. That limit
     // is the end of some later component. None of those is in use, so the mark can fill them all.
     state.truncate(size);
-    state.extend(SECOND_MAGIC.to_ne_bytes().iter().cycle().take(full_size + 4 - size));
+    state.extend(
+        SECOND_MAGIC
+            .to_ne_bytes()
+            .iter()
+            .cycle()
+            .take(full_size + 4 - size),
+    );
     Ok(state)
 }
 

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use gimli::{CfaRule, Register, RegisterRule};
+use tracer_analysis::model::Frame;
 
 use self::images::Image;
 use self::snapshot::Registers;
 pub use self::snapshot::Snapshot;
 use crate::target::{Maps, Memory, Process};
-use crate::timeline::Frame;
 
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 /// DWARF's numbers for the frame pointer, the stack pointer and the return address.
@@ -26,8 +26,8 @@ const SP: Register = Register(if IS_ARM { 31 } else { 7 });
 const RETURN: Register = Register(if IS_ARM { 30 } else { 16 });
 /// aarch64 may sign a return address in the bits above these.
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
-const MOST_FRAMES: usize = 256;
-const MOST_REMEMBERED: usize = 1 << 16;
+const MAX_FRAMES: usize = 256;
+const MAX_REMEMBERED: usize = 1 << 16;
 const LONGEST_SEARCH: u64 = 4096;
 const LEAST_MAPS_INTERVAL: Duration = Duration::from_secs(1);
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
@@ -65,8 +65,11 @@ impl Native {
 
     /// Reads the framework's tables, which takes long enough to leave a hole among samples.
     pub fn prepare(&self) {
-        for file in
-            self.maps.files.iter().filter(|it| it.is_named("libtorch*") || it.is_named("libmindspore*"))
+        for file in self
+            .maps
+            .files
+            .iter()
+            .filter(|it| it.is_named("libtorch*") || it.is_named("libmindspore*"))
         {
             Image::of(file).and_then(|image| image.function(image.elf.code_segment()?.address));
         }
@@ -75,19 +78,29 @@ impl Native {
     /// The innermost first, up to the innermost Python frame, whose own stack says the rest better.
     pub fn stack(&mut self, snapshot: &Snapshot) -> Vec<Frame> {
         let (mut registers, mut frames) = (snapshot.registers, Vec::new());
-        while frames.len() < MOST_FRAMES {
+        while frames.len() < MAX_FRAMES {
             self.learn_mapping_of(registers.pc);
             // Another capture's return probe has put its own address in the caller's place. That capture may be of
             // any job with the same library, as the kernel applies it to every process that traps at the site.
-            if self.maps.mapping_at(registers.pc).is_some_and(|it| it.path == Path::new("[uprobes]")) {
+            if self
+                .maps
+                .mapping_at(registers.pc)
+                .is_some_and(|it| it.path == Path::new("[uprobes]"))
+            {
                 // With no frame inside it, the thread is merely passing through a probe.
                 frames.extend((!frames.is_empty()).then(|| placeholder("(hidden by a return probe)")));
-                let Some(Caller::Found(caller)) = self.by_search(registers.sp, snapshot) else { break };
+                let Some(Caller::Found(caller)) = self.by_search(registers.sp, snapshot) else {
+                    break;
+                };
                 registers = caller;
             }
             // A return address is just past its call, which may be a function's last instruction.
-            let inside = registers.pc.wrapping_sub(u64::from(!frames.is_empty() || snapshot.call.is_some()));
-            let Some(frame) = self.frame(inside).filter(|it| &*it.function != INTERPRETER) else { break };
+            let inside = registers
+                .pc
+                .wrapping_sub(u64::from(!frames.is_empty() || snapshot.call.is_some()));
+            let Some(frame) = self.frame(inside).filter(|it| &*it.function != INTERPRETER) else {
+                break;
+            };
             frames.push(frame);
             match self
                 .by_rules(inside, registers, snapshot)
@@ -126,12 +139,26 @@ impl Native {
         if let Some(known) = self.frames.get(&address) {
             return Some(known.clone());
         }
-        let (file, located) = (self.maps.mapping_at(address)?.file_name().into(), self.locate(address));
-        let function = located.and_then(|(image, address)| image.function(address)).unwrap_or("?".into());
-        if self.frames.len() == MOST_REMEMBERED {
+        let (file, located) = (
+            self.maps.mapping_at(address)?.file_name().into(),
+            self.locate(address),
+        );
+        let function = located
+            .and_then(|(image, address)| image.function(address))
+            .unwrap_or("?".into());
+        if self.frames.len() == MAX_REMEMBERED {
             self.frames.clear();
         }
-        Some(self.frames.entry(address).or_insert(Frame { function, file, line: None }).clone())
+        Some(
+            self.frames
+                .entry(address)
+                .or_insert(Frame {
+                    function,
+                    file,
+                    line: None,
+                })
+                .clone(),
+        )
     }
 
     fn by_rules(&self, inside: u64, own: Registers, snapshot: &Snapshot) -> Option<Caller> {
@@ -164,30 +191,48 @@ impl Native {
 
     /// Both architectures save the frame pointer just below the return address, if at all.
     fn by_search(&self, from: u64, snapshot: &Snapshot) -> Option<Caller> {
-        (from..from.checked_add(LONGEST_SEARCH)?).step_by(8).find_map(|slot| {
-            let pc = snapshot.word_at(slot)? & ADDRESS_BITS;
-            let fp = snapshot.word_at(slot.wrapping_sub(8)).filter(|fp| *fp > slot && *fp - slot < 1 << 20);
-            let sp = if IS_ARM { fp? } else { slot + 8 };
-            self.follows_a_call(pc).then_some(Caller::Found(Registers { pc, sp, fp, link: None }))
-        })
+        (from..from.checked_add(LONGEST_SEARCH)?)
+            .step_by(8)
+            .find_map(|slot| {
+                let pc = snapshot.word_at(slot)? & ADDRESS_BITS;
+                let fp = snapshot
+                    .word_at(slot.wrapping_sub(8))
+                    .filter(|fp| *fp > slot && *fp - slot < 1 << 20);
+                let sp = if IS_ARM { fp? } else { slot + 8 };
+                self.follows_a_call(pc).then_some(Caller::Found(Registers {
+                    pc,
+                    sp,
+                    fp,
+                    link: None,
+                }))
+            })
     }
 
     fn follows_a_call(&self, address: u64) -> bool {
-        let code = self.maps.code_at(address).and_then(|_| self.memory.word(address - 8, 0));
+        let code = self
+            .maps
+            .code_at(address)
+            .and_then(|_| self.memory.word(address - 8, 0));
         code.map(u64::to_le_bytes).is_some_and(|code| match IS_ARM {
             // bl, and blr in its forms.
             true => code[7] & 0xfc == 0x94 || (code[7] & 0xfe == 0xd6 && code[6] == 0x3f),
             // Relative, and indirect in each of its lengths.
             false => {
                 code[3] == 0xe8
-                    || [1, 2, 4, 5, 6].iter().any(|at| code[*at] == 0xff && code[at + 1] >> 3 & 7 == 2)
+                    || [1, 2, 4, 5, 6]
+                        .iter()
+                        .any(|at| code[*at] == 0xff && code[at + 1] >> 3 & 7 == 2)
             }
         })
     }
 }
 
 fn placeholder(text: &str) -> Frame {
-    Frame { function: text.into(), file: "".into(), line: None }
+    Frame {
+        function: text.into(),
+        file: "".into(),
+        line: None,
+    }
 }
 
 impl Snapshot {

@@ -14,9 +14,13 @@ use crate::sources::system_call::SystemCall;
 use crate::target::{Bytes, Memory, Process};
 
 /// Less than perf's limit of 64 KiB for a record.
-const MOST_SAMPLED_BYTES: usize = 60 << 10;
+const MAX_SAMPLED_BYTES: usize = 60 << 10;
 /// The frame pointer, on aarch64 the link register, the stack pointer and the program counter.
-const SAMPLED_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { 0xf << 29 } else { 7 << 6 };
+const SAMPLED_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
+    0xf << 29
+} else {
+    7 << 6
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
@@ -41,11 +45,22 @@ impl Snapshot {
             let call = SystemCall::of(process, tid)?;
             let (stack, registers) = (
                 Memory::of(process).up_to(call.sp, bytes),
-                Registers { pc: call.pc, sp: call.sp, fp: None, link: None },
+                Registers {
+                    pc: call.pc,
+                    sp: call.sp,
+                    fp: None,
+                    link: None,
+                },
             );
-            (SystemCall::of(process, tid)? == call).then_some(Self { registers, stack, call: Some(call) })
+            (SystemCall::of(process, tid)? == call).then_some(Self {
+                registers,
+                stack,
+                call: Some(call),
+            })
         };
-        waiting().or_else(|| Self::of_running(tid, bytes.min(MOST_SAMPLED_BYTES), patience)).or_else(waiting)
+        waiting()
+            .or_else(|| Self::of_running(tid, bytes.min(MAX_SAMPLED_BYTES), patience))
+            .or_else(waiting)
     }
 
     fn of_running(tid: u32, bytes: usize, patience: u8) -> Option<Self> {
@@ -63,7 +78,14 @@ impl Snapshot {
         request.set_disabled(1);
         // SAFETY: the kernel only reads the request, and a descriptor that it returns is ours alone.
         let event = unsafe {
-            let fd = libc::syscall(libc::SYS_perf_event_open, &raw const request, tid, -1, -1, CLOSE_ON_EXEC);
+            let fd = libc::syscall(
+                libc::SYS_perf_event_open,
+                &raw const request,
+                tid,
+                -1,
+                -1,
+                CLOSE_ON_EXEC,
+            );
             File::from_raw_fd(i32::try_from(fd).ok().filter(|fd| *fd >= 0)?)
         };
         let page = procfs::page_size() as usize;
@@ -75,7 +97,9 @@ impl Snapshot {
             ring
         };
         let mut ready = [PollFd::new(event.as_fd(), PollFlags::POLLIN)];
-        poll(&mut ready, PollTimeout::from(patience)).ok().filter(|count| *count > 0)?;
+        poll(&mut ready, PollTimeout::from(patience))
+            .ok()
+            .filter(|count| *count > 0)?;
         Self::parse(Bytes(ring[page..].to_vec()))
     }
 

@@ -28,16 +28,23 @@ impl Collector {
     pub(super) fn find(memory: Memory, holder: u64) -> Option<Self> {
         let bytes = memory.up_to(holder, SEARCHED_BYTES);
         let is_it = |at: &usize| {
-            let are_lists =
-                [0, 24, 48].iter().all(|list| bytes.word(at + list).is_some_and(|next| next != 0));
+            let are_lists = [0, 24, 48]
+                .iter()
+                .all(|list| bytes.word(at + list).is_some_and(|next| next != 0));
             are_lists && bytes.word(at + FIRST_LIST) == Some(holder + *at as u64)
         };
-        bytes.words().map(|(at, _)| at).find(is_it).map(|at| Self { memory, address: holder + at as u64 })
+        bytes.words().map(|(at, _)| at).find(is_it).map(|at| Self {
+            memory,
+            address: holder + at as u64,
+        })
     }
 
     pub fn state(&self) -> Option<State> {
         let bytes = self.memory.bytes(self.address, COLLECTING + 4)?;
         let finished = [0, 1, 2].map(|it| bytes.word(COUNTS + it * COUNTS_BYTES).unwrap_or(0));
-        Some(State { is_collecting: bytes.int(COLLECTING)? != 0, finished })
+        Some(State {
+            is_collecting: bytes.int(COLLECTING)? != 0,
+            finished,
+        })
     }
 }

@@ -132,7 +132,12 @@ impl Layout {
         const FREE_THREADED: usize = 16;
         Some(match minor {
             8 | 9 => V8,
-            10 => Self { instruction: 96, table: Table::Ranges, locals: 352, ..V8 },
+            10 => Self {
+                instruction: 96,
+                table: Table::Ranges,
+                locals: 352,
+                ..V8
+            },
             11 => V11,
             12 => V12,
             13 if published(FREE_THREADED)? == 0 => Self {

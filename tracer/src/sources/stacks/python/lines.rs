@@ -18,7 +18,11 @@ pub fn decode(table: Table, bytes: &[u8], first_line: i32) -> Vec<(u32, u32)> {
         ranges.push((end, line.max(0) as u32));
         line = line.saturating_add(after);
     };
-    let pairs = bytes.as_chunks().0.iter().map(|&[length, change]| (u32::from(length), change as i8));
+    let pairs = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&[length, change]| (u32::from(length), change as i8));
     match table {
         Table::Starts => {
             pairs.for_each(|(length, change)| add(length, 0, change.into()));
@@ -44,7 +48,18 @@ pub fn decode(table: Table, bytes: &[u8], first_line: i32) -> Vec<(u32, u32)> {
 
 /// Six bits a byte, the lowest first; the very lowest is the sign.
 fn signed_number(bytes: &[u8]) -> i32 {
-    let length = bytes.iter().position(|byte| byte & 0x40 == 0).map_or(0, |last| last + 1).min(5);
-    let number = bytes[..length].iter().rev().fold(0, |number, byte| number << 6 | i32::from(byte & 0x3f));
-    if number & 1 == 1 { -(number >> 1) } else { number >> 1 }
+    let length = bytes
+        .iter()
+        .position(|byte| byte & 0x40 == 0)
+        .map_or(0, |last| last + 1)
+        .min(5);
+    let number = bytes[..length]
+        .iter()
+        .rev()
+        .fold(0, |number, byte| number << 6 | i32::from(byte & 0x3f));
+    if number & 1 == 1 {
+        -(number >> 1)
+    } else {
+        number >> 1
+    }
 }

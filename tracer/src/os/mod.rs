@@ -1,0 +1,14 @@
+//! What npu-trace needs from Linux for itself: the clock, signals, limits, child processes and the calling user.
+
+mod caller;
+pub mod child;
+pub mod clock;
+pub mod limits;
+mod process_tree;
+pub mod runtime;
+pub mod signals;
+pub mod threads;
+
+pub use self::caller::Caller;
+pub use self::clock::Clock;
+pub use self::process_tree::ProcessTree;

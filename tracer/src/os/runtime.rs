@@ -1,0 +1,24 @@
+//! The one tokio runtime, which serves the connections to other hosts and the two listeners.
+//!
+//! It runs on one thread, which starts at the first use. So it never exists when `run` forks. Sources and captures do
+//! not use it, because ptrace and `setns` belong to the thread that calls them.
+
+use std::sync::{Mutex, PoisonError};
+use std::{future, io};
+
+use tokio::runtime::{Builder, Handle};
+
+use super::threads;
+
+/// Starts the runtime if it is not running yet. A task on it must never block.
+pub fn handle() -> io::Result<Handle> {
+    static RUNNING: Mutex<Option<Handle>> = Mutex::new(None);
+    let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(handle) = &*running {
+        return Ok(handle.clone());
+    }
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    threads::spawn("network", move || runtime.block_on(future::pending::<()>()))?;
+    Ok(running.insert(handle).clone())
+}

@@ -1,0 +1,114 @@
+//! The request that captures a window of steps on a host's trainers.
+
+use std::io::{self, Write};
+use std::sync::mpsc::Receiver;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use tracer_analysis::merge::TraceWriter;
+use tracer_analysis::model::{CaptureOutcome, Provenance, Time};
+
+use super::{ForRank, Replies, Request, rank_captures};
+use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, RankSink, Recorder};
+use crate::target::Trainer;
+
+const CHUNK_BYTES: usize = 48 << 10;
+/// The trace's writer waits while more than this is queued, so that events are not held up behind the trace.
+const MAX_BACKLOG_BYTES: usize = 256 << 10;
+
+/// Captures these trainers.
+#[derive(Deserialize, Serialize)]
+pub struct Capture {
+    pub trainers: Vec<Trainer>,
+    pub options: CaptureOptions,
+    pub output: CaptureOutput,
+}
+
+/// Where the steps go.
+#[derive(Deserialize, Serialize)]
+pub enum CaptureOutput {
+    /// Straight to the coordinator's trace writer, with a sink for each trainer. Only its own host can do that.
+    #[serde(skip)]
+    Sinks(Vec<RankSink>),
+    /// Into a trace of this host's ranks, which is sent in chunks while it is written.
+    Chunks { provenance: Provenance, max_bytes: u64 },
+}
+
+/// What a host sends during a capture.
+#[derive(Deserialize, Serialize)]
+pub enum CaptureReply {
+    Event(ForRank<CaptureEvent>),
+    /// The next bytes of the host's trace, in Base64.
+    Chunk(String),
+    /// Every step has been delivered. The request itself ends later, when the last probe is out of the job.
+    Finished,
+}
+
+impl Request for Capture {
+    const NAME: &str = "capture";
+    type Command = ForRank<CaptureCommand>;
+    type Reply = CaptureReply;
+
+    fn run(self, commands: Receiver<Self::Command>, replies: Replies<CaptureReply>) -> Result<()> {
+        let (sinks, recorder) = match self.output {
+            CaptureOutput::Sinks(sinks) => (sinks, None),
+            CaptureOutput::Chunks {
+                provenance,
+                max_bytes,
+            } => {
+                let chunks = Box::new(ChunkSender(replies.clone()));
+                let mut recorder = Recorder::start(TraceWriter::sending(chunks, max_bytes, &provenance)?)?;
+                (
+                    self.trainers.iter().map(|_| recorder.sink(0)).collect(),
+                    Some(recorder),
+                )
+            }
+        };
+        let events = replies.clone();
+        let send_event = move |event| events.send(CaptureReply::Event(event));
+        let captures = rank_captures::run(&self.trainers, sinks, &self.options, commands, send_event)?;
+        if let Some(recorder) = recorder {
+            recorder.stop()?.finish(CaptureOutcome::default())?;
+        }
+        replies.send(CaptureReply::Finished);
+        for capture in captures {
+            let _ = capture.thread.join();
+        }
+        Ok(())
+    }
+
+    fn shift_times(&mut self, offset: Time) {
+        self.options.start_time = self.options.start_time.map(|time| time + offset);
+    }
+
+    fn shift_command(command: &mut Self::Command, offset: Time) {
+        command.value.shift(offset);
+    }
+
+    fn shift_reply(reply: &mut CaptureReply, offset: Time) {
+        if let CaptureReply::Event(event) = reply {
+            event.value.shift(offset);
+        }
+    }
+}
+
+/// Sends a trace as fast as the connection takes it.
+struct ChunkSender(Replies<CaptureReply>);
+
+impl Write for ChunkSender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        while self.0.backlog_bytes() > MAX_BACKLOG_BYTES {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
+        self.0.send(CaptureReply::Chunk(BASE64_STANDARD.encode(chunk)));
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! The request that finds a host's trainers.
+
+use std::sync::mpsc::Receiver;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{NoCommand, Replies, Request};
+use crate::target::{Scope, Trainer, discovery, identity};
+
+/// Finds trainers, and touches none of them.
+#[derive(Deserialize, Serialize)]
+pub struct Discover {
+    pub scope: Scope,
+    /// The name to report, where the host's own is not the one that users know. A pod has its own name, for example.
+    pub host_name: Option<String>,
+}
+
+/// What a host has.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Discovered {
+    pub host_name: String,
+    /// With the name, it tells two hosts apart.
+    pub boot_id: String,
+    pub trainers: Vec<Trainer>,
+}
+
+impl Discover {
+    pub fn find(self) -> Result<Discovered> {
+        let host_name = self.host_name.unwrap_or_else(identity::host_name);
+        let mut trainers = discovery::find(&self.scope)?;
+        for trainer in &mut trainers {
+            trainer.rank.host.clone_from(&host_name);
+        }
+        Ok(Discovered {
+            host_name,
+            boot_id: identity::boot_id(),
+            trainers,
+        })
+    }
+}
+
+impl Request for Discover {
+    const NAME: &str = "discover";
+    type Command = NoCommand;
+    type Reply = Discovered;
+
+    fn run(self, _: Receiver<NoCommand>, replies: Replies<Discovered>) -> Result<()> {
+        replies.send(self.find()?);
+        Ok(())
+    }
+}
