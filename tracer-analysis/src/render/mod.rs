@@ -5,3 +5,6 @@ pub mod findings;
 pub mod hang;
 pub mod report;
 pub mod summary;
+mod table;
+
+pub use self::table::{Column, Table};
