@@ -14,6 +14,7 @@ mod fleet;
 mod frameworks;
 mod hang;
 mod inside;
+mod interface;
 mod interruptions;
 mod levels;
 mod main_command;
