@@ -36,7 +36,7 @@ enum Task {
     /// Build the BPF objects in tracer/bpf/ from tracer-ebpf/
     Ebpf(ebpf::Args),
     /// Check the format of the Rust and Python sources, and run their linters
-    Lint,
+    Lint(lint::Args),
     /// Draw docs/trace.png anew
     Screenshot,
     /// Install what the tests need; `test` does so too
@@ -55,7 +55,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Dist(args) => dist::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
-        Task::Lint => lint::run(),
+        Task::Lint(args) => lint::run(&args),
         Task::Screenshot => screenshot::run(),
         Task::Setup => setup::for_tests(),
         Task::Test(args) => test::run(&args),
