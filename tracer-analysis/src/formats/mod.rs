@@ -4,6 +4,7 @@ pub mod ascend;
 pub mod authorship;
 pub mod chrome;
 pub mod folder;
+pub mod fs;
 pub mod import;
 mod microseconds;
 pub mod output;

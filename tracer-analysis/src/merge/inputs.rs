@@ -1,9 +1,8 @@
 //! What the user names to be read: traces of ours, other profilers' captures, or directories of either.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::BufWriter;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -12,6 +11,7 @@ use anyhow::{Result, bail};
 
 use super::{Selection, SummaryBuilder, TracePart, merge};
 use crate::analysis::{RankSummary, Summary};
+use crate::formats::fs::is_same_file;
 use crate::formats::import::{self, Capture, Detail, Input, Source};
 use crate::formats::perfetto::Writer;
 use crate::model::{
@@ -36,15 +36,6 @@ struct Imported<'a, T> {
     rank: Rank,
     notices: Vec<Notice>,
     made: T,
-}
-
-pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path: &Path| {
-        fs::metadata(path)
-            .ok()
-            .map(|metadata| (metadata.dev(), metadata.ino()))
-    };
-    identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
 /// Whether it lies in the directory for exports, where that is one below the named one.

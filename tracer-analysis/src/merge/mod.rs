@@ -9,10 +9,11 @@ mod trace_writer;
 use anyhow::Result;
 
 pub use self::export::{Format, export};
-pub use self::inputs::{Inputs, is_same_file};
+pub use self::inputs::Inputs;
 pub use self::merger::{Selection, TracePart, merge};
 use self::summary_builder::SummaryBuilder;
 pub use self::trace_writer::{TraceWriter, WrittenTrace};
+pub use crate::formats::fs::is_same_file;
 use crate::model::{Rank, StepData};
 
 /// Where the units of merged ranks go.

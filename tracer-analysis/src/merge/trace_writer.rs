@@ -177,7 +177,7 @@ impl TraceWriter {
             (None, outcome) => outcome.map(|()| PathBuf::new())?,
             (Some(output), Ok(()))
                 if !self.has_content
-                    && let Some(earlier) = output.superseded() =>
+                    && let Some(earlier) = output.superseded_file() =>
             {
                 output.discard();
                 let causes = ending.notices.iter().filter(|it| it.incomplete).take(3);
@@ -189,18 +189,16 @@ impl TraceWriter {
             }
             (Some(output), Ok(())) => output.finish()?,
             (Some(output), Err(error)) => {
-                let (path, whole) = (output.unfinished_path(), self.units_flushed);
-                let explanation = output::explain(&path, &error);
-                if whole == 0 {
+                let mut failure = output.write_failure(&error);
+                if self.units_flushed == 0 {
                     output.discard();
-                    return Err(explanation);
+                    bail!(failure);
                 }
-                let text = explanation.to_string();
-                let (cause, remedy) = text.rsplit_once('\n').unwrap_or((&text, ""));
-                let text = format!("{cause}; the file holds the first {whole} steps or spans");
+                failure.text += &format!("; the file holds the first {} steps or spans", self.units_flushed);
                 ending
                     .notices
-                    .push(Notice::warning(NoticeKind::WriteFailed, text).with_advice(remedy));
+                    .push(Notice::warning(NoticeKind::WriteFailed, failure));
+                let path = output.unfinished_path().to_owned();
                 path
             }
         };

@@ -1,5 +1,8 @@
 //! The files of the vendor's profilers, in both directions.
 
+// Some helpers and fields serve only the databases.
+#![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
+
 pub mod names;
 pub(super) mod read;
 #[cfg(test)]
@@ -15,3 +18,9 @@ const METADATA_FILE: &str = "profiler_metadata.json";
 const NOTICES_KEY: &str = "npu_trace_notices";
 /// What the vendor writes for a number that it does not have.
 const NO_NUMBER: u32 = u32::MAX;
+
+#[cfg(not(feature = "sqlite"))]
+fn no_sqlite() -> crate::model::Diagnostic {
+    crate::model::Diagnostic::new("this npu-trace was built without SQLite")
+        .with_advice("Use the profiler's text files, or build npu-trace with the cargo feature `sqlite`.")
+}

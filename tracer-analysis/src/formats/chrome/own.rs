@@ -15,7 +15,7 @@ use serde_json::Map;
 use super::events::{Document, Raw};
 use super::writer::{Events, Row, Times, json_args};
 use crate::formats::import::draft::{Draft, Link, Step};
-use crate::formats::output::{self, Output};
+use crate::formats::output::Output;
 use crate::formats::perfetto::lanes::Lanes;
 use crate::formats::perfetto::layout::{self, annotation};
 use crate::model::{CaptureOutcome, Category, Names, Notice, Rank, SECOND, StepData, Track};
@@ -147,7 +147,7 @@ impl Export {
     }
 
     pub fn explain(&self, error: &io::Error) -> anyhow::Error {
-        output::explain(&self.output.unfinished_path(), error)
+        self.output.write_failure(error).into()
     }
 
     pub fn finish(self, ending: &CaptureOutcome) -> Result<PathBuf> {
@@ -174,7 +174,7 @@ impl Export {
             out.flush()
         });
         if let Err(error) = written {
-            let error = output::explain(&output.unfinished_path(), &error);
+            let error = output.write_failure(&error).into();
             output.discard();
             return Err(error);
         }

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
+use crate::formats::fs::open_regular;
 use crate::model::Diagnostic;
 
 const MAX_BYTES: u64 = 4 << 30;
@@ -21,20 +21,6 @@ pub struct Content {
     pub file: File,
     pub is_gzipped: bool,
     size: u64,
-}
-
-/// Never waits, as opening a pipe would.
-pub fn open_regular(path: &Path) -> Result<File> {
-    let file = File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)?;
-    ensure!(
-        file.metadata()?.is_file(),
-        Diagnostic::new("it is not a regular file")
-            .with_advice("A capture is read more than once, so save it first.")
-    );
-    Ok(file)
 }
 
 impl Content {

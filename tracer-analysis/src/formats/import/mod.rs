@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use self::bytes::open_regular;
 use self::draft::Draft;
 pub use self::find::{Input, find};
-pub use super::ascend::read::Database;
+#[cfg(feature = "sqlite")]
+pub use super::ascend::read::database::Database;
+pub use super::fs::open_regular;
 use super::{ascend, chrome};
 use crate::model::{Notice, Rank, StepData};
 

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use serde_json::Value;
 
+#[cfg(feature = "sqlite")]
 use super::database::Database;
 use super::sidecars::number;
 use crate::formats::ascend::names::{collective_parts, group_hash, known};
@@ -60,6 +61,12 @@ impl Transits {
         Ok(())
     }
 
+    #[cfg(not(feature = "sqlite"))]
+    pub fn read_database(&mut self, _path: &Path) -> Result<()> {
+        Err(crate::formats::ascend::no_sqlite().into())
+    }
+
+    #[cfg(feature = "sqlite")]
     pub fn read_database(&mut self, path: &Path) -> Result<()> {
         let database = Database::open(path)?;
         database.visit("CommAnalyzerTime", "hccl_op_name group_name transit_time", |it| {

@@ -1,7 +1,8 @@
 //! Reads a rank's capture from the best of what its folder holds: the timeline, else the database, else the table.
 
 mod communicators;
-mod database;
+#[cfg_attr(not(feature = "sqlite"), path = "no_database.rs")]
+pub mod database;
 pub mod files;
 mod kernels;
 mod sidecars;
@@ -13,7 +14,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-pub use self::database::{Database, is_capture_database};
+pub use self::database::is_capture_database;
 use self::files::{Files, is_database, is_table, is_timeline, rank_in_name};
 pub use self::kernels::is_kernel_table;
 pub use self::timeline::is_vendors;

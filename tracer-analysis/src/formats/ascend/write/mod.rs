@@ -1,6 +1,7 @@
 //! Exports ranks in the vendor's layouts, a unit at a time. What was not measured is left empty.
 
 mod communication;
+#[cfg_attr(not(feature = "sqlite"), path = "no_database.rs")]
 mod database;
 mod memory;
 mod overlap;
