@@ -4,18 +4,22 @@ use serde::Deserialize;
 use tracer_analysis::model::{Arg, Name, Value, key, vocabulary};
 use tracer_common::probe::MAX_ARGS;
 
+/// How many integer arguments the calling convention passes in registers.
+const REGISTER_ARGUMENTS: u8 = if cfg!(target_arch = "aarch64") { 8 } else { 6 };
+
+/// An argument that a probe records, as the catalogue describes it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Argument {
-    #[serde(deserialize_with = "name")]
+    #[serde(deserialize_with = "deserialize_name")]
     pub name: Name,
     pub at: Position,
     #[serde(rename = "as", default)]
-    pub kind: Kind,
+    pub kind: ArgumentKind,
 }
 
-/// Among the integer and pointer arguments, from 1. It differs by architecture where a function returns
-/// a C++ object: x86-64 passes the place for it as a hidden first argument.
+/// An argument's position among the integer and pointer arguments, from 1. It differs by architecture where a
+/// function returns a C++ object: x86-64 passes the address for the result as a hidden first argument.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(
     untagged,
@@ -27,9 +31,10 @@ pub enum Position {
     ByArchitecture { x86_64: u8, aarch64: u8 },
 }
 
+/// How the bits of an argument are read: the catalogue's `as`.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ArgumentKind {
     #[default]
     I64,
     U64,
@@ -43,12 +48,13 @@ pub enum Kind {
     HcclReduceOp,
 }
 
-fn name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
+fn deserialize_name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
     // The catalogue lives as long as the process, and a static name is copied without counting references.
     String::deserialize(deserializer).map(|text| Name::new(&text))
 }
 
 impl Position {
+    /// The position on the architecture that we run on.
     pub fn here(self) -> u8 {
         match self {
             Self::Everywhere(position) => position,
@@ -62,40 +68,49 @@ impl Position {
     }
 
     pub fn is_on_stack(self) -> bool {
-        self.here() > if cfg!(target_arch = "aarch64") { 8 } else { 6 }
+        self.here() > REGISTER_ARGUMENTS
     }
 }
 
+impl Argument {
+    fn word(&self, words: &[u64; MAX_ARGS]) -> u64 {
+        words[usize::from(self.at.here()) - 1]
+    }
+
+    fn value(&self, words: &[u64; MAX_ARGS]) -> Value {
+        let word = self.word(words);
+        // The upper half of a register that holds a 32-bit argument is undefined.
+        let half = word as u32;
+        match self.kind {
+            ArgumentKind::I64 => Value::Number(word as i64),
+            ArgumentKind::U64 => word.into(),
+            ArgumentKind::I32 => Value::Number((half as i32).into()),
+            ArgumentKind::U32 => half.into(),
+            ArgumentKind::U8 => (half & 0xff).into(),
+            ArgumentKind::Pointer => Value::Address(word),
+            ArgumentKind::AclCopyKind => vocabulary::acl_copy_kind(half).into(),
+            ArgumentKind::RuntimeCopyKind => vocabulary::runtime_copy_kind(half).into(),
+            ArgumentKind::HcclDataType => vocabulary::data_type(half).into(),
+            ArgumentKind::HcclReduceOp => vocabulary::reduce_op(half).into(),
+        }
+    }
+}
+
+/// Turns the raw words that a probe captured into named values.
+///
 /// A `count` together with an HCCL data type also gives `bytes`.
 pub fn decode(arguments: &[Argument], words: &[u64; MAX_ARGS]) -> Vec<Arg> {
-    let word = |argument: &Argument| words[usize::from(argument.at.here()) - 1];
-    let value = |argument: &Argument| {
-        // The upper half of a register that holds a 32-bit argument is undefined.
-        let (word, half) = (word(argument), word(argument) as u32);
-        match argument.kind {
-            Kind::I64 => Value::Number(word as i64),
-            Kind::U64 => word.into(),
-            Kind::I32 => Value::Number((half as i32).into()),
-            Kind::U32 => half.into(),
-            Kind::U8 => (half & 0xff).into(),
-            Kind::Pointer => Value::Address(word),
-            Kind::AclCopyKind => vocabulary::acl_copy_kind(half).into(),
-            Kind::RuntimeCopyKind => vocabulary::runtime_copy_kind(half).into(),
-            Kind::HcclDataType => vocabulary::data_type(half).into(),
-            Kind::HcclReduceOp => vocabulary::reduce_op(half).into(),
-        }
-    };
     let mut args: Vec<Arg> = arguments
         .iter()
-        .map(|argument| (argument.name.clone(), value(argument)))
+        .map(|argument| (argument.name.clone(), argument.value(words)))
         .collect();
-    let data_type = arguments
+    if let Some(data_type) = arguments
         .iter()
-        .find(|argument| argument.kind == Kind::HcclDataType);
-    let count = data_type.and_then(|_| arguments.iter().find(|argument| argument.name == key::COUNT));
-    let bytes = data_type
-        .zip(count)
-        .and_then(|(kind, count)| vocabulary::data_bytes(word(kind) as u32, word(count)));
-    args.extend(bytes.map(|bytes| (key::BYTES, bytes.into())));
+        .find(|argument| argument.kind == ArgumentKind::HcclDataType)
+        && let Some(count) = arguments.iter().find(|argument| argument.name == key::COUNT)
+        && let Some(bytes) = vocabulary::data_bytes(data_type.word(words) as u32, count.word(words))
+    {
+        args.push((key::BYTES, bytes.into()));
+    }
     args
 }

@@ -23,9 +23,12 @@ const BUILT_IN: [(&str, &str); 8] = [
     ("mspti.toml", include_str!("../../../symbols/mspti.toml")),
 ];
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The highest level of detail that a row can have.
 pub const MAX_LEVEL: u8 = 2;
+/// Argument names that the trace uses for its own purposes.
+const RESERVED_ARGUMENT_NAMES: [&str; 3] = ["step", "inferred", "shifted_ns"];
 
-/// One row, with its file's defaults filled in.
+/// One `[[probe]]` table of the catalogue, with its file's defaults filled in.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     pub libraries: Vec<String>,
@@ -38,12 +41,12 @@ pub struct Row {
     pub role: Role,
     pub end: End,
     pub continues_in: Vec<Continuation>,
-    /// What it jumps to at its end only cleans up, so the jump is as good as a return.
+    /// The function that it jumps to at its end only cleans up, so the jump counts as a return.
     pub ends_at_jump: bool,
     pub returns_status: bool,
-    pub text: Option<Text>,
+    pub text: Option<TextArgument>,
     pub args: Vec<Argument>,
-    /// The user asked for it, so it is missed if it cannot be probed.
+    /// The row is from the user's file, so a notice is given if it cannot be probed.
     pub is_users: bool,
 }
 
@@ -56,10 +59,12 @@ pub enum End {
     Exits,
     /// By a return probe, which is cheaper, but ends the job if a C++ exception passes through the function.
     Return,
+    /// The end is not seen, so the call is an instant.
     None,
 }
 
-/// A function that another may jump to, whose exits are then the other's too. It has a suffix or a symbol.
+/// A function that a probed function may jump to. Its exits then count as exits of the probed function.
+/// It has either a suffix or a symbol.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Continuation {
@@ -69,7 +74,7 @@ pub struct Continuation {
 }
 
 impl Continuation {
-    /// Its name or prefix, given the name of the function that jumps to it.
+    /// The continuation's name or prefix, given the name of the function that jumps to it.
     pub fn pattern(&self, from: &str) -> String {
         self.symbol
             .clone()
@@ -80,12 +85,13 @@ impl Continuation {
 /// The argument that names the slice.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Text {
+pub struct TextArgument {
     pub at: Position,
     #[serde(rename = "as", default)]
     pub kind: TextKind,
 }
 
+/// How the argument that names the slice is stored.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum TextKind {
@@ -96,6 +102,7 @@ pub enum TextKind {
     TaskTrack,
 }
 
+/// A TOML value that may be written alone or as a list.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(
     untagged,
@@ -117,16 +124,17 @@ impl<T> OneOrMany<T> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Document {
+struct CatalogueFile {
     #[serde(default)]
-    defaults: Fields,
+    defaults: RowFields,
     #[serde(default)]
-    probe: Vec<toml::Spanned<Fields>>,
+    probe: Vec<toml::Spanned<RowFields>>,
 }
 
+/// A `[[probe]]` or `[defaults]` table as it is written.
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Fields {
+struct RowFields {
     library: Option<OneOrMany>,
     symbol: Option<OneOrMany>,
     name: Option<String>,
@@ -138,10 +146,11 @@ struct Fields {
     continues_in: Option<OneOrMany<Continuation>>,
     ends_at_jump: Option<bool>,
     returns_status: Option<bool>,
-    text: Option<Text>,
+    text: Option<TextArgument>,
     args: Option<Vec<Argument>>,
 }
 
+/// The rows of the files in `symbols/`.
 pub fn built_in() -> Result<Vec<Row>> {
     let files = BUILT_IN
         .iter()
@@ -151,53 +160,57 @@ pub fn built_in() -> Result<Vec<Row>> {
 
 /// Returns the text of a user's file, once it is known to be a list of probes.
 pub fn load(path: &Path) -> Result<String> {
-    let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?
-            .take(MAX_FILE_BYTES + 1)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_FILE_BYTES,
-            "it is larger than 1 MiB, so it is not a list of probes"
-        );
-        let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
-            bail!(Diagnostic::new("it is not UTF-8 text").with_advice("Save it as UTF-8, as TOML requires."));
-        };
-        let rows = parse(&text, true)?;
-        ensure!(
-            !rows.is_empty(),
-            Diagnostic::new("it lists no probe")
-                .with_advice("Add a [[probe]] table with a library and a symbol.")
-        );
-        Ok(text)
-    };
-    read().with_context(|| format!("cannot use {}", path.display()))
+    read_checked(path).with_context(|| format!("cannot use {}", path.display()))
 }
 
+fn read_checked(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "it is larger than 1 MiB, so it is not a list of probes"
+    );
+    let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
+        bail!(Diagnostic::new("it is not UTF-8 text").with_advice("Save it as UTF-8, as TOML requires."));
+    };
+    let rows = parse(&text, true)?;
+    ensure!(
+        !rows.is_empty(),
+        Diagnostic::new("it lists no probe")
+            .with_advice("Add a [[probe]] table with a library and a symbol.")
+    );
+    Ok(text)
+}
+
+/// The rows of the user's files, whose texts [`load`] has returned.
 pub fn users(texts: &[String]) -> Result<Vec<Row>> {
-    Ok(texts
-        .iter()
-        .map(|text| parse(text, true))
-        .collect::<Result<Vec<_>>>()?
-        .concat())
+    let mut rows = Vec::new();
+    for text in texts {
+        rows.extend(parse(text, true)?);
+    }
+    Ok(rows)
 }
 
 fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {
-    let Document { defaults, probe } = toml::from_str(text)?;
-    let row = |fields: toml::Spanned<Fields>| {
+    let CatalogueFile { defaults, probe } = toml::from_str(text)?;
+    let mut rows = Vec::new();
+    for fields in probe {
         let line = text[..fields.span().start].matches('\n').count() + 1;
-        complete(fields.into_inner(), defaults.clone(), is_users)
-            .with_context(|| format!("the probe at line {line}"))
-    };
-    probe.into_iter().map(row).collect()
+        let row = fill_in_defaults(fields.into_inner(), defaults.clone(), is_users);
+        check_row(&row).with_context(|| format!("the probe at line {line}"))?;
+        rows.push(row);
+    }
+    Ok(rows)
 }
 
-fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
+fn fill_in_defaults(own: RowFields, defaults: RowFields, is_users: bool) -> Row {
     fn list<T: Clone>(field: Option<OneOrMany<T>>) -> Vec<T> {
-        field.map(|it| it.as_slice().to_vec()).unwrap_or_default()
+        field.map(|values| values.as_slice().to_vec()).unwrap_or_default()
     }
     let level = own.level.or(defaults.level).unwrap_or(0);
-    let row = Row {
+    Row {
         libraries: list(own.library.or(defaults.library)),
         symbols: list(own.symbol.or(defaults.symbol)),
         name: own.name.or(defaults.name),
@@ -215,8 +228,10 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
         text: own.text.or(defaults.text),
         args: own.args.or(defaults.args).unwrap_or_default(),
         is_users,
-    };
+    }
+}
 
+fn check_row(row: &Row) -> Result<()> {
     for (field, patterns) in [("library", &row.libraries), ("symbol", &row.symbols)] {
         ensure!(
             !patterns.is_empty(),
@@ -261,7 +276,7 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
     if let Some(argument) = row
         .args
         .iter()
-        .find(|it| ["step", "inferred", "shifted_ns"].contains(&&*it.name))
+        .find(|argument| RESERVED_ARGUMENT_NAMES.contains(&&*argument.name))
     {
         bail!(
             Diagnostic::new(format!(
@@ -271,7 +286,7 @@ fn complete(own: Fields, defaults: Fields, is_users: bool) -> Result<Row> {
             .with_advice("Choose another.")
         );
     }
-    Ok(row)
+    Ok(())
 }
 
 fn check_pattern(field: &str, pattern: &str) -> Result<()> {

@@ -1,4 +1,5 @@
-//! The live sources of events. They know the job and the timeline's events, and nothing of formats.
+//! The live sources of events and samples. They know the job and the model's events, and nothing of formats or
+//! analysis.
 
 pub mod agent;
 pub mod bridge;

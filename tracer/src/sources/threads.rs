@@ -15,13 +15,17 @@ pub const AGENT_THREAD: &str = "npu-trace";
 /// The thread with which the vendor's profiler reads the device's channels. It lives while that profiler records.
 const VENDOR_PROFILER_THREAD: &[u8] = b"MSVP_ChanPoll\n";
 
+/// The thread of torch_npu's task queue.
 pub const QUEUE_THREAD: &str = "acl_thread";
+/// The start of the name of autograd's thread for a device.
 pub const AUTOGRAD_THREAD: &str = "pt_autograd_";
 
+/// A thread of the job, as it was when it was read.
 #[derive(Clone, Debug)]
 pub struct Thread {
-    /// As we see it, and as the job does.
+    /// The id as we see it.
     pub tid: u32,
+    /// The id as the job sees it, which differs in a container.
     pub inner_tid: u32,
     pub name: Name,
     /// The letter that `ps` shows.
@@ -31,15 +35,16 @@ pub struct Thread {
 /// The scheduler's totals for a thread.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
+    /// The time on a core.
     pub running: Time,
-    /// Ready to run, with no core to run on.
+    /// The time for which it was ready to run, with no core to run on.
     pub queued: Time,
     /// How often it was put on a core.
     pub turns: u64,
 }
 
 impl Thread {
-    /// The main thread is the first.
+    /// All threads of a process. The main thread is the first.
     pub fn all(process: &Process) -> Vec<Self> {
         process
             .threads()
@@ -60,27 +65,28 @@ impl Thread {
         })
     }
 
-    /// Whether the device's work goes through it.
+    /// Whether the device's work goes through this thread.
     pub fn launches(&self, process: &Process) -> bool {
         self.tid == process.pid()
             || [QUEUE_THREAD, AUTOGRAD_THREAD]
                 .iter()
-                .any(|it| self.name.starts_with(it))
+                .any(|prefix| self.name.starts_with(prefix))
     }
 
     /// `None` once it has ended, or where the kernel keeps no such statistics.
     pub fn usage(&self, process: &Process) -> Option<Usage> {
         let text = process.thread_text(self.tid, "schedstat")?;
-        let mut numbers = text.split(' ').map(|it| it.parse::<Time>().ok());
+        let mut numbers = text.split(' ').map(|word| word.parse::<Time>().ok());
         let usage = Usage {
             running: numbers.next()??,
             queued: numbers.next()??,
             turns: numbers.next()?? as u64,
         };
-        Some(usage).filter(|it| it.turns > 0)
+        (usage.turns > 0).then_some(usage)
     }
 }
 
+/// The names of the threads that a capture has seen events of.
 #[derive(Default)]
 pub struct ThreadNames {
     announced: HashMap<u32, Name>,
@@ -104,6 +110,7 @@ impl ThreadNames {
         Some(Event::ThreadName { tid, name })
     }
 
+    /// Whether a thread that has been announced is one of the agent's.
     pub fn is_an_agents(&self, tid: u32) -> bool {
         self.announced
             .get(&tid)
@@ -111,7 +118,8 @@ impl ThreadNames {
     }
 }
 
-/// Whether msprof, `torch_npu.profiler` or the like is recording in the job. It cannot share the device with MSPTI.
+/// Whether msprof, `torch_npu.profiler` or the like is recording in the job. Such a profiler cannot share the device
+/// with MSPTI.
 pub fn vendor_profiler_is_running(process: &Process) -> bool {
     let name_of = |tid| fs::read(process.path(&format!("task/{tid}/comm"))).unwrap_or_default();
     process

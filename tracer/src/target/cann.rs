@@ -1,6 +1,6 @@
 //! The CANN installation that the job runs on, and whether its MSPTI can be used.
 //!
-//! The version is for display. What is done depends on symbols alone, as releases and generations do not line up.
+//! The version is for display. Decisions depend on symbols, because release numbers do not follow the changes of API.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -10,18 +10,24 @@ use tracer_analysis::model::{Notice, NoticeKind};
 use tracer_common::control::LOWER_LAYERS;
 
 use super::elf::Elf;
-use super::{Environment, MappedFile, Maps, Process};
+use super::environment::Environment;
+use super::maps::{MappedFile, Maps};
+use super::process::Process;
 
-/// Any of these shows that a process uses CANN. The first that is mapped stands for the installation.
+/// Any of these libraries shows that a process uses CANN. The first that is mapped locates the installation.
 pub const LIBRARIES: [&str; 4] = ["libprofapi.so", "libruntime.so", "libacl_rt.so", "libascendcl.so"];
-/// Only libprofapi before CANN 9 has it, and only libmspti before CANN 9 needs it.
+/// Only libprofapi before CANN 9 has this function, and only libmspti before CANN 9 needs it.
 const OLD_GENERATION_FUNCTION: &str = "profRegCtrlCallback";
+/// From CANN 8.5 on, libmspti wraps ACL and not the runtime. It calls this function, which ACL gained in that release.
 const NEWER_ACL_FUNCTION: &str = "aclrtGetLogicDevIdByUserDevId";
+const MAX_VERSION_CHARS: usize = 64;
 
+/// A CANN installation that a process has loaded libraries from.
 #[derive(Debug)]
 pub struct Install {
     /// The directory of the mapped libraries.
     libraries: PathBuf,
+    /// The top folder of the installation, if it could be found.
     root: Option<PathBuf>,
     pub version: Option<String>,
 }
@@ -30,13 +36,15 @@ pub struct Install {
 #[derive(Clone, Debug)]
 pub struct Mspti {
     pub library: PathBuf,
-    /// The names by which it will open [`LOWER_LAYERS`].
+    /// The names by which libmspti will open [`LOWER_LAYERS`].
     pub lower_layers: [PathBuf; 3],
+    /// Whether the installation has the profiling API from before CANN 9.
     pub is_old_generation: bool,
-    /// It is in the job already.
+    /// Whether the job has loaded libmspti already.
     pub is_loaded: bool,
 }
 
+/// The notice that MSPTI cannot be used, so that the trace has no device data.
 pub fn unusable(reason: impl AsRef<str>, advice: impl Into<String>) -> Notice {
     Notice::warning(
         NoticeKind::NoDeviceData,
@@ -45,6 +53,7 @@ pub fn unusable(reason: impl AsRef<str>, advice: impl Into<String>) -> Notice {
     .with_advice(advice)
 }
 
+/// The notice for a process without CANN.
 pub fn not_loaded() -> Notice {
     unusable(
         "this process has not loaded CANN",
@@ -52,6 +61,7 @@ pub fn not_loaded() -> Notice {
     )
 }
 
+/// The notice that MSPTI was stopped because the job started its own profiler.
 pub fn gave_way() -> Notice {
     Notice::warning(
         NoticeKind::GaveWay,
@@ -61,27 +71,17 @@ pub fn gave_way() -> Notice {
 }
 
 impl Install {
+    /// Returns `None` if the process has not loaded CANN.
     pub fn find(process: &Process, maps: &Maps) -> Option<Self> {
-        let libraries = LIBRARIES
-            .iter()
-            .find_map(|name| maps.find(name))?
-            .path
-            .parent()?
-            .to_owned();
-        let found = libraries
+        let library = LIBRARIES.iter().find_map(|name| maps.find(name))?;
+        let libraries = library.path.parent()?.to_owned();
+        let (root, version) = libraries
             .ancestors()
             .take(4)
             .filter(|folder| !folder.ends_with(architecture_folder()))
-            .find_map(|root| Some((root.to_owned(), version_in(process, root)?)));
-        let (root, version) = found.unzip();
-        let by_layout = || {
-            libraries
-                .ancestors()
-                .take(2)
-                .find(|it| it.ends_with(architecture_folder()))?
-                .parent()
-        };
-        let root = root.or_else(|| by_layout().map(Path::to_owned));
+            .find_map(|root| Some((root.to_owned(), version_in(process, root)?)))
+            .unzip();
+        let root = root.or_else(|| root_by_layout(&libraries));
         Some(Self {
             libraries,
             root,
@@ -93,52 +93,28 @@ impl Install {
         self.root.as_ref().unwrap_or(&self.libraries)
     }
 
+    /// Finds the libmspti that can be loaded into the job, or says why there is none.
     pub fn mspti(&self, process: &Process, maps: &Maps, environment: &Environment) -> Result<Mspti, Notice> {
-        let Some(switchboard) = maps.find("libprofapi.so") else {
+        let Some(profapi) = maps.find("libprofapi.so") else {
             let advice = "If the job is still starting, attach again once it has opened its device.";
             return Err(unusable(
                 "the job has not loaded libprofapi.so, through which MSPTI works",
                 advice,
             ));
         };
-        let (library, file) = self.find_library(process, maps, switchboard)?;
+        let (library, file) = self.find_library(process, maps, profapi)?;
         let lower_layers = LOWER_LAYERS.map(|name| lower_layer(process, environment, name));
-        for (name, path) in LOWER_LAYERS
-            .iter()
-            .zip(&lower_layers)
-            .filter(|(_, path)| path.is_absolute())
-        {
-            if let Some(mapped) = maps.find(name).filter(|mapped| !is_at(process, mapped, path)) {
-                let (wanted, mapped) = (path.display(), mapped.path.display());
-                return Err(unusable(
-                    format!(
-                        "ASCEND_HOME_PATH would make libmspti load {wanted}, but the job runs on {mapped}"
-                    ),
-                    "When the job is next started, source the set_env.sh of one CANN installation only.",
-                ));
-            }
-        }
+        check_lower_layers(process, maps, &lower_layers)?;
 
         let unreadable = |error: anyhow::Error| unusable(format!("{error:#}"), "Reinstall CANN's toolkit.");
-        let is_old_generation = switchboard
+        let is_old_generation = profapi
             .elf()
             .map_err(unreadable)?
             .export(OLD_GENERATION_FUNCTION)
             .is_some();
         let elf =
             Elf::read(file).map_err(|error| unreadable(error.context(library.display().to_string())))?;
-        // From 8.5 on libmspti wraps ACL and not the runtime, and calls a function of ACL's that came with it.
-        let mut acl = ["libascendcl.so", "libacl_rt.so"]
-            .iter()
-            .filter_map(|name| maps.find(name)?.elf().ok());
-        let lacks_acl =
-            elf.mentions(NEWER_ACL_FUNCTION) && acl.all(|acl| acl.export(NEWER_ACL_FUNCTION).is_none());
-        // No symbol is known to tell ACL 8.3 from 8.5, so here alone the version decides, and only to refuse.
-        let is_too_old = self.version.as_ref().is_some_and(|it| it.starts_with("8.5"))
-            && elf.export("aclrtSetDevice").is_none();
-        if elf.mentions(OLD_GENERATION_FUNCTION) != is_old_generation
-            || (is_old_generation && (lacks_acl || is_too_old))
-        {
+        if !self.matches_release(&elf, maps, is_old_generation) {
             return Err(unusable(
                 format!(
                     "{} is from another CANN release than the one that the job runs on",
@@ -155,11 +131,34 @@ impl Install {
         })
     }
 
+    /// Whether a libmspti is from the CANN release that the job runs on.
+    fn matches_release(&self, mspti: &Elf, maps: &Maps, is_old_generation: bool) -> bool {
+        if mspti.mentions(OLD_GENERATION_FUNCTION) != is_old_generation {
+            return false;
+        }
+        if !is_old_generation {
+            return true;
+        }
+        let mut acl_libraries = ["libascendcl.so", "libacl_rt.so"]
+            .iter()
+            .filter_map(|name| maps.find(name)?.elf().ok());
+        let is_too_new = mspti.mentions(NEWER_ACL_FUNCTION)
+            && acl_libraries.all(|acl| acl.export(NEWER_ACL_FUNCTION).is_none());
+        // No symbol is known to tell ACL 8.3 from 8.5, so here alone the version decides, and only to refuse.
+        let is_too_old = self
+            .version
+            .as_ref()
+            .is_some_and(|version| version.starts_with("8.5"))
+            && mspti.export("aclrtSetDevice").is_none();
+        !is_too_new && !is_too_old
+    }
+
+    /// Returns the path of libmspti as the job sees it, and the open file.
     fn find_library(
         &self,
         process: &Process,
         maps: &Maps,
-        switchboard: &MappedFile,
+        profapi: &MappedFile,
     ) -> Result<(PathBuf, File), Notice> {
         let replaced = |file: &MappedFile| {
             let reason = format!(
@@ -178,15 +177,15 @@ impl Install {
                 .map(|file| (loaded.path.clone(), file))
                 .map_err(|_| replaced(loaded));
         }
-        if !is_at(process, switchboard, &switchboard.path) {
-            return Err(replaced(switchboard));
+        if !is_at(process, profapi, &profapi.path) {
+            return Err(replaced(profapi));
         }
         let in_root = ["lib64", "tools/mspti/lib64"]
             .iter()
             .filter_map(|part| Some(self.root.as_ref()?.join(part)));
         let mut paths = std::iter::once(self.libraries.clone())
             .chain(in_root)
-            .map(|it| it.join("libmspti.so"));
+            .map(|folder| folder.join("libmspti.so"));
         paths
             .find_map(|path| Some((process.resolve(&path)?, process.open_file(&path)?)))
             .ok_or_else(|| {
@@ -198,6 +197,31 @@ impl Install {
     }
 }
 
+/// An installation with no version file may still keep its libraries in `ROOT/ARCH-linux` or one folder below it.
+fn root_by_layout(libraries: &Path) -> Option<PathBuf> {
+    let mut nearest = libraries.ancestors().take(2);
+    let folder = nearest.find(|folder| folder.ends_with(architecture_folder()))?;
+    folder.parent().map(Path::to_owned)
+}
+
+/// Refuses a libmspti that would load a second copy of a library that the job has already.
+fn check_lower_layers(process: &Process, maps: &Maps, paths: &[PathBuf]) -> Result<(), Notice> {
+    for (name, path) in LOWER_LAYERS.iter().zip(paths) {
+        if path.is_absolute()
+            && let Some(mapped) = maps.find(name)
+            && !is_at(process, mapped, path)
+        {
+            let wanted = path.display();
+            let mapped = mapped.path.display();
+            return Err(unusable(
+                format!("ASCEND_HOME_PATH would make libmspti load {wanted}, but the job runs on {mapped}"),
+                "When the job is next started, source the set_env.sh of one CANN installation only.",
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// libmspti opens `$ASCEND_HOME_PATH/lib64/NAME` if that exists, and else leaves the search to the loader.
 fn lower_layer(process: &Process, environment: &Environment, name: &str) -> PathBuf {
     let home = environment.get("ASCEND_HOME_PATH");
@@ -205,6 +229,7 @@ fn lower_layer(process: &Process, environment: &Environment, name: &str) -> Path
         .unwrap_or_else(|| name.into())
 }
 
+/// Whether `path` leads to the same file that is mapped.
 fn is_at(process: &Process, mapped: &MappedFile, path: &Path) -> bool {
     let identity = |file: File| {
         file.metadata()
@@ -236,6 +261,13 @@ fn version_in(process: &Process, root: &Path) -> Option<String> {
             .find_map(|line| line.strip_prefix(key))?
             .rsplit(':')
             .next()?;
-        Some(value.trim().trim_end_matches(']').chars().take(64).collect())
+        Some(
+            value
+                .trim()
+                .trim_end_matches(']')
+                .chars()
+                .take(MAX_VERSION_CHARS)
+                .collect(),
+        )
     })
 }

@@ -7,49 +7,40 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result, bail};
-use memchr::memmem;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
-use tracer_analysis::model::metrics::RankLabel;
-use tracer_analysis::model::{Diagnostic, Rank};
+use tracer_analysis::model::Diagnostic;
 
-use super::cann::{Install, LIBRARIES};
-use super::jobs::JobKey;
-use super::{Environment, Maps, Process, identity, pod_rank, rank_table};
+use super::cann::Install;
+use super::environment::Environment;
+use super::job_key::JobKey;
+use super::maps::Maps;
+use super::process::Process;
+use super::trainer::Trainer;
+use super::trainer_hints::has_device_threads;
+pub use super::trainer_hints::may_train;
+use super::{identity, pod_rank, rank_table};
 use crate::os::ProcessTree;
 
-const FRAMEWORK_LIBRARIES: [&str; 2] = ["libtorch_cpu.so", "libmindspore_"];
-/// CANN's runtime, torch_npu's queue, and autograd's thread for a device. A fork has none of them.
-const DEVICE_THREADS: [&str; 3] = ["RT_RECYCLE", "acl_thread", "pt_autograd_"];
+/// The name that torch gives to a data loader's worker process.
 const DATA_WORKER: &str = "pt_data_worker";
+/// A container's id, as it appears in the path of its control group, has this many hexadecimal digits.
+const CONTAINER_ID_DIGITS: usize = 64;
+const SHORT_CONTAINER_ID_DIGITS: usize = 12;
+/// Processes are not read at one instant, so a chain of parents could form a loop.
+const MAX_ANCESTORS: usize = 256;
 
-/// Where to look.
+/// The part of a host in which to look for trainers.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Scope {
+    /// The whole host.
     Host,
-    /// Each of these stands for the trainers under it, or for itself if there are none.
+    /// Each pid selects the trainers under it, or the process itself if there are none.
     Processes(Vec<u32>),
-    /// By the ids of its components, of which only a heterogeneous job has several.
+    /// The ids of a Slurm job's components. Only a heterogeneous job has several.
     SlurmJob(Vec<String>),
-    /// By their uids.
+    /// The uids of Kubernetes pods.
     Pods(Vec<String>),
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Trainer {
-    pub rank: Rank,
-    pub command: String,
-    pub parent: u32,
-    /// Tells the process from a later one with its pid.
-    pub start_time: u64,
-    pub job: JobKey,
-    pub world_size: Option<u32>,
-    /// The start of its container's id.
-    pub container: Option<String>,
-    /// It is known to have opened a device.
-    pub has_device: bool,
-    /// Why its rank table gave it no rank.
-    pub rank_table_fault: Option<Diagnostic>,
 }
 
 /// A process with a framework or CANN in it.
@@ -61,15 +52,16 @@ struct Candidate {
     has_device_open: bool,
 }
 
-/// What decides whether a candidate is a trainer.
+/// The facts that decide whether a candidate is a trainer.
 #[derive(Clone, Debug)]
-struct Standing {
-    /// The nearest candidate above it.
+struct CandidateFacts {
+    /// The nearest ancestor that is a candidate too.
     parent: Option<u32>,
     has_device: bool,
     rank_variables: Vec<Option<u32>>,
 }
 
+/// Finds the trainers in a scope on this host.
 pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
     let tree = ProcessTree::read();
     let Scope::Processes(pids) = scope else {
@@ -110,7 +102,7 @@ pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
     Ok(found)
 }
 
-/// The trainers under `root`, with or without CANN, but for those that `is_known` and whatever they have started.
+/// The trainers under `root`, with or without CANN, leaving out the processes for which `is_known` is true.
 pub fn newcomers_under(tree: &ProcessTree, root: u32, is_known: impl Fn(u32) -> bool) -> Vec<Trainer> {
     let is_new = |pid| !is_known(pid) && tree.is_under(pid, root);
     trainers(tree, is_new, |_, _| true)
@@ -125,49 +117,31 @@ pub fn kin(trainer: &Trainer) -> Vec<Trainer> {
     )
 }
 
-/// Whether it has a framework or CANN in it.
-pub fn may_train(pid: u32) -> bool {
-    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let is_mapped = |name: &&str| memmem::find(&maps, format!("/{name}").as_bytes()).is_some();
-    LIBRARIES.iter().chain(&FRAMEWORK_LIBRARIES).any(is_mapped)
-}
-
-pub(super) fn has_device_threads(process: &Process) -> bool {
-    let is_device_thread = |tid| {
-        let name = fs::read(process.path(&format!("task/{tid}/comm"))).unwrap_or_default();
-        DEVICE_THREADS
-            .iter()
-            .any(|prefix| name.starts_with(prefix.as_bytes()))
-    };
-    process.threads().into_iter().any(is_device_thread)
-}
-
 /// Describes one process as a trainer, whatever it is.
 pub fn describe(tree: &ProcessTree, pid: u32) -> Option<Trainer> {
     Some(Candidate::of(Process::open(pid).ok()?).describe(tree, tree.stat(pid)?, true))
 }
 
-/// Whether it has torch and no CANN, and torch is not about to load torch_npu by itself.
+/// Whether a trainer has torch and no CANN, and torch is not about to load torch_npu by itself.
 pub fn is_without_npu(trainer: &Trainer) -> bool {
-    let look = || {
-        let Candidate {
-            process,
-            maps,
-            environment,
-            ..
-        } = Candidate::examine(trainer.rank.pid)?;
-        let packages = maps
-            .files
-            .iter()
-            .flat_map(|file| file.path.ancestors())
-            .find(|it| it.ends_with("torch"))?
-            .parent()?;
-        let loads_backends = environment.get("TORCH_DEVICE_BACKEND_AUTOLOAD") != Some("0");
-        Some(!loads_backends || process.resolve(&packages.join("torch_npu")).is_none())
-    };
-    !trainer.rank.versions.contains_key("CANN") && look() == Some(true)
+    !trainer.rank.versions.contains_key("CANN") && torch_loads_npu(trainer.rank.pid) == Some(false)
 }
 
+/// Whether torch will load torch_npu by itself. Returns `None` if the process has no torch.
+fn torch_loads_npu(pid: u32) -> Option<bool> {
+    let candidate = Candidate::examine(pid)?;
+    let packages = candidate
+        .maps
+        .files
+        .iter()
+        .flat_map(|file| file.path.ancestors())
+        .find(|folder| folder.ends_with("torch"))?
+        .parent()?;
+    let loads_backends = candidate.environment.get("TORCH_DEVICE_BACKEND_AUTOLOAD") != Some("0");
+    Some(loads_backends && candidate.process.resolve(&packages.join("torch_npu")).is_some())
+}
+
+/// Chooses the trainers among the processes that are `is_in_view`, and keeps those that are `is_wanted`.
 fn trainers(
     tree: &ProcessTree,
     is_in_view: impl Fn(u32) -> bool,
@@ -176,93 +150,68 @@ fn trainers(
     let in_view = tree
         .processes()
         .filter(|(pid, stat)| stat.comm != DATA_WORKER && is_in_view(*pid));
-    let candidates: BTreeMap<u32, (Candidate, &Stat)> = in_view
-        .filter_map(|(pid, stat)| Some((pid, (Candidate::examine(pid)?, stat))))
+    let candidates: BTreeMap<u32, Candidate> = in_view
+        .filter_map(|(pid, _)| Some((pid, Candidate::examine(pid)?)))
         .collect();
-    let standing = |(pid, (candidate, _)): (&u32, &(Candidate, _))| {
+
+    let mut facts = BTreeMap::new();
+    for (&pid, candidate) in &candidates {
         let parent = tree
-            .ancestors(*pid)
+            .ancestors(pid)
             .find(|ancestor| candidates.contains_key(ancestor));
         // A child inherits its parent's descriptors.
-        let has_inherited = parent.is_some_and(|parent| candidates[&parent].0.has_device_open);
-        let has_device = candidate.has_device_threads || (candidate.has_device_open && !has_inherited);
-        (
-            *pid,
-            Standing {
-                parent,
-                has_device,
-                rank_variables: identity::rank_variables(&candidate.environment),
-            },
-        )
-    };
-    let standings: BTreeMap<u32, Standing> = candidates.iter().map(standing).collect();
+        let has_inherited = parent.is_some_and(|parent| candidates[&parent].has_device_open);
+        let candidate_facts = CandidateFacts {
+            parent,
+            has_device: candidate.has_device_threads || (candidate.has_device_open && !has_inherited),
+            rank_variables: identity::rank_variables(&candidate.environment),
+        };
+        facts.insert(pid, candidate_facts);
+    }
+
     let describe = |pid: u32| {
-        let (candidate, stat) = &candidates[&pid];
-        Some(candidate.describe(tree, stat, standings[&pid].has_device)).filter(|it| is_wanted(candidate, it))
+        let candidate = &candidates[&pid];
+        let trainer = candidate.describe(tree, tree.stat(pid)?, facts[&pid].has_device);
+        is_wanted(candidate, &trainer).then_some(trainer)
     };
-    choose(&standings).into_iter().filter_map(describe).collect()
+    choose(&facts).into_iter().filter_map(describe).collect()
 }
 
 /// Leaves out helpers, which are like the process that started them, and launchers, which start trainers.
-fn choose(standings: &BTreeMap<u32, Standing>) -> Vec<u32> {
-    let above =
-        |pid: &u32| std::iter::successors(standings[pid].parent, |pid| standings[pid].parent).take(256);
-    let is_helper = |pid: &u32| {
-        let own = &standings[pid];
-        above(pid).map(|pid| &standings[&pid]).any(|other| {
-            let is_alike = own.rank_variables == other.rank_variables;
-            if other.has_device {
-                is_alike || !own.has_device
-            } else {
-                is_alike && !own.has_device
-            }
-        })
-    };
-    let others: Vec<u32> = standings.keys().copied().filter(|pid| !is_helper(pid)).collect();
+fn choose(facts: &BTreeMap<u32, CandidateFacts>) -> Vec<u32> {
+    let ancestors =
+        |pid: &u32| std::iter::successors(facts[pid].parent, |pid| facts[pid].parent).take(MAX_ANCESTORS);
+    let is_helper = |pid: &u32| ancestors(pid).any(|ancestor| facts[pid].is_helper_of(&facts[&ancestor]));
+    let others: Vec<u32> = facts.keys().copied().filter(|pid| !is_helper(pid)).collect();
     let is_launcher = |pid: &u32| {
-        !standings[pid].has_device
+        !facts[pid].has_device
             && others
                 .iter()
-                .any(|other| above(other).any(|ancestor| ancestor == *pid))
+                .any(|other| ancestors(other).any(|ancestor| ancestor == *pid))
     };
     others.iter().copied().filter(|pid| !is_launcher(pid)).collect()
 }
 
-impl Trainer {
-    /// A trainer of the one job that all such trainers belong to.
-    #[cfg(test)]
-    pub fn for_tests(rank: Rank) -> Self {
-        let environment = Environment::parse(&[b"MASTER_ADDR=node0".into(), b"MASTER_PORT=29500".into()]);
-        Self {
-            rank,
-            command: String::new(),
-            parent: 1,
-            start_time: 0,
-            job: JobKey::from_variables(&environment, 1, 1),
-            world_size: None,
-            container: None,
-            has_device: true,
-            rank_table_fault: None,
-        }
-    }
-
-    /// How metrics and their files name it.
-    pub fn label(&self) -> RankLabel {
-        RankLabel {
-            job: self.job.name().into(),
-            rank: self.rank.rank,
-            host: self.rank.host.clone(),
-            pid: self.rank.pid,
-            device: self.rank.device,
+impl CandidateFacts {
+    fn is_helper_of(&self, ancestor: &Self) -> bool {
+        let has_same_rank = self.rank_variables == ancestor.rank_variables;
+        if ancestor.has_device {
+            has_same_rank || !self.has_device
+        } else {
+            has_same_rank && !self.has_device
         }
     }
 }
 
 impl Candidate {
+    /// Returns `None` for a process that cannot be a trainer, such as MindSpore's scheduler.
     fn examine(pid: u32) -> Option<Self> {
-        may_train(pid).then_some(())?;
-        Some(Self::of(Process::open(pid).ok()?))
-            .filter(|it| it.environment.get("MS_ROLE") != Some("MS_SCHED"))
+        if !may_train(pid) {
+            return None;
+        }
+        let candidate = Self::of(Process::open(pid).ok()?);
+        let is_scheduler = candidate.environment.get("MS_ROLE") == Some("MS_SCHED");
+        (!is_scheduler).then_some(candidate)
     }
 
     fn of(process: Process) -> Self {
@@ -314,12 +263,15 @@ impl Candidate {
         let install = Install::find(process, maps);
         let rank = identity::identify(process, maps, &own_variables, install.as_ref());
         let needs_table = rank.is_rank_inferred && install.is_some();
-        let rank_table_fault =
-            needs_table.then(|| rank_table::rank_of(process, environment, rank.device).err());
+        let rank_table_error = if needs_table {
+            rank_table::rank_of(process, environment, rank.device).err()
+        } else {
+            None
+        };
         let groups = self.control_groups();
         let container = groups
             .split(|c: char| !c.is_ascii_hexdigit())
-            .rfind(|word| word.len() == 64);
+            .rfind(|word| word.len() == CONTAINER_ID_DIGITS);
         Trainer {
             job: JobKey::of(process, environment, stat.pgrp),
             world_size: rank.world_size,
@@ -327,9 +279,9 @@ impl Candidate {
             command: stat.comm.clone(),
             parent: stat.ppid as u32,
             start_time: stat.starttime,
-            container: container.map(|id| id[..12].into()),
+            container: container.map(|id| id[..SHORT_CONTAINER_ID_DIGITS].into()),
             has_device,
-            rank_table_fault: rank_table_fault.flatten().map(|error| Diagnostic::of(&error)),
+            rank_table_fault: rank_table_error.as_ref().map(Diagnostic::of),
         }
     }
 }
@@ -338,14 +290,14 @@ impl Candidate {
 mod tests {
     use super::*;
 
-    /// Each is its parent or 0, whether it has a device, and its rank. Pids count from 1.
+    /// Each process is given as its parent or 0, whether it has a device, and its rank. Pids count from 1.
     fn chosen(processes: &[(u32, bool, Option<u32>)]) -> Vec<u32> {
-        let standing = |&(parent, has_device, rank): &(u32, bool, Option<u32>)| Standing {
+        let facts_of = |&(parent, has_device, rank): &(u32, bool, Option<u32>)| CandidateFacts {
             parent: Some(parent).filter(|parent| *parent != 0),
             has_device,
             rank_variables: vec![rank],
         };
-        choose(&(1..).zip(processes.iter().map(standing)).collect())
+        choose(&(1..).zip(processes.iter().map(facts_of)).collect())
     }
 
     #[test]

@@ -14,6 +14,7 @@ use memchr::memmem::Finder;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::{LittleEndian as LE, Pod};
 
+/// How much of the file is in memory at a time.
 const CHUNK_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 /// Bounds the work that one table of a hostile file can cause.
@@ -21,7 +22,13 @@ const MAX_TABLE_BYTES: u64 = 2 << 30;
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 const MAX_CANDIDATES: usize = 1 << 16;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// Enough for the first instructions of a function whose symbol has no size.
+const UNSIZED_FUNCTION_BYTES: u64 = 32;
+const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
+/// The bit of a version entry that marks a symbol as not the default version.
+const HIDDEN_VERSION: u16 = 0x8000;
 
+/// An open ELF file, of which only the headers are in memory.
 pub struct Elf {
     file: File,
     segments: Vec<Segment>,
@@ -38,13 +45,35 @@ pub struct Segment {
     size: u64,
 }
 
+/// A copy of one section of the file.
+pub struct Section {
+    pub address: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// A function or variable that the file defines.
 #[derive(Clone, Debug)]
 pub struct Symbol {
     pub name: String,
-    /// As in the file, before the library is moved to where it is loaded.
+    /// The address in the file, before the library is moved to where it is loaded.
     pub address: u64,
     pub size: u64,
     is_function: bool,
+}
+
+/// The two symbol tables of an ELF file.
+#[derive(Clone, Copy, PartialEq)]
+enum SymbolTable {
+    Exported,
+    /// All symbols, also local ones. A stripped file has no such table.
+    Full,
+}
+
+/// A name in a string table that matches at least one pattern.
+struct MatchedName {
+    name: String,
+    /// The indices of the patterns that it matches.
+    patterns: Vec<usize>,
 }
 
 impl Elf {
@@ -69,15 +98,17 @@ impl Elf {
         );
         let programs: Vec<ProgramHeader64<LE>> =
             read_array(&file, header.e_phoff.get(LE), header.e_phnum.get(LE).into())?;
-        let is_code = |it: &&ProgramHeader64<LE>| {
-            it.p_type.get(LE) == elf::PT_LOAD && it.p_flags.get(LE).contains(elf::PF_X)
-        };
-        let segment = |it: &ProgramHeader64<LE>| Segment {
-            address: it.p_vaddr.get(LE),
-            offset: it.p_offset.get(LE),
-            size: it.p_filesz.get(LE),
-        };
-        let segments = programs.iter().filter(is_code).map(segment).collect();
+        let segments = programs
+            .iter()
+            .filter(|program| {
+                program.p_type.get(LE) == elf::PT_LOAD && program.p_flags.get(LE).contains(elf::PF_X)
+            })
+            .map(|program| Segment {
+                address: program.p_vaddr.get(LE),
+                offset: program.p_offset.get(LE),
+                size: program.p_filesz.get(LE),
+            })
+            .collect();
         let sections = read_array(&file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
         Ok(Self {
             file,
@@ -100,7 +131,7 @@ impl Elf {
         segment.offset.checked_add(address - segment.address)
     }
 
-    /// The reverse.
+    /// The address of the code at a file offset: the reverse of [`Self::code_offset`].
     pub fn code_address(&self, offset: u64) -> Option<u64> {
         let segment = self
             .segments
@@ -109,30 +140,29 @@ impl Elf {
         segment.address.checked_add(offset - segment.offset)
     }
 
-    /// Its address and its content.
-    pub fn section(&self, name: &str) -> Option<(u64, Vec<u8>)> {
-        let content = |section: &SectionHeader64<LE>| {
-            let mut bytes =
-                vec![0; Some(section.sh_size.get(LE)).filter(|it| *it <= MAX_SECTION_BYTES)? as usize];
-            self.file
-                .read_exact_at(&mut bytes, section.sh_offset.get(LE))
-                .ok()
-                .map(|()| bytes)
-        };
-        let (names, wanted) = (
-            content(self.sections.get(self.section_names)?)?,
-            format!("{name}\0"),
-        );
-        let is_wanted = |at: u32| {
-            names
-                .get(at as usize..)
-                .is_some_and(|it| it.starts_with(wanted.as_bytes()))
-        };
-        let section = self
-            .sections
-            .iter()
-            .find(|section| is_wanted(section.sh_name.get(LE)))?;
-        Some((section.sh_addr.get(LE), content(section)?))
+    pub fn section(&self, name: &str) -> Option<Section> {
+        let names = self.section_content(self.sections.get(self.section_names)?)?;
+        let wanted = format!("{name}\0");
+        let section = self.sections.iter().find(|section| {
+            let from_name = names.get(section.sh_name.get(LE) as usize..);
+            from_name.is_some_and(|text| text.starts_with(wanted.as_bytes()))
+        })?;
+        Some(Section {
+            address: section.sh_addr.get(LE),
+            bytes: self.section_content(section)?,
+        })
+    }
+
+    fn section_content(&self, section: &SectionHeader64<LE>) -> Option<Vec<u8>> {
+        let size = section.sh_size.get(LE);
+        if size > MAX_SECTION_BYTES {
+            return None;
+        }
+        let mut bytes = vec![0; size as usize];
+        self.file
+            .read_exact_at(&mut bytes, section.sh_offset.get(LE))
+            .ok()?;
+        Some(bytes)
     }
 
     pub fn file(&self) -> &File {
@@ -142,7 +172,7 @@ impl Elf {
     /// A function's instructions. A symbol without a size gives enough for its first ones.
     pub fn code(&self, function: &Symbol) -> Option<Vec<u8>> {
         let size = if function.size == 0 {
-            32
+            UNSIZED_FUNCTION_BYTES
         } else {
             function.size.min(MAX_FUNCTION_BYTES)
         };
@@ -151,41 +181,37 @@ impl Elf {
 
     /// An exported function or variable, in its default version.
     pub fn export(&self, name: &str) -> Option<Symbol> {
-        self.search(true, &[name]).ok()?.pop()?.pop()
+        self.search(SymbolTable::Exported, &[name]).ok()?.pop()?.pop()
     }
 
     /// For each pattern, the functions that it matches: exported ones if there are any, else local ones.
     /// A pattern is a name, or a prefix and `*`.
     pub fn functions(&self, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
         // The ranks of a host have the same files, and libtorch's tables take a tenth of a second to search.
-        static KNOWN: Mutex<BTreeMap<String, Vec<Vec<Symbol>>>> = Mutex::new(BTreeMap::new());
+        static CACHE: Mutex<BTreeMap<String, Vec<Vec<Symbol>>>> = Mutex::new(BTreeMap::new());
         let file = self.file.metadata()?;
-        let key = format!(
-            "{:?} {patterns:?}",
-            (
-                file.dev(),
-                file.ino(),
-                file.len(),
-                file.ctime(),
-                file.ctime_nsec()
-            )
+        let file_version = (
+            file.dev(),
+            file.ino(),
+            file.len(),
+            file.ctime(),
+            file.ctime_nsec(),
         );
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(match known.entry(key) {
+        let key = format!("{file_version:?} {patterns:?}");
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match cache.entry(key) {
             Entry::Occupied(entry) => entry.get().clone(),
             Entry::Vacant(entry) => entry.insert(self.search_functions(patterns)?).clone(),
         })
     }
 
     fn search_functions(&self, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
-        let mut found = self.search(true, patterns)?;
+        let mut found = self.search(SymbolTable::Exported, patterns)?;
         let unmatched: Vec<usize> = (0..patterns.len())
             .filter(|&index| found[index].is_empty())
             .collect();
-        let local = self.search(
-            false,
-            &unmatched.iter().map(|&index| patterns[index]).collect::<Vec<_>>(),
-        )?;
+        let unmatched_patterns: Vec<&str> = unmatched.iter().map(|&index| patterns[index]).collect();
+        let local = self.search(SymbolTable::Full, &unmatched_patterns)?;
         for (index, symbols) in unmatched.into_iter().zip(local) {
             found[index] = symbols;
         }
@@ -200,64 +226,57 @@ impl Elf {
 
     /// Whether these bytes occur anywhere in the file.
     pub fn mentions(&self, text: &str) -> bool {
-        let (finder, mut is_found) = (Finder::new(text), false);
+        let finder = Finder::new(text);
+        let mut is_found = false;
         let size = self.file.metadata().map_or(0, |metadata| metadata.len());
         let scan = self.scan(0, size, |_, window| is_found |= finder.find(window).is_some());
         scan.is_ok() && is_found
     }
 
     /// Finds the names in the string table first, then the symbols that use them.
-    fn search(&self, exported: bool, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
+    fn search(&self, which: SymbolTable, patterns: &[&str]) -> Result<Vec<Vec<Symbol>>> {
         let mut found = vec![Vec::new(); patterns.len()];
         let section = |kind| {
             self.sections
                 .iter()
                 .find(|section| section.sh_type.get(LE) == kind)
         };
-        let table = section(if exported {
-            elf::SHT_DYNSYM
-        } else {
-            elf::SHT_SYMTAB
-        })
-        .filter(|_| !patterns.is_empty());
-        let Some((table, strings)) =
-            table.and_then(|it| Some((it, self.sections.get(it.sh_link.get(LE) as usize)?)))
-        else {
+        let (table, versions) = match which {
+            SymbolTable::Exported => (section(elf::SHT_DYNSYM), section(elf::SHT_GNU_VERSYM)),
+            SymbolTable::Full => (section(elf::SHT_SYMTAB), None),
+        };
+        let Some(table) = table.filter(|_| !patterns.is_empty()) else {
+            return Ok(found);
+        };
+        let Some(strings) = self.sections.get(table.sh_link.get(LE) as usize) else {
             return Ok(found);
         };
         let names = self.find_names(strings, patterns)?;
-        let versions = section(elf::SHT_GNU_VERSYM).filter(|_| exported);
-        let is_hidden = |index: u64| {
-            let entry = versions
-                .map(|it| read_array::<u16>(&self.file, it.sh_offset.get(LE).wrapping_add(2 * index), 1));
-            matches!(entry, Some(Ok(entry)) if entry[0] & 0x8000 != 0)
-        };
+        if names.is_empty() {
+            return Ok(found);
+        }
 
-        const ENTRY_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
-        let count = if names.is_empty() {
-            0
-        } else {
-            table.sh_size.get(LE).min(MAX_TABLE_BYTES) / ENTRY_BYTES
-        };
-        for first in (0..count).step_by((CHUNK_BYTES / ENTRY_BYTES) as usize) {
-            let offset = table.sh_offset.get(LE).wrapping_add(first * ENTRY_BYTES);
-            let entries: Vec<Sym64<LE>> =
-                read_array(&self.file, offset, (count - first).min(CHUNK_BYTES / ENTRY_BYTES))?;
+        let count = table.sh_size.get(LE).min(MAX_TABLE_BYTES) / SYMBOL_BYTES;
+        let per_chunk = CHUNK_BYTES / SYMBOL_BYTES;
+        for first in (0..count).step_by(per_chunk as usize) {
+            let offset = table.sh_offset.get(LE).wrapping_add(first * SYMBOL_BYTES);
+            let entries: Vec<Sym64<LE>> = read_array(&self.file, offset, (count - first).min(per_chunk))?;
             for (entry, index) in entries.iter().zip(first..) {
-                let Some((name, matched)) = names.get(&entry.st_name.get(LE).into()) else {
+                let Some(matched) = names.get(&entry.st_name.get(LE).into()) else {
                     continue;
                 };
-                if entry.st_shndx.get(LE) == elf::SHN_UNDEF || is_hidden(index) {
+                if entry.st_shndx.get(LE) == elf::SHN_UNDEF
+                    || versions.is_some_and(|versions| self.is_hidden(versions, index))
+                {
                     continue;
                 }
-                let (address, size) = (entry.st_value.get(LE), entry.st_size.get(LE));
                 let symbol = Symbol {
-                    name: name.clone(),
-                    address,
-                    size,
+                    name: matched.name.clone(),
+                    address: entry.st_value.get(LE),
+                    size: entry.st_size.get(LE),
                     is_function: entry.st_type() == elf::STT_FUNC,
                 };
-                for &pattern in matched {
+                for &pattern in &matched.patterns {
                     ensure!(
                         found[pattern].len() < MAX_CANDIDATES,
                         "too many symbols match {}",
@@ -270,13 +289,19 @@ impl Elf {
         Ok(found)
     }
 
-    /// Every place where a matching name could start, with the patterns that it matches.
+    /// Whether the exported symbol at `index` is an older version, kept for old programs.
+    fn is_hidden(&self, versions: &SectionHeader64<LE>, index: u64) -> bool {
+        let offset = versions.sh_offset.get(LE).wrapping_add(2 * index);
+        read_array::<u16>(&self.file, offset, 1).is_ok_and(|entry| entry[0] & HIDDEN_VERSION != 0)
+    }
+
+    /// The names that match a pattern, by their offset in the string table.
     /// Linkers store one name as the tail of another, so a name need not follow a NUL.
     fn find_names(
         &self,
         strings: &SectionHeader64<LE>,
         patterns: &[&str],
-    ) -> Result<BTreeMap<u64, (String, Vec<usize>)>> {
+    ) -> Result<BTreeMap<u64, MatchedName>> {
         let needle = |pattern: &&str| {
             pattern
                 .strip_suffix('*')
@@ -286,30 +311,28 @@ impl Elf {
             .iter()
             .map(|pattern| Finder::new(&needle(pattern)).into_owned())
             .collect();
-        let mut names: BTreeMap<u64, (String, Vec<usize>)> = BTreeMap::new();
-        self.scan(
-            strings.sh_offset.get(LE),
-            strings.sh_size.get(LE),
-            |base, window| {
-                for (pattern, finder) in finders.iter().enumerate() {
-                    for at in finder
-                        .find_iter(window)
-                        .take_while(|at| (*at as u64) < CHUNK_BYTES)
+        let mut names = BTreeMap::new();
+        let search_window = |base: u64, window: &[u8]| {
+            for (pattern, finder) in finders.iter().enumerate() {
+                // A name that starts in the overlap is found again in the next window.
+                for start in finder
+                    .find_iter(window)
+                    .take_while(|start| (*start as u64) < CHUNK_BYTES)
+                {
+                    if let Some(length) = memchr::memchr(0, &window[start..])
+                        && length < MAX_NAME_BYTES
+                        && names.len() <= MAX_CANDIDATES
                     {
-                        let length =
-                            memchr::memchr(0, &window[at..]).filter(|length| *length < MAX_NAME_BYTES);
-                        if let Some(length) = length.filter(|_| names.len() <= MAX_CANDIDATES) {
-                            let name = String::from_utf8_lossy(&window[at..at + length]).into_owned();
-                            names
-                                .entry(base + at as u64)
-                                .or_insert((name, Vec::new()))
-                                .1
-                                .push(pattern);
-                        }
+                        let matched = names.entry(base + start as u64).or_insert_with(|| MatchedName {
+                            name: String::from_utf8_lossy(&window[start..start + length]).into_owned(),
+                            patterns: Vec::new(),
+                        });
+                        matched.patterns.push(pattern);
                     }
                 }
-            },
-        )?;
+            }
+        };
+        self.scan(strings.sh_offset.get(LE), strings.sh_size.get(LE), search_window)?;
         ensure!(names.len() <= MAX_CANDIDATES, "too many symbols match");
         Ok(names)
     }
@@ -327,7 +350,7 @@ impl Elf {
 }
 
 fn read_array<T: Pod>(file: &File, offset: u64, count: u64) -> Result<Vec<T>> {
-    // Words, so that the bytes are aligned for any ELF structure.
+    // The buffer is made of words, so that it is aligned for any ELF structure.
     let bytes = count as usize * size_of::<T>();
     let mut words = vec![0u64; bytes.div_ceil(8)];
     let buffer = &mut object::bytes_of_slice_mut(&mut words)[..bytes];
@@ -345,7 +368,7 @@ mod tests {
 
     use super::*;
 
-    /// A small library that is always at hand.
+    /// A small library that every build has.
     const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
     fn read(bytes: &[u8]) -> Result<Elf> {

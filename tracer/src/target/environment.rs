@@ -8,22 +8,20 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 
-use super::{Maps, Process};
+use super::maps::Maps;
+use super::process::Process;
 
 const MAX_VARIABLES: u64 = 4096;
 const MAX_ENTRY_BYTES: usize = 4096;
+const MAX_INITIAL_BYTES: u64 = 4 << 20;
 
+/// The environment variables of another process.
 #[derive(Clone, Debug, Default)]
 pub struct Environment(HashMap<String, String>);
 
 impl Environment {
     pub fn read(process: &Process, maps: &Maps) -> Self {
-        let entries = read_live(process, maps).unwrap_or_else(|| {
-            let mut bytes = Vec::new();
-            let _ = File::open(process.path("environ"))
-                .and_then(|file| file.take(4 << 20).read_to_end(&mut bytes));
-            bytes.split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
-        });
+        let entries = read_live(process, maps).unwrap_or_else(|| read_initial(process));
         Self::parse(&entries)
     }
 
@@ -38,6 +36,7 @@ impl Environment {
             .collect()
     }
 
+    /// An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0
             .get(name)
@@ -63,8 +62,18 @@ impl FromIterator<(String, String)> for Environment {
     }
 }
 
+/// The `NAME=VALUE` entries that the process started with.
+fn read_initial(process: &Process) -> Vec<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Ok(file) = File::open(process.path("environ")) {
+        let _ = file.take(MAX_INITIAL_BYTES).read_to_end(&mut bytes);
+    }
+    bytes.split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
+}
+
+/// The `NAME=VALUE` entries in the C library's list, `__environ`.
 fn read_live(process: &Process, maps: &Maps) -> Option<Vec<Vec<u8>>> {
-    // A program that uses the variable has its own copy, which then is the one in force.
+    // A program that refers to `__environ` has its own copy of it, and the C library then uses that copy.
     let holders = [maps.program(process), maps.find("libc.so"), maps.find("libc-2*")];
     let variable = holders
         .into_iter()
@@ -79,7 +88,8 @@ fn read_live(process: &Process, maps: &Maps) -> Option<Vec<Vec<u8>>> {
             .ok()
             .map(|()| u64::from_ne_bytes(bytes))
     };
-    let (list, mut entries) = (word(variable)?, Vec::new());
+    let list = word(variable)?;
+    let mut entries = Vec::new();
     for index in 0..MAX_VARIABLES {
         let entry = word(list.checked_add(8 * index)?)?;
         if entry == 0 {

@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use tracer_analysis::model::Rank;
 
 use super::cann::Install;
-use super::{Environment, Maps, Process, rank_table};
+use super::environment::Environment;
+use super::maps::Maps;
+use super::process::Process;
+use super::rank_table;
 
-/// In order of trust: a framework's launcher knows better than the scheduler that started the launcher.
+/// The variables that hold a rank, the most trusted first. A framework's launcher sets the first
+/// [`LAUNCHER_RANK_VARIABLES`], and it knows better than the scheduler that started it.
 pub(super) const RANK_VARIABLES: [&str; 7] = [
     "RANK",
     "RANK_ID",
@@ -18,6 +23,7 @@ pub(super) const RANK_VARIABLES: [&str; 7] = [
     "PMI_RANK",
     "SLURM_PROCID",
 ];
+const LAUNCHER_RANK_VARIABLES: usize = 3;
 pub(super) const SIZE_VARIABLES: [&str; 5] = [
     "WORLD_SIZE",
     "RANK_SIZE",
@@ -26,15 +32,18 @@ pub(super) const SIZE_VARIABLES: [&str; 5] = [
     "PMI_SIZE",
 ];
 pub(super) const DEVICE_VARIABLES: [&str; 3] = ["LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID"];
+const MAX_VERSION_CHARS: usize = 64;
 
-/// The Python package, and a library of its own.
+/// Each framework's Python package, with the libraries that show that it is loaded.
 const FRAMEWORKS: [(&str, &[&str]); 3] = [
     ("torch", &["libtorch_cpu.so"]),
     ("torch_npu", &["libtorch_npu.so"]),
     ("mindspore", &["libmindspore_core.so", "libmindspore_frontend.so"]),
 ];
 
-/// The device here is the one that the job was told to use. MSPTI's records, where there are any, know better.
+/// Reads a process's rank, device and versions.
+///
+/// The device is the one that the job was told to use. MSPTI's records, where there are any, are more reliable.
 pub fn identify(
     process: &Process,
     maps: &Maps,
@@ -74,6 +83,7 @@ pub fn identify(
     }
 }
 
+/// The kernel's id of this boot. It tells two hosts with one name apart.
 pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .unwrap_or_default()
@@ -87,30 +97,35 @@ pub fn host_name() -> String {
         .unwrap_or_default()
 }
 
+/// The rank that the variables give.
+///
 /// A scheduler's number is that of a task, which is a rank only if the task has not started ranks of its own.
 pub(super) fn named_rank(environment: &Environment) -> Option<u32> {
-    let (by_launcher, by_scheduler) = RANK_VARIABLES.split_at(3);
+    let (by_launcher, by_scheduler) = RANK_VARIABLES.split_at(LAUNCHER_RANK_VARIABLES);
     let tasks = environment.number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"]);
-    let is_task = tasks
+    let is_one_rank_per_task = tasks
         .zip(world_size(environment))
         .is_none_or(|(tasks, ranks)| tasks == ranks);
-    let on_one_host = || {
-        let [local, all] = ["LOCAL_WORLD_SIZE", "WORLD_SIZE"].map(|name| environment.number(&[name]));
-        environment
-            .number(&["LOCAL_RANK"])
-            .filter(|_| all.is_some() && local == all)
-    };
     environment
         .number(by_launcher)
-        .or(environment.number(by_scheduler).filter(|_| is_task))
-        .or_else(on_one_host)
+        .or(environment.number(by_scheduler).filter(|_| is_one_rank_per_task))
+        .or_else(|| single_host_rank(environment))
+}
+
+/// In a job that has only one host, the local rank is the rank.
+fn single_host_rank(environment: &Environment) -> Option<u32> {
+    let local_size = environment.number(&["LOCAL_WORLD_SIZE"])?;
+    let world_size = environment.number(&["WORLD_SIZE"])?;
+    environment
+        .number(&["LOCAL_RANK"])
+        .filter(|_| local_size == world_size)
 }
 
 pub fn world_size(environment: &Environment) -> Option<u32> {
     environment.number(&SIZE_VARIABLES)
 }
 
-/// Two processes of a family are different ranks only if they differ in these.
+/// The values of the rank and device variables. A parent and its child are different ranks only if these differ.
 pub(super) fn rank_variables(environment: &Environment) -> Vec<Option<u32>> {
     RANK_VARIABLES
         .iter()
@@ -136,6 +151,7 @@ pub(super) fn opened_devices(process: &Process) -> impl Iterator<Item = u32> {
     targets.filter_map(|target| target.to_str()?.strip_prefix("/dev/davinci")?.parse().ok())
 }
 
+/// The device that the process has open, if there is exactly one.
 fn opened_device(process: &Process) -> Option<u32> {
     let mut numbers = opened_devices(process);
     let first = numbers.next()?;
@@ -143,12 +159,7 @@ fn opened_device(process: &Process) -> Option<u32> {
 }
 
 /// A wheel keeps its libraries in `PACKAGE/lib`. Conda keeps them elsewhere, but not the package's extension module.
-fn package_version(
-    process: &Process,
-    maps: &Maps,
-    package: &str,
-    library: &std::path::Path,
-) -> Option<String> {
+fn package_version(process: &Process, maps: &Maps, package: &str, library: &Path) -> Option<String> {
     let paths = std::iter::once(library).chain(maps.files.iter().map(|file| &*file.path));
     let mut directories = paths
         .flat_map(|path| path.ancestors())
@@ -158,7 +169,14 @@ fn package_version(
         .lines()
         .find(|line| line.starts_with("__version__"))?
         .split_once('=')?;
-    Some(value.trim().trim_matches(['\'', '"']).chars().take(64).collect())
+    Some(
+        value
+            .trim()
+            .trim_matches(['\'', '"'])
+            .chars()
+            .take(MAX_VERSION_CHARS)
+            .collect(),
+    )
 }
 
 #[cfg(test)]
@@ -177,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn a_task_that_has_started_several_ranks_lends_them_no_number() {
+    fn a_schedulers_task_number_is_no_rank_if_the_task_has_several_ranks() {
         let task = [("SLURM_PROCID", "1"), ("SLURM_NTASKS", "2")];
         let rank_with = |more: &[(&str, &str)]| named_rank(&environment(&[&task, more].concat()));
         assert_eq!(rank_with(&[("WORLD_SIZE", "2")]), Some(1));

@@ -1,36 +1,13 @@
 //! Sorts trainers into jobs, so that two are never taken for one.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 
-use serde::{Deserialize, Serialize};
 use tracer_analysis::model::RangeSet;
 
-use super::{Environment, Process, Trainer, identity, rank_table};
+pub use super::job_key::JobKey;
+use super::trainer::Trainer;
 
-const ADDRESS_VARIABLES: [&str; 2] = ["MASTER_ADDR", "MS_SCHED_HOST"];
-const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "MS_SCHED_PORT"];
-/// Ranks that meet at no address are of one job if they agree in these.
-const LAUNCH_VARIABLES: [&str; 4] = [
-    "PMIX_NAMESPACE",
-    "OMPI_MCA_ess_base_jobid",
-    "PMI_JOBID",
-    "SLURM_STEP_ID",
-];
-
-/// What the ranks of one job have in common.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct JobKey {
-    /// For people. Two jobs can have the same.
-    name: String,
-    /// The same on every host.
-    traits: Vec<String>,
-    /// Where the ranks meet, if that means the same on every host.
-    address: Option<String>,
-    /// Otherwise, what tells the job from others on its own host.
-    place: Option<u64>,
-}
-
+/// The trainers that were found of one training job.
 pub struct Job {
     /// Unique among the jobs that were sorted together.
     pub name: String,
@@ -47,135 +24,95 @@ impl Job {
     }
 }
 
-impl JobKey {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(super) fn of(process: &Process, environment: &Environment, process_group: i32) -> Self {
-        let network = process
-            .path("ns/net")
-            .metadata()
-            .map_or(0, |metadata| metadata.ino());
-        Self::from_variables(environment, network, process_group.unsigned_abs().into())
-    }
-
-    pub(super) fn from_variables(environment: &Environment, network: u64, process_group: u64) -> Self {
-        let first = |names: &[&str]| names.iter().find_map(|name| environment.get(name));
-        let slurm = environment.get("SLURM_JOB_ID");
-        let size = identity::world_size(environment).map(|size| size.to_string());
-        let traits = |own: &[Option<&str>]| {
-            own.iter()
-                .chain([&slurm, &size.as_deref()])
-                .map(|it| it.unwrap_or_default().into())
-                .collect()
-        };
-        if let Some((address, port)) = first(&ADDRESS_VARIABLES).zip(first(&PORT_VARIABLES)) {
-            let is_local = address.starts_with("127.") || ["localhost", "::1", "0.0.0.0"].contains(&address);
-            return Self {
-                name: format!("{address}:{port}"),
-                traits: traits(&[Some(port), environment.get("TORCHELASTIC_RUN_ID")]),
-                address: (!is_local).then(|| address.into()),
-                place: is_local.then_some(network),
-            };
-        }
-        let (launch, table) = (first(&LAUNCH_VARIABLES), first(&rank_table::VARIABLES));
-        let name = match (slurm, launch, table) {
-            (Some(id), ..) => format!("slurm-{id}"),
-            (_, Some(launch), _) => format!("mpi-{launch}"),
-            (.., Some(table)) => table.into(),
-            _ => format!("group-{process_group}"),
-        };
-        let is_shared = slurm.or(launch).or(table).is_some();
-        let address = is_shared.then(|| name.clone());
-        Self {
-            name,
-            traits: traits(&[launch, table]),
-            address,
-            place: (!is_shared).then_some(process_group),
-        }
-    }
-}
-
 fn is_on_same_host(a: &Trainer, b: &Trainer) -> bool {
     (&a.rank.host, &a.rank.boot_id) == (&b.rank.host, &b.rank.boot_id)
 }
 
+/// The ranks that the trainers were given, leaving out inferred ones.
 fn named_ranks(trainers: &[Trainer]) -> impl Iterator<Item = u32> {
     trainers
         .iter()
-        .filter(|it| !it.rank.is_rank_inferred)
-        .map(|it| it.rank.rank)
+        .filter(|trainer| !trainer.rank.is_rank_inferred)
+        .map(|trainer| trainer.rank.rank)
 }
 
-/// A job has each rank once. The host at which its ranks meet may call itself `localhost`.
+/// A job has each rank once. On the master's own host, the master address may be `localhost`.
 fn are_one_job(known: &[Trainer], new: &[Trainer]) -> bool {
-    let (theirs, ours) = (&known[0].job, &new[0].job);
+    let first_new = &new[0];
     let ranks: BTreeSet<u32> = named_ranks(known).collect();
     let addresses: BTreeSet<_> = known
         .iter()
         .chain(new)
-        .filter_map(|it| it.job.address.as_ref())
+        .filter_map(|trainer| trainer.job.address.as_ref())
         .collect();
-    let meet = match known.iter().find(|it| is_on_same_host(it, &new[0])) {
-        Some(neighbour) => neighbour.job == *ours,
-        None => {
-            addresses.len() == 1
-                || (addresses.is_empty() && !ranks.is_empty() && !new[0].rank.is_rank_inferred)
-        }
+    let has_same_master = match known.iter().find(|trainer| is_on_same_host(trainer, first_new)) {
+        Some(neighbour) => neighbour.job == first_new.job,
+        None if addresses.is_empty() => !ranks.is_empty() && !first_new.rank.is_rank_inferred,
+        None => addresses.len() == 1,
     };
-    theirs.traits == ours.traits && meet && named_ranks(new).all(|rank| !ranks.contains(&rank))
+    known[0].job.attributes == first_new.job.attributes
+        && has_same_master
+        && named_ranks(new).all(|rank| !ranks.contains(&rank))
 }
 
-pub fn sort_into_jobs(mut trainers: Vec<Trainer>) -> Vec<Job> {
-    // Siblings first, so that two runs with the same settings do not trade ranks.
+/// Groups the trainers of one job that have one parent.
+fn group_siblings(mut trainers: Vec<Trainer>) -> Vec<Vec<Trainer>> {
     trainers.sort_by(|a, b| (&a.rank.host, a.parent, a.rank.pid).cmp(&(&b.rank.host, b.parent, b.rank.pid)));
     let mut families: Vec<Vec<Trainer>> = Vec::new();
     for trainer in trainers {
-        let is_kin = |family: &&mut Vec<Trainer>| {
+        let is_sibling = |family: &&mut Vec<Trainer>| {
             is_on_same_host(&family[0], &trainer)
                 && family[0].parent == trainer.parent
                 && are_one_job(family, std::slice::from_ref(&trainer))
         };
-        match families.iter_mut().find(is_kin) {
+        match families.iter_mut().find(is_sibling) {
             Some(family) => family.push(trainer),
             None => families.push(vec![trainer]),
         }
     }
+    families
+}
+
+/// Sorts trainers, from any number of hosts, into jobs.
+pub fn sort_into_jobs(trainers: Vec<Trainer>) -> Vec<Job> {
+    // Siblings are kept together, so that two runs with the same settings do not exchange ranks.
+    let mut families = group_siblings(trainers);
+    families.sort_by_key(|family| family[0].job.address.is_none());
 
     let mut jobs: Vec<Job> = Vec::new();
-    families.sort_by_key(|family| family[0].job.address.is_none());
     for family in families {
         if let Some(job) = jobs.iter_mut().find(|job| are_one_job(&job.trainers, &family)) {
             job.trainers.extend(family);
             continue;
         }
-        let name = &family[0].job.name;
-        let namesakes = jobs
+        let name = family[0].job.name();
+        let same_name_count = jobs
             .iter()
-            .filter(|job| job.trainers[0].job.name == *name)
+            .filter(|job| job.trainers[0].job.name() == name)
             .count();
-        let name = if namesakes == 0 {
-            name.clone()
+        let name = if same_name_count == 0 {
+            name.to_owned()
         } else {
-            format!("{name}~{}", namesakes + 1)
+            format!("{name}~{}", same_name_count + 1)
         };
         jobs.push(Job {
             name,
             trainers: family,
         });
     }
-    jobs.iter_mut()
-        .for_each(|job| job.trainers.sort_by_key(|trainer| trainer.rank.rank));
+    for job in &mut jobs {
+        job.trainers.sort_by_key(|trainer| trainer.rank.rank);
+    }
     jobs
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use tracer_analysis::model::Rank;
 
-    /// Each is `HOST PARENT RANK`, and then its variables. The result has each job's places in the list.
+    use super::*;
+
+    /// Each process is `HOST PARENT RANK`, and then its variables. Returns the indices of each job's processes.
     fn jobs(processes: &[&str]) -> Vec<Vec<u32>> {
         let trainer = |(text, pid): (&&str, u32)| {
             let words: Vec<&str> = text.split(' ').collect();
@@ -183,13 +120,13 @@ mod tests {
             let environment = variables
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect();
-            let (parent, rank) = (words[1].parse().unwrap(), words[2].parse().ok());
-            let (host, is_rank_inferred) = (words[0].into(), rank.is_none());
+            let parent = words[1].parse().unwrap();
+            let rank = words[2].parse().ok();
             Trainer {
                 rank: Rank {
                     rank: rank.unwrap_or(0),
-                    is_rank_inferred,
-                    host,
+                    is_rank_inferred: rank.is_none(),
+                    host: words[0].into(),
                     pid,
                     ..Rank::default()
                 },
@@ -205,7 +142,7 @@ mod tests {
         };
         let jobs = sort_into_jobs(processes.iter().zip(0..).map(trainer).collect());
         jobs.iter()
-            .map(|job| job.trainers.iter().map(|it| it.rank.pid).collect())
+            .map(|job| job.trainers.iter().map(|trainer| trainer.rank.pid).collect())
             .collect()
     }
 
@@ -224,7 +161,8 @@ mod tests {
 
     #[test]
     fn two_runs_with_the_same_settings_keep_their_own_ranks() {
-        let ranks = ["a 1 0", "a 2 1", "a 1 1", "a 2 0"].map(|it| format!("{it} RANK_TABLE_FILE=t.json"));
+        let ranks =
+            ["a 1 0", "a 2 1", "a 1 1", "a 2 0"].map(|start| format!("{start} RANK_TABLE_FILE=t.json"));
         assert_eq!(jobs(&ranks.each_ref().map(String::as_str)), [[0, 2], [3, 1]]);
     }
 

@@ -9,18 +9,26 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Process;
 use super::elf::Elf;
-use super::process::open_regular;
+use super::process::{Process, open_regular};
 
+/// What identifies a file on this host, whatever its path is.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct FileId {
+    pub device_major: u64,
+    pub device_minor: u64,
+    /// Zero for a mapping that has no file.
+    pub inode: u64,
+}
+
+/// One range of a process's address space: a line of `/proc/PID/maps`.
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub start: u64,
     pub end: u64,
     pub offset: u64,
     pub is_executable: bool,
-    /// The device's two numbers, and the inode.
-    identity: ([u64; 2], u64),
+    identity: FileId,
     /// A path, a name in brackets, or empty.
     pub path: PathBuf,
 }
@@ -28,16 +36,19 @@ pub struct Mapping {
 /// A program or library with code in the process.
 #[derive(Clone, Debug)]
 pub struct MappedFile {
-    /// As the process knew it. The file may since have been deleted or replaced.
+    /// The path as the process knew it. The file may since have been deleted or replaced.
     pub path: PathBuf,
-    /// The very file that is mapped, whatever has happened to its path.
+    /// A path that opens the mapped file itself, even if it has been deleted or replaced.
     pub handle: PathBuf,
     pub mappings: Vec<Mapping>,
 }
 
+/// A process's address space at one moment.
 #[derive(Debug, Default)]
 pub struct Maps {
+    /// In order of address.
     pub mappings: Vec<Mapping>,
+    /// The files that have an executable mapping.
     pub files: Vec<MappedFile>,
 }
 
@@ -56,7 +67,8 @@ impl Maps {
             .filter_map(|line| parse(line, root.as_deref()))
             .collect();
 
-        let (mut files, mut may_follow): (Vec<MappedFile>, _) = (Vec::new(), None);
+        let mut files: Vec<MappedFile> = Vec::new();
+        let mut may_follow = None;
         for code in mappings
             .iter()
             .filter(|mapping| mapping.is_executable && mapping.is_file())
@@ -85,15 +97,15 @@ impl Maps {
     }
 
     pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
-        let place = self.mappings.partition_point(|mapping| mapping.end <= address);
+        let index = self.mappings.partition_point(|mapping| mapping.end <= address);
         self.mappings
-            .get(place)
+            .get(index)
             .filter(|mapping| mapping.start <= address)
     }
 
     /// The file whose code is at an address, and the offset in it.
     pub fn code_at(&self, address: u64) -> Option<(&MappedFile, u64)> {
-        let code = self.mapping_at(address).filter(|it| it.is_executable)?;
+        let code = self.mapping_at(address).filter(|mapping| mapping.is_executable)?;
         let file = self.files.iter().find(|file| file.identity() == code.identity)?;
         Some((file, address - code.start + code.offset))
     }
@@ -102,14 +114,14 @@ impl Maps {
     pub fn program(&self, process: &Process) -> Option<&MappedFile> {
         let inode = process.path("exe").metadata().ok()?.ino();
         let name = fs::read_link(process.path("exe")).ok()?;
-        let by_inode = self.files.iter().find(|file| file.identity().1 == inode);
+        let by_inode = self.files.iter().find(|file| file.identity().inode == inode);
         by_inode.or_else(|| self.find(name.file_name()?.to_str()?))
     }
 }
 
 impl Mapping {
     pub fn is_file(&self) -> bool {
-        self.identity.1 != 0
+        self.identity.inode != 0
     }
 
     pub fn file_name(&self) -> &str {
@@ -135,8 +147,7 @@ impl MappedFile {
         }
     }
 
-    /// The device's two numbers, and the inode.
-    pub fn identity(&self) -> ([u64; 2], u64) {
+    pub fn identity(&self) -> FileId {
         self.mappings[0].identity
     }
 
@@ -173,7 +184,11 @@ impl MappedFile {
     }
 }
 
-/// Following `map_files` takes CAP_SYS_ADMIN. Without it the path will do, as long as it leads to the mapped inode.
+/// A path by which the mapped file can be opened.
+///
+/// Following `map_files` takes CAP_SYS_ADMIN. Without it the file's own path is used, if that leads to the mapped
+/// inode.
+/// `may_follow` remembers whether we have that right, so that it is tested once.
 fn handle_of(process: &Process, code: &Mapping, may_follow: &mut Option<bool>) -> PathBuf {
     let exact = process.path(&format!("map_files/{:x}-{:x}", code.start, code.end));
     let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
@@ -182,14 +197,21 @@ fn handle_of(process: &Process, code: &Mapping, may_follow: &mut Option<bool>) -
     }
     let by_path = process.resolve(&code.path).map(|path| process.in_root(&path));
     by_path
-        .filter(|path| path.metadata().is_ok_and(|file| file.ino() == code.identity.1))
+        .filter(|path| {
+            path.metadata()
+                .is_ok_and(|file| file.ino() == code.identity.inode)
+        })
         .unwrap_or(exact)
 }
 
 fn parse(line: &[u8], root: Option<&Path>) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut word = || str::from_utf8(fields.next()?).ok();
-    let (range, permissions, offset, device, inode) = (word()?, word()?, word()?, word()?, word()?);
+    let range = word()?;
+    let permissions = word()?;
+    let offset = word()?;
+    let device = word()?;
+    let inode = word()?;
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-')?;
     let (major, minor) = device.split_once(':')?;
@@ -202,7 +224,11 @@ fn parse(line: &[u8], root: Option<&Path>) -> Option<Mapping> {
         end: hex(end)?,
         offset: hex(offset)?,
         is_executable: permissions.contains('x'),
-        identity: ([hex(major)?, hex(minor)?], inode.parse().ok()?),
+        identity: FileId {
+            device_major: hex(major)?,
+            device_minor: hex(minor)?,
+            inode: inode.parse().ok()?,
+        },
         path: root
             .and_then(|root| path.strip_prefix(root).ok())
             .map_or_else(|| path.into(), |inner| Path::new("/").join(inner)),

@@ -1,19 +1,23 @@
-//! Who the job is and what it has mapped. Nothing here touches it, and nothing that it says is trusted.
+//! Finds trainers and reads their processes. Nothing here changes a job, and nothing that is read from one is trusted.
 
 pub mod cann;
 pub mod discovery;
 pub mod elf;
 mod environment;
 pub mod identity;
+mod job_key;
 pub mod jobs;
 mod maps;
 mod memory;
 mod pod_rank;
 mod process;
 mod rank_table;
+mod trainer;
+mod trainer_hints;
 
-pub use self::discovery::{Scope, Trainer};
+pub use self::discovery::Scope;
 pub use self::environment::Environment;
-pub use self::maps::{MappedFile, Mapping, Maps};
+pub use self::maps::{FileId, MappedFile, Mapping, Maps};
 pub use self::memory::{Bytes, Memory};
 pub use self::process::{Process, Status};
+pub use self::trainer::Trainer;

@@ -3,13 +3,15 @@
 //! torchrun gives each trainer its own. `torch.multiprocessing.spawn` and the like pass the rank as an argument, and
 //! leave what the cluster's operator or scheduler has set.
 
-use super::discovery::{has_device_threads, may_train};
+use super::environment::Environment;
 use super::identity::{self, DEVICE_VARIABLES, RANK_VARIABLES, SIZE_VARIABLES};
-use super::jobs::JobKey;
-use super::{Environment, Maps, Process};
+use super::job_key::JobKey;
+use super::maps::Maps;
+use super::process::Process;
+use super::trainer_hints::{has_device_threads, may_train};
 use crate::os::ProcessTree;
 
-/// The variables that say nothing of this trainer itself.
+/// The variables that describe the trainer's pod or task, and not the trainer itself.
 pub fn foreign_variables(
     tree: &ProcessTree,
     process: &Process,
@@ -18,12 +20,15 @@ pub fn foreign_variables(
     let Some(rank) = identity::named_rank(environment) else {
         return Vec::new();
     };
+    // The highest ancestor from which the rank was inherited without a change, with its variables.
     let mut origin = None;
     let mut replaces_another = false;
     for ancestor in tree.ancestors(process.pid()) {
-        let Some((_, theirs)) = read(ancestor) else { break };
-        match identity::named_rank(&theirs) {
-            Some(other) if other == rank => origin = Some((ancestor, theirs)),
+        let Some((_, their_variables)) = open_with_environment(ancestor) else {
+            break;
+        };
+        match identity::named_rank(&their_variables) {
+            Some(other) if other == rank => origin = Some((ancestor, their_variables)),
             other => {
                 replaces_another = other.is_some();
                 break;
@@ -31,7 +36,7 @@ pub fn foreign_variables(
         }
     }
 
-    // The Ascend operator lists the pod's chips there, and counts those of all pods as the size.
+    // The Ascend operator lists the pod's chips in LOCAL_RANK, and counts those of all pods as the size.
     let has_many_chips = environment
         .get("LOCAL_RANK")
         .is_some_and(|list| list.contains(','));
@@ -49,7 +54,7 @@ pub fn foreign_variables(
         .collect()
 }
 
-/// Whether another trainer of its job has the same rank from `origin`.
+/// Whether another trainer of the same job has inherited the same rank from `origin`.
 fn has_peer(tree: &ProcessTree, origin: u32, process: &Process, environment: &Environment) -> bool {
     let pid = process.pid();
     let parent = tree.ancestors(pid).next();
@@ -57,7 +62,7 @@ fn has_peer(tree: &ProcessTree, origin: u32, process: &Process, environment: &En
         Some(JobKey::of(process, environment, tree.stat(process.pid())?.pgrp))
     };
     let has_device = |pid| Process::open(pid).is_ok_and(|process| has_device_threads(&process));
-    // Under `run`, ranks are met before they have opened their devices.
+    // Under `run`, ranks are found before they have opened their devices.
     let is_starting = !has_device_threads(process) && parent.is_some_and(may_train);
 
     let family = tree
@@ -69,14 +74,14 @@ fn has_peer(tree: &ProcessTree, origin: u32, process: &Process, environment: &En
         if !(has_device(other) || (is_starting && is_sibling && may_train(other))) {
             continue;
         }
-        let Some((peer, theirs)) = read(other) else {
+        let Some((peer, their_variables)) = open_with_environment(other) else {
             continue;
         };
         let is_helper = (tree.is_under(other, pid) || tree.is_under(pid, other))
-            && identity::rank_variables(&theirs) == identity::rank_variables(environment);
+            && identity::rank_variables(&their_variables) == identity::rank_variables(environment);
         if !is_helper
-            && identity::named_rank(&theirs) == identity::named_rank(environment)
-            && job_of(&peer, &theirs) == job_of(process, environment)
+            && identity::named_rank(&their_variables) == identity::named_rank(environment)
+            && job_of(&peer, &their_variables) == job_of(process, environment)
         {
             return true;
         }
@@ -84,7 +89,7 @@ fn has_peer(tree: &ProcessTree, origin: u32, process: &Process, environment: &En
     false
 }
 
-fn read(pid: u32) -> Option<(Process, Environment)> {
+fn open_with_environment(pid: u32) -> Option<(Process, Environment)> {
     let process = Process::open(pid).ok()?;
     let environment = Environment::read(&process, &Maps::read(&process).ok()?);
     Some((process, environment))

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -12,6 +13,11 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 use tracer_analysis::model::Diagnostic;
 
+/// The kernel's own limit on the symbolic links in one path.
+const MAX_LINKS: u32 = 40;
+const MAX_TEXT_BYTES: u64 = 64 << 10;
+
+/// A process on this host, which was running when it was opened.
 #[derive(Clone, Debug)]
 pub struct Process {
     pid: u32,
@@ -111,7 +117,7 @@ impl Process {
         start_time_if_alive(self.pid) == Some(self.start_time)
     }
 
-    /// Of all its threads, in nanoseconds.
+    /// The CPU time of all its threads, in nanoseconds.
     pub fn cpu_time(&self) -> Option<i64> {
         let time = ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid as i32))
             .and_then(ClockId::now)
@@ -127,7 +133,7 @@ impl Process {
             .collect()
     }
 
-    /// A file of one thread's.
+    /// The text of `/proc/PID/task/TID/NAME`.
     pub fn thread_text(&self, tid: u32, name: &str) -> Option<String> {
         let bytes = fs::read(self.path(&format!("task/{tid}/{name}"))).ok()?;
         Some(String::from_utf8_lossy(&bytes).trim_end().into())
@@ -154,7 +160,10 @@ impl Process {
                 .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
             named.rev().map(|part| part.as_os_str().into()).collect()
         };
-        let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), parts(path), 0);
+        let mut resolved = PathBuf::from("/");
+        // The parts that are still to be followed, with the next one last.
+        let mut rest = parts(path);
+        let mut links = 0;
         while let Some(part) = rest.pop() {
             if part == ".." {
                 resolved.pop();
@@ -162,7 +171,7 @@ impl Process {
             }
             resolved.push(part);
             match fs::read_link(self.in_root(&resolved)) {
-                Ok(_) if links == 40 => return None,
+                Ok(_) if links == MAX_LINKS => return None,
                 Ok(target) => {
                     links += 1;
                     resolved.pop();
@@ -171,6 +180,7 @@ impl Process {
                     }
                     rest.extend(parts(&target));
                 }
+                // This part exists, and is not a link.
                 Err(error) if error.kind() == ErrorKind::InvalidInput => {}
                 Err(_) => return None,
             }
@@ -187,12 +197,13 @@ impl Process {
     pub fn read_text(&self, path: &Path) -> Option<String> {
         let mut bytes = Vec::new();
         self.open_file(path)?
-            .take(64 << 10)
+            .take(MAX_TEXT_BYTES)
             .read_to_end(&mut bytes)
             .ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// The path by which we reach what the process calls `path`.
     pub(super) fn in_root(&self, path: &Path) -> PathBuf {
         self.path("root").join(path.strip_prefix("/").unwrap_or(path))
     }
@@ -200,9 +211,6 @@ impl Process {
 
 /// Opens for reading only what is a regular file: opening a device or a pipe of the job's could act or block.
 pub(super) fn open_regular(path: &Path) -> io::Result<File> {
-    use std::os::fd::AsRawFd;
-    use std::os::unix::fs::OpenOptionsExt;
-
     let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
     if !handle.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));

@@ -2,44 +2,42 @@
 
 use std::fs;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Environment, Process};
+use super::environment::Environment;
+use super::process::Process;
 
+/// The variables that name a rank table.
 pub const VARIABLES: [&str; 2] = ["RANK_TABLE_FILE", "MINDSPORE_HCCL_CONFIG_PATH"];
 const MAX_BYTES: u64 = 32 << 20;
 
-/// `None` if the process has no table.
+/// The rank that the process's rank table gives to its device. Returns `None` if the process has no table.
 pub fn rank_of(process: &Process, environment: &Environment, device: Option<u32>) -> Result<Option<u32>> {
     let Some(name) = VARIABLES.iter().find_map(|variable| environment.get(variable)) else {
         return Ok(None);
     };
     let path = fs::read_link(process.path("cwd")).unwrap_or_default().join(name);
-    let read = || {
-        let mut bytes = Vec::new();
-        process
-            .open_file(&path)
-            .context("there is no such file")?
-            .take(MAX_BYTES + 1)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "it is larger than {} MiB",
-            MAX_BYTES >> 20
-        );
-        let table = parse(&bytes)?;
-        let routes = fs::read_to_string(process.path("net/fib_trie")).unwrap_or_default();
-        look_up(
-            &table,
-            &own_addresses(&routes),
-            device.context("the process's device is not known")?,
-        )
-    };
-    read()
-        .map(Some)
-        .with_context(|| format!("the rank table {} gives no rank", path.display()))
+    let rank = read_rank(process, &path, device)
+        .with_context(|| format!("the rank table {} gives no rank", path.display()))?;
+    Ok(Some(rank))
+}
+
+fn read_rank(process: &Process, path: &Path, device: Option<u32>) -> Result<u32> {
+    let file = process.open_file(path).context("there is no such file")?;
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "it is larger than {} MiB",
+        MAX_BYTES >> 20
+    );
+    let table = parse(&bytes)?;
+    let routes = fs::read_to_string(process.path("net/fib_trie")).unwrap_or_default();
+    let device = device.context("the process's device is not known")?;
+    find_rank(&table, &own_addresses(&routes), device)
 }
 
 fn parse(bytes: &[u8]) -> Result<Value> {
@@ -59,11 +57,11 @@ fn own_addresses(routes: &str) -> Vec<&str> {
         .collect()
 }
 
-fn look_up(table: &Value, addresses: &[&str], device: u32) -> Result<u32> {
+fn find_rank(table: &Value, addresses: &[&str], device: u32) -> Result<u32> {
     let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
     let servers = table["server_list"]
         .as_array()
-        .filter(|it| !it.is_empty())
+        .filter(|servers| !servers.is_empty())
         .context("it has no server_list")?;
     let is_ours = |server: &&Value| {
         let names = ["container_ip", "host_ip", "server_id"].map(|key| server[key].as_str());
@@ -106,15 +104,15 @@ mod tests {
         let table = json!({ "server_list": [server("10.0.0.1", "1"), server("10.0.0.2", "9")] });
         let routes = "  |-- 10.0.0.1\n   /24 link UNICAST\n  |-- 10.0.0.2\n   /32 host LOCAL\n";
 
-        assert_eq!(look_up(&table, &own_addresses(routes), 1).unwrap(), 9);
+        assert_eq!(find_rank(&table, &own_addresses(routes), 1).unwrap(), 9);
         assert!(
-            look_up(&table, &own_addresses(routes), 2)
+            find_rank(&table, &own_addresses(routes), 2)
                 .unwrap_err()
                 .to_string()
                 .contains("no device_id 2")
         );
         assert!(
-            look_up(&table, &[], 1)
+            find_rank(&table, &[], 1)
                 .unwrap_err()
                 .to_string()
                 .contains("none of its servers")

@@ -3,9 +3,10 @@
 //! Only listed kinds are safe. Above all a load from a literal is not: many kernels in use emulate it with an
 //! unprotected access that panics the host (CVE-2024-50099), and their version numbers do not tell.
 
-use super::{Flow, Instruction, Sites, Stack};
+use super::instruction::{Flow, Instruction, StackEffect};
+use super::sites::{self, FunctionSites};
 
-/// Mask and value.
+/// A class of instructions, as a mask and the value that an instruction has under that mask.
 type Pattern = (u32, u32);
 
 const LANDING_PAD: Pattern = (0xffff_ff3f, 0xd503_241f);
@@ -53,8 +54,9 @@ const SET_THE_STACK_POINTER: [Pattern; 5] = [
     (0x3b20_07e0, 0x3800_07e0), // ldr, str that write sp back
 ];
 
-pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
-    super::choose_with(decode, code, is_whole)
+/// Chooses where to probe a function. `is_whole` says that `code` is the function and nothing else.
+pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<FunctionSites, &'static str> {
+    sites::choose_with(decode, code, is_whole)
 }
 
 /// Whether the kernel runs the instruction inside a probe's trap, which saves a second one.
@@ -85,13 +87,13 @@ pub(super) fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
         Flow::Next
     };
     let stack = if GROW_THE_STACK.into_iter().any(is) {
-        Stack::Grows
+        StackEffect::Grows
     } else if SET_THE_STACK_POINTER.into_iter().any(is) {
-        Stack::MayShrink
+        StackEffect::MayShrink
     } else if is(CALL) || is(INDIRECT_CALL) {
-        Stack::Calls
+        StackEffect::Calls
     } else {
-        Stack::Stays
+        StackEffect::Stays
     };
     let is_safe = SAFE.into_iter().any(is);
     Some(Instruction {
@@ -105,8 +107,11 @@ pub(super) fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
 
 /// The offset of an integer that is loaded from the first argument.
 pub fn loaded_member(code: &[u8], offset: u64) -> Option<usize> {
+    // `ldr` of an integer register, from x0 at an unsigned offset.
     let word = word_at(code, offset).filter(|word| word & 0x3fc0_03e0 == 0x3940_0000)?;
-    Some((word as usize >> 10 & 0xfff) << (word >> 30))
+    let scaled_offset = word as usize >> 10 & 0xfff;
+    let size_shift = word >> 30;
+    Some(scaled_offset << size_shift)
 }
 
 fn word_at(code: &[u8], offset: u64) -> Option<u32> {
@@ -119,27 +124,28 @@ fn word_at(code: &[u8], offset: u64) -> Option<u32> {
 mod tests {
     use super::*;
 
-    fn last_of(words: &[u32]) -> (Flow, bool) {
-        let code: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        decode(&code, code.len() as u64 - 4)
-            .map(|found| (found.flow, found.is_safe))
-            .unwrap()
+    fn decode_word(word: u32) -> Instruction {
+        decode(&word.to_le_bytes(), 0).unwrap()
     }
 
     #[test]
     fn a_jump_to_a_register_is_emulated_and_an_authenticated_one_is_not_probed() {
-        let [br_x16, braaz_x16] = [0xd61f_0200u32, 0xd61f_0a1f];
-        assert_eq!(last_of(&[br_x16]), (Flow::Indirect, true));
+        let br_x16 = 0xd61f_0200;
+        assert_eq!(decode_word(br_x16).flow, Flow::Indirect);
+        assert!(decode_word(br_x16).is_safe);
         assert!(is_emulated(&br_x16.to_le_bytes(), 0));
-        assert_eq!(last_of(&[braaz_x16]), (Flow::Unknown, false));
+
+        let braaz_x16 = decode_word(0xd61f_0a1f);
+        assert_eq!(braaz_x16.flow, Flow::Unknown);
+        assert!(!braaz_x16.is_safe);
     }
 
     #[test]
     fn a_members_offset_is_scaled_by_its_size() {
-        let [ldr_x0_x0_1208, ldrb_w0_x0_124, ldr_x0_x1_8] = [0xf942_5c00u32, 0x3941_f000, 0xf940_0420];
-        let members =
-            [ldr_x0_x0_1208, ldrb_w0_x0_124, ldr_x0_x1_8].map(|it| loaded_member(&it.to_le_bytes(), 0));
-        assert_eq!(members, [Some(1208), Some(124), None]);
+        let member = |word: u32| loaded_member(&word.to_le_bytes(), 0);
+        assert_eq!(member(0xf942_5c00), Some(1208)); // ldr x0, [x0, 1208]
+        assert_eq!(member(0x3941_f000), Some(124)); // ldrb w0, [x0, 124]
+        assert_eq!(member(0xf940_0420), None); // ldr x0, [x1, 8]
     }
 
     #[test]
@@ -148,7 +154,7 @@ mod tests {
         for kind in [0x18, 0x58, 0x98, 0xd8, 0x1c, 0x5c, 0x9c] {
             for rest in (0..1 << 24).step_by(4099) {
                 let word = kind << 24 | rest;
-                assert!(!last_of(&[word]).1, "{word:08x}");
+                assert!(!decode_word(word).is_safe, "{word:08x}");
             }
         }
     }

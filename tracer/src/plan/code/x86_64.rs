@@ -5,10 +5,14 @@ use iced_x86::{
     Register,
 };
 
-use super::{Flow, Instruction, Sites, Stack};
+use super::instruction::{Flow, Instruction, StackEffect};
+use super::sites::{self, FunctionSites};
 
-/// What an entry's hit reads.
-const KEPT: [Register; 7] = [
+/// How far into a function its entry site may move.
+const MAX_ENTRY_OFFSET: u64 = 32;
+
+/// The registers that an entry probe reads.
+const ENTRY_REGISTERS: [Register; 7] = [
     Register::RSP,
     Register::RDI,
     Register::RSI,
@@ -18,10 +22,11 @@ const KEPT: [Register; 7] = [
     Register::R9,
 ];
 
-pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<Sites, &'static str> {
-    match first_cheap_instruction(code).filter(|_| is_whole) {
-        Some(entry) => super::walk(decode, code, entry),
-        None => super::choose_with(decode, code, is_whole),
+/// Chooses where to probe a function. `is_whole` says that `code` is the function and nothing else.
+pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<FunctionSites, &'static str> {
+    match first_emulated_instruction(code).filter(|_| is_whole) {
+        Some(entry) => sites::walk(decode, code, entry),
+        None => sites::choose_with(decode, code, is_whole),
     }
 }
 
@@ -34,20 +39,21 @@ fn instruction_at(code: &[u8], offset: u64) -> Option<iced_x86::Instruction> {
 /// Whether the kernel runs the instruction inside a probe's trap, which saves a second one.
 /// Every kernel with a ring buffer does so for relative branches and calls, and `push` of a register.
 pub fn is_emulated(code: &[u8], offset: u64) -> bool {
-    instruction_at(code, offset).is_some_and(|it| {
-        it.is_jcc_short_or_near()
-            || it.is_jmp_short_or_near()
-            || it.is_call_near()
-            || it.code() == Code::Push_r64
+    instruction_at(code, offset).is_some_and(|decoded| {
+        decoded.is_jcc_short_or_near()
+            || decoded.is_jmp_short_or_near()
+            || decoded.is_call_near()
+            || decoded.code() == Code::Push_r64
     })
 }
 
 /// The first emulated instruction, if those before it leave the arguments, the stack and memory as they were.
-pub fn first_cheap_instruction(code: &[u8]) -> Option<u64> {
-    let (mut offset, mut factory) = (0, InstructionInfoFactory::new());
+pub fn first_emulated_instruction(code: &[u8]) -> Option<u64> {
+    let mut offset = 0;
+    let mut factory = InstructionInfoFactory::new();
     while !is_emulated(code, offset) {
         let instruction = instruction_at(code, offset)
-            .filter(|it| it.flow_control() == FlowControl::Next && offset < 32)?;
+            .filter(|decoded| decoded.flow_control() == FlowControl::Next && offset < MAX_ENTRY_OFFSET)?;
         let info = factory.info(&instruction);
         let only_reads = |access| {
             matches!(
@@ -59,7 +65,7 @@ pub fn first_cheap_instruction(code: &[u8]) -> Option<u64> {
             .used_registers()
             .iter()
             .filter(|used| !only_reads(used.access()));
-        if written.any(|used| KEPT.contains(&used.register().full_register()))
+        if written.any(|used| ENTRY_REGISTERS.contains(&used.register().full_register()))
             || !info.used_memory().iter().all(|used| only_reads(used.access()))
         {
             return None;
@@ -79,8 +85,8 @@ pub(super) fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
         FlowControl::Return => Flow::Return,
         _ => Flow::Unknown,
     };
-    // Kernels have taken vector instructions for the jumps and nops whose opcodes they share.
-    // They refuse these segments' prefixes, of which `notrack` is one.
+    // Some kernels mistake vector instructions for the jumps and nops whose opcodes they share.
+    // Kernels refuse the prefixes of these segments, and `notrack` is one of them.
     let is_safe = decoded.encoding() == EncodingKind::Legacy
         && flow != Flow::Unknown
         && !decoded.has_lock_prefix()
@@ -96,16 +102,16 @@ pub(super) fn decode(code: &[u8], offset: u64) -> Option<Instruction> {
     })
 }
 
-fn stack_change(decoded: &iced_x86::Instruction) -> Stack {
+fn stack_change(decoded: &iced_x86::Instruction) -> StackEffect {
     let sets_pointer = decoded.op0_register() == Register::RSP;
     let has_positive_operand = decoded.try_immediate(1).is_ok_and(|bytes| bytes as i64 > 0);
     match decoded.mnemonic() {
-        Mnemonic::Call => Stack::Calls,
-        Mnemonic::Push => Stack::Grows,
-        Mnemonic::Sub if sets_pointer && has_positive_operand => Stack::Grows,
-        Mnemonic::Pop | Mnemonic::Leave => Stack::MayShrink,
-        _ if sets_pointer => Stack::MayShrink,
-        _ => Stack::Stays,
+        Mnemonic::Call => StackEffect::Calls,
+        Mnemonic::Push => StackEffect::Grows,
+        Mnemonic::Sub if sets_pointer && has_positive_operand => StackEffect::Grows,
+        Mnemonic::Pop | Mnemonic::Leave => StackEffect::MayShrink,
+        _ if sets_pointer => StackEffect::MayShrink,
+        _ => StackEffect::Stays,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::plan::arguments::{Kind, Position};
+use crate::plan::arguments::{ArgumentKind, Position};
 use crate::plan::catalogue::{Row, TextKind};
 
 /// What each of the catalogue's arguments is called in a declaration: in its type or its name, in lower case.
@@ -36,9 +36,10 @@ const MEANINGS: [(&str, &[&str]); 24] = [
 
 /// These functions take `this` first, which a mangled name does not tell.
 const METHODS: [&str; 2] = ["WorkHCCL::WorkHCCL(", "OpCommand::Name("];
-/// These return a C++ object, whose place x86-64 passes first.
+/// These functions return a C++ object, whose address x86-64 passes first.
 const RETURN_OBJECTS: [&str; 1] = ["record_function_enter_new("];
 
+/// One parameter of a declared function.
 #[derive(Debug)]
 pub struct Parameter {
     /// As it is declared, in lower case, and with a space on each side of every `*`.
@@ -47,7 +48,7 @@ pub struct Parameter {
     is_named: bool,
 }
 
-/// Their text, without comments.
+/// The text of some C headers, without comments.
 pub struct Headers(String);
 
 impl Headers {
@@ -146,24 +147,25 @@ impl Parameter {
         words.iter().any(|word| self.text.contains(word))
     }
 
-    fn is_of(&self, kind: Kind) -> bool {
+    fn is_of(&self, kind: ArgumentKind) -> bool {
         let is_pointer = self.has(&["*", "&"]);
         match kind {
-            Kind::Pointer => is_pointer || !self.has(&["int", "size_t", "long"]),
+            ArgumentKind::Pointer => is_pointer || !self.has(&["int", "size_t", "long"]),
             _ if is_pointer => false,
-            Kind::I64 | Kind::U64 => self.has(&["int64_t", "size_t", "long"]),
-            Kind::I32 => self.text == "int" || (self.has(&["int32_t"]) && !self.has(&["uint32_t"])),
-            Kind::U32 => self.has(&["uint32_t", "unsigned int", "kind "]),
-            Kind::U8 => self.has(&["uint8_t", "unsigned char"]),
-            Kind::AclCopyKind => self.has(&["aclrtmemcpykind"]),
-            Kind::RuntimeCopyKind => self.has(&["rtmemcpykind_t"]),
-            Kind::HcclDataType => self.has(&["hccldatatype"]),
-            Kind::HcclReduceOp => self.has(&["hcclreduceop"]),
+            ArgumentKind::I64 | ArgumentKind::U64 => self.has(&["int64_t", "size_t", "long"]),
+            ArgumentKind::I32 => self.text == "int" || (self.has(&["int32_t"]) && !self.has(&["uint32_t"])),
+            ArgumentKind::U32 => self.has(&["uint32_t", "unsigned int", "kind "]),
+            ArgumentKind::U8 => self.has(&["uint8_t", "unsigned char"]),
+            ArgumentKind::AclCopyKind => self.has(&["aclrtmemcpykind"]),
+            ArgumentKind::RuntimeCopyKind => self.has(&["rtmemcpykind_t"]),
+            ArgumentKind::HcclDataType => self.has(&["hccldatatype"]),
+            ArgumentKind::HcclReduceOp => self.has(&["hcclreduceop"]),
         }
     }
 }
 
-pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, place: &str) {
+/// Asserts that the row reads each argument from the parameter that holds it.
+pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, function_label: &str) {
     let parameter_at = |position: Position| {
         let number = match position {
             Position::Everywhere(number) => number,
@@ -172,11 +174,12 @@ pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, 
         };
         let leading = parameters
             .get(..number.into())
-            .unwrap_or_else(|| panic!("{place} has no argument {number}"));
-        let shifts_others = |it: &Parameter| it.has(&["dim3", "float", "double"]) && !it.has(&["*", "&"]);
+            .unwrap_or_else(|| panic!("{function_label} has no argument {number}"));
+        let shifts_others =
+            |earlier: &Parameter| earlier.has(&["dim3", "float", "double"]) && !earlier.has(&["*", "&"]);
         assert!(
             !leading.iter().any(shifts_others),
-            "argument {number} of {place} has no fixed place"
+            "argument {number} of {function_label} has no fixed register"
         );
         leading.last().unwrap()
     };
@@ -186,7 +189,7 @@ pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, 
         let is_meant = !parameter.is_named || meaning.is_some_and(|(_, words)| parameter.has(words));
         assert!(
             parameter.is_of(argument.kind) && is_meant,
-            "{place}: {argument:?} is declared as `{}`",
+            "{function_label}: {argument:?} is declared as `{}`",
             parameter.text
         );
     }
@@ -197,6 +200,10 @@ pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, 
             TextKind::StdString => parameter.has(&["string"]) && parameter.text.ends_with('&'),
             TextKind::TaskTrack => parameter.has(&["*", "void_ptr"]),
         };
-        assert!(is_text, "{place}: {text:?} is declared as `{}`", parameter.text);
+        assert!(
+            is_text,
+            "{function_label}: {text:?} is declared as `{}`",
+            parameter.text
+        );
     }
 }

@@ -66,10 +66,10 @@ fn check_libraries(folder: &Path, architecture: &str) -> BTreeSet<String> {
             for pattern in &row.symbols {
                 wanted.insert(pattern.clone());
                 for function in elf.functions(&[pattern]).unwrap().concat() {
-                    let place = format!("{} in {}", function.name, path.display());
-                    check_sites(row, &elf.code(&function).unwrap(), architecture, &place);
+                    let function_label = format!("{} in {}", function.name, path.display());
+                    check_sites(row, &elf.code(&function).unwrap(), architecture, &function_label);
                     if let Some(parameters) = demangled_parameters(&function.name, architecture) {
-                        check_arguments(row, &parameters, architecture, &place);
+                        check_arguments(row, &parameters, architecture, &function_label);
                     }
                     found.insert(pattern.clone());
                 }
@@ -84,24 +84,27 @@ fn check_libraries(folder: &Path, architecture: &str) -> BTreeSet<String> {
     &wanted - &found
 }
 
-fn check_sites(row: &Row, code: &[u8], architecture: &str, place: &str) {
+fn check_sites(row: &Row, code: &[u8], architecture: &str, function_label: &str) {
     let choose_sites = if architecture == "aarch64" {
         aarch64::choose_sites
     } else {
         x86_64::choose_sites
     };
-    let sites = choose_sites(code, true).unwrap_or_else(|reason| panic!("{place}: {reason}"));
+    let sites = choose_sites(code, true).unwrap_or_else(|reason| panic!("{function_label}: {reason}"));
     if row.end == End::None {
         return;
     }
     assert!(
         !sites.has_jump_table,
-        "{place} may have exits behind a jump table"
+        "{function_label} may have exits behind a jump table"
     );
     let has_exit = !(sites.returns.is_empty() && sites.jumps.is_empty());
     let has_exact_end =
         !row.continues_in.is_empty() || (has_exit && (sites.jumps.is_empty() || row.ends_at_jump));
-    assert!(has_exact_end, "the end of {place} is not seen: {sites:?}");
+    assert!(
+        has_exact_end,
+        "the end of {function_label} is not seen: {sites:?}"
+    );
 }
 
 fn check_wheel(name: &str, architecture: &str, absent: &[&str]) {
@@ -115,21 +118,30 @@ fn check_wheel(name: &str, architecture: &str, absent: &[&str]) {
     }
 }
 
-/// Checks the rows of C functions. Returns the symbols that no header under `folder` declares, each with its library.
-fn check_headers(folder: &Path) -> Vec<(String, String)> {
+/// A catalogued function that no header declares.
+#[derive(Debug)]
+struct Undeclared {
+    library: String,
+    symbol: String,
+}
+
+/// Checks the rows of C functions against the headers under `folder`.
+fn check_headers(folder: &Path) -> Vec<Undeclared> {
     let headers = Headers::read(&files_under(folder));
     let mut undeclared = Vec::new();
     for row in catalogue::built_in().unwrap() {
         for symbol in row.symbols.iter().filter(|symbol| !symbol.starts_with("_Z")) {
             let declarations: Vec<Vec<Parameter>> = headers.declarations_of(symbol);
             if declarations.is_empty() {
-                undeclared.push((row.libraries[0].clone(), symbol.clone()));
+                undeclared.push(Undeclared {
+                    library: row.libraries[0].clone(),
+                    symbol: symbol.clone(),
+                });
             }
-            for (parameters, architecture) in declarations
-                .iter()
-                .flat_map(|it| ARCHITECTURES.map(|name| (it, name)))
-            {
-                check_arguments(&row, parameters, architecture, symbol);
+            for parameters in &declarations {
+                for architecture in ARCHITECTURES {
+                    check_arguments(&row, parameters, architecture, symbol);
+                }
             }
         }
     }
@@ -156,13 +168,16 @@ fn the_arguments_of_acl_and_hccl_are_where_their_headers_put_them() {
         "libms_tools_ext.so",
     ];
     let mut undeclared = check_headers(&folder);
-    undeclared.retain(|(library, _)| !in_no_wheel.contains(&library.as_str()));
+    undeclared.retain(|function| !in_no_wheel.contains(&function.library.as_str()));
     let unreleased = [
         "aclrtLaunchSIMTKernelWithHostArgs",
         "aclrtLaunchSIMTKernelWithArgsArray",
     ];
     assert_eq!(
-        undeclared.iter().map(|(_, symbol)| symbol).collect::<Vec<_>>(),
+        undeclared
+            .iter()
+            .map(|function| &function.symbol)
+            .collect::<Vec<_>>(),
         unreleased
     );
 }
@@ -201,7 +216,7 @@ fn the_rows_agree_with_the_cann_that_is_named() {
     };
     let undeclared = check_headers(&folder);
     assert!(
-        undeclared.iter().all(|(_, symbol)| symbol != "aclrtMemcpy"),
+        undeclared.iter().all(|function| function.symbol != "aclrtMemcpy"),
         "it has none of CANN's headers"
     );
     println!("No header declares {undeclared:?}");

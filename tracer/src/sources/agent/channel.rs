@@ -17,12 +17,21 @@ use nix::sys::socket::{
 
 use crate::target::Process;
 
+/// How often a wait for a connection checks that the job is still alive.
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A socket that listens in the job's network namespace.
 pub struct Listener(OwnedFd);
+
+/// A connection to the agent. It carries whole messages.
 pub struct Channel(OwnedFd);
 
+/// The result of a read that does not wait.
 pub enum Received {
+    /// A message of this many bytes.
     Message(usize),
     Nothing,
+    /// The agent has closed the connection.
     End,
 }
 
@@ -30,7 +39,7 @@ impl Listener {
     pub fn bind(process: &Process, name: &[u8]) -> io::Result<Self> {
         let namespace = File::open(process.path("ns/net"))?;
         let is_ours = namespace.metadata()?.ino() == std::fs::metadata("/proc/self/ns/net")?.ino();
-        // A socket stays in the namespace that it was made in, so a passing thread makes it.
+        // A socket stays in the namespace that it was made in, so a short-lived thread enters that one and makes it.
         let create = || {
             if !is_ours {
                 setns(&namespace, CloneFlags::CLONE_NEWNET)?;
@@ -48,16 +57,13 @@ impl Listener {
         Ok(Self(socket))
     }
 
-    /// Waits for the process itself to connect. Anyone may try, and anyone else is hung up on.
+    /// Waits for the process itself to connect. A connection from any other process is closed.
     pub fn accept_from(&self, process: &Process, timeout: Duration) -> Option<Channel> {
         let deadline = Instant::now() + timeout;
         loop {
-            if is_readable(
-                &self.0,
-                deadline
-                    .saturating_duration_since(Instant::now())
-                    .min(Duration::from_millis(50)),
-            ) && let Ok(socket) = socket::accept4(&self.0, SockFlag::SOCK_CLOEXEC)
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            if is_readable(&self.0, time_left.min(LIVENESS_INTERVAL))
+                && let Ok(socket) = socket::accept4(&self.0, SockFlag::SOCK_CLOEXEC)
                 && socket::getsockopt(&socket, sockopt::PeerCredentials)
                     .is_ok_and(|peer| peer.pid() as u32 == process.pid())
             {
@@ -71,6 +77,7 @@ impl Listener {
 }
 
 impl Channel {
+    /// Sends one message, and with it perhaps a file descriptor. It never waits.
     pub fn send(&self, message: &[u8], file: Option<BorrowedFd>) -> io::Result<()> {
         let descriptors = file.map(|file| [file.as_raw_fd()]);
         let rights = descriptors

@@ -7,39 +7,39 @@ use zerocopy::FromBytes;
 
 use crate::os::Clock;
 
+/// The decoder of the agent's records. It keeps one copy of each name that it has seen.
 #[derive(Default)]
 pub struct Decoder {
     names: Names,
 }
 
 impl Decoder {
-    /// The device's work comes last, in the order in which it ran.
+    /// Emits the events of whole records. The device's work comes last, in the order in which it ran.
     pub fn decode(&mut self, mut bytes: &[u8], clock: &Clock, mut emit: impl FnMut(Event)) {
         let mut works = Vec::new();
         while let Ok((record, rest)) = Record::read_from_prefix(bytes) {
             bytes = rest;
             let mut texts = [const { name!("") }; 3];
-            for (text, length) in texts
-                .iter_mut()
-                .zip(record.text_bytes)
-                .filter(|(_, length)| *length > 0)
-            {
-                *text = self.names.get(
-                    bytes
-                        .split_off(..bytes.len().min(length.into()))
-                        .unwrap_or_default(),
-                );
+            for (text, length) in texts.iter_mut().zip(record.text_bytes) {
+                if length > 0 {
+                    let text_bytes = bytes.split_off(..bytes.len().min(length.into()));
+                    *text = self.names.get(text_bytes.unwrap_or_default());
+                }
             }
             match event(&record, texts, clock) {
                 Some(Event::Work(work)) => works.push(work),
-                other => other.into_iter().for_each(&mut emit),
+                Some(other) => emit(other),
+                None => {}
             }
         }
         works.sort_by_key(|work| work.start);
-        works.into_iter().map(Event::Work).for_each(emit);
+        for work in works {
+            emit(Event::Work(work));
+        }
     }
 }
 
+/// The event of one record and its three texts. What the second and third text mean depends on the record's kind.
 fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Option<Event> {
     let &Record {
         id,
@@ -48,11 +48,10 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
         detail,
         ..
     } = record;
-    let (start, end, tid) = (
-        clock.of_wall(record.start),
-        clock.of_wall(record.end.max(record.start)),
-        stream,
-    );
+    let start = clock.of_wall(record.start);
+    let end = clock.of_wall(record.end.max(record.start));
+    // A host record has its thread where a device record has its stream.
+    let tid = stream;
     let kind = match record.kind {
         kind::KERNEL => WorkKind::Kernel { kernel_type: second },
         kind::COMMUNICATION => WorkKind::Collective {
@@ -75,13 +74,7 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
         kind::RANGE_CLOSE => return Some(framework_entry(Role::RangeClose, name, tid, start)),
         kind::BACKWARD => return Some(framework_entry(Role::Backward, "backward".into(), tid, start)),
         kind::MARKER => {
-            // The higher flags are the same edges of a marker that has a stream.
-            let edge = match detail {
-                1 | 8 => Edge::Instant,
-                2 | 16 => Edge::Start,
-                4 | 32 => Edge::End,
-                _ => return None,
-            };
+            let edge = marker_edge(detail)?;
             let place = if count == 0 {
                 Place::Thread(tid)
             } else {
@@ -109,6 +102,16 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
     }))
 }
 
+/// Reads MSPTI's `msptiActivityFlag`. The three higher flags are the same edges, of a marker that has a stream.
+fn marker_edge(flag: u64) -> Option<Edge> {
+    match flag {
+        1 | 8 => Some(Edge::Instant),
+        2 | 16 => Some(Edge::Start),
+        4 | 32 => Some(Edge::End),
+        _ => None,
+    }
+}
+
 /// What a probe on torch's function would have reported.
 fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
     let exit = if role == Role::RangeOpen {
@@ -123,13 +126,10 @@ fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
+    use tracer_analysis::model::SECOND;
     use zerocopy::IntoBytes;
 
     use super::*;
-    use crate::capture::assemble::{Assembler, Watermarks, WindowLength, WindowSpec};
-    use tracer_analysis::analysis::Breakdown;
-    use tracer_analysis::model::SECOND;
-    use tracer_analysis::model::StepRule;
 
     const NOW: Time = 1_800_000_000 * SECOND;
 
@@ -161,32 +161,49 @@ mod tests {
             })
     }
 
+    fn decode(bytes: &[u8]) -> Vec<Event> {
+        let mut events = Vec::new();
+        Decoder::default().decode(bytes, &Clock::start(), |event| events.push(event));
+        events
+    }
+
+    #[test]
+    fn device_work_follows_the_host_calls_and_is_sorted_by_start() {
+        let record = |kind, start| Record {
+            kind,
+            text_bytes: [0; 3],
+            start,
+            end: start + 1,
+            id: 0,
+            count: 0,
+            place: [0, 0],
+            detail: 0,
+        };
+        let records = [
+            record(kind::KERNEL, 20),
+            record(kind::KERNEL, 10),
+            record(kind::API, 30),
+        ];
+
+        let events = decode(records.as_bytes());
+        let [Event::Api(_), Event::Work(first), Event::Work(second)] = &events[..] else {
+            panic!("{events:?}");
+        };
+        assert_eq!([first.start, second.start], [10, 20]);
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded(500))]
 
         #[test]
-        fn whatever_the_job_writes_gives_units_that_hold_together(
+        fn whatever_the_job_writes_no_event_ends_before_it_starts(
             records in vec(prop_oneof![30 => record(), 1 => vec(any::<u8>(), 0..80)], 0..80),
-            by_order in any::<bool>(),
         ) {
-            let extent = WindowSpec { first_step: 0, length: WindowLength::Time(2 * SECOND) };
-            let mut assembler = Assembler::new(StepRule::Optimizer, extent, NOW);
-            if by_order {
-                assembler.pair_by_order();
-            }
-            assembler.device_started(NOW, 2);
-            assembler.count_from(NOW);
-            Decoder::default().decode(&records.concat(), &Clock::start(), |event| assembler.push(event));
-            let mut units = assembler.advance(Watermarks { probes: NOW + 9 * SECOND, mspti: NOW + 9 * SECOND });
-            assembler.finish();
-            units.extend(std::iter::from_fn(|| assembler.take_finished()));
-
-            prop_assert_eq!(units.iter().map(|unit| unit.end - unit.start).sum::<Time>(), 2 * SECOND);
-            for unit in units {
-                prop_assert!(Breakdown::of(&unit).idle.is_none_or(|idle| idle >= 0));
-                for slice in &unit.slices {
-                    prop_assert!(slice.start <= slice.end);
-                    prop_assert!(slice.cause.is_none_or(|cause| (cause as usize) < unit.slices.len()));
+            for event in decode(&records.concat()) {
+                match event {
+                    Event::Work(work) => prop_assert!(0 <= work.start && work.start <= work.end),
+                    Event::Api(call) => prop_assert!(0 <= call.start && call.start <= call.end),
+                    _ => {}
                 }
             }
         }

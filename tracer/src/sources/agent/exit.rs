@@ -14,8 +14,10 @@ use crate::target::{MappedFile, Maps, Memory, Process};
 
 /// A job with torch has a few thousand blocks.
 const MAX_BLOCKS: usize = 1 << 16;
-/// The most that is searched of glibc's data, or of a stack.
-const MAX_SEARCHED: u64 = 1 << 20;
+/// How much of glibc's data, or of a stack, is searched.
+const MAX_SEARCHED_BYTES: u64 = 1 << 20;
+/// Compilers start functions at multiples of this many bytes, and pad the space between them.
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 fn c_library(maps: &Maps) -> Option<&MappedFile> {
     maps.find("libc.so").or_else(|| maps.find("libc-2*"))
@@ -28,12 +30,12 @@ pub fn handler_list(process: &Process, maps: &Maps) -> Result<u64> {
         let bytes = memory.bytes(address, size_of::<Block>())?;
         Block::read_from_bytes(&bytes.0)
             .ok()
-            .filter(|it| it.used <= it.handlers.len() as u64)
+            .filter(|block| block.used <= block.handlers.len() as u64)
     };
     let has_agents_handler = |block: Block| {
         let used = &block.handlers[..block.used as usize];
         used.iter()
-            .any(|it| it.flavor == OF_LIBRARY && it.argument == AGENT_MARK)
+            .any(|handler| handler.flavor == OF_LIBRARY && handler.argument == AGENT_MARK)
     };
     // Only the heap and glibc's own data can hold a block. A device's pages are never touched.
     let libc = c_library(maps).context("the job is not linked with glibc")?;
@@ -42,17 +44,24 @@ pub fn handler_list(process: &Process, maps: &Maps) -> Result<u64> {
         address.is_multiple_of(8)
             && maps
                 .mapping_at(address)
-                .is_some_and(|it| !it.is_file() || it.start == data.start)
+                .is_some_and(|mapping| !mapping.is_file() || mapping.start == data.start)
     };
     let is_list = |first: u64| {
         let mut seen = BTreeSet::new();
-        let mut follow =
-            |address: u64| (may_be_block(address) && seen.insert(address)).then(|| block_at(address))?;
+        let mut follow = |address: u64| {
+            if !may_be_block(address) || !seen.insert(address) {
+                return None;
+            }
+            block_at(address)
+        };
         iter::successors(follow(first), |block| follow(block.next))
             .take(MAX_BLOCKS)
             .any(has_agents_handler)
     };
-    let words = memory.up_to(data.start, (data.end - data.start).min(MAX_SEARCHED) as usize);
+    let words = memory.up_to(
+        data.start,
+        (data.end - data.start).min(MAX_SEARCHED_BYTES) as usize,
+    );
     let found = words.words().find(|(_, word)| is_list(*word));
     found.map(|(offset, _)| data.start + offset as u64).diagnose(|| {
         Diagnostic::new(
@@ -67,29 +76,43 @@ pub fn is_under_way(process: &Process, maps: &Maps) -> bool {
     let Some(exit) = exit_function(maps) else {
         return false;
     };
-    let memory = Memory::of(process);
-    let holds = |stack: Range<u64>, return_addresses: Range<u64>| {
-        let bytes = memory.up_to(stack.start, (stack.end - stack.start).min(MAX_SEARCHED) as usize);
-        bytes.words().any(|(_, word)| return_addresses.contains(&word))
+    let mut threads = process.threads().into_iter();
+    threads.any(|tid| thread_is_in_exit(process, maps, tid, &exit))
+}
+
+fn thread_is_in_exit(process: &Process, maps: &Maps, tid: u32, exit: &Range<u64>) -> bool {
+    if let Some(call) = SystemCall::of(process, tid) {
+        let Some(stack) = maps.mapping_at(call.sp) else {
+            return false;
+        };
+        // The only call in `exit` is its last instruction, so the return address is that of its end.
+        return stack_holds(process, call.sp..stack.end, exit.start + 1..exit.end + 1);
+    }
+    if tid != process.pid() {
+        return false;
+    }
+    // A running thread does not show which part of its stack is in use. In the unused part, the address of the end of
+    // `exit` may be an old pointer to the next function, unless there is padding between the two functions.
+    let Some(stack) = maps
+        .mappings
+        .iter()
+        .find(|mapping| mapping.file_name() == "[stack]")
+    else {
+        return false;
     };
-    process
-        .threads()
-        .into_iter()
-        .any(|tid| match SystemCall::of(process, tid) {
-            // Its one call is its last instruction, so the address is that of its end.
-            Some(call) => maps
-                .mapping_at(call.sp)
-                .is_some_and(|it| holds(call.sp..it.end, exit.start + 1..exit.end + 1)),
-            // A running thread does not tell which part of its stack is in use. In the rest, that address may be a
-            // left-over pointer to the next function, unless functions are aligned and there is padding in between.
-            None if tid == process.pid() => {
-                let stack = maps.mappings.iter().find(|it| it.file_name() == "[stack]");
-                let end = exit.end + u64::from(!exit.end.is_multiple_of(16));
-                stack
-                    .is_some_and(|it| holds(it.start.max(it.end - MAX_SEARCHED)..it.end, exit.start + 1..end))
-            }
-            None => false,
-        })
+    let is_padded = !exit.end.is_multiple_of(FUNCTION_ALIGNMENT);
+    let top_of_stack = stack.start.max(stack.end - MAX_SEARCHED_BYTES)..stack.end;
+    stack_holds(
+        process,
+        top_of_stack,
+        exit.start + 1..exit.end + u64::from(is_padded),
+    )
+}
+
+fn stack_holds(process: &Process, stack: Range<u64>, return_addresses: Range<u64>) -> bool {
+    let length = (stack.end - stack.start).min(MAX_SEARCHED_BYTES);
+    let bytes = Memory::of(process).up_to(stack.start, length as usize);
+    bytes.words().any(|(_, word)| return_addresses.contains(&word))
 }
 
 fn exit_function(maps: &Maps) -> Option<Range<u64>> {

@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-
-// nix calls a function that glibc has only since 2.27.
+// nix's `memfd_create` calls a function that glibc has only since 2.27.
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
@@ -27,6 +26,7 @@ pub fn mapped_name() -> String {
     format!("memfd:{}", file_name())
 }
 
+/// A new, read-only memory file that holds the agent's library.
 pub fn library() -> io::Result<File> {
     let mut file = memory_file(&file_name())?;
     file.write_all(LIBRARY)?;
@@ -34,6 +34,7 @@ pub fn library() -> io::Result<File> {
     Ok(file)
 }
 
+/// A new, empty memory file that can be sealed.
 pub fn memory_file(name: &str) -> io::Result<File> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     // Hosts can demand this flag, which forbids `exec` but not `dlopen`. Kernels before 6.3 do not know it.
@@ -45,7 +46,7 @@ pub fn memory_file(name: &str) -> io::Result<File> {
     .map_err(io::Error::from)
 }
 
-/// Fixes the file's size for good, so that neither side can pull mapped pages from under the other.
+/// Fixes the file's size permanently, so that neither side can take away pages that the other has mapped.
 pub fn seal(file: &File, further: SealFlag) -> io::Result<()> {
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL | further;
     fcntl(file, FcntlArg::F_ADD_SEALS(seals))

@@ -10,14 +10,19 @@ use tracer_common::ring::{DATA_BYTES, DATA_OFFSET, FILE_BYTES, Header};
 
 use super::image;
 
+/// The memory file that the agent writes its records to.
 pub struct Ring {
     file: File,
     memory: MmapRaw,
+    /// How many bytes have been read in all.
     read: u64,
 }
 
-pub struct State {
+/// What the ring's header said at a read.
+pub struct RingStatus {
+    /// How many records the agent has dropped in all, because the ring was full.
     pub dropped: u64,
+    /// The wall-clock time of MSPTI's last flush.
     pub flushed_at: u64,
 }
 
@@ -38,7 +43,7 @@ impl Ring {
     }
 
     /// Appends the unread records to `bytes`.
-    pub fn read_into(&mut self, bytes: &mut Vec<u8>) -> State {
+    pub fn read_into(&mut self, bytes: &mut Vec<u8>) -> RingStatus {
         // SAFETY: the mapping is page-aligned and cannot shrink, and the header is all atomics.
         let header = unsafe { &*self.memory.as_ptr().cast::<Header>() };
         let flushed_at = header.flushed_at.load(Ordering::Acquire);
@@ -47,17 +52,15 @@ impl Ring {
             .load(Ordering::Acquire)
             .wrapping_sub(self.read)
             .min(DATA_BYTES as u64) as usize;
-        let at = self.read as usize % DATA_BYTES;
-        let before_wrap = unread.min(DATA_BYTES - at);
+        let start = self.read as usize % DATA_BYTES;
+        let before_wrap = unread.min(DATA_BYTES - start);
         bytes.reserve(unread);
         // SAFETY: both parts lie in the data area and fit the reserved room. If the job changes them meanwhile,
         // the copy holds other bytes, and any bytes are valid.
         unsafe {
-            let (data, end) = (
-                self.memory.as_ptr().add(DATA_OFFSET),
-                bytes.as_mut_ptr().add(bytes.len()),
-            );
-            end.copy_from_nonoverlapping(data.add(at), before_wrap);
+            let data = self.memory.as_ptr().add(DATA_OFFSET);
+            let end = bytes.as_mut_ptr().add(bytes.len());
+            end.copy_from_nonoverlapping(data.add(start), before_wrap);
             end.add(before_wrap)
                 .copy_from_nonoverlapping(data, unread - before_wrap);
             bytes.set_len(bytes.len() + unread);
@@ -65,7 +68,7 @@ impl Ring {
         self.read = self.read.wrapping_add(unread as u64);
         header.read.store(self.read, Ordering::Release);
         header.heartbeat.fetch_add(1, Ordering::Relaxed);
-        State {
+        RingStatus {
             dropped: header.dropped.load(Ordering::Relaxed),
             flushed_at,
         }

@@ -1,94 +1,104 @@
-//! Closes probes that are perf events. The kernel takes them one after another, at a tenth of a second each.
+//! Closes probes that are perf events. The kernel closes them one after another, at a tenth of a second each.
 //!
-//! While other captures of this process go on, a thread works through them. The last capture leaves the rest to a
-//! child, whose exit closes them while the user has the prompt back.
+//! While other captures of this process go on, a thread closes them. The last capture leaves the rest to a child
+//! process, whose exit closes them after the user has got the prompt back.
 
 use std::fs::{self, DirEntry};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
 
-use super::links::Link;
+use super::link::Link;
+use crate::os::threads;
 
-struct Spent {
+/// What `/proc/self/fd` shows for a descriptor that holds a probe.
+const PROBE_DESCRIPTORS: [&str; 3] = [
+    "anon_inode:[perf_event]",
+    "anon_inode:bpf_link",
+    "anon_inode:bpf-link",
+];
+
+/// The links that wait to be closed, from all captures of this process.
+struct CloseQueue {
+    /// How many captures still have links of their own.
     leases: usize,
     links: Vec<Link>,
     has_thread: bool,
 }
 
-static SPENT: Mutex<Spent> = Mutex::new(Spent {
+static QUEUE: Mutex<CloseQueue> = Mutex::new(CloseQueue {
     leases: 0,
     links: Vec::new(),
     has_thread: false,
 });
-/// Held while a link is being closed. It is taken after [`SPENT`].
+/// Held while a link is being closed. It is taken after [`QUEUE`].
 static CLOSING: Mutex<()> = Mutex::new(());
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The right to have links. Whoever holds one must end it with all that it has left.
+/// A capture's registration as an owner of links. The capture must end it with all the links that it has left.
 pub struct Lease(());
 
 impl Lease {
     pub fn take() -> Self {
-        lock(&SPENT).leases += 1;
+        lock(&QUEUE).leases += 1;
         Self(())
     }
 
     pub fn end(self, links: Vec<Link>) {
-        let mut spent = lock(&SPENT);
-        spent.leases -= 1;
-        spent.links.extend(links);
-        if spent.leases == 0 && !spent.links.is_empty() {
+        let mut queue = lock(&QUEUE);
+        queue.leases -= 1;
+        queue.links.extend(links);
+        if queue.leases == 0 && !queue.links.is_empty() {
             let _closing = lock(&CLOSING);
-            hand_to_child(std::mem::take(&mut spent.links));
-        } else if !spent.has_thread {
-            spent.has_thread = thread::Builder::new().spawn(close_one_by_one).is_ok();
+            close_in_child(std::mem::take(&mut queue.links));
+        } else if !queue.has_thread {
+            queue.has_thread = threads::spawn("probe-closer", close_one_by_one).is_ok();
         }
     }
 }
 
 fn close_one_by_one() {
     loop {
-        let mut spent = lock(&SPENT);
-        let Some(link) = spent.links.pop() else {
-            return spent.has_thread = false;
+        let mut queue = lock(&QUEUE);
+        let Some(link) = queue.links.pop() else {
+            queue.has_thread = false;
+            return;
         };
         let _closing = lock(&CLOSING);
-        drop(spent);
+        drop(queue);
         drop(link);
     }
 }
 
+fn holds_probe(descriptor: &DirEntry) -> bool {
+    let target = fs::read_link(descriptor.path()).unwrap_or_default();
+    PROBE_DESCRIPTORS.iter().any(|kind| target == Path::new(kind))
+}
+
+fn descriptor_numbers(descriptors: &[DirEntry]) -> Vec<i32> {
+    descriptors
+        .iter()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Forks a child that holds the links until we have closed our copies, so that its exit does the slow part.
+///
 /// `links` must be all the links that this process has.
-fn hand_to_child(links: Vec<Link>) {
-    let Ok((wait_for_us, _until_here)) = nix::unistd::pipe() else {
+fn close_in_child(links: Vec<Link>) {
+    // The child reads from this pipe, and so waits until this function returns.
+    let Ok((pipe_reader, _pipe_writer)) = nix::unistd::pipe() else {
         return;
     };
     let Ok(entries) = fs::read_dir("/proc/self/fd") else {
         return;
     };
-    let is_probe = |entry: &DirEntry| {
-        let target = fs::read_link(entry.path()).unwrap_or_default();
-        [
-            "anon_inode:[perf_event]",
-            "anon_inode:bpf_link",
-            "anon_inode:bpf-link",
-        ]
-        .iter()
-        .any(|kind| target == Path::new(kind))
-    };
-    let (probes, others): (Vec<_>, Vec<_>) = entries.flatten().partition(is_probe);
-    let numbers = |entries: Vec<DirEntry>| {
-        entries
-            .iter()
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect()
-    };
-    let (probes, others): (Vec<i32>, Vec<i32>) = (numbers(probes), numbers(others));
+    let (probes, others): (Vec<_>, Vec<_>) = entries.flatten().partition(holds_probe);
+    let probes = descriptor_numbers(&probes);
+    let others = descriptor_numbers(&others);
 
     // SAFETY: the child makes only system calls. The parent closes the links' descriptors itself, after
     // forgetting the links, whose own drop would wait for each probe to be removed.
@@ -97,11 +107,11 @@ fn hand_to_child(links: Vec<Link>) {
             0 => {
                 for other in others
                     .into_iter()
-                    .filter(|other| *other != wait_for_us.as_raw_fd())
+                    .filter(|other| *other != pipe_reader.as_raw_fd())
                 {
                     libc::close(other);
                 }
-                libc::read(wait_for_us.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
+                libc::read(pipe_reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
                 libc::_exit(0);
             }
             1.. => {

@@ -1,4 +1,4 @@
-//! What a hit waits for the hits of other threads.
+//! Estimates how long a probe's hit waits for the hits of other threads.
 //!
 //! Before Linux 6.12, every hit on the host takes one lock to find its probe. The lock is treated as a queue, loaded by
 //! all the threads that this process traces. Ranks work in step, so their bursts of hits are taken to coincide.
@@ -11,6 +11,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use foldhash::HashMap;
 use tracer_analysis::model::{MILLISECOND, Time};
 
+/// How long one hit holds the lock, in nanoseconds.
 /// The kernel's developers measured 1.9 million hits a second through that lock, from eight threads together.
 const LOCK_TIME: f64 = 530.0;
 /// Hits within this time are one burst.
@@ -20,16 +21,18 @@ const UPDATE_INTERVAL: Time = 100 * MILLISECOND;
 /// The load of each capture in this process.
 type Loads = Mutex<BTreeMap<u64, Load>>;
 
-/// This function came with the lookup that needs no lock. A kernel that does not describe itself is taken to be old.
+/// `uprobe_unregister_sync` came with the lookup that needs no lock. A kernel with no type information is taken to
+/// be old.
 static HAS_ONE_LOCK: LazyLock<bool> = LazyLock::new(|| {
     let types = fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
     memchr::memmem::find(&types, b"uprobe_unregister_sync").is_none()
 });
 
+/// How much one capture's threads use the lock.
 #[derive(Clone, Copy, Default)]
 struct Load {
     threads: usize,
-    /// The share of the time for which they hold the lock, during a burst.
+    /// The share of the time for which the threads hold the lock, during a burst.
     utilisation: f64,
 }
 
@@ -37,6 +40,7 @@ struct Load {
 #[derive(Default)]
 struct Bursts {
     hits: u64,
+    /// The number of the latest burst: its time divided by [`BURST`].
     latest: Time,
     hits_in_latest: u64,
     /// The sum, over all hits, of the size of the burst that each is in.
@@ -49,6 +53,7 @@ impl Bursts {
             self.latest = time / BURST;
             self.hits_in_latest = 0;
         }
+        // A burst of n hits adds n squared, which one more hit raises by 2n + 1.
         self.sizes += 2 * self.hits_in_latest + 1;
         self.hits_in_latest += 1;
         self.hits += 1;
@@ -59,7 +64,7 @@ impl Bursts {
     }
 }
 
-/// One capture's part in it.
+/// One capture's view of the lock: its own threads' hits, and how long each thread waits.
 pub struct Contention {
     /// `None` where hits do not wait for each other.
     loads: Option<&'static Loads>,
@@ -96,7 +101,7 @@ impl Contention {
         self.waits.get(&tid).copied().unwrap_or(0)
     }
 
-    /// Tells the other captures of this one's load, and learns theirs.
+    /// Publishes this capture's load, and estimates its threads' waits from the loads of all captures.
     pub fn update(&mut self, now: Time) {
         let is_due = now - self.updated_at >= UPDATE_INTERVAL;
         let Some(loads) = self.loads.filter(|_| is_due) else {
@@ -144,7 +149,8 @@ mod tests {
         (0..count).map(|_| Contention::new(Some(loads), 0)).collect()
     }
 
-    /// Each rank has a hit every `gap` nanoseconds for `length` of an interval. Returns the last rank's wait afterwards.
+    /// Each rank has a hit every `gap` nanoseconds for `length` of an interval. Returns the last rank's wait
+    /// afterwards.
     fn wait_after(ranks: &mut [Contention], gap: usize, length: Time) -> Time {
         for rank in ranks.iter_mut() {
             let start = rank.updated_at;

@@ -1,8 +1,8 @@
-//! What the probes cost the job: the price of a hit on this machine, times the hits.
+//! What the probes cost the job: the cost of one hit on this machine, times the hits.
 //!
 //! The kernel emulates a few instructions inside the probe's trap, and single-steps any other with a second trap.
-//! The two prices differ twofold on bare metal and tenfold in some virtual machines, so both are measured.
-//! They are those of a thread that is alone; `contention` has what other threads add.
+//! The two costs differ twofold on bare metal and tenfold in some virtual machines, so both are measured.
+//! They are the costs for a thread that runs alone; `contention` estimates what other threads add.
 
 use std::time::Instant;
 
@@ -10,10 +10,13 @@ use foldhash::HashMap;
 use tracer_analysis::model::Time;
 
 /// What recording a hit adds to the trap, which the trial does not measure.
-const RECORDING: Time = 200;
+const RECORDING_TIME: Time = 200;
+const TRIAL_ROUNDS: usize = 8;
+const CALLS_PER_ROUND: u32 = 8;
 
+/// The time that one hit takes, on each of the two kinds of instruction.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Prices {
+pub struct HitCosts {
     pub emulated: Time,
     pub stepped: Time,
 }
@@ -39,23 +42,26 @@ extern "C" fn begins_stepped() {
     std::arch::naked_asm!("mov x9, x9", "ret");
 }
 
-impl Prices {
+impl HitCosts {
     /// To be called while the trial functions are probed. The quickest of several rounds was disturbed least.
     pub fn measure() -> Self {
-        const CALLS: u32 = 8;
         let [emulated, stepped] = TRIAL_FUNCTIONS.map(|function| {
-            let round = |_| {
-                let started = Instant::now();
-                (0..CALLS).for_each(|_| std::hint::black_box(function)());
-                (started.elapsed() / CALLS).as_nanos() as Time
-            };
-            (0..8).map(round).min().unwrap_or(0) + RECORDING
+            let rounds = (0..TRIAL_ROUNDS).map(|_| time_per_call(function));
+            rounds.min().unwrap_or(0) + RECORDING_TIME
         });
         Self { emulated, stepped }
     }
 }
 
-/// Time charged to each thread since a moment.
+fn time_per_call(function: extern "C" fn()) -> Time {
+    let started = Instant::now();
+    for _ in 0..CALLS_PER_ROUND {
+        std::hint::black_box(function)();
+    }
+    (started.elapsed() / CALLS_PER_ROUND).as_nanos() as Time
+}
+
+/// The time that probes have taken from each thread since some moment.
 #[derive(Default)]
 pub struct Ledger {
     since: Time,
@@ -72,9 +78,9 @@ impl Ledger {
         }
     }
 
-    pub fn charge(&mut self, tid: u32, probe: usize, price: Time) {
+    pub fn charge(&mut self, tid: u32, probe: usize, cost: Time) {
         self.hits += 1;
-        *self.charges.entry((tid, probe)).or_default() += price;
+        *self.charges.entry((tid, probe)).or_default() += cost;
     }
 
     pub fn age(&self, now: Time) -> Time {
@@ -91,9 +97,9 @@ impl Ledger {
     /// The share of its time that all probes together took from the thread that paid most.
     pub fn busiest_thread_share(&self, now: Time) -> f64 {
         let mut by_thread: HashMap<u32, Time> = HashMap::default();
-        self.charges
-            .iter()
-            .for_each(|((tid, _), time)| *by_thread.entry(*tid).or_default() += time);
+        for ((tid, _), time) in &self.charges {
+            *by_thread.entry(*tid).or_default() += time;
+        }
         by_thread.into_values().max().unwrap_or(0) as f64 / self.age(now).max(1) as f64
     }
 }

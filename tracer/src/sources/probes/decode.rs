@@ -11,14 +11,35 @@ use super::cost::Ledger;
 use crate::os::Clock;
 use crate::plan::{Plan, SiteKind, arguments};
 
+/// What the decoder knows of a site.
+#[derive(Clone, Copy)]
+struct SiteInfo {
+    kind: SiteKind,
+    /// The index of its probe in the plan.
+    probe: usize,
+    /// The time that one hit takes.
+    cost: Time,
+}
+
+impl SiteInfo {
+    /// A return probe's hit does not say which function returned. Its cost is charged to the function's entry.
+    const ANY_RETURN_PROBE: Self = Self {
+        kind: SiteKind::ReturnProbe,
+        probe: 0,
+        cost: 0,
+    };
+}
+
+/// The decoder of the probes' hits. It also adds up what they cost the job.
 pub struct Decoder {
-    /// By site id: what the site is, its probe's index in the plan, and what a hit costs.
-    sites: Vec<(SiteKind, usize, Time)>,
+    /// Indexed by site id.
+    sites: Vec<SiteInfo>,
     /// By probe: the time before which its entries are dropped.
     ignored_until: HashMap<usize, Time>,
     names: Names,
-    /// What the hits have cost: lately, for the budget, and in all, for the summary.
+    /// What the hits have cost lately, for the overhead budget.
     pub recent: Ledger,
+    /// What the hits have cost in all, for the summary.
     pub total: Ledger,
     pub contention: Contention,
 }
@@ -35,40 +56,37 @@ impl Decoder {
         }
     }
 
-    pub fn add_site(&mut self, kind: SiteKind, probe: usize, price: Time) -> u32 {
-        self.sites.push((kind, probe, price));
+    /// Returns the id by which the site's hits will be reported.
+    pub fn add_site(&mut self, kind: SiteKind, probe: usize, cost: Time) -> u32 {
+        self.sites.push(SiteInfo { kind, probe, cost });
         self.sites.len() as u32 - 1
     }
 
-    /// For a probe that is taken out: an entry whose exit never comes would seem to hold all that follows it.
+    /// Drops the entries of a probe that is being detached. An entry whose exit never comes would seem to enclose
+    /// all that follows it.
     pub fn ignore_entries(&mut self, probe: usize, until: Time) {
         self.ignored_until.insert(probe, until);
     }
 
     pub fn decode(&mut self, bytes: &[u8], plan: &Plan, clock: &Clock) -> Option<Event> {
-        let (
-            &Hit {
-                time,
-                frame,
-                tid,
-                site,
-            },
-            _,
-        ) = Hit::ref_from_prefix(bytes).ok()?;
-        let time = clock.of_monotonic(time);
-        let (kind, probe, price) = if site == RETURN_SITE {
-            (SiteKind::ReturnProbe, 0, 0)
+        let (hit, _) = Hit::ref_from_prefix(bytes).ok()?;
+        let Hit { frame, tid, site, .. } = *hit;
+        let time = clock.of_monotonic(hit.time);
+        let SiteInfo {
+            kind,
+            probe,
+            mut cost,
+        } = if site == RETURN_SITE {
+            SiteInfo::ANY_RETURN_PROBE
         } else {
             *self.sites.get(site as usize)?
         };
         // Only a hit that is looked up by its address takes the lock.
-        let price = if kind == SiteKind::ReturnProbe {
-            price
-        } else {
-            price + self.contention.hit(tid, time)
-        };
-        self.recent.charge(tid, probe, price);
-        self.total.charge(tid, probe, price);
+        if kind != SiteKind::ReturnProbe {
+            cost += self.contention.hit(tid, time);
+        }
+        self.recent.charge(tid, probe, cost);
+        self.total.charge(tid, probe, cost);
         if kind != SiteKind::Entry {
             let result = ExitHit::ref_from_bytes(bytes).ok()?.result;
             return Some(Event::Exit(Exit {
@@ -89,12 +107,12 @@ impl Decoder {
         let mut text = TextHit::ref_from_bytes(bytes)
             .ok()
             .and_then(|hit| self.name_in(&hit.text));
-        let mut args = arguments::decode(&probe.row.args, &EntryHit::ref_from_prefix(bytes).ok()?.0.args);
+        let (entry_hit, _) = EntryHit::ref_from_prefix(bytes).ok()?;
+        let mut args = arguments::decode(&probe.row.args, &entry_hit.args);
         // A launch's text names its kernel, and not its slice.
-        args.extend(
-            text.take_if(|_| probe.role == Role::Launch)
-                .map(|kernel| (key::KERNEL, kernel.into())),
-        );
+        if let Some(kernel) = text.take_if(|_| probe.role == Role::Launch) {
+            args.push((key::KERNEL, kernel.into()));
+        }
         Some(Event::Entry(Entry {
             time,
             tid,
@@ -111,7 +129,7 @@ impl Decoder {
         }))
     }
 
-    /// A text that fills the room may have been cut, and says so.
+    /// A text that fills the whole buffer may have been cut short, so it gets an ellipsis.
     fn name_in(&mut self, text: &[u8; TEXT_BYTES]) -> Option<Name> {
         match memchr::memchr(0, text)? {
             0 => None,
@@ -129,28 +147,39 @@ fn task(hit: &TextHit, time: Time) -> Option<Task> {
     const TASK_TRACK: u32 = 802;
     /// AI Core, AI CPU, vector core, and the two mixes.
     const KERNEL_TYPES: [u64; 5] = [0, 1, 66, 108, 109];
+    // The offsets of the fields of `MsprofCompactInfo`, and of the `MsprofRuntimeTrack` in it.
+    const LEVEL: usize = 2;
+    const TYPE: usize = 4;
+    const DEVICE: usize = 24;
+    const STREAM: usize = 26;
+    const TASK: usize = 28;
+    const TASK_TYPE: usize = 32;
+    const NAME_HASH: usize = 40;
+    const STREAM_ID_MASK: u16 = 0x7ff;
+
     fn field<T: FromBytes>(hit: &TextHit, offset: usize) -> Option<T> {
         T::read_from_prefix(&hit.text[offset..])
             .ok()
             .map(|(value, _)| value)
     }
 
-    let is_kernel = field(hit, 2) == Some(RUNTIME_LEVEL)
-        && field(hit, 4) == Some(TASK_TRACK)
-        && KERNEL_TYPES.contains(&field(hit, 32)?);
-    let (stream_word, task_word): (u16, u16) = (field(hit, 26)?, field(hit, 28)?);
+    let is_kernel = field(hit, LEVEL) == Some(RUNTIME_LEVEL)
+        && field(hit, TYPE) == Some(TASK_TRACK)
+        && KERNEL_TYPES.contains(&field(hit, TASK_TYPE)?);
+    let is_outside_graph = hit.entry.args[0] as u32 == 1;
+    if !is_kernel || !is_outside_graph {
+        return None;
+    }
+    let mut stream: u16 = field(hit, STREAM)?;
     // With bit 13 and not bit 12, the stream and the task have swapped their low bits.
-    let stream = if stream_word & 0x3000 == 0x2000 {
-        task_word
-    } else {
-        stream_word
-    } & 0x7ff;
-    let (tid, device, name_hash) = (hit.entry.hit.tid, field::<u16>(hit, 24)?.into(), field(hit, 40)?);
-    (is_kernel && hit.entry.args[0] as u32 == 1).then_some(Task {
+    if stream & 0x3000 == 0x2000 {
+        stream = field(hit, TASK)?;
+    }
+    Some(Task {
         time,
-        tid,
-        device,
-        stream: stream.into(),
-        name_hash,
+        tid: hit.entry.hit.tid,
+        device: field::<u16>(hit, DEVICE)?.into(),
+        stream: (stream & STREAM_ID_MASK).into(),
+        name_hash: field(hit, NAME_HASH)?,
     })
 }

@@ -16,16 +16,17 @@ use aya_obj::Object;
 use aya_obj::generated::bpf_attach_type::BPF_TRACE_UPROBE_MULTI;
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_type};
 
-use super::links::PROGRAMS;
+use super::object::PROGRAMS;
 
 /// Set this to use perf events as on kernels before 6.6.
 const DISABLING_VARIABLE: &str = "NPU_TRACE_NO_UPROBE_MULTI";
 const FLAG_RETURN: u32 = 1;
 
-/// For instructions, and for returns.
-pub struct Programs([OwnedFd; 2]);
+/// The descriptors of [`PROGRAMS`], loaded for `uprobe_multi` links.
+pub struct MultiPrograms([OwnedFd; 2]);
 
-impl Programs {
+impl MultiPrograms {
+    /// Loads the programs of the BPF object `bytes`. It fails if the kernel's `uprobe_multi` is absent or faulty.
     pub fn load(bytes: &[u8], ebpf: &Ebpf) -> Result<Self> {
         ensure!(
             std::env::var_os(DISABLING_VARIABLE).is_none(),
@@ -83,12 +84,11 @@ impl Programs {
                 self.0[usize::from(on_return)].as_raw_fd() as u32;
             attributes.link_create.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
             let link = &mut attributes.link_create.__bindgen_anon_3.uprobe_multi;
-            (link.path, link.offsets, link.cnt) = (
-                file.as_ptr() as u64,
-                offsets.as_ptr() as u64,
-                offsets.len() as u32,
-            );
-            (link.pid, link.flags) = (pid, if on_return { FLAG_RETURN } else { 0 });
+            link.path = file.as_ptr() as u64;
+            link.offsets = offsets.as_ptr() as u64;
+            link.cnt = offsets.len() as u32;
+            link.pid = pid;
+            link.flags = if on_return { FLAG_RETURN } else { 0 };
             bpf(bpf_cmd::BPF_LINK_CREATE, &attributes)
         }
     }
@@ -110,7 +110,8 @@ fn load_program(object: &Object, name: &str) -> Result<OwnedFd> {
         let load = &mut attributes.__bindgen_anon_3;
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
-        (load.insns, load.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
+        load.insns = instructions.as_ptr() as u64;
+        load.insn_cnt = instructions.len() as u32;
         load.license = program.license.as_ptr() as u64;
         for (to, from) in load.prog_name.iter_mut().zip(b"npu_trace") {
             *to = *from as _;
@@ -122,7 +123,7 @@ fn load_program(object: &Object, name: &str) -> Result<OwnedFd> {
 /// # Safety
 /// `command` returns a new descriptor, and every pointer in `attributes` is valid for it.
 unsafe fn bpf(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: by the caller's word.
+    // SAFETY: the caller guarantees it.
     unsafe {
         match libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) {
             ..0 => Err(io::Error::last_os_error()),

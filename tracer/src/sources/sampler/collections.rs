@@ -5,66 +5,87 @@ use tracer_analysis::model::{
     Category, Inferred, MICROSECOND, MILLISECOND, Sample, Slice, Time, Track, key, name,
 };
 
+use super::source::SampleSource;
 use crate::sources::stacks::Python;
-use crate::sources::stacks::python::{Collector, State};
+use crate::sources::stacks::python::{Collector, CollectorState};
 use crate::target::{Maps, Process};
 
-pub struct Collections {
+const MIN_INTERVAL: Time = 500 * MICROSECOND;
+const MAX_INTERVAL: Time = 2 * MILLISECOND;
+
+/// The source of slices for Python's garbage collections.
+pub struct GcSource {
     collector: Collector,
+    /// The shortest collection that is kept.
     threshold: Time,
-    /// Either end is off by up to half of it.
-    pub interval: Time,
-    last_look: Option<Time>,
-    /// The start of the one under way, and the collector's state in it.
-    open: Option<(Time, State)>,
+    /// The time between two samples. Each end of a collection is off by up to half of it.
+    interval: Time,
+    sampled_at: Option<Time>,
+    running: Option<RunningCollection>,
 }
 
-impl Collections {
+struct RunningCollection {
+    start: Time,
+    /// The collector's state during this collection. Any change shows that the collection has ended.
+    state: CollectorState,
+}
+
+impl GcSource {
     pub fn open(process: &Process, threshold: Time) -> Result<Self> {
         let python = Python::open(process, &Maps::read(process)?)?;
         let collector = python
             .collector()
             .context("the collector of its Python was not found")?;
-        let interval = (threshold / 4).clamp(500 * MICROSECOND, 2 * MILLISECOND);
         Ok(Self {
             collector,
             threshold,
-            interval,
-            last_look: None,
-            open: None,
+            interval: (threshold / 4).clamp(MIN_INTERVAL, MAX_INTERVAL),
+            sampled_at: None,
+            running: None,
         })
     }
+}
 
-    pub fn look(&mut self, now: Time) -> Vec<Sample> {
+impl SampleSource for GcSource {
+    fn interval(&self) -> Time {
+        self.interval
+    }
+
+    fn sample(&mut self, now: Time) -> Vec<Sample> {
         let Some(state) = self.collector.state() else {
             return Vec::new();
         };
-        let then = self.last_look.replace(now).unwrap_or(now);
-        // A look that comes late says little of when the state changed, and must not make a collection longer.
-        let slack = (now - then).min(self.interval) / 2;
-        let ended = self.open.take_if(|(_, during)| *during != state);
+        let previous_time = self.sampled_at.replace(now).unwrap_or(now);
+        // A sample that comes late says little of when the state changed, and must not make a collection longer.
+        let slack = (now - previous_time).min(self.interval) / 2;
+        let ended = self.running.take_if(|running| running.state != state);
         if state.is_collecting {
-            self.open.get_or_insert((now - slack, state));
+            self.running.get_or_insert(RunningCollection {
+                start: now - slack,
+                state,
+            });
         }
-        let Some((start, during)) = ended.filter(|(start, _)| then + slack - start >= self.threshold) else {
+        let end = previous_time + slack;
+        let Some(ended) = ended.filter(|ended| end - ended.start >= self.threshold) else {
             return Vec::new();
         };
         let mut slice = Slice::new(
             Category::Python,
             name!("GC"),
             Track::Other(name!("Python GC")),
-            start,
-            then + slack,
+            ended.start,
+            end,
         );
         slice.inferred = Inferred {
             start: true,
             end: true,
             ..Inferred::default()
         };
-        let generation = (0..3).rfind(|it| state.finished[*it] > during.finished[*it]);
-        generation
-            .into_iter()
-            .for_each(|it| slice.set(key::GENERATION, it as u64));
+        let has_finished =
+            |generation: &usize| state.finished[*generation] > ended.state.finished[*generation];
+        if let Some(oldest) = (0..state.finished.len()).rfind(has_finished) {
+            slice.set(key::GENERATION, oldest as u64);
+        }
         vec![Sample::Slice(slice)]
     }
 }

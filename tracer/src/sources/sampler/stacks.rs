@@ -1,197 +1,212 @@
 //! Samples of what threads are doing: their stacks, and the system calls that they wait in.
 
 use anyhow::Result;
-use tracer_analysis::model::{Category, Frame, Name, SECOND, Sample, Time, Track};
+use tracer_analysis::model::{Category, Frame, Name, Sample, Time, Track};
 
+use super::source::SampleSource;
+use super::thread_list::{MAX_THREADS, ThreadList};
 use crate::sources::stacks::native::Snapshot;
 use crate::sources::stacks::{Native, Python};
 use crate::sources::system_call::SystemCall;
-use crate::sources::threads::{AGENT_THREAD, Thread};
+use crate::sources::threads::Thread;
 use crate::target::{Maps, Process};
 
 /// Enough for what lies below the innermost Python frame.
 const STACK_BYTES: usize = 32 << 10;
+/// For a thread that runs no Python.
 const WHOLE_STACK_BYTES: usize = 128 << 10;
-const MAX_THREADS: usize = 64;
+/// How long a thread that is ready to run is waited for.
+const SNAPSHOT_TIMEOUT_MS: u8 = 1;
+/// A sample that comes this many periods after the one before leaves a gap.
+const GAP_PERIODS: Time = 4;
 
-/// A process's threads, listed anew every second.
-pub struct Threads {
-    process: Process,
-    all: Vec<Thread>,
-    listed_at: Time,
-}
-
-/// A sample stands for the time from the one before, but not for a time in which we could not look.
-struct Pace {
+/// Gives each sample the span of time that it stands for: the time since the sample before, unless that was long ago.
+struct SampleSpans {
     period: Time,
-    last: Option<Time>,
+    last_end: Option<Time>,
 }
 
-pub struct Stacks {
-    threads: Threads,
-    pace: Pace,
-    /// One of these two is there.
+/// The source of stack samples. It has a reader for Python stacks, for native stacks, or for both.
+pub struct StackSource {
+    threads: ThreadList,
+    spans: SampleSpans,
     python: Option<Python>,
     native: Option<Native>,
 }
 
-pub struct SystemCalls {
-    threads: Threads,
-    pace: Pace,
+/// The source of samples of the system calls that the launching threads wait in.
+pub struct SystemCallSource {
+    threads: ThreadList,
+    spans: SampleSpans,
 }
 
-impl Threads {
-    pub fn of(process: &Process) -> Self {
+/// A thread whose stack is to be sampled.
+struct SampledThread {
+    inner_tid: u32,
+    /// The address of its Python state, if it has one.
+    python_state: Option<u64>,
+}
+
+impl SampleSpans {
+    fn new(period: Time) -> Self {
         Self {
-            process: process.clone(),
-            all: Vec::new(),
-            listed_at: 0,
+            period,
+            last_end: None,
         }
     }
 
-    fn all(&mut self, now: Time) -> &[Thread] {
-        if now - self.listed_at > SECOND {
-            (self.all, self.listed_at) = (Thread::all(&self.process), now);
-        }
-        &self.all
-    }
-
-    pub fn launchers(&mut self, now: Time) -> Vec<Thread> {
-        self.all(now);
-        self.all
-            .iter()
-            .filter(|it| it.launches(&self.process))
-            .take(MAX_THREADS)
-            .cloned()
-            .collect()
-    }
-}
-
-impl Pace {
-    /// Around the instant of the look, with the gap before it, if there is one.
-    fn span(&mut self, now: Time, category: Category) -> ((Time, Time), Option<Sample>) {
-        let (start, end) = (now + self.period / 2 - self.period, now + self.period / 2);
-        match self.last.replace(end) {
-            Some(last) if end - last < 4 * self.period => ((last, end), None),
-            last => (
-                (start, end),
-                last.map(|last| Sample::Gap(category, (last, start))),
-            ),
+    /// The start and end of a sample that is taken `now`. If there is a gap before it, that is added to `gaps`.
+    fn next(&mut self, now: Time, category: Category, gaps: &mut Vec<Sample>) -> (Time, Time) {
+        let end = now + self.period / 2;
+        let start = end - self.period;
+        match self.last_end.replace(end) {
+            Some(last_end) if end - last_end < GAP_PERIODS * self.period => (last_end, end),
+            Some(last_end) => {
+                gaps.push(Sample::Gap(category, (last_end, start)));
+                (start, end)
+            }
+            None => (start, end),
         }
     }
 }
 
-/// Beside the thread's own, so that sampled slices do not cut across measured ones.
-fn track(id: u32, name: &str, what: &str) -> Track {
+/// A track beside the thread's own, so that sampled slices do not cut across measured ones.
+fn track(thread: &Thread, suffix: &str) -> Track {
     Track::Thread {
-        id,
-        name: format!("{name} {what}").into(),
+        id: thread.inner_tid,
+        name: format!("{} {suffix}", thread.name).into(),
     }
 }
 
-impl Stacks {
+impl StackSource {
     pub fn open(process: &Process, native_frames: bool, period: Time) -> Result<Self> {
         let maps = Maps::read(process)?;
-        let python = (!native_frames || Python::is_in(process, &maps))
-            .then(|| Python::open(process, &maps))
-            .transpose()?;
+        let mut python = None;
+        if !native_frames || Python::is_in(process, &maps) {
+            python = Some(Python::open(process, &maps)?);
+        }
         let native = native_frames.then(|| Native::new(process, maps));
-        native.iter().for_each(Native::prepare);
+        if let Some(native) = &native {
+            native.prepare();
+        }
         Ok(Self {
-            threads: Threads::of(process),
-            pace: Pace { period, last: None },
+            threads: ThreadList::of(process),
+            spans: SampleSpans::new(period),
             python,
             native,
         })
     }
 
-    pub fn look(&mut self, now: Time) -> Vec<Sample> {
-        let (span, gap) = self.pace.span(now, Category::Python);
-        let mut wanted: Vec<(u32, Option<u64>)> = self
+    /// The threads that run Python, and with native frames also the launching threads. The most important come last.
+    fn threads_to_sample(&mut self, now: Time) -> Vec<SampledThread> {
+        // Python lists its oldest threads last.
+        let mut threads: Vec<SampledThread> = self
             .python
             .iter()
             .flat_map(Python::threads)
-            .map(|(tid, state)| (tid, Some(state)))
+            .map(|(inner_tid, state)| SampledThread {
+                inner_tid,
+                python_state: Some(state),
+            })
             .collect();
-        for thread in self
-            .threads
-            .launchers(now)
-            .iter()
-            .filter(|_| self.native.is_some())
-        {
-            wanted.extend(
-                wanted
-                    .iter()
-                    .all(|it| it.0 != thread.inner_tid)
-                    .then_some((thread.inner_tid, None)),
-            );
+        for Thread { inner_tid, .. } in self.threads.launchers(now) {
+            if self.native.is_some() && threads.iter().all(|thread| thread.inner_tid != inner_tid) {
+                threads.push(SampledThread {
+                    inner_tid,
+                    python_state: None,
+                });
+            }
         }
-        let sample = |(id, state): (u32, Option<u64>)| {
-            let thread = self
-                .threads
-                .all
-                .iter()
-                .find(|it| it.inner_tid == id && &*it.name != AGENT_THREAD);
-            let bytes = if state.is_some() {
+        threads
+    }
+
+    fn sample_thread(&mut self, sampled: &SampledThread, span: (Time, Time)) -> Option<Sample> {
+        let thread = self.threads.find(sampled.inner_tid)?;
+        // The native stack is copied first and unwound last, so that both stacks are from nearly the same moment.
+        let mut snapshot = None;
+        if self.native.is_some() {
+            let bytes = if sampled.python_state.is_some() {
                 STACK_BYTES
             } else {
                 WHOLE_STACK_BYTES
             };
-            let snapshot = |it: &Thread| Snapshot::take(&self.threads.process, it.tid, bytes, 1);
-            let snapshot = thread.filter(|_| self.native.is_some()).and_then(snapshot);
-            let outer = state
-                .zip(self.python.as_mut())
-                .map_or(Some(Vec::new()), |(state, python)| python.stack(state))?;
-            let inner = snapshot
-                .zip(self.native.as_mut())
-                .map(|(snapshot, native)| native.stack(&snapshot));
-            let frames: Vec<Frame> = inner.into_iter().flatten().chain(outer).rev().collect();
-            let track = track(id, &thread?.name, "stack");
-            (!frames.is_empty()).then_some(Sample::Stack {
-                track,
-                category: Category::Python,
-                span,
-                frames,
-            })
+            snapshot = Snapshot::take(self.threads.process(), thread.tid, bytes, SNAPSHOT_TIMEOUT_MS);
+        }
+        let python_frames = match (&mut self.python, sampled.python_state) {
+            (Some(python), Some(state)) => python.stack(state)?,
+            _ => Vec::new(),
         };
-        // Python lists its oldest threads last.
-        wanted
-            .into_iter()
+        let native_frames = match (&mut self.native, snapshot) {
+            (Some(native), Some(snapshot)) => native.stack(&snapshot),
+            _ => Vec::new(),
+        };
+
+        let frames: Vec<Frame> = native_frames.into_iter().chain(python_frames).rev().collect();
+        (!frames.is_empty()).then(|| Sample::Stack {
+            track: track(thread, "stack"),
+            category: Category::Python,
+            span,
+            frames,
+        })
+    }
+}
+
+impl SampleSource for StackSource {
+    fn interval(&self) -> Time {
+        self.spans.period
+    }
+
+    fn sample(&mut self, now: Time) -> Vec<Sample> {
+        let mut gaps = Vec::new();
+        let span = self.spans.next(now, Category::Python, &mut gaps);
+        self.threads_to_sample(now)
+            .iter()
             .rev()
             .take(MAX_THREADS)
-            .filter_map(sample)
-            .chain(gap)
+            .filter_map(|thread| self.sample_thread(thread, span))
+            .chain(gaps)
             .collect()
     }
 }
 
-impl SystemCalls {
+impl SystemCallSource {
     pub fn new(process: &Process, period: Time) -> Self {
         Self {
-            threads: Threads::of(process),
-            pace: Pace { period, last: None },
+            threads: ThreadList::of(process),
+            spans: SampleSpans::new(period),
         }
     }
 
-    pub fn look(&mut self, now: Time) -> Vec<Sample> {
-        let ((span, gap), launchers) = (self.pace.span(now, Category::System), self.threads.launchers(now));
-        let sample = |thread: Thread| {
-            let call = SystemCall::of(&self.threads.process, thread.tid)?
-                .describe(&self.threads.process)
-                .call;
-            let frames = vec![Frame {
-                function: call.into(),
-                file: Name::default(),
-                line: None,
-            }];
-            let track = track(thread.inner_tid, &thread.name, "system calls");
-            Some(Sample::Stack {
-                track,
-                category: Category::System,
-                span,
-                frames,
-            })
+    fn sample_thread(&self, thread: &Thread, span: (Time, Time)) -> Option<Sample> {
+        let process = self.threads.process();
+        let blocked = SystemCall::of(process, thread.tid)?.describe(process);
+        let frame = Frame {
+            function: blocked.call.into(),
+            file: Name::default(),
+            line: None,
         };
-        launchers.into_iter().filter_map(sample).chain(gap).collect()
+        Some(Sample::Stack {
+            track: track(thread, "system calls"),
+            category: Category::System,
+            span,
+            frames: vec![frame],
+        })
+    }
+}
+
+impl SampleSource for SystemCallSource {
+    fn interval(&self) -> Time {
+        self.spans.period
+    }
+
+    fn sample(&mut self, now: Time) -> Vec<Sample> {
+        let mut gaps = Vec::new();
+        let span = self.spans.next(now, Category::System, &mut gaps);
+        let launchers = self.threads.launchers(now);
+        launchers
+            .iter()
+            .filter_map(|thread| self.sample_thread(thread, span))
+            .chain(gaps)
+            .collect()
     }
 }

@@ -3,193 +3,254 @@
 use serde::{Deserialize, Serialize};
 use tracer_analysis::model::{Name, Rank, Sample, Time, counter, name};
 
-use super::Meter;
 use super::dcmi::Argument::{self, Number};
-use super::dcmi::{DCMI, Dcmi};
+use super::dcmi::{AI_CORE_UTILISATION, Chip, DCMI, Dcmi};
+use super::recorder::CounterRecorder;
 use crate::target::Bytes;
 
+/// A group of the device's counters that the user can query_driver for.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Part {
     /// Utilisation, HBM, clock, power and temperature.
     State,
-    /// Its own network port.
+    /// The device's own network port.
     Io,
     /// HCCS and PCIe. Each reading takes `SAMPLING_MS` twice.
     Interconnection,
 }
 
+/// How long the driver measures a link's bandwidth for.
 const SAMPLING_MS: i32 = 20;
+/// A result that starts as zeros.
 const OUT: Argument = Argument::Result(0);
+/// The type of `get_device_frequency` that asks for the AI Cores' current frequency.
+const AI_CORE_FREQUENCY: Argument = Number(7);
+const FIRST_PORT: Argument = Number(0);
+/// A limit on each list of the driver's: of cards, of chips on a card, and of processes on a chip.
+const MAX_LISTED: i32 = 64;
+/// The size of an entry in a chip's list of processes. It starts with the pid.
+const PROCESS_ENTRY_BYTES: usize = 16;
 
-/// How a counter lies in a result: its offset, and what to multiply it by.
+/// How a counter is stored in a function's result.
 #[derive(Clone, Copy)]
-enum Field {
-    Int(usize, f64),
-    Long(usize, f64),
-    Real(usize),
-    /// A running total.
-    Total(usize, f64),
+enum Encoding {
+    I32,
+    U64,
+    F64,
+    /// A running total of 64 bits, whose rate of growth is recorded.
+    Total,
 }
 
-/// A function, its arguments after those that name the device, and its counters.
-type Query = (&'static str, &'static [Argument], &'static [(Name, Field)]);
+/// One counter in a function's result.
+struct CounterField {
+    name: Name,
+    offset: usize,
+    encoding: Encoding,
+    /// What the stored number is multiplied by.
+    factor: f64,
+}
+
+const fn field(name: Name, offset: usize, encoding: Encoding, factor: f64) -> CounterField {
+    CounterField {
+        name,
+        offset,
+        encoding,
+        factor,
+    }
+}
+
+/// One call of the driver, and the counters in its result.
+struct Query {
+    /// The function's name, without the prefix of DCMI's version.
+    function: &'static str,
+    /// The arguments that follow those that name the device.
+    arguments: &'static [Argument],
+    fields: &'static [CounterField],
+}
 
 static STATE: [Query; 5] = [
-    (
-        "get_device_utilization_rate",
-        &[Number(2), OUT],
-        &[(counter::UTILISATION, Field::Int(0, 1.0))],
-    ),
-    (
-        "get_device_hbm_info",
-        &[OUT],
-        &[
-            (name!("NPU HBM used (MB)"), Field::Long(16, 1.0)),
-            (name!("NPU HBM bandwidth (%)"), Field::Int(28, 1.0)),
+    Query {
+        function: "get_device_utilization_rate",
+        arguments: &[AI_CORE_UTILISATION, OUT],
+        fields: &[field(counter::UTILISATION, 0, Encoding::I32, 1.0)],
+    },
+    Query {
+        function: "get_device_hbm_info",
+        arguments: &[OUT],
+        fields: &[
+            field(name!("NPU HBM used (MB)"), 16, Encoding::U64, 1.0),
+            field(name!("NPU HBM bandwidth (%)"), 28, Encoding::I32, 1.0),
         ],
-    ),
-    (
-        "get_device_frequency",
-        &[Number(7), OUT],
-        &[(counter::CLOCK, Field::Int(0, 1.0))],
-    ),
-    (
-        "get_device_power_info",
-        &[OUT],
-        &[(name!("NPU power (W)"), Field::Int(0, 0.1))],
-    ),
-    (
-        "get_device_temperature",
-        &[OUT],
-        &[(counter::TEMPERATURE, Field::Int(0, 1.0))],
-    ),
+    },
+    Query {
+        function: "get_device_frequency",
+        arguments: &[AI_CORE_FREQUENCY, OUT],
+        fields: &[field(counter::CLOCK, 0, Encoding::I32, 1.0)],
+    },
+    Query {
+        function: "get_device_power_info",
+        arguments: &[OUT],
+        fields: &[field(name!("NPU power (W)"), 0, Encoding::I32, 0.1)],
+    },
+    Query {
+        function: "get_device_temperature",
+        arguments: &[OUT],
+        fields: &[field(counter::TEMPERATURE, 0, Encoding::I32, 1.0)],
+    },
 ];
-static IO: [Query; 1] = [(
-    "get_netdev_pkt_stats_info",
-    &[Number(0), OUT],
-    &[
-        (name!("NPU network sent (MB/s)"), Field::Total(168, 1e-6)),
-        (name!("NPU network received (MB/s)"), Field::Total(200, 1e-6)),
-        (name!("NPU PFC pauses received (/s)"), Field::Total(88, 1.0)),
-        (name!("NPU RoCE sent (packets/s)"), Field::Total(264, 1.0)),
-        (counter::RETRIES, Field::Total(336, 1.0)),
+static IO: [Query; 1] = [Query {
+    function: "get_netdev_pkt_stats_info",
+    arguments: &[FIRST_PORT, OUT],
+    fields: &[
+        field(name!("NPU network sent (MB/s)"), 168, Encoding::Total, 1e-6),
+        field(name!("NPU network received (MB/s)"), 200, Encoding::Total, 1e-6),
+        field(name!("NPU PFC pauses received (/s)"), 88, Encoding::Total, 1.0),
+        field(name!("NPU RoCE sent (packets/s)"), 264, Encoding::Total, 1.0),
+        field(counter::RETRIES, 336, Encoding::Total, 1.0),
     ],
-)];
+}];
 static INTERCONNECTION: [Query; 2] = [
-    (
-        "get_hccs_link_bandwidth_info",
-        &[Argument::Result(SAMPLING_MS)],
-        &[
-            (name!("NPU HCCS sent (GB/s)"), Field::Real(8)),
-            (name!("NPU HCCS received (GB/s)"), Field::Real(16)),
+    Query {
+        function: "get_hccs_link_bandwidth_info",
+        arguments: &[Argument::Result(SAMPLING_MS)],
+        fields: &[
+            field(name!("NPU HCCS sent (GB/s)"), 8, Encoding::F64, 1.0),
+            field(name!("NPU HCCS received (GB/s)"), 16, Encoding::F64, 1.0),
         ],
-    ),
-    (
-        "get_pcie_link_bandwidth_info",
-        &[Argument::Result(SAMPLING_MS)],
-        &[
-            (name!("NPU PCIe posted, sent (GB/s)"), Field::Int(12, 1.0)),
-            (name!("NPU PCIe posted, received (GB/s)"), Field::Int(60, 1.0)),
+    },
+    Query {
+        function: "get_pcie_link_bandwidth_info",
+        arguments: &[Argument::Result(SAMPLING_MS)],
+        fields: &[
+            field(name!("NPU PCIe posted, sent (GB/s)"), 12, Encoding::I32, 1.0),
+            field(name!("NPU PCIe posted, received (GB/s)"), 60, Encoding::I32, 1.0),
         ],
-    ),
+    },
 ];
 
-pub struct Device {
+impl CounterField {
+    fn value_in(&self, result: &Bytes) -> Option<f64> {
+        let stored = match self.encoding {
+            Encoding::I32 => f64::from(result.int(self.offset)?),
+            Encoding::U64 | Encoding::Total => result.word(self.offset)? as f64,
+            Encoding::F64 => f64::from_bits(result.word(self.offset)?),
+        };
+        stored.is_finite().then_some(stored * self.factor)
+    }
+}
+
+/// The reader of one group of one device's counters.
+pub struct DeviceCounters {
     dcmi: &'static Dcmi,
-    /// The card and the chip on it, or only the device.
+    /// The arguments that name the device: the card and the chip on it, or only the device's number.
     address: Vec<Argument>,
+    /// The queries that the driver answers.
     queries: Vec<&'static Query>,
-    meter: Meter,
+    recorder: CounterRecorder,
     /// Why the other queries are not made.
     pub refusals: Vec<String>,
 }
 
-impl Device {
-    pub fn open(rank: &Rank, part: Part) -> Result<Self, String> {
+impl DeviceCounters {
+    /// Tries each query of the group once. It fails, with the driver's reasons, if none is answered.
+    pub fn open(rank: &Rank, group: Part) -> Result<Self, String> {
         let dcmi = DCMI.as_ref().map_err(String::clone)?;
-        let address = locate(dcmi, rank)?.into_iter().map(Number).collect();
-        let mut this = Self {
+        let mut counters = Self {
             dcmi,
-            address,
+            address: locate(dcmi, rank)?,
             queries: Vec::new(),
-            meter: Meter::default(),
+            recorder: CounterRecorder::default(),
             refusals: Vec::new(),
         };
-        let queries: &[Query] = match part {
+        let queries: &[Query] = match group {
             Part::State => &STATE,
             Part::Io => &IO,
             Part::Interconnection => &INTERCONNECTION,
         };
         for query in queries {
-            match this.ask(query) {
-                Ok(_) => this.queries.push(query),
-                Err(reason) => this.refusals.push(reason),
+            match counters.query_driver(query) {
+                Ok(_) => counters.queries.push(query),
+                Err(reason) => counters.refusals.push(reason),
             }
         }
-        if this.queries.is_empty() {
-            Err(this.refusals.join("; "))
+        if counters.queries.is_empty() {
+            Err(counters.refusals.join("; "))
         } else {
-            Ok(this)
+            Ok(counters)
         }
     }
 
-    fn ask(&self, (function, arguments, _): &Query) -> Result<Bytes, String> {
-        let arguments = [&self.address, *arguments].concat();
-        let second = || self.dcmi.call(&format!("dcmiv2_{function}"), &arguments);
-        let results = if self.dcmi.is_second_version {
-            second()
+    fn query_driver(&self, query: &Query) -> Result<Bytes, String> {
+        let prefix = if self.dcmi.is_second_version {
+            "dcmiv2"
         } else {
-            self.dcmi.call(&format!("dcmi_{function}"), &arguments)
+            "dcmi"
         };
-        results.map(|mut results| results.pop().unwrap_or_default())
+        let arguments = [&self.address, query.arguments].concat();
+        let mut results = self
+            .dcmi
+            .call(&format!("{prefix}_{}", query.function), &arguments)?;
+        Ok(results.pop().unwrap_or_default())
     }
 
-    pub fn sample(&mut self, now: Time) -> Vec<Sample> {
-        self.meter.now = now;
+    /// Reads each counter once.
+    pub fn read(&mut self, now: Time) -> Vec<Sample> {
+        self.recorder.start_round(now);
         for query in &self.queries {
-            let Ok(result) = self.ask(query) else { continue };
-            for (name, field) in query.2 {
-                let long = |at, factor| result.word(at).map(|it| it as f64 * factor);
-                match *field {
-                    Field::Int(at, factor) => self
-                        .meter
-                        .level(name.clone(), result.int(at).map(|it| f64::from(it) * factor)),
-                    Field::Long(at, factor) => self.meter.level(name.clone(), long(at, factor)),
-                    Field::Real(at) => self.meter.level(
-                        name.clone(),
-                        result.word(at).map(f64::from_bits).filter(|it| it.is_finite()),
-                    ),
-                    Field::Total(at, factor) => self.meter.rate(name.clone(), long(at, factor)),
+            let Ok(result) = self.query_driver(query) else {
+                continue;
+            };
+            for field in query.fields {
+                let value = field.value_in(&result);
+                match field.encoding {
+                    Encoding::Total => self.recorder.rate(field.name.clone(), value),
+                    _ => self.recorder.level(field.name.clone(), value),
                 }
             }
         }
-        std::mem::take(&mut self.meter.samples)
+        self.recorder.take_samples()
     }
 }
 
-/// A container numbers its devices anew, so the one that lists the process goes before the one of its number.
-fn locate(dcmi: &Dcmi, rank: &Rank) -> Result<Vec<u32>, String> {
+/// The arguments that name a rank's device.
+///
+/// A container numbers its devices anew. So the chip that lists the process is preferred to the one with its number.
+fn locate(dcmi: &Dcmi, rank: &Rank) -> Result<Vec<Argument>, String> {
     let number = || rank.device.ok_or("the process has no known device");
     if dcmi.is_second_version {
-        return Ok(vec![number()?]);
+        return Ok(vec![Number(number()?)]);
     }
-    let count = |bytes: &Bytes| bytes.int(0).unwrap_or(0).clamp(0, 64) as usize;
-    let cards = dcmi.call("dcmi_get_card_list", &[OUT, OUT, Number(64)])?;
-    let chips = (0..count(&cards[0]))
-        .filter_map(|it| cards[1].int(4 * it))
-        .flat_map(|card| {
-            let chips = dcmi.call("dcmi_get_device_num_in_card", &[Number(card as u32), OUT]);
-            (0..chips.map_or(0, |it| count(&it[0]))).map(move |chip| vec![card as u32, chip as u32])
-        });
-    let runs_it = |chip: &Vec<u32>| {
-        let users = dcmi.call(
-            "dcmi_get_device_resource_info",
-            &[Number(chip[0]), Number(chip[1]), OUT, OUT],
-        );
-        users.is_ok_and(|it| (0..count(&it[1])).any(|nth| it[0].int(16 * nth) == Some(rank.pid as i32)))
+    let mut chips = all_chips(dcmi)?;
+    chips.retain(|chip| runs_process(dcmi, *chip, rank.pid));
+    let chip = match chips[..] {
+        [only] => only,
+        _ => dcmi.chip_of(number()?)?,
     };
-    if let [only] = &chips.filter(runs_it).collect::<Vec<_>>()[..] {
-        return Ok(only.clone());
+    Ok(chip.arguments().into())
+}
+
+/// The length of a list, from the result that holds it.
+fn list_length(result: &Bytes) -> usize {
+    result.int(0).unwrap_or(0).clamp(0, MAX_LISTED) as usize
+}
+
+fn all_chips(dcmi: &Dcmi) -> Result<Vec<Chip>, String> {
+    let results = dcmi.call("dcmi_get_card_list", &[OUT, OUT, Number(MAX_LISTED as u32)])?;
+    let cards = (0..list_length(&results[0])).filter_map(|index| results[1].int(size_of::<i32>() * index));
+    let mut chips = Vec::new();
+    for card in cards {
+        let card = card as u32;
+        if let Ok(count) = dcmi.call("dcmi_get_device_num_in_card", &[Number(card), OUT]) {
+            chips.extend((0..list_length(&count[0]) as u32).map(|index| Chip { card, index }));
+        }
     }
-    dcmi.chip_of(number()?).map(Vec::from)
+    Ok(chips)
+}
+
+fn runs_process(dcmi: &Dcmi, chip: Chip, pid: u32) -> bool {
+    let [card, index] = chip.arguments();
+    let Ok(results) = dcmi.call("dcmi_get_device_resource_info", &[card, index, OUT, OUT]) else {
+        return false;
+    };
+    (0..list_length(&results[1])).any(|entry| results[0].int(PROCESS_ENTRY_BYTES * entry) == Some(pid as i32))
 }

@@ -6,12 +6,20 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tracer_analysis::model::{MICROSECOND, Notice, NoticeKind, SECOND, Sample, Time, counter};
 
-use super::Meter;
+use super::recorder::CounterRecorder;
 use crate::sources::threads::Thread;
 use crate::target::Process;
 
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
+const MEGABYTE: f64 = 1e6;
+/// The columns of `/proc/stat` in which a core is busy: user, nice, system, irq, softirq and steal.
+const BUSY_COLUMNS: [usize; 6] = [0, 1, 2, 5, 6, 7];
+const IO_WAIT_COLUMN: usize = 4;
+/// The columns of `/proc/net/dev` that count bytes.
+const RECEIVED_COLUMN: usize = 0;
+const SENT_COLUMN: usize = 8;
 
+/// A group of the host's counters that the user can query_driver for.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Part {
     Cpu,
@@ -20,11 +28,12 @@ pub enum Part {
     Network,
 }
 
-pub struct Host {
-    parts: Vec<Part>,
+/// The reader of the host's counters, and of one process's.
+pub struct HostCounters {
+    groups: Vec<Part>,
     /// The `cpu.stat` of the job's control group, and of those above it.
-    limits: Vec<PathBuf>,
-    meter: Meter,
+    cpu_stat_files: Vec<PathBuf>,
+    recorder: CounterRecorder,
 }
 
 /// The number after a word that starts a line.
@@ -35,159 +44,166 @@ fn field(text: &str, name: &str) -> Option<f64> {
     rest.split_whitespace().next()?.parse().ok()
 }
 
-fn read(path: impl AsRef<Path>) -> String {
+/// The text of a file, or nothing if it cannot be read.
+fn read_text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
-/// Version 1 has a tree for the CPU's controller, and version 2 one for all.
-fn control_group(process: &Process) -> Option<(PathBuf, PathBuf)> {
-    let text = read(process.path("cgroup"));
+/// The `cpu.stat` files of the process's control group and of the groups above it.
+fn find_cpu_stat_files(process: &Process) -> Option<Vec<PathBuf>> {
+    let text = read_text(process.path("cgroup"));
+    // Each line is `ID:CONTROLLERS:PATH`.
     let entries = || {
-        text.lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+        text.lines().filter_map(|line| {
+            let (_, rest) = line.split_once(':')?;
+            rest.split_once(':')
+        })
     };
-    let (tree, path) = entries()
-        .find(|it| it.0.split(',').any(|it| it == "cpu"))
-        .or_else(|| entries().find(|it| it.0.is_empty()))?;
-    let root = Path::new(CONTROL_GROUPS).join(if tree.is_empty() { "" } else { "cpu" });
-    // In a container, version 1 shows the container's own group as the root.
-    let own = Some(root.join(path.trim_start_matches('/'))).filter(|it| it.is_dir() && !path.contains(".."));
-    let is_ours = read("/proc/self/cgroup") == text && root.is_dir();
-    Some((own.or_else(|| is_ours.then(|| root.clone()))?, root))
+    // Version 1 has a tree for the CPU's controller. Version 2 has one tree for all, and names no controller.
+    let (controllers, path) = entries()
+        .find(|(controllers, _)| controllers.split(',').any(|name| name == "cpu"))
+        .or_else(|| entries().find(|(controllers, _)| controllers.is_empty()))?;
+    let root = Path::new(CONTROL_GROUPS).join(if controllers.is_empty() { "" } else { "cpu" });
+
+    let mut own = root.join(path.trim_start_matches('/'));
+    if !own.is_dir() || path.contains("..") {
+        // In a container, version 1 shows the container's own group as the root.
+        let is_our_group = read_text("/proc/self/cgroup") == text && root.is_dir();
+        if !is_our_group {
+            return None;
+        }
+        own = root.clone();
+    }
+    let folders = own.ancestors().take_while(|folder| folder.starts_with(&root));
+    Some(folders.map(|folder| folder.join("cpu.stat")).collect())
 }
 
-impl Host {
-    pub fn open(process: &Process, parts: &[Part], notices: &mut Vec<Notice>) -> Self {
-        let mut limits = Vec::new();
-        let mut lacks = |text: &str, advice: &str| {
+/// For how many nanoseconds a control group has been throttled. The two versions name that differently.
+fn throttled_time(cpu_stat: &Path) -> Option<f64> {
+    let text = read_text(cpu_stat);
+    field(&text, "throttled_time").or_else(|| Some(field(&text, "throttled_usec")? * MICROSECOND as f64))
+}
+
+impl HostCounters {
+    /// Adds a notice for each counter that was asked for and that this host lacks.
+    pub fn open(process: &Process, groups: &[Part], notices: &mut Vec<Notice>) -> Self {
+        let mut cpu_stat_files = Vec::new();
+        let mut report_missing = |text: &str, advice: &str| {
             notices.push(Notice::warning(NoticeKind::NoHostCounters, text).with_advice(advice))
         };
-        if parts.contains(&Part::Cpu) {
-            if Thread::read(process, process.pid())
-                .and_then(|it| it.usage(process))
-                .is_none()
-            {
-                lacks(
+        if groups.contains(&Part::Cpu) {
+            let main_thread = Thread::read(process, process.pid());
+            if main_thread.and_then(|thread| thread.usage(process)).is_none() {
+                report_missing(
                     "no run-queue delay: this kernel keeps no schedstat",
                     "It needs CONFIG_SCHED_INFO.",
                 );
             }
-            match control_group(process) {
-                Some((own, root)) => limits.extend(
-                    own.ancestors()
-                        .take_while(|it| it.starts_with(&root))
-                        .map(|it| it.join("cpu.stat")),
-                ),
-                None => lacks(
+            match find_cpu_stat_files(process) {
+                Some(files) => cpu_stat_files = files,
+                None => report_missing(
                     "no cgroup throttling: the job's group is not under /sys/fs/cgroup",
                     "Run npu-trace on the host, or mount that.",
                 ),
             }
         }
-        if parts.contains(&Part::Disk) && read(process.path("io")).is_empty() {
-            lacks(
+        if groups.contains(&Part::Disk) && read_text(process.path("io")).is_empty() {
+            report_missing(
                 "no disk counters for the process: /proc/PID/io cannot be read",
                 "It needs CONFIG_TASK_IO_ACCOUNTING.",
             );
         }
         Self {
-            parts: parts.into(),
-            limits,
-            meter: Meter::default(),
+            groups: groups.into(),
+            cpu_stat_files,
+            recorder: CounterRecorder::default(),
         }
     }
 
-    pub fn sample(&mut self, process: &Process, launchers: &[Thread], now: Time) -> Vec<Sample> {
-        self.meter.now = now;
-        for part in self.parts.clone() {
-            match part {
+    /// Reads each counter once. `launchers` are the threads whose wait for a core is measured.
+    pub fn read(&mut self, process: &Process, launchers: &[Thread], now: Time) -> Vec<Sample> {
+        self.recorder.start_round(now);
+        for group in self.groups.clone() {
+            match group {
                 Part::Cpu => self.cpu(process, launchers),
                 Part::Memory => self.memory(process),
                 Part::Disk => self.disk(process),
                 Part::Network => self.network(process),
             }
         }
-        std::mem::take(&mut self.meter.samples)
+        self.recorder.take_samples()
     }
 
     fn cpu(&mut self, process: &Process, launchers: &[Thread]) {
-        self.meter.share("process CPU (% of a core)", process.cpu_time());
-        self.meter.share("host CPU (%)", host_time(&[0, 1, 2, 5, 6, 7]));
+        self.recorder
+            .share("process CPU (% of a core)", process.cpu_time());
+        self.recorder.share("host CPU (%)", host_time(&BUSY_COLUMNS));
         for thread in launchers {
             let name = format!("{}{} {}", counter::RUN_QUEUE, thread.inner_tid, thread.name);
-            self.meter.share(name, thread.usage(process).map(|it| it.queued));
+            self.recorder
+                .share(name, thread.usage(process).map(|usage| usage.queued));
         }
-        let throttled = |text: String| {
-            field(&text, "throttled_time")
-                .or(field(&text, "throttled_usec").map(|it| it * MICROSECOND as f64))
-        };
-        let total = self
-            .limits
+        let throttled = self
+            .cpu_stat_files
             .iter()
-            .map(read)
-            .filter_map(throttled)
+            .filter_map(|file| throttled_time(file))
             .reduce(|a, b| a + b);
-        self.meter.share(counter::THROTTLED, total.map(|it| it as Time));
+        self.recorder
+            .share(counter::THROTTLED, throttled.map(|time| time as Time));
     }
 
     fn memory(&mut self, process: &Process) {
         let stat = procfs::process::Process::new(process.pid() as i32)
-            .and_then(|it| it.stat())
+            .and_then(|process| process.stat())
             .ok();
         let resident = stat
             .as_ref()
-            .map(|it| (it.rss * procfs::page_size()) as f64 / 1e6);
-        self.meter.level("process memory (MB)", resident);
-        self.meter
-            .rate(counter::MAJOR_FAULTS, stat.map(|it| it.majflt as f64));
-        let available = field(&read("/proc/meminfo"), "MemAvailable");
-        self.meter.level(
+            .map(|stat| (stat.rss * procfs::page_size()) as f64 / MEGABYTE);
+        self.recorder.level("process memory (MB)", resident);
+        self.recorder
+            .rate(counter::MAJOR_FAULTS, stat.map(|stat| stat.majflt as f64));
+        let available = field(&read_text("/proc/meminfo"), "MemAvailable");
+        self.recorder.level(
             "host memory available (MB)",
-            available.map(|it| it * 1024.0 / 1e6),
+            available.map(|kibibytes| kibibytes * 1024.0 / MEGABYTE),
         );
     }
 
     fn disk(&mut self, process: &Process) {
-        let text = read(process.path("io"));
-        self.meter
-            .rate(counter::DISK_READ, field(&text, "read_bytes").map(|it| it / 1e6));
-        self.meter.rate(
-            "process disk write (MB/s)",
-            field(&text, "write_bytes").map(|it| it / 1e6),
-        );
-        self.meter.share("host I/O wait (%)", host_time(&[4]));
+        let text = read_text(process.path("io"));
+        let megabytes = |name| Some(field(&text, name)? / MEGABYTE);
+        self.recorder.rate(counter::DISK_READ, megabytes("read_bytes"));
+        self.recorder
+            .rate("process disk write (MB/s)", megabytes("write_bytes"));
+        self.recorder
+            .share("host I/O wait (%)", host_time(&[IO_WAIT_COLUMN]));
     }
 
-    /// Of the job's own network, loopback too: a job on one host talks over nothing else.
+    /// Counts all interfaces of the job's network namespace. That includes loopback, which is all that a job on one
+    /// host uses.
     fn network(&mut self, process: &Process) {
-        let text = read(process.path("net/dev"));
-        let total = |column: usize| {
+        let text = read_text(process.path("net/dev"));
+        let megabytes = |column: usize| {
             let bytes = |line: &str| {
-                line.split_once(':')?
-                    .1
-                    .split_whitespace()
-                    .nth(column)?
-                    .parse::<f64>()
-                    .ok()
+                let (_interface, numbers) = line.split_once(':')?;
+                numbers.split_whitespace().nth(column)?.parse::<f64>().ok()
             };
-            text.lines()
-                .filter_map(bytes)
-                .reduce(|a, b| a + b)
-                .map(|it| it / 1e6)
+            Some(text.lines().filter_map(bytes).reduce(|a, b| a + b)? / MEGABYTE)
         };
-        self.meter.rate("network received (MB/s)", total(0));
-        self.meter.rate("network sent (MB/s)", total(8));
+        self.recorder
+            .rate("network received (MB/s)", megabytes(RECEIVED_COLUMN));
+        self.recorder.rate("network sent (MB/s)", megabytes(SENT_COLUMN));
     }
 }
 
-/// The sum of some columns of `/proc/stat`, for the mean core.
+/// The sum of some columns of `/proc/stat`, divided by the number of cores.
 fn host_time(columns: &[usize]) -> Option<Time> {
-    let text = read("/proc/stat");
+    let text = read_text("/proc/stat");
     let ticks: Vec<f64> = text
         .lines()
         .next()?
         .split_whitespace()
-        .filter_map(|it| it.parse().ok())
+        .filter_map(|word| word.parse().ok())
         .collect();
     let cores = text
         .lines()

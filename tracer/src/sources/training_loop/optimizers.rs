@@ -1,72 +1,76 @@
-//! The optimizers that a training loop has at hand: in its variables, or one step from them.
+//! Finds the optimizers of a training loop: in its variables, or in a container that one of them holds.
 
 use std::collections::BTreeSet;
 
 use crate::sources::stacks::Python;
-use crate::sources::stacks::python::Activation;
+use crate::sources::stacks::python::PythonFrame;
 
 const MAX_OBJECTS: usize = 4096;
+/// A container with more items than this is taken to hold data, and not optimizers.
+const MAX_CONTAINER_ITEMS: usize = 16;
+/// How many wrappers, each with an attribute `optimizer`, may lie around an optimizer.
 const MAX_WRAPPERS: usize = 4;
 
-/// Each with its classes. The outermost frames come first, as they hold the loop.
-fn objects(python: &Python, calls: &[Activation]) -> Vec<(u64, Vec<String>)> {
-    let (mut found, mut modules) = (Vec::new(), BTreeSet::new());
-    for call in calls.iter().rev().filter(|it| it.frame.is_users()) {
+/// The variables of the user's own calls, the attributes of their `self`, and their modules' variables.
+fn variables(python: &Python, calls: &[PythonFrame]) -> Vec<u64> {
+    let mut found = Vec::new();
+    let mut modules = BTreeSet::new();
+    // The outermost frames come first, because they hold the loop.
+    for call in calls.iter().rev().filter(|call| call.frame.is_users()) {
         let locals = python.locals(call);
-        found.extend(
-            locals
-                .first()
-                .map(|it| python.attributes(*it))
-                .unwrap_or_default(),
-        );
+        if let Some(first_argument) = locals.first() {
+            found.extend(python.attributes(*first_argument));
+        }
         found.extend(locals);
-        found.extend(
-            python
-                .globals(call)
-                .filter(|it| modules.insert(*it))
-                .map(|it| python.items(it))
-                .unwrap_or_default(),
-        );
+        if let Some(globals) = python.globals(call)
+            && modules.insert(globals)
+        {
+            found.extend(python.items(globals));
+        }
     }
     found.truncate(MAX_OBJECTS);
-    let items = found
-        .iter()
-        .map(|it| python.items(*it))
-        .filter(|it| it.len() <= 16);
-    let all: BTreeSet<u64> = items
-        .flatten()
-        .take(MAX_OBJECTS)
-        .chain(found.iter().copied())
-        .collect();
-    all.into_iter().map(|it| (it, python.classes(it))).collect()
+    found
 }
 
-pub fn count(python: &mut Python, calls: &[Activation]) -> usize {
-    let mut found = BTreeSet::new();
-    for (mut object, classes) in objects(python, calls) {
-        if !classes
+/// The objects of any of these classes, among the variables and the items of the small containers that they hold.
+fn instances(python: &Python, calls: &[PythonFrame], classes: &[&str]) -> BTreeSet<u64> {
+    let variables = variables(python, calls);
+    let items = variables
+        .iter()
+        .map(|variable| python.items(*variable))
+        .filter(|items| items.len() <= MAX_CONTAINER_ITEMS)
+        .flatten()
+        .take(MAX_OBJECTS);
+    let mut objects: BTreeSet<u64> = items.chain(variables.iter().copied()).collect();
+    objects.retain(|object| {
+        python
+            .classes(*object)
             .iter()
-            .any(|it| ["Optimizer", "DeepSpeedEngine"].contains(&it.as_str()))
-        {
-            continue;
-        }
+            .any(|class| classes.contains(&class.as_str()))
+    });
+    objects
+}
+
+/// How many different optimizers there are. Wrappers of one optimizer share its `param_groups`, and count once.
+pub fn count(python: &mut Python, calls: &[PythonFrame]) -> usize {
+    let mut parameter_groups = BTreeSet::new();
+    for mut object in instances(python, calls, &["Optimizer", "DeepSpeedEngine"]) {
         for _ in 0..MAX_WRAPPERS {
             object = python.attribute(object, "optimizer").unwrap_or(object);
         }
-        found.extend(python.attribute(object, "param_groups"));
+        parameter_groups.extend(python.attribute(object, "param_groups"));
     }
-    found.len()
+    parameter_groups.len()
 }
 
-/// The DeepSpeed engine that has an optimizer.
-pub fn engine(python: &mut Python, calls: &[Activation]) -> Option<u64> {
-    let engines = objects(python, calls)
+/// The address of a DeepSpeed engine that has an optimizer.
+pub fn engine(python: &mut Python, calls: &[PythonFrame]) -> Option<u64> {
+    instances(python, calls, &["DeepSpeedEngine"])
         .into_iter()
-        .filter(|it| it.1.iter().any(|it| it == "DeepSpeedEngine"));
-    engines.map(|it| it.0).find(|engine| {
-        let optimizer = python
-            .attribute(*engine, "optimizer")
-            .and_then(|it| python.attribute(it, "optimizer"));
-        optimizer.is_some_and(|it| python.attribute(it, "param_groups").is_some())
-    })
+        .find(|engine| {
+            let optimizer = python
+                .attribute(*engine, "optimizer")
+                .and_then(|wrapper| python.attribute(wrapper, "optimizer"));
+            optimizer.is_some_and(|optimizer| python.attribute(optimizer, "param_groups").is_some())
+        })
 }

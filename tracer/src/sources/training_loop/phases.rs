@@ -1,12 +1,14 @@
-//! Evaluation and checkpoints, told from samples of the training thread's stack.
+//! Recognises evaluation and the saving of checkpoints in samples of the training thread's stack.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 
 use tracer_analysis::model::{Frame, Inferred, Name, Slice, Time, phase};
 
 use crate::sources::stacks::Python;
-use crate::sources::stacks::python::Activation;
+use crate::sources::stacks::python::PythonFrame;
 
+/// The names of functions that evaluate a model.
 const EVALUATING: [&str; 16] = [
     "evaluate",
     "_evaluate",
@@ -25,6 +27,7 @@ const EVALUATING: [&str; 16] = [
     "validation_step",
     "run_validation",
 ];
+/// The names of functions that save a checkpoint.
 const SAVING: [&str; 7] = [
     "save_checkpoint",
     "_save_checkpoint",
@@ -34,12 +37,13 @@ const SAVING: [&str; 7] = [
     "save_state",
     "save_ckpt",
 ];
+/// The files in which any function with `save` in its name writes a checkpoint.
 const SAVING_FILES: [&str; 3] = [
     "/torch/serialization.py",
     "/torch/distributed/checkpoint/state_dict_saver.py",
     "/safetensors/torch.py",
 ];
-/// Other packages have functions of these names too, which check arguments or compute expressions.
+/// The installed packages in which those names count. In others, such functions check arguments or compute expressions.
 const TRAINING_PACKAGES: [&str; 10] = [
     "transformers",
     "accelerate",
@@ -54,137 +58,169 @@ const TRAINING_PACKAGES: [&str; 10] = [
 ];
 const MAX_KEPT: usize = 1024;
 
+/// The phases that have been seen, and what is needed to tell them from training.
 #[derive(Default)]
-pub struct Phases {
-    /// The last may still grow.
-    found: VecDeque<Stay>,
+pub struct PhaseTracker {
+    /// The oldest first. The last may still grow.
+    spans: VecDeque<PhaseSpan>,
     /// The models that have been seen in training mode.
     trained: BTreeSet<u64>,
     /// Functions that have a phase's name, but in which the job trains.
     misnamed: BTreeSet<Name>,
     last_backward: Time,
+    /// The time between the last two backward passes.
     between_backwards: Time,
 }
 
-struct Stay {
+/// A stretch of time that the job spent in one phase.
+struct PhaseSpan {
     name: Name,
+    /// The function whose name showed the phase. `None` if it was shown by a model in eval mode.
     function: Option<Name>,
     start: Time,
     end: Time,
-    /// A model is also put in eval mode for a moment, to serve in the training of another.
-    least: Time,
+    /// A shorter span is no phase. A model is also put in eval mode for a moment, to serve in the training of another.
+    min_length: Time,
 }
 
-fn phase_of(frame: &Frame) -> Option<Name> {
-    let package = frame.file.rsplit_once("-packages/").map(|it| it.1);
-    let is_trainers = package.is_none_or(|path| {
-        TRAINING_PACKAGES
-            .iter()
-            .any(|it| path.split('/').next().is_some_and(|top| top.contains(it)))
-    });
-    let is_named = |names: &[&str]| is_trainers && frame.is_users() && names.contains(&frame.bare_function());
-    let is_writing =
-        frame.function.contains("save") && SAVING_FILES.iter().any(|it| frame.file.ends_with(it));
-    is_named(&EVALUATING)
-        .then_some(phase::EVALUATION)
-        .or((is_named(&SAVING) || is_writing).then_some(phase::CHECKPOINT))
-}
-
-impl Phases {
-    /// `calls` are the innermost first, and stand for the time from `start` to `end`.
-    pub fn add(&mut self, python: &mut Python, calls: &[Activation], (start, end): (Time, Time)) {
-        let mut frames = calls
-            .iter()
-            .rev()
-            .map(|it| &it.frame)
-            .filter(|it| !self.misnamed.contains(&it.function));
-        let named = frames.find_map(|it| Some((phase_of(it)?, Some(it.function.clone()))));
-        let found = named.or_else(|| {
-            self.runs_model_in_eval_mode(python, calls)
-                .then_some((phase::EVALUATION, None))
-        });
-        let Some((name, function)) = found else { return };
-        let start = start.max(self.found.back().map_or(start, |it| it.end));
-        match self.found.back_mut().filter(|it| it.name == name) {
-            Some(last) if last.end >= self.last_backward => last.end = end,
-            _ => {
-                let least = if function.is_some() {
-                    0
-                } else {
-                    self.between_backwards
-                };
-                self.found.push_back(Stay {
-                    name,
-                    function,
-                    start,
-                    end,
-                    least,
-                });
-            }
-        }
-        if calls
-            .iter()
-            .any(|it| it.frame.file.ends_with("/torch/autograd/graph.py"))
-        {
-            self.misnamed
-                .extend(self.found.pop_back().and_then(|it| it.function));
-        }
-        self.found.drain(..self.found.len().saturating_sub(MAX_KEPT));
+impl PhaseSpan {
+    /// Whether the span lies in this time by more than the error of sampling: by a quarter of the shorter of the two.
+    fn overlaps(&self, start: Time, end: Time) -> bool {
+        let overlap = self.end.min(end) - self.start.max(start);
+        self.start < end && 4 * overlap >= (self.end - self.start).min(end - start)
     }
 
-    /// A model that has been training is evaluated. Generating text is something else.
-    fn runs_model_in_eval_mode(&mut self, python: &mut Python, calls: &[Activation]) -> bool {
-        let is_call = |it: &&Activation| {
-            it.frame.bare_function() == "_call_impl" && it.frame.file.ends_with("/torch/nn/modules/module.py")
-        };
-        let Some(model) = calls
-            .iter()
-            .rfind(is_call)
-            .and_then(|it| python.first_argument(it))
-        else {
-            return false;
-        };
-        match python
-            .attribute(model, "training")
-            .and_then(|it| python.number(it))
-        {
-            Some(1) if self.trained.len() < MAX_KEPT => _ = self.trained.insert(model),
-            Some(0) => {
-                return self.trained.contains(&model)
-                    && calls.iter().all(|it| it.frame.bare_function() != "generate");
-            }
-            _ => {}
-        }
-        false
-    }
-
-    pub fn backward_started(&mut self, time: Time) {
-        self.between_backwards = time - std::mem::replace(&mut self.last_backward, time);
-    }
-
-    pub fn take(&mut self, start: Time, end: Time) -> Vec<Slice> {
-        self.found.retain(|it| it.end > start);
-        let slice = |it: &Stay| Slice {
+    /// The part of the span that lies in this time.
+    fn slice_within(&self, start: Time, end: Time) -> Slice {
+        Slice {
             inferred: Inferred {
                 start: true,
                 end: true,
                 ..Inferred::default()
             },
-            ..phase::slice(it.name.clone(), it.start.max(start), it.end.min(end))
-        };
-        // What only just reaches into a step is the error of sampling.
-        let is_in = |it: &&Stay| {
-            it.start < end
-                && 4 * (it.end.min(end) - it.start.max(start)) >= (it.end - it.start).min(end - start)
-        };
-        let is_phase = |it: &&Stay| {
-            it.end - it.start >= it.least && it.function.as_ref().is_none_or(|it| !self.misnamed.contains(it))
-        };
-        self.found
+            ..phase::slice(self.name.clone(), self.start.max(start), self.end.min(end))
+        }
+    }
+}
+
+/// Whether a frame is in the user's own code, or in an installed package that trains.
+fn is_training_code(frame: &Frame) -> bool {
+    let Some((_, path)) = frame.file.rsplit_once("-packages/") else {
+        return frame.is_users();
+    };
+    let package = path.split('/').next().unwrap_or_default();
+    frame.is_users() && TRAINING_PACKAGES.iter().any(|name| package.contains(name))
+}
+
+fn phase_of(frame: &Frame) -> Option<Name> {
+    let is_named = |names: &[&str]| names.contains(&frame.bare_function()) && is_training_code(frame);
+    let is_writing =
+        frame.function.contains("save") && SAVING_FILES.iter().any(|file| frame.file.ends_with(file));
+    if is_named(&EVALUATING) {
+        Some(phase::EVALUATION)
+    } else if is_named(&SAVING) || is_writing {
+        Some(phase::CHECKPOINT)
+    } else {
+        None
+    }
+}
+
+impl PhaseTracker {
+    /// Adds a sample that stands for a span of time. `calls` are the innermost first.
+    pub fn add(&mut self, python: &mut Python, calls: &[PythonFrame], time: Range<Time>) {
+        let by_name = calls
             .iter()
-            .filter(is_in)
-            .filter(is_phase)
-            .map(slice)
+            .rev()
+            .map(|call| &call.frame)
+            .filter(|frame| !self.misnamed.contains(&frame.function))
+            .find_map(|frame| Some((phase_of(frame)?, frame.function.clone())));
+        if let Some((name, function)) = by_name {
+            self.extend_or_start(name, Some(function), time);
+        } else if self.runs_model_in_eval_mode(python, calls) {
+            self.extend_or_start(phase::EVALUATION, None, time);
+        } else {
+            return;
+        }
+
+        let is_in_backward = calls
+            .iter()
+            .any(|call| call.frame.file.ends_with("/torch/autograd/graph.py"));
+        if is_in_backward && let Some(span) = self.spans.pop_back() {
+            self.misnamed.extend(span.function);
+        }
+        self.spans.drain(..self.spans.len().saturating_sub(MAX_KEPT));
+    }
+
+    /// The last span grows if it is of the same phase, and no backward pass has started since.
+    fn extend_or_start(&mut self, name: Name, function: Option<Name>, time: Range<Time>) {
+        if let Some(last) = self.spans.back_mut()
+            && last.name == name
+            && last.end >= self.last_backward
+        {
+            last.end = time.end;
+            return;
+        }
+        let start = self
+            .spans
+            .back()
+            .map_or(time.start, |last| last.end.max(time.start));
+        let min_length = if function.is_some() {
+            0
+        } else {
+            self.between_backwards
+        };
+        self.spans.push_back(PhaseSpan {
+            name,
+            function,
+            start,
+            end: time.end,
+            min_length,
+        });
+    }
+
+    /// Whether a model that has been seen training now runs in eval mode. Generating text does not count.
+    fn runs_model_in_eval_mode(&mut self, python: &mut Python, calls: &[PythonFrame]) -> bool {
+        let is_module_call = |call: &&PythonFrame| {
+            call.frame.bare_function() == "_call_impl"
+                && call.frame.file.ends_with("/torch/nn/modules/module.py")
+        };
+        let outermost = calls.iter().rfind(is_module_call);
+        let Some(model) = outermost.and_then(|call| python.first_argument(call)) else {
+            return false;
+        };
+        match python.number_attribute(model, "training") {
+            Some(0) => {
+                self.trained.contains(&model)
+                    && calls.iter().all(|call| call.frame.bare_function() != "generate")
+            }
+            Some(1) if self.trained.len() < MAX_KEPT => {
+                self.trained.insert(model);
+                false
+            }
+            _ => false,
+        }
+    }
+
+    pub fn backward_started(&mut self, time: Time) {
+        self.between_backwards = time - self.last_backward;
+        self.last_backward = time;
+    }
+
+    /// The phases from `start` to `end`, as slices. Earlier ones are forgotten.
+    pub fn take(&mut self, start: Time, end: Time) -> Vec<Slice> {
+        self.spans.retain(|span| span.end > start);
+        self.spans
+            .iter()
+            .filter(|span| span.overlaps(start, end) && self.is_phase(span))
+            .map(|span| span.slice_within(start, end))
             .collect()
+    }
+
+    fn is_phase(&self, span: &PhaseSpan) -> bool {
+        let is_misnamed = span
+            .function
+            .as_ref()
+            .is_some_and(|function| self.misnamed.contains(function));
+        span.end - span.start >= span.min_length && !is_misnamed
     }
 }

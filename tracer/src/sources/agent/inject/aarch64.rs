@@ -9,11 +9,13 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::choice::Wait;
 use super::tracee::Tracee;
 
+/// How a seccomp filter sees this architecture.
 pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 /// `mov x8, 139; svc 0`.
 pub const SIGRETURN_CODE: [&[u8]; 1] = [b"\x68\x11\x80\xd2\x01\x00\x00\xd4"];
 
 const SVC: [u8; 4] = 0xd400_0001u32.to_le_bytes();
+/// The bits of `pstate` that say which kind of indirect branch was just taken.
 const BRANCH_TYPE: u64 = 3 << 10;
 const TLS_SET: u32 = 0x401;
 const SVE_SET: u32 = 0x405;
@@ -22,14 +24,15 @@ const ZA_SET: u32 = 0x40c;
 /// The room that a frame has for its records of vector state.
 const RECORDS_BYTES: usize = 4096;
 
+/// Whether a mapping with this name has [`SIGRETURN_CODE`].
 pub fn holds_sigreturn(file_name: &str) -> bool {
     file_name == "[vdso]"
 }
 
-/// `user_pt_regs`, which is also how a signal frame holds them.
+/// The kernel's `user_pt_regs`, which is also how a signal frame holds the general registers.
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-struct General {
+struct GeneralRegisters {
     x: [u64; 31],
     sp: u64,
     pc: u64,
@@ -49,15 +52,18 @@ struct VectorHeader {
     reserved: u16,
 }
 
+/// A stopped thread's registers.
 pub struct Registers {
-    general: General,
+    general: GeneralRegisters,
     thread_pointer: u64,
     is_at_syscall: bool,
 }
 
 impl Registers {
     pub fn read(tracee: &Tracee, memory: &File) -> io::Result<Self> {
-        let (mut general, mut thread_pointer, mut instruction) = (General::new_zeroed(), 0u64, [0; 4]);
+        let mut general = GeneralRegisters::new_zeroed();
+        let mut thread_pointer = 0u64;
+        let mut instruction = [0; 4];
         tracee.registers(libc::NT_PRSTATUS as u32, general.as_mut_bytes())?;
         tracee.registers(TLS_SET, thread_pointer.as_mut_bytes())?;
         memory.read_exact_at(&mut instruction, general.pc)?;
@@ -95,7 +101,7 @@ impl Registers {
 
     /// The registers for a call of `function` that returns into the frame.
     pub fn calling(&self, function: u64, args: &[u64], frame: u64, sigreturn: u64) -> Vec<u8> {
-        let mut call = General {
+        let mut call = GeneralRegisters {
             pc: function,
             sp: frame,
             pstate: self.general.pstate & !BRANCH_TYPE,
@@ -106,20 +112,29 @@ impl Registers {
         call.as_bytes().to_vec()
     }
 
-    /// The frame that restores the thread as it is now, and where it goes.
+    /// The address for a signal frame that restores the thread as it is now, and the frame's bytes.
     pub fn signal_frame(&self, tracee: &Tracee, _sigreturn: u64) -> io::Result<(u64, Vec<u8>)> {
+        const SIGINFO_BYTES: usize = 128;
+        /// The offsets of `uc_sigmask` and `uc_mcontext` in the `ucontext` that follows the `siginfo`.
+        const MASK_OFFSET: usize = 40;
+        const CONTEXT_OFFSET: usize = 176;
+        const FAULT_ADDRESS_BYTES: usize = 8;
+        /// This much is left untouched below the stack pointer.
+        const STACK_GAP: u64 = 128;
+
         // `siginfo`, flags, link, and a zero `uc_stack`, which leaves the alternate stack alone.
-        let mut frame = vec![0; 128 + 40];
+        let mut frame = vec![0; SIGINFO_BYTES + MASK_OFFSET];
         frame.extend(tracee.signal_mask()?.as_bytes());
         // Padding, then the fault address.
-        frame.resize(128 + 176 + 8, 0);
+        frame.resize(SIGINFO_BYTES + CONTEXT_OFFSET + FAULT_ADDRESS_BYTES, 0);
         frame.extend(self.general.as_bytes());
         frame.resize(frame.len().next_multiple_of(16), 0);
         frame.extend(vector_records(tracee)?);
-        Ok(((self.general.sp - 128 - frame.len() as u64) & !15, frame))
+        Ok(((self.general.sp - STACK_GAP - frame.len() as u64) & !15, frame))
     }
 }
 
+/// The frame's records of the floating-point and vector registers.
 fn vector_records(tracee: &Tracee) -> io::Result<Vec<u8>> {
     const FPSIMD_MAGIC: u32 = 0x4650_8001;
     const SVE_MAGIC: u32 = 0x5356_4501;

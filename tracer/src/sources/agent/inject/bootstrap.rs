@@ -1,8 +1,8 @@
-//! The few hundred bytes that load the agent, and the parameters that steer them.
+//! The few hundred bytes of code that load the agent, and their parameters.
 //!
 //! The borrowed thread only starts a thread, keeping `errno`. The new thread connects to the tracer, receives the
 //! agent's file, holds off forks while it calls `dlopen`, and hands the socket to the agent. On any failure it closes
-//! what it opened and ends. The mapping stays for good, because the fork handlers live in it.
+//! what it opened and ends. The mapping is never removed, because the fork handlers live in it.
 
 use std::mem::offset_of;
 
@@ -15,6 +15,7 @@ use crate::target::Maps;
 
 /// The code has the first page and the parameters the second, at the largest page size in use.
 pub const PAGE: u64 = 64 << 10;
+/// The arguments of the `mmap` that makes room for both pages.
 pub const MMAP_ARGS: [u64; 6] = [
     0,
     2 * PAGE,
@@ -23,10 +24,16 @@ pub const MMAP_ARGS: [u64; 6] = [
     u64::MAX,
     0,
 ];
-pub const ADDRESS_BYTES: usize = 2 + 1 + SOCKET_NAME_BYTES;
+/// A `sockaddr_un` starts with two bytes for its family, and an abstract name starts with a NUL.
+const SOCKET_NAME_OFFSET: usize = 2 + 1;
+pub const ADDRESS_BYTES: usize = SOCKET_NAME_OFFSET + SOCKET_NAME_BYTES;
 /// A library constructor that forks holds the lock that our `dlopen` waits for, so the hold must be bounded.
 pub const FORK_HOLD_MS: u32 = 500;
-pub const PATH_DIGITS_END: usize = offset_of!(Parameters, path) + 255;
+const PATH_BYTES: usize = 256;
+/// The offset of the path's final NUL. The descriptor's digits are written backwards from there.
+pub const PATH_DIGITS_END: usize = offset_of!(Parameters, path) + PATH_BYTES - 1;
+/// `CMSG_LEN(sizeof(int))`: a `cmsghdr` and one descriptor.
+const RIGHTS_BYTES: u64 = 20;
 
 /// glibc before 2.34 keeps the thread and loader functions in libraries of their own.
 const C_LIBRARIES: [&str; 6] = [
@@ -38,6 +45,7 @@ const C_LIBRARIES: [&str; 6] = [
     "libc-2*",
 ];
 
+/// The data page of the bootstrap. The first fields are the addresses of the job's own C functions.
 #[derive(Clone, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Parameters {
@@ -49,6 +57,7 @@ pub struct Parameters {
     pub dlopen: u64,
     pub dlsym: u64,
     pub dlerror: u64,
+    /// A random number that the tracer must send back, to prove that the socket is the tracer's.
     pub secret: u64,
     /// Where the tracer's copy of the secret arrives.
     pub proof: u64,
@@ -66,10 +75,18 @@ pub struct Parameters {
     pub address: [u8; 32],
     pub entry_name: [u8; 32],
     /// The descriptor's number is written over the slashes at its end.
-    pub path: [u8; 256],
+    pub path: [u8; PATH_BYTES],
 }
 
+/// Bytes to write at an address in the job.
+pub struct Patch {
+    pub address: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// The bootstrap for one job, before it is known where it will be mapped.
 pub struct Bootstrap {
+    /// The address of the job's `mmap`.
     pub mmap: u64,
     parameters: Box<Parameters>,
 }
@@ -111,7 +128,7 @@ impl Bootstrap {
             ..Parameters::new_zeroed()
         });
         parameters.address[..2].copy_from_slice(&(libc::AF_UNIX as u16).to_ne_bytes());
-        parameters.address[3..ADDRESS_BYTES].copy_from_slice(&socket_name(name));
+        parameters.address[SOCKET_NAME_OFFSET..ADDRESS_BYTES].copy_from_slice(&socket_name(name));
         parameters.entry_name[..SERVE_SYMBOL.len()].copy_from_slice(SERVE_SYMBOL.as_bytes());
         Ok(Self {
             mmap: function("mmap")?,
@@ -119,44 +136,48 @@ impl Bootstrap {
         })
     }
 
-    /// What to write where, for a mapping at `base`.
-    pub fn image(&self, base: u64) -> [(u64, Vec<u8>); 2] {
-        let (mut parameters, at) = (self.parameters.clone(), |offset: usize| {
-            base + PAGE + offset as u64
-        });
-        parameters.data = [at(offset_of!(Parameters, proof)), 8];
+    /// The code and the parameters, for a mapping at `base`.
+    pub fn image(&self, base: u64) -> [Patch; 2] {
+        let address_of = |offset: usize| base + PAGE + offset as u64;
+        let mut parameters = self.parameters.clone();
+        parameters.data = [address_of(offset_of!(Parameters, proof)), size_of::<u64>() as u64];
         parameters.message = [
-            0,
-            0,
-            at(offset_of!(Parameters, data)),
-            1,
-            at(offset_of!(Parameters, rights)),
-            20,
-            0,
+            0,                                          // msg_name
+            0,                                          // msg_namelen
+            address_of(offset_of!(Parameters, data)),   // msg_iov
+            1,                                          // msg_iovlen
+            address_of(offset_of!(Parameters, rights)), // msg_control
+            RIGHTS_BYTES,                               // msg_controllen
+            0,                                          // msg_flags
         ];
+        let start = &raw const npu_trace_bootstrap_start;
+        let end = &raw const npu_trace_bootstrap_end;
         // SAFETY: the two symbols enclose the read-only bytes that the architecture's module assembles.
-        let code = unsafe {
-            let (start, end) = (
-                &raw const npu_trace_bootstrap_start,
-                &raw const npu_trace_bootstrap_end,
-            );
-            std::slice::from_raw_parts(start, end.addr() - start.addr())
-        };
-        [(base, code.to_vec()), (at(0), parameters.as_bytes().to_vec())]
+        let code = unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) };
+        [
+            Patch {
+                address: base,
+                bytes: code.to_vec(),
+            },
+            Patch {
+                address: address_of(0),
+                bytes: parameters.as_bytes().to_vec(),
+            },
+        ]
     }
 }
 
 /// glibc knows a loaded library by the text of its path. If ours were plain `/proc/self/fd/7`, the job's own later
 /// `dlopen` of that would get the agent. So the path spells out the agent's build id, in `./` and `//`.
-fn descriptor_path() -> [u8; 256] {
+fn descriptor_path() -> [u8; PATH_BYTES] {
     let id = image::build_id();
     let spelling: String = (0..64)
         .map(|bit| if id >> bit & 1 == 1 { "./" } else { "//" })
         .collect();
     let text = format!("/proc/self/./fd/{spelling}");
-    let mut path = [b'/'; 256];
+    let mut path = [b'/'; PATH_BYTES];
     path[..text.len()].copy_from_slice(text.as_bytes());
-    path[255] = 0;
+    path[PATH_BYTES - 1] = 0;
     path
 }
 

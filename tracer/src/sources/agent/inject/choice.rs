@@ -1,7 +1,8 @@
 //! Which thread may be borrowed.
 //!
-//! Its wait is issued again afterwards from its original arguments, so it must be one with no relative timeout and
-//! no partial result. And it will call `pthread_create`, so it must not be inside the allocator or the loader.
+//! The thread's wait is started again afterwards with its original arguments, so that wait must have no relative
+//! timeout and no partial result. The thread will call `pthread_create`, so it must not be inside the allocator or
+//! the loader.
 
 use crate::sources::system_call::SystemCall;
 use crate::target::{Maps, Process};
@@ -9,8 +10,11 @@ use crate::target::{Maps, Process};
 /// Room for the signal frame, `pthread_create`, and a signal handler on top of both.
 const STACK_ROOM: u64 = 64 << 10;
 
+/// The value of one of glibc's locks while threads wait for it.
+const CONTENDED_LOCK: u32 = 2;
+
 /// Code that a running thread must not be stopped in.
-const DELICATE_LIBRARIES: [&str; 11] = [
+const UNSAFE_LIBRARIES: [&str; 11] = [
     "libc.",
     "libc-",
     "ld-",
@@ -32,20 +36,21 @@ pub struct Wait {
 }
 
 impl Wait {
+    /// Whether this is a futex wait that can be started again, and that is not for a lock.
     pub fn is_idle(self) -> bool {
         let [_, operation, expected, timeout, ..] = self.args;
         self.number == libc::SYS_futex as u64
             && match operation as i32 & libc::FUTEX_CMD_MASK {
                 // Its deadline, if it has one, is absolute.
                 libc::FUTEX_WAIT_BITSET => true,
-                // 2 is the value of a contended lock, which may be malloc's.
-                libc::FUTEX_WAIT => timeout == 0 && expected as u32 != 2,
+                // A contended lock may be malloc's.
+                libc::FUTEX_WAIT => timeout == 0 && expected as u32 != CONTENDED_LOCK,
                 _ => false,
             }
     }
 
-    /// Python's `time.sleep`, which may be all that a job with one thread waits in. It has an absolute deadline, or
-    /// before 3.11 is a `select` of nothing, whose time left the kernel writes back.
+    /// Whether this is Python's `time.sleep`, which may be the only wait of a job with one thread. That sleep has an
+    /// absolute deadline. Before Python 3.11 it is a `select` of nothing, and the kernel writes back the time left.
     pub fn is_resumable_sleep(self) -> bool {
         let [first, flags, .., signal_mask] = self.args;
         match self.number as libc::c_long {
@@ -58,31 +63,47 @@ impl Wait {
     }
 }
 
-/// Threads to try, the best first. They are chosen before any is stopped, as a stop alone makes some calls fail.
-pub fn candidates(process: &Process, may_be_running: bool) -> Vec<u32> {
-    let rate = |tid: u32| {
-        let is_main = tid == process.pid();
-        let (is_busy, is_timed) = match activity(process, tid)? {
-            Activity::Running => (true, false),
-            Activity::Sleeping => (true, true),
-            Activity::Idle { is_timed } => (false, is_timed),
-        };
-        // One that seldom wakes is the least likely to be in another call by the time that it is stopped.
-        let wake_ups = process.thread_status(tid).ok()?.number("voluntary_ctxt_switches");
-        (may_be_running || !is_busy).then_some((is_busy, is_main, is_timed, wake_ups, tid))
-    };
-    let mut rated: Vec<_> = process.threads().into_iter().filter_map(rate).collect();
-    rated.sort_unstable();
-    rated.into_iter().map(|(.., tid)| tid).collect()
+/// How unsuitable a thread is for borrowing. The fields are compared in order, and the least is tried first.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct Rating {
+    is_busy: bool,
+    is_main: bool,
+    has_deadline: bool,
+    /// A thread that seldom wakes is the least likely to be in another call by the time that it is stopped.
+    wake_ups: Option<u32>,
+    tid: u32,
 }
 
-/// To be asked again just before the stop.
+/// The threads to try, the best first. They are chosen before any is stopped, because a stop alone makes some calls
+/// fail.
+pub fn candidates(process: &Process, may_be_running: bool) -> Vec<u32> {
+    let rate = |tid: u32| {
+        let activity = activity(process, tid)?;
+        let rating = Rating {
+            is_busy: matches!(activity, Activity::Running | Activity::Sleeping),
+            is_main: tid == process.pid(),
+            has_deadline: matches!(
+                activity,
+                Activity::Sleeping | Activity::Idle { has_deadline: true }
+            ),
+            wake_ups: process.thread_status(tid).ok()?.number("voluntary_ctxt_switches"),
+            tid,
+        };
+        (may_be_running || !rating.is_busy).then_some(rating)
+    };
+    let mut ratings: Vec<Rating> = process.threads().into_iter().filter_map(rate).collect();
+    ratings.sort_unstable();
+    ratings.into_iter().map(|rating| rating.tid).collect()
+}
+
+/// Whether a stop would do the thread no harm. This is asked again just before the stop.
 pub fn may_be_stopped(process: &Process, tid: u32) -> bool {
     activity(process, tid).is_some()
 }
 
+/// What a thread that may be stopped is doing.
 enum Activity {
-    Idle { is_timed: bool },
+    Idle { has_deadline: bool },
     Sleeping,
     Running,
 }
@@ -102,15 +123,15 @@ fn activity(process: &Process, tid: u32) -> Option<Activity> {
         return Some(Activity::Sleeping);
     }
     wait.is_idle().then_some(Activity::Idle {
-        is_timed: wait.args[3] != 0,
+        has_deadline: wait.args[3] != 0,
     })
 }
 
 /// Whether a thread that was stopped at `pc`, outside any system call, is in ordinary code.
 pub fn is_ordinary_code(maps: &Maps, pc: u64) -> bool {
-    let is_delicate = |name: &str| DELICATE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
+    let is_unsafe = |name: &str| UNSAFE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
     maps.mapping_at(pc)
-        .is_some_and(|code| code.is_file() && !is_delicate(code.file_name()))
+        .is_some_and(|code| code.is_file() && !is_unsafe(code.file_name()))
 }
 
 /// Whether `sp` is in a thread's real stack, with room below it. glibc keeps a thread's own data at the top of its

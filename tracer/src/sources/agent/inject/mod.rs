@@ -1,4 +1,4 @@
-//! Gets the agent to connect to us, so that the job survives our death at any instant.
+//! Makes the agent connect to us, in such a way that the job survives if the tracer dies at any instant.
 //!
 //! One idle thread is borrowed just long enough to start a new one. Its whole state is first written to its own
 //! stack as a signal frame, and whatever it is made to call returns into `rt_sigreturn`. So it restores itself,
@@ -15,6 +15,7 @@ mod tracee;
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -26,53 +27,55 @@ use tracer_analysis::model::{Diagnose, Diagnostic};
 use tracer_common::control::{self, socket_name};
 
 use self::bootstrap::Bootstrap;
-use self::borrow::{Outcome, RemoteCall};
+use self::borrow::{BorrowOutcome, RemoteCall};
 use super::channel::{Channel, Listener};
 use super::image;
 use crate::target::elf::Elf;
 use crate::target::{Mapping, Maps, Process};
 
-/// How long a thread is looked for, and for how much of that time only an idle one will do.
-const SEARCH_TIME: Duration = Duration::from_secs(5);
+/// How long a thread to borrow is looked for.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
+/// For this long at the start of that search, only idle threads are tried.
 const IDLE_ONLY_TIME: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The loader's lock can be held for a long time by a job that is importing.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
+/// A tracer that was killed may have left a load of the agent unfinished. It is waited for in this many polls.
+const RESIDENT_POLLS: u32 = 200;
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// How much of a mapping is searched for the code that returns from a signal.
+const MAX_SEARCHED_CODE_BYTES: u64 = 16 << 20;
 
-/// Returns once the agent has had its time to say hello.
-pub fn invite(process: &Process, maps: &Maps) -> Result<Channel> {
+/// Returns a channel from the agent, once its first message has come or the time for that is over.
+pub fn connect_agent(process: &Process, maps: &Maps) -> Result<Channel> {
     check_circumstances(process, maps)?;
     let [name, secret] = random_words()?;
     let listener = Listener::bind(process, &socket_name(name))
         .context("cannot listen in the job's network namespace")?;
 
     // Two tracers that both found no agent would load two, and only one of those could subscribe to MSPTI.
-    let _turn = wait_for_turn(process);
-    let (errand, library) = match resident_entry(process)? {
-        Some(entry) => (
-            RemoteCall::Call {
-                function: entry,
-                args: [name, secret],
-            },
-            None,
-        ),
-        None => (
-            RemoteCall::Load(Bootstrap::prepare(maps, name, secret)?),
-            Some(image::library()?),
-        ),
+    let _lock = lock_out_other_tracers(process);
+    let mut library = None;
+    let remote_call = match resident_entry(process)? {
+        Some(entry) => RemoteCall::Call {
+            function: entry,
+            args: [name, secret],
+        },
+        None => {
+            let bootstrap = Bootstrap::prepare(maps, name, secret)?;
+            library = Some(image::library()?);
+            RemoteCall::Load(bootstrap)
+        }
     };
-    let channel = run_errand(process, &errand, find_sigreturn(process, maps)?, &listener)?;
+    let channel = call_on_borrowed_thread(process, &remote_call, find_sigreturn(process, maps)?, &listener)?;
     channel
-        .send(
-            &secret.to_ne_bytes(),
-            library.as_ref().map(std::os::fd::AsFd::as_fd),
-        )
-        .context("the job hung up on us")?;
+        .send(&secret.to_ne_bytes(), library.as_ref().map(AsFd::as_fd))
+        .context("the job closed the connection")?;
     channel.wait(LOAD_TIMEOUT);
     Ok(channel)
 }
 
-/// What forbids loading the agent and can be told without touching the job.
+/// Fails if the agent cannot be loaded, for a reason that can be seen without touching the job.
 pub fn check_circumstances(process: &Process, maps: &Maps) -> Result<()> {
     let status = process.status().context("the job has exited")?;
     ensure!(
@@ -100,28 +103,29 @@ fn random_words() -> Result<[u64; 2]> {
     Ok(zerocopy::transmute!(bytes))
 }
 
-/// A name that only one tracer can bind, and that its death frees. The job could hold it too, so the wait is bounded.
-fn wait_for_turn(process: &Process) -> Option<Listener> {
+/// Binds a socket name that only one tracer can hold, and that the kernel frees if that tracer dies.
+/// The job could hold the name too, so the wait is bounded.
+fn lock_out_other_tracers(process: &Process) -> Option<Listener> {
     let namespace = process.path("ns/pid").metadata().ok()?.ino();
     let name = format!("npu-trace-turn-{namespace}-{}", process.inner_pid());
-    let deadline = Instant::now() + SEARCH_TIME;
+    let deadline = Instant::now() + SEARCH_TIMEOUT;
     loop {
         match Listener::bind(process, name.as_bytes()) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => {
-                thread::sleep(Duration::from_millis(5));
+                thread::sleep(POLL_INTERVAL);
             }
-            turn => return turn.ok(),
+            lock => return lock.ok(),
         }
     }
 }
 
-/// Where this build of the agent takes on a further tracer, if it is resident.
+/// The address of the function by which this build of the agent accepts a tracer, if that build is loaded.
 ///
 /// Another build is left alone: if it is idle it is harmless, and if not, MSPTI refuses a second subscriber.
 fn resident_entry(process: &Process) -> Result<Option<u64>> {
-    // A tracer that was killed may have left a load under way.
-    for _ in 0..200 {
-        let (maps, name) = (Maps::read(process)?, image::mapped_name());
+    for _ in 0..RESIDENT_POLLS {
+        let maps = Maps::read(process)?;
+        let name = image::mapped_name();
         let mut copies = maps.files.iter().filter(|file| file.name() == name).peekable();
         if copies.peek().is_none() {
             break;
@@ -130,22 +134,23 @@ fn resident_entry(process: &Process) -> Result<Option<u64>> {
             let elf = Elf::read(image::library()?)?;
             let ready = copy
                 .export_address(&elf, control::READY_SYMBOL)
-                .and_then(|at| process.read_memory(at).ok());
+                .and_then(|address| process.read_memory(address).ok());
             if ready == Some(1u32.to_ne_bytes()) {
                 return Ok(copy.export_address(&elf, control::ACCEPT_SYMBOL));
             }
         }
-        thread::sleep(Duration::from_millis(5));
+        thread::sleep(POLL_INTERVAL);
     }
     Ok(None)
 }
 
-/// Existing code that does nothing but `rt_sigreturn`.
+/// The address of code in the job that does nothing but call `rt_sigreturn`.
 fn find_sigreturn(process: &Process, maps: &Maps) -> Result<u64> {
     let memory = process.memory()?;
-    let holds_it = |mapping: &&Mapping| mapping.is_executable && arch::holds_sigreturn(mapping.file_name());
-    for mapping in maps.mappings.iter().filter(holds_it) {
-        let mut code = vec![0; (mapping.end - mapping.start).min(16 << 20) as usize];
+    let may_hold_it =
+        |mapping: &&Mapping| mapping.is_executable && arch::holds_sigreturn(mapping.file_name());
+    for mapping in maps.mappings.iter().filter(may_hold_it) {
+        let mut code = vec![0; (mapping.end - mapping.start).min(MAX_SEARCHED_CODE_BYTES) as usize];
         memory.read_exact_at(&mut code, mapping.start)?;
         if let Some(offset) = arch::SIGRETURN_CODE
             .iter()
@@ -157,9 +162,10 @@ fn find_sigreturn(process: &Process, maps: &Maps) -> Result<u64> {
     bail!("the job has no code for returning from a signal where glibc keeps it")
 }
 
-fn run_errand(
+/// Tries one thread after another until one has made the call, and returns the connection that results.
+fn call_on_borrowed_thread(
     process: &Process,
-    errand: &RemoteCall,
+    remote_call: &RemoteCall,
     sigreturn: u64,
     listener: &Listener,
 ) -> Result<Channel> {
@@ -168,7 +174,7 @@ fn run_errand(
     for attempt in 0.. {
         ensure!(process.is_alive(), "the job has exited");
         ensure!(
-            started.elapsed() < SEARCH_TIME,
+            started.elapsed() < SEARCH_TIMEOUT,
             Diagnostic::new(format!(
                 "no thread of the job could be borrowed safely: {last_reason}"
             ))
@@ -180,16 +186,16 @@ fn run_errand(
             thread::sleep(Duration::from_millis(2));
             continue;
         };
-        match borrow::borrow(process, &maps, tid, errand, sigreturn)? {
-            Outcome::Done { held, was_idle } => {
-                info!(
-                    "borrowed {} thread {tid} for {held:.1?}",
-                    if was_idle { "idle" } else { "running" }
-                );
-                return listener.accept_from(process, CONNECT_TIMEOUT).diagnose(|| Diagnostic::new("the job did not connect back").with_advice("A seccomp filter, a security module, or its limit on threads or descriptors may forbid it."));
+        match borrow::borrow(process, &maps, tid, remote_call, sigreturn)? {
+            BorrowOutcome::Done { held, was_idle } => {
+                let state = if was_idle { "idle" } else { "running" };
+                info!("borrowed {state} thread {tid} for {held:.1?}");
+                return listener
+                    .accept_from(process, CONNECT_TIMEOUT)
+                    .diagnose(no_connection);
             }
-            Outcome::Refused(reason) => bail!(reason),
-            Outcome::Retry(reason) => last_reason = reason,
+            BorrowOutcome::Refused(reason) => bail!(reason),
+            BorrowOutcome::Retry(reason) => last_reason = reason,
         }
         // An attempt that was cut short may have got far enough.
         if let Some(channel) = listener.accept_from(process, Duration::from_millis(1)) {
@@ -197,4 +203,10 @@ fn run_errand(
         }
     }
     bail!(last_reason)
+}
+
+fn no_connection() -> Diagnostic {
+    Diagnostic::new("the job did not connect back").with_advice(
+        "A seccomp filter, a security module, or its limit on threads or descriptors may forbid it.",
+    )
 }

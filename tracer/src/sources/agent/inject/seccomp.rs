@@ -10,10 +10,18 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_X,
     sock_filter,
 };
+use tracer_analysis::model::Diagnostic;
 
 use super::arch::AUDIT_ARCH;
 use super::tracee::Tracee;
 use crate::target::{Process, Status};
+
+/// The parts of a BPF instruction's code.
+const CLASS_MASK: u32 = 0x07;
+const OPERATION_MASK: u32 = 0xf0;
+/// The offsets of the call's number and its architecture in the kernel's `seccomp_data`.
+const NUMBER_OFFSET: u32 = 0;
+const ARCH_OFFSET: u32 = 4;
 
 macro_rules! calls {
     ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
@@ -33,10 +41,11 @@ const OLDER_CALLS: &[(&str, libc::c_long)] =
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CALLS: &[(&str, libc::c_long)] = &[];
 
-/// Whether a thread has filters that could be a danger.
+/// Whether a thread has filters that could kill it, so that they must be read.
 ///
-/// A tracer in the job's container cannot read filters, being under one itself. But if the job, the tracer and the
-/// container's first process have as many filters each, the job has just the container's, under which we live too.
+/// A tracer in the job's container cannot read filters, because it is under one itself. But if the job, the tracer
+/// and the container's first process have as many filters each, the job has only the container's, and the tracer
+/// runs under those too.
 pub fn needs_reading(process: &Process, thread: &Status) -> bool {
     let count = |status: &Status| status.number("Seccomp_filters");
     let count_of = |directory: &str| Status::read(Path::new(directory)).ok().as_ref().and_then(count);
@@ -44,30 +53,29 @@ pub fn needs_reading(process: &Process, thread: &Status) -> bool {
         fs::read_link(process.path(namespace)).ok()
             == fs::read_link(Path::new("/proc/self").join(namespace)).ok()
     };
-    let is_containers = count(thread).is_some()
+    let has_only_container_filters = count(thread).is_some()
         && ["/proc/self", "/proc/1"]
             .into_iter()
             .all(|other| count_of(other) == count(thread))
         && ["ns/pid", "ns/mnt"].into_iter().all(shares);
-    thread.number("Seccomp").is_some_and(|mode| mode != 0) && !is_containers
+    thread.number("Seccomp").is_some_and(|mode| mode != 0) && !has_only_container_filters
 }
 
-/// Why the thread must not be borrowed, if so.
-pub fn danger(tracee: &Tracee) -> Option<String> {
+/// Why the thread must not be borrowed, if there is a reason.
+pub fn refusal_reason(tracee: &Tracee) -> Option<Diagnostic> {
     let Ok(filters) = tracee.seccomp_filters() else {
-        return Some(
-            "the job has a seccomp filter that cannot be read, so it might kill the job for the agent's calls\n\
-             Run npu-trace on the host, with CAP_SYS_ADMIN and under no seccomp filter of its own."
-                .into(),
-        );
+        let text = "the job has a seccomp filter that cannot be read, so it might kill the job for the agent's calls";
+        let advice = "Run npu-trace on the host, with CAP_SYS_ADMIN and under no seccomp filter of its own.";
+        return Some(Diagnostic::new(text).with_advice(advice));
     };
     let name = filters.iter().find_map(|filter| fatal_call(filter))?;
-    Some(format!(
+    Some(Diagnostic::new(format!(
         "the job's seccomp filter could kill it for calling {}",
         name.trim_start_matches("SYS_")
-    ))
+    )))
 }
 
+/// The first of our system calls for which the filter could kill the job.
 fn fatal_call(filter: &[sock_filter]) -> Option<&'static str> {
     let is_allowed = |action| matches!(action, libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG);
     if !every_action(filter, libc::SYS_rt_sigreturn as u32, is_allowed) {
@@ -82,7 +90,22 @@ fn fatal_call(filter: &[sock_filter]) -> Option<&'static str> {
         .map(|(name, _)| *name)
 }
 
-/// Filters jump only forwards, so one pass serves, merging the paths that meet.
+/// Whether a conditional jump is taken. Returns `None` if that depends on something that is not known.
+fn is_jump_taken(code: u32, constant: u32, accumulator: Option<u32>) -> Option<bool> {
+    let compares_with_constant = code & BPF_X == 0;
+    let value = accumulator.filter(|_| compares_with_constant)?;
+    match code & OPERATION_MASK {
+        BPF_JEQ => Some(value == constant),
+        BPF_JGT => Some(value > constant),
+        BPF_JGE => Some(value >= constant),
+        BPF_JSET => Some(value & constant != 0),
+        _ => None,
+    }
+}
+
+/// Whether every action that the filter can return for the system call `number` is good.
+///
+/// Filters jump only forwards, so one pass is enough. Paths that meet are merged.
 fn every_action(filter: &[sock_filter], number: u32, is_good: impl Fn(u32) -> bool) -> bool {
     // Per instruction: whether it is reached, and if so the accumulator, where that is known.
     let mut states: Vec<Option<Option<u32>>> = vec![None; filter.len() + 1];
@@ -96,38 +119,32 @@ fn every_action(filter: &[sock_filter], number: u32, is_good: impl Fn(u32) -> bo
             *state = Some(value.filter(|_| state.is_none_or(|earlier| earlier == value)));
         };
         let code = u32::from(code);
-        match code & 7 {
+        match code & CLASS_MASK {
             BPF_RET if code == BPF_RET && is_good(k & libc::SECCOMP_RET_ACTION_FULL) => {}
             BPF_RET => return false,
-            BPF_JMP if code & 0xf0 == BPF_JA => reach(k as usize, accumulator),
+            BPF_JMP if code & OPERATION_MASK == BPF_JA => reach(k as usize, accumulator),
             BPF_JMP => {
-                let is_taken =
-                    accumulator
-                        .filter(|_| code & BPF_X == 0)
-                        .and_then(|value| match code & 0xf0 {
-                            BPF_JEQ => Some(value == k),
-                            BPF_JGT => Some(value > k),
-                            BPF_JGE => Some(value >= k),
-                            BPF_JSET => Some(value & k != 0),
-                            _ => None,
-                        });
-                for (way, skipped) in [(true, jt), (false, jf)] {
-                    if is_taken.is_none_or(|is_taken| is_taken == way) {
-                        reach(skipped.into(), accumulator);
-                    }
+                let is_taken = is_jump_taken(code, k, accumulator);
+                if is_taken != Some(false) {
+                    reach(jt.into(), accumulator);
+                }
+                if is_taken != Some(true) {
+                    reach(jf.into(), accumulator);
                 }
             }
-            _ if code == BPF_LD | BPF_ABS => reach(
-                0,
-                [(0, number), (4, AUDIT_ARCH)]
-                    .iter()
-                    .find(|it| it.0 == k)
-                    .map(|it| it.1),
-            ),
+            _ if code == BPF_LD | BPF_ABS => {
+                let loaded = match k {
+                    NUMBER_OFFSET => Some(number),
+                    ARCH_OFFSET => Some(AUDIT_ARCH),
+                    _ => None,
+                };
+                reach(0, loaded);
+            }
             _ if code == BPF_ALU | BPF_AND => reach(0, accumulator.map(|value| value & k)),
             _ => reach(0, None),
         }
     }
+    // No path may run past the last instruction.
     states[filter.len()].is_none()
 }
 
@@ -137,22 +154,22 @@ mod tests {
 
     /// Kills for another architecture, takes `action` for `number` if its first argument is 1, and allows the rest.
     fn filter(number: libc::c_long, action: u32) -> Vec<sock_filter> {
-        let step = |code: u32, jt, jf, k| sock_filter {
+        let instruction = |code: u32, jt, jf, k| sock_filter {
             code: code as u16,
             jt,
             jf,
             k,
         };
         vec![
-            step(BPF_LD | BPF_ABS, 0, 0, 4),
-            step(BPF_JMP | BPF_JEQ, 1, 0, AUDIT_ARCH),
-            step(BPF_RET, 0, 0, libc::SECCOMP_RET_KILL_PROCESS),
-            step(BPF_LD | BPF_ABS, 0, 0, 0),
-            step(BPF_JMP | BPF_JEQ, 0, 3, number as u32),
-            step(BPF_LD | BPF_ABS, 0, 0, 16),
-            step(BPF_JMP | BPF_JEQ, 0, 1, 1),
-            step(BPF_RET, 0, 0, action),
-            step(BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW),
+            instruction(BPF_LD | BPF_ABS, 0, 0, 4),
+            instruction(BPF_JMP | BPF_JEQ, 1, 0, AUDIT_ARCH),
+            instruction(BPF_RET, 0, 0, libc::SECCOMP_RET_KILL_PROCESS),
+            instruction(BPF_LD | BPF_ABS, 0, 0, 0),
+            instruction(BPF_JMP | BPF_JEQ, 0, 3, number as u32),
+            instruction(BPF_LD | BPF_ABS, 0, 0, 16),
+            instruction(BPF_JMP | BPF_JEQ, 0, 1, 1),
+            instruction(BPF_RET, 0, 0, action),
+            instruction(BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW),
         ]
     }
 

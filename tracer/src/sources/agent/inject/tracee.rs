@@ -10,18 +10,22 @@ const SET_SIGNAL_MASK: u32 = 0x420b;
 const GET_SECCOMP_FILTER: u32 = 0x420c;
 /// A stop of `PTRACE_INTERRUPT`, as `waitid` reports it.
 pub const INTERRUPT_STOP: i32 = libc::PTRACE_EVENT_STOP << 8 | libc::SIGTRAP;
-pub const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+/// The bit that `PTRACE_O_TRACESYSGOOD` adds to the signal of a system call's stop. Every real signal is below it.
+const SYSCALL_BIT: i32 = 0x80;
+/// A stop at the entry or the exit of a system call.
+pub const SYSCALL_STOP: i32 = libc::SIGTRAP | SYSCALL_BIT;
 
+/// A thread of the job that we have attached to with ptrace. Dropping it detaches.
 pub struct Tracee {
     tid: libc::pid_t,
-    /// While it stands at a stop that we have seen: the signal that it was about to take there, or 0.
+    /// While the thread is at a stop that we have seen: the signal that it was about to take there, or 0.
     pending_signal: Option<i32>,
 }
 
 /// # Safety
 /// `address` and `data` are what `request` expects, and any pointer among them is valid for it.
 unsafe fn ptrace(request: u32, tid: libc::pid_t, address: usize, data: *mut c_void) -> io::Result<usize> {
-    // SAFETY: by the caller's word.
+    // SAFETY: the caller guarantees it.
     Ok(Errno::result(unsafe {
         libc::syscall(libc::SYS_ptrace, request as usize, tid as usize, address, data)
     })? as usize)
@@ -47,11 +51,12 @@ impl Tracee {
         })
     }
 
-    /// Returns the kind of stop, which may be another than the one asked for.
+    /// Stops the thread. Returns the kind of stop, which may differ from [`INTERRUPT_STOP`].
     pub fn interrupt(&mut self) -> io::Result<i32> {
         self.resume_and_wait(libc::PTRACE_INTERRUPT)
     }
 
+    /// Lets the thread run to the next entry or exit of a system call. Returns the kind of stop.
     pub fn run_to_syscall(&mut self) -> io::Result<i32> {
         self.resume_and_wait(libc::PTRACE_SYSCALL)
     }
@@ -59,18 +64,20 @@ impl Tracee {
     fn resume_and_wait(&mut self, request: u32) -> io::Result<i32> {
         self.pending_signal = None;
         // SAFETY: neither request takes a pointer, and `info` is valid as zeros and filled in by the wait.
-        let (code, status) = unsafe {
+        let info = unsafe {
             ptrace(request, self.tid, 0, ptr::null_mut())?;
             let mut info: libc::siginfo_t = mem::zeroed();
             // `WNOWAIT` leaves the stop unconsumed, so that a signal in it survives our death.
             let flags = libc::WSTOPPED | libc::WEXITED | libc::__WALL | libc::WNOWAIT;
             Errno::result(libc::waitid(libc::P_PID, self.tid as _, &raw mut info, flags))?;
-            (info.si_code, info.si_status())
+            info
         };
-        if code != libc::CLD_TRAPPED {
+        if info.si_code != libc::CLD_TRAPPED {
             return Err(Errno::ESRCH.into());
         }
-        self.pending_signal = Some(if status < 0x80 { status } else { 0 });
+        // SAFETY: the wait has filled in the status.
+        let status = unsafe { info.si_status() };
+        self.pending_signal = Some(if status < SYSCALL_BIT { status } else { 0 });
         Ok(status)
     }
 
@@ -139,6 +146,7 @@ impl Tracee {
         Ok(())
     }
 
+    /// The thread's seccomp filters, each as its BPF instructions.
     pub fn seccomp_filters(&self) -> io::Result<Vec<Vec<libc::sock_filter>>> {
         let mut filters = Vec::new();
         loop {

@@ -9,21 +9,29 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::choice::Wait;
 use super::tracee::Tracee;
 
+/// How a seccomp filter sees this architecture.
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// `mov rax, 15; syscall`, in its two encodings.
 pub const SIGRETURN_CODE: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
 
 const XSTATE_SET: u32 = 0x202;
+/// The bytes below the stack pointer that a function may use without moving it.
 const RED_ZONE: u64 = 128;
 const TRAP_AND_DIRECTION_FLAGS: u64 = 0x500;
 /// The return address, the `ucontext` and the `siginfo`, rounded up so that the vector state after them is aligned.
 const FRAME_HEAD_BYTES: usize = 64 * 7 + 8;
+/// The length of the `syscall` instruction.
+const SYSCALL_BYTES: u64 = 2;
+/// What an interrupted system call holds in `rax`, negated: `ERESTARTSYS`, `ERESTARTNOINTR`, `ERESTARTNOHAND` and
+/// `ERESTART_RESTARTBLOCK`.
+const RESTART_ERRORS: [i64; 4] = [-512, -513, -514, -516];
 
+/// Whether a mapping with this name has [`SIGRETURN_CODE`].
 pub fn holds_sigreturn(file_name: &str) -> bool {
     file_name.starts_with("libc.so") || file_name.starts_with("libc-2")
 }
 
-/// `user_regs_struct`.
+/// A stopped thread's general registers, as the kernel's `user_regs_struct`.
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Registers {
@@ -77,7 +85,7 @@ impl Registers {
 
     /// The system call that the stop interrupted, which the kernel would now restart.
     pub fn wait(&self) -> Option<Wait> {
-        let is_interrupted = self.orig_rax as i64 >= 0 && matches!(self.rax as i64, -514..=-512 | -516);
+        let is_interrupted = self.orig_rax as i64 >= 0 && RESTART_ERRORS.contains(&(self.rax as i64));
         is_interrupted.then_some(Wait {
             number: self.orig_rax,
             args: [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9],
@@ -94,7 +102,7 @@ impl Registers {
             flags,
             ..*self
         };
-        let places = [
+        let argument_registers = [
             &mut call.rdi,
             &mut call.rsi,
             &mut call.rdx,
@@ -102,23 +110,23 @@ impl Registers {
             &mut call.r8,
             &mut call.r9,
         ];
-        places
-            .into_iter()
-            .zip(args)
-            .for_each(|(place, arg)| *place = *arg);
+        for (register, arg) in argument_registers.into_iter().zip(args) {
+            *register = *arg;
+        }
         call.as_bytes().to_vec()
     }
 
-    /// The frame that restores the thread as it is now, and where it goes.
+    /// The address for a signal frame that restores the thread as it is now, and the frame's bytes.
     pub fn signal_frame(&self, tracee: &Tracee, sigreturn: u64) -> io::Result<(u64, Vec<u8>)> {
         let vectors = vector_state(tracee)?;
         let vectors_address = (self.rsp - RED_ZONE - vectors.len() as u64) & !63;
         // `rt_sigreturn` forgets the kernel's own restart, so the call is made again from its instruction.
-        let (rax, rip) = if self.wait().is_some() {
-            (self.orig_rax, self.rip - 2)
-        } else {
-            (self.rax, self.rip)
-        };
+        let mut rax = self.rax;
+        let mut rip = self.rip;
+        if self.wait().is_some() {
+            rax = self.orig_rax;
+            rip -= SYSCALL_BYTES;
+        }
         let words = [
             &[sigreturn][..],
             // Flags that announce XSAVE and `ss`; no link; a zero `uc_stack`, which leaves the alternate stack alone.
@@ -140,20 +148,27 @@ impl Registers {
     }
 }
 
-/// The XSAVE area, with the marks without which `rt_sigreturn` silently restores only the SSE registers.
+/// The XSAVE area, with the magic numbers without which `rt_sigreturn` silently restores only the SSE registers.
 fn vector_state(tracee: &Tracee) -> io::Result<Vec<u8>> {
     const FIRST_MAGIC: u32 = 0x4650_5853;
     const SECOND_MAGIC: u32 = 0x4650_5845;
-    const MARKS_AT: usize = 464;
-    const HEADER_AT: usize = 512;
-    const SMALLEST: usize = 576;
+    /// The offset of the bytes that XSAVE leaves to software: the kernel's `_fpx_sw_bytes`.
+    const SOFTWARE_BYTES_OFFSET: usize = 464;
+    const HEADER_OFFSET: usize = 512;
+    const MIN_AREA_BYTES: usize = 576;
+    /// The CPUID leaf that gives each component's size and offset.
+    const XSAVE_LEAF: u32 = 13;
+    /// The bits of the first two components, which every area has.
+    const X87_AND_SSE: u64 = 3;
 
     let mut state = tracee.registers(XSTATE_SET, &mut [0; 32 << 10])?.to_vec();
     let full_size = state.len();
-    let header = state.get(HEADER_AT..SMALLEST).ok_or(io::ErrorKind::InvalidData)?;
+    let header = state
+        .get(HEADER_OFFSET..MIN_AREA_BYTES)
+        .ok_or(io::ErrorKind::InvalidData)?;
     let in_use = u64::read_from_prefix(header).map_or(0, |(bits, _)| bits);
     let end_of = |component: u32| {
-        let layout = __cpuid_count(13, component);
+        let layout = __cpuid_count(XSAVE_LEAF, component);
         (layout.ebx + layout.eax) as usize
     };
     // The whole register set can be larger than the thread's own limit, as on processors with AMX.
@@ -161,29 +176,24 @@ fn vector_state(tracee: &Tracee) -> io::Result<Vec<u8>> {
         .filter(|component| in_use >> component & 1 == 1)
         .map(end_of)
         .max()
-        .unwrap_or(SMALLEST);
+        .unwrap_or(MIN_AREA_BYTES);
     if size > full_size {
         return Err(io::ErrorKind::InvalidData.into());
     }
-    let features = in_use | 3;
-    let marks = [
+    let features = in_use | X87_AND_SSE;
+    let description = [
         FIRST_MAGIC,
         size as u32 + 4,
         features as u32,
         (features >> 32) as u32,
         size as u32,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
     ];
-    state[MARKS_AT..HEADER_AT].copy_from_slice(marks.as_bytes());
+    let software_bytes = &mut state[SOFTWARE_BYTES_OFFSET..HEADER_OFFSET];
+    software_bytes.fill(0);
+    software_bytes[..size_of_val(&description)].copy_from_slice(description.as_bytes());
 
-    // Some kernels look for the second mark at the thread's limit, whatever size the first one states. That limit
-    // is the end of some later component. None of those is in use, so the mark can fill them all.
+    // Some kernels look for the second magic number at the thread's limit, whatever size the description states. That
+    // limit is the end of some later component. None of those is in use, so the number can fill them all.
     state.truncate(size);
     state.extend(
         SECOND_MAGIC

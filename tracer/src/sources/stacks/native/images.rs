@@ -1,6 +1,5 @@
 //! The unwinding tables and the symbols of the job's files. The ranks of a host share them.
 
-use std::collections::hash_map::Entry;
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -13,44 +12,64 @@ use gimli::{
 };
 use tracer_analysis::model::Name;
 
-use crate::target::MappedFile;
-use crate::target::elf::Elf;
+use crate::target::elf::{Elf, Section};
+use crate::target::{FileId, MappedFile};
 
+/// One of the job's ELF files, ready for unwinding and for naming functions.
 pub struct Image {
     pub elf: Elf,
-    /// `.eh_frame_hdr` and `.eh_frame`, each with its address.
-    tables: Option<[(u64, Vec<u8>); 2]>,
+    tables: Option<UnwindTables>,
 }
 
-struct Symbols(Symbolizer);
+/// The two sections that say how to find a function's caller.
+struct UnwindTables {
+    /// `.eh_frame_hdr`.
+    index: Section,
+    /// `.eh_frame`.
+    frames: Section,
+}
+
+/// A symbolizer that can be kept in a static, behind a lock.
+struct SharedSymbolizer(Symbolizer);
 
 // SAFETY: the symbolizer's counted pointers are all inside it, and nothing that refers to them outlives the lock.
-unsafe impl Send for Symbols {}
+unsafe impl Send for SharedSymbolizer {}
+
+static SYMBOLIZER: LazyLock<Mutex<SharedSymbolizer>> = LazyLock::new(|| {
+    let builder = Symbolizer::builder()
+        .enable_auto_reload(false)
+        .enable_code_info(false);
+    Mutex::new(SharedSymbolizer(builder.build()))
+});
 
 impl Image {
+    /// Reads the file the first time that any capture asks for it.
     pub fn of(file: &MappedFile) -> Option<Arc<Self>> {
-        type Known = HashMap<([u64; 2], u64), Arc<Image>>;
-        static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Entry::Vacant(place) = known.entry(file.identity()) {
-            let elf = file.elf().ok()?;
-            let tables = elf
-                .section(".eh_frame_hdr")
-                .zip(elf.section(".eh_frame"))
-                .map(Into::into);
-            place.insert(Arc::new(Self { elf, tables }));
+        static CACHE: LazyLock<Mutex<HashMap<FileId, Arc<Image>>>> = LazyLock::new(Mutex::default);
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(image) = cache.get(&file.identity()) {
+            return Some(image.clone());
         }
-        known.get(&file.identity()).cloned()
+        let elf = file.elf().ok()?;
+        let tables = elf
+            .section(".eh_frame_hdr")
+            .zip(elf.section(".eh_frame"))
+            .map(|(index, frames)| UnwindTables { index, frames });
+        let image = Arc::new(Self { elf, tables });
+        cache.insert(file.identity(), image.clone());
+        Some(image)
     }
 
     /// How to find the caller's registers, at an address as it is in the file.
     pub fn rules(&self, address: u64) -> Option<UnwindTableRow<usize>> {
-        let [(index_address, index), (frames_address, frames)] = self.tables.as_ref()?;
+        let UnwindTables { index, frames } = self.tables.as_ref()?;
         let bases = BaseAddresses::default()
-            .set_eh_frame_hdr(*index_address)
-            .set_eh_frame(*frames_address);
-        let index = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8).ok()?;
-        let (mut frames, mut context) = (EhFrame::new(frames, LittleEndian), UnwindContext::new());
+            .set_eh_frame_hdr(index.address)
+            .set_eh_frame(frames.address);
+        let index = EhFrameHdr::new(&index.bytes, LittleEndian)
+            .parse(&bases, 8)
+            .ok()?;
+        let mut frames = EhFrame::new(&frames.bytes, LittleEndian);
         frames.set_vendor(if cfg!(target_arch = "aarch64") {
             Vendor::AArch64
         } else {
@@ -61,50 +80,47 @@ impl Image {
             .fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
             .ok()?;
         entry
-            .unwind_info_for_address(&frames, &bases, &mut context, address)
+            .unwind_info_for_address(&frames, &bases, &mut UnwindContext::new(), address)
             .ok()
             .cloned()
     }
 
-    /// With no parameters, which are most of a C++ name.
+    /// The name of the function at an address, without its parameters, which are most of a C++ name.
     pub fn function(&self, address: u64) -> Option<Name> {
-        static SYMBOLS: LazyLock<Mutex<Symbols>> = LazyLock::new(|| {
-            Mutex::new(Symbols(
-                Symbolizer::builder()
-                    .enable_auto_reload(false)
-                    .enable_code_info(false)
-                    .build(),
-            ))
-        });
         let mut file = source::Elf::new(format!("/proc/self/fd/{}", self.elf.file().as_raw_fd()));
         file.debug_syms = false;
-        let symbols = SYMBOLS.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = symbols
-            .0
+        let shared = SYMBOLIZER.lock().unwrap_or_else(PoisonError::into_inner);
+        let SharedSymbolizer(symbolizer) = &*shared;
+        let symbol = symbolizer
             .symbolize_single(&Source::Elf(file), Input::VirtOffset(address))
             .ok()?
-            .into_sym()?
-            .name;
-        let options = DemangleOptions::new().no_params().no_return_type();
-        let name = name.split(['.', '@']).next().unwrap_or_default();
-        let symbol = Some(name)
-            .filter(|it| it.starts_with("_Z"))
-            .and_then(|it| Symbol::new(it).ok());
-        let readable = symbol.and_then(|it| it.demangle_with_options(&options).ok());
-        Some(
-            readable
-                .as_deref()
-                .map_or(name.into(), without_template_arguments),
-        )
+            .into_sym()?;
+        // A suffix such as `.cold` or `@GLIBC_2.17` is not part of the name.
+        let name = symbol.name.split(['.', '@']).next().unwrap_or_default();
+        Some(demangle(name).unwrap_or_else(|| name.into()))
     }
+}
+
+/// Returns `None` unless the name is a mangled C++ name.
+fn demangle(name: &str) -> Option<Name> {
+    if !name.starts_with("_Z") {
+        return None;
+    }
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let readable = Symbol::new(name).ok()?.demangle_with_options(&options).ok()?;
+    Some(without_template_arguments(&readable))
 }
 
 fn without_template_arguments(name: &str) -> Name {
     let mut depth = 0u32;
-    let is_outside = |c: &char| {
-        let before = depth;
-        depth = (depth + u32::from(*c == '<')).saturating_sub(u32::from(*c == '>'));
-        before == 0 && depth == 0
-    };
-    name.chars().filter(is_outside).collect::<String>().into()
+    let mut outside = String::new();
+    for character in name.chars() {
+        match character {
+            '<' => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => outside.push(character),
+            _ => {}
+        }
+    }
+    outside.into()
 }

@@ -3,46 +3,56 @@
 
 use crate::target::Memory;
 
-/// From the collector's three lists on: a pointer to the first, each generation's counts, and the flag.
+const GENERATIONS: usize = 3;
+/// The collector's state starts with one list of objects for each generation, of this size each.
+const LIST_BYTES: usize = 24;
+/// Offsets from that start: of a pointer to the first list, of each generation's counts, and of the flag.
 const FIRST_LIST: usize = 72;
 const COUNTS: usize = 104;
 const COUNTS_BYTES: usize = 24;
 const COLLECTING: usize = 176;
 const SEARCHED_BYTES: usize = 16 << 10;
 
+/// The place of the garbage collector's state in a process.
 #[derive(Clone, Copy)]
 pub struct Collector {
     memory: Memory,
     address: u64,
 }
 
+/// What the garbage collector is doing at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct State {
+pub struct CollectorState {
     pub is_collecting: bool,
     /// How many collections of each generation have finished.
-    pub finished: [u64; 3],
+    pub finished: [u64; GENERATIONS],
 }
 
 impl Collector {
-    /// Its place in `holder` varies with version and architecture, but it points at itself.
+    /// Searches the structure at `holder`. The state's offset there varies with version and architecture, but the state
+    /// holds a pointer to itself.
     pub(super) fn find(memory: Memory, holder: u64) -> Option<Self> {
         let bytes = memory.up_to(holder, SEARCHED_BYTES);
-        let is_it = |at: &usize| {
-            let are_lists = [0, 24, 48]
-                .iter()
-                .all(|list| bytes.word(at + list).is_some_and(|next| next != 0));
-            are_lists && bytes.word(at + FIRST_LIST) == Some(holder + *at as u64)
+        let is_state_at = |offset: &usize| {
+            let is_list = |generation| {
+                bytes
+                    .word(offset + generation * LIST_BYTES)
+                    .is_some_and(|next| next != 0)
+            };
+            (0..GENERATIONS).all(is_list) && bytes.word(offset + FIRST_LIST) == Some(holder + *offset as u64)
         };
-        bytes.words().map(|(at, _)| at).find(is_it).map(|at| Self {
+        let offset = bytes.words().map(|(offset, _)| offset).find(is_state_at)?;
+        Some(Self {
             memory,
-            address: holder + at as u64,
+            address: holder + offset as u64,
         })
     }
 
-    pub fn state(&self) -> Option<State> {
-        let bytes = self.memory.bytes(self.address, COLLECTING + 4)?;
-        let finished = [0, 1, 2].map(|it| bytes.word(COUNTS + it * COUNTS_BYTES).unwrap_or(0));
-        Some(State {
+    pub fn state(&self) -> Option<CollectorState> {
+        let bytes = self.memory.bytes(self.address, COLLECTING + size_of::<i32>())?;
+        let finished =
+            std::array::from_fn(|generation| bytes.word(COUNTS + generation * COUNTS_BYTES).unwrap_or(0));
+        Some(CollectorState {
             is_collecting: bytes.int(COLLECTING)? != 0,
             finished,
         })

@@ -1,32 +1,33 @@
 //! The job's Python objects: variables, attributes and numbers. As with stacks, anything may change while it is read.
 
-use tracer_analysis::model::Name;
+use super::dicts::{DictEntry, DictReader};
+use super::interpreter::{Python, PythonFrame};
+use super::layout::{SIZE, TYPE};
 
-use super::layout::{Attributes, Keys};
-use super::{Activation, Python};
-
-const TYPE: usize = 8;
-const SIZE: usize = 16;
-/// In a type.
+/// In a class: its name.
 const TYPE_NAME: usize = 24;
-const TYPE_FLAGS: usize = 168;
+/// In a class: its first base.
 const BASE: usize = 256;
-const DICT_OFFSET: usize = 288;
-const MANAGED_DICT: u64 = 1 << 4;
-const INLINE_VALUES: u64 = 1 << 2;
-const DICT_SUBCLASS: u64 = 1 << 29;
-const MAX_ENTRIES: u64 = 4096;
+/// In a cell: the variable's value.
+const CELL_CONTENT: usize = 16;
+/// What follows the head of an object of varying length: a tuple's items, a list's pointer to its items, an int's
+/// digits.
+const BODY: usize = 24;
+const MAX_CLASS_NAME_BYTES: usize = 64;
 const MAX_LOCALS: usize = 256;
 const MAX_ITEMS: u64 = 16;
 const MAX_BASES: usize = 16;
 
 impl Python {
-    /// Its class's name, and those of the first bases above that.
+    /// The name of an object's class, then that of the class's first base, and so on.
     pub fn classes(&self, object: u64) -> Vec<String> {
-        let base = |class: &u64| self.memory.word(*class, BASE).filter(|it| *it != 0);
+        let base = |class: &u64| self.memory.word(*class, BASE).filter(|base| *base != 0);
         let name = |class: u64| {
-            let bytes = self.memory.up_to(self.memory.word(class, TYPE_NAME)?, 64).0;
-            Some(String::from_utf8_lossy(bytes.split(|it| *it == 0).next()?).into_owned())
+            let bytes = self
+                .memory
+                .up_to(self.memory.word(class, TYPE_NAME)?, MAX_CLASS_NAME_BYTES)
+                .0;
+            Some(String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?).into_owned())
         };
         std::iter::successors(self.memory.word(object, TYPE), base)
             .take(MAX_BASES)
@@ -35,35 +36,41 @@ impl Python {
     }
 
     pub fn is_a(&self, object: u64, class: &str) -> bool {
-        self.classes(object).iter().any(|it| it == class)
+        self.classes(object).iter().any(|name| name == class)
     }
 
-    /// The arguments come first. One that is not set is 0.
-    pub fn locals(&self, call: &Activation) -> Vec<u64> {
-        self.slots(call).into_iter().map(|it| self.content(it)).collect()
+    /// The addresses of a call's variables. The arguments come first, and a variable that is not set is 0.
+    pub fn locals(&self, call: &PythonFrame) -> Vec<u64> {
+        self.slots(call)
+            .into_iter()
+            .map(|slot| self.unwrap_cell(slot))
+            .collect()
     }
 
     /// `self`, in a method.
-    pub fn first_argument(&self, call: &Activation) -> Option<u64> {
-        self.slots(call).first().map(|it| self.content(*it))
+    pub fn first_argument(&self, call: &PythonFrame) -> Option<u64> {
+        self.slots(call).first().map(|slot| self.unwrap_cell(*slot))
     }
 
-    fn slots(&self, call: &Activation) -> Vec<u64> {
-        let (memory, layout) = (self.memory, self.layout);
+    /// A frame's variables and cells. An argument that has been moved to a cell is replaced by that cell.
+    fn slots(&self, call: &PythonFrame) -> Vec<u64> {
+        let memory = self.memory;
+        let layout = self.layout;
         let count = memory
             .bytes(call.code + layout.local_count as u64, 4)
-            .and_then(|it| it.int(0));
+            .and_then(|bytes| bytes.int(0));
         let count = usize::try_from(count.unwrap_or(0)).unwrap_or(0).min(MAX_LOCALS);
         let cells = layout
             .cells
-            .and_then(|at| memory.word(memory.word(call.code, at)?, SIZE));
+            .and_then(|offset| memory.word(memory.word(call.code, offset)?, SIZE));
         let cells = (cells.unwrap_or(0) as usize).min(MAX_LOCALS);
         let bytes = memory.up_to(call.address + layout.locals as u64, 8 * (count + cells));
-        let mut slots: Vec<u64> = bytes.words().map(|it| it.1).collect();
-        let arguments = layout
+        let mut slots: Vec<u64> = bytes.words().map(|(_, word)| word).collect();
+        let cell_arguments = layout
             .cells
-            .and_then(|at| memory.bytes(memory.word(call.code, at + 8)?, 8 * cells));
-        for (cell, (_, argument)) in arguments.iter().flat_map(|it| it.words()).enumerate() {
+            .and_then(|offset| memory.bytes(memory.word(call.code, offset + 8)?, 8 * cells))
+            .unwrap_or_default();
+        for (cell, (_, argument)) in cell_arguments.words().enumerate() {
             if argument < count as u64 && count + cell < slots.len() {
                 slots[argument as usize] = slots[count + cell];
             }
@@ -72,157 +79,100 @@ impl Python {
     }
 
     /// A variable that an inner function uses is in a cell.
-    fn content(&self, variable: u64) -> u64 {
+    fn unwrap_cell(&self, variable: u64) -> u64 {
         if self.is_a(variable, "cell") {
-            self.memory.word(variable, 16).unwrap_or(0)
+            self.memory.word(variable, CELL_CONTENT).unwrap_or(0)
         } else {
             variable
         }
     }
 
-    /// The address of the dict of its module's variables.
-    pub fn globals(&self, call: &Activation) -> Option<u64> {
+    /// The address of the dict that holds the variables of a call's module.
+    pub fn globals(&self, call: &PythonFrame) -> Option<u64> {
         self.memory.word(call.address, self.layout.globals)
     }
 
-    /// Of a small list or tuple, or of a dict.
+    /// The items of a small list or tuple, or the values of a dict. Any other object has none.
     pub fn items(&self, object: u64) -> Vec<u64> {
-        let first = match self
-            .classes(object)
+        let classes = self.classes(object);
+        let container = classes
             .iter()
-            .find(|it| ["list", "tuple", "dict"].contains(&it.as_str()))
-        {
-            Some(class) if class == "dict" => return values(self.entries(object)),
-            Some(class) if class == "list" => self.memory.word(object, 24),
-            Some(_) => Some(object + 24),
+            .map(String::as_str)
+            .find(|class| ["list", "tuple", "dict"].contains(class));
+        let first = match container {
+            Some("dict") => return values(self.dicts().entries(object)),
+            Some("list") => self.memory.word(object, BODY),
+            Some(_) => Some(object + BODY as u64),
             None => None,
         };
-        let count = self.memory.word(object, SIZE).filter(|it| *it <= MAX_ITEMS);
-        let bytes = first
-            .zip(count)
-            .map(|(first, count)| self.memory.up_to(first, 8 * count as usize));
-        bytes
-            .iter()
-            .flat_map(|it| it.words().map(|(_, word)| word))
-            .collect()
-    }
-
-    /// The values in its own `__dict__`.
-    pub fn attributes(&self, object: u64) -> Vec<u64> {
-        values(self.own_entries(object))
-    }
-
-    /// One that is in its own `__dict__`.
-    pub fn attribute(&mut self, object: u64, name: &'static str) -> Option<u64> {
-        let entries = self.own_entries(object)?;
-        // The names of attributes are interned, so the address is all that has to be compared from then on.
-        let known = self
-            .interned
-            .get(name)
-            .and_then(|known| entries.iter().find(|it| it.0 == *known));
-        let (key, value) = *known.or_else(|| {
-            entries
-                .iter()
-                .find(|it| self.text(it.0).is_some_and(|it: Name| &*it == name))
-        })?;
-        self.interned.insert(name, key);
-        Some(value)
-    }
-
-    /// An `int` or a `bool` from 0 to 2^30.
-    pub fn number(&self, object: u64) -> Option<u64> {
-        self.is_a(object, "int").then_some(())?;
-        let (size, digit) = (
-            self.memory.word(object, SIZE)?,
-            self.memory.word(object, 24)? as u32,
-        );
-        let digits = if self.layout.has_tagged_ints {
-            size >> 3 | (size & 2) << 32
-        } else {
-            size
+        let count = self.memory.word(object, SIZE).filter(|count| *count <= MAX_ITEMS);
+        let Some((first, count)) = first.zip(count) else {
+            return Vec::new();
         };
-        [Some(0), Some(digit.into())]
-            .get(digits as usize)
-            .copied()
-            .flatten()
+        let bytes = self.memory.up_to(first, 8 * count as usize);
+        bytes.words().map(|(_, word)| word).collect()
     }
 
-    fn own_entries(&self, object: u64) -> Option<Vec<(u64, u64)>> {
-        let (memory, class) = (self.memory, self.memory.word(object, TYPE)?);
-        let flags = memory.word(class, TYPE_FLAGS)?;
-        let shared = |values: u64| self.read_entries(memory.word(class, self.layout.shared_keys)?, values);
-        let before = |bytes: u64| memory.word(object.checked_sub(bytes)?, 0);
-        match self.layout.attributes {
-            Attributes::InDict => self.entries(self.dict_at_offset(object, class)?),
-            _ if flags & MANAGED_DICT == 0 => self.entries(self.dict_at_offset(object, class)?),
-            Attributes::DictAndValues => match before(24)? {
-                0 => shared(before(32)?),
-                dict => self.entries(dict),
-            },
-            Attributes::DictOrValues => match before(24)? {
-                values if values & 1 == 1 => shared(values + 1),
-                dict => self.entries(dict),
-            },
-            Attributes::Inline => match before(24)? {
-                0 => shared(Some(object + 16).filter(|_| flags & INLINE_VALUES != 0)?),
-                dict => self.entries(dict),
-            },
+    /// The values in an object's own `__dict__`.
+    pub fn attributes(&self, object: u64) -> Vec<u64> {
+        values(self.dicts().attributes(object))
+    }
+
+    /// The value of an attribute that is in an object's own `__dict__`.
+    pub fn attribute(&mut self, object: u64, name: &'static str) -> Option<u64> {
+        let entries = self.dicts().attributes(object)?;
+        // The names of attributes are interned, so the address is all that has to be compared from then on.
+        if let Some(key) = self.interned.get(name)
+            && let Some(entry) = entries.iter().find(|entry| entry.key == *key)
+        {
+            return Some(entry.value);
+        }
+        let entry = entries
+            .iter()
+            .find(|entry| self.text(entry.key).is_some_and(|key| &*key == name))?;
+        self.interned.insert(name, entry.key);
+        Some(entry.value)
+    }
+
+    /// The value of an `int` or a `bool`, if it is from 0 to 2^30.
+    pub fn number(&self, object: u64) -> Option<u64> {
+        const NEGATIVE_TAG: u64 = 2;
+        if !self.is_a(object, "int") {
+            return None;
+        }
+        let size = self.memory.word(object, SIZE)?;
+        let first_digit = self.memory.word(object, BODY)? as u32;
+        // Without tags, a negative number has a negative size.
+        let digits = if !self.layout.has_tagged_ints {
+            size
+        } else if size & NEGATIVE_TAG == 0 {
+            size >> 3
+        } else {
+            return None;
+        };
+        match digits {
+            0 => Some(0),
+            1 => Some(first_digit.into()),
+            _ => None,
         }
     }
 
-    fn dict_at_offset(&self, object: u64, class: u64) -> Option<u64> {
-        self.memory.word(
-            object,
-            self.memory
-                .word(class, DICT_OFFSET)
-                .filter(|it| (1..4096).contains(it))? as usize,
-        )
+    /// The value of an attribute that is a small number.
+    pub fn number_attribute(&mut self, object: u64, name: &'static str) -> Option<u64> {
+        let value = self.attribute(object, name)?;
+        self.number(value)
     }
 
-    fn entries(&self, dict: u64) -> Option<Vec<(u64, u64)>> {
-        let flags = self.memory.word(self.memory.word(dict, TYPE)?, TYPE_FLAGS)?;
-        (flags & DICT_SUBCLASS != 0).then_some(())?;
-        self.read_entries(self.memory.word(dict, 32)?, self.memory.word(dict, 40)?)
-    }
-
-    /// Each key with its value. Where objects of one class share the keys, the values are apart.
-    fn read_entries(&self, keys: u64, values: u64) -> Option<Vec<(u64, u64)>> {
-        let head = self.memory.bytes(keys, 40)?;
-        let (count, start, words) = match self.layout.keys {
-            Keys::Sized => {
-                let size = head.word(8).filter(|it| *it <= 4 * MAX_ENTRIES)?;
-                (head.word(32)?, 40 + size * if size > 0xff { 2 } else { 1 }, 3)
-            }
-            Keys::Logarithmic => {
-                let (index_bytes, has_hashes) = (1u64.checked_shl(head.0[9].into())?, head.0[10] == 0);
-                (
-                    head.word(24)?,
-                    32u64.checked_add(index_bytes)?,
-                    if has_hashes { 3 } else { 2 },
-                )
-            }
-        };
-        let count = Some(count).filter(|it| *it <= MAX_ENTRIES)? as usize;
-        let table = self.memory.bytes(keys.checked_add(start)?, 8 * words * count)?;
-        let header = if self.layout.attributes == Attributes::Inline {
-            8
-        } else {
-            0
-        };
-        let apart = (values != 0).then(|| self.memory.up_to(values.wrapping_add(header), 8 * count));
-        let entry = |nth: usize| {
-            let key = 8 * (words * nth + words - 2);
-            let value = apart
-                .as_ref()
-                .map_or(table.word(key + 8), |it| it.word(8 * nth))?;
-            Some((table.word(key)?, value)).filter(|_| value != 0)
-        };
-        Some((0..count).filter_map(entry).collect())
+    fn dicts(&self) -> DictReader<'_> {
+        DictReader {
+            memory: self.memory,
+            layout: &self.layout,
+        }
     }
 }
 
-fn values(entries: Option<Vec<(u64, u64)>>) -> Vec<u64> {
-    entries.into_iter().flatten().map(|it| it.1).collect()
+fn values(entries: Option<Vec<DictEntry>>) -> Vec<u64> {
+    entries.into_iter().flatten().map(|entry| entry.value).collect()
 }
 
 #[cfg(test)]
@@ -278,12 +228,14 @@ Engine().wait([State(), -1])
                 .unwrap();
             let process = Process::open(child.id()).unwrap();
             let mut python = Python::open(&process, &Maps::read(&process).unwrap()).unwrap();
-            let call = python.calls(python.threads()[0].1).unwrap().remove(0);
+            let (_, thread_state) = python.threads()[0];
+            let call = python.calls(thread_state).unwrap().remove(0);
 
             let engine = python.first_argument(&call).unwrap();
             assert_eq!(python.classes(engine), ["Engine", "Base", "object"], "3.{minor}");
             let members = python.items(python.locals(&call)[1]);
-            let [state, seen] = ["state", "seen"].map(|it| python.attribute(engine, it).unwrap());
+            let state = python.attribute(engine, "state").unwrap();
+            let seen = python.attribute(engine, "seen").unwrap();
             let wanted = [
                 (engine, "n299"),
                 (state, "count"),
@@ -291,17 +243,17 @@ Engine().wait([State(), -1])
                 (members[0], "done"),
                 (state, "n1"),
             ];
-            let found =
-                wanted.map(|(object, name)| python.attribute(object, name).and_then(|it| python.number(it)));
+            let found = wanted.map(|(object, name)| python.number_attribute(object, name));
             assert_eq!(
                 found,
                 [Some(299), Some(514), Some(514), Some(0), None],
                 "3.{minor}"
             );
-            assert_eq!((members.len(), python.number(members[1])), (2, None));
+            assert_eq!(members.len(), 2);
+            assert_eq!(python.number(members[1]), None);
             let globals = python.items(python.globals(&call).unwrap());
             assert!(
-                globals.iter().any(|it| python.number(*it) == Some(70000)),
+                globals.iter().any(|value| python.number(*value) == Some(70000)),
                 "3.{minor}"
             );
             drop(child.stdin.take());

@@ -1,27 +1,29 @@
-//! Puts probes in and takes them out: many at a time where the kernel can, else one perf event each.
+//! Attaches and detaches probes: many at a time where the kernel can, else with one perf event each.
 
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::uprobe::UProbeScope;
 use log::info;
 
 use super::closer::Lease;
+use super::link::Link;
 use super::multi;
+use super::object::PROGRAMS;
 
-/// The names of the two BPF programs.
-pub const PROGRAMS: [&str; 2] = ["instruction", "function_return"];
+/// A thread that only closes a link needs little stack, and there can be hundreds of them.
+const CLOSING_STACK_BYTES: usize = 64 << 10;
 
-/// Held only to be dropped, which takes its probes out and then waits for a grace period of the kernel's.
-pub type Link = Box<dyn Send>;
-
+/// The loaded BPF programs, and the means to attach them.
 pub struct Linker {
-    multi: Option<multi::Programs>,
+    /// `None` if the kernel has no usable `uprobe_multi`.
+    multi: Option<multi::MultiPrograms>,
     ebpf: Ebpf,
+    /// The threads that are closing links.
     closing: Vec<JoinHandle<()>>,
     /// Held while links are perf events.
     lease: Option<Lease>,
@@ -37,14 +39,14 @@ fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
 impl Linker {
     /// `ebpf` must still have all its maps.
     pub fn new(object: &[u8], mut ebpf: Ebpf) -> Result<Self> {
-        let multi = multi::Programs::load(object, &ebpf);
+        let multi = multi::MultiPrograms::load(object, &ebpf);
         if let Err(reason) = &multi {
             info!("using one perf event per probe, and not uprobe_multi: {reason:#}");
-            PROGRAMS
-                .iter()
-                .try_for_each(|name| Ok::<_, Error>(program(&mut ebpf, name)?.load()?))?;
+            for name in PROGRAMS {
+                program(&mut ebpf, name)?.load()?;
+            }
         }
-        let lease = multi.is_err().then(Lease::take);
+        let lease = if multi.is_err() { Some(Lease::take()) } else { None };
         Ok(Self {
             multi: multi.ok(),
             ebpf,
@@ -80,21 +82,28 @@ impl Linker {
 
     /// Closes a link on a thread of its own, so that the waits of several overlap.
     pub fn close_soon(&mut self, link: Link) {
-        self.closing.extend(
-            thread::Builder::new()
-                .stack_size(64 << 10)
-                .spawn(move || drop(link)),
-        );
+        let builder = thread::Builder::new().stack_size(CLOSING_STACK_BYTES);
+        // If no thread can be started, the link is dropped here with the closure.
+        if let Ok(thread) = builder.spawn(move || drop(link)) {
+            self.closing.push(thread);
+        }
     }
 
     /// Closes the last links, after which no more may be made.
     pub fn close_last(&mut self, links: Vec<Link>) {
-        match self.lease.take() {
-            None => links.into_iter().for_each(|link| self.close_soon(link)),
-            Some(lease) => {
-                self.closing.drain(..).for_each(|thread| drop(thread.join()));
-                lease.end(links);
+        if let Some(lease) = self.lease.take() {
+            self.wait_until_closed();
+            lease.end(links);
+        } else {
+            for link in links {
+                self.close_soon(link);
             }
+        }
+    }
+
+    fn wait_until_closed(&mut self) {
+        for thread in self.closing.drain(..) {
+            let _ = thread.join();
         }
     }
 }
@@ -102,6 +111,6 @@ impl Linker {
 impl Drop for Linker {
     fn drop(&mut self) {
         self.close_last(Vec::new());
-        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+        self.wait_until_closed();
     }
 }

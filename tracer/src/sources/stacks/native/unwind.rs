@@ -1,0 +1,254 @@
+//! Unwinds native stacks by `.eh_frame`.
+//!
+//! Of a waiting thread only the stack pointer and the program counter are known. Where the tables need another
+//! register that no inner frame has saved, or there are none, the next return address on the stack is taken.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use gimli::{CfaRule, Register, RegisterRule};
+use tracer_analysis::model::Frame;
+
+use super::images::Image;
+use super::snapshot::{Registers, Snapshot};
+use crate::target::{Maps, Memory, Process};
+
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
+/// DWARF's numbers for the frame pointer, the stack pointer and the return address.
+const FP: Register = Register(if IS_ARM { 29 } else { 6 });
+const SP: Register = Register(if IS_ARM { 31 } else { 7 });
+const RETURN: Register = Register(if IS_ARM { 30 } else { 16 });
+/// aarch64 may sign a return address in the bits above these.
+const ADDRESS_BITS: u64 = (1 << 48) - 1;
+const MAX_FRAMES: usize = 256;
+const MAX_CACHED_FRAMES: usize = 1 << 16;
+/// How much of the stack is searched for a return address, where there are no rules.
+const MAX_SEARCH_BYTES: u64 = 4096;
+/// A saved frame pointer is taken for one only if it points at most this far up the stack.
+const MAX_FRAME_BYTES: u64 = 1 << 20;
+const MIN_MAPS_INTERVAL: Duration = Duration::from_secs(1);
+/// The function in which CPython runs bytecode.
+const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
+
+/// The reader of one process's native stacks.
+pub struct Native {
+    process: Process,
+    memory: Memory,
+    maps: Maps,
+    reread_at: Option<Instant>,
+    /// The frames that have been named, by address.
+    frames: HashMap<u64, Frame>,
+}
+
+/// The result of unwinding one frame.
+enum Unwound {
+    /// The caller's registers.
+    Found(Registers),
+    /// There is no caller: the thread started in this frame.
+    None,
+    /// The caller lies beyond the part of the stack that was read.
+    Unread,
+}
+
+impl Native {
+    pub fn new(process: &Process, maps: Maps) -> Self {
+        Self {
+            process: process.clone(),
+            memory: Memory::of(process),
+            maps,
+            reread_at: None,
+            frames: HashMap::default(),
+        }
+    }
+
+    pub fn maps(&self) -> &Maps {
+        &self.maps
+    }
+
+    /// Reads the framework's tables now. During sampling, that would take long enough to leave a gap.
+    pub fn prepare(&self) {
+        for file in &self.maps.files {
+            if (file.is_named("libtorch*") || file.is_named("libmindspore*"))
+                && let Some(image) = Image::of(file)
+                && let Some(code) = image.elf.code_segment()
+            {
+                // Looking up any address makes the symbolizer read the file's symbols.
+                image.function(code.address);
+            }
+        }
+    }
+
+    /// The frames from the innermost up to the innermost Python frame. The Python stack describes the rest better.
+    pub fn stack(&mut self, snapshot: &Snapshot) -> Vec<Frame> {
+        let mut registers = snapshot.registers;
+        let mut frames = Vec::new();
+        while frames.len() < MAX_FRAMES {
+            self.learn_mapping_of(registers.pc);
+            // Another capture's return probe has put its own address in the caller's place. That capture may be of
+            // any job with the same library, as the kernel applies it to every process that traps at the site.
+            let mapping = self.maps.mapping_at(registers.pc);
+            if mapping.is_some_and(|mapping| mapping.path == Path::new("[uprobes]")) {
+                // With no frame inside this one, the thread is only passing through a probe.
+                if !frames.is_empty() {
+                    frames.push(placeholder("(hidden by a return probe)"));
+                }
+                let Some(Unwound::Found(caller)) = self.unwind_by_search(registers.sp, snapshot) else {
+                    break;
+                };
+                registers = caller;
+            }
+            // A return address is just past its call, which may be a function's last instruction.
+            let is_return_address = !frames.is_empty() || snapshot.call.is_some();
+            let inside = registers.pc.wrapping_sub(u64::from(is_return_address));
+            let Some(frame) = self.frame(inside).filter(|frame| &*frame.function != INTERPRETER) else {
+                break;
+            };
+            frames.push(frame);
+            match self
+                .unwind_by_rules(inside, registers, snapshot)
+                .or_else(|| self.unwind_by_search(registers.sp, snapshot))
+            {
+                Some(Unwound::Found(caller)) => registers = caller,
+                Some(Unwound::Unread) => {
+                    frames.push(placeholder("(further frames)"));
+                    break;
+                }
+                _ => break,
+            }
+        }
+        frames
+    }
+
+    /// The job may load a library at any time, and the kernel maps its page for probes at the first hit.
+    fn learn_mapping_of(&mut self, address: u64) {
+        if self.maps.mapping_at(address).is_none()
+            && self
+                .reread_at
+                .is_none_or(|time| time.elapsed() > MIN_MAPS_INTERVAL)
+        {
+            self.reread_at = Some(Instant::now());
+            if let Ok(maps) = Maps::read(&self.process) {
+                self.maps = maps;
+            }
+        }
+    }
+
+    /// The file whose code is at an address of the process, and the same address as it is in that file.
+    fn locate(&self, address: u64) -> Option<(Arc<Image>, u64)> {
+        let (file, offset) = self.maps.code_at(address)?;
+        let image = Image::of(file)?;
+        image.elf.code_address(offset).map(|address| (image, address))
+    }
+
+    fn frame(&mut self, address: u64) -> Option<Frame> {
+        if let Some(known) = self.frames.get(&address) {
+            return Some(known.clone());
+        }
+        let file = self.maps.mapping_at(address)?.file_name().into();
+        let function = self
+            .locate(address)
+            .and_then(|(image, address)| image.function(address))
+            .unwrap_or("?".into());
+        if self.frames.len() == MAX_CACHED_FRAMES {
+            self.frames.clear();
+        }
+        let frame = Frame {
+            function,
+            file,
+            line: None,
+        };
+        self.frames.insert(address, frame.clone());
+        Some(frame)
+    }
+
+    /// `inside` is an address within the function's current instruction, and `own` are its registers.
+    fn unwind_by_rules(&self, inside: u64, own: Registers, snapshot: &Snapshot) -> Option<Unwound> {
+        let (image, address) = self.locate(inside)?;
+        let rules = image.rules(address)?;
+        let sp = match *rules.cfa() {
+            CfaRule::RegisterAndOffset { register: SP, offset } => own.sp.checked_add_signed(offset)?,
+            CfaRule::RegisterAndOffset { register: FP, offset } => own.fp?.checked_add_signed(offset)?,
+            _ => return None,
+        };
+        let restored = |register, current: Option<u64>| match rules.register(register) {
+            Some(RegisterRule::Offset(offset)) => snapshot.word_at(sp.checked_add_signed(offset)?),
+            None | Some(RegisterRule::SameValue) => current,
+            _ => None,
+        };
+        let is_beyond = sp.saturating_sub(snapshot.registers.sp) > snapshot.stack.0.len() as u64;
+        let pc = restored(RETURN, own.link).map(|pc| pc & ADDRESS_BITS);
+        if pc == Some(0) || matches!(rules.register(RETURN), Some(RegisterRule::Undefined)) {
+            return Some(Unwound::None);
+        } else if is_beyond {
+            return Some(Unwound::Unread);
+        }
+        (sp >= own.sp).then_some(Unwound::Found(Registers {
+            pc: pc?,
+            sp,
+            fp: restored(FP, own.fp),
+            link: None,
+        }))
+    }
+
+    /// Takes the first word from `from` up that looks like a return address.
+    ///
+    /// Both architectures save the frame pointer just below the return address, if at all.
+    fn unwind_by_search(&self, from: u64, snapshot: &Snapshot) -> Option<Unwound> {
+        for slot in (from..from.checked_add(MAX_SEARCH_BYTES)?).step_by(8) {
+            let Some(pc) = snapshot.word_at(slot).map(|word| word & ADDRESS_BITS) else {
+                continue;
+            };
+            let fp = snapshot
+                .word_at(slot.wrapping_sub(8))
+                .filter(|fp| *fp > slot && *fp - slot < MAX_FRAME_BYTES);
+            let sp = if IS_ARM { fp } else { Some(slot + 8) };
+            if let Some(sp) = sp
+                && self.follows_a_call(pc)
+            {
+                return Some(Unwound::Found(Registers {
+                    pc,
+                    sp,
+                    fp,
+                    link: None,
+                }));
+            }
+        }
+        None
+    }
+
+    fn follows_a_call(&self, address: u64) -> bool {
+        let code = self
+            .maps
+            .code_at(address)
+            .and_then(|_| self.memory.word(address - 8, 0));
+        let ends_with_call = if IS_ARM {
+            ends_with_aarch64_call
+        } else {
+            ends_with_x86_call
+        };
+        code.map(u64::to_le_bytes).is_some_and(ends_with_call)
+    }
+}
+
+fn ends_with_aarch64_call(code: [u8; 8]) -> bool {
+    let is_bl = code[7] & 0xfc == 0x94;
+    let is_blr = code[7] & 0xfe == 0xd6 && code[6] == 0x3f;
+    is_bl || is_blr
+}
+
+fn ends_with_x86_call(code: [u8; 8]) -> bool {
+    let is_relative = code[3] == 0xe8;
+    // An indirect call is 7, 6, 4, 3 or 2 bytes long.
+    let is_indirect_from = |start: usize| code[start] == 0xff && code[start + 1] >> 3 & 7 == 2;
+    is_relative || [1, 2, 4, 5, 6].into_iter().any(is_indirect_from)
+}
+
+fn placeholder(text: &str) -> Frame {
+    Frame {
+        function: text.into(),
+        file: "".into(),
+        line: None,
+    }
+}

@@ -1,0 +1,58 @@
+//! A training process, as discovery describes it.
+
+use serde::{Deserialize, Serialize};
+use tracer_analysis::model::metrics::RankLabel;
+use tracer_analysis::model::{Diagnostic, Rank};
+
+use super::job_key::JobKey;
+
+/// A process that runs one rank of a training job.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Trainer {
+    pub rank: Rank,
+    /// The name of its program.
+    pub command: String,
+    /// The pid of its parent.
+    pub parent: u32,
+    /// Tells the process from a later one with its pid.
+    pub start_time: u64,
+    pub job: JobKey,
+    pub world_size: Option<u32>,
+    /// The start of its container's id.
+    pub container: Option<String>,
+    /// Whether it is known to have opened a device.
+    pub has_device: bool,
+    /// Why its rank table gave it no rank.
+    pub rank_table_fault: Option<Diagnostic>,
+}
+
+impl Trainer {
+    /// A trainer of the one job that all such trainers belong to.
+    #[cfg(test)]
+    pub fn for_tests(rank: Rank) -> Self {
+        let variables = [b"MASTER_ADDR=node0".into(), b"MASTER_PORT=29500".into()];
+        let environment = super::environment::Environment::parse(&variables);
+        Self {
+            rank,
+            command: String::new(),
+            parent: 1,
+            start_time: 0,
+            job: JobKey::from_variables(&environment, 1, 1),
+            world_size: None,
+            container: None,
+            has_device: true,
+            rank_table_fault: None,
+        }
+    }
+
+    /// The label by which metrics and their files name this trainer.
+    pub fn label(&self) -> RankLabel {
+        RankLabel {
+            job: self.job.name().into(),
+            rank: self.rank.rank,
+            host: self.rank.host.clone(),
+            pid: self.rank.pid,
+            device: self.rank.device,
+        }
+    }
+}
