@@ -1,4 +1,4 @@
-//! Kubernetes: the job's pods say which nodes, and the pods of our DaemonSet are the way onto them.
+//! Kubernetes: the job's pods show which nodes to trace, and the pods of our DaemonSet give access to those nodes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,112 +13,121 @@ use crate::target::Scope;
 
 const NAMESPACE: &str = "npu-trace";
 const LABEL: &str = "app.kubernetes.io/name=npu-trace";
-const DEPLOY: &str = "Deploy it with: npu-trace manifest | kubectl apply -f -";
+const DEPLOY_ADVICE: &str = "Deploy it with: npu-trace manifest | kubectl apply -f -";
 
+/// A pod, as `kubectl get pods` describes it.
 struct Pod {
     name: String,
     uid: String,
-    /// Empty until it is scheduled.
+    /// Empty until the pod is scheduled.
     node: String,
-    /// Why it is not running.
-    trouble: Option<String>,
+    /// Why the pod is not running, or `None` if it is.
+    problem: Option<String>,
 }
 
+/// A way onto each node that runs a pod that matches `selector`.
 pub fn destinations(
     selector: &str,
     namespace: Option<&str>,
     caller: &Caller,
     timeout: Duration,
 ) -> Result<Destinations> {
-    let list = |selector: &str, namespace: Option<&str>| {
-        let mut command = words("kubectl get pods --output=json");
-        command.push(format!("--selector={selector}"));
-        command.extend(namespace.map(|namespace| format!("--namespace={namespace}")));
-        let list: Value = serde_json::from_str(&output_of(&command, caller, timeout)?)?;
-        anyhow::Ok(
-            list["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(pod)
-                .collect::<Vec<_>>(),
-        )
-    };
-    let mut pods = list(selector, namespace).context("cannot list the job's pods")?;
-    pods.retain(|pod| pod.trouble.is_none());
+    let mut job_pods =
+        list_pods(selector, namespace, caller, timeout).context("cannot list the job's pods")?;
+    job_pods.retain(|pod| pod.problem.is_none());
     ensure!(
-        !pods.is_empty(),
+        !job_pods.is_empty(),
         Diagnostic::new(format!("no running pod matches {selector}"))
             .with_advice("`kubectl get pods --show-labels` shows the labels. Is --namespace right?")
     );
-    let ours = list(LABEL, Some(NAMESPACE)).context("cannot list the pods of npu-trace's DaemonSet")?;
+    let our_pods = list_pods(LABEL, Some(NAMESPACE), caller, timeout)
+        .context("cannot list the pods of npu-trace's DaemonSet")?;
     ensure!(
-        !ours.is_empty(),
-        Diagnostic::new("npu-trace's DaemonSet is not running in this cluster").with_advice(DEPLOY)
+        !our_pods.is_empty(),
+        Diagnostic::new("npu-trace's DaemonSet is not running in this cluster").with_advice(DEPLOY_ADVICE)
     );
 
-    let mut by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    pods.into_iter()
-        .for_each(|pod| by_node.entry(pod.node).or_default().push(pod.uid));
-    let (mut destinations, mut failures) = (Vec::new(), Vec::new());
-    for (node, uids) in by_node {
-        let ours_there = ours
+    let mut uids_by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for pod in job_pods {
+        uids_by_node.entry(pod.node).or_default().push(pod.uid);
+    }
+    let mut reachable = Vec::new();
+    let mut failures = Vec::new();
+    for (node, uids) in uids_by_node {
+        // A running pod is preferred to one that has a problem.
+        let our_pod = our_pods
             .iter()
             .filter(|pod| pod.node == node)
-            .min_by_key(|pod| pod.trouble.is_some());
-        let Some(Pod {
-            name, trouble: None, ..
-        }) = ours_there
-        else {
-            let diagnostic = why_absent(ours_there.and_then(|pod| pod.trouble.as_deref()));
-            failures.push(HostFailure {
+            .min_by_key(|pod| pod.problem.is_some());
+        match our_pod {
+            Some(pod) if pod.problem.is_none() => reachable.push(destination_through(pod, uids)),
+            _ => failures.push(HostFailure {
                 name: node,
-                diagnostic,
-            });
-            continue;
-        };
-        destinations.push(Destination {
-            command: words(&format!(
-                "kubectl exec --stdin --namespace={NAMESPACE} {name} -- sh"
-            )),
-            scope: Scope::Pods(uids),
-            host_name: Some(node.clone()),
-            remedy: format!("Check that `kubectl -n {NAMESPACE} exec {name} -- true` works."),
-            is_ssh: false,
-            name: node,
-        });
+                diagnostic: why_absent(our_pod.and_then(|pod| pod.problem.as_deref())),
+            }),
+        }
     }
-    Ok(Destinations {
-        reachable: destinations,
-        failures,
-    })
+    Ok(Destinations { reachable, failures })
 }
 
-fn why_absent(trouble: Option<&str>) -> Diagnostic {
-    let remedy = if trouble.is_some_and(|trouble| trouble.contains("Image")) {
+fn list_pods(
+    selector: &str,
+    namespace: Option<&str>,
+    caller: &Caller,
+    timeout: Duration,
+) -> Result<Vec<Pod>> {
+    let mut command = words("kubectl get pods --output=json");
+    command.push(format!("--selector={selector}"));
+    command.extend(namespace.map(|namespace| format!("--namespace={namespace}")));
+    let list: Value = serde_json::from_str(&output_of(&command, caller, timeout)?)?;
+    let items = list["items"].as_array().into_iter().flatten();
+    Ok(items.filter_map(parse_pod).collect())
+}
+
+/// The way through one of our pods to the job's pods on the same node.
+fn destination_through(our_pod: &Pod, job_uids: Vec<String>) -> Destination {
+    let name = &our_pod.name;
+    Destination {
+        name: our_pod.node.clone(),
+        command: words(&format!(
+            "kubectl exec --stdin --namespace={NAMESPACE} {name} -- sh"
+        )),
+        scope: Scope::Pods(job_uids),
+        host_name: Some(our_pod.node.clone()),
+        remedy: format!("Check that `kubectl -n {NAMESPACE} exec {name} -- true` works."),
+        is_ssh: false,
+    }
+}
+
+/// The diagnostic for a node on which our pod is missing, or has this problem.
+fn why_absent(problem: Option<&str>) -> Diagnostic {
+    let advice = if problem.is_some_and(|problem| problem.contains("Image")) {
         "Name an image that the nodes can pull: npu-trace manifest --image IMAGE | kubectl apply -f -\n\
          If its registry needs a login, add --image-pull-secret."
             .into()
     } else {
         format!("See why with: kubectl -n {NAMESPACE} describe pods")
     };
-    let cause = trouble.map(|trouble| format!(" ({trouble})")).unwrap_or_default();
-    Diagnostic::new(format!("no pod of npu-trace's DaemonSet runs on it{cause}")).with_advice(remedy)
+    let cause = problem.map(|problem| format!(" ({problem})")).unwrap_or_default();
+    Diagnostic::new(format!("no pod of npu-trace's DaemonSet runs on it{cause}")).with_advice(advice)
 }
 
-fn pod(item: &Value) -> Option<Pod> {
+fn parse_pod(item: &Value) -> Option<Pod> {
     let text = |pointer| item.pointer(pointer)?.as_str().map(String::from);
     Some(Pod {
         name: text("/metadata/name")?,
         uid: text("/metadata/uid")?,
         node: text("/spec/nodeName").unwrap_or_default(),
-        trouble: trouble(&item["status"]),
+        problem: why_not_running(&item["status"]),
     })
 }
 
-/// A container that waits says most, and then the pod's own status.
-fn trouble(status: &Value) -> Option<String> {
+/// The reason comes from a waiting container if there is one, and otherwise from the pod's own status.
+fn why_not_running(status: &Value) -> Option<String> {
     let phase = status["phase"].as_str().unwrap_or("Unknown");
+    if phase == "Running" {
+        return None;
+    }
     let containers = status["containerStatuses"].as_array().into_iter().flatten();
     let mut states = containers
         .map(|container| &container["state"]["waiting"])
@@ -127,12 +136,6 @@ fn trouble(status: &Value) -> Option<String> {
         .find(|state| state["reason"].is_string())
         .unwrap_or(&Value::Null);
     let parts = [Some(phase), state["reason"].as_str(), state["message"].as_str()];
-    (phase != "Running").then(|| {
-        parts
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(": ")
-            .replace('\n', " ")
-    })
+    let parts: Vec<&str> = parts.into_iter().flatten().collect();
+    Some(parts.join(": ").replace('\n', " "))
 }

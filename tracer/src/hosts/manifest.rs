@@ -2,20 +2,23 @@
 
 use serde_json::Value;
 
-/// As the files have them.
+/// The default image, as the files have it.
 pub const IMAGE: &str = "debian:stable-slim";
+/// The default folder of the driver, as the files have it.
 pub const DRIVER: &str = "/usr/local/Ascend/driver";
 
-/// Each ends with a container, this line, and its volumes.
+/// Each file ends with a container, this line, and that container's volumes.
 const VOLUMES: &str = "      volumes:\n";
 const DAEMON_SET: &str = include_str!("../../../deploy/daemonset.yaml");
 const MONITOR: &str = include_str!("../../../deploy/monitor-container.yaml");
 
+/// The user's choices for the DaemonSet.
 pub struct Manifest<'a> {
+    /// Whether each pod also runs `npu-trace monitor`.
     pub with_monitor: bool,
     pub image: &'a str,
     pub pull_secrets: &'a [String],
-    /// On the nodes.
+    /// The driver's folder on the nodes.
     pub driver: &'a str,
 }
 
@@ -32,17 +35,15 @@ impl Manifest<'_> {
         let mut yaml = format!("{containers}{VOLUMES}{volumes}");
         if !self.pull_secrets.is_empty() {
             yaml += "      imagePullSecrets:\n";
-            yaml.extend(
-                self.pull_secrets
-                    .iter()
-                    .map(|name| format!("        - name: {}\n", quoted(name))),
-            );
+            for name in self.pull_secrets {
+                yaml += &format!("        - name: {}\n", quoted(name));
+            }
         }
         yaml
     }
 }
 
-/// A JSON string is a YAML string too, whatever it looks like.
+/// Quotes any text for YAML, in which a JSON string is valid too.
 fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }

@@ -9,50 +9,59 @@ use std::{env, fs};
 use nix::unistd::{self, Gid, Uid, User};
 use tracer_analysis::formats::output::sudo_id;
 
-use super::ProcessTree;
+use super::process_tree::ProcessTree;
 
+/// The variables that sudo sets for root, besides those that start with `SUDO_`.
+const SET_BY_SUDO: [&str; 6] = ["HOME", "USER", "LOGNAME", "SHELL", "MAIL", "PATH"];
+
+/// Environment variables, as names and values. Of two with one name, the later counts.
+type Variables = Vec<(OsString, OsString)>;
+
+/// The user who typed the command, even if it runs under sudo.
 pub struct Caller {
-    /// `None` if there is no need to change.
-    identity: Option<(Uid, Gid, Vec<Gid>)>,
-    variables: Vec<(OsString, OsString)>,
+    /// `None` if we run as that user already.
+    credentials: Option<Credentials>,
+    variables: Variables,
+}
+
+#[derive(Clone)]
+struct Credentials {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
 }
 
 impl Caller {
     pub fn find() -> Self {
-        let mut caller = Self {
-            identity: None,
-            variables: env::vars_os().collect(),
-        };
+        let mut variables: Variables = env::vars_os().collect();
         let Some((uid, gid)) = sudo_id("SUDO_UID")
             .zip(sudo_id("SUDO_GID"))
             .filter(|_| unistd::geteuid().is_root())
         else {
-            return caller;
+            return Self {
+                credentials: None,
+                variables,
+            };
         };
-        let (uid, gid, user) = (
-            Uid::from_raw(uid),
-            Gid::from_raw(gid),
-            User::from_uid(uid.into()).ok().flatten(),
-        );
+        let uid = Uid::from_raw(uid);
+        let gid = Gid::from_raw(gid);
+        let user = User::from_uid(uid).ok().flatten();
         let groups = user
             .as_ref()
-            .and_then(|user| unistd::getgrouplist(&CString::new(&*user.name).ok()?, gid).ok());
-        caller.identity = Some((uid, gid, groups.unwrap_or_else(|| vec![gid])));
-        match (variables_before_sudo(), user) {
-            (Some(before), _) => caller.variables = restore(before, caller.variables),
-            (None, Some(user)) => {
-                let own = [
-                    ("HOME", user.dir.as_os_str()),
-                    ("USER", user.name.as_ref()),
-                    ("LOGNAME", user.name.as_ref()),
-                ];
-                caller
-                    .variables
-                    .extend(own.map(|(name, value)| (name.into(), value.into())));
-            }
-            (None, None) => {}
+            .and_then(|user| unistd::getgrouplist(&CString::new(&*user.name).ok()?, gid).ok())
+            .unwrap_or_else(|| vec![gid]);
+
+        if let Some(before) = variables_before_sudo() {
+            variables = restore(before, variables);
+        } else if let Some(user) = user {
+            variables.push(("HOME".into(), user.dir.into()));
+            variables.push(("USER".into(), user.name.clone().into()));
+            variables.push(("LOGNAME".into(), user.name.into()));
         }
-        caller
+        Self {
+            credentials: Some(Credentials { uid, gid, groups }),
+            variables,
+        }
     }
 
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -63,11 +72,11 @@ impl Caller {
             .map(|(_, value)| &**value)
     }
 
-    /// The program is looked for on the caller's own `PATH`.
+    /// A command that runs as the caller. The program is looked for on the caller's own `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(self.variables.iter().cloned());
-        if let Some((uid, gid, groups)) = self.identity.clone() {
+        if let Some(Credentials { uid, gid, groups }) = self.credentials.clone() {
             let become_caller = move || {
                 Ok(unistd::setgroups(&groups)
                     .and_then(|()| unistd::setgid(gid))
@@ -80,8 +89,9 @@ impl Caller {
     }
 }
 
-/// sudo clears the variables that it passes on, but not its own. A sudo above a root shell is not the caller's.
-fn variables_before_sudo() -> Option<Vec<(OsString, OsString)>> {
+/// sudo clears the variables that it passes on, but keeps its own.
+/// Only our direct parent counts: a sudo above a root shell did not start this command.
+fn variables_before_sudo() -> Option<Variables> {
     let tree = ProcessTree::read();
     let is_named = |pid: u32, names: &[&str]| tree.stat(pid).is_some_and(|stat| names.contains(&&*stat.comm));
     let sudo = tree
@@ -90,7 +100,11 @@ fn variables_before_sudo() -> Option<Vec<(OsString, OsString)>> {
         .filter(|parent| is_named(*parent, &["sudo", "sudo-rs"]))?;
     let bytes = fs::read(format!("/proc/{sudo}/environ")).ok()?;
     let pair = |entry: &[u8]| {
-        let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?);
+        let equals_sign = entry
+            .iter()
+            .position(|byte| *byte == b'=')
+            .filter(|index| *index > 0)?;
+        let (name, value) = entry.split_at(equals_sign);
         Some((
             OsStr::from_bytes(name).into(),
             OsStr::from_bytes(&value[1..]).into(),
@@ -99,16 +113,13 @@ fn variables_before_sudo() -> Option<Vec<(OsString, OsString)>> {
     Some(bytes.split(|byte| *byte == 0).filter_map(pair).collect())
 }
 
-/// What the user set on sudo's own command line stays, and what sudo made up goes.
-fn restore(before: Vec<(OsString, OsString)>, now: Vec<(OsString, OsString)>) -> Vec<(OsString, OsString)> {
-    let is_sudos = |name: &OsStr| {
-        name.as_bytes().starts_with(b"SUDO_")
-            || ["HOME", "USER", "LOGNAME", "SHELL", "MAIL", "PATH"]
-                .iter()
-                .any(|known| name == *known)
+/// Adds to the variables from before sudo those that the user set on sudo's command line.
+fn restore(before: Variables, now: Variables) -> Variables {
+    let is_set_by_sudo = |name: &OsStr| {
+        name.as_bytes().starts_with(b"SUDO_") || SET_BY_SUDO.iter().any(|known| name == *known)
     };
     before
         .into_iter()
-        .chain(now.into_iter().filter(|(name, _)| !is_sudos(name)))
+        .chain(now.into_iter().filter(|(name, _)| !is_set_by_sudo(name)))
         .collect()
 }

@@ -1,11 +1,17 @@
 //! The capture's one clock: the wall-clock time at its start, plus the monotonic time since.
 //!
-//! Probes report monotonic time and MSPTI wall-clock time. The kernel slews both alike, so they part only when
-//! the wall clock is set.
+//! Probes report monotonic time, and MSPTI reports wall-clock time. The kernel adjusts the speed of both alike, so
+//! their difference changes only when the wall clock is set.
 
 use nix::time::{ClockId, clock_gettime};
 use tracer_analysis::model::{MILLISECOND, SECOND, Time};
 
+/// How often the difference between the two clocks is measured, to find a measurement that was not interrupted.
+const OFFSET_READINGS: usize = 4;
+/// Times come from the job, and must leave room for arithmetic.
+const MAX_TIME: u64 = 1 << 62;
+
+/// Converts monotonic and wall-clock times to the capture's time.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     monotonic_to_capture: Time,
@@ -14,21 +20,25 @@ pub struct Clock {
     pub has_jumped: bool,
 }
 
+/// The time on one of the kernel's clocks.
 pub fn read(clock: ClockId) -> Time {
     clock_gettime(clock).map_or(0, |time| time.tv_sec() * SECOND + time.tv_nsec())
 }
 
-/// The reading that was least disturbed, of a few.
+/// The difference between the two clocks, from the reading that took least time.
 fn wall_minus_monotonic() -> Time {
-    let reading = |_| {
-        let (before, wall, after) = (
-            read(ClockId::CLOCK_MONOTONIC),
-            read(ClockId::CLOCK_REALTIME),
-            read(ClockId::CLOCK_MONOTONIC),
-        );
-        (after - before, wall - before.midpoint(after))
-    };
-    (0..4).map(reading).min().unwrap_or_default().1
+    let mut shortest = Time::MAX;
+    let mut difference = 0;
+    for _ in 0..OFFSET_READINGS {
+        let before = read(ClockId::CLOCK_MONOTONIC);
+        let wall = read(ClockId::CLOCK_REALTIME);
+        let after = read(ClockId::CLOCK_MONOTONIC);
+        if after - before < shortest {
+            shortest = after - before;
+            difference = wall - before.midpoint(after);
+        }
+    }
+    difference
 }
 
 impl Clock {
@@ -48,7 +58,8 @@ impl Clock {
     pub fn check(&mut self) {
         let wall_to_capture = self.monotonic_to_capture - wall_minus_monotonic();
         if (wall_to_capture - self.wall_to_capture).abs() > MILLISECOND {
-            (self.wall_to_capture, self.has_jumped) = (wall_to_capture, true);
+            self.wall_to_capture = wall_to_capture;
+            self.has_jumped = true;
         }
     }
 
@@ -61,7 +72,6 @@ impl Clock {
     }
 }
 
-/// Times come from the job, and must leave room for arithmetic.
 fn bounded(time: u64) -> Time {
-    time.min(1 << 62) as Time
+    time.min(MAX_TIME) as Time
 }

@@ -12,6 +12,9 @@ pub fn allow_many_threads() {
     raise(Resource::RLIMIT_NPROC);
 }
 
+/// Raises the soft limit to the hard one. A failure shows later, when the limit is reached.
 fn raise(resource: Resource) {
-    let _ = getrlimit(resource).and_then(|(_, most)| setrlimit(resource, most, most));
+    if let Ok((_, hard_limit)) = getrlimit(resource) {
+        let _ = setrlimit(resource, hard_limit, hard_limit);
+    }
 }

@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use procfs::process::Stat;
 
+/// The processes are not read at one instant, so a pid that was used again could close a loop of parents.
+const MAX_ANCESTORS: usize = 256;
+
+/// The host's processes at one moment, by pid.
 pub struct ProcessTree(BTreeMap<u32, Stat>);
 
 impl ProcessTree {
@@ -24,7 +28,7 @@ impl ProcessTree {
         self.0.get(&pid)
     }
 
-    /// Its parent, that one's parent, and so on.
+    /// The process's parent, then the parent's parent, and so on.
     pub fn ancestors(&self, pid: u32) -> impl Iterator<Item = u32> {
         let parent = |pid: &u32| {
             self.0
@@ -32,8 +36,7 @@ impl ProcessTree {
                 .map(|stat| stat.ppid as u32)
                 .filter(|parent| *parent != 0)
         };
-        // The processes are not read at one instant, so a pid that was used again could close a loop.
-        std::iter::successors(parent(&pid), parent).take(256)
+        std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS)
     }
 
     pub fn is_under(&self, pid: u32, root: u32) -> bool {
