@@ -6,12 +6,14 @@ import os
 
 def boot(stream: int, operators: int) -> None:
     try:
-        text = b""
-        while not text.endswith(b"\0"):
-            text += os.read(stream, 1 << 20) or b"\0"
-        exec(compile(text[:-1], "<npu-trace>", "exec", dont_inherit=True), {"STREAM": stream, "OPERATORS": operators})
+        source = b""
+        while not source.endswith(b"\0"):
+            # The end of the stream counts as the NUL.
+            source += os.read(stream, 1 << 20) or b"\0"
+        program = compile(source[:-1], "<npu-trace>", "exec", dont_inherit=True)
+        exec(program, {"STREAM": stream, "OPERATORS": operators})
     except BaseException:
-        pass
+        pass  # No error of ours may reach the job's output.
     finally:
         os.close(stream)
 

@@ -10,14 +10,20 @@ use zerocopy::FromBytes;
 
 use crate::sys;
 
-/// The size of a typical record, for estimating how many an unread stretch of a buffer held.
-pub const TYPICAL_BYTES: usize = 56;
+const TYPICAL_RECORD_BYTES: usize = 56;
 
+/// One record for the rings, with the texts that follow it there.
 pub struct Activity<'a> {
     pub record: Record,
     pub texts: [&'a [u8]; 3],
 }
 
+/// About how many records a part of a buffer held that was never read.
+pub fn estimate_records(bytes: usize) -> u64 {
+    bytes.div_ceil(TYPICAL_RECORD_BYTES) as u64
+}
+
+/// The size of the structure for each `msptiActivityKind`, including the kinds that the ring does not carry.
 fn size_of_kind(kind: u32) -> Option<usize> {
     match kind {
         1 | 2 | 4 | 6 | 7 => Some(56),
@@ -35,13 +41,18 @@ fn size_of_kind(kind: u32) -> Option<usize> {
 /// # Safety
 /// libmspti filled `buffer`, and its static destructors have not run: records point to its strings.
 pub unsafe fn walk(mut buffer: &[u8], mut visit: impl FnMut(&Activity)) -> usize {
-    while let Some((record, rest)) =
-        size_of_kind(field(buffer, 0)).and_then(|size| buffer.split_at_checked(size))
+    while let Some(size) = size_of_kind(field(buffer, 0))
+        && let Some((bytes, rest)) = buffer.split_at_checked(size)
     {
-        if let Some((mut record, pointers)) = decode(record) {
-            // SAFETY: each is null or one of libmspti's strings, which the caller says are alive.
-            let texts =
-                pointers.map(|text| unsafe { sys::text_bytes(text as *const c_char, MAX_TEXT_BYTES) });
+        if let Some(DecodedRecord {
+            mut record,
+            text_addresses,
+        }) = decode(bytes)
+        {
+            let texts = text_addresses.map(|address| {
+                // SAFETY: each is null or one of libmspti's strings, which the caller says are alive.
+                unsafe { sys::text_bytes(address as *const c_char, MAX_TEXT_BYTES) }
+            });
             record.text_bytes = texts.map(|text| text.len() as u16);
             visit(&Activity { record, texts });
         }
@@ -58,52 +69,64 @@ fn field<T: FromBytes + Default>(record: &[u8], offset: usize) -> T {
         .unwrap_or_default()
 }
 
-/// The record, and the addresses of its texts.
-fn decode(bytes: &[u8]) -> Option<(Record, [usize; 3])> {
-    let word = |offset| field::<u64>(bytes, offset);
-    let half = |offset| u64::from(field::<u32>(bytes, offset));
-    let text = |offset| field::<usize>(bytes, offset);
+/// A record whose texts are still in libmspti's memory.
+struct DecodedRecord {
+    record: Record,
+    /// In the order of [`Record::text_bytes`], with 0 for a text that the kind does not have.
+    text_addresses: [usize; 3],
+}
+
+/// The numbers here are the offsets of the fields in MSPTI's structure for each kind.
+fn decode(bytes: &[u8]) -> Option<DecodedRecord> {
+    let u64_at = |offset| field::<u64>(bytes, offset);
+    let u32_at = |offset| u64::from(field::<u32>(bytes, offset));
+    let address_at = |offset| field::<usize>(bytes, offset);
     let blank = Record {
-        kind: half(0) as u16,
+        kind: u32_at(0) as u16,
         ..Record::default()
     };
-    let timed = || Record {
-        start: word(4),
-        end: word(12),
+    let kernel_or_call = || Record {
+        start: u64_at(4),
+        end: u64_at(12),
         place: field(bytes, 20),
-        id: word(28),
+        id: u64_at(28),
         ..blank
     };
-    match blank.kind {
-        kind::KERNEL => Some((timed(), [text(44), text(36), 0])),
-        kind::API | kind::RUNTIME_API => Some((timed(), [text(36), 0, 0])),
-        kind::COMMUNICATION => {
-            let (start, end, place) = (word(24), word(32), field(bytes, 16));
-            let record = Record {
-                detail: half(4),
-                count: word(8),
-                place,
-                start,
-                end,
-                id: word(64),
+    let decoded = match blank.kind {
+        kind::KERNEL => DecodedRecord {
+            record: kernel_or_call(),
+            text_addresses: [address_at(44), address_at(36), 0],
+        },
+        kind::API | kind::RUNTIME_API => DecodedRecord {
+            record: kernel_or_call(),
+            text_addresses: [address_at(36), 0, 0],
+        },
+        kind::COMMUNICATION => DecodedRecord {
+            record: Record {
+                detail: u32_at(4),
+                count: u64_at(8),
+                place: field(bytes, 16),
+                start: u64_at(24),
+                end: u64_at(32),
+                id: u64_at(64),
                 ..blank
-            };
-            Some((record, [text(48), text(56), text(40)]))
-        }
-        kind::MARKER => {
-            let (start, place) = (word(12), field(bytes, 28));
-            let record = Record {
-                detail: half(4),
-                count: half(8),
-                start,
-                id: word(20),
-                place,
+            },
+            text_addresses: [address_at(48), address_at(56), address_at(40)],
+        },
+        kind::MARKER => DecodedRecord {
+            record: Record {
+                detail: u32_at(4),
+                count: u32_at(8),
+                start: u64_at(12),
+                id: u64_at(20),
+                place: field(bytes, 28),
                 ..blank
-            };
-            Some((record, [text(36), text(44), 0]))
-        }
-        _ => None,
-    }
+            },
+            text_addresses: [address_at(36), address_at(44), 0],
+        },
+        _ => return None,
+    };
+    Some(decoded)
 }
 
 #[cfg(test)]
@@ -141,8 +164,8 @@ mod tests {
         let mut seen = Vec::new();
         // SAFETY: the only pointers in the buffer are null and a string literal.
         let unread = unsafe {
-            walk(&buffer, |it| {
-                seen.push((it.record.start, it.texts.map(<[u8]>::to_vec)))
+            walk(&buffer, |activity| {
+                seen.push((activity.record.start, activity.texts.map(<[u8]>::to_vec)))
             })
         };
 

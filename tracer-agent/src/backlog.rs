@@ -1,6 +1,6 @@
 //! The launches that libmspti holds until the device reports on them.
 //!
-//! One that is never reported stays in the job's memory for good, and lends its name to the next kernel that gets
+//! One that is never reported stays in the job's memory for good, and gives its name to the next kernel that gets
 //! its 16-bit task id. So MSPTI is stopped only once they are answered, and there is a limit on those that are not.
 
 use tracer_common::control::MAX_LAUNCHES_IN_ONE_CALL;
@@ -11,28 +11,30 @@ use crate::sys::{self, MILLISECOND};
 /// A launch that has waited for this long is taken to be lost.
 const OVERDUE_AFTER: u64 = 2_000 * MILLISECOND;
 
+/// A count of the launches and of the device's answers, which are the records of kernels and collectives.
 pub struct Backlog {
     /// The highest correlation id so far.
-    pub last_id: u64,
-    /// Unanswered launches of earlier subscriptions.
-    left_behind: u64,
-    /// These and the rest are of the subscription under way.
+    last_id: u64,
+    /// The unanswered launches of earlier subscriptions. The fields below are of the subscription under way.
+    lost_earlier: u64,
     launches: u64,
     answers: u64,
     last_answered_id: u64,
-    /// A time, and the launches up to it.
-    checkpoint: (u64, u64),
+    /// When [`Self::overdue`] was last computed.
+    checked_at: u64,
+    launches_at_check: u64,
     overdue: u64,
 }
 
 impl Backlog {
     pub const EMPTY: Self = Self {
         last_id: 0,
-        left_behind: 0,
+        lost_earlier: 0,
         launches: 0,
         answers: 0,
         last_answered_id: 0,
-        checkpoint: (0, 0),
+        checked_at: 0,
+        launches_at_check: 0,
         overdue: 0,
     };
 
@@ -46,18 +48,20 @@ impl Backlog {
             kind::API | kind::RUNTIME_API => {}
             _ => return,
         }
-        self.launches += record
-            .id
-            .saturating_sub(self.last_id)
-            .min(MAX_LAUNCHES_IN_ONE_CALL);
+        let new_launches = record.id.saturating_sub(self.last_id);
+        self.launches += new_launches.min(MAX_LAUNCHES_IN_ONE_CALL);
         self.last_id = self.last_id.max(record.id);
+    }
+
+    pub fn last_id(&self) -> u64 {
+        self.last_id
     }
 
     pub fn answers(&self) -> u64 {
         self.answers
     }
 
-    /// It rises for as long as the device works through its queue. A graph's kernels repeat their ids.
+    /// This id rises for as long as the device works through its queue. A graph's kernels repeat their ids.
     pub fn last_answered_id(&self) -> u64 {
         self.last_answered_id
     }
@@ -71,13 +75,14 @@ impl Backlog {
     }
 
     /// How many launches libmspti will hold for the rest of the job's life.
-    pub fn lost(&mut self) -> u64 {
-        let (now, (checked_at, launches_then)) = (sys::now(), self.checkpoint);
-        if now - checked_at >= OVERDUE_AFTER {
-            self.overdue = launches_then.saturating_sub(self.answers);
-            self.checkpoint = (now, self.launches);
+    pub fn lost_launches(&mut self) -> u64 {
+        let now = sys::now();
+        if now - self.checked_at >= OVERDUE_AFTER {
+            self.overdue = self.launches_at_check.saturating_sub(self.answers);
+            self.checked_at = now;
+            self.launches_at_check = self.launches;
         }
-        self.left_behind + self.overdue
+        self.lost_earlier + self.overdue
     }
 
     /// Ends a subscription's count. Before CANN 9 launches leave no record, and only the tracer's probes see them.
@@ -85,7 +90,7 @@ impl Backlog {
         let unanswered = self.launches.max(seen_by_tracer).saturating_sub(self.answers);
         *self = Self {
             last_id: self.last_id,
-            left_behind: self.left_behind + unanswered,
+            lost_earlier: self.lost_earlier + unanswered,
             ..Self::EMPTY
         };
     }

@@ -4,51 +4,54 @@
 //! forked child, which has none of those threads. The library is never unloaded, so it needs no destructor at all.
 
 use core::ffi::{c_int, c_void};
-use core::ptr;
+use core::iter;
+use core::ptr::NonNull;
 
 use tracer_common::exit_handlers::{Block, FREE, HANDLERS_PER_BLOCK, Handler, OF_LIBRARY};
 
 use crate::image::Image;
 
-/// The address of glibc's pointer to the newest block.
+/// glibc's list of exit handlers, which is a chain of blocks.
 #[derive(Clone, Copy)]
-pub struct ExitList(usize);
+pub struct ExitList {
+    /// The address of glibc's pointer to the newest block.
+    head: usize,
+}
 
 impl ExitList {
     /// # Safety
     /// The tracer has found the agent's own handler in the list that `head` points to.
     pub unsafe fn at(head: u64) -> Self {
-        Self(head as usize)
+        Self { head: head as usize }
     }
 
-    /// The places that are in use, in the order in which `exit` takes them.
-    fn handlers(self) -> impl Iterator<Item = *mut Handler> {
+    /// The blocks, from the newest to the oldest.
+    fn blocks(self) -> impl Iterator<Item = *mut Block> {
         // SAFETY: glibc frees a block only in `exit`, once it has run all of that block's handlers.
-        let follow = |link: *const u64| ptr::NonNull::new(unsafe { link.read_volatile() } as *mut Block);
-        let blocks = core::iter::successors(follow(self.0 as _), move |block| follow(block.as_ptr().cast()));
-        let in_use = blocks.map_while(|block| {
-            let block = block.as_ptr();
+        let follow = |link: *const u64| NonNull::new(unsafe { link.read_volatile() } as *mut Block);
+        let newest = follow(self.head as _);
+        // A block starts with the link to the next.
+        iter::successors(newest, move |block| follow(block.as_ptr().cast())).map(NonNull::as_ptr)
+    }
+
+    /// The entries that are in use, in the order in which `exit` takes them.
+    fn handlers(self) -> impl Iterator<Item = *mut Handler> {
+        let by_block = self.blocks().map_while(|block| {
+            // SAFETY: the block is alive, as in `blocks`.
+            let used = unsafe { (&raw const (*block).used).read_volatile() } as usize;
             // SAFETY: as above.
-            let (used, first) = unsafe {
-                (
-                    (&raw const (*block).used).read_volatile(),
-                    &raw mut (*block).handlers,
-                )
-            };
-            let places = (0..used as usize)
-                .rev()
-                .map(move |index| first.cast::<Handler>().wrapping_add(index));
-            (used as usize <= HANDLERS_PER_BLOCK).then_some(places)
+            let first = unsafe { &raw mut (*block).handlers }.cast::<Handler>();
+            let handlers = (0..used).rev().map(move |index| first.wrapping_add(index));
+            (used <= HANDLERS_PER_BLOCK).then_some(handlers)
         });
-        in_use.flatten()
+        by_block.flatten()
     }
 
     /// The library whose handler would run first.
     pub fn first_library(self) -> Option<u64> {
-        // SAFETY: the place is inside a block.
-        self.handlers()
-            .next()
-            .map(|handler| unsafe { handler.read_volatile() }.library)
+        let handler = self.handlers().next()?;
+        // SAFETY: the entry is inside a block.
+        Some(unsafe { handler.read_volatile() }.library)
     }
 
     /// Drops the destructors that `library` has registered, and those that it will register as it builds more objects.
@@ -64,14 +67,10 @@ impl ExitList {
         // SAFETY: `ignore` has the type of that function.
         let is_redirected = unsafe { library.redirect_import(c"__cxa_atexit", ignore as *const ()) };
         for handler in self.handlers() {
-            // SAFETY: the place is inside a block. One store frees it, just as glibc does when a library is unloaded.
+            // SAFETY: the entry is inside a block. One store frees it, just as glibc does when a library is unloaded.
             unsafe {
-                let Handler {
-                    flavor,
-                    library: owner,
-                    ..
-                } = handler.read_volatile();
-                if flavor == OF_LIBRARY && library.contains(owner as usize) {
+                let entry = handler.read_volatile();
+                if entry.flavor == OF_LIBRARY && library.contains(entry.library as usize) {
                     (&raw mut (*handler).flavor).write_volatile(FREE);
                 }
             }

@@ -5,24 +5,29 @@
 //! set once, and must be left as they are.
 
 use core::ffi::c_void;
+use core::mem;
 use core::sync::atomic::{AtomicUsize, Ordering};
-use core::{mem, ptr};
 
-use crate::image::Image;
+use crate::image::{Image, Variable};
 
+/// libprofapi's numbers for the hooks that report launches and calls.
 const LAUNCHES: i32 = 4;
 const CALLS: i32 = 9;
 
-/// `MsprofRegisterProfileCallback`.
+/// How many of libprofapi's pointers into libmspti are noted, to find the launch hook among them.
+const MAX_CANDIDATES: usize = 64;
+
+/// The type of libprofapi's `MsprofRegisterProfileCallback`.
 pub type SetHook = extern "C" fn(i32, *const (), u32) -> i32;
 
 type LaunchHook = unsafe extern "C" fn(u32, *const c_void, u32) -> i32;
 
-/// libmspti's, or 0 while it is not known.
-static OWN_LAUNCH_HOOK: AtomicUsize = AtomicUsize::new(0);
-/// 0 unless the hooks belong to our subscription, and may be muted.
+/// libmspti's hook for launches, or 0 while it is not known.
+static MSPTI_LAUNCH_HOOK: AtomicUsize = AtomicUsize::new(0);
+/// A [`SetHook`] while the hooks belong to our subscription and may be muted, and 0 otherwise.
 static SET_HOOK: AtomicUsize = AtomicUsize::new(0);
 
+/// With `None`, this forbids muting again.
 pub fn allow_muting(set_hook: Option<SetHook>) {
     SET_HOOK.store(set_hook.map_or(0, |function| function as usize), Ordering::SeqCst);
 }
@@ -36,36 +41,43 @@ pub fn mute_calls() {
     set(CALLS, ignore as *const ());
 }
 
-/// Runs `work` while libmspti hears only of the tasks of graphs, which are announced once and for all.
+/// Runs `work` while libmspti is told only of the tasks of graphs, which are announced once and for all.
 pub fn passing_only_graphs(work: impl FnOnce()) {
-    let own_hook = OWN_LAUNCH_HOOK.load(Ordering::SeqCst);
-    let is_filtered = own_hook != 0 && set(LAUNCHES, pass_graph_task as *const ());
+    let mspti_hook = MSPTI_LAUNCH_HOOK.load(Ordering::SeqCst);
+    let is_filtered = mspti_hook != 0 && set(LAUNCHES, pass_graph_task as *const ());
     work();
     if is_filtered {
-        set(LAUNCHES, own_hook as *const ());
+        set(LAUNCHES, mspti_hook as *const ());
     }
 }
 
-/// libprofapi has no way to ask for a hook. So this one is replaced, and is what stood in the word that changed.
-/// If this returns false, it is lost until the next subscription.
-pub fn learn_launch_hook(switchboard: &Image, mspti: &Image) -> bool {
-    let mut before = [(ptr::null(), 0); 64];
-    let pointers_into_mspti = switchboard
+/// Finds libmspti's hook for launches.
+///
+/// libprofapi has no way to ask for a hook. So the hook is replaced, and it is the old value of the variable that
+/// changed. If this returns false, the hook could not be put back, and is lost until the next subscription.
+pub fn learn_launch_hook(profapi: &Image, mspti: &Image) -> bool {
+    let mut candidates = [Variable { address: 0, value: 0 }; MAX_CANDIDATES];
+    let pointers_into_mspti = profapi
         .variables()
-        .filter(|(_, value)| mspti.contains(*value));
-    before
-        .iter_mut()
-        .zip(pointers_into_mspti)
-        .for_each(|(slot, word)| *slot = word);
+        .filter(|variable| mspti.contains(variable.value));
+    for (candidate, variable) in candidates.iter_mut().zip(pointers_into_mspti) {
+        *candidate = variable;
+    }
     if !mute_launches() {
         return true;
     }
-    let mut replaced = switchboard
+    let old_value_of = |variable: Variable| {
+        let candidate = candidates
+            .iter()
+            .find(|candidate| candidate.address == variable.address)?;
+        Some(candidate.value)
+    };
+    let mspti_hook = profapi
         .variables()
-        .filter(|(_, value)| *value == ignore as *const () as usize);
-    let own_hook = replaced.find_map(|(address, _)| before.iter().find(|it| it.0 == address).map(|it| it.1));
-    OWN_LAUNCH_HOOK.store(own_hook.unwrap_or(0), Ordering::SeqCst);
-    own_hook.is_some_and(|hook| set(LAUNCHES, hook as *const ()))
+        .filter(|variable| variable.value == ignore as *const () as usize)
+        .find_map(old_value_of);
+    MSPTI_LAUNCH_HOOK.store(mspti_hook.unwrap_or(0), Ordering::SeqCst);
+    mspti_hook.is_some_and(|hook| set(LAUNCHES, hook as *const ()))
 }
 
 /// A hook is replaced and never cleared, as a thread of the job may have seen that it is set, and be about to call it.
@@ -81,10 +93,11 @@ extern "C" fn ignore(_is_ordinary: u32, _report: *const c_void) -> i32 {
 
 extern "C" fn pass_graph_task(is_ordinary: u32, report: *const c_void, size: u32) -> i32 {
     // SAFETY: the value is 0 or the hook that libmspti set, and that library is never unloaded.
-    let own_hook =
-        unsafe { mem::transmute::<usize, Option<LaunchHook>>(OWN_LAUNCH_HOOK.load(Ordering::SeqCst)) };
-    // SAFETY: the report is passed on just as it came.
-    own_hook
-        .filter(|_| is_ordinary == 0)
-        .map_or(0, |hook| unsafe { hook(is_ordinary, report, size) })
+    let mspti_hook =
+        unsafe { mem::transmute::<usize, Option<LaunchHook>>(MSPTI_LAUNCH_HOOK.load(Ordering::SeqCst)) };
+    match mspti_hook {
+        // SAFETY: the report is passed on just as it came.
+        Some(hook) if is_ordinary == 0 => unsafe { hook(is_ordinary, report, size) },
+        _ => 0,
+    }
 }

@@ -29,6 +29,7 @@ struct LinkMap {
     dynamic: usize,
 }
 
+/// `Elf64_Dyn`.
 #[repr(C)]
 struct Dynamic {
     tag: i64,
@@ -44,9 +45,17 @@ struct Relocation {
     addend: i64,
 }
 
-/// It stays valid, as no library that the agent has a handle of is ever unloaded.
+/// One word of a library's writable data, with the value that it had when it was read.
+#[derive(Clone, Copy)]
+pub struct Variable {
+    pub address: usize,
+    pub value: usize,
+}
+
+/// The segments of one loaded library. They stay valid, as no library that the agent has a handle of is ever unloaded.
 #[derive(Clone, Copy)]
 pub struct Image {
+    /// What the loader has added to each address in the file.
     bias: usize,
     /// The address of its dynamic section.
     dynamic: usize,
@@ -55,9 +64,15 @@ pub struct Image {
 
 impl Image {
     pub fn of(handle: Handle) -> Option<Self> {
-        unsafe extern "C" fn compare(library: *mut dl_phdr_info, _: usize, image: *mut c_void) -> c_int {
+        unsafe extern "C" fn take_segments(
+            library: *mut dl_phdr_info,
+            _: usize,
+            image: *mut c_void,
+        ) -> c_int {
             // SAFETY: the loader describes a library, and passes on the pointer that it is given below.
-            let (library, image) = unsafe { (&*library, &mut *image.cast::<Image>()) };
+            let library = unsafe { &*library };
+            // SAFETY: as above.
+            let image = unsafe { &mut *image.cast::<Image>() };
             if library.dlpi_addr as usize == image.bias {
                 // SAFETY: the loader keeps that many headers there for as long as the library is loaded.
                 image.segments =
@@ -75,7 +90,7 @@ impl Image {
                 dynamic: map.dynamic,
                 segments: &[],
             };
-            libc::dl_iterate_phdr(Some(compare), (&raw mut image).cast());
+            libc::dl_iterate_phdr(Some(take_segments), (&raw mut image).cast());
             Some(image)
         }
     }
@@ -84,28 +99,30 @@ impl Image {
         self.segment_at(libc::PT_LOAD, address).is_some()
     }
 
-    /// The address and the present value of each word of its writable data.
-    pub fn variables(&self) -> impl Iterator<Item = (*const usize, usize)> {
+    /// Reads each word of the library's writable data.
+    pub fn variables(&self) -> impl Iterator<Item = Variable> {
         const WORD: usize = size_of::<usize>();
-        let data = self
+        let writable_segments = self
             .segments
             .iter()
-            .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0);
-        let words = data.flat_map(|segment| {
+            .filter(|segment| segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_W != 0);
+        let word_indices = writable_segments.flat_map(|segment| {
             let start = self.bias + segment.p_vaddr as usize;
             start.div_ceil(WORD)..(start + segment.p_memsz as usize) / WORD
         });
-        // SAFETY: the word is aligned, and inside a segment that is mapped and readable.
-        words
-            .map(|index| (index * WORD) as *const usize)
-            .map(|word| (word, unsafe { word.read_volatile() }))
+        word_indices.map(|index| {
+            let address = index * WORD;
+            // SAFETY: the word is aligned, and inside a segment that is mapped and readable.
+            let value = unsafe { (address as *const usize).read_volatile() };
+            Variable { address, value }
+        })
     }
 
     fn segment_at(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
         let offset = address.wrapping_sub(self.bias) as u64;
         self.segments
             .iter()
-            .find(|it| it.p_type == kind && offset.wrapping_sub(it.p_vaddr) < it.p_memsz)
+            .find(|segment| segment.p_type == kind && offset.wrapping_sub(segment.p_vaddr) < segment.p_memsz)
     }
 
     /// An entry of the dynamic section. glibc has turned those that are addresses into absolute ones.
@@ -113,21 +130,24 @@ impl Image {
         // SAFETY: the section goes on up to its last tag.
         let entries = (0..).map(|index| unsafe { &*(self.dynamic as *const Dynamic).add(index) });
         entries
-            .take_while(|it| it.tag != tag::END)
-            .find(|it| it.tag == wanted)
-            .map(|it| it.value)
+            .take_while(|entry| entry.tag != tag::END)
+            .find(|entry| entry.tag == wanted)
+            .map(|entry| entry.value)
     }
 
-    fn relocations(&self, start: i64, size: i64) -> &[Relocation] {
-        match (
-            self.entry(start).filter(|it| self.contains(*it)),
-            self.entry(size),
-        ) {
+    /// The address of a table that the dynamic section names, if it lies inside the library.
+    fn table(&self, tag: i64) -> Option<usize> {
+        self.entry(tag).filter(|address| self.contains(*address))
+    }
+
+    fn relocations(&self, table_tag: i64, size_tag: i64) -> &[Relocation] {
+        if let Some(start) = self.table(table_tag)
+            && let Some(size) = self.entry(size_tag)
+        {
             // SAFETY: the loader has applied this very table.
-            (Some(start), Some(size)) => unsafe {
-                slice::from_raw_parts(start as _, size / size_of::<Relocation>())
-            },
-            _ => &[],
+            unsafe { slice::from_raw_parts(start as _, size / size_of::<Relocation>()) }
+        } else {
+            &[]
         }
     }
 
@@ -136,8 +156,10 @@ impl Image {
     /// # Safety
     /// `replacement` has that function's type.
     pub unsafe fn redirect_import(&self, name: &CStr, replacement: *const ()) -> bool {
-        let table = |tag| self.entry(tag).filter(|it| self.contains(*it));
-        let (Some(symbols), Some(strings)) = (table(tag::SYMBOLS), table(tag::STRINGS)) else {
+        let Some(symbols) = self.table(tag::SYMBOLS) else {
+            return false;
+        };
+        let Some(strings) = self.table(tag::STRINGS) else {
             return false;
         };
         // SAFETY: the loader has looked the symbol up by this name.
@@ -147,21 +169,22 @@ impl Image {
         };
         let calls = self.relocations(tag::CALL_RELOCATIONS, tag::CALL_RELOCATIONS_SIZE);
         let others = self.relocations(tag::RELOCATIONS, tag::RELOCATIONS_SIZE);
-        calls
-            .iter()
-            .chain(others)
-            .filter(is_wanted)
-            .all(|it| self.overwrite(self.bias + it.offset, replacement))
+        for relocation in calls.iter().chain(others).filter(is_wanted) {
+            if !self.overwrite(self.bias + relocation.offset, replacement) {
+                return false;
+            }
+        }
+        true
     }
 
     /// A slot of the offset table may be on one of the whole pages that the loader has made read-only.
     fn overwrite(&self, slot: usize, function: *const ()) -> bool {
-        // SAFETY: the call only reads a figure.
+        // SAFETY: the call only reads a setting.
         let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let page = slot & !(page_size - 1);
         let is_read_only = self
             .segment_at(libc::PT_GNU_RELRO, slot)
-            .is_some_and(|it| page + page_size <= self.bias + (it.p_vaddr + it.p_memsz) as usize);
+            .is_some_and(|relro| page + page_size <= self.bias + (relro.p_vaddr + relro.p_memsz) as usize);
         // SAFETY: the page holds only this library's data, and stays readable throughout.
         let protect = |rights| !is_read_only || unsafe { libc::mprotect(page as _, page_size, rights) } == 0;
         if !protect(libc::PROT_READ | libc::PROT_WRITE) {
@@ -176,7 +199,7 @@ impl Image {
 
 /// Takes the agent's name out of the loader's list, as debuggers pass over a library that has none.
 ///
-/// It was loaded as `/proc/self/fd/N`. gdb would open its own descriptor of that number, and wait on it for ever.
+/// The agent was loaded as `/proc/self/fd/N`. gdb would open its own descriptor of that number, and wait on it for ever.
 pub fn hide_own_name() {
     let mut map = ptr::null::<LinkMap>();
     // SAFETY: both results go to locals. The name is the loader's own copy, on the heap, and one store empties it.

@@ -5,59 +5,54 @@ use core::mem;
 
 use tracer_common::control::{PATH_BYTES, outcome};
 
-use crate::client::Answer;
+use crate::response::Response;
 
+/// A library, as `dlopen` returns it.
 pub type Handle = *mut c_void;
 
 /// Loads a part of the job's CANN installation, in local scope: libmspti defines ACL's and HCCL's names too.
-pub fn open(path: &[u8; PATH_BYTES], binding: c_int) -> Result<Handle, Answer> {
+pub fn open(path: &[u8; PATH_BYTES], binding: c_int) -> Result<Handle, Response> {
     if path.last() != Some(&0) {
-        return Err(Answer::new(outcome::BAD_REQUEST));
+        return Err(Response::new(outcome::BAD_REQUEST));
     }
+    let flags = binding | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
     // SAFETY: the path ends in a NUL.
-    unsafe {
-        dlopen(
-            path.as_ptr().cast(),
-            binding | libc::RTLD_LOCAL | libc::RTLD_NODELETE,
-        )
-    }
+    unsafe { dlopen(path.as_ptr().cast(), flags) }
 }
 
-/// A library that the job has loaded already.
-pub fn loaded(name: &CStr) -> Result<Handle, Answer> {
+/// Returns a library that the job has loaded already.
+pub fn loaded(name: &CStr) -> Result<Handle, Response> {
     // SAFETY: the name ends in a NUL.
     unsafe { dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
 }
 
 /// # Safety
 /// `path` is NUL-terminated.
-unsafe fn dlopen(path: *const c_char, flags: c_int) -> Result<Handle, Answer> {
-    // SAFETY: by the caller's word. The message stays until this thread next calls the loader, after it is sent.
+unsafe fn dlopen(path: *const c_char, flags: c_int) -> Result<Handle, Response> {
+    // SAFETY: the caller guarantees the path. The message stays until this thread next calls the loader, after it is sent.
     unsafe {
         let handle = libc::dlopen(path, flags);
         if !handle.is_null() {
             return Ok(handle);
         }
-        let text = libc::dlerror();
-        Err(Answer::explained(
-            outcome::LOAD_FAILED,
-            if text.is_null() {
-                c"not loaded"
-            } else {
-                CStr::from_ptr(text)
-            },
-        ))
+        let error = libc::dlerror();
+        let text = if error.is_null() {
+            c"not loaded"
+        } else {
+            CStr::from_ptr(error)
+        };
+        Err(Response::with_text(outcome::LOAD_FAILED, text))
     }
 }
 
 /// # Safety
 /// `handle` is from this module, and `F` is the type of a pointer to the function `name`.
-pub unsafe fn function<F>(handle: Handle, name: &'static CStr) -> Result<F, Answer> {
-    // SAFETY: by the caller's word; a null result is not converted.
+pub unsafe fn function<F>(handle: Handle, name: &'static CStr) -> Result<F, Response> {
+    // SAFETY: the caller guarantees the handle and the type. A null result is not converted.
     unsafe {
         let address = libc::dlsym(handle, name.as_ptr());
         if address.is_null() {
-            return Err(Answer::explained(outcome::FUNCTION_MISSING, name));
+            return Err(Response::with_text(outcome::FUNCTION_MISSING, name));
         }
         Ok(mem::transmute_copy(&address))
     }

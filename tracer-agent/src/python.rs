@@ -3,12 +3,12 @@
 //! Only this thread waits for the GIL, and it holds it for a few lines. Nothing runs on a thread of the job.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::mem;
 use core::sync::atomic::{AtomicU32, Ordering};
+use core::{mem, ptr};
 
 use tracer_common::control::outcome;
 
-use crate::client::{Answer, reply};
+use crate::response::Response;
 use crate::socket::{Descriptor, Sender};
 use crate::{loader, operators};
 
@@ -17,17 +17,21 @@ const BOOT: &CStr =
         Ok(text) => text,
         Err(_) => c"",
     };
+/// CPython's `Py_file_input`.
 const FILE_INPUT: c_int = 257;
 /// An interpreter that never lets go of the GIL must not collect threads of ours.
 const MAX_WAITING: u32 = 2;
 
+/// The threads of ours that wait for the GIL.
 static WAITING: AtomicU32 = AtomicU32::new(0);
 
+/// A `PyObject *`.
 type Object = *mut c_void;
 
-struct Api {
+/// The functions of CPython that start the bridge.
+struct PythonApi {
     is_initialized: extern "C" fn() -> c_int,
-    /// At the interpreter's end it may end the calling thread, which by then holds nothing that matters.
+    /// At the interpreter's end this may end the calling thread, which by then holds nothing that matters.
     take_gil: extern "C" fn() -> c_int,
     release_gil: extern "C" fn(c_int),
     build: unsafe extern "C" fn(*const c_char, ...) -> Object,
@@ -37,8 +41,8 @@ struct Api {
     clear_error: extern "C" fn(),
 }
 
-impl Api {
-    fn find() -> Result<Self, Answer> {
+impl PythonApi {
+    fn find() -> Result<Self, Response> {
         let everywhere = libc::RTLD_DEFAULT;
         // SAFETY: each field has the type of its function in every CPython from 3.8 on.
         unsafe {
@@ -55,40 +59,41 @@ impl Api {
         }
     }
 
-    /// Returns whether the new thread has taken the descriptor over.
+    /// This turns false at the start of the interpreter's end, long before the state that the GIL needs is freed.
+    fn is_running(&self) -> bool {
+        (self.is_initialized)() != 0
+    }
+
+    /// Runs boot.py. Returns whether the new thread has taken the descriptor over.
     fn boot(&self, stream: c_int) -> bool {
-        let state = (self.take_gil)();
+        let gil_state = (self.take_gil)();
         let control = operators::control as *const () as u64;
-        let (format, names) = (
-            c"{s:O,s:i,s:K}".as_ptr(),
-            [c"__builtins__", c"STREAM", c"OPERATORS"].map(CStr::as_ptr),
-        );
         // SAFETY: the arguments are of the types that the format names, and this thread has the GIL.
         let scope = unsafe {
             (self.build)(
-                format,
-                names[0],
+                c"{s:O,s:i,s:K}".as_ptr(),
+                c"__builtins__".as_ptr(),
                 (self.builtins)(),
-                names[1],
+                c"STREAM".as_ptr(),
                 stream,
-                names[2],
+                c"OPERATORS".as_ptr(),
                 control,
             )
         };
         let result = if scope.is_null() {
-            scope
+            ptr::null_mut()
         } else {
-            (self.run)(BOOT.as_ptr(), FILE_INPUT, scope, scope, core::ptr::null())
+            (self.run)(BOOT.as_ptr(), FILE_INPUT, scope, scope, ptr::null())
         };
         (self.clear_error)();
         (self.release)(result);
         (self.release)(scope);
-        (self.release_gil)(state);
+        (self.release_gil)(gil_state);
         !result.is_null()
     }
 }
 
-/// False in a job that has no Python.
+/// Whether the interpreter is ending. This is false in a job that has no Python.
 pub fn is_finalizing() -> bool {
     [c"Py_IsFinalizing", c"_Py_IsFinalizing"].into_iter().any(|name| {
         // SAFETY: that is its type under both names. It only reads a flag, at any time and with no GIL.
@@ -97,17 +102,16 @@ pub fn is_finalizing() -> bool {
     })
 }
 
-/// Answers before it waits for the GIL. The rest of the conversation is on `stream`.
+/// Responds to the tracer before it waits for the GIL. The rest of the conversation is on `stream`.
 pub fn start(tracer: Sender, stream: Descriptor) {
-    let is_first = WAITING.fetch_add(1, Ordering::Relaxed) < MAX_WAITING;
-    match Api::find() {
-        Err(answer) => reply(tracer, &answer),
-        Ok(_) if !is_first => reply(tracer, &Answer::new(outcome::PYTHON_BUSY)),
-        // It turns false at the start of the interpreter's end, long before the state that the GIL needs is freed.
-        Ok(api) if (api.is_initialized)() == 0 => reply(tracer, &Answer::new(outcome::PYTHON_NOT_RUNNING)),
+    let may_wait = WAITING.fetch_add(1, Ordering::Relaxed) < MAX_WAITING;
+    match PythonApi::find() {
+        Err(refusal) => refusal.send_to(tracer),
+        Ok(_) if !may_wait => Response::new(outcome::PYTHON_BUSY).send_to(tracer),
+        Ok(api) if !api.is_running() => Response::new(outcome::PYTHON_NOT_RUNNING).send_to(tracer),
         Ok(api) => {
-            reply(tracer, &Answer::new(outcome::OPENED));
-            if (api.is_initialized)() != 0 && api.boot(stream.0) {
+            Response::new(outcome::OPENED).send_to(tracer);
+            if api.is_running() && api.boot(stream.as_raw()) {
                 mem::forget(stream);
             }
         }

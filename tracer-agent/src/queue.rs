@@ -4,9 +4,12 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU64, Ordering};
 
+/// A queue of `SLOTS` items, with many writers and one reader. Positions count all items since the start.
 pub struct Queue<T, const SLOTS: usize> {
     slots: [Slot<T>; SLOTS],
+    /// The position that the next writer takes.
     claimed: AtomicU64,
+    /// The position of the first item that has not been read.
     read: AtomicU64,
     dropped: AtomicU64,
 }
@@ -36,32 +39,35 @@ impl<T: Copy, const SLOTS: usize> Queue<T, SLOTS> {
     }
 
     pub fn push(&self, item: T) {
-        let has_room =
-            |at: u64| (at.wrapping_sub(self.read.load(Ordering::Acquire)) < SLOTS as u64).then_some(at + 1);
-        let Ok(at) = self
+        let advance_if_room = |position: u64| {
+            let unread = position.wrapping_sub(self.read.load(Ordering::Acquire));
+            (unread < SLOTS as u64).then_some(position + 1)
+        };
+        let Ok(position) = self
             .claimed
-            .fetch_update(Ordering::AcqRel, Ordering::Acquire, has_room)
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, advance_if_room)
         else {
             self.dropped.fetch_add(1, Ordering::Relaxed);
             return;
         };
-        let slot = &self.slots[at as usize % SLOTS];
+        let slot = &self.slots[position as usize % SLOTS];
         // SAFETY: this thread alone claimed the position, and the reader is past the slot's last use.
         unsafe { slot.item.get().write(MaybeUninit::new(item)) };
-        slot.filled_at.store(at + 1, Ordering::Release);
+        slot.filled_at.store(position + 1, Ordering::Release);
     }
 
-    /// Visits at most `SLOTS` items in order, and returns how many were dropped since the last call. One reader at a time.
+    /// Visits at most `SLOTS` items in order, and returns how many were dropped since the last call.
+    /// Only one thread at a time may call this.
     pub fn drain(&self, mut visit: impl FnMut(&T)) -> u64 {
         let first = self.read.load(Ordering::Acquire);
-        for at in first..first + SLOTS as u64 {
-            let slot = &self.slots[at as usize % SLOTS];
-            if slot.filled_at.load(Ordering::Acquire) != at + 1 {
+        for position in first..first + SLOTS as u64 {
+            let slot = &self.slots[position as usize % SLOTS];
+            if slot.filled_at.load(Ordering::Acquire) != position + 1 {
                 break;
             }
             // SAFETY: the item is published, and its slot is not claimed again until `read` has moved on.
             visit(unsafe { (*slot.item.get()).assume_init_ref() });
-            self.read.store(at + 1, Ordering::Release);
+            self.read.store(position + 1, Ordering::Release);
         }
         self.dropped.swap(0, Ordering::Relaxed)
     }

@@ -4,82 +4,98 @@
 
 use core::ffi::{c_char, c_void};
 use core::sync::atomic::{AtomicUsize, Ordering};
+use core::{array, mem};
 
-use crate::client::Answer;
+use crate::response::Response;
 use crate::{loader, sys};
 
-/// Positions in torch's `RecordScope`.
-pub const OPERATORS: usize = 0;
-pub const BACKWARD_NODES: usize = 1;
-pub const USER_RANGES: usize = 7;
-
+/// The address of `at::RecordFunction::name`.
 static NAME_FUNCTION: AtomicUsize = AtomicUsize::new(0);
 
-pub type Record = *const c_void;
-pub type End = Option<extern "C" fn(Record, *const c_void)>;
+/// A pointer to torch's `at::RecordFunction`, which describes one operator or range while it runs.
+pub type RecordFunction = *const c_void;
 
-/// `at::RecordFunctionCallback`.
+type EndCallback = extern "C" fn(RecordFunction, *const c_void);
+
+/// The values of torch's `RecordScope` that the agent uses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// Only these come with their inputs.
+    Operators = 0,
+    BackwardNodes = 1,
+    UserRanges = 7,
+}
+
+/// The functions that torch calls for the records of one scope.
+pub struct Callbacks {
+    pub scope: Scope,
+    /// A function that [`start_callback`] has defined.
+    pub start: extern "C" fn(),
+    pub end: Option<EndCallback>,
+}
+
+/// torch's `at::RecordFunctionCallback`.
 #[repr(C)]
-struct Callback {
+struct TorchCallback {
     start: extern "C" fn(),
-    end: End,
+    end: Option<EndCallback>,
     sampling_probability: f64,
     scopes: [bool; 10],
     needs_inputs_outputs_and_ids: [bool; 3],
 }
 
-/// Registered callbacks, which dropping removes.
-pub struct Watch {
+impl From<Callbacks> for TorchCallback {
+    fn from(callbacks: Callbacks) -> Self {
+        let needs_inputs = callbacks.scope == Scope::Operators;
+        Self {
+            start: callbacks.start,
+            end: callbacks.end,
+            sampling_probability: 1.0,
+            scopes: array::from_fn(|index| index == callbacks.scope as usize),
+            needs_inputs_outputs_and_ids: [needs_inputs, false, false],
+        }
+    }
+}
+
+/// Callbacks that are registered with torch. Dropping this removes them.
+pub struct Registration {
     remove: extern "C" fn(u64),
     handles: [u64; 2],
 }
 
-impl Watch {
-    /// Each has its scope, its start and its end. Operators come with their inputs.
-    pub fn start(callbacks: [(usize, extern "C" fn(), End); 2]) -> Result<Self, Answer> {
+impl Registration {
+    pub fn new(callbacks: [Callbacks; 2]) -> Result<Self, Response> {
         let torch = loader::loaded(c"libtorch_cpu.so")?;
         // SAFETY: these are the functions' types in every torch from 2.1 on, as C sees them.
-        let (add, remove, name): (extern "C" fn(Callback) -> u64, _, usize) = unsafe {
-            (
-                loader::function(torch, c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?,
-                loader::function(torch, c"_ZN2at14removeCallbackEm")?,
-                loader::function(torch, c"_ZNK2at14RecordFunction4nameEv")?,
-            )
-        };
-        NAME_FUNCTION.store(name, Ordering::Release);
-        let register = |(scope, start, end)| {
-            let (scopes, needs) = (
-                core::array::from_fn(|index| index == scope),
-                [scope == OPERATORS, false, false],
-            );
-            add(Callback {
-                start,
-                end,
-                sampling_probability: 1.0,
-                scopes,
-                needs_inputs_outputs_and_ids: needs,
-            })
-        };
-        Ok(Self {
-            remove,
-            handles: callbacks.map(register),
-        })
+        unsafe {
+            let add: extern "C" fn(TorchCallback) -> u64 =
+                loader::function(torch, c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
+            let remove = loader::function(torch, c"_ZN2at14removeCallbackEm")?;
+            let name: usize = loader::function(torch, c"_ZNK2at14RecordFunction4nameEv")?;
+            NAME_FUNCTION.store(name, Ordering::Release);
+            let handles = callbacks.map(|for_scope| add(for_scope.into()));
+            Ok(Self { remove, handles })
+        }
     }
 }
 
-impl Drop for Watch {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.handles.into_iter().for_each(|handle| (self.remove)(handle));
+        for handle in self.handles {
+            (self.remove)(handle);
+        }
     }
 }
 
+/// Returns at most `limit` bytes of the record's name.
+///
 /// # Safety
 /// `record` is what a callback that is still running was given.
-pub unsafe fn name<'a>(record: Record, limit: usize) -> &'a [u8] {
-    // SAFETY: `Watch::start` stored `RecordFunction::name` before registering, and the record is alive.
+pub unsafe fn name<'a>(record: RecordFunction, limit: usize) -> &'a [u8] {
+    // SAFETY: `Registration::new` stored `RecordFunction::name` before registering, and the record is alive.
     unsafe {
-        let name_of: extern "C" fn(Record) -> *const c_char =
-            core::mem::transmute(NAME_FUNCTION.load(Ordering::Acquire));
+        let name_of: extern "C" fn(RecordFunction) -> *const c_char =
+            mem::transmute(NAME_FUNCTION.load(Ordering::Acquire));
         sys::text_bytes(name_of(record), limit)
     }
 }

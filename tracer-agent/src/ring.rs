@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 use crate::activity::Activity;
 use crate::socket::Descriptor;
 
+/// The agent's mapping of the memory that it shares with one tracer.
 pub struct Ring {
     base: *mut u8,
     /// Kept here, since the copy in the header is writable by the other side.
@@ -23,13 +24,20 @@ impl Ring {
     pub fn map(file: &Descriptor) -> Option<Self> {
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         unsafe {
-            let seals = libc::fcntl(file.0, libc::F_GET_SEALS);
-            let size = libc::lseek(file.0, 0, libc::SEEK_END);
+            let seals = libc::fcntl(file.as_raw(), libc::F_GET_SEALS);
+            let size = libc::lseek(file.as_raw(), 0, libc::SEEK_END);
             if seals < 0 || seals & libc::F_SEAL_SHRINK == 0 || size != FILE_BYTES as libc::off_t {
                 return None;
             }
             let access = libc::PROT_READ | libc::PROT_WRITE;
-            let base = libc::mmap(ptr::null_mut(), FILE_BYTES, access, libc::MAP_SHARED, file.0, 0);
+            let base = libc::mmap(
+                ptr::null_mut(),
+                FILE_BYTES,
+                access,
+                libc::MAP_SHARED,
+                file.as_raw(),
+                0,
+            );
             if base == libc::MAP_FAILED {
                 return None;
             }
@@ -47,8 +55,8 @@ impl Ring {
     }
 
     pub fn push(&mut self, activity: &Activity) {
-        let size =
-            size_of_val(&activity.record) + activity.texts.iter().map(|text| text.len()).sum::<usize>();
+        let text_bytes: usize = activity.texts.iter().map(|text| text.len()).sum();
+        let size = size_of_val(&activity.record) + text_bytes;
         let unread = self
             .written
             .wrapping_sub(self.header().read.load(Ordering::Acquire));
@@ -72,12 +80,12 @@ impl Ring {
     }
 
     fn append(&mut self, bytes: &[u8]) {
-        let at = self.written as usize % DATA_BYTES;
-        let before_wrap = bytes.len().min(DATA_BYTES - at);
+        let offset = self.written as usize % DATA_BYTES;
+        let before_wrap = bytes.len().min(DATA_BYTES - offset);
         // SAFETY: both parts lie in the data area, since `push` allows no more than `DATA_BYTES` in all.
         unsafe {
             let data = self.base.add(DATA_OFFSET);
-            ptr::copy_nonoverlapping(bytes.as_ptr(), data.add(at), before_wrap);
+            ptr::copy_nonoverlapping(bytes.as_ptr(), data.add(offset), before_wrap);
             ptr::copy_nonoverlapping(bytes.as_ptr().add(before_wrap), data, bytes.len() - before_wrap);
         }
         self.written += bytes.len() as u64;

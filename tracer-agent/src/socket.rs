@@ -8,16 +8,25 @@ use tracer_common::control::{SOCKET_NAME_BYTES, socket_name};
 
 use crate::sys;
 
+/// For [`Socket::wait`].
+pub const NO_TIMEOUT: c_int = -1;
+/// How long a tracer may take to send the secret.
+const SECRET_TIMEOUT_MS: c_int = 10_000;
+const NO_DESCRIPTOR: c_int = -1;
+
 /// Every open control socket, so that a forked child can close its copies.
-static OPEN: [AtomicI32; 16] = [const { AtomicI32::new(-1) }; 16];
+static OPEN_SOCKETS: [AtomicI32; 16] = [const { AtomicI32::new(NO_DESCRIPTOR) }; 16];
 
-/// How long a tracer may take to prove itself.
-const GREETING_MS: c_int = 10_000;
-
+/// A connection to one tracer. Dropping this closes it.
 pub struct Socket(c_int);
 
-/// A descriptor that came with a message.
-pub struct Descriptor(pub c_int);
+/// An open file descriptor. Dropping this closes it.
+pub struct Descriptor(c_int);
+
+/// What came with a message, besides its bytes.
+pub struct Received {
+    pub descriptor: Option<Descriptor>,
+}
 
 /// A control message with room for one descriptor.
 #[repr(C)]
@@ -28,9 +37,9 @@ struct Rights {
 
 impl Socket {
     pub fn adopt(descriptor: c_int) -> Self {
-        for slot in &OPEN {
+        for slot in &OPEN_SOCKETS {
             if slot
-                .compare_exchange(-1, descriptor, Ordering::AcqRel, Ordering::Acquire)
+                .compare_exchange(NO_DESCRIPTOR, descriptor, Ordering::AcqRel, Ordering::Acquire)
                 .is_ok()
             {
                 break;
@@ -51,21 +60,22 @@ impl Socket {
             sun_family: libc::AF_UNIX as _,
             sun_path: [0; 108],
         };
+        // The name of an abstract socket starts with a NUL.
         for (to, from) in address.sun_path.iter_mut().skip(1).zip(socket_name(name)) {
             *to = from as _;
         }
         let length = size_of::<libc::sa_family_t>() + 1 + SOCKET_NAME_BYTES;
         // SAFETY: `address` is longer than `length`.
-        let failed = unsafe { libc::connect(descriptor, (&raw const address).cast(), length as _) };
+        let result = unsafe { libc::connect(descriptor, (&raw const address).cast(), length as _) };
+        if result != 0 || !socket.wait(SECRET_TIMEOUT_MS) {
+            return None;
+        }
         let mut proof = [0; 8];
-        let proven = failed == 0
-            && socket.wait(GREETING_MS)
-            && socket.receive(&mut proof).is_some()
-            && u64::from_ne_bytes(proof) == secret;
-        proven.then_some(socket)
+        socket.receive(&mut proof)?;
+        (u64::from_ne_bytes(proof) == secret).then_some(socket)
     }
 
-    /// Whether a message or the end has arrived within the time. A negative time waits for ever.
+    /// Whether a message or the end has arrived within the time, which may be [`NO_TIMEOUT`].
     pub fn wait(&self, milliseconds: c_int) -> bool {
         let mut entry = libc::pollfd {
             fd: self.0,
@@ -75,38 +85,44 @@ impl Socket {
         // The job's `setuid` interrupts every thread, and `poll` is never restarted.
         let deadline = sys::now() + milliseconds.max(0) as u64 * sys::MILLISECOND;
         loop {
-            let left = if milliseconds < 0 {
-                -1
+            let remaining_ms = if milliseconds < 0 {
+                NO_TIMEOUT
             } else {
                 deadline.saturating_sub(sys::now()).div_ceil(sys::MILLISECOND) as c_int
             };
             // SAFETY: one valid entry.
-            match unsafe { libc::poll(&raw mut entry, 1, left) } {
-                ..0 if left != 0 => sys::sleep_a_millisecond(),
-                ready => return ready > 0,
+            let ready = unsafe { libc::poll(&raw mut entry, 1, remaining_ms) };
+            if ready >= 0 || remaining_ms == 0 {
+                return ready > 0;
             }
+            sys::sleep_ms(1);
         }
     }
 
-    /// Takes a message of exactly this size, and the descriptor sent with it. `None` ends the conversation.
-    pub fn receive(&self, message: &mut [u8]) -> Option<Option<Descriptor>> {
+    /// Takes a message of exactly this size, and the descriptor sent with it. After `None`, the socket is of no use.
+    pub fn receive(&self, message: &mut [u8]) -> Option<Received> {
         let mut data = libc::iovec {
             iov_base: message.as_mut_ptr().cast(),
             iov_len: message.len(),
         };
-        // SAFETY: both structures are valid as zeros, and the header points to live buffers of the stated sizes.
-        let (length, rights) = unsafe {
-            let mut rights: Rights = mem::zeroed();
+        // SAFETY: the structure is valid as zeros.
+        let mut rights: Rights = unsafe { mem::zeroed() };
+        // SAFETY: the header is valid as zeros, and it points to live buffers of the stated sizes.
+        let length = unsafe {
             let mut header: libc::msghdr = mem::zeroed();
             header.msg_iov = &raw mut data;
             header.msg_iovlen = 1;
             header.msg_control = (&raw mut rights).cast();
             header.msg_controllen = size_of::<libc::cmsghdr>() + size_of::<c_int>();
             let flags = libc::MSG_CMSG_CLOEXEC | libc::MSG_DONTWAIT | libc::MSG_TRUNC;
-            (libc::recvmsg(self.0, &raw mut header, flags), rights)
+            libc::recvmsg(self.0, &raw mut header, flags)
         };
-        let descriptor = (rights.header.cmsg_type == libc::SCM_RIGHTS).then(|| Descriptor(rights.descriptor));
-        (length == message.len() as isize).then_some(descriptor)
+        let descriptor = if rights.header.cmsg_type == libc::SCM_RIGHTS {
+            Some(Descriptor(rights.descriptor))
+        } else {
+            None
+        };
+        (length == message.len() as isize).then_some(Received { descriptor })
     }
 
     pub fn sender(&self) -> Sender {
@@ -116,10 +132,16 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        for slot in &OPEN {
-            let _ = slot.compare_exchange(self.0, -1, Ordering::AcqRel, Ordering::Acquire);
+        for slot in &OPEN_SOCKETS {
+            let _ = slot.compare_exchange(self.0, NO_DESCRIPTOR, Ordering::AcqRel, Ordering::Acquire);
         }
         drop(Descriptor(self.0));
+    }
+}
+
+impl Descriptor {
+    pub fn as_raw(&self) -> c_int {
+        self.0
     }
 }
 
@@ -145,9 +167,13 @@ impl Sender {
 
 /// Called in a forked child, where the threads that owned the sockets do not exist. Returns whether there were any.
 pub fn close_inherited() -> bool {
-    let open = OPEN
-        .iter()
-        .map(|slot| slot.swap(-1, Ordering::AcqRel))
-        .filter(|descriptor| *descriptor >= 0);
-    open.map(Descriptor).count() > 0
+    let mut had_sockets = false;
+    for slot in &OPEN_SOCKETS {
+        let descriptor = slot.swap(NO_DESCRIPTOR, Ordering::AcqRel);
+        if descriptor >= 0 {
+            drop(Descriptor(descriptor));
+            had_sockets = true;
+        }
+    }
+    had_sockets
 }

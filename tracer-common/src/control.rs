@@ -9,30 +9,32 @@
 //! <- Request START   starts MSPTI
 //! -> Reply STARTED, or a refusal
 //! <- Request STOP    stops MSPTI; closing the socket stops everything
-//! -> Reply STOPPED   also sent unasked, with another outcome, when the agent stops it by itself
+//! -> Reply STOPPED   also sent with no request, with another outcome, when the agent stops it by itself
 //! ```
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+/// The first bytes of a [`Hello`].
 pub const MAGIC: [u8; 8] = *b"npu-trc\0";
-/// Covers this module and [`crate::ring`].
+/// The version of the protocol, which covers this module and [`crate::ring`].
 pub const VERSION: u64 = 2;
 
 /// Serves a connected socket on the calling thread, and closes it: `void (int socket)`.
 pub const SERVE_SYMBOL: &str = "npu_trace_agent_serve";
 /// Starts a thread that connects to a new tracer: `void (u64 name, u64 secret)`.
 pub const ACCEPT_SYMBOL: &str = "npu_trace_agent_accept";
-/// A 32-bit variable that turns 1 once the library is wholly loaded, so that the above may be called.
+/// A 32-bit variable that turns 1 once the library is wholly loaded, so that [`ACCEPT_SYMBOL`] may be called.
 pub const READY_SYMBOL: &str = "npu_trace_agent_ready";
 
+/// The length of a [`socket_name`].
 pub const SOCKET_NAME_BYTES: usize = 26;
 
 /// The abstract socket on which a tracer waits, without the leading NUL.
 #[inline]
 pub fn socket_name(name: u64) -> [u8; SOCKET_NAME_BYTES] {
     let mut text = *b"npu-trace-0000000000000000";
-    for (place, digit) in text.iter_mut().rev().take(16).enumerate() {
-        let nibble = (name >> (4 * place)) as u8 & 15;
+    for (index, digit) in text.iter_mut().rev().take(16).enumerate() {
+        let nibble = (name >> (4 * index)) as u8 & 15;
         *digit = if nibble < 10 {
             b'0' + nibble
         } else {
@@ -42,6 +44,7 @@ pub fn socket_name(name: u64) -> [u8; SOCKET_NAME_BYTES] {
     text
 }
 
+/// The agent's first message, by which a tracer knows whether they speak the same protocol.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Hello {
@@ -49,6 +52,7 @@ pub struct Hello {
     pub version: u64,
 }
 
+/// The values of [`Request::command`].
 pub mod command {
     pub const OPEN: u32 = 1;
     pub const START: u32 = 2;
@@ -57,24 +61,27 @@ pub mod command {
     pub const PYTHON: u32 = 4;
 }
 
-/// A longer jump in the correlation ids is not this capture's doing.
+/// The most launches that one call makes. A longer jump in the correlation ids comes from before this capture.
 pub const MAX_LAUNCHES_IN_ONE_CALL: u64 = 64;
 
+/// The room for a path and its NUL.
 pub const PATH_BYTES: usize = 1024;
 /// The libraries that libmspti opens for itself.
 pub const LOWER_LAYERS: [&str; 3] = ["libascendalog.so", "libprofapi.so", "libascend_hal.so"];
 
+/// A message from a tracer to the agent. Each command reads only its own fields.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Request {
+    /// One of [`command`].
     pub command: u32,
     /// For `OPEN`: 1 to be sent torch's ranges from now on.
     pub wants_ranges: u32,
     /// For `OPEN`: how often what has been collected is flushed into the ring.
     pub flush_ms: u32,
-    /// For `OPEN`: the agent hangs up when the tracer has not read the ring for this long.
+    /// For `OPEN`: the agent closes the connection when the tracer has not read the ring for this long.
     pub patience_ms: u32,
-    /// For `STOP`: how long to wait for a device that is not getting on with its queue. 0 stops at once.
+    /// For `STOP`: how long to wait for a device that makes no progress in its queue. 0 stops at once.
     pub drain_ms: u32,
     /// For `STOP`: the launches that the tracer has seen, if the device has answered none.
     pub unanswered_launches: u32,
@@ -92,6 +99,7 @@ pub struct Request {
     pub lower_layers: [[u8; PATH_BYTES]; 3],
 }
 
+/// The values of [`Reply::outcome`].
 pub mod outcome {
     pub const STARTED: u32 = 1;
     /// Stopped as asked.
@@ -104,17 +112,19 @@ pub mod outcome {
     pub const LOAD_FAILED: u32 = 5;
     /// libmspti, or a library that it needs, lacks the function that the text names.
     pub const FUNCTION_MISSING: u32 = 6;
+    /// Another client of MSPTI has the one subscription.
     pub const ALREADY_SUBSCRIBED: u32 = 7;
     /// The MSPTI function that the text names returned `code`.
     pub const CALL_FAILED: u32 = 8;
     pub const TOO_MANY_CLIENTS: u32 = 9;
     pub const OUT_OF_MEMORY: u32 = 10;
     pub const BAD_REQUEST: u32 = 11;
-    /// The process is a fork of one in which the agent was at work, so threads and locks are broken here.
+    /// The process is a fork of one in which the agent was in use, so threads and locks are broken here.
     pub const FORKED: u32 = 12;
     pub const OPENED: u32 = 13;
     /// Stopped because another client has put its callbacks in place of ours.
     pub const GAVE_WAY: u32 = 14;
+    /// The job has no device open, which libmspti needs before CANN 9.
     pub const NO_OPEN_DEVICE: u32 = 15;
     /// The interpreter has not started, or is ending.
     pub const PYTHON_NOT_RUNNING: u32 = 16;
@@ -126,16 +136,19 @@ pub mod outcome {
     pub const DESTRUCTORS_STAY: u32 = 19;
 }
 
+/// The room for the text of a [`Reply`] and its NUL.
 pub const DETAIL_BYTES: usize = 240;
 
+/// A message from the agent to a tracer: the result of a request, or the reason why MSPTI has stopped.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Reply {
+    /// One of [`outcome`].
     pub outcome: u32,
     /// With `STARTED`, the kinds that this libmspti accepted. With `CALL_FAILED`, its result.
     pub code: u32,
     /// With `STARTED`, the highest correlation id of any earlier subscription in this process.
     pub last_stale_id: u64,
-    /// NUL-terminated.
+    /// A detail for some outcomes, which ends in a NUL.
     pub text: [u8; DETAIL_BYTES],
 }

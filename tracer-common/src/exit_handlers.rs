@@ -1,6 +1,6 @@
 //! glibc's list of the functions that `exit` runs. Its layout has been the same in every release since 2.2.
 //!
-//! No symbol leads to it, so the agent registers a handler that can be told from all others, and the tracer looks
+//! No symbol leads to it, so the agent registers a handler that differs from all others, and the tracer looks
 //! for the list that holds it.
 
 use zerocopy::{FromBytes, Immutable, KnownLayout};
@@ -8,24 +8,25 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 /// The argument of the agent's handler.
 pub const AGENT_MARK: u64 = u64::from_le_bytes(*b"npu-exit");
 
-/// [`Handler::flavor`] of a place that `exit` passes over.
+/// The [`Handler::flavor`] of an entry that `exit` skips.
 pub const FREE: u64 = 0;
-/// Of one from `atexit` or a C++ destructor, which names its library.
+/// The flavor of an entry from `atexit` or a C++ destructor, which names its library.
 pub const OF_LIBRARY: u64 = 4;
 
-/// `exit_function_list`. The first block is the newest.
+/// One block of the list: glibc's `exit_function_list`. The first block is the newest.
 #[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Block {
     pub next: u64,
     pub used: u64,
-    /// They run from the last to the first.
+    /// The first `used` of these run, from the last to the first.
     pub handlers: [Handler; HANDLERS_PER_BLOCK],
 }
 
+/// The size of [`Block::handlers`].
 pub const HANDLERS_PER_BLOCK: usize = 32;
 
-/// `exit_function`.
+/// One entry of the list: glibc's `exit_function`.
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Handler {

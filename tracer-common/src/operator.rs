@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub struct Edge {
     /// `CLOCK_REALTIME` nanoseconds.
     pub time: u64,
-    /// The same at both ends.
+    /// The address of torch's record, which is the same at the start and at the end.
     pub record: u64,
     pub tid: u32,
     /// 0 at an end.
@@ -18,9 +18,10 @@ pub struct Edge {
 
 /// Inputs are a series of LEB128 numbers. Each input starts with one of these.
 pub mod input {
+    /// An input that is not recorded. Nothing follows.
     pub const OTHER: u64 = 0;
     /// torch's `ScalarType`, the rank, and the sizes.
     pub const TENSOR: u64 = 1;
-    /// A count, and that many integers, truth values or characters. A lone integer is a list of one.
+    /// A count, and that many integers, booleans or characters. A single integer is a list of one.
     pub const NUMBERS: u64 = 2;
 }

@@ -1,4 +1,4 @@
-//! The tables that steer the BPF programs, and the hits that they report.
+//! The tables that control the BPF programs, and the hits that they report.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -6,13 +6,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub const MAX_ARGS: usize = 10;
 /// Room for a text argument and its NUL. It makes a [`TextHit`] and the ring's own header 256 bytes.
 pub const TEXT_BYTES: usize = 144;
+/// How much of a structure that an argument points to is recorded.
 pub const STRUCTURE_BYTES: usize = 48;
 /// The most instructions that one capture can probe in one process.
 pub const MAX_SITES: u32 = 8192;
 /// The site of every return probe's hit: such a probe sees only its caller's address.
 pub const RETURN_SITE: u32 = u32::MAX;
 
-/// Which process to report. All zero switches the programs off.
+/// The settings of the BPF programs, which say what process to report. All zero switches the programs off.
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Settings {
@@ -23,7 +24,7 @@ pub struct Settings {
     pub pid: u64,
 }
 
-/// What to record at one probed instruction. The table's key is the instruction's address in the job.
+/// One probed instruction, and what to record there. The table's key is the instruction's address in the job.
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Site {
@@ -39,6 +40,7 @@ pub struct Site {
     pub text_kind: u8,
 }
 
+/// The values of [`Site::text_kind`].
 pub mod text_kind {
     pub const C_STRING: u8 = 0;
     /// A `std::string`, whose first word points to the characters.
@@ -47,7 +49,7 @@ pub mod text_kind {
     pub const STRUCTURE: u8 = 2;
 }
 
-/// The start of every hit.
+/// The fields with which every hit starts. A hit is the report that a thread has reached a site.
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Hit {
@@ -59,6 +61,7 @@ pub struct Hit {
     pub site: u32,
 }
 
+/// A hit at a function's exit.
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct ExitHit {
@@ -67,6 +70,7 @@ pub struct ExitHit {
     pub result: u64,
 }
 
+/// A hit at a function's entry, with its integer arguments.
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct EntryHit {
@@ -74,6 +78,7 @@ pub struct EntryHit {
     pub args: [u64; MAX_ARGS],
 }
 
+/// A hit at a function's entry, with the text that one argument points to.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct TextHit {

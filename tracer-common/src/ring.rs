@@ -1,19 +1,23 @@
 //! The shared-memory ring that carries MSPTI's records from the agent to one tracer.
 //!
-//! The file is a [`Header`], padding up to [`DATA_OFFSET`], and [`DATA_BYTES`] of records, which wrap round
+//! The file is a [`Header`], padding up to [`DATA_OFFSET`], and [`DATA_BYTES`] of records, which wrap around
 //! at any byte. Neither side waits for the other, and neither trusts a position that the other wrote.
 
 use core::sync::atomic::AtomicU64;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+/// Where the records start in the file.
 pub const DATA_OFFSET: usize = 4096;
-/// A power of two. It holds about two thirds of a second of a job that launches 50,000 kernels a second.
+/// The room for records, which is a power of two. It holds about two thirds of a second of a job that launches 50,000
+/// kernels a second.
 pub const DATA_BYTES: usize = 8 << 20;
+/// The size of the whole file.
 pub const FILE_BYTES: usize = DATA_OFFSET + DATA_BYTES;
 /// Longer names are cut.
 pub const MAX_TEXT_BYTES: usize = 1024;
 
+/// The positions and counters at the start of the shared file.
 #[repr(C)]
 pub struct Header {
     /// Bytes written since the start. Set by the agent, after the bytes.
@@ -24,7 +28,7 @@ pub struct Header {
     pub flushed_at: AtomicU64,
     /// Bytes read since the start. Set by the tracer.
     pub read: AtomicU64,
-    /// Advanced by the tracer at every look, to show that it is alive.
+    /// Advanced by the tracer each time it reads the ring, to show that it is alive.
     pub heartbeat: AtomicU64,
 }
 
@@ -39,7 +43,7 @@ pub mod kind {
 
     /// What the device did, and the launches that asked for it, as a set of bits.
     pub const DEVICE_WORK: u32 = 1 << KERNEL | 1 << COMMUNICATION | 1 << API | 1 << RUNTIME_API;
-    /// No kind of record: with [`MARKER`], it asks for the ranges that torch_npu puts round its collectives.
+    /// This bit is no kind of record. With [`MARKER`], it asks for the ranges that torch_npu puts around collectives.
     pub const COLLECTIVE_MARKERS: u16 = 28;
 
     /// The agent's own kinds, from torch's callbacks. They have a start, a thread and, for the first, a name.

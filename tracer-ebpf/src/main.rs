@@ -30,6 +30,7 @@ static SITES: HashMap<u64, Site> = HashMap::with_max_entries(MAX_SITES, 0);
 /// The tracer sets the real size.
 #[map]
 static HITS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+/// The hits for which the ring had no room.
 #[map]
 static DROPPED: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
@@ -60,9 +61,9 @@ pub fn instruction(context: ProbeContext) -> u32 {
     } else if site.text_position == 0 {
         emit(|entry: &mut EntryHit| fill_entry(&context, site, hit, entry));
     } else {
-        emit(|named: &mut TextHit| {
-            fill_entry(&context, site, hit, &mut named.entry);
-            fill_text(site, named);
+        emit(|text_hit: &mut TextHit| {
+            fill_entry(&context, site, hit, &mut text_hit.entry);
+            fill_text(site, text_hit);
         });
     }
     0
@@ -90,7 +91,7 @@ fn job_thread() -> Option<u32> {
     let settings = SETTINGS.get(0)?;
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     // SAFETY: the helper writes no more than the size that it is given.
-    let failed = unsafe {
+    let error = unsafe {
         let size = size_of::<bpf_pidns_info>() as u32;
         bpf_get_ns_current_pid_tgid(
             settings.namespace_device,
@@ -99,7 +100,7 @@ fn job_thread() -> Option<u32> {
             size,
         )
     };
-    (failed == 0 && u64::from(ids.tgid) == settings.pid).then_some(ids.pid)
+    (error == 0 && u64::from(ids.tgid) == settings.pid).then_some(ids.pid)
 }
 
 #[inline(always)]
@@ -140,8 +141,8 @@ fn fill_entry(context: &ProbeContext, site: Site, hit: Hit, entry: &mut EntryHit
 }
 
 #[inline(always)]
-fn fill_text(site: Site, named: &mut TextHit) {
-    let mut text = named
+fn fill_text(site: Site, text_hit: &mut TextHit) {
+    let mut text = text_hit
         .entry
         .args
         .get(usize::from(site.text_position - 1))
@@ -150,13 +151,17 @@ fn fill_text(site: Site, named: &mut TextHit) {
     // SAFETY: each destination is as long as its stated size. The helpers check the source, and zero on a fault.
     unsafe {
         if site.text_kind == text_kind::STRUCTURE {
-            bpf_probe_read_user(named.text.as_mut_ptr().cast(), STRUCTURE_BYTES as u32, text as _);
+            bpf_probe_read_user(
+                text_hit.text.as_mut_ptr().cast(),
+                STRUCTURE_BYTES as u32,
+                text as _,
+            );
             return;
         }
         if site.text_kind == text_kind::STD_STRING {
             bpf_probe_read_user((&raw mut text).cast(), 8, text as _);
         }
-        bpf_probe_read_user_str(named.text.as_mut_ptr().cast(), TEXT_BYTES as u32, text as _);
+        bpf_probe_read_user_str(text_hit.text.as_mut_ptr().cast(), TEXT_BYTES as u32, text as _);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Holds a process that has just opened its first device until the tracer is ready, so that no step is lost.
 //!
-//! It connects to the tracer and waits for that connection to close. So a tracer that is done, has died or never
-//! was lets it go at once, and one that is stuck does so after a minute. It does nothing in any other process.
+//! The gate connects to the tracer, and waits for that connection to close. So the process goes on at once if the
+//! tracer is done, has died or does not exist, and after a minute if the tracer is stuck. The gate does nothing in any
+//! other process.
 
 #![no_std]
 
@@ -11,16 +12,21 @@ use core::{mem, ptr};
 
 use tracer_common::gate::SOCKET_VARIABLE;
 
-const NAME: &CStr = c"aclrtSetDevice";
+const FUNCTION_NAME: &CStr = c"aclrtSetDevice";
 const LIBRARIES: [&CStr; 2] = [c"libascendcl.so", c"libacl_rt.so"];
 const ACL_ERROR_INTERNAL_ERROR: c_int = 500_000;
+const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
 const PAUSE_NS: i64 = 2_000_000;
-const MAX_SECONDS: i64 = 60;
+const TRACER_TIMEOUT_SECONDS: i64 = 60;
+/// The size of `sockaddr_un::sun_path`.
+const SOCKET_PATH_BYTES: usize = 108;
 
-static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-/// The process that has been through the gate. A fork is another.
-static PASSED: AtomicI32 = AtomicI32::new(0);
+/// CANN's own `aclrtSetDevice`, once it has been found.
+static REAL_FUNCTION: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+/// The process that has been through the gate. A forked child has another pid, so it is held too.
+static PASSED_PID: AtomicI32 = AtomicI32::new(0);
 
+/// Takes the place of CANN's function: calls that, and then waits for the tracer.
 #[unsafe(export_name = "aclrtSetDevice")]
 pub extern "C" fn set_device(device: i32) -> c_int {
     let Some(real) = real_function() else {
@@ -30,7 +36,7 @@ pub extern "C" fn set_device(device: i32) -> c_int {
     // SAFETY: `errno` is this thread's own, and `getpid` has no preconditions.
     unsafe {
         let pid = libc::getpid();
-        if result == 0 && PASSED.swap(pid, Ordering::AcqRel) != pid {
+        if result == 0 && PASSED_PID.swap(pid, Ordering::AcqRel) != pid {
             let errno = *libc::__errno_location();
             wait_for_tracer();
             *libc::__errno_location() = errno;
@@ -40,69 +46,75 @@ pub extern "C" fn set_device(device: i32) -> c_int {
 }
 
 fn real_function() -> Option<extern "C" fn(i32) -> c_int> {
-    let mut real = REAL.load(Ordering::Acquire);
+    let mut real = REAL_FUNCTION.load(Ordering::Acquire);
     // SAFETY: the names are C strings, nothing new is loaded, and what is found has this function's own type.
     unsafe {
         if real.is_null() {
-            real = libc::dlsym(libc::RTLD_NEXT, NAME.as_ptr());
+            real = libc::dlsym(libc::RTLD_NEXT, FUNCTION_NAME.as_ptr());
         }
         // Python loads an extension's libraries out of the global search order.
         for name in LIBRARIES {
-            if real.is_null() {
-                let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-                real = if library.is_null() {
-                    library
-                } else {
-                    libc::dlsym(library, NAME.as_ptr())
-                };
+            if !real.is_null() {
+                break;
+            }
+            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if !library.is_null() {
+                real = libc::dlsym(library, FUNCTION_NAME.as_ptr());
             }
         }
-        REAL.store(real, Ordering::Release);
+        REAL_FUNCTION.store(real, Ordering::Release);
         mem::transmute(real)
     }
 }
 
 fn wait_for_tracer() {
-    // SAFETY: `getenv` gives null or a C string, `address` is as long as `connect` is told, and the descriptor is ours.
+    let Some(address) = tracer_address() else {
+        return;
+    };
+    let socket_type = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: `address` is as long as `connect` is told, and the descriptor is ours.
     unsafe {
-        let path = libc::getenv(SOCKET_VARIABLE.as_ptr());
-        if path.is_null() {
-            return;
-        }
-        let mut address = libc::sockaddr_un {
-            sun_family: libc::AF_UNIX as _,
-            sun_path: [0; 108],
-        };
-        for (to, from) in address
-            .sun_path
-            .iter_mut()
-            .take(107)
-            .zip(CStr::from_ptr(path).to_bytes())
-        {
-            *to = *from as _;
-        }
-        let socket = libc::socket(
-            libc::AF_UNIX,
-            libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
-            0,
-        );
+        let socket = libc::socket(libc::AF_UNIX, socket_type, 0);
         if socket < 0 {
             return;
         }
         if libc::connect(socket, (&raw const address).cast(), size_of_val(&address) as _) == 0 {
-            let (give_up_at, mut entry) = (
-                now().tv_sec.wrapping_add(MAX_SECONDS),
-                libc::pollfd {
-                    fd: socket,
-                    events: libc::POLLIN,
-                    revents: 0,
-                },
-            );
-            while libc::poll(&raw mut entry, 1, 0) <= 0 && now().tv_sec < give_up_at {
-                pause();
-            }
+            wait_until_closed(socket);
         }
         libc::close(socket);
+    }
+}
+
+fn tracer_address() -> Option<libc::sockaddr_un> {
+    // SAFETY: `getenv` gives null or a C string.
+    let path = unsafe {
+        let value = libc::getenv(SOCKET_VARIABLE.as_ptr());
+        if value.is_null() {
+            return None;
+        }
+        CStr::from_ptr(value).to_bytes()
+    };
+    let mut address = libc::sockaddr_un {
+        sun_family: libc::AF_UNIX as _,
+        sun_path: [0; SOCKET_PATH_BYTES],
+    };
+    // The last byte stays a NUL.
+    for (to, from) in address.sun_path.iter_mut().take(SOCKET_PATH_BYTES - 1).zip(path) {
+        *to = *from as _;
+    }
+    Some(address)
+}
+
+fn wait_until_closed(socket: c_int) {
+    let deadline = now().tv_sec.wrapping_add(TRACER_TIMEOUT_SECONDS);
+    let mut entry = libc::pollfd {
+        fd: socket,
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: one valid entry.
+    while unsafe { libc::poll(&raw mut entry, 1, 0) } <= 0 && now().tv_sec < deadline {
+        pause();
     }
 }
 
@@ -116,11 +128,12 @@ fn now() -> libc::timespec {
     time
 }
 
-/// A futex wait with an absolute deadline, because that is one in which the tracer can borrow this thread.
+/// Sleeps in a futex wait with an absolute deadline, because the tracer can borrow a thread that waits in this way.
 fn pause() {
-    let (mut deadline, never_woken) = (now(), 0u32);
+    let never_woken = 0u32;
+    let mut deadline = now();
     deadline.tv_nsec = deadline.tv_nsec.wrapping_add(PAUSE_NS);
-    if deadline.tv_nsec >= 1_000_000_000 {
+    if deadline.tv_nsec >= NANOSECONDS_PER_SECOND {
         deadline = libc::timespec {
             tv_sec: deadline.tv_sec.wrapping_add(1),
             tv_nsec: 0,
