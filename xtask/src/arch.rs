@@ -1,11 +1,6 @@
 //! The processor architectures, by each tool's name for them.
 
-use std::path::Path;
-
-use anyhow::Result;
-
-use crate::shell::{Run, command};
-
+/// An architecture that npu-trace runs on.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Arch {
     Aarch64,
@@ -59,19 +54,7 @@ impl Arch {
 
     /// The variable that gives Cargo the linker.
     pub fn linker_variable(self) -> String {
-        format!(
-            "CARGO_TARGET_{}_LINKER",
-            self.triple().replace('-', "_").to_uppercase()
-        )
-    }
-
-    pub fn install_rust_target(self) -> Result<()> {
-        let libraries = command("rustc", "--print target-libdir --target")
-            .arg(self.triple())
-            .read()?;
-        if !Path::new(libraries.trim()).exists() {
-            command("rustup", "target add").arg(self.triple()).run()?;
-        }
-        Ok(())
+        let triple = self.triple().replace('-', "_").to_uppercase();
+        format!("CARGO_TARGET_{triple}_LINKER")
     }
 }

@@ -10,13 +10,29 @@ use anyhow::Result;
 use crate::shell::{Run, cargo, command, heading};
 use crate::{paths, setup};
 
+/// Cargo's options for a build that is optimised, but quick to repeat. Unlike variables, they do not reach the
+/// second Cargo, which builds the agent.
+pub const QUICK_RELEASE: &str =
+    "--release --config profile.release.lto=false --config profile.release.incremental=true";
+/// Cargo's options for the binary that users get, whose link-time optimisation takes minutes after every edit.
+pub const FULL_RELEASE: &str = "--release";
+
 pub fn run() -> Result<()> {
+    product_and_stand_in(QUICK_RELEASE)
+}
+
+/// Leaves the binary at [`paths::tracer`].
+///
+/// Cargo keeps the files of each set of options under names of their own, so one kind of build does not undo the other.
+pub fn product_and_stand_in(cargo_options: &str) -> Result<()> {
     setup::compilers()?;
     if paths::given_tracer().is_none() {
         heading("Building npu-trace");
-        cargo("build --release --locked --package npu-trace --target-dir")
-            .arg(paths::target())
-            .run()?;
+        cargo(&format!(
+            "build {cargo_options} --locked --package npu-trace --target-dir"
+        ))
+        .arg(paths::target())
+        .run()?;
     }
     heading("Building the stand-in for CANN");
     make_stand_in(&paths::stand_in()).run()
@@ -30,7 +46,8 @@ pub fn stand_in_for_torch(python: &Path) -> Result<()> {
         .run()
 }
 
-/// Further arguments choose a variant, as tests/stand-in/README.md describes.
+/// Returns the command that builds the stand-in. Further arguments choose a variant, as
+/// tests/stand-in/README.md describes.
 pub fn make_stand_in(out: &Path) -> Command {
     let jobs = thread::available_parallelism().map_or(1, usize::from);
     let mut make = command(

@@ -15,7 +15,7 @@ const WINDOW: &str = "--start-step 10 --iterations 2";
 pub fn run() -> Result<()> {
     build::run()?;
     heading("Starting a training job on the stand-in, with nothing set");
-    let job = Job::start(&mut Command::new(paths::stand_in().join("bin/trainer")))?;
+    let job = Job::start()?;
     let sudo = if is_root() { "" } else { "sudo " };
     heading(&format!("{sudo}npu-trace attach --pid {} {WINDOW}", job.pid()));
     job.trace(as_root(paths::tracer(), ""), Path::new("target/demo.pftrace"))?;
@@ -24,29 +24,28 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// The stand-in's trainer, which is killed unless it is finished.
-pub struct Job(Child);
+/// The stand-in's trainer, which is killed when this is dropped.
+pub struct Job {
+    trainer: Child,
+}
 
 impl Job {
     /// Returns once the job has made a step.
-    pub fn start(trainer: &mut Command) -> Result<Self> {
-        let mut job = Self(
-            trainer
-                .stdout(Stdio::piped())
-                .spawn()
-                .context("cannot start the trainer")?,
-        );
-        let mut output = BufReader::new(job.0.stdout.take().context("the trainer has no output")?);
-        ensure!(
-            output.read_line(&mut String::new())? > 0,
-            "the trainer ended before its first step"
-        );
+    pub fn start() -> Result<Self> {
+        let trainer = Command::new(paths::stand_in().join("bin/trainer"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start the trainer")?;
+        let mut job = Self { trainer };
+        let mut output = BufReader::new(job.trainer.stdout.take().context("the trainer has no output")?);
+        let first_line_bytes = output.read_line(&mut String::new())?;
+        ensure!(first_line_bytes > 0, "the trainer ended before its first step");
         thread::spawn(move || io::copy(&mut output, &mut io::sink()));
         Ok(job)
     }
 
     pub fn pid(&self) -> u32 {
-        self.0.id()
+        self.trainer.id()
     }
 
     /// `tracer` is a command that runs npu-trace as root.
@@ -58,11 +57,12 @@ impl Job {
             .run()
     }
 
+    /// Asks the trainer to end, and fails unless its own checks held.
     pub fn finish(mut self) -> Result<()> {
         command("sh", "-c")
             .arg(format!("kill -USR1 {}", self.pid()))
             .run()?;
-        let status = self.0.wait()?;
+        let status = self.trainer.wait()?;
         ensure!(status.success(), "the trainer ended with {status}");
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.trainer.kill();
+        let _ = self.trainer.wait();
     }
 }

@@ -14,6 +14,7 @@ use crate::{paths, setup};
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 const TARGET: &str = "bpfel-unknown-none";
 
+/// The options of `cargo xtask ebpf`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Change nothing, and fail if the committed objects are stale
@@ -26,11 +27,8 @@ pub fn run(args: &Args) -> Result<()> {
     for architecture in ARCHITECTURES {
         heading(&format!("Building the BPF programs for {architecture}"));
         cargo_for_bpf("build", architecture).run()?;
-        let mut built = fs::read(
-            target_directory(architecture)
-                .join(TARGET)
-                .join("release/tracer-ebpf"),
-        )?;
+        let output_directory = target_directory(architecture).join(TARGET);
+        let mut built = fs::read(output_directory.join("release/tracer-ebpf"))?;
         blank_checkout_hashes(&mut built);
         let committed = format!("tracer/bpf/{architecture}.o");
         if !fs::read(&committed).is_ok_and(|bytes| bytes == built) {
@@ -58,11 +56,12 @@ fn blank_checkout_hashes(object: &mut [u8]) {
 
 pub fn clippy() -> Result<()> {
     setup::bpf_toolchain()?;
-    ARCHITECTURES.iter().try_for_each(|it| {
-        cargo_for_bpf("clippy", it)
+    for architecture in ARCHITECTURES {
+        cargo_for_bpf("clippy", architecture)
             .args(["--", "--deny", "warnings"])
-            .run()
-    })
+            .run()?;
+    }
+    Ok(())
 }
 
 fn cargo_for_bpf(subcommand: &str, architecture: &str) -> Command {

@@ -6,6 +6,7 @@ mod build;
 mod demo;
 mod dist;
 mod ebpf;
+mod install;
 mod lint;
 mod paths;
 mod screenshot;
@@ -14,7 +15,6 @@ mod shell;
 mod test;
 mod variants;
 mod vm;
-mod wheels;
 
 use anyhow::Result;
 use clap::Parser;
@@ -35,9 +35,9 @@ enum Task {
     Dist(dist::Args),
     /// Build the BPF objects in tracer/bpf/ from tracer-ebpf/
     Ebpf(ebpf::Args),
-    /// Check the format of the Rust and Python sources, and run their linters
+    /// Check the format and the imports of the sources, run the linters, and compile for macOS and Windows
     Lint(lint::Args),
-    /// Draw docs/trace.png anew
+    /// Draw docs/trace.png again
     Screenshot,
     /// Install what the tests need; `test` does so too
     Setup,

@@ -20,6 +20,13 @@ pub fn target() -> PathBuf {
     repository().join("target")
 }
 
+/// Where tracer/build.rs builds the agent and the gate. This is among Cargo's own files, wherever those are.
+pub fn agent_target() -> PathBuf {
+    path_from("CARGO_TARGET_DIR")
+        .unwrap_or_else(target)
+        .join("agent-libraries")
+}
+
 /// A binary that is used as it is, instead of one built from this tree.
 pub fn given_tracer() -> Option<PathBuf> {
     path_from("NPU_TRACE_BIN")
@@ -33,12 +40,12 @@ pub fn stand_in() -> PathBuf {
     path_from("NPU_TRACE_STAND_IN").unwrap_or_else(|| target().join("stand-in"))
 }
 
-/// Holds links, under names without versions, to what is installed in the [`cache`].
+/// The folder with links, under names without versions, to what is installed in the [`cache`].
 pub fn tools() -> PathBuf {
     path_from("NPU_TRACE_TOOLS").unwrap_or_else(|| target().join("tools"))
 }
 
-/// Shared by all clones.
+/// The folder of what has been downloaded, which all clones share.
 pub fn cache() -> PathBuf {
     let in_home = || env::home_dir().unwrap_or_else(target).join(".cache");
     path_from("XDG_CACHE_HOME")

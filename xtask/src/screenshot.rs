@@ -1,7 +1,5 @@
 //! `cargo xtask screenshot`: the README's picture, which is the demo's trace in the real Perfetto UI.
 
-use std::process::Command;
-
 use anyhow::Result;
 
 use crate::demo::Job;
@@ -13,10 +11,8 @@ const PICTURE: &str = "docs/trace.png";
 pub fn run() -> Result<()> {
     setup::browser()?;
     build::run()?;
-    let (job, trace) = (
-        Job::start(&mut Command::new(paths::stand_in().join("bin/trainer")))?,
-        paths::target().join("screenshot.pftrace"),
-    );
+    let job = Job::start()?;
+    let trace = paths::target().join("screenshot.pftrace");
     // The picture should not show this machine's name.
     let mut tracer = as_root("unshare", "--uts sh -c");
     tracer
@@ -30,6 +26,6 @@ pub fn run() -> Result<()> {
         .arg(paths::tools())
         .arg(trace)
         .arg(PICTURE)
-        .read()
-        .map(drop)
+        .read()?;
+    Ok(())
 }

@@ -7,11 +7,17 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::paths;
+
+/// Names the folder in which tracer/build.rs builds the agent and the gate.
+pub const AGENT_TARGET_VARIABLE: &str = "NPU_TRACE_AGENT_TARGET_DIR";
+
+/// Ways to run a command to its end.
 pub trait Run {
     /// Shows the program's output, and fails if the program does.
     fn run(&mut self) -> Result<()>;
 
-    /// Returns its standard output instead.
+    /// Returns the program's standard output, and fails if the program does.
     fn read(&mut self) -> Result<String>;
 }
 
@@ -42,7 +48,7 @@ fn describe(command: &Command) -> String {
     words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
 }
 
-/// `arguments` are split at white space.
+/// Returns a command whose `arguments` are split at white space.
 pub fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     let mut command = Command::new(program);
     command.args(arguments.split_whitespace());
@@ -52,14 +58,13 @@ pub fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
 pub fn cargo(arguments: &str) -> Command {
     let mut cargo = command(env::var_os("CARGO").unwrap_or("cargo".into()), arguments);
     // `cargo run` describes this package in variables. Build scripts that watch them would run again and again.
-    let inherited = env::vars_os().map(|(name, _)| name).filter(|name| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_"]
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix))
-    });
-    for name in inherited {
-        cargo.env_remove(name);
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
     }
+    cargo.env(AGENT_TARGET_VARIABLE, paths::agent_target());
     cargo
 }
 
@@ -67,7 +72,7 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|metadata| metadata.uid() == 0)
 }
 
-/// Goes through sudo unless we are root.
+/// Returns a command that goes through sudo, unless this process is root.
 pub fn as_root(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     if is_root() {
         return command(program, arguments);

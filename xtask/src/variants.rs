@@ -11,7 +11,7 @@ use anyhow::Result;
 use crate::arch::Arch;
 use crate::build::make_stand_in;
 use crate::shell::{Run, heading};
-use crate::{paths, setup};
+use crate::{install, paths};
 
 const GENERATIONS: [&str; 5] = ["A", "B", "C", "D", "E"];
 const GLIBC_VERSIONS: [&str; 2] = ["2.17", "2.28"];
@@ -26,7 +26,8 @@ pub fn build() -> Result<()> {
             .run()?;
     }
     for version in GLIBC_VERSIONS {
-        let (out, sysroot) = (variants.join(format!("glibc-{version}")), sysroot(version)?);
+        let out = variants.join(format!("glibc-{version}"));
+        let sysroot = sysroot(version)?;
         make_stand_in(&out)
             .arg(format!("SYSROOT={}", sysroot.display()))
             .run()?;
@@ -38,8 +39,8 @@ pub fn build() -> Result<()> {
 
 fn sysroot(version: &str) -> Result<PathBuf> {
     let package = format!("sysroot_{}={version}", Arch::HOST.conda());
-    let prefix = setup::cached(&format!("glibc-{version}"), |prefix| {
-        setup::from_conda(&package, prefix)
+    let prefix = install::cached(&format!("glibc-{version}"), |prefix| {
+        install::from_conda(&package, prefix)
     })?;
     Ok(prefix.join(format!("{ARCH}-conda-linux-gnu/sysroot")))
 }

@@ -5,68 +5,69 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Bench;
+use super::context::Bench;
 use super::job::{Job, REAL_SHAPED};
 use super::process::Process;
-use super::report::{MEGABYTES, RATIO, SECONDS, Target};
+use super::results::{MEGABYTES, RATIO, SECONDS, Target};
 use super::tracer::{EVERY_PROBE, Tracer};
+use crate::paths;
+use crate::setup::python;
 use crate::shell::command;
-use crate::{paths, setup};
 
 const OUTPUT: &str = "ASCEND_PROFILER_OUTPUT";
+const FEW_RANKS: usize = 64;
+const MANY_RANKS: usize = 1024;
 
-pub fn beside_the_vendors(bench: &mut Bench) -> Result<()> {
-    let (origin, one) = match env::var_os("NPU_TRACE_REAL_DATA") {
-        Some(real) => (
-            "real",
-            paths::repository()
-                .join(real)
-                .join("alexnet-text-level1/rank0_ascend_pt"),
-        ),
-        None => ("exported", exported_rank(bench)?),
-    };
-    multiply(&one, 64, "few")?;
-    let round = |round| {
-        let ours = Tracer::report("few", bench.cores.all)?.time_and_memory()?.0;
-        let cluster = vendors_time(bench, "cluster", &format!("cluster-{round}"))?;
-        Ok((
-            ours,
-            cluster + vendors_time(bench, "advisor all -l en", &format!("advisor-{round}"))?,
-        ))
-    };
-    let few: Vec<(f64, f64)> = (0..bench.rounds(3)).map(round).collect::<Result<_>>()?;
-    multiply(&one, 1024, "many")?;
-    let round = |_| Tracer::report("many", bench.cores.all)?.time_and_memory();
-    let many: Vec<(f64, f64)> = (0..bench.rounds(3)).map(round).collect::<Result<_>>()?;
+/// The seconds that each tool takes for the same ranks.
+struct Comparison {
+    npu_trace: f64,
+    msprof_analyze: f64,
+}
 
-    let report = &mut bench.report;
-    report.section(&format!("report, on copies of one {origin} text capture"));
-    report.add("64 ranks", few.iter().map(|it| it.0), SECONDS, Target::None);
-    report.add(
+pub fn report_beside_msprof_analyze(bench: &mut Bench) -> Result<()> {
+    let real_data = env::var_os("NPU_TRACE_REAL_DATA");
+    let origin = if real_data.is_some() { "real" } else { "exported" };
+    let one_rank = match real_data {
+        Some(folder) => paths::repository()
+            .join(folder)
+            .join("alexnet-text-level1/rank0_ascend_pt"),
+        None => exported_rank(bench)?,
+    };
+    copy_rank(&one_rank, FEW_RANKS, "few")?;
+    let few = bench.repeat(3, |number| compare_tools(bench, number))?;
+    copy_rank(&one_rank, MANY_RANKS, "many")?;
+    let many = bench.repeat(3, |_| {
+        Tracer::report("many", bench.cores.all)?.finish_with_usage()
+    })?;
+
+    let results = &mut bench.results;
+    results.section(&format!("report, on copies of one {origin} text capture"));
+    let our_times = few.iter().map(|round| round.npu_trace);
+    results.add("64 ranks", our_times, SECONDS, Target::None);
+    let vendor_times = few.iter().map(|round| round.msprof_analyze);
+    results.add(
         "msprof-analyze cluster and advisor",
-        few.iter().map(|it| it.1),
+        vendor_times,
         SECONDS,
         Target::None,
     );
-    report.add(
-        "those / report",
-        few.iter().map(|it| it.1 / it.0),
-        RATIO,
-        Target::AtLeast(20.0),
-    );
-    report.add(
-        "1,024 ranks",
-        many.iter().map(|it| it.0),
-        SECONDS,
-        Target::AtMost(30.0),
-    );
-    report.add(
-        "its peak memory",
-        many.iter().map(|it| it.1),
-        MEGABYTES,
-        Target::AtMost(1000.0),
-    );
+    let ratios = few.iter().map(|round| round.msprof_analyze / round.npu_trace);
+    results.add("those / report", ratios, RATIO, Target::AtLeast(20.0));
+    let times = many.iter().map(|usage| usage.seconds);
+    results.add("1,024 ranks", times, SECONDS, Target::AtMost(30.0));
+    let peaks = many.iter().map(|usage| usage.peak_megabytes);
+    results.add("its peak memory", peaks, MEGABYTES, Target::AtMost(1000.0));
     Ok(())
+}
+
+fn compare_tools(bench: &Bench, round: usize) -> Result<Comparison> {
+    let usage = Tracer::report("few", bench.cores.all)?.finish_with_usage()?;
+    let cluster = time_msprof_analyze(bench, "cluster", &format!("cluster-{round}"))?;
+    let advisor = time_msprof_analyze(bench, "advisor all -l en", &format!("advisor-{round}"))?;
+    Ok(Comparison {
+        npu_trace: usage.seconds,
+        msprof_analyze: cluster + advisor,
+    })
 }
 
 fn exported_rank(bench: &Bench) -> Result<PathBuf> {
@@ -74,15 +75,15 @@ fn exported_rank(bench: &Bench) -> Result<PathBuf> {
     let options = format!("--iterations 1 --level 1 --analyse {EVERY_PROBE}");
     let capture = Tracer::attach(job.pid(), &options, bench.cores.tracer)?.finish()?;
     job.finish()?;
-    Ok(capture
+    let folder = capture
         .summary
         .text("/exports/0")
-        .context("nothing was exported")?
-        .into())
+        .context("nothing was exported")?;
+    Ok(folder.into())
 }
 
 /// The ranks share their files, so both tools read from the page cache.
-fn multiply(one: &Path, ranks: u32, directory: &str) -> Result<()> {
+fn copy_rank(original: &Path, ranks: usize, directory: &str) -> Result<()> {
     let folder = |rank| Path::new(directory).join(format!("node_{rank}_20260101000000000_ascend_pt"));
     for rank in 0..ranks {
         fs::create_dir_all(folder(rank).join(OUTPUT))?;
@@ -90,10 +91,10 @@ fn multiply(one: &Path, ranks: u32, directory: &str) -> Result<()> {
             folder(rank).join(format!("profiler_info_{rank}.json")),
             format!("{{\"rank_id\": {rank}}}"),
         )?;
-        for file in fs::read_dir(one.join(OUTPUT))? {
+        for file in fs::read_dir(original.join(OUTPUT))? {
             let name = Path::new(OUTPUT).join(file?.file_name());
             match rank {
-                0 => fs::write(folder(0).join(&name), fs::read(one.join(&name))?)?,
+                0 => fs::write(folder(0).join(&name), fs::read(original.join(&name))?)?,
                 _ => fs::hard_link(folder(0).join(&name), folder(rank).join(&name))?,
             }
         }
@@ -101,18 +102,18 @@ fn multiply(one: &Path, ranks: u32, directory: &str) -> Result<()> {
     Ok(())
 }
 
-fn vendors_time(bench: &Bench, arguments: &str, output: &str) -> Result<f64> {
+fn time_msprof_analyze(bench: &Bench, arguments: &str, output: &str) -> Result<f64> {
     let mut tool = command(
-        setup::msprof_analyze()?,
+        python::msprof_analyze()?,
         &format!("{arguments} -d few -o {output}"),
     );
     let process = Process::spawn(&mut tool, bench.cores.all)?;
     let time = process.wait_for_success()?.at - process.started;
-    // It exits with 0 when it fails, too.
+    // msprof-analyze exits with 0 when it fails, too.
     let table = Path::new(output).join("cluster_analysis_output/cluster_step_trace_time.csv");
     ensure!(
-        fs::read_to_string(table).is_ok_and(|it| it.lines().count() > 64),
-        process.complaint("wrote no result")
+        fs::read_to_string(table).is_ok_and(|text| text.lines().count() > FEW_RANKS),
+        process.error_message("wrote no result")
     );
     Ok(time.as_secs_f64())
 }

@@ -4,9 +4,11 @@ use std::{io, mem};
 
 use anyhow::{Result, ensure};
 
+/// Some of the processor cores.
 #[derive(Clone, Copy)]
 pub struct CoreSet(libc::cpu_set_t);
 
+/// The cores that this process may use, divided between the tracer and the job.
 pub struct Cores {
     pub all: CoreSet,
     /// One core, on which the benchmark itself runs too.
@@ -18,33 +20,35 @@ pub struct Cores {
 impl Cores {
     pub fn divide() -> Result<Self> {
         let all = CoreSet::allowed()?;
-        let members = all.members();
-        ensure!(members.len() > 1, "the benchmark needs two cores");
+        let numbers = all.numbers();
+        ensure!(numbers.len() > 1, "the benchmark needs two cores");
         let cores = Self {
             all,
-            tracer: CoreSet::of(&members[..1]),
-            job: CoreSet::of(&members[1..]),
+            tracer: CoreSet::of(&numbers[..1]),
+            job: CoreSet::of(&numbers[1..]),
         };
         cores.tracer.confine_this_thread()?;
         Ok(cores)
     }
 
     pub fn count(&self) -> usize {
-        self.all.members().len()
+        self.all.numbers().len()
     }
 }
 
 impl CoreSet {
-    fn of(members: &[usize]) -> Self {
+    fn of(numbers: &[usize]) -> Self {
         // SAFETY: the set is an array of integers, for which zeros are valid. `CPU_SET` checks its index.
         unsafe {
             let mut set = mem::zeroed();
-            members.iter().for_each(|&core| libc::CPU_SET(core, &mut set));
+            for &core in numbers {
+                libc::CPU_SET(core, &mut set);
+            }
             Self(set)
         }
     }
 
-    fn members(&self) -> Vec<usize> {
+    fn numbers(&self) -> Vec<usize> {
         // SAFETY: every index is below the set's size.
         (0..libc::CPU_SETSIZE as usize)
             .filter(|&core| unsafe { libc::CPU_ISSET(core, &self.0) })
@@ -60,7 +64,7 @@ impl CoreSet {
         }
     }
 
-    /// One system call, so it may be used between `fork` and `exec`.
+    /// This makes one system call, so it may be used between `fork` and `exec`.
     pub fn confine_this_thread(&self) -> io::Result<()> {
         // SAFETY: the set is as large as the size given.
         match unsafe { libc::sched_setaffinity(0, size_of_val(&self.0), &self.0) } {

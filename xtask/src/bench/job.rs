@@ -1,5 +1,7 @@
-//! The jobs that are measured. All speak alike: a line for each step, with its time and the CPU time so far;
-//! SIGUSR2 switches the job's baseline on or off; SIGUSR1 ends it.
+//! The jobs that are measured.
+//!
+//! Each prints a line for every step, with the step's time and the CPU time so far. SIGUSR2 switches the job's baseline
+//! on or off, which is the tool that npu-trace is compared with. SIGUSR1 ends the job.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -24,41 +26,43 @@ pub const HOST_BOUND: Workload = Workload {
     options: "--host-bound",
     kernels: 670,
 };
-/// Has the probe hits of any other step, and so little else that they stand out from the noise.
+/// This step has the probe hits of any other step, and so little else that they stand out from the noise.
 pub const NEARLY_EMPTY: Workload = Workload {
     options: "--host-bound",
     kernels: 8,
 };
-/// What a job is given after any change, before it is measured.
+/// The time that a job is given after any change, before it is measured.
 pub const SETTLING_TIME: Duration = Duration::from_millis(150);
 
-/// For the stand-in's native trainer.
+/// The settings of the stand-in's native trainer.
 #[derive(Clone, Copy)]
 pub struct Workload {
     pub options: &'static str,
     pub kernels: u32,
 }
 
+/// A running job.
 pub struct Job {
     pub process: Process,
-    /// Of the processes that make steps.
+    /// The processes that make steps.
     pub pids: Vec<u32>,
 }
 
-/// Means over a stretch of steps, in milliseconds a step.
+/// The mean cost of a step in some period, in milliseconds.
 #[derive(Clone, Copy)]
-pub struct Cost {
+pub struct StepCost {
     pub wall: f64,
     /// The CPU time of the job's own threads.
-    pub threads: f64,
-    /// That, and the CPU time of the threads that the agent and libmspti have added.
-    pub process: f64,
+    pub threads_cpu: f64,
+    /// The CPU time of all threads, including those that the agent and libmspti have added.
+    pub process_cpu: f64,
 }
 
+/// What a job prints about one step.
 struct Step {
     pid: u32,
     /// The CPU times are totals since the start.
-    cost: Cost,
+    cost: StepCost,
 }
 
 /// Where the benchmark's own programs are built.
@@ -71,7 +75,7 @@ impl Job {
         Self::start(&mut workload.command(), 1, cores)
     }
 
-    /// Its baseline is the MSPTI client that throws the records away.
+    /// Starts a trainer whose baseline is an MSPTI client that throws the records away.
     pub fn trainer_with_floor(workload: Workload, cores: CoreSet) -> Result<Self> {
         let mut trainer = workload.command();
         trainer.env("LD_PRELOAD", programs().join("libmspti_floor.so"));
@@ -82,7 +86,7 @@ impl Job {
         Self::start(workload.command().arg(format!("--ranks={ranks}")), ranks, cores)
     }
 
-    /// Its baseline is torch_npu.profiler.
+    /// Starts real torch, whose baseline is torch_npu.profiler.
     pub fn torch(options: &str, processes: usize, cores: CoreSet) -> Result<Self> {
         let tests = paths::repository().join("tests");
         let mut python = command(paths::tools().join("torch/bin/python"), "-B");
@@ -97,7 +101,7 @@ impl Job {
         Self::start(with_cann(&mut python)?, processes, cores)
     }
 
-    /// Its baseline is msprobe's Monitor.
+    /// Starts a transformer, whose baseline is msprobe's Monitor.
     pub fn tensors(options: &str, cores: CoreSet) -> Result<Self> {
         let tests = paths::repository().join("tests");
         let mut python = command(paths::tools().join("msprobe/bin/python"), "-B");
@@ -113,14 +117,14 @@ impl Job {
     /// Returns once each of `processes` has made a step.
     pub fn start(command: &mut Command, processes: usize, cores: CoreSet) -> Result<Self> {
         let process = Process::spawn(command, cores)?;
-        let (mut pids, mut lines_read) = (BTreeSet::new(), 0);
+        let mut pids = BTreeSet::new();
+        let mut lines_read = 0;
         process.wait_until("made a step", || {
             let lines = process.stdout.lines();
-            pids.extend(
-                lines[lines_read..]
-                    .iter()
-                    .filter_map(|(_, line)| Some(Step::parse(line)?.pid)),
-            );
+            let new_steps = lines[lines_read..]
+                .iter()
+                .filter_map(|line| Step::parse(&line.text));
+            pids.extend(new_steps.map(|step| step.pid));
             lines_read = lines.len();
             (pids.len() == processes).then_some(())
         })?;
@@ -134,18 +138,18 @@ impl Job {
         self.pids[0]
     }
 
-    /// Lets the job settle, and then run as it is.
+    /// Lets the job settle, and then run for `time`. Returns that period.
     pub fn observe(&self, time: Duration) -> Range<Instant> {
         let start = Instant::now() + SETTLING_TIME;
         thread::sleep(SETTLING_TIME + time);
         start..start + time
     }
 
-    pub fn measure(&self, time: Duration) -> Result<Cost> {
+    pub fn measure(&self, time: Duration) -> Result<StepCost> {
         self.cost(self.observe(time))
     }
 
-    pub fn measure_baseline(&self, time: Duration) -> Result<Cost> {
+    pub fn measure_baseline(&self, time: Duration) -> Result<StepCost> {
         self.switch_baseline("on")?;
         let cost = self.measure(time);
         self.switch_baseline("off")?;
@@ -154,11 +158,12 @@ impl Job {
 
     /// Returns the time that the switch took, up to the end of the next step.
     pub fn switch_baseline(&self, state: &str) -> Result<Range<Instant>> {
-        let (asked, answer) = (Instant::now(), format!("baseline {state}"));
+        let asked = Instant::now();
+        let answer = format!("baseline {state}");
         self.process.signal(libc::SIGUSR2);
         let find = || self.process.stdout.find(asked, |line| line == answer);
-        let (switched, _) = self.process.wait_until(&format!("said {answer:?}"), find)?;
-        Ok(asked..self.await_step(switched)?)
+        let switched = self.process.wait_until(&format!("said {answer:?}"), find)?;
+        Ok(asked..self.await_step(switched.at)?)
     }
 
     /// Returns a time by which a step has ended after `since`.
@@ -168,51 +173,50 @@ impl Job {
                 .stdout
                 .find(since, |line| Step::parse(line).is_some())
         };
-        self.process
-            .wait_until("made another step", find)
-            .map(|_| Instant::now())
+        self.process.wait_until("made another step", find)?;
+        Ok(Instant::now())
     }
 
-    /// Of the steps that lie wholly in `stretch`.
-    pub fn cost(&self, stretch: Range<Instant>) -> Result<Cost> {
-        let steps = self.steps_ending_in(stretch);
+    /// The mean cost of the steps that lie wholly in `period`.
+    pub fn cost(&self, period: Range<Instant>) -> Result<StepCost> {
+        let steps = self.steps_ending_in(period);
         ensure!(
             steps.len() > 1,
-            self.process.complaint("made no whole step while it was measured")
+            self.process
+                .error_message("made no whole step while it was measured")
         );
-        let (before, last, count) = (
-            steps[0].cost,
-            steps[steps.len() - 1].cost,
-            (steps.len() - 1) as f64,
-        );
-        Ok(Cost {
+        let before = steps[0].cost;
+        let last = steps[steps.len() - 1].cost;
+        let count = (steps.len() - 1) as f64;
+        Ok(StepCost {
             wall: steps[1..].iter().map(|step| step.cost.wall).sum::<f64>() / count,
-            threads: (last.threads - before.threads) / count,
-            process: (last.process - before.process) / count,
+            threads_cpu: (last.threads_cpu - before.threads_cpu) / count,
+            process_cpu: (last.process_cpu - before.process_cpu) / count,
         })
     }
 
-    /// In milliseconds.
-    pub fn step_times(&self, stretch: Range<Instant>) -> Vec<f64> {
-        self.steps_ending_in(stretch)
+    /// The times of the steps that end in `period`, in milliseconds.
+    pub fn step_times(&self, period: Range<Instant>) -> Vec<f64> {
+        self.steps_ending_in(period)
             .iter()
             .map(|step| step.cost.wall)
             .collect()
     }
 
-    fn steps_ending_in(&self, stretch: Range<Instant>) -> Vec<Step> {
+    fn steps_ending_in(&self, period: Range<Instant>) -> Vec<Step> {
         let lines = self.process.stdout.lines();
         let steps = lines
             .iter()
-            .filter(|(at, _)| stretch.contains(at))
-            .filter_map(|(_, line)| Step::parse(line));
+            .filter(|line| period.contains(&line.at))
+            .filter_map(|line| Step::parse(&line.text));
         steps.filter(|step| step.pid == self.pid()).collect()
     }
 
     /// Fails unless the job ends well, which for the trainer means that its own checks held.
     pub fn finish(self) -> Result<()> {
         self.process.signal(libc::SIGUSR1);
-        self.process.wait_for_success().map(drop)
+        self.process.wait_for_success()?;
+        Ok(())
     }
 }
 
@@ -238,10 +242,10 @@ impl Step {
                 .parse::<f64>()
                 .ok()
         };
-        let cost = Cost {
+        let cost = StepCost {
             wall: field("ms")?,
-            threads: field("threads-ms")?,
-            process: field("process-ms")?,
+            threads_cpu: field("threads-ms")?,
+            process_cpu: field("process-ms")?,
         };
         Some(Self {
             pid: field("pid")? as u32,

@@ -5,81 +5,82 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::Bench;
+use super::context::Bench;
 use super::job::{Job, REAL_SHAPED};
-use super::report::{MEGABYTES, RATIO, SECONDS, Target};
-use super::tracer::{EVERY_PROBE, Tracer};
+use super::results::{MEGABYTES, RATIO, SECONDS, Target};
+use super::tracer::{EVERY_PROBE, Tracer, Usage};
 use crate::paths;
 use crate::shell::{Run, command};
 
+/// The example of tracer-analysis that makes many ranks' traces from one.
 pub const GENERATOR: &str = "many_ranks";
 const RANKS: u32 = 1024;
-/// What four times the ranks may cost, over four, and still count as linear.
-const LINEAR: f64 = 1.25;
+/// The time for each rank may grow by this factor, with four times the ranks, and still count as linear.
+const MAX_GROWTH: f64 = 1.25;
 
 pub fn many_ranks(bench: &mut Bench) -> Result<()> {
     let job = Job::trainer(REAL_SHAPED, bench.cores.job)?;
-    let one = Tracer::attach(
-        job.pid(),
-        &format!("--iterations 2 {EVERY_PROBE}"),
-        bench.cores.tracer,
-    )?;
-    one.finish()?;
+    let options = format!("--iterations 2 {EVERY_PROBE}");
+    let tracer = Tracer::attach(job.pid(), &options, bench.cores.tracer)?;
+    tracer.finish()?;
     job.finish()?;
-    let (few, all) = (
-        merge(bench, &one.file, RANKS / 4)?,
-        merge(bench, &one.file, RANKS)?,
-    );
+    let quarter_merges = merge(bench, &tracer.file, RANKS / 4)?;
+    let merges = merge(bench, &tracer.file, RANKS)?;
+    let reports = bench.repeat(3, |_| {
+        Tracer::report("merged.pftrace", bench.cores.all)?.finish_with_usage()
+    })?;
 
-    let read = |_| Tracer::report("merged.pftrace", bench.cores.all)?.time_and_memory();
-    let reports: Vec<_> = (0..bench.rounds(3)).map(read).collect::<Result<_>>()?;
-
-    let report = &mut bench.report;
-    report.section("Merging 1,024 traces of two real-shaped steps, from 128 hosts");
-    report.add("time", all.iter().map(|it| it.0), SECONDS, Target::AtMost(30.0));
-    report.add(
-        "peak memory",
-        all.iter().map(|it| it.1),
-        MEGABYTES,
-        Target::AtMost(1000.0),
-    );
-    let growth = all.iter().zip(&few).map(|(all, few)| all.0 / few.0 / 4.0);
-    report.add(
+    let results = &mut bench.results;
+    results.section("Merging 1,024 traces of two real-shaped steps, from 128 hosts");
+    let seconds = |usage: &Usage| usage.seconds;
+    let peak = |usage: &Usage| usage.peak_megabytes;
+    let time_limit = Target::AtMost(30.0);
+    let memory_limit = Target::AtMost(1000.0);
+    results.add("time", merges.iter().map(seconds), SECONDS, time_limit);
+    results.add("peak memory", merges.iter().map(peak), MEGABYTES, memory_limit);
+    let growth = merges
+        .iter()
+        .zip(&quarter_merges)
+        .map(|(all, quarter)| all.seconds / quarter.seconds / 4.0);
+    results.add(
         "time a rank / the same with 256 ranks",
         growth,
         RATIO,
-        Target::AtMost(LINEAR),
+        Target::AtMost(MAX_GROWTH),
     );
-    report.add(
+    results.add(
         "report on the merged trace",
-        reports.iter().map(|it| it.0),
+        reports.iter().map(seconds),
         SECONDS,
-        Target::AtMost(30.0),
+        time_limit,
     );
-    report.add(
+    results.add(
         "its peak memory",
-        reports.iter().map(|it| it.1),
+        reports.iter().map(peak),
         MEGABYTES,
-        Target::AtMost(1000.0),
+        memory_limit,
     );
     Ok(())
 }
 
-/// The seconds and the megabytes of each round.
-fn merge(bench: &Bench, one: &Path, ranks: u32) -> Result<Vec<(f64, f64)>> {
+/// Merges `ranks` copies of one trace, once in each round.
+fn merge(bench: &Bench, trace: &Path, ranks: u32) -> Result<Vec<Usage>> {
     let directory = format!("ranks-{ranks}");
     fs::create_dir(&directory)?;
     let mut generator = command(paths::target().join("release/examples").join(GENERATOR), "");
-    generator.arg(one).args([&ranks.to_string(), &directory]).run()?;
-    let round = |_| {
+    generator
+        .arg(trace)
+        .args([&ranks.to_string(), &directory])
+        .run()?;
+    bench.repeat(3, |_| {
         let tracer = Tracer::convert(&directory, bench.cores.all)?;
-        let (capture, peak) = tracer.finish_with_peak_memory()?;
-        let matched = capture.summary.number("/collectives/matched")?;
+        let usage = tracer.finish_with_usage()?;
+        let summary = tracer.summary()?;
+        let matched = summary.number("/collectives/matched")?;
         ensure!(
-            matched == capture.summary.number("/ranks/0/collectives")?,
-            "the ranks were not lined up"
+            matched == summary.number("/ranks/0/collectives")?,
+            "the ranks were not aligned"
         );
-        Ok(((capture.exit.at - tracer.process.started).as_secs_f64(), peak))
-    };
-    (0..bench.rounds(3)).map(round).collect()
+        Ok(usage)
+    })
 }

@@ -1,8 +1,10 @@
 //! `cargo xtask bench`: what npu-trace costs, beside the alternatives. docs/performance.md gives the method.
 //!
-//! A missed target is a result, so the status is 0. A row that could not be measured is an error.
+//! A missed target is a result, so the status is 0. A benchmark that could not be measured is an error.
+//! The binary that is measured is the one that users get, with link-time optimisation.
 
-mod answers;
+mod analysis;
+mod context;
 mod cores;
 mod job;
 mod latency;
@@ -11,7 +13,7 @@ mod monitor;
 mod options;
 mod probes;
 mod process;
-mod report;
+mod results;
 mod statistics;
 mod steps;
 mod tensors;
@@ -19,21 +21,24 @@ mod torch;
 mod tracer;
 mod volume;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use self::context::Bench;
 use self::cores::Cores;
-use self::report::Report;
+use self::results::Results;
+use crate::setup::python;
 use crate::shell::{Run, cargo, command, heading, is_root};
-use crate::{build, paths, setup};
+use crate::{build, install, paths, setup};
 
+/// The options of `cargo xtask bench`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Measure only these
-    rows: Vec<Row>,
+    benchmarks: Vec<Benchmark>,
 
     /// One short round of each: shows that the benchmark works, and little else
     #[arg(long)]
@@ -44,8 +49,9 @@ pub struct Args {
     prepared: bool,
 }
 
+/// One benchmark, which prints one or more sections of the results.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Row {
+enum Benchmark {
     /// The job's CPU time while npu-trace waits for the window, and after it has left
     Waiting,
     /// Step time at level 0, on a job with the shape of a real one
@@ -80,32 +86,42 @@ enum Row {
     Tensors,
 }
 
-/// What every row needs.
-struct Bench {
-    cores: Cores,
-    quick: bool,
-    report: Report,
-}
-
-impl Bench {
-    fn rounds(&self, usual: usize) -> usize {
-        if self.quick { 1 } else { usual }
+impl Benchmark {
+    fn name(self) -> String {
+        let value = self.to_possible_value().expect("no benchmark is hidden");
+        value.get_name().to_owned()
     }
 
-    /// For windows that take several seconds.
-    fn window(&self, usual: Duration) -> Duration {
-        if self.quick { usual / 4 } else { usual }
+    fn measure(self, bench: &mut Bench) -> Result<()> {
+        match self {
+            Self::Waiting => steps::waiting(bench),
+            Self::RealShaped => steps::real_shaped(bench),
+            Self::HostBound => steps::host_bound(bench),
+            Self::Torch => torch::level_1(bench),
+            Self::Probe => probes::one_call(bench),
+            Self::Ranks => volume::eight_ranks(bench),
+            Self::Long => volume::long_capture(bench),
+            Self::Size => volume::trace_size(bench),
+            Self::Start => latency::start(bench),
+            Self::Hold => latency::hold(bench),
+            Self::Finish => latency::finish(bench),
+            Self::Merge => merge::many_ranks(bench),
+            Self::Report => analysis::report_beside_msprof_analyze(bench),
+            Self::Monitor => monitor::cost_and_growth(bench),
+            Self::Options => options::each_option(bench),
+            Self::Tensors => tensors::gradients(bench),
+        }
     }
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let rows = if args.rows.is_empty() {
-        Row::value_variants()
+    let benchmarks = if args.benchmarks.is_empty() {
+        Benchmark::value_variants()
     } else {
-        &args.rows
+        &args.benchmarks
     };
     if !args.prepared {
-        prepare(rows)?;
+        prepare(benchmarks)?;
     }
     if !is_root() {
         let mut again = command("sudo", "--preserve-env");
@@ -119,49 +135,54 @@ pub fn run(args: &Args) -> Result<()> {
     let scratch = env::temp_dir().join(format!("npu-trace-bench-{}", std::process::id()));
     fs::create_dir(&scratch)?;
     env::set_current_dir(&scratch)?;
-    let outcome = measure(rows, args.quick);
+    let outcome = measure(benchmarks, args.quick);
     fs::remove_dir_all(scratch)?;
     outcome
 }
 
-fn prepare(rows: &[Row]) -> Result<()> {
-    build::run()?;
-    if rows.contains(&Row::Probe) {
-        setup::programs(&[("bpftrace", "bpftrace")])?;
+fn prepare(benchmarks: &[Benchmark]) -> Result<()> {
+    build::product_and_stand_in(build::FULL_RELEASE)?;
+    if benchmarks.contains(&Benchmark::Probe) {
+        install::programs(&[("bpftrace", "bpftrace")])?;
     }
-    if rows.contains(&Row::Merge) {
-        let example = format!(
-            "build --release --locked --package tracer-analysis --example {}",
-            merge::GENERATOR
-        );
-        cargo(&example).arg("--target-dir").arg(paths::target()).run()?;
+    if benchmarks.contains(&Benchmark::Merge) {
+        // The generator is not measured, so it need not wait for link-time optimisation.
+        cargo(&format!(
+            "build {} --locked --package tracer-analysis",
+            build::QUICK_RELEASE
+        ))
+        .args(["--example", merge::GENERATOR, "--target-dir"])
+        .arg(paths::target())
+        .run()?;
     }
-    if rows.contains(&Row::Report) {
-        setup::msprof_analyze()?;
+    if benchmarks.contains(&Benchmark::Report) {
+        python::msprof_analyze()?;
     }
-    if rows.contains(&Row::Size) {
+    if benchmarks.contains(&Benchmark::Size) {
         setup::browser()?;
     }
-    if rows.contains(&Row::Tensors) {
-        setup::msprobe()?;
+    if benchmarks.contains(&Benchmark::Tensors) {
+        python::msprobe()?;
     }
-    if rows
-        .iter()
-        .any(|row| matches!(row, Row::Torch | Row::Start | Row::Options))
-    {
-        build::stand_in_for_torch(&setup::torch()?)?;
+    if benchmarks.iter().any(|benchmark| {
+        matches!(
+            benchmark,
+            Benchmark::Torch | Benchmark::Start | Benchmark::Options
+        )
+    }) {
+        build::stand_in_for_torch(&python::torch()?)?;
     }
     command("make", "--silent --directory tests/bench")
         .arg(format!("OUT={}", job::programs().display()))
         .run()
 }
 
-fn measure(rows: &[Row], quick: bool) -> Result<()> {
+fn measure(benchmarks: &[Benchmark], quick: bool) -> Result<()> {
     let started = Instant::now();
     let mut bench = Bench {
         cores: Cores::divide()?,
         quick,
-        report: Report::default(),
+        results: Results::default(),
     };
     println!(
         "{} on {}\n",
@@ -169,37 +190,15 @@ fn measure(rows: &[Row], quick: bool) -> Result<()> {
         describe_machine(bench.cores.count())?
     );
     let mut failures = Vec::new();
-    for row in rows {
-        let name = row
-            .to_possible_value()
-            .expect("no row is hidden")
-            .get_name()
-            .to_owned();
+    for benchmark in benchmarks {
+        let name = benchmark.name();
         heading(&format!("Measuring {name}, at {} s", started.elapsed().as_secs()));
-        let measure = match row {
-            Row::Waiting => steps::waiting,
-            Row::RealShaped => steps::real_shaped,
-            Row::HostBound => steps::host_bound,
-            Row::Torch => torch::level_1,
-            Row::Probe => probes::one_call,
-            Row::Ranks => volume::eight_ranks,
-            Row::Long => volume::long_capture,
-            Row::Size => volume::trace_size,
-            Row::Start => latency::start,
-            Row::Finish => latency::finish,
-            Row::Merge => merge::many_ranks,
-            Row::Report => answers::beside_the_vendors,
-            Row::Hold => latency::hold,
-            Row::Monitor => monitor::left_on,
-            Row::Options => options::each,
-            Row::Tensors => tensors::gradients,
-        };
-        if let Err(error) = measure(&mut bench) {
+        if let Err(error) = benchmark.measure(&mut bench) {
             println!("{name}: NOT MEASURED: {error:#}");
             failures.push(name);
         }
     }
-    bench.report.conclude(started.elapsed());
+    bench.results.print_totals(started.elapsed());
     ensure!(failures.is_empty(), "could not measure {}", failures.join(", "));
     Ok(())
 }
@@ -209,10 +208,8 @@ fn describe_machine(cores: usize) -> Result<String> {
     let model = processors
         .lines()
         .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let (kernel, load) = (
-        fs::read_to_string("/proc/sys/kernel/osrelease")?,
-        fs::read_to_string("/proc/loadavg")?,
-    );
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let load = fs::read_to_string("/proc/loadavg")?;
     Ok(format!(
         "{cores} cores of {}, Linux {}, load {}",
         model.map_or(env::consts::ARCH, |(_, name)| name),

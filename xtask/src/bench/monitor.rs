@@ -1,135 +1,154 @@
-//! What `monitor` costs the job and the host, and whether it grows.
+//! What `monitor` costs the job and the host, and whether its memory grows.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::Bench;
-use super::job::{Cost, Job, NEARLY_EMPTY, REAL_SHAPED, Workload};
-use super::report::{FINE_RATIO, MEGABYTES, MICROSECONDS, RATIO, Target, Unit};
+use super::context::Bench;
+use super::job::{Job, NEARLY_EMPTY, REAL_SHAPED, StepCost, Workload};
+use super::results::{FINE_RATIO, MEGABYTES, MICROSECONDS, RATIO, Results, Target, Unit};
 use super::tracer::{EVERY_PROBE, Tracer};
 
 const WITH_KERNELS: &str = "--on-slow-step 10s";
 const STEPS_ALONE: &str = "--mspti-activity-kind none";
-const STRETCH: Duration = Duration::from_millis(1100);
+const PERIOD: Duration = Duration::from_millis(1100);
 const BRIEF_STEPS: Workload = Workload {
     options: "--step-ms 0.4",
     kernels: 8,
 };
 
-pub fn left_on(bench: &mut Bench) -> Result<()> {
-    let (kernels, steps) = (
-        rounds(bench, REAL_SHAPED, WITH_KERNELS)?,
-        rounds(bench, REAL_SHAPED, STEPS_ALONE)?,
-    );
-    let (empty, shares, sizes) = (
-        rounds(bench, NEARLY_EMPTY, STEPS_ALONE)?,
-        core_shares(bench)?,
-        sizes(bench)?,
-    );
+/// The cost of a step without and with the monitor, in one process.
+struct MonitorRound {
+    untraced: StepCost,
+    monitored: StepCost,
+}
 
-    let report = &mut bench.report;
-    report.section("monitor, real-shaped job");
-    let ratio = |(untraced, watched): &(Cost, Cost)| watched.wall / untraced.wall;
-    report.add(
+/// The resident sizes at one moment, in megabytes.
+struct MemorySizes {
+    monitor: f64,
+    job: f64,
+}
+
+/// The resident sizes after a fifth of the long run's steps, and after all of them.
+struct MemoryGrowth {
+    early: MemorySizes,
+    late: MemorySizes,
+}
+
+pub fn cost_and_growth(bench: &mut Bench) -> Result<()> {
+    let with_kernels = measure_rounds(bench, REAL_SHAPED, WITH_KERNELS, PERIOD)?;
+    let steps_alone = measure_rounds(bench, REAL_SHAPED, STEPS_ALONE, PERIOD)?;
+    let nearly_empty = measure_rounds(bench, NEARLY_EMPTY, STEPS_ALONE, PERIOD / 5)?;
+    let core_shares = measure_core_shares(bench)?;
+    let memory = measure_memory(bench)?;
+
+    let results = &mut bench.results;
+    results.section("monitor, real-shaped job");
+    let slowdown = |round: &MonitorRound| round.monitored.wall / round.untraced.wall;
+    results.add(
         "step time / untraced, kernels and recorder",
-        kernels.iter().map(ratio),
+        with_kernels.iter().map(slowdown),
         FINE_RATIO,
         Target::AtMost(1.005),
     );
-    report.add(
+    results.add(
         "step time / untraced, steps alone",
-        steps.iter().map(ratio),
+        steps_alone.iter().map(slowdown),
         FINE_RATIO,
         Target::AtMost(1.001),
     );
-    let added = empty
+    let added = nearly_empty
         .iter()
-        .map(|(untraced, watched)| 1e3 * (watched.process - untraced.process));
-    report.add(
+        .map(|round| 1e3 * (round.monitored.process_cpu - round.untraced.process_cpu));
+    results.add(
         "CPU time that this adds to a nearly empty step",
         added,
         MICROSECONDS,
         Target::None,
     );
-    report.add(
+    results.add(
         "its share of a core, for 8 ranks",
-        shares,
-        Unit("%", 1),
+        core_shares,
+        Unit::new("%", 1),
         Target::AtMost(5.0),
     );
-    for (whose, [early, late]) in ["its", "the job's"].into_iter().zip(sizes) {
-        report.add(
-            &format!("{whose} memory at the end of the long run"),
-            [late],
-            MEGABYTES,
-            Target::None,
-        );
-        report.add(
-            "that / after a fifth of the steps",
-            [late / early],
-            RATIO,
-            Target::AtMost(1.1),
-        );
-    }
+    add_memory(results, "its", memory.early.monitor, memory.late.monitor);
+    add_memory(results, "the job's", memory.early.job, memory.late.job);
     Ok(())
 }
 
-fn watch(bench: &Bench, job: &Job, options: &str) -> Result<Tracer> {
+fn add_memory(results: &mut Results, owner: &str, early: f64, late: f64) {
+    let label = format!("{owner} memory at the end of the long run");
+    results.add(&label, [late], MEGABYTES, Target::None);
+    results.add(
+        "that / after a fifth of the steps",
+        [late / early],
+        RATIO,
+        Target::AtMost(1.1),
+    );
+}
+
+fn start_monitor(bench: &Bench, job: &Job, options: &str) -> Result<Tracer> {
     let arguments = format!("monitor --json --report-interval-s 0.5 {EVERY_PROBE} {options}");
     Tracer::watch(&arguments, &job.pids, r#""event":"interval""#, bench.cores.tracer)
 }
 
-/// The cost of a step without and with the monitor.
-fn rounds(bench: &Bench, workload: Workload, options: &str) -> Result<Vec<(Cost, Cost)>> {
-    let stretch = if workload.kernels == NEARLY_EMPTY.kernels {
-        STRETCH / 5
-    } else {
-        STRETCH
-    };
-    let round = |_| {
+fn measure_rounds(
+    bench: &Bench,
+    workload: Workload,
+    options: &str,
+    period: Duration,
+) -> Result<Vec<MonitorRound>> {
+    bench.repeat(7, |_| {
         let job = Job::trainer(workload, bench.cores.job)?;
-        let untraced = job.measure(stretch)?;
-        let monitor = watch(bench, &job, options)?;
-        let watched = job.measure(stretch)?;
+        let untraced = job.measure(period)?;
+        let monitor = start_monitor(bench, &job, options)?;
+        let monitored = job.measure(period)?;
         monitor.interrupt()?;
-        job.finish().map(|()| (untraced, watched))
-    };
-    (0..bench.rounds(7)).map(round).collect()
+        job.finish()?;
+        Ok(MonitorRound { untraced, monitored })
+    })
 }
 
-fn core_shares(bench: &Bench) -> Result<Vec<f64>> {
+/// Returns the percentage of a core that the monitor uses in each round.
+fn measure_core_shares(bench: &Bench) -> Result<Vec<f64>> {
     let job = Job::ranks(REAL_SHAPED, 8, bench.cores.job)?;
-    let monitor = watch(bench, &job, WITH_KERNELS)?;
-    job.observe(STRETCH);
-    let round = |_| {
-        let (started, before) = (Instant::now(), monitor.process.cpu_time()?);
-        thread::sleep(2 * STRETCH);
-        Ok(100.0 * (monitor.process.cpu_time()? - before).div_duration_f64(started.elapsed()))
-    };
-    let shares = (0..bench.rounds(3)).map(round).collect();
-    monitor.interrupt().and(job.finish()).and(shares)
+    let monitor = start_monitor(bench, &job, WITH_KERNELS)?;
+    job.observe(PERIOD);
+    let shares = bench.repeat(3, |_| {
+        let started = Instant::now();
+        let cpu_time_before = monitor.process.cpu_time()?;
+        thread::sleep(2 * PERIOD);
+        let used = monitor.process.cpu_time()? - cpu_time_before;
+        Ok(100.0 * used.div_duration_f64(started.elapsed()))
+    })?;
+    monitor.interrupt()?;
+    job.finish()?;
+    Ok(shares)
 }
 
-/// The resident size of the monitor and of the job, after a fifth of the steps and after all.
-fn sizes(bench: &Bench) -> Result<[[f64; 2]; 2]> {
+fn measure_memory(bench: &Bench) -> Result<MemoryGrowth> {
     let job = Job::trainer(BRIEF_STEPS, bench.cores.job)?;
-    let monitor = watch(bench, &job, WITH_KERNELS)?;
-    let (first, steps) = (
-        job.process.stdout.lines().len(),
-        if bench.quick { 5_000 } else { 100_000 },
-    );
-    let after = |steps: usize| -> Result<[f64; 2]> {
-        let is_there = || (job.process.stdout.lines().len() >= first + steps).then_some(());
-        job.process.wait_until(&format!("made {steps} steps"), is_there)?;
-        let size = |process: &super::process::Process| process.memory("VmRSS").context("a process has ended");
-        Ok([size(&monitor.process)?, size(&job.process)?])
+    let monitor = start_monitor(bench, &job, WITH_KERNELS)?;
+    let steps_made = || job.process.stdout.lines().len();
+    let first_step = steps_made();
+    let sizes_after = |steps: usize| -> Result<MemorySizes> {
+        let has_made_them = || (steps_made() >= first_step + steps).then_some(());
+        job.process
+            .wait_until(&format!("made {steps} steps"), has_made_them)?;
+        Ok(MemorySizes {
+            monitor: monitor.process.memory("VmRSS").context("the monitor has ended")?,
+            job: job.process.memory("VmRSS").context("the job has ended")?,
+        })
     };
-    let (early, late) = (
-        after(steps / 5)?,
-        after(steps * 3 / 5).and_then(|_| after(steps))?,
-    );
+
+    let steps = if bench.quick { 5_000 } else { 100_000 };
+    let early = sizes_after(steps / 5)?;
+    // One wait for all the remaining steps could time out.
+    sizes_after(steps * 3 / 5)?;
+    let late = sizes_after(steps)?;
     monitor.interrupt()?;
-    job.finish().map(|()| [0, 1].map(|nth| [early[nth], late[nth]]))
+    job.finish()?;
+    Ok(MemoryGrowth { early, late })
 }

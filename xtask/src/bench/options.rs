@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Bench;
-use super::job::{Cost, Job, SETTLING_TIME};
-use super::report::{MILLISECONDS, RATIO, Target};
+use super::context::Bench;
+use super::job::{Job, SETTLING_TIME};
+use super::results::{MILLISECONDS, RATIO, Target};
 use super::tracer::{EVERY_PROBE, Tracer};
 
-const STRETCH: Duration = Duration::from_millis(400);
-/// For the job's Python to compile and run our code.
+const MEASURING_TIME: Duration = Duration::from_millis(400);
+/// The time that the job's Python is given to compile and run our code.
 const BRIDGE_TIME: Duration = Duration::from_millis(400);
 const OPTIONS: [(&str, Target); 8] = [
     ("--with-stack", Target::AtMost(1.01)),
@@ -23,52 +23,50 @@ const OPTIONS: [(&str, Target); 8] = [
     ("--aic-metrics PipeUtilization", Target::None),
 ];
 
-pub fn each(bench: &mut Bench) -> Result<()> {
+/// The step times of two captures, one straight after the other, in milliseconds.
+struct StepTimes {
+    level_0: f64,
+    with_option: f64,
+}
+
+pub fn each_option(bench: &mut Bench) -> Result<()> {
     let job = Job::torch("", 1, bench.cores.job)?;
-    let round = |_| {
-        OPTIONS
-            .iter()
-            .map(|(option, _)| Ok((cost(bench, &job, "")?, cost(bench, &job, option)?)))
-            .collect()
-    };
-    let rounds: Vec<Vec<(Cost, Cost)>> = (0..bench.rounds(5)).map(round).collect::<Result<_>>()?;
+    let rounds = bench.repeat(5, |_| measure_round(bench, &job))?;
     job.finish()?;
 
-    bench
-        .report
-        .section("Step time with an option / at level 0, real torch and torch_npu");
-    bench.report.add(
-        "step time at level 0",
-        rounds.iter().flatten().map(|it| it.0.wall),
-        MILLISECONDS,
-        Target::None,
-    );
-    for (nth, (option, target)) in OPTIONS.into_iter().enumerate() {
-        bench.report.add(
-            option,
-            rounds.iter().map(|it| it[nth].1.wall / it[nth].0.wall),
-            RATIO,
-            target,
-        );
+    let results = &mut bench.results;
+    results.section("Step time with an option / at level 0, real torch and torch_npu");
+    let level_0 = rounds.iter().flatten().map(|times| times.level_0);
+    results.add("step time at level 0", level_0, MILLISECONDS, Target::None);
+    for (index, (option, target)) in OPTIONS.into_iter().enumerate() {
+        let ratios = rounds
+            .iter()
+            .map(|round| round[index].with_option / round[index].level_0);
+        results.add(option, ratios, RATIO, target);
     }
     Ok(())
 }
 
-fn cost(bench: &Bench, job: &Job, option: &str) -> Result<Cost> {
-    let window = STRETCH
-        + SETTLING_TIME
-        + if option.is_empty() {
-            Duration::ZERO
-        } else {
-            BRIDGE_TIME
-        };
-    let tracer = Tracer::record(
-        job.pid(),
-        &format!("{option} {EVERY_PROBE}"),
-        window,
-        bench.cores.tracer,
-    )?;
+/// Returns the times for each of [`OPTIONS`].
+fn measure_round(bench: &Bench, job: &Job) -> Result<Vec<StepTimes>> {
+    let mut round = Vec::new();
+    for (option, _) in OPTIONS {
+        round.push(StepTimes {
+            level_0: step_time(bench, job, "")?,
+            with_option: step_time(bench, job, option)?,
+        });
+    }
+    Ok(round)
+}
+
+fn step_time(bench: &Bench, job: &Job, option: &str) -> Result<f64> {
+    let mut window = MEASURING_TIME + SETTLING_TIME;
+    if !option.is_empty() {
+        window += BRIDGE_TIME;
+    }
+    let options = format!("{option} {EVERY_PROBE}");
+    let tracer = Tracer::record(job.pid(), &options, window, bench.cores.tracer)?;
     tracer.finish()?;
     let end = tracer.steady_part(window)?.end;
-    job.cost(end - STRETCH..end)
+    Ok(job.cost(end - MEASURING_TIME..end)?.wall)
 }

@@ -11,11 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::cores::CoreSet;
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// An error message quotes this many of the process's last lines.
+const QUOTED_LINES: usize = 12;
 
+/// A running program. Dropping this kills it.
 pub struct Process {
-    /// Not reaped before it is dropped, so its pid stays its own.
+    /// The child is not reaped before this is dropped, so its pid stays its own.
     child: Child,
     name: String,
     pub started: Instant,
@@ -24,18 +27,27 @@ pub struct Process {
     exit: Arc<OnceLock<Exit>>,
 }
 
+/// How and when a process ended.
 #[derive(Clone, Copy)]
 pub struct Exit {
     pub at: Instant,
     /// `None` if a signal ended it.
     pub status: Option<i32>,
-    /// With that of the children that it waited for.
+    /// This includes the time of the children that the process waited for.
     pub cpu_time: Duration,
 }
 
+/// One line of a process's output, and the time at which it arrived.
+#[derive(Clone)]
+pub struct Line {
+    pub at: Instant,
+    pub text: String,
+}
+
+/// The standard output or error of a process, which a thread reads as it comes.
 #[derive(Default)]
 pub struct Stream {
-    lines: Mutex<Vec<(Instant, String)>>,
+    lines: Mutex<Vec<Line>>,
     closed: OnceLock<()>,
 }
 
@@ -58,9 +70,14 @@ impl Process {
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
         let stdout = Stream::follow(child.stdout.take().expect("it is piped"));
         let stderr = Stream::follow(child.stderr.take().expect("it is piped"));
-        let (pid, exit) = (child.id(), Arc::new(OnceLock::new()));
+        let pid = child.id();
+        let exit = Arc::new(OnceLock::new());
         let shared = exit.clone();
-        thread::spawn(move || await_exit(pid).map(|exit| shared.set(exit)));
+        thread::spawn(move || {
+            if let Ok(exit) = await_exit(pid) {
+                let _ = shared.set(exit);
+            }
+        });
         Ok(Self {
             child,
             name,
@@ -82,13 +99,13 @@ impl Process {
 
     /// Polls until `find` finds something, and fails if the process has ended without that.
     pub fn wait_until<T>(&self, what: &str, mut find: impl FnMut() -> Option<T>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             let is_over = self.exit.get().is_some() && self.stdout.is_closed() && self.stderr.is_closed();
             match find() {
                 Some(found) => return Ok(found),
                 None if is_over || Instant::now() > deadline => {
-                    bail!(self.complaint(&format!("never {what}")))
+                    bail!(self.error_message(&format!("never {what}")))
                 }
                 None => thread::sleep(POLL_INTERVAL),
             }
@@ -107,7 +124,7 @@ impl Process {
         let exit = self.wait()?;
         ensure!(
             exit.status == Some(0),
-            self.complaint(&format!("ended with status {:?}", exit.status))
+            self.error_message(&format!("ended with status {:?}", exit.status))
         );
         Ok(exit)
     }
@@ -121,26 +138,28 @@ impl Process {
         Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
     }
 
-    /// So far, of all its threads.
+    /// The CPU time that all its threads have used so far.
     pub fn cpu_time(&self) -> Result<Duration> {
-        // SAFETY: zeros are a valid time, and the kernel writes only to that. The id is the process's CPU clock.
-        let (result, time) = unsafe {
-            let mut time: libc::timespec = mem::zeroed();
-            (
-                libc::clock_gettime((!(self.pid() as i32) << 3) | 2, &raw mut time),
-                time,
-            )
+        // This is how the kernel numbers the CPU clock of a process.
+        let clock = (!(self.pid() as i32) << 3) | 2;
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
         };
-        ensure!(result == 0, self.complaint("has ended"));
+        // SAFETY: the kernel writes only to `time`.
+        let result = unsafe { libc::clock_gettime(clock, &raw mut time) };
+        ensure!(result == 0, self.error_message("has ended"));
         Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
-    pub fn complaint(&self, what: &str) -> String {
+    /// Says that the process did `what`, and quotes the end of its standard error.
+    pub fn error_message(&self, what: &str) -> String {
+        let mut message = format!("{} {what}", self.name);
         let lines = self.stderr.lines();
-        let last = lines[lines.len().saturating_sub(12)..]
-            .iter()
-            .map(|(_, line)| format!("\n    {line}"));
-        format!("{} {what}{}", self.name, last.collect::<String>())
+        for line in &lines[lines.len().saturating_sub(QUOTED_LINES)..] {
+            message += &format!("\n    {}", line.text);
+        }
+        message
     }
 }
 
@@ -153,27 +172,31 @@ impl Drop for Process {
 
 /// Leaves the process unreaped. Only the raw system call also gives its usage.
 fn await_exit(pid: u32) -> io::Result<Exit> {
-    // SAFETY: zeros are valid for both structures, and on success the kernel has filled in a child's status.
-    let (code, status, usage) = unsafe {
-        let (mut signal, mut usage): (libc::siginfo_t, libc::rusage) = mem::zeroed();
-        let options = libc::WEXITED | libc::WNOWAIT;
-        if libc::syscall(
+    // SAFETY: zeros are valid for the structure.
+    let mut signal: libc::siginfo_t = unsafe { mem::zeroed() };
+    // SAFETY: as above.
+    let mut usage: libc::rusage = unsafe { mem::zeroed() };
+    let options = libc::WEXITED | libc::WNOWAIT;
+    // SAFETY: the kernel writes only to the two structures.
+    let result = unsafe {
+        libc::syscall(
             libc::SYS_waitid,
             libc::P_PID,
             pid,
             &raw mut signal,
             options,
             &raw mut usage,
-        ) != 0
-        {
-            return Err(io::Error::last_os_error());
-        }
-        (signal.si_code, signal.si_status(), usage)
+        )
     };
+    if result != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: on success the kernel has filled in a child's status.
+    let status = unsafe { signal.si_status() };
     let times = [usage.ru_utime, usage.ru_stime];
     Ok(Exit {
         at: Instant::now(),
-        status: (code == libc::CLD_EXITED).then_some(status),
+        status: (signal.si_code == libc::CLD_EXITED).then_some(status),
         cpu_time: times
             .iter()
             .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
@@ -187,16 +210,16 @@ impl Stream {
         let shared = stream.clone();
         thread::spawn(move || {
             for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
-                let stamped = (Instant::now(), String::from_utf8_lossy(&line).into_owned());
-                shared.lines().push(stamped);
+                let at = Instant::now();
+                let text = String::from_utf8_lossy(&line).into_owned();
+                shared.lines().push(Line { at, text });
             }
             shared.closed.set(())
         });
         stream
     }
 
-    /// Each with the time at which it arrived.
-    pub fn lines(&self) -> MutexGuard<'_, Vec<(Instant, String)>> {
+    pub fn lines(&self) -> MutexGuard<'_, Vec<Line>> {
         self.lines.lock().expect("no holder of the lock panics")
     }
 
@@ -205,12 +228,12 @@ impl Stream {
     }
 
     /// The newest line since `since` that `is_wanted`.
-    pub fn find(&self, since: Instant, is_wanted: impl Fn(&str) -> bool) -> Option<(Instant, String)> {
+    pub fn find(&self, since: Instant, is_wanted: impl Fn(&str) -> bool) -> Option<Line> {
         self.lines()
             .iter()
             .rev()
-            .take_while(|(at, _)| *at >= since)
-            .find(|(_, line)| is_wanted(line))
+            .take_while(|line| line.at >= since)
+            .find(|line| is_wanted(&line.text))
             .cloned()
     }
 }

@@ -1,9 +1,11 @@
-//! Turns one figure from each round into a median and its spread, assuming nothing about their distribution.
+//! Turns one value from each round into a median and its spread, assuming nothing about their distribution.
 
+/// The median of some values, and how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub median: f64,
-    /// These enclose the true median with 95% confidence. With fewer than six rounds they are just the extremes.
+    /// `low` and `high` enclose the true median with 95% confidence.
+    /// With fewer than six rounds they are just the extremes.
     pub low: f64,
     pub high: f64,
     pub rounds: usize,
@@ -11,11 +13,12 @@ pub struct Estimate {
 
 impl Estimate {
     /// # Panics
-    /// If there is no figure.
-    pub fn of(figures: impl IntoIterator<Item = f64>) -> Self {
-        let mut sorted: Vec<f64> = figures.into_iter().collect();
+    /// If there is no value.
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut sorted: Vec<f64> = values.into_iter().collect();
         sorted.sort_by(f64::total_cmp);
-        let (rounds, outside) = (sorted.len(), figures_outside(sorted.len()));
+        let rounds = sorted.len();
+        let outside = values_outside(rounds);
         let median = sorted[(rounds - 1) / 2].midpoint(sorted[rounds / 2]);
         Self {
             median,
@@ -26,8 +29,8 @@ impl Estimate {
     }
 }
 
-/// How many figures may be left out at each end. The number that fall below the median is binomial.
-fn figures_outside(rounds: usize) -> usize {
+/// How many values may be left out at each end. The number that fall below the median is binomial.
+fn values_outside(rounds: usize) -> usize {
     let mut chance = 0.5_f64.powi(rounds as i32);
     let mut tail = chance;
     for outside in 0..rounds / 2 {

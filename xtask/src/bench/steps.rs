@@ -1,97 +1,107 @@
 //! What level 0 adds to a step of the native trainer: while it waits, while it records, and after it has left.
 //!
-//! Two processes differ by more than the targets allow, so each ratio is between stretches of one process.
+//! Two processes differ by more than the targets allow, so each ratio is between periods of one process.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Bench;
+use super::context::Bench;
 use super::cores::CoreSet;
-use super::job::{Cost, HOST_BOUND, Job, NEARLY_EMPTY, REAL_SHAPED, SETTLING_TIME, Workload};
-use super::report::{FINE_RATIO, MICROSECONDS, MILLISECONDS, PER_SECOND, RATIO, Target, Unit};
+use super::job::{HOST_BOUND, Job, NEARLY_EMPTY, REAL_SHAPED, SETTLING_TIME, StepCost, Workload};
+use super::results::{FINE_RATIO, MICROSECONDS, MILLISECONDS, PER_SECOND, RATIO, Results, Target, Unit};
 use super::tracer::{EVERY_PROBE, Tracer};
 
-/// Whole steps of the real-shaped job are cut out of it.
-const LONG_STRETCH: Duration = Duration::from_millis(1100);
-const SHORT_STRETCH: Duration = Duration::from_millis(400);
+const ROUNDS: usize = 9;
+/// This holds several whole steps of the real-shaped job.
+const LONG_PERIOD: Duration = Duration::from_millis(1100);
+const SHORT_PERIOD: Duration = Duration::from_millis(400);
 
-struct Idle {
-    untraced: Cost,
-    waiting: Cost,
-    detached: Cost,
+/// The cost of a step outside the window, in one process.
+struct IdleRound {
+    untraced: StepCost,
+    waiting: StepCost,
+    detached: StepCost,
 }
 
-struct Recording {
-    untraced: Cost,
-    floor: Cost,
-    traced: Cost,
+/// The cost of a step inside the window, in one process.
+struct RecordingRound {
+    untraced: StepCost,
+    /// With an MSPTI client that throws the records away, which is the least that any tracer costs.
+    floor: StepCost,
+    traced: StepCost,
+}
+
+/// The cores on which the job and the tracer run.
+#[derive(Clone, Copy)]
+struct Placement {
+    job: CoreSet,
+    tracer: CoreSet,
+}
+
+impl Placement {
+    fn separate(bench: &Bench) -> Self {
+        Self {
+            job: bench.cores.job,
+            tracer: bench.cores.tracer,
+        }
+    }
+
+    fn shared(bench: &Bench) -> Self {
+        Self {
+            job: bench.cores.all,
+            tracer: bench.cores.all,
+        }
+    }
 }
 
 pub fn waiting(bench: &mut Bench) -> Result<()> {
-    let rounds = |workload, stretch| -> Result<Vec<Idle>> {
-        (0..bench.rounds(9))
-            .map(|_| idle_round(bench, workload, stretch))
-            .collect()
-    };
-    let (real, empty) = (
-        rounds(REAL_SHAPED, LONG_STRETCH)?,
-        rounds(NEARLY_EMPTY, SHORT_STRETCH / 2)?,
-    );
-    let report = &mut bench.report;
-    report.section("The job's CPU time a step, outside the window");
-    report.add(
-        "untraced, real-shaped job",
-        real.iter().map(|it| it.untraced.process),
-        MILLISECONDS,
-        Target::None,
-    );
-    let mut add = |state: &str, cost: fn(&Idle) -> Cost| {
-        let ratios = real.iter().map(|it| cost(it).process / it.untraced.process);
-        report.add(
-            &format!("{state} / untraced"),
-            ratios,
-            FINE_RATIO,
-            Target::AtMost(1.001),
-        );
+    let real = bench.repeat(ROUNDS, |_| idle_round(bench, REAL_SHAPED, LONG_PERIOD))?;
+    let empty = bench.repeat(ROUNDS, |_| idle_round(bench, NEARLY_EMPTY, SHORT_PERIOD / 2))?;
+
+    let results = &mut bench.results;
+    results.section("The job's CPU time a step, outside the window");
+    let untraced = real.iter().map(|round| round.untraced.process_cpu);
+    results.add("untraced, real-shaped job", untraced, MILLISECONDS, Target::None);
+
+    let mut add_state = |state: &str, cost: fn(&IdleRound) -> StepCost| {
+        let label = format!("{state} / untraced");
+        let ratios = real
+            .iter()
+            .map(|round| cost(round).process_cpu / round.untraced.process_cpu);
+        results.add(&label, ratios, FINE_RATIO, Target::AtMost(1.001));
+
+        let label = format!("{state} - untraced, on a nearly empty step");
         let added = empty
             .iter()
-            .map(|it| 1e3 * (cost(it).process - it.untraced.process));
-        report.add(
-            &format!("{state} - untraced, on a nearly empty step"),
-            added,
-            MICROSECONDS,
-            Target::None,
-        );
+            .map(|round| 1e3 * (cost(round).process_cpu - round.untraced.process_cpu));
+        results.add(&label, added, MICROSECONDS, Target::None);
     };
-    add("waiting", |it| it.waiting);
-    add("detached", |it| it.detached);
+    add_state("waiting", |round| round.waiting);
+    add_state("detached", |round| round.detached);
     Ok(())
 }
 
 /// Only a fresh process is untraced, as the agent and libmspti stay loaded.
-fn idle_round(bench: &Bench, workload: Workload, stretch: Duration) -> Result<Idle> {
+fn idle_round(bench: &Bench, workload: Workload, period: Duration) -> Result<IdleRound> {
     let job = Job::trainer(workload, bench.cores.job)?;
-    let untraced = job.measure(stretch)?;
+    let untraced = job.measure(period)?;
 
-    let tracer = Tracer::attach(
-        job.pid(),
-        &format!("--start-step 1000000 {EVERY_PROBE}"),
-        bench.cores.tracer,
-    )?;
+    let options = format!("--start-step 1000000 {EVERY_PROBE}");
+    let tracer = Tracer::attach(job.pid(), &options, bench.cores.tracer)?;
     tracer.logged("borrowed")?;
-    let waiting = job.measure(stretch)?;
+    let waiting = job.measure(period)?;
     ensure!(
         tracer.process.exit().is_none(),
-        tracer.process.complaint("did not wait")
+        tracer.process.error_message("did not wait")
     );
     tracer.process.signal(libc::SIGINT);
     tracer.process.wait()?;
 
     Tracer::record(job.pid(), EVERY_PROBE, SETTLING_TIME, bench.cores.tracer)?.finish()?;
-    let detached = job.measure(stretch)?;
+    let detached = job.measure(period)?;
     job.finish()?;
-    Ok(Idle {
+    Ok(IdleRound {
         untraced,
         waiting,
         detached,
@@ -99,114 +109,99 @@ fn idle_round(bench: &Bench, workload: Workload, stretch: Duration) -> Result<Id
 }
 
 pub fn real_shaped(bench: &mut Bench) -> Result<()> {
-    let rounds = recording_rounds(
-        bench,
-        REAL_SHAPED,
-        LONG_STRETCH,
-        9,
-        (bench.cores.job, bench.cores.tracer),
-    )?;
-    bench.report.section("Level 0, real-shaped job");
-    compare(bench, &rounds, REAL_SHAPED, Target::None, (FINE_RATIO, 1.005));
+    let rounds = recording_rounds(bench, REAL_SHAPED, LONG_PERIOD, Placement::separate(bench))?;
+    let results = &mut bench.results;
+    results.section("Level 0, real-shaped job");
+    add_launch_rate(results, &rounds, REAL_SHAPED, Target::None);
+    add_ratios(results, &rounds, FINE_RATIO, Target::AtMost(1.005));
     Ok(())
 }
 
 pub fn host_bound(bench: &mut Bench) -> Result<()> {
     let placements = [
-        (
-            "the tracer on a core of its own",
-            (bench.cores.job, bench.cores.tracer),
-        ),
-        (
-            "job and tracer sharing all cores",
-            (bench.cores.all, bench.cores.all),
-        ),
+        ("the tracer on a core of its own", Placement::separate(bench)),
+        ("job and tracer sharing all cores", Placement::shared(bench)),
     ];
-    for (placement, cores) in placements {
-        let rounds = recording_rounds(bench, HOST_BOUND, SHORT_STRETCH, 9, cores)?;
-        bench
-            .report
-            .section(&format!("Level 0, host-bound job, {placement}"));
-        compare(
-            bench,
-            &rounds,
-            HOST_BOUND,
-            Target::AtLeast(50_000.0),
-            (RATIO, 1.03),
-        );
+    for (description, placement) in placements {
+        let rounds = recording_rounds(bench, HOST_BOUND, SHORT_PERIOD, placement)?;
+        let results = &mut bench.results;
+        results.section(&format!("Level 0, host-bound job, {description}"));
+        add_launch_rate(results, &rounds, HOST_BOUND, Target::AtLeast(50_000.0));
+        add_ratios(results, &rounds, RATIO, Target::AtMost(1.03));
     }
     Ok(())
 }
 
-/// The floor and npu-trace take turns at going first.
 fn recording_rounds(
     bench: &Bench,
     workload: Workload,
-    stretch: Duration,
-    rounds: usize,
-    (job_cores, tracer_cores): (CoreSet, CoreSet),
-) -> Result<Vec<Recording>> {
-    let round = |number: usize| {
-        let job = Job::trainer_with_floor(workload, job_cores)?;
-        let untraced = job.measure(stretch)?;
+    period: Duration,
+    placement: Placement,
+) -> Result<Vec<RecordingRound>> {
+    bench.repeat(ROUNDS, |number| {
+        let job = Job::trainer_with_floor(workload, placement.job)?;
+        let untraced = job.measure(period)?;
         // Calibration lasts until a step has ended.
-        let window = stretch + SETTLING_TIME + Duration::from_secs_f64(untraced.wall / 1e3);
-        let trace = || {
-            let tracer = Tracer::record(job.pid(), EVERY_PROBE, window, tracer_cores)?;
+        let window = period + SETTLING_TIME + Duration::from_secs_f64(untraced.wall / 1e3);
+        let measure_traced = || {
+            let tracer = Tracer::record(job.pid(), EVERY_PROBE, window, placement.tracer)?;
             tracer.finish()?;
             job.cost(tracer.steady_part(window)?)
         };
-        let traced_first = number.is_multiple_of(2).then(trace).transpose()?;
-        let floor = job.measure_baseline(stretch)?;
-        let traced = traced_first.map_or_else(trace, Ok)?;
+        // The floor and npu-trace take turns at going first.
+        let floor;
+        let traced;
+        if number.is_multiple_of(2) {
+            traced = measure_traced()?;
+            floor = job.measure_baseline(period)?;
+        } else {
+            floor = job.measure_baseline(period)?;
+            traced = measure_traced()?;
+        }
         job.finish()?;
-        Ok(Recording {
+        Ok(RecordingRound {
             untraced,
             floor,
             traced,
         })
-    };
-    (0..bench.rounds(rounds)).map(round).collect()
+    })
 }
 
-fn compare(
-    bench: &mut Bench,
-    rounds: &[Recording],
-    workload: Workload,
-    rate: Target,
-    (unit, limit): (Unit, f64),
-) {
-    let report = &mut bench.report;
+fn add_launch_rate(results: &mut Results, rounds: &[RecordingRound], workload: Workload, target: Target) {
     let rates = rounds
         .iter()
-        .map(|it| 1e3 * f64::from(workload.kernels) / it.untraced.wall);
-    report.add("kernels launched, untraced", rates, PER_SECOND, rate);
-    let mut ratio = |what, figure: fn(&Recording) -> f64, target| {
-        report.add(what, rounds.iter().map(figure), unit, target);
+        .map(|round| 1e3 * f64::from(workload.kernels) / round.untraced.wall);
+    results.add("kernels launched, untraced", rates, PER_SECOND, target);
+}
+
+/// `target` is for the step time over the floor's.
+fn add_ratios(results: &mut Results, rounds: &[RecordingRound], unit: Unit, target: Target) {
+    let mut add = |label, ratio: fn(&RecordingRound) -> f64, target| {
+        results.add(label, rounds.iter().map(ratio), unit, target);
     };
-    ratio(
+    add(
         "step time / floor",
-        |it| it.traced.wall / it.floor.wall,
-        Target::AtMost(limit),
+        |round| round.traced.wall / round.floor.wall,
+        target,
     );
-    ratio(
+    add(
         "step time / untraced",
-        |it| it.traced.wall / it.untraced.wall,
+        |round| round.traced.wall / round.untraced.wall,
         Target::None,
     );
-    ratio(
+    add(
         "the floor's step time / untraced",
-        |it| it.floor.wall / it.untraced.wall,
+        |round| round.floor.wall / round.untraced.wall,
         Target::None,
     );
-    ratio(
+    add(
         "CPU time of the job's threads / floor",
-        |it| it.traced.threads / it.floor.threads,
+        |round| round.traced.threads_cpu / round.floor.threads_cpu,
         Target::None,
     );
-    ratio(
+    add(
         "the same with MSPTI's and the agent's / floor",
-        |it| it.traced.process / it.floor.process,
+        |round| round.traced.process_cpu / round.floor.process_cpu,
         Target::None,
     );
 }

@@ -5,26 +5,28 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Bench;
-use super::job::{Cost, Job, SETTLING_TIME};
-use super::report::{MILLISECONDS, RATIO, Target};
+use super::context::Bench;
+use super::job::{Job, SETTLING_TIME, StepCost};
+use super::results::{MILLISECONDS, RATIO, Target};
 use super::statistics::Estimate;
 use super::tracer::{EVERY_PROBE, Tracer};
 
-const STRETCH: Duration = Duration::from_millis(600);
+const PERIOD: Duration = Duration::from_millis(600);
 /// A step that is later than this counts as a pause. It is the limit for holding a thread.
-const LONGEST_DELAY_MS: f64 = 2.0;
+const MAX_DELAY_MS: f64 = 2.0;
 
-struct Round {
-    untraced: Cost,
+/// The measurements of one round: with no tool, and with each.
+struct TorchRound {
+    untraced: StepCost,
     /// The delay that the machine causes by itself.
     noise: f64,
-    profiler: Session,
-    tracer: Session,
+    profiler: ToolCost,
+    tracer: ToolCost,
 }
 
-struct Session {
-    cost: Cost,
+/// What one tool costs from its start to its end.
+struct ToolCost {
+    cost: StepCost,
     /// By how much the longest step exceeded a usual recorded one, in milliseconds.
     delay_at_start: f64,
     delay_at_end: f64,
@@ -32,89 +34,77 @@ struct Session {
 
 pub fn level_1(bench: &mut Bench) -> Result<()> {
     let job = Job::torch("", 1, bench.cores.job)?;
-    let round = |number: usize| {
-        let stretch = job.observe(STRETCH);
-        let (untraced, noise) = (job.cost(stretch.clone())?, delay(&job, &stretch, stretch.clone()));
-        let traced_first = number.is_multiple_of(2).then(|| trace(bench, &job)).transpose()?;
-        let profiler = profile(&job)?;
-        let tracer = traced_first.map_or_else(|| trace(bench, &job), Ok)?;
-        Ok(Round {
-            untraced,
-            noise,
-            profiler,
-            tracer,
-        })
-    };
-    let rounds: Vec<Round> = (0..bench.rounds(11)).map(round).collect::<Result<_>>()?;
+    let rounds = bench.repeat(11, |number| measure_round(bench, &job, number))?;
     job.finish()?;
 
-    bench.report.section("Level 1, real torch and torch_npu");
-    let mut add = |what, figure: fn(&Round) -> f64, unit, target| {
-        bench.report.add(what, rounds.iter().map(figure), unit, target);
+    bench.results.section("Level 1, real torch and torch_npu");
+    let mut add = |label, metric: fn(&TorchRound) -> f64, unit, target| {
+        bench.results.add(label, rounds.iter().map(metric), unit, target);
     };
-    let (less, no_pause) = (Target::AtMost(1.0), Target::AtMost(LONGEST_DELAY_MS));
+    let less = Target::AtMost(1.0);
+    let no_pause = Target::AtMost(MAX_DELAY_MS);
     add(
         "step time, untraced",
-        |it| it.untraced.wall,
+        |round| round.untraced.wall,
         MILLISECONDS,
         Target::None,
     );
     add(
         "step time / untraced",
-        |it| it.tracer.cost.wall / it.untraced.wall,
+        |round| round.tracer.cost.wall / round.untraced.wall,
         RATIO,
         Target::None,
     );
     add(
         "the profiler's / untraced",
-        |it| it.profiler.cost.wall / it.untraced.wall,
+        |round| round.profiler.cost.wall / round.untraced.wall,
         RATIO,
         Target::None,
     );
     add(
         "step time / the profiler's",
-        |it| it.tracer.cost.wall / it.profiler.cost.wall,
+        |round| round.tracer.cost.wall / round.profiler.cost.wall,
         RATIO,
         less,
     );
     add(
         "CPU time of the job's threads / the profiler's",
-        |it| it.tracer.cost.threads / it.profiler.cost.threads,
+        |round| round.tracer.cost.threads_cpu / round.profiler.cost.threads_cpu,
         RATIO,
         less,
     );
     add(
         "longest delay of a step, untraced",
-        |it| it.noise,
+        |round| round.noise,
         MILLISECONDS,
         Target::None,
     );
     add(
         "longest delay at the start",
-        |it| it.tracer.delay_at_start,
+        |round| round.tracer.delay_at_start,
         MILLISECONDS,
         no_pause,
     );
     add(
         "longest delay at the end",
-        |it| it.tracer.delay_at_end,
+        |round| round.tracer.delay_at_end,
         MILLISECONDS,
         no_pause,
     );
     add(
         "the profiler's at the start",
-        |it| it.profiler.delay_at_start,
+        |round| round.profiler.delay_at_start,
         MILLISECONDS,
         Target::None,
     );
     add(
         "the profiler's at the end",
-        |it| it.profiler.delay_at_end,
+        |round| round.profiler.delay_at_end,
         MILLISECONDS,
         Target::None,
     );
     let first = [rounds[0].tracer.delay_at_start];
-    bench.report.add(
+    bench.results.add(
         "longest delay while the agent is first loaded",
         first,
         MILLISECONDS,
@@ -123,12 +113,35 @@ pub fn level_1(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn trace(bench: &Bench, job: &Job) -> Result<Session> {
-    let (options, window) = (format!("--level 1 {EVERY_PROBE}"), STRETCH + SETTLING_TIME);
+fn measure_round(bench: &Bench, job: &Job, number: usize) -> Result<TorchRound> {
+    let period = job.observe(PERIOD);
+    let untraced = job.cost(period.clone())?;
+    let noise = delay(job, &period, period.clone());
+    // The two tools take turns at going first.
+    let profiler;
+    let tracer;
+    if number.is_multiple_of(2) {
+        tracer = trace(bench, job)?;
+        profiler = profile(job)?;
+    } else {
+        profiler = profile(job)?;
+        tracer = trace(bench, job)?;
+    }
+    Ok(TorchRound {
+        untraced,
+        noise,
+        profiler,
+        tracer,
+    })
+}
+
+fn trace(bench: &Bench, job: &Job) -> Result<ToolCost> {
+    let options = format!("--level 1 {EVERY_PROBE}");
+    let window = PERIOD + SETTLING_TIME;
     let tracer = Tracer::record(job.pid(), &options, window, bench.cores.tracer)?;
     let gone = job.await_step(tracer.finish()?.exit.at)?;
     let steady = tracer.steady_part(window)?;
-    session(
+    tool_cost(
         job,
         tracer.process.started..steady.start,
         steady.clone(),
@@ -136,23 +149,28 @@ fn trace(bench: &Bench, job: &Job) -> Result<Session> {
     )
 }
 
-fn profile(job: &Job) -> Result<Session> {
+fn profile(job: &Job) -> Result<ToolCost> {
     let start = job.switch_baseline("on")?;
-    let steady = job.observe(STRETCH);
-    session(job, start, steady, job.switch_baseline("off")?)
+    let steady = job.observe(PERIOD);
+    tool_cost(job, start, steady, job.switch_baseline("off")?)
 }
 
-fn session(job: &Job, start: Range<Instant>, steady: Range<Instant>, end: Range<Instant>) -> Result<Session> {
+fn tool_cost(
+    job: &Job,
+    start: Range<Instant>,
+    steady: Range<Instant>,
+    end: Range<Instant>,
+) -> Result<ToolCost> {
     let cost = job.cost(steady.clone())?;
-    Ok(Session {
+    Ok(ToolCost {
         cost,
         delay_at_start: delay(job, &steady, start),
         delay_at_end: delay(job, &steady, end),
     })
 }
 
-/// By how much the longest step of `stretch` exceeds the median one of `usual`, which must have steps.
-fn delay(job: &Job, usual: &Range<Instant>, stretch: Range<Instant>) -> f64 {
-    let longest = job.step_times(stretch).into_iter().fold(f64::NAN, f64::max);
+/// By how much the longest step of `period` exceeds the median one of `usual`, which must have steps.
+fn delay(job: &Job, usual: &Range<Instant>, period: Range<Instant>) -> f64 {
+    let longest = job.step_times(period).into_iter().fold(f64::NAN, f64::max);
     longest - Estimate::of(job.step_times(usual.clone())).median
 }

@@ -11,13 +11,14 @@ use serde_json::Value;
 
 use super::cores::CoreSet;
 use super::job::SETTLING_TIME;
-use super::process::{Exit, Process, Stream};
+use super::process::{Exit, Line, Process, Stream};
 use crate::paths;
 use crate::shell::command;
 
-/// Without it a dense job would lose probes, and look cheap.
+/// Without this option a dense job would lose probes, and look cheap.
 pub const EVERY_PROBE: &str = "--overhead-budget 100%";
 
+/// A running command of npu-trace.
 pub struct Tracer {
     pub process: Process,
     pub file: PathBuf,
@@ -30,7 +31,20 @@ pub struct Capture {
 }
 
 /// What `--json` printed.
-pub struct Summary(Value);
+pub struct Summary {
+    json: Value,
+}
+
+/// What one run of npu-trace took.
+pub struct Usage {
+    pub seconds: f64,
+    pub peak_megabytes: f64,
+}
+
+fn pid_list(pids: &[u32]) -> String {
+    let pids: Vec<String> = pids.iter().map(u32::to_string).collect();
+    pids.join(",")
+}
 
 impl Tracer {
     pub fn attach(pid: u32, options: &str, cores: CoreSet) -> Result<Self> {
@@ -43,14 +57,12 @@ impl Tracer {
         cores: CoreSet,
         adjust: impl Fn(&mut Command),
     ) -> Result<Self> {
-        let (file, pid) = (
-            PathBuf::from(format!("{}.pftrace", pids[0])),
-            pids.iter().map(u32::to_string).collect::<Vec<_>>().join(","),
-        );
+        let file = PathBuf::from(format!("{}.pftrace", pids[0]));
+        let pids = pid_list(pids);
         let _ = fs::remove_file(&file);
         let mut tracer = command(
             paths::tracer(),
-            &format!("attach --verbose --json --pid {pid} {options}"),
+            &format!("attach --verbose --json --pid {pids} {options}"),
         );
         adjust(tracer.arg("--output").arg(&file));
         Ok(Self {
@@ -78,15 +90,15 @@ impl Tracer {
         })
     }
 
-    /// `monitor` or `tensors`, on a job. Returns once it has printed `sign`.
-    pub fn watch(arguments: &str, pids: &[u32], sign: &str, cores: CoreSet) -> Result<Self> {
-        let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    /// Starts `monitor` or `tensors` on a job. Returns once it has printed `ready_text`.
+    pub fn watch(arguments: &str, pids: &[u32], ready_text: &str, cores: CoreSet) -> Result<Self> {
+        let pids = pid_list(pids);
         let process = Process::spawn(
             &mut command(paths::tracer(), &format!("{arguments} --pid {pids}")),
             cores,
         )?;
-        let find = |stream: &Stream| stream.find(process.started, |line| line.contains(sign));
-        process.wait_until(&format!("said {sign:?}"), || {
+        let find = |stream: &Stream| stream.find(process.started, |line| line.contains(ready_text));
+        process.wait_until(&format!("said {ready_text:?}"), || {
             find(&process.stdout).or_else(|| find(&process.stderr))
         })?;
         Ok(Self {
@@ -99,10 +111,11 @@ impl Tracer {
     pub fn interrupt(&self) -> Result<()> {
         ensure!(
             self.process.exit().is_none(),
-            self.process.complaint("ended early")
+            self.process.error_message("ended early")
         );
         self.process.signal(libc::SIGINT);
-        self.process.wait().map(drop)
+        self.process.wait()?;
+        Ok(())
     }
 
     pub fn record(pid: u32, options: &str, time: Duration, cores: CoreSet) -> Result<Self> {
@@ -113,33 +126,29 @@ impl Tracer {
         )
     }
 
-    /// Waits for a line of the log that starts with `message`, and returns its time and the rest of it.
-    pub fn logged(&self, message: &str) -> Result<(Instant, String)> {
+    /// Waits for a line of the log that starts with `message`, and returns it.
+    pub fn logged(&self, message: &str) -> Result<Line> {
         let marker = format!("] {message}");
         let find = || {
             self.process
                 .stderr
                 .find(self.process.started, |line| line.contains(&marker))
         };
-        let (at, line) = self.process.wait_until(&format!("logged {message:?}"), find)?;
-        Ok((at, line.split_once(&marker).map_or("", |(_, rest)| rest).into()))
+        self.process.wait_until(&format!("logged {message:?}"), find)
     }
 
     pub fn time_of(&self, message: &str) -> Result<Instant> {
-        Ok(self.logged(message)?.0)
+        Ok(self.logged(message)?.at)
     }
 
-    /// When the last rank logged it, once the tracer has finished.
+    /// The time at which the last rank logged `message`. Call this once the tracer has finished.
     pub fn last_time_of(&self, message: &str) -> Result<Instant> {
         let marker = format!("] {message}");
-        let last = self
-            .process
-            .stderr
-            .lines()
-            .iter()
-            .rfind(|(_, line)| line.contains(&marker))
-            .map(|(at, _)| *at);
-        last.with_context(|| format!("the tracer never logged {message:?}"))
+        let lines = self.process.stderr.lines();
+        let last = lines.iter().rfind(|line| line.text.contains(&marker));
+        Ok(last
+            .with_context(|| format!("the tracer never logged {message:?}"))?
+            .at)
     }
 
     /// The part of a finished window of `time` in which the probes did not change.
@@ -149,31 +158,33 @@ impl Tracer {
             .process
             .stderr
             .find(armed, |line| line.ends_with("] calibrated"));
-        Ok(calibrated.map_or(armed, |(at, _)| at) + SETTLING_TIME..armed + time)
+        let last_change = calibrated.map_or(armed, |line| line.at);
+        Ok(last_change + SETTLING_TIME..armed + time)
     }
 
-    /// Fails if events are missing: dropping data is no way to be fast.
+    /// Fails if events are missing: a capture that drops data would look faster than it is.
     pub fn finish(&self) -> Result<Capture> {
-        let (exit, summary) = (self.process.wait()?, self.summary()?);
+        let exit = self.process.wait()?;
+        let summary = self.summary()?;
         if !summary.lacks_only_labels() {
             self.process.wait_for_success()?;
         }
         Ok(Capture { exit, summary })
     }
 
-    /// Also returns the peak resident size. The figure that comes with a process's exit would include its parent's.
-    pub fn finish_with_peak_memory(&self) -> Result<(Capture, f64)> {
-        let peak = self.peak_memory()?;
-        Ok((self.finish()?, peak))
+    /// Like [`Self::finish`], but returns the time and the memory that the tracer took.
+    pub fn finish_with_usage(&self) -> Result<Usage> {
+        let peak_megabytes = self.peak_memory()?;
+        let time = self.finish()?.exit.at - self.process.started;
+        Ok(Usage {
+            seconds: time.as_secs_f64(),
+            peak_megabytes,
+        })
     }
 
-    /// In seconds and megabytes.
-    pub fn time_and_memory(&self) -> Result<(f64, f64)> {
-        let (capture, peak) = self.finish_with_peak_memory()?;
-        Ok(((capture.exit.at - self.process.started).as_secs_f64(), peak))
-    }
-
-    /// Waits for it to end.
+    /// Waits for the tracer to end, and returns its peak resident size in megabytes.
+    ///
+    /// The size is polled, because the one that comes with a process's exit would include its parent's.
     pub fn peak_memory(&self) -> Result<f64> {
         let mut peak = None;
         self.process.wait_until("ended", || {
@@ -187,32 +198,32 @@ impl Tracer {
         let stdout = &self.process.stdout;
         self.process
             .wait_until("closed its output", || stdout.is_closed().then_some(()))?;
-        let text: String = stdout.lines().iter().map(|(_, line)| line.as_str()).collect();
+        let text: String = stdout.lines().iter().map(|line| line.text.as_str()).collect();
         serde_json::from_str(&text)
-            .map(Summary)
-            .with_context(|| self.process.complaint("printed no summary"))
+            .map(|json| Summary { json })
+            .with_context(|| self.process.error_message("printed no summary"))
     }
 }
 
 impl Summary {
     pub fn number(&self, pointer: &str) -> Result<f64> {
-        self.0
+        self.json
             .pointer(pointer)
             .and_then(Value::as_f64)
             .with_context(|| format!("the summary lacks {pointer}"))
     }
 
     pub fn text(&self, pointer: &str) -> Option<&str> {
-        self.0.pointer(pointer)?.as_str()
+        self.json.pointer(pointer)?.as_str()
     }
 
     pub fn events(&self) -> Result<f64> {
         self.number("/overhead/events")
     }
 
-    /// With those that stand for the steps.
+    /// The number of the first rank's slices, including those of the steps themselves.
     pub fn slices(&self) -> Result<f64> {
-        let steps = self.0["ranks"][0]["steps"]
+        let steps = self.json["ranks"][0]["steps"]
             .as_array()
             .context("the summary lacks the steps")?;
         Ok(self.number("/ranks/0/slices")? + steps.len() as f64)
@@ -221,12 +232,12 @@ impl Summary {
     /// MSPTI confuses a few kernels with those of an earlier subscription, and processes that are not one job share
     /// no step. Neither saves any work.
     fn lacks_only_labels(&self) -> bool {
-        let notices = self.0["notices"].as_array().into_iter().flatten();
-        let mut lacks = notices
+        let notices = self.json["notices"].as_array().into_iter().flatten();
+        let kinds: Vec<&Value> = notices
             .filter(|notice| notice["incomplete"] == true)
-            .map(|it| &it["kind"])
-            .peekable();
-        lacks.peek().is_some()
-            && lacks.all(|kind| kind == "kernels_unidentified" || kind == "steps_not_aligned")
+            .map(|notice| &notice["kind"])
+            .collect();
+        let is_about_labels = |kind: &&Value| *kind == "kernels_unidentified" || *kind == "steps_not_aligned";
+        !kinds.is_empty() && kinds.iter().all(is_about_labels)
     }
 }

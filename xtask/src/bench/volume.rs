@@ -1,4 +1,4 @@
-//! Whether npu-trace keeps up with a flood of events, and what it needs for that in time, memory and disk.
+//! Whether npu-trace keeps up with a flood of events, and label it needs for that in time, memory and disk.
 
 use std::fs;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Bench;
+use super::context::Bench;
 use super::job::{HOST_BOUND, Job, REAL_SHAPED, Workload};
 use super::process::Process;
-use super::report::{COUNT, MEGABYTES, PER_SECOND, RATIO, Target, Unit};
+use super::results::{COUNT, MEGABYTES, PER_SECOND, RATIO, Target, Unit};
 use super::tracer::{EVERY_PROBE, Tracer};
 use crate::paths;
 use crate::shell::command;
@@ -19,52 +19,46 @@ const FLOOD: Workload = Workload {
     options: "--step-ms 30",
     kernels: 4000,
 };
-const ALL_BUT_IDLE: Workload = Workload {
+const NEARLY_IDLE: Workload = Workload {
     options: "--step-ms 500 --collectives 0",
     kernels: 4,
 };
-/// A tenth of it must outlast the second for which steps are held before they are written.
+/// A tenth of this must outlast the second for which steps are held before they are written.
 const LONG_WINDOW: Duration = Duration::from_secs(25);
-/// What a capture ten times as long may add to the tracer's memory and still count as flat.
-const FLAT: f64 = 1.1;
+/// The tracer's memory may grow by this factor, in a capture ten times as long, and still count as flat.
+const MAX_MEMORY_GROWTH: f64 = 1.1;
+
+/// The measurements of one capture of eight busy ranks.
+struct FloodRound {
+    events_a_second: f64,
+    peak_megabytes: f64,
+    lost_events: f64,
+    /// How many kernels the ranks have more or fewer than were launched.
+    wrong_kernels: f64,
+    is_incomplete: bool,
+}
 
 pub fn eight_ranks(bench: &mut Bench) -> Result<()> {
-    let (mut rates, mut peaks, mut lost, mut missing, mut incomplete) = (Vec::new(), Vec::new(), 0.0, 0.0, 0);
-    let steps = if bench.quick { 4 } else { 16 };
-    for _ in 0..bench.rounds(3) {
-        let job = Job::ranks(FLOOD, 8, bench.cores.all)?;
-        let tracer = Tracer::attach_with(
-            &job.pids,
-            &format!("--iterations {steps} {EVERY_PROBE}"),
-            bench.cores.all,
-            |_| {},
-        )?;
-        peaks.push(tracer.peak_memory()?);
-        incomplete += u32::from(tracer.process.wait()?.status != Some(0));
-        let summary = tracer.summary()?;
-        rates.push(
-            summary.events()?
-                / (tracer.last_time_of("MSPTI stopped")? - tracer.time_of("armed")?).as_secs_f64(),
-        );
-        lost += summary.number("/lost/agent")? + summary.number("/lost/probes")?;
-        for rank in 0..job.pids.len() {
-            missing +=
-                (f64::from(steps * FLOOD.kernels) - summary.number(&format!("/ranks/{rank}/kernels"))?).abs();
-        }
-        job.finish()?;
-    }
-    let (report, none) = (&mut bench.report, Target::AtMost(0.0));
-    report.section("8 busy ranks, sharing the cores with the tracer");
-    report.add(
+    let rounds = bench.repeat(3, |_| flood_round(bench))?;
+
+    let results = &mut bench.results;
+    let none = Target::AtMost(0.0);
+    results.section("8 busy ranks, sharing the cores with the tracer");
+    let rates = rounds.iter().map(|round| round.events_a_second);
+    results.add(
         "events, all ranks together",
         rates,
         PER_SECOND,
         Target::AtLeast(400_000.0),
     );
-    report.add("events reported lost, in all rounds", [lost], COUNT, none);
-    report.add("kernels more or fewer than were launched", [missing], COUNT, none);
-    report.add("incomplete captures", [incomplete.into()], COUNT, none);
-    report.add(
+    let lost = rounds.iter().map(|round| round.lost_events).sum();
+    results.add("events reported lost, in all rounds", [lost], COUNT, none);
+    let wrong = rounds.iter().map(|round| round.wrong_kernels).sum();
+    results.add("kernels more or fewer than were launched", [wrong], COUNT, none);
+    let incomplete = rounds.iter().filter(|round| round.is_incomplete).count();
+    results.add("incomplete captures", [incomplete as f64], COUNT, none);
+    let peaks = rounds.iter().map(|round| round.peak_megabytes);
+    results.add(
         "the tracer's peak memory",
         peaks,
         MEGABYTES,
@@ -73,6 +67,32 @@ pub fn eight_ranks(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
+fn flood_round(bench: &Bench) -> Result<FloodRound> {
+    let steps = if bench.quick { 4 } else { 16 };
+    let job = Job::ranks(FLOOD, 8, bench.cores.all)?;
+    let options = format!("--iterations {steps} {EVERY_PROBE}");
+    let tracer = Tracer::attach_with(&job.pids, &options, bench.cores.all, |_| {})?;
+    let peak_megabytes = tracer.peak_memory()?;
+    let is_incomplete = tracer.process.wait()?.status != Some(0);
+    let summary = tracer.summary()?;
+    let window = tracer.last_time_of("MSPTI stopped")? - tracer.time_of("armed")?;
+
+    let launched = f64::from(steps * FLOOD.kernels);
+    let mut wrong_kernels = 0.0;
+    for rank in 0..job.pids.len() {
+        wrong_kernels += (launched - summary.number(&format!("/ranks/{rank}/kernels"))?).abs();
+    }
+    job.finish()?;
+    Ok(FloodRound {
+        events_a_second: summary.events()? / window.as_secs_f64(),
+        peak_megabytes,
+        lost_events: summary.number("/lost/agent")? + summary.number("/lost/probes")?,
+        wrong_kernels,
+        is_incomplete,
+    })
+}
+
+/// The measurements of a long capture, and of one a tenth as long. Sizes are in megabytes.
 struct LongRound {
     events_a_cpu_second: f64,
     short_peak: f64,
@@ -81,37 +101,35 @@ struct LongRound {
 }
 
 pub fn long_capture(bench: &mut Bench) -> Result<()> {
-    let rounds: Vec<LongRound> = (0..bench.rounds(3))
-        .map(|_| long_round(bench))
-        .collect::<Result<_>>()?;
+    let rounds = bench.repeat(3, |_| long_round(bench))?;
     let seconds = bench.window(LONG_WINDOW).as_secs();
     bench
-        .report
+        .results
         .section(&format!("A capture of {seconds} s, host-bound job"));
-    let mut add = |what, figure: fn(&LongRound) -> f64, unit, target| {
-        bench.report.add(what, rounds.iter().map(figure), unit, target);
+    let mut add = |label, metric: fn(&LongRound) -> f64, unit, target| {
+        bench.results.add(label, rounds.iter().map(metric), unit, target);
     };
     add(
         "events decoded to file, on one core",
-        |it| it.events_a_cpu_second,
+        |round| round.events_a_cpu_second,
         PER_SECOND,
         Target::AtLeast(1e6),
     );
     add(
         "the tracer's peak memory",
-        |it| it.long_peak,
+        |round| round.long_peak,
         MEGABYTES,
         Target::AtMost(128.0),
     );
     add(
         "the same / that of a tenth of the time",
-        |it| it.long_peak / it.short_peak,
+        |round| round.long_peak / round.short_peak,
         RATIO,
-        Target::AtMost(FLAT),
+        Target::AtMost(MAX_MEMORY_GROWTH),
     );
     add(
         "the job's growth: agent, ring and libmspti",
-        |it| it.growth_of_job,
+        |round| round.growth_of_job,
         MEGABYTES,
         Target::AtMost(32.0),
     );
@@ -119,22 +137,24 @@ pub fn long_capture(bench: &mut Bench) -> Result<()> {
 }
 
 fn long_round(bench: &Bench) -> Result<LongRound> {
-    let (window, cores) = (bench.window(LONG_WINDOW), &bench.cores);
+    let window = bench.window(LONG_WINDOW);
+    let cores = &bench.cores;
     let job = Job::trainer(HOST_BOUND, cores.job)?;
-    let (_, short_peak) =
-        Tracer::record(job.pid(), EVERY_PROBE, window / 10, cores.tracer)?.finish_with_peak_memory()?;
+    let short_tracer = Tracer::record(job.pid(), EVERY_PROBE, window / 10, cores.tracer)?;
+    let short_peak = short_tracer.finish_with_usage()?.peak_megabytes;
     job.finish()?;
 
-    let (job, idle_job) = (
-        Job::trainer(HOST_BOUND, cores.job)?,
-        Job::trainer(ALL_BUT_IDLE, cores.job)?,
-    );
+    // The capture of an idle job shows the CPU time that is not spent on events.
+    let job = Job::trainer(HOST_BOUND, cores.job)?;
+    let idle_job = Job::trainer(NEARLY_IDLE, cores.job)?;
     let size_of_job = |field| job.process.memory(field).context("the job has ended");
     let untraced_size = size_of_job("VmRSS")?;
-    let idle = Tracer::record(idle_job.pid(), EVERY_PROBE, window, cores.tracer)?;
-    let (long, long_peak) =
-        Tracer::record(job.pid(), EVERY_PROBE, window, cores.tracer)?.finish_with_peak_memory()?;
-    let (idle, growth_of_job) = (idle.finish()?, size_of_job("VmHWM")? - untraced_size);
+    let idle_tracer = Tracer::record(idle_job.pid(), EVERY_PROBE, window, cores.tracer)?;
+    let long_tracer = Tracer::record(job.pid(), EVERY_PROBE, window, cores.tracer)?;
+    let long_peak = long_tracer.peak_memory()?;
+    let long = long_tracer.finish()?;
+    let idle = idle_tracer.finish()?;
+    let growth_of_job = size_of_job("VmHWM")? - untraced_size;
     job.finish()?;
     idle_job.finish()?;
 
@@ -154,23 +174,21 @@ fn long_round(bench: &Bench) -> Result<LongRound> {
 
 pub fn trace_size(bench: &mut Bench) -> Result<()> {
     bench
-        .report
+        .results
         .section("Trace size, ten steps of the real-shaped job");
     let job = Job::trainer(REAL_SHAPED, bench.cores.job)?;
     for level in [0, 1] {
         let options = format!("--level {level} --iterations 10 {EVERY_PROBE}");
         let tracer = Tracer::attach(job.pid(), &options, bench.cores.tracer)?;
-        let (slices, bytes) = (
-            tracer.finish()?.summary.slices()?,
-            fs::metadata(&tracer.file)?.len() as f64,
-        );
-        let what = format!("level {level}: bytes a slice");
+        let slices = tracer.finish()?.summary.slices()?;
+        let bytes = fs::metadata(&tracer.file)?.len() as f64;
+        let label = format!("level {level}: bytes a slice");
         bench
-            .report
-            .add(&what, [bytes / slices], Unit("", 1), Target::AtMost(16.0));
+            .results
+            .add(&label, [bytes / slices], Unit::new("", 1), Target::AtMost(16.0));
         if level == 0 {
             let unseen = (slices - slices_in_ui(bench, &tracer)?).abs();
-            bench.report.add(
+            bench.results.add(
                 "slices that the Perfetto UI does not show",
                 [unseen],
                 COUNT,
@@ -188,8 +206,8 @@ fn slices_in_ui(bench: &Bench, tracer: &Tracer) -> Result<f64> {
         .arg(&tracer.file);
     let node = Process::spawn(&mut node, bench.cores.all)?;
     node.wait_for_success()?;
-    let (_, line) = node.wait_until("described the page", || node.stdout.find(node.started, |_| true))?;
-    let page: Value = serde_json::from_str(&line)?;
+    let line = node.wait_until("described the page", || node.stdout.find(node.started, |_| true))?;
+    let page: Value = serde_json::from_str(&line.text)?;
     ensure!(
         page["errors"] == 0,
         "the Perfetto UI reports {} errors",

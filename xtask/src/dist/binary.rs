@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::arch::Arch;
-use crate::shell::{Run, cargo, command, heading};
-use crate::{paths, setup};
+use crate::shell::{AGENT_TARGET_VARIABLE, Run, cargo, command, heading};
+use crate::{install, paths};
 
 const GCC_VERSION: u32 = 14;
 const GLIBC_MINOR: u32 = 17;
+/// How the names of glibc's own libraries start.
 const GLIBC_FILES: [&str; 7] = [
     "libc.",
     "libm.",
@@ -24,14 +25,13 @@ const GLIBC_FILES: [&str; 7] = [
     "ld-linux",
 ];
 
+/// Returns the path of the binary.
 pub fn build(arch: Arch) -> Result<PathBuf> {
+    let toolchain = toolchain(arch)?;
     // The host's linker also links the build scripts, so in one folder each architecture would undo the other's build.
-    let (toolchain, target) = (
-        toolchain(arch)?,
-        paths::target().join("portable").join(arch.name()),
-    );
+    let target = paths::target().join("portable").join(arch.name());
     let tool = |name: &str| toolchain.join(format!("bin/{}-conda-linux-gnu-{name}", arch.name()));
-    arch.install_rust_target()?;
+    install::rust_target(&arch.triple())?;
 
     heading(&format!(
         "Building npu-trace for {} and glibc 2.{GLIBC_MINOR}",
@@ -46,52 +46,57 @@ pub fn build(arch: Arch) -> Result<PathBuf> {
     .arg(&target)
     .args(["--", "-L"])
     .arg(toolchain.join("static-unwinder"))
+    .env(AGENT_TARGET_VARIABLE, target.join("agent-libraries"))
     .env(arch.linker_variable(), tool("gcc"))
     .env(format!("CC_{suffix}"), tool("gcc"))
     .env(format!("AR_{suffix}"), tool("ar"))
     .run()?;
     let binary = target.join(arch.triple()).join("release/npu-trace");
-    check(&tool("readelf"), &binary).map(|()| binary)
+    check_requirements(&tool("readelf"), &binary)?;
+    Ok(binary)
 }
 
 fn toolchain(arch: Arch) -> Result<PathBuf> {
-    setup::cached(
-        &format!("gcc-{GCC_VERSION}-glibc-2.{GLIBC_MINOR}-{}", arch.name()),
-        |directory| {
-            let packages = format!(
-                "gcc_impl_{0}={GCC_VERSION} sysroot_{0}=2.{GLIBC_MINOR}",
-                arch.conda()
-            );
-            setup::from_conda(&packages, directory)?;
-            // That file has every program search this folder for its libraries.
-            command("find", "lib/gcc -name specs -delete")
-                .current_dir(directory)
-                .run()?;
-            fs::create_dir(directory.join("static-unwinder"))?;
-            Ok(fs::write(
-                directory.join("static-unwinder/libgcc_s.so"),
-                "INPUT(-lgcc_eh -lgcc)\n",
-            )?)
-        },
-    )
+    let name = format!("gcc-{GCC_VERSION}-glibc-2.{GLIBC_MINOR}-{}", arch.name());
+    let platform = arch.conda();
+    let packages = format!("gcc_impl_{platform}={GCC_VERSION} sysroot_{platform}=2.{GLIBC_MINOR}");
+    install::cached(&name, |directory| {
+        install::from_conda(&packages, directory)?;
+        // The specs file would make every program search this folder for its libraries.
+        command("find", "lib/gcc -name specs -delete")
+            .current_dir(directory)
+            .run()?;
+        fs::create_dir(directory.join("static-unwinder"))?;
+        fs::write(
+            directory.join("static-unwinder/libgcc_s.so"),
+            "INPUT(-lgcc_eh -lgcc)\n",
+        )?;
+        Ok(())
+    })
 }
 
-fn check(readelf: &Path, binary: &Path) -> Result<()> {
-    for line in command(readelf, "--wide --dynamic --version-info")
+/// Fails if the binary needs a newer glibc, any other library, or a search path.
+fn check_requirements(readelf: &Path, binary: &Path) -> Result<()> {
+    let listing = command(readelf, "--wide --dynamic --version-info")
         .arg(binary)
-        .read()?
-        .lines()
-    {
-        let minor = line
-            .split_once("GLIBC_2.")
-            .and_then(|(_, rest)| rest.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok());
-        let is_foreign = line.contains("(NEEDED)") && !GLIBC_FILES.iter().any(|it| line.contains(it));
+        .read()?;
+    for line in listing.lines() {
+        let is_too_new = glibc_minor_version(line).is_some_and(|minor| minor > GLIBC_MINOR);
+        let is_other_library =
+            line.contains("(NEEDED)") && !GLIBC_FILES.iter().any(|name| line.contains(name));
+        let is_search_path = line.contains("PATH)");
         ensure!(
-            minor.is_none_or(|it: u32| it <= GLIBC_MINOR) && !is_foreign && !line.contains("PATH)"),
+            !is_too_new && !is_other_library && !is_search_path,
             "{} needs more than glibc 2.{GLIBC_MINOR}: {}",
             binary.display(),
             line.trim()
         );
     }
     Ok(())
+}
+
+fn glibc_minor_version(line: &str) -> Option<u32> {
+    let (_, rest) = line.split_once("GLIBC_2.")?;
+    let digits = rest.split(|character: char| !character.is_ascii_digit()).next()?;
+    digits.parse().ok()
 }

@@ -9,18 +9,19 @@ use std::path::Path;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use self::packages::Contents;
+use self::packages::PackageContents;
 use crate::arch::Arch;
 use crate::paths;
 use crate::shell::{Run, command, heading};
 
+/// The options of `cargo xtask dist`.
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// Only for these [default: all]
     architectures: Vec<Arch>,
 }
 
-/// Where each shell looks, under `share/`.
+/// Each shell, and where it looks for completions under `share/`.
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "bash-completion/completions/npu-trace"),
     ("zsh", "zsh/site-functions/_npu-trace"),
@@ -28,7 +29,8 @@ const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 pub fn run(args: &Args) -> Result<()> {
-    let (out, work) = (paths::target().join("dist"), paths::target().join("dist-work"));
+    let out = paths::target().join("dist");
+    let work = paths::target().join("dist-work");
     for directory in [&out, &work] {
         if directory.exists() {
             fs::remove_dir_all(directory)?;
@@ -44,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
         &args.architectures
     };
     for &arch in architectures {
-        let contents = Contents {
+        let contents = PackageContents {
             arch,
             binary: binary::build(arch)?,
             share: share.clone(),
@@ -62,18 +64,21 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The manual pages and completions come from the program itself.
 fn write_shared_files(program: &Path, share: &Path) -> Result<()> {
-    let (pages, documents) = (share.join("man/man1"), share.join("doc/npu-trace"));
+    let pages = share.join("man/man1");
     fs::create_dir_all(&pages)?;
     command(program, "man-pages").arg(&pages).run()?;
     command("gzip", "-9nr").arg(pages).run()?;
     for (shell, path) in COMPLETIONS {
         let path = share.join(path);
-        path.parent().map(fs::create_dir_all).transpose()?;
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder)?;
+        }
         command(program, "completions")
             .arg(shell)
             .stdout(File::create(path)?)
             .run()?;
     }
+    let documents = share.join("doc/npu-trace");
     fs::create_dir_all(&documents)?;
     command("cp", "-r README.md LICENSE docs deploy")
         .arg(documents)

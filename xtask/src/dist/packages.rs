@@ -6,23 +6,26 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::arch::Arch;
-use crate::setup;
+use crate::install;
+use crate::setup::python;
 use crate::shell::{Run, command};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LICENSE: &str = env!("CARGO_PKG_LICENSE");
 const SUMMARY: &str = "Trace a running Ascend NPU training job, with no preparation";
-const UNITS: &str = "usr/lib/systemd/system";
+const SYSTEMD_UNITS: &str = "usr/lib/systemd/system";
 
-pub struct Contents {
+/// The files that every package for one architecture holds.
+pub struct PackageContents {
     pub arch: Arch,
     pub binary: PathBuf,
+    /// The folder with the manual, the completions and the documents.
     pub share: PathBuf,
 }
 
-impl Contents {
+impl PackageContents {
     pub fn pack(&self, work: &Path, out: &Path) -> Result<()> {
-        setup::programs(&[("dpkg-deb", "dpkg"), ("rpmbuild", "rpm")])?;
+        install::programs(&[("dpkg-deb", "dpkg"), ("rpmbuild", "rpm")])?;
         self.tarball(work, out)?;
         self.deb(&work.join("deb"), out)?;
         self.rpm(&work.join("rpm"), out)?;
@@ -39,11 +42,11 @@ impl Contents {
         command("chmod", "-R u=rwX,go=rX").arg(prefix).run()
     }
 
-    /// With the monitor's unit, which is not enabled.
+    /// Lays the files out under `/usr`, with the monitor's systemd unit, which is not enabled.
     fn lay_out_system(&self, root: &Path) -> Result<()> {
         self.lay_out(&root.join("usr/bin"), &root.join("usr"))?;
         command("install", "-D -m 644 deploy/npu-trace-monitor.service -t")
-            .arg(root.join(UNITS))
+            .arg(root.join(SYSTEMD_UNITS))
             .run()
     }
 
@@ -74,19 +77,19 @@ impl Contents {
         command("dpkg-deb", "--root-owner-group -Zgzip --build")
             .arg(root)
             .arg(out)
-            .read()
-            .map(drop)
+            .read()?;
+        Ok(())
     }
 
     fn rpm(&self, work: &Path, out: &Path) -> Result<()> {
         self.lay_out_system(&work.join("files"))?;
-        // The rpm of hosts as old as glibc 2.17 unpacks gzip, and the binary is not to be touched.
+        // The rpm of hosts as old as glibc 2.17 unpacks gzip, and the binary must stay as it is.
         let spec = format!(
             "%global _binary_payload w9.gzdio\n%global __os_install_post %nil\n%global _build_id_links none\n\
              Name: npu-trace\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: {LICENSE}\n\
              AutoReqProv: no\nRequires: glibc >= 2.17\n%description\n{SUMMARY}.\n\
              %install\ncp -a %_topdir/files/. %buildroot\n\
-             %files\n/usr/bin/npu-trace\n/{UNITS}/*\n/usr/share/doc/npu-trace\n/usr/share/man/man1/*\n/usr/share/*sh*/*/*npu-trace*\n"
+             %files\n/usr/bin/npu-trace\n/{SYSTEMD_UNITS}/*\n/usr/share/doc/npu-trace\n/usr/share/man/man1/*\n/usr/share/*sh*/*/*npu-trace*\n"
         );
         fs::write(work.join("npu-trace.spec"), spec)?;
         let macros = [
@@ -98,33 +101,34 @@ impl Contents {
             "rpmbuild",
             &format!("--quiet -bb --target {}-linux", self.arch.name()),
         )
-        .args(macros.iter().flat_map(|it| ["--define", it]))
+        .args(macros.iter().flat_map(|definition| ["--define", definition]))
         .arg(work.join("npu-trace.spec"))
         .run()
     }
 
     fn wheel(&self, root: &Path, out: &Path) -> Result<()> {
-        let [data, about] = ["data", "dist-info"].map(|it| root.join(format!("npu_trace-{VERSION}.{it}")));
+        let data = root.join(format!("npu_trace-{VERSION}.data"));
+        let dist_info = root.join(format!("npu_trace-{VERSION}.dist-info"));
         self.lay_out(&data.join("scripts"), &data.join("data"))?;
-        fs::create_dir(&about)?;
+        fs::create_dir(&dist_info)?;
         let metadata = format!(
             "Metadata-Version: 2.1\nName: npu-trace\nVersion: {VERSION}\nSummary: {SUMMARY}\nLicense: {LICENSE}\n"
         );
-        fs::write(about.join("METADATA"), metadata)?;
+        fs::write(dist_info.join("METADATA"), metadata)?;
         // The second name is for a pip before 20.3.
         let tags = ["manylinux_2_17", "manylinux2014"]
-            .map(|it| format!("Tag: py3-none-{it}_{}\n", self.arch.name()));
+            .map(|platform| format!("Tag: py3-none-{platform}_{}\n", self.arch.name()));
         fs::write(
-            about.join("WHEEL"),
+            dist_info.join("WHEEL"),
             format!(
                 "Wheel-Version: 1.0\nGenerator: xtask\nRoot-Is-Purelib: false\n{}",
                 tags.concat()
             ),
         )?;
-        command(setup::wheel()?, "pack --dest-dir")
+        command(python::wheel_packer()?, "pack --dest-dir")
             .arg(out)
             .arg(root)
-            .read()
-            .map(drop)
+            .read()?;
+        Ok(())
     }
 }

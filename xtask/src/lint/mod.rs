@@ -6,8 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::setup::python;
 use crate::shell::{Run, cargo, command, heading};
-use crate::{ebpf, paths, setup};
+use crate::{ebpf, install, paths};
+
+/// The systems on which the binary offers only the commands that read files.
+const LAPTOP_TARGETS: [&str; 2] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"];
 
 /// The options of `cargo xtask lint`.
 #[derive(clap::Args)]
@@ -33,11 +37,24 @@ pub fn run(args: &Args) -> Result<()> {
     cargo("clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     ebpf::clippy()?;
 
+    heading("macOS and Windows");
+    check_laptop_targets()?;
+
     heading("ruff and mypy");
-    let linters = setup::python_linters()?;
+    let linters = python::linters()?;
     command(linters.join("ruff"), "check").run()?;
     command(linters.join("ruff"), "format --check").run()?;
     command(linters.join("mypy"), "--python-executable")
-        .arg(setup::torch()?)
+        .arg(python::torch()?)
         .run()
+}
+
+/// SQLite is left out, because its C code would need a compiler for each system.
+fn check_laptop_targets() -> Result<()> {
+    let mut check = cargo("check --locked --package npu-trace --bin npu-trace --no-default-features");
+    for target in LAPTOP_TARGETS {
+        install::rust_target(target)?;
+        check.args(["--target", target]);
+    }
+    check.run()
 }

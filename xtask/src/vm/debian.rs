@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::machine::MACHINES;
 use crate::arch::Arch;
+use crate::install::cached;
 use crate::paths;
-use crate::setup::cached;
 use crate::shell::{Run, command};
 
 /// The release that QEMU and busybox come from.
@@ -34,13 +34,11 @@ pub fn kernel(arch: Arch, release: &str) -> Result<PathBuf> {
 }
 
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
-    let directory = cached(
-        &format!("busybox-{TOOLS_RELEASE}-{}", arch.debian()),
-        |directory| {
-            let package = format!("busybox-static:{}/{TOOLS_RELEASE}", arch.debian());
-            take_file(&package, "./usr/bin/busybox", directory, "busybox")
-        },
-    )?;
+    let name = format!("busybox-{TOOLS_RELEASE}-{}", arch.debian());
+    let package = format!("busybox-static:{}/{TOOLS_RELEASE}", arch.debian());
+    let directory = cached(&name, |directory| {
+        take_file(&package, "./usr/bin/busybox", directory, "busybox")
+    })?;
     Ok(directory.join("busybox"))
 }
 
@@ -87,7 +85,9 @@ fn take_file(package: &str, pattern: &str, directory: &Path, name: &str) -> Resu
         .run()
 }
 
-/// An apt tool that sees no package as installed. Mirrors drop old packages, so each run fetches the lists anew.
+/// Returns an apt tool that sees no package as installed.
+///
+/// Mirrors drop old packages, so each run fetches the lists again.
 fn apt(tool: &str, arguments: &str) -> Result<Command> {
     static HAS_FRESH_LISTS: AtomicBool = AtomicBool::new(false);
     let state = paths::cache().join("apt");
@@ -111,7 +111,7 @@ fn configure_apt(state: &Path) -> Result<()> {
     let mirror = mirror()?;
     let releases: BTreeSet<_> = MACHINES
         .iter()
-        .map(|it| it.release)
+        .map(|machine| machine.release)
         .chain([TOOLS_RELEASE])
         .collect();
     let sources = releases
@@ -119,7 +119,8 @@ fn configure_apt(state: &Path) -> Result<()> {
         .map(|release| format!("deb [target=Packages] {mirror} {release} main\n"));
     fs::write(state.join("sources.list"), sources.collect::<String>())?;
 
-    let (configuration, state) = (state.join("apt.conf"), state.display());
+    let configuration = state.join("apt.conf");
+    let state = state.display();
     let settings = format!(
         r##"Dir::State "{state}";
 Dir::State::status "{state}/status";
@@ -141,17 +142,15 @@ fn mirror() -> Result<String> {
     let sources = command("apt-get", "indextargets --no-release-info --format")
         .arg(format)
         .read()?;
-    let debian = sources
-        .lines()
-        .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [uri, release, "main"]
-                if uri.trim_end_matches('/').ends_with("/debian") && !release.contains('-') =>
-            {
-                Some(uri.to_owned())
-            }
-            _ => None,
-        });
-    debian.context(
-        "apt has no Debian mirror among its sources: run the VMs on Debian, or in its container image",
-    )
+    for line in sources.lines() {
+        let words: Vec<&str> = line.split(' ').collect();
+        // A release with a dash, such as `bookworm-security`, may be on another mirror.
+        if let [uri, release, "main"] = words[..]
+            && uri.trim_end_matches('/').ends_with("/debian")
+            && !release.contains('-')
+        {
+            return Ok(uri.to_owned());
+        }
+    }
+    bail!("apt has no Debian mirror among its sources: run the VMs on Debian, or in its container image")
 }

@@ -9,41 +9,47 @@ use anyhow::{Context, Result, ensure};
 use super::debian;
 use crate::arch::Arch;
 use crate::shell::{Run, cargo, command, heading};
-use crate::{build, paths, setup};
+use crate::{build, install, paths};
 
 const LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6"];
-/// About how much slower emulation is, for the tests' patience and tolerances.
+/// About how much slower emulation is, for the tests' time-outs and tolerances.
 const TIME_SCALE: u32 = 3;
+
+/// The tracer and the tree of the stand-in, built for one architecture.
+struct Product {
+    tracer: PathBuf,
+    stand_in: PathBuf,
+}
 
 /// Returns the archive, whose `/init` runs the tests that `filters` select.
 pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
     let directory = paths::target().join("vm").join(arch.name());
-    let (tracer, stand_in) = build_product(arch, &directory)?;
+    let product = build_product(arch, &directory)?;
     let root = directory.join("root");
     if root.exists() {
         fs::remove_dir_all(&root)?;
     }
 
-    install(&debian::busybox(arch)?, &root.join("bin/busybox"))?;
-    install(
+    copy_executable(&debian::busybox(arch)?, &root.join("bin/busybox"))?;
+    copy_executable(
         &paths::repository().join("xtask/src/vm/init.sh"),
         &root.join("init"),
     )?;
     for name in LIBRARIES.into_iter().chain([arch.loader()]) {
         let library = command(arch.tool("gcc"), &format!("-print-file-name={name}")).read()?;
-        install(Path::new(library.trim()), &root.join("lib").join(name))?;
+        copy_executable(Path::new(library.trim()), &root.join("lib").join(name))?;
     }
     symlink("lib", root.join("lib64"))?;
-    install(&tracer, &root.join("bin/npu-trace"))?;
+    copy_executable(&product.tracer, &root.join("bin/npu-trace"))?;
     fs::create_dir(root.join("stand-in"))?;
-    let parts = ["Ascend", "bin", "site-packages", "spare"].map(|part| stand_in.join(part));
+    let parts = ["Ascend", "bin", "site-packages", "spare"].map(|part| product.stand_in.join(part));
     command("cp", "-a").args(parts).arg(root.join("stand-in")).run()?;
 
     // The tests know their helper programs by the paths at which they were built.
     let programs = build_tests(arch)?;
     for program in &programs {
         let copy = root.join(program.strip_prefix("/")?);
-        install(program, &copy)?;
+        copy_executable(program, &copy)?;
         command(arch.tool("strip"), "").arg(copy).run()?;
     }
     let tests = programs
@@ -66,7 +72,8 @@ pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
 
 /// A filter that selects nothing fails the run, so that renaming a test cannot quietly drop it.
 fn script(tests: &Path, filters: &[&str]) -> String {
-    let (tests, filters) = (tests.display(), filters.join(" "));
+    let tests = tests.display();
+    let filters = filters.join(" ");
     format!(
         r#"export CI=true NPU_TRACE_BIN=/bin/npu-trace NPU_TRACE_STAND_IN=/stand-in
 export NPU_TRACE_TEST_WITHOUT=trace-processor,torch,browser,gdb,perf,py-spy NPU_TRACE_TEST_TIME_SCALE={TIME_SCALE}
@@ -79,18 +86,23 @@ done
     )
 }
 
-/// Returns the tracer and the stand-in's tree.
-fn build_product(arch: Arch, directory: &Path) -> Result<(PathBuf, PathBuf)> {
+fn build_product(arch: Arch, directory: &Path) -> Result<Product> {
     if arch == Arch::HOST {
         build::run()?;
-        return Ok((paths::tracer(), paths::stand_in()));
+        return Ok(Product {
+            tracer: paths::tracer(),
+            stand_in: paths::stand_in(),
+        });
     }
     install_cross_compilers(arch)?;
     heading(&format!(
         "Building npu-trace and the stand-in for {}",
         arch.name()
     ));
-    let tracer = executables(arch, "build --release --package npu-trace")?.pop();
+    let arguments = format!("build {} --package npu-trace", build::QUICK_RELEASE);
+    let tracer = executables(arch, &arguments)?
+        .pop()
+        .context("npu-trace was not built")?;
     let stand_in = directory.join("stand-in");
     build::make_stand_in(&stand_in)
         .args([
@@ -98,7 +110,7 @@ fn build_product(arch: Arch, directory: &Path) -> Result<(PathBuf, PathBuf)> {
             format!("CXX={}", arch.tool("g++")),
         ])
         .run()?;
-    Ok((tracer.context("npu-trace was not built")?, stand_in))
+    Ok(Product { tracer, stand_in })
 }
 
 fn build_tests(arch: Arch) -> Result<Vec<PathBuf>> {
@@ -108,8 +120,8 @@ fn build_tests(arch: Arch) -> Result<Vec<PathBuf>> {
 
 fn install_cross_compilers(arch: Arch) -> Result<()> {
     let package = format!("g++-{}-linux-gnu", arch.name().replace('_', "-"));
-    setup::programs(&[(&arch.tool("g++"), &package)])?;
-    arch.install_rust_target()
+    install::programs(&[(&arch.tool("g++"), &package)])?;
+    install::rust_target(&arch.triple())
 }
 
 /// Runs Cargo, and returns the programs that it names.
@@ -130,7 +142,7 @@ fn executables(arch: Arch, arguments: &str) -> Result<Vec<PathBuf>> {
     Ok(paths.map(PathBuf::from).collect())
 }
 
-fn install(from: &Path, to: &Path) -> Result<()> {
+fn copy_executable(from: &Path, to: &Path) -> Result<()> {
     ensure!(from.exists(), "{} is missing", from.display());
     fs::create_dir_all(to.parent().context("a file has a directory")?)?;
     fs::copy(from, to)?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -12,8 +12,9 @@ use anyhow::{Context, Result, bail};
 use crate::arch::Arch;
 
 /// A machine that prints nothing for this long is taken to hang.
-const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// One emulated computer, with its kernel.
 pub struct Machine {
     pub name: &'static str,
     pub arch: Arch,
@@ -53,62 +54,72 @@ pub const MACHINES: [Machine; 4] = [
 impl Machine {
     /// Boots with no disk and no network, shows the console, and fails unless `init.sh` reports success on it.
     pub fn boot(&self, mut qemu: Command, kernel: &Path, initramfs: &Path) -> Result<()> {
-        let (board, console) = match self.arch {
-            Arch::Aarch64 => ("virt", "ttyAMA0"),
-            Arch::X86_64 => ("q35", "ttyS0"),
-        };
-        let mut qemu = qemu
-            .args([
-                "-machine", board, "-accel", "tcg", "-cpu", self.cpu, "-smp", "2", "-m", "3G",
-            ])
-            .args([
-                "-nodefaults",
-                "-nic",
-                "none",
-                "-display",
-                "none",
-                "-serial",
-                "stdio",
-                "-no-reboot",
-            ])
-            .args(["-append", &format!("console={console} quiet oops=panic panic=-1")])
-            .args(["-kernel".as_ref(), kernel, "-initrd".as_ref(), initramfs])
+        let mut qemu = self
+            .add_options(&mut qemu)
+            .arg("-kernel")
+            .arg(kernel)
+            .arg("-initrd")
+            .arg(initramfs)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start QEMU")?;
-
-        let mut console = qemu.stdout.take().context("QEMU has no console")?;
-        let (sender, chunks) = mpsc::channel();
-        thread::spawn(move || {
-            let mut chunk = [0; 4096];
-            while let Ok(length @ 1..) = console.read(&mut chunk) {
-                let _ = sender.send(chunk[..length].to_vec());
-            }
-        });
-        let mut log = Vec::new();
-        let end = loop {
-            match chunks.recv_timeout(LONGEST_SILENCE) {
-                Ok(chunk) => {
-                    let _ = io::stderr().write_all(&chunk);
-                    log.extend(chunk);
-                }
-                Err(end) => break end,
-            }
-        };
+        let log = follow_console(qemu.stdout.take().context("QEMU has no console")?);
         qemu.kill()?;
         qemu.wait()?;
 
-        let log = String::from_utf8_lossy(&log);
-        match (
-            log.lines()
-                .find_map(|line| line.trim_end().strip_prefix("vm: verdict ")),
-            end,
-        ) {
-            (Some("0"), _) => Ok(()),
-            (Some(_), _) => bail!("tests failed"),
-            (None, RecvTimeoutError::Timeout) => bail!("no verdict: it was silent for {LONGEST_SILENCE:?}"),
-            (None, RecvTimeoutError::Disconnected) => bail!("no verdict: it ended early"),
+        let verdict = log
+            .text
+            .lines()
+            .find_map(|line| line.trim_end().strip_prefix("vm: verdict "));
+        match verdict {
+            Some("0") => Ok(()),
+            Some(_) => bail!("tests failed"),
+            None if log.has_timed_out => bail!("no verdict: it was silent for {SILENCE_TIMEOUT:?}"),
+            None => bail!("no verdict: it ended early"),
+        }
+    }
+
+    fn add_options<'a>(&self, qemu: &'a mut Command) -> &'a mut Command {
+        let (board, console) = match self.arch {
+            Arch::Aarch64 => ("virt", "ttyAMA0"),
+            Arch::X86_64 => ("q35", "ttyS0"),
+        };
+        qemu.args(["-machine", board, "-accel", "tcg", "-cpu", self.cpu])
+            .args(["-smp", "2", "-m", "3G", "-nodefaults", "-no-reboot"])
+            .args(["-nic", "none", "-display", "none", "-serial", "stdio"])
+            .args(["-append", &format!("console={console} quiet oops=panic panic=-1")])
+    }
+}
+
+/// All that a machine has printed.
+struct ConsoleLog {
+    text: String,
+    has_timed_out: bool,
+}
+
+/// Shows the console until it closes or stays silent for too long.
+fn follow_console(mut console: ChildStdout) -> ConsoleLog {
+    let (sender, chunks) = mpsc::channel();
+    thread::spawn(move || {
+        let mut chunk = [0; 4096];
+        while let Ok(length @ 1..) = console.read(&mut chunk) {
+            let _ = sender.send(chunk[..length].to_vec());
+        }
+    });
+    let mut bytes = Vec::new();
+    loop {
+        match chunks.recv_timeout(SILENCE_TIMEOUT) {
+            Ok(chunk) => {
+                let _ = io::stderr().write_all(&chunk);
+                bytes.extend(chunk);
+            }
+            Err(error) => {
+                return ConsoleLog {
+                    text: String::from_utf8_lossy(&bytes).into(),
+                    has_timed_out: error == RecvTimeoutError::Timeout,
+                };
+            }
         }
     }
 }

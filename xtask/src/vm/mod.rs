@@ -1,6 +1,6 @@
 //! `cargo xtask vm`: the end-to-end tests under QEMU, on Debian's kernels.
 //!
-//! It shows what the machine at hand cannot: another architecture, old verifiers, and probes without `uprobe_multi`.
+//! A VM shows what the machine at hand cannot: another architecture, old verifiers, and probes without `uprobe_multi`.
 
 mod debian;
 mod image;
@@ -23,7 +23,7 @@ const TESTS: &[&str] = &[
     "torture::a_short_series_of_blows_harms_no_native_job",
     "containers::a_job_in_its_own_namespaces_is_traced_from_the_host",
 ];
-/// Left out of the one machine that every `cargo xtask test` boots. The first needs a quiet host.
+/// These are left out of the one machine that every `cargo xtask test` boots. The first needs a quiet host.
 const SLOW_TESTS: &[&str] = &[
     "main_command::the_two_steps_asked_for",
     "no_bpf::accumulation_exceptions_and_forks",
@@ -38,6 +38,7 @@ const SLOW_TESTS: &[&str] = &[
     "job_faults::a_seccomp_filter_that_kills",
 ];
 
+/// The options of `cargo xtask vm`.
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// The machines to boot [default: all]
@@ -51,7 +52,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let is_chosen =
-        |machine: &&Machine| args.names.is_empty() || args.names.iter().any(|it| it == machine.name);
+        |machine: &&Machine| args.names.is_empty() || args.names.iter().any(|name| name == machine.name);
     let mut filters: Vec<&str> = args.filters.iter().map(String::as_str).collect();
     if filters.is_empty() {
         filters = [TESTS, SLOW_TESTS].concat();
@@ -59,7 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
     test_on(MACHINES.iter().filter(is_chosen), &filters)
 }
 
-/// The part of `cargo xtask test`: the first machine, or all of them.
+/// Runs the part of `cargo xtask test`: on the first machine, or on all of them.
 pub fn for_tests(all: bool) -> Result<()> {
     if all {
         run(&Args::default())
@@ -71,10 +72,8 @@ pub fn for_tests(all: bool) -> Result<()> {
 fn test_on<'a>(machines: impl Iterator<Item = &'a Machine>, filters: &[&str]) -> Result<()> {
     let mut failures = Vec::new();
     for machine in machines {
-        let (qemu, kernel) = (
-            debian::qemu(machine.arch)?,
-            debian::kernel(machine.arch, machine.release)?,
-        );
+        let qemu = debian::qemu(machine.arch)?;
+        let kernel = debian::kernel(machine.arch, machine.release)?;
         let initramfs = image::assemble(machine.arch, filters)?;
         heading(&format!("Booting {} on CPU {}", machine.name, machine.cpu));
         let started = Instant::now();
