@@ -1,8 +1,13 @@
-use npu_trace::cli::{self, Allocator};
+//! The `npu-trace` program. Everything that it does is in the library.
 
+use std::process::ExitCode;
+
+use npu_trace::cli;
+
+#[cfg(target_os = "linux")]
 #[global_allocator]
-static ALLOCATOR: Allocator = Allocator;
+static ALLOCATOR: cli::Allocator = cli::Allocator;
 
-fn main() -> std::process::ExitCode {
+fn main() -> ExitCode {
     cli::main()
 }

@@ -1,24 +1,30 @@
-//! Text that comes from a job or a file, made fit for people to read.
+//! Prepares text from a job or a file for a terminal, a shell or a spreadsheet.
+//!
+//! Widths are in terminal columns, of which a Chinese character takes two.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_width::UnicodeWidthStr;
 
-/// Makes text from a job or a file harmless to a terminal.
+/// Escapes the characters with which text from a job or a file could control a terminal.
 pub fn printable(text: &str) -> String {
-    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let escape = |c: char| {
-        if c.is_control() || reorders_text(c) {
-            c.escape_default().to_string()
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        let changes_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || changes_direction {
+            escaped.extend(character.escape_default());
         } else {
-            c.into()
+            escaped.push(character);
         }
-    };
-    text.chars().map(escape).collect()
+    }
+    escaped
 }
 
-/// A word of a command that the user may paste into a shell.
+/// Quotes one word of a command that the user may paste into a shell.
+///
+/// A word that would look like an option gets `./` in front.
 pub fn quoted(word: &str) -> String {
     let word = if word.starts_with('-') {
         format!("./{word}")
@@ -27,7 +33,7 @@ pub fn quoted(word: &str) -> String {
     };
     let is_plain = word
         .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c));
+        .all(|character| character.is_ascii_alphanumeric() || "/._-:".contains(character));
     if is_plain {
         word
     } else {
@@ -35,75 +41,94 @@ pub fn quoted(word: &str) -> String {
     }
 }
 
-/// Such as `1 step`, `2 steps` or `2 anomalies`.
+/// A number with its noun, such as `1 step`, `2 steps` or `2 anomalies`.
 pub fn counted(count: usize, noun: &str) -> String {
+    if count == 1 {
+        return format!("1 {noun}");
+    }
     match noun.strip_suffix('y') {
-        _ if count == 1 => format!("1 {noun}"),
         Some(stem) => format!("{count} {stem}ies"),
         None => format!("{count} {noun}s"),
     }
 }
 
-/// Fills it up to so many of a terminal's columns, of which a Chinese character takes two.
+/// Appends spaces until the text is `width` columns wide.
 pub fn padded(text: &str, width: usize) -> String {
     format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
 }
 
-/// Shortens a line by its middle, where kernel names are most alike. A layer's number stays.
+/// Shortens a line to `width` columns by removing its middle, where kernel names are most alike.
+///
+/// In the name of a module, the number of the layer is kept.
 pub fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.into();
     }
-    let (head, tail) = (width / 2, width.saturating_sub(width / 2 + 1));
-    match layer_in(text) {
-        Some(layer) if layer.start > 1 && text[..layer.end].width() > head => {
-            shorten(&format!("…{}", &text[layer.start..]), width)
-        }
-        _ => {
-            let cuts = || text.char_indices().map(|(at, _)| at);
-            let head_end = cuts()
-                .take_while(|at| text[..*at].width() <= head)
-                .last()
-                .unwrap_or(0);
-            let tail_start = cuts().rev().take_while(|at| text[*at..].width() <= tail).last();
-            format!(
-                "{}…{}",
-                &text[..head_end],
-                &text[tail_start.unwrap_or(text.len())..]
-            )
-        }
+    let head_width = width / 2;
+    let tail_width = width.saturating_sub(head_width + 1);
+    if let Some(layer) = find_layer(text)
+        && layer.start > 1
+        && text[..layer.end].width() > head_width
+    {
+        return shorten(&format!("…{}", &text[layer.start..]), width);
     }
+
+    let boundaries = || text.char_indices().map(|(offset, _)| offset);
+    let head_end = boundaries()
+        .take_while(|offset| text[..*offset].width() <= head_width)
+        .last()
+        .unwrap_or(0);
+    let tail_start = boundaries()
+        .rev()
+        .take_while(|offset| text[*offset..].width() <= tail_width)
+        .last()
+        .unwrap_or(text.len());
+    format!("{}…{}", &text[..head_end], &text[tail_start..])
 }
 
-/// Where a module's name has its first part such as `layers.7`.
-fn layer_in(name: &str) -> Option<Range<usize>> {
-    let (mut before, mut start) = (None, 0);
-    for part in name.split('.').filter(|_| !name.contains([' ', '…'])) {
-        if !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit()) {
-            return Some(before?..start + part.len());
+/// Finds the first numbered part of a module's name, such as `layers.7`.
+fn find_layer(name: &str) -> Option<Range<usize>> {
+    if name.contains([' ', '…']) {
+        return None;
+    }
+    let mut previous_start = None;
+    let mut start = 0;
+    for part in name.split('.') {
+        if !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Some(previous_start?..start + part.len());
         }
-        (before, start) = (Some(start), start + part.len() + 1);
+        previous_start = Some(start);
+        start += part.len() + 1;
     }
     None
 }
 
-/// Makes text printable, from `column` on. Lines after the first are indented, and long ones broken between words.
-pub fn wrap(text: &str, mut column: usize, indent: usize, width: usize) -> String {
-    let mut out = String::new();
-    for (index, line) in text.lines().map(printable).enumerate() {
-        for (position, word) in line.split_inclusive(' ').enumerate() {
-            if (index > 0 && position == 0) || (position > 0 && column + word.trim_end().width() > width) {
-                out = format!("{}\n{:indent$}", out.trim_end(), "");
-                column = indent;
-            }
-            out.push_str(word);
-            column += word.width();
-        }
+/// Makes text [`printable`], and breaks its lines at spaces so that they fit into `width` columns.
+///
+/// The caller has already filled the first line up to `column`. Every later line is indented by `indent`. Empty
+/// lines are dropped. A long word is never broken, so that a path or a command can still be copied.
+pub fn wrap(text: &str, column: usize, indent: usize, width: usize) -> String {
+    let filled = " ".repeat(column);
+    let indent = " ".repeat(indent);
+    let options = Options::new(width)
+        .subsequent_indent(&indent)
+        .break_words(false)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation)
+        .wrap_algorithm(WrapAlgorithm::FirstFit);
+
+    let mut lines = text.lines().map(printable);
+    let first_line = lines.next().unwrap_or_default();
+    let mut wrapped = textwrap::fill(&first_line, options.clone().initial_indent(&filled));
+    wrapped.drain(..column.min(wrapped.len()));
+    for line in lines.filter(|line| !line.is_empty()) {
+        wrapped.push('\n');
+        wrapped += &textwrap::fill(&line, options.clone().initial_indent(&indent));
     }
-    out
+    wrapped
 }
 
-/// A spreadsheet would run a name that starts like a formula.
+/// Puts a quote before a name that starts like a formula, which a spreadsheet would otherwise run.
 pub fn inert(name: &str) -> Cow<'_, str> {
     if is_like_a_formula(name) {
         format!("'{name}").into()
@@ -112,14 +137,14 @@ pub fn inert(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// Undoes [`inert`].
-pub fn from_inert(cell: &str) -> &str {
+/// Removes the quote that was put before a name that starts like a formula.
+pub(crate) fn from_inert(cell: &str) -> &str {
     cell.strip_prefix('\'')
         .filter(|name| is_like_a_formula(name))
         .unwrap_or(cell)
 }
 
-/// A name that has quotes of its own before the sign gets one more too, so that it can be read back.
+/// A name that has quotes of its own before the sign counts too, so that it can be read back unchanged.
 fn is_like_a_formula(name: &str) -> bool {
     name.trim_start_matches('\'')
         .starts_with(['=', '+', '-', '@', '\t', '\r'])
@@ -130,7 +155,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_layers_number_survives_shortening() {
+    fn shortening_keeps_the_number_of_a_layer() {
         let name = "base_model.model.model.layers.17.self_attn.v_proj.lora_B.default.weight";
         assert_eq!(
             shorten(name, 59),
@@ -140,10 +165,27 @@ mod tests {
     }
 
     #[test]
-    fn a_name_cannot_steer_the_terminal() {
+    fn a_name_cannot_control_the_terminal() {
         assert_eq!(
             printable("a\x1b[2J\r\n\u{9b}\u{202e}é"),
             "a\\u{1b}[2J\\r\\n\\u{9b}\\u{202e}é"
         );
+    }
+
+    #[test]
+    fn wrapping_starts_at_the_column_and_never_breaks_a_word() {
+        assert_eq!(
+            wrap("one two --a-long-option\n\nthree four five", 7, 2, 12),
+            "one\n  two\n  --a-long-option\n  three four\n  five"
+        );
+        assert_eq!(wrap("", 7, 2, 12), "");
+        assert_eq!(wrap("a b\n", 7, 2, usize::MAX), "a b");
+    }
+
+    #[test]
+    fn a_chinese_character_takes_two_columns() {
+        assert_eq!(padded("节点", 6), "节点  ");
+        assert_eq!(shorten("数据加载与预处理", 9), "数据…处理");
+        assert_eq!(wrap("数据 加载 很慢", 0, 0, 9), "数据 加载\n很慢");
     }
 }

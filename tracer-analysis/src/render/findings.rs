@@ -1,55 +1,67 @@
-//! Findings as text.
+//! The verdict and the findings of a report, as text.
 
 use crate::analysis::{Finding, Report};
 use crate::model::quantity::{percent, time};
-use crate::model::text::{self, printable, shorten};
+use crate::model::text::{printable, shorten, wrap};
 
-/// Whose it is, unless it is everyone's or its text says so.
-pub fn whose(finding: &Finding, ranks: usize) -> Option<String> {
-    let is_said = finding.ranks.len() == ranks || (finding.cause.is_some() && finding.ranks.len() == 1);
-    (!is_said).then(|| shorten(&finding.numbers().labelled("rank"), 60))
-}
+/// The width of the column that has each finding's cost.
+const COST_WIDTH: usize = 14;
+/// The column at which a finding's text, evidence and advice start.
+const TEXT_COLUMN: usize = COST_WIDTH + 2;
+const MAX_RANK_LIST_WIDTH: usize = 60;
 
-/// The verdict and the first findings. A slow rank always has its evidence and its advice.
-pub fn lines(report: &Report, ranks: usize, most: usize, in_full: bool, width: usize) -> Vec<String> {
-    let wrap = |text: &str, indent: usize| {
-        format!(
-            "{:indent$}{}",
-            "",
-            text::wrap(&printable(text), indent, indent, width)
-        )
-    };
-    let mut lines = vec![wrap(&report.verdict.text, 0)];
-    for finding in report.findings.iter().take(most) {
-        let cost = finding
-            .cost
-            .zip(finding.share)
-            .map_or("-".into(), |(cost, share)| {
-                format!("{} {:>4}", time(cost), percent(share))
-            });
-        let whose = whose(finding, ranks)
-            .map(|whose| format!(" ({whose})"))
-            .unwrap_or_default();
-        let is_full = in_full || finding.cause.is_some();
-        lines.extend(in_full.then(String::new));
-        lines.push(format!(
-            "{cost:>14}  {}",
-            wrap(&format!("{}{whose}", finding.text), 16).trim_start()
-        ));
-        if is_full {
-            let worst = finding
-                .rank
-                .filter(|_| finding.ranks.len() > 1)
-                .map(|rank| format!("On rank {rank}: "))
-                .unwrap_or_default();
-            lines.extend(
-                [
-                    format!("{worst}{}", finding.evidence),
-                    format!("Try: {}", finding.advice),
-                ]
-                .map(|it| wrap(&it, 16)),
-            );
+/// The verdict, and then the first `max_findings` findings of a capture that has `rank_count` ranks.
+///
+/// With `in_full`, every finding has its evidence and its advice. A slow rank always has them.
+pub fn lines(
+    report: &Report,
+    rank_count: usize,
+    max_findings: usize,
+    in_full: bool,
+    width: usize,
+) -> Vec<String> {
+    let wrap_at = |column: usize, text: &str| wrap(&printable(text), column, column, width);
+    let with_cost = |cost: &str, text: &str| format!("{cost:>COST_WIDTH$}  {}", wrap_at(TEXT_COLUMN, text));
+
+    let mut lines = vec![wrap_at(0, &report.verdict.text)];
+    for finding in report.findings.iter().take(max_findings) {
+        if in_full {
+            lines.push(String::new());
+        }
+        let text = match affected_ranks(finding, rank_count) {
+            Some(ranks) => format!("{} ({ranks})", finding.text),
+            None => finding.text.clone(),
+        };
+        lines.push(with_cost(&cost(finding), &text));
+        if in_full || finding.cause.is_some() {
+            lines.push(with_cost("", &evidence(finding)));
+            lines.push(with_cost("", &format!("Try: {}", finding.advice)));
         }
     }
     lines
+}
+
+/// Names the ranks of a finding, unless it is about all ranks or its text already names the one.
+pub(super) fn affected_ranks(finding: &Finding, rank_count: usize) -> Option<String> {
+    let is_about_all = finding.ranks.len() == rank_count;
+    let names_its_rank = finding.cause.is_some() && finding.ranks.len() == 1;
+    if is_about_all || names_its_rank {
+        return None;
+    }
+    Some(shorten(&finding.numbers().labelled("rank"), MAX_RANK_LIST_WIDTH))
+}
+
+/// The evidence of a finding. If the finding is about several ranks, this says which one it comes from.
+pub(super) fn evidence(finding: &Finding) -> String {
+    match finding.rank {
+        Some(rank) if finding.ranks.len() > 1 => format!("On rank {rank}: {}", finding.evidence),
+        _ => finding.evidence.clone(),
+    }
+}
+
+fn cost(finding: &Finding) -> String {
+    match finding.cost.zip(finding.share) {
+        Some((cost, share)) => format!("{} {:>4}", time(cost), percent(share)),
+        None => "-".into(),
+    }
 }

@@ -1,10 +1,19 @@
 //! Results as text, JSON and HTML. Nothing here reads or writes a file or a terminal.
+//!
+//! Each kind of result has a public module. The private modules are parts that several results show.
 
+mod arithmetic;
 pub mod comparison;
+pub mod export;
 pub mod findings;
 pub mod hang;
+mod listings;
+mod memory;
+mod overview;
+mod rank_json;
 pub mod report;
 pub mod summary;
 mod table;
+mod values;
 
 pub use self::table::{Column, Table};

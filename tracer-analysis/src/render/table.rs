@@ -149,6 +149,16 @@ impl Table {
         lines
     }
 
+    /// The lines and an empty one after them, or nothing at all if the table has no rows.
+    pub fn paragraph(&self) -> Vec<String> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let mut lines = self.lines();
+        lines.push(String::new());
+        lines
+    }
+
     fn column_width(&self, index: usize) -> usize {
         let column = &self.columns[index];
         if !column.grows {

@@ -1,15 +1,16 @@
-//! The system's allocator, but that running out of memory ends the process with advice, and not with an abort.
+//! Makes running out of memory end the process with advice, and not with an abort.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use super::Status;
+use super::status::Status;
 
 const MESSAGE: &str = "error: there is not enough memory\n  \
     Raise the limit (`ulimit -v`, or the container's), or name fewer or smaller captures. A traced job is not affected.\n";
 
+/// The system's allocator, except that it exits when an allocation fails.
 pub struct Allocator;
 
-fn or_exit(block: *mut u8) -> *mut u8 {
+fn exit_if_null(block: *mut u8) -> *mut u8 {
     if block.is_null() {
         // SAFETY: the text is valid for its length, and neither call allocates or takes a lock.
         unsafe {
@@ -20,21 +21,21 @@ fn or_exit(block: *mut u8) -> *mut u8 {
     block
 }
 
-// SAFETY: every call is passed on unchanged, and what it gives is returned unchanged or not at all.
+// SAFETY: every call is passed on unchanged, and its result is returned unchanged, or the process exits.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        or_exit(unsafe { System.alloc(layout) })
+        exit_if_null(unsafe { System.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        or_exit(unsafe { System.alloc_zeroed(layout) })
+        exit_if_null(unsafe { System.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller keeps the same contract, and the block came from `System`.
-        or_exit(unsafe { System.realloc(block, layout, size) })
+        exit_if_null(unsafe { System.realloc(block, layout, size) })
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {

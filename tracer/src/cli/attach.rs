@@ -3,13 +3,16 @@
 use anyhow::{Result, bail};
 use tracer_analysis::model::{CaptureOutcome, Usage};
 
+use super::capture::CaptureArgs;
 use super::destination::DestinationArgs;
-use super::options::CaptureArgs;
 use super::progress::Progress;
+use super::root::require_root;
 use super::selectors::Selectors;
-use super::{Status, require_root, summary};
-use crate::capture::group::CaptureObserver;
+use super::status::Status;
+use super::summary;
+use crate::capture::CaptureOptions;
 use crate::commands::attach::{self, Attach};
+use crate::commands::finish::finish_trace;
 use crate::target::{Process, Scope};
 
 const EXAMPLES: &str = "\
@@ -22,6 +25,7 @@ Examples:
 
 Exit status: 0 complete, 1 failed, 2 wrong usage, 3 written but incomplete.";
 
+/// The arguments of `attach`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -35,58 +39,61 @@ pub struct Args {
     destination: DestinationArgs,
 }
 
-pub fn run(
-    Args {
-        selectors,
-        capture,
-        destination,
-    }: Args,
-) -> Result<Status> {
-    // msMonitor's commands name no process, and mean all.
-    if !selectors.names_any() && destination.log_file.is_none() {
-        let ways = "Name it with --pid, --all, --hosts, --slurm-job or --kube. `npu-trace list` shows what is running.";
-        bail!(Usage::new("which job?", ways));
-    }
-    destination.check()?;
-    let (mut options, provenance) = (capture.options()?, capture.provenance());
-    destination.complete(&mut options);
-    if !selectors.is_remote() {
-        require_root(&match selectors.scope() {
-            Scope::Processes(pids) => format!("attach --pid {}", Process::open(pids[0])?.pid()),
-            _ => "attach --all".into(),
-        })?;
-    }
-    let found = selectors.find()?;
+pub fn run(args: Args) -> Result<Status> {
+    let mut options = check(&args)?;
+    let provenance = args.capture.provenance();
+    let found = args.selectors.find()?;
     let mut outcome = CaptureOutcome {
         notices: found.all_notices(),
         ..CaptureOutcome::default()
     };
     let mut progress = Progress::new(&options);
-    for notice in &outcome.notices {
-        progress.notice(notice);
-    }
+    progress.warnings.add_all(&outcome.notices);
     progress.warnings.flush();
-    let trainers = &found.one_job()?.to_vec();
+    let trainers = found.one_job()?.to_vec();
     if found.hosts.is_local() && !options.no_agent {
-        options.allow_old_mspti = capture.target.allows_old_mspti(trainers);
+        options.allow_old_mspti = args.capture.target.allows_old_mspti(&trainers);
     }
 
     progress.catch_interruptions()?;
-    let writer = destination.open(&trainers[0].rank.host, &provenance)?;
-    let result = attach::run(
-        Attach {
-            trainers,
-            options,
-            provenance,
-        },
-        found.hosts,
-        writer,
-        &mut progress,
-    );
-    let attached = result.inspect_err(|_| _ = progress.warnings.flush())?;
+    let writer = args.destination.open(&trainers[0].rank.host, &provenance)?;
+    let request = Attach {
+        trainers: &trainers,
+        options,
+        provenance,
+    };
+    let attached = match attach::run(request, found.hosts, writer, &mut progress) {
+        Ok(attached) => attached,
+        Err(error) => {
+            progress.warnings.flush();
+            return Err(error);
+        }
+    };
     outcome.merge(attached.outcome);
-    let trace = destination.finish(attached.writer, outcome)?;
-    let status = summary::show(&trace, &mut progress.warnings, destination.json);
+    let trace = finish_trace(attached.writer, outcome, args.destination.export_request())?;
+    let status = summary::show(&trace, &mut progress.warnings, args.destination.json);
     attached.probe_removal.wait();
     Ok(status)
+}
+
+/// Finds what is wrong with the command line before any host is contacted, and returns the capture's options.
+fn check(args: &Args) -> Result<CaptureOptions> {
+    // msMonitor's commands, which have --log-file, name no process and mean all.
+    if !args.selectors.names_any() && args.destination.log_file.is_none() {
+        bail!(Usage::new(
+            "which job?",
+            "Name it with --pid, --all, --hosts, --slurm-job or --kube. `npu-trace list` shows what is running."
+        ));
+    }
+    args.destination.check()?;
+    let mut options = args.capture.options()?;
+    args.destination.set_profiler_directory(&mut options);
+    if !args.selectors.is_remote() {
+        let example = match args.selectors.scope() {
+            Scope::Processes(pids) => format!("attach --pid {}", Process::open(pids[0])?.pid()),
+            _ => "attach --all".into(),
+        };
+        require_root(&example)?;
+    }
+    Ok(options)
 }

@@ -1,16 +1,21 @@
 //! `npu-trace compare`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use tracer_analysis::analysis::Comparison;
-use tracer_analysis::merge::{Inputs, Selection};
-use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, RangeSet, Usage};
-use tracer_analysis::render::comparison::{self, Side};
+use anyhow::Result;
+use tracer_analysis::merge::Selection;
+use tracer_analysis::model::{RangeSet, Usage};
+use tracer_analysis::render::comparison;
 
+use super::quantities::parse_increase;
 use super::selection::SelectionArgs;
+use super::status::Status;
+use super::terminal;
 use super::warnings::Warnings;
-use super::{Status, terminal};
+use crate::commands::compare::{Compare, SideSource};
+
+const DEFAULT_TOP_IN_TEXT: usize = 5;
+const DEFAULT_TOP_IN_JSON: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,6 +26,7 @@ Examples:
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 a capture is incomplete, 4 B is slower than --fail-above allows.";
 
+/// The arguments of `compare`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -57,7 +63,7 @@ pub struct Args {
     step_b: Option<RangeSet>,
 
     /// Exit with 4 if B's step is longer than A's by more than this, such as 5%
-    #[arg(long, value_name = "PERCENT", value_parser = parse_limit)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_increase)]
     fail_above: Option<f64>,
 
     /// How many changes of each kind to list [default: 5, and 20 in JSON]
@@ -69,107 +75,57 @@ pub struct Args {
     json: bool,
 }
 
-fn parse_limit(text: &str) -> Result<f64, String> {
-    let percent = text
-        .trim()
-        .trim_end_matches('%')
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .filter(|it| it.is_finite() && *it >= 0.0);
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or_else(|| "expected a percentage, such as 5%".into())
-}
-
-fn read_side<'a>(label: &str, path: &'a Path, cut: &Selection) -> Result<Side<'a>> {
-    let (ranks, mut ending) = Inputs::find(&[path.into()], None)?.summarize(cut)?;
-    ensure!(
-        ranks.iter().any(|it| !it.summary.steps.is_empty()),
-        "{} holds no step and no span of time",
-        path.display()
-    );
-    ending
-        .notices
-        .iter_mut()
-        .for_each(|notice| notice.diagnostic.text = format!("in {label}, {}", notice.diagnostic.text));
-    Ok(Side {
-        path,
-        ranks,
-        outcome: ending,
-    })
-}
-
-fn has_steps(side: &Side) -> bool {
-    side.ranks
-        .iter()
-        .any(|it| it.summary.whole_steps().next().is_some())
-}
-
 pub fn run(args: Args) -> Result<Status> {
-    let cut = |ranks: Option<RangeSet>, steps: Option<RangeSet>| Selection {
-        ranks: ranks.or(args.both.ranks.clone()),
-        steps: steps.or(args.both.steps.clone()),
-    };
-    let cuts = [cut(args.rank_a, args.step_a), cut(args.rank_b, args.step_b)];
-    if args.b.is_none() && cuts[0] == cuts[1] {
-        bail!(Usage::new(
-            "there is nothing to hold A against",
-            "Name a second capture, or use --rank-a and --rank-b, or --step-a and --step-b."
-        ));
+    let compare = args.request()?;
+    let sides = compare.read()?;
+    for side in &sides {
+        Warnings::show_all(&side.outcome, side.ranks.len() > 1);
     }
-    let mut sides = [
-        read_side("A", &args.a, &cuts[0])?,
-        read_side("B", args.b.as_ref().unwrap_or(&args.a), &cuts[1])?,
-    ];
-    let stepless = sides
-        .iter()
-        .find(|side| !has_steps(side))
-        .map(|side| side.path.display().to_string());
-    if let Some(name) = &stepless {
-        // Two whole runs can be held against each other, but not two windows of a length that the user chose.
-        let is_whole_run =
-            |side: &Side| !has_steps(side) && side.ranks.iter().all(|it| it.rank.imported.is_some());
-        ensure!(
-            args.fail_above.is_none() || sides.iter().all(is_whole_run),
-            Diagnostic::new(format!(
-                "{name} has no whole step, so --fail-above has no step time to judge"
-            ))
-            .with_advice("Capture steps, if need be with --step-marker.")
-        );
-        let text = format!("{name} has no whole step, so its figures are those of the whole capture");
-        sides[1]
-            .outcome
-            .notices
-            .push(Notice::note(NoticeKind::NoSteps, text));
-    }
-    sides
-        .iter()
-        .for_each(|side| Warnings::show_all(&side.outcome, side.ranks.len() > 1));
+    let compared = compare.judge(sides)?;
 
-    let comparison = Comparison::of([&sides[0].ranks, &sides[1].ranks]);
-    let ratio = comparison.step.ratio();
-    ensure!(
-        args.fail_above.is_none() || ratio.is_some(),
-        Diagnostic::new("the step time of one side is not known, so --fail-above cannot judge")
-            .with_advice("See the warnings.")
-    );
-    let gate = args.fail_above.zip(ratio).map(|(limit, ratio)| comparison::Gate {
-        limit,
-        has_failed: ratio > limit + 1e-12,
-    });
-    terminal::result(&match args.json {
-        true => comparison::json(&sides, &comparison, gate, args.top.unwrap_or(20)),
-        false => comparison::text(
-            &sides,
-            &comparison,
-            gate,
-            args.top.unwrap_or(5),
-            terminal::result_width(),
-        ),
-    });
-    Ok(match gate {
-        Some(gate) if gate.has_failed => Status::Finding,
-        _ => Status::of(sides.iter().all(|side| side.outcome.is_complete())),
-    })
+    if args.json {
+        terminal::result(&comparison::json(
+            &compared,
+            args.top.unwrap_or(DEFAULT_TOP_IN_JSON),
+        ));
+    } else {
+        let top = args.top.unwrap_or(DEFAULT_TOP_IN_TEXT);
+        terminal::result(&comparison::text(&compared, top, terminal::result_width()));
+    }
+
+    let is_complete = compared.sides.iter().all(|side| side.outcome.is_complete());
+    let has_regressed = compared.regression.is_some_and(|check| check.has_failed);
+    Ok(Status::of(is_complete).or_finding(has_regressed))
+}
+
+impl Args {
+    fn request(&self) -> Result<Compare, Usage> {
+        let a = SideSource {
+            path: self.a.clone(),
+            selection: self.selection(self.rank_a.as_ref(), self.step_a.as_ref()),
+        };
+        let b = SideSource {
+            path: self.b.as_ref().unwrap_or(&self.a).clone(),
+            selection: self.selection(self.rank_b.as_ref(), self.step_b.as_ref()),
+        };
+        if self.b.is_none() && a.selection == b.selection {
+            return Err(Usage::new(
+                "there is nothing to hold A against",
+                "Name a second capture, or use --rank-a and --rank-b, or --step-a and --step-b.",
+            ));
+        }
+        Ok(Compare {
+            a,
+            b,
+            limit: self.fail_above,
+        })
+    }
+
+    /// One side's own ranks and steps, or else those that were given for both sides.
+    fn selection(&self, ranks: Option<&RangeSet>, steps: Option<&RangeSet>) -> Selection {
+        Selection {
+            ranks: ranks.or(self.both.ranks.as_ref()).cloned(),
+            steps: steps.or(self.both.steps.as_ref()).cloned(),
+        }
+    }
 }

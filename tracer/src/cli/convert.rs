@@ -1,21 +1,20 @@
 //! `npu-trace convert`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
-use serde_json::json;
 use tracer_analysis::formats::ascend::Layout;
-use tracer_analysis::formats::authorship::{Author, has_written};
-use tracer_analysis::formats::output::{Output, is_partial_of};
-use tracer_analysis::merge::{Format, Inputs, TraceWriter, export, is_same_file, merge};
-use tracer_analysis::render::summary::describe_export;
+use tracer_analysis::merge::Format;
+use tracer_analysis::model::Usage;
+use tracer_analysis::render::export;
 
-use super::outputs::{Force, check_name_of_trace, has_ending, input_overwritten};
+use super::outputs::{Force, check_name_of_trace, has_extension};
 use super::selection::SelectionArgs;
-use super::terminal::{self};
+use super::status::Status;
 use super::warnings::Warnings;
-use super::{Status, summary};
+use super::{summary, terminal};
+use crate::commands::convert::{self, Convert, Converted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,6 +25,7 @@ Examples:
 
 Exit status: 0 complete, 1 failed, 2 wrong usage, 3 written but incomplete.";
 
+/// The arguments of `convert`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -39,7 +39,7 @@ pub struct Args {
 
     /// The format to write [default: chrome if the name ends in .json, else perfetto]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    to: Option<Target>,
+    to: Option<FormatName>,
 
     #[command(flatten)]
     selection: SelectionArgs,
@@ -52,8 +52,9 @@ pub struct Args {
     json: bool,
 }
 
+/// The values of `--to`.
 #[derive(Clone, Copy, ValueEnum)]
-enum Target {
+enum FormatName {
     /// Our own trace
     #[value(alias = "pftrace")]
     Perfetto,
@@ -71,85 +72,47 @@ enum Target {
     Chrome,
 }
 
-pub fn run(
-    Args {
-        captures,
-        output,
-        to,
-        selection,
-        json,
-        ..
-    }: Args,
-) -> Result<Status> {
-    let format = match to {
-        None if has_ending(&output, &["json"]) => Some(Format::Chrome),
-        None => {
-            let remedy = "End the name in .pftrace or .json. For tables or a database, name a directory and add --to text or --to db.";
-            check_name_of_trace(&output, remedy).map(|()| None)?
-        }
-        Some(Target::Perfetto) => None,
-        Some(Target::Text) => Some(Format::Ascend(Layout::Text)),
-        Some(Target::Db) => Some(Format::Ascend(Layout::Db)),
-        Some(Target::Msprof) => Some(Format::Ascend(Layout::Msprof)),
-        Some(Target::Chrome) => Some(Format::Chrome),
-    };
-    let inputs = Inputs::find(&captures, Some(&output))?;
-    refuse_to_overwrite(&inputs, &output, "-o")?;
-    let holds_output = inputs.holds_output;
-    let (parts, cut) = (inputs.into_parts()?, selection.into());
-    let merger = merge(&parts, &cut)?;
-    let is_own = has_written("convert", &output) || merger.has_made(&output);
-    ensure!(is_own || !holds_output, input_overwritten(&output, "-o"));
-    if let Some(format) = format {
-        let (files, ending) = export(merger, format, &output)?;
-        Warnings::show_all(&ending, files.len() > 1);
-        let files: Vec<_> = files.iter().map(|it| it.to_string_lossy()).collect();
-        terminal::result(&match json {
-            true => format!(
-                "{:#}\n",
-                json!({ "files": files, "complete": ending.is_complete(), "notices": ending.notices })
-            ),
-            false => describe_export(&files, &output) + "\n",
-        });
-        return Ok(Status::of(ending.is_complete()));
-    }
-
-    let mut author = Author::current().clone();
-    author.is_forced |= is_own;
-    let mut desk = TraceWriter::writing(
-        Output::create_as(author, &output)?,
-        u64::MAX,
-        &merger.provenance(),
-    )?;
-    match merger.write(&mut desk) {
-        Ok(ending) => Ok(summary::show(
-            &desk.finish(ending)?,
-            &mut Warnings::default(),
-            json,
-        )),
-        Err(error) => {
-            desk.discard();
-            Err(error)
+pub fn run(args: Args) -> Result<Status> {
+    let format = args.export_format()?;
+    let converted = convert::run(Convert {
+        captures: &args.captures,
+        selection: args.selection.into(),
+        output: &args.output,
+        format,
+    })?;
+    match converted {
+        Converted::Trace(trace) => Ok(summary::show(&trace, &mut Warnings::default(), args.json)),
+        Converted::Export { files, outcome } => {
+            Warnings::show_all(&outcome, files.len() > 1);
+            if args.json {
+                terminal::result(&export::json(&files, &outcome));
+            } else {
+                terminal::result(&(export::line(&files, &args.output) + "\n"));
+            }
+            Ok(Status::of(outcome.is_complete()))
         }
     }
 }
 
-/// A capture's folder counts with all the files that it holds, but for this command's own.
-pub fn refuse_to_overwrite(inputs: &Inputs, output: &Path, option: &str) -> Result<()> {
-    let is_own = |path: &Path| has_written(&Author::current().command, path);
-    let real = output
-        .canonicalize()
-        .ok()
-        .filter(|path| path.is_file() && !is_own(path));
-    for path in inputs.paths() {
-        let is_inside = real
-            .as_ref()
-            .is_some_and(|real| path.canonicalize().is_ok_and(|folder| real.starts_with(folder)));
-        ensure!(!is_inside, input_overwritten(output, option));
-        let is_beside = || is_same_file(path, &output.with_file_name(path.file_name().unwrap_or_default()));
-        let is_superseded = is_partial_of(path, output) && is_beside() && is_own(path);
-        let is_output = path.is_file() && is_same_file(path, output);
-        ensure!(!is_output && !is_superseded, input_overwritten(path, option));
+impl Args {
+    /// The format that `--to` or the output's name asks for. `None` is our own trace.
+    fn export_format(&self) -> Result<Option<Format>, Usage> {
+        let name = match self.to {
+            Some(name) => name,
+            None if has_extension(&self.output, &["json"]) => FormatName::Chrome,
+            None => {
+                let advice = "End the name in .pftrace or .json. \
+                              For tables or a database, name a directory and add --to text or --to db.";
+                check_name_of_trace(&self.output, advice)?;
+                FormatName::Perfetto
+            }
+        };
+        Ok(match name {
+            FormatName::Perfetto => None,
+            FormatName::Text => Some(Format::Ascend(Layout::Text)),
+            FormatName::Db => Some(Format::Ascend(Layout::Db)),
+            FormatName::Msprof => Some(Format::Ascend(Layout::Msprof)),
+            FormatName::Chrome => Some(Format::Chrome),
+        })
     }
-    Ok(())
 }

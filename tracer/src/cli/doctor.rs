@@ -4,22 +4,35 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use serde_json::json;
+use tracer_analysis::model::text::{padded, printable, wrap};
 use tracer_analysis::model::{RangeSet, Time, Usage};
+use unicode_width::UnicodeWidthStr;
 
 use super::progress::Progress;
 use super::quantities::parse_time;
 use super::selectors::Selectors;
+use super::status::Status;
 use super::target::TargetArgs;
-use super::{Status, terminal};
+use super::terminal;
 use crate::capture::CaptureOptions;
 use crate::commands::doctor;
 use crate::worker::doctor::{Check, CheckState};
 
-const STEPS: u64 = 3;
+const CAPTURED_STEPS: u64 = 3;
+/// More hosts than this that pass a check are counted, and not named.
+const MAX_NAMED_HOSTS: usize = 4;
+
+const STATE_WIDTH: usize = 8;
+/// The column at which the text of a check starts, after its state and its name.
+const TEXT_COLUMN: usize = 28;
+/// The width does not depend on the terminal, because the output is pasted into bug reports.
+const LINE_WIDTH: usize = 80;
+
 const AFTER_HELP: &str = "With no option, it checks this host. A job is not touched without --capture.
 
 Exit status: 0 if no check failed, else 3. Paste the output into a bug report.";
 
+/// The arguments of `doctor`.
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
@@ -45,20 +58,23 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let checks = examine(&args)?;
     let version = env!("CARGO_PKG_VERSION");
-    terminal::result(&match args.json {
-        true => format!("{:#}\n", json!({ "version": version, "checks": checks })),
-        false => format!("npu-trace {version}\n{}", lines(&checks)),
-    });
-    Ok(Status::of(
-        checks.iter().all(|check| check.state != CheckState::Failed),
-    ))
+    if args.json {
+        terminal::result(&format!(
+            "{:#}\n",
+            json!({ "version": version, "checks": checks })
+        ));
+    } else {
+        terminal::result(&format!("npu-trace {version}\n{}", text(&checks)));
+    }
+    let has_failure = checks.iter().any(|check| check.state == CheckState::Failed);
+    Ok(Status::of(!has_failure))
 }
 
 fn examine(args: &Args) -> Result<Vec<Check>> {
     let mut options = CaptureOptions {
         step_marker: args.target.step_marker.clone(),
         timeout: Some(args.timeout),
-        iterations: args.capture.then_some(STEPS),
+        iterations: args.capture.then_some(CAPTURED_STEPS),
         allow_old_mspti: args.target.allow_old_mspti,
         ..CaptureOptions::default()
     };
@@ -89,70 +105,112 @@ fn examine(args: &Args) -> Result<Vec<Check>> {
     doctor::run(&found, &trainers, &options, args.capture, &mut progress)
 }
 
-/// What several ranks or hosts have in common is said once.
-fn lines(checks: &[Check]) -> String {
+fn text(checks: &[Check]) -> String {
+    let has_many_ranks = ranks_of(checks).count() > 1;
+    group_alike(checks)
+        .iter()
+        .map(|group| entry(group[0], &subject(group, has_many_ranks)))
+        .collect()
+}
+
+/// Groups the checks that several ranks or hosts have in common, so that each is shown once. Hosts come first.
+fn group_alike(checks: &[Check]) -> Vec<Vec<&Check>> {
     let mut groups: Vec<Vec<&Check>> = Vec::new();
     for check in checks {
-        let is_like = |group: &&mut Vec<&Check>| {
-            let first = group[0];
-            (&first.name, first.state, first.rank.is_some())
-                == (&check.name, check.state, check.rank.is_some())
-                && (first.diagnostic.text == check.diagnostic.text
-                    || (check.state == CheckState::Ok && check.rank.is_some()))
-        };
-        match groups.iter_mut().find(is_like) {
+        match groups.iter_mut().find(|group| are_alike(group[0], check)) {
             Some(group) => group.push(check),
             None => groups.push(vec![check]),
         }
     }
     groups.sort_by_key(|group| group[0].rank.is_some());
-
-    let ranks = |checks: &mut dyn Iterator<Item = &Check>| {
-        checks
-            .filter_map(|it| it.rank.map(u64::from))
-            .collect::<RangeSet>()
-    };
-    let has_ranks = ranks(&mut checks.iter()).count() > 1;
-    let whose = |group: &[&Check]| {
-        let hosts: Vec<&str> = BTreeSet::from_iter(group.iter().filter_map(|it| it.host.as_deref()))
-            .into_iter()
-            .collect();
-        let is_sample = group
-            .iter()
-            .any(|check| check.diagnostic.text != group[0].diagnostic.text);
-        match (group[0].rank, hosts.len()) {
-            (Some(_), _) if has_ranks => {
-                format!(
-                    "{}{} ",
-                    ranks(&mut group.iter().copied()).labelled("rank"),
-                    if is_sample { ", as in:" } else { ":" }
-                )
-            }
-            (Some(_), _) | (None, 0) => String::new(),
-            (None, count) if count > 4 && group[0].state == CheckState::Ok => format!("{count} hosts: "),
-            (None, _) => format!("{}: ", hosts.join(", ")),
-        }
-    };
-    groups.iter().map(|group| line(group[0], &whose(group))).collect()
+    groups
 }
 
-fn line(check: &Check, whose: &str) -> String {
+/// Ranks that pass a check are alike even if their texts differ.
+fn are_alike(first: &Check, second: &Check) -> bool {
+    let is_of_rank = first.rank.is_some();
+    let is_same_result =
+        first.name == second.name && first.state == second.state && is_of_rank == second.rank.is_some();
+    let is_passed_by_rank = is_of_rank && first.state == CheckState::Ok;
+    is_same_result && (is_passed_by_rank || first.diagnostic.text == second.diagnostic.text)
+}
+
+fn ranks_of<'a>(checks: impl IntoIterator<Item = &'a Check>) -> RangeSet {
+    checks
+        .into_iter()
+        .filter_map(|check| check.rank.map(u64::from))
+        .collect()
+}
+
+/// The ranks or hosts of a group, as a prefix for its text. It is empty if there is only one that it could be.
+fn subject(group: &[&Check], has_many_ranks: bool) -> String {
+    let first = group[0];
+    if first.rank.is_some() {
+        if !has_many_ranks {
+            return String::new();
+        }
+        let ranks = ranks_of(group.iter().copied()).labelled("rank");
+        let do_texts_differ = group
+            .iter()
+            .any(|check| check.diagnostic.text != first.diagnostic.text);
+        return if do_texts_differ {
+            format!("{ranks}, as in: ")
+        } else {
+            format!("{ranks}: ")
+        };
+    }
+    let hosts: BTreeSet<&str> = group.iter().filter_map(|check| check.host.as_deref()).collect();
+    if hosts.is_empty() {
+        String::new()
+    } else if hosts.len() > MAX_NAMED_HOSTS && first.state == CheckState::Ok {
+        format!("{} hosts: ", hosts.len())
+    } else {
+        format!("{}: ", Vec::from_iter(hosts).join(", "))
+    }
+}
+
+/// The lines of one check. After a name that is too long for its column, the text starts on a new line.
+fn entry(check: &Check, subject: &str) -> String {
     let state = match check.state {
         CheckState::Ok => "ok",
         CheckState::Warning => "warning",
         CheckState::Failed => "FAILED",
         CheckState::Skipped => "-",
     };
-    let head = format!("{state:<8}{:<19} ", terminal::printable(&check.name));
-    let text = format!(
-        "{whose}{}\n{}",
-        check.diagnostic.text,
-        check.diagnostic.advice.as_deref().unwrap_or_default()
-    );
-    let gap = if head.chars().count() > 28 {
-        format!("\n{:28}", "")
+    let label = format!("{state:<STATE_WIDTH$}{} ", printable(&check.name));
+    let label = if label.width() > TEXT_COLUMN {
+        format!("{label}\n{}", " ".repeat(TEXT_COLUMN))
     } else {
-        String::new()
+        padded(&label, TEXT_COLUMN)
     };
-    format!("{head}{gap}{}\n", terminal::wrap(&text, 28, 28, 80))
+    let text = format!("{subject}{}", terminal::with_advice(&check.diagnostic));
+    format!("{label}{}\n", wrap(&text, TEXT_COLUMN, TEXT_COLUMN, LINE_WIDTH))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_text_after_a_chinese_name_starts_in_the_same_column() {
+        let lines = |name: &str| text(&[Check::new(name, CheckState::Ok, "found")]);
+        assert_eq!(lines("name"), "ok      name                found\n");
+        assert_eq!(lines("算子"), "ok      算子                found\n");
+        assert_eq!(
+            lines("十个汉字就有二十列宽"),
+            "ok      十个汉字就有二十列宽 \n                            found\n"
+        );
+    }
+
+    #[test]
+    fn ranks_that_pass_a_check_share_one_line() {
+        let check = |rank: u32| Check {
+            rank: Some(rank),
+            ..Check::new("process", CheckState::Ok, format!("pid 10{rank}").as_str())
+        };
+        assert_eq!(
+            text(&[check(0), check(1), check(2)]),
+            "ok      process             ranks 0-2, as in: pid 100\n"
+        );
+    }
 }

@@ -1,16 +1,15 @@
-//! Exporting a capture as soon as it is finished, by msMonitor's options.
+//! msMonitor's flags that export a capture as soon as it is finished.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::Result;
 use clap::ValueEnum;
 use tracer_analysis::formats::ascend::Layout;
-use tracer_analysis::merge::{Format, Inputs, Selection, WrittenTrace, export, merge};
-use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Usage};
+use tracer_analysis::model::Usage;
 
-use super::selectors::MSMONITOR;
+use super::headings::MSMONITOR;
+use crate::commands::finish::ExportRequest;
 
+/// The flags that ask for an export beside the trace.
 #[derive(clap::Args)]
 pub struct ExportArgs {
     /// Also write a *_ascend_pt folder for each rank, beside the trace
@@ -43,46 +42,34 @@ impl ExportArgs {
         }
     }
 
+    fn keeps_only_export(&self) -> bool {
+        self.data_simplification == Some(true)
+    }
+
+    /// `output` is the value of `-o`.
     pub fn check(&self, output: Option<&Path>) -> Result<(), Usage> {
-        if self.data_simplification == Some(true) && self.layout().is_none() {
+        if self.keeps_only_export() && self.layout().is_none() {
             return Err(Usage::new(
                 "--data-simplification keeps only the export, and there is none",
                 "Add --analyse or --export-type.",
             ));
         }
-        if self.layout().is_some()
-            && output.is_some_and(|path| path.exists() && !path.is_file() && !path.is_dir())
-        {
-            return Err(Usage(
-                "the export is made from the trace's file, and -o names none\nName a file or a directory."
-                    .into(),
+        let is_special_file = output.is_some_and(|path| path.exists() && !path.is_file() && !path.is_dir());
+        if self.layout().is_some() && is_special_file {
+            return Err(Usage::new(
+                "the export is made from the trace's file, and -o names none",
+                "Name a file or a directory.",
             ));
         }
         Ok(())
     }
 
-    /// A failure costs only the export, so it is a notice.
-    pub fn run(&self, recorded: &mut WrittenTrace, is_trace_named: bool) {
-        let Some(layout) = self.layout() else { return };
-        match write(&recorded.path, layout) {
-            Ok(folders) => recorded.exports = folders,
-            Err(error) => recorded
-                .outcome
-                .notices
-                .push(Notice::warning(NoticeKind::ExportFailed, Diagnostic::of(&error))),
-        }
-        if self.data_simplification == Some(true) && !is_trace_named && !recorded.exports.is_empty() {
-            recorded.is_removed = fs::remove_file(&recorded.path).is_ok();
-        }
+    /// `output` is the value of `-o`. A trace whose file the user has named is never removed.
+    pub fn request(&self, output: Option<&Path>) -> Option<ExportRequest> {
+        let is_trace_named = output.is_some_and(|path| !path.is_dir());
+        Some(ExportRequest {
+            layout: self.layout()?,
+            removes_trace: self.keeps_only_export() && !is_trace_named,
+        })
     }
-}
-
-fn write(trace: &Path, layout: Layout) -> Result<Vec<PathBuf>> {
-    let parts = Inputs::find(&[trace.into()], None)?.into_parts()?;
-    let (folders, _) = export(
-        merge(&parts, &Selection::default())?,
-        Format::Ascend(layout),
-        trace.parent().unwrap_or(Path::new("")),
-    )?;
-    Ok(folders)
 }

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use tracer_analysis::analysis::hang::HangVerdict;
+use anyhow::{Result, bail};
+use tracer_analysis::analysis::hang::{HangDiagnosis, HangVerdict};
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Time};
 use tracer_analysis::render;
 
 use super::quantities::parse_time;
+use super::root::require_root;
 use super::selectors::Selectors;
+use super::status::Status;
+use super::terminal;
 use super::warnings::Warnings;
-use super::{Status, require_root, terminal};
 use crate::commands::hang;
 use crate::os::signals::Interruptions;
 
@@ -24,6 +26,7 @@ It only reads: nothing is loaded into the job, and no thread is stopped.
 Exit status: 0 whatever the verdict, 1 failed, 2 wrong usage, 3 a host or a rank could not be looked at,
 4 the job is hung, with --fail-on-finding.";
 
+/// The arguments of `hang`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -47,59 +50,56 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(
-    Args {
-        selectors,
-        wait,
-        threads,
-        fail_on_finding,
-        json,
-    }: Args,
-) -> Result<Status> {
-    if !selectors.is_remote() {
+pub fn run(args: Args) -> Result<Status> {
+    if !args.selectors.is_remote() {
         require_root("hang")?;
     }
-    let found = selectors.find()?;
-    let mut ending = CaptureOutcome {
+    let found = args.selectors.find()?;
+    let mut outcome = CaptureOutcome {
         notices: found.all_notices(),
         ..CaptureOutcome::default()
     };
     let trainers = found
         .one_job()
-        .inspect_err(|_| Warnings::show_all(&ending, true))?;
+        .inspect_err(|_| Warnings::show_all(&outcome, true))?;
     let interruptions = Interruptions::default();
     interruptions.catch_first_ctrl_c()?;
 
-    let (mut look, answer) = hang::run(
-        &found.hosts,
-        trainers,
-        wait.map(|it| Duration::from_nanos(it as u64)),
-        |answer, time| {
-            if terminal::is_live() {
-                terminal::progress(
-                    &format!("looked for {} s: {:?} so far", time.as_secs(), answer.verdict).to_lowercase(),
-                );
-            }
-            interruptions.count() == 0
-        },
-    );
-    ending.merge(CaptureOutcome {
-        notices: std::mem::take(&mut look.notices),
+    let wait = args.wait.map(|time| Duration::from_nanos(time as u64));
+    let (mut snapshot, diagnosis) = hang::run(&found.hosts, trainers, wait, |diagnosis, elapsed| {
+        show_progress(diagnosis, elapsed);
+        interruptions.count() == 0
+    });
+    outcome.merge(CaptureOutcome {
+        notices: std::mem::take(&mut snapshot.notices),
         ..CaptureOutcome::default()
     });
-    Warnings::show_all(&ending, trainers.len() > 1);
-    ensure!(
-        !look.ranks.is_empty(),
-        Diagnostic::new("no rank could be looked at").with_advice(if look.dead.is_empty() {
+    Warnings::show_all(&outcome, trainers.len() > 1);
+    if snapshot.ranks.is_empty() {
+        let advice = if snapshot.dead.is_empty() {
             "See the warnings."
         } else {
             "The job has ended."
-        })
-    );
-    terminal::result(&if json {
-        format!("{:#}\n", render::hang::json(&look, &answer, &ending))
+        };
+        bail!(Diagnostic::new("no rank could be looked at").with_advice(advice));
+    }
+
+    if args.json {
+        terminal::result(&format!(
+            "{:#}\n",
+            render::hang::json(&snapshot, &diagnosis, &outcome)
+        ));
     } else {
-        render::hang::text(&look, &answer, threads, terminal::result_width())
-    });
-    Ok(Status::of(ending.is_complete()).or_finding(fail_on_finding && answer.verdict == HangVerdict::Hung))
+        let width = terminal::result_width();
+        terminal::result(&render::hang::text(&snapshot, &diagnosis, args.threads, width));
+    }
+    let fails = args.fail_on_finding && diagnosis.verdict == HangVerdict::Hung;
+    Ok(Status::of(outcome.is_complete()).or_finding(fails))
+}
+
+fn show_progress(diagnosis: &HangDiagnosis, elapsed: Duration) {
+    if terminal::is_live() {
+        let verdict = format!("{:?}", diagnosis.verdict).to_lowercase();
+        terminal::progress(&format!("looked for {} s: {verdict} so far", elapsed.as_secs()));
+    }
 }

@@ -1,7 +1,8 @@
-//! `npu-trace manifest`
+//! `npu-trace manifest`.
 
 use crate::hosts::manifest::{DRIVER, IMAGE, Manifest};
 
+/// The arguments of `manifest`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Its pods also run `monitor --all`, with the node's /usr/bin/npu-trace
@@ -22,45 +23,43 @@ pub struct Args {
 }
 
 fn parse_image(text: &str) -> Result<String, &'static str> {
-    let is_reference = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c))
-        && !text.contains("//");
-    is_reference
-        .then(|| text.into())
-        .ok_or("expected an image, such as registry.example.com/base/debian:12")
+    // A registry may be an IPv6 address in brackets.
+    let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[');
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "._-:/@[]".contains(character);
+    if starts_well && text.chars().all(is_allowed) && !text.contains("//") {
+        Ok(text.into())
+    } else {
+        Err("expected an image, such as registry.example.com/base/debian:12")
+    }
 }
 
 fn parse_secret(text: &str) -> Result<String, &'static str> {
-    let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || ".-".contains(c));
-    is_name
-        .then(|| text.into())
-        .ok_or("expected a secret's name: lower-case letters, digits, - and .")
+    let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+    let is_allowed = |character: char| matches!(character, 'a'..='z' | '0'..='9' | '.' | '-');
+    if starts_well && text.chars().all(is_allowed) {
+        Ok(text.into())
+    } else {
+        Err("expected a secret's name: lower-case letters, digits, - and .")
+    }
 }
 
 fn parse_directory(text: &str) -> Result<String, &'static str> {
-    let is_path = text.starts_with('/') && !text.contains(char::is_control);
-    is_path.then(|| text.into()).ok_or("expected an absolute path")
+    if text.starts_with('/') && !text.contains(char::is_control) {
+        Ok(text.into())
+    } else {
+        Err("expected an absolute path")
+    }
 }
 
 impl Args {
+    /// The manifest that these arguments ask for, as YAML.
     pub fn manifest(&self) -> String {
-        let Self {
-            monitor,
-            image,
-            image_pull_secret,
-            driver_dir,
-        } = self;
-        Manifest {
-            with_monitor: *monitor,
-            image,
-            pull_secrets: image_pull_secret,
-            driver: driver_dir,
-        }
-        .to_yaml()
+        let manifest = Manifest {
+            with_monitor: self.monitor,
+            image: &self.image,
+            pull_secrets: &self.image_pull_secret,
+            driver: &self.driver_dir,
+        };
+        manifest.to_yaml()
     }
 }

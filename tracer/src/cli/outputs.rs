@@ -1,4 +1,4 @@
-//! What holds for the outputs of every command, checked before the command does anything.
+//! Checks the names of every command's outputs, before the command does anything.
 
 use std::path::Path;
 
@@ -7,8 +7,11 @@ use tracer_analysis::formats::authorship::Author;
 use tracer_analysis::merge::is_same_file;
 use tracer_analysis::model::Usage;
 
-/// The arguments that name a file or a directory to write.
-const OUTPUTS: [&str; 8] = [
+use super::headings::OUTPUT;
+use crate::commands::overwrite::input_overwritten;
+
+/// The ids of the arguments, in any command, that name a file or a directory to write.
+const OUTPUT_ARGUMENTS: [&str; 8] = [
     "output",
     "html",
     "jsonl",
@@ -18,89 +21,90 @@ const OUTPUTS: [&str; 8] = [
     "log_file",
     "dump_dir",
 ];
-/// Those that may name a file to read.
-const INPUTS: [&str; 5] = ["captures", "symbols", "config", "hosts", "command"];
+/// The ids of the arguments, in any command, that may name a file to read.
+const INPUT_ARGUMENTS: [&str; 5] = ["captures", "symbols", "config", "hosts", "command"];
 
-const COMPRESSED: [&str; 7] = ["gz", "tgz", "zip", "tar", "zst", "xz", "bz2"];
-const OTHER_FORMATS: [&str; 9] = [
+const COMPRESSED_EXTENSIONS: [&str; 7] = ["gz", "tgz", "zip", "tar", "zst", "xz", "bz2"];
+const NON_TRACE_EXTENSIONS: [&str; 9] = [
     "json", "jsonl", "csv", "tsv", "xlsx", "db", "sqlite", "html", "htm",
 ];
 
+/// The flag `--force`. A command only declares it, and [`prepare`] reads it.
 #[derive(clap::Args)]
 pub struct Force {
     /// Replace a file even if this command did not write it
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = OUTPUT)]
     force: bool,
 }
 
+/// Declares which command writes this process's files, and checks the name of each output.
 pub fn prepare(command: &str, arguments: &ArgMatches) -> Result<(), Usage> {
-    let is_forced = matches!(arguments.try_get_one("force"), Ok(Some(true)));
-    Author {
+    let author = Author {
         command: command.into(),
-        is_forced,
-    }
-    .declare();
-
-    let paths = |id: &str| {
-        arguments
-            .try_get_raw(id)
-            .ok()
-            .flatten()
-            .into_iter()
-            .flatten()
-            .map(Path::new)
+        is_forced: matches!(arguments.try_get_one("force"), Ok(Some(true))),
     };
-    for (id, output) in OUTPUTS
-        .into_iter()
-        .flat_map(|id| paths(id).map(move |path| (id, path)))
-    {
+    author.declare();
+
+    let inputs: Vec<&Path> = INPUT_ARGUMENTS
+        .iter()
+        .flat_map(|id| paths_of(arguments, id))
+        .collect();
+    for id in OUTPUT_ARGUMENTS {
         let option = format!("--{}", id.replace('_', "-"));
-        if output == "-" {
-            return Err(Usage::new(
-                format!("{option} cannot write to standard output"),
-                "Give it a name.",
-            ));
-        } else if has_ending(output, &COMPRESSED) && !output.is_dir() {
-            return Err(Usage::new(
-                format!(
-                    "{} names a compressed file, and npu-trace writes none",
-                    output.display()
-                ),
-                "Leave out that ending, and compress it afterwards.",
-            ));
-        } else if output.is_file()
-            && INPUTS
-                .into_iter()
-                .flat_map(paths)
-                .any(|it| is_same_file(it, output))
-        {
-            return Err(input_overwritten(output, &option));
+        for output in paths_of(arguments, id) {
+            check_output(output, &option, &inputs)?;
         }
     }
     Ok(())
 }
 
-pub fn input_overwritten(path: &Path, option: &str) -> Usage {
-    Usage::new(
-        format!("{} is an input, and would be overwritten", path.display()),
-        format!("Choose another name with {option}."),
-    )
+/// The values of an argument. There are none if the command does not have that argument.
+fn paths_of<'a>(arguments: &'a ArgMatches, id: &str) -> Vec<&'a Path> {
+    match arguments.try_get_raw(id) {
+        Ok(Some(values)) => values.map(Path::new).collect(),
+        _ => Vec::new(),
+    }
 }
 
-/// In either case of letters.
-pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    path.extension()
-        .is_some_and(|own| endings.iter().any(|it| own.eq_ignore_ascii_case(it)))
-}
-
-/// Nothing would open a Perfetto trace that is called `x.csv`.
-pub fn check_name_of_trace(path: &Path, remedy: &str) -> Result<(), Usage> {
-    if has_ending(path, &OTHER_FORMATS) && !path.is_dir() {
-        let name = path.display();
+fn check_output(output: &Path, option: &str, inputs: &[&Path]) -> Result<(), Usage> {
+    if output == "-" {
         return Err(Usage::new(
-            format!("{name} would be a Perfetto trace, which its name belies"),
-            remedy,
+            format!("{option} cannot write to standard output"),
+            "Give it a name.",
         ));
+    }
+    if has_extension(output, &COMPRESSED_EXTENSIONS) && !output.is_dir() {
+        return Err(Usage::new(
+            format!(
+                "{} names a compressed file, and npu-trace writes none",
+                output.display()
+            ),
+            "Leave out that ending, and compress it afterwards.",
+        ));
+    }
+    if output.is_file() && inputs.iter().any(|input| is_same_file(input, output)) {
+        return Err(input_overwritten(output, option));
+    }
+    Ok(())
+}
+
+/// Whether the path has one of these extensions, in upper or lower case.
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|actual| {
+        extensions
+            .iter()
+            .any(|extension| actual.eq_ignore_ascii_case(extension))
+    })
+}
+
+/// Refuses a name such as `x.csv` for a Perfetto trace, because no program would open that file.
+pub fn check_name_of_trace(path: &Path, advice: &str) -> Result<(), Usage> {
+    if has_extension(path, &NON_TRACE_EXTENSIONS) && !path.is_dir() {
+        let text = format!(
+            "{} would be a Perfetto trace, but its name is that of another format",
+            path.display()
+        );
+        return Err(Usage::new(text, advice));
     }
     Ok(())
 }

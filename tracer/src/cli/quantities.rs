@@ -1,59 +1,90 @@
-//! Times and sizes, as people type them.
+//! Parses times, sizes and percentages as people type them.
 
 use tracer_analysis::model::{MILLISECOND, SECOND, Time};
 
-/// Splits `1.5 ms` into its number and its unit, in lower case.
-fn split(text: &str) -> Option<(f64, String)> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    Some((
-        number.trim().parse().ok().filter(|number| *number > 0.0)?,
-        unit.to_lowercase(),
-    ))
+/// A little more than a year.
+const MAX_TIME: Time = 32_000_000 * SECOND;
+/// The prefix of each power of 1,024.
+const SIZE_PREFIXES: [&str; 5] = ["", "k", "m", "g", "t"];
+
+/// A positive number with its unit, such as `1.5 ms`.
+struct Quantity {
+    number: f64,
+    /// In lower case. It is empty if there is no unit.
+    unit: String,
 }
 
-pub fn parse_time(text: &str) -> Result<Time, String> {
-    let nanoseconds = split(text).and_then(|(number, unit)| {
-        let unit = match unit.as_str() {
+impl Quantity {
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+        let (number, unit) = text.split_at(unit_start);
+        Some(Self {
+            number: number.trim().parse().ok().filter(|number| *number > 0.0)?,
+            unit: unit.to_lowercase(),
+        })
+    }
+
+    fn nanoseconds(self) -> Option<f64> {
+        let unit = match self.unit.as_str() {
             "ms" => MILLISECOND,
             "" | "s" | "sec" => SECOND,
             "m" | "min" => 60 * SECOND,
             "h" => 3600 * SECOND,
             _ => return None,
         };
-        Some(number * unit as f64)
-    });
-    let a_millisecond_to_a_year = MILLISECOND as f64..=3.2e7 * SECOND as f64;
-    let time = nanoseconds.filter(|time| a_millisecond_to_a_year.contains(time));
-    time.map(|time| time as Time)
+        Some(self.number * unit as f64)
+    }
+
+    /// `k`, `kb` and `kib` all mean 1,024 bytes.
+    fn bytes(self) -> Option<u64> {
+        let power = SIZE_PREFIXES
+            .iter()
+            .position(|prefix| match self.unit.strip_prefix(prefix) {
+                Some("" | "b") => true,
+                Some("ib") => !prefix.is_empty(),
+                _ => false,
+            })?;
+        Some((self.number * 1024f64.powi(power as i32)) as u64)
+    }
+}
+
+/// Parses a time such as `500ms` or `2m`. A number with no unit is in seconds.
+pub fn parse_time(text: &str) -> Result<Time, String> {
+    Quantity::parse(text)
+        .and_then(Quantity::nanoseconds)
+        .filter(|time| (MILLISECOND as f64..=MAX_TIME as f64).contains(time))
+        .map(|time| time as Time)
         .ok_or_else(|| "expected a time from 1ms to a year, such as 5, 5s, 500ms, 2m or 1h".into())
 }
 
+/// Parses a size such as `500M` or `2GiB` into bytes.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let bytes = split(text).and_then(|(number, unit)| {
-        let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
-            unit.strip_prefix(prefix)
-                .is_some_and(|rest| ["", "b"].contains(&rest) || (rest == "ib" && !prefix.is_empty()))
-        })?;
-        Some((number * 1024f64.powi(power as i32)) as u64)
-    });
-    bytes
+    Quantity::parse(text)
+        .and_then(Quantity::bytes)
         .filter(|bytes| *bytes > 0)
         .ok_or_else(|| "expected a size such as 500M or 2GiB".into())
 }
 
-/// A percentage, with or without its sign, as a share of 1.
+/// Parses a percentage of a whole into a share of 1.
 pub fn parse_share(text: &str) -> Result<f64, String> {
-    let percent = text
-        .trim()
-        .trim_end_matches('%')
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .filter(|it| *it > 0.0 && *it <= 100.0);
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or_else(|| "expected a percentage above 0 and up to 100, such as 5%".into())
+    match percentage(text) {
+        Some(percent) if percent > 0.0 && percent <= 100.0 => Ok(percent / 100.0),
+        _ => Err("expected a percentage above 0 and up to 100, such as 5%".into()),
+    }
+}
+
+/// Parses a percentage by which something grows into a share of 1. It may be 0, or more than 100.
+pub fn parse_increase(text: &str) -> Result<f64, String> {
+    match percentage(text) {
+        Some(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent / 100.0),
+        _ => Err("expected a percentage, such as 5%".into()),
+    }
+}
+
+/// The number of a percentage, which may or may not end in `%`.
+fn percentage(text: &str) -> Option<f64> {
+    text.trim().trim_end_matches('%').trim().parse().ok()
 }
 
 #[cfg(test)]

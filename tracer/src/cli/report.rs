@@ -1,20 +1,19 @@
 //! `npu-trace report`.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use tracer_analysis::analysis::{FindingKind, Report};
-use tracer_analysis::formats::authorship::Author;
-use tracer_analysis::formats::output::{self, Output};
-use tracer_analysis::merge::Inputs;
-use tracer_analysis::render::report::{Subject, html, json, text};
+use tracer_analysis::render;
 
-use super::convert::refuse_to_overwrite;
 use super::outputs::Force;
 use super::selection::SelectionArgs;
+use super::status::Status;
+use super::terminal;
 use super::warnings::Warnings;
-use super::{Status, terminal};
+use crate::commands::report;
+
+const DEFAULT_TOP_IN_TEXT: usize = 5;
+const DEFAULT_TOP_IN_JSON_AND_HTML: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,6 +24,7 @@ Examples:
 Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 done, but the capture is incomplete;
 4 a finding, with --fail-on-finding.";
 
+/// The arguments of `report`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -56,48 +56,25 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let inputs = Inputs::find(&args.captures, None)?;
-    if let Some(page) = &args.html {
-        refuse_to_overwrite(&inputs, page, "--html")?;
-        Author::current().check(page)?;
-    }
-    let (ranks, ending) = inputs.summarize(&args.selection.into())?;
-    Warnings::show_all(&ending, ranks.len() > 1);
-    let subject = Subject {
-        ranks: &ranks,
-        report: &Report::of(&ranks),
-        outcome: &ending,
-    };
-    terminal::result(&if args.json {
-        json(&subject, args.top.unwrap_or(20))
+    let capture = report::run(&args.captures, &args.selection.into(), args.html.as_deref())?;
+    Warnings::show_all(&capture.outcome, capture.ranks.len() > 1);
+
+    let top_in_text = args.top.unwrap_or(DEFAULT_TOP_IN_TEXT);
+    let top_in_json_and_html = args.top.unwrap_or(DEFAULT_TOP_IN_JSON_AND_HTML);
+    if args.json {
+        terminal::result(&render::report::json(&capture, top_in_json_and_html));
     } else {
-        text::render(&subject, args.top.unwrap_or(5), terminal::result_width())
-    });
+        terminal::result(&render::report::text(
+            &capture,
+            top_in_text,
+            terminal::result_width(),
+        ));
+    }
     if let Some(path) = &args.html {
-        save(path, &html::render(&subject, args.top.unwrap_or(20)))?;
+        report::save_page(path, &render::report::html(&capture, top_in_json_and_html))?;
         terminal::line(&format!("Page: {}", path.display()));
     }
-    let has_finding = subject
-        .report
-        .findings
-        .iter()
-        .any(|it| ![FindingKind::Evaluation, FindingKind::Checkpoint].contains(&it.kind));
-    Ok(Status::of(ending.is_complete()).or_finding(args.fail_on_finding && has_finding))
-}
 
-fn save(path: &Path, page: &str) -> Result<()> {
-    let explain = |error: anyhow::Error| {
-        anyhow::anyhow!(
-            error
-                .to_string()
-                .replace("with -o", "with --html")
-                .replace(", such as -o /var/tmp/job.pftrace", "")
-        )
-    };
-    let (output, mut file) = Output::create(path).map_err(explain)?;
-    if let Err(error) = file.write_all(page.as_bytes()) {
-        output.discard();
-        return Err(explain(output::explain(path, &error)));
-    }
-    output.finish().map(drop)
+    let fails = args.fail_on_finding && report::has_problem(&capture.report);
+    Ok(Status::of(capture.outcome.is_complete()).or_finding(fails))
 }

@@ -6,13 +6,17 @@ use anyhow::{Result, bail};
 use tracer_analysis::merge::TraceWriter;
 use tracer_analysis::model::{RangeSet, Usage};
 
+use super::capture::CaptureArgs;
 use super::destination::DestinationArgs;
-use super::options::CaptureArgs;
+use super::headings::JOB;
 use super::progress::Progress;
-use super::{Status, conclude, require_root, summary};
-use crate::capture::{CaptureOptions, Recorder};
-use crate::commands::run::{self, Follower, Gate, ParentSignals};
-use crate::os::signals;
+use super::root::require_root;
+use super::status::{Status, conclude};
+use super::{summary, terminal};
+use crate::capture::CaptureOptions;
+use crate::commands::finish::finish_trace;
+use crate::commands::run::{self, ExitStatuses, Gate, ParentSignals, Run};
+use crate::os::{signals, threads};
 use crate::target::identity;
 
 const EXAMPLES: &str = "\
@@ -24,11 +28,12 @@ Examples:
 
 Exit status: the job's, unless that is 0; then 0 complete, 1 failed, 3 written but incomplete.";
 
+/// The arguments of `run`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Only these ranks, such as 0,4-7
-    #[arg(long, visible_alias = "rank-list", help_heading = "Job", value_name = "LIST")]
+    #[arg(long, visible_alias = "rank-list", help_heading = JOB, value_name = "LIST")]
     ranks: Option<RangeSet>,
 
     #[command(flatten)]
@@ -42,80 +47,109 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// Returns the exit status, which may be the job's.
 pub fn run(args: Args) -> u8 {
-    let (options, desk) = match prepare(&args) {
-        Ok(prepared) => prepared,
-        Err(error) => return conclude(Err(error)),
-    };
-    let mut desk = Some(desk);
-    let outcome = run::run(&args.command, |gate, news| {
-        desk.take().map_or(Status::Failed as u8, |desk| {
-            conclude(trace(&args, &options, desk, gate, news))
-        })
+    launch(&args).unwrap_or_else(|error| conclude(Err(error)))
+}
+
+/// An error is one from before the job is started.
+fn launch(args: &Args) -> Result<u8> {
+    let options = check(args)?;
+    let writer = args
+        .destination
+        .open(&identity::host_name(), &args.capture.provenance())?;
+    // The forked tracer takes its copy of the writer. The parent's copy is used only to remove the file.
+    let mut writer = Some(writer);
+    let launched = run::launch(&args.command, |gate, parent| {
+        let Some(writer) = writer.take() else {
+            return Status::Failed as u8;
+        };
+        // The parent's hook is silent in a forked child. This child had only one thread at the fork, so it may print.
+        threads::log_panics(terminal::line);
+        conclude(threads::catch_panic(|| {
+            trace(args, &options, writer, gate, parent)
+        }))
     });
-    match outcome {
-        Ok((0, tracer)) if [Status::Complete as u8, Status::Incomplete as u8].contains(&tracer) => tracer,
-        Ok((0, _)) => Status::Failed as u8,
-        Ok((job, _)) => job,
-        Err((status, error)) => {
-            desk.into_iter().for_each(TraceWriter::discard);
-            conclude(Err(error));
-            status
+    match launched {
+        Ok(statuses) => Ok(exit_status(statuses)),
+        Err(failure) => {
+            if let Some(writer) = writer {
+                writer.discard();
+            }
+            conclude(Err(failure.error));
+            Ok(failure.status)
         }
     }
 }
 
-fn prepare(args: &Args) -> Result<(CaptureOptions, TraceWriter)> {
+/// Finds what is wrong with the command line, and returns the capture's options.
+fn check(args: &Args) -> Result<CaptureOptions> {
     args.destination.check()?;
     let mut options = args.capture.options()?;
-    args.destination.complete(&mut options);
+    args.destination.set_profiler_directory(&mut options);
     if options.start_time.is_some() || options.python.counts_by_job {
         bail!(Usage::new(
             "run counts steps from the job's start",
             "Use --start-step, or attach."
         ));
-    } else if options.marking_function().is_some() {
-        bail!(Usage(
-            "a job that is starting may not have defined the function yet\nUse attach for a py: marker."
-                .into()
+    }
+    if options.marking_function().is_some() {
+        bail!(Usage::new(
+            "a job that is starting may not have defined the function yet",
+            "Use attach for a py: marker."
         ));
     }
     require_root("run -- COMMAND")?;
-    Ok((
-        options,
-        args.destination
-            .open(&identity::host_name(), &args.capture.provenance())?,
-    ))
+    Ok(options)
 }
 
+/// Traces the job and shows the summary. This runs in the forked tracer.
 fn trace(
     args: &Args,
     options: &CaptureOptions,
-    desk: TraceWriter,
+    writer: TraceWriter,
     gate: Gate,
-    mut news: ParentSignals,
+    parent: ParentSignals,
 ) -> Result<Status> {
-    let (mut recorder, mut progress) = (Recorder::start(desk)?, Progress::beside_job(options));
+    let mut progress = Progress::beside_job(options);
     progress.catch_interruptions()?;
     signals::survive_size_limit()?;
-    let followed =
-        Follower::new(gate, options, args.ranks.as_ref(), &mut recorder).run(&mut news, &mut progress);
-    let desk = recorder.stop()?;
-    let ending =
-        followed.and_then(|(team, threads)| Ok((run::ending(&team, options, args.ranks.as_ref())?, threads)));
-    progress.warnings.flush();
-    let (ending, threads) = match ending {
-        Ok(ending) => ending,
-        Err(error) => {
-            desk.discard();
-            return Err(error);
-        }
+    let request = Run {
+        options,
+        ranks: args.ranks.as_ref(),
     };
-    let status = summary::show(
-        &args.destination.finish(desk, ending)?,
-        &mut progress.warnings,
-        args.destination.json,
-    );
-    threads.into_iter().for_each(|thread| drop(thread.join()));
+    let traced = request.trace(writer, gate, parent, &mut progress);
+    progress.warnings.flush();
+
+    let traced = traced?;
+    let trace = finish_trace(traced.writer, traced.outcome, args.destination.export_request())?;
+    let status = summary::show(&trace, &mut progress.warnings, args.destination.json);
+    traced.threads.join();
     Ok(status)
+}
+
+/// A job that failed decides the status. Otherwise the tracer does, and however it failed, that is status 1.
+fn exit_status(ExitStatuses { job, tracer }: ExitStatuses) -> u8 {
+    let has_trace = tracer == Status::Complete as u8 || tracer == Status::Incomplete as u8;
+    if job != 0 {
+        job
+    } else if has_trace {
+        tracer
+    } else {
+        Status::Failed as u8
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_status_is_the_jobs_unless_that_is_0() {
+        let status = |job, tracer| exit_status(ExitStatuses { job, tracer });
+        assert_eq!(status(7, 1), 7);
+        assert_eq!(status(0, 0), 0);
+        assert_eq!(status(0, 3), 3);
+        assert_eq!(status(0, 137), 1);
+    }
 }

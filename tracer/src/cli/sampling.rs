@@ -3,13 +3,16 @@
 use clap::{ValueEnum, value_parser};
 use tracer_analysis::model::{MILLISECOND, Time, Usage};
 
+use super::provenance::{RecordedFlags, value_name};
 use crate::sources::sampler::SamplingOptions;
 use crate::sources::system::{device, host};
 
 const HEADING: &str = "What the host and the device were doing";
-/// It shares no period with a step of a round length.
-const RATE: u32 = 99;
+/// In hertz. With 100, the samples would hit the same points of every step that has a round length.
+const DEFAULT_SAMPLE_RATE: u32 = 99;
+const MAX_GC_THRESHOLD_MS: f64 = 1e9;
 
+/// The flags that sample stacks and counters during a capture.
 #[derive(clap::Args)]
 pub struct SamplingArgs {
     /// Sample Python stacks, from outside
@@ -25,12 +28,12 @@ pub struct SamplingArgs {
     sample_rate: Option<u32>,
 
     /// Show Python's garbage collections of at least this many milliseconds
-    #[arg(long, help_heading = HEADING, value_name = "MS", value_parser = parse_threshold)]
+    #[arg(long, help_heading = HEADING, value_name = "MS", value_parser = parse_gc_threshold)]
     gc_detect_threshold: Option<Time>,
 
     /// The host's counters; osrt is the system calls that the launching threads wait in
     #[arg(long, help_heading = HEADING, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
-    host_sys: Vec<HostPart>,
+    host_sys: Vec<HostSource>,
 
     /// The device's utilisation, HBM, clock, power and temperature; also taken with the two below and --host-sys
     #[arg(long, alias = "sys-hardware-mem", help_heading = HEADING)]
@@ -45,8 +48,9 @@ pub struct SamplingArgs {
     sys_interconnection: bool,
 }
 
+/// The values of `--host-sys`.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum HostPart {
+enum HostSource {
     Cpu,
     Mem,
     Disk,
@@ -54,80 +58,78 @@ enum HostPart {
     Osrt,
 }
 
-fn parse_threshold(text: &str) -> Result<Time, &'static str> {
-    let milliseconds = text
-        .trim()
-        .trim_end_matches("ms")
-        .parse::<f64>()
-        .ok()
-        .filter(|it| (0.0..1e9).contains(it));
-    milliseconds
-        .map(|it| (it * MILLISECOND as f64) as Time)
-        .ok_or("expected milliseconds, such as 1 or 0.5")
+fn parse_gc_threshold(text: &str) -> Result<Time, &'static str> {
+    match text.trim().trim_end_matches("ms").parse::<f64>() {
+        Ok(milliseconds) if (0.0..MAX_GC_THRESHOLD_MS).contains(&milliseconds) => {
+            Ok((milliseconds * MILLISECOND as f64) as Time)
+        }
+        _ => Err("expected milliseconds, such as 1 or 0.5"),
+    }
 }
 
 impl SamplingArgs {
-    pub fn wanted(&self) -> Result<SamplingOptions, Usage> {
-        let (stacks, system_calls) = (
-            self.with_stack || self.with_native_stack,
-            self.host_sys.contains(&HostPart::Osrt),
-        );
+    pub fn options(&self) -> Result<SamplingOptions, Usage> {
+        let stacks = self.with_stack || self.with_native_stack;
+        let system_calls = self.host_sys.contains(&HostSource::Osrt);
         if self.sample_rate.is_some() && !stacks && !system_calls {
             return Err(Usage::new(
                 "--sample-rate has nothing to sample",
                 "Add --with-stack or --host-sys osrt.",
             ));
         }
-        let host = [
-            (HostPart::Cpu, host::Part::Cpu),
-            (HostPart::Mem, host::Part::Memory),
-            (HostPart::Disk, host::Part::Disk),
-            (HostPart::Network, host::Part::Network),
-        ];
-        let device = [
-            (
-                self.npu_sys || self.sys_io || self.sys_interconnection || !self.host_sys.is_empty(),
-                device::Part::State,
-            ),
-            (self.sys_io, device::Part::Io),
-            (self.sys_interconnection, device::Part::Interconnection),
-        ];
         Ok(SamplingOptions {
             stacks,
             native_frames: self.with_native_stack,
             system_calls,
-            rate: self.sample_rate.unwrap_or(RATE),
+            rate: self.sample_rate.unwrap_or(DEFAULT_SAMPLE_RATE),
             collections: self.gc_detect_threshold,
-            host: host
-                .into_iter()
-                .filter(|it| self.host_sys.contains(&it.0))
-                .map(|it| it.1)
-                .collect(),
-            device: device.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
+            host: self.host_counters(),
+            device: self.device_counters(),
             state_is_extra: !self.npu_sys,
         })
     }
 
-    /// By the option's long name.
-    pub fn provenance(&self) -> [(&'static str, Option<String>); 8] {
-        let flag = |is_set: bool| is_set.then(|| "true".into());
-        let parts: Vec<String> = self
-            .host_sys
-            .iter()
-            .map(|it| format!("{it:?}").to_lowercase())
-            .collect();
-        [
-            ("with-stack", flag(self.with_stack)),
-            ("with-native-stack", flag(self.with_native_stack)),
-            ("sample-rate", self.sample_rate.map(|it| it.to_string())),
-            (
-                "gc-detect-threshold",
-                self.gc_detect_threshold.map(|it| (it as f64 / 1e6).to_string()),
-            ),
-            ("host-sys", (!parts.is_empty()).then(|| parts.join(", "))),
-            ("npu-sys", flag(self.npu_sys)),
-            ("sys-io", flag(self.sys_io)),
-            ("sys-interconnection", flag(self.sys_interconnection)),
-        ]
+    /// Each group of counters comes once, and in a fixed order, whatever the user typed.
+    fn host_counters(&self) -> Vec<host::Part> {
+        let counters_by_source = [
+            (HostSource::Cpu, host::Part::Cpu),
+            (HostSource::Mem, host::Part::Memory),
+            (HostSource::Disk, host::Part::Disk),
+            (HostSource::Network, host::Part::Network),
+        ];
+        counters_by_source
+            .into_iter()
+            .filter(|(source, _)| self.host_sys.contains(source))
+            .map(|(_, counters)| counters)
+            .collect()
+    }
+
+    fn device_counters(&self) -> Vec<device::Part> {
+        let mut counters = Vec::new();
+        if self.npu_sys || self.sys_io || self.sys_interconnection || !self.host_sys.is_empty() {
+            counters.push(device::Part::State);
+        }
+        if self.sys_io {
+            counters.push(device::Part::Io);
+        }
+        if self.sys_interconnection {
+            counters.push(device::Part::Interconnection);
+        }
+        counters
+    }
+
+    pub fn record(&self, flags: &mut RecordedFlags) {
+        let in_milliseconds = |time: Time| time as f64 / MILLISECOND as f64;
+        flags.switch("with-stack", self.with_stack);
+        flags.switch("with-native-stack", self.with_native_stack);
+        flags.value("sample-rate", self.sample_rate);
+        flags.value(
+            "gc-detect-threshold",
+            self.gc_detect_threshold.map(in_milliseconds),
+        );
+        flags.list("host-sys", self.host_sys.iter().map(value_name));
+        flags.switch("npu-sys", self.npu_sys);
+        flags.switch("sys-io", self.sys_io);
+        flags.switch("sys-interconnection", self.sys_interconnection);
     }
 }

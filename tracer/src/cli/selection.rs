@@ -3,6 +3,7 @@
 use tracer_analysis::merge::Selection;
 use tracer_analysis::model::RangeSet;
 
+/// The flags `--ranks` and `--steps`.
 #[derive(clap::Args)]
 pub struct SelectionArgs {
     /// Only these ranks, such as 0,4-7
@@ -15,7 +16,10 @@ pub struct SelectionArgs {
 }
 
 impl From<SelectionArgs> for Selection {
-    fn from(SelectionArgs { ranks, steps }: SelectionArgs) -> Self {
-        Self { ranks, steps }
+    fn from(args: SelectionArgs) -> Self {
+        Self {
+            ranks: args.ranks,
+            steps: args.steps,
+        }
     }
 }

@@ -7,6 +7,8 @@ use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 use clap::value_parser;
 use tracer_analysis::model::{Diagnostic, RangeSet, Time, Usage};
 
+use super::headings::JOB;
+pub use super::headings::MSMONITOR;
 use super::quantities::parse_time;
 use super::terminal;
 use crate::commands::job::{self, FoundJobs, JobFilter};
@@ -14,10 +16,9 @@ use crate::hosts::{ConnectOptions, ConnectProgress, Hosts, Transport, host_list}
 use crate::target::Scope;
 use crate::worker::monitor::TrainerFilter;
 
-const JOB: &str = "Job";
-const FLEET: &str = "Other hosts";
-pub const MSMONITOR: &str = "In msMonitor's spelling";
+const OTHER_HOSTS: &str = "Other hosts";
 
+/// The flags that choose the hosts, the job and its ranks.
 #[derive(clap::Args)]
 pub struct Selectors {
     /// A trainer, or a launcher, script or container that stands for the trainers under it; may be a list
@@ -38,32 +39,32 @@ pub struct Selectors {
     job: Option<String>,
 
     /// Over ssh: names, patterns such as node[01-64], or a host file
-    #[arg(long, group = "engine", help_heading = FLEET, value_name = "HOSTS", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "HOSTS", value_parser = NonEmptyStringValueParser::new())]
     hosts: Vec<String>,
 
     /// With srun, in this job's allocation
-    #[arg(long, group = "engine", help_heading = FLEET, value_name = "ID", value_parser = parse_slurm_job)]
+    #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "ID", value_parser = parse_slurm_job)]
     slurm_job: Option<String>,
 
     /// With kubectl: the pods that have these labels, such as job-name=llama
-    #[arg(long, group = "engine", help_heading = FLEET, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
     kube: Option<String>,
 
     /// The namespace of those pods [default: kubectl's]
-    #[arg(short, long, help_heading = FLEET, value_name = "NAME", requires = "kube")]
+    #[arg(short, long, help_heading = OTHER_HOSTS, value_name = "NAME", requires = "kube")]
     namespace: Option<String>,
 
     /// The ssh command, with any options, such as "ssh -p 2222"
-    #[arg(long, help_heading = FLEET, value_name = "COMMAND", requires = "engine", conflicts_with_all = ["slurm_job", "kube"])]
+    #[arg(long, help_heading = OTHER_HOSTS, value_name = "COMMAND", requires = "transport", conflicts_with_all = ["slurm_job", "kube"])]
     ssh: Option<String>,
 
     /// Connect to this many hosts at a time
-    #[arg(long, help_heading = FLEET, value_name = "N", default_value_t = 32, requires = "engine")]
+    #[arg(long, help_heading = OTHER_HOSTS, value_name = "N", default_value_t = 32, requires = "transport")]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     parallel: u16,
 
     /// Give up on a host that does not answer for this long
-    #[arg(long, help_heading = FLEET, value_name = "TIME", value_parser = parse_time, default_value = "20s", requires = "engine")]
+    #[arg(long, help_heading = OTHER_HOSTS, value_name = "TIME", value_parser = parse_time, default_value = "20s", requires = "transport")]
     connect_timeout: Time,
 
     /// --pid; 0 is --all
@@ -76,44 +77,44 @@ pub struct Selectors {
     process_limit: Option<u32>,
 
     /// --hosts with one host; localhost is this one
-    #[arg(long, group = "engine", help_heading = MSMONITOR, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, group = "transport", help_heading = MSMONITOR, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
     hostname: Option<String>,
 }
 
+/// `_` and `+` are for the parts of an array job and of a heterogeneous job.
 fn parse_slurm_job(text: &str) -> Result<String, &'static str> {
-    let is_id = text.starts_with(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_digit() || "_+".contains(c));
-    is_id
-        .then(|| text.into())
-        .ok_or("expected a job's id, such as 4711")
+    let is_allowed = |character: char| matches!(character, '0'..='9' | '_' | '+');
+    if text.starts_with(|first: char| first.is_ascii_digit()) && text.chars().all(is_allowed) {
+        Ok(text.into())
+    } else {
+        Err("expected a job's id, such as 4711")
+    }
 }
 
 impl Selectors {
+    /// Whether any flag that chooses trainers was given.
     pub fn names_any(&self) -> bool {
         self.all
-            || !(self.pid.is_empty() && self.pids.is_empty())
+            || !self.pid.is_empty()
+            || !self.pids.is_empty()
             || self.is_remote()
-            || [
-                self.ranks.is_some(),
-                self.job.is_some(),
-                self.process_limit.is_some(),
-                self.hostname.is_some(),
-            ]
-            .contains(&true)
+            || self.ranks.is_some()
+            || self.job.is_some()
+            || self.process_limit.is_some()
+            || self.hostname.is_some()
     }
 
+    /// Whether the trainers are reached through ssh, Slurm or Kubernetes.
     pub fn is_remote(&self) -> bool {
-        !self.host_arguments().is_empty() || self.slurm_job.is_some() || self.kube.is_some()
+        !self.ssh_host_arguments().is_empty() || self.slurm_job.is_some() || self.kube.is_some()
     }
 
-    fn host_arguments(&self) -> Vec<String> {
-        self.hosts
-            .iter()
-            .chain(self.hostname.iter().filter(|name| *name != "localhost"))
-            .cloned()
-            .collect()
+    fn ssh_host_arguments(&self) -> Vec<String> {
+        let other_host = self.hostname.iter().filter(|name| *name != "localhost");
+        self.hosts.iter().chain(other_host).cloned().collect()
     }
 
+    /// Where on a host to search for trainers.
     pub fn scope(&self) -> Scope {
         let pids = [&self.pid[..], &self.pids].concat();
         if pids.is_empty() || pids.contains(&0) {
@@ -123,76 +124,33 @@ impl Selectors {
         }
     }
 
-    /// For a command that goes on, and so takes in trainers that come later.
+    /// The filter for a command that keeps running, and so also takes the trainers that start later.
     pub fn choice(&self, found: &FoundJobs) -> TrainerFilter {
+        // `list` may show a job under a longer name than the one by which its trainers know it.
+        let job = self.job.as_deref().map(|typed_name| match found.jobs.first() {
+            Some(job) => job.trainers[0].job.name().into(),
+            None => typed_name.into(),
+        });
         TrainerFilter {
             trainers: found.trainers(),
             scope: self.scope(),
             ranks: self.ranks.clone(),
-            job: self.job.as_ref().map(|name| {
-                found
-                    .jobs
-                    .first()
-                    .map_or(&**name, |job| job.trainers[0].job.name())
-                    .into()
-            }),
+            job,
             max_ranks: self.process_limit,
             host: None,
         }
     }
 
-    /// `None` for this host.
-    fn transport(&self) -> Result<Option<Transport>, Usage> {
-        if let Some(job) = self.slurm_job.clone() {
-            return Ok(Some(Transport::Slurm { job }));
-        } else if let Some(selector) = self.kube.clone() {
-            return Ok(Some(Transport::Kube {
-                selector,
-                namespace: self.namespace.clone(),
-            }));
-        } else if !self.is_remote() {
-            return Ok(None);
-        }
-        let hosts =
-            host_list::resolve(&self.host_arguments()).map_err(|error| Usage(Diagnostic::of(&error)))?;
-        let Some(program) = shlex::split(self.ssh.as_deref().unwrap_or("ssh")) else {
-            return Err(Usage::new(
-                "--ssh has a quote that is not closed",
-                "Write the command as you would in a shell.",
-            ));
-        };
-        if program.is_empty() {
-            return Err(Usage::new(
-                "--ssh names no command",
-                "Give one, such as --ssh \"ssh -p 2222\".",
-            ));
-        } else if hosts.len() > 1 && matches!(self.scope(), Scope::Processes(_)) {
-            return Err(Usage::new(
-                "a pid means something on one host only",
-                "Choose with --job or --ranks instead.",
-            ));
-        }
-        Ok(Some(Transport::Ssh {
-            program,
-            hosts,
-            scope: self.scope(),
-        }))
-    }
-
-    /// Reaches the hosts and finds the trainers. It touches none of them.
+    /// Connects to the hosts and finds the trainers. No trainer is touched.
     pub fn find(&self) -> Result<FoundJobs> {
         let hosts = match self.transport()? {
             None => Hosts::local(self.scope())?,
             Some(transport) => {
-                let timeout = Duration::from_nanos(self.connect_timeout as u64);
-                Hosts::connect(
-                    &transport,
-                    ConnectOptions {
-                        parallel: self.parallel.into(),
-                        timeout,
-                    },
-                    show_host,
-                )?
+                let options = ConnectOptions {
+                    parallel: self.parallel.into(),
+                    timeout: Duration::from_nanos(self.connect_timeout as u64),
+                };
+                Hosts::connect(&transport, options, show_connected_host)?
             }
         };
         let filter = JobFilter {
@@ -203,24 +161,72 @@ impl Selectors {
         };
         job::find(hosts, &filter)
     }
+
+    /// How to reach the other hosts. It is `None` if the job is on this host.
+    fn transport(&self) -> Result<Option<Transport>, Usage> {
+        let transport = if let Some(job) = self.slurm_job.clone() {
+            Transport::Slurm { job }
+        } else if let Some(selector) = self.kube.clone() {
+            Transport::Kube {
+                selector,
+                namespace: self.namespace.clone(),
+            }
+        } else if self.is_remote() {
+            self.ssh_transport()?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(transport))
+    }
+
+    fn ssh_transport(&self) -> Result<Transport, Usage> {
+        let hosts =
+            host_list::resolve(&self.ssh_host_arguments()).map_err(|error| Usage(Diagnostic::of(&error)))?;
+        let program = split_ssh_command(self.ssh.as_deref().unwrap_or("ssh"))?;
+        let scope = self.scope();
+        if hosts.len() > 1 && matches!(scope, Scope::Processes(_)) {
+            return Err(Usage::new(
+                "a pid means something on one host only",
+                "Choose with --job or --ranks instead.",
+            ));
+        }
+        Ok(Transport::Ssh {
+            program,
+            hosts,
+            scope,
+        })
+    }
 }
 
-fn show_host(
-    ConnectProgress {
+/// Splits the value of `--ssh` into words, as a shell would.
+fn split_ssh_command(command: &str) -> Result<Vec<String>, Usage> {
+    match shlex::split(command) {
+        None => Err(Usage::new(
+            "--ssh has a quote that is not closed",
+            "Write the command as you would in a shell.",
+        )),
+        Some(words) if words.is_empty() => Err(Usage::new(
+            "--ssh names no command",
+            "Give one, such as --ssh \"ssh -p 2222\".",
+        )),
+        Some(words) => Ok(words),
+    }
+}
+
+fn show_connected_host(progress: ConnectProgress) {
+    let ConnectProgress {
         name,
         trainers,
         done,
         total,
-    }: ConnectProgress,
-) {
+    } = progress;
     let found = match trainers {
         None => "failed".into(),
         Some([]) => "no trainer".into(),
-        Some(trainers) => trainers
-            .iter()
-            .map(|trainer| trainer.rank.rank.into())
-            .collect::<RangeSet>()
-            .labelled("rank"),
+        Some(trainers) => {
+            let ranks: RangeSet = trainers.iter().map(|trainer| trainer.rank.rank.into()).collect();
+            ranks.labelled("rank")
+        }
     };
     terminal::progress(&format!("host {done} of {total}, {name}: {found}"));
 }

@@ -1,26 +1,24 @@
-//! Prints the result of a capture.
+//! Prints the summary of a trace that has been written.
 
 use tracer_analysis::analysis::Report;
 use tracer_analysis::merge::WrittenTrace;
-use tracer_analysis::render::summary::{json, text};
+use tracer_analysis::render::summary;
 
+use super::status::Status;
+use super::terminal;
 use super::warnings::Warnings;
-use super::{Status, terminal};
 
 /// Shows the notices that have not been shown, and then the summary.
-pub fn show(recorded: &WrittenTrace, warnings: &mut Warnings, as_json: bool) -> Status {
-    warnings.names_ranks |= recorded.ranks.len() > 1;
-    recorded
-        .outcome
-        .notices
-        .iter()
-        .for_each(|notice| warnings.add(notice));
+pub fn show(trace: &WrittenTrace, warnings: &mut Warnings, as_json: bool) -> Status {
+    warnings.names_ranks |= trace.ranks.len() > 1;
+    warnings.add_all(&trace.outcome.notices);
     warnings.finish();
-    let report = Report::of(&recorded.ranks);
-    terminal::result(&if as_json {
-        json(recorded, &report)
+
+    let report = Report::of(&trace.ranks);
+    if as_json {
+        terminal::result(&summary::json(trace, &report));
     } else {
-        text(recorded, &report, terminal::result_width())
-    });
-    Status::of(recorded.outcome.is_complete())
+        terminal::result(&summary::text(trace, &report, terminal::result_width()));
+    }
+    Status::of(trace.outcome.is_complete())
 }

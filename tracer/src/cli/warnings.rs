@@ -1,105 +1,109 @@
-//! Shows notices. What many ranks have to say is said once, with the list of them.
+//! Shows notices. A notice that many ranks have is shown once, with the list of those ranks.
 
+use tracer_analysis::model::text::printable;
 use tracer_analysis::model::{CaptureOutcome, Notice, RangeSet};
 
 use super::terminal;
 
-/// Of one kind. Notices that differ in a count would otherwise fill the screen.
-const MAX_OF_A_KIND: usize = 8;
+/// Notices of one kind that differ only in a count would otherwise fill the screen.
+const MAX_NOTICES_PER_KIND: usize = 8;
 
+/// The notices of a command: those that wait to be shown, and those that have been.
 #[derive(Default)]
 pub struct Warnings {
-    /// With one rank there is no need to name it.
+    /// Whether a notice says which ranks it is about. With one rank there is no need.
     pub names_ranks: bool,
+    /// Only the notices are used. A `CaptureOutcome` holds them because it merges equal ones.
     pending: CaptureOutcome,
-    told: CaptureOutcome,
-    hidden: usize,
+    shown: CaptureOutcome,
+    hidden_count: usize,
 }
 
 impl Warnings {
-    pub fn show_all(ending: &CaptureOutcome, names_ranks: bool) {
+    /// Shows all notices of an outcome at once.
+    pub fn show_all(outcome: &CaptureOutcome, names_ranks: bool) {
         let mut warnings = Self {
             names_ranks,
             ..Self::default()
         };
-        ending.notices.iter().for_each(|notice| warnings.add(notice));
+        warnings.add_all(&outcome.notices);
         warnings.finish();
     }
 
-    /// Whatever has been shown already is not shown again.
+    /// Keeps a notice for the next [`Self::flush`], without the ranks for which it has been shown already.
     pub fn add(&mut self, notice: &Notice) {
         let mut notice = notice.clone();
-        if let Some(told) = self
-            .told
-            .notices
-            .iter()
-            .find(|told| (&told.kind, &told.diagnostic.text) == (&notice.kind, &notice.diagnostic.text))
-        {
-            notice.ranks.retain(|rank| !told.ranks.contains(rank));
+        let is_same =
+            |shown: &&Notice| shown.kind == notice.kind && shown.diagnostic.text == notice.diagnostic.text;
+        if let Some(shown) = self.shown.notices.iter().find(is_same) {
+            notice.ranks.retain(|rank| !shown.ranks.contains(rank));
             if notice.ranks.is_empty() || !self.names_ranks {
                 return;
             }
         }
-        self.pending.merge(CaptureOutcome {
-            notices: vec![notice],
-            ..CaptureOutcome::default()
-        });
+        merge_into(&mut self.pending, notice);
     }
 
-    /// Returns whether anything was shown.
+    pub fn add_all(&mut self, notices: &[Notice]) {
+        for notice in notices {
+            self.add(notice);
+        }
+    }
+
+    /// Shows the notices that have been added since the last call, and returns whether there were any.
     pub fn flush(&mut self) -> bool {
         let pending = std::mem::take(&mut self.pending.notices);
-        for notice in &pending {
-            let mut alike = self.told.notices.iter().filter(|told| told.kind == notice.kind);
-            if alike.clone().count() >= MAX_OF_A_KIND {
-                self.hidden += 1;
+        let has_any = !pending.is_empty();
+        for notice in pending {
+            let same_kind = || {
+                self.shown
+                    .notices
+                    .iter()
+                    .filter(|shown| shown.kind == notice.kind)
+            };
+            if same_kind().count() < MAX_NOTICES_PER_KIND {
+                let is_advice_new =
+                    same_kind().all(|shown| shown.diagnostic.advice != notice.diagnostic.advice);
+                self.show(&notice, is_advice_new);
             } else {
-                self.show(
-                    notice,
-                    alike.all(|told| told.diagnostic.advice != notice.diagnostic.advice),
-                );
+                self.hidden_count += 1;
             }
-            self.told.merge(CaptureOutcome {
-                notices: vec![notice.clone()],
-                ..CaptureOutcome::default()
-            });
+            merge_into(&mut self.shown, notice);
         }
-        !pending.is_empty()
+        has_any
     }
 
+    /// Flushes, and says how many notices were left out.
     pub fn finish(&mut self) {
         self.flush();
-        if self.hidden > 0 {
-            terminal::note(&format!("{} more like those above are in --json", self.hidden));
+        if self.hidden_count > 0 {
+            terminal::note(&format!(
+                "{} more like those above are in --json",
+                self.hidden_count
+            ));
         }
     }
 
     fn show(&self, notice: &Notice, with_advice: bool) {
-        let ranks: RangeSet = notice
-            .ranks
-            .iter()
-            .filter(|_| self.names_ranks)
-            .map(|rank| u64::from(*rank))
-            .collect();
-        let whose = if ranks.is_empty() {
-            String::new()
-        } else {
-            format!("{}: ", ranks.labelled("rank"))
-        };
-        let advice = notice
-            .diagnostic
-            .advice
-            .as_deref()
-            .filter(|_| with_advice)
-            .unwrap_or_default();
-        let text = format!(
-            "{whose}{}\n{advice}",
-            terminal::printable(&notice.diagnostic.text)
-        );
+        let mut text = printable(&notice.diagnostic.text);
+        if self.names_ranks && !notice.ranks.is_empty() {
+            let ranks: RangeSet = notice.ranks.iter().map(|rank| u64::from(*rank)).collect();
+            text = format!("{}: {text}", ranks.labelled("rank"));
+        }
+        if with_advice && let Some(advice) = &notice.diagnostic.advice {
+            text = format!("{text}\n{advice}");
+        }
         if notice.incomplete {
-            terminal::warning(&text)
+            terminal::warning(&text);
         } else {
-            terminal::note(&text)
+            terminal::note(&text);
         }
     }
+}
+
+fn merge_into(outcome: &mut CaptureOutcome, notice: Notice) {
+    outcome.merge(CaptureOutcome {
+        notices: vec![notice],
+        ..CaptureOutcome::default()
+    });
 }

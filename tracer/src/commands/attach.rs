@@ -30,19 +30,19 @@ pub struct Attach<'a> {
 pub trait AttachObserver: CaptureObserver {
     /// The hosts' traces have arrived, and are about to be merged.
     fn merging(&mut self);
-    /// What to try when no step has ended, unless the user has been told already.
-    fn untold_advice(&self, status: &CaptureStatus) -> String;
+    /// What to try when no step has ended, unless the user has seen that already.
+    fn advice_not_yet_shown(&self, status: &CaptureStatus) -> String;
 }
 
 /// A capture whose steps have all been written.
 pub struct Attached {
-    /// It still has to be finished, with the outcome.
+    /// The caller finishes the trace, with the outcome.
     pub writer: TraceWriter,
     pub outcome: CaptureOutcome,
     pub probe_removal: ProbeRemoval,
 }
 
-/// Taking probes out of this host's ranks can take seconds, so it goes on while the result is shown.
+/// The removal of the probes from this host's ranks. It can take seconds, so it goes on while the result is shown.
 pub struct ProbeRemoval(Option<Session<Capture>>);
 
 /// What has arrived from one host.
@@ -51,7 +51,7 @@ struct HostTrace {
     /// `None` for this host.
     file: Option<File>,
     is_over: bool,
-    /// Why it is not whole.
+    /// Why the trace is incomplete.
     failure: Option<Diagnostic>,
 }
 
@@ -225,7 +225,7 @@ impl HostTrace {
     }
 }
 
-/// Leads the captures until every host has delivered its steps or has failed.
+/// Coordinates the captures until every host has delivered its steps or has failed.
 fn follow(
     captures: &mut Captures<Capture>,
     traces: &mut [HostTrace],
@@ -287,7 +287,7 @@ fn check_window_opened(group: &CaptureGroup, observer: &dyn AttachObserver) -> R
     {
         let advice = statuses
             .first()
-            .map(|status| observer.untold_advice(status))
+            .map(|status| observer.advice_not_yet_shown(status))
             .unwrap_or_default();
         bail!(
             Diagnostic::new("the window never opened, so there is no trace")

@@ -12,14 +12,14 @@ use crate::hosts::{HostEvent, Hosts};
 use crate::target::Trainer;
 use crate::worker::hang::{self, TakeSnapshot};
 
-/// Takes snapshots until the job advances, `wait` is over, or `goes_on` says no. Returns the last, and the diagnosis.
+/// Takes snapshots until the job advances, `wait` is over, or `should_continue` says no. Returns the last, and the diagnosis.
 pub fn run(
     hosts: &Hosts,
     trainers: &[Trainer],
     wait: Option<Duration>,
-    goes_on: impl FnMut(&HangDiagnosis, Duration) -> bool,
+    should_continue: impl FnMut(&HangDiagnosis, Duration) -> bool,
 ) -> (JobSnapshot, HangDiagnosis) {
-    hang::examine(|| snapshot(hosts, trainers), wait, goes_on)
+    hang::examine(|| snapshot(hosts, trainers), wait, should_continue)
 }
 
 /// One snapshot of these trainers, taken on all their hosts at the same time. A host that fails becomes a notice.

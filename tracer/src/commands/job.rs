@@ -1,4 +1,4 @@
-//! Finds the job that the user means, and its ranks. Every command that takes a job starts here, and `list` is no more.
+//! Finds the job that the user means, and its ranks. Every command that takes a job starts here, and `list` does nothing else.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ pub struct FoundJobs {
     pub notices: Vec<Notice>,
 }
 
-/// It touches no trainer.
+/// Sorts the hosts' trainers into jobs, and keeps those that the filter selects. No trainer is touched.
 pub fn find(hosts: Hosts, filter: &JobFilter) -> Result<FoundJobs> {
     let mut jobs = sort_into_jobs(hosts.trainers());
     let mut notices = Vec::new();
@@ -79,14 +79,14 @@ impl FoundJobs {
         match &self.jobs[..] {
             [job] => Ok(&job.trainers),
             [] => {
-                let place = if self.hosts.is_local() {
+                let searched = if self.hosts.is_local() {
                     "this host"
                 } else {
                     "the hosts that answered"
                 };
                 let advice = "If the job is still starting, try again once it has opened its devices. \
                               --pid takes any process, with or without an NPU.";
-                bail!(Diagnostic::new(format!("no trainer was found on {place}")).with_advice(advice))
+                bail!(Diagnostic::new(format!("no trainer was found on {searched}")).with_advice(advice))
             }
             jobs => {
                 let text = format!("these trainers belong to {} different jobs", jobs.len());

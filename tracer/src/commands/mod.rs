@@ -1,12 +1,24 @@
-//! The commands. Each coordinates the hosts and returns a typed result. None prints, and none knows of flags.
+//! The commands. Each does its work and returns a typed result. None prints, and none parses flags.
 
-pub mod attach;
-mod captures;
-pub mod doctor;
-pub mod hang;
-pub mod job;
-pub mod monitor;
-pub mod run;
-pub mod tensors;
-#[cfg(test)]
+pub mod compare;
+pub mod convert;
+pub mod overwrite;
+pub mod report;
+
+// The commands above only read and write files. The others coordinate the hosts of a running job.
+cfg_if::cfg_if! {
+    if #[cfg(target_os = "linux")] {
+        pub mod attach;
+        mod captures;
+        pub mod doctor;
+        pub mod finish;
+        pub mod hang;
+        pub mod job;
+        pub mod monitor;
+        pub mod run;
+        pub mod tensors;
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
 mod tests;

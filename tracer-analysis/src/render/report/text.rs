@@ -1,134 +1,121 @@
-//! The report for a terminal: the answers first, then the figures behind them.
+//! The report for a terminal: the answers first, then the numbers behind them.
 
+use super::analysed::AnalysedCapture;
 use crate::analysis::{Breakdown, Communicator, RankSummary};
-use crate::model::Time;
 use crate::model::quantity::{size, time};
-use crate::model::text::{padded, printable, shorten};
-use crate::render::report::{LISTINGS, Subject};
-use crate::render::summary;
+use crate::model::{MILLISECOND, Time};
+use crate::render::table::{Column, Table};
+use crate::render::values::or_unknown;
+use crate::render::{arithmetic, findings, listings, memory, overview};
 
-/// Above this, ranks have a row for their mean step, and above it again, only some ranks have.
+/// With more steps than this, a rank has one row, for its mean step. With more ranks than this, only some have one.
 const MAX_ROWS: usize = 32;
+/// Of too many ranks, the table shows this many of the latest. Those wait least for the others.
+const LATEST_RANKS: usize = 8;
+/// Of too many ranks, the table also shows this many of the earliest.
+const EARLIEST_RANKS: usize = 4;
 
-pub fn render(
-    subject @ Subject {
+/// The report as text, with `top` rows in each listing and its sentences wrapped to `width` columns.
+pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
+    let AnalysedCapture {
         ranks,
         report,
-        outcome: ending,
-    }: &Subject,
-    top: usize,
-    width: usize,
-) -> String {
-    let mut lines = vec![summary::headline(ranks), String::new()];
-    lines.extend(crate::render::findings::lines(
-        report,
-        ranks.len(),
-        usize::MAX,
-        true,
-        width,
-    ));
+        outcome,
+    } = capture;
+    let mut lines = vec![overview::headline(ranks), String::new()];
+    lines.extend(findings::lines(report, ranks.len(), usize::MAX, true, width));
     if !report.findings.is_empty() {
-        let has_steps = ranks.iter().any(|it| it.summary.whole_steps().next().is_some());
-        lines.extend([
-            String::new(),
-            format!(
-                "Costs and counts are for {}, and may overlap.",
-                if has_steps {
-                    "a typical step"
-                } else {
-                    "the whole capture"
-                }
-            ),
-        ]);
+        let has_steps = ranks
+            .iter()
+            .any(|rank| rank.summary.whole_steps().next().is_some());
+        let period = if has_steps {
+            "a typical step"
+        } else {
+            "the whole capture"
+        };
+        lines.push(String::new());
+        lines.push(format!("Costs and counts are for {period}, and may overlap."));
     }
     lines.push(String::new());
-    lines.extend(steps(subject));
+    lines.extend(steps(capture));
     lines.extend(communicators(&report.communicators, top));
-    for (listing, _, title) in LISTINGS {
-        lines.extend(summary::listing(title, &listing.top(ranks, top)));
+    for listing in listings::ALL {
+        lines.extend(listings::lines(listing, ranks, top));
     }
-    lines.extend(summary::inside::arithmetic(ranks, top));
-    lines.extend(summary::inside::memory(ranks));
-    if !ending.is_complete() {
+    lines.extend(arithmetic::lines(ranks, top));
+    lines.extend(memory::lines(ranks));
+    if !outcome.is_complete() {
         lines.push("The capture is incomplete: see the warnings.".into());
     }
     lines.join("\n").trim_end().to_owned() + "\n"
 }
 
-fn steps(Subject { ranks, report, .. }: &Subject) -> Vec<String> {
-    let row = |rank: &RankSummary, step: String, it: &Breakdown| {
-        let figures = [
-            Some(it.duration),
-            it.computing,
-            it.communication,
-            it.overlapped,
-            it.idle,
-            it.stage,
-            it.bubble,
-        ];
-        let cell = |figure: Option<Time>| {
-            format!(
-                "{:>10}",
-                figure.map_or("unknown".into(), |time| format!("{:.2}", time as f64 / 1e6))
-            )
-        };
-        format!("{:<4} {step:<5}{}", rank.rank.rank, figures.map(cell).concat())
-    };
-    let label = |it: &Breakdown| {
-        it.step.map_or("none".into(), |step| {
-            format!("{step}{}", if it.partial { "*" } else { "" })
-        })
-    };
-    let units = || {
-        ranks
-            .iter()
-            .flat_map(|rank| rank.summary.steps.iter().map(move |unit| (rank, unit)))
-    };
-    let mut notes = Vec::from_iter(
-        summary::further_parts_of(ranks)
-            .into_iter()
-            .chain(summary::phases(ranks)),
-    );
-    let rows: Vec<String> = if units().count() <= MAX_ROWS {
-        notes.extend(
-            units()
-                .any(|(_, it)| it.partial && it.step.is_some())
-                .then(|| "* Only a part of it was recorded.".into()),
-        );
-        units().map(|(rank, unit)| row(rank, label(unit), unit)).collect()
+/// The table of steps, with its notes and an empty line.
+fn steps(capture: &AnalysedCapture) -> Vec<String> {
+    let ranks = &capture.ranks;
+    let all_steps = || ranks.iter().flat_map(|rank| &rank.summary.steps);
+    let mut notes = Vec::new();
+    let mut table = empty_step_table();
+    if all_steps().count() <= MAX_ROWS {
+        for rank in ranks {
+            for step in &rank.summary.steps {
+                table.push(step_cells(rank, step_label(step), step));
+            }
+        }
+        if all_steps().any(|step| step.partial && step.step.is_some()) {
+            notes.push("* Only a part of it was recorded.".into());
+        }
     } else {
-        let mut places: Vec<usize> = (0..ranks.len()).collect();
-        if places.len() > MAX_ROWS {
-            places.sort_by_key(|place| report.lateness[*place].values().sum::<Time>());
-            places.drain(4..places.len() - 8);
-            places.sort_unstable();
-            notes.push("These are the 8 ranks that wait least and the 4 that wait most.".into());
+        let shown = shown_ranks(capture);
+        for rank in &shown {
+            if let Some(mean) = rank.summary.mean() {
+                table.push(step_cells(rank, mean_label(rank), &mean));
+            }
+        }
+        if shown.len() < ranks.len() {
+            notes.push(format!(
+                "These are the {LATEST_RANKS} ranks that wait least and the {EARLIEST_RANKS} that wait most."
+            ));
         }
         notes.push("For each step and rank, use --ranks and --steps, --json or --html.".into());
-        let typical = |it: &RankSummary| {
-            let steps: Vec<_> = it.summary.whole_steps().collect();
-            let step = if let [only] = steps[..] {
-                label(only)
-            } else {
-                if steps.is_empty() { "all" } else { "mean" }.into()
-            };
-            Some(row(it, step, &it.summary.mean()?))
-        };
-        places
-            .into_iter()
-            .filter_map(|place| typical(&ranks[place]))
-            .collect()
-    };
-    if units().any(|(_, it)| it.is_inferred) {
+    }
+    if all_steps().any(|step| step.is_inferred) {
         notes
             .push("Where the capture lacks a step's start on the host, its duration is the device's.".into());
     }
-    if units().any(|(_, it)| it.missing_device_records > 0) {
+    if all_steps().any(|step| step.missing_device_records > 0) {
         notes.push(
             "Where idle is unknown, records are missing, and the other figures are lower bounds.".into(),
         );
     }
-    let head = [
+
+    let mut lines = vec!["steps, in ms".to_owned()];
+    lines.extend(table.lines());
+    lines.extend(overview::other_device_time(ranks));
+    lines.extend(overview::host_phases(ranks));
+    lines.extend(notes);
+    lines.push(String::new());
+    lines
+}
+
+/// All ranks, or the earliest and the latest if they are too many. They are in order of rank.
+fn shown_ranks(capture: &AnalysedCapture) -> Vec<&RankSummary> {
+    let count = capture.ranks.len();
+    let mut indices: Vec<usize> = (0..count).collect();
+    if count > MAX_ROWS {
+        indices.sort_by_key(|index| capture.report.lateness[*index].values().sum::<Time>());
+        indices.drain(EARLIEST_RANKS..count - LATEST_RANKS);
+        indices.sort_unstable();
+    }
+    indices.into_iter().map(|index| &capture.ranks[index]).collect()
+}
+
+fn empty_step_table() -> Table {
+    let labels = [
+        Column::left("rank").width(4),
+        Column::left("step").width(5).gap(1),
+    ];
+    let times = [
         "duration",
         "computing",
         "comm.",
@@ -137,58 +124,74 @@ fn steps(Subject { ranks, report, .. }: &Subject) -> Vec<String> {
         "stage",
         "bubble",
     ]
-    .map(|name| format!("{name:>10}"))
-    .concat();
-    let head = ["steps, in ms".into(), format!("rank step {head}")];
-    head.into_iter()
-        .chain(rows)
-        .chain(notes)
-        .chain([String::new()])
-        .collect()
+    .map(|title| Column::right(title).width(10));
+    Table::new(labels.into_iter().chain(times))
 }
 
-fn communicators(all: &[Communicator], top: usize) -> Vec<String> {
-    let line = |name: &str, cells: [String; 6]| {
-        let [ranks, count, bytes, transfer, waiting, bandwidth] = cells;
-        let name = padded(name, 26);
-        format!("{name}{ranks:>6}{count:>7}{bytes:>11}{transfer:>11}{waiting:>11}{bandwidth:>8}")
-    };
-    let row = |it: &Communicator| {
-        let name = it
-            .role
-            .as_ref()
-            .map_or_else(|| it.name.to_string(), |role| format!("{role}: {}", it.name));
-        let [bytes, transfer, waiting, bandwidth] = [
-            it.bytes.map(|it| size(it as u64)),
-            it.transfer.map(time),
-            it.waiting.map(time),
-            it.bandwidth_gb_per_s.map(|it| format!("{it:.2}")),
-        ]
-        .map(|cell| cell.unwrap_or("unknown".into()));
-        line(
-            &shorten(&printable(&name), 26),
-            [
-                it.ranks.len().to_string(),
-                it.count.to_string(),
-                bytes,
-                transfer,
-                waiting,
-                bandwidth,
-            ],
-        )
-    };
-    if all.is_empty() || top == 0 {
-        return Vec::new();
+fn step_cells(rank: &RankSummary, label: String, step: &Breakdown) -> Vec<String> {
+    let times = [
+        Some(step.duration),
+        step.computing,
+        step.communication,
+        step.overlapped,
+        step.idle,
+        step.stage,
+        step.bubble,
+    ];
+    let in_milliseconds = |time: Time| format!("{:.2}", time as f64 / MILLISECOND as f64);
+    let mut cells = vec![rank.rank.rank.to_string(), label];
+    cells.extend(times.map(|time| or_unknown(time.map(in_milliseconds))));
+    cells
+}
+
+fn step_label(step: &Breakdown) -> String {
+    match step.step {
+        Some(number) if step.partial => format!("{number}*"),
+        Some(number) => number.to_string(),
+        None => "none".into(),
     }
-    let head = line(
-        "communicators, mean member",
-        ["ranks", "count", "bytes", "transfer", "waiting", "GB/s"].map(String::from),
-    );
-    let more = (all.len() > top).then(|| format!("({} more: raise --top)", all.len() - top));
-    [head]
-        .into_iter()
-        .chain(all.iter().take(top).map(row))
-        .chain(more)
-        .chain([String::new()])
-        .collect()
+}
+
+/// Says what the only row of a rank stands for.
+fn mean_label(rank: &RankSummary) -> String {
+    let whole_steps: Vec<&Breakdown> = rank.summary.whole_steps().collect();
+    match whole_steps[..] {
+        [] => "all".into(),
+        [only] => step_label(only),
+        _ => "mean".into(),
+    }
+}
+
+/// A table of the first `top` communicators and an empty line, or nothing if there is none to show.
+fn communicators(communicators: &[Communicator], top: usize) -> Vec<String> {
+    let mut table = Table::new([
+        Column::left("communicators, mean member")
+            .width(26)
+            .shorten_to(26),
+        Column::right("ranks").width(6),
+        Column::right("count").width(7),
+        Column::right("bytes").width(11),
+        Column::right("transfer").width(11),
+        Column::right("waiting").width(11),
+        Column::right("GB/s").width(8),
+    ]);
+    for communicator in communicators.iter().take(top) {
+        let name = match &communicator.role {
+            Some(role) => format!("{role}: {}", communicator.name),
+            None => communicator.name.to_string(),
+        };
+        table.push([
+            name,
+            communicator.ranks.len().to_string(),
+            communicator.count.to_string(),
+            or_unknown(communicator.bytes.map(|bytes| size(bytes as u64))),
+            or_unknown(communicator.transfer.map(time)),
+            or_unknown(communicator.waiting.map(time)),
+            or_unknown(communicator.bandwidth_gb_per_s.map(|rate| format!("{rate:.2}"))),
+        ]);
+    }
+    if top > 0 && communicators.len() > top {
+        table.push_line(format!("({} more: raise --top)", communicators.len() - top));
+    }
+    table.paragraph()
 }

@@ -1,91 +1,112 @@
-//! The table of a rank's steps.
+//! The summary's table of where the time of a step goes.
 
 use crate::analysis::{Breakdown, RankSummary};
 use crate::model::Time;
-use crate::model::quantity::{percent, time};
+use crate::model::quantity::time;
+use crate::render::overview;
+use crate::render::table::{Column, Table};
 
-pub fn head(label: &str, duration: &str) -> String {
-    format!(
-        "{label:<11}{duration:>11}{:>18}{:>20}{:>18}",
-        "computing", "exposed comm.", "idle"
-    )
+/// A longer table shows only its first and last rows.
+const MAX_ROWS: usize = 16;
+/// From this many whole steps on, the table of one rank ends with their mean.
+const MIN_STEPS_FOR_MEAN: usize = 3;
+
+/// A row for each step if there is one rank, and otherwise a row for each rank.
+pub(super) fn table(ranks: &[RankSummary]) -> Table {
+    match ranks {
+        [only] => by_step(&only.summary.steps),
+        _ => by_rank(ranks),
+    }
 }
 
-pub fn table(units: &[Breakdown]) -> Vec<String> {
-    let label = |unit: &Breakdown| {
-        let marks = [
-            (unit.partial, " (part)"),
-            (unit.skipped, " (skip)"),
-            (unit.phases.evaluation.is_some(), " (eval)"),
-            (unit.phases.checkpoint.is_some(), " (save)"),
-        ];
-        let mark = marks.into_iter().find(|it| it.0).map_or("", |it| it.1);
-        unit.step
-            .map_or_else(|| "no step".into(), |step| format!("{step}{mark}"))
+fn by_step(steps: &[Breakdown]) -> Table {
+    let mut table = empty_table("step", "duration");
+    for step in steps {
+        table.push(cells(step_label(step), step));
+    }
+    elide(&mut table);
+
+    let last_label = match steps.iter().filter_map(Breakdown::whole_step).count() {
+        MIN_STEPS_FOR_MEAN.. => "mean",
+        0 if steps.len() > 1 => "total",
+        _ => return table,
     };
-    let mut rows: Vec<String> = units.iter().map(|unit| row(&label(unit), unit)).collect();
-    super::elide(&mut rows);
-    rows.insert(0, head("step", "duration"));
-    let label = match units.iter().filter_map(Breakdown::whole_step).count() {
-        3.. => Some("mean"),
-        0 if units.len() > 1 => Some("total"),
-        _ => None,
-    };
-    rows.extend(
-        label
-            .zip(Breakdown::mean(units))
-            .map(|(label, unit)| row(label, &unit)),
-    );
-    rows.extend(further_parts(&Vec::from_iter(Breakdown::mean(units))));
-    rows
+    if let Some(mean) = Breakdown::mean(steps) {
+        table.push(cells(last_label.into(), &mean));
+    }
+    table
 }
 
-/// What else the device's time goes to in the mean of these steps, if that is a hundredth of it.
-fn further_parts(steps: &[Breakdown]) -> Option<String> {
-    let whole = steps
-        .iter()
-        .map(Breakdown::period)
-        .fold(0, Time::saturating_add)
-        .max(1) as f64;
-    let part = |name: &str, figure: fn(&Breakdown) -> Option<Time>| {
-        let sum = steps.iter().filter_map(figure).fold(0, Time::saturating_add);
-        let share = Some(sum as f64 / whole).filter(|share| *share >= 0.01)?;
-        Some(format!(
-            "{name} {} ({})",
-            time(sum / steps.len() as Time),
-            percent(share)
-        ))
-    };
-    let parts = [
-        part("kernels that compute and communicate", |it| it.fused),
-        part("copies", |it| it.copying),
-    ];
-    let told = parts
-        .into_iter()
-        .flatten()
-        .reduce(|all, next| format!("{all}, {next}"))?;
-    Some(format!("Also on the device: {told}."))
-}
-
-/// The same for the mean rank.
-pub fn further_parts_of(ranks: &[RankSummary]) -> Option<String> {
-    further_parts(&Vec::from_iter(ranks.iter().filter_map(|it| it.summary.mean())))
-}
-
-/// Shares are of the device's time, which the three figures and the further parts add up to. With records missing, there are none.
-pub fn row(label: &str, unit: &Breakdown) -> String {
-    let figures = [unit.computing, unit.exposed_communication, unit.idle];
-    let whole = unit.on_device().filter(|whole| *whole > 0);
-    let [computing, communication, idle] = figures.map(|figure| match (figure, whole) {
-        (None, _) => "unknown".into(),
-        (Some(figure), Some(whole)) => {
-            format!("{} {:>3.0}%", time(figure), 100.0 * figure as f64 / whole as f64)
+/// A rank's row has the mean of its whole steps, or else the total of all that was recorded.
+fn by_rank(ranks: &[RankSummary]) -> Table {
+    let has_many_steps = overview::shared_step_numbers(ranks).count() > 1;
+    let mut table = empty_table("rank", if has_many_steps { "mean step" } else { "duration" });
+    for RankSummary { rank, summary } in ranks {
+        let mut label = rank.rank.to_string();
+        if rank.has_own_steps && summary.steps.iter().any(|step| step.step.is_some()) {
+            label += " (apart)";
         }
-        (Some(figure), None) if unit.missing_device_records > 0 => format!("about {}", time(figure)),
-        (Some(figure), None) => format!("{}     ", time(figure)),
-    });
-    format!(
-        "{label:<11}{:>11}{computing:>18}{communication:>20}{idle:>18}",
-        time(unit.duration)
-    )
+        match summary.mean() {
+            Some(mean) => table.push(cells(label, &mean)),
+            None => table.push([label, "nothing recorded".into()]),
+        }
+    }
+    elide(&mut table);
+    table
+}
+
+fn empty_table(label_title: &str, duration_title: &str) -> Table {
+    Table::new([
+        Column::left(label_title).width(11),
+        Column::right(duration_title).width(11),
+        Column::right("computing").width(18),
+        Column::right("exposed comm.").width(20),
+        Column::right("idle").width(18),
+    ])
+}
+
+fn elide(table: &mut Table) {
+    table.elide_middle(MAX_ROWS, |hidden| format!("({hidden} more: see --json)"));
+}
+
+fn step_label(step: &Breakdown) -> String {
+    let Some(number) = step.step else {
+        return "no step".into();
+    };
+    let suffix = if step.partial {
+        " (part)"
+    } else if step.skipped {
+        " (skip)"
+    } else if step.phases.evaluation.is_some() {
+        " (eval)"
+    } else if step.phases.checkpoint.is_some() {
+        " (save)"
+    } else {
+        ""
+    };
+    format!("{number}{suffix}")
+}
+
+fn cells(label: String, step: &Breakdown) -> [String; 5] {
+    [
+        label,
+        time(step.duration),
+        time_and_share(step.computing, step),
+        time_and_share(step.exposed_communication, step),
+        time_and_share(step.idle, step),
+    ]
+}
+
+/// The share is of the device's time, which the three columns, fused kernels and copies add up to.
+/// If records are missing, that time is not known, and there is no share.
+fn time_and_share(part: Option<Time>, step: &Breakdown) -> String {
+    let Some(part) = part else {
+        return "unknown".into();
+    };
+    match step.on_device().filter(|total| *total > 0) {
+        Some(total) => format!("{} {:>3.0}%", time(part), 100.0 * part as f64 / total as f64),
+        None if step.missing_device_records > 0 => format!("about {}", time(part)),
+        // The spaces stand where the share would, so that the times of all rows align.
+        None => format!("{}     ", time(part)),
+    }
 }

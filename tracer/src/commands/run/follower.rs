@@ -1,95 +1,75 @@
-//! Traces each trainer of a new job as it appears.
+//! Starts a capture for each trainer of a new job as it appears.
 //!
-//! One that opens an NPU waits at the gate. Others are looked for: a process that opened its device round the gate,
-//! and PyTorch with no NPU, which is traced on the chance that it will make steps and forgotten if it makes none.
+//! A process that opens an NPU waits at the gate until its capture is ready. The scanner finds the others. PyTorch
+//! with no NPU is traced tentatively: it enters the trace only if it makes a step.
 
-use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Result, bail};
-use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, RangeSet, Rank, StepData};
+use anyhow::Result;
+use tracer_analysis::model::{Notice, NoticeKind, RangeSet};
 
-use super::{Gate, ParentSignals};
-use crate::capture::group::{CaptureGroup, CaptureObserver, RankHandle, RankOutcome, WindowRule};
-use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, RankSink, Recorder, Sink, Start, thread};
+use super::end_rule::{EndRule, JobState, NextAction};
+use super::gate::{Gate, HeldProcess};
+use super::pipe::ParentSignals;
+use super::scanner::Scanner;
+use super::tentative_sink::TentativeSink;
+use crate::capture::group::{CaptureGroup, CaptureObserver, RankHandle, WindowRule};
+use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, RankSink, Recorder, Start, thread};
 use crate::commands::captures::TICK_INTERVAL;
 use crate::os::{Clock, ProcessTree};
-use crate::target::{Trainer, cann, discovery};
+use crate::target::{Trainer, discovery};
 
-/// The job's processes are looked through this often, or less if that would take over a twentieth of the time.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// A process opens its device a moment before it comes to the gate. It is given this long to do so.
-const GATE_PATIENCE: Duration = Duration::from_secs(2);
-/// One look misses a process that is forked while `/proc` is read, and also its parent, if that exits at once.
-const EMPTY_LOOKS: u32 = 2;
-/// Once every window is over, further ranks are waited for this long.
-const LINGER: Duration = Duration::from_millis(300);
+/// However fast events come, the gate and the parent are checked after this many.
+const MAX_EVENTS_PER_POLL: usize = 4096;
 
-pub struct Follower<'a> {
+/// The loop of the tracer, which finds trainers and coordinates their captures.
+pub(super) struct Follower<'a> {
     gate: Gate,
+    scanner: Scanner,
     options: &'a CaptureOptions,
-    ranks: Option<&'a RangeSet>,
+    wanted_ranks: Option<&'a RangeSet>,
     recorder: &'a mut Recorder,
-    pub team: CaptureGroup,
-    /// Each comes with its rank's index in the group.
-    events: (Sender<(usize, CaptureEvent)>, Receiver<(usize, CaptureEvent)>),
+    group: CaptureGroup,
+    /// One for each rank of `group`, at the same index.
+    captures: Vec<RankCapture>,
+    event_sender: Sender<RankEvent>,
+    events: Receiver<RankEvent>,
     clock: Clock,
-    followed: Vec<Followed>,
-    /// Those that have a device, traced or not.
-    known: HashSet<u32>,
-    /// Those that have a device and have not come to the gate, and since when.
-    ungated: Vec<(u32, Instant)>,
-    next_look: Instant,
-    /// How many looks in a row, since the command ended, found nothing that it left running.
-    empty_looks: u32,
 }
 
-/// Goes with the member of the same place.
-struct Followed {
-    thread: JoinHandle<Tentative>,
-    /// Dropping it lets the process go on.
-    held: Option<UnixStream>,
+/// The captures of a job, when all have ended.
+pub(super) struct Followed {
+    pub group: CaptureGroup,
+    pub threads: CaptureThreads,
+}
+
+/// The threads of captures that have ended. They may need seconds more to take the last probes out of the job.
+pub struct CaptureThreads(Vec<JoinHandle<TentativeSink<RankSink>>>);
+
+struct RankCapture {
+    thread: JoinHandle<TentativeSink<RankSink>>,
+    /// The process waits at the gate until this is dropped.
+    gate_connection: Option<UnixStream>,
     has_steps: Arc<AtomicBool>,
 }
 
-/// A sink that can keep a rank out of the trace until it has made a step.
-struct Tentative {
-    sink: RankSink,
-    rank: Option<Rank>,
-    needs_step: bool,
-    has_steps: Arc<AtomicBool>,
+struct RankEvent {
+    /// The rank's index in the group.
+    index: usize,
+    event: CaptureEvent,
 }
 
-impl Sink for Tentative {
-    fn introduce(&mut self, rank: &Rank) {
-        if self.needs_step {
-            self.rank = Some(rank.clone())
-        } else {
-            self.sink.introduce(rank)
+impl CaptureThreads {
+    /// Returns when the last probe is out.
+    pub fn join(self) {
+        for thread in self.0 {
+            let _ = thread.join();
         }
-    }
-
-    fn record(&mut self, unit: StepData) {
-        // Step 0 is where a process that makes no steps stays until it ends.
-        if unit.whole_step().is_some() || unit.step > Some(0) {
-            self.rank
-                .take()
-                .into_iter()
-                .for_each(|rank| self.sink.introduce(&rank));
-            self.has_steps.store(true, Ordering::Relaxed);
-        }
-        if self.rank.is_none() {
-            self.sink.record(unit);
-        }
-    }
-
-    fn is_full(&self) -> bool {
-        self.sink.is_full()
     }
 }
 
@@ -97,293 +77,181 @@ impl<'a> Follower<'a> {
     pub fn new(
         gate: Gate,
         options: &'a CaptureOptions,
-        ranks: Option<&'a RangeSet>,
+        wanted_ranks: Option<&'a RangeSet>,
         recorder: &'a mut Recorder,
     ) -> Self {
-        let (team, (followed, known, ungated)) =
-            (CaptureGroup::new(WindowRule::Independent), Default::default());
+        let (event_sender, events) = mpsc::channel();
         Self {
             gate,
+            scanner: Scanner::default(),
             options,
-            ranks,
+            wanted_ranks,
             recorder,
-            team,
-            events: mpsc::channel(),
+            group: CaptureGroup::new(WindowRule::Independent),
+            captures: Vec::new(),
+            event_sender,
+            events,
             clock: Clock::start(),
-            followed,
-            known,
-            ungated,
-            next_look: Instant::now(),
-            empty_looks: 0,
         }
     }
 
-    /// Returns when every window is over or the job has ended, with the captures' threads, which take the last probes out.
-    pub fn run(
-        mut self,
-        news: &mut ParentSignals,
-        observer: &mut dyn CaptureObserver,
-    ) -> Result<(CaptureGroup, Vec<JoinHandle<impl Sized + use<>>>)> {
-        let (mut stops, mut over_since, mut ended_at) = (0, None, None);
+    /// Returns when every window is over, the job has ended, or the user has asked to stop.
+    pub fn run(mut self, parent: &mut ParentSignals, observer: &mut dyn CaptureObserver) -> Result<Followed> {
+        let mut end_rule = EndRule::default();
+        let mut stops_sent = 0;
         loop {
-            news.listen();
-            if news.stops > stops {
-                stops += 1;
-                self.team
-                    .ranks
-                    .iter()
-                    .for_each(|member| member.send(CaptureCommand::Stop));
+            parent.receive();
+            if parent.stop_requests > stops_sent {
+                stops_sent += 1;
+                self.group.send_to_all(CaptureCommand::Stop);
             }
-            if stops == 0 {
-                self.admit(news.parent)?;
-                self.look(news)?;
+            if stops_sent == 0 {
+                self.follow_processes_at_gate(parent.pid)?;
+                self.follow_scanned_processes(parent)?;
             }
             self.poll(observer);
-            self.release();
+            self.update_ranks();
 
-            let are_over =
-                self.counted().all(|(member, _)| member.outcome.is_some()) && !self.has_tentative_steps();
-            let now = Instant::now();
-            over_since = over_since
-                .or(Some(now))
-                .filter(|_| are_over && self.has_recorded_window());
-            // A launcher may leave its ranks to start in the background.
-            let is_all_gone = self.empty_looks >= EMPTY_LOOKS;
-            let is_job_over = news.has_job_ended && (self.counted().next().is_some() || is_all_gone);
-            if are_over && (stops > 0 || is_job_over || over_since.is_some_and(|since| now - since > LINGER))
-            {
-                break;
-            }
-            let is_in_background = news.has_job_ended && self.counted().next().is_none();
-            if is_in_background && ended_at.get_or_insert(now).elapsed() > GATE_PATIENCE {
-                let text = "the command has ended, but what it left running may still start training";
-                observer.notice(
-                    &Notice::note(NoticeKind::InBackground, text).with_advice("Ctrl-C stops waiting."),
-                );
+            match end_rule.decide(self.job_state(parent), Instant::now()) {
+                NextAction::Continue => {}
+                NextAction::WaitForBackground => observer.notice(&background_notice()),
+                NextAction::Finish => break,
             }
         }
-        self.team
-            .ranks
-            .iter()
-            .for_each(|member| member.send(CaptureCommand::GiveUp));
-        while !self.team.is_over() {
+
+        // Only tentative captures can still be running.
+        self.group.send_to_all(CaptureCommand::GiveUp);
+        while !self.group.is_over() {
             self.poll(observer);
         }
-        self.release();
-        Ok((self.team, self.followed.into_iter().map(|it| it.thread).collect()))
+        self.update_ranks();
+        let threads = self.captures.into_iter().map(|capture| capture.thread);
+        Ok(Followed {
+            group: self.group,
+            threads: CaptureThreads(threads.collect()),
+        })
     }
 
     /// Waits a moment for the captures' events, and keeps the group going.
     fn poll(&mut self, observer: &mut dyn CaptureObserver) {
-        let first = self.events.1.recv_timeout(TICK_INTERVAL).ok();
-        for (index, event) in first.into_iter().chain(self.events.1.try_iter().take(4096)) {
-            self.team.on_event(index, event, self.clock.now(), observer);
+        let first = self.events.recv_timeout(TICK_INTERVAL).ok();
+        let further = self.events.try_iter().take(MAX_EVENTS_PER_POLL);
+        for RankEvent { index, event } in first.into_iter().chain(further) {
+            self.group.on_event(index, event, self.clock.now(), observer);
         }
-        self.team.tick(self.clock.now(), observer);
+        self.group.tick(self.clock.now(), observer);
     }
 
-    fn counted(&self) -> impl Iterator<Item = (&RankHandle, &Followed)> {
-        self.team
-            .ranks
-            .iter()
-            .zip(&self.followed)
-            .filter(|(member, _)| !member.is_ignored)
+    fn job_state(&self, parent: &ParentSignals) -> JobState {
+        let trainers = || self.group.ranks.iter().filter(|handle| !handle.is_ignored);
+        JobState {
+            is_stop_requested: parent.stop_requests > 0,
+            has_command_ended: parent.has_command_ended,
+            has_no_processes: self.scanner.has_no_processes(),
+            has_trainers: trainers().next().is_some(),
+            is_capturing: self.group.ranks.iter().any(is_capturing_trainer),
+            // A process that only checks the device and exits, before the training starts, has not finished one.
+            has_recorded_window: self.options.has_window() && trainers().any(RankHandle::has_finished),
+        }
     }
 
-    /// A process that only looks at the device and exits, before the training starts, has not.
-    fn has_recorded_window(&self) -> bool {
-        self.options.has_window()
-            && self
-                .counted()
-                .any(|(member, _)| matches!(member.outcome, Some(RankOutcome::Ended(_, None))))
-    }
-
-    /// Whether a process that was traced on the chance has ended a step that is not in the trace yet.
-    fn has_tentative_steps(&self) -> bool {
-        let mut open = self
-            .team
-            .ranks
-            .iter()
-            .filter(|member| member.is_ignored && member.outcome.is_none());
-        open.any(|member| {
-            member
-                .status
-                .as_ref()
-                .is_some_and(|status| status.position.steps_ended > 0)
-        })
-    }
-
-    fn admit(&mut self, root: u32) -> Result<()> {
-        while let Some((pid, stream)) = self.gate.accept() {
+    /// Anyone can connect to the gate, so only processes under `root` are traced. The others go on at once.
+    fn follow_processes_at_gate(&mut self, root: u32) -> Result<()> {
+        while let Some(HeldProcess { pid, connection }) = self.gate.accept() {
             let tree = ProcessTree::read();
             let Some(trainer) = discovery::describe(&tree, pid).filter(|_| tree.is_under(pid, root)) else {
                 continue;
             };
-            let same = self
-                .team
-                .ranks
-                .iter()
-                .filter(|member| member.rank.pid == pid && member.is_ignored);
-            same.for_each(|member| member.send(CaptureCommand::GiveUp));
-            self.known.insert(pid);
-            self.follow(&trainer, Start::AtBirth, Some(stream))?;
+            // It may have been traced tentatively, between importing torch and opening its NPU.
+            for handle in &self.group.ranks {
+                if handle.rank.pid == pid && handle.is_ignored {
+                    handle.send(CaptureCommand::GiveUp);
+                }
+            }
+            self.scanner.add_known(pid);
+            self.follow(&trainer, Start::AtBirth, Some(connection))?;
         }
         Ok(())
     }
 
-    fn look(&mut self, news: &ParentSignals) -> Result<()> {
-        let root = news.parent;
-        let now = Instant::now();
-        if now < self.next_look {
-            return Ok(());
-        }
-        let tree = ProcessTree::read();
-        let is_ours = |pid| pid == std::process::id() || tree.is_under(pid, std::process::id());
-        let has_processes = tree
-            .processes()
-            .any(|(pid, _)| tree.is_under(pid, root) && !is_ours(pid));
-        self.empty_looks = if has_processes || !news.has_job_ended {
-            0
-        } else {
-            self.empty_looks + 1
-        };
-        let is_known =
-            |pid| self.known.contains(&pid) || tree.ancestors(pid).any(|it| self.known.contains(&it));
-        for trainer in discovery::newcomers_under(&tree, root, is_known) {
-            let pid = trainer.rank.pid;
+    fn follow_scanned_processes(&mut self, parent: &ParentSignals) -> Result<()> {
+        for trainer in self.scanner.scan(parent.pid, parent.has_command_ended) {
             if trainer.has_device {
-                match self.ungated.iter().find(|(other, _)| *other == pid) {
-                    None => self.ungated.push((pid, now)),
-                    Some((_, since)) if now - *since > GATE_PATIENCE => {
-                        self.known.insert(pid);
-                        self.follow(&trainer, Start::AfterBirth, None)?;
-                    }
-                    Some(_) => {}
-                }
-            } else if discovery::is_without_npu(&trainer)
-                && self.team.ranks.iter().all(|it| it.rank.pid != pid)
+                self.follow(&trainer, Start::AfterBirth, None)?;
+            } else if self
+                .group
+                .ranks
+                .iter()
+                .all(|handle| handle.rank.pid != trainer.rank.pid)
             {
                 self.follow(&trainer, Start::AtBirth, None)?;
             }
         }
-        self.next_look = now
-            + LOOK_INTERVAL
-                .max(20 * now.elapsed())
-                .max(self.pause_once_settled());
         Ok(())
     }
 
-    /// Once trainers come through the gate, others are unlikely.
-    fn pause_once_settled(&self) -> Duration {
-        if self.known.is_empty() {
-            Duration::ZERO
-        } else {
-            GATE_PATIENCE
-        }
-    }
-
-    fn follow(&mut self, trainer: &Trainer, start: Start, held: Option<UnixStream>) -> Result<()> {
+    /// Starts the trainer's capture, unless the user does not want its rank.
+    fn follow(&mut self, trainer: &Trainer, start: Start, gate_connection: Option<UnixStream>) -> Result<()> {
         if self
-            .ranks
+            .wanted_ranks
             .is_some_and(|ranks| !ranks.contains(trainer.rank.rank.into()))
         {
             return Ok(());
         }
-        let (needs_step, has_steps) = (!trainer.has_device, Arc::new(AtomicBool::new(false)));
+        let is_tentative = !trainer.has_device;
         let options = CaptureOptions {
             start,
-            no_agent: self.options.no_agent || needs_step,
+            no_agent: self.options.no_agent || is_tentative,
             ..self.options.clone()
         };
-        let sink = Tentative {
-            sink: self
-                .recorder
-                .sink(trainer.world_size.unwrap_or(0).saturating_sub(1)),
-            rank: None,
-            needs_step,
-            has_steps: has_steps.clone(),
-        };
-        let index = self.team.ranks.len();
-        let events = self.events.0.clone();
+        let highest_rank = trainer.world_size.unwrap_or(0).saturating_sub(1);
+        let sink = TentativeSink::new(self.recorder.sink(highest_rank), is_tentative);
+        let has_steps = sink.has_steps_flag();
+
+        let index = self.group.ranks.len();
+        let event_sender = self.event_sender.clone();
         let (commands, thread) = thread::start(trainer, &options, sink, move |event| {
-            _ = events.send((index, event))
+            let _ = event_sender.send(RankEvent { index, event });
         })?;
-        self.team
-            .add(trainer.rank.clone(), move |command| _ = commands.send(command));
-        self.followed.push(Followed {
+        self.group.add(trainer.rank.clone(), move |command| {
+            let _ = commands.send(command);
+        });
+        self.group.ranks[index].is_ignored = is_tentative;
+        self.captures.push(RankCapture {
             thread,
-            held,
+            gate_connection,
             has_steps,
         });
-        self.team
-            .ranks
-            .last_mut()
-            .into_iter()
-            .for_each(|member| member.is_ignored = needs_step);
         Ok(())
     }
 
-    fn release(&mut self) {
-        for (member, followed) in self.team.ranks.iter_mut().zip(&mut self.followed) {
-            let is_ready = member
+    /// Lets the processes through the gate whose captures are ready or over, and counts those that have made a step.
+    fn update_ranks(&mut self) {
+        for (handle, capture) in self.group.ranks.iter_mut().zip(&mut self.captures) {
+            let is_ready = handle
                 .status
                 .as_ref()
-                .is_some_and(|it| it.origin.is_some_and(|origin| origin <= it.now));
-            followed.held.take_if(|_| is_ready || member.outcome.is_some());
-            member.is_ignored &= !followed.has_steps.load(Ordering::Relaxed);
+                .is_some_and(|status| status.origin.is_some_and(|origin| origin <= status.now));
+            if is_ready || handle.outcome.is_some() {
+                capture.gate_connection = None;
+            }
+            if capture.has_steps.load(Ordering::Relaxed) {
+                handle.is_ignored = false;
+            }
         }
     }
 }
 
-/// What the trace ends with. It is an error if the job had no trainer.
-pub fn ending(
-    team: &CaptureGroup,
-    options: &CaptureOptions,
-    wanted: Option<&RangeSet>,
-) -> Result<CaptureOutcome> {
-    let ranks = || {
-        team.ranks
-            .iter()
-            .filter(|member| !member.is_ignored)
-            .map(|member| &member.rank)
-    };
-    let absent = wanted
-        .map(|wanted| wanted.without(&ranks().map(|rank| rank.rank.into()).collect()))
-        .unwrap_or_default();
-    if ranks().next().is_none() {
-        let whose = wanted
-            .map(|wanted| format!(" as {}", wanted.labelled("rank")))
-            .unwrap_or_default();
-        bail!(
-            Diagnostic::new(format!(
-                "no process of the job opened an NPU or made a PyTorch step{whose}, so there is no trace"
-            ))
-            .with_advice(
-                "run follows the job's children on this host. For ranks that start elsewhere, use attach."
-            )
-        );
-    }
+/// A tentative capture counts from the end of its first step, although that step reaches the sink only later.
+fn is_capturing_trainer(handle: &RankHandle) -> bool {
+    let has_ended_step = handle
+        .status
+        .as_ref()
+        .is_some_and(|status| status.position.steps_ended > 0);
+    handle.outcome.is_none() && (!handle.is_ignored || has_ended_step)
+}
 
-    team.check_any_traced()?;
-    let mut ending = team.outcome_of(0..team.ranks.len());
-    if !absent.is_empty() {
-        ending.notices.push(Notice::warning(
-            NoticeKind::RanksAbsent,
-            format!("no rank {absent} was started here"),
-        ));
-    }
-    let on_cpu: Vec<u32> = ranks()
-        .filter(|rank| !rank.versions.contains_key("CANN"))
-        .map(|rank| rank.rank)
-        .collect();
-    if !on_cpu.is_empty() {
-        let text = "with no NPU to wait for, it was joined as it imported torch, so a very early step may be missing";
-        ending
-            .notices
-            .push(Notice::note(NoticeKind::JoinedAtImport, text).for_ranks(on_cpu.clone()));
-        ending
-            .notices
-            .extend((!options.no_agent).then(|| cann::not_loaded().for_ranks(on_cpu)));
-    }
-    Ok(ending)
+fn background_notice() -> Notice {
+    let text = "the command has ended, but what it left running may still start training";
+    Notice::note(NoticeKind::InBackground, text).with_advice("Ctrl-C stops waiting.")
 }

@@ -1,13 +1,14 @@
-//! How each rank's typical step divides.
+//! A bar for each rank that shows where the time of its mean step goes.
 
 use maud::{Markup, html};
 
 use crate::analysis::Breakdown;
 use crate::model::Time;
 use crate::model::quantity::time;
-use crate::render::report::Subject;
+use crate::render::report::analysed::AnalysedCapture;
 
-const PARTS: [&str; 6] = [
+/// The segments of a bar. The style sheet has a colour for each index.
+const SEGMENTS: [&str; 6] = [
     "computing",
     "overlapped",
     "fused kernels",
@@ -15,89 +16,144 @@ const PARTS: [&str; 6] = [
     "copies",
     "idle",
 ];
-/// With more ranks, all are drawn side by side, and only the extremes have bars.
+/// With more ranks, all are drawn as columns of one chart, and only a few have bars.
 const MAX_BARS: usize = 32;
+/// How many ranks with the least exposed communication have bars then. The page says the number in words.
+const LEAST_WAITING_BARS: usize = 6;
+/// How many ranks with the most exposed communication have bars then. The page says the number in words.
+const MOST_WAITING_BARS: usize = 2;
+/// A segment of up to this percentage of the longest bar has no room for its time.
+const MAX_UNLABELLED_PERCENT: f64 = 8.0;
+const MAX_AXIS_LABELS: usize = 8;
 
-fn parts(step: &Breakdown) -> [Time; PARTS.len()] {
-    let overlapped = step.overlapped.unwrap_or(0);
-    [
-        step.computing.unwrap_or(0) - overlapped,
-        overlapped,
-        step.fused.unwrap_or(0),
-        step.exposed_communication.unwrap_or(0),
-        step.copying.unwrap_or(0),
-        step.idle.unwrap_or(0),
-    ]
+/// The mean step of one rank.
+struct Bar {
+    rank: u32,
+    step: Breakdown,
 }
 
-pub fn breakdown(Subject { ranks, report, .. }: &Subject) -> Markup {
-    let steps: Vec<(u32, Breakdown)> = ranks
-        .iter()
-        .filter_map(|it| Some((it.rank.rank, it.summary.mean()?)))
-        .collect();
-    let longest = steps
-        .iter()
-        .map(|(_, step)| step.period())
-        .max()
-        .unwrap_or(0)
-        .max(1) as f64;
-    let mut shown: Vec<&(u32, Breakdown)> = steps.iter().collect();
-    if steps.len() > MAX_BARS {
-        shown.sort_by_key(|(_, step)| step.in_exchanges());
-        shown = shown[..6]
-            .iter()
-            .chain([&shown[shown.len() / 2]])
-            .chain(&shown[shown.len() - 2..])
-            .copied()
-            .collect();
+impl Bar {
+    /// The length of each of [`SEGMENTS`].
+    fn segments(&self) -> [Time; SEGMENTS.len()] {
+        let step = &self.step;
+        let overlapped = step.overlapped.unwrap_or(0);
+        [
+            step.computing.unwrap_or(0) - overlapped,
+            overlapped,
+            step.fused.unwrap_or(0),
+            step.exposed_communication.unwrap_or(0),
+            step.copying.unwrap_or(0),
+            step.idle.unwrap_or(0),
+        ]
     }
-    let slow = report.slow_ranks();
-    let is_drawn = |(part, _): &(usize, &&str)| steps.iter().any(|(_, step)| parts(step)[*part] > 0);
+}
+
+/// The section "Where a step goes".
+pub(super) fn section(capture: &AnalysedCapture) -> Markup {
+    let bars: Vec<Bar> = capture
+        .ranks
+        .iter()
+        .filter_map(|rank| {
+            Some(Bar {
+                rank: rank.rank.rank,
+                step: rank.summary.mean()?,
+            })
+        })
+        .collect();
+    let longest = bars.iter().map(|bar| bar.step.period()).fold(1, Time::max);
+    let slow_ranks = capture.report.slow_ranks();
     html! {
         section #breakdown {
             h2 { "Where a step goes" }
-            p .legend { @for (part, name) in PARTS.iter().enumerate().filter(is_drawn) { i class={ "p" (part) } {} (name) " " } }
-            @if steps.len() > MAX_BARS {
-                (columns(&steps, longest))
-                p .aside { "Above, every rank. Below, the six with the least exposed communication, the median, and the two with the most." }
+            p .legend {
+                @for (index, name) in SEGMENTS.iter().enumerate() {
+                    @if bars.iter().any(|bar| bar.segments()[index] > 0) {
+                        i class={ "p" (index) } {} (name) " "
+                    }
+                }
+            }
+            @if bars.len() > MAX_BARS {
+                (column_chart(&bars, longest))
+                p .aside {
+                    "Above, every rank. Below, the six with the least exposed communication, "
+                    "the median, and the two with the most."
+                }
             }
             div .bars {
-                @for (rank, step) in shown {
-                    span .named[slow.contains((*rank).into())] { "rank " (rank) }
-                    div .bar {
-                        @for (part, length) in parts(step).into_iter().enumerate().filter(|(_, length)| *length > 0) {
-                            @let width = 100.0 * length as f64 / longest;
-                            i class={ "p" (part) } style=(format!("width:{width:.2}%")) title={ (PARTS[part]) " " (time(length)) } {
-                                @if width > 8.0 { (time(length)) }
-                            }
-                        }
-                        @if step.idle.is_none() { span .aside { " the rest is unknown" } }
-                    }
-                    span { (time(step.period())) }
+                @for bar in shown_bars(&bars) {
+                    span .named[slow_ranks.contains(bar.rank.into())] { "rank " (bar.rank) }
+                    (draw_bar(bar, longest))
+                    span { (time(bar.step.period())) }
                 }
             }
         }
     }
 }
 
-/// A path for each part, with a column one unit wide for each rank.
-fn columns(steps: &[(u32, Breakdown)], longest: f64) -> Markup {
-    let path = |part: usize| -> String {
-        let column = |(x, (_, step)): (usize, &(u32, Breakdown))| {
-            let parts = parts(step).map(|time| 100.0 * time as f64 / longest);
-            format!(
-                "M{x} {:.2}v{:.2}h1v{:.2}z",
-                100.0 - parts[..part].iter().sum::<f64>(),
-                -parts[part],
-                parts[part]
-            )
-        };
-        steps.iter().enumerate().map(column).collect()
-    };
-    html! {
-        svg viewBox={ "0 0 " (steps.len()) " 100" } preserveAspectRatio="none" role="img" aria-label="The typical step of every rank" {
-            @for part in 0..PARTS.len() { path class={ "p" (part) } d=(path(part)) {} }
-        }
-        div .axis { @for (rank, _) in steps.iter().step_by(steps.len().div_ceil(8)) { span { "rank " (rank) } } }
+/// All bars, or if they are too many, those of the ranks that wait least, typically and most.
+fn shown_bars(bars: &[Bar]) -> Vec<&Bar> {
+    let mut all: Vec<&Bar> = bars.iter().collect();
+    if all.len() <= MAX_BARS {
+        return all;
     }
+    all.sort_by_key(|bar| bar.step.in_exchanges());
+    let least_waiting = &all[..LEAST_WAITING_BARS];
+    let median = all[all.len() / 2];
+    let most_waiting = &all[all.len() - MOST_WAITING_BARS..];
+    [least_waiting, &[median], most_waiting].concat()
+}
+
+fn percent_of(length: Time, longest: Time) -> f64 {
+    100.0 * length as f64 / longest as f64
+}
+
+fn draw_bar(bar: &Bar, longest: Time) -> Markup {
+    html! {
+        div .bar {
+            @for (index, length) in bar.segments().into_iter().enumerate() {
+                @if length > 0 {
+                    @let width = percent_of(length, longest);
+                    i class={ "p" (index) }
+                        style=(format!("width:{width:.2}%"))
+                        title={ (SEGMENTS[index]) " " (time(length)) }
+                    {
+                        @if width > MAX_UNLABELLED_PERCENT { (time(length)) }
+                    }
+                }
+            }
+            @if bar.step.idle.is_none() { span .aside { " the rest is unknown" } }
+        }
+    }
+}
+
+/// A chart that is 100 high, and in which each rank has a column of width 1.
+fn column_chart(bars: &[Bar], longest: Time) -> Markup {
+    html! {
+        svg viewBox={ "0 0 " (bars.len()) " 100" }
+            preserveAspectRatio="none"
+            role="img"
+            aria-label="The typical step of every rank"
+        {
+            @for index in 0..SEGMENTS.len() {
+                path class={ "p" (index) } d=(segment_path(bars, index, longest)) {}
+            }
+        }
+        div .axis {
+            @for bar in bars.iter().step_by(bars.len().div_ceil(MAX_AXIS_LABELS)) {
+                span { "rank " (bar.rank) }
+            }
+        }
+    }
+}
+
+/// The SVG path that draws one segment in the columns of all ranks.
+fn segment_path(bars: &[Bar], segment: usize, longest: Time) -> String {
+    let mut path = String::new();
+    for (x, bar) in bars.iter().enumerate() {
+        let heights = bar.segments().map(|length| percent_of(length, longest));
+        let bottom = 100.0 - heights[..segment].iter().sum::<f64>();
+        let height = heights[segment];
+        path += &format!("M{x} {bottom:.2}v{:.2}h1v{height:.2}z", -height);
+    }
+    path
 }

@@ -1,79 +1,122 @@
-//! Who waits for whom.
+//! The matrix of which rank waits for which.
+
+use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
+use crate::analysis::{RankSummary, Waiting};
 use crate::model::Time;
 use crate::model::quantity::time;
-use crate::render::report::Subject;
+use crate::render::report::analysed::AnalysedCapture;
 
 const MAX_ROWS: usize = 12;
-/// Of more ranks, neighbours share a column.
+/// With more ranks than this, neighbours share a column.
 const MAX_COLUMNS: usize = 64;
+const MAX_COLUMN_LABELS: usize = 16;
 
-pub fn matrix(Subject { ranks, report, .. }: &Subject) -> Markup {
-    let mut causes = vec![0; ranks.len()];
-    report
-        .waiting
-        .iter()
-        .flat_map(|it| &it.waited_by_rank)
-        .for_each(|(last, time)| causes[*last] += time);
-    let mut rows: Vec<usize> = (0..ranks.len()).filter(|place| causes[*place] > 0).collect();
-    rows.sort_by_key(|place| -causes[*place]);
-    rows.truncate(MAX_ROWS);
-    let width = ranks.len().div_ceil(MAX_COLUMNS).max(1);
-    let columns: Vec<_> = report.waiting.chunks(width).zip(ranks.chunks(width)).collect();
-    let waited = |last: usize, column: usize| {
-        columns[column]
-            .0
+/// One column of the matrix: a waiting rank, or several neighbours.
+struct WaitingRanks<'a> {
+    ranks: &'a [RankSummary],
+    waiting: &'a [Waiting],
+}
+
+impl WaitingRanks<'_> {
+    /// The longest that one of these ranks waited for the rank with this index.
+    fn waited_for(&self, late_index: usize) -> Time {
+        self.waiting
             .iter()
-            .filter_map(|it| it.waited_by_rank.get(&last).copied())
+            .filter_map(|waiting| waiting.waited_by_rank.get(&late_index).copied())
             .max()
             .unwrap_or(0)
-    };
-    let step = ranks
-        .iter()
-        .filter_map(|it| it.summary.mean())
-        .map(|it| it.duration)
-        .max()
-        .unwrap_or(0);
-    let most: Time = rows
-        .iter()
-        .flat_map(|last| (0..columns.len()).map(|column| waited(*last, column)))
-        .fold((step / 10).max(1), Time::max);
-    let name = |column: usize| match columns[column].1 {
-        [first, .., last] => format!("one of ranks {}–{}", first.rank.rank, last.rank.rank),
-        only => format!("rank {}", only[0].rank.rank),
-    };
-    let (slow, tick) = (
-        report.slow_ranks(),
-        columns.len().div_ceil(16).next_power_of_two(),
-    );
+    }
+
+    fn name(&self) -> String {
+        match self.ranks {
+            [first, .., last] => format!("one of ranks {}–{}", first.rank.rank, last.rank.rank),
+            _ => format!("rank {}", self.ranks[0].rank.rank),
+        }
+    }
+}
+
+/// The section "Who waits for whom".
+pub(super) fn section(capture: &AnalysedCapture) -> Markup {
+    let late_indices = most_awaited_ranks(capture);
     html! {
         section #waiting {
             h2 { "Who waits for whom" }
-            @if rows.is_empty() {
+            @if late_indices.is_empty() {
                 p .aside { "No two ranks of this capture share a collective in which one waits." }
             } @else {
-                p .aside {
-                    "A row is a rank that came last into collectives, and a cell is how long the column's rank waited for it in a step. "
-                    "A rank can be last because it waited elsewhere itself."
-                    span .scale { "0" i {} (time(most)) }
+                (matrix(capture, &late_indices))
+            }
+        }
+    }
+}
+
+/// The indices of the ranks that others wait for, with the longest total wait first.
+fn most_awaited_ranks(capture: &AnalysedCapture) -> Vec<usize> {
+    let mut totals: Vec<Time> = vec![0; capture.ranks.len()];
+    for waiting in &capture.report.waiting {
+        for (late_index, waited) in &waiting.waited_by_rank {
+            totals[*late_index] += waited;
+        }
+    }
+    let mut indices: Vec<usize> = (0..totals.len()).filter(|index| totals[*index] > 0).collect();
+    indices.sort_by_key(|index| Reverse(totals[*index]));
+    indices.truncate(MAX_ROWS);
+    indices
+}
+
+fn matrix(capture: &AnalysedCapture, late_indices: &[usize]) -> Markup {
+    let AnalysedCapture { ranks, report, .. } = capture;
+    let ranks_per_column = ranks.len().div_ceil(MAX_COLUMNS).max(1);
+    let columns: Vec<WaitingRanks> = ranks
+        .chunks(ranks_per_column)
+        .zip(report.waiting.chunks(ranks_per_column))
+        .map(|(ranks, waiting)| WaitingRanks { ranks, waiting })
+        .collect();
+    let darkest = darkest_wait(ranks, &columns, late_indices);
+    let label_interval = columns.len().div_ceil(MAX_COLUMN_LABELS).next_power_of_two();
+    let slow_ranks = report.slow_ranks();
+    html! {
+        p .aside {
+            "A row is a rank that came last into collectives, "
+            "and a cell is how long the column's rank waited for it in a step. "
+            "A rank can be last because it waited elsewhere itself."
+            span .scale { "0" i {} (time(darkest)) }
+        }
+        div .band .wide style={ "--columns:" (columns.len()) } {
+            span .label { "waiting rank" }
+            @for (index, column) in columns.iter().enumerate() {
+                span .tick {
+                    @if index % label_interval == 0 { (column.ranks[0].rank.rank) }
                 }
-                div .band .wide style={ "--columns:" (columns.len()) } {
-                    span .label { "waiting rank" }
-                    @for (column, (_, ranks)) in columns.iter().enumerate() { span .tick { @if column % tick == 0 { (ranks[0].rank.rank) } } }
-                    span {}
-                    @for last in &rows {
-                        @let (rank, own) = (ranks[*last].rank.rank, &report.waiting[*last]);
-                        span .label .named[slow.contains(rank.into())] { "for rank " (rank) }
-                        @for column in 0..columns.len() {
-                            @let waited = waited(*last, column);
-                            b style={ "--shade:" (100 * i128::from(waited) / i128::from(most)) "%" } title={ (name(column)) " waits " (time(waited)) } {}
-                        }
-                        span .sum { "last into " (own.last_into) " of " (own.shared) ", and waits " (time(own.waited)) }
-                    }
+            }
+            span {}
+            @for &late_index in late_indices {
+                @let rank = ranks[late_index].rank.rank;
+                @let waiting = &report.waiting[late_index];
+                span .label .named[slow_ranks.contains(rank.into())] { "for rank " (rank) }
+                @for column in &columns {
+                    @let waited = column.waited_for(late_index);
+                    @let shade = 100 * i128::from(waited) / i128::from(darkest);
+                    b style={ "--shade:" (shade) "%" } title={ (column.name()) " waits " (time(waited)) } {}
+                }
+                span .sum {
+                    "last into " (waiting.last_into) " of " (waiting.shared)
+                    ", and waits " (time(waiting.waited))
                 }
             }
         }
     }
+}
+
+/// The wait that has the darkest shade. It is at least a tenth of a step, so that noise stays pale.
+fn darkest_wait(ranks: &[RankSummary], columns: &[WaitingRanks], late_indices: &[usize]) -> Time {
+    let mean_steps = ranks.iter().filter_map(|rank| rank.summary.mean());
+    let longest_step = mean_steps.map(|step| step.duration).max().unwrap_or(0);
+    late_indices
+        .iter()
+        .flat_map(|late_index| columns.iter().map(|column| column.waited_for(*late_index)))
+        .fold((longest_step / 10).max(1), Time::max)
 }

@@ -3,11 +3,15 @@
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
+use super::headings::WINDOW;
+use super::provenance::RecordedFlags;
 use crate::capture::{Profiler, PythonOptions};
 
 const HEADING: &str = "Inside the framework; these run Python in the job";
+const NO_METRICS: &str = "AiCoreNone";
+/// The sets of AI Core counters, as torch_npu spells them.
 const METRICS: [&str; 9] = [
-    "AiCoreNone",
+    NO_METRICS,
     "PipeUtilization",
     "ArithmeticUtilization",
     "Memory",
@@ -18,11 +22,12 @@ const METRICS: [&str; 9] = [
     "MemoryAccess",
 ];
 
+/// The flags that run Python code inside the job.
 #[derive(clap::Args)]
 #[group(conflicts_with = "no_agent")]
-pub struct InsideArgs {
+pub struct PythonArgs {
     /// Start when this many steps have finished by the job's own count, which then labels the steps
-    #[arg(long, help_heading = "Window", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, help_heading = WINDOW, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(conflicts_with_all = ["start_step", "step_marker", "profile_start_time"])]
     pub at_step: Option<u32>,
 
@@ -55,46 +60,42 @@ pub struct InsideArgs {
     op_attr: bool,
 }
 
-impl InsideArgs {
-    pub fn wanted(&self) -> PythonOptions {
-        let is_named = |it: &&str| {
-            self.aic_metrics
-                .as_ref()
-                .is_some_and(|name| name.eq_ignore_ascii_case(it))
-        };
-        let (metrics, l2_cache, op_attr) = (
-            METRICS.into_iter().find(is_named).unwrap_or(METRICS[0]),
-            self.l2_cache,
-            self.op_attr,
-        );
-        let profiler = Profiler {
-            metrics: metrics.into(),
-            l2_cache,
-            op_attr,
-            destination: None,
-        };
+impl PythonArgs {
+    pub fn options(&self) -> PythonOptions {
         PythonOptions {
             counts_by_job: self.at_step.is_some(),
             shapes: self.record_shapes || self.with_flops,
             flops: self.with_flops,
             modules: self.with_modules,
             memory: self.profile_memory,
-            profiler: (metrics != METRICS[0] || l2_cache || op_attr).then_some(profiler),
+            profiler: self.profiler(),
         }
     }
 
-    /// By the option's long name.
-    pub fn provenance(&self) -> [(&'static str, Option<String>); 8] {
-        let flag = |is_set: bool| is_set.then(|| "true".into());
-        [
-            ("at-step", self.at_step.map(|it| it.to_string())),
-            ("record-shapes", flag(self.record_shapes)),
-            ("with-flops", flag(self.with_flops)),
-            ("with-modules", flag(self.with_modules)),
-            ("profile-memory", flag(self.profile_memory)),
-            ("aic-metrics", self.aic_metrics.clone()),
-            ("l2-cache", flag(self.l2_cache)),
-            ("op-attr", flag(self.op_attr)),
-        ]
+    /// The settings of torch_npu's profiler, if a flag needs it.
+    fn profiler(&self) -> Option<Profiler> {
+        let typed = self.aic_metrics.as_deref().unwrap_or(NO_METRICS);
+        let metrics = METRICS
+            .into_iter()
+            .find(|name| name.eq_ignore_ascii_case(typed))
+            .unwrap_or(NO_METRICS);
+        let is_needed = metrics != NO_METRICS || self.l2_cache || self.op_attr;
+        is_needed.then(|| Profiler {
+            metrics: metrics.into(),
+            l2_cache: self.l2_cache,
+            op_attr: self.op_attr,
+            destination: None,
+        })
+    }
+
+    pub fn record(&self, flags: &mut RecordedFlags) {
+        flags.value("at-step", self.at_step);
+        flags.switch("record-shapes", self.record_shapes);
+        flags.switch("with-flops", self.with_flops);
+        flags.switch("with-modules", self.with_modules);
+        flags.switch("profile-memory", self.profile_memory);
+        flags.value("aic-metrics", self.aic_metrics.as_ref());
+        flags.switch("l2-cache", self.l2_cache);
+        flags.switch("op-attr", self.op_attr);
     }
 }

@@ -1,0 +1,71 @@
+//! The result of `hang`, for programs.
+
+use serde_json::{Value, json};
+
+use super::rank_sets::{Role, similar_ranks};
+use crate::analysis::hang::HangDiagnosis;
+use crate::model::snapshot::{JobSnapshot, RankSnapshot, ThreadSnapshot};
+use crate::model::{CaptureOutcome, SECOND};
+
+/// The diagnosis, with every thread of every rank.
+pub fn json(job: &JobSnapshot, diagnosis: &HangDiagnosis, outcome: &CaptureOutcome) -> Value {
+    let mut ranks: Vec<Value> = job.ranks.iter().map(|rank| rank_json(rank, diagnosis)).collect();
+    for (rank, host) in &job.dead {
+        let role = diagnosis.culprits.contains(rank).then_some(Role::Culprit.name());
+        ranks.push(json!({ "rank": rank, "host": host, "pid": null, "role": role, "doing": "is dead" }));
+    }
+    ranks.sort_by_key(|entry| entry["rank"].as_u64());
+
+    let mut result = json!(diagnosis);
+    result["ranks"] = ranks.into();
+    result["alike"] = similar_ranks(job, diagnosis)
+        .iter()
+        .map(|set| Value::from_iter(set.ranks.iter().map(|rank| rank.rank.rank)))
+        .collect();
+    result["looked_s"] = json!(job.length as f64 / SECOND as f64);
+    result["complete"] = json!(outcome.is_complete());
+    result["notices"] = json!(outcome.notices);
+    result
+}
+
+fn rank_json(rank: &RankSnapshot, diagnosis: &HangDiagnosis) -> Value {
+    let thread = rank.lead();
+    json!({
+        "rank": rank.rank.rank,
+        "host": rank.rank.host,
+        "pid": rank.rank.pid,
+        "role": Role::of(rank, diagnosis).map(Role::name),
+        "doing": rank.doing(),
+        "advanced": rank.has_advanced,
+        "location": thread.location(),
+        "source": thread.source,
+        "python_stack": thread.python,
+        "native_stack": thread.native,
+        "last_collective": last_collective(rank),
+        "process_groups": rank.groups,
+        "threads": Value::from_iter(rank.threads.iter().map(thread_json)),
+        "workers": Value::from_iter(rank.workers.iter().map(thread_json)),
+    })
+}
+
+/// The last collective of the process group that has issued most. Groups with unfinished work are preferred.
+fn last_collective(rank: &RankSnapshot) -> Option<Value> {
+    let group = rank.groups.iter().max_by_key(|group| {
+        let has_unfinished_work = group.pending.as_ref().is_some_and(|pending| !pending.is_empty());
+        (has_unfinished_work, group.issued)
+    })?;
+    Some(json!({ "group": group.name, "operation": group.last_operation, "sequence": group.issued }))
+}
+
+fn thread_json(thread: &ThreadSnapshot) -> Value {
+    json!({
+        "pid": thread.pid,
+        "tid": thread.tid,
+        "name": thread.name,
+        "state": thread.state,
+        "doing": thread.doing(),
+        "blocked": thread.blocked,
+        "python_stack": thread.python,
+        "native_stack": thread.native,
+    })
+}

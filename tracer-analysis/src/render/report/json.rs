@@ -1,0 +1,43 @@
+//! The report for programs.
+
+use serde_json::{Value, json};
+
+use super::analysed::AnalysedCapture;
+use crate::render::rank_json::rank_json;
+use crate::render::{arithmetic, listings};
+
+/// The report as JSON, with `top` rows in each listing.
+pub fn json(capture: &AnalysedCapture, top: usize) -> String {
+    let AnalysedCapture {
+        ranks,
+        report,
+        outcome,
+    } = capture;
+    let rank_entries: Vec<Value> = (0..ranks.len())
+        .map(|index| rank_entry(capture, index, top))
+        .collect();
+    let mut result = json!({
+        "complete": outcome.is_complete(),
+        "notices": outcome.notices,
+        "verdict": report.verdict,
+        "findings": report.findings,
+        "ranks": rank_entries,
+        "communicators": report.communicators,
+        "arithmetic": arithmetic::json(ranks),
+    });
+    for listing in listings::ALL {
+        result[listings::json_key(listing)] = json!(listing.top(ranks, top));
+    }
+    format!("{result:#}\n")
+}
+
+fn rank_entry(capture: &AnalysedCapture, index: usize, top: usize) -> Value {
+    let rank = &capture.ranks[index];
+    let [peak_allocated, peak_reserved] = rank.peaks();
+    let mut entry = rank_json(rank, top);
+    entry["waiting"] = json!(capture.report.waiting[index]);
+    entry["peer_group"] = json!(capture.report.groups[index]);
+    entry["peak_allocated_bytes"] = json!(peak_allocated);
+    entry["peak_reserved_bytes"] = json!(peak_reserved);
+    entry
+}

@@ -1,0 +1,146 @@
+//! The summary of a trace, for a terminal.
+
+use std::path::Path;
+
+use super::{steps, viewer};
+use crate::analysis::{Listing, Report};
+use crate::merge::WrittenTrace;
+use crate::model::quantity::{size, time};
+use crate::model::text::{printable, quoted};
+use crate::model::{CaptureOutcome, ClockBasis};
+use crate::render::{arithmetic, export, findings, listings, memory, overview};
+
+const TOP_KERNELS: usize = 5;
+/// The number of findings, and of rows in every listing but that of the kernels.
+const TOP_OTHERS: usize = 3;
+
+/// The summary of a trace, with its sentences wrapped to `width` columns.
+pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
+    let ranks = &trace.ranks;
+    let has_steps = ranks.iter().any(|rank| !rank.summary.steps.is_empty());
+    let has_kernels = ranks.iter().any(|rank| rank.summary.kernels > 0);
+
+    let mut lines = vec![String::new()];
+    if has_steps {
+        lines.push(overview::headline(ranks));
+        lines.push(String::new());
+        lines.extend(steps::table(ranks).lines());
+        lines.extend(overview::other_device_time(ranks));
+        lines.extend(overview::host_phases(ranks));
+        lines.push(String::new());
+    }
+    lines.extend(listings::lines(Listing::IdleLines, ranks, TOP_OTHERS));
+    lines.extend(listings::lines(Listing::Kernels, ranks, TOP_KERNELS));
+    lines.extend(listings::lines(Listing::ModulesOnDevice, ranks, TOP_OTHERS));
+    lines.extend(arithmetic::lines(ranks, TOP_OTHERS));
+    lines.extend(memory::lines(ranks));
+    if has_kernels || !report.findings.is_empty() {
+        lines.extend(first_findings(trace, report, width));
+    }
+
+    lines.extend(matched_collectives(&trace.outcome));
+    lines.extend(clock_correction(
+        &trace.outcome,
+        ClockBasis::Collectives,
+        "collectives",
+    ));
+    lines.extend(clock_correction(
+        &trace.outcome,
+        ClockBasis::Connection,
+        "round trips",
+    ));
+    if has_steps && ranks.iter().any(|rank| rank.rank.imported.is_none()) {
+        lines.push(overhead(&trace.outcome, has_kernels));
+    }
+    lines.extend(files(trace));
+    lines.join("\n") + "\n"
+}
+
+fn first_findings(trace: &WrittenTrace, report: &Report, width: usize) -> Vec<String> {
+    let mut lines = findings::lines(report, trace.ranks.len(), TOP_OTHERS, false, width);
+    if trace.ranks.len() == 1 {
+        // The verdict compares ranks, so it says nothing about a single one.
+        lines.remove(0);
+    }
+    let capture = match export_directory(trace) {
+        Some(directory) if trace.is_removed => directory,
+        _ => &trace.path,
+    };
+    let argument = if capture.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        quoted(&capture.to_string_lossy())
+    };
+    lines.push(format!(
+        "For all findings, with evidence and advice: npu-trace report {argument}"
+    ));
+    lines.push(String::new());
+    lines
+}
+
+fn export_directory(trace: &WrittenTrace) -> Option<&Path> {
+    trace.exports.first()?.parent()
+}
+
+fn matched_collectives(outcome: &CaptureOutcome) -> Option<String> {
+    let counts = outcome.collectives.as_ref()?;
+    if counts.matched + counts.unmatched + counts.alone == 0 {
+        return None;
+    }
+    let mut line = format!("Collectives: {} matched across ranks", counts.matched);
+    if counts.unmatched > 0 {
+        line += &format!(", {} not", counts.unmatched);
+    }
+    if counts.alone > 0 {
+        line += &format!(", {} with no traced partner", counts.alone);
+    }
+    Some(line + ".")
+}
+
+/// Says how far the clocks were moved that were aligned on this basis. `method` is the user's word for the basis.
+fn clock_correction(outcome: &CaptureOutcome, basis: ClockBasis, method: &str) -> Option<String> {
+    let clocks_with = |basis| outcome.clocks.iter().filter(move |clock| clock.basis == basis);
+    let max_offset = clocks_with(basis)
+        .map(|clock| clock.offset_ns.saturating_abs())
+        .max()?;
+    let max_error = clocks_with(basis).filter_map(|clock| clock.error_ns).max()?;
+    let reference_host = clocks_with(ClockBasis::Reference)
+        .next()
+        .map_or("", |clock| &clock.host);
+    Some(printable(&format!(
+        "Clocks: {} moved by up to {} to {reference_host}'s, within {}, by {method}.",
+        clocks_with(basis).count(),
+        time(max_offset),
+        time(max_error)
+    )))
+}
+
+fn overhead(outcome: &CaptureOutcome, has_kernels: bool) -> String {
+    let percent = 100.0 * outcome.overhead.busiest_thread_share;
+    let share = if percent < 0.01 {
+        "under 0.01%".into()
+    } else {
+        format!("about {percent:.2}%")
+    };
+    let mspti = if has_kernels { ", and MSPTI's own" } else { "" };
+    format!("Overhead: {share} of the busiest thread for probes{mspti}.")
+}
+
+/// Says where the trace and its export are, and how to open the trace.
+fn files(trace: &WrittenTrace) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(directory) = export_directory(trace) {
+        lines.push(export::line(&trace.exports, directory));
+    }
+    if !trace.is_removed {
+        let path = printable(&trace.path.to_string_lossy());
+        lines.push(format!("Trace: {path} ({})", size(trace.bytes)));
+    }
+    if !trace.outcome.is_complete() {
+        lines.push("It is incomplete: see the warnings.".into());
+    }
+    if !trace.is_removed {
+        lines.extend(viewer::how_to_open(trace));
+    }
+    lines
+}

@@ -1,0 +1,119 @@
+//! Parses the command line, and runs the command that it names.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+
+#[cfg(target_os = "linux")]
+use super::linux as platform;
+#[cfg(not(target_os = "linux"))]
+use super::other_systems as platform;
+use super::status::{Status, conclude, print_result};
+use super::{compare, convert, headings, outputs, report, terminal};
+
+#[derive(Parser)]
+#[command(name = "npu-trace", version, about, max_term_width = 100, after_help = platform::EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Say what is being done; twice, also every probe and every hit
+    #[arg(short, long, action = ArgAction::Count, global = true)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Job(platform::JobCommand),
+    /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
+    Report(report::Args),
+    /// Say what changed between two runs, two ranks or two steps
+    Compare(Box<compare::Args>),
+    /// Merge traces or cut them, import other profilers' captures, and export to their formats
+    Convert(convert::Args),
+    #[command(flatten)]
+    Support(platform::SupportCommand),
+    /// Print the script that completes commands and options in a shell
+    Completions { shell: Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
+}
+
+/// Runs the whole program.
+pub fn main() -> ExitCode {
+    ExitCode::from(platform::report_panics(parse_and_run))
+}
+
+fn parse_and_run() -> u8 {
+    let matches = match definition().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => error.exit(),
+        // clap returns the help and the version as errors too. They are results, and writing them can fail.
+        Err(help) => {
+            terminal::record_result_write(help.print());
+            return conclude(Ok(Status::Complete));
+        }
+    };
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Err(error) = prepare(&cli.command, &matches) {
+        return conclude(Err(error));
+    }
+    terminal::start_logging(cli.verbose);
+
+    let result = match cli.command {
+        Command::Job(command) => return command.run(),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(*args),
+        Command::Convert(args) => convert::run(args),
+        Command::Support(command) => command.run(),
+        Command::Completions { shell } => print_result(&completions(shell)),
+        Command::ManPages { directory } => write_manual(&directory),
+    };
+    conclude(result)
+}
+
+fn prepare(command: &Command, matches: &ArgMatches) -> Result<()> {
+    if let Some((name, arguments)) = matches.subcommand() {
+        outputs::prepare(name, arguments)?;
+    }
+    // A job that we start must inherit the limits and the signals as they are.
+    if !matches!(command, Command::Job(command) if command.starts_job()) {
+        platform::adjust_limits()?;
+    }
+    Ok(())
+}
+
+/// All commands and flags, as clap describes them.
+fn definition() -> clap::Command {
+    Cli::command().mut_subcommands(move_msmonitor_flags_last)
+}
+
+/// The help lists headings in the order of their first flags, and `mut_arg` moves a flag to the end.
+fn move_msmonitor_flags_last(mut command: clap::Command) -> clap::Command {
+    let ids: Vec<clap::Id> = command
+        .get_arguments()
+        .filter(|argument| argument.get_help_heading() == Some(headings::MSMONITOR))
+        .map(|argument| argument.get_id().clone())
+        .collect();
+    for id in ids {
+        command = command.mut_arg(id, |argument| argument);
+    }
+    command
+}
+
+fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut definition(), "npu-trace", &mut script);
+    String::from_utf8_lossy(&script).into()
+}
+
+fn write_manual(directory: &Path) -> Result<Status> {
+    clap_mangen::generate_to(definition(), directory)
+        .with_context(|| format!("cannot write into {}", directory.display()))?;
+    Ok(Status::Complete)
+}

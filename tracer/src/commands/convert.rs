@@ -1,0 +1,63 @@
+//! `convert`: merges captures, or selects a part of one, and writes a trace or an export.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use tracer_analysis::formats::authorship::{Author, has_written};
+use tracer_analysis::formats::output::Output;
+use tracer_analysis::merge::{Format, Inputs, Selection, TraceWriter, WrittenTrace, export, merge};
+use tracer_analysis::model::CaptureOutcome;
+
+use super::overwrite::{check_inputs_survive, input_overwritten};
+
+/// What is to be converted, and into what.
+pub struct Convert<'a> {
+    pub captures: &'a [PathBuf],
+    pub selection: Selection,
+    /// The file, or the directory for the ranks' folders.
+    pub output: &'a Path,
+    /// `None` is our own trace.
+    pub format: Option<Format>,
+}
+
+/// What a conversion has written.
+pub enum Converted {
+    Trace(WrittenTrace),
+    /// One file, or a folder for each rank.
+    Export {
+        files: Vec<PathBuf>,
+        outcome: CaptureOutcome,
+    },
+}
+
+/// If it fails, it leaves no output, and an earlier file of the same name stays as it was.
+pub fn run(convert: Convert) -> Result<Converted> {
+    let output = convert.output;
+    let inputs = Inputs::find(convert.captures, Some(output))?;
+    check_inputs_survive(&inputs, output, "-o")?;
+    let is_output_in_input_directory = inputs.holds_output;
+    let parts = inputs.into_parts()?;
+    let merger = merge(&parts, &convert.selection)?;
+    let is_earlier_output = has_written("convert", output) || merger.has_made(output);
+    ensure!(
+        is_earlier_output || !is_output_in_input_directory,
+        input_overwritten(output, "-o")
+    );
+
+    if let Some(format) = convert.format {
+        let (files, outcome) = export(merger, format, output)?;
+        return Ok(Converted::Export { files, outcome });
+    }
+
+    let mut author = Author::current().clone();
+    author.is_forced |= is_earlier_output;
+    let mut writer =
+        TraceWriter::writing(Output::create_as(author, output)?, u64::MAX, &merger.provenance())?;
+    match merger.write(&mut writer) {
+        Ok(outcome) => Ok(Converted::Trace(writer.finish(outcome)?)),
+        Err(error) => {
+            writer.discard();
+            Err(error)
+        }
+    }
+}
