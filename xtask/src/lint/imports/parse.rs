@@ -1,6 +1,7 @@
 //! Reads the paths that each module of a crate mentions, as they are written.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use proc_macro2::{TokenStream, TokenTree};
@@ -144,7 +145,11 @@ impl Collector<'_> {
                         path.push(name.to_string());
                     }
                 }
-                TokenTree::Group(group) => self.add_tokens(group.stream()),
+                // Some macros, such as `cfg_if`, hold whole items.
+                TokenTree::Group(group) => match syn::parse2(group.stream()) {
+                    Ok(items) => self.visit_file(&items),
+                    Err(_) => self.add_tokens(group.stream()),
+                },
                 TokenTree::Literal(_) => {}
             }
             punctuation.clear();
@@ -179,6 +184,11 @@ impl<'ast> Visit<'ast> for Collector<'_> {
             visit::visit_item_mod(self, item);
         } else if item.attrs.iter().any(is_cfg_test) {
             self.module().is_test_file = true;
+        } else if self.module().file.is_empty()
+            && let Some(name) = item.attrs.iter().find_map(named_file)
+        {
+            // Of several files for different systems, the first stands for all.
+            self.module().file = Path::new(self.file).with_file_name(name).display().to_string();
         }
         self.module_path.pop();
     }
@@ -204,6 +214,14 @@ impl<'ast> Visit<'ast> for Collector<'_> {
 
     // The path in `pub(in path)` imports nothing.
     fn visit_visibility(&mut self, _: &'ast Visibility) {}
+}
+
+/// The file that `#[cfg_attr(.., path = "..")]` names.
+fn named_file(attribute: &Attribute) -> Option<String> {
+    let text = attribute.meta.require_list().ok()?.tokens.to_string();
+    let (_, rest) = text.split_once("path = \"")?;
+    let (name, _) = rest.split_once('"')?;
+    Some(name.into())
 }
 
 fn is_cfg_test(attribute: &Attribute) -> bool {

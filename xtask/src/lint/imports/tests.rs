@@ -188,3 +188,20 @@ fn only_a_whole_test_file_may_break_the_order() {
         ""
     );
 }
+
+#[test]
+fn a_module_whose_file_depends_on_the_system_is_no_item_of_its_parent() {
+    let parent = (
+        "x/mod.rs",
+        "#[cfg_attr(unix, path = \"unix.rs\")] mod system; use self::a::A;",
+    );
+    let child = ("x/a.rs", "fn f() { super::system::f() }");
+    assert_eq!(circles(&[parent, child, ("x/unix.rs", "")]), "");
+    assert!(circles(&[parent, child, ("x/unix.rs", "use super::A;")]).contains("a.rs -> unix.rs"));
+}
+
+#[test]
+fn items_inside_a_macro_count() {
+    let text = "cfg_if! { if #[cfg(unix)] { use crate::{a::A}; } }";
+    assert_ne!(circles(&[("a.rs", "use crate::b::B;"), ("b.rs", text)]), "");
+}
