@@ -91,6 +91,11 @@ fn capturing_thread(pid: i32) -> Option<i32> {
                 release(pid);
                 return Some(thread);
             }
+            // The worker's thread for the capture starts the threads of the ranks.
+            if name(thread).trim_end() == "capture" {
+                release(pid);
+                return capturing_thread(thread);
+            }
             release(thread);
         }
         request(libc::PTRACE_CONT, pid, signal_in(stop)).unwrap();
