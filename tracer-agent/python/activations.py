@@ -1,150 +1,190 @@
-"""Modules' inputs and outputs, their gradients, and what else is read where a module is called."""
+"""Modules' inputs and outputs, their gradients, and whatever else is read when a module is called."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any, Iterator
 
+from .async_outputs import AsyncOutputs
+from .backward_nodes import NodeRange
 from .bridge import Part
-from .compiler import compiler
-from .evidence import Evidence
-from .models import Call, has_parameters
-from .origins import Span
-from .sheet import Place, Sheet, squashed, stack
-from .statistics import attention, spectrum, torch
-from .waits import Waits
+from .compiler import compile_guard
+from .models import ModuleCall, has_parameters
+from .saved_inputs import InputSaver
+from .statistics import attention_statistics, matrix_statistics, torch
+from .steps import NO_BACKWARD_PASS
+from .table import RowKey, StepTable, job_stack, squashed
+
+# A module's result is searched for tensors in at most this many items of each list.
+MAX_ITEMS = 64
+# The sequence, the batch, the head and the head's size.
+ATTENTION_DIMENSIONS = 4
+# The names under which a module may have its matrix.
+MATRIX_NAMES = ["weight", "wg"]
 
 
-def tensors_in(value: Any, most: int | None = 64) -> list[Any]:
+def tensors_in(value: Any, max_items: int | None = MAX_ITEMS) -> list[Any]:
+    """Returns the tensors in nested lists, tuples and dicts."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, (list, tuple)):
-        return [tensor for item in value[:most] for tensor in tensors_in(item, most)]
+        return [tensor for item in value[:max_items] for tensor in tensors_in(item, max_items)]
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def describe(tensors: list[Any]) -> list[object]:
-    return [[list(it.shape), str(it.dtype)] for it in tensors if not it.is_nested]
+def shapes_of(tensors: list[Any]) -> list[object]:
+    return [[list(tensor.shape), str(tensor.dtype)] for tensor in tensors if not tensor.is_nested]
 
 
 def is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
+    return bool(torch._C._current_graph_task_id() != NO_BACKWARD_PASS)
 
 
-class Visit:
-    """What is kept from a call's start to its end."""
-
-    def __init__(self, sheet: Sheet, arguments: Any, keywords: Any) -> None:
-        self.sheet, self.arguments, self.keywords = sheet, arguments, keywords
-        # An additive mask is infinite by design.
-        named = [it for name, it in keywords.items() if "mask" not in name or not is_floating(it)]
-        self.inputs = [it for it in (*arguments, *named) if isinstance(it, torch.Tensor)]
-        self.span: Span | None = None
+def is_additive_mask(name: str, value: Any) -> bool:
+    return "mask" in name and isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-def is_floating(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+class CallState:
+    """What is kept from the start of a module's call to its end."""
+
+    def __init__(self, table: StepTable, arguments: Any, keywords: Any) -> None:
+        self.table = table
+        self.arguments = arguments
+        self.keywords = keywords
+        # An additive mask is meant to be infinite.
+        keyword_values = [value for name, value in keywords.items() if not is_additive_mask(name, value)]
+        self.inputs = [value for value in (*arguments, *keyword_values) if isinstance(value, torch.Tensor)]
+        # It is None unless the call's gradients are measured.
+        self.nodes: NodeRange | None = None
 
 
 class Activations:
-    def __init__(self, part: Part, waits: Waits, evidence: Evidence) -> None:
-        self.part, self.waits, self.evidence = part, waits, evidence
-        self.hooks: list[Any] = []
+    """Adds the rows of modules' calls, and the hooks that add the rows of their gradients."""
+
+    def __init__(self, part: Part, async_outputs: AsyncOutputs, input_saver: InputSaver) -> None:
+        self.part = part
+        self.async_outputs = async_outputs
+        self.input_saver = input_saver
+        self.hook_handles: list[Any] = []
+        # The stage and the name of each module whose structure has been sent.
         self.described: set[tuple[int, str]] = set()
         # The ids of the modules that were called in this step.
-        self.called: set[int] = set()
+        self.called_ids: set[int] = set()
 
     def unhook(self) -> None:
-        self.called.clear()
-        while self.hooks:
-            self.hooks.pop().remove()
+        """Removes the hooks of this step, and forgets its calls."""
+        self.called_ids.clear()
+        while self.hook_handles:
+            self.hook_handles.pop().remove()
 
-    def enter(self, sheet: Sheet, call: Call, arguments: Any, keywords: Any) -> None:
-        visit = call.note = Visit(sheet, arguments, keywords)
-        self.called.add(id(call.module))
-        self.record(sheet, call, "input", visit.inputs)
-        if self.follows_gradients(sheet, call):
-            outer = call.caller.note if call.caller else None
-            visit.span = Span(outer.span if outer else None)
+    def enter_module(self, table: StepTable, call: ModuleCall, arguments: Any, keywords: Any) -> None:
+        state = CallState(table, arguments, keywords)
+        call.state = state
+        self.called_ids.add(id(call.module))
+        self.record(table, call, "input", state.inputs)
+        if self.measures_gradients(table, call):
+            caller_state = call.caller.state if call.caller else None
+            state.nodes = NodeRange(caller_state.nodes if caller_state else None)
         if not is_in_backward():
-            self.record_features(sheet, call, visit.inputs)
+            spellings = {call.name, squashed(call.name), f"{call.stage}:{call.name}"}
+            self.record_attention(table, call, spellings, state.inputs)
+            self.record_matrix(table, call, spellings)
 
-    def record_features(self, sheet: Sheet, call: Call, inputs: list[Any]) -> None:
-        wanted, stage, name = sheet.settings, call.stage, call.name
-        spellings = {name, squashed(name), f"{stage}:{name}"}
-        if spellings & set(wanted["attention"]) and len(inputs) > 1 and inputs[0].dim() == inputs[1].dim() == 4:
-            sheet.matched |= spellings
-            formula = functools.partial(attention, order=wanted["attention_order"])
-            sheet.compute(sheet.next_place("attention_hook", stage, f"{name}.attention"), inputs[:2], formula)
-        if wanted["linear"] is not None and (not wanted["linear"] or spellings & set(wanted["linear"])):
-            weights = [
-                it for it in map(call.module._parameters.get, ["weight", "wg"]) if it is not None and it.dim() == 2
-            ]
-            if weights and sheet.count("linear_hook", stage, name) == 0:
-                sheet.matched |= spellings if wanted["linear"] else set()
-                sheet.compute(Place("linear_hook", stage, f"{name}.linear"), weights[:1], spectrum)
-
-    def leave(self, call: Call, result: Any) -> None:
-        visit, outputs = call.note, tensors_in(result)
-        sheet, wanted = visit.sheet, visit.sheet.settings
-        self.record(sheet, call, "output", outputs)
-        if wanted["save_inputs"] and not is_in_backward() and self.is_wanted(sheet, call):
-            self.evidence.check_forward(call, outputs)
-        if visit.span:
-            self.follow_backward(sheet, call, visit.span.close(outputs))
-        if (wanted["structure"] or wanted["stacks"]) and (call.stage, call.name) not in self.described:
+    def leave_module(self, call: ModuleCall, result: Any) -> None:
+        state: CallState = call.state
+        outputs = tensors_in(result)
+        table = state.table
+        settings = table.settings
+        self.record(table, call, "output", outputs)
+        if settings["save_inputs"] and not is_in_backward() and self.is_wanted(table, call):
+            self.input_saver.check_forward(call, outputs)
+        if state.nodes:
+            self.hook_exits(table, call, state.nodes.close(outputs))
+        if (settings["structure"] or settings["stacks"]) and (call.stage, call.name) not in self.described:
             self.described.add((call.stage, call.name))
-            shapes = {"inputs": describe(visit.inputs), "outputs": describe(outputs)}
-            place = {"stage": call.stage, "name": call.name, "type": type(call.module).__name__}
-            self.part.say("structure", stack=stack() if wanted["stacks"] else [], **place, **shapes)
+            self.part.emit(
+                "structure",
+                inputs=shapes_of(state.inputs),
+                outputs=shapes_of(outputs),
+                stage=call.stage,
+                name=call.name,
+                type=type(call.module).__name__,
+                stack=job_stack() if settings["stacks"] else [],
+            )
 
-    def is_wanted(self, sheet: Sheet, call: Call) -> bool:
-        return sheet.is_target(call.stage, call.name) or bool(sheet.settings["every_module"])
+    def is_wanted(self, table: StepTable, call: ModuleCall) -> bool:
+        return table.is_target(call.stage, call.name) or bool(table.settings["every_module"])
 
-    def follows_gradients(self, sheet: Sheet, call: Call) -> bool:
-        if not (sheet.settings["backward"] and torch.is_grad_enabled() and self.is_wanted(sheet, call)):
+    def measures_gradients(self, table: StepTable, call: ModuleCall) -> bool:
+        if not (table.settings["backward"] and torch.is_grad_enabled() and self.is_wanted(table, call)):
             return False
-        if compiler.compiles_backward():
-            sheet.miss("inside torch.compile", "the backward pass")
+        if compile_guard.compiles_backward():
+            table.note_unseen("inside torch.compile", "the backward pass")
             return False
         return True
 
-    def record(self, sheet: Sheet, call: Call, side: str, tensors: list[Any]) -> None:
-        """A pass that is run again inside backward has been counted, but it alone may have gradients."""
-        if not self.is_wanted(sheet, call):
+    def record(self, table: StepTable, call: ModuleCall, side: str, tensors: list[Any]) -> None:
+        """Adds the rows of a call's inputs or outputs, and hooks for their gradients.
+
+        A forward pass that is run again inside backward has its rows already, but only its tensors may have gradients.
+        """
+        if not self.is_wanted(table, call):
             return
-        follows_gradients = self.follows_gradients(sheet, call)
-        for nth, tensor in enumerate(tensors):
-            name = f"{call.name}.{side}_{nth}" if len(tensors) > 1 else f"{call.name}.{side}"
-            if sheet.settings["forward"] and not is_in_backward():
-                self.waits.add(sheet, sheet.next_place("actv", call.stage, name), tensor)
-            if follows_gradients and tensor.requires_grad:
-                hook = functools.partial(self.record_gradient, sheet, call.stage, name)
-                self.hooks.append(tensor.register_hook(self.part.hook(hook)))
+        measures_gradients = self.measures_gradients(table, call)
+        for index, tensor in enumerate(tensors):
+            name = f"{call.name}.{side}_{index}" if len(tensors) > 1 else f"{call.name}.{side}"
+            if table.settings["forward"] and not is_in_backward():
+                self.async_outputs.add(table, table.next_key("actv", call.stage, name), tensor)
+            if measures_gradients and tensor.requires_grad:
+                hook = functools.partial(self.record_gradient, table, call.stage, name)
+                self.hook_handles.append(tensor.register_hook(self.part.hook(hook)))
 
-    def record_gradient(self, sheet: Sheet, stage: int, name: str, gradient: Any) -> None:
+    def record_gradient(self, table: StepTable, stage: int, name: str, gradient: Any) -> None:
         if gradient is not None:
-            self.waits.add(sheet, sheet.next_place("actv_grad", stage, name), gradient)
+            self.async_outputs.add(table, table.next_key("actv_grad", stage, name), gradient)
 
-    def follow_backward(self, sheet: Sheet, call: Call, exits: list[tuple[Any, list[int]]]) -> None:
+    def record_attention(self, table: StepTable, call: ModuleCall, spellings: set[str], inputs: list[Any]) -> None:
+        """`spellings` are the names by which the user may have chosen the module."""
+        is_chosen = spellings & set(table.settings["attention"])
+        if is_chosen and len(inputs) > 1 and inputs[0].dim() == inputs[1].dim() == ATTENTION_DIMENSIONS:
+            table.matched_names |= spellings
+            formula = functools.partial(attention_statistics, order=table.settings["attention_order"])
+            key = table.next_key("attention_hook", call.stage, f"{call.name}.attention")
+            table.add_computed(key, inputs[:2], formula)
+
+    def record_matrix(self, table: StepTable, call: ModuleCall, spellings: set[str]) -> None:
+        """The weight does not change within a step, so only the module's first call gives a row."""
+        chosen = table.settings["linear"]
+        if chosen is None or (chosen and not spellings & set(chosen)):
+            return
+        weights = map(call.module._parameters.get, MATRIX_NAMES)
+        matrices = [weight for weight in weights if weight is not None and weight.dim() == 2]
+        if matrices and table.next_micro_step("linear_hook", call.stage, call.name) == 0:
+            if chosen:
+                table.matched_names |= spellings
+            key = RowKey("linear_hook", call.stage, f"{call.name}.linear")
+            table.add_computed(key, matrices[:1], matrix_statistics)
+
+    def hook_exits(self, table: StepTable, call: ModuleCall, exits: list[tuple[Any, list[int]]]) -> None:
         """Checks each gradient as it leaves the module's own operators, before it is added to those of others."""
-        stage, name = call.stage, call.name
-        inputs = self.evidence.keep(call) if exits and sheet.settings["save_inputs"] else None
+        # The hooks must not hold the call, which holds its input tensors.
+        key = RowKey("backward", call.stage, call.name)
+        inputs = self.input_saver.keep_for_backward(call) if exits and table.settings["save_inputs"] else None
 
-        def check(places: list[int], made: Any, given: Any) -> None:
-            gradients = [made[at] for at in places if made[at] is not None]
+        def check(indices: list[int], outgoing: Any, incoming: Any) -> None:
+            gradients = [outgoing[index] for index in indices if outgoing[index] is not None]
             for gradient in gradients:
-                self.waits.check(sheet, Place("backward", stage, name), gradient)
+                self.async_outputs.add_check(table, key, gradient)
             if inputs:
-                self.evidence.check_backward(inputs, gradients, given)
+                self.input_saver.check_backward(inputs, gradients, incoming)
 
-        for node, places in exits:
-            self.hooks.append(node.register_hook(self.part.hook(functools.partial(check, places))))
+        for node, indices in exits:
+            self.hook_handles.append(node.register_hook(self.part.hook(functools.partial(check, indices))))
 
-    def uncalled(self, module: Any) -> Iterator[Any]:
-        """The outermost modules in it that have work to do, and of which no part was seen to be called."""
-        if any(id(it) in self.called for it in module.modules()):
+    def uncalled_modules(self, module: Any) -> Iterator[Any]:
+        """Yields the outermost modules in this one that have work to do, and of which no part was seen to be called."""
+        if any(id(inner) in self.called_ids for inner in module.modules()):
             for child in module.children():
-                yield from self.uncalled(child)
+                yield from self.uncalled_modules(child)
         elif has_parameters(module) or getattr(module, "_compiled_call_impl", None):
             yield module

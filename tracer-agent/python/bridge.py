@@ -1,7 +1,7 @@
-"""The conversation with one tracer. However it ends, every part is stopped and every hook removed.
+"""The connection to one tracer. However it ends, every part is stopped and every hook is removed.
 
-The tracer sends a line of JSON for each order, and an empty one every second. We send frames: a letter, a length, and
-JSON or operators. No thread of the job waits for any of it.
+The tracer sends a line of JSON for each command, and an empty line every second as a heartbeat. We send frames: a
+letter, a length, and then events as JSON or records of operators. No thread of the job waits for any of this.
 """
 
 from __future__ import annotations
@@ -19,21 +19,33 @@ from collections import deque
 from types import ModuleType
 from typing import Any, Callable
 
-from .compiler import compiler, is_tracing, never_compiled
+from .compiler import compile_guard, is_tracing, never_compiled
 
 TICK_MS = 25
-PATIENCE_S = 10
-EXIT_PATIENCE_S = 4
-MOST_EVENTS = 200_000
-MOST_UNSENT_BYTES = 16 << 20
+# The tick while something waits to be sent.
+BUSY_TICK_MS = 1
+# A tracer that has been silent for this long is taken to be gone.
+SILENCE_TIMEOUT_S = 10
+# How long the job's exit may be delayed, so that our thread can end first.
+EXIT_TIMEOUT_S = 4
+MAX_QUEUED_EVENTS = 200_000
+MAX_UNSENT_BYTES = 16 << 20
+RECEIVE_BYTES = 1 << 16
+
+EVENTS_FRAME = b"J"
+OPERATORS_FRAME = b"O"
 
 
 class Refusal(Exception):
-    """Its text is for the user: the cause, and on a second line the remedy."""
+    """An error that is written for the user: what is wrong, and perhaps what to do about it."""
+
+    def __init__(self, text: str, advice: str | None = None) -> None:
+        super().__init__(text)
+        self.advice = advice
 
 
-def imported(name: str) -> Any:
-    """Importing a framework is the job's business."""
+def require_module(name: str) -> Any:
+    """Returns a module that the job has finished importing. We never import a framework ourselves."""
     module = sys.modules.get(name)
     if module is None or getattr(getattr(module, "__spec__", None), "_initializing", False):
         raise Refusal(f"the job has not imported {name}")
@@ -41,40 +53,45 @@ def imported(name: str) -> Any:
 
 
 class Part:
-    """One thing that the tracer can switch on. Each file of this kind has a class called Main."""
+    """One feature that the tracer can switch on, with all that must be undone when it stops.
+
+    The file of such a feature has a subclass called Main. A plain Part groups patches that are removed together.
+    """
 
     def __init__(self, bridge: Bridge, name: str) -> None:
-        self.bridge, self.name = bridge, name
-        self.is_on = True
-        # In the order in which they were done.
-        self.undo: list[Callable[[], object]] = []
+        self.bridge = bridge
+        self.name = name
+        self.is_active = True
+        # They are run in reverse order.
+        self.undo_actions: list[Callable[[], object]] = []
 
     def start(self, settings: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def hear(self, order: dict[str, Any]) -> None:
-        pass
+    def on_command(self, command: dict[str, Any]) -> None:
+        """Called on the bridge's own thread, for each further command of the tracer."""
 
     def tick(self) -> None:
-        """On the bridge's own thread."""
+        """Called on the bridge's own thread, many times a second."""
 
     def at_exit(self) -> None:
-        """On the job's main thread."""
+        """Called on the job's main thread, when the interpreter ends."""
 
     def stop(self) -> None:
-        self.is_on = False
-        while self.undo:
+        self.is_active = False
+        while self.undo_actions:
             with contextlib.suppress(Exception):
-                self.undo.pop()()
+                self.undo_actions.pop()()
 
-    def say(self, kind: str, **members: object) -> None:
-        self.bridge.say({"kind": kind, "part": self.name, **members})
+    def emit(self, kind: str, **fields: object) -> None:
+        """Queues an event for the tracer."""
+        self.bridge.emit({"kind": kind, "part": self.name, **fields})
 
     def guarded(self, function: Callable[..., object]) -> Callable[..., None]:
-        """An error ends this part, and goes no further."""
+        """Wraps a function so that an error only ends this part. In a forked child it does nothing."""
 
         def call(*arguments: object) -> None:
-            if self.is_on and os.getpid() == self.bridge.pid:
+            if self.is_active and os.getpid() == self.bridge.pid:
                 try:
                     function(*arguments)
                 except Exception as error:
@@ -83,149 +100,185 @@ class Part:
         return call
 
     def hook(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For the job to call: guarded, never compiled, and idle while torch traces the job. None if it did not run."""
+        """Wraps a function for the job to call. The wrapper returns None if the function did not run.
+
+        It is guarded, it is never compiled, and it does nothing while torch traces the job.
+        """
         is_compiling = getattr(getattr(sys.modules.get("torch"), "compiler", None), "is_compiling", bool)
 
         def call(*arguments: object) -> Any:
             # The compiler reads no further than this.
             if is_compiling():
                 return None
-            switch = compiler.switch
-            prior = switch and switch(None)
+            switch = compile_guard.switch
+            prior_callback = switch and switch(None)
             try:
-                if self.is_on and os.getpid() == self.bridge.pid and not is_tracing():
+                if self.is_active and os.getpid() == self.bridge.pid and not is_tracing():
                     return function(*arguments)
             except Exception as error:
                 self.fail(error)
             finally:
-                if switch and prior is not None:
-                    switch(prior)
+                if switch and prior_callback is not None:
+                    switch(prior_callback)
             return None
 
-        # torch.save would warn that it leaves out a tensor's hook.
+        # Without this, torch.save warns that it leaves out a tensor's hook.
         vars(call)["__torch_unserializable__"] = True
         return never_compiled(call)
 
-    def on_compiled_region(self, listener: Callable[[bool], object]) -> None:
+    def add_region_listener(self, listener: Callable[[bool], object]) -> None:
+        """The listener is called with True when a compiled region begins, and with False when it ends."""
         hook = self.hook(listener)
-        self.undo.append(lambda: compiler.listeners.remove(hook))
-        compiler.listeners.append(hook)
+        self.undo_actions.append(lambda: compile_guard.listeners.remove(hook))
+        compile_guard.listeners.append(hook)
 
-    def on_tick(self, chore: Callable[[], object]) -> None:
-        guarded = self.guarded(chore)
-        self.undo.append(lambda: self.bridge.chores.remove(guarded))
-        self.bridge.chores.append(guarded)
+    def add_tick_callback(self, callback: Callable[[], object]) -> None:
+        """The callback is called on the bridge's own thread, many times a second."""
+        guarded = self.guarded(callback)
+        self.undo_actions.append(lambda: self.bridge.tick_callbacks.remove(guarded))
+        self.bridge.tick_callbacks.append(guarded)
 
     def fail(self, error: Exception) -> None:
-        self.is_on = False
-        self.say("failed", text=str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}")
+        """Reports the error. The bridge's next tick removes the part's hooks."""
+        self.is_active = False
+        if isinstance(error, Refusal):
+            self.emit("failed", text=str(error), advice=error.advice)
+        else:
+            # The tracer shows the text as one line, so further lines go below it.
+            first_line, _, further_lines = f"{type(error).__name__}: {error}".partition("\n")
+            self.emit("failed", text=first_line, advice=further_lines or None)
 
 
 class Bridge:
-    def __init__(self, stream: int, operators: int, load: Callable[[str], ModuleType]) -> None:
+    """The socket to the tracer, the parts that the tracer has started, and their queue of events."""
+
+    def __init__(self, stream: int, operators_control: int, load: Callable[[str], ModuleType]) -> None:
         self.socket = _socket.socket(fileno=stream)
         self.socket.setblocking(False)
-        self.operators, self.load, self.pid = operators, load, os.getpid()
+        # The address of the agent's function that operators.py calls.
+        self.operators_control = operators_control
+        self.load = load
+        self.pid = os.getpid()
         self.parts: dict[str, Part] = {}
-        self.chores: list[Callable[[], None]] = [compiler.tick]
+        self.tick_callbacks: list[Callable[[], None]] = [compile_guard.tick]
         self.events: deque[dict[str, Any]] = deque()
+        # How many events there was no room for.
         self.dropped = 0
         self.unsent = bytearray()
         self.is_open = True
         self.is_exiting = False
 
-    def say(self, event: dict[str, Any]) -> None:
-        if len(self.events) < MOST_EVENTS:
+    def emit(self, event: dict[str, Any]) -> None:
+        """Queues an event. Any thread may call this."""
+        if len(self.events) < MAX_QUEUED_EVENTS:
             self.events.append(event)
         else:
             self.dropped += 1
 
-    def send(self, letter: bytes, payload: bytes, count: int) -> None:
-        if len(self.unsent) < MOST_UNSENT_BYTES:
+    def queue_frame(self, letter: bytes, payload: bytes, event_count: int) -> None:
+        if len(self.unsent) < MAX_UNSENT_BYTES:
             self.unsent += letter + struct.pack("<I", len(payload)) + payload
         else:
-            self.dropped += count
+            self.dropped += event_count
 
-    def send_events(self, until: int) -> None:
-        """A piece of a file ends the frame, so that neither a frame nor our turn with the GIL gets long."""
+    def queue_events_frame(self, until: int) -> None:
+        """A piece of a file ends the frame, so that the frame stays small and we do not keep the GIL for long."""
         events = []
         for _ in range(len(self.events)):
             events.append(self.events.popleft())
             if events[-1]["kind"] == "piece":
                 break
-        self.send(b"J", json.dumps({"until": until, "dropped": self.dropped, "events": events}).encode(), len(events))
+        batch = {"until": until, "dropped": self.dropped, "events": events}
+        self.queue_frame(EVENTS_FRAME, json.dumps(batch).encode(), len(events))
 
-    def flush(self) -> None:
+    def tick(self) -> None:
+        """Runs the periodic work, stops the parts that have failed, and sends what the socket takes."""
         until = time.time_ns()
-        for chore in list(self.chores):
-            chore()
+        for callback in list(self.tick_callbacks):
+            callback()
         for name, part in list(self.parts.items()):
             part.guarded(part.tick)()
-            if not part.is_on:
+            if not part.is_active:
                 self.parts.pop(name).stop()
-        if len(self.unsent) < MOST_UNSENT_BYTES:
-            self.send_events(until)
+        if len(self.unsent) < MAX_UNSENT_BYTES:
+            self.queue_events_frame(until)
         with contextlib.suppress(BlockingIOError):
             while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent, _socket.MSG_NOSIGNAL)]
+                sent = self.socket.send(self.unsent, _socket.MSG_NOSIGNAL)
+                del self.unsent[:sent]
 
-    def obey(self, order: dict[str, Any]) -> None:
-        name = order["part"]
+    def handle_command(self, command: dict[str, Any]) -> None:
+        name = command["part"]
         part = self.parts.get(name) or Part(self, name)
         try:
-            if "start" in order:
-                part = self.parts[name] = self.load(name).Main(self, name)
-                part.start(order["start"])
-                part.say("started")
-            elif "stop" in order:
+            if "start" in command:
+                part = self.load(name).Main(self, name)
+                self.parts[name] = part
+                part.start(command["start"])
+                part.emit("started")
+            elif "stop" in command:
                 part.guarded(part.tick)()
                 part.stop()
-                part.say("stopped")
+                part.emit("stopped")
             else:
-                part.hear(order["tell"])
+                part.on_command(command["tell"])
         except Exception as error:
             part.fail(error)
 
-    def converse(self) -> None:
-        poll, unread, heard_at = select.poll(), b"", time.monotonic()
-        poll.register(self.socket, select.POLLIN)
+    def has_backlog(self) -> bool:
+        return bool(self.unsent or self.events)
+
+    def run(self) -> None:
+        """Returns when the tracer has closed the socket or gone silent, or when the job exits."""
+        poller = select.poll()
+        unread = b""
+        received_at = time.monotonic()
+        poller.register(self.socket, select.POLLIN)
         while not self.is_exiting:
-            self.flush()
-            if poll.poll(1 if self.unsent or self.events else TICK_MS):
-                chunk = self.socket.recv(1 << 16)
+            self.tick()
+            if poller.poll(BUSY_TICK_MS if self.has_backlog() else TICK_MS):
+                chunk = self.socket.recv(RECEIVE_BYTES)
                 if not chunk:
                     return
                 *lines, unread = (unread + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    self.obey(json.loads(line))
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > PATIENCE_S and not poll.poll(0):
+                    self.handle_command(json.loads(line))
+                received_at = time.monotonic()
+            # The time may have passed while we waited for the GIL, so the socket is checked once more.
+            elif time.monotonic() - received_at > SILENCE_TIMEOUT_S and not poller.poll(0):
                 return
-        self.flush()
-        deadline = time.monotonic() + EXIT_PATIENCE_S / 2
-        while (self.unsent or self.events) and time.monotonic() < deadline:
+        self.send_last_events()
+
+    def send_last_events(self) -> None:
+        self.tick()
+        deadline = time.monotonic() + EXIT_TIMEOUT_S / 2
+        while self.has_backlog() and time.monotonic() < deadline:
             time.sleep(0.001)
-            self.flush()
+            self.tick()
 
     def at_exit(self) -> None:
-        """A thread that is in torch while the interpreter ends can crash it, so ours goes first."""
-        if os.getpid() == self.pid:
-            for part in list(self.parts.values()):
-                part.guarded(part.at_exit)()
-            self.say({"kind": "exiting"})
-            self.is_exiting, deadline = True, time.monotonic() + EXIT_PATIENCE_S
-            while self.is_open and time.monotonic() < deadline:
-                time.sleep(0.005)
+        """A thread that is inside torch while the interpreter ends can crash it. So this waits for ours to end."""
+        if os.getpid() != self.pid:
+            return
+        for part in list(self.parts.values()):
+            part.guarded(part.at_exit)()
+        self.emit({"kind": "exiting"})
+        deadline = time.monotonic() + EXIT_TIMEOUT_S
+        self.is_exiting = True
+        while self.is_open and time.monotonic() < deadline:
+            time.sleep(0.005)
 
 
-def serve(stream: int, operators: int, load: Callable[[str], ModuleType]) -> None:
-    bridge = Bridge(stream, operators, load)
+def serve(stream: int, operators_control: int, load: Callable[[str], ModuleType]) -> None:
+    """The body of our thread. boot.py closes `stream` afterwards."""
+    bridge = Bridge(stream, operators_control, load)
     try:
         atexit.register(bridge.at_exit)
-        bridge.converse()
+        bridge.run()
     finally:
         while bridge.parts:
-            bridge.parts.popitem()[1].stop()
+            _, part = bridge.parts.popitem()
+            part.stop()
         bridge.socket.detach()
         if not bridge.is_exiting:
             atexit.unregister(bridge.at_exit)

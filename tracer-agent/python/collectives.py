@@ -1,4 +1,4 @@
-"""The tensors of the collectives that the job's Python starts. We start none, and wait for none.
+"""The tensors of the collectives that the job's Python starts. We start no collective, and wait for none.
 
 torch.distributed's functions all end in a method of a process group, whatever alias they were called by, and a block
 of coalesced calls ends in one such call. So those methods are observed, and the functions are left as they are.
@@ -12,12 +12,13 @@ import sys
 from typing import Any, Callable
 
 from .activations import tensors_in
-from .bridge import Part, imported
-from .patches import aliases, is_overridden, loaded, observe
-from .sheet import Place, Sheet, stack
-from .waits import FUNCTIONAL, Waits
+from .async_outputs import FUNCTIONAL_COLLECTIVES, AsyncOutputs
+from .bridge import Part, require_module
+from .patches import alias_owners, find_global, has_subclass_instances, observe
+from .table import RowKey, StepTable, job_stack
 
-# The name of the function, then which argument of the method goes in and which comes out.
+# For each method of a process group: the name of its function in torch.distributed, the index of the argument that goes
+# in, and the index of the argument that comes out.
 METHODS = {
     "allreduce": ("all_reduce", 1, 1),
     "allreduce_coalesced": ("all_reduce", 1, 1),
@@ -61,8 +62,8 @@ FUNCTIONS = {
     "all_to_all_single": "all_to_all_single",
     "all_to_all_single_autograd": "all_to_all_single",
 }
-# These only pass a call on, so its place is further out.
-GO_BETWEENS = [
+# These files only pass a call on. A collective is named after the innermost frame that is in none of them.
+FORWARDING_FILES = [
     "/distributed_c10d.py[",
     "/c10d_logger.py[",
     "/_functional_collectives.py[",
@@ -82,106 +83,128 @@ GO_BETWEENS = [
 
 
 def is_root(group: Any, arguments: Any) -> bool:
-    roots = (it if isinstance(it, int) else getattr(it, "rootRank", None) for it in arguments[2:3])
-    return bool(next(roots, 0) == group.rank())
+    """Whether this rank is the root of a broadcast or a reduce. The third argument is the root, or options with it."""
+    if len(arguments) <= 2:
+        root: Any = 0
+    elif isinstance(arguments[2], int):
+        root = arguments[2]
+    else:
+        root = getattr(arguments[2], "rootRank", None)
+    return bool(root == group.rank())
 
 
 class Collectives:
-    def __init__(self, current: Callable[[], Sheet | None], waits: Waits) -> None:
-        self.current, self.waits = current, waits
-        self.distributed = imported("torch.distributed")
-        module = sys.modules.get(FUNCTIONAL)
-        self.functions = aliases(module, FUNCTIONS) if module else {}
-        # While a backend gathers calls, to launch them together: their outputs.
-        self.gathered: list[tuple[Place, Any]] | None = None
-        self.is_in_function = False
-        self.issued = 0
-        self.has_python_groups = is_overridden(self.distributed.ProcessGroup)
+    """Adds a row for each tensor that goes into or comes out of a collective, a send or a receive."""
 
-    def watch(self, part: Part) -> None:
+    def __init__(self, current_table: Callable[[], StepTable | None], async_outputs: AsyncOutputs) -> None:
+        self.current_table = current_table
+        self.async_outputs = async_outputs
+        self.distributed = require_module("torch.distributed")
+        module = sys.modules.get(FUNCTIONAL_COLLECTIVES)
+        self.function_owners = alias_owners(module, FUNCTIONS) if module else {}
+        # The outputs of the calls that a backend is coalescing, to launch them together. Otherwise it is None.
+        self.coalesced_outputs: list[tuple[RowKey, Any]] | None = None
+        self.is_in_function = False
+        # How many collectives all groups had issued when a compiled region last began or ended.
+        self.issued_count = 0
+        self.has_python_groups = has_subclass_instances(self.distributed.ProcessGroup)
+
+    def observe_calls(self, part: Part) -> None:
+        """The patches stay until this part stops."""
         group = self.distributed.ProcessGroup
-        self.gathered, self.is_in_function = None, False
+        self.coalesced_outputs = None
+        self.is_in_function = False
         if not self.has_python_groups:
-            self.waits.watch_works(part)
+            self.async_outputs.observe_work_waits(part)
             for method in METHODS.keys() & vars(group).keys():
                 observe(part, [(group, method)], functools.partial(self.enter_method, method), self.leave_method)
-            observe(part, [(group, "_start_coalescing")], self.start_gathering)
-            observe(part, [(group, "_end_coalescing")], self.end_gathering, self.leave_method)
-        hccl = loaded("torch_npu._C._distributed_c10d", "ProcessGroupHCCL")
+            observe(part, [(group, "_start_coalescing")], self.start_coalescing)
+            observe(part, [(group, "_end_coalescing")], self.end_coalescing, self.leave_method)
+        hccl = find_global("torch_npu._C._distributed_c10d", "ProcessGroupHCCL")
         if hccl and "batch_isend_irecv" in vars(hccl):
             observe(part, [(hccl, "batch_isend_irecv")], self.enter_batch, self.leave_method)
-        for name, owners in self.functions.items():
+        for name, owners in self.function_owners.items():
             observe(part, owners, functools.partial(self.enter_function, FUNCTIONS[name]), self.leave_function)
-        part.on_compiled_region(self.compiled_region)
+        part.add_region_listener(self.on_compiled_region)
 
-    def places(self, kind: str, function: str, value: Any) -> list[tuple[Place, Any]]:
-        sheet, tensors = self.current(), tensors_in(value, most=None)
-        if sheet is None or not tensors or kind not in sheet.settings["collectives"]:
+    def keyed_tensors(self, kind: str, function: str, value: Any) -> list[tuple[RowKey, Any]]:
+        """Returns each tensor in `value` with the key of its row, or nothing if the user does not want these."""
+        table = self.current_table()
+        tensors = tensors_in(value, max_items=None)
+        if table is None or not tensors or kind not in table.settings["collectives"]:
             return []
-        frames, lines = stack(), sheet.settings["collective_lines"]
-        if lines and not any(line in frame for line in lines for frame in frames):
+        frames = job_stack()
+        wanted_lines = table.settings["collective_lines"]
+        if wanted_lines and not any(line in frame for line in wanted_lines for frame in frames):
             return []
-        own = next((it for it in frames if not any(part in it for part in GO_BETWEENS)), frames[-1])
-        name = f"{function}@{os.path.basename(own.rpartition(' ')[0])}"
-        names = [f"{name}_{nth}" for nth in range(len(tensors))] if len(tensors) > 1 else [name]
-        return [(sheet.next_place(kind, 0, it), tensor) for it, tensor in zip(names, tensors)]
+        caller = next((frame for frame in frames if not any(file in frame for file in FORWARDING_FILES)), frames[-1])
+        path_and_line, _, _ = caller.rpartition(" ")
+        name = f"{function}@{os.path.basename(path_and_line)}"
+        names = [f"{name}_{index}" for index in range(len(tensors))] if len(tensors) > 1 else [name]
+        return [(table.next_key(kind, 0, row_name), tensor) for row_name, tensor in zip(names, tensors)]
 
-    def record(self, rows: list[tuple[Place, Any]]) -> None:
-        sheet = self.current()
-        for place, tensor in rows:
-            if sheet:
-                self.waits.add(sheet, place, tensor)
+    def record(self, keyed_tensors: list[tuple[RowKey, Any]]) -> None:
+        table = self.current_table()
+        if table:
+            for key, tensor in keyed_tensors:
+                self.async_outputs.add(table, key, tensor)
 
-    def enter_method(self, method: str, arguments: Any, keywords: Any) -> list[tuple[Place, Any]]:
-        function, given, taken = METHODS[method]
+    def enter_method(self, method: str, arguments: Any, keywords: Any) -> list[tuple[RowKey, Any]]:
+        """Records the inputs, and returns the outputs."""
+        function, input_index, output_index = METHODS[method]
         arguments = (*arguments, *keywords.values())
-        # On the other ranks, it is only room.
-        if given and (function != "broadcast" or is_root(arguments[0], arguments)):
-            self.record(self.places("cc_pre", function, arguments[given]))
-        if taken and (function != "reduce" or is_root(arguments[0], arguments)):
-            return self.places("cc_post", function, arguments[taken])
+        # Only the root has the input of a broadcast and the output of a reduce. Elsewhere that tensor is just a buffer.
+        if input_index and (function != "broadcast" or is_root(arguments[0], arguments)):
+            self.record(self.keyed_tensors("cc_pre", function, arguments[input_index]))
+        if output_index and (function != "reduce" or is_root(arguments[0], arguments)):
+            return self.keyed_tensors("cc_post", function, arguments[output_index])
         return []
 
-    def enter_batch(self, arguments: Any, _keywords: Any) -> list[tuple[Place, Any]]:
+    def enter_batch(self, arguments: Any, _keywords: Any) -> list[tuple[RowKey, Any]]:
+        """Records what HCCL's `batch_isend_irecv` sends, and returns what it receives."""
         transfers = list(zip(arguments[1], arguments[2]))
-        self.record(self.places("cc_pre", "send", [tensor for kind, tensor in transfers if "send" in kind]))
-        return self.places("cc_post", "recv", [tensor for kind, tensor in transfers if "recv" in kind])
+        self.record(self.keyed_tensors("cc_pre", "send", [tensor for kind, tensor in transfers if "send" in kind]))
+        return self.keyed_tensors("cc_post", "recv", [tensor for kind, tensor in transfers if "recv" in kind])
 
-    def leave_method(self, outputs: list[tuple[Place, Any]], work: Any) -> None:
-        """A backend that ran it on the current stream returns no work."""
-        if self.gathered is not None:
-            self.gathered += outputs
+    def leave_method(self, outputs: list[tuple[RowKey, Any]], work: Any) -> None:
+        if self.coalesced_outputs is not None:
+            self.coalesced_outputs += outputs
         elif work is None:
+            # The backend ran it on the current stream, so our operators come after it.
             self.record(outputs)
         elif outputs:
-            self.waits.add_after(work, outputs)
+            self.async_outputs.add_after_work(work, outputs)
 
-    def start_gathering(self, *_: object) -> None:
-        self.gathered = []
+    def start_coalescing(self, *_: object) -> None:
+        self.coalesced_outputs = []
 
-    def end_gathering(self, *_: object) -> list[tuple[Place, Any]] | None:
-        outputs, self.gathered = self.gathered, None
+    def end_coalescing(self, *_: object) -> list[tuple[RowKey, Any]] | None:
+        outputs = self.coalesced_outputs
+        self.coalesced_outputs = None
         return outputs
 
     def enter_function(self, function: str, arguments: Any, keywords: Any) -> str | None:
+        """Functional collectives call each other. Only the outermost call counts."""
         if self.is_in_function:
             return None
         self.is_in_function = True
-        self.record(self.places("cc_pre", function, (*arguments, *keywords.values())[0]))
+        first_argument = (*arguments, *keywords.values())[0]
+        self.record(self.keyed_tensors("cc_pre", function, first_argument))
         return function
 
     def leave_function(self, function: str, result: Any) -> None:
         self.is_in_function = False
-        self.record(self.places("cc_post", function, result))
+        self.record(self.keyed_tensors("cc_post", function, result))
 
-    def compiled_region(self, begins: bool) -> None:
-        """The groups' own counts show whether there were any in it."""
-        issued, sheet = 0, self.current()
+    def on_compiled_region(self, begins: bool) -> None:
+        """We cannot read the collectives in a region, but the groups' own counts show whether there were any."""
+        table = self.current_table()
+        issued_count = 0
         for group in list(self.distributed.distributed_c10d._world.pg_map):
             try:
-                issued += group._get_sequence_number_for_group()
+                issued_count += group._get_sequence_number_for_group()
             except RuntimeError:
                 continue
-        if sheet and not begins and issued > self.issued:
-            sheet.miss("inside torch.compile", "collectives")
-        self.issued = issued
+        if table and not begins and issued_count > self.issued_count:
+            table.note_unseen("inside torch.compile", "collectives")
+        self.issued_count = issued_count

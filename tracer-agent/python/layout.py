@@ -1,4 +1,4 @@
-"""This rank's place in the job: its stage in a pipeline, its layers' numbers, and what it shares with other ranks."""
+"""How this rank fits into the job: its pipeline stage, its layers' numbers, and what it shares with other ranks."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import sys
 from typing import Any
 
 from .bridge import Part
-from .models import Names, bare
-from .patches import loaded, observe
+from .models import ModuleNames, without_wrappers
+from .patches import find_global, observe
 from .statistics import torch
 
 
@@ -17,68 +17,87 @@ def world_size() -> int:
     return int(torch.distributed.get_world_size()) if torch.distributed.is_initialized() else 1
 
 
-def group_sequence() -> int | None:
-    """The same on all ranks at the end of a step."""
+def world_sequence_number() -> int | None:
+    """Returns how many collectives the group of all ranks has issued. At the end of a step, all ranks agree on that."""
     try:
         return int(torch.distributed.group.WORLD._get_sequence_number_for_group())
     except (AttributeError, RuntimeError):
         return None
 
 
-class Layout:
-    def __init__(self, names: Names) -> None:
+def name_in_whole_model(name: str, module: Any) -> str | None:
+    """Megatron names each stage's layers from 0. Returns a layer's name in the whole model, if that is different."""
+    list_name, _, index = name.rpartition(".")
+    # Megatron counts this from 1.
+    layer_number = vars(module).get("layer_number")
+    is_megatron = type(module).__module__.startswith(("megatron.", "mindspeed"))
+    if is_megatron and type(layer_number) is int and list_name.endswith("layers") and index.isdigit():
+        return None if layer_number - 1 == int(index) else f"{list_name}.{layer_number - 1}"
+    return None
+
+
+class RankLayout:
+    """What the rank's models and calls have shown about the job's parallelism."""
+
+    def __init__(self, names: ModuleNames) -> None:
         self.names = names
         # The first of this rank's stages in torch's own pipeline, and the number of that pipeline's ranks.
         self.torch_stage: int | None = None
         self.pipeline_size = 0
-        self.has_float16 = self.has_ddp = False
-        # Megatron numbers each stage's layers from 0: the virtual stage, the name there, and that in the whole model.
-        self.layers: list[tuple[int, str, str]] = []
+        self.has_float16 = False
+        self.has_ddp = False
+        # The virtual stage of each layer that has two names, its name in that stage, and its name in the whole model.
+        self.renamed_layers: list[tuple[int, str, str]] = []
 
-    def watch(self, part: Part) -> None:
-        base = loaded("torch.distributed.pipelining.stage", "_PipelineStageBase")
+    def observe_pipeline(self, part: Part) -> None:
+        base = find_global("torch.distributed.pipelining.stage", "_PipelineStageBase")
         if base:
-            observe(part, [(base, "forward_one_chunk")], self.note_stage)
+            observe(part, [(base, "forward_one_chunk")], self.enter_torch_stage)
 
-    def note_stage(self, arguments: Any, _keywords: Any) -> None:
+    def enter_torch_stage(self, arguments: Any, _keywords: Any) -> None:
         stage = arguments[0]
-        self.torch_stage = min(stage.stage_index, stage.stage_index if self.torch_stage is None else self.torch_stage)
+        if self.torch_stage is None or stage.stage_index < self.torch_stage:
+            self.torch_stage = stage.stage_index
         self.pipeline_size = stage.group_size
 
     def note_output(self, result: Any) -> None:
         self.has_float16 = self.has_float16 or (isinstance(result, torch.Tensor) and result.dtype == torch.float16)
 
     def note_models(self) -> None:
-        models, self.layers = self.names.models(), []
-        self.has_ddp = any(isinstance(it, torch.nn.parallel.DistributedDataParallel) for it in models)
+        models = self.names.models()
+        self.renamed_layers = []
+        self.has_ddp = any(isinstance(model, torch.nn.parallel.DistributedDataParallel) for model in models)
         for stage, model in enumerate(models):
-            self.has_float16 = self.has_float16 or any(it.dtype == torch.float16 for it in model.parameters())
-            for name, module in model.named_modules():
-                list_name, _, index = bare(name).rpartition(".")
-                number = vars(module).get("layer_number")
-                is_megatron = type(module).__module__.startswith(("megatron.", "mindspeed"))
-                if is_megatron and type(number) is int and list_name.endswith("layers") and index.isdigit():
-                    self.layers += [(stage, bare(name), f"{list_name}.{number - 1}")] * (number - 1 != int(index))
+            if not self.has_float16:
+                self.has_float16 = any(parameter.dtype == torch.float16 for parameter in model.parameters())
+            for path, module in model.named_modules():
+                name = without_wrappers(path)
+                other_name = name_in_whole_model(name, module)
+                if other_name:
+                    self.renamed_layers.append((stage, name, other_name))
 
-    def stage(self, engine: Any) -> int | None:
-        """None if the job has no pipeline."""
+    def pipeline_stage(self, engine: Any) -> int | None:
+        """Returns the stage in Megatron's, DeepSpeed's or torch's pipeline, or None if the job has none."""
         with contextlib.suppress(Exception):
             megatron = sys.modules["megatron.core.parallel_state"]
             if megatron.get_pipeline_model_parallel_world_size() > 1:
                 return int(megatron.get_pipeline_model_parallel_rank())
-        return int(engine.stage_id) if engine and vars(engine).get("num_stages", 1) > 1 else self.torch_stage
+        if engine and vars(engine).get("num_stages", 1) > 1:
+            return int(engine.stage_id)
+        return self.torch_stage
 
-    def holders(self, spec: Any, is_spread: bool) -> int | None:
-        """How many ranks have the same reduced gradient, if that is known.
+    def replica_count(self, spec: Any, has_dtensors: bool) -> int | None:
+        """Returns how many ranks have the same reduced gradient, if that is known.
 
-        `spec` is that of a DTensor. `is_spread` says that the model has DTensors over all ranks.
+        `spec` is that of the gradient, if it is a DTensor. `has_dtensors` says that the model has any.
         """
-        world = world_size()
+        ranks = world_size()
         if spec is not None:
-            sizes = [size for size, it in zip(spec.mesh.shape, spec.placements) if it.is_replicate()]
-            is_known = spec.mesh.size() * max(self.pipeline_size, 1) == world
-            return math.prod(sizes) if is_known and not any(it.is_partial() for it in spec.placements) else None
-        if world in (1, self.pipeline_size):
+            sizes = [size for size, placement in zip(spec.mesh.shape, spec.placements) if placement.is_replicate()]
+            covers_all_ranks = spec.mesh.size() * max(self.pipeline_size, 1) == ranks
+            is_known = covers_all_ranks and not any(placement.is_partial() for placement in spec.placements)
+            return math.prod(sizes) if is_known else None
+        if ranks in (1, self.pipeline_size):
             return 1
-        is_replicated = (self.has_ddp or is_spread) and self.torch_stage is None
-        return world if is_replicated else None
+        is_replicated = (self.has_ddp or has_dtensors) and self.torch_stage is None
+        return ranks if is_replicated else None

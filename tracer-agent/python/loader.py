@@ -1,6 +1,7 @@
 """Runs the other files, whose texts the tracer has put in SOURCES. Each is compiled when it is first imported.
 
-They import each other relatively, which never reaches sys.modules.
+The files import each other relatively, and such imports never reach sys.modules. So each connection has its own copy
+of every module, and tracers of different releases can be in one job. Only patch_chain.py meets their objects.
 """
 
 from __future__ import annotations
@@ -13,17 +14,20 @@ modules: dict[str, ModuleType] = {}
 
 
 def load(name: str) -> ModuleType:
+    """Returns one of our modules, and runs it the first time."""
     if name not in modules:
         module = ModuleType(f"npu_trace.{name}")
-        vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_either}
-        exec(compile(globals()["SOURCES"][name], f"<npu-trace>/{name}.py", "exec", dont_inherit=True), vars(module))
-        # torch.compile imports the module that a function's globals name.
+        vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_hook}
+        code = compile(globals()["SOURCES"][name], f"<npu-trace>/{name}.py", "exec", dont_inherit=True)
+        exec(code, vars(module))
+        # torch.compile would try to import the module that a function's globals name.
         del vars(module)["__name__"]
         modules[name] = module
     return modules[name]
 
 
-def import_either(name: str, scope: Any = None, _locals: Any = None, names: Any = (), level: int = 0) -> ModuleType:
+def import_hook(name: str, scope: Any = None, _locals: Any = None, names: Any = (), level: int = 0) -> ModuleType:
+    """A relative import is of one of our files. Any other goes to the job's interpreter."""
     return load(name) if level else builtins.__import__(name, scope, None, names, 0)
 
 

@@ -1,4 +1,4 @@
-"""Makes each call of a Python function a range, whose end ends a step."""
+"""The part that makes each call of a Python function a range. The end of that range ends a step."""
 
 from __future__ import annotations
 
@@ -10,54 +10,65 @@ import time
 from typing import Any, Callable
 
 from .bridge import Part, Refusal
-from .patches import classes, holders, modules, observe
+from .patches import class_tree, holders_by_function, imported_modules, observe
 
-MOST_FUNCTIONS = 12
-
-
-def full_name(owner: Any, name: str) -> str:
-    is_class = issubclass(type(owner), type)
-    return f"{owner.__module__}.{owner.__qualname__}.{name}" if is_class else f"{owner.__name__}.{name}"
+MAX_FUNCTIONS = 12
+MAX_LISTED_NAMES = 24
 
 
-def returns_at_once(function: Any) -> bool:
+def full_name(holder: Any, name: str) -> str:
+    is_class = issubclass(type(holder), type)
+    return f"{holder.__module__}.{holder.__qualname__}.{name}" if is_class else f"{holder.__name__}.{name}"
+
+
+def returns_before_running(function: Any) -> bool:
     checks = [inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction]
     return any(check(function) for check in checks)
 
 
-def observe_named(part: Part, text: str, enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
-    """Every function whose full name ends in `text`, but for generators and coroutines."""
-    wanted = text.replace(":", ".")
+def observe_by_name(part: Part, user_text: str, enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
+    """Observes every function whose full name ends in `user_text`, except generators and coroutines."""
+    wanted = user_text.replace(":", ".")
     name = wanted.rpartition(".")[2]
-    every = holders(name, itertools.chain(modules(), classes(object)))
-    found = [owners for owners in every if any(f".{full_name(it, name)}".endswith(f".{wanted}") for it in owners)]
-    plain = [owners for owners in found if not returns_at_once(vars(owners[0])[name])]
-    some = ", ".join(sorted(full_name(owners[0], name) for owners in plain or found or every)[: 2 * MOST_FUNCTIONS])
-    if not found:
-        advice = f"There are: {some}" if some else "Give the name of a method, or of a module's function."
-        raise Refusal(f"the job has no Python function {wanted}\n{advice}")
-    if not plain:
-        raise Refusal(f"{some} returns before it has run\nName a function that is not async or a generator.")
-    if len(plain) > MOST_FUNCTIONS:
-        raise Refusal(f"{len(plain)} functions are called {wanted}\nName one with its class, such as: {some}")
-    for owners in plain:
-        observe(part, [(it, name) for it in owners], enter, leave)
+
+    def is_wanted(holder: Any) -> bool:
+        return f".{full_name(holder, name)}".endswith(f".{wanted}")
+
+    # Each of these has one entry for each function: the modules or classes that hold it.
+    same_name = holders_by_function(name, itertools.chain(imported_modules(), class_tree(object)))
+    matching = [holders for holders in same_name if any(map(is_wanted, holders))]
+    usable = [holders for holders in matching if not returns_before_running(vars(holders[0])[name])]
+
+    full_names = sorted(full_name(holders[0], name) for holders in usable or matching or same_name)
+    listed = ", ".join(full_names[:MAX_LISTED_NAMES])
+    if not matching:
+        advice = f"There are: {listed}" if listed else "Give the name of a method, or of a module's function."
+        raise Refusal(f"the job has no Python function {wanted}", advice)
+    if not usable:
+        raise Refusal(f"{listed} returns before it has run", "Name a function that is not async or a generator.")
+    if len(usable) > MAX_FUNCTIONS:
+        raise Refusal(f"{len(usable)} functions are called {wanted}", f"Name one with its class, such as: {listed}")
+    for holders in usable:
+        observe(part, [(holder, name) for holder in holders], enter, leave)
 
 
 class Main(Part):
-    def start(self, settings: dict[str, Any]) -> None:
-        self.range, self.is_probed = settings["range"], settings["is_probed"]
-        observe_named(self, settings["function"], self.enter, self.leave)
+    """With torch, it opens a range that the probes see in order with everything else. Otherwise it sends events."""
 
-    def enter(self, *_: object) -> list[Any]:
-        """With torch, the probes see the range in order with everything else."""
+    def start(self, settings: dict[str, Any]) -> None:
+        self.range_name = settings["range"]
+        self.is_probed = settings["is_probed"]
+        observe_by_name(self, settings["function"], self.enter_function, self.leave_function)
+
+    def enter_function(self, *_: object) -> list[Any]:
+        """Returns the open range, if there is one. It is in a list because None would leave out `leave_function`."""
         if self.is_probed:
-            return [sys.modules["torch"].autograd.profiler.record_function(self.range).__enter__()]
-        self.say("edge", time=time.time_ns(), tid=_thread.get_native_id(), is_start=True)
+            return [sys.modules["torch"].autograd.profiler.record_function(self.range_name).__enter__()]
+        self.emit("edge", time=time.time_ns(), tid=_thread.get_native_id(), is_start=True)
         return []
 
-    def leave(self, ranges: list[Any], *_: object) -> None:
-        if ranges:
-            ranges.pop().__exit__(None, None, None)
+    def leave_function(self, open_ranges: list[Any], *_: object) -> None:
+        if open_ranges:
+            open_ranges.pop().__exit__(None, None, None)
         else:
-            self.say("edge", time=time.time_ns(), tid=_thread.get_native_id(), is_start=False)
+            self.emit("edge", time=time.time_ns(), tid=_thread.get_native_id(), is_start=False)

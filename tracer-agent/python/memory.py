@@ -1,72 +1,94 @@
-"""Samples torch_npu's allocator. It only reads: neither the job's peaks nor its history are touched."""
+"""The part that samples torch_npu's allocator. It only reads: neither the job's peaks nor its history are changed."""
 
 from __future__ import annotations
 
 import heapq
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
-from .bridge import Part, Refusal, imported
-from .steps import Listener, Step, Steps
+from .bridge import Part, Refusal, require_module
+from .steps import Step, StepListener, StepObserver
 
-LARGEST = 10
-# Listing the blocks takes time in proportion to their number, and may take this share of ours.
+MAX_LISTED_BLOCKS = 10
+# The blocks are listed again when the allocated bytes have grown by this factor.
+NEW_PEAK_FACTOR = 1.01
+# Listing the blocks takes time in proportion to their number. It may take this share of all time.
 LISTING_SHARE = 0.02
 
 
-class Main(Part, Listener):
+class MemoryUsage(NamedTuple):
+    """The allocator's totals for one device, in bytes. The tracer reads them in this order."""
+
+    allocated: int
+    reserved: int
+    free_in_split_blocks: int
+    max_allocated: int
+
+
+class Main(Part, StepListener):
+    """Sends the totals at every tick and at the important moments of a step, and the largest blocks at each peak."""
+
     def start(self, settings: dict[str, Any]) -> None:
-        self.npu = imported("torch_npu").npu
+        self.npu = require_module("torch_npu").npu
         if not self.npu.is_initialized():
             raise Refusal("the job has not used an NPU")
         # Asking for the current device would open one for this thread.
-        self.device = max(range(self.npu.device_count()), key=lambda it: self.figures(it)[1])
-        self.earlier = set(self.blocks())
-        self.highest, self.next_listing = 0, 0.0
-        self.say("memory_before", time=time.time_ns(), bytes=self.figures(self.device)[0])
-        Steps(self, self)
+        self.device = max(range(self.npu.device_count()), key=lambda device: self.usage(device).reserved)
+        # The blocks that have been allocated ever since we came.
+        self.earlier_blocks = set(self.allocated_blocks())
+        self.listed_peak = 0
+        self.next_listing_at = 0.0
+        self.emit("memory_before", time=time.time_ns(), bytes=self.usage(self.device).allocated)
+        StepObserver(self, self)
 
-    def figures(self, device: int) -> list[int]:
-        """Allocated, reserved, free in split blocks, and the most that was ever allocated."""
+    def usage(self, device: int) -> MemoryUsage:
         try:
             stats = self.npu.memory_stats_as_nested_dict(device)
         except RuntimeError:
-            return [0] * 4
-        now = [stats[f"{name}_bytes"]["all"]["current"] for name in ["allocated", "reserved", "inactive_split"]]
-        return [*now, stats["allocated_bytes"]["all"]["peak"]]
+            return MemoryUsage(0, 0, 0, 0)
+        return MemoryUsage(
+            allocated=stats["allocated_bytes"]["all"]["current"],
+            reserved=stats["reserved_bytes"]["all"]["current"],
+            free_in_split_blocks=stats["inactive_split_bytes"]["all"]["current"],
+            max_allocated=stats["allocated_bytes"]["all"]["peak"],
+        )
 
-    def blocks(self) -> list[tuple[int, int]]:
-        """The size and the address of each that is allocated."""
-        found = []
+    def allocated_blocks(self) -> list[tuple[int, int]]:
+        """Returns the size and the address of each."""
+        blocks = []
         for segment in self.npu.memory_snapshot():
             address = segment["address"]
             for block in segment["blocks"]:
                 if segment["device"] == self.device and block["state"] == "active_allocated":
-                    found.append((block["size"], address))
+                    blocks.append((block["size"], address))
                 address += block["size"]
-        return found
+        return blocks
 
-    def backward_begins(self, loss: Any) -> None:
+    def on_backward_start(self, loss: Any) -> None:
         """Most jobs have their peak here."""
         self.sample()
 
-    def update_begins(self, updater: Any) -> None:
+    def on_update_start(self, updater: Any) -> None:
         self.sample()
 
-    def step_ended(self, step: Step) -> None:
+    def on_step_end(self, step: Step) -> None:
         self.sample()
 
     def tick(self) -> None:
         self.sample()
 
     def sample(self) -> None:
-        now, figures = time.time_ns(), self.figures(self.device)
-        self.say("memory", time=now, figures=figures)
-        started = time.monotonic()
-        if figures[0] > self.highest * 1.01 and started >= self.next_listing:
-            blocks = self.blocks()
-            self.highest = figures[0]
-            self.next_listing = started + (time.monotonic() - started) / LISTING_SHARE
-            self.earlier.intersection_update(blocks)
-            largest = [[it[0], it in self.earlier] for it in heapq.nlargest(LARGEST, blocks)]
-            self.say("blocks", time=now, largest=largest)
+        now = time.time_ns()
+        usage = self.usage(self.device)
+        self.emit("memory", time=now, figures=usage)
+        started_at = time.monotonic()
+        if usage.allocated > self.listed_peak * NEW_PEAK_FACTOR and started_at >= self.next_listing_at:
+            blocks = self.allocated_blocks()
+            self.listed_peak = usage.allocated
+            self.next_listing_at = started_at + (time.monotonic() - started_at) / LISTING_SHARE
+            self.earlier_blocks.intersection_update(blocks)
+            largest = [
+                [size, (size, address) in self.earlier_blocks]
+                for size, address in heapq.nlargest(MAX_LISTED_BLOCKS, blocks)
+            ]
+            self.emit("blocks", time=now, largest=largest)

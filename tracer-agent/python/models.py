@@ -1,4 +1,4 @@
-"""The job's nn.Modules: their calls, and their names."""
+"""The job's nn.Modules: their names, and their calls."""
 
 from __future__ import annotations
 
@@ -7,86 +7,111 @@ import re
 import weakref
 from typing import Any, Callable
 
-from .bridge import Part, imported
+from .bridge import Part, require_module
 from .patches import observe
 
-WRAPPERS = re.compile(r"^(module\b\.?)+|\b(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)\b\.?")
+WRAPPER_NAMES = re.compile(r"^(module\b\.?)+|\b(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)\b\.?")
+# A job may make new modules for ever, so all names are forgotten when there are this many.
+MAX_KNOWN_MODULES = 1_000_000
 
 
-def bare(name: str) -> str:
-    """Without what DDP, FSDP and the like put in it."""
-    return WRAPPERS.sub("", name).rstrip(".")
+def without_wrappers(name: str) -> str:
+    """Removes from a name what DDP, FSDP and the like add to it."""
+    return WRAPPER_NAMES.sub("", name).rstrip(".")
 
 
 def has_parameters(module: Any) -> bool:
     return next(module.parameters(), None) is not None
 
 
-class Names:
-    """A module that is called and has no name yet is a model, and names all that it holds."""
+class ModuleNames:
+    """The name of each module. One that is called and has no name yet is a model, and names all that it holds."""
 
-    def __init__(self, found: Callable[[], object] = bool) -> None:
-        self.known: dict[int, tuple[weakref.ref[Any], weakref.ref[Any], str]] = {}
-        # Those that have parameters, in the order in which they were first called.
-        self.references: list[weakref.ref[Any]] = []
-        self.found = found
+    def __init__(self, on_new_model: Callable[[], object] = lambda: None) -> None:
+        # By the id of each module: the module, its model, and its name there.
+        self.entries: dict[int, tuple[weakref.ref[Any], weakref.ref[Any], str]] = {}
+        # The models that have parameters, in the order in which they were first called.
+        self.model_references: list[weakref.ref[Any]] = []
+        self.on_new_model = on_new_model
 
     def models(self) -> list[Any]:
-        return [model for model in (it() for it in self.references) if model is not None]
+        models = (reference() for reference in self.model_references)
+        return [model for model in models if model is not None]
 
-    def add(self, model: Any) -> None:
-        if len(self.known) > 1_000_000:
-            self.known.clear()
-        for name, module in model.named_modules():
-            self.known[id(module)] = weakref.ref(module), weakref.ref(model), bare(name) or type(module).__name__
+    def add_model(self, model: Any) -> None:
+        if len(self.entries) > MAX_KNOWN_MODULES:
+            self.entries.clear()
+        for path, module in model.named_modules():
+            name = without_wrappers(path) or type(module).__name__
+            self.entries[id(module)] = weakref.ref(module), weakref.ref(model), name
         if has_parameters(model):
-            outermost = [it for it in self.models() if it is not model and self.find(it)[0] is it]
-            self.references = [weakref.ref(it) for it in [*outermost, model]]
-            self.found()
+            # What was taken for a model may have turned out to be a part of this one.
+            others = [other for other in self.models() if other is not model and self.model_of(other) is other]
+            self.model_references = [weakref.ref(kept) for kept in [*others, model]]
+            self.on_new_model()
 
     def find(self, module: Any) -> tuple[Any, str]:
-        """Its model, and its name there. None and nothing, if it has none."""
-        entry = self.known.get(id(module))
-        return (entry[1](), entry[2]) if entry and entry[0]() is module else (None, "")
+        """Returns the module's model, and its name there. They are None and empty if it has none."""
+        entry = self.entries.get(id(module))
+        if entry:
+            module_reference, model_reference, name = entry
+            # The id may be that of a module which is gone.
+            if module_reference() is module:
+                return model_reference(), name
+        return None, ""
+
+    def model_of(self, module: Any) -> Any:
+        model, _ = self.find(module)
+        return model
 
     def stage_of(self, model: Any) -> int:
-        """msprobe's virtual stage: the model's place among the rank's."""
-        return next((stage for stage, it in enumerate(self.references) if it() is model), 0)
+        """Returns msprobe's virtual stage: the index of the model among the rank's models."""
+        return next((stage for stage, reference in enumerate(self.model_references) if reference() is model), 0)
 
 
-class Call:
-    def __init__(self, module: Any, caller: Call | None, stage: int, name: str) -> None:
-        self.module, self.caller, self.stage, self.name = module, caller, stage, name
-        # For whoever watches, from the call's start to its end.
-        self.note: Any = None
+class ModuleCall:
+    """One call of a module, from its start to its end."""
+
+    def __init__(self, module: Any, caller: ModuleCall | None, stage: int, name: str) -> None:
+        self.module = module
+        self.caller = caller
+        self.stage = stage
+        self.name = name
+        # Whoever observes the call may keep something here until its end.
+        self.state: Any = None
 
 
-class Calls:
-    """`enter` gets each call with its arguments and keywords, and `leave` with its result."""
+class CallObserver:
+    """Observes all modules' calls. `enter` gets each call, its arguments and its keywords; `leave` gets its result."""
 
-    def __init__(self, part: Part, names: Names, enter: Callable[..., object], leave: Callable[..., object]) -> None:
-        self.names, self.on_enter, self.on_leave = names, enter, leave
-        self.innermost: dict[int, Call | None] = {}
-        observe(part, [(imported("torch").nn.Module, "_call_impl")], self.enter, self.leave)
+    def __init__(
+        self, part: Part, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]
+    ) -> None:
+        self.names = names
+        self.on_enter = enter
+        self.on_leave = leave
+        self.innermost_by_thread: dict[int, ModuleCall | None] = {}
+        observe(part, [(require_module("torch").nn.Module, "_call_impl")], self.enter, self.leave)
 
-    def current(self) -> Call | None:
-        return self.innermost.get(_thread.get_ident())
+    def current_call(self) -> ModuleCall | None:
+        return self.innermost_by_thread.get(_thread.get_ident())
 
-    def enter(self, arguments: Any, keywords: Any) -> Call:
-        module, caller = arguments[0], self.current()
+    def enter(self, arguments: Any, keywords: Any) -> ModuleCall:
+        module = arguments[0]
+        caller = self.current_call()
         model, name = self.names.find(module)
         if model is None and caller and not has_parameters(module):
-            # It belongs to no model, and may serve every layer.
-            call = Call(module, caller, caller.stage, f"{caller.name}.{type(module).__name__}")
+            # It belongs to no model, and may serve every layer. So it is named after its caller.
+            call = ModuleCall(module, caller, caller.stage, f"{caller.name}.{type(module).__name__}")
         else:
             if model is None:
-                self.names.add(module)
+                self.names.add_model(module)
                 model, name = self.names.find(module)
-            call = Call(module, caller, self.names.stage_of(model), name)
-        self.innermost[_thread.get_ident()] = call
+            call = ModuleCall(module, caller, self.names.stage_of(model), name)
+        self.innermost_by_thread[_thread.get_ident()] = call
         self.on_enter(call, arguments[1:], keywords)
         return call
 
-    def leave(self, call: Call, result: Any) -> None:
-        self.innermost[_thread.get_ident()] = call.caller
+    def leave(self, call: ModuleCall, result: Any) -> None:
+        self.innermost_by_thread[_thread.get_ident()] = call.caller
         self.on_leave(call, result)

@@ -1,4 +1,4 @@
-"""Reports each call of an nn.Module."""
+"""The part that reports each call of an nn.Module."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ import time
 from typing import Any
 
 from .bridge import Part
-from .models import Call, Calls, Names
+from .models import CallObserver, ModuleCall, ModuleNames
 
 
 class Main(Part):
+    """Sends an event with the start, the end, the thread, the name and the class of each call."""
+
     def start(self, settings: dict[str, Any]) -> None:
-        Calls(self, Names(), self.enter, self.leave)
+        CallObserver(self, ModuleNames(), self.enter_module, self.leave_module)
 
-    def enter(self, call: Call, *_: object) -> None:
-        call.note = time.time_ns()
+    def enter_module(self, call: ModuleCall, *_: object) -> None:
+        call.state = time.time_ns()
 
-    def leave(self, call: Call, _result: object) -> None:
-        said = [call.note, time.time_ns(), _thread.get_native_id(), call.name, type(call.module).__name__]
-        self.bridge.say({"kind": "module", "call": said})
+    def leave_module(self, call: ModuleCall, _result: object) -> None:
+        start_time = call.state
+        fields = [start_time, time.time_ns(), _thread.get_native_id(), call.name, type(call.module).__name__]
+        self.bridge.emit({"kind": "module", "call": fields})

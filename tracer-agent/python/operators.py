@@ -1,6 +1,7 @@
-"""Finds where this torch keeps an operator's inputs, and then passes on what the agent's callbacks record.
+"""The part that finds where this torch keeps an operator's inputs, and passes on what the agent's callbacks record.
 
-Every offset must be the only one that fits operators whose inputs are known. src/operators.rs is the other half.
+It runs operators whose inputs are known, and searches their records. Every offset must be the only one that fits.
+src/operators.rs is the other half.
 """
 
 from __future__ import annotations
@@ -8,21 +9,53 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Iterable, NamedTuple
 
-from .bridge import Part, Refusal, imported
+from .bridge import OPERATORS_FRAME, Part, Refusal, require_module
 
-LEARN, RECORD, DRAIN, ROOM = range(4)
-FLOAT, LONG = 6, 4
-VALUE = struct.Struct("QI4x")
-SHAPE = [3, 5, 7]
+# The commands of `control` in src/operators.rs.
+LEARN = 0
+RECORD = 1
+DRAIN = 2
+BUFFER_SIZE = 3
+# What LEARN returns if the callbacks are in use.
+ALREADY_RECORDING = 1
+# About the size of one record, for counting those that are dropped.
+TYPICAL_RECORD_BYTES = 64
+
+WORD_BYTES = 8
+# torch's numbers for float32 and int64.
+FLOAT_TYPE = 6
+LONG_TYPE = 4
+IVALUE = struct.Struct("QI4x")
+# A tensor holds a few sizes in itself, and more than five elsewhere. So one shape of each sort is searched for.
+SHORT_SHAPE = [3, 5, 7]
+LONG_SHAPE = [2, 1, 3, 1, 4, 5]
+SHORT_SHAPE_ELEMENTS = 105
+LONG_SHAPE_ELEMENTS = 120
+# How many words of a tensor, of an operator's record and of a list are searched.
+TENSOR_WORDS = 24
+RECORD_WORDS = 64
+LIST_WORDS = 6
+# `expand` takes a tensor, a list of sizes and a boolean.
+EXPAND_INPUTS = 3
+# Those of a tensor, an integer, a boolean, a list and a string.
+TAG_COUNT = 5
 
 
-def peek(address: int, length: int) -> bytes:
-    """The kernel does the reading, so a wrong address gives nothing instead of a crash."""
+class IValue(NamedTuple):
+    """torch's value of any type: a word that is a number or a pointer, and a tag that says which type it is."""
+
+    word: int
+    tag: int
+
+
+def read_bytes(address: int, length: int) -> bytes:
+    """The kernel does the reading, through a pipe. So a wrong address gives no bytes, and not a crash."""
     reader, writer = os.pipe()
     try:
-        return os.read(reader, os.write(writer, (ctypes.c_char * length).from_address(address)))
+        written = os.write(writer, (ctypes.c_char * length).from_address(address))
+        return os.read(reader, written)
     except (OSError, OverflowError):
         return b""
     finally:
@@ -30,89 +63,156 @@ def peek(address: int, length: int) -> bytes:
         os.close(writer)
 
 
-def words(address: int, count: int) -> list[int]:
-    data = peek(address, 8 * count)
-    return list(struct.unpack_from(f"{len(data) // 8}Q", data))
+def read_words(address: int, count: int) -> list[int]:
+    data = read_bytes(address, WORD_BYTES * count)
+    return list(struct.unpack_from(f"{len(data) // WORD_BYTES}Q", data))
 
 
-def values(address: int, count: int) -> list[tuple[int, int]]:
-    """Each IValue's word and tag."""
-    data = peek(address, VALUE.size * count)
-    return list(VALUE.iter_unpack(data)) if len(data) == VALUE.size * count else []
+def read_ivalues(address: int, count: int) -> list[IValue]:
+    data = read_bytes(address, IVALUE.size * count)
+    if len(data) != IVALUE.size * count:
+        return []
+    return [IValue(word, tag) for word, tag in IVALUE.iter_unpack(data)]
 
 
-def only(offsets: Iterable[int], what: str) -> int:
-    found = set(offsets)
-    if len(found) != 1:
-        version = imported("torch").__version__
-        raise Refusal(f"torch {version} keeps {what} in a way that is not known\nPlease report this.")
-    return found.pop()
+def unknown_layout(what: str) -> Refusal:
+    version = require_module("torch").__version__
+    return Refusal(f"torch {version} keeps {what} in a way that is not known", "Please report this.")
+
+
+def only_match(indices: Iterable[int], what: str) -> int:
+    """Returns the one index that fits. With none or several, the layout is unknown."""
+    matches = set(indices)
+    if len(matches) != 1:
+        raise unknown_layout(what)
+    return matches.pop()
 
 
 def tensor_layout(torch: Any) -> list[int]:
-    small, large = torch.empty(SHAPE, dtype=torch.float32), torch.empty([2, 1, 3, 1, 4, 5], dtype=torch.int64)
-    own, other = words(small._cdata, 24), words(large._cdata, 24)
-    fitting = (at for at in range(len(own) - 4) if own[at : at + 4] == [3, *SHAPE] and other[at] == 6)
-    rank = only((at for at in fitting if words(other[at + 1], 6) == list(large.shape)), "a tensor's sizes")
-    # The type follows the number of elements.
-    count = only((at for at in range(rank, len(own) - 1) if (own[at], other[at]) == (105, 120)), "a tensor's length")
-    types = [it[count + 1] & 0xFFFF for it in (own, other)]
-    return [8 * rank, only([8 * count + 8] * (types == [FLOAT, LONG]), "a tensor's type")]
+    """Returns the offsets, within a tensor, of its number of dimensions and of its data type."""
+    short_tensor = torch.empty(SHORT_SHAPE, dtype=torch.float32)
+    long_tensor = torch.empty(LONG_SHAPE, dtype=torch.int64)
+    short = read_words(short_tensor._cdata, TENSOR_WORDS)
+    long = read_words(long_tensor._cdata, TENSOR_WORDS)
+    inline_sizes = [len(SHORT_SHAPE), *SHORT_SHAPE]
+
+    def starts_sizes(index: int) -> bool:
+        return (
+            short[index : index + len(inline_sizes)] == inline_sizes
+            and long[index] == len(LONG_SHAPE)
+            and read_words(long[index + 1], len(LONG_SHAPE)) == LONG_SHAPE
+        )
+
+    def is_element_count(index: int) -> bool:
+        return (short[index], long[index]) == (SHORT_SHAPE_ELEMENTS, LONG_SHAPE_ELEMENTS)
+
+    sizes_index = only_match(filter(starts_sizes, range(len(short) - len(inline_sizes))), "a tensor's sizes")
+    count_index = only_match(filter(is_element_count, range(sizes_index, len(short) - 1)), "a tensor's length")
+    # The data type is in the two bytes after the number of elements.
+    type_index = count_index + 1
+    if [short[type_index] & 0xFFFF, long[type_index] & 0xFFFF] != [FLOAT_TYPE, LONG_TYPE]:
+        raise unknown_layout("a tensor's type")
+    return [WORD_BYTES * sizes_index, WORD_BYTES * type_index]
+
+
+class InputLayout:
+    """Where an operator's record has its inputs, and how their types are tagged. It is learnt from two records."""
+
+    def __init__(self, tensor: Any) -> None:
+        # The first input of `expand`.
+        self.tensor = tensor
+        # The offset of the inputs in a record, and that of the contents in a list or a string.
+        self.inputs_offset = 0
+        self.contents_offset = 0
+        # The tags, in the order that TAG_COUNT names.
+        self.tags: list[int] = []
+
+    def learn_from_expand(self, record: int) -> None:
+        words = read_words(record, RECORD_WORDS)
+
+        def points_to_inputs(index: int) -> bool:
+            return words[index + 1] == EXPAND_INPUTS and read_words(words[index], 1) == [self.tensor._cdata]
+
+        inputs_index = only_match(filter(points_to_inputs, range(len(words) - 1)), "an operator's inputs")
+        tensor, sizes, boolean = read_ivalues(words[inputs_index], EXPAND_INPUTS)
+        list_words = read_words(sizes.word, LIST_WORDS)
+
+        def starts_vector_of_sizes(index: int) -> bool:
+            start = list_words[index]
+            end = list_words[index + 1]
+            if end - start != len(SHORT_SHAPE) * IVALUE.size:
+                return False
+            return [size.word for size in read_ivalues(start, len(SHORT_SHAPE))] == SHORT_SHAPE
+
+        contents_index = only_match(filter(starts_vector_of_sizes, range(LIST_WORDS - 1)), "lists")
+        integer = read_ivalues(list_words[contents_index], 1)[0]
+        self.inputs_offset = WORD_BYTES * inputs_index
+        self.contents_offset = WORD_BYTES * contents_index
+        self.tags = [tensor.tag, integer.tag, boolean.tag, sizes.tag]
+
+    def learn_from_gelu(self, record: int) -> None:
+        """Its second input is the string "tanh"."""
+        inputs = read_words(record + self.inputs_offset, 1)[0]
+        string = read_ivalues(inputs, 2)[1]
+        characters = read_words(string.word + self.contents_offset, 1)[0]
+        expected = b"tanh\0"
+        if read_bytes(characters, len(expected)) != expected:
+            raise unknown_layout("strings")
+        self.tags.append(string.tag)
 
 
 class Main(Part):
+    """Gives the layout to the agent, and then sends the agent's records to the tracer at every tick."""
+
     def start(self, settings: dict[str, Any]) -> None:
-        torch = imported("torch")
-        self.control = ctypes.CFUNCTYPE(*[ctypes.c_size_t] * 3, ctypes.c_void_p)(self.bridge.operators)
-        self.look: Callable[[int], None] | None = None
-        self.show = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(self.guarded(self.look_once))
-        self.buffer = (ctypes.c_char * self.control(ROOM, 0, None))()
-        refusal = self.control(LEARN, ctypes.cast(self.show, ctypes.c_void_p).value, None)
-        if refusal:
-            raise Refusal("another capture is recording operators" if refusal == 1 else "this torch has no callbacks")
-        self.undo.append(lambda: self.control(LEARN, 0, None))
+        torch = require_module("torch")
+        control_type = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_void_p)
+        self.control = control_type(self.bridge.operators_control)
+        # The function that gets the address of the next operator's record.
+        self.inspect_next: Callable[[int], None] | None = None
+        # The agent calls this for each operator of this thread. It must live as long as the agent has its address.
+        self.record_callback = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(self.guarded(self.on_record))
+        self.buffer = (ctypes.c_char * self.control(BUFFER_SIZE, 0, None))()
+        error = self.control(LEARN, ctypes.cast(self.record_callback, ctypes.c_void_p).value, None)
+        if error == ALREADY_RECORDING:
+            raise Refusal("another capture is recording operators")
+        if error:
+            raise Refusal("this torch has no callbacks")
+        self.undo_actions.append(lambda: self.control(LEARN, 0, None))
+
         with torch.device("cpu"):
-            sizes, tensor, nothing = tensor_layout(torch), torch.empty(SHAPE), torch.empty(0)
-        layout = self.input_layout(torch, tensor, nothing)
-        if self.is_on:
-            numbers = (ctypes.c_size_t * 9)(layout[0], *sizes, *layout[1:])
-            self.control(RECORD, ctypes.addressof(numbers), None)
+            tensor_offsets = tensor_layout(torch)
+            tensor = torch.empty(SHORT_SHAPE)
+            empty_tensor = torch.empty(0)
+        inputs = self.learn_input_layout(torch, tensor, empty_tensor)
+        if self.is_active:
+            numbers = [inputs.inputs_offset, *tensor_offsets, inputs.contents_offset, *inputs.tags]
+            layout = (ctypes.c_size_t * len(numbers))(*numbers)
+            self.control(RECORD, ctypes.addressof(layout), None)
 
-    def look_once(self, record: int) -> None:
-        look, self.look = self.look, None
-        if look:
-            look(record)
+    def on_record(self, record: int) -> None:
+        """An operator calls further operators. Only the first record is inspected."""
+        inspect = self.inspect_next
+        self.inspect_next = None
+        if inspect:
+            inspect(record)
 
-    def input_layout(self, torch: Any, tensor: Any, nothing: Any) -> list[int]:
-        """Of the record's inputs, and of a list's or a string's contents; then five tags."""
-        found: list[int] = []
-
-        def look_at_expand(record: int) -> None:
-            head = words(record, 64)
-            counted = (at for at in range(len(head) - 1) if head[at + 1] == 3)
-            inputs = only((at for at in counted if words(head[at], 1) == [tensor._cdata]), "an operator's inputs")
-            (_, tensor_tag), (sizes, list_tag), (_, truth_tag) = values(head[inputs], 3)
-            object_ = words(sizes, 6)
-            vectors = (at for at in range(5) if object_[at + 1] - object_[at] == 3 * VALUE.size)
-            contents = only((at for at in vectors if [it[0] for it in values(object_[at], 3)] == SHAPE), "lists")
-            found.extend(
-                [8 * inputs, 8 * contents, tensor_tag, values(object_[contents], 1)[0][1], truth_tag, list_tag]
-            )
-
-        def look_at_gelu(record: int) -> None:
-            text, tag = values(words(record + found[0], 1)[0], 2)[1]
-            found.append(only([tag] * (peek(words(text + found[1], 1)[0], 5) == b"tanh\0"), "strings"))
-
-        self.look = look_at_expand
-        torch.ops.aten.expand.default(tensor, SHAPE, implicit=True)
-        self.look = look_at_gelu if found else None
-        torch.ops.aten.gelu.default(nothing, approximate="tanh")
-        only([0] * (len(set(found[2:])) == 5 or not self.is_on), "the types of inputs")
-        return found
+    def learn_input_layout(self, torch: Any, tensor: Any, empty_tensor: Any) -> InputLayout:
+        """An error inside a callback is reported there, and leaves this part inactive."""
+        layout = InputLayout(tensor)
+        self.inspect_next = layout.learn_from_expand
+        torch.ops.aten.expand.default(tensor, SHORT_SHAPE, implicit=True)
+        self.inspect_next = layout.learn_from_gelu if layout.tags else None
+        torch.ops.aten.gelu.default(empty_tensor, approximate="tanh")
+        if len(set(layout.tags)) != TAG_COUNT and self.is_active:
+            raise unknown_layout("the types of inputs")
+        return layout
 
     def tick(self) -> None:
         result = (ctypes.c_uint64 * 2)()
         self.control(DRAIN, ctypes.addressof(self.buffer), result)
-        self.bridge.dropped += result[1]
-        if result[0]:
-            self.bridge.send(b"O", ctypes.string_at(self.buffer, result[0]), result[0] // 64)
+        length, dropped = result
+        self.bridge.dropped += dropped
+        if length:
+            records = ctypes.string_at(self.buffer, length)
+            self.bridge.queue_frame(OPERATORS_FRAME, records, length // TYPICAL_RECORD_BYTES)

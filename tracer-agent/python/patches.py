@@ -1,7 +1,7 @@
 """Ways into the job's code that are safe from another thread, and can be undone in any order.
 
-Each is one assignment, and nothing that the job may be iterating over is changed. compiler.py takes them all out for as
-long as torch.compile is at work.
+Each patch is one assignment, and nothing that the job may be iterating over is changed. compiler.py removes all patches
+for as long as torch.compile is at work. An owner is a module or a class, with the name of one of its attributes.
 """
 
 from __future__ import annotations
@@ -14,23 +14,28 @@ from types import FunctionType, ModuleType
 from typing import Any, Callable, Iterable, Iterator
 
 from .bridge import Part
-from .compiler import compiler, never_compiled
-from .slot import Patch
+from .compiler import compile_guard, never_compiled
+from .patch_chain import Patch
 
-# Calls the function that it is given, with the arguments and the keywords.
+GC_GENERATIONS = 3
+
+# It gets the job's function, the arguments and the keywords, and must call that function with them.
 Around = Callable[[Callable[..., Any], Any, Any], Any]
 
 
 def install(part: Part, patch: Patch) -> None:
-    part.undo.append(lambda: compiler.remove(patch))
-    compiler.add(patch)
+    """Keeps the patch in place until the part stops."""
+    part.undo_actions.append(lambda: compile_guard.remove(patch))
+    compile_guard.add(patch)
 
 
 def wrap(part: Part, owners: Iterable[tuple[Any, str]], around: Around) -> None:
-    """Each owner holds one and the same function, under the name beside it.
+    """Sends each call of a function through `around`. All owners must hold the same function.
 
-    Whoever still has the wrapper later, or has a pickled copy of it, is passed straight through.
+    If the job keeps the wrapper after the part has stopped, or has a pickled copy of it, calls go straight through.
     """
+    # TorchScript reads the source of the wrapped function, and looks its names up in the wrapper's globals and closure.
+    # So the wrapper gets that function's globals, and its closure has only names that the function will not use.
     our_patch = Patch(list(owners))
     our_below = our_patch.below
 
@@ -39,24 +44,26 @@ def wrap(part: Part, owners: Iterable[tuple[Any, str]], around: Around) -> None:
             return our_patch.around(our_below[0], arguments, keywords)
         return our_below[0](*arguments, **keywords)
 
-    # TorchScript reads the source of the wrapped function, and looks its names up in the wrapper's globals and closure.
-    scope = getattr(our_below[0], "__globals__", {})
-    in_scope = FunctionType(wrapper.__code__, scope, closure=wrapper.__closure__)
-    our_patch.use(never_compiled(functools.update_wrapper(in_scope, our_below[0])), around)
+    job_globals = getattr(our_below[0], "__globals__", {})
+    with_job_globals = FunctionType(wrapper.__code__, job_globals, closure=wrapper.__closure__)
+    our_patch.set_value(never_compiled(functools.update_wrapper(with_job_globals, our_below[0])), around)
     install(part, our_patch)
 
 
 def observe(
     part: Part, owners: Iterable[tuple[Any, str]], enter: Callable[..., Any], leave: Callable[..., Any] | None = None
 ) -> None:
-    """`enter` gets the arguments and the keywords. If it returns something, `leave` gets that and the call's result.
+    """Calls `enter` before each call of a function, and `leave` after it. Neither can change the call.
 
-    The result is None if the call raised. Neither can change the call.
+    `enter` gets the arguments and the keywords. Unless it returns None, `leave` gets what it returned, and the call's
+    result. That result is None if the call raised.
     """
-    on_enter, on_leave = part.hook(enter), leave and part.hook(leave)
+    on_enter = part.hook(enter)
+    on_leave = leave and part.hook(leave)
 
     def around(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-        state, result = on_enter(arguments, keywords), None
+        state = on_enter(arguments, keywords)
+        result = None
         try:
             result = function(*arguments, **keywords)
             return result
@@ -67,72 +74,81 @@ def observe(
     wrap(part, owners, around)
 
 
-def classes(base: type) -> set[type]:
-    found, waiting = {id(base): base}, [base]
-    while waiting:
-        children: list[type] = type.__subclasses__(waiting.pop())
-        new = [it for it in children if id(it) not in found]
-        found.update((id(it), it) for it in new)
-        waiting += new
-    return {it for it in found.values() if type(it).__hash__ is type.__hash__}
+def class_tree(base: type) -> set[type]:
+    """Returns the class and all its subclasses, except those whose metaclass has a hash function of its own."""
+    found = {id(base): base}
+    unvisited = [base]
+    while unvisited:
+        children: list[type] = type.__subclasses__(unvisited.pop())
+        new_children = [child for child in children if id(child) not in found]
+        found.update((id(child), child) for child in new_children)
+        unvisited += new_children
+    return {cls for cls in found.values() if type(cls).__hash__ is type.__hash__}
 
 
-def is_overridden(base: type) -> bool:
-    """For a class of pybind11. Its C++ would take a patch for an override in Python, and call it without end."""
+def has_subclass_instances(base: type) -> bool:
+    """Such a class of pybind11 must not be patched. Its C++ would take the patch for an override, and recurse."""
     subclasses: list[type] = type.__subclasses__(base)
-    return any(instances(it) for it in subclasses)
+    return any(instances_of(subclass) for subclass in subclasses)
 
 
-def methods(base: type, name: str) -> list[list[tuple[Any, str]]]:
-    """The method of this class, and of each subclass that has its own."""
-    return [[(it, name) for it in owners] for owners in holders(name, iter(classes(base)))]
+def method_owners(base: type, name: str) -> list[list[tuple[Any, str]]]:
+    """Returns the owners of this method, and those of each override of it in a subclass."""
+    return [[(cls, name) for cls in classes] for classes in holders_by_function(name, iter(class_tree(base)))]
 
 
-def modules() -> Iterator[ModuleType]:
-    return (it for it in list(sys.modules.values()) if type(it) is ModuleType)
+def imported_modules() -> Iterator[ModuleType]:
+    return (module for module in list(sys.modules.values()) if type(module) is ModuleType)
 
 
-def holders(name: str, owners: Iterator[Any]) -> list[list[Any]]:
-    """For each Python function that is known by this name, the modules or classes that hold it."""
-    found: dict[int, list[Any]] = {}
-    for owner in owners:
-        held = vars(owner).get(name)
+def holders_by_function(name: str, candidates: Iterator[Any]) -> list[list[Any]]:
+    """For each Python function with this name, returns the modules or classes among `candidates` that hold it."""
+    holders: dict[int, list[Any]] = {}
+    for candidate in candidates:
+        held = vars(candidate).get(name)
         if type(held) in (FunctionType, staticmethod, classmethod):
-            found.setdefault(id(held), []).append(owner)
-    return list(found.values())
+            holders.setdefault(id(held), []).append(candidate)
+    return list(holders.values())
 
 
-def aliases(module: ModuleType, names: Iterable[str]) -> dict[str, list[tuple[Any, str]]]:
-    """For each of these functions that the module has, all the globals that hold it, under whatever name."""
-    wanted = {id(vars(module)[name]): name for name in names if name in vars(module)}
-    found: dict[str, list[tuple[Any, str]]] = {}
-    for owner in modules():
-        scope = vars(owner).copy()
-        if not wanted.keys().isdisjoint(map(id, scope.values())):
+def alias_owners(module: ModuleType, names: Iterable[str]) -> dict[str, list[tuple[Any, str]]]:
+    """For each of these functions that the module has, returns all globals that hold it, under whatever name."""
+    names_by_id = {id(vars(module)[name]): name for name in names if name in vars(module)}
+    owners: dict[str, list[tuple[Any, str]]] = {}
+    for candidate in imported_modules():
+        scope = vars(candidate).copy()
+        if not names_by_id.keys().isdisjoint(map(id, scope.values())):
             for alias, value in scope.items():
-                if id(value) in wanted:
-                    found.setdefault(wanted[id(value)], []).append((owner, alias))
-    return found
+                if id(value) in names_by_id:
+                    owners.setdefault(names_by_id[id(value)], []).append((candidate, alias))
+    return owners
 
 
-def instances(base: type) -> list[Any]:
-    """In one call that keeps the GIL, as a list of all objects breaks other threads' tuples while it exists."""
-    objects, copies = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, range(3))))
-    wanted = set(map(id, classes(base)))
-    return list(itertools.compress(objects, map(wanted.__contains__, map(id, map(type, copies)))))
+def instances_of(base: type) -> list[Any]:
+    """Returns the living instances of a class and its subclasses.
+
+    While a list of all objects exists, another thread that is building a tuple fails. So the iterators are lazy, and
+    all the work is done inside the last call, which is in C and keeps the GIL.
+    """
+    all_objects = itertools.chain.from_iterable(map(gc.get_objects, range(GC_GENERATIONS)))
+    objects, same_objects = itertools.tee(all_objects)
+    class_ids = set(map(id, class_tree(base)))
+    is_instance = map(class_ids.__contains__, map(id, map(type, same_objects)))
+    return list(itertools.compress(objects, is_instance))
 
 
-def loaded(module: str, name: str) -> Any:
-    """None unless the job has imported it."""
+def find_global(module: str, name: str) -> Any:
+    """Returns a global of a module, or None if the job has not imported that module."""
     return vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
 
 
-class Beside:
-    """Stands in for one of torch's tables of global hooks, with one more in it."""
+class HookTableProxy:
+    """Takes the place of one of torch's tables of global hooks, and shows one more hook when torch runs them."""
 
     def __init__(self, part: Part, module: ModuleType, name: str, hook: Callable[..., None]) -> None:
-        self.patch, self.hook = Patch([(module, name)]), hook
-        self.patch.use(self, hook)
+        self.patch = Patch([(module, name)])
+        self.hook = hook
+        self.patch.set_value(self, hook)
         install(part, self.patch)
 
     @property
@@ -155,6 +171,6 @@ class Beside:
         del self.table[key]
 
     def __setitem__(self, key: object, hook: object) -> None:
-        # The job's handle refers to this object weakly, so it must live as long as the table.
+        # The job's handle refers to this object weakly, so this object must live as long as the table.
         vars(self.table)[id(self)] = self
         self.table[key] = hook

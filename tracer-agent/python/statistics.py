@@ -1,4 +1,4 @@
-"""Statistics of tensors. They stay on their device until a step's are fetched together."""
+"""Statistics of tensors. The results stay on their device until those of a whole step are fetched together."""
 
 from __future__ import annotations
 
@@ -6,33 +6,39 @@ import contextlib
 import math
 from typing import Any, Iterator
 
-from .bridge import imported
+from .bridge import require_module
 
-torch = imported("torch")
-BINS = 30
+torch = require_module("torch")
+# The tracer's rows.rs has the same number.
+HISTOGRAM_BINS = 30
+# A histogram covers -1 to 1. NaN becomes this, and so is not counted.
+OUTSIDE_HISTOGRAM = 2.0
 POWER_ITERATIONS = 16
 
 
 @contextlib.contextmanager
-def unseen() -> Iterator[None]:
-    """Hides our operators from autograd, autocast, and the job's modes, which may count or replay them."""
+def hidden_from_job() -> Iterator[None]:
+    """Hides our operators from autograd, from autocast, and from the job's modes, which may count or replay them."""
     with torch.no_grad(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
 
 
 def unwrapped(tensor: Any) -> Any:
-    """This rank's own part of a DTensor, and the output of a collective that has been waited for."""
+    """Returns this rank's own part of a DTensor, or the output of a collective that has been waited for."""
     tensor = getattr(tensor, "_local_tensor", tensor)
     return tensor.elem if type(tensor).__name__ == "AsyncCollectiveTensor" and tensor.completed else tensor
 
 
-def is_awaited(tensor: Any) -> bool:
-    """It is the output of a collective that is still under way."""
+def is_pending(tensor: Any) -> bool:
+    """Whether the tensor is the output of a collective that is still running."""
     return type(unwrapped(tensor)).__name__ == "AsyncCollectiveTensor"
 
 
-def elements(tensor: Any) -> Any:
-    """As a dense, real tensor. None if reading them might start a collective, or they lie in freed storage."""
+def readable(tensor: Any) -> Any:
+    """Returns the elements as a dense tensor of real numbers.
+
+    Returns None if reading them might start a collective, or if their storage has been freed.
+    """
     tensor = unwrapped(tensor)
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or tensor.is_meta:
         return None
@@ -50,49 +56,65 @@ def elements(tensor: Any) -> Any:
 
 
 def is_capturing(tensor: Any) -> bool:
-    """Our operators must not become a part of a graph."""
-    device = getattr(torch, tensor.device.type, None)
-    return not tensor.is_cpu and bool(getattr(device, "is_current_stream_capturing", bool)())
+    """Whether the tensor's device is capturing a graph. Our operators must not become a part of one."""
+    device_module = getattr(torch, tensor.device.type, None)
+    return not tensor.is_cpu and bool(getattr(device_module, "is_current_stream_capturing", bool)())
 
 
 def are_finite(tensors: list[Any]) -> bool:
-    """It waits for the device."""
-    with unseen():
-        own = [it for it in map(elements, tensors) if it is not None and it.numel() and not is_capturing(it)]
-        return all(map(math.isfinite, fetch([summarise(it, ["norm"], 0)[0] for it in own])))
+    """Whether those of the tensors that can be read have no NaN and no infinity. This waits for the device."""
+    with hidden_from_job():
+        checked = [
+            tensor
+            for tensor in map(readable, tensors)
+            if tensor is not None and tensor.numel() and not is_capturing(tensor)
+        ]
+        norms = fetch([summarise(tensor, ["norm"], 0)[0] for tensor in checked])
+        return all(map(math.isfinite, norms))
 
 
-def precise(tensor: Any) -> Any:
-    """An NPU has no doubles."""
+def precise_type(tensor: Any) -> Any:
+    """Returns the type in which to compute statistics. An NPU has no doubles."""
     return torch.float64 if tensor.is_cpu or tensor.dtype == torch.float64 else torch.float32
 
 
 def summarise(tensor: Any, ops: list[str], eps: float) -> list[Any]:
-    kind = precise(tensor)
+    """Returns a scalar tensor for each statistic in `ops`. An element below `eps` counts as zero."""
+    dtype = precise_type(tensor)
     if not tensor.is_floating_point() or tensor.element_size() == 1:
-        tensor = tensor.to(kind)
+        tensor = tensor.to(dtype)
     formulas = {
-        "norm": lambda: torch.linalg.vector_norm(tensor, dtype=kind),
+        "norm": lambda: torch.linalg.vector_norm(tensor, dtype=dtype),
         "min": lambda: tensor.min(),
         "max": lambda: tensor.max(),
-        "mean": lambda: tensor.mean(dtype=kind),
+        "mean": lambda: tensor.mean(dtype=dtype),
         "nans": lambda: tensor.isnan().sum(),
-        "zeros": lambda: (tensor.abs() < eps).sum().to(kind) / tensor.numel(),
+        "zeros": lambda: (tensor.abs() < eps).sum().to(dtype) / tensor.numel(),
     }
-    return [formulas[name]() for name in ops]
+    return [formulas[op]() for op in ops]
 
 
-def attention(query: Any, key: Any, order: str) -> list[Any]:
-    """The entropy and the largest weight of the mean row, for the first head of the first sample, under a causal mask."""
-    query, key = ((it[:, 0, 0] if order == "s,b,h,d" else it[0, :, 0]).float() for it in (query, key))
+def attention_statistics(query: Any, key: Any, order: str) -> list[Any]:
+    """Returns the entropy and the largest weight of a row, as means over the rows.
+
+    Only the first head of the first sample is used, under a causal mask.
+    """
+
+    def first_head(tensor: Any) -> Any:
+        return (tensor[:, 0, 0] if order == "s,b,h,d" else tensor[0, :, 0]).float()
+
+    query = first_head(query)
+    key = first_head(key)
     scores = query @ key.t() / math.sqrt(query.shape[-1])
     weights = scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -math.inf).softmax(1)
-    return [-(weights * weights.clamp_min(1e-38).log()).sum(1).mean(), weights.amax(1).mean()]
+    entropy = -(weights * weights.clamp_min(1e-38).log()).sum(1).mean()
+    return [entropy, weights.amax(1).mean()]
 
 
-def spectrum(weight: Any) -> list[Any]:
-    """The stable rank and the largest singular value. The start is fixed, so no random number is drawn."""
+def matrix_statistics(weight: Any) -> list[Any]:
+    """Returns the stable rank and the largest singular value, by power iteration."""
     weight = weight.float()
+    # The start is fixed, so that none of the job's random numbers is drawn.
     vector = torch.arange(1, weight.shape[1] + 1, device=weight.device, dtype=weight.dtype).square().sin()
     for _ in range(POWER_ITERATIONS):
         vector = weight.t() @ (weight @ vector)
@@ -102,18 +124,20 @@ def spectrum(weight: Any) -> list[Any]:
 
 
 def histogram(tensor: Any) -> list[Any]:
-    return list(tensor.float().nan_to_num(2.0).histc(BINS, -1, 1).unbind())
+    return list(tensor.float().nan_to_num(OUTSIDE_HISTOGRAM).histc(HISTOGRAM_BINS, -1, 1).unbind())
 
 
-def fetch(values: list[Any]) -> list[float]:
-    """There is one transfer from each device."""
-    places: dict[Any, dict[Any, list[int]]] = {}
-    for place, value in enumerate(values):
-        places.setdefault(value.device, {}).setdefault(value.dtype, []).append(place)
-    numbers = [0.0] * len(values)
-    for by_type in places.values():
-        groups = [torch.stack([values[place] for place in group]) for group in by_type.values()]
-        fetched = torch.cat([group.to(precise(groups[0])) for group in groups]).cpu().tolist()
-        for place, number in zip((place for group in by_type.values() for place in group), fetched):
-            numbers[place] = number
+def fetch(scalars: list[Any]) -> list[float]:
+    """Turns scalar tensors into numbers, with one transfer from each device."""
+    # The indices of the scalars, by device and then by type.
+    indices: dict[Any, dict[Any, list[int]]] = {}
+    for index, scalar in enumerate(scalars):
+        indices.setdefault(scalar.device, {}).setdefault(scalar.dtype, []).append(index)
+    numbers = [0.0] * len(scalars)
+    for indices_by_type in indices.values():
+        groups = list(indices_by_type.values())
+        stacks = [torch.stack([scalars[index] for index in group]) for group in groups]
+        fetched = torch.cat([stack.to(precise_type(stacks[0])) for stack in stacks]).cpu().tolist()
+        for index, number in zip((index for group in groups for index in group), fetched):
+            numbers[index] = number
     return numbers

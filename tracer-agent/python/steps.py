@@ -1,7 +1,7 @@
-"""The job's steps, as its own Python sees them.
+"""Observes the job's steps, as its own Python sees them.
 
 An updater is what the job asks to change its weights: a DeepSpeed engine, a Megatron optimizer, or else a torch
-optimizer, with or without a GradScaler around it. Being asked ends a step, also when it then declines for an overflow.
+optimizer, with or without a GradScaler around it. That request ends a step, even if the update is then skipped.
 """
 
 from __future__ import annotations
@@ -12,216 +12,268 @@ import time
 import weakref
 from typing import Any, Callable
 
-from .bridge import Part, imported
-from .compiler import compiler
-from .cycle import Cycle, call_site
-from .patches import Beside, instances, loaded, methods, observe
+from .bridge import Part, require_module
+from .compiler import compile_guard
+from .patches import HookTableProxy, find_global, instances_of, method_owners, observe
+from .update_cycle import UpdateCycle, call_site
 
-# So many of a group's parameters stand for all, as some may be frozen.
-WITNESSES = 8
-SCALERS = ["torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler"]
+# About this many of a group's parameters are checked for an update. One is not enough, as some may be frozen.
+CHECKED_PARAMETERS = 8
+SCALER_MODULES = ["torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler"]
+MEGATRON_SCHEDULES = "megatron.core.pipeline_parallel.schedules"
+# What torch gives as the id of the backward pass when there is none.
+NO_BACKWARD_PASS = -1
+# No node of autograd has this number, so a forward pass counts as having run since.
+NO_NODE = -1
 
 
 class Step:
+    """What is known about one step of the job."""
+
     def __init__(self) -> None:
         self.updaters: list[Any] = []
+        # The DeepSpeed engine and the GradScaler, if the step used them.
         self.engine: Any = None
         self.scaler: Any = None
         # These three may be tensors on the device.
         self.is_skipped: Any = False
         self.loss_scale: Any = None
         self.gradient_norm: Any = None
-        # A time that is in this step for the probes too.
+        # A time that lies in this step for the probes too.
         self.time = 0
 
 
-class Listener:
-    def backward_begins(self, loss: Any) -> None:
+class StepListener:
+    """The calls that a StepObserver makes, on the job's threads."""
+
+    def on_backward_start(self, loss: Any) -> None:
         """The loss is None in the earlier stages of a pipeline."""
 
-    def gradients_are_ready(self, updater: Any) -> None:
-        """They have been reduced. It may be said more than once."""
+    def on_gradients_ready(self, updater: Any) -> None:
+        """The gradients have been reduced. This may be called more than once in a step."""
 
-    def update_begins(self, updater: Any) -> None:
-        """Of an engine or a torch optimizer."""
+    def on_update_start(self, updater: Any) -> None:
+        """The updater is a DeepSpeed engine or a torch optimizer."""
 
-    def update_ends(self, updater: Any) -> None:
-        pass
+    def on_update_end(self, updater: Any) -> None:
+        """The updater has changed the weights."""
 
-    def step_ended(self, step: Step) -> None:
-        pass
+    def on_step_end(self, step: Step) -> None:
+        """The step's last update is done, or was skipped."""
 
-    def step_went_on(self) -> None:
-        """What has come since the last end was a part of that step. A further updater has shown that."""
+    def on_step_extended(self) -> None:
+        """A further updater has shown that everything since the last end still belonged to that step."""
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
-    return [it for group in optimizer.param_groups for it in group["params"]]
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-class Steps:
-    def __init__(self, part: Part, listener: Listener) -> None:
-        self.torch, self.part, self.listener = imported("torch"), part, listener
-        self.step, self.cycle = Step(), Cycle()
-        # A forward pass numbers autograd's nodes. This is the next number at the end of the last update.
-        self.nodes = -1
+class StepObserver:
+    """Patches the job's updaters and its backward pass until `part` stops, and tells the listener what they do."""
+
+    def __init__(self, part: Part, listener: StepListener) -> None:
+        self.torch = require_module("torch")
+        self.part = part
+        self.listener = listener
+        self.step = Step()
+        self.cycle = UpdateCycle()
+        # A forward pass numbers autograd's nodes. This is the number that was next when the last update ended.
+        self.next_node = NO_NODE
         self.has_gradients = False
-        # The engine, Megatron optimizer or scaler that is being called, and how deep torch's optimizers nest.
+        # The engine, Megatron optimizer or scaler that is being called. Torch's optimizers run inside that call.
         self.outer: Any = None
-        self.depth, self.runs, self.is_preparing = 0, 0, False
-        self.observed: set[str] = set()
+        # How deeply the calls of torch's optimizers are nested now, and how many were made in the outer call.
+        self.optimizer_depth = 0
+        self.optimizer_calls = 0
+        self.is_preparing_gradients = False
+        self.patched_frameworks: set[str] = set()
+        # The code of the outer calls, to recognise one that began before it was patched.
         self.outer_codes: set[Any] = set()
-        self.compiled: weakref.WeakKeyDictionary[Any, Any] | None = None
+        # Once the job has compiled anything: its optimizers, with their parameters' versions when a region began.
+        self.versions_by_optimizer: weakref.WeakKeyDictionary[Any, Any] | None = None
 
-        # Changing nn.Module empties CPython's caches for all its subclasses, which is too dear at each compiled call.
-        self.eager = Part(part.bridge, part.name)
-        part.undo.append(self.eager.stop)
-        observe(self.eager, [(self.torch.nn.Module, "zero_grad")], lambda given, _: self.enter_zero_grad(given[0]))
+        # Changing nn.Module empties CPython's caches for all its subclasses. That costs too much at each compiled call,
+        # so this patch has a part of its own, which is stopped if the job compiles.
+        self.eager_only = Part(part.bridge, part.name)
+        part.undo_actions.append(self.eager_only.stop)
+        observe(self.eager_only, [(self.torch.nn.Module, "zero_grad")], self.enter_zero_grad)
 
-        module = imported("torch.optim.optimizer")
-        self.look_for_stacks()
-        Beside(part, module, "_global_optimizer_pre_hooks", part.hook(self.enter_optimizer))
-        Beside(part, module, "_global_optimizer_post_hooks", part.hook(self.leave_optimizer))
-        runner = "_engine_run_backward" if hasattr(self.torch.autograd, "_engine_run_backward") else "backward"
-        observe(part, [(self.torch.autograd, runner)], self.enter_backward)
-        observe(part, [(module.Optimizer, "zero_grad")], lambda given, _: self.enter_zero_grad(given[0]))
-        part.on_compiled_region(self.compiled_region)
-        part.on_tick(self.look_for_stacks)
+        module = require_module("torch.optim.optimizer")
+        self.patch_frameworks()
+        HookTableProxy(part, module, "_global_optimizer_pre_hooks", part.hook(self.enter_optimizer))
+        HookTableProxy(part, module, "_global_optimizer_post_hooks", part.hook(self.leave_optimizer))
+        backward = "_engine_run_backward" if hasattr(self.torch.autograd, "_engine_run_backward") else "backward"
+        observe(part, [(self.torch.autograd, backward)], self.enter_backward)
+        observe(part, [(module.Optimizer, "zero_grad")], self.enter_zero_grad)
+        part.add_region_listener(self.on_compiled_region)
+        part.add_tick_callback(self.patch_frameworks)
 
-    def look_for_stacks(self) -> None:
-        """The job may import them after we came."""
-        scaler = next(filter(None, (loaded(it, "GradScaler") for it in SCALERS)), None)
-        engine = loaded("deepspeed.runtime.engine", "DeepSpeedEngine")
-        megatron = loaded("megatron.core.optimizer", "get_megatron_optimizer")
-        if scaler and "scaler" not in self.observed:
+    def patch_frameworks(self) -> None:
+        """This runs at every tick, because the job may import a framework or start to compile after we came."""
+        scaler = next(filter(None, (find_global(module, "GradScaler") for module in SCALER_MODULES)), None)
+        engine = find_global("deepspeed.runtime.engine", "DeepSpeedEngine")
+        megatron = find_global("megatron.core.optimizer", "get_megatron_optimizer")
+        if scaler and "scaler" not in self.patched_frameworks:
             self.observe_outer("scaler", scaler, "step", self.enter_scaler, self.leave_scaler)
-        if engine and "engine" not in self.observed:
+        if engine and "engine" not in self.patched_frameworks:
             self.observe_outer("engine", engine, "_take_model_step", self.enter_engine, self.leave_engine)
-        if megatron and "megatron" not in self.observed:
-            base = loaded("megatron.core.optimizer.optimizer", "MegatronOptimizer")
+        if megatron and "megatron" not in self.patched_frameworks:
+            base = find_global("megatron.core.optimizer.optimizer", "MegatronOptimizer")
             self.observe_outer("megatron", base, "step", self.enter_megatron, self.leave_megatron)
-            for owners in methods(base, "prepare_grads"):
-                observe(self.part, owners, self.enter_preparation, self.leave_preparation)
-        schedules = "megatron.core.pipeline_parallel.schedules"
-        if loaded(schedules, "custom_backward") and schedules not in self.observed:
-            self.observed.add(schedules)
-            observe(self.part, [(sys.modules[schedules], "custom_backward")], self.enter_backward)
-        if self.compiled is None and compiler.has_compiled():
-            self.eager.stop()
-            # Accelerate's only stands for another.
-            optimizers = [it for it in instances(self.torch.optim.Optimizer) if "param_groups" in vars(it)]
-            self.compiled = weakref.WeakKeyDictionary(dict.fromkeys(optimizers))
+            for owners in method_owners(base, "prepare_grads"):
+                observe(self.part, owners, self.enter_prepare_grads, self.leave_prepare_grads)
+        if find_global(MEGATRON_SCHEDULES, "custom_backward") and MEGATRON_SCHEDULES not in self.patched_frameworks:
+            self.patched_frameworks.add(MEGATRON_SCHEDULES)
+            observe(self.part, [(sys.modules[MEGATRON_SCHEDULES], "custom_backward")], self.enter_backward)
+        if self.versions_by_optimizer is None and compile_guard.has_compiled():
+            self.eager_only.stop()
+            # Accelerate's optimizer only wraps another, and has no groups of its own.
+            optimizers = [
+                optimizer for optimizer in instances_of(self.torch.optim.Optimizer) if "param_groups" in vars(optimizer)
+            ]
+            self.versions_by_optimizer = weakref.WeakKeyDictionary(dict.fromkeys(optimizers))
 
-    def observe_outer(self, stack: str, base: type, name: str, enter: Callable[..., Any], leave: Any) -> None:
+    def observe_outer(self, framework: str, base: type, method: str, enter: Callable[..., Any], leave: Any) -> None:
+        """Observes the calls of a method and its overrides that are not inside another outer call."""
+
         def enter_outermost(arguments: Any, keywords: Any) -> Any:
             return None if self.outer is not None else enter(*arguments, *keywords.values())
 
-        self.observed.add(stack)
-        for owners in methods(base, name):
-            if stack != "scaler":
-                self.outer_codes.add(getattr(inspect.unwrap(vars(owners[0][0])[name]), "__code__", None))
+        self.patched_frameworks.add(framework)
+        for owners in method_owners(base, method):
+            if framework != "scaler":
+                cls, _ = owners[0]
+                self.outer_codes.add(getattr(inspect.unwrap(vars(cls)[method]), "__code__", None))
             observe(self.part, owners, enter_outermost, leave)
 
-    def has_forward(self) -> bool:
-        return bool(self.torch._C._autograd._get_sequence_nr() != self.nodes)
+    def next_node_number(self) -> Any:
+        return self.torch._C._autograd._get_sequence_nr()
 
-    def begin(self, updater: Any) -> None:
+    def has_forward(self) -> bool:
+        """Whether a forward pass has run since the last update."""
+        return bool(self.next_node_number() != self.next_node)
+
+    def is_in_engine(self) -> bool:
+        return self.outer is not None and self.outer is self.step.engine
+
+    def begin_update(self, updater: Any) -> None:
         self.has_gradients = False
-        if self.cycle.begin(updater, self.has_forward()):
-            self.listener.step_ended(self.step)
+        has_previous_step_ended = self.cycle.begin_update(updater, self.has_forward())
+        if has_previous_step_ended:
+            self.listener.on_step_end(self.step)
             self.step = Step()
         if not self.cycle.is_repeated:
             self.step.updaters.append(updater)
             self.step.time = self.step.time or time.time_ns()
 
-    def finish(self, updater: Any) -> None:
-        # A closure has a forward pass of its own.
-        self.nodes, self.outer = self.torch._C._autograd._get_sequence_nr(), None
-        if self.cycle.is_continued:
-            self.step, self.cycle.has_ended = Step(), True
-            self.listener.step_went_on()
+    def finish_update(self, updater: Any) -> None:
+        # An optimizer's closure has a forward pass of its own, which must not count as the next step's.
+        self.next_node = self.next_node_number()
+        self.outer = None
+        if self.cycle.is_extension:
+            self.step = Step()
+            self.cycle.has_step_ended = True
+            self.listener.on_step_extended()
         elif self.cycle.ends_step(updater):
-            self.end()
+            self.end_step()
 
-    def end(self) -> None:
-        step, self.step, self.cycle.has_ended, self.has_gradients = self.step, Step(), True, False
-        self.listener.step_ended(step)
+    def end_step(self) -> None:
+        step = self.step
+        self.step = Step()
+        self.cycle.has_step_ended = True
+        self.has_gradients = False
+        self.listener.on_step_end(step)
 
     def enter_backward(self, arguments: Any, keywords: Any) -> None:
-        if keywords.get("accumulate_grad", True) and self.torch._C._current_graph_task_id() == -1:
-            roots = arguments[0] if arguments and isinstance(arguments[0], (list, tuple)) else arguments[:1]
-            is_loss = len(roots) == 1 and isinstance(roots[0], self.torch.Tensor)
-            # Megatron shrinks a stage's output to one element, and gives the gradient in its true shape.
-            given = [it for it in arguments[1:2] if isinstance(it, self.torch.Tensor)]
-            is_loss = is_loss and all(it.numel() == 1 for it in [roots[0], *given])
-            self.step.time, self.has_gradients = time.time_ns(), True
-            self.listener.backward_begins(roots[0] if is_loss else None)
-
-    def enter_zero_grad(self, owner: Any) -> None:
-        """A job that throws away gradients which are not finite has skipped a step by itself."""
-        if not self.has_gradients or self.outer is not None or self.depth:
+        """`autograd.grad`, and a backward pass inside another, are ignored."""
+        if not keywords.get("accumulate_grad", True) or self.torch._C._current_graph_task_id() != NO_BACKWARD_PASS:
             return
+        roots = arguments[0] if arguments and isinstance(arguments[0], (list, tuple)) else arguments[:1]
+        has_one_root = len(roots) == 1 and isinstance(roots[0], self.torch.Tensor)
+        # Megatron shrinks a stage's output to one element, and gives the gradient in its true shape.
+        root_gradients = [argument for argument in arguments[1:2] if isinstance(argument, self.torch.Tensor)]
+        is_loss = has_one_root and all(tensor.numel() == 1 for tensor in [roots[0], *root_gradients])
+        self.step.time = time.time_ns()
+        self.has_gradients = True
+        self.listener.on_backward_start(roots[0] if is_loss else None)
+
+    def enter_zero_grad(self, arguments: Any, _keywords: Any) -> None:
+        """A job that throws away gradients which are not finite has skipped a step by itself."""
+        owner = arguments[0]
+        if not self.has_gradients or self.outer is not None or self.optimizer_depth:
+            return
+        # Most parts never get here, and need not compile that file.
         from .statistics import are_finite
 
         is_model = isinstance(owner, self.torch.nn.Module)
-        gradients = [it.grad for it in (owner.parameters() if is_model else parameters_of(owner))]
-        if not are_finite([it for it in gradients if it is not None]):
-            self.listener.gradients_are_ready(owner)
+        gradients = [parameter.grad for parameter in (owner.parameters() if is_model else parameters_of(owner))]
+        if not are_finite([gradient for gradient in gradients if gradient is not None]):
+            self.listener.on_gradients_ready(owner)
             self.step.is_skipped = True
-            self.step.updaters += [it for it in [self.cycle.last() if is_model else owner] if it is not None]
-            self.end()
+            updater = self.cycle.last_updater() if is_model else owner
+            if updater is not None:
+                self.step.updaters.append(updater)
+            self.end_step()
 
     def enter_optimizer(self, optimizer: Any, *_: object) -> None:
-        # One that raised was never left.
-        if self.depth and self.outer is None and self.has_forward():
-            self.depth = 0
-        self.depth += 1
-        if self.depth > 1:
+        # After an optimizer has raised, `leave_optimizer` was not called.
+        if self.optimizer_depth and self.outer is None and self.has_forward():
+            self.optimizer_depth = 0
+        self.optimizer_depth += 1
+        if self.optimizer_depth > 1:
             return
         if self.outer is None:
-            if optimizer not in self.cycle.known and any(code in self.outer_codes for code, _ in call_site()):
+            is_new = optimizer not in self.cycle.known_updaters
+            if is_new and any(code in self.outer_codes for code, _ in call_site()):
                 # We came in the middle of an engine's update.
-                self.depth = 0
+                self.optimizer_depth = 0
                 return
-            self.begin(optimizer)
-        self.nodes, self.runs = self.torch._C._autograd._get_sequence_nr(), self.runs + 1
+            self.begin_update(optimizer)
+        self.next_node = self.next_node_number()
+        self.optimizer_calls += 1
         if not self.cycle.is_repeated:
-            # A fused optimizer is run all the same, and skips by itself.
+            # A fused optimizer is called even after an overflow, and skips the update by itself.
             if isinstance(vars(optimizer).get("found_inf"), self.torch.Tensor):
                 self.step.is_skipped = optimizer.found_inf
-            if self.outer is None or self.outer is not self.step.engine:
-                self.listener.gradients_are_ready(optimizer)
-                self.listener.update_begins(optimizer)
+            if not self.is_in_engine():
+                self.listener.on_gradients_ready(optimizer)
+                self.listener.on_update_start(optimizer)
 
     def leave_optimizer(self, optimizer: Any, *_: object) -> None:
-        self.depth, was_outermost = max(self.depth - 1, 0), self.depth == 1
-        if was_outermost and not self.cycle.is_repeated and (self.outer is None or self.outer is not self.step.engine):
-            self.listener.update_ends(optimizer)
+        was_outermost = self.optimizer_depth == 1
+        self.optimizer_depth = max(self.optimizer_depth - 1, 0)
+        if was_outermost and not self.cycle.is_repeated and not self.is_in_engine():
+            self.listener.on_update_end(optimizer)
         if was_outermost and self.outer is None:
-            self.finish(optimizer)
+            self.finish_update(optimizer)
 
     def enter_outer(self, outer: Any, updater: Any) -> None:
-        self.begin(updater)
-        self.outer, self.depth, self.runs = outer, 0, 0
+        self.begin_update(updater)
+        self.outer = outer
+        self.optimizer_depth = 0
+        self.optimizer_calls = 0
 
     def enter_scaler(self, scaler: Any, optimizer: Any = None, *_: object) -> Any:
         if not scaler.is_enabled() or not isinstance(optimizer, self.torch.optim.Optimizer):
             return None
         self.enter_outer(scaler, optimizer)
-        self.step.scaler, self.step.loss_scale = scaler, scaler._scale
+        self.step.loss_scale = scaler._scale
+        self.step.scaler = scaler
         return optimizer
 
     def leave_scaler(self, optimizer: Any, _result: object) -> None:
-        if not self.runs:
+        if not self.optimizer_calls:
             self.step.is_skipped = True
-            self.listener.gradients_are_ready(optimizer)
-        self.finish(optimizer)
+            self.listener.on_gradients_ready(optimizer)
+        self.finish_update(optimizer)
 
     def enter_engine(self, engine: Any, *_: object) -> Any:
         self.enter_outer(engine, engine)
-        self.step.engine, self.step.loss_scale = engine, getattr(engine.optimizer, "cur_scale", None)
-        self.listener.gradients_are_ready(engine)
-        self.listener.update_begins(engine)
+        self.step.loss_scale = getattr(engine.optimizer, "cur_scale", None)
+        self.step.engine = engine
+        self.listener.on_gradients_ready(engine)
+        self.listener.on_update_start(engine)
         return engine, engine.skipped_steps
 
     def leave_engine(self, state: Any, _result: object) -> None:
@@ -230,40 +282,47 @@ class Steps:
             self.step.is_skipped = True
         else:
             self.step.gradient_norm = engine.get_global_grad_norm()
-            self.listener.update_ends(engine)
-        self.finish(engine)
+            self.listener.on_update_end(engine)
+        self.finish_update(engine)
 
     def enter_megatron(self, optimizer: Any, *_: object) -> Any:
         self.enter_outer(optimizer, optimizer)
-        scalers = [getattr(it, "grad_scaler", None) for it in getattr(optimizer, "chained_optimizers", [optimizer])]
-        self.step.loss_scale = next((it.scale for it in scalers if it), None)
+        members = getattr(optimizer, "chained_optimizers", [optimizer])
+        scalers = [getattr(member, "grad_scaler", None) for member in members]
+        self.step.loss_scale = next((scaler.scale for scaler in scalers if scaler), None)
         return optimizer
 
     def leave_megatron(self, optimizer: Any, result: Any) -> None:
         if isinstance(result, tuple):
-            self.step.is_skipped, self.step.gradient_norm = not result[0], result[1] or None
-        self.finish(optimizer)
+            has_updated, gradient_norm = result[:2]
+            self.step.is_skipped = not has_updated
+            self.step.gradient_norm = gradient_norm or None
+        self.finish_update(optimizer)
 
-    def enter_preparation(self, arguments: Any, _keywords: Any) -> Any:
-        was_preparing, self.is_preparing = self.is_preparing, True
-        return None if was_preparing else arguments[0]
+    def enter_prepare_grads(self, arguments: Any, _keywords: Any) -> Any:
+        """Only the outermost of nested calls counts."""
+        is_nested = self.is_preparing_gradients
+        self.is_preparing_gradients = True
+        return None if is_nested else arguments[0]
 
-    def leave_preparation(self, optimizer: Any, _result: object) -> None:
-        """The masters have their gradients, unscaled and not yet clipped."""
-        self.is_preparing = False
-        self.listener.gradients_are_ready(optimizer)
+    def leave_prepare_grads(self, optimizer: Any, _result: object) -> None:
+        """The master weights now have their gradients, unscaled and not yet clipped."""
+        self.is_preparing_gradients = False
+        self.listener.on_gradients_ready(optimizer)
 
-    def compiled_region(self, begins: bool) -> None:
-        """An optimizer in there calls no hook of ours. That it ran shows in the versions of its parameters."""
-        if self.outer is not None or self.depth or not self.compiled:
+    def on_compiled_region(self, begins: bool) -> None:
+        """An optimizer in a compiled region calls no hook of ours. The versions of its parameters show that it ran."""
+        if self.outer is not None or self.optimizer_depth or not self.versions_by_optimizer:
             return
-        for optimizer, before in list(self.compiled.items()):
-            groups = [it["params"] for it in optimizer.param_groups]
-            versions = [it._version for group in groups for it in group[:: 1 + len(group) // WITNESSES]]
-            self.compiled[optimizer] = versions if begins else None
-            if not begins and before is not None and versions != before:
-                self.nodes = -1
-                self.begin(optimizer)
-                self.listener.gradients_are_ready(optimizer)
-                self.listener.update_ends(optimizer)
-                self.finish(optimizer)
+        for optimizer, versions_before in list(self.versions_by_optimizer.items()):
+            groups = [group["params"] for group in optimizer.param_groups]
+            versions = [
+                parameter._version for group in groups for parameter in group[:: 1 + len(group) // CHECKED_PARAMETERS]
+            ]
+            self.versions_by_optimizer[optimizer] = versions if begins else None
+            if not begins and versions_before is not None and versions != versions_before:
+                self.next_node = NO_NODE
+                self.begin_update(optimizer)
+                self.listener.on_gradients_ready(optimizer)
+                self.listener.on_update_end(optimizer)
+                self.finish_update(optimizer)

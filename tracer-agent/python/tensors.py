@@ -1,6 +1,6 @@
-"""Statistics of a model's tensors, for the steps that the tracer's plan names.
+"""The part that takes statistics of a model's tensors, in the steps that the tracer's plan names.
 
-Steps are counted from 0, the one under way. Settings and plans take effect between steps.
+Steps are counted from 0, which is the step during which we came. New settings and plans take effect between steps.
 """
 
 from __future__ import annotations
@@ -10,252 +10,297 @@ import weakref
 from typing import Any
 
 from .activations import Activations
+from .async_outputs import AsyncOutputs
 from .bridge import Part
-from .clipping import watch_clipping
+from .clipping import observe_clipping
 from .collectives import Collectives
-from .compiler import compiler
-from .count import JobsCount
-from .evidence import Evidence
-from .figures import Figures
-from .layout import Layout, group_sequence, world_size
-from .models import Call, Calls, Names
+from .compiler import compile_guard
+from .count import JobCounter
+from .layout import RankLayout, world_sequence_number, world_size
+from .models import CallObserver, ModuleCall, ModuleNames
 from .parameters import Parameters
-from .patches import instances
-from .shards import Shard, is_engine
-from .sheet import Sheet
+from .patches import instances_of
+from .saved_inputs import InputSaver
+from .shards import is_engine, plain_shard
 from .statistics import torch
-from .steps import Listener, Step, Steps
-from .waits import Waits
+from .step_metrics import StepMetrics
+from .steps import Step, StepListener, StepObserver
+from .table import StepTable
 
-# A step that has so many rows, or has taken this long and so many times as long as the last, is sent in parts.
-MOST_ROWS = 100_000
-OVERDUE_S, OVERDUE_FACTOR = 10, 10
-# The models are looked for in the first steps, the first of which is only a part of one.
-FINDING_STEPS = 2
+# A step is reported in parts if it has more rows than this.
+MAX_ROWS = 100_000
+# The same holds if it has taken this long, and also this many times as long as the step before it.
+OVERDUE_S = 10
+OVERDUE_FACTOR = 10
+# The models are looked for in this many steps. We see only a part of the first.
+DISCOVERY_STEPS = 2
+
+# The groups of patches that are in place only for the steps that need them.
+MODULE_CALLS = "calls"
+WAITS = "waits"
+COLLECTIVES = "collectives"
 
 
-def needs_calls(settings: dict[str, Any]) -> bool:
-    keys = ["forward", "backward", "structure", "stacks", "attention"]
-    return settings["linear"] is not None or any(settings[key] for key in keys)
+def needs_module_calls(settings: dict[str, Any]) -> bool:
+    switches = ["forward", "backward", "structure", "stacks", "attention"]
+    return settings["linear"] is not None or any(settings[switch] for switch in switches)
 
 
-class Main(Part, Listener):
+class Main(Part, StepListener):
+    """Fills a table in each sampled step, and reports the end of every step to the tracer."""
+
     def start(self, settings: dict[str, Any]) -> None:
-        self.settings, self.plan = settings["settings"], settings["plan"]
-        self.step, self.count = 0, JobsCount()
-        self.sheet: Sheet | None = None
-        self.names, self.waits, self.evidence = Names(self.note_models), Waits(self.current), Evidence(self)
-        self.layout, self.parameters = Layout(self.names), Parameters(self, self.current)
-        self.activations = Activations(self, self.waits, self.evidence)
-        self.collectives = Collectives(self.current, self.waits)
-        self.figures = Figures(self.layout)
-        self.calls: Calls | None = None
-        # In this step: the modules in whose call a compiled function ran, and whether one ran outside all.
-        self.compiling: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.has_compiled_outside = self.has_searched = self.has_skipped = False
-        self.uncalled_models: list[weakref.ref[Any]] = []
-        self.reported_at, self.last_length = time.monotonic(), 0.0
-        self.watches: dict[str, Part] = {}
-        self.undo += [self.parameters.unhook, self.activations.unhook, lambda: self.watch(set())]
-        watch_clipping(self, self.before_clipping, self.figures.note_norm)
-        self.on_compiled_region(self.compiled_region)
-        self.on_tick(self.find_compiled_models)
-        self.prepare()
-        Steps(self, self)
+        self.settings = settings["settings"]
+        self.plan = settings["plan"]
+        self.step_number = 0
+        self.counter = JobCounter()
+        # It is None in a step that is not sampled.
+        self.table: StepTable | None = None
+        self.names = ModuleNames(self.on_new_model)
+        self.async_outputs = AsyncOutputs(self.current_table)
+        self.input_saver = InputSaver(self)
+        self.layout = RankLayout(self.names)
+        self.parameters = Parameters(self, self.current_table)
+        self.activations = Activations(self, self.async_outputs, self.input_saver)
+        self.collectives = Collectives(self.current_table, self.async_outputs)
+        self.metrics = StepMetrics(self.layout)
+        self.call_observer: CallObserver | None = None
+        # In this step: the modules in whose call a compiled function ran, and whether one ran outside all modules.
+        self.callers_of_compiled: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.has_compiled_outside_modules = False
+        # The modules that may be models which are only called inside compiled functions.
+        self.model_candidates: list[weakref.ref[Any]] = []
+        self.has_searched_for_models = False
+        self.was_last_step_skipped = False
+        self.reported_at = time.monotonic()
+        self.last_step_seconds = 0.0
+        self.patch_groups: dict[str, Part] = {}
+        self.undo_actions += [self.parameters.unhook, self.activations.unhook, lambda: self.set_patch_groups(set())]
+        observe_clipping(self, self.before_clipping, self.metrics.note_clipping_norm)
+        self.add_region_listener(self.on_compiled_region)
+        self.add_tick_callback(self.find_model_candidates)
+        self.prepare_step()
+        StepObserver(self, self)
 
-    def current(self) -> Sheet | None:
-        return self.sheet
+    def current_table(self) -> StepTable | None:
+        return self.table
 
-    def hear(self, order: dict[str, Any]) -> None:
-        self.settings, self.plan = order.get("settings", self.settings), order.get("plan", self.plan)
-        self.say("heard", step=self.step)
+    def on_command(self, command: dict[str, Any]) -> None:
+        # No call comes between the two assignments, because the job's thread could begin a step during one.
+        settings = command.get("settings", self.settings)
+        plan = command.get("plan", self.plan)
+        self.settings = settings
+        self.plan = plan
+        self.emit("heard", step=self.step_number)
 
-    def watch(self, wanted: set[str]) -> None:
-        """Patches are in place only for the steps that need them."""
-        for name in set(self.watches) - wanted:
-            self.watches.pop(name).stop()
-        for name in wanted - set(self.watches):
-            part = self.watches[name] = Part(self.bridge, self.name)
-            if name == "calls":
-                self.calls = Calls(part, self.names, self.enter, self.leave)
-                self.layout.watch(part)
-            elif name == "waits":
-                self.waits.watch(part)
+    def set_patch_groups(self, wanted: set[str]) -> None:
+        """Removes the groups of patches that are not wanted, and installs those that are missing."""
+        for group in set(self.patch_groups) - wanted:
+            self.patch_groups.pop(group).stop()
+        for group in wanted - set(self.patch_groups):
+            part = Part(self.bridge, self.name)
+            self.patch_groups[group] = part
+            if group == MODULE_CALLS:
+                self.call_observer = CallObserver(part, self.names, self.enter_module, self.leave_module)
+                self.layout.observe_pipeline(part)
+            elif group == WAITS:
+                self.async_outputs.observe_functional_waits(part)
             else:
-                self.collectives.watch(part)
+                self.collectives.observe_calls(part)
 
-    def prepare(self) -> None:
-        first, interval, last = self.plan["first"], self.plan["interval"], self.plan["last"]
-        is_sampled = first <= self.step <= last and (self.step - first) % interval == 0
+    def is_step_sampled(self) -> bool:
+        plan = self.plan
+        is_in_window = plan["first"] <= self.step_number <= plan["last"]
+        return bool(is_in_window and (self.step_number - plan["first"]) % plan["interval"] == 0)
+
+    def prepare_step(self) -> None:
+        """Makes the table, the patches and the hooks that the step which now begins needs."""
+        is_sampled = self.is_step_sampled()
         settings = self.settings
-        if self.has_skipped and not settings["forward"]:
-            # If that goes on, the module that is its cause is found without being asked for.
+        if self.was_last_step_skipped and not settings["forward"]:
+            # If the job skips this step too, the module that causes it is found without being asked for.
             settings = {**settings, "forward": True, "backward": True, "every_module": True}
-        self.sheet = Sheet(settings, self.settings) if is_sampled else None
-        wanted = {"calls"} if self.step < FINDING_STEPS else set()
-        if is_sampled and needs_calls(settings):
-            wanted |= {"calls", "waits"}
+        self.table = StepTable(settings, self.settings) if is_sampled else None
+
+        groups = {MODULE_CALLS} if self.step_number < DISCOVERY_STEPS else set()
+        if is_sampled and needs_module_calls(settings):
+            groups |= {MODULE_CALLS, WAITS}
         if is_sampled and self.settings["collectives"]:
-            wanted |= {"collectives", "waits"}
-        self.watch(wanted)
-        self.hook_parameters()
-        if not self.is_on:
-            self.watch(set())
+            groups |= {COLLECTIVES, WAITS}
+        self.set_patch_groups(groups)
+        self.update_gradient_hooks()
+        # The bridge's thread may have stopped this part meanwhile, and would then have missed what was just added.
+        if not self.is_active:
+            self.set_patch_groups(set())
             self.parameters.unhook()
 
-    def hook_parameters(self) -> None:
-        if self.sheet and self.sheet.settings["grads"]:
-            self.parameters.hook(self.sheet)
+    def update_gradient_hooks(self) -> None:
+        if self.table and self.table.settings["grads"]:
+            self.parameters.hook_gradients(self.table)
         else:
             self.parameters.unhook()
 
-    def note_models(self) -> None:
+    def on_new_model(self) -> None:
         for stage, model in enumerate(self.names.models()):
-            self.parameters.add(model, stage)
+            self.parameters.add_model(model, stage)
         self.layout.note_models()
-        self.hook_parameters()
+        self.update_gradient_hooks()
 
-    def find_compiled_models(self) -> None:
-        """One that is called only inside compiled functions shows us no call."""
-        if not self.has_searched and compiler.has_compiled():
-            self.has_searched = True
-            modules = [it for it in instances(torch.nn.Module) if "_modules" in vars(it)]
-            held = {id(child) for it in modules for child in list(it._modules.values())}
-            self.uncalled_models = [weakref.ref(it) for it in modules if id(it) not in held]
+    def find_model_candidates(self) -> None:
+        """We see no call of a model inside a compiled function. So any module that no other holds may be a model."""
+        if not self.has_searched_for_models and compile_guard.has_compiled():
+            self.has_searched_for_models = True
+            modules = [module for module in instances_of(torch.nn.Module) if "_modules" in vars(module)]
+            child_ids = {id(child) for module in modules for child in list(module._modules.values())}
+            self.model_candidates = [weakref.ref(module) for module in modules if id(module) not in child_ids]
 
-    def name_compiled_models(self, updater: Any) -> None:
-        unnamed = {
-            id(it.parameter) for it in self.parameters.shards(updater) if not self.parameters.name_of(it.parameter)
+    def add_candidates_of(self, updater: Any) -> None:
+        """Takes as models the candidates that hold parameters of the updater which have no name, the largest first."""
+        unnamed_ids = {
+            id(shard.parameter)
+            for shard in self.parameters.shards_of(updater)
+            if not self.parameters.name_of(shard.parameter)
         }
-        references, self.uncalled_models = self.uncalled_models, []
-        models = [it for it in (reference() for reference in references) if it is not None]
-        for model in sorted(models, key=lambda it: -len(list(it.modules()))):
-            own = set(map(id, model.parameters()))
-            if own & unnamed:
-                unnamed -= own
-                self.names.add(model)
-            else:
-                self.uncalled_models += [weakref.ref(model)] if self.step < FINDING_STEPS else []
+        references = self.model_candidates
+        self.model_candidates = []
+        candidates = [module for module in (reference() for reference in references) if module is not None]
+        for candidate in sorted(candidates, key=lambda module: -len(list(module.modules()))):
+            parameter_ids = set(map(id, candidate.parameters()))
+            if parameter_ids & unnamed_ids:
+                unnamed_ids -= parameter_ids
+                self.names.add_model(candidate)
+            elif self.step_number < DISCOVERY_STEPS:
+                # It may belong to another updater.
+                self.model_candidates.append(weakref.ref(candidate))
 
-    def compiled_region(self, begins: bool) -> None:
-        if begins and self.sheet and self.calls and "calls" in self.watches:
-            call = self.calls.current()
+    def on_compiled_region(self, begins: bool) -> None:
+        if begins and self.table and self.call_observer and MODULE_CALLS in self.patch_groups:
+            call = self.call_observer.current_call()
             if call:
-                self.compiling.add(call.module)
+                self.callers_of_compiled.add(call.module)
             else:
-                self.has_compiled_outside = True
+                self.has_compiled_outside_modules = True
 
-    def name_compiled_modules(self, sheet: Sheet) -> None:
-        outer = [*self.compiling, *(self.names.models() if self.has_compiled_outside else [])]
-        for module in (it for each in outer for it in self.activations.uncalled(each)):
-            name = self.names.find(module)[1] or type(module).__name__
-            inner = [self.names.find(it) for it in module.modules()]
-            if sheet.settings["every_module"] or any(
-                sheet.is_target(self.names.stage_of(it[0]), it[1]) for it in inner
-            ):
-                sheet.miss("inside torch.compile", name)
-
-    def enter(self, call: Call, arguments: Any, keywords: Any) -> None:
-        if self.sheet and needs_calls(self.sheet.settings):
+    def enter_module(self, call: ModuleCall, arguments: Any, keywords: Any) -> None:
+        if self.table and needs_module_calls(self.table.settings):
             if call.caller is None:
                 self.report_if_overdue()
-            self.activations.enter(self.sheet, call, arguments, keywords)
+            self.activations.enter_module(self.table, call, arguments, keywords)
 
-    def leave(self, call: Call, result: Any) -> None:
+    def leave_module(self, call: ModuleCall, result: Any) -> None:
         self.layout.note_output(result)
-        if call.note:
-            self.activations.leave(call, result)
+        if call.state:
+            self.activations.leave_module(call, result)
 
     def before_clipping(self, parameters: list[Any]) -> None:
-        if self.sheet and self.sheet.settings["grads"]:
-            shards = (Shard(it, it, it.grad) for it in parameters if self.parameters.name_of(it))
-            self.parameters.record_gradients(self.sheet, shards, is_scaled=False)
+        if self.table and self.table.settings["grads"]:
+            shards = (plain_shard(parameter) for parameter in parameters if self.parameters.name_of(parameter))
+            self.parameters.record_reduced(self.table, shards, is_scaled=False)
 
-    def backward_begins(self, loss: Any) -> None:
-        if self.sheet:
+    def on_backward_start(self, loss: Any) -> None:
+        if self.table:
             self.report_if_overdue()
-            self.figures.note_loss(self.sheet, loss)
+            self.metrics.note_loss(self.table, loss)
 
-    def gradients_are_ready(self, updater: Any) -> None:
-        if self.uncalled_models:
-            self.name_compiled_models(updater)
-        if self.sheet:
-            self.figures.note_learning_rate(updater)
-        if self.sheet and self.sheet.settings["grads"]:
-            # A fused optimizer is given the scale, and divides by itself.
+    def on_gradients_ready(self, updater: Any) -> None:
+        if self.model_candidates:
+            self.add_candidates_of(updater)
+        if self.table:
+            self.metrics.note_learning_rate(updater)
+        if self.table and self.table.settings["grads"]:
+            # A fused optimizer is given the loss scale, and divides by it later.
             is_scaled = is_engine(updater) or vars(updater).get("grad_scale") is not None
-            self.parameters.record_gradients(self.sheet, self.parameters.shards(updater), is_scaled)
+            self.parameters.record_reduced(self.table, self.parameters.shards_of(updater), is_scaled)
 
-    def update_begins(self, updater: Any) -> None:
-        if self.sheet:
-            self.parameters.before_update(self.sheet, updater)
+    def on_update_start(self, updater: Any) -> None:
+        if self.table:
+            self.parameters.record_before_update(self.table, updater)
 
-    def update_ends(self, updater: Any) -> None:
-        if self.sheet:
-            self.parameters.after_update(self.sheet, updater)
+    def on_update_end(self, updater: Any) -> None:
+        if self.table:
+            self.parameters.record_after_update(self.table, updater)
 
-    def step_ended(self, step: Step) -> None:
-        if self.sheet and step.is_skipped is True:
+    def on_step_end(self, step: Step) -> None:
+        # `is_skipped` may be a tensor, and testing that would wait for the device.
+        is_skipped = step.is_skipped is True
+        if self.table and is_skipped:
             for updater in step.updaters:
-                self.parameters.before_update(self.sheet, updater, is_skipped=True)
-        self.has_skipped = step.is_skipped is True
-        self.last_length = time.monotonic() - self.reported_at
+                self.parameters.record_before_update(self.table, updater, is_skipped=True)
+        self.was_last_step_skipped = is_skipped
+        self.last_step_seconds = time.monotonic() - self.reported_at
         self.report(step)
-        self.step += 1
+        self.step_number += 1
         self.begin_step()
 
-    def step_went_on(self) -> None:
-        self.count.read_anew()
+    def on_step_extended(self) -> None:
+        self.counter.reset()
         self.begin_step()
 
     def begin_step(self) -> None:
         self.activations.unhook()
-        self.parameters.end_step(self.sheet)
-        self.figures.clear()
-        self.compiling.clear()
-        self.has_compiled_outside = False
-        self.prepare()
+        self.parameters.end_step(self.table)
+        self.metrics.clear()
+        self.callers_of_compiled.clear()
+        self.has_compiled_outside_modules = False
+        self.prepare_step()
 
     def report_if_overdue(self) -> None:
-        """A job may leave out its update for good, in a way that we cannot see."""
-        patience = max(OVERDUE_S, OVERDUE_FACTOR * self.last_length)
-        if self.sheet and (len(self.sheet.rows) > MOST_ROWS or time.monotonic() - self.reported_at > patience):
+        """A job may leave out its update for ever, in a way that we cannot see."""
+        timeout = max(OVERDUE_S, OVERDUE_FACTOR * self.last_step_seconds)
+        if self.table and (len(self.table.rows) > MAX_ROWS or time.monotonic() - self.reported_at > timeout):
             self.report(None)
 
     def report(self, step: Step | None) -> None:
-        """With no step, it is a part of one."""
-        sheet, described = self.sheet, None
-        if sheet:
-            if step:
-                self.waits.end_step(sheet)
-                self.name_unseen(sheet)
-            described = self.figures.describe(sheet, step, list(self.parameters.reduced.values()))
-            described["saved"] = self.evidence.send(bool(described["is_overflow"]))
-            described["layers"] = [
-                [stage, sheet.shown(own), sheet.shown(whole)] for stage, own, whole in self.layout.layers
-            ]
+        """Reports a step that has ended. With None, it reports the rows so far of a step that has not."""
+        table = self.table
+        encoded_table = self.encode_table(table, step) if table else None
         self.reported_at = time.monotonic()
-        self.say(
+        self.emit(
             "step",
-            step=self.step,
+            step=self.step_number,
             time=time.time_ns(),
             has_ended=step is not None,
-            count=step and self.count.read(step),
-            sequence=group_sequence(),
-            stage=self.layout.stage(step and step.engine),
+            count=step and self.counter.read(step),
+            sequence=world_sequence_number(),
+            stage=self.layout.pipeline_stage(step and step.engine),
             world=world_size(),
-            sheet=described,
+            sheet=encoded_table,
         )
 
-    def name_unseen(self, sheet: Sheet) -> None:
-        if needs_calls(sheet.asked):
-            self.name_compiled_modules(sheet)
-        if sheet.settings["collectives"] and self.collectives.has_python_groups:
-            sheet.miss("the job has a process group that is written in Python", "collectives")
-        if sheet.settings["collectives"] and self.layout.has_ddp and not sheet.settings["grads"]:
-            sheet.miss("started in C++; --grads shows what goes in and comes out", "DDP's all-reduces")
+    def encode_table(self, table: StepTable, step: Step | None) -> dict[str, object]:
+        if step:
+            self.async_outputs.end_step(table)
+            self.note_unseen(table)
+        encoded = self.metrics.encode(table, step, list(self.parameters.reduced_rows.values()))
+        encoded["saved"] = self.input_saver.send(bool(encoded["is_overflow"]))
+        encoded["layers"] = [
+            [stage, table.shown_name(name_in_stage), table.shown_name(name_in_model)]
+            for stage, name_in_stage, name_in_model in self.layout.renamed_layers
+        ]
+        return encoded
+
+    def note_unseen(self, table: StepTable) -> None:
+        """Notes what the user asked for, and our hooks could not reach."""
+        if needs_module_calls(table.requested):
+            self.note_compiled_modules(table)
+        if table.settings["collectives"] and self.collectives.has_python_groups:
+            table.note_unseen("the job has a process group that is written in Python", "collectives")
+        if table.settings["collectives"] and self.layout.has_ddp and not table.settings["grads"]:
+            table.note_unseen("started in C++; --grads shows what goes in and comes out", "DDP's all-reduces")
+
+    def note_compiled_modules(self, table: StepTable) -> None:
+        callers = [*self.callers_of_compiled, *(self.names.models() if self.has_compiled_outside_modules else [])]
+        for caller in callers:
+            for module in self.activations.uncalled_modules(caller):
+                _, name = self.names.find(module)
+                if table.settings["every_module"] or self.holds_target(table, module):
+                    table.note_unseen("inside torch.compile", name or type(module).__name__)
+
+    def holds_target(self, table: StepTable, module: Any) -> bool:
+        inner_names = [self.names.find(inner) for inner in module.modules()]
+        return any(table.is_target(self.names.stage_of(model), name) for model, name in inner_names)
 
     def at_exit(self) -> None:
         """Many jobs end themselves at the first NaN, before their optimizer runs."""
-        if self.sheet and self.sheet.rows:
+        if self.table and self.table.rows:
             self.report(None)

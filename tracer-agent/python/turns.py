@@ -1,27 +1,31 @@
-"""Ends each step with a range, for a job whose optimizers take turns. To the probes they all look alike."""
+"""The part that marks the ends of steps in a job whose optimizers take turns. To the probes, all turns look alike."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .bridge import Part, imported
-from .steps import Listener, Step, Steps
+from .bridge import Part, require_module
+from .steps import Step, StepListener, StepObserver
 
 
-class Main(Part, Listener):
+class Main(Part, StepListener):
+    """Ends each step with an empty range of torch's profiler, which the probes see."""
+
     def start(self, settings: dict[str, Any]) -> None:
-        self.ranges, self.is_first = settings["ranges"], True
-        Steps(self, self)
+        # The name for a normal step, and the name for a skipped one.
+        self.range_names = settings["ranges"]
+        self.is_first_end = True
+        StepObserver(self, self)
 
-    def step_ended(self, step: Step) -> None:
-        """Whether the first was the end of a step shows only later."""
-        if not self.is_first:
-            self.mark(step.is_skipped is True)
-        self.is_first = False
+    def on_step_end(self, step: Step) -> None:
+        # Only later is it known whether the first end was really that of a step.
+        if not self.is_first_end:
+            self.mark_end(is_skipped=step.is_skipped is True)
+        self.is_first_end = False
 
-    def step_went_on(self) -> None:
-        self.mark(False)
+    def on_step_extended(self) -> None:
+        self.mark_end(is_skipped=False)
 
-    def mark(self, is_skipped: bool) -> None:
-        with imported("torch").autograd.profiler.record_function(self.ranges[is_skipped]):
+    def mark_end(self, is_skipped: bool) -> None:
+        with require_module("torch").autograd.profiler.record_function(self.range_names[is_skipped]):
             pass

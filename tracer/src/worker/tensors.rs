@@ -1,4 +1,4 @@
-//! One rank's bridge, on a thread of its own. The other end may be on another host.
+//! The worker's side of `tensors`: a thread for each rank, which relays between the coordinator and that rank's Python.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
@@ -14,26 +14,32 @@ use crate::os::threads;
 use crate::sources::bridge::{Bridge, PythonEvent};
 use crate::target::Trainer;
 
+/// The name of the part in tracer-agent/python/.
 const PART: &str = "tensors";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// A command for the part `tensors` in one rank's Python.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum TensorCommand {
+    /// Starts sampling, with these settings and this plan of steps.
     Start(Value),
-    Tell(Value),
-    /// Has the job remove its hooks, and say so.
+    /// Replaces the settings, and perhaps the plan, from the next step on.
+    Update(Value),
+    /// Makes the job remove our hooks, and confirm that.
     Stop,
 }
 
-/// The last is `Gone`.
+/// An event from one rank. The last is `Ended`.
 #[derive(Debug, Deserialize, Serialize)]
 pub enum TensorEvent {
     Python(PythonEvent),
-    /// With the cause and its remedy, unless it stopped as told or the job has ended.
-    Gone(Option<Diagnostic>),
+    /// The rank is no longer sampled. There is no failure if it was stopped, or if the job has ended.
+    Ended {
+        failure: Option<Diagnostic>,
+    },
 }
 
-/// Connects to the Python of each of these trainers. It ends when no more commands can come.
+/// A request to connect to the Python of each of these trainers. It ends when no more commands can come.
 #[derive(Deserialize, Serialize)]
 pub struct SampleTensors {
     pub trainers: Vec<Trainer>,
@@ -48,12 +54,12 @@ impl Request for SampleTensors {
         let mut senders = Vec::new();
         for (index, trainer) in self.trainers.into_iter().enumerate() {
             let replies = replies.clone();
-            senders.push(start(trainer, move |value| {
-                replies.send(ForRank { index, value })
-            })?);
+            let send = move |value| replies.send(ForRank { index, value });
+            senders.push(start_relay(trainer, send)?);
         }
         for command in commands {
             if let Some(sender) = senders.get(command.index) {
+                // A rank that has ended needs no more commands.
                 let _ = sender.send(command.value);
             }
         }
@@ -67,56 +73,60 @@ impl Request for SampleTensors {
     }
 }
 
-fn start(trainer: Trainer, report: impl Fn(TensorEvent) + Send + 'static) -> Result<Sender<TensorCommand>> {
+fn start_relay(
+    trainer: Trainer,
+    send: impl Fn(TensorEvent) + Send + 'static,
+) -> Result<Sender<TensorCommand>> {
     let (sender, commands) = mpsc::channel();
     threads::spawn(format!("rank {}", trainer.rank.rank), move || {
-        let outcome = threads::catch_panic(|| relay(&trainer, &commands, &report));
-        report(TensorEvent::Gone(
-            outcome.err().map(|error| Diagnostic::of(&error)),
-        ));
+        let outcome = threads::catch_panic(|| relay(&trainer, &commands, &send));
+        let failure = outcome.err().map(|error| Diagnostic::of(&error));
+        send(TensorEvent::Ended { failure });
     })?;
     Ok(sender)
 }
 
-fn relay(trainer: &Trainer, orders: &Receiver<TensorCommand>, report: &dyn Fn(TensorEvent)) -> Result<()> {
-    let job = TracedProcess::of(trainer)?;
-    if !job.has_torch() {
-        let has_mindspore = job.rank.versions.contains_key("mindspore");
-        ensure!(
-            !has_mindspore,
-            Diagnostic::new("the tensors of MindSpore cannot be read, only those of PyTorch")
-                .with_advice("msprobe's Monitor can, after a restart.")
-        );
-        bail!(
-            Diagnostic::new(format!("pid {} has not loaded PyTorch", job.rank.pid))
-                .with_advice("`npu-trace list` shows the trainers.")
-        );
-    }
-    let mut bridge = Bridge::connect(&job.process, &job.maps)?;
+fn relay(trainer: &Trainer, commands: &Receiver<TensorCommand>, send: &dyn Fn(TensorEvent)) -> Result<()> {
+    let traced = TracedProcess::of(trainer)?;
+    require_torch(&traced)?;
+    let mut bridge = Bridge::connect(&traced.process, &traced.maps)?;
     loop {
-        match orders.recv_timeout(POLL_INTERVAL) {
+        match commands.recv_timeout(POLL_INTERVAL) {
             Ok(TensorCommand::Start(settings)) => bridge.start(PART, settings),
-            Ok(TensorCommand::Tell(order)) => bridge.tell(PART, order),
+            Ok(TensorCommand::Update(settings)) => bridge.tell(PART, settings),
             Ok(TensorCommand::Stop) => bridge.stop(PART),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        let mut all = Vec::new();
-        let outcome = bridge.poll(&mut all);
-        for news in all {
-            match news {
+        let mut events = Vec::new();
+        // The events that came before an error still count, and a job that has ended is no error.
+        let polled = bridge.poll(&mut events);
+        for event in events {
+            match event {
                 PythonEvent::Stopped { .. } | PythonEvent::Exiting => return Ok(()),
                 PythonEvent::Failed { text, .. } => bail!(text),
-                news => report(TensorEvent::Python(news)),
+                event => send(TensorEvent::Python(event)),
             }
         }
         ensure!(
             bridge.dropped == 0,
             "the job had no room for its statistics, as they were not read in time"
         );
-        if job.has_ended() {
+        if traced.has_ended() {
             return Ok(());
         }
-        outcome?;
+        polled?;
     }
+}
+
+fn require_torch(traced: &TracedProcess) -> Result<()> {
+    if traced.has_torch() {
+        return Ok(());
+    }
+    if traced.rank.versions.contains_key("mindspore") {
+        let text = "the tensors of MindSpore cannot be read, only those of PyTorch";
+        bail!(Diagnostic::new(text).with_advice("msprobe's Monitor can, after a restart."));
+    }
+    let text = format!("pid {} has not loaded PyTorch", traced.rank.pid);
+    bail!(Diagnostic::new(text).with_advice("`npu-trace list` shows the trainers."))
 }

@@ -1,143 +1,182 @@
-//! One value that broke a rule, and how it is told.
+//! One value that broke a rule: where it was computed, and how it is described.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tracer_analysis::model::text::shorten;
 use tracer_analysis::model::{Name, RangeSet};
 
+use super::row_kind;
+
+const MAX_RANK_LIST_WIDTH: usize = 40;
+
+/// A statistic of one tensor that broke a rule.
 #[derive(Clone, Debug, Serialize)]
 pub struct Anomaly {
-    /// `NaN`, `infinity`, `limit` or `turbulence`.
-    pub rule: &'static str,
-    /// Where it was seen.
+    #[serde(serialize_with = "as_text")]
+    pub rule: AnomalyRule,
+    /// The rank on which it was seen.
     pub rank: u32,
-    /// It is the result of a reduction or a transfer, so any rank may have made it.
+    /// The tensor is the result of a reduction or a transfer, so any rank may have made the value.
     pub from_any_rank: bool,
     pub step: u64,
     pub micro_step: Option<u32>,
+    /// The rank's pipeline stage.
     pub pp_stage: u32,
+    /// The index of the tensor's model among the rank's models.
     pub vpp_stage: u32,
-    /// The row's kind and name.
+    /// The kind of the row.
     pub kind: Name,
+    /// The name of the row.
     pub name: Name,
-    /// With the layer's number in the whole model, where its stage numbers it otherwise.
+    /// The name with the layer's number in the whole model, which a pipeline stage may number differently.
     pub name_in_model: Name,
-    /// `forward`, `backward` or `optimizer`.
-    pub phase: &'static str,
+    #[serde(serialize_with = "as_text")]
+    pub phase: StepPhase,
     pub statistic: Name,
-    /// As text, since JSON has no NaN.
-    pub value: String,
+    /// JSON has no NaN, so it holds this as text.
+    #[serde(serialize_with = "as_text")]
+    pub value: f64,
+    /// The usual value, if the rule is turbulence.
     pub history: Option<f64>,
-    /// Its place among its rank's rows of the step.
+    /// The index of the row among its rank's rows of the step.
     pub call_id: usize,
     #[serde(skip)]
     pub is_in_pipeline: bool,
-    /// The ranks whose first is at this very place. Nothing tells which of them made it.
+    /// Further ranks whose first anomaly is in the same tensor. Nothing shows which of them made it.
     #[serde(skip)]
-    pub ranks: BTreeSet<u32>,
+    pub other_ranks: BTreeSet<u32>,
     #[serde(skip)]
-    pub(super) order: Order,
+    pub(super) order: ExecutionOrder,
 }
 
-/// Micro-batch, phase, stages, whether it only came in from elsewhere, and the place.
-pub type Order = (u32, u8, [i64; 2], bool, usize);
+/// The rule that an anomaly broke.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum AnomalyRule {
+    Nan,
+    Infinity,
+    Limit,
+    Turbulence,
+}
 
-/// The module's name, and whether the tensor is one of its inputs.
-pub fn split(name: &str) -> (&str, Option<bool>) {
+/// The parts of a training step, in the order in which they run.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum StepPhase {
+    Forward,
+    Backward,
+    Optimizer,
+}
+
+/// When a tensor was computed within its step, comparable between ranks. The fields are compared in this order.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct ExecutionOrder {
+    /// The optimizer runs after all micro-batches, and has the largest number.
+    pub micro_batch: u32,
+    pub phase: StepPhase,
+    /// The stages are negative after the forward pass, because gradients pass through them in reverse.
+    pub virtual_stage: i64,
+    pub pipeline_stage: i64,
+    /// The tensor only came in from elsewhere, so whatever made it is earlier.
+    pub is_inherited: bool,
+    pub row_index: usize,
+}
+
+/// Which of a module's tensors a row is about.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ModuleSide {
+    Input,
+    Output,
+}
+
+/// Splits the name of an activation, such as `layers.1.input_0`, into the module's name and the side.
+pub(super) fn split_side(name: &str) -> (&str, Option<ModuleSide>) {
     match name.rsplit_once('.') {
-        Some((module, side)) if side.starts_with("input") => (module, Some(true)),
-        Some((module, side)) if side.starts_with("output") => (module, Some(false)),
+        Some((module, side)) if side.starts_with("input") => (module, Some(ModuleSide::Input)),
+        Some((module, side)) if side.starts_with("output") => (module, Some(ModuleSide::Output)),
         _ => (name, None),
     }
 }
 
 impl Anomaly {
-    pub fn is_not_finite(&self) -> bool {
-        ["NaN", "infinity"].contains(&self.rule)
+    pub(super) fn is_not_finite(&self) -> bool {
+        matches!(self.rule, AnomalyRule::Nan | AnomalyRule::Infinity)
     }
 
-    pub fn is_at_the_place_of(&self, other: &Self) -> bool {
-        (self.step, self.micro_step, self.pp_stage, &self.kind, &self.name)
-            == (
-                other.step,
-                other.micro_step,
-                other.pp_stage,
-                &other.kind,
-                &other.name,
-            )
+    /// Whether the two are in the same tensor at the same time, on whatever ranks.
+    pub(super) fn is_in_same_tensor_as(&self, other: &Self) -> bool {
+        self.step == other.step
+            && self.micro_step == other.micro_step
+            && self.pp_stage == other.pp_stage
+            && self.kind == other.kind
+            && self.name == other.name
     }
 
-    /// The earliest is the least.
-    pub(super) fn precedence(&self) -> (u64, Order, Reverse<u64>, u32) {
-        let strength = self
+    /// The earliest anomaly has the least key. Of simultaneous ones, the furthest above its history is first.
+    pub(super) fn sort_key(&self) -> impl Ord + use<> {
+        let thousandths_of_history = self
             .history
-            .zip(self.value.parse::<f64>().ok())
-            .map_or(0, |(history, value)| (1e3 * value.abs() / history) as u64);
-        (self.step, self.order, Reverse(strength), self.rank)
+            .map_or(0, |history| (1e3 * self.value.abs() / history) as u64);
+        (self.step, self.order, Reverse(thousandths_of_history), self.rank)
     }
 
-    /// Of a module, if the row is of one of its tensors.
-    fn place<'a>(&self, name: &'a str) -> (&'a str, Option<bool>) {
-        if self.kind.starts_with("actv") {
-            split(name)
+    /// The module, parameter or collective that one of this anomaly's names stands for.
+    fn owner_in<'a>(&self, name: &'a str) -> &'a str {
+        if row_kind::is_of_module(&self.kind) {
+            split_side(name).0
         } else {
-            (name, None)
+            name
         }
     }
 
-    fn what(&self) -> &str {
-        match (&*self.kind, self.place(&self.name).1) {
-            ("actv", Some(true)) => "its input",
-            ("actv", _) => "its output",
-            ("actv_grad", Some(true)) => "its input's gradient",
-            ("actv_grad", _) => "its output's gradient",
-            ("backward", _) => "a gradient that it made",
-            ("loss", _) => "what backward starts from",
-            ("grad_unreduced", _) => "gradient before reduction",
-            ("grad_reduced", _) => "gradient after reduction",
-            ("param_origin", _) => "weight before the update",
-            ("param_updated", _) => "weight after the update",
-            ("cc_pre", _) => "collective's input",
-            ("cc_post", _) => "collective's output",
-            (kind, _) => kind,
+    fn tensor_description(&self) -> &str {
+        let (_, side) = split_side(&self.name);
+        let is_input = side == Some(ModuleSide::Input);
+        match &*self.kind {
+            row_kind::ACTIVATION if is_input => "its input",
+            row_kind::ACTIVATION => "its output",
+            row_kind::ACTIVATION_GRADIENT if is_input => "its input's gradient",
+            row_kind::ACTIVATION_GRADIENT => "its output's gradient",
+            row_kind::BACKWARD_CHECK => "a gradient that it made",
+            row_kind::LOSS_CHECK => "what backward starts from",
+            row_kind::UNREDUCED_GRADIENT => "gradient before reduction",
+            row_kind::REDUCED_GRADIENT => "gradient after reduction",
+            row_kind::WEIGHT_BEFORE_UPDATE => "weight before the update",
+            row_kind::WEIGHT_AFTER_UPDATE => "weight after the update",
+            row_kind::COLLECTIVE_INPUT => "collective's input",
+            row_kind::COLLECTIVE_OUTPUT => "collective's output",
+            kind => kind,
         }
+    }
+
+    fn rank_list(&self) -> String {
+        let ranks = self.other_ranks.iter().chain([&self.rank]);
+        let ranks: RangeSet = ranks.map(|rank| u64::from(*rank)).collect();
+        shorten(&ranks.labelled("rank"), MAX_RANK_LIST_WIDTH)
     }
 }
 
 impl fmt::Display for Anomaly {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let short = |number: f64| {
-            if (1e-3..1e6).contains(&number.abs()) {
-                format!("{number:.3}")
-            } else {
-                format!("{number:.3e}")
-            }
-        };
-        let ranks: RangeSet = self
-            .ranks
-            .iter()
-            .chain([&self.rank])
-            .map(|it| u64::from(*it))
-            .collect();
-        let ranks = shorten(&ranks.labelled("rank"), 40);
-        let (step, place, phase) = (self.step, self.place(&self.name_in_model).0, self.phase);
-        let who = if self.from_any_rank {
+        let ranks = self.rank_list();
+        let origin = if self.from_any_rank {
             "rank unknown"
         } else {
             &ranks
         };
-        write!(formatter, "{who}, step {step}, {place}, {phase} ({}", self.what())?;
-        if let Some(batch) = self.micro_step.filter(|it| *it > 0) {
-            write!(formatter, ", micro-batch {batch}")?;
+        let owner = self.owner_in(&self.name_in_model);
+        write!(formatter, "{origin}, step {}, {owner}, {}", self.step, self.phase)?;
+
+        write!(formatter, " ({}", self.tensor_description())?;
+        if let Some(micro_batch @ 1..) = self.micro_step {
+            write!(formatter, ", micro-batch {micro_batch}")?;
         }
-        if let Some(value) = self.value.parse().ok().filter(|it: &f64| it.is_finite()) {
-            write!(formatter, ": {} {}", self.statistic, short(value))?;
+        if self.value.is_finite() {
+            write!(formatter, ": {} {}", self.statistic, short_number(self.value))?;
         }
         if let Some(history) = self.history {
-            write!(formatter, ", usually {}", short(history))?;
+            write!(formatter, ", usually {}", short_number(history))?;
         }
         if self.from_any_rank {
             write!(formatter, "; seen on {ranks}")?;
@@ -146,8 +185,43 @@ impl fmt::Display for Anomaly {
             write!(formatter, "; pipeline stage {}", self.pp_stage)?;
         }
         if self.name != self.name_in_model {
-            write!(formatter, ", which calls it {}", self.place(&self.name).0)?;
+            write!(formatter, ", which calls it {}", self.owner_in(&self.name))?;
         }
         write!(formatter, ")")
+    }
+}
+
+/// JSON holds these names too.
+impl fmt::Display for AnomalyRule {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Nan => "NaN",
+            Self::Infinity => "infinity",
+            Self::Limit => "limit",
+            Self::Turbulence => "turbulence",
+        })
+    }
+}
+
+/// JSON holds these names too.
+impl fmt::Display for StepPhase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Forward => "forward",
+            Self::Backward => "backward",
+            Self::Optimizer => "optimizer",
+        })
+    }
+}
+
+fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}
+
+fn short_number(number: f64) -> String {
+    if (1e-3..1e6).contains(&number.abs()) {
+        format!("{number:.3}")
+    } else {
+        format!("{number:.3e}")
     }
 }

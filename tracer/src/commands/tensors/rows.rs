@@ -1,86 +1,113 @@
-//! Gives each row of a rank's sheet its values.
+//! Decodes the table that a rank sends into rows with named values.
 
+use foldhash::HashSet;
 use tracer_analysis::model::Name;
 use tracer_analysis::model::metrics::TensorRow;
 
-use super::Measures;
-use crate::sources::bridge::{Head, Sheet};
+use super::row_kind;
+use super::settings::{Measurements, NORM};
+use crate::sources::bridge::StepTable;
 
-const BINS: usize = 30;
+/// The columns of a histogram are this prefix and a number.
+pub const BIN_PREFIX: &str = "bin_";
+/// As in tracer-agent/python/statistics.py.
+const HISTOGRAM_BINS: usize = 30;
+const HEX_DIGITS_PER_DOUBLE: usize = 16;
 
-pub fn double(digits: &[u8]) -> Option<f64> {
-    u64::from_str_radix(str::from_utf8(digits).ok()?, 16)
-        .ok()
-        .map(|it| f64::from_bits(it.swap_bytes()))
+/// Decodes a double from its little-endian bytes in hexadecimal.
+pub fn decode_double(digits: &[u8]) -> Option<f64> {
+    let digits = str::from_utf8(digits).ok()?;
+    let bits = u64::from_str_radix(digits, 16).ok()?;
+    Some(f64::from_bits(bits.swap_bytes()))
 }
 
-/// Such a row is sent only if it is not finite, to tell where that began. It is in no table.
-fn is_check(kind: &str) -> bool {
-    ["backward", "loss"].contains(&kind)
-}
+/// Takes the rows out of the table, or returns `None` if it is damaged. They have a norm even if none was asked for.
+pub fn take_rows(table: &mut StepTable) -> Option<Vec<TensorRow>> {
+    let headers = std::mem::take(&mut table.rows);
+    let mut encoded_values = table.values.as_bytes().chunks_exact(HEX_DIGITS_PER_DOUBLE);
+    let bins: Vec<Name> = (0..HISTOGRAM_BINS)
+        .map(|bin| format!("{BIN_PREFIX}{bin}").into())
+        .collect();
 
-/// `None` if it is damaged. The norm is among the columns even where it was not asked for.
-pub fn read(sheet: &mut Sheet) -> Option<Vec<TensorRow>> {
-    let (ops, rows) = (&sheet.ops, std::mem::take(&mut sheet.rows));
-    let mut values = sheet.values.as_bytes().chunks_exact(16).map(double);
-    let named = |names: &[&str]| names.iter().map(|it| Name::new(it)).collect::<Vec<Name>>();
-    let bins: Vec<Name> = (0..BINS).map(|bin| format!("bin_{bin}").into()).collect();
-    let row = |(kind, stage, name, micro_step, shape, data_type): Head| {
-        let columns = match &*kind {
-            "attention_hook" => named(&["entropy", "softmax_max"]),
-            "linear_hook" => named(&["sr", "kernel_norm"]),
-            "mg_direction" => named(&["mg_direction"]),
-            "update" | "ratio" => bins.clone(),
-            kind if is_check(kind) => named(&["norm"]),
-            _ => ops.clone(),
-        };
-        let values = columns
-            .iter()
-            .map(|_| values.next().flatten())
-            .collect::<Option<_>>()?;
-        // It becomes a part of a file's name.
-        kind.bytes()
-            .all(|it| it.is_ascii_lowercase() || it == b'_')
-            .then_some(())?;
-        Some(TensorRow {
-            kind,
-            stage,
-            name,
-            micro_step,
-            shape,
-            data_type,
+    let mut rows = Vec::with_capacity(headers.len());
+    for header in headers {
+        if !is_safe_in_file_name(&header.kind) {
+            return None;
+        }
+        let columns = columns_of(&header.kind, &table.ops, &bins);
+        let values = columns.iter().map(|_| decode_double(encoded_values.next()?));
+        let values = values.collect::<Option<_>>()?;
+        rows.push(TensorRow {
+            kind: header.kind,
+            stage: header.virtual_stage,
+            name: header.name,
+            micro_step: header.micro_step,
+            shape: header.shape,
+            data_type: header.data_type,
             columns,
             values,
-        })
-    };
-    rows.into_iter().map(row).collect()
+        });
+    }
+    Some(rows)
 }
 
-/// Leaves what was asked for, in the order in which it was.
-pub fn trim(rows: &mut Vec<TensorRow>, wanted: &Measures) {
-    rows.retain(|it| match &*it.kind {
-        "actv" => wanted.forward,
-        "actv_grad" => wanted.backward,
-        kind => !is_check(kind),
+/// The kind comes from the job, and becomes a part of the name of a CSV file.
+fn is_safe_in_file_name(kind: &str) -> bool {
+    kind.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+}
+
+fn columns_of(kind: &str, statistics: &[Name], bins: &[Name]) -> Vec<Name> {
+    match kind {
+        row_kind::ATTENTION => vec!["entropy".into(), "softmax_max".into()],
+        row_kind::LINEAR => vec!["sr".into(), "kernel_norm".into()],
+        row_kind::DIRECTION => vec!["mg_direction".into()],
+        row_kind::UPDATE | row_kind::RATIO => bins.to_vec(),
+        kind if row_kind::is_check(kind) => vec![NORM.into()],
+        _ => statistics.to_vec(),
+    }
+}
+
+/// Removes the rows and columns that were sent only for the alerts, and puts the columns in the wanted order.
+pub fn keep_wanted(rows: &mut Vec<TensorRow>, wanted: &Measurements) {
+    rows.retain(|row| match &*row.kind {
+        row_kind::ACTIVATION => wanted.forward,
+        row_kind::ACTIVATION_GRADIENT => wanted.backward,
+        kind => !row_kind::is_check(kind),
     });
     if !wanted.micro_batches {
-        // An earlier micro-batch is sent if it is not finite.
-        let mut seen = foldhash::HashSet::default();
-        rows.reverse();
-        rows.retain(|it| &*it.kind != "grad_unreduced" || seen.insert((it.stage, it.name.clone())));
-        rows.reverse();
-        rows.iter_mut()
-            .filter(|it| &*it.kind == "grad_unreduced")
-            .for_each(|it| it.micro_step = None);
+        keep_last_micro_batch(rows);
     }
-    for row in rows
-        .iter_mut()
-        .filter(|it| it.columns.first().is_some_and(|it| &**it == "norm"))
-    {
-        let places = wanted
-            .ops
-            .iter()
-            .filter_map(|op| row.columns.iter().position(|it| **it == **op));
-        (row.columns, row.values) = places.map(|at| (row.columns[at].clone(), row.values[at])).unzip();
+    for row in rows {
+        let has_chosen_statistics = row.columns.first().is_some_and(|column| &**column == NORM);
+        if has_chosen_statistics {
+            keep_columns(row, &wanted.ops);
+        }
     }
+}
+
+/// The gradient after an earlier micro-batch is sent too, if it is not finite.
+fn keep_last_micro_batch(rows: &mut Vec<TensorRow>) {
+    let mut seen = HashSet::default();
+    rows.reverse();
+    rows.retain_mut(|row| {
+        if &*row.kind != row_kind::UNREDUCED_GRADIENT {
+            return true;
+        }
+        row.micro_step = None;
+        seen.insert((row.stage, row.name.clone()))
+    });
+    rows.reverse();
+}
+
+fn keep_columns(row: &mut TensorRow, wanted: &[String]) {
+    let mut columns = Vec::new();
+    let mut values = Vec::new();
+    for statistic in wanted {
+        if let Some(index) = row.columns.iter().position(|column| **column == **statistic) {
+            columns.push(row.columns[index].clone());
+            values.push(row.values[index]);
+        }
+    }
+    row.columns = columns;
+    row.values = values;
 }

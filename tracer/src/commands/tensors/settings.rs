@@ -1,67 +1,96 @@
-//! What is measured. tracer-agent/python/ reads `Measures` by these names.
+//! What is measured, how often, and what counts as an anomaly.
 
 use serde::Serialize;
 
-pub const OPS: [&str; 6] = ["norm", "min", "max", "mean", "nans", "zeros"];
+use super::row_kind;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Measures {
-    pub ops: Vec<String>,
-    /// Below this, an element counts as zero.
-    pub eps: f64,
-    /// Modules or parameters, each with all below it. None is all.
-    pub targets: Vec<String>,
-    /// Activations are taken whatever the targets.
-    pub every_module: bool,
-    pub squash: bool,
-    pub weights: bool,
-    pub grads: bool,
-    /// Unreduced gradients after each micro-batch, and not only the last.
-    pub micro_batches: bool,
-    pub forward: bool,
-    pub backward: bool,
-    pub moments: bool,
-    pub updates: bool,
-    pub direction: bool,
-    /// Of `cc_pre` and `cc_post`.
-    pub collectives: Vec<&'static str>,
-    pub collective_lines: Vec<String>,
-    pub attention: Vec<String>,
-    pub attention_order: String,
-    /// An empty list is every module with a matrix for a weight.
-    pub linear: Option<Vec<String>>,
-    pub structure: bool,
-    pub stacks: bool,
-    /// Those of the first module that makes a NaN or an infinity.
-    pub save_inputs: bool,
-}
+/// The statistic that is always computed, because it shows every NaN and infinity.
+pub const NORM: &str = "norm";
+pub const MEAN: &str = "mean";
+/// The statistics that the user can choose. msprobe calls them ops.
+pub const STATISTICS: [&str; 6] = [NORM, "min", "max", MEAN, "nans", "zeros"];
+/// The possible orders of sequence, batch, head and head size in queries and keys. The first is the default.
+pub const ATTENTION_ORDERS: [&str; 2] = ["s,b,h,d", "b,s,h,d"];
 
+/// What FSDP, checkpointing and `torch.compile` add to the path of a module.
+const WRAPPER_NAMES: [&str; 3] = ["_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod"];
+/// What DDP adds at the start of the path.
+const DDP_WRAPPER_NAME: &str = "module";
+
+/// Everything that the command line or msprobe's file sets.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    pub measures: Measures,
-    /// Besides the one on NaN and infinity.
-    pub rules: Vec<Rule>,
+pub struct TensorSettings {
+    pub measurements: Measurements,
+    /// NaN and infinity are anomalies without any rule.
+    pub rules: Vec<AlertRule>,
+    /// One step in so many is sampled.
     pub interval: u64,
-    /// Sampled steps.
-    pub count: Option<u64>,
-    /// By the job's count. It may have passed.
+    /// How many steps are sampled. With `None` the window has no end.
+    pub step_count: Option<u64>,
+    /// No earlier step is sampled. It is a number of the job's own count, and may have passed.
     pub not_before: u64,
-    /// None is all.
+    /// The ranks to sample. An empty list means all.
     pub ranks: Vec<u32>,
 }
 
+/// What each rank measures in a sampled step. tracer-agent/python/ reads the fields by these names.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Measurements {
+    /// Some of [`STATISTICS`], in the order of the columns.
+    pub ops: Vec<String>,
+    /// An element below this counts as zero.
+    pub eps: f64,
+    /// Modules or parameters, each with everything below it. An empty list means all.
+    pub targets: Vec<String>,
+    /// The activations of all modules are measured, whatever the targets are.
+    pub every_module: bool,
+    /// Names are shortened as by msprobe's `squash_name`.
+    pub squash: bool,
+    pub weights: bool,
+    pub grads: bool,
+    /// Unreduced gradients are measured after each micro-batch, and not only after the last.
+    pub micro_batches: bool,
+    /// Activations.
+    pub forward: bool,
+    /// The gradients of activations.
+    pub backward: bool,
+    /// Adam's two moments.
+    pub moments: bool,
+    /// The histograms of Adam's update and ratio.
+    pub updates: bool,
+    /// How well the gradient agrees with the first moment.
+    pub direction: bool,
+    /// The wanted kinds of row: a collective's input, its output, or both.
+    pub collectives: Vec<&'static str>,
+    /// If there are any, only collectives with one of these texts in their stack are measured.
+    pub collective_lines: Vec<String>,
+    /// The modules whose first two inputs are queries and keys.
+    pub attention: Vec<String>,
+    /// One of [`ATTENTION_ORDERS`].
+    pub attention_order: String,
+    /// The modules whose weight matrix is measured. An empty list means every module that has one.
+    pub linear: Option<Vec<String>>,
+    /// The shapes of each module's inputs and outputs.
+    pub structure: bool,
+    /// The Python stack of each module's first call.
+    pub stacks: bool,
+    /// The inputs of the first module that makes a NaN or an infinity are saved.
+    pub save_inputs: bool,
+}
+
+/// A rule by which a finite value is an anomaly.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
+pub enum AlertRule {
     /// msprobe's AnomalyNan: a statistic is larger than this.
     Limit(f64),
-    /// Its AnomalyTurbulence: a norm or a mean is above its history by this share.
+    /// msprobe's AnomalyTurbulence: a norm or a mean is above its history by this share.
     Turbulence(f64),
 }
 
-impl Default for Measures {
+impl Default for Measurements {
     fn default() -> Self {
         Self {
-            ops: vec!["norm".into()],
+            ops: vec![NORM.into()],
             eps: 1e-8,
             targets: Vec::new(),
             every_module: false,
@@ -77,7 +106,7 @@ impl Default for Measures {
             collectives: Vec::new(),
             collective_lines: Vec::new(),
             attention: Vec::new(),
-            attention_order: "s,b,h,d".into(),
+            attention_order: ATTENTION_ORDERS[0].into(),
             linear: None,
             structure: false,
             stacks: false,
@@ -86,48 +115,41 @@ impl Default for Measures {
     }
 }
 
-impl Measures {
-    /// The kinds of row that it should give.
-    pub fn kinds(&self) -> Vec<&'static str> {
-        let all = [
-            ("param_origin", self.weights),
-            ("grad_unreduced", self.grads),
-            ("grad_reduced", self.grads),
-            ("actv", self.forward),
-            ("actv_grad", self.backward),
-            ("exp_avg", self.moments),
-            ("update", self.updates),
-            ("mg_direction", self.direction),
-            ("attention_hook", !self.attention.is_empty()),
-            ("linear_hook", self.linear.is_some()),
+impl Measurements {
+    /// The kinds of row that must come if the measurements work.
+    pub fn expected_kinds(&self) -> Vec<&'static str> {
+        let switches = [
+            (row_kind::WEIGHT_BEFORE_UPDATE, self.weights),
+            (row_kind::UNREDUCED_GRADIENT, self.grads),
+            (row_kind::REDUCED_GRADIENT, self.grads),
+            (row_kind::ACTIVATION, self.forward),
+            (row_kind::ACTIVATION_GRADIENT, self.backward),
+            (row_kind::FIRST_MOMENT, self.moments),
+            (row_kind::UPDATE, self.updates),
+            (row_kind::DIRECTION, self.direction),
+            (row_kind::ATTENTION, !self.attention.is_empty()),
+            (row_kind::LINEAR, self.linear.is_some()),
         ];
-        all.into_iter()
-            .filter(|it| it.1)
-            .map(|it| it.0)
-            .chain(self.collectives.first().copied())
-            .collect()
+        let kinds = switches
+            .into_iter()
+            .filter_map(|(kind, is_on)| is_on.then_some(kind));
+        kinds.chain(self.collectives.first().copied()).collect()
+    }
+
+    /// Whether nothing at all is asked for.
+    pub fn is_empty(&self) -> bool {
+        self.expected_kinds().is_empty() && !self.structure && !self.stacks
     }
 }
 
-/// As the job's own names are made, without what DDP and FSDP put in them.
-pub fn bare(name: &str) -> String {
-    let (stage, name) = name
-        .split_once(':')
-        .map_or((String::new(), name), |(stage, name)| (format!("{stage}:"), name));
-    let is_wrapper = |part: &&str| {
-        [
-            "_fsdp_wrapped_module",
-            "_checkpoint_wrapped_module",
-            "_orig_mod",
-            "",
-        ]
-        .contains(part)
-    };
-    stage
-        + &name
-            .split('.')
-            .skip_while(|part| *part == "module")
-            .filter(|part| !is_wrapper(part))
-            .collect::<Vec<_>>()
-            .join(".")
+/// Removes from a name what DDP, FSDP and the like add to it, as the job's Python does. A prefix such as `0:` stays.
+pub fn without_wrappers(name: &str) -> String {
+    let path_start = name.find(':').map_or(0, |colon| colon + 1);
+    let (stage_prefix, path) = name.split_at(path_start);
+    let components: Vec<&str> = path
+        .split('.')
+        .skip_while(|component| *component == DDP_WRAPPER_NAME)
+        .filter(|component| !component.is_empty() && !WRAPPER_NAMES.contains(component))
+        .collect();
+    format!("{stage_prefix}{}", components.join("."))
 }
