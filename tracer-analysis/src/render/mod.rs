@@ -9,6 +9,7 @@ pub mod findings;
 pub mod hang;
 mod listings;
 mod memory;
+pub mod monitor;
 mod overview;
 mod rank_json;
 pub mod report;

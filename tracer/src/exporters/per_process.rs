@@ -1,81 +1,118 @@
-//! msMonitor's `--log-file`: a directory with a file for each process.
+//! Writes msMonitor's `--log-file`: a directory with a file for each process.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use anyhow::Result;
 use tracer_analysis::model::metrics::{Interval, MonitorMessage, RankLabel};
 
-use super::{Directory, Exporter, Jsonl, Rotation, Sqlite};
+use super::directory::Directory;
+use super::exporter::Exporter;
+use super::jsonl::{Jsonl, Rotation};
+use super::sqlite::Sqlite;
 
+/// The exporter that gives each process a file of its own.
 pub struct PerProcess {
     directory: Directory,
-    /// `None` for databases.
-    rotation: Option<Rotation>,
+    format: FileFormat,
     files: BTreeMap<RankLabel, Box<dyn Exporter>>,
+    /// The sum over the files. A large job has too many files to add them up for each message.
+    buffered_items: u64,
+}
+
+/// The format of the files of a [`PerProcess`].
+#[derive(Clone, Copy)]
+pub enum FileFormat {
+    Jsonl(Rotation),
+    Sqlite,
 }
 
 impl PerProcess {
-    pub fn open(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
+    /// Creates the directory if it does not exist. A process's file is created when it first has something to hold.
+    pub fn open(path: &Path, format: FileFormat) -> Result<Self> {
         Ok(Self {
             directory: Directory::open(path)?,
-            rotation,
+            format,
             files: BTreeMap::new(),
+            buffered_items: 0,
         })
     }
 
-    fn file(&mut self, who: &RankLabel) -> Result<&mut Box<dyn Exporter>> {
-        let file = match self.files.remove(who) {
-            Some(file) => file,
-            None => {
-                let time = jiff::Zoned::now().strftime("%Y%m%d%H%M%S%3f");
-                let path = self
-                    .directory
-                    .path
-                    .join(format!("msmonitor_{}_{time}_{}", who.pid, who.rank));
-                let mut file: Box<dyn Exporter> = match self.rotation {
-                    Some(rotation) => Box::new(Jsonl::open(&path.with_extension("jsonl"), rotation)?),
-                    None => Box::new(Sqlite::open(&path.with_extension("db"))?),
-                };
-                file.take(&MonitorMessage::Joined(who.clone()))?;
-                file
+    fn export_to_file_of(&mut self, label: &RankLabel, message: &MonitorMessage) -> Result<()> {
+        let file = match self.files.entry(label.clone()) {
+            Entry::Occupied(entry) => {
+                self.buffered_items -= entry.get().buffered_items();
+                entry.into_mut()
             }
+            Entry::Vacant(entry) => entry.insert(create_file(&self.directory, self.format, label)?),
         };
-        Ok(self.files.entry(who.clone()).or_insert(file))
+        let outcome = file.export(message);
+        self.buffered_items += file.buffered_items();
+        outcome
+    }
+
+    fn close_file_of(&mut self, label: &RankLabel) -> Result<()> {
+        let Some(mut file) = self.files.remove(label) else {
+            return Ok(());
+        };
+        self.buffered_items -= file.buffered_items();
+        file.flush()
+    }
+
+    /// Gives each rank's file an interval with that rank alone.
+    fn export_interval(&mut self, interval: &Interval) -> Result<()> {
+        for metrics in &interval.ranks {
+            let of_one_rank = Interval {
+                host: interval.host.clone(),
+                start_ns: interval.start_ns,
+                end_ns: interval.end_ns,
+                ranks: vec![metrics.clone()],
+            };
+            self.export_to_file_of(&metrics.label, &MonitorMessage::Interval(of_one_rank))?;
+        }
+        Ok(())
     }
 }
 
 impl Exporter for PerProcess {
-    fn take(&mut self, message: &MonitorMessage) -> Result<()> {
+    fn export(&mut self, message: &MonitorMessage) -> Result<()> {
         match message {
-            MonitorMessage::Records(who, _) => self.file(who)?.take(message),
-            MonitorMessage::Interval(Interval {
-                host,
-                start_ns,
-                end_ns,
-                ranks,
-            }) => ranks.iter().try_for_each(|it| {
-                let own = Interval {
-                    host: host.clone(),
-                    start_ns: *start_ns,
-                    end_ns: *end_ns,
-                    ranks: vec![it.clone()],
-                };
-                self.file(&it.label)?.take(&MonitorMessage::Interval(own))
-            }),
-            MonitorMessage::Left(who) => self.files.remove(who).map_or(Ok(()), |mut file| file.flush()),
+            MonitorMessage::Records(label, _) => self.export_to_file_of(label, message),
+            MonitorMessage::Interval(interval) => self.export_interval(interval),
+            MonitorMessage::Left(label) => self.close_file_of(label),
             _ => Ok(()),
         }
     }
 
+    /// Flushes every file, even after one has failed. Returns the first error.
     fn flush(&mut self) -> Result<()> {
-        self.files
-            .values_mut()
-            .map(|file| file.flush())
-            .fold(Ok(()), Result::and)
+        let mut outcome = Ok(());
+        for file in self.files.values_mut() {
+            outcome = outcome.and(file.flush());
+        }
+        self.buffered_items = 0;
+        outcome
+    }
+
+    fn buffered_items(&self) -> u64 {
+        self.buffered_items
     }
 
     fn wants_records(&self) -> bool {
         true
     }
+}
+
+fn create_file(directory: &Directory, format: FileFormat, label: &RankLabel) -> Result<Box<dyn Exporter>> {
+    let time = jiff::Zoned::now().strftime("%Y%m%d%H%M%S%3f");
+    let stem = directory
+        .path
+        .join(format!("msmonitor_{}_{time}_{}", label.pid, label.rank));
+    let mut file: Box<dyn Exporter> = match format {
+        FileFormat::Jsonl(rotation) => Box::new(Jsonl::open(&stem.with_extension("jsonl"), rotation)?),
+        FileFormat::Sqlite => Box::new(Sqlite::open(&stem.with_extension("db"))?),
+    };
+    file.export(&MonitorMessage::Joined(label.clone()))?;
+    Ok(file)
 }

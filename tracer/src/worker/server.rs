@@ -15,7 +15,7 @@ use super::capture::Capture;
 use super::discover::Discover;
 use super::doctor::Examine;
 use super::hang::TakeSnapshot;
-use super::monitor::MonitorSettings;
+use super::monitor::MonitorHost;
 use super::protocol::{self, FromWorker, HEARTBEAT_INTERVAL, SILENCE_TIMEOUT, ToWorker};
 use super::tensors::SampleTensors;
 use super::{Replies, Request};
@@ -59,7 +59,7 @@ fn dispatch(name: &str, request: &RawValue, outbox: &Outbox) -> Result<CommandHa
         Capture::NAME => start::<Capture>(request, outbox),
         Discover::NAME => start::<Discover>(request, outbox),
         Examine::NAME => start::<Examine>(request, outbox),
-        MonitorSettings::NAME => start::<MonitorSettings>(request, outbox),
+        MonitorHost::NAME => start::<MonitorHost>(request, outbox),
         SampleTensors::NAME => start::<SampleTensors>(request, outbox),
         TakeSnapshot::NAME => start::<TakeSnapshot>(request, outbox),
         _ => bail!("there is no request {name}"),

@@ -1,19 +1,25 @@
 //! The options of `npu-trace monitor`.
 
 use std::collections::BTreeSet;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{self, PathBuf};
 
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
-use tracer_analysis::model::{ActivityKind, MILLISECOND, NameFilter, SECOND, Time, Usage};
+use tracer_analysis::model::{ActivityKind, NameFilter, Time, Usage};
 
+use super::values::{
+    parse_address, parse_duration, parse_file_count, parse_interval, parse_kinds, parse_slow_step,
+};
 use crate::cli::quantities::{parse_share, parse_size, parse_time};
 use crate::cli::selectors::{MSMONITOR, Selectors};
 use crate::cli::target::TargetArgs;
 use crate::cli::terminal;
-use crate::exporters::{Exporters, Jsonl, PerProcess, Prometheus, Rotation, Sqlite, TensorBoard};
+use crate::exporters::{Exporters, FileFormat, Jsonl, PerProcess, Prometheus, Rotation, Sqlite, TensorBoard};
 use crate::worker::monitor::{FlightRecorderSettings, LiveSettings, SlowStepRule};
+
+/// msMonitor's default for `--json-rotate-log-lines`, which holds for `--log-file` only.
+const DEFAULT_LINES_PER_LOG_FILE: u64 = 10_000;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,11 +31,14 @@ Examples:
 
 SIGUSR1 writes a dump, as --dump does. `attach` and `hang` work while a monitor runs.
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 something was missing or lost.";
+
+// The headings in the help.
 const MEASURE: &str = "What to measure";
-const SINKS: &str = "Outputs, any number at once";
-const FLIGHT: &str = "Flight recorder";
+const OUTPUTS: &str = "Outputs, any number at once";
+const FLIGHT_RECORDER: &str = "Flight recorder";
 const RUNNING: &str = "A monitor that is running; --pid chooses among several";
 
+/// The options of `npu-trace monitor`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -40,35 +49,36 @@ pub struct Args {
     pub target: TargetArgs,
 
     #[command(flatten)]
-    pub tuning: TuningArgs,
+    pub live: LiveArgs,
 
     #[command(flatten)]
     pub start: StartArgs,
 
     /// Show what is running
-    #[arg(long, group = "errand", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
     pub status: bool,
 
     /// Change its interval, kinds or filter
-    #[arg(long, group = "errand", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
     pub update: bool,
 
     /// Have it write a dump now
-    #[arg(long, group = "errand", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
     pub dump: bool,
 
     /// End it
-    #[arg(long, visible_alias = "npu-monitor-stop", group = "errand", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, visible_alias = "npu-monitor-stop", group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
     pub stop: bool,
 
     /// Print a line of JSON for each interval and event, or the status as JSON
-    #[arg(long, help_heading = SINKS)]
+    #[arg(long, help_heading = OUTPUTS)]
     pub json: bool,
 }
 
+/// The options that `--update` can change while a monitor runs.
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["status", "dump", "stop"])]
-pub struct TuningArgs {
+pub struct LiveArgs {
     /// How often figures are given [default: 60, and 2 on a terminal]
     #[arg(long, help_heading = MEASURE, value_name = "SECONDS", value_parser = parse_interval)]
     report_interval_s: Option<Time>,
@@ -82,9 +92,9 @@ pub struct TuningArgs {
     filter: Option<NameFilter>,
 }
 
-/// What is fixed once a monitor runs.
+/// The options that are fixed once a monitor runs.
 #[derive(clap::Args)]
-#[group(conflicts_with = "errand")]
+#[group(conflicts_with = "control")]
 pub struct StartArgs {
     /// End after this long; 0, the default, is never
     #[arg(long, help_heading = MEASURE, value_name = "TIME", value_parser = parse_duration)]
@@ -99,47 +109,47 @@ pub struct StartArgs {
     pub overhead_budget: f64,
 
     /// Serve /metrics on this port of loopback, or on ADDRESS:PORT
-    #[arg(long, help_heading = SINKS, value_name = "ADDR", value_parser = parse_address)]
+    #[arg(long, help_heading = OUTPUTS, value_name = "ADDR", value_parser = parse_address)]
     prometheus: Vec<SocketAddr>,
 
     /// Write TensorBoard's event files
-    #[arg(long, alias = "metric_log_dir", help_heading = SINKS, value_name = "DIR")]
+    #[arg(long, alias = "metric_log_dir", help_heading = OUTPUTS, value_name = "DIR")]
     tensorboard: Vec<PathBuf>,
 
     /// Add every record and interval to this file
-    #[arg(long, help_heading = SINKS, value_name = "FILE")]
+    #[arg(long, help_heading = OUTPUTS, value_name = "FILE")]
     jsonl: Vec<PathBuf>,
 
     /// The same, to this database
-    #[arg(long, help_heading = SINKS, value_name = "FILE")]
+    #[arg(long, help_heading = OUTPUTS, value_name = "FILE")]
     sqlite: Vec<PathBuf>,
 
     /// Replace a file for --jsonl or --sqlite that holds something else
-    #[arg(long, help_heading = SINKS)]
+    #[arg(long, help_heading = OUTPUTS)]
     force: bool,
 
     /// Dump when a step takes this much longer than usual, such as 1.5x, or longer than a time, such as 3s
-    #[arg(long, help_heading = FLIGHT, value_name = "LIMIT", value_parser = parse_slowness)]
+    #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "LIMIT", value_parser = parse_slow_step)]
     on_slow_step: Option<SlowStepRule>,
 
     /// Dump, with the verdict of `hang`, when no step has ended for this long
-    #[arg(long, help_heading = FLIGHT, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "TIME", value_parser = parse_time)]
     on_hang: Option<Time>,
 
     /// The steps in a dump
-    #[arg(long, help_heading = FLIGHT, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     keep_steps: u16,
 
     /// Where dumps go, on each host
-    #[arg(long, help_heading = FLIGHT, value_name = "DIR", default_value = ".")]
+    #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "DIR", default_value = ".")]
     dump_dir: PathBuf,
 
     /// The least time between two dumps of a job for one reason
-    #[arg(long, help_heading = FLIGHT, value_name = "TIME", value_parser = parse_time, default_value = "1m")]
+    #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "TIME", value_parser = parse_time, default_value = "1m")]
     dump_interval: Time,
 
     /// The oldest dumps are removed when all are larger than this
-    #[arg(long, help_heading = FLIGHT, value_name = "SIZE", value_parser = parse_size, default_value = "1GiB")]
+    #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "SIZE", value_parser = parse_size, default_value = "1GiB")]
     max_size: u64,
 
     /// With no other selector, --all
@@ -159,7 +169,7 @@ pub struct StartArgs {
     json_rotate_log_lines: Option<u64>,
 
     /// Keep this many of them; -1, the default, is all
-    #[arg(long, help_heading = MSMONITOR, value_name = "N", allow_negative_numbers = true, value_parser = parse_files)]
+    #[arg(long, help_heading = MSMONITOR, value_name = "N", allow_negative_numbers = true, value_parser = parse_file_count)]
     json_rotate_log_files: Option<usize>,
 }
 
@@ -171,177 +181,127 @@ enum ExportType {
     Jsonl,
 }
 
-fn parse_interval(text: &str) -> Result<Time, &'static str> {
-    let time = parse_time(text)
-        .ok()
-        .filter(|it| (100 * MILLISECOND..=3600 * SECOND).contains(it));
-    time.ok_or("expected 0.1 to 3600 seconds")
-}
-
-fn parse_duration(text: &str) -> Result<Time, String> {
-    if text.trim().parse() == Ok(0.0) {
-        Ok(0)
-    } else {
-        parse_time(text)
+impl Args {
+    /// Whether the command is for a monitor that is running, and starts none.
+    pub(super) fn is_for_running_monitor(&self) -> bool {
+        self.status || self.update || self.dump || self.stop
     }
 }
 
-fn parse_kinds(text: &str) -> Result<BTreeSet<ActivityKind>, String> {
-    if text.trim().eq_ignore_ascii_case("none") {
-        Ok(BTreeSet::new())
-    } else {
-        text.split(',').map(str::parse).collect()
-    }
-}
-
-fn parse_files(text: &str) -> Result<usize, &'static str> {
-    let count = if text == "-1" {
-        Some(usize::MAX)
-    } else {
-        text.parse().ok().filter(|count| *count >= 2)
-    };
-    count.ok_or("expected 2 or more, or -1 for all")
-}
-
-fn parse_slowness(text: &str) -> Result<SlowStepRule, &'static str> {
-    let text = text.trim();
-    let slowness = match text.strip_suffix(['x', 'X', '×']) {
-        Some(factor) => factor
-            .trim()
-            .parse()
-            .ok()
-            .filter(|it| *it > 1.0 && *it < 1e6)
-            .map(SlowStepRule::TimesTheMedian),
-        None => parse_time(text)
-            .ok()
-            .filter(|_| text.ends_with(char::is_alphabetic))
-            .map(SlowStepRule::LongerThan),
-    };
-    slowness.ok_or("expected a factor above 1 with an x, such as 1.5x, or a time with its unit, such as 3s")
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let on_loopback = text
-        .trim_start_matches(':')
-        .parse()
-        .ok()
-        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
-    let address = on_loopback.or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
-    address.ok_or("expected a port, such as 9410, or an address with one, such as 0.0.0.0:9410")
-}
-
-impl TuningArgs {
-    pub fn names_any(&self) -> bool {
+impl LiveArgs {
+    pub fn is_any_given(&self) -> bool {
         self.report_interval_s.is_some() || self.mspti_activity_kind.is_some() || self.filter.is_some()
     }
 
-    /// What the user gave, over `base`.
-    pub fn over(&self, base: LiveSettings, has_agent: bool) -> Result<LiveSettings, Usage> {
-        let tuning = LiveSettings {
+    /// Returns `base` with the options that the user gave. It prints a note if the filter leaves a kind empty.
+    pub fn apply_to(&self, base: LiveSettings, has_agent: bool) -> Result<LiveSettings, Usage> {
+        let settings = LiveSettings {
             interval: self.report_interval_s.unwrap_or(base.interval),
             kinds: self.mspti_activity_kind.clone().unwrap_or(base.kinds),
             filter: self.filter.clone().unwrap_or(base.filter),
         };
-        if let Some(kind) = [ActivityKind::Kernel, ActivityKind::Communication]
-            .iter()
-            .find(|it| !has_agent && tuning.kinds.contains(it))
-        {
-            return Err(Usage::new(
-                format!("{kind} comes from the agent"),
-                "Start the monitor without --no-agent.",
-            ));
+        for kind in [ActivityKind::Kernel, ActivityKind::Communication] {
+            if !has_agent && settings.kinds.contains(&kind) {
+                let text = format!("{kind} comes from the agent");
+                return Err(Usage::new(text, "Start the monitor without --no-agent."));
+            }
         }
-        let emptied: Vec<String> = tuning
+        let empty_kinds = settings
             .kinds
             .iter()
-            .filter(|it| tuning.filter.keeps_none_of(**it))
-            .map(ActivityKind::to_string)
-            .collect();
-        if !emptied.is_empty() {
+            .filter(|kind| settings.filter.keeps_none_of(**kind));
+        let empty_kinds: Vec<String> = empty_kinds.map(ActivityKind::to_string).collect();
+        if !empty_kinds.is_empty() {
+            let kinds = empty_kinds.join(", ");
             terminal::note(&format!(
-                "the filter keeps nothing of a kind that it does not name: {}",
-                emptied.join(", ")
+                "the filter keeps nothing of a kind that it does not name: {kinds}"
             ));
         }
-        Ok(tuning)
+        Ok(settings)
     }
 }
 
 impl StartArgs {
-    pub fn flight(&self) -> FlightRecorderSettings {
+    pub fn flight_recorder(&self) -> FlightRecorderSettings {
         FlightRecorderSettings {
             keep_steps: self.keep_steps.into(),
             slow_step: self.on_slow_step,
-            hang: self.on_hang,
+            no_step_timeout: self.on_hang,
             directory: self.dump_dir.clone(),
-            pause: self.dump_interval,
+            min_dump_interval: self.dump_interval,
             max_bytes: self.max_size,
         }
     }
 
+    /// Refuses options for the outputs that do not fit together.
     pub fn check(&self) -> Result<(), Usage> {
-        let per_process = self.export_type == Some(ExportType::Jsonl);
-        let refuse = |text: &str| Err(Usage(text.into()));
-        let files: Vec<_> = self
-            .jsonl
-            .iter()
-            .chain(&self.sqlite)
-            .filter_map(|it| std::path::absolute(it).ok())
-            .collect();
-        if (self.json_rotate_log_lines.is_some() || self.json_rotate_log_files.is_some())
-            && !per_process
-            && self.jsonl.is_empty()
-        {
-            refuse(
-                "there is no JSONL file to rotate\nAdd --jsonl FILE, or --log-file DIR --export-type Jsonl.",
-            )
-        } else if self.json_rotate_log_files.is_some() && self.json_rotate_log_lines.is_none() && !per_process
-        {
-            refuse("the file is never rotated\nAdd --json-rotate-log-lines.")
-        } else if BTreeSet::from_iter(&files).len() < files.len() {
-            refuse("two outputs name the same file\nGive each its own.")
-        } else {
-            Ok(())
+        if self.export_type != Some(ExportType::Jsonl) {
+            self.check_rotation_of_jsonl()?;
         }
+        let files = self.jsonl.iter().chain(&self.sqlite);
+        let files: Vec<PathBuf> = files.filter_map(|file| path::absolute(file).ok()).collect();
+        if BTreeSet::from_iter(&files).len() < files.len() {
+            return Err(Usage::new("two outputs name the same file", "Give each its own."));
+        }
+        Ok(())
     }
 
-    pub fn open(&self, has_hosts: bool) -> Result<Exporters> {
-        let mut outlets = Exporters::default();
-        let rotation = Rotation {
-            lines: self.json_rotate_log_lines,
-            files: self.json_rotate_log_files,
-        };
+    fn check_rotation_of_jsonl(&self) -> Result<(), Usage> {
+        let limits_lines = self.json_rotate_log_lines.is_some();
+        let limits_files = self.json_rotate_log_files.is_some();
+        if (limits_lines || limits_files) && self.jsonl.is_empty() {
+            let advice = "Add --jsonl FILE, or --log-file DIR --export-type Jsonl.";
+            return Err(Usage::new("there is no JSONL file to rotate", advice));
+        }
+        if limits_files && !limits_lines {
+            return Err(Usage::new(
+                "the file is never rotated",
+                "Add --json-rotate-log-lines.",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Starts the exporters that the options name, and prints the address of each Prometheus server.
+    pub fn open_exporters(&self, has_remote_hosts: bool) -> Result<Exporters> {
+        let mut exporters = Exporters::default();
         for address in &self.prometheus {
             let server = Prometheus::open(*address)?;
             terminal::line(&format!("Metrics: http://{}/metrics", server.address));
-            outlets.add(format!("--prometheus {}", server.address), server)?;
+            exporters.add(format!("--prometheus {}", server.address), server)?;
         }
         for path in &self.tensorboard {
-            outlets.add(
-                format!("--tensorboard {}", path.display()),
-                TensorBoard::open(path, has_hosts)?,
-            )?;
+            let tensorboard = TensorBoard::open(path, has_remote_hosts)?;
+            exporters.add(format!("--tensorboard {}", path.display()), tensorboard)?;
         }
         for path in &self.jsonl {
-            outlets.add(
-                format!("--jsonl {}", path.display()),
-                Jsonl::open(path, rotation)?,
-            )?;
+            let jsonl = Jsonl::open(path, self.rotation())?;
+            exporters.add(format!("--jsonl {}", path.display()), jsonl)?;
         }
         for path in &self.sqlite {
-            outlets.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
+            exporters.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
         }
         if let Some(path) = &self.log_file {
-            let rotation = Rotation {
-                lines: rotation.lines.or(Some(10_000)),
-                ..rotation
-            };
-            let files = PerProcess::open(
-                path,
-                (self.export_type == Some(ExportType::Jsonl)).then_some(rotation),
-            )?;
-            outlets.add(format!("--log-file {}", path.display()), files)?;
+            let files = PerProcess::open(path, self.log_file_format())?;
+            exporters.add(format!("--log-file {}", path.display()), files)?;
         }
-        Ok(outlets)
+        Ok(exporters)
+    }
+
+    fn rotation(&self) -> Rotation {
+        Rotation {
+            max_lines: self.json_rotate_log_lines,
+            max_files: self.json_rotate_log_files,
+        }
+    }
+
+    fn log_file_format(&self) -> FileFormat {
+        match self.export_type {
+            Some(ExportType::Jsonl) => FileFormat::Jsonl(Rotation {
+                max_lines: self.json_rotate_log_lines.or(Some(DEFAULT_LINES_PER_LOG_FILE)),
+                ..self.rotation()
+            }),
+            Some(ExportType::Db) | None => FileFormat::Sqlite,
+        }
     }
 }

@@ -1,211 +1,179 @@
-//! `monitor --status`, `--update`, `--dump` and `--stop`: commands to a monitor that is running.
+//! `monitor --status`, `--update`, `--dump` and `--stop`, and what they print.
 
-use std::thread;
-use std::time::{Duration, Instant};
-
-use anyhow::{Result, bail, ensure};
-use serde_json::json;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 use tracer_analysis::model::quantity::time;
 use tracer_analysis::model::text::printable;
-use tracer_analysis::model::{ActivityKind, Diagnostic, RangeSet, Usage};
+use tracer_analysis::model::{ActivityKind, RangeSet, Usage};
+use tracer_analysis::render::monitor::{clock_time, table};
 
-use super::Args;
-use super::table::{self, clock_time};
+use super::args::Args;
 use crate::cli::{Status, require_root, terminal};
-use crate::commands::monitor::control::{self, Handle};
-use crate::os::{Clock, ProcessTree};
-use crate::target::Scope;
-use crate::worker::monitor::{MonitorCommand, SlowStepRule};
+use crate::commands::monitor::MonitorStatus;
+use crate::commands::monitor::control::{self, RunningMonitor};
+use crate::exporters::ExporterHealth;
+use crate::os::Clock;
+use crate::worker::monitor::{FlightRecorderSettings, SlowStepRule};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_RANKS_IN_TABLE: usize = 32;
 
 pub fn run(args: &Args) -> Result<Status> {
     if args.selectors.is_remote() {
+        let advice = "Run this there, without the options for other hosts.";
         bail!(Usage::new(
             "a monitor is reached on the host where it was started",
-            "Run this there, without the options for other hosts."
+            advice
         ));
-    } else if args.update && !args.tuning.names_any() {
-        bail!(Usage::new(
-            "what is to change?",
-            "Give --report-interval-s, --mspti-activity-kind or --filter."
-        ));
+    }
+    if args.update && !args.live.is_any_given() {
+        let advice = "Give --report-interval-s, --mspti-activity-kind or --filter.";
+        bail!(Usage::new("what is to change?", advice));
     }
     require_root("monitor --status")?;
-    let (tree, mut chosen, mut is_complete) = (ProcessTree::read(), Vec::new(), true);
-    let is_chosen = |it: &control::MonitorStatus| match args.selectors.scope() {
-        Scope::Processes(pids) => {
-            let own = || it.ranks.iter().map(|who| who.pid).chain([it.pid]);
-            pids.iter()
-                .any(|pid| own().any(|own| own == *pid || tree.is_under(own, *pid)))
-        }
-        _ => true,
-    };
-    for (handle, status) in control::running()? {
-        match status {
-            Ok(status) => chosen.extend(is_chosen(&status).then_some((handle, status))),
-            Err(error) => {
-                terminal::warning(&terminal::with_advice(&Diagnostic::of(&error)));
-                is_complete = false;
-            }
-        }
+    let mut found = control::find(&args.selectors.scope())?;
+    for failure in &found.failures {
+        terminal::warning(&terminal::with_advice(failure));
     }
     if !args.status {
-        ensure!(
-            !chosen.is_empty(),
-            Diagnostic::new("no such monitor is running")
-                .with_advice("Start one with: sudo npu-trace monitor --all")
-        );
-        let pids: Vec<String> = chosen.iter().map(|it| it.1.pid.to_string()).collect();
-        let advice = "Choose one with --pid, or all with --all.";
-        ensure!(
-            chosen.len() == 1 || args.selectors.names_any(),
-            Diagnostic::new(format!("monitors {} are running", pids.join(", "))).with_advice(advice)
-        );
-        chosen
-            .iter_mut()
-            .try_for_each(|(handle, status)| carry_out(args, handle, status))?;
-    }
-    let statuses: Vec<control::MonitorStatus> = chosen.into_iter().map(|it| it.1).collect();
-    terminal::result(&match () {
-        () if args.json => {
-            format!(
-                "{:#}\n",
-                json!({ "monitors": statuses.iter().map(to_json).collect::<Vec<_>>() })
-            )
-        }
-        () if args.stop => statuses
-            .iter()
-            .map(|it| format!("Monitor {} has ended.\n", it.pid))
-            .collect(),
-        () if args.dump => statuses
-            .iter()
-            .flat_map(|it| &it.last_dump)
-            .flat_map(|it| &it.files)
-            .map(|it| printable(it) + "\n")
-            .collect(),
-        () if statuses.is_empty() => "No monitor is running.\n".into(),
-        () => statuses.iter().map(to_text).collect::<Vec<_>>().join("\n"),
-    });
-    Ok(Status::of(is_complete))
-}
-
-fn carry_out(args: &Args, handle: &Handle, status: &mut control::MonitorStatus) -> Result<()> {
-    let (dumps, deadline) = (status.dumps, Instant::now() + PATIENCE);
-    ensure!(
-        !args.dump || !status.ranks.is_empty(),
-        "monitor {} has no trainer to dump",
-        status.pid
-    );
-    *status = handle.ask(Some(match () {
-        () if args.update => MonitorCommand::Tune(args.tuning.over(status.tuning.clone(), status.has_agent)?),
-        () if args.dump => MonitorCommand::Dump,
-        () => MonitorCommand::Stop,
-    }))?;
-    while (args.stop && handle.is_running()) || (args.dump && status.dumps == dumps) {
-        ensure!(
-            Instant::now() < deadline,
-            Diagnostic::new(format!("monitor {} has not done so in 30 s", status.pid))
-                .with_advice("See what it has printed.")
-        );
-        thread::sleep(Duration::from_millis(50));
-        if args.dump {
-            *status = handle.ask(None)?;
+        for monitor in found.chosen(args.selectors.names_any())? {
+            send_command(args, monitor)?;
         }
     }
-    Ok(())
+    let statuses: Vec<MonitorStatus> = found.monitors.into_iter().map(|monitor| monitor.status).collect();
+    terminal::result(&output(args, &statuses));
+    Ok(Status::of(found.failures.is_empty()))
 }
 
-fn to_json(it: &control::MonitorStatus) -> serde_json::Value {
+fn send_command(args: &Args, monitor: &mut RunningMonitor) -> Result<()> {
+    if args.update {
+        let settings = args
+            .live
+            .apply_to(monitor.status.live.clone(), monitor.status.has_agent)?;
+        monitor.update(settings)
+    } else if args.dump {
+        monitor.dump()
+    } else {
+        monitor.stop()
+    }
+}
+
+fn output(args: &Args, statuses: &[MonitorStatus]) -> String {
+    if args.json {
+        let monitors: Vec<Value> = statuses.iter().map(status_json).collect();
+        format!("{:#}\n", json!({ "monitors": monitors }))
+    } else if args.stop {
+        statuses
+            .iter()
+            .map(|status| format!("Monitor {} has ended.\n", status.pid))
+            .collect()
+    } else if args.dump {
+        let dumps = statuses.iter().flat_map(|status| &status.last_dump);
+        dumps
+            .flat_map(|dump| &dump.files)
+            .map(|path| printable(path) + "\n")
+            .collect()
+    } else if statuses.is_empty() {
+        "No monitor is running.\n".into()
+    } else {
+        statuses.iter().map(status_text).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn status_json(status: &MonitorStatus) -> Value {
     json!({
-        "pid": it.pid,
-        "started_ns": it.started_ns,
-        "report_interval_s": it.tuning.interval as f64 / 1e9,
-        "kinds": it.tuning.kinds,
-        "filter": it.tuning.filter.to_string(),
-        "sinks": it.sinks,
-        "ranks": it.ranks,
-        "figures": it.figures,
-        "dump_dir": it.flight.directory.to_string_lossy(),
-        "dumps": it.dumps,
-        "last_dump": it.last_dump,
+        "pid": status.pid,
+        "started_ns": status.started_ns,
+        "report_interval_s": status.live.interval as f64 / 1e9,
+        "kinds": status.live.kinds,
+        "filter": status.live.filter.to_string(),
+        "sinks": status.exporters,
+        "ranks": status.ranks,
+        "figures": status.metrics,
+        "dump_dir": status.flight_recorder.directory.to_string_lossy(),
+        "dumps": status.dumps,
+        "last_dump": status.last_dump,
     })
 }
 
-fn to_text(it: &control::MonitorStatus) -> String {
-    let or = |parts: Vec<String>, none: &str| {
-        if parts.is_empty() {
-            none.into()
-        } else {
-            parts.join(", ")
-        }
-    };
-    let ranks = Vec::from_iter(&it.ranks);
-    let jobs = ranks.chunk_by(|a, b| a.job == b.job).map(|job| {
-        format!(
-            "{} of job {}",
-            job.iter()
-                .map(|who| u64::from(who.rank))
-                .collect::<RangeSet>()
-                .labelled("rank"),
-            job[0].job
-        )
-    });
-    let slow = it.flight.slow_step.map(|slowness| match slowness {
-        SlowStepRule::TimesTheMedian(factor) => format!("a step of {factor}x the median"),
-        SlowStepRule::LongerThan(limit) => format!("a step of {}", time(limit)),
-    });
-    let triggers = slow
-        .into_iter()
-        .chain(it.flight.hang.map(|it| format!("no step for {}", time(it))))
-        .chain(["demand".into()]);
+fn status_text(status: &MonitorStatus) -> String {
+    let kinds: Vec<String> = status.live.kinds.iter().map(ActivityKind::to_string).collect();
+    let directory = status.flight_recorder.directory.display();
+    let triggers = dump_triggers(&status.flight_recorder);
     let mut lines = vec![
-        format!("Monitor {}, since {}", it.pid, clock_time(it.started_ns)),
-        format!("  watches   {}", or(jobs.collect(), "no trainer yet")),
-        format!("  interval  {} s", it.tuning.interval as f64 / 1e9),
+        format!("Monitor {}, since {}", status.pid, clock_time(status.started_ns)),
+        format!(
+            "  watches   {}",
+            or_if_empty(&ranks_by_job(status), "no trainer yet")
+        ),
+        format!("  interval  {} s", status.live.interval as f64 / 1e9),
         format!(
             "  kinds     {}",
-            or(
-                it.tuning.kinds.iter().map(ActivityKind::to_string).collect(),
-                "none: steps alone"
-            )
+            or_if_empty(&kinds.join(", "), "none: steps alone")
         ),
         format!(
             "  filter    {}",
-            Some(it.tuning.filter.to_string())
-                .filter(|it| !it.is_empty())
-                .unwrap_or("none".into())
+            or_if_empty(&status.live.filter.to_string(), "none")
         ),
         format!(
-            "  dumps     {} so far in {}; on {}",
-            it.dumps,
-            it.flight.directory.display(),
-            or(triggers.collect(), "")
+            "  dumps     {} so far in {directory}; on {triggers}",
+            status.dumps
         ),
     ];
-    for sink in &it.sinks {
-        let cause = sink
-            .error
-            .as_deref()
-            .and_then(|it| it.lines().next())
-            .unwrap_or("too slow");
-        let loss = if sink.lost > 0 {
-            format!(": {} lost ({cause})", sink.lost)
-        } else {
-            String::new()
-        };
-        lines.push(format!("  output    {}{loss}", sink.name));
+    for exporter in &status.exporters {
+        lines.push(format!("  output    {}", exporter_text(exporter)));
     }
-    if !it.figures.is_empty() {
-        // Figures are as old as the last interval, so the time since a step is not shown.
-        let now = it
-            .figures
+    if !status.metrics.is_empty() {
+        // The metrics are as old as the last interval, so the time since a rank's last step would mislead. With the
+        // earliest of those ends as the present, no rank is shown as quiet.
+        let step_ends = status
+            .metrics
             .iter()
-            .filter_map(|it| it.last_step_end_ns)
-            .min()
-            .unwrap_or(Clock::start().now());
+            .filter_map(|metrics| metrics.last_step_end_ns);
+        let now = step_ends.min().unwrap_or(Clock::start().now());
         lines.push(String::new());
-        lines.extend(table::table(&it.figures.iter().collect::<Vec<_>>(), now, 32));
+        lines.extend(table(
+            &status.metrics.iter().collect::<Vec<_>>(),
+            now,
+            MAX_RANKS_IN_TABLE,
+        ));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn or_if_empty<'a>(text: &'a str, fallback: &'a str) -> &'a str {
+    if text.is_empty() { fallback } else { text }
+}
+
+fn ranks_by_job(status: &MonitorStatus) -> String {
+    let labels = Vec::from_iter(&status.ranks);
+    let mut jobs = Vec::new();
+    for job in labels.chunk_by(|a, b| a.job == b.job) {
+        let ranks: RangeSet = job.iter().map(|label| u64::from(label.rank)).collect();
+        jobs.push(format!("{} of job {}", ranks.labelled("rank"), job[0].job));
+    }
+    jobs.join(", ")
+}
+
+fn dump_triggers(settings: &FlightRecorderSettings) -> String {
+    let mut triggers = Vec::new();
+    match settings.slow_step {
+        Some(SlowStepRule::TimesTheMedian(factor)) => {
+            triggers.push(format!("a step of {factor}x the median"))
+        }
+        Some(SlowStepRule::LongerThan(limit)) => triggers.push(format!("a step of {}", time(limit))),
+        None => {}
+    }
+    if let Some(timeout) = settings.no_step_timeout {
+        triggers.push(format!("no step for {}", time(timeout)));
+    }
+    triggers.push("demand".into());
+    triggers.join(", ")
+}
+
+fn exporter_text(exporter: &ExporterHealth) -> String {
+    if exporter.lost == 0 {
+        return exporter.name.clone();
+    }
+    let cause = exporter.error.as_ref().map_or("too slow", |error| &error.text);
+    format!("{}: {} lost ({cause})", exporter.name, exporter.lost)
 }

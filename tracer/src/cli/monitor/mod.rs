@@ -1,107 +1,130 @@
-//! `npu-trace monitor`.
+//! `npu-trace monitor`. This file starts a monitor, and [`control`] reaches one that is running.
 
 mod args;
 mod control;
 mod screen;
-mod table;
+mod values;
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
-use std::sync::mpsc;
 
-use anyhow::{Result, bail, ensure};
-use tracer_analysis::model::{ActivityKind, CaptureOutcome, Diagnostic, NameFilter, SECOND, Usage};
+use anyhow::{Result, bail};
+use tracer_analysis::model::{ActivityKind, CaptureOutcome, NameFilter, Notice, SECOND, Time, Usage};
 
 pub use self::args::Args;
-use self::screen::{Form, Screen};
+use self::screen::{Screen, ScreenFormat};
 use super::warnings::Warnings;
 use super::{Status, require_root, terminal};
-use crate::commands::monitor;
+use crate::commands::monitor::{self, CommandQueue};
 use crate::exporters::Directory;
 use crate::worker::monitor::{LiveSettings, MonitorSettings};
 
+const DEFAULT_INTERVAL: Time = 60 * SECOND;
+/// Somebody is watching a table, and does not want to wait for it.
+const DEFAULT_INTERVAL_FOR_TABLE: Time = 2 * SECOND;
+
 pub fn run(args: Args) -> Result<Status> {
-    if args.status || args.update || args.dump || args.stop {
-        return control::run(&args);
-    } else if !args.selectors.names_any() && !args.start.npu_monitor_start {
-        let ways = "Name it with --pid, --all, --hosts, --slurm-job or --kube. To change a monitor that is running, add --update.";
-        bail!(Usage::new("which job?", ways));
+    if args.is_for_running_monitor() {
+        control::run(&args)
+    } else {
+        start_monitor(args)
     }
+}
+
+fn start_monitor(args: Args) -> Result<Status> {
     let Args {
         selectors,
         target,
-        tuning,
+        live,
         start,
         json,
         ..
     } = args;
+    if !selectors.names_any() && !start.npu_monitor_start {
+        let advice = "Name it with --pid, --all, --hosts, --slurm-job or --kube. \
+                      To change a monitor that is running, add --update.";
+        bail!(Usage::new("which job?", advice));
+    }
     start.check()?;
-    let form = match () {
-        () if json => Form::Json,
-        () if io::stdout().is_terminal() && terminal::is_live() => Form::Table,
-        () => Form::Lines,
-    };
-    let kinds = if start.no_agent {
-        BTreeSet::new()
-    } else {
-        [ActivityKind::Kernel, ActivityKind::Communication].into()
-    };
-    let interval = if form == Form::Table {
-        2 * SECOND
-    } else {
-        60 * SECOND
-    };
-    let tuning = tuning.over(
-        LiveSettings {
-            interval,
-            kinds,
-            filter: NameFilter::default(),
-        },
-        !start.no_agent,
-    )?;
+    let format = screen_format(json);
+    let has_agent = !start.no_agent;
+    let live = live.apply_to(default_live_settings(format, has_agent), has_agent)?;
     if !selectors.is_remote() {
         require_root("monitor --all")?;
     }
+
     let found = selectors.find()?;
-    let ending = CaptureOutcome {
-        notices: found.all_notices(),
-        ..CaptureOutcome::default()
-    };
-    Warnings::show_all(&ending, true);
+    let first_notices = found.all_notices();
+    let found_everything = first_notices.iter().all(|notice| !notice.incomplete);
+    show_notices(first_notices);
     found.check_hosts()?;
-    let (choice, flight) = (selectors.choice(&found), start.flight());
-    if found.hosts.is_local() && (flight.slow_step.is_some() || flight.hang.is_some()) {
-        Directory::open(&flight.directory)?.check_writable()?;
+    let is_local = found.hosts.is_local();
+    let filter = selectors.choice(&found);
+    let flight_recorder = start.flight_recorder();
+    let has_dump_trigger = flight_recorder.slow_step.is_some() || flight_recorder.no_step_timeout.is_some();
+    if is_local && has_dump_trigger {
+        Directory::open(&flight_recorder.directory)?.check_writable()?;
     }
-    if choice.trainers.is_empty() {
+    if filter.trainers.is_empty() {
         terminal::line("No trainer is running yet. Waiting for one.");
     }
-    let ((commands, inbox), mut outlets) = (mpsc::channel(), start.open(!found.hosts.is_local())?);
-    let wants_records = outlets.want_records();
-    outlets.add("the terminal".into(), Screen::new(form, commands.clone()))?;
-    let allow_old_mspti = target.allow_old_mspti
-        || (found.hosts.is_local() && !start.no_agent && target.allows_old_mspti(&choice.trainers));
+
+    let commands = CommandQueue::default();
+    let mut exporters = start.open_exporters(!is_local)?;
+    exporters.add("the terminal".into(), Screen::new(format, commands.sender()))?;
+    let allow_old_mspti =
+        target.allow_old_mspti || (is_local && has_agent && target.allows_old_mspti(&filter.trainers));
     let settings = MonitorSettings {
-        filter: choice,
-        live: tuning,
-        duration: start.duration.filter(|it| *it > 0),
+        filter,
+        live,
+        duration: start.duration.filter(|duration| *duration > 0),
         step_marker: target.step_marker,
         no_agent: start.no_agent,
         allow_old_mspti,
         overhead_budget: start.overhead_budget,
-        wants_records,
-        flight_recorder: flight,
+        wants_records: exporters.want_records(),
+        flight_recorder,
     };
 
-    let (result, outcome) = monitor::run(&found.hosts, &settings, outlets, (commands, inbox));
-    let last = CaptureOutcome {
-        notices: result.last_notices,
+    let result = monitor::run(&found.hosts, &settings, exporters, commands);
+    show_notices(result.last_notices);
+    match result.error {
+        Some(error) => Err(error),
+        None => Ok(Status::of(found_everything && result.is_complete)),
+    }
+}
+
+fn screen_format(wants_json: bool) -> ScreenFormat {
+    if wants_json {
+        ScreenFormat::Json
+    } else if io::stdout().is_terminal() && terminal::is_live() {
+        ScreenFormat::Table
+    } else {
+        ScreenFormat::Lines
+    }
+}
+
+fn default_live_settings(format: ScreenFormat, has_agent: bool) -> LiveSettings {
+    let interval = match format {
+        ScreenFormat::Table => DEFAULT_INTERVAL_FOR_TABLE,
+        ScreenFormat::Lines | ScreenFormat::Json => DEFAULT_INTERVAL,
+    };
+    let kinds = if has_agent {
+        [ActivityKind::Kernel, ActivityKind::Communication].into()
+    } else {
+        BTreeSet::new()
+    };
+    LiveSettings {
+        interval,
+        kinds,
+        filter: NameFilter::default(),
+    }
+}
+
+fn show_notices(notices: Vec<Notice>) {
+    let outcome = CaptureOutcome {
+        notices,
         ..CaptureOutcome::default()
     };
-    Warnings::show_all(&last, true);
-    ensure!(
-        !result.has_failed,
-        Diagnostic::new("no rank could be monitored").with_advice("See the warnings.")
-    );
-    outcome.map(|()| Status::of(ending.is_complete() && result.was_complete && last.is_complete()))
+    Warnings::show_all(&outcome, true);
 }

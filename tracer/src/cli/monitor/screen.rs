@@ -1,176 +1,229 @@
-//! A monitor's standard output and error. It is an outlet like any other, since a terminal or a pipe can stall too.
+//! A monitor's standard output and standard error.
+//!
+//! The screen is an exporter like any other, because a terminal or a pipe can stall too.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::sync::mpsc::Sender;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::json;
-use tracer_analysis::model::metrics::{MonitorMessage, RankLabel, RankMetrics};
+use terminal_size::{Height, Width, terminal_size};
+use tracer_analysis::model::metrics::{Dump, Interval, MonitorMessage, RankLabel, RankMetrics};
 use tracer_analysis::model::text::{printable, shorten};
 use tracer_analysis::model::{RangeSet, Time};
+use tracer_analysis::render::monitor::{STRAGGLER, clock_time, log_line, table};
 
-use super::table::{self, clock_time};
 use crate::cli::terminal;
 use crate::cli::warnings::Warnings;
 use crate::exporters::Exporter;
 use crate::os::Clock;
 use crate::worker::monitor::MonitorCommand;
 
-/// The table's lines other than ranks, at most.
-const OTHER_LINES: usize = 16;
+/// The most lines that the table has besides those of the ranks.
+const MAX_OTHER_LINES: usize = 16;
+/// However low the terminal is, the table is made with room for this many ranks.
+const MIN_RANKS_IN_TABLE: usize = 8;
+const DEFAULT_TERMINAL_SIZE: (Width, Height) = (Width(80), Height(24));
+const BOLD_YELLOW: &str = "\x1b[1;33m";
+const RESET_COLOUR: &str = "\x1b[0m";
 
+/// How a monitor shows its metrics on standard output.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    /// Drawn again in place, below what has been said.
+pub enum ScreenFormat {
+    /// A table that is redrawn in place, below the other output.
     Table,
+    /// A line of text for each rank and interval.
     Lines,
+    /// A line of JSON for each message.
     Json,
 }
 
+/// The exporter to standard output and standard error. It prints only when it is flushed.
 pub struct Screen {
-    form: Form,
+    format: ScreenFormat,
     commands: Sender<MonitorCommand>,
     warnings: Warnings,
-    /// Until the next flush, so that a job's ranks are told of together.
-    moves: BTreeMap<(&'static str, String), Vec<u64>>,
-    text: String,
-    figures: BTreeMap<RankLabel, RankMetrics>,
-    /// The end of the newest interval, and its length.
-    interval: (Time, Time),
+    /// The ranks that have joined and left since the last flush, by job, so that a job's ranks share one line.
+    joined: BTreeMap<String, Vec<u64>>,
+    left: BTreeMap<String, Vec<u64>>,
+    /// The lines that wait for standard output.
+    lines: Vec<String>,
+    /// What the table shows. It stays empty in the other formats.
+    newest_metrics: BTreeMap<RankLabel, RankMetrics>,
+    interval_end: Time,
+    interval_length: Time,
+    /// The height of the table that is on the screen.
     lines_drawn: usize,
 }
 
 impl Screen {
-    pub fn new(form: Form, commands: Sender<MonitorCommand>) -> Self {
-        let (mut warnings, moves, text, figures, interval): (Warnings, _, _, _, _) = Default::default();
+    /// `commands` is for stopping the monitor when nobody reads its output any more.
+    pub fn new(format: ScreenFormat, commands: Sender<MonitorCommand>) -> Self {
+        let mut warnings = Warnings::default();
         warnings.names_ranks = true;
         Self {
-            form,
+            format,
             commands,
             warnings,
-            moves,
-            text,
-            figures,
-            interval,
+            joined: BTreeMap::new(),
+            left: BTreeMap::new(),
+            lines: Vec::new(),
+            newest_metrics: BTreeMap::new(),
+            interval_end: 0,
+            interval_length: 0,
             lines_drawn: 0,
         }
     }
 
-    fn add_json(&mut self, event: &str, mut value: serde_json::Value) {
-        value["event"] = event.into();
-        self.text += &format!("{value}\n");
+    /// Adds nothing unless the format is JSON.
+    fn add_json_line(&mut self, event: &str, fields: &impl Serialize) {
+        if self.format == ScreenFormat::Json {
+            let mut line = json!(fields);
+            line["event"] = event.into();
+            self.lines.push(line.to_string());
+        }
     }
 
-    /// A reader that has gone ends the monitor, as it would end `top`.
-    fn print(&self, text: &str) -> Result<()> {
-        let mut out = io::stdout().lock();
-        match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                _ = self.commands.send(MonitorCommand::Stop)
+    fn on_interval(&mut self, interval: &Interval) {
+        match self.format {
+            ScreenFormat::Json => self.add_json_line("interval", interval),
+            ScreenFormat::Lines => {
+                self.lines.extend(
+                    interval
+                        .ranks
+                        .iter()
+                        .map(|metrics| log_line(metrics, interval.end_ns)),
+                );
             }
-            other => other?,
+            ScreenFormat::Table => {
+                self.interval_end = interval.end_ns;
+                self.interval_length = interval.end_ns - interval.start_ns;
+                for metrics in &interval.ranks {
+                    let earlier = self.newest_metrics.get(&metrics.label);
+                    let newest = earlier.map_or_else(|| metrics.clone(), |earlier| metrics.after(earlier));
+                    self.newest_metrics.insert(metrics.label.clone(), newest);
+                }
+            }
+        }
+    }
+
+    /// A reader that has gone away ends the monitor, as it would end `top`.
+    fn print(&self, text: &str) -> Result<()> {
+        let mut stdout = io::stdout().lock();
+        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                let _ = self.commands.send(MonitorCommand::Stop);
+                Ok(())
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// Once all ranks have left, their last table stays on the screen.
+    fn erase_table(&mut self) -> Result<()> {
+        let height = std::mem::take(&mut self.lines_drawn);
+        if height > 0 && !self.newest_metrics.is_empty() {
+            // Moves the cursor up to the table's first line, and clears the screen from there.
+            self.print(&format!("\r\x1b[{height}A\x1b[J"))?;
         }
         Ok(())
     }
 
-    fn draw(&mut self) -> Result<()> {
-        let (width, height) = terminal_size::terminal_size()
-            .map_or((80, 24), |(width, height)| (width.0.into(), height.0.into()));
-        let (now, length) = self.interval;
-        let mut lines = vec![format!(
+    fn draw_table(&mut self) -> Result<()> {
+        let (Width(width), Height(height)) = terminal_size().unwrap_or(DEFAULT_TERMINAL_SIZE);
+        let height = usize::from(height);
+        let title = format!(
             "{}, the last {:.1} s. Ctrl-C ends it.",
-            clock_time(now),
-            length as f64 / 1e9
-        )];
-        lines.extend(table::table(
-            &self.figures.values().collect::<Vec<_>>(),
-            now,
-            usize::saturating_sub(height, OTHER_LINES).max(8),
-        ));
+            clock_time(self.interval_end),
+            self.interval_length as f64 / 1e9
+        );
+        let ranks: Vec<&RankMetrics> = self.newest_metrics.values().collect();
+        let max_ranks = height.saturating_sub(MAX_OTHER_LINES).max(MIN_RANKS_IN_TABLE);
+        let mut lines = vec![title];
+        lines.extend(table(&ranks, self.interval_end, max_ranks));
+        // A table that scrolls or wraps could not be erased.
         lines.truncate(height.max(2) - 1);
         self.lines_drawn = lines.len();
-        let is_coloured = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let finish = |line: &String| match shorten(line, width) {
-            line if is_coloured && line.ends_with("STRAGGLER") => format!("\x1b[1;33m{line}\x1b[0m\n"),
-            line => line + "\n",
-        };
-        self.print(&lines.iter().map(finish).collect::<String>())
+
+        let uses_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let mut text = String::new();
+        for line in &lines {
+            let line = shorten(line, width.into());
+            if uses_colour && line.ends_with(STRAGGLER) {
+                text += &format!("{BOLD_YELLOW}{line}{RESET_COLOUR}\n");
+            } else {
+                text += &format!("{line}\n");
+            }
+        }
+        self.print(&text)
     }
 }
 
 impl Exporter for Screen {
-    fn take(&mut self, message: &MonitorMessage) -> Result<()> {
-        let is_json = self.form == Form::Json;
+    fn export(&mut self, message: &MonitorMessage) -> Result<()> {
         match message {
-            MonitorMessage::Joined(who) | MonitorMessage::Left(who) => {
-                let has_joined = matches!(message, MonitorMessage::Joined(_));
-                let verb = if has_joined {
-                    "Monitoring"
-                } else {
-                    "No longer monitoring"
-                };
-                self.moves
-                    .entry((verb, who.job.clone()))
+            MonitorMessage::Joined(label) => {
+                self.joined
+                    .entry(label.job.clone())
                     .or_default()
-                    .push(who.rank.into());
-                self.figures.remove(who);
-                is_json.then(|| self.add_json(if has_joined { "joined" } else { "left" }, json!(who)));
+                    .push(label.rank.into());
+                self.newest_metrics.remove(label);
+                self.add_json_line("joined", label);
             }
-            MonitorMessage::Interval(interval) if is_json => self.add_json("interval", json!(interval)),
-            MonitorMessage::Interval(interval) => {
-                self.interval = (interval.end_ns, interval.end_ns - interval.start_ns);
-                for it in &interval.ranks {
-                    if self.form == Form::Lines {
-                        self.text += &(table::line(it, interval.end_ns) + "\n");
-                    } else {
-                        let latest = self
-                            .figures
-                            .get(&it.label)
-                            .map_or(it.clone(), |earlier| it.after(earlier));
-                        self.figures.insert(it.label.clone(), latest);
-                    }
-                }
+            MonitorMessage::Left(label) => {
+                self.left
+                    .entry(label.job.clone())
+                    .or_default()
+                    .push(label.rank.into());
+                self.newest_metrics.remove(label);
+                self.add_json_line("left", label);
             }
-            MonitorMessage::Dump(dump) if is_json => self.add_json("dump", json!(dump)),
-            MonitorMessage::Dump(dump) => {
-                let (when, file) = (
-                    clock_time(Clock::start().now()),
-                    dump.files.first().map_or("", String::as_str),
-                );
-                self.text += &(printable(&format!(
-                    "{when} {} {}: {}; saved {file}",
-                    dump.host, dump.job, dump.text
-                )) + "\n");
+            MonitorMessage::Interval(interval) => self.on_interval(interval),
+            MonitorMessage::Dump(dump) if self.format == ScreenFormat::Json => {
+                self.add_json_line("dump", dump)
             }
+            MonitorMessage::Dump(dump) => self.lines.push(dump_line(dump)),
             MonitorMessage::Notice(notice) => {
                 self.warnings.add(notice);
-                is_json.then(|| self.add_json("notice", json!(notice)));
+                self.add_json_line("notice", notice);
             }
             MonitorMessage::Records(..) | MonitorMessage::Tensors { .. } => {}
         }
         Ok(())
     }
 
-    /// The table of ranks that have all left stays on the screen.
     fn flush(&mut self) -> Result<()> {
-        let drawn = std::mem::take(&mut self.lines_drawn);
-        if drawn > 0 && !self.figures.is_empty() {
-            self.print(&format!("\r\x1b[{drawn}A\x1b[J"))?;
-        }
-        for ((verb, job), ranks) in std::mem::take(&mut self.moves) {
-            terminal::line(&printable(&format!(
-                "{verb} {} of job {job}",
-                RangeSet::from_iter(ranks).labelled("rank")
-            )));
-        }
+        self.erase_table()?;
+        announce_ranks("Monitoring", std::mem::take(&mut self.joined));
+        announce_ranks("No longer monitoring", std::mem::take(&mut self.left));
         self.warnings.flush();
-        let text = std::mem::take(&mut self.text);
+        let text: String = self.lines.drain(..).map(|line| line + "\n").collect();
         self.print(&text)?;
-        if self.figures.is_empty() {
-            Ok(())
-        } else {
-            self.draw()
+        if !self.newest_metrics.is_empty() {
+            self.draw_table()?;
         }
+        Ok(())
     }
+
+    fn buffered_items(&self) -> u64 {
+        self.lines.len() as u64
+    }
+}
+
+fn announce_ranks(verb: &str, ranks_by_job: BTreeMap<String, Vec<u64>>) {
+    for (job, ranks) in ranks_by_job {
+        let ranks = RangeSet::from_iter(ranks).labelled("rank");
+        terminal::line(&printable(&format!("{verb} {ranks} of job {job}")));
+    }
+}
+
+fn dump_line(dump: &Dump) -> String {
+    let time = clock_time(Clock::start().now());
+    let file = dump.files.first().map_or("", String::as_str);
+    printable(&format!(
+        "{time} {} {}: {}; saved {file}",
+        dump.host, dump.job, dump.text
+    ))
 }

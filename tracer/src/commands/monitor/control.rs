@@ -1,130 +1,143 @@
-//! How a later command reaches a running monitor: one line of JSON each way, between two processes of root's.
-//!
-//! The socket is abstract, so nothing is left behind and no directory is needed. It belongs to a network namespace.
+//! `monitor --status`, `--update`, `--dump` and `--stop`: finds the monitors that are running, and commands them.
 
-use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::time::Duration;
-use std::{fs, thread};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::socket::{getsockopt, sockopt};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use tracer_analysis::model::Time;
-use tracer_analysis::model::metrics::{Dump, RankLabel, RankMetrics};
+use anyhow::{Result, bail, ensure};
+use tracer_analysis::model::Diagnostic;
 
-use crate::exporters::ExporterHealth;
-use crate::worker::monitor::{FlightRecorderSettings, LiveSettings, MonitorCommand};
+use super::socket::MonitorAddress;
+use super::status::MonitorStatus;
+use crate::os::ProcessTree;
+use crate::target::Scope;
+use crate::worker::monitor::{LiveSettings, MonitorCommand};
 
-const PREFIX: &str = "npu-trace-monitor-";
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a monitor may take to write a dump, or to end.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// What a monitor answers with, after it has passed a command on.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct MonitorStatus {
-    pub pid: u32,
-    pub started_ns: Time,
-    pub tuning: LiveSettings,
-    pub has_agent: bool,
-    pub flight: FlightRecorderSettings,
-    pub sinks: Vec<ExporterHealth>,
-    pub ranks: BTreeSet<RankLabel>,
-    /// The newest of each rank.
-    pub figures: Vec<RankMetrics>,
-    pub dumps: u64,
-    pub last_dump: Option<Dump>,
+/// The monitors that a command has found on this host.
+pub struct FoundMonitors {
+    /// The oldest is first.
+    pub monitors: Vec<RunningMonitor>,
+    /// One for each monitor that is there and did not answer.
+    pub failures: Vec<Diagnostic>,
 }
 
-/// A running monitor.
-pub struct Handle(String);
-
-fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
-    Ok(stream.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())?)
+/// A monitor in another process.
+pub struct RunningMonitor {
+    address: MonitorAddress,
+    /// Its most recent answer.
+    pub status: MonitorStatus,
 }
 
-fn receive<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
-    let mut line = String::new();
-    BufReader::new(stream.take(64 << 20)).read_line(&mut line)?;
-    Ok(serde_json::from_str(&line)?)
-}
-
-/// Anyone can bind or call such a name.
-fn check_peer(stream: &UnixStream) -> Result<()> {
-    let peer = getsockopt(stream, sockopt::PeerCredentials)?.uid();
-    ensure!(
-        peer == 0 || peer == nix::unistd::geteuid().as_raw(),
-        "it is another user's"
-    );
-    Ok(stream
-        .set_read_timeout(Some(PATIENCE))
-        .and(stream.set_write_timeout(Some(PATIENCE)))?)
-}
-
-/// `obey` gets `None` for a mere question.
-pub fn listen(obey: impl Fn(Option<MonitorCommand>) -> Option<MonitorStatus> + Send + 'static) -> Result<()> {
-    let name = format!("{PREFIX}{:016x}", RandomState::new().hash_one(0));
-    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
-    thread::Builder::new().name("control".into()).spawn(move || {
-        for stream in listener.incoming().map_while(Result::ok) {
-            let _ = check_peer(&stream).and_then(|()| send(&stream, &obey(receive(&stream)?)));
+/// Asks every monitor in this network namespace for its status.
+///
+/// If `scope` names processes, only the monitors that concern them are returned.
+pub fn find(scope: &Scope) -> Result<FoundMonitors> {
+    let tree = ProcessTree::read();
+    let mut monitors = Vec::new();
+    let mut failures = Vec::new();
+    for address in MonitorAddress::all()? {
+        let Ok(connection) = address.connect() else {
+            continue;
+        };
+        match connection.request(None) {
+            Ok(status) => monitors.push(RunningMonitor { address, status }),
+            Err(failure) if address.is_listening() => failures.push(failure),
+            // It has ended in the meantime.
+            Err(_) => {}
         }
-    })?;
-    Ok(())
+    }
+    if let Scope::Processes(pids) = scope {
+        monitors.retain(|monitor| pids.iter().any(|pid| monitor.concerns(*pid, &tree)));
+    }
+    monitors.sort_by_key(|monitor| monitor.status.started_ns);
+    Ok(FoundMonitors { monitors, failures })
 }
 
-/// With their states, the oldest first. One that is there and does not answer is an error.
-pub fn running() -> Result<Vec<(Handle, Result<MonitorStatus>)>> {
-    let sockets =
-        String::from_utf8_lossy(&fs::read("/proc/net/unix").context("cannot list the sockets")?).into_owned();
-    let names = sockets
-        .lines()
-        .filter_map(|line| line.rsplit_once(" @"))
-        .map(|it| it.1)
-        .filter(|it| it.starts_with(PREFIX));
-    let handles = names
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .map(|name| Handle(name.into()));
-    let mut all: Vec<_> = handles
-        .filter_map(|it| it.connect().ok().map(|stream| (it, ask(&stream, None))))
-        .collect();
-    // One that has ended meanwhile is no longer there.
-    all.retain(|(handle, status)| status.is_ok() || handle.is_running());
-    all.sort_by_key(|(_, status)| status.as_ref().ok().map(|it| it.started_ns));
-    Ok(all)
+impl FoundMonitors {
+    /// The monitors that a command is for. It is an error if there is none, or if there are several and the user has
+    /// not said which.
+    pub fn chosen(&mut self, has_user_chosen: bool) -> Result<&mut [RunningMonitor]> {
+        if self.monitors.is_empty() {
+            bail!(
+                Diagnostic::new("no such monitor is running")
+                    .with_advice("Start one with: sudo npu-trace monitor --all")
+            );
+        }
+        if self.monitors.len() > 1 && !has_user_chosen {
+            let pids: Vec<String> = self
+                .monitors
+                .iter()
+                .map(|monitor| monitor.status.pid.to_string())
+                .collect();
+            let text = format!("monitors {} are running", pids.join(", "));
+            bail!(Diagnostic::new(text).with_advice("Choose one with --pid, or all with --all."));
+        }
+        Ok(&mut self.monitors)
+    }
 }
 
-fn ask(stream: &UnixStream, command: Option<MonitorCommand>) -> Result<MonitorStatus> {
-    let answer = send(stream, &command).and_then(|()| receive::<Option<MonitorStatus>>(stream));
-    answer.ok().flatten().with_context(|| {
-        // The kernel gives 0 for a process outside our PID namespace.
-        let pid = getsockopt(stream, sockopt::PeerCredentials)
-            .map(|it| it.pid())
-            .ok()
-            .filter(|it| *it > 0);
-        let who = pid.map_or("a monitor".into(), |pid| format!("monitor {pid}"));
-        format!(
-            "{who} does not answer\nIt may be of another version, or stopped: `kill -CONT` lets it go on."
-        )
-    })
-}
-
-impl Handle {
-    fn connect(&self) -> Result<UnixStream> {
-        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.0)?)
-            .context("the monitor has ended")?;
-        check_peer(&stream).map(|()| stream)
+impl RunningMonitor {
+    /// Gives the monitor new settings, and does not wait for them to take effect.
+    pub fn update(&mut self, settings: LiveSettings) -> Result<()> {
+        self.request(Some(MonitorCommand::Update(settings)))
     }
 
-    pub fn ask(&self, command: Option<MonitorCommand>) -> Result<MonitorStatus> {
-        ask(&self.connect()?, command)
+    /// Has the monitor write a dump, and waits for it. The status then has it as its last dump.
+    pub fn dump(&mut self) -> Result<()> {
+        ensure!(
+            !self.status.ranks.is_empty(),
+            "monitor {} has no trainer to dump",
+            self.status.pid
+        );
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
+        let dumps_before = self.status.dumps;
+        self.request(Some(MonitorCommand::Dump))?;
+        while self.status.dumps == dumps_before {
+            self.pause_before_next_poll(deadline)?;
+            self.request(None)?;
+        }
+        Ok(())
     }
 
-    pub fn is_running(&self) -> bool {
-        self.connect().is_ok()
+    /// Stops the monitor, and waits until it has ended.
+    pub fn stop(&mut self) -> Result<()> {
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
+        self.request(Some(MonitorCommand::Stop))?;
+        while self.address.is_listening() {
+            self.pause_before_next_poll(deadline)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the process is this monitor, one of its ranks, or an ancestor of either.
+    fn concerns(&self, pid: u32, tree: &ProcessTree) -> bool {
+        let mut own_pids = self
+            .status
+            .ranks
+            .iter()
+            .map(|label| label.pid)
+            .chain([self.status.pid]);
+        own_pids.any(|own_pid| own_pid == pid || tree.is_under(own_pid, pid))
+    }
+
+    fn request(&mut self, command: Option<MonitorCommand>) -> Result<()> {
+        self.status = self.address.connect()?.request(command)?;
+        Ok(())
+    }
+
+    fn pause_before_next_poll(&self, deadline: Instant) -> Result<()> {
+        if Instant::now() >= deadline {
+            let text = format!(
+                "monitor {} has not done so in {} s",
+                self.status.pid,
+                COMMAND_TIMEOUT.as_secs()
+            );
+            bail!(Diagnostic::new(text).with_advice("See what it has printed."));
+        }
+        thread::sleep(POLL_INTERVAL);
+        Ok(())
     }
 }

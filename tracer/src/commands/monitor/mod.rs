@@ -1,95 +1,136 @@
-//! `monitor`: runs a monitor on each host, and passes their messages to the exporters.
+//! `monitor`: runs a monitor, or controls one that is running.
 //!
-//! Each host keeps its own dumps.
+//! [`run`] starts a monitor on each host, and passes their messages to the exporters. Each host keeps its own dumps.
+//! [`control`] is for a later command, which reaches that process through its [`socket`].
 
 pub mod control;
+mod socket;
 mod state;
+mod status;
 
 use std::collections::BTreeSet;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::{Result, bail};
 use tracer_analysis::model::metrics::{MonitorMessage, RankLabel};
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
 
 use self::state::SharedState;
+pub use self::status::MonitorStatus;
 use crate::exporters::Exporters;
 use crate::hosts::{Host, HostEvent, Hosts};
 use crate::os::signals::{self, MonitorSignal};
 use crate::os::threads;
 use crate::target::Trainer;
-use crate::worker::monitor::{MonitorCommand, MonitorSettings};
+use crate::worker::monitor::{MonitorCommand, MonitorHost, MonitorSettings};
+
+/// The queue of commands for a monitor. It is made first, so that an exporter can hold a sender and stop the monitor.
+pub struct CommandQueue {
+    sender: Sender<MonitorCommand>,
+    receiver: Receiver<MonitorCommand>,
+}
 
 /// How a monitor has ended.
 pub struct MonitorResult {
-    /// The exporters' losses that have not been reported while it ran.
+    /// The exporters' losses that were not reported while it ran. There may be some even if it failed.
     pub last_notices: Vec<Notice>,
-    /// No warning came while it ran.
-    pub was_complete: bool,
-    /// Ranks failed, and none was ever monitored.
-    pub has_failed: bool,
+    /// Whether there was no warning, while it ran or among the last notices.
+    pub is_complete: bool,
+    /// Why the monitor as a whole failed, if it did.
+    pub error: Option<anyhow::Error>,
 }
 
-/// Returns when it has been told to stop, its time is over, or the processes that it was given have ended.
+impl CommandQueue {
+    pub fn sender(&self) -> Sender<MonitorCommand> {
+        self.sender.clone()
+    }
+}
+
+impl Default for CommandQueue {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel();
+        Self { sender, receiver }
+    }
+}
+
+/// Returns when the monitor is stopped, its duration is over, or the processes that the user named have ended.
 ///
-/// The commands come from signals, from the control socket, and from whoever else holds a sender of the channel.
+/// Signals and the control socket add their commands to `commands`.
 pub fn run(
     hosts: &Hosts,
     settings: &MonitorSettings,
     exporters: Exporters,
-    (sender, commands): (Sender<MonitorCommand>, Receiver<MonitorCommand>),
-) -> (MonitorResult, Result<()>) {
-    let state = SharedState::new(settings, exporters, sender);
-    let outcome = listen(&state).and_then(|()| follow(hosts, settings, commands, &state));
-    (state.finish(), outcome)
+    commands: CommandQueue,
+) -> MonitorResult {
+    let state = SharedState::new(settings, exporters, commands.sender);
+    let mut error = accept_commands(&state)
+        .and_then(|()| monitor_hosts(hosts, settings, commands.receiver, &state))
+        .err();
+    let last_notices = state.finish_exporters();
+    if state.have_all_ranks_failed() {
+        error = Some(
+            Diagnostic::new("no rank could be monitored")
+                .with_advice("See the warnings.")
+                .into(),
+        );
+    }
+    MonitorResult {
+        is_complete: state.is_complete() && last_notices.is_empty(),
+        last_notices,
+        error,
+    }
 }
 
-fn listen(state: &SharedState) -> Result<()> {
-    let for_signals = state.clone();
+fn accept_commands(state: &SharedState) -> Result<()> {
+    let signal_state = state.clone();
     signals::handle_monitor_signals(move |signal| {
         let command = if signal == MonitorSignal::Dump {
             MonitorCommand::Dump
         } else {
             MonitorCommand::Stop
         };
-        for_signals.handle_command(Some(command));
+        signal_state.handle_command(command);
     })?;
-    let for_socket = state.clone();
-    control::listen(move |command| Some(for_socket.handle_command(command)))
+    let socket_state = state.clone();
+    socket::listen(move |command| {
+        if let Some(command) = command {
+            socket_state.handle_command(command);
+        }
+        socket_state.status()
+    })
 }
 
-fn follow(
+fn monitor_hosts(
     hosts: &Hosts,
     settings: &MonitorSettings,
     commands: Receiver<MonitorCommand>,
     state: &SharedState,
 ) -> Result<()> {
-    let request = |host: &Host, trainers| settings_for(host, trainers, settings);
+    let request = |host: &Host, trainers| request_for(host, trainers, settings);
     let mut session = hosts.start_everywhere(&settings.filter.trainers, request)?;
     let broadcast = session.broadcaster();
-    threads::spawn("commands", move || commands.into_iter().for_each(broadcast))?;
+    threads::spawn("commands", move || {
+        for command in commands {
+            broadcast(command);
+        }
+    })?;
 
     let mut ranks_by_host: Vec<BTreeSet<RankLabel>> = vec![BTreeSet::new(); session.hosts.len()];
-    while let Some((host, event)) = session.receive() {
-        let ranks = &mut ranks_by_host[host];
+    while let Some((index, event)) = session.receive() {
+        let host = &session.hosts[index];
+        let ranks = &mut ranks_by_host[index];
         match event {
             HostEvent::Reply(message) => {
-                match &message {
-                    MonitorMessage::Joined(label) => _ = ranks.insert(label.clone()),
-                    MonitorMessage::Left(label) => _ = ranks.remove(label),
-                    _ => {}
+                if let MonitorMessage::Joined(label) = &message {
+                    ranks.insert(label.clone());
+                } else if let MonitorMessage::Left(label) = &message {
+                    ranks.remove(label);
                 }
                 state.on_message(message);
             }
-            HostEvent::Failed(error) if session.hosts[host].is_local => bail!(error),
+            HostEvent::Failed(error) if host.is_local => bail!(error),
             HostEvent::Failed(error) => {
-                let lost = Diagnostic::new(format!("lost {}", session.hosts[host].name))
-                    .with_advice("Its monitor has ended, and the job is not affected.")
-                    .because_of(error);
-                state.on_message(MonitorMessage::Notice(Notice::warning(
-                    NoticeKind::HostFailed,
-                    lost,
-                )));
+                state.on_message(MonitorMessage::Notice(host_lost(&host.name, error)));
                 for label in std::mem::take(ranks) {
                     state.on_message(MonitorMessage::Left(label));
                 }
@@ -100,10 +141,17 @@ fn follow(
     Ok(())
 }
 
-fn settings_for(host: &Host, trainers: Vec<Trainer>, settings: &MonitorSettings) -> MonitorSettings {
+fn request_for(host: &Host, trainers: Vec<Trainer>, settings: &MonitorSettings) -> MonitorHost {
     let mut settings = settings.clone();
     settings.filter.trainers = trainers;
     settings.filter.scope = host.scope.clone();
     settings.filter.host = Some(host.discovered.host_name.clone());
-    settings
+    MonitorHost { settings }
+}
+
+fn host_lost(host: &str, cause: Diagnostic) -> Notice {
+    let diagnostic = Diagnostic::new(format!("lost {host}"))
+        .with_advice("Its monitor has ended, and the job is not affected.")
+        .because_of(cause);
+    Notice::warning(NoticeKind::HostFailed, diagnostic)
 }

@@ -1,32 +1,32 @@
-//! The state of a running monitor, which its messages, the user's signals and later commands all reach.
+//! The state of a running monitor, shared by the threads that receive its messages, signals and commands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tracer_analysis::model::NoticeKind;
 use tracer_analysis::model::metrics::{MonitorMessage, RankLabel, RankMetrics};
+use tracer_analysis::model::{Notice, NoticeKind};
 
-use super::MonitorResult;
-use super::control::MonitorStatus;
+use super::status::MonitorStatus;
 use crate::exporters::Exporters;
 use crate::os::Clock;
 use crate::target::Scope;
 use crate::worker::monitor::{MonitorCommand, MonitorSettings};
 
-/// A handle to the state, for any thread.
+/// A handle to the monitor's state, for any thread. Nothing waits while it holds the lock.
 #[derive(Clone)]
-pub struct SharedState(Arc<Mutex<State>>);
+pub(super) struct SharedState(Arc<Mutex<MonitorState>>);
 
-struct State {
+struct MonitorState {
     exporters: Exporters,
     commands: Sender<MonitorCommand>,
+    /// Its exporters and metrics are filled in only when it is asked for.
     status: MonitorStatus,
     newest_metrics: BTreeMap<RankLabel, RankMetrics>,
     /// The user named processes, so no others will come.
     is_for_named_processes: bool,
-    has_any_joined: bool,
-    has_any_failed: bool,
+    has_any_rank_joined: bool,
+    has_any_rank_failed: bool,
     is_complete: bool,
 }
 
@@ -35,43 +35,45 @@ impl SharedState {
         let status = MonitorStatus {
             pid: std::process::id(),
             started_ns: Clock::start().now(),
-            tuning: settings.live.clone(),
+            live: settings.live.clone(),
             has_agent: !settings.no_agent,
-            flight: settings.flight_recorder.clone(),
-            sinks: Vec::new(),
-            ranks: Default::default(),
-            figures: Vec::new(),
+            flight_recorder: settings.flight_recorder.clone(),
+            exporters: Vec::new(),
+            ranks: BTreeSet::new(),
+            metrics: Vec::new(),
             dumps: 0,
             last_dump: None,
         };
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(MonitorState {
             exporters,
             commands,
             status,
             newest_metrics: BTreeMap::new(),
             is_for_named_processes: matches!(settings.filter.scope, Scope::Processes(_)),
-            has_any_joined: false,
-            has_any_failed: false,
+            has_any_rank_joined: false,
+            has_any_rank_failed: false,
             is_complete: true,
         })))
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, MonitorState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Passes the command on to the hosts, if there is one, and returns the status.
-    pub fn handle_command(&self, command: Option<MonitorCommand>) -> MonitorStatus {
+    /// Passes a command on to the hosts.
+    pub fn handle_command(&self, command: MonitorCommand) {
         let mut state = self.lock();
-        if let Some(command) = command {
-            if let MonitorCommand::Tune(live_settings) = &command {
-                state.status.tuning = live_settings.clone();
-            }
-            let _ = state.commands.send(command);
+        if let MonitorCommand::Update(settings) = &command {
+            state.status.live = settings.clone();
         }
+        let _ = state.commands.send(command);
+    }
+
+    pub fn status(&self) -> MonitorStatus {
+        let state = self.lock();
         MonitorStatus {
-            sinks: state.exporters.health(),
-            figures: state.newest_metrics.values().cloned().collect(),
+            exporters: state.exporters.health(),
+            metrics: state.newest_metrics.values().cloned().collect(),
             ..state.status.clone()
         }
     }
@@ -87,29 +89,33 @@ impl SharedState {
         }
     }
 
-    /// Waits for the exporters to finish.
-    pub fn finish(&self) -> MonitorResult {
+    /// Waits for the exporters to finish. Returns notices of the losses that have not been reported.
+    pub fn finish_exporters(&self) -> Vec<Notice> {
         let exporters = std::mem::take(&mut self.lock().exporters);
-        let last_notices = exporters.finish();
-        let state = self.lock();
-        MonitorResult {
-            last_notices,
-            was_complete: state.is_complete,
-            has_failed: state.has_failed(),
-        }
+        exporters.finish()
+    }
+
+    /// Whether there has been no warning so far.
+    pub fn is_complete(&self) -> bool {
+        self.lock().is_complete
+    }
+
+    /// Whether ranks have failed, and none was ever monitored.
+    pub fn have_all_ranks_failed(&self) -> bool {
+        self.lock().have_all_ranks_failed()
     }
 }
 
-impl State {
-    fn has_failed(&self) -> bool {
-        self.has_any_failed && !self.has_any_joined
+impl MonitorState {
+    fn have_all_ranks_failed(&self) -> bool {
+        self.has_any_rank_failed && !self.has_any_rank_joined
     }
 
     fn update(&mut self, message: &MonitorMessage) {
         match message {
             MonitorMessage::Joined(label) => {
                 self.status.ranks.insert(label.clone());
-                self.has_any_joined = true;
+                self.has_any_rank_joined = true;
             }
             MonitorMessage::Left(label) => {
                 self.status.ranks.remove(label);
@@ -121,7 +127,7 @@ impl State {
                     let newest = earlier.map_or_else(|| metrics.clone(), |earlier| metrics.after(earlier));
                     self.newest_metrics.insert(metrics.label.clone(), newest);
                 }
-                if self.is_for_named_processes && self.has_failed() {
+                if self.is_for_named_processes && self.have_all_ranks_failed() {
                     let _ = self.commands.send(MonitorCommand::Stop);
                 }
             }
@@ -131,7 +137,7 @@ impl State {
             }
             MonitorMessage::Notice(notice) => {
                 self.is_complete &= !notice.incomplete;
-                self.has_any_failed |= notice.kind == NoticeKind::RankFailed;
+                self.has_any_rank_failed |= notice.kind == NoticeKind::RankFailed;
             }
             MonitorMessage::Records(..) | MonitorMessage::Tensors { .. } => {}
         }

@@ -1,18 +1,24 @@
-//! The checks that need no job. Kernel features are tried, on our own process.
+//! The checks of the host, which need no job. Features of the kernel are tried out on our own process.
 
 use std::fs;
 
-use tracer_analysis::model::Diagnostic;
-
-use super::{Check, CheckState};
+use super::check::Check;
 use crate::os::Clock;
 use crate::sources::probes::{BPF_REMEDY, Probes};
 use crate::target::{Process, Scope, discovery};
 
+/// The number of this capability's bit.
 const CAP_SYS_PTRACE: u32 = 19;
+const MAX_LISTED_PIDS: usize = 16;
 
-pub fn host(has_job: bool) -> Vec<Check> {
-    let mut checks = vec![privileges(), kernel(), ptrace()];
+/// If the user has named no job, the last check lists the trainers that could be named.
+pub(super) fn checks(has_job: bool) -> Vec<Check> {
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let mut checks = vec![
+        privileges(),
+        kernel(),
+        ptrace(scope.trim(), has_ptrace_capability()),
+    ];
     if !has_job {
         checks.push(trainers());
     }
@@ -20,92 +26,97 @@ pub fn host(has_job: bool) -> Vec<Check> {
 }
 
 fn privileges() -> Check {
-    match nix::unistd::geteuid().is_root() {
-        true => Check::new("privileges", CheckState::Ok, "root"),
-        false => Check::new(
-            "privileges",
-            CheckState::Failed,
-            Diagnostic::new("not root").with_advice("Run npu-trace with sudo."),
-        ),
+    const NAME: &str = "privileges";
+    if nix::unistd::geteuid().is_root() {
+        Check::ok(NAME, "root")
+    } else {
+        Check::failed(NAME, "not root").with_advice("Run npu-trace with sudo.")
     }
 }
 
 fn kernel() -> Check {
+    const NAME: &str = "kernel";
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let kernel = format!("Linux {} {}", release.trim(), std::env::consts::ARCH);
-    let probes = Process::open(std::process::id()).and_then(|us| Probes::load(&us, Clock::start().now()));
-    match probes.map(|probes| probes.has_multi_links()) {
-        Ok(true) => Check::new("kernel", CheckState::Ok, format!("{kernel}: BPF, uprobe_multi")),
-        Ok(false) => Check::new(
-            "kernel",
-            CheckState::Ok,
-            format!("{kernel}: BPF, a perf event per probe"),
-        ),
+    let probes =
+        Process::open(std::process::id()).and_then(|process| Probes::load(&process, Clock::start().now()));
+    match probes {
+        Ok(probes) if probes.has_multi_links() => Check::ok(NAME, format!("{kernel}: BPF, uprobe_multi")),
+        Ok(_) => Check::ok(NAME, format!("{kernel}: BPF, a perf event per probe")),
         Err(error) => {
-            let (cause, effect) = (
-                error.root_cause(),
-                "Steps and kernels still come through the agent, but no host calls.",
-            );
-            Check::new(
-                "kernel",
-                CheckState::Warning,
-                Diagnostic::new(format!("{kernel}: BPF cannot be used: {cause}"))
-                    .with_advice(format!("{effect} {BPF_REMEDY}")),
+            let effect = "Steps and kernels still come through the agent, but no host calls.";
+            Check::warning(
+                NAME,
+                format!("{kernel}: BPF cannot be used: {}", error.root_cause()),
             )
+            .with_advice(format!("{effect} {BPF_REMEDY}"))
         }
     }
 }
 
-fn ptrace() -> Check {
-    let status = Process::open(std::process::id())
-        .ok()
-        .and_then(|us| us.status().ok());
-    let capabilities = status
-        .and_then(|status| u64::from_str_radix(status.field("CapEff")?, 16).ok())
-        .unwrap_or(0);
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let (state, text) = match (scope.trim(), capabilities >> CAP_SYS_PTRACE & 1 == 1) {
-        ("3", _) => (
-            CheckState::Failed,
-            "kernel.yama.ptrace_scope is 3 until the next boot\nOnly --no-agent works here.",
-        ),
-        (_, true) => (CheckState::Ok, "allowed"),
-        ("" | "0", false) => (
-            CheckState::Warning,
-            "only of your own processes, for want of CAP_SYS_PTRACE\nUse sudo, or --cap-add SYS_PTRACE.",
-        ),
-        (_, false) => (
-            CheckState::Failed,
-            "no CAP_SYS_PTRACE\nUse sudo; a container needs --cap-add SYS_PTRACE.",
-        ),
+fn has_ptrace_capability() -> bool {
+    let effective_capabilities = || {
+        let status = Process::open(std::process::id()).ok()?.status().ok()?;
+        u64::from_str_radix(status.field("CapEff")?, 16).ok()
     };
-    Check::new("ptrace", state, text)
+    effective_capabilities().is_some_and(|bits| bits & (1 << CAP_SYS_PTRACE) != 0)
+}
+
+/// `yama_scope` is empty on a kernel without Yama.
+fn ptrace(yama_scope: &str, has_capability: bool) -> Check {
+    const NAME: &str = "ptrace";
+    if yama_scope == "3" {
+        Check::failed(NAME, "kernel.yama.ptrace_scope is 3 until the next boot")
+            .with_advice("Only --no-agent works here.")
+    } else if has_capability {
+        Check::ok(NAME, "allowed")
+    } else if matches!(yama_scope, "" | "0") {
+        Check::warning(NAME, "only of your own processes, for want of CAP_SYS_PTRACE")
+            .with_advice("Use sudo, or --cap-add SYS_PTRACE.")
+    } else {
+        Check::failed(NAME, "no CAP_SYS_PTRACE")
+            .with_advice("Use sudo; a container needs --cap-add SYS_PTRACE.")
+    }
 }
 
 fn trainers() -> Check {
+    const NAME: &str = "CANN";
     let trainers = discovery::find(&Scope::Host).unwrap_or_default();
     let Some(first) = trainers.first() else {
-        return Check::new(
-            "CANN",
-            CheckState::Skipped,
-            Diagnostic::new("no process here uses it")
-                .with_advice("Once a job runs: npu-trace doctor --pid PID"),
-        );
+        return Check::skipped(NAME, "no process here uses it")
+            .with_advice("Once a job runs: npu-trace doctor --pid PID");
     };
-    let pids: Vec<String> = trainers
-        .iter()
-        .take(16)
-        .map(|trainer| trainer.rank.pid.to_string())
-        .collect();
+    let listed = trainers.iter().take(MAX_LISTED_PIDS);
+    let pids: Vec<String> = listed.map(|trainer| trainer.rank.pid.to_string()).collect();
     let more = if trainers.len() > pids.len() {
         " and more"
     } else {
         ""
     };
-    let text = format!(
-        "used by pid {}{more}\nCheck one with: npu-trace doctor --pid {}",
-        pids.join(", "),
+    Check::ok(NAME, format!("used by pid {}{more}", pids.join(", "))).with_advice(format!(
+        "Check one with: npu-trace doctor --pid {}",
         first.rank.pid
-    );
-    Check::new("CANN", CheckState::Ok, text)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::worker::doctor::check::CheckState;
+
+    #[test]
+    fn ptrace_depends_on_yama_and_on_the_capability() {
+        let cases = [
+            ("3", true, CheckState::Failed),
+            ("2", true, CheckState::Ok),
+            ("1", false, CheckState::Failed),
+            ("0", false, CheckState::Warning),
+            ("", false, CheckState::Warning),
+        ];
+        for (yama_scope, has_capability, state) in cases {
+            let check = ptrace(yama_scope, has_capability);
+            assert_eq!(check.state, state);
+            assert_eq!(check.diagnostic.advice.is_some(), state != CheckState::Ok);
+        }
+    }
 }

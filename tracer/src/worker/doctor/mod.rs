@@ -1,11 +1,11 @@
-//! The request behind `doctor`: what works on this host and for this job, what does not, and the remedy.
+//! The request behind `doctor`: what works on this host and for this job, what does not, and what to do about it.
 //!
-//! `host` and `job` only read. `self_check` judges a short capture by how well it agrees with itself.
+//! [`host`] and [`trainer`] only read. [`self_check`] judges a short capture by how well it agrees with itself.
 
 mod check;
 mod host;
-mod job;
 mod self_check;
+mod trainer;
 
 use std::sync::mpsc::Receiver;
 
@@ -20,7 +20,7 @@ use super::{ForRank, Replies, Request};
 use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, TracedProcess};
 use crate::target::Trainer;
 
-/// Checks a host, and these trainers on it.
+/// The request to check a host, and these trainers on it.
 #[derive(Deserialize, Serialize)]
 pub struct Examine {
     pub trainers: Vec<Trainer>,
@@ -32,7 +32,9 @@ pub struct Examine {
 /// What a host sends while it is examined.
 #[derive(Deserialize, Serialize)]
 pub enum ExamineReply {
+    /// The progress of a trainer's capture.
     Event(ForRank<CaptureEvent>),
+    /// The last reply: the checks of the host, and then those of each trainer.
     Checks(Vec<Check>),
 }
 
@@ -42,24 +44,24 @@ impl Request for Examine {
     type Reply = ExamineReply;
 
     fn run(self, commands: Receiver<Self::Command>, replies: Replies<ExamineReply>) -> Result<()> {
-        let mut by_trainer: Vec<Vec<Check>> = self
+        let mut checks_by_trainer: Vec<Vec<Check>> = self
             .trainers
             .iter()
             .map(|trainer| check_trainer(trainer, &self.options))
             .collect();
-        let mut checks = host::host(!self.trainers.is_empty());
+        let mut checks = host::checks(!self.trainers.is_empty());
         if self.with_capture {
             let sinks = self.trainers.iter().map(|_| SelfCheck::default()).collect();
             let events = replies.clone();
             let send_event = move |event| events.send(ExamineReply::Event(event));
             let captures = rank_captures::run(&self.trainers, sinks, &self.options, commands, send_event)?;
-            for (own_checks, capture) in by_trainer.iter_mut().zip(captures) {
-                own_checks.extend(check_capture(capture));
+            for (trainer_checks, capture) in checks_by_trainer.iter_mut().zip(captures) {
+                trainer_checks.extend(check_capture(capture));
             }
         }
-        for (trainer, own_checks) in self.trainers.iter().zip(by_trainer) {
+        for (trainer, trainer_checks) in self.trainers.iter().zip(checks_by_trainer) {
             let rank = Some(trainer.rank.rank);
-            checks.extend(own_checks.into_iter().map(|check| Check { rank, ..check }));
+            checks.extend(trainer_checks.into_iter().map(|check| Check { rank, ..check }));
         }
         replies.send(ExamineReply::Checks(checks));
         Ok(())
@@ -74,15 +76,15 @@ impl Request for Examine {
 
 fn check_trainer(trainer: &Trainer, options: &CaptureOptions) -> Vec<Check> {
     match TracedProcess::of(trainer) {
-        Ok(process) => job::job(&process, options),
-        Err(error) => vec![Check::new("job", CheckState::Failed, Diagnostic::of(&error))],
+        Ok(process) => trainer::checks(&process, options),
+        Err(error) => vec![Check::failed("job", Diagnostic::of(&error))],
     }
 }
 
 fn check_capture(capture: EndedCapture<SelfCheck>) -> Vec<Check> {
     match (capture.thread.join(), capture.last_event) {
         (Ok(self_check), Some(CaptureEvent::Ended(outcome, _))) => self_check.checks(&outcome),
-        (_, Some(CaptureEvent::Failed(error))) => vec![Check::new("capture", CheckState::Failed, error)],
-        _ => vec![Check::new("capture", CheckState::Failed, "it broke off")],
+        (_, Some(CaptureEvent::Failed(error))) => vec![Check::failed("capture", error)],
+        _ => vec![Check::failed("capture", "it broke off")],
     }
 }

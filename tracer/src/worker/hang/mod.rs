@@ -1,9 +1,12 @@
-//! Whether a job is stuck, and on whom. It only reads: the job may have hung long before, so no probe would fire, and
-//! nothing may depend on the job's running any code. docs/hangs.md has the rules.
+//! Takes the snapshots from which `hang` decides whether a job is stuck, and on which rank. docs/hangs.md has the rules.
+//!
+//! This code only reads. The job may have hung long before, so no probe would fire, and nothing may depend on the job
+//! running any code.
 
-mod snapshot;
-mod source;
-mod watch;
+mod job_snapshot;
+mod observer;
+mod rank_snapshot;
+mod source_line;
 
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -14,14 +17,14 @@ use tracer_analysis::analysis::hang::{HangDiagnosis, HangVerdict};
 use tracer_analysis::model::Time;
 use tracer_analysis::model::snapshot::JobSnapshot;
 
-pub use self::snapshot::{ROUND, take_snapshot};
+pub use self::job_snapshot::take_snapshot;
 use super::{NoCommand, Replies, Request};
 use crate::target::Trainer;
 
-/// Without `--wait`, so that the answer comes within five seconds.
-const USUAL_ROUNDS: u32 = 3;
+/// The most snapshots that are taken without `--wait`, so that the answer comes within five seconds.
+const MAX_SNAPSHOTS_WITHOUT_WAIT: u32 = 3;
 
-/// Takes one snapshot of these trainers. It only reads.
+/// The request for one snapshot of these trainers.
 #[derive(Deserialize, Serialize)]
 pub struct TakeSnapshot {
     pub trainers: Vec<Trainer>,
@@ -38,25 +41,29 @@ impl Request for TakeSnapshot {
     }
 }
 
-/// Looks again and again, until there is progress, or `wait` is over, or `goes_on` says no. Returns the last look.
+/// Takes snapshots until the job advances, `wait` is over, or `should_continue` returns false.
+///
+/// It takes at least two. Returns the last snapshot, and the diagnosis.
 pub fn examine(
-    mut look: impl FnMut() -> JobSnapshot,
+    mut take_snapshot: impl FnMut() -> JobSnapshot,
     wait: Option<Duration>,
-    mut goes_on: impl FnMut(&HangDiagnosis, Duration) -> bool,
+    mut should_continue: impl FnMut(&HangDiagnosis, Duration) -> bool,
 ) -> (JobSnapshot, HangDiagnosis) {
-    let (started, mut seen) = (Instant::now(), look());
-    for round in 2.. {
-        seen = look().after(&seen);
-        seen.length = started.elapsed().as_nanos() as Time;
-        let answer = HangDiagnosis::of(&seen);
-        let is_over = wait.map_or(
-            round >= USUAL_ROUNDS || answer.verdict == HangVerdict::Hung,
-            |it| started.elapsed() >= it,
-        );
-        if is_over || answer.verdict == HangVerdict::Progressing || !goes_on(&answer, started.elapsed()) {
+    let started = Instant::now();
+    let mut snapshot = take_snapshot();
+    for count in 2.. {
+        snapshot = take_snapshot().after(&snapshot);
+        snapshot.length = started.elapsed().as_nanos() as Time;
+        let diagnosis = HangDiagnosis::of(&snapshot);
+        let is_over = match wait {
+            Some(wait) => started.elapsed() >= wait,
+            None => count >= MAX_SNAPSHOTS_WITHOUT_WAIT || diagnosis.verdict == HangVerdict::Hung,
+        };
+        let is_progressing = diagnosis.verdict == HangVerdict::Progressing;
+        if is_over || is_progressing || !should_continue(&diagnosis, started.elapsed()) {
             break;
         }
     }
-    let answer = HangDiagnosis::of(&seen).in_the_end(&seen);
-    (seen, answer)
+    let diagnosis = HangDiagnosis::of(&snapshot).in_the_end(&snapshot);
+    (snapshot, diagnosis)
 }

@@ -1,11 +1,8 @@
 //! Writes one dump: a trace of the last steps, and what `report` and `hang` say, as text and as JSON.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::Write;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tracer_analysis::analysis::Report;
 use tracer_analysis::merge::{Selection, TracePart, TraceWriter, WrittenTrace, merge};
@@ -16,257 +13,215 @@ use tracer_analysis::model::{
 };
 use tracer_analysis::render;
 
-use super::FlightRecorderSettings;
-use crate::exporters::Directory;
+use super::dump_files::{DumpFiles, DumpReason};
+use super::settings::FlightRecorderSettings;
+use crate::os::threads;
 use crate::target::Trainer;
 use crate::worker::hang;
 
-const WIDTH: usize = 100;
-const LAST_COLLECTIVES: usize = 8;
-const ENDINGS: [&str; 4] = [".pftrace", ".pftrace.partial", ".txt", ".json"];
+/// The width of the text file, in columns.
+const TEXT_WIDTH: usize = 100;
+/// How many of each rank's newest collectives the JSON file lists.
+const MAX_LISTED_COLLECTIVES: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    SlowStep,
-    Hang,
-    Demand,
-}
-
-pub struct Subject {
-    pub reason: Reason,
-    /// What happened.
-    pub text: String,
-    pub ranks: Vec<(Trainer, Vec<StepData>)>,
+/// All that is needed to write a dump of one job. It owns its data, so that another thread can write it.
+pub(super) struct DumpInput {
+    pub reason: DumpReason,
+    /// What happened, such as which step was slow.
+    pub description: String,
+    pub ranks: Vec<RankSteps>,
     pub settings: FlightRecorderSettings,
 }
 
-impl Reason {
-    fn name(self) -> &'static str {
-        match self {
-            Self::SlowStep => "slow-step",
-            Self::Hang => "hang",
-            Self::Demand => "demand",
-        }
-    }
+/// One rank's part of a dump.
+pub(super) struct RankSteps {
+    pub trainer: Trainer,
+    pub steps: Vec<StepData>,
 }
 
-impl Subject {
-    pub fn write(self) -> MonitorMessage {
-        self.try_to_write().map_or_else(
-            |error| {
-                MonitorMessage::Notice(Notice::warning(
-                    NoticeKind::DumpFailed,
-                    Diagnostic::of(&error).prefixed(format!("{}, but no dump was written", self.text)),
-                ))
-            },
-            MonitorMessage::Dump,
-        )
+/// What a dump says, while it is being put together.
+struct DumpContents {
+    /// The one line that the monitor prints.
+    headline: String,
+    /// The paragraphs of the text file.
+    paragraphs: Vec<String>,
+    json: Value,
+}
+
+impl DumpInput {
+    /// Writes the dump. Returns the message that announces it, or a notice of why there is none.
+    pub fn write(&self) -> MonitorMessage {
+        report_outcome(&self.description, || self.write_files())
     }
 
-    fn try_to_write(&self) -> Result<Dump> {
-        let first = &self.ranks.first().context("the job has ended")?.0;
-        let (host, directory) = (
-            first.rank.host.clone(),
-            Directory::open(&self.settings.directory)?,
-        );
-        directory.check_room()?;
-        let prefix = format!(
-            "npu-trace-dump-{}-",
-            host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
-        );
-        let stem = format!(
-            "{prefix}{}-{}",
-            jiff::Zoned::now().strftime("%Y%m%d-%H%M%S%3f"),
-            self.reason.name()
-        );
-        let (mut result, mut lines) = (
-            json!({ "reason": self.reason.name(), "text": self.text }),
-            vec![self.text.clone()],
-        );
-        let (mut text, mut files) = (self.text.clone(), Vec::new());
+    fn write_files(&self) -> Result<Dump> {
+        let first = &self.ranks.first().context("the job has ended")?.trainer;
+        let files = DumpFiles::new(&self.settings.directory, &first.rank.host, self.reason)?;
+        let mut contents = DumpContents {
+            headline: self.description.clone(),
+            paragraphs: vec![self.description.clone()],
+            json: json!({ "reason": self.reason.name(), "text": self.description }),
+        };
+        let mut paths: Vec<PathBuf> = Vec::new();
 
-        if self.reason != Reason::SlowStep {
-            let trainers: Vec<Trainer> = self.ranks.iter().map(|it| it.0.clone()).collect();
-            let (look, answer) = hang::examine(|| hang::take_snapshot(&trainers), None, |_, _| true);
-            result["hang"] = render::hang::json(
-                &look,
-                &answer,
-                &CaptureOutcome {
-                    notices: look.notices.clone(),
-                    ..CaptureOutcome::default()
-                },
-            );
-            result["last_collectives"] = self.ranks.iter().map(last_collectives).collect();
-            lines.push(render::hang::text(&look, &answer, false, WIDTH));
-            text += &format!(
-                ": {}. {}",
-                result["hang"]["verdict"].as_str().unwrap_or_default(),
-                answer.text
-            );
+        if self.reason != DumpReason::SlowStep {
+            self.add_hang_diagnosis(&mut contents);
         }
-        if self.ranks.iter().any(|(_, units)| !units.is_empty()) {
-            let WrittenTrace {
-                path,
-                ranks,
-                outcome: ending,
-                ..
-            } = self.trace(&directory, &stem)?;
-            let report = Report::of(&ranks);
-            (result["verdict"], result["findings"]) = (json!(report.verdict), json!(report.findings));
-            result["notices"] = json!(ending.notices);
-            lines.push(render::findings::lines(&report, ranks.len(), usize::MAX, true, WIDTH).join("\n"));
-            lines.extend(
-                ending
-                    .notices
-                    .iter()
-                    .map(|it| format!("note: {}", printable(&it.diagnostic.text))),
-            );
-            if let Some(finding) = report
-                .findings
-                .first()
-                .filter(|_| self.reason == Reason::SlowStep)
-            {
-                text += &format!(": {}", finding.text);
-            }
-            files.push(path.to_string_lossy().into());
+        if self.ranks.iter().any(|rank| !rank.steps.is_empty()) {
+            let trace = self.write_trace(&files.path(".pftrace"))?;
+            self.add_report(&mut contents, &trace);
+            paths.push(trace.path);
         }
-        for (ending, content) in [(".txt", lines.join("\n\n")), (".json", format!("{result:#}"))] {
-            let name = format!("{stem}{ending}");
-            writeln!(directory.append_to(&name)?, "{content}")?;
-            files.push(directory.path.join(name).to_string_lossy().into());
-        }
-        make_room(&directory, &prefix, &stem, self.settings.max_bytes)?;
+        paths.push(files.write(".txt", &contents.paragraphs.join("\n\n"))?);
+        paths.push(files.write(".json", &format!("{:#}", contents.json))?);
+        files.enforce_size_limit(self.settings.max_bytes)?;
         Ok(Dump {
-            host,
+            host: first.rank.host.clone(),
             job: first.job.name().into(),
             reason: self.reason.name().into(),
-            text,
-            files,
+            text: contents.headline,
+            files: paths.iter().map(|path| path.to_string_lossy().into()).collect(),
         })
     }
 
-    /// The ranks were not started together, so they are lined up as separate captures would be: by their collectives.
-    fn trace(&self, directory: &Directory, stem: &str) -> Result<WrittenTrace> {
-        let options = [("dump".into(), self.text.clone())].into();
+    /// Examines the job as `hang` does, which takes a few seconds.
+    fn add_hang_diagnosis(&self, contents: &mut DumpContents) {
+        let trainers: Vec<Trainer> = self.ranks.iter().map(|rank| rank.trainer.clone()).collect();
+        let (snapshot, diagnosis) = hang::examine(|| hang::take_snapshot(&trainers), None, |_, _| true);
+        let outcome = CaptureOutcome {
+            notices: snapshot.notices.clone(),
+            ..CaptureOutcome::default()
+        };
+        let hang_json = render::hang::json(&snapshot, &diagnosis, &outcome);
+        let verdict = hang_json["verdict"].as_str().unwrap_or_default();
+        contents.headline += &format!(": {verdict}. {}", diagnosis.text);
+        contents
+            .paragraphs
+            .push(render::hang::text(&snapshot, &diagnosis, false, TEXT_WIDTH));
+        contents.json["hang"] = hang_json;
+        contents.json["last_collectives"] = self.ranks.iter().map(RankSteps::last_collectives).collect();
+    }
+
+    fn add_report(&self, contents: &mut DumpContents, trace: &WrittenTrace) {
+        let report = Report::of(&trace.ranks);
+        contents.json["verdict"] = json!(report.verdict);
+        contents.json["findings"] = json!(report.findings);
+        contents.json["notices"] = json!(trace.outcome.notices);
+        let findings = render::findings::lines(&report, trace.ranks.len(), usize::MAX, true, TEXT_WIDTH);
+        contents.paragraphs.push(findings.join("\n"));
+        for notice in &trace.outcome.notices {
+            contents
+                .paragraphs
+                .push(format!("note: {}", printable(&notice.diagnostic.text)));
+        }
+        if self.reason == DumpReason::SlowStep
+            && let Some(finding) = report.findings.first()
+        {
+            contents.headline += &format!(": {}", finding.text);
+        }
+    }
+
+    /// The ranks' captures did not start together. So they are merged as separate traces would be, which aligns their
+    /// steps by their collectives.
+    fn write_trace(&self, path: &Path) -> Result<WrittenTrace> {
         let provenance = Provenance {
             tool_version: env!("CARGO_PKG_VERSION").into(),
-            options,
+            options: [("dump".into(), self.description.clone())].into(),
         };
-        let path = directory.path.join(format!("{stem}.pftrace"));
-        let mut desk = TraceWriter::create(&path, self.settings.max_bytes, &provenance)?;
-        let part = |(trainer, units): &(Trainer, Vec<StepData>)| {
-            let file = desk.scratch_file()?;
-            let mut own = TraceWriter::sending(Box::new(file.try_clone()?), u64::MAX, &provenance)?;
-            let index = own.add_rank(trainer.rank.clone());
-            units.iter().for_each(|unit| own.write(index, unit));
-            own.finish(CaptureOutcome {
-                notices: lack(units)
-                    .map(|it| it.for_ranks([trainer.rank.rank]))
-                    .into_iter()
-                    .collect(),
-                ..CaptureOutcome::default()
-            })?;
-            Ok(TracePart::new(trainer.rank.title(), file))
-        };
-        let parts: Result<Vec<TracePart>> = self.ranks.iter().map(part).collect();
-        match parts.and_then(|parts| merge(&parts, &Selection::default())?.write(&mut desk)) {
-            Ok(ending) => desk.finish(ending),
+        let mut writer = TraceWriter::create(path, self.settings.max_bytes, &provenance)?;
+        let parts: Result<Vec<TracePart>> = self
+            .ranks
+            .iter()
+            .map(|rank| rank.write_scratch_trace(&writer, &provenance))
+            .collect();
+        match parts.and_then(|parts| merge(&parts, &Selection::default())?.write(&mut writer)) {
+            Ok(outcome) => writer.finish(outcome),
             Err(error) => {
-                desk.discard();
+                writer.discard();
                 Err(error)
             }
         }
     }
 }
 
-fn lack(units: &[StepData]) -> Option<Notice> {
-    let missing: u64 = units.iter().filter_map(|it| it.device).map(|it| it.missing).sum();
-    if units.is_empty() {
-        Some(Notice::warning(NoticeKind::LeftBehind, "it had given no step"))
-    } else if missing > 0 {
-        Some(Notice::warning(
-            NoticeKind::DeviceRecordsMissing,
-            format!("{missing} of the device's records are missing"),
-        ))
-    } else {
-        units
-            .iter()
-            .all(|it| it.device.is_none())
-            .then(|| Notice::note(NoticeKind::NoDeviceData, "the device was not recorded"))
+impl RankSteps {
+    /// Writes a trace of this rank alone, in a temporary file beside the merged trace.
+    fn write_scratch_trace(&self, merged: &TraceWriter, provenance: &Provenance) -> Result<TracePart> {
+        let rank = &self.trainer.rank;
+        let file = merged.scratch_file()?;
+        let mut writer = TraceWriter::sending(Box::new(file.try_clone()?), u64::MAX, provenance)?;
+        let index = writer.add_rank(rank.clone());
+        for step in &self.steps {
+            writer.write(index, step);
+        }
+        let notice = self.missing_data().map(|notice| notice.for_ranks([rank.rank]));
+        writer.finish(CaptureOutcome {
+            notices: notice.into_iter().collect(),
+            ..CaptureOutcome::default()
+        })?;
+        Ok(TracePart::new(rank.title(), file))
     }
-}
 
-/// Those that finished. The ones that did not are in the process groups, which `hang` reads.
-fn last_collectives((trainer, units): &(Trainer, Vec<StepData>)) -> Value {
-    let mut all: Vec<&Slice> = units
-        .iter()
-        .flat_map(|it| &it.slices)
-        .filter(|it| it.category == Category::Collective)
-        .collect();
-    all.sort_by_key(|it| it.end);
-    let describe = |it: &&Slice| {
-        let (communicator, sequence, bytes) = (
-            it.text(key::COMMUNICATOR),
-            it.number(key::SEQUENCE),
-            it.number(key::BYTES),
-        );
-        json!({ "name": it.name, "communicator": communicator, "sequence": sequence, "bytes": bytes, "start_ns": it.start, "end_ns": it.end })
-    };
-    let last: Vec<Value> = all[all.len().saturating_sub(LAST_COLLECTIVES)..]
-        .iter()
-        .map(describe)
-        .collect();
-    json!({ "rank": trainer.rank.rank, "collectives": last })
-}
-
-/// The end of a dump's name as it was written. One that a user has added to is theirs.
-fn is_time_and_reason(text: &str) -> bool {
-    let is_number = |it: &str, digits| it.len() == digits && it.bytes().all(|it| it.is_ascii_digit());
-    let reasons = [Reason::SlowStep, Reason::Hang, Reason::Demand].map(Reason::name);
-    matches!(text.splitn(3, '-').collect::<Vec<_>>()[..],
-        [day, time, reason] if is_number(day, 8) && is_number(time, 9) && reasons.contains(&reason))
-}
-
-/// Removes this host's oldest dumps, those of earlier runs too, until all fit. One that is too large by itself goes alone.
-fn make_room(directory: &Directory, prefix: &str, newest: &str, max_bytes: u64) -> Result<()> {
-    let mut dumps: BTreeMap<String, (SystemTime, u64)> = BTreeMap::new();
-    for entry in fs::read_dir(directory.pinned(""))?.flatten() {
-        let (name, Ok(metadata)) = (entry.file_name().to_string_lossy().into_owned(), entry.metadata())
-        else {
-            continue;
-        };
-        let is_ours = |stem: &&str| stem.strip_prefix(prefix).is_some_and(is_time_and_reason);
-        if let Some(stem) = ENDINGS
+    fn missing_data(&self) -> Option<Notice> {
+        let missing: u64 = self
+            .steps
             .iter()
-            .find_map(|it| name.strip_suffix(it))
-            .filter(is_ours)
-        {
-            dumps.entry(stem.into()).or_insert((metadata.modified()?, 0)).1 += metadata.len();
+            .filter_map(|step| step.device)
+            .map(|device| device.missing)
+            .sum();
+        if self.steps.is_empty() {
+            Some(Notice::warning(NoticeKind::LeftBehind, "it had given no step"))
+        } else if missing > 0 {
+            let text = format!("{missing} of the device's records are missing");
+            Some(Notice::warning(NoticeKind::DeviceRecordsMissing, text))
+        } else if self.steps.iter().all(|step| step.device.is_none()) {
+            Some(Notice::note(
+                NoticeKind::NoDeviceData,
+                "the device was not recorded",
+            ))
+        } else {
+            None
         }
     }
-    let remove = |stem: &str| {
-        ENDINGS
-            .iter()
-            .for_each(|it| _ = fs::remove_file(directory.pinned(&format!("{stem}{it}"))))
-    };
-    let mut total = dumps.remove(newest).map_or(0, |it| it.1);
-    if total > max_bytes {
-        remove(newest);
+
+    /// The newest collectives that finished. Unfinished ones are in the process groups, which `hang` reads.
+    fn last_collectives(&self) -> Value {
+        let slices = self.steps.iter().flat_map(|step| &step.slices);
+        let mut collectives: Vec<&Slice> = slices
+            .filter(|slice| slice.category == Category::Collective)
+            .collect();
+        collectives.sort_by_key(|collective| collective.end);
+        let skipped = collectives.len().saturating_sub(MAX_LISTED_COLLECTIVES);
+        let newest: Vec<Value> = collectives
+            .into_iter()
+            .skip(skipped)
+            .map(collective_json)
+            .collect();
+        json!({ "rank": self.trainer.rank.rank, "collectives": newest })
     }
-    ensure!(
-        total <= max_bytes,
-        Diagnostic::new("it alone is larger than --max-size")
-            .with_advice("Raise that, or lower --keep-steps.")
-    );
-    let mut older: Vec<_> = dumps.into_iter().collect();
-    older.sort_by_key(|(_, (time, _))| *time);
-    for (stem, (_, bytes)) in older.into_iter().rev() {
-        total += bytes;
-        if total > max_bytes {
-            remove(&stem);
+}
+
+fn collective_json(collective: &Slice) -> Value {
+    json!({
+        "name": collective.name,
+        "communicator": collective.text(key::COMMUNICATOR),
+        "sequence": collective.number(key::SEQUENCE),
+        "bytes": collective.number(key::BYTES),
+        "start_ns": collective.start,
+        "end_ns": collective.end,
+    })
+}
+
+/// The monitor neither ends nor starts another dump until it has this message, so even a panic must give one.
+fn report_outcome(description: &str, write: impl FnOnce() -> Result<Dump>) -> MonitorMessage {
+    match threads::catch_panic(write) {
+        Ok(dump) => MonitorMessage::Dump(dump),
+        Err(error) => {
+            let diagnostic =
+                Diagnostic::of(&error).prefixed(format!("{description}, but no dump was written"));
+            MonitorMessage::Notice(Notice::warning(NoticeKind::DumpFailed, diagnostic))
         }
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -274,22 +229,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_dump_that_a_user_has_renamed_is_not_removed_to_make_room() {
-        let place = tempfile::tempdir().unwrap();
-        let names = [
-            "d-20260101-120000123-hang.txt",
-            "d-20260101-120000123-hang-notes.txt",
-        ];
-        names
-            .iter()
-            .for_each(|name| fs::write(place.path().join(name), "text").unwrap());
-        make_room(
-            &Directory::open(place.path()).unwrap(),
-            "d-",
-            "d-20260102-120000123-hang",
-            1,
-        )
-        .unwrap();
-        assert_eq!(names.map(|name| place.path().join(name).exists()), [false, true]);
+    fn a_panic_while_writing_becomes_a_notice() {
+        let MonitorMessage::Notice(notice) = report_outcome("asked for", || panic!("a bug")) else {
+            panic!("no failure was reported")
+        };
+        assert_eq!(notice.kind, NoticeKind::DumpFailed);
+        assert_eq!(
+            notice.diagnostic.text,
+            "asked for, but no dump was written: internal error: a bug"
+        );
     }
 }

@@ -1,153 +1,215 @@
-//! Folds one rank's units into an interval's figures.
+//! Sums up one rank's steps into the metrics of an interval.
 
 use std::collections::BTreeMap;
 
 use tracer_analysis::analysis::{Breakdown, Summary};
 use tracer_analysis::model::metrics::{ActivityRecord, ActivityTotal, RankLabel, RankMetrics};
-use tracer_analysis::model::{ActivityKind, Category, Name, StepData, Time, Track, key, name};
+use tracer_analysis::model::{ActivityKind, Category, Name, Slice, StepData, Time, Track, key, name};
 
-use super::LiveSettings;
+use super::settings::LiveSettings;
 
-/// The straggler is judged on the first units of an interval, which bounds the time and the memory for that.
-const MAX_JUDGED: usize = 64;
-const MAX_DOMAINS: usize = 32;
+/// Only the first steps of an interval are searched for a straggler, which bounds the time and the memory for that.
+const MAX_SUMMARISED_STEPS: usize = 64;
+/// Markers of further domains are counted together.
+const MAX_MARKER_DOMAINS: usize = 32;
 
+/// The totals of one rank in the current interval.
 #[derive(Default)]
-pub struct Meter {
+pub(super) struct Meter {
     step_times: Vec<Time>,
     skipped_steps: u64,
     evaluation: Time,
     checkpoint: Time,
-    /// The parts of the time on the device, over the units in which all are known.
-    parts: [Time; 5],
-    missing: u64,
+    device_time: DeviceTime,
+    missing_records: u64,
     kinds: BTreeMap<ActivityKind, ActivityTotal>,
-    domains: BTreeMap<Name, ActivityTotal>,
-    has_device: bool,
+    marker_domains: BTreeMap<Name, ActivityTotal>,
+    has_device_data: bool,
+    /// The input of the search for a straggler.
     pub summary: Summary,
 }
 
+/// The parts of the time on the device, summed over the steps in which they are all known.
+#[derive(Default)]
+struct DeviceTime {
+    computing: Time,
+    exposed_communication: Time,
+    fused: Time,
+    copying: Time,
+    idle: Time,
+}
+
+impl DeviceTime {
+    fn add(&mut self, breakdown: &Breakdown) {
+        if breakdown.on_device().is_some() {
+            self.computing += breakdown.computing.unwrap_or(0);
+            self.exposed_communication += breakdown.exposed_communication.unwrap_or(0);
+            self.fused += breakdown.fused.unwrap_or(0);
+            self.copying += breakdown.copying.unwrap_or(0);
+            self.idle += breakdown.idle.unwrap_or(0);
+        }
+    }
+
+    fn share(&self, part: Time) -> Option<f64> {
+        let total = self.computing + self.exposed_communication + self.fused + self.copying + self.idle;
+        (total > 0).then(|| part as f64 / total as f64)
+    }
+}
+
 impl Meter {
-    /// `records` gets the activities that pass the filter. Returns how many are missing.
+    /// Adds a step, or a part of one. Returns how many of its records are missing.
+    ///
+    /// `step_time` is set if `data` ends a whole step. `records` gets the activities that the settings select.
     pub fn add(
         &mut self,
-        unit: &StepData,
+        data: &StepData,
         step_time: Option<Time>,
-        tuning: &LiveSettings,
+        settings: &LiveSettings,
         mut records: Option<&mut Vec<ActivityRecord>>,
     ) -> u64 {
+        let breakdown = self.breakdown_of(data);
         self.step_times.extend(step_time);
-        self.has_device |= unit.device.is_some();
-        let figures = if unit.device.is_some() && self.summary.steps.len() < MAX_JUDGED {
-            self.summary.add(unit);
-            self.summary.steps.last().cloned().unwrap_or_default()
-        } else {
-            Breakdown::of(unit)
-        };
-        if figures.on_device().is_some() {
-            let parts = [
-                figures.computing,
-                figures.exposed_communication,
-                figures.fused,
-                figures.copying,
-                figures.idle,
-            ];
-            self.parts
-                .iter_mut()
-                .zip(parts.into_iter().flatten())
-                .for_each(|(sum, part)| *sum += part);
-        }
-        self.skipped_steps += u64::from(figures.skipped && step_time.is_some());
-        self.evaluation += figures.phases.evaluation.unwrap_or(0);
-        self.checkpoint += figures.phases.checkpoint.unwrap_or(0);
-        let mut missing = figures.missing_device_records;
-        for slice in &unit.slices {
+        self.has_device_data |= data.device.is_some();
+        self.device_time.add(&breakdown);
+        self.skipped_steps += u64::from(breakdown.skipped && step_time.is_some());
+        self.evaluation += breakdown.phases.evaluation.unwrap_or(0);
+        self.checkpoint += breakdown.phases.checkpoint.unwrap_or(0);
+
+        let mut missing = breakdown.missing_device_records;
+        for slice in &data.slices {
             if slice.category == Category::Health && &*slice.name == "probe events lost" {
                 missing += slice.number(key::COUNT).unwrap_or(0) as u64;
             }
-            let is_wanted =
-                |kind: &ActivityKind| tuning.kinds.contains(kind) && tuning.filter.keeps(*kind, &slice.name);
-            let Some(kind) = ActivityKind::of(slice.category, &slice.name).filter(is_wanted) else {
-                continue;
-            };
-            records
-                .iter_mut()
-                .for_each(|records| records.extend(ActivityRecord::of(kind, slice)));
-            let bytes = kind
-                .has_bytes()
-                .then(|| slice.number(key::BYTES))
-                .flatten()
-                .unwrap_or(0)
-                .max(0) as u64;
-            let total = ActivityTotal {
-                count: 1,
-                time_ns: slice.duration(),
-                bytes,
-            };
-            if kind == ActivityKind::Marker {
-                // One that names a stream is on the device too, and counts once.
-                let Track::Thread { .. } = slice.track else {
-                    continue;
-                };
-                let domain = slice
-                    .text(key::DOMAIN)
-                    .filter(|it| !it.is_empty())
-                    .cloned()
-                    .unwrap_or(name!("default"));
-                let has_room = self.domains.len() < MAX_DOMAINS || self.domains.contains_key(&domain);
-                self.domains
-                    .entry(if has_room { domain } else { name!("(others)") })
-                    .or_default()
-                    .add(total);
+            if let Some(kind) = ActivityKind::of(slice.category, &slice.name)
+                && settings.kinds.contains(&kind)
+                && settings.filter.keeps(kind, &slice.name)
+            {
+                if let Some(records) = &mut records {
+                    records.extend(ActivityRecord::of(kind, slice));
+                }
+                self.count_activity(kind, slice);
             }
-            self.kinds.entry(kind).or_default().add(total);
         }
-        self.missing += missing;
+        self.missing_records += missing;
         missing
     }
 
-    /// A kind that could not be recorded is left out, so that it is never taken for nothing.
-    pub fn figures(mut self, who: RankLabel, tuning: &LiveSettings) -> RankMetrics {
-        self.step_times.sort_unstable();
-        let count = self.step_times.len();
-        let quantile = |percent: usize| {
-            Some(
-                *self
-                    .step_times
-                    .get((count * percent).div_ceil(100).checked_sub(1)?)? as f64
-                    / 1e3,
-            )
-        };
-        let all: Time = self.parts.iter().sum();
-        let [computing, exposed_communication, fused, copying, idle] =
-            self.parts.map(|part| (all > 0).then(|| part as f64 / all as f64));
-        for kind in tuning
-            .kinds
-            .iter()
-            .filter(|kind| self.has_device || (!kind.needs_mspti() && count > 0))
-        {
-            self.kinds.entry(*kind).or_default();
+    /// Also adds the step to the summary, while that has room. The summary computes the breakdown in any case.
+    fn breakdown_of(&mut self, data: &StepData) -> Breakdown {
+        if data.device.is_some() && self.summary.steps.len() < MAX_SUMMARISED_STEPS {
+            self.summary.add(data);
+            self.summary.steps.last().cloned().unwrap_or_default()
+        } else {
+            Breakdown::of(data)
         }
+    }
+
+    fn count_activity(&mut self, kind: ActivityKind, slice: &Slice) {
+        let bytes = if kind.has_bytes() {
+            slice.number(key::BYTES)
+        } else {
+            None
+        };
+        let activity = ActivityTotal {
+            count: 1,
+            time_ns: slice.duration(),
+            bytes: bytes.unwrap_or(0).max(0) as u64,
+        };
+        if kind == ActivityKind::Marker {
+            // A marker that names a stream is on the device too. Only its host side is counted.
+            if !matches!(slice.track, Track::Thread { .. }) {
+                return;
+            }
+            let domain = self.domain_of(slice);
+            self.marker_domains.entry(domain).or_default().add(activity);
+        }
+        self.kinds.entry(kind).or_default().add(activity);
+    }
+
+    fn domain_of(&self, marker: &Slice) -> Name {
+        let named = marker.text(key::DOMAIN).filter(|domain| !domain.is_empty());
+        let domain = named.cloned().unwrap_or(name!("default"));
+        if self.marker_domains.len() < MAX_MARKER_DOMAINS || self.marker_domains.contains_key(&domain) {
+            domain
+        } else {
+            name!("(others)")
+        }
+    }
+
+    /// The metrics of the interval, without the newest step and the straggler, which the meter does not know.
+    pub fn into_metrics(mut self, label: RankLabel, settings: &LiveSettings) -> RankMetrics {
+        self.step_times.sort_unstable();
+        // A kind that could have been recorded is shown even with a total of zero. A kind that could not is left out,
+        // so that unknown is never mistaken for zero.
+        for kind in &settings.kinds {
+            if self.has_device_data || (!kind.needs_mspti() && !self.step_times.is_empty()) {
+                self.kinds.entry(*kind).or_default();
+            }
+        }
+        let device = &self.device_time;
         RankMetrics {
-            label: who,
+            label,
             step: None,
             last_step_end_ns: None,
-            steps: count as u64,
+            steps: self.step_times.len() as u64,
             skipped_steps: self.skipped_steps,
-            evaluation_us: self.evaluation as f64 / 1e3,
-            checkpoint_us: self.checkpoint as f64 / 1e3,
-            steps_total_us: self.step_times.iter().sum::<Time>() as f64 / 1e3,
-            step_median_us: quantile(50),
-            step_p99_us: quantile(99),
-            computing,
-            exposed_communication,
-            fused,
-            copying,
-            idle,
+            evaluation_us: microseconds(self.evaluation),
+            checkpoint_us: microseconds(self.checkpoint),
+            steps_total_us: microseconds(self.step_times.iter().sum()),
+            step_median_us: percentile(&self.step_times, 50).map(microseconds),
+            step_p99_us: percentile(&self.step_times, 99).map(microseconds),
+            computing: device.share(device.computing),
+            exposed_communication: device.share(device.exposed_communication),
+            fused: device.share(device.fused),
+            copying: device.share(device.copying),
+            idle: device.share(device.idle),
             straggler: None,
-            missing_records: self.missing,
+            missing_records: self.missing_records,
             kinds: self.kinds,
-            marker_domains: self.domains,
+            marker_domains: self.marker_domains,
         }
+    }
+}
+
+/// Uses the nearest-rank method, so the result is always one of the times.
+fn percentile(sorted: &[Time], percent: usize) -> Option<Time> {
+    let index = (sorted.len() * percent).div_ceil(100).checked_sub(1)?;
+    sorted.get(index).copied()
+}
+
+fn microseconds(time: Time) -> f64 {
+    time as f64 / 1e3
+}
+
+#[cfg(test)]
+mod tests {
+    use tracer_analysis::model::{NameFilter, Rank, SECOND};
+
+    use super::*;
+    use crate::target::Trainer;
+    use crate::worker::monitor::testing::step;
+
+    #[test]
+    fn what_needs_the_device_is_unknown_and_not_zero_without_its_data() {
+        let settings = LiveSettings {
+            interval: SECOND,
+            kinds: [ActivityKind::Kernel, ActivityKind::MemCpy].into(),
+            filter: NameFilter::default(),
+        };
+        let mut meter = Meter::default();
+        for seconds in [3, 1, 2, 9] {
+            meter.add(&step(0, seconds), Some(seconds * SECOND), &settings, None);
+        }
+
+        let metrics = meter.into_metrics(Trainer::for_tests(Rank::default()).label(), &settings);
+
+        assert_eq!(metrics.steps, 4);
+        assert_eq!(metrics.step_median_us, Some(2e6));
+        assert_eq!(metrics.step_p99_us, Some(9e6));
+        assert_eq!(metrics.computing, None);
+        assert_eq!(
+            metrics.kinds.into_keys().collect::<Vec<_>>(),
+            [ActivityKind::MemCpy]
+        );
     }
 }

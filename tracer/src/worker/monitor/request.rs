@@ -3,32 +3,39 @@
 use std::sync::mpsc::Receiver;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use tracer_analysis::model::metrics::MonitorMessage;
 use tracer_analysis::model::{Notice, NoticeKind};
 
-use super::{MonitorCommand, MonitorSettings};
+use super::host_monitor;
+use super::settings::{MonitorCommand, MonitorSettings};
 use crate::worker::{Replies, Request};
 
 /// With this much waiting for the connection, activity records are dropped.
-const MAX_BACKLOG_BYTES: usize = 32 << 20;
+const MAX_BACKLOG_BYTES_FOR_RECORDS: usize = 32 << 20;
 /// Other messages still find room for a while after that.
-const RESERVE_BYTES: usize = 4 << 20;
+const MAX_BACKLOG_BYTES: usize = 36 << 20;
 
-impl Request for MonitorSettings {
+/// The request to monitor a host's trainers until it is stopped.
+#[derive(Deserialize, Serialize)]
+pub struct MonitorHost {
+    pub settings: MonitorSettings,
+}
+
+impl Request for MonitorHost {
     const NAME: &str = "monitor";
     type Command = MonitorCommand;
     type Reply = MonitorMessage;
 
     fn run(self, commands: Receiver<MonitorCommand>, replies: Replies<MonitorMessage>) -> Result<()> {
-        let host = self.filter.host.clone().unwrap_or_default();
+        let host = self.settings.filter.host.clone().unwrap_or_default();
         let mut has_dropped = false;
-        super::run(self, &commands, &mut |message| {
-            let reserve = if matches!(message, MonitorMessage::Records(..)) {
-                0
-            } else {
-                RESERVE_BYTES
+        host_monitor::run(self.settings, &commands, &mut |message| {
+            let max_backlog = match message {
+                MonitorMessage::Records(..) => MAX_BACKLOG_BYTES_FOR_RECORDS,
+                _ => MAX_BACKLOG_BYTES,
             };
-            if replies.backlog_bytes() <= MAX_BACKLOG_BYTES + reserve {
+            if replies.backlog_bytes() <= max_backlog {
                 replies.send(message);
             } else if !has_dropped {
                 has_dropped = true;
@@ -39,9 +46,7 @@ impl Request for MonitorSettings {
 }
 
 fn connection_too_slow(host: &str) -> Notice {
-    Notice::warning(
-        NoticeKind::SinkFailed,
-        format!("the connection to {host} is losing data: it is too slow"),
-    )
-    .with_advice("The job and the other outputs go on, and it is tried again.")
+    let text = format!("the connection to {host} is losing data: it is too slow");
+    Notice::warning(NoticeKind::SinkFailed, text)
+        .with_advice("The job and the other outputs go on, and it is tried again.")
 }

@@ -1,101 +1,193 @@
-//! Finds trainers that start later. A search reads every process's maps, so it is made only after a sign of one.
+//! Finds the trainers that start while a monitor runs.
+//!
+//! A search reads the maps of every process. So it is made only after a process that might train has started, or has
+//! changed its number of threads.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::sync::mpsc::SyncSender;
+use std::thread;
+use std::time::Duration;
 
-use super::TrainerFilter;
-use crate::os::ProcessTree;
+use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
+
+use super::event::MonitorEvent;
+use super::settings::TrainerFilter;
+use crate::os::{ProcessTree, threads};
 use crate::target::{Process, Scope, Trainer, discovery};
 
-pub struct TrainerWatcher {
-    choice: TrainerFilter,
-    /// Each process that has been looked at, with its start and its number of threads. A device brings new threads.
-    seen: BTreeMap<u32, (u64, i64)>,
-    /// The trainers that have been passed on and are alive.
-    known: BTreeMap<u32, u64>,
-    /// Those that the user named.
-    named: Vec<Process>,
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What has been seen of the host's processes so far.
+struct TrainerWatcher {
+    filter: TrainerFilter,
+    /// Every process at the last poll, by pid.
+    last_poll: BTreeMap<u32, ProcessSignature>,
+    /// The start times of the trainers that are monitored and alive, by pid.
+    known_trainers: BTreeMap<u32, u64>,
+    /// The processes that the user named, as long as they live.
+    named_processes: Vec<Process>,
+}
+
+/// What changes when a pid is used again, or when a process opens a device, which starts new threads.
+#[derive(PartialEq)]
+struct ProcessSignature {
+    start_time: u64,
+    threads: i64,
+}
+
+/// Starts the watcher's thread. Its last event is [`MonitorEvent::WatcherEnded`].
+pub(super) fn start(filter: TrainerFilter, events: SyncSender<MonitorEvent>) -> io::Result<()> {
+    let mut watcher = TrainerWatcher::new(filter);
+    threads::spawn("trainer watcher", move || watch(|| watcher.poll(), &events))?;
+    Ok(())
+}
+
+/// A monitor with no ranks waits for the watcher to end, so even a panic must give the last event.
+fn watch(mut poll: impl FnMut() -> Option<Vec<Trainer>>, events: &SyncSender<MonitorEvent>) {
+    let outcome = threads::catch_panic(|| {
+        while let Some(trainers) = poll()
+            && events.send(MonitorEvent::TrainersFound(trainers)).is_ok()
+        {
+            thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    });
+    let failure = outcome.err().map(|error| {
+        let diagnostic = Diagnostic::of(&error).prefixed("trainers that start from now on are not monitored");
+        Notice::warning(NoticeKind::SinkFailed, diagnostic)
+    });
+    let _ = events.send(MonitorEvent::WatcherEnded(failure));
 }
 
 impl TrainerWatcher {
-    pub fn new(choice: TrainerFilter) -> Self {
-        let known = choice
+    fn new(filter: TrainerFilter) -> Self {
+        let known_trainers = filter
             .trainers
             .iter()
-            .map(|it| (it.rank.pid, it.start_time))
+            .map(|trainer| (trainer.rank.pid, trainer.start_time))
             .collect();
-        let named = match &choice.scope {
+        let named_processes = match &filter.scope {
             Scope::Processes(pids) => pids.iter().filter_map(|pid| Process::open(*pid).ok()).collect(),
             _ => Vec::new(),
         };
         Self {
-            choice,
-            seen: BTreeMap::new(),
-            known,
-            named,
+            filter,
+            last_poll: BTreeMap::new(),
+            known_trainers,
+            named_processes,
         }
     }
 
-    /// `None` once no more can come.
-    pub fn newcomers(&mut self) -> Option<Vec<Trainer>> {
+    /// Returns the wanted trainers that are new since the last poll, or `None` once no more can come.
+    fn poll(&mut self) -> Option<Vec<Trainer>> {
         let tree = ProcessTree::read();
-        self.known.retain(|pid, start| {
+        self.known_trainers.retain(|pid, start_time| {
             tree.stat(*pid)
-                .is_some_and(|it| it.starttime == *start && it.state != 'Z')
+                .is_some_and(|stat| stat.starttime == *start_time && stat.state != 'Z')
         });
-        self.named.retain(Process::is_alive);
-        let scope = match &self.choice.scope {
-            Scope::Processes(_) if self.named.is_empty() => return None,
-            Scope::Processes(_) => Scope::Processes(self.named.iter().map(Process::pid).collect()),
-            other => other.clone(),
-        };
-        let now: BTreeMap<_, _> = tree
-            .processes()
-            .map(|(pid, it)| (pid, (it.starttime, it.num_threads)))
-            .collect();
-        let is_news = |(pid, state): (&u32, &(u64, i64))| {
-            self.seen.get(pid) != Some(state)
-                && !tree
-                    .ancestors(*pid)
-                    .chain([*pid])
-                    .any(|it| self.known.contains_key(&it))
+        self.named_processes.retain(Process::is_alive);
+        let scope = self.remaining_scope()?;
+
+        let previous = std::mem::replace(&mut self.last_poll, signatures(&tree));
+        let may_have_new_trainer = self.last_poll.iter().any(|(pid, signature)| {
+            previous.get(pid) != Some(signature)
+                && !self.belongs_to_known_trainer(&tree, *pid)
                 && discovery::may_train(*pid)
-        };
-        let has_news = now.iter().any(is_news);
-        self.seen = now;
-        let mut found = if has_news {
-            discovery::find(&scope).unwrap_or_default()
+        });
+        Some(if may_have_new_trainer {
+            self.search(&scope)
         } else {
             Vec::new()
-        };
-        found.retain(|it| self.is_wanted(it));
-        found.sort_by_key(|it| it.rank.rank);
-        found.truncate(self.choice.max_ranks.map_or(usize::MAX, |most| {
-            (most as usize).saturating_sub(self.known.len())
-        }));
-        for trainer in &mut found {
-            self.known.insert(trainer.rank.pid, trainer.start_time);
-            self.choice
-                .host
-                .iter()
-                .for_each(|host| trainer.rank.host.clone_from(host));
+        })
+    }
+
+    /// Returns `None` if the user named processes, and they have all ended.
+    fn remaining_scope(&self) -> Option<Scope> {
+        match &self.filter.scope {
+            Scope::Processes(_) if self.named_processes.is_empty() => None,
+            Scope::Processes(_) => Some(Scope::Processes(
+                self.named_processes.iter().map(Process::pid).collect(),
+            )),
+            other => Some(other.clone()),
         }
-        Some(found)
     }
 
-    /// A rank that the user's launcher has started anew, and that has no device to open.
-    fn is_restart_on_cpu(&self, it: &Trainer) -> bool {
-        let is_rank = !it.rank.is_rank_inferred && self.named.iter().all(|named| named.pid() != it.rank.pid);
-        matches!(self.choice.scope, Scope::Processes(_)) && is_rank && discovery::is_without_npu(it)
+    fn belongs_to_known_trainer(&self, tree: &ProcessTree, pid: u32) -> bool {
+        tree.ancestors(pid)
+            .chain([pid])
+            .any(|pid| self.known_trainers.contains_key(&pid))
     }
 
-    /// One that has yet to open its device may still be importing, which is no time to load the agent.
-    fn is_wanted(&self, it: &Trainer) -> bool {
-        let TrainerFilter { ranks, job, .. } = &self.choice;
-        (it.has_device || self.is_restart_on_cpu(it))
-            && !self.known.contains_key(&it.rank.pid)
+    fn search(&mut self, scope: &Scope) -> Vec<Trainer> {
+        let mut found = discovery::find(scope).unwrap_or_default();
+        found.retain(|trainer| self.is_wanted(trainer));
+        found.sort_by_key(|trainer| trainer.rank.rank);
+        if let Some(max_ranks) = self.filter.max_ranks {
+            found.truncate((max_ranks as usize).saturating_sub(self.known_trainers.len()));
+        }
+        for trainer in &mut found {
+            self.known_trainers.insert(trainer.rank.pid, trainer.start_time);
+            if let Some(host) = &self.filter.host {
+                trainer.rank.host.clone_from(host);
+            }
+        }
+        found
+    }
+
+    fn is_wanted(&self, trainer: &Trainer) -> bool {
+        // A trainer that has not opened its device yet may still be importing, which is a bad time to load the agent.
+        let is_ready = trainer.has_device || self.is_restarted_without_npu(trainer);
+        let TrainerFilter { ranks, job, .. } = &self.filter;
+        is_ready
+            && !self.known_trainers.contains_key(&trainer.rank.pid)
             && ranks
                 .as_ref()
-                .is_none_or(|ranks| ranks.contains(it.rank.rank.into()))
-            && job.as_ref().is_none_or(|job| job == it.job.name())
+                .is_none_or(|ranks| ranks.contains(trainer.rank.rank.into()))
+            && job.as_ref().is_none_or(|job| job == trainer.job.name())
+    }
+
+    /// Whether the trainer is a rank that a launcher which the user named has started again, with no device to open.
+    fn is_restarted_without_npu(&self, trainer: &Trainer) -> bool {
+        let is_launcher = self
+            .named_processes
+            .iter()
+            .any(|named| named.pid() == trainer.rank.pid);
+        matches!(self.filter.scope, Scope::Processes(_))
+            && !trainer.rank.is_rank_inferred
+            && !is_launcher
+            && discovery::is_without_npu(trainer)
+    }
+}
+
+fn signatures(tree: &ProcessTree) -> BTreeMap<u32, ProcessSignature> {
+    let mut signatures = BTreeMap::new();
+    for (pid, stat) in tree.processes() {
+        let signature = ProcessSignature {
+            start_time: stat.starttime,
+            threads: stat.num_threads,
+        };
+        signatures.insert(pid, signature);
+    }
+    signatures
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_watcher_that_panics_ends_with_a_notice() {
+        let (sender, events) = mpsc::sync_channel(1);
+
+        watch(|| panic!("a bug"), &sender);
+
+        let Ok(MonitorEvent::WatcherEnded(Some(notice))) = events.try_recv() else {
+            panic!("no failure was reported")
+        };
+        assert_eq!(notice.kind, NoticeKind::SinkFailed);
+        assert!(notice.diagnostic.text.ends_with("internal error: a bug"));
     }
 }

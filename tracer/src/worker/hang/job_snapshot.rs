@@ -1,0 +1,112 @@
+//! Takes a snapshot of all ranks of this host at the same time, and finds the ranks that have died.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tracer_analysis::model::snapshot::JobSnapshot;
+use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
+
+use super::rank_snapshot::{self, ObservedRank, SNAPSHOT_DURATION};
+use crate::os::{ProcessTree, threads};
+use crate::target::{Environment, Maps, Process, Trainer, discovery};
+
+/// Reading a process's memory waits for a lock, which the process may hold while it is stuck in the kernel.
+const MEMORY_READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// A larger `LOCAL_WORLD_SIZE` is not believed.
+const MAX_RANKS_PER_HOST: u32 = 1024;
+
+/// Takes about a second. A rank that cannot be read becomes a notice.
+pub fn take_snapshot(trainers: &[Trainer]) -> JobSnapshot {
+    let end = Instant::now() + SNAPSHOT_DURATION;
+    let tree = ProcessTree::read();
+    let results: Vec<_> = trainers
+        .iter()
+        .map(|trainer| start_observing(trainer, &tree, end))
+        .collect();
+    let mut job = JobSnapshot {
+        dead: missing_ranks(trainers),
+        ..JobSnapshot::default()
+    };
+    for (trainer, result) in trainers.iter().zip(results) {
+        let rank = &trainer.rank;
+        let result = result
+            .recv_timeout((end + MEMORY_READ_TIMEOUT).saturating_duration_since(Instant::now()))
+            .context("its memory cannot be read in time: it may be stuck in the kernel");
+        match result.flatten() {
+            Ok(ObservedRank { snapshot, notice }) => {
+                job.ranks.push(snapshot);
+                job.notices
+                    .extend(notice.map(|notice| notice.for_ranks([rank.rank])));
+            }
+            Err(_) if rank_snapshot::open_process(trainer).is_none() => {
+                job.dead.push((rank.rank, rank.host.clone()))
+            }
+            Err(error) => {
+                let notice = Notice::warning(NoticeKind::RankFailed, Diagnostic::of(&error));
+                job.notices.push(notice.for_ranks([rank.rank]));
+            }
+        }
+    }
+    job.dead.sort();
+    job.dead.dedup();
+    job
+}
+
+/// Observes one rank until `end`, on a thread that can be abandoned if it gets stuck.
+fn start_observing(trainer: &Trainer, tree: &ProcessTree, end: Instant) -> Receiver<Result<ObservedRank>> {
+    let pids = tree.processes().map(|(pid, _)| pid);
+    let children: Vec<u32> = pids.filter(|pid| tree.is_under(*pid, trainer.rank.pid)).collect();
+    let trainer = trainer.clone();
+    let (sender, result) = mpsc::channel();
+    let thread_sender = sender.clone();
+    let started = threads::spawn("snapshot", move || {
+        let _ = thread_sender.send(threads::catch_panic(|| {
+            rank_snapshot::observe(&trainer, &children, end)
+        }));
+    });
+    if let Err(error) = started {
+        let _ = sender.send(Err(error).context("cannot start a thread to read it"));
+    }
+    result
+}
+
+/// The ranks that the launcher started on this host and that no longer run, each with the host's name.
+fn missing_ranks(trainers: &[Trainer]) -> Vec<(u32, String)> {
+    // Where the rank is inferred, `RANK` may be the number of a pod, which says nothing about its processes.
+    let mut with_known_rank = trainers.iter().filter(|trainer| !trainer.rank.is_rank_inferred);
+    let Some((trainer, launched)) =
+        with_known_rank.find_map(|trainer| Some((trainer, launched_ranks(trainer)?)))
+    else {
+        return Vec::new();
+    };
+    let mut missing: BTreeSet<u32> = launched.collect();
+    for trainer in trainers {
+        missing.remove(&trainer.rank.rank);
+    }
+    // The user may have chosen only some of the ranks that run.
+    if !missing.is_empty() {
+        for sibling in discovery::kin(trainer) {
+            missing.remove(&sibling.rank.rank);
+        }
+    }
+    missing
+        .into_iter()
+        .map(|rank| (rank, trainer.rank.host.clone()))
+        .collect()
+}
+
+/// The ranks that were started on this host, according to the variables that the launcher gave to this trainer.
+fn launched_ranks(trainer: &Trainer) -> Option<Range<u32>> {
+    let process = Process::open(trainer.rank.pid).ok()?;
+    let environment = Environment::read(&process, &Maps::read(&process).ok()?);
+    let first = environment
+        .number(&["RANK"])?
+        .checked_sub(environment.number(&["LOCAL_RANK"])?)?;
+    let count = environment
+        .number(&["LOCAL_WORLD_SIZE"])
+        .filter(|count| *count <= MAX_RANKS_PER_HOST)?;
+    Some(first..first.checked_add(count)?)
+}
