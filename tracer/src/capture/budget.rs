@@ -1,82 +1,97 @@
-//! Drops the probes that cost a thread more than the user allows.
+//! Chooses the probes to drop because they cost a thread more than `--overhead-budget` allows.
+//!
+//! A probe that the capture cannot do without is never dropped, whatever it costs. Each probe that is dropped
+//! for its cost gives a notice.
 
 use tracer_analysis::model::event::Role;
 use tracer_analysis::model::{Notice, NoticeKind, SECOND, Time};
 
-use super::Capture;
-use super::following::Following;
-use crate::plan::Probe;
+use crate::plan::{Plan, Probe};
 
-/// Long enough for a step's bursts of launches to even out.
-const INTERVAL: Time = SECOND;
+/// Costs are measured over this long, so that a step's bursts of launches even out.
+pub const MEASURING_INTERVAL: Time = SECOND;
 
-/// A probe that follows operators through the task queue is of no use without the others that do.
-fn goes_with(probe: &Probe, dear: &Probe) -> bool {
-    std::ptr::eq(probe, dear) || (probe.follows_operators() && dear.follows_operators())
+/// The share of one thread's time that a probe took.
+#[derive(Clone, Copy)]
+pub struct ProbeCost<'a> {
+    pub probe: &'a Probe,
+    pub thread_share: f64,
 }
 
-impl Capture {
-    pub(super) fn enforce_budget(&mut self, now: Time) {
-        let Some(probes) = self
-            .probes
-            .as_mut()
-            .filter(|probes| probes.recent_costs().age(now) >= INTERVAL)
-        else {
-            return;
-        };
-        // Without these there would be no steps, or no telling whose a kernel is.
-        let (plan, links_operators) = (&self.plan, self.python.follows_operators());
-        let is_vital = |probe: &Probe| {
-            plan.counts_steps(probe)
-                || plan.calibrates(probe)
-                || probe.role == Role::Task
-                || (links_operators && probe.follows_operators())
-        };
-        let shares = || {
-            probes
-                .recent_costs()
-                .shares(now)
-                .map(|(probe, share)| (&plan.probes[probe], share))
-        };
-        if let Following::On(cost) = &mut self.following {
-            *cost = shares()
-                .filter(|(probe, _)| plan.calibrates(probe))
-                .map(|it| it.1)
-                .reduce(f64::max)
-                .or(Some(0.0));
-        }
-        let mut dear: Vec<(&Probe, f64)> = shares()
-            .filter(|(probe, share)| *share > self.budget && !is_vital(probe))
-            .collect();
-        probes.restart_recent_costs(now);
-        if dear.is_empty() {
-            return;
-        }
+/// The probes that were found to cost too much in one interval.
+pub struct OverBudget<'a> {
+    plan: &'a Plan,
+    needs_operators: bool,
+    costs: Vec<ProbeCost<'a>>,
+}
 
-        let is_dropped =
-            |probe: &Probe| !is_vital(probe) && dear.iter().any(|(dear, _)| goes_with(probe, dear));
-        let drops_operators = dear.iter().any(|(probe, _)| probe.follows_operators());
-        let interrupted = probes.detach(plan, &self.clock, is_dropped);
-        self.assembler.probes_went(drops_operators);
-        dear.sort_by(|a, b| a.0.name.cmp(&b.0.name).then(b.1.total_cmp(&a.1)));
-        dear.dedup_by(|a, b| a.0.name == b.0.name);
-        let others = if interrupted {
+/// Without an essential probe there would be no steps, or no way to know what launched a kernel.
+fn is_essential(probe: &Probe, plan: &Plan, needs_operators: bool) -> bool {
+    plan.counts_steps(probe)
+        || plan.calibrates(probe)
+        || probe.role == Role::Task
+        || (needs_operators && probe.follows_operators())
+}
+
+impl<'a> OverBudget<'a> {
+    /// Returns `None` if no probe needs to go. `needs_operators` says that kernels must be linked to their
+    /// operators.
+    pub fn find(
+        mut costs: Vec<ProbeCost<'a>>,
+        budget: f64,
+        plan: &'a Plan,
+        needs_operators: bool,
+    ) -> Option<Self> {
+        costs.retain(|cost| cost.thread_share > budget && !is_essential(cost.probe, plan, needs_operators));
+        (!costs.is_empty()).then_some(Self {
+            plan,
+            needs_operators,
+            costs,
+        })
+    }
+
+    /// Whether one of the costly probes follows operators through the task queue.
+    pub fn drops_operators(&self) -> bool {
+        self.costs.iter().any(|cost| cost.probe.follows_operators())
+    }
+
+    /// Whether a probe must go. The probes that follow operators go together, since none is of use without
+    /// the others.
+    pub fn drops(&self, probe: &Probe) -> bool {
+        let is_costly = self.costs.iter().any(|cost| std::ptr::eq(cost.probe, probe));
+        let has_lost_its_use = probe.follows_operators() && self.drops_operators();
+        (is_costly || has_lost_its_use) && !is_essential(probe, self.plan, self.needs_operators)
+    }
+
+    /// One notice for each costly function. `others_were_interrupted` says that removing them disturbed other
+    /// probes.
+    pub fn into_notices(self, others_were_interrupted: bool, now: Time) -> Vec<Notice> {
+        let mut costs = self.costs;
+        // Keep the costliest thread of each function.
+        costs.sort_by(|a, b| {
+            a.probe
+                .name
+                .cmp(&b.probe.name)
+                .then(b.thread_share.total_cmp(&a.thread_share))
+        });
+        costs.dedup_by(|a, b| a.probe.name == b.probe.name);
+        let side_effect = if others_were_interrupted {
             ", and other calls in its library are missing for a moment"
         } else {
             ""
         };
-        for (probe, share) in dear {
-            let text = format!(
-                "the probe on {} cost {:.1}% of a thread, so it was dropped{others}",
-                probe.name,
-                100.0 * share
-            );
+        let notice_for = |cost: ProbeCost| {
+            let name = &cost.probe.name;
+            let percent = 100.0 * cost.thread_share;
+            let text =
+                format!("the probe on {name} cost {percent:.1}% of a thread, so it was dropped{side_effect}");
             let notice = Notice::warning(NoticeKind::ProbeDropped, text)
                 .with_advice("Raise --overhead-budget to keep it, or lower --level.");
-            self.notices.push(Notice {
+            Notice {
                 span: Some((now, Time::MAX)),
                 ..notice
-            });
-        }
+            }
+        };
+        costs.into_iter().map(notice_for).collect()
     }
 }

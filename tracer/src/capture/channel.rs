@@ -1,4 +1,6 @@
-//! What a capture tells whoever leads it, and is told. The two may be on different hosts.
+//! The messages between a capture and its group, which may be on different hosts.
+//!
+//! A capture sends events and never waits for an answer. Its last event is always `Failed` or `Ended`.
 
 use std::sync::mpsc::Receiver;
 
@@ -8,37 +10,41 @@ use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, Time};
 
 use super::assemble::{StepHints, StepPosition, WindowSpec};
 
+/// A capture's end of the connection to its group.
 pub struct CaptureChannel {
-    /// Never waits.
+    /// This function must never wait.
     pub send_event: Box<dyn Fn(CaptureEvent) + Send>,
     pub commands: Receiver<CaptureCommand>,
 }
 
-/// The last is `Failed` or `Ended`.
+/// A message from a capture to its group.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum CaptureEvent {
     Status(CaptureStatus),
     SyncPoints(Vec<SyncPoint>),
     Notice(Notice),
     Failed(Diagnostic),
-    /// Its notices begin with those that have been reported.
+    /// The outcome's notices begin with those that have already been sent.
     Ended(CaptureOutcome, Option<StopReason>),
 }
 
+/// A message from a group to one of its captures.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum CaptureCommand {
     /// Lets a held window open, `shift` steps later than asked and no earlier than `not_before`.
     Open {
         shift: i64,
         not_before: Option<Time>,
+        /// With the shift, this rank's step numbers are those of the other ranks.
         is_aligned: bool,
     },
-    /// Ends the capture. The second no longer waits for the device.
+    /// Ends the capture. After a second `Stop`, it no longer waits for the device.
     Stop,
-    /// Ends it because the others have finished.
+    /// Ends the capture because the other ranks have finished.
     GiveUp,
 }
 
+/// How far a capture has got.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct CaptureStatus {
     pub phase: CapturePhase,
@@ -46,16 +52,19 @@ pub struct CaptureStatus {
     pub window: WindowSpec,
     pub position: StepPosition,
     pub hints: StepHints,
-    /// The time from which steps count, once every source that will run from the start is running.
+    /// The time from which steps count. It is set once every source that must run from the start is running.
     pub origin: Option<Time>,
 }
 
-/// What a capture is doing, in order.
+/// What a capture is doing. The phases follow each other in this order.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum CapturePhase {
+    /// The window has not opened.
     Waiting,
     Recording,
+    /// The window has closed, and the device's last records are waited for.
     Draining,
+    /// The sources have stopped, and the last steps are being sealed.
     Writing,
 }
 
@@ -65,17 +74,18 @@ pub enum StopReason {
     Interrupted,
     JobEnded,
     TimedOut,
+    /// The other ranks finished, and this one made no step.
     LeftBehind,
-    /// The agent, which was the only source, hung up.
+    /// The agent, which was the only source, closed its connection.
     AgentGone,
-    /// A part of the bridge to Python that the window depends on.
+    /// A part of the Python bridge failed that the window depends on.
     PythonFailed,
     /// The file could not be written, or reached its size limit.
     OutputFull,
 }
 
 impl CaptureCommand {
-    /// Moves its times to another clock.
+    /// Moves the command's times to another clock.
     pub fn shift(&mut self, by: Time) {
         if let Self::Open {
             not_before: Some(time),
@@ -94,32 +104,30 @@ impl CaptureEvent {
 
     /// Moves the times that are compared between hosts to another clock.
     pub fn shift(&mut self, by: Time) {
-        let times: Vec<&mut Time> = match self {
-            Self::SyncPoints(marks) => marks
-                .iter_mut()
-                .filter(|it| it.basis.needs_clock())
-                .map(|it| &mut it.value)
-                .collect(),
-            Self::Status(CaptureStatus {
-                now,
-                origin,
-                position,
-                ..
-            }) => {
-                let StepPosition {
-                    last_step_end,
-                    window_start,
-                    window_end,
-                    ..
-                } = position;
-                [origin, last_step_end, window_start, window_end]
-                    .into_iter()
-                    .flatten()
-                    .chain([now])
-                    .collect()
+        match self {
+            Self::SyncPoints(points) => {
+                for point in points.iter_mut().filter(|point| point.basis.needs_clock()) {
+                    point.value = point.value.saturating_add(by);
+                }
             }
-            _ => Vec::new(),
-        };
-        times.into_iter().for_each(|time| *time = time.saturating_add(by));
+            Self::Status(status) => status.shift(by),
+            Self::Notice(_) | Self::Failed(_) | Self::Ended(..) => {}
+        }
+    }
+}
+
+impl CaptureStatus {
+    fn shift(&mut self, by: Time) {
+        self.now = self.now.saturating_add(by);
+        let position = &mut self.position;
+        let optional_times = [
+            &mut self.origin,
+            &mut position.last_step_end,
+            &mut position.window_start,
+            &mut position.window_end,
+        ];
+        for time in optional_times.into_iter().flatten() {
+            *time = time.saturating_add(by);
+        }
     }
 }

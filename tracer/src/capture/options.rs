@@ -1,35 +1,44 @@
-//! What a capture is asked for.
+//! What a capture is asked to do.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use tracer_analysis::model::{ActivityKind, Category, Slice, StepData, Time, Value, key};
+use tracer_analysis::model::{ActivityKind, Category, Slice, StepData, Time, key};
 
 use crate::sources::agent::Activities;
 use crate::sources::sampler::SamplingOptions;
 
-/// Limits on the launches that the device may leave unanswered in a job's life. A capture that is left on stops early,
-/// so that someone who has removed the cause can still make one.
-const MAX_LOST_UNATTENDED: u64 = 30_000;
-const MAX_LOST_BY_REQUEST: u64 = 500_000;
+/// A step marker that begins with this names a Python function.
+pub const PYTHON_MARKER_PREFIX: &str = "py:";
+/// How many launches the device may leave unanswered in a job's whole life, before MSPTI is no longer started
+/// in it.
+const MAX_LOST_LAUNCHES: u64 = 500_000;
+/// A monitor gives up earlier, so that someone who has removed the cause can still make a capture.
+const MONITOR_MAX_LOST_LAUNCHES: u64 = 30_000;
 
+/// The settings of one rank's capture.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct CaptureOptions {
-    /// `None` is the next whole step, or for a timed window, now.
+    /// The first step to record. `None` means the next whole step, or for a timed window, now.
     pub start_step: Option<u64>,
+    /// How many steps to record.
     pub iterations: Option<u64>,
+    /// How long to record, in place of a number of steps.
     pub duration: Option<Time>,
     /// Nothing is counted or recorded before this time.
     pub start_time: Option<Time>,
-    /// A range's name, or `LIBRARY:SYMBOL`.
+    /// What ends a step: a range's name, `LIBRARY:SYMBOL`, or `py:FUNCTION`.
     pub step_marker: Option<String>,
+    /// How long to wait for the window's steps.
     pub timeout: Option<Time>,
+    /// A higher level probes more functions.
     pub level: u8,
     /// The text of each of the user's lists of probes.
     pub symbols: Vec<String>,
-    /// The share of a thread's time above which a probe is dropped. `None` keeps them all.
+    /// The share of a thread's time above which a probe is dropped. `None` keeps all probes.
     pub overhead_budget: Option<f64>,
+    /// Nothing may be loaded into the job.
     pub no_agent: bool,
     /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
     pub allow_old_mspti: bool,
@@ -37,34 +46,41 @@ pub struct CaptureOptions {
     pub sampled: SamplingOptions,
     pub python: PythonOptions,
     pub start: Start,
-    /// Set for a capture that is left on, which records only what these kinds need. With none, that is steps alone.
+    /// It is set for a monitor's capture, which records only what these kinds need. With no kinds, that is
+    /// steps alone.
     pub monitored_kinds: Option<BTreeSet<ActivityKind>>,
 }
 
-/// What needs the bridge to the job's Python.
+/// The settings that need the bridge to the job's Python.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct PythonOptions {
     /// [`CaptureOptions::start_step`] is by the job's own count.
     pub counts_by_job: bool,
+    /// Record each operator, with the shapes of its inputs.
     pub shapes: bool,
+    /// Work out each operator's FLOPs from those shapes.
     pub flops: bool,
+    /// Record the calls of torch's modules.
     pub modules: bool,
+    /// Record the use of device memory.
     pub memory: bool,
     pub profiler: Option<Profiler>,
 }
 
-/// torch_npu's, in place of MSPTI.
+/// The settings of torch_npu's own profiler, which then runs in place of MSPTI.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Profiler {
+    /// The group of AI Core counters to record.
     pub metrics: String,
     pub l2_cache: bool,
     pub op_attr: bool,
-    /// Where its folder is moved to. On another host, it stays where the job wrote it.
+    /// Where its folder is moved to. With `None`, as on another host, the folder stays where the job wrote
+    /// it.
     pub destination: Option<PathBuf>,
 }
 
 impl PythonOptions {
-    /// Whether kernels are to be led back to what asked for them.
+    /// Whether kernels must be linked to the operators that launched them.
     pub fn follows_operators(&self) -> bool {
         self.shapes || self.modules
     }
@@ -73,35 +89,28 @@ impl PythonOptions {
 impl CaptureOptions {
     /// The Python function that marks steps.
     pub fn marking_function(&self) -> Option<&str> {
-        self.step_marker.as_deref()?.strip_prefix("py:")
+        self.step_marker.as_deref()?.strip_prefix(PYTHON_MARKER_PREFIX)
     }
 
+    /// Whether the capture needs the bridge to the job's Python from its start.
     pub fn needs_python(&self) -> bool {
-        let PythonOptions {
-            counts_by_job,
-            memory,
-            profiler,
-            ..
-        } = &self.python;
-        *counts_by_job
-            || *memory
-            || profiler.is_some()
-            || self.python.follows_operators()
+        let python = &self.python;
+        python.counts_by_job
+            || python.memory
+            || python.profiler.is_some()
+            || python.follows_operators()
             || self.marking_function().is_some()
     }
 
-    /// No more is asked of MSPTI than will be shown.
+    /// What MSPTI is asked to record, which is no more than will be shown.
     pub fn activities(&self) -> Activities {
         let Some(kinds) = &self.monitored_kinds else {
+            let domains = &self.filter.included_domains;
             return Activities {
                 device_work: !self.filter.drops_cann,
                 markers: true,
-                collective_markers: self
-                    .filter
-                    .included_domains
-                    .iter()
-                    .any(|it| it == "communication"),
-                most_lost_launches: MAX_LOST_BY_REQUEST,
+                collective_markers: domains.iter().any(|domain| domain == "communication"),
+                most_lost_launches: MAX_LOST_LAUNCHES,
             };
         };
         let may_be_marked_by_mstx = self.step_marker.is_some() && self.marking_function().is_none();
@@ -111,10 +120,11 @@ impl CaptureOptions {
                 .any(|kind| kind.needs_mspti() && *kind != ActivityKind::Marker),
             markers: kinds.contains(&ActivityKind::Marker) || may_be_marked_by_mstx,
             collective_markers: false,
-            most_lost_launches: MAX_LOST_UNATTENDED,
+            most_lost_launches: MONITOR_MAX_LOST_LAUNCHES,
         }
     }
 
+    /// Whether the user has said where the window starts, or how long it is.
     pub fn has_window(&self) -> bool {
         self.start_step.is_some() || self.iterations.is_some() || self.duration.is_some()
     }
@@ -123,18 +133,19 @@ impl CaptureOptions {
 /// How a capture comes to its first step.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub enum Start {
-    /// The job is under way, and this is the only rank.
+    /// The job is running, and this rank opens its window without regard to others.
     #[default]
     Alone,
-    /// The window opens where the ranks agree.
+    /// The job is running, and the window opens where the ranks agree.
     Agreed,
-    /// The job has made no step yet. With no window asked for, all of it is recorded.
+    /// The job has made no step yet. If no window is asked for, the whole job is recorded.
     AtBirth,
-    /// The same was asked for, but the job got going before we came.
+    /// The job was to be recorded from its start, but it was already running when we found it.
     AfterBirth,
 }
 
 impl Start {
+    /// Whether the job was started by `npu-trace run`.
     pub fn is_of_new_job(self) -> bool {
         matches!(self, Self::AtBirth | Self::AfterBirth)
     }
@@ -143,34 +154,45 @@ impl Start {
 /// What the user wants left out of the trace.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Filter {
+    /// Leave out the framework's ranges and operators.
     pub drops_framework: bool,
-    /// CANN's calls, and the device's work.
+    /// Leave out CANN's calls, and the device's work.
     pub drops_cann: bool,
-    /// If there are any, only markers of these domains are kept.
+    /// If there are any, only the markers of these domains are kept.
     pub included_domains: Vec<String>,
+    /// The markers of these domains are left out, unless they are also included.
     pub excluded_domains: Vec<String>,
 }
 
 impl Filter {
-    pub fn apply(&self, mut unit: StepData) -> StepData {
-        let has_domains = !(self.included_domains.is_empty() && self.excluded_domains.is_empty());
+    pub fn apply(&self, mut step: StepData) -> StepData {
+        let has_domains = !self.included_domains.is_empty() || !self.excluded_domains.is_empty();
         if self.drops_framework || self.drops_cann || has_domains {
-            unit.retain(|slice| self.keeps(slice));
-            unit.device.take_if(|_| self.drops_cann);
+            step.retain(|slice| self.keeps(slice));
         }
-        unit
+        if self.drops_cann {
+            step.device = None;
+        }
+        step
     }
 
     fn keeps(&self, slice: &Slice) -> bool {
-        match (slice.category, slice.arg(key::DOMAIN)) {
-            (Category::Framework, _) => !self.drops_framework,
-            (Category::Api | Category::Kernel | Category::Collective, _) => !self.drops_cann,
-            (Category::Marker, Some(Value::Text(domain))) => {
-                let is_in = |list: &[String]| list.iter().any(|name| name == &**domain);
-                is_in(&self.included_domains)
-                    || (self.included_domains.is_empty() && !is_in(&self.excluded_domains))
-            }
+        match slice.category {
+            Category::Framework => !self.drops_framework,
+            Category::Api | Category::Kernel | Category::Collective => !self.drops_cann,
+            Category::Marker => slice
+                .text(key::DOMAIN)
+                .is_none_or(|domain| self.keeps_domain(domain)),
             _ => true,
+        }
+    }
+
+    fn keeps_domain(&self, domain: &str) -> bool {
+        let is_in = |domains: &[String]| domains.iter().any(|listed| listed == domain);
+        if self.included_domains.is_empty() {
+            !is_in(&self.excluded_domains)
+        } else {
+            is_in(&self.included_domains)
         }
     }
 }

@@ -1,149 +1,164 @@
-//! When to arm, from when to count steps, and when to give up.
+//! Decides when to arm the sources, from when to count steps, and when to give up.
 //!
-//! Steps are counted from the attach. If the window would open before everything can be armed, the attach is
-//! not over until it has been: counting starts then, and so a default window is never late.
+//! Steps are counted from the attach. But if the window would then open before everything can be armed,
+//! counting starts only once everything is armed. So a default window is never late.
 
 use tracer_analysis::model::{MILLISECOND, SECOND, Time};
 
-use super::assemble::{SETTLE, StepPosition, WindowLength, WindowSpec};
-use super::{CaptureOptions, Start};
+use super::assemble::{SETTLING_TIME, StepPosition, WindowLength, WindowSpec};
+use super::options::{CaptureOptions, Start};
 
-/// How long the job's pace is watched before counting starts.
-const LOOK: Time = 250 * MILLISECOND;
-/// A window nearer than this at the attach is armed for before counting starts.
-const TOO_NEAR: Time = 500 * MILLISECOND;
-/// How far ahead of the window arming starts, and at least two whole steps: one for the probes that calibrate.
-const LEAD: Time = 2 * SECOND;
-/// The pace of a job that has yet to start is not known, so a window up to this step is armed for at once.
-const NEAR_BIRTH: u64 = 100;
+/// How long the job is watched for the time of a step, before counting starts without knowing it.
+const PACE_TIMEOUT: Time = 250 * MILLISECOND;
+/// A window that is nearer than this at the attach is armed for before counting starts.
+const NEAR_TIME: Time = 500 * MILLISECOND;
+/// So is a window that starts no later than this step.
+const NEAR_STEP: u64 = 2;
+/// The same limit for a job that has not started. It is higher, because the speed of such a job cannot be
+/// measured.
+const NEAR_STEP_OF_NEW_JOB: u64 = 100;
+/// Arming starts this long before the window. It starts at least two steps before, as calibration needs a
+/// whole step.
+const ARMING_LEAD: Time = 2 * SECOND;
 /// Without `--timeout`, a capture gives up when no step has ended for this long.
-pub const DEFAULT_PATIENCE: Time = 600 * SECOND;
+pub const NO_STEP_TIMEOUT: Time = 600 * SECOND;
+/// How long calibration waits for a step in a timed window.
+const CALIBRATION_TIMEOUT: Time = SECOND;
+/// How long it waits in a window that stays open until the job ends.
+const WHOLE_JOB_CALIBRATION_TIMEOUT: Time = 30 * SECOND;
 
+/// The timing of one capture, up to the opening of its window.
 pub struct Schedule {
-    pub extent: WindowSpec,
+    pub window: WindowSpec,
     pub timeout: Option<Time>,
     pub start: Start,
     pub start_time: Option<Time>,
-    /// Or the time to start at, if that is later.
+    /// The time of the attach, or `start_time` if that is later.
     pub attached_at: Time,
+    /// The time from which steps count, once it has been chosen.
     pub origin: Option<Time>,
     pub armed_at: Option<Time>,
-    /// Counting starts at the job's first word of its own count; or, for a window that is near, with the vendor's profiler.
-    waits_for_count: bool,
+    /// Counting starts when the job first reports its own count.
+    waits_for_job_count: bool,
+    /// For a window that is near, counting starts with the vendor's profiler.
     waits_for_profiler: bool,
-    stage: Stage,
+    stage: ArmingStage,
+    /// The origin, until the assembler has been given it.
     new_origin: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum ArmingStage {
     Waiting,
     Arming,
     Armed,
 }
 
 impl Schedule {
-    pub fn new(extent: WindowSpec, options: &CaptureOptions, now: Time) -> Self {
+    pub fn new(window: WindowSpec, options: &CaptureOptions, now: Time) -> Self {
         Self {
-            extent,
+            window,
             timeout: options.timeout,
             start: options.start,
             start_time: options.start_time,
             attached_at: now.max(options.start_time.unwrap_or(now)),
             origin: None,
             armed_at: None,
-            waits_for_count: options.python.counts_by_job,
+            waits_for_job_count: options.python.counts_by_job,
             waits_for_profiler: options.python.profiler.is_some() && !options.start.is_of_new_job(),
-            stage: Stage::Waiting,
+            stage: ArmingStage::Waiting,
             new_origin: None,
         }
     }
 
-    /// True once, when arming should begin.
+    /// Returns true once, when arming should begin. For a distant window, it starts counting before that.
     pub fn should_arm(&mut self, now: Time, position: &StepPosition) -> bool {
-        if self.stage != Stage::Waiting || now < self.attached_at - LEAD || self.waits_for_count {
+        if self.stage != ArmingStage::Waiting
+            || now < self.attached_at - ARMING_LEAD
+            || self.waits_for_job_count
+        {
             return false;
         }
-        let whole_steps_left = self.extent.first_step.saturating_sub(position.steps_ended + 1);
+        let whole_steps_left = self.window.first_step.saturating_sub(position.steps_ended + 1);
         let time_left = position
             .step_time
-            .map(|step| step.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
-        let near = if self.start == Start::AtBirth {
-            NEAR_BIRTH
-        } else {
-            2
-        };
+            .map(|step_time| step_time.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
+        let is_job_starting = self.start == Start::AtBirth;
         let is_due = if self.origin.is_some() {
-            whole_steps_left <= 1 || time_left.is_some_and(|left| left <= LEAD)
-        } else if self.extent.first_step <= near || time_left.is_some_and(|left| left <= TOO_NEAR) {
-            true
+            whole_steps_left <= 1 || time_left.is_some_and(|left| left <= ARMING_LEAD)
         } else {
-            if time_left.is_some() || self.start == Start::AtBirth || now - self.attached_at > LOOK {
-                self.start_counting(self.attached_at);
-            }
-            false
+            let near_step = if is_job_starting {
+                NEAR_STEP_OF_NEW_JOB
+            } else {
+                NEAR_STEP
+            };
+            self.window.first_step <= near_step || time_left.is_some_and(|left| left <= NEAR_TIME)
         };
         if is_due {
-            self.stage = Stage::Arming;
+            self.stage = ArmingStage::Arming;
+        } else if time_left.is_some() || is_job_starting || now - self.attached_at > PACE_TIMEOUT {
+            self.ensure_counting_from(self.attached_at);
         }
         is_due
     }
 
     pub fn is_arming(&self) -> bool {
-        self.stage == Stage::Arming
+        self.stage == ArmingStage::Arming
     }
 
-    pub fn armed(&mut self, now: Time) {
-        (self.stage, self.armed_at) = (Stage::Armed, Some(now));
+    pub fn on_armed(&mut self, now: Time) {
+        self.stage = ArmingStage::Armed;
+        self.armed_at = Some(now);
         if !self.waits_for_profiler {
-            self.count_unless_counting(now + SETTLE);
+            self.ensure_counting_from(now + SETTLING_TIME);
         }
     }
 
-    pub fn count_unless_counting(&mut self, from: Time) {
+    /// Starts counting steps from `time`, unless counting has already started.
+    pub fn ensure_counting_from(&mut self, time: Time) {
         if self.origin.is_none() {
-            self.start_counting(self.attached_at.max(from));
+            self.origin = Some(self.attached_at.max(time));
+            self.new_origin = self.origin;
         }
     }
 
-    /// The assembler has been given the job's own count.
-    pub fn has_counted_from(&mut self, time: Time) {
-        self.waits_for_count = false;
+    /// The assembler has been given the job's own count at `time`.
+    pub fn on_job_count(&mut self, time: Time) {
+        self.waits_for_job_count = false;
         self.origin.get_or_insert(time);
     }
 
-    /// A timed window may have no steps, and must not pay for waiting for one. A new job's first is long in coming.
-    pub fn is_calibration_overdue(&self, now: Time) -> bool {
-        let patience = match self.extent.length {
-            _ if self.start.is_of_new_job() => DEFAULT_PATIENCE,
-            WindowLength::WHOLE_JOB => 30 * SECOND,
-            _ => SECOND,
-        };
-        self.extent.is_by_time() && self.origin.is_some_and(|origin| now - origin > patience)
-    }
-
-    fn start_counting(&mut self, origin: Time) {
-        (self.origin, self.new_origin) = (Some(origin), Some(origin));
-    }
-
-    /// The time from which steps count, once, when it has been chosen.
-    pub fn take_origin(&mut self) -> Option<Time> {
+    /// Returns the origin once, when it has been chosen.
+    pub fn take_new_origin(&mut self) -> Option<Time> {
         self.new_origin.take()
     }
 
-    /// Only the wait for steps is bounded: a timed window that has opened runs its course.
+    /// Whether calibration has waited long enough for a step.
+    ///
+    /// A timed window may have no steps, and must not pay for the calibration probes all the time. But the
+    /// first step of a new job takes long to come.
+    pub fn is_calibration_overdue(&self, now: Time) -> bool {
+        let timeout = match self.window.length {
+            _ if self.start.is_of_new_job() => NO_STEP_TIMEOUT,
+            WindowLength::WHOLE_JOB => WHOLE_JOB_CALIBRATION_TIMEOUT,
+            _ => CALIBRATION_TIMEOUT,
+        };
+        self.window.is_by_time() && self.origin.is_some_and(|origin| now - origin > timeout)
+    }
+
+    /// Only the wait for steps can time out. A timed window that has opened stays open for its whole length.
     pub fn has_timed_out(&self, now: Time, position: &StepPosition) -> bool {
-        let waits_for_steps = match self.extent.length {
+        let waits_for_steps = match self.window.length {
             WindowLength::Steps(_) => position.window_end.is_none(),
             WindowLength::Time(_) => {
-                position.window_start.is_none() && (self.extent.first_step > 0 || self.waits_for_profiler)
+                position.window_start.is_none() && (self.window.first_step > 0 || self.waits_for_profiler)
             }
         };
-        waits_for_steps
-            && match self.timeout {
-                Some(timeout) => now - self.attached_at > timeout,
-                None => now - position.last_step_end.unwrap_or(self.attached_at) > DEFAULT_PATIENCE,
-            }
+        let is_overdue = match self.timeout {
+            Some(timeout) => now - self.attached_at > timeout,
+            None => now - position.last_step_end.unwrap_or(self.attached_at) > NO_STEP_TIMEOUT,
+        };
+        waits_for_steps && is_overdue
     }
 }
 
@@ -174,7 +189,7 @@ mod tests {
     fn slow_steps_count_from_the_attach_and_are_armed_for_two_steps_ahead() {
         let mut schedule = schedule(10);
         assert!(!schedule.should_arm(SECOND, &StepPosition::default()));
-        assert_eq!(schedule.take_origin(), Some(0));
+        assert_eq!(schedule.take_new_origin(), Some(0));
         assert!(!schedule.should_arm(70 * SECOND, &after(7, 10 * SECOND)));
         assert!(schedule.should_arm(80 * SECOND, &after(8, 10 * SECOND)));
     }
@@ -183,8 +198,8 @@ mod tests {
     fn fast_steps_count_from_when_everything_is_armed() {
         let mut schedule = schedule(10);
         assert!(schedule.should_arm(5 * MILLISECOND, &after(0, MILLISECOND)));
-        assert_eq!(schedule.take_origin(), None);
-        schedule.armed(SECOND);
-        assert_eq!(schedule.take_origin(), Some(SECOND + SETTLE));
+        assert_eq!(schedule.take_new_origin(), None);
+        schedule.on_armed(SECOND);
+        assert_eq!(schedule.take_new_origin(), Some(SECOND + SETTLING_TIME));
     }
 }

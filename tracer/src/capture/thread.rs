@@ -6,12 +6,16 @@ use std::thread::JoinHandle;
 use anyhow::Result;
 use tracer_analysis::model::Diagnostic;
 
-use super::{Capture, CaptureChannel, CaptureCommand, CaptureEvent, CaptureOptions, Sink, TracedProcess};
+use super::channel::{CaptureChannel, CaptureCommand, CaptureEvent};
+use super::options::CaptureOptions;
+use super::process::TracedProcess;
+use super::rank_capture::RankCapture;
+use super::sink::Sink;
 use crate::os::threads;
 use crate::target::Trainer;
 
-/// Returns where the capture takes commands, and its thread. That gives the sink back once the last probe is out of
-/// the job. `on_event` must never wait.
+/// Returns where the capture takes commands, and its thread. That gives the sink back once the last probe is
+/// out of the job. `on_event` must never wait.
 pub fn start<S: Sink + Send + 'static>(
     trainer: &Trainer,
     options: &CaptureOptions,
@@ -21,13 +25,13 @@ pub fn start<S: Sink + Send + 'static>(
     let (sender, commands) = mpsc::channel();
     let channel = CaptureChannel {
         send_event: Box::new(on_event),
-        commands: commands,
+        commands,
     };
     let trainer = trainer.clone();
     let options = options.clone();
     let thread = threads::spawn(format!("rank {}", trainer.rank.rank), move || {
         report_failure(&channel, || {
-            Capture::attach(TracedProcess::of(&trainer)?, &options)?.run(&mut sink, &channel);
+            RankCapture::attach(TracedProcess::of(&trainer)?, &options)?.run(&mut sink, &channel);
             Ok(())
         });
         sink
@@ -49,9 +53,9 @@ mod tests {
     #[test]
     fn a_capture_that_panics_ends_as_failed() {
         let (sender, events) = mpsc::channel();
-        let report = Box::new(move |event| sender.send(event).unwrap());
+        let send_event = Box::new(move |event| sender.send(event).unwrap());
         let channel = CaptureChannel {
-            send_event: report,
+            send_event,
             commands: mpsc::channel().1,
         };
 

@@ -1,16 +1,33 @@
-//! A map from correlation ids, which come nearly without gaps and nearly in order. It keeps them in pages, so that
-//! the tree stays small and neighbours lie together.
+//! A map whose keys are correlation ids.
+//!
+//! The ids come nearly in order and nearly without gaps. So the values are kept in pages, which keeps the
+//! tree small and neighbours close in memory. Scattered ids still work, but each takes a whole page: see
+//! [`IdMap::capacity`].
 
 use std::collections::BTreeMap;
 
-const PAGE: u64 = 32;
+const PAGE_SIZE: u64 = 32;
 
+/// A map from correlation ids to values, in order of id.
 pub struct IdMap<V> {
     pages: BTreeMap<u64, Page<V>>,
 }
 
-/// How many of its places are taken, which is never none, and the places.
-type Page<V> = (usize, Box<[Option<V>]>);
+/// The values of [`PAGE_SIZE`] consecutive ids.
+struct Page<V> {
+    /// How many slots hold a value. A page is removed when this falls to 0.
+    used: usize,
+    slots: Box<[Option<V>]>,
+}
+
+impl<V> Page<V> {
+    fn empty() -> Self {
+        Self {
+            used: 0,
+            slots: (0..PAGE_SIZE).map(|_| None).collect(),
+        }
+    }
+}
 
 impl<V> Default for IdMap<V> {
     fn default() -> Self {
@@ -20,17 +37,21 @@ impl<V> Default for IdMap<V> {
     }
 }
 
-fn place(id: u64) -> usize {
-    (id % PAGE) as usize
+fn page_number(id: u64) -> u64 {
+    id / PAGE_SIZE
+}
+
+fn slot_index(id: u64) -> usize {
+    (id % PAGE_SIZE) as usize
 }
 
 impl<V> IdMap<V> {
     pub fn get(&self, id: u64) -> Option<&V> {
-        self.pages.get(&(id / PAGE))?.1[place(id)].as_ref()
+        self.pages.get(&page_number(id))?.slots[slot_index(id)].as_ref()
     }
 
     pub fn get_mut(&mut self, id: u64) -> Option<&mut V> {
-        self.pages.get_mut(&(id / PAGE))?.1[place(id)].as_mut()
+        self.pages.get_mut(&page_number(id))?.slots[slot_index(id)].as_mut()
     }
 
     pub fn contains(&self, id: u64) -> bool {
@@ -38,34 +59,32 @@ impl<V> IdMap<V> {
     }
 
     pub fn insert(&mut self, id: u64, value: V) {
-        let (taken, page) = self
-            .pages
-            .entry(id / PAGE)
-            .or_insert_with(|| (0, (0..PAGE).map(|_| None).collect()));
-        *taken += usize::from(page[place(id)].replace(value).is_none());
+        let page = self.pages.entry(page_number(id)).or_insert_with(Page::empty);
+        if page.slots[slot_index(id)].replace(value).is_none() {
+            page.used += 1;
+        }
     }
 
     pub fn remove(&mut self, id: u64) -> Option<V> {
-        let (taken, page) = self.pages.get_mut(&(id / PAGE))?;
-        let value = page[place(id)].take()?;
-        *taken -= 1;
-        if *taken == 0 {
-            self.pages.remove(&(id / PAGE));
+        let page = self.pages.get_mut(&page_number(id))?;
+        let value = page.slots[slot_index(id)].take()?;
+        page.used -= 1;
+        if page.used == 0 {
+            self.pages.remove(&page_number(id));
         }
         Some(value)
     }
 
-    /// In order of id.
+    /// The ids and their values, in order of id.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &V)> {
-        self.pages.iter().flat_map(|(number, (_, page))| {
-            page.iter()
-                .zip(0..)
-                .filter_map(move |(value, place)| Some((number * PAGE + place, value.as_ref()?)))
+        self.pages.iter().flat_map(|(number, page)| {
+            let slots = page.slots.iter().zip(0..);
+            slots.filter_map(move |(slot, index)| Some((number * PAGE_SIZE + index, slot.as_ref()?)))
         })
     }
 
-    /// How many values it takes the memory of.
-    pub fn room(&self) -> usize {
-        self.pages.len() * PAGE as usize
+    /// How many values the map has allocated memory for.
+    pub fn capacity(&self) -> usize {
+        self.pages.len() * PAGE_SIZE as usize
     }
 }

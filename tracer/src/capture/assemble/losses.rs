@@ -1,39 +1,54 @@
-//! What the sources dropped, and when.
+//! Remembers how many events the sources dropped, and when.
+//!
+//! No count is ever forgotten. When the list is full, its oldest entries are merged, so only their times
+//! become vague.
 
 use tracer_analysis::model::event::{Loss, Source};
 use tracer_analysis::model::{Category, Slice, Time, Track, key};
 
-/// Beyond this many, the oldest become one.
-const MAX_APART: usize = 4096;
+const MAX_LOSSES: usize = 4096;
 
+/// The losses of one capture, oldest first.
 #[derive(Default)]
-pub struct Losses(Vec<Loss>);
+pub struct LossLog {
+    losses: Vec<Loss>,
+}
 
-impl Losses {
-    /// Losses of one source that touch become one.
+impl LossLog {
+    /// Losses of one source that touch in time become one.
     pub fn add(&mut self, loss: Loss) {
-        match self
-            .0
+        let previous = self
+            .losses
             .iter_mut()
             .rev()
-            .find(|earlier| earlier.source == loss.source)
-        {
-            Some(earlier) if earlier.to >= loss.from => {
-                (earlier.count, earlier.to) = (earlier.count + loss.count, loss.to)
+            .find(|earlier| earlier.source == loss.source);
+        match previous {
+            Some(previous) if previous.to >= loss.from => {
+                previous.count += loss.count;
+                previous.to = loss.to;
             }
-            _ => self.0.push(loss),
+            _ => self.losses.push(loss),
         }
-        if self.0.len() > MAX_APART {
-            let oldest = self.0.remove(0);
-            match self.0.iter_mut().find(|next| next.source == oldest.source) {
-                Some(next) => (next.count, next.from) = (next.count + oldest.count, oldest.from),
-                None => self.0.insert(MAX_APART / 2, oldest),
+        if self.losses.len() > MAX_LOSSES {
+            self.merge_oldest();
+        }
+    }
+
+    fn merge_oldest(&mut self) {
+        let oldest = self.losses.remove(0);
+        match self.losses.iter_mut().find(|next| next.source == oldest.source) {
+            Some(next) => {
+                next.count += oldest.count;
+                next.from = oldest.from;
             }
+            // It is the only loss of its source. It moves back in the list, so that others are merged next
+            // time.
+            None => self.losses.insert(MAX_LOSSES / 2, oldest),
         }
     }
 
     fn during(&self, start: Time, end: Time) -> impl Iterator<Item = &Loss> {
-        self.0
+        self.losses
             .iter()
             .filter(move |loss| loss.from < end && loss.to >= start)
     }
@@ -46,19 +61,16 @@ impl Losses {
             .sum()
     }
 
+    /// The slices that show the losses between two times in the trace.
     pub fn slices(&self, start: Time, end: Time) -> impl Iterator<Item = Slice> {
         self.during(start, end).map(move |loss| {
             let name = match loss.source {
                 Source::Probes => "probe events lost",
                 Source::Agent => "MSPTI records lost",
             };
-            let mut slice = Slice::new(
-                Category::Health,
-                name.into(),
-                Track::Health,
-                loss.from.max(start),
-                loss.to.min(end),
-            );
+            let from = loss.from.max(start);
+            let to = loss.to.min(end);
+            let mut slice = Slice::new(Category::Health, name.into(), Track::Health, from, to);
             slice.set(key::COUNT, loss.count);
             slice
         })

@@ -1,87 +1,118 @@
-//! Joins the edges of mstx marks and ranges, which MSPTI reports one by one and in any order.
+//! Joins the edges of mstx marks and ranges into slices.
+//!
+//! MSPTI reports the edges one by one and in any order. A marker has a side on the host, and may have one on
+//! the device. A side becomes a slice once both its edges have come, and also the host's first edge, which
+//! has the name. A range that is still open on the host when the capture ends gets an inferred end.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use tracer_analysis::model::event::{Edge, Marker, Place};
 use tracer_analysis::model::{Category, Slice, Time, Track, key};
 
-/// Ids rise with time, so the oldest go first when edges never come.
-const CAPACITY: usize = 1 << 16;
+/// Beyond this many markers, the one with the lowest id is forgotten. Ids rise with time, so that is the
+/// oldest.
+const MAX_MARKERS: usize = 1 << 16;
 
+/// A slice that is not a probed call, with the time at which the host issued it.
+pub struct IssuedSlice {
+    pub issued: Time,
+    pub slice: Slice,
+}
+
+/// The edges of a marker that have come from the host, or from the device.
 #[derive(Default)]
-struct Parts {
-    /// The host's first edge, which has the name.
-    first: Option<Marker>,
-    host_end: Option<Time>,
-    device_first: Option<Marker>,
-    device_end: Option<Time>,
-    host_is_done: bool,
+struct MarkerSide {
+    first_edge: Option<Marker>,
+    end: Option<Time>,
 }
 
 #[derive(Default)]
-pub struct Markers(BTreeMap<u64, Parts>);
+struct PartialMarker {
+    host: MarkerSide,
+    device: MarkerSide,
+    has_host_slice: bool,
+}
 
-impl Markers {
-    /// Passes each slice that this edge completes to `emit`, with the time at which the host issued it.
-    pub fn push(
-        &mut self,
-        marker: Marker,
-        track_of: impl Fn(u32) -> Track,
-        mut emit: impl FnMut(Time, Slice),
-    ) {
-        if self.0.len() == CAPACITY {
-            self.0.pop_first();
+/// The markers of which some edges have come.
+#[derive(Default)]
+pub struct MarkerJoiner {
+    by_id: BTreeMap<u64, PartialMarker>,
+}
+
+impl MarkerJoiner {
+    /// Returns the slices that this edge completes.
+    pub fn push(&mut self, edge: Marker, track_of: impl Fn(u32) -> Track) -> Vec<IssuedSlice> {
+        if self.by_id.len() == MAX_MARKERS {
+            self.by_id.pop_first();
         }
-        let parts = self.0.entry(marker.id).or_default();
-        let (first, end) = match marker.place {
-            Place::Thread(_) => (&mut parts.first, &mut parts.host_end),
-            Place::Stream { .. } => (&mut parts.device_first, &mut parts.device_end),
+        let marker = self.by_id.entry(edge.id).or_default();
+        let side = match edge.place {
+            Place::Thread(_) => &mut marker.host,
+            Place::Stream { .. } => &mut marker.device,
         };
-        if marker.edge != Edge::Start {
-            *end = Some(marker.time);
+        // An instant is both the first edge and the end.
+        if edge.edge != Edge::Start {
+            side.end = Some(edge.time);
         }
-        if marker.edge != Edge::End {
-            *first = Some(marker);
+        if edge.edge != Edge::End {
+            side.first_edge = Some(edge);
         }
 
-        let Some(named) = &parts.first else { return };
-        if let Some(end) = parts.host_end.take() {
-            emit(named.time, slice(named, named, end, &track_of));
-            parts.host_is_done = true;
+        let mut completed = Vec::new();
+        let Some(named_edge) = &marker.host.first_edge else {
+            return completed;
+        };
+        if let Some(end) = marker.host.end.take() {
+            completed.push(side_slice(named_edge, named_edge, end, &track_of));
+            marker.has_host_slice = true;
         }
-        if let Some((first, end)) = parts.device_first.as_ref().zip(parts.device_end) {
-            emit(named.time, slice(named, first, end, &track_of));
-            parts.device_first = None;
+        if let Some(end) = marker.device.end
+            && let Some(first_edge) = marker.device.first_edge.take()
+        {
+            completed.push(side_slice(named_edge, &first_edge, end, &track_of));
         }
+        completed
     }
 
-    /// Ends the ranges that are still open on the host.
-    pub fn close_all(
-        &mut self,
-        time: Time,
-        track_of: impl Fn(u32) -> Track,
-        mut emit: impl FnMut(Time, Slice),
-    ) {
-        for parts in std::mem::take(&mut self.0)
-            .into_values()
-            .filter(|parts| !parts.host_is_done)
-        {
-            if let Some(named) = parts.first {
-                let mut slice = slice(&named, &named, time, &track_of);
-                slice.inferred.end = true;
-                emit(named.time, slice);
+    /// Ends the ranges that are still open on the host, and returns their slices.
+    pub fn close_all(&mut self, time: Time, track_of: impl Fn(u32) -> Track) -> Vec<IssuedSlice> {
+        let mut closed = Vec::new();
+        for marker in mem::take(&mut self.by_id).into_values() {
+            if !marker.has_host_slice
+                && let Some(named_edge) = marker.host.first_edge
+            {
+                let mut range = side_slice(&named_edge, &named_edge, time, &track_of);
+                range.slice.inferred.end = true;
+                closed.push(range);
             }
         }
+        closed
     }
 }
 
-fn slice(named: &Marker, first: &Marker, end: Time, track_of: impl Fn(u32) -> Track) -> Slice {
-    let track = match first.place {
+/// The slice of the side that begins with `first_edge`. `named_edge` is the host's first edge.
+fn side_slice(
+    named_edge: &Marker,
+    first_edge: &Marker,
+    end: Time,
+    track_of: impl Fn(u32) -> Track,
+) -> IssuedSlice {
+    let track = match first_edge.place {
         Place::Thread(tid) => track_of(tid),
         Place::Stream { device, id } => Track::Stream { device, id },
     };
-    let mut slice = Slice::new(Category::Marker, named.name.clone(), track, first.time, end);
-    slice.set(key::DOMAIN, named.domain.clone());
-    slice.set(key::MARKER_ID, named.id);
-    slice
+    let mut slice = Slice::new(
+        Category::Marker,
+        named_edge.name.clone(),
+        track,
+        first_edge.time,
+        end,
+    );
+    slice.set(key::DOMAIN, named_edge.domain.clone());
+    slice.set(key::MARKER_ID, named_edge.id);
+    IssuedSlice {
+        issued: named_edge.time,
+        slice,
+    }
 }

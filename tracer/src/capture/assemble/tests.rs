@@ -9,20 +9,22 @@
 //! | `kernel ID NAME` | a kernel of 5 us on the stream TID |
 
 use tracer_analysis::model::event::{Api, Entry, Event, Exit, ExitSeen, Role, Task, Work, WorkKind};
-use tracer_analysis::model::{Category, MICROSECOND, Slice};
+use tracer_analysis::model::{Category, MICROSECOND, MILLISECOND, Name, Slice, StepData, StepRule, Time};
 
-use super::*;
+use super::call_tracker::CallTracker;
+use super::order_pairing::name_hash;
+use super::{Assembler, WindowLength, WindowSpec};
 
 fn event(line: &str) -> Event {
     let words: Vec<&str> = line.split_whitespace().collect();
     let number = |index: usize| words[index].parse::<u64>().unwrap();
-    let (time, tid) = (number(0) as Time * MICROSECOND, number(1) as u32);
-    let name = |index: usize| tracer_analysis::model::Name::new(words[index]);
+    let time = number(0) as Time * MICROSECOND;
+    let tid = number(1) as u32;
+    let name = |index: usize| Name::new(words[index]);
     let entry = |role, name, depth: u64, exit| {
-        let (frame, category) = (1000 - depth, Category::Api);
         Event::Entry(Entry {
-            frame,
-            category,
+            frame: 1000 - depth,
+            category: Category::Api,
             ..Entry::unprobed(role, name, tid, time, exit)
         })
     };
@@ -60,25 +62,19 @@ fn event(line: &str) -> Event {
             tid,
             device: 0,
             stream: 9,
-            name_hash: order::name_hash(words[3]),
+            name_hash: name_hash(words[3]),
         }),
-        "kernel" => {
-            let (end, kind) = (
-                time + 5 * MICROSECOND,
-                WorkKind::Kernel {
-                    kernel_type: "KERNEL_AICORE".into(),
-                },
-            );
-            Event::Work(Work {
-                name: name(4),
-                device: 0,
-                stream: tid,
-                start: time,
-                end,
-                id: number(3),
-                kind,
-            })
-        }
+        "kernel" => Event::Work(Work {
+            name: name(4),
+            device: 0,
+            stream: tid,
+            start: time,
+            end: time + 5 * MICROSECOND,
+            id: number(3),
+            kind: WorkKind::Kernel {
+                kernel_type: "KERNEL_AICORE".into(),
+            },
+        }),
         other => panic!("unknown event {other}"),
     }
 }
@@ -95,12 +91,11 @@ fn replay_with(steps: u64, prepare: impl FnOnce(&mut Assembler), script: &str) -
     );
     prepare(&mut assembler);
     assembler.device_started(0, 10);
-    assembler.armed(0);
+    assembler.on_armed(0);
     assembler.count_from(0);
-    script
-        .split([';', '\n'])
-        .filter(|line| !line.trim().is_empty())
-        .for_each(|line| assembler.push(event(line)));
+    for line in script.split([';', '\n']).filter(|line| !line.trim().is_empty()) {
+        assembler.push(event(line));
+    }
     assembler.abort(MILLISECOND);
     assembler.finish();
     std::iter::from_fn(|| assembler.take_finished()).collect()
@@ -111,30 +106,30 @@ fn one_step_with(prepare: impl FnOnce(&mut Assembler), script: &str, late: &str)
     let script = format!(
         "90 7 open Optimizer.step; 100 7 close; 101 7 backward; {script}; 190 7 open Optimizer.step; 200 7 close; {late}"
     );
-    let units = replay_with(1, prepare, &script);
-    let unit = units[0].clone().normalized();
+    let steps = replay_with(1, prepare, &script);
+    let step = steps[0].clone().normalized();
     let us = |time| time / MICROSECOND;
     let describe = |slice: &Slice| {
         let cause = slice
             .cause
-            .map(|cause| format!(" from {}", us(unit.slices[cause as usize].start)));
-        let marks = [
+            .map(|cause| format!(" from {}", us(step.slices[cause as usize].start)));
+        let flags = [
             (slice.inferred.end, " [end inferred]"),
             (slice.inferred.link, " [link inferred]"),
         ];
-        let marks: String = marks
+        let flags: String = flags
             .into_iter()
-            .filter_map(|(is_set, mark)| is_set.then_some(mark))
+            .filter_map(|(is_set, flag)| is_set.then_some(flag))
             .collect();
         format!(
-            "{}..{} {}{}{marks}",
+            "{}..{} {}{}{flags}",
             us(slice.start),
             us(slice.end),
             slice.name,
             cause.unwrap_or_default()
         )
     };
-    let shown = unit
+    let shown = step
         .slices
         .iter()
         .filter(|slice| !["backward", "Optimizer.step"].contains(&&*slice.name));
@@ -145,10 +140,11 @@ fn one_step(script: &str, late: &str) -> String {
     one_step_with(|_| {}, script, late)
 }
 
+/// The end of each of two steps in microseconds, and whether the step is partial.
 fn step_ends(script: &str) -> Vec<(Time, bool)> {
     replay_with(2, |_| {}, script)
         .iter()
-        .map(|unit| (unit.end / MICROSECOND, unit.partial))
+        .map(|step| (step.end / MICROSECOND, step.partial))
         .collect()
 }
 
@@ -227,7 +223,7 @@ fn an_operator_that_the_queue_runs_after_the_step_is_still_that_steps() {
 
 #[test]
 fn operators_that_ran_just_before_calibration_ended_keep_their_launches() {
-    let mut calls = Calls::new(Steps::new(StepRule::Optimizer));
+    let mut calls = CallTracker::new(StepRule::Optimizer);
     for line in [
         "110 7 enqueue Mm",
         "119 8 name Mm",
@@ -242,13 +238,15 @@ fn operators_that_ran_just_before_calibration_ended_keep_their_launches() {
     }
     calls.end_calibration(100 * MICROSECOND);
     assert_eq!(
-        calls.host_at(8, 125 * MICROSECOND).and_then(|it| it.enqueued),
+        calls
+            .enclosing_call(8, 125 * MICROSECOND)
+            .and_then(|call| call.enqueued),
         Some(110 * MICROSECOND)
     );
 }
 
 #[test]
-fn a_task_with_no_name_passes_over_operators_that_no_probe_sees_run() {
+fn a_task_with_no_name_skips_operators_that_no_probe_sees_run() {
     let script = "105 7 sync; 110 7 enqueue triton_add; 111 7 enqueue aclnnRms; 120 8 enter 1 op operator; 130 8 return 1";
     assert!(one_step(script, "").ends_with("120..130 aclnnRms from 111 [link inferred]"));
 }

@@ -1,101 +1,110 @@
-//! Cuts time into the spans that become units, and those before the window, which are thrown away.
+//! Counts steps, opens and closes the window, and divides time into segments.
 //!
-//! Step 0 is the one under way at the origin. Step N starts when the Nth step's end has been seen.
+//! Step 0 is the one under way at the *origin*. Step N starts when N ends of steps have been seen. A segment
+//! ends where a step does. If no step ends for a long time, a segment is ended by the clock, so that events
+//! do not pile up. Only a window that is counted in steps waits for a step however long it takes.
 
 use std::collections::VecDeque;
+use std::mem;
 
-use serde::{Deserialize, Serialize};
 use tracer_analysis::model::{SECOND, Time};
 
-use super::steps::Boundary;
+use super::step_finder::StepEnd;
+use super::window_spec::{WindowLength, WindowSpec};
 
-/// Where there are no steps, a span ends after this long, so that memory stays flat.
-const STEPLESS_SPAN: Time = SECOND;
+/// Where there are no steps, a segment ends after this long.
+const STEPLESS_SEGMENT: Time = SECOND;
 /// In a timed window, a step that lasts longer than this is no longer waited for.
-const LONGEST_TIMED_STEP: Time = 60 * SECOND;
+const MAX_TIMED_STEP: Time = 60 * SECOND;
+/// How many ends of steps are remembered for comparing our count with the job's.
+const MAX_COUNTED_ENDS: usize = 1024;
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub struct WindowSpec {
-    /// 0 starts at the origin.
-    pub first_step: u64,
-    pub length: WindowLength,
+/// A stretch of time whose events are sealed together.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub start: Time,
+    pub end: Time,
+    /// The thread that ended a step at `end`, if a step ended there.
+    pub ended_by: Option<u32>,
+    pub kind: SegmentKind,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub enum WindowLength {
-    Steps(u64),
-    Time(Time),
+/// What becomes of a segment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SegmentKind {
+    /// It is thrown away.
+    BeforeWindow,
+    /// It is recorded as a step, or as a part of one.
+    Step { number: u64, is_whole: bool },
+    /// It is recorded as a stretch of time that is in no step.
+    Stepless,
 }
 
-impl WindowLength {
-    /// Until the job ends.
-    pub const WHOLE_JOB: Self = Self::Time(Time::MAX);
-}
+impl Segment {
+    pub fn ends_step(&self) -> bool {
+        self.ended_by.is_some()
+    }
 
-impl WindowSpec {
-    /// Whether it opens and closes by the clock, whatever steps there are.
-    pub fn is_by_time(self) -> bool {
-        self.first_step == 0 && matches!(self.length, WindowLength::Time(_))
+    pub fn step_number(&self) -> Option<u64> {
+        match self.kind {
+            SegmentKind::Step { number, .. } => Some(number),
+            SegmentKind::BeforeWindow | SegmentKind::Stepless => None,
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Span {
-    pub start: Time,
-    pub end: Time,
-    /// The thread that ended a step at `end`, if one ended there.
-    pub ended_by: Option<u32>,
-    pub use_: SpanUse,
+/// A step's end, with our count of the steps that had ended by then.
+struct CountedEnd {
+    time: Time,
+    steps_ended: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SpanUse {
-    Skip,
-    Step { number: u64, whole: bool },
-    Time,
-}
-
+/// The state of a capture's window, and the segments that wait to be sealed.
 pub struct Window {
-    extent: WindowSpec,
+    spec: WindowSpec,
     origin: Option<Time>,
     /// The origin is the start of the job's first step.
-    is_from_birth: bool,
-    /// It may not open yet.
+    is_from_job_start: bool,
+    /// The window may not open yet, because the ranks have not agreed where.
     is_held: bool,
-    /// A window that starts in step 0 does so no earlier than this.
+    /// A window that opens in step 0 does so no earlier than this.
     not_before: Time,
     /// Ends of steps that wait for the origin to be chosen, or for the window to be released.
-    early: Vec<Boundary>,
+    deferred_ends: Vec<StepEnd>,
+
     steps_ended: u64,
     /// This many further ends are not counted.
-    uncounted: u64,
-    /// Where the next span starts, and whether a step starts there too.
+    ends_to_ignore: u64,
+    /// The last ends that were counted.
+    counted_ends: VecDeque<CountedEnd>,
+
+    /// Where the next segment starts.
     cursor: Time,
-    cursor_is_boundary: bool,
+    /// A step starts there too.
+    is_cursor_at_step_start: bool,
     start: Option<Time>,
     end: Option<Time>,
-    /// The last ends that were counted, and the count after each.
-    counted: VecDeque<(Time, u64)>,
-    pub spans: VecDeque<Span>,
+    /// The oldest comes first.
+    pub segments: VecDeque<Segment>,
 }
 
 impl Window {
-    pub fn new(extent: WindowSpec, now: Time) -> Self {
+    pub fn new(spec: WindowSpec, now: Time) -> Self {
         Self {
-            extent,
+            spec,
             origin: None,
-            is_from_birth: false,
+            is_from_job_start: false,
             is_held: false,
             not_before: Time::MIN,
-            early: Vec::new(),
+            deferred_ends: Vec::new(),
             steps_ended: 0,
-            uncounted: 0,
+            ends_to_ignore: 0,
+            counted_ends: VecDeque::new(),
             cursor: now,
-            cursor_is_boundary: false,
+            is_cursor_at_step_start: false,
             start: None,
             end: None,
-            counted: VecDeque::new(),
-            spans: VecDeque::new(),
+            segments: VecDeque::new(),
         }
     }
 
@@ -115,197 +124,227 @@ impl Window {
         self.end
     }
 
-    /// Steps are counted from `origin`, which may lie in the past or the future.
-    pub fn count_from(&mut self, origin: Time) {
-        self.origin = Some(origin);
-        self.take_early();
+    /// The window's last segment, if the window has closed and that segment is not yet sealed.
+    pub fn final_segment(&self) -> Option<&Segment> {
+        self.segments.back().filter(|_| self.end.is_some())
     }
 
-    pub fn count_from_birth(&mut self, origin: Time) {
-        self.is_from_birth = true;
+    /// Counts steps from `origin`, which may lie in the past or in the future.
+    pub fn count_from(&mut self, origin: Time) {
+        self.origin = Some(origin);
+        self.replay_deferred_ends();
+    }
+
+    /// Counts steps from `origin`, at which the job's first step starts.
+    pub fn count_from_job_start(&mut self, origin: Time) {
+        self.is_from_job_start = true;
         self.count_from(origin);
     }
 
-    /// The job says that with the first step to end after `time`, so many have finished. Returns whether our count is the
-    /// same or could be made so, and `None` until that step has ended.
+    /// Takes the job's own count: with the first step that ends after `time`, `finished` steps have finished.
+    ///
+    /// Returns whether our count is the same, or could be made the same. It returns `None` until that step
+    /// has ended.
     pub fn count_by_job(&mut self, time: Time, finished: u64) -> Option<bool> {
         if self.origin.is_none() {
             self.steps_ended = finished.saturating_sub(1);
             self.count_from(time);
             return Some(true);
         }
-        let (_, ours) = *self.counted.iter().find(|(end, _)| *end >= time)?;
-        let shifted = |count: u64| count.saturating_add(finished).saturating_sub(ours);
-        let can_shift = self.start.is_none() && shifted(self.steps_ended) < self.extent.first_step;
-        if can_shift {
-            self.steps_ended = shifted(self.steps_ended);
-            self.counted
-                .iter_mut()
-                .for_each(|(_, count)| *count = shifted(*count));
+        let our_count = self.counted_ends.iter().find(|end| end.time >= time)?.steps_ended;
+        let corrected = |count: u64| count.saturating_add(finished).saturating_sub(our_count);
+        let can_correct = self.start.is_none() && corrected(self.steps_ended) < self.spec.first_step;
+        if can_correct {
+            self.steps_ended = corrected(self.steps_ended);
+            for end in &mut self.counted_ends {
+                end.steps_ended = corrected(end.steps_ended);
+            }
         }
-        Some(can_shift || ours == finished)
+        Some(can_correct || our_count == finished)
     }
 
-    fn take_early(&mut self) {
-        for boundary in std::mem::take(&mut self.early) {
-            self.step_ended(boundary);
+    fn replay_deferred_ends(&mut self) {
+        for end in mem::take(&mut self.deferred_ends) {
+            self.on_step_ended(end);
         }
     }
 
+    /// Keeps the window from opening until [`Self::release`].
     pub fn hold(&mut self) {
         self.is_held = true;
     }
 
-    /// Whether only being held keeps it from having opened.
+    /// Whether the window would have opened if it were not held.
     pub fn is_held_back(&self, now: Time) -> bool {
-        let is_due = |origin| !self.early.is_empty() || (self.extent.first_step == 0 && origin <= now);
+        let is_due = |origin| !self.deferred_ends.is_empty() || (self.spec.first_step == 0 && origin <= now);
         self.is_held && self.origin.is_some_and(is_due)
     }
 
     /// Lets the window open, with `shift` taken off every step's number.
-    /// Only a window that goes by time may be shifted by less than 0.
+    ///
+    /// Only a window that goes by time may have a `shift` below 0.
     pub fn release(&mut self, shift: i64, not_before: Option<Time>) {
-        (self.is_held, self.not_before) = (false, not_before.unwrap_or(Time::MIN));
-        self.uncounted = shift.max(0).unsigned_abs();
+        self.is_held = false;
+        self.not_before = not_before.unwrap_or(Time::MIN);
+        self.ends_to_ignore = shift.max(0).unsigned_abs();
         self.steps_ended += shift.min(0).unsigned_abs();
-        self.take_early();
+        self.replay_deferred_ends();
     }
 
+    /// Whether the next end of a step will raise the count.
     pub fn counts_next_end(&self) -> bool {
-        self.end.is_none() && self.uncounted == 0
+        self.end.is_none() && self.ends_to_ignore == 0
     }
 
-    pub fn step_ended(&mut self, boundary: Boundary) {
+    pub fn on_step_ended(&mut self, end: StepEnd) {
         let Some(origin) = self.origin else {
-            return self.early.push(boundary);
+            self.deferred_ends.push(end);
+            return;
         };
-        if self.is_held && boundary.time >= origin && self.steps_ended + 1 >= self.extent.first_step {
-            return self.early.push(boundary);
+        let is_after_origin = end.time >= origin;
+        if self.is_held && is_after_origin && self.steps_ended + 1 >= self.spec.first_step {
+            self.deferred_ends.push(end);
+            return;
         }
-        if boundary.time >= origin {
-            self.pass_fixed_times(boundary.time);
+        if is_after_origin {
+            self.open_or_close_by_time(end.time);
         }
         if self.end.is_some() {
             return;
         }
-        let use_ = match self.extent.length {
-            _ if self.start.is_none() => SpanUse::Skip,
-            _ => SpanUse::Step {
+        let kind = match self.start {
+            None => SegmentKind::BeforeWindow,
+            Some(_) => SegmentKind::Step {
                 number: self.steps_ended,
-                whole: self.cursor_is_boundary,
+                is_whole: self.is_cursor_at_step_start,
             },
         };
-        self.cut(boundary.time, Some(boundary.tid), use_);
-        if boundary.time < origin {
-            return;
+        self.end_segment(end.time, Some(end.tid), kind);
+        if is_after_origin {
+            self.count_step(end.time);
         }
-        if self.uncounted > 0 {
-            self.uncounted -= 1;
+    }
+
+    /// Counts the step that has ended at the cursor, and opens or closes the window there if the count says
+    /// so.
+    fn count_step(&mut self, time: Time) {
+        if self.ends_to_ignore > 0 {
+            self.ends_to_ignore -= 1;
             return;
         }
         self.steps_ended += 1;
-        self.counted.push_back((boundary.time, self.steps_ended));
-        self.counted.drain(..self.counted.len().saturating_sub(1024));
-        if self.steps_ended == self.extent.first_step {
+        if self.counted_ends.len() == MAX_COUNTED_ENDS {
+            self.counted_ends.pop_front();
+        }
+        self.counted_ends.push_back(CountedEnd {
+            time,
+            steps_ended: self.steps_ended,
+        });
+
+        if self.steps_ended == self.spec.first_step {
             self.start = Some(self.cursor);
         }
-        if self.extent.length == WindowLength::Steps(self.steps_ended.saturating_sub(self.extent.first_step))
-        {
+        let steps_recorded = self.steps_ended.saturating_sub(self.spec.first_step);
+        if self.spec.length == WindowLength::Steps(steps_recorded) {
             self.end = Some(self.cursor);
         }
     }
 
-    /// No further step can turn out to have ended before `horizon`.
-    pub fn advance(&mut self, horizon: Time) {
-        if self.origin.is_none() || self.is_held_back(horizon) {
+    /// Acts on the passing of time. No further step can turn out to have ended before `now`.
+    pub fn advance(&mut self, now: Time) {
+        if self.origin.is_none() || self.is_held_back(now) {
             return;
         }
-        self.pass_fixed_times(horizon);
-        let (longest, use_) = match self.extent.length {
-            _ if self.end.is_some() => return,
-            _ if self.start.is_none() => (STEPLESS_SPAN, SpanUse::Skip),
-            WindowLength::Time(_) if self.cursor_is_boundary => (LONGEST_TIMED_STEP, SpanUse::Time),
-            WindowLength::Time(_) => (STEPLESS_SPAN, SpanUse::Time),
+        self.open_or_close_by_time(now);
+        if self.end.is_some() {
+            return;
+        }
+        let max_length = match self.spec.length {
+            _ if self.start.is_none() => STEPLESS_SEGMENT,
+            WindowLength::Time(_) if self.is_cursor_at_step_start => MAX_TIMED_STEP,
+            WindowLength::Time(_) => STEPLESS_SEGMENT,
             WindowLength::Steps(_) => return,
         };
-        // The margin keeps the launches just before a step's end in one span with it.
-        if horizon - self.cursor > longest + STEPLESS_SPAN / 2 {
-            self.cut(self.cursor + longest, None, use_);
+        // The margin keeps the launches just before a step's end in one segment with that end.
+        let margin = STEPLESS_SEGMENT / 2;
+        if now - self.cursor > max_length + margin {
+            let kind = match self.start {
+                None => SegmentKind::BeforeWindow,
+                Some(_) => SegmentKind::Stepless,
+            };
+            self.end_segment(self.cursor + max_length, None, kind);
         }
     }
 
-    /// The time at which a timed window will end.
+    /// The time at which a timed window will close, once it has opened.
     pub fn deadline(&self) -> Option<Time> {
-        match self.extent.length {
+        match self.spec.length {
             WindowLength::Time(length) => self.start.map(|start| start.saturating_add(length)),
             WindowLength::Steps(_) => None,
         }
     }
 
-    /// Ends the window now, if it has not ended, keeping the part of a step that was seen. Returns whether it had not.
+    /// Closes the window now, and keeps the part of a step that was seen. Returns whether that is before its
+    /// planned end.
     pub fn abort(&mut self, now: Time) -> bool {
         self.advance(now);
         let is_early = self.end.is_none();
         if self.start.is_some() && is_early {
-            self.close(now);
+            self.close_within_step(now);
         }
         is_early
     }
 
     /// Opens a window that starts at the origin, and closes one that lasts a given time.
-    fn pass_fixed_times(&mut self, now: Time) {
-        if let Some(opening) = self
-            .origin
-            .map(|origin| origin.max(self.not_before))
-            .filter(|at| *at <= now)
-            && self.extent.first_step == 0
-            && self.uncounted == 0
-            && self.start.is_none()
+    fn open_or_close_by_time(&mut self, now: Time) {
+        let opens_by_time = self.spec.first_step == 0 && self.ends_to_ignore == 0 && self.start.is_none();
+        let opening_time = self.origin.map(|origin| origin.max(self.not_before));
+        if let Some(opening_time) = opening_time
+            && opens_by_time
+            && opening_time <= now
         {
-            if opening > self.cursor {
-                self.cut(opening, None, SpanUse::Skip);
+            if opening_time > self.cursor {
+                self.end_segment(opening_time, None, SegmentKind::BeforeWindow);
             }
-            self.cursor_is_boundary |= self.is_from_birth;
+            self.is_cursor_at_step_start |= self.is_from_job_start;
             self.start = Some(self.cursor);
         }
-        if let Some(deadline) = self
-            .deadline()
-            .filter(|deadline| *deadline <= now && self.end.is_none())
+        if let Some(deadline) = self.deadline()
+            && deadline <= now
+            && self.end.is_none()
         {
-            self.close(deadline);
+            self.close_within_step(deadline);
         }
     }
 
-    /// Ends the window between two ends of steps.
-    fn close(&mut self, at: Time) {
-        let is_in_step = match self.extent.length {
+    /// Closes the window at a time at which no step ends.
+    fn close_within_step(&mut self, time: Time) {
+        let is_part_of_step = match self.spec.length {
             WindowLength::Steps(_) => true,
             WindowLength::WHOLE_JOB => false,
-            WindowLength::Time(_) => self.cursor_is_boundary && self.steps_ended > 0,
+            WindowLength::Time(_) => self.is_cursor_at_step_start && self.steps_ended > 0,
         };
-        self.cut(
-            at,
-            None,
-            if is_in_step {
-                SpanUse::Step {
-                    number: self.steps_ended,
-                    whole: false,
-                }
-            } else {
-                SpanUse::Time
-            },
-        );
+        let kind = if is_part_of_step {
+            SegmentKind::Step {
+                number: self.steps_ended,
+                is_whole: false,
+            }
+        } else {
+            SegmentKind::Stepless
+        };
+        self.end_segment(time, None, kind);
         self.end = Some(self.cursor);
     }
 
-    fn cut(&mut self, at: Time, ended_by: Option<u32>, use_: SpanUse) {
-        let end = at.max(self.cursor);
-        self.spans.push_back(Span {
+    fn end_segment(&mut self, time: Time, ended_by: Option<u32>, kind: SegmentKind) {
+        let end = time.max(self.cursor);
+        self.segments.push_back(Segment {
             start: self.cursor,
             end,
             ended_by,
-            use_,
+            kind,
         });
-        (self.cursor, self.cursor_is_boundary) = (end, ended_by.is_some());
+        self.cursor = end;
+        self.is_cursor_at_step_start = ended_by.is_some();
     }
 }

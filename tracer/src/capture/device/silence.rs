@@ -1,44 +1,53 @@
-//! Tells a device that reports nothing from one that is slow or idle.
+//! Distinguishes a device that reports nothing from one that is slow or idle.
 //!
-//! libmspti keeps every launch until the device reports on it, so MSPTI must not be left on with a silent device.
+//! libmspti keeps every launch in the job's memory until the device reports on it. So MSPTI must not stay on
+//! with a silent device. A device counts as silent when both many launches and much time have gone by without
+//! a record.
 
 use tracer_analysis::model::event::Event;
 use tracer_analysis::model::{SECOND, Time};
 use tracer_common::control::MAX_LAUNCHES_IN_ONE_CALL;
 
-/// A device that merely stalls makes the host wait after some thousands of launches, when its queues are full.
-const MAX_UNANSWERED: u64 = 20_000;
+/// A device that only stalls makes the host wait after some thousands of launches, when its queues are full.
+const MAX_UNANSWERED_LAUNCHES: u64 = 20_000;
 /// The driver reports late, but not this late.
-const PATIENCE: Time = 2 * SECOND;
+const RECORD_TIMEOUT: Time = 2 * SECOND;
 
+/// Counts the launches that have been made since the device's last record.
 #[derive(Default)]
-pub struct Silence {
+pub struct SilenceDetector {
     last_id: u64,
-    /// Since the device's last record: the launches, and when the first of them was made.
-    launches: u64,
-    since: Option<Time>,
+    unanswered_launches: u64,
+    /// When the first of those launches was made.
+    first_unanswered_at: Option<Time>,
 }
 
-impl Silence {
-    pub fn hear(&mut self, event: &Event) {
+impl SilenceDetector {
+    pub fn on_event(&mut self, event: &Event) {
         match event {
-            Event::Work(_) => (self.launches, self.since) = (0, None),
-            Event::Api(api) if api.id > self.last_id => {
-                self.count((api.id - self.last_id).min(MAX_LAUNCHES_IN_ONE_CALL), api.start);
-                self.last_id = api.id;
+            Event::Work(_) => {
+                self.unanswered_launches = 0;
+                self.first_unanswered_at = None;
+            }
+            Event::Api(record) if record.id > self.last_id => {
+                let launches = (record.id - self.last_id).min(MAX_LAUNCHES_IN_ONE_CALL);
+                self.count_launches(launches, record.start);
+                self.last_id = record.id;
             }
             _ => {}
         }
     }
 
-    pub fn count(&mut self, launches: u64, time: Time) {
-        self.launches += launches;
-        self.since.get_or_insert(time);
+    pub fn count_launches(&mut self, launches: u64, time: Time) {
+        self.unanswered_launches += launches;
+        self.first_unanswered_at.get_or_insert(time);
     }
 
-    /// The launches that the device has not answered, once it is plain that it will not.
-    pub fn unanswered(&self, now: Time) -> Option<u64> {
-        let is_late = self.since.is_some_and(|since| now - since > PATIENCE);
-        (is_late && self.launches > MAX_UNANSWERED).then_some(self.launches)
+    /// If the device is silent, how many launches it has not answered.
+    pub fn unanswered_if_silent(&self, now: Time) -> Option<u64> {
+        let is_overdue = self
+            .first_unanswered_at
+            .is_some_and(|since| now - since > RECORD_TIMEOUT);
+        (is_overdue && self.unanswered_launches > MAX_UNANSWERED_LAUNCHES).then_some(self.unanswered_launches)
     }
 }

@@ -9,7 +9,7 @@ use tracer_analysis::align::weakly_aligned;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Rank, SECOND, Time};
 
 use self::coordinator::WindowCoordinator;
-use super::{CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason};
+use super::channel::{CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason};
 
 /// Once most ranks have finished, how long a rank that ends no step is waited for.
 pub fn straggler_timeout(step_time: Time) -> Time {
@@ -261,6 +261,6 @@ impl CaptureGroup {
     pub fn alignment_notice(&self) -> Option<Notice> {
         let mut statuses = self.ranks.iter().flat_map(|handle| &handle.status);
         let has_steps = statuses.any(|status| status.position.steps_ended > 0);
-        (has_steps && self.coordinator.as_ref()?.went_by_time).then(weakly_aligned)
+        (has_steps && self.coordinator.as_ref()?.is_aligned_by_time).then(weakly_aligned)
     }
 }

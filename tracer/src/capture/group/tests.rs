@@ -15,7 +15,8 @@ impl CaptureObserver for Silent {
     }
 }
 
-/// Two ranks with steps of a second. Rank 0 has finished at time 0. Returns the commands for rank 1, which stands.
+/// Two ranks with steps of a second. Rank 0 has finished at time 0. Returns the commands for rank 1, which
+/// stands.
 fn with_stalled_rank(rule: WindowRule) -> (CaptureGroup, Receiver<CaptureCommand>) {
     let mut group = CaptureGroup::new(rule);
     let (sender, commands) = mpsc::channel();

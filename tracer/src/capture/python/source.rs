@@ -1,0 +1,473 @@
+//! Starts the parts of the Python bridge that a capture needs, and acts on their events.
+//!
+//! If a part fails that the window depends on, the capture ends. The failure of any other part becomes a
+//! notice, and the capture goes on.
+
+use anyhow::Result;
+use serde_json::json;
+use tracer_analysis::model::event::{Entry, Event, ExitSeen, Role};
+use tracer_analysis::model::{
+    Category, CounterValue, Diagnostic, Name, Notice, NoticeKind, Sample, Slice, StepData, StepRule, Time,
+    counter, memory,
+};
+
+use super::job_counts::{JobCount, JobCounts};
+use super::parts::{BridgePart, PartStates};
+use super::slices::PythonSlices;
+use crate::capture::context::CaptureContext;
+use crate::capture::options::{CaptureOptions, PYTHON_MARKER_PREFIX, PythonOptions};
+use crate::capture::process::TracedProcess;
+use crate::capture::vendor::VendorProfiler;
+use crate::sources::bridge::{Bridge, PythonEvent};
+
+/// Completes "no ..." in the notice of a failure, unless the part that failed has a better description.
+const ANY_PYTHON_DATA: &str = "data from the job's Python";
+
+/// The source of all that a capture gets from code in the job's Python interpreter.
+#[derive(Default)]
+pub struct PythonSource {
+    /// `None` if the bridge was not needed, or has gone.
+    bridge: Option<Bridge>,
+    options: PythonOptions,
+    /// The user has forbidden loading anything into the job.
+    no_agent: bool,
+    parts: PartStates,
+    /// The name of the range around each call of the function that marks steps. It is empty if there is no
+    /// such function.
+    marker_range: Name,
+    job_counts: JobCounts,
+    slices: PythonSlices,
+    pub vendor_profiler: Option<VendorProfiler>,
+    /// Why the window cannot be recorded.
+    pub failure: Option<Diagnostic>,
+    pub dropped_events: u64,
+    is_job_exiting: bool,
+    /// The notices that the next poll hands over.
+    notices: Vec<Notice>,
+}
+
+/// How far the events from the job's Python have come.
+pub struct PythonWatermarks {
+    /// For the events that end steps.
+    pub steps: Time,
+    pub all: Time,
+}
+
+/// Starting and stopping.
+impl PythonSource {
+    /// Connects to the job's Python if the options need it, and starts the parts that the window depends on.
+    pub fn connect(
+        job: &TracedProcess,
+        options: &CaptureOptions,
+        has_several_optimizers: bool,
+    ) -> Result<Self> {
+        let mut source = Self {
+            options: options.python.clone(),
+            no_agent: options.no_agent,
+            ..Self::default()
+        };
+        if !options.needs_python() {
+            return Ok(source);
+        }
+        if let Some(profiler) = &options.python.profiler {
+            source.vendor_profiler = Some(VendorProfiler::new(job, profiler)?);
+        }
+        let is_essential = options.python.counts_by_job
+            || options.marking_function().is_some()
+            || options.python.profiler.is_some();
+        match Bridge::connect(&job.process, &job.maps) {
+            Ok(bridge) => source.bridge = Some(bridge),
+            Err(error) if is_essential => return Err(error),
+            Err(error) => source.on_bridge_failed(Diagnostic::of(&error)),
+        }
+        // Our code runs in the job anyway, so there is no need to wait and see whether the optimizers take
+        // turns.
+        if has_several_optimizers && source.bridge.is_some() {
+            source.ask_for_steps(job);
+        }
+        source.start_essential_parts(job, options, has_several_optimizers);
+        Ok(source)
+    }
+
+    fn start_essential_parts(
+        &mut self,
+        job: &TracedProcess,
+        options: &CaptureOptions,
+        has_several_optimizers: bool,
+    ) {
+        let function = options.marking_function();
+        if options.python.counts_by_job {
+            self.start(
+                BridgePart::Count,
+                json!({ "takes_turns": has_several_optimizers }),
+            );
+        }
+        if let Some(function) = function {
+            self.marker_range = format!("{PYTHON_MARKER_PREFIX}{function}").into();
+            let settings = json!({
+                "function": function,
+                "range": self.marker_range,
+                "is_probed": job.has_torch(),
+            });
+            self.start(BridgePart::Marker, settings);
+        }
+        if let Some(profiler) = &options.python.profiler {
+            let settings = json!({
+                "metrics": profiler.metrics,
+                "l2_cache": profiler.l2_cache,
+                "op_attr": profiler.op_attr,
+                "level": options.level.max(1),
+                "shapes": options.python.shapes,
+                "memory": options.python.memory,
+                "function": function,
+                "is_kept": profiler.destination.is_none(),
+            });
+            self.start(BridgePart::Profiler, settings);
+        }
+    }
+
+    fn start(&mut self, part: BridgePart, settings: serde_json::Value) {
+        if let Some(bridge) = &mut self.bridge {
+            bridge.start(part.name(), settings);
+            self.parts.awaited.insert(part);
+        }
+    }
+
+    /// Starts the parts that only record.
+    pub fn arm(&mut self) {
+        if self.options.shapes {
+            self.start(BridgePart::Operators, json!({}));
+        }
+        if self.options.modules {
+            self.start(BridgePart::Modules, json!({}));
+        }
+        if self.options.memory {
+            self.start(BridgePart::Memory, json!({}));
+        }
+    }
+
+    /// Stops the parts that only record. The vendor's profiler is not one of them, as it can stop only at a
+    /// step's end.
+    pub fn stop(&mut self) {
+        let Some(bridge) = &mut self.bridge else { return };
+        self.parts.awaited = self
+            .parts
+            .running
+            .iter()
+            .copied()
+            .filter(|part| part.only_records())
+            .collect();
+        for part in &self.parts.awaited {
+            bridge.stop(part.name());
+        }
+    }
+
+    /// Asks the Python of a job whose optimizers take turns to report where its steps end.
+    pub fn ask_for_steps(&mut self, job: &TracedProcess) {
+        if self.no_agent {
+            self.notices
+                .push(each_turn_is_a_step(&"--no-agent keeps us out of the job".into()));
+            return;
+        }
+        if self.bridge.is_none() {
+            match Bridge::connect(&job.process, &job.maps) {
+                Ok(bridge) => self.bridge = Some(bridge),
+                Err(error) => self.notices.push(each_turn_is_a_step(&Diagnostic::of(&error))),
+            }
+        }
+        self.start(BridgePart::Turns, json!({ "ranges": StepRule::TOLD_RANGES }));
+    }
+
+    fn on_part_failed(&mut self, part: BridgePart, cause: Diagnostic) {
+        let was_in_use = self.parts.is_in_use(part);
+        self.parts.on_stopped(part);
+        match part {
+            BridgePart::Count | BridgePart::Marker | BridgePart::Profiler => {
+                self.failure.get_or_insert(cause);
+            }
+            BridgePart::Turns if was_in_use => self.notices.push(each_turn_is_a_step(&cause)),
+            BridgePart::Turns => self.warn_of_missing(ANY_PYTHON_DATA, cause),
+            BridgePart::Operators => self.warn_of_missing("operators or shapes", cause),
+            BridgePart::Modules => self.warn_of_missing("modules", cause),
+            BridgePart::Memory => self.warn_of_missing("memory metrics", cause),
+        }
+    }
+
+    fn on_bridge_failed(&mut self, cause: Diagnostic) {
+        let parts = self.parts.take_all();
+        let had_turns = parts.contains(&BridgePart::Turns);
+        if had_turns {
+            self.notices.push(each_turn_is_a_step(&cause));
+        }
+        let had_only_turns = had_turns && parts.len() == 1;
+        if parts.iter().any(|part| part.is_essential()) {
+            self.failure.get_or_insert(cause);
+        } else if !had_only_turns {
+            self.warn_of_missing(ANY_PYTHON_DATA, cause);
+        }
+    }
+
+    fn warn_of_missing(&mut self, what: &str, cause: Diagnostic) {
+        self.notices.push(Notice::warning(
+            NoticeKind::NoPythonData,
+            cause.prefixed(format!("no {what}")),
+        ));
+    }
+}
+
+/// Events.
+impl PythonSource {
+    /// Acts on the events that have come since the last call.
+    pub fn poll(&mut self, context: &mut CaptureContext) {
+        self.poll_bridge(context);
+        context.notices.append(&mut self.notices);
+    }
+
+    fn poll_bridge(&mut self, context: &mut CaptureContext) {
+        let Some(bridge) = &mut self.bridge else { return };
+        let mut events = Vec::new();
+        let polled = bridge.poll(&mut events);
+        self.dropped_events = bridge.dropped;
+        for event in events {
+            self.on_event(event, context);
+        }
+        self.job_counts.apply(context, &mut self.notices);
+        if let (Some(profiler), Some(bridge)) = (&mut self.vendor_profiler, &mut self.bridge) {
+            profiler.follow_window(bridge, context);
+        }
+        if let Err(error) = polled {
+            self.bridge = None;
+            if !self.is_job_exiting {
+                self.on_bridge_failed(Diagnostic::of(&error));
+            }
+            self.parts.awaited.clear();
+        }
+        context.assembler.set_python_reports_steps(self.reports_steps());
+    }
+
+    fn on_event(&mut self, event: PythonEvent, context: &mut CaptureContext) {
+        let clock = context.clock;
+        match event {
+            PythonEvent::Started { part } => {
+                if let Some(part) = BridgePart::from_name(&part) {
+                    self.parts.on_started(part);
+                }
+            }
+            PythonEvent::Stopped { part } => {
+                if let Some(part) = BridgePart::from_name(&part) {
+                    self.parts.on_stopped(part);
+                }
+            }
+            PythonEvent::Failed { part, text } => match BridgePart::from_name(&part) {
+                Some(part) => self.on_part_failed(part, parse_failure(&text)),
+                None => self.on_bridge_failed(parse_failure(&text)),
+            },
+            PythonEvent::Count {
+                time,
+                finished,
+                whose,
+            } => {
+                let time = clock.of_wall(time);
+                self.on_job_count(JobCount { time, finished }, &whose, context);
+            }
+            PythonEvent::Edge { time, tid, is_start } => {
+                self.on_marker_edge(clock.of_wall(time), tid, is_start, context)
+            }
+            PythonEvent::Module { .. } | PythonEvent::Operator { .. } if self.slices.is_full() => {
+                self.dropped_events += 1
+            }
+            PythonEvent::Module {
+                call: (start, end, tid, name, class),
+            } => {
+                let call = call_slice(format!("{class}: {name}").into(), tid, start, end, context);
+                self.slices.add_module(call, name);
+            }
+            PythonEvent::Operator {
+                start,
+                end,
+                tid,
+                name,
+                inputs,
+            } => {
+                let call = call_slice(name, tid, start, end, context);
+                self.slices.add_operator(call, &inputs, self.options.flops);
+            }
+            PythonEvent::MemoryBefore { time, bytes } => {
+                self.slices.add_memory_before(clock.of_wall(time), bytes)
+            }
+            PythonEvent::Blocks { time, largest } => {
+                self.slices.set_largest_blocks(clock.of_wall(time), largest)
+            }
+            PythonEvent::Memory { time, figures } => {
+                add_memory_readings(clock.of_wall(time), figures, context)
+            }
+            PythonEvent::Profiling { time, has_op_attr } => {
+                if let Some(profiler) = &mut self.vendor_profiler {
+                    self.notices.extend(profiler.on_started(
+                        clock.of_wall(time),
+                        has_op_attr,
+                        &mut context.schedule,
+                    ));
+                }
+            }
+            PythonEvent::Profiled { directory } => {
+                if let Some(profiler) = &mut self.vendor_profiler {
+                    self.notices
+                        .extend(profiler.on_finished(&context.job, &directory));
+                }
+            }
+            PythonEvent::Exiting => self.is_job_exiting = true,
+            // These are for `npu-trace tensors`.
+            PythonEvent::Heard { .. }
+            | PythonEvent::Step(_)
+            | PythonEvent::Structure(_)
+            | PythonEvent::Piece { .. } => {}
+        }
+    }
+
+    fn on_marker_edge(&self, time: Time, tid: u32, is_start: bool, context: &mut CaptureContext) {
+        let name = self.marker_range.clone();
+        let entry = if is_start {
+            Entry::unprobed(Role::RangeOpen, name, tid, time, ExitSeen::Usually)
+        } else {
+            Entry::unprobed(Role::RangeClose, name, tid, time, ExitSeen::Never)
+        };
+        context.announce_thread(tid);
+        context.assembler.push(Event::Entry(entry));
+    }
+
+    fn on_job_count(&mut self, count: JobCount, whose: &str, context: &CaptureContext) {
+        if let Err(cause) = self.job_counts.check_not_passed(count, whose, &context.schedule) {
+            self.on_part_failed(BridgePart::Count, cause);
+        } else if self.failure.is_none() {
+            self.job_counts.push(count);
+        }
+    }
+
+    pub fn forget_before(&mut self, time: Time) {
+        self.slices.forget_before(time);
+    }
+
+    /// Adds to a sealed step its operators, its modules and what is known about memory.
+    pub fn add_to(&mut self, step: &mut StepData) {
+        self.slices.move_into(step);
+    }
+}
+
+/// State.
+impl PythonSource {
+    /// Whether the job's Python reports where its steps end, or has been asked to.
+    pub fn reports_steps(&self) -> bool {
+        self.bridge.is_some() && self.parts.is_in_use(BridgePart::Turns)
+    }
+
+    /// Whether a part has not yet confirmed that it has started or stopped.
+    pub fn is_awaited(&self) -> bool {
+        !self.parts.awaited.is_empty()
+    }
+
+    /// Whether kernels must be linked to the operators that launched them.
+    pub fn follows_operators(&self) -> bool {
+        self.options.follows_operators()
+    }
+
+    /// The Python function that marks steps.
+    pub fn marking_function(&self) -> Option<&str> {
+        self.marker_range.strip_prefix(PYTHON_MARKER_PREFIX)
+    }
+
+    /// Whether the vendor's profiler has not yet handed over what it recorded.
+    pub fn is_profiling(&self) -> bool {
+        self.bridge.is_some()
+            && self.failure.is_none()
+            && self
+                .vendor_profiler
+                .as_ref()
+                .is_some_and(VendorProfiler::is_running)
+    }
+
+    pub fn watermarks(&self, context: &CaptureContext) -> PythonWatermarks {
+        let reported_until = self.bridge.as_ref().and_then(|bridge| bridge.until);
+        let all = reported_until.map_or(Time::MAX, |time| context.clock.of_wall(time));
+        // With torch, the marking function opens a torch range, which does not come through the bridge.
+        let ends_steps = !self.marker_range.is_empty() && !context.job.has_torch();
+        PythonWatermarks {
+            steps: if ends_steps { all } else { Time::MAX },
+            all,
+        }
+    }
+}
+
+/// The slice of a call in the job's Python, from its times on the wall clock.
+fn call_slice(name: Name, tid: u32, start: u64, end: u64, context: &mut CaptureContext) -> Slice {
+    let track = context.track(tid);
+    let clock = &context.clock;
+    Slice::new(
+        Category::Framework,
+        name,
+        track,
+        clock.of_wall(start),
+        clock.of_wall(end),
+    )
+}
+
+fn add_memory_readings(time: Time, bytes: [u64; 4], context: &mut CaptureContext) {
+    let counters = [
+        counter::ALLOCATED,
+        counter::RESERVED,
+        counter::SPLIT,
+        counter::MAX_EVER,
+    ];
+    for (counter, bytes) in counters.into_iter().zip(bytes) {
+        let value = bytes as f64 / memory::MEBIBYTE;
+        context
+            .samples
+            .add(Sample::Reading(CounterValue { counter, time, value }));
+    }
+}
+
+/// The bridge's protocol sends a failure as one text, with the cause on the first line and any advice after
+/// it.
+fn parse_failure(text: &str) -> Diagnostic {
+    match text.split_once('\n') {
+        Some((cause, advice)) => Diagnostic::new(cause).with_advice(advice),
+        None => Diagnostic::new(text),
+    }
+}
+
+/// The notice that the job's Python cannot report its steps, because of `cause`.
+fn each_turn_is_a_step(cause: &Diagnostic) -> Notice {
+    let text = format!(
+        "the job's optimizers take turns, and each turn counts as a step: {}",
+        cause.text
+    );
+    Notice::note(NoticeKind::StepsInferred, text).with_advice("Name what ends a step with --step-marker.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_only_records_fails_with_a_notice_that_keeps_the_advice() {
+        let mut source = PythonSource::default();
+        source.on_part_failed(
+            BridgePart::Modules,
+            parse_failure("no model was found\nTry again later."),
+        );
+
+        let expected = Diagnostic::new("no modules: no model was found").with_advice("Try again later.");
+        assert_eq!(source.notices[0].diagnostic, expected);
+        assert_eq!(source.failure, None);
+    }
+
+    #[test]
+    fn a_lost_bridge_ends_the_capture_if_the_window_depends_on_it() {
+        let mut source = PythonSource::default();
+        source.parts.on_started(BridgePart::Marker);
+        source.on_bridge_failed("the bridge has gone".into());
+
+        assert_eq!(source.failure, Some("the bridge has gone".into()));
+        assert_eq!(source.notices, []);
+    }
+}

@@ -1,0 +1,320 @@
+//! The life of one rank's capture: attach, record the window, stop the sources, and seal what is left.
+//!
+//! Only the attach can fail. After that, whatever goes wrong becomes a notice or a [`StopReason`], and the
+//! steps that were recorded are kept. The one exception is a failure of the job's Python before the window
+//! opens.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use log::info;
+use tracer_analysis::model::{Diagnostic, Overhead, SECOND, Samples, StepData, StepRule, Time};
+
+use super::assemble::{Assembler, WindowLength};
+use super::channel::{CaptureChannel, CaptureEvent, CapturePhase, StopReason};
+use super::context::CaptureContext;
+use super::device::DeviceSource;
+use super::host_probes::HostProbes;
+use super::options::{CaptureOptions, Start};
+use super::outcome::FinishedCapture;
+use super::output::RankOutput;
+use super::planning::CapturePlan;
+use super::process::TracedProcess;
+use super::python::PythonSource;
+use super::reporter::{ReceivedCommands, Reporter};
+use super::schedule::Schedule;
+use super::sink::Sink;
+use super::source_set::SourceSet;
+use super::training_loop::TrainingLoopWatcher;
+use crate::os::Clock;
+use crate::sources::ThreadNames;
+use crate::sources::probes::Probes;
+use crate::sources::sampler::Sampler;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Nobody waits for a monitor's capture, and it must cost little.
+const MONITOR_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A monitor polls more often where the time of a skipped step is only as exact as the polling.
+const MONITOR_ENGINE_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const STOPPING_POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// How long the device is waited for after an interruption or a time-out.
+const DRAIN_TIMEOUT: Time = 2 * SECOND;
+/// How long the job's Python is given to confirm that it has stopped.
+const PYTHON_STOP_TIMEOUT: Time = 2 * SECOND;
+/// How long the vendor's profiler is given to stop, beyond two steps.
+const PROFILER_STOP_TIMEOUT: Time = 120 * SECOND;
+/// The time of a step in that wait, if none has been measured.
+const ASSUMED_STEP_TIME: Time = 60 * SECOND;
+
+/// A capture that is attached to one process. The last probes leave the job when it is dropped.
+pub struct RankCapture {
+    sources: SourceSet,
+    context: CaptureContext,
+    commands: ReceivedCommands,
+    reporter: Reporter,
+    output: RankOutput,
+    is_monitor: bool,
+}
+
+impl RankCapture {
+    /// Loads the agent, and then places the probes that count steps.
+    pub fn attach(job: TracedProcess, options: &CaptureOptions) -> Result<Self> {
+        let clock = Clock::start();
+        let mut plan = CapturePlan::new(&job, options)?;
+        let bpf = match Probes::load(&job.process, clock.now()) {
+            Ok(bpf) => Some(bpf),
+            Err(error) => {
+                plan.do_without_probes(&job, options, &error)?;
+                None
+            }
+        };
+        let CapturePlan {
+            probes,
+            step_rule,
+            window,
+            mut notices,
+        } = plan;
+        let mut probes = HostProbes::new(probes, bpf, options);
+
+        let agent_reports_steps = !probes.are_available() && job.has_torch();
+        let device = DeviceSource::connect(&job, options, agent_reports_steps, &mut notices)
+            .context("BPF cannot be used here, and the agent cannot be loaded either")?;
+        let has_a_source = probes.are_available()
+            || agent_reports_steps
+            || device.has_mspti()
+            || options.marking_function().is_some();
+        if !has_a_source {
+            let advice = format!("See why with: npu-trace doctor --pid {}", job.rank.pid);
+            bail!(Diagnostic::new("BPF cannot be used here, and MSPTI cannot either").with_advice(advice));
+        }
+
+        let mut training_loop = TrainingLoopWatcher::open(&job, options, clock.now());
+        let optimizer_count = if step_rule == StepRule::Optimizer {
+            training_loop.optimizer_count()
+        } else {
+            0
+        };
+        let python = PythonSource::connect(&job, options, optimizer_count > 1)?;
+        let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
+
+        let mut assembler = Assembler::new(step_rule, window, clock.now());
+        assembler.set_python_reports_steps(python.reports_steps());
+        assembler.expect_optimizers(optimizer_count);
+        assembler.set_has_probes(probes.are_available());
+        if device.is_old_generation() {
+            assembler.pair_by_order();
+        }
+        if options.start == Start::Agreed {
+            assembler.hold();
+        }
+        probes.start_counting_steps(&mut notices)?;
+
+        Ok(Self {
+            sources: SourceSet {
+                probes,
+                device,
+                python,
+                training_loop,
+                sampler,
+                overhead: Overhead::default(),
+                has_window_opened: false,
+            },
+            context: CaptureContext {
+                job,
+                clock,
+                threads: ThreadNames::default(),
+                assembler,
+                schedule: Schedule::new(window, options, clock.now()),
+                samples: Samples::default(),
+                notices,
+            },
+            commands: ReceivedCommands::new(matches!(options.start, Start::Alone | Start::AtBirth)),
+            reporter: Reporter::default(),
+            output: RankOutput::new(options.filter.clone()),
+            is_monitor: options.monitored_kinds.is_some(),
+        })
+    }
+
+    /// Records the window into `sink`, stops the sources, and sends the last event.
+    pub fn run(&mut self, sink: &mut dyn Sink, channel: &CaptureChannel) {
+        let stop_reason = self.record_window(sink, channel);
+        self.stop_sources(channel);
+        if !self.has_window_opened()
+            && let Some(failure) = self.sources.python.failure.take()
+        {
+            (channel.send_event)(CaptureEvent::Failed(failure));
+            return;
+        }
+
+        self.reporter
+            .report(channel, CapturePhase::Writing, &mut self.context);
+        self.context.assembler.finish();
+        while let Some(step) = self.context.assembler.take_finished() {
+            self.record(sink, step);
+        }
+        self.output
+            .introduce_once(sink, &mut self.context.job.rank, None, self.commands.is_aligned);
+
+        let finished = FinishedCapture {
+            context: &self.context,
+            sources: &self.sources,
+            stop_reason,
+            has_unaligned_steps: self.output.has_steps && !self.commands.is_aligned,
+        };
+        (channel.send_event)(CaptureEvent::Ended(finished.outcome(), stop_reason));
+    }
+
+    /// Polls the sources until the window has closed and its work has come. Returns why it closed early, if
+    /// it did.
+    fn record_window(&mut self, sink: &mut dyn Sink, channel: &CaptureChannel) -> Option<StopReason> {
+        let mut stop_reason = None;
+        let mut give_up_at = Time::MAX;
+        loop {
+            self.commands.receive(channel, &mut self.context.assembler);
+            let watermarks = self.sources.poll(&mut self.context);
+            for step in self.context.assembler.advance(watermarks) {
+                self.record(sink, step);
+            }
+            self.sources.adjust(&mut self.context);
+            self.reporter.report(channel, self.phase(), &mut self.context);
+
+            let now = self.context.clock.now();
+            if let Some(reason) = self.reason_to_stop(now, sink) {
+                self.sources.poll(&mut self.context);
+                if stop_reason.is_none() && self.abort_window(reason) {
+                    stop_reason = Some(reason);
+                }
+                give_up_at = give_up_at.min(now + self.drain_timeout(reason));
+            }
+            if now >= give_up_at || self.context.assembler.is_drained(watermarks) {
+                return stop_reason;
+            }
+            thread::sleep(self.poll_interval());
+        }
+    }
+
+    fn record(&mut self, sink: &mut dyn Sink, mut step: StepData) {
+        self.output.introduce_once(
+            sink,
+            &mut self.context.job.rank,
+            Some(&step),
+            self.commands.is_aligned,
+        );
+        self.sources.add_to(&mut step, &mut self.context);
+        self.output.record(sink, step);
+    }
+
+    fn has_window_opened(&self) -> bool {
+        self.context.assembler.position().window_start.is_some()
+    }
+
+    fn phase(&self) -> CapturePhase {
+        let assembler = &self.context.assembler;
+        let position = assembler.position();
+        // The window opens only when the end of the step before it is confirmed, but the user need not wait
+        // for that.
+        let has_reached_first_step =
+            position.steps_ended >= self.context.schedule.window.first_step.max(1) && !assembler.is_held();
+        if position.window_end.is_some() {
+            CapturePhase::Draining
+        } else if position.window_start.is_some() || has_reached_first_step {
+            CapturePhase::Recording
+        } else {
+            CapturePhase::Waiting
+        }
+    }
+
+    fn poll_interval(&self) -> Duration {
+        if !self.is_monitor {
+            POLL_INTERVAL
+        } else if self.sources.training_loop.follows_engine() {
+            MONITOR_ENGINE_POLL_INTERVAL
+        } else {
+            MONITOR_POLL_INTERVAL
+        }
+    }
+
+    fn reason_to_stop(&self, now: Time, sink: &dyn Sink) -> Option<StopReason> {
+        let SourceSet {
+            probes,
+            device,
+            python,
+            ..
+        } = &self.sources;
+        let CaptureContext {
+            job,
+            assembler,
+            schedule,
+            ..
+        } = &self.context;
+        if job.has_ended() || device.saw_job_exit() {
+            Some(StopReason::JobEnded)
+        } else if self.commands.stop_count > 0 {
+            Some(StopReason::Interrupted)
+        } else if !probes.are_available() && device.has_agent_gone() {
+            Some(StopReason::AgentGone)
+        } else if python.failure.is_some() {
+            Some(StopReason::PythonFailed)
+        } else if self.commands.is_left_behind {
+            Some(StopReason::LeftBehind)
+        } else if sink.is_full() {
+            Some(StopReason::OutputFull)
+        } else if schedule.has_timed_out(now, &assembler.position()) {
+            Some(StopReason::TimedOut)
+        } else {
+            None
+        }
+    }
+
+    /// Closes the window now. Returns whether that is earlier than the user asked for.
+    fn abort_window(&mut self, reason: StopReason) -> bool {
+        let was_open = self.context.assembler.abort(self.context.clock.now());
+        let is_planned_end =
+            reason == StopReason::JobEnded && self.context.schedule.window.length == WindowLength::WHOLE_JOB;
+        was_open && !is_planned_end
+    }
+
+    /// How long the device is still waited for, when the capture stops for this reason.
+    fn drain_timeout(&self, reason: StopReason) -> Time {
+        match reason {
+            _ if !self.has_window_opened() => 0,
+            StopReason::Interrupted if self.commands.stop_count == 1 => DRAIN_TIMEOUT,
+            StopReason::TimedOut => DRAIN_TIMEOUT,
+            _ => 0,
+        }
+    }
+
+    /// Stops the sources and takes their last records. A further `Stop` command ends the wait for those.
+    fn stop_sources(&mut self, channel: &CaptureChannel) {
+        self.sources.begin_stopping(&self.context);
+        self.reporter
+            .report(channel, CapturePhase::Draining, &mut self.context);
+
+        let stop_count = self.commands.stop_count;
+        let since = self.context.clock.now();
+        let step_time = self
+            .context
+            .assembler
+            .position()
+            .step_time
+            .unwrap_or(ASSUMED_STEP_TIME);
+        while self.is_stopping(since, step_time) && self.commands.stop_count == stop_count {
+            self.sources.poll(&mut self.context);
+            thread::sleep(STOPPING_POLL_INTERVAL);
+            self.commands.receive(channel, &mut self.context.assembler);
+        }
+        self.sources.sampler.stop();
+        self.sources.poll(&mut self.context);
+        info!("MSPTI stopped");
+    }
+
+    /// Whether a source that was asked to stop at `since` is still worth waiting for.
+    fn is_stopping(&self, since: Time, step_time: Time) -> bool {
+        let now = self.context.clock.now();
+        let python = &self.sources.python;
+        self.sources.device.is_stopping(now)
+            || (python.is_awaited() && now < since + PYTHON_STOP_TIMEOUT)
+            || (python.is_profiling() && now < since + 2 * step_time + PROFILER_STOP_TIMEOUT)
+    }
+}

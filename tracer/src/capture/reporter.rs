@@ -1,0 +1,102 @@
+//! A capture's side of the exchange with its group: it takes commands, and sends notices, sync points and its
+//! status.
+//!
+//! Each notice is sent once. A status is sent at once when the phase changes or counting starts, and
+//! otherwise only at intervals, so that a thousand ranks do not flood the group.
+
+use tracer_analysis::model::{MILLISECOND, Time};
+
+use super::assemble::Assembler;
+use super::channel::{CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus};
+use super::context::CaptureContext;
+
+const STATUS_INTERVAL: Time = 100 * MILLISECOND;
+
+/// The effect of the commands that a capture has received.
+pub struct ReceivedCommands {
+    /// How many times the capture was asked to stop.
+    pub stop_count: usize,
+    pub is_left_behind: bool,
+    /// This rank's step numbers are those of the other ranks.
+    pub is_aligned: bool,
+}
+
+impl ReceivedCommands {
+    pub fn new(is_aligned: bool) -> Self {
+        Self {
+            stop_count: 0,
+            is_left_behind: false,
+            is_aligned,
+        }
+    }
+
+    /// Handles the commands that have come since the last call.
+    pub fn receive(&mut self, channel: &CaptureChannel, assembler: &mut Assembler) {
+        for command in channel.commands.try_iter() {
+            match command {
+                CaptureCommand::GiveUp => self.is_left_behind = true,
+                CaptureCommand::Stop => self.stop_count += 1,
+                CaptureCommand::Open {
+                    shift,
+                    not_before,
+                    is_aligned,
+                } => {
+                    if assembler.is_held() {
+                        self.is_aligned = is_aligned;
+                        assembler.release(shift, not_before);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Sends a capture's group what it does not know yet.
+#[derive(Default)]
+pub struct Reporter {
+    notices_sent: usize,
+    last_status: Option<SentStatus>,
+}
+
+#[derive(Clone, Copy)]
+struct SentStatus {
+    phase: CapturePhase,
+    had_origin: bool,
+    at: Time,
+}
+
+impl Reporter {
+    pub fn report(&mut self, channel: &CaptureChannel, phase: CapturePhase, context: &mut CaptureContext) {
+        for notice in &context.notices[self.notices_sent..] {
+            (channel.send_event)(CaptureEvent::Notice(notice.clone()));
+        }
+        self.notices_sent = context.notices.len();
+
+        let now = context.clock.now();
+        let origin = context.schedule.origin;
+        let is_current = |sent: SentStatus| {
+            sent.phase == phase && sent.had_origin == origin.is_some() && now - sent.at < STATUS_INTERVAL
+        };
+        if self.last_status.is_some_and(is_current) {
+            return;
+        }
+        self.last_status = Some(SentStatus {
+            phase,
+            had_origin: origin.is_some(),
+            at: now,
+        });
+
+        let sync_points = context.assembler.take_sync_points();
+        if !sync_points.is_empty() {
+            (channel.send_event)(CaptureEvent::SyncPoints(sync_points));
+        }
+        (channel.send_event)(CaptureEvent::Status(CaptureStatus {
+            phase,
+            now,
+            window: context.schedule.window,
+            position: context.assembler.position(),
+            hints: context.assembler.hints(),
+            origin,
+        }));
+    }
+}
