@@ -1,5 +1,7 @@
-//! Makes the input of the merging benchmark: `many_ranks TRACE COUNT DIRECTORY` writes so many copies of a
-//! one-rank trace, as ranks of hosts with eight each, whose clocks and step numbers all differ.
+//! Makes the input of the merging benchmark.
+//!
+//! `many_ranks TRACE COUNT DIRECTORY` writes COUNT copies of a trace of one rank. They are the ranks of hosts with eight
+//! each, whose clocks and step numbers all differ.
 
 use std::env;
 use std::fs::File;
@@ -8,43 +10,60 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use tracer_analysis::formats::authorship::Author;
-use tracer_analysis::formats::perfetto::{Item, Reader};
+use tracer_analysis::formats::perfetto::{TraceItem, TraceReader};
 use tracer_analysis::merge::TraceWriter;
 use tracer_analysis::model::{CaptureOutcome, MILLISECOND, Provenance, Rank, Time};
 
+const RANKS_PER_HOST: u32 = 8;
+const FIRST_PID: u32 = 100;
+/// Each host's clock is this far ahead of the previous host's.
+const CLOCK_SKEW: Time = 37 * MILLISECOND;
+/// A rank's step numbers are raised by less than this.
+const STEP_OFFSETS: u32 = 3;
+
 fn main() -> Result<()> {
-    Author {
+    let author = Author {
         command: "many_ranks".into(),
         is_forced: false,
-    }
-    .declare();
+    };
+    author.declare();
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [trace, count, directory] = &arguments[..] else {
         bail!("usage: many_ranks TRACE COUNT DIRECTORY")
     };
-    let items: Vec<Item> = Reader::new(BufReader::new(File::open(trace)?)).collect::<Result<_>>()?;
-    for rank in 0..count.parse::<u32>()? {
-        let (path, host) = (Path::new(directory).join(format!("{rank:05}.pftrace")), rank / 8);
-        let mut desk = TraceWriter::create(&path, u64::MAX, &Provenance::default())?;
-        for item in items.iter().cloned() {
-            match item {
-                Item::Rank(_, one) => {
-                    _ = desk.add_rank(Rank {
-                        rank,
-                        pid: 100 + rank % 8,
-                        host: format!("node{host}"),
-                        ..one
-                    })
-                }
-                Item::Unit(_, mut unit) => {
-                    unit.step = unit.step.map(|step| step + u64::from(rank % 3));
-                    unit.shift(Time::from(host) * 37 * MILLISECOND);
-                    desk.write(0, &unit);
-                }
-                Item::Provenance(_) | Item::Ending(_) => {}
-            }
-        }
-        desk.finish(CaptureOutcome::default())?;
+    let reader = TraceReader::new(BufReader::new(File::open(trace)?));
+    let items: Vec<TraceItem> = reader.collect::<Result<_>>()?;
+    for rank in 0..count.parse()? {
+        write_copy(
+            &items,
+            rank,
+            &Path::new(directory).join(format!("{rank:05}.pftrace")),
+        )?;
     }
+    Ok(())
+}
+
+fn write_copy(items: &[TraceItem], rank: u32, path: &Path) -> Result<()> {
+    let host = rank / RANKS_PER_HOST;
+    let mut writer = TraceWriter::create(path, u64::MAX, &Provenance::default())?;
+    for item in items.iter().cloned() {
+        match item {
+            TraceItem::Rank(_, original) => {
+                writer.add_rank(Rank {
+                    rank,
+                    pid: FIRST_PID + rank % RANKS_PER_HOST,
+                    host: format!("node{host}"),
+                    ..original
+                });
+            }
+            TraceItem::Step(_, mut step) => {
+                step.step = step.step.map(|number| number + u64::from(rank % STEP_OFFSETS));
+                step.shift(Time::from(host) * CLOCK_SKEW);
+                writer.write(0, &step);
+            }
+            TraceItem::Provenance(_) | TraceItem::Outcome(_) => {}
+        }
+    }
+    writer.finish(CaptureOutcome::default())?;
     Ok(())
 }

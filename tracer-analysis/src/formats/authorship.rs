@@ -9,106 +9,119 @@ use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
-use super::import::open_regular;
-use super::perfetto::{Item, Reader};
+use super::fs::open_regular;
+use super::perfetto::{TraceItem, TraceReader};
 use crate::model::Usage;
 
 /// How `convert --to chrome` begins its file.
 const CHROME_HEAD: &str = "{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1,\"tid\":0,\"args\":{\"name\":\"rank ";
 /// What the page of `report --html` has near its beginning.
 const PAGE_TITLE: &str = "initial-scale=1\"><title>npu-trace: ";
+/// Both of the above are within this many bytes of a file's start.
+const HEAD_BYTES: u64 = 512;
 
-/// A process runs one command.
+/// A process runs one command, so it has one author.
 static AUTHOR: OnceLock<Author> = OnceLock::new();
 
+/// The command that is writing files.
 #[derive(Clone, Debug, Default)]
 pub struct Author {
-    /// Such as `attach`.
+    /// The command's name, such as `attach`.
     pub command: String,
+    /// Whether `--force` was given, which allows replacing any file.
     pub is_forced: bool,
 }
 
 impl Author {
-    /// To be called before anything is written.
+    /// Makes this the author of all that the process writes. Call it before anything is written.
     pub fn declare(self) {
         let _ = AUTHOR.set(self);
     }
 
+    /// The author that was declared.
     pub fn current() -> &'static Self {
         AUTHOR.get_or_init(Self::default)
     }
 
-    /// An empty file, such as `mktemp` makes, holds nothing to lose.
+    /// Whether this author may replace the file. An empty file, such as `mktemp` makes, holds nothing to lose.
     pub fn may_replace(&self, path: &Path) -> bool {
-        self.is_forced || path.metadata().is_ok_and(|it| it.len() == 0) || has_written(&self.command, path)
+        let is_empty = || path.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        self.is_forced || is_empty() || has_written(&self.command, path)
     }
 
-    /// For a command that would find out only after its work.
+    /// Refuses a file that may not be replaced. A command that writes only after its work calls this first.
     pub fn check(&self, path: &Path) -> Result<(), Usage> {
         if path.is_file() && !self.may_replace(path) {
-            Err(self.refusal(path))
-        } else {
-            Ok(())
+            return Err(self.refusal(path));
         }
+        Ok(())
     }
 
+    /// The error for a file that may not be replaced.
     pub fn refusal(&self, path: &Path) -> Usage {
-        Usage::new(
-            format!(
-                "{} would be overwritten, and it is not an earlier output of `{}`",
-                path.display(),
-                self.command
-            ),
-            "Choose another name, or add --force to replace it.",
-        )
+        let text = format!(
+            "{} would be overwritten, and it is not an earlier output of `{}`",
+            path.display(),
+            self.command
+        );
+        Usage::new(text, "Choose another name, or add --force to replace it.")
     }
 }
 
+/// Whether the file is an output of `command`.
 pub fn has_written(command: &str, path: &Path) -> bool {
-    let Ok(file) = open_regular(path) else {
+    let Ok(mut file) = open_regular(path) else {
         return false;
     };
-    if let Some(authors) = authors_of_trace(&file) {
-        return authors.iter().any(|it| it == command);
+    if let Some(authors) = possible_authors_of_trace(&file) {
+        return authors.iter().any(|author| author == command);
     }
-    let head = || {
-        let mut head = Vec::new();
-        let _ = (&file).take(512).read_to_end(&mut head);
-        String::from_utf8_lossy(&head).into_owned()
-    };
-    (&file).rewind().is_ok()
-        && match command {
-            "convert" => head().starts_with(CHROME_HEAD),
-            "report" => head().contains(PAGE_TITLE),
-            "tensors" => is_of_tensors(&file),
-            _ => false,
-        }
+    if file.rewind().is_err() {
+        return false;
+    }
+    match command {
+        "convert" => read_head(&file).starts_with(CHROME_HEAD),
+        "report" => read_head(&file).contains(PAGE_TITLE),
+        "tensors" => is_output_of_tensors(&file),
+        _ => false,
+    }
 }
 
-/// Whether it is one of our traces, whatever its name.
-pub fn is_trace(path: &Path) -> bool {
-    open_regular(path).is_ok_and(|file| authors_of_trace(&file).is_some())
+/// Whether the file is one of npu-trace's traces, whatever its name.
+pub(crate) fn is_trace(path: &Path) -> bool {
+    open_regular(path).is_ok_and(|file| possible_authors_of_trace(&file).is_some())
 }
 
-/// A trace that does not name its command tells by its options which it may have been.
-fn authors_of_trace(file: &File) -> Option<Vec<String>> {
-    let mut reader = Reader::new(BufReader::new(file));
-    let Item::Provenance(provenance) = reader.next()?.ok()? else {
+fn read_head(file: &File) -> String {
+    let mut head = Vec::new();
+    let _ = file.take(HEAD_BYTES).read_to_end(&mut head);
+    String::from_utf8_lossy(&head).into_owned()
+}
+
+/// Returns `None` if the file is no trace. If a trace does not name its command, its options show which it may have been.
+fn possible_authors_of_trace(file: &File) -> Option<Vec<String>> {
+    let mut reader = TraceReader::new(BufReader::new(file));
+    let TraceItem::Provenance(provenance) = reader.next()?.ok()? else {
         return None;
     };
-    let possible: &[&str] = match &reader.command {
+    let commands: &[&str] = match reader.command() {
         Some(command) => &[command],
         None if provenance.options.contains_key("dump") => &["monitor"],
         None if provenance.options.contains_key("level") => &["attach", "run"],
         None => &["convert"],
     };
-    Some(possible.iter().map(ToString::to_string).collect())
+    Some(commands.iter().map(ToString::to_string).collect())
 }
 
-/// `anomaly.json` or `module_struct.json`.
-fn is_of_tensors(file: &File) -> bool {
-    let has = |entry: &Value, keys: [&str; 3]| keys.iter().all(|key| entry.get(key).is_some());
-    let is_ours =
-        |entry: &Value| has(entry, ["tag_name", "step", "rank"]) || has(entry, ["type", "input", "output"]);
-    serde_json::from_reader(BufReader::new(file)).is_ok_and(|all: Map<_, _>| all.values().all(is_ours))
+/// Whether the file is an `anomaly.json` or a `module_struct.json`.
+fn is_output_of_tensors(file: &File) -> bool {
+    const ANOMALY_KEYS: [&str; 3] = ["tag_name", "step", "rank"];
+    const MODULE_KEYS: [&str; 3] = ["type", "input", "output"];
+    let Ok(entries) = serde_json::from_reader::<_, Map<String, Value>>(BufReader::new(file)) else {
+        return false;
+    };
+    let has_keys = |entry: &Value, keys: [&str; 3]| keys.iter().all(|key| entry.get(key).is_some());
+    entries
+        .values()
+        .all(|entry| has_keys(entry, ANOMALY_KEYS) || has_keys(entry, MODULE_KEYS))
 }

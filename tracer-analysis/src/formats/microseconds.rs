@@ -4,43 +4,52 @@ use std::fmt;
 
 use crate::model::Time;
 
-/// Up to the year 2096, so that two times can be added.
-pub const LATEST: Time = 4_000_000_000_000_000_000;
+/// The latest time that a capture may have. It is in the year 2096, so that two times can be added.
+pub const MAX_TIME: Time = 4_000_000_000_000_000_000;
 
+/// Parses microseconds into nanoseconds. Returns `None` for what is no number, or is out of range.
 pub fn parse(text: &str) -> Option<Time> {
     let text = text.trim_ascii();
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let time = if whole
-        .bytes()
-        .chain(fraction.bytes())
-        .all(|byte| byte.is_ascii_digit())
-        && !whole.is_empty()
-    {
-        let digit = |place| {
-            fraction
-                .as_bytes()
-                .get(place)
-                .map_or(0, |byte| Time::from(byte - b'0'))
-        };
-        let nanoseconds = 100 * digit(0) + 10 * digit(1) + digit(2) + Time::from(digit(3) >= 5);
-        whole
-            .parse::<Time>()
-            .ok()?
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let time = if !whole.is_empty() && is_digits(whole) && is_digits(fraction) {
+        let microseconds: Time = whole.parse().ok()?;
+        microseconds
             .checked_mul(1000)?
-            .checked_add(nanoseconds)?
+            .checked_add(rounded_nanoseconds(fraction))?
     } else {
-        (text.parse::<f64>().ok().filter(|number| number.is_finite())? * 1e3).round() as Time
+        // It has a sign or an exponent.
+        let microseconds = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
+        (microseconds * 1e3).round() as Time
     };
-    (-LATEST..=LATEST).contains(&time).then_some(time)
+    (-MAX_TIME..=MAX_TIME).contains(&time).then_some(time)
 }
 
+/// `fraction` holds the digits after the decimal point of a number of microseconds.
+fn rounded_nanoseconds(fraction: &str) -> Time {
+    let digit = |index| {
+        fraction
+            .as_bytes()
+            .get(index)
+            .map_or(0, |byte| Time::from(byte - b'0'))
+    };
+    100 * digit(0) + 10 * digit(1) + digit(2) + Time::from(digit(3) >= 5)
+}
+
+/// Displays nanoseconds as microseconds with three decimals.
 #[derive(Clone, Copy)]
 pub struct Microseconds(pub Time);
 
 impl fmt::Display for Microseconds {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sign, size) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
-        write!(formatter, "{sign}{}.{:03}", size / 1000, size % 1000)
+        let sign = if self.0 < 0 { "-" } else { "" };
+        let nanoseconds = self.0.unsigned_abs();
+        write!(
+            formatter,
+            "{sign}{}.{:03}",
+            nanoseconds / 1000,
+            nanoseconds % 1000
+        )
     }
 }
 

@@ -1,11 +1,27 @@
-//! Files. A format knows the timeline, and nothing of where it came from.
+//! Reads and writes files. A format knows the model, and nothing of where its data came from.
+//!
+//! A module imports only those above it in this list.
+//!
+//! - [`fs`]: the file system calls that differ between operating systems.
+//! - `content`, `microseconds`, `passed_over`, `sqlite`: what the readers of several formats share.
+//! - `draft`: a capture as a reader finds it, and how that is split into steps.
+//! - [`perfetto`]: npu-trace's own traces.
+//! - [`authorship`], [`output`], [`folder`]: write results without harming what is there.
+//! - `chrome`: Chrome's trace events in JSON.
+//! - [`ascend`]: the files of the vendor's profilers.
+//! - [`import`]: finds the captures at a path, and chooses the reader for each.
 
 pub mod ascend;
 pub mod authorship;
-pub mod chrome;
+pub(crate) mod chrome;
+mod content;
+mod draft;
 pub mod folder;
 pub mod fs;
 pub mod import;
 mod microseconds;
 pub mod output;
+mod passed_over;
 pub mod perfetto;
+#[cfg(feature = "sqlite")]
+mod sqlite;

@@ -4,27 +4,28 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::MergeTarget;
 use super::merger::Merger;
-use crate::formats::ascend::{self, Layout};
-use crate::formats::chrome;
+use super::target::MergeTarget;
+use crate::formats::ascend::{AscendExport, Layout};
+use crate::formats::chrome::ChromeExport;
 use crate::model::{CaptureOutcome, Rank, StepData};
 
+/// A format that a trace can be exported in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
-    /// One file.
+    /// One file of Chrome's trace events.
     Chrome,
-    /// A folder for each rank, in a directory.
+    /// A directory with one of the vendor's folders for each rank.
     Ascend(Layout),
 }
 
-/// Returns the file or the folders. After an error there are none.
+/// Returns the file or the folders that were written, and the merge's outcome. After an error nothing is left.
 pub fn export(merger: Merger, format: Format, path: &Path) -> Result<(Vec<PathBuf>, CaptureOutcome)> {
     match format {
         Format::Chrome => {
-            let mut export = chrome::Export::create(path)?;
+            let mut export = ChromeExport::create(path)?;
             match merger.write(&mut export) {
-                Ok(ending) => Ok((vec![export.finish(&ending)?], ending)),
+                Ok(outcome) => Ok((vec![export.finish(&outcome)?], outcome)),
                 Err(error) => {
                     export.discard();
                     Err(error)
@@ -32,29 +33,29 @@ pub fn export(merger: Merger, format: Format, path: &Path) -> Result<(Vec<PathBu
             }
         }
         Format::Ascend(layout) => {
-            let mut export = ascend::Export::create(path, layout)?;
-            let ending = merger.write(&mut export)?;
-            Ok((export.finish(&ending)?, ending))
+            let mut export = AscendExport::create(path, layout)?;
+            let outcome = merger.write(&mut export)?;
+            Ok((export.finish(&outcome)?, outcome))
         }
     }
 }
 
-impl MergeTarget for chrome::Export {
-    fn admit(&mut self, rank: Rank) -> Result<usize> {
-        self.add_rank(&rank).map_err(|error| self.explain(&error))
+impl MergeTarget for ChromeExport {
+    fn on_rank(&mut self, rank: Rank) -> Result<usize> {
+        self.add_rank(rank)
     }
 
-    fn take(&mut self, index: usize, unit: &StepData) -> Result<()> {
-        self.write(index, unit).map_err(|error| self.explain(&error))
+    fn on_step(&mut self, rank_index: usize, step: &StepData) -> Result<()> {
+        self.write(rank_index, step)
     }
 }
 
-impl MergeTarget for ascend::Export {
-    fn admit(&mut self, rank: Rank) -> Result<usize> {
+impl MergeTarget for AscendExport {
+    fn on_rank(&mut self, rank: Rank) -> Result<usize> {
         Ok(self.add_rank(rank))
     }
 
-    fn take(&mut self, index: usize, unit: &StepData) -> Result<()> {
-        self.write(index, unit)
+    fn on_step(&mut self, rank_index: usize, step: &StepData) -> Result<()> {
+        self.write(rank_index, step)
     }
 }

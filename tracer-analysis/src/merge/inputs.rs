@@ -1,305 +1,203 @@
 //! What the user names to be read: traces of ours, other profilers' captures, or directories of either.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
-use super::{Selection, SummaryBuilder, TracePart, merge};
+use super::imports::import_all;
+use super::merger::merge;
+use super::part::TracePart;
+use super::selection::Selection;
+use super::summary_builder::SummaryBuilder;
 use crate::analysis::{RankSummary, Summary};
+use crate::formats::authorship::Author;
 use crate::formats::fs::is_same_file;
-use crate::formats::import::{self, Capture, Detail, Input, Source};
-use crate::formats::perfetto::Writer;
-use crate::model::{
-    CaptureOutcome, Diagnose, Diagnostic, Notice, NoticeKind, Provenance, RangeSet, Rank, StepData,
-};
+use crate::formats::import::{self, Detail, ForeignCapture, InputFile};
+use crate::formats::perfetto::PerfettoWriter;
+use crate::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, Provenance, RangeSet, Rank, StepData};
 
-/// Each holds a whole rank's capture in memory.
-const MAX_READERS: usize = 8;
-
+/// The captures that were found at the named paths. None of them has been read yet.
 #[derive(Default)]
 pub struct Inputs {
-    traces: Vec<(PathBuf, File)>,
-    sources: Vec<Source>,
+    traces: Vec<OpenTrace>,
+    foreign: Vec<ForeignCapture>,
     passed_over: Vec<Notice>,
     /// A named directory holds the output as one of its captures.
     pub holds_output: bool,
 }
 
-/// An imported rank, with what has been made of its units.
-struct Imported<'a, T> {
-    path: &'a Path,
-    rank: Rank,
-    notices: Vec<Notice>,
-    made: T,
+struct OpenTrace {
+    path: PathBuf,
+    file: File,
 }
 
-/// Whether it lies in the directory for exports, where that is one below the named one.
-fn is_earlier_export(source: &Source, output: &Path, named: &Path) -> bool {
-    let mut above = source
-        .path
-        .ancestors()
-        .skip(1)
-        .take_while(|it| *it != named && it.starts_with(named));
-    above.any(|it| is_same_file(it, output)) && source.is_export()
+/// What a report needs of an imported rank.
+struct SummarizedSteps {
+    /// The summary of the selected steps.
+    summary: Summary,
+    /// The numbers of all steps, selected or not.
+    step_numbers: Vec<u64>,
 }
 
 impl Inputs {
-    /// An earlier `output` that lies in a named directory is passed over.
+    /// Finds the captures at `paths`. An earlier `output` in a named directory is not taken.
     pub fn find(paths: &[PathBuf], output: Option<&Path>) -> Result<Self> {
-        let mut this = Self::default();
+        let mut inputs = Self::default();
         for named in paths {
-            let is_wanted = |path: &Path| {
-                path == named || path.is_dir() || !output.is_some_and(|output| is_same_file(path, output))
-            };
-            let (inputs, passed_over) = import::find(named)?;
-            this.passed_over.extend(passed_over);
-            for input in inputs {
+            let found = import::find(named)?;
+            inputs.passed_over.extend(found.passed_over);
+            for input in found.inputs {
+                if output.is_some_and(|output| is_earlier_export(&input, output, named)) {
+                    continue;
+                }
+                if output.is_some_and(|output| is_earlier_output_file(input.path(), output, named)) {
+                    inputs.holds_output = true;
+                    continue;
+                }
                 match input {
-                    Input::Foreign(source)
-                        if output.is_some_and(|it| is_earlier_export(&source, it, named)) => {}
-                    _ if !is_wanted(input.path()) => this.holds_output = true,
-                    Input::Trace(path, file) => this.traces.push((path, file)),
-                    Input::Foreign(source) => this.sources.push(source),
+                    InputFile::Trace(path, file) => inputs.traces.push(OpenTrace { path, file }),
+                    InputFile::Foreign(capture) => inputs.foreign.push(capture),
                 }
             }
         }
-        if this.paths().next().is_none() {
-            bail!(
-                Diagnostic::new(format!("{} holds nothing but the output", paths[0].display()))
-                    .with_advice("Name the captures to read.")
-            );
-        }
-        Ok(this)
+        ensure!(
+            inputs.paths().next().is_some(),
+            Diagnostic::new(format!("{} holds nothing but the output", paths[0].display()))
+                .with_advice("Name the captures to read.")
+        );
+        Ok(inputs)
     }
 
+    /// The path of each capture.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.traces
-            .iter()
-            .map(|(path, _)| &**path)
-            .chain(self.sources.iter().map(|source| &*source.path))
+        let traces = self.traces.iter().map(|trace| trace.path.as_path());
+        traces.chain(self.foreign.iter().map(|capture| capture.path.as_path()))
     }
 
-    /// For merging. Each imported rank becomes a trace with no name.
+    /// Prepares the captures for merging. Each imported rank is written to a temporary trace.
     pub fn into_parts(self) -> Result<Vec<TracePart>> {
-        let (imported, mut notices) = self.import(Detail::Everything, |rank, units| {
-            spool(rank, units).diagnose(|| {
-                Diagnostic::new("cannot write a temporary file")
-                    .with_advice("Set TMPDIR to a directory with room.")
-            })
-        })?;
-        let part = |path: &Path, file| TracePart::new(path.display().to_string(), file);
-        let mut parts: Vec<TracePart> = imported
-            .into_iter()
-            .map(
-                |Imported {
-                     path,
-                     rank,
-                     notices: own,
-                     made,
-                 }| {
-                    let ending = CaptureOutcome {
-                        notices: own.into_iter().chain(notices.drain(..)).collect(),
-                        ..CaptureOutcome::default()
-                    };
-                    TracePart {
-                        is_agreed: true,
-                        outcome: ending,
-                        rank: Some(rank),
-                        ..part(path, made)
-                    }
-                },
-            )
-            .collect();
-        parts.extend(self.traces.into_iter().map(|(path, file)| part(&path, file)));
-        // With no imported rank to carry them.
-        parts
-            .iter_mut()
-            .take(1)
-            .for_each(|part| part.outcome.notices.append(&mut notices));
+        let imports = import_all(
+            &self.foreign,
+            self.passed_over,
+            Detail::Everything,
+            |rank, steps| {
+                write_temporary_trace(rank, steps).diagnose(|| {
+                    Diagnostic::new("cannot write a temporary file")
+                        .with_advice("Set TMPDIR to a directory with room.")
+                })
+            },
+        )?;
+        let mut parts = Vec::new();
+        for imported in imports.ranks {
+            let mut part = TracePart::new(imported.path.display().to_string(), imported.reduced);
+            // Another profiler's steps have the job's own numbers.
+            part.is_agreed = true;
+            part.outcome.notices = imported.notices;
+            part.rank = Some(imported.rank);
+            parts.push(part);
+        }
+        for OpenTrace { path, file } in self.traces {
+            parts.push(TracePart::new(path.display().to_string(), file));
+        }
+        // The notices about all the inputs go with the first part.
+        if let Some(first) = parts.first_mut() {
+            first.outcome.notices.extend(imports.notices);
+        }
         Ok(parts)
     }
 
-    /// In order of rank. Another profiler's steps have the job's own numbers, so its ranks need no lining up.
-    pub fn summarize(self, cut: &Selection) -> Result<(Vec<RankSummary>, CaptureOutcome)> {
-        if !self.traces.is_empty() {
-            let (parts, mut tally) = (self.into_parts()?, SummaryBuilder::default());
-            let mut ending = merge(&parts, cut)?.write(&mut tally)?;
-            tally.conclude(&mut ending);
-            return Ok((tally.into_ranks(), ending));
+    /// Returns the summaries of the selected ranks and steps, in order of rank, and the outcome of them all.
+    pub fn summarize(self, selection: &Selection) -> Result<(Vec<RankSummary>, CaptureOutcome)> {
+        if self.traces.is_empty() {
+            return self.summarize_foreign(selection);
         }
-        let (mut imported, notices) = self.import(Detail::Figures, |_, units| {
-            let mut summary = Summary::default();
-            units
-                .iter()
-                .filter(|unit| cut.keeps_step(unit.step))
-                .for_each(|unit| summary.add(unit));
-            Ok((
-                summary,
-                units.iter().filter_map(|unit| unit.step).collect::<Vec<_>>(),
-            ))
-        })?;
-        let ranks = imported.iter().map(|it| it.rank.rank.into()).collect();
-        imported.retain(|it| cut.keeps(it.rank.rank));
-        let mut ending = CaptureOutcome {
-            notices,
-            ..CaptureOutcome::default()
-        };
-        ending.notices.extend(cut.check(
-            ranks,
-            imported.iter().flat_map(|it| it.made.1.iter().copied()).collect(),
-        )?);
-        let summary = |Imported {
-                           rank,
-                           notices,
-                           made: (summary, _),
-                           ..
-                       }| {
-            ending.merge(CaptureOutcome {
-                notices,
-                ..CaptureOutcome::default()
-            });
-            RankSummary { rank, summary }
-        };
-        Ok((imported.into_iter().map(summary).collect(), ending))
+        let parts = self.into_parts()?;
+        let mut summaries = SummaryBuilder::default();
+        let mut outcome = merge(&parts, selection)?.write(&mut summaries)?;
+        summaries.add_cross_rank_results(&mut outcome);
+        Ok((summaries.into_ranks(), outcome))
     }
 
-    /// Reads the sources side by side. One that cannot be read becomes a notice, unless none can.
-    fn import<T: Send>(
-        &self,
-        detail: Detail,
-        make: impl Fn(&Rank, &[StepData]) -> Result<T> + Sync,
-    ) -> Result<(Vec<Imported<'_, T>>, Vec<Notice>)> {
-        let read = |index: usize| -> Option<(usize, Result<Vec<Imported<T>>>)> {
-            let source = self.sources.get(index)?;
-            let one = |Capture { rank, units, notices }| {
-                Ok(Imported {
-                    made: make(&rank, &units)?,
-                    path: &source.path,
-                    rank,
-                    notices,
-                })
-            };
-            Some((
-                index,
-                source
-                    .read(detail)
-                    .and_then(|captures| captures.into_iter().map(one).collect()),
-            ))
-        };
-        let next = AtomicUsize::new(0);
-        let work = || std::iter::from_fn(|| read(next.fetch_add(1, Ordering::Relaxed))).collect::<Vec<_>>();
-        let readers = thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(MAX_READERS)
-            .min(self.sources.len());
-        let outcomes: BTreeMap<usize, _> = thread::scope(|scope| {
-            let others: Vec<_> = (1..readers)
-                .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
-                .collect();
-            work()
-                .into_iter()
-                .chain(others.into_iter().flat_map(|it| it.join().unwrap_or_default()))
-                .collect()
-        });
+    /// Another profiler's steps have the job's own numbers, so its ranks are summed up without a merge.
+    fn summarize_foreign(self, selection: &Selection) -> Result<(Vec<RankSummary>, CaptureOutcome)> {
+        let imports = import_all(
+            &self.foreign,
+            self.passed_over,
+            Detail::ForAnalysis,
+            |_, steps| Ok(SummarizedSteps::new(steps, selection)),
+        )?;
+        let mut ranks = imports.ranks;
+        let present_ranks: RangeSet = ranks.iter().map(|imported| imported.rank.rank.into()).collect();
+        ranks.retain(|imported| selection.keeps_rank(imported.rank.rank));
+        let step_numbers = ranks.iter().flat_map(|imported| &imported.reduced.step_numbers);
+        let present_steps: RangeSet = step_numbers.copied().collect();
 
-        let (mut imported, mut errors) = (Vec::new(), Vec::new());
-        outcomes
-            .into_values()
-            .for_each(|outcome| outcome.map_or_else(|error| errors.push(error), |it| imported.extend(it)));
-        if imported.is_empty() && !errors.is_empty() {
-            return Err(errors.swap_remove(0));
+        let mut outcome = CaptureOutcome {
+            notices: imports.notices,
+            ..CaptureOutcome::default()
+        };
+        outcome
+            .notices
+            .extend(selection.check(&present_ranks, &present_steps)?);
+        let mut summaries = Vec::new();
+        for imported in ranks {
+            outcome.merge(CaptureOutcome {
+                notices: imported.notices,
+                ..CaptureOutcome::default()
+            });
+            summaries.push(RankSummary {
+                rank: imported.rank,
+                summary: imported.reduced.summary,
+            });
         }
-        let mut notices: Vec<Notice> = errors
-            .iter()
-            .map(|error| Notice::warning(NoticeKind::RankUnreadable, Diagnostic::of(error)))
-            .collect();
-        notices.extend(self.passed_over.iter().cloned());
-        notices.extend(number_ranks(&mut imported)?);
-        Ok((imported, notices))
+        Ok((summaries, outcome))
     }
 }
 
-fn spool(rank: &Rank, units: &[StepData]) -> std::io::Result<File> {
+impl SummarizedSteps {
+    fn new(steps: &[StepData], selection: &Selection) -> Self {
+        let mut summary = Summary::default();
+        for step in steps.iter().filter(|step| selection.keeps_step(step.step)) {
+            summary.add(step);
+        }
+        Self {
+            summary,
+            step_numbers: steps.iter().filter_map(|step| step.step).collect(),
+        }
+    }
+}
+
+/// Whether the input is an export in the directory `output`, where that directory is below the named one.
+fn is_earlier_export(input: &InputFile, output: &Path, named: &Path) -> bool {
+    let InputFile::Foreign(capture) = input else {
+        return false;
+    };
+    let parents = capture.path.ancestors().skip(1);
+    let mut parents_below_named = parents.take_while(|parent| *parent != named && parent.starts_with(named));
+    parents_below_named.any(|parent| is_same_file(parent, output)) && capture.is_export()
+}
+
+/// Whether a file that was found in the named directory is the output.
+fn is_earlier_output_file(path: &Path, output: &Path, named: &Path) -> bool {
+    path != named && !path.is_dir() && is_same_file(path, output)
+}
+
+fn write_temporary_trace(rank: &Rank, steps: &[StepData]) -> io::Result<File> {
     let file = tempfile::tempfile()?;
     let provenance = Provenance {
         tool_version: env!("CARGO_PKG_VERSION").into(),
         ..Provenance::default()
     };
-    let mut writer = Writer::new(BufWriter::new(file.try_clone()?), &provenance)?;
+    let out = BufWriter::new(file.try_clone()?);
+    let mut writer = PerfettoWriter::new(out, &Author::current().command, &provenance)?;
+    // The file is soon removed, so speed matters more than size.
     writer.set_behind(true);
-    let id = writer.add_rank(rank, units.first().map_or(0, |unit| unit.start))?;
-    units.iter().try_for_each(|unit| writer.write_unit(id, unit))?;
-    writer.flush().map(|()| file)
-}
-
-/// Gives the captures that name no rank the lowest free numbers, and sorts all by rank.
-fn number_ranks<T>(imported: &mut [Imported<T>]) -> Result<Vec<Notice>> {
-    let mut taken: BTreeMap<u32, &Path> = BTreeMap::new();
-    for it in imported.iter().filter(|it| !it.rank.is_rank_inferred) {
-        if let Some(other) = taken.insert(it.rank.rank, it.path) {
-            bail!(
-                Diagnostic::new(format!(
-                    "rank {} is in both {} and {}",
-                    it.rank.rank,
-                    other.display(),
-                    it.path.display()
-                ))
-                .with_advice(
-                    "They are two captures. Name one of them, or hold them against each other with compare."
-                )
-            );
-        }
+    let id = writer.add_rank(rank, steps.first().map_or(0, |step| step.start))?;
+    for step in steps {
+        writer.write_step(id, step)?;
     }
-    imported.sort_by(|a, b| (&a.rank.host, a.rank.device).cmp(&(&b.rank.host, b.rank.device)));
-    let (unnamed, free) = (
-        imported.iter_mut().filter(|it| it.rank.is_rank_inferred),
-        (0..).filter(|it| !taken.contains_key(it)),
-    );
-    let mut numbered = BTreeSet::new();
-    for (it, number) in unnamed.zip(free) {
-        (it.rank.rank, it.rank.is_rank_inferred) = (number, false);
-        numbered.insert(number);
-    }
-    imported.sort_by_key(|it| it.rank.rank);
-    imported.iter_mut().for_each(|it| {
-        it.notices
-            .iter_mut()
-            .for_each(|notice| notice.ranks = [it.rank.rank].into())
-    });
-
-    let mut notices = Vec::new();
-    if let [first, .., last] = &imported[..] {
-        let text = "the capture names no rank, so they are numbered in the order of hosts, devices and files";
-        notices.extend(
-            (!numbered.is_empty()).then(|| Notice::note(NoticeKind::RanksNumbered, text).for_ranks(numbered)),
-        );
-        let size = imported
-            .iter()
-            .filter_map(|it| it.rank.world_size)
-            .max()
-            .unwrap_or(0)
-            .max(last.rank.rank.saturating_add(1));
-        let absent = RangeSet::of_ranges([(0, u64::from(size) - 1)])
-            .without(&imported.iter().map(|it| it.rank.rank.into()).collect());
-        let place = first
-            .path
-            .parent()
-            .filter(|it| !it.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        let text = format!(
-            "{} has no capture of {}",
-            place.display(),
-            absent.labelled("rank")
-        );
-        notices.extend((!absent.is_empty()).then(|| {
-            Notice::note(NoticeKind::RanksAbsent, text)
-                .with_advice("A slow rank among those that are missing cannot be named.")
-        }));
-    }
-    Ok(notices)
+    writer.flush()?;
+    Ok(file)
 }

@@ -1,26 +1,28 @@
-//! Takes sealed units to a trace, a summary or an export: those of live captures, and those of files.
+//! Takes sealed steps to a trace, a summary or an export: those of live captures, and those of files.
+//!
+//! [`Inputs`] turns the paths that the user names into [`TracePart`]s. [`merge`] aligns those, and gives a [`Merger`],
+//! which sends their steps to a [`MergeTarget`] such as a [`TraceWriter`].
 
+mod clock_alignment;
 mod export;
+mod imports;
 mod inputs;
 mod merger;
+mod outline;
+mod part;
+mod selection;
+mod step_alignment;
 mod summary_builder;
+mod target;
+#[cfg(test)]
+mod tests;
 mod trace_writer;
-
-use anyhow::Result;
 
 pub use self::export::{Format, export};
 pub use self::inputs::Inputs;
-pub use self::merger::{Selection, TracePart, merge};
-use self::summary_builder::SummaryBuilder;
+pub use self::merger::{Merger, merge};
+pub use self::part::TracePart;
+pub use self::selection::Selection;
+pub use self::target::MergeTarget;
 pub use self::trace_writer::{TraceWriter, WrittenTrace};
 pub use crate::formats::fs::is_same_file;
-use crate::model::{Rank, StepData};
-
-/// Where the units of merged ranks go.
-pub trait MergeTarget {
-    /// Called for every rank before any is admitted.
-    fn expect(&mut self, _rank: u32) {}
-    /// Returns the number by which its units are given.
-    fn admit(&mut self, rank: Rank) -> Result<usize>;
-    fn take(&mut self, index: usize, unit: &StepData) -> Result<()>;
-}

@@ -1,147 +1,174 @@
-//! `torch.profiler`'s trace of a job on a GPU. Any other Chrome trace is read as its host side.
+//! Reads `torch.profiler`'s trace of a job on a GPU. Any other Chrome trace is read as the host side of one.
 
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::Deserialize;
 
-use super::events::{Document, Event, Raw};
-use crate::formats::import::draft::{self, Draft, Link};
+use super::document::Document;
+use super::parser::{RawJson, TraceEvent};
+use crate::formats::draft::{Draft, DraftStep, Link};
 use crate::model::{Category, Name, Names, Slice, Track, key, vocabulary};
 
-/// torch's words for a type, and ours.
-const DATA_TYPES: [(&str, &str); 10] = [
-    ("Float", "fp32"),
-    ("Half", "fp16"),
-    ("BFloat16", "bf16"),
-    ("Double", "fp64"),
-    ("Long", "int64"),
-    ("Int", "int32"),
-    ("Short", "int16"),
-    ("Char", "int8"),
-    ("Byte", "uint8"),
-    ("Bool", "uint8"),
-];
+/// A kernel with one of these in its name is a collective.
+const COLLECTIVE_KERNELS: [&str; 3] = ["ncclKernel", "ncclDevKernel", "rccl"];
 
+/// The file's `distributedInfo`.
 #[derive(Default, Deserialize)]
-struct Distributed {
+struct DistributedInfo {
     rank: Option<u32>,
     world_size: Option<u32>,
 }
 
-pub fn read(document: &Document) -> Result<Draft> {
-    let (mut draft, mut names) = (Draft::default(), Names::default());
-    let distributed: Distributed = document
-        .field("distributedInfo")
-        .and_then(Raw::parse)
-        .unwrap_or_default();
-    draft.set_rank(distributed.rank);
-    draft.rank.world_size = distributed.world_size;
-    draft.rank.host = document
-        .field("host_name")
-        .map(|name| name.text().into())
-        .unwrap_or_default();
-    draft.imported().is_gpu = true;
-    let thread_names: HashMap<Raw, Name> = document
-        .labels("thread_name", "name")
-        .map(|(event, name)| (event.tid, Name::new(&name)))
-        .collect();
+struct KinetoReader<'d, 'a> {
+    document: &'d Document<'a>,
+    thread_names: HashMap<RawJson<'a>, Name>,
+    names: Names,
+    draft: Draft,
+}
 
-    for event in &document.events {
-        if event.name.bare() == "[memory]" {
-            note_memory(document, event, &mut draft);
+pub fn read_kineto(document: &Document) -> Result<Draft> {
+    let mut reader = KinetoReader {
+        document,
+        thread_names: document
+            .labels("thread_name", "name")
+            .map(|(event, name)| (event.tid, Name::new(&name)))
+            .collect(),
+        names: Names::default(),
+        draft: Draft::default(),
+    };
+    reader.read_rank();
+    for event in document.events() {
+        if event.name.unquoted() == "[memory]" {
+            reader.read_memory(event);
         }
-        if !event.is_slice() {
-            continue;
+        if event.is_slice() {
+            reader.read_slice(event)?;
         }
-        let correlation = document.number(event, "correlation");
-        let place = |arg, raw: Raw| {
-            document
-                .arg(event, arg)
-                .and_then(Raw::number)
-                .or(raw.number())
-                .unwrap_or(0)
+    }
+    Ok(reader.draft)
+}
+
+impl<'a> KinetoReader<'_, 'a> {
+    fn read_rank(&mut self) {
+        let info = self.document.field("distributedInfo").and_then(RawJson::parse);
+        let DistributedInfo { rank, world_size } = info.unwrap_or_default();
+        self.draft.set_rank(rank);
+        self.draft.rank.world_size = world_size;
+        if let Some(host) = self.document.field("host_name") {
+            self.draft.rank.host = host.text().into();
+        }
+        self.draft.imported().is_gpu = true;
+    }
+
+    fn read_slice(&mut self, event: &TraceEvent<'a>) -> Result<()> {
+        let correlation = self.document.number_arg(event, "correlation");
+        let launch = correlation.map(Link::Launch);
+        let launched = correlation.map(Link::Launched);
+        // Before torch 1.13 the categories had capitals.
+        let (category, track, link) = match event.category.unquoted() {
+            "kernel" | "Kernel" => (Category::Kernel, self.stream(event), launched),
+            "gpu_memcpy" | "gpu_memset" | "Memcpy" | "Memset" => {
+                (Category::Task, self.stream(event), launched)
+            }
+            "cuda_sync" => (Category::Task, self.stream(event), None),
+            "gpu_user_annotation" => (Category::Marker, self.stream(event), None),
+            "cuda_runtime" | "cuda_driver" | "Runtime" => (Category::Api, self.thread(event), launch),
+            "python_function" => (Category::Python, self.thread(event), None),
+            "Trace" | "overhead" => (Category::Derived, self.thread(event), None),
+            _ => (Category::Framework, self.thread(event), None),
         };
-        let stream = || Track::Stream {
-            device: place("device", event.pid),
-            id: place("stream", event.tid),
-        };
-        let host = || match event.tid.number::<i64>() {
+        let mut slice = self.document.slice(event, category, track, &mut self.names)?;
+        if category == Category::Kernel && COLLECTIVE_KERNELS.iter().any(|part| slice.name.contains(part)) {
+            self.make_collective(event, &mut slice);
+        }
+        if category == Category::Framework && self.draft.rank.pid == 0 {
+            self.draft.rank.pid = event.pid.number().unwrap_or(0);
+        }
+        self.draft.steps.extend(DraftStep::of_profiler_range(&slice));
+        self.draft.push(slice, link);
+        Ok(())
+    }
+
+    fn stream(&self, event: &TraceEvent) -> Track {
+        let device = self.document.number_arg(event, "device").or(event.pid.number());
+        let id = self.document.number_arg(event, "stream").or(event.tid.number());
+        Track::Stream {
+            device: device.unwrap_or(0),
+            id: id.unwrap_or(0),
+        }
+    }
+
+    fn thread(&self, event: &TraceEvent<'a>) -> Track {
+        match event.tid.number::<i64>() {
             Some(tid) => Track::Thread {
                 id: tid as u32,
-                name: thread_names.get(&event.tid).cloned().unwrap_or_default(),
+                name: self.thread_names.get(&event.tid).cloned().unwrap_or_default(),
             },
-            None => Track::Other(event.tid.text().as_ref().into()),
+            None => Track::Other(Name::new(&event.tid.text())),
+        }
+    }
+
+    /// Turns a kernel into a collective.
+    fn make_collective(&mut self, event: &TraceEvent, slice: &mut Slice) {
+        let Track::Stream { device, id: stream } = slice.track else {
+            return;
         };
-        // Before torch 1.13 the categories had capitals.
-        let (category, track, link) = match event.category.bare() {
-            "kernel" | "Kernel" => (Category::Kernel, stream(), correlation.map(Link::Launched)),
-            "gpu_memcpy" | "gpu_memset" | "Memcpy" | "Memset" => {
-                (Category::Task, stream(), correlation.map(Link::Launched))
-            }
-            "cuda_sync" => (Category::Task, stream(), None),
-            "gpu_user_annotation" => (Category::Marker, stream(), None),
-            "cuda_runtime" | "cuda_driver" | "Runtime" => {
-                (Category::Api, host(), correlation.map(Link::Launch))
-            }
-            "python_function" => (Category::Python, host(), None),
-            "Trace" | "overhead" => (Category::Derived, host(), None),
-            _ => (Category::Framework, host(), None),
+        let text_arg = |name| self.document.arg(event, name).map(RawJson::text);
+        // Before torch 2.2 a kernel does not name its communicator. Each has a stream of its own, though.
+        let communicator = match text_arg("Process Group Name") {
+            Some(name) => format!("group {name}"),
+            None => format!("stream {stream}"),
         };
-        let mut slice = document.slice(event, category, track, &mut names)?;
-        if category == Category::Kernel
-            && ["ncclKernel", "ncclDevKernel", "rccl"]
-                .iter()
-                .any(|it| slice.name.contains(it))
+        if let Some(role) = text_arg("Process Group Description") {
+            self.draft
+                .imported()
+                .roles
+                .insert(communicator.clone(), role.into());
+        }
+        let communicator = Name::from(communicator);
+        slice.category = Category::Collective;
+        slice.track = Track::Communicator(communicator.clone());
+        slice.set(key::COMMUNICATOR, communicator);
+        slice.set(key::DEVICE, device);
+        slice.set(key::STREAM, stream);
+
+        if let Some(count) = self.document.number_arg::<u64>(event, "In msg nelems")
+            && let Some(data_type) = text_arg("dtype").and_then(|name| our_data_type(&name))
         {
-            describe_collective(document, event, &mut slice, &mut draft);
+            slice.set(key::COUNT, count);
+            slice.set(key::DATA_TYPE, Name::new(data_type));
+            let type_number = vocabulary::data_type_number(data_type);
+            if let Some(bytes) = type_number.and_then(|number| vocabulary::data_bytes(number, count)) {
+                slice.set(key::BYTES, bytes);
+            }
         }
-        if category == Category::Framework && draft.rank.pid == 0 {
-            draft.rank.pid = event.pid.number().unwrap_or(0);
-        }
-        draft.steps.extend(draft::profiler_step(&slice));
-        draft.push(slice, link);
     }
-    Ok(draft)
-}
 
-/// Before torch 2.2 a kernel does not say whose it is. Each communicator has a stream of its own, though.
-fn describe_collective(document: &Document, event: &Event, slice: &mut Slice, draft: &mut Draft) {
-    let Track::Stream { device, id } = slice.track else {
-        return;
-    };
-    let text = |name| document.arg(event, name).map(Raw::text);
-    let communicator =
-        text("Process Group Name").map_or_else(|| format!("stream {id}"), |name| format!("group {name}"));
-    if let Some(role) = text("Process Group Description") {
-        draft.imported().roles.insert(communicator.clone(), role.into());
-    }
-    (slice.category, slice.track) = (
-        Category::Collective,
-        Track::Communicator(Name::new(&communicator)),
-    );
-    slice.set(key::COMMUNICATOR, Name::from(communicator));
-    slice.set(key::DEVICE, device);
-    slice.set(key::STREAM, id);
-    let count = document.arg(event, "In msg nelems").and_then(Raw::number::<u64>);
-    let data_type = text("dtype").and_then(|word| DATA_TYPES.iter().find(|(theirs, _)| *theirs == word));
-    if let Some((count, (_, word))) = count.zip(data_type) {
-        slice.set(key::COUNT, count);
-        slice.set(key::DATA_TYPE, Name::new(word));
-        let bytes = vocabulary::data_type_number(word).and_then(|it| vocabulary::data_bytes(it, count));
-        bytes.into_iter().for_each(|bytes| slice.set(key::BYTES, bytes));
+    fn read_memory(&mut self, event: &TraceEvent) {
+        const HOST_DEVICE_TYPE: i64 = 0;
+        let device_type = self.document.number_arg::<i64>(event, "Device Type");
+        if device_type.is_none_or(|device_type| device_type == HOST_DEVICE_TYPE) {
+            return;
+        }
+        let allocated = self.document.number_arg(event, "Total Allocated");
+        let reserved = self.document.number_arg(event, "Total Reserved");
+        let imported = self.draft.imported();
+        imported.peak_allocated_bytes = imported.peak_allocated_bytes.max(allocated);
+        imported.peak_reserved_bytes = imported.peak_reserved_bytes.max(reserved);
     }
 }
 
-fn note_memory(document: &Document, event: &Event, draft: &mut Draft) {
-    const ON_THE_HOST: i64 = 0;
-    if document
-        .number(event, "Device Type")
-        .is_some_and(|kind| kind != ON_THE_HOST)
-    {
-        let (imported, bytes) = (draft.imported(), |name| {
-            document.arg(event, name).and_then(Raw::number)
-        });
-        imported.peak_allocated_bytes = imported.peak_allocated_bytes.max(bytes("Total Allocated"));
-        imported.peak_reserved_bytes = imported.peak_reserved_bytes.max(bytes("Total Reserved"));
+fn our_data_type(torch_name: &str) -> Option<&'static str> {
+    match torch_name {
+        "Float" => Some("fp32"),
+        "Half" => Some("fp16"),
+        "BFloat16" => Some("bf16"),
+        "Double" => Some("fp64"),
+        "Long" => Some("int64"),
+        "Int" => Some("int32"),
+        "Short" => Some("int16"),
+        "Char" => Some("int8"),
+        "Byte" | "Bool" => Some("uint8"),
+        _ => None,
     }
 }

@@ -1,28 +1,17 @@
-//! Chrome's trace events in JSON: those of the vendor, of `torch.profiler` on a GPU, and our own.
+//! Chrome's trace events in JSON: those of `torch.profiler` on a GPU, and npu-trace's own export.
+//!
+//! The vendor's timeline is in this format too, and uses the parser and the writer from here.
 
-pub(super) mod events;
+mod document;
+mod export;
+mod export_reader;
 mod kineto;
-mod own;
-pub(super) mod writer;
+mod parser;
+mod writer;
 
-use std::path::Path;
-
-use anyhow::Result;
-
-use self::events::Document;
-pub use self::own::Export;
-use super::ascend;
-use super::import::draft::Draft;
-use super::import::{Detail, bytes};
-
-pub(super) fn read(path: &Path, detail: Detail) -> Result<Vec<Draft>> {
-    let text = bytes::text_of(path)?;
-    let document = Document::parse(&text, detail)?;
-    Ok(if document.field(own::HEADER).is_some() {
-        own::read(&document)?
-    } else if ascend::read::is_vendors(&document) {
-        vec![ascend::read::lone_timeline(path, &document)?]
-    } else {
-        vec![kineto::read(&document)?]
-    })
-}
+pub(super) use self::document::Document;
+pub(crate) use self::export::ChromeExport;
+pub(super) use self::export_reader::{is_export, read_export};
+pub(super) use self::kineto::read_kineto;
+pub(super) use self::parser::{RawJson, TraceEvent, phase};
+pub(super) use self::writer::{EventWriter, FlowPoint, TimeFormat, ViewerThread, json_args};

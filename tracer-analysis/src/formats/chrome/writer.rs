@@ -5,57 +5,66 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value as Json};
 
+use super::parser::phase;
 use crate::formats::microseconds::Microseconds;
 use crate::model::{Arg, CounterValue, Time, Value};
 
 /// How times are written.
 #[derive(Clone, Copy)]
-pub enum Times {
+pub enum TimeFormat {
     /// As strings, in the vendor's way, which keeps every digit.
     Quoted,
     /// As numbers, counted from this time so that a float holds them.
-    From(Time),
+    Since(Time),
 }
 
-/// A process and a thread of the viewer's.
-pub type Row = (u64, u64);
-
-pub struct Events<W> {
-    pub out: W,
-    pub times: Times,
-    has_any: bool,
+/// A row in the viewer. Its process and thread need not be real ones.
+#[derive(Clone, Copy)]
+pub struct ViewerThread {
+    pub pid: u64,
+    pub tid: u64,
 }
 
-impl<W: Write> Events<W> {
-    pub fn open(mut out: W, times: Times) -> io::Result<Self> {
-        out.write_all(b"[").map(|()| Self {
+/// One end of an arrow.
+#[derive(Clone, Copy)]
+pub struct FlowPoint {
+    pub thread: ViewerThread,
+    pub time: Time,
+}
+
+/// Writes a JSON list of trace events, one on each line.
+pub struct EventWriter<W> {
+    out: W,
+    pub time_format: TimeFormat,
+    is_first_event: bool,
+}
+
+impl ViewerThread {
+    /// The row for events that belong to a whole process.
+    pub fn of_process(pid: u64) -> Self {
+        Self { pid, tid: 0 }
+    }
+}
+
+impl<W: Write> EventWriter<W> {
+    pub fn open(mut out: W, time_format: TimeFormat) -> io::Result<Self> {
+        out.write_all(b"[")?;
+        Ok(Self {
             out,
-            times,
-            has_any: false,
+            time_format,
+            is_first_event: true,
         })
     }
 
-    fn begin(&mut self, phase: char, name: &str, (pid, tid): Row, time: Option<Time>) -> io::Result<()> {
-        let comma = if std::mem::replace(&mut self.has_any, true) {
-            ","
-        } else {
-            ""
-        };
-        write!(
-            self.out,
-            "{comma}\n{{\"ph\":\"{phase}\",\"name\":{},\"pid\":{pid},\"tid\":{tid}",
-            Json::from(name)
-        )?;
-        match (time, self.times) {
-            (Some(time), Times::Quoted) => write!(self.out, ",\"ts\":\"{}\"", Microseconds(time)),
-            (Some(time), Times::From(base)) => write!(self.out, ",\"ts\":{}", Microseconds(time - base)),
-            (None, _) => Ok(()),
-        }
-    }
-
-    /// `name` is such as `process_name`.
-    pub fn label(&mut self, name: &str, row: Row, arg: &str, value: impl Into<Json>) -> io::Result<()> {
-        self.begin('M', name, row, None)?;
+    /// Writes a metadata event. `name` is such as `process_name`, and `arg` is its one argument.
+    pub fn label(
+        &mut self,
+        name: &str,
+        thread: ViewerThread,
+        arg: &str,
+        value: impl Into<Json>,
+    ) -> io::Result<()> {
+        self.begin_event(phase::METADATA, name, thread)?;
         write!(self.out, ",\"args\":{{\"{arg}\":{}}}}}", value.into())
     }
 
@@ -63,57 +72,82 @@ impl<W: Write> Events<W> {
         &mut self,
         name: &str,
         category: &str,
-        row: Row,
+        thread: ViewerThread,
         (start, end): (Time, Time),
         args: Map<String, Json>,
     ) -> io::Result<()> {
-        self.begin('X', name, row, Some(start))?;
+        self.begin_event(phase::COMPLETE, name, thread)?;
+        self.write_time(start)?;
+        let duration = Microseconds(end - start);
         write!(
             self.out,
-            ",\"dur\":{},\"cat\":\"{category}\",\"args\":{}}}",
-            Microseconds(end - start),
+            ",\"dur\":{duration},\"cat\":\"{category}\",\"args\":{}}}",
             Json::Object(args)
         )
     }
 
-    pub fn reading(&mut self, pid: u64, reading: &CounterValue) -> io::Result<()> {
-        self.begin('C', &reading.counter, (pid, 0), Some(reading.time))?;
-        write!(
-            self.out,
-            ",\"args\":{{\"value\":{}}}}}",
-            Json::from(reading.value)
-        )
+    pub fn counter_value(&mut self, pid: u64, value: &CounterValue) -> io::Result<()> {
+        self.begin_event(phase::COUNTER, &value.counter, ViewerThread::of_process(pid))?;
+        self.write_time(value.time)?;
+        write!(self.out, ",\"args\":{{\"value\":{}}}}}", Json::from(value.value))
     }
 
-    pub fn arrow(
+    /// Writes an arrow. `id` is written as it displays, so a string needs its quotes.
+    pub fn flow(
         &mut self,
         name: &str,
         category: &str,
         id: impl Display,
-        ends: [(Row, Time); 2],
+        from: FlowPoint,
+        to: FlowPoint,
     ) -> io::Result<()> {
-        ['s', 'f']
-            .into_iter()
-            .zip(ends)
-            .try_for_each(|(phase, (row, time))| {
-                self.begin(phase, name, row, Some(time))?;
-                write!(self.out, ",\"cat\":\"{category}\",\"bp\":\"e\",\"id\":{id}}}")
-            })
+        for (phase, point) in [(phase::FLOW_START, from), (phase::FLOW_END, to)] {
+            self.begin_event(phase, name, point.thread)?;
+            self.write_time(point.time)?;
+            write!(self.out, ",\"cat\":\"{category}\",\"bp\":\"e\",\"id\":{id}}}")?;
+        }
+        Ok(())
     }
 
+    /// Ends the list, and gives the file back.
     pub fn close(mut self) -> io::Result<W> {
-        self.out.write_all(b"\n]").map(|()| self.out)
+        self.out.write_all(b"\n]")?;
+        Ok(self.out)
+    }
+
+    fn begin_event(
+        &mut self,
+        phase: u8,
+        name: &str,
+        ViewerThread { pid, tid }: ViewerThread,
+    ) -> io::Result<()> {
+        let comma = if self.is_first_event { "" } else { "," };
+        self.is_first_event = false;
+        let phase = char::from(phase);
+        let name = Json::from(name);
+        write!(
+            self.out,
+            "{comma}\n{{\"ph\":\"{phase}\",\"name\":{name},\"pid\":{pid},\"tid\":{tid}"
+        )
+    }
+
+    fn write_time(&mut self, time: Time) -> io::Result<()> {
+        match self.time_format {
+            TimeFormat::Quoted => write!(self.out, ",\"ts\":\"{}\"", Microseconds(time)),
+            TimeFormat::Since(base) => write!(self.out, ",\"ts\":{}", Microseconds(time - base)),
+        }
     }
 }
 
+/// A slice's arguments as an event's `args`.
 pub fn json_args(args: &[Arg]) -> Map<String, Json> {
-    let json = |value: &Value| match value {
+    let to_json = |value: &Value| match value {
         Value::Number(number) => Json::from(*number),
-        Value::Address(address) => format!("{address:#x}").into(),
-        Value::Text(text) => Json::from(&**text),
+        Value::Address(address) => Json::from(format!("{address:#x}")),
+        Value::Text(text) => Json::from(text.as_str()),
         Value::Flag(flag) => Json::from(*flag),
     };
     args.iter()
-        .map(|(name, value)| (name.to_string(), json(value)))
+        .map(|(name, value)| (name.to_string(), to_json(value)))
         .collect()
 }

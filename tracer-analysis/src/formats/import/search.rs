@@ -4,319 +4,208 @@
 //! of one capture, then the directories below, and last loose files, each of which is a rank.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io::{self, BufReader};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
-use super::find::{Input, identify, sniff};
-use super::passed_over::{PassedOver, Reason};
-use super::{Form, Source};
+use super::candidate::Candidate;
+use super::listing::{DirectoryEntry, capture_files, list};
+use super::source::CaptureForm;
 use crate::formats::ascend::read::files::{self, FileName};
-use crate::formats::authorship::{has_written, is_trace};
-use crate::formats::perfetto::{Item, Reader};
+use crate::formats::passed_over::{PassedOver, SkipReason};
 use crate::model::Rank;
 
 /// How far below the named directory captures are looked for.
 const MAX_DEPTH: u32 = 4;
-/// A Mac's archiver and a file system make these.
-const NEVER_SEARCHED: [&str; 2] = ["__MACOSX", "lost+found"];
-const ARCHIVES: [&str; 6] = [".tar", ".tgz", ".zip", ".7z", ".tar.xz", ".tar.zst"];
+/// The same ranks may be there in several forms. The first of these that is there is read.
+const PREFERRED_FORMS: [CaptureForm; 3] = [CaptureForm::Json, CaptureForm::Database, CaptureForm::Table];
 
+/// What a search has chosen, and what it has not.
 #[derive(Default)]
-pub struct Found {
+pub struct SearchResult {
     pub captures: Vec<Candidate>,
     pub passed_over: PassedOver,
 }
 
-pub struct Candidate {
-    pub path: PathBuf,
-    /// `None` for a trace of ours.
-    form: Option<Form>,
-    /// `convert` wrote it, or it is an export.
-    is_derived: bool,
+/// Everything in one directory that could be read, in groups.
+#[derive(Default)]
+struct CandidateGroups {
+    /// Traces that npu-trace recorded.
+    traces: Vec<Candidate>,
+    /// Traces that `convert` wrote.
+    converted: Vec<Candidate>,
+    /// The directory itself, if it is the capture of one rank.
+    folder: Vec<Candidate>,
+    /// What the search of the directories below has found.
+    below: SearchResult,
+    /// Other profilers' files in the preferred form.
+    loose: Vec<Candidate>,
+    /// Other profilers' files in any other form.
+    other_forms: Vec<Candidate>,
+    /// Files that `convert` wrote in another format.
+    exported: Vec<Candidate>,
 }
 
-struct Entry {
-    /// With no `.gz`.
-    name: String,
-    path: PathBuf,
-    /// `None` for a link that leads nowhere.
-    kind: Option<fs::FileType>,
-}
-
-impl Candidate {
-    fn file(path: &Path, form: Option<Form>) -> Self {
-        Self {
-            path: path.into(),
-            form,
-            is_derived: has_written("convert", path),
-        }
-    }
-
-    fn folder(path: &Path) -> Self {
-        Self {
-            path: path.into(),
-            form: Some(Form::Folder),
-            is_derived: files::is_export(path),
-        }
-    }
-
-    fn name(&self) -> String {
-        name_of(&self.path)
-    }
-
-    pub fn open(self) -> anyhow::Result<Input> {
-        match self.form {
-            Some(form @ Form::Folder) => Ok(Input::Foreign(Source {
-                path: self.path,
-                form,
-            })),
-            _ => identify(&self.path),
-        }
-    }
-
-    /// Of a trace. It is read to its end for them.
-    fn ranks(&self) -> Vec<Rank> {
-        let Ok(Input::Trace(_, file)) = identify(&self.path) else {
-            return Vec::new();
-        };
-        let items = Reader::new(BufReader::new(file)).flatten();
-        items
-            .filter_map(|item| {
-                if let Item::Rank(_, rank) = item {
-                    Some(rank)
-                } else {
-                    None
-                }
-            })
-            .collect()
-    }
-
-    /// Whether it shows only these processes. A folder has its process or its rank in its name.
-    fn is_of(&self, ranks: &[Rank]) -> bool {
-        let name = self.name();
-        let is_named = |it: &Rank| {
-            [it.pid, it.inner_pid]
-                .iter()
-                .any(|pid| name.contains(&format!("_{pid}_")))
-                || name.starts_with(&format!("PROF_{:06}_", it.rank)) && name.contains(&dashed(&it.host))
-        };
-        let is_among = |own: &Rank| {
-            ranks
-                .iter()
-                .any(|it| (&it.host, it.pid, it.rank) == (&own.host, own.pid, own.rank))
-        };
-        match self.form {
-            None => self.is_derived && self.ranks().iter().all(is_among),
-            Some(Form::Folder) => ranks.iter().any(is_named),
-            Some(_) => self.is_derived,
-        }
-    }
-}
-
-fn dashed(host: &str) -> String {
-    host.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .trim_end_matches(".gz")
-        .into()
-}
-
-/// In an order in which `rank2` comes before `rank10`.
-fn list(directory: &Path) -> io::Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        let (path, kind) = entry.and_then(|it| Ok((it.path(), it.file_type()?)))?;
-        let kind = if kind.is_symlink() {
-            path.metadata().ok().map(|it| it.file_type())
-        } else {
-            Some(kind)
-        };
-        entries.push(Entry {
-            name: name_of(&path),
-            path,
-            kind,
-        });
-    }
-    entries.retain(|it| !it.name.starts_with('.') && !NEVER_SEARCHED.contains(&&*it.name));
-    entries.sort_by_cached_key(|it| {
-        let runs = it
-            .name
-            .as_bytes()
-            .chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
-        let runs: Vec<_> = runs.map(|run| (run.len(), run.to_vec())).collect();
-        (runs, it.path.clone())
-    });
-    // A file that was unpacked beside its gzipped self.
-    entries.dedup_by(|packed, plain| packed.name == plain.name);
-    Ok(entries)
-}
-
-pub fn search(directory: &Path, depth: u32) -> io::Result<Found> {
-    let entries = list(directory)?;
+/// Searches a directory that is `depth` levels below the one that the user named.
+pub fn search(directory: &Path, depth: u32) -> io::Result<SearchResult> {
     let mut passed_over = PassedOver::default();
-    let (traces, mut loose) = sort_out(&entries, depth, &mut passed_over);
-    let (mut converted, mut traces): (Vec<_>, Vec<_>) = traces.into_iter().partition(|it| it.is_derived);
-    let exported: Vec<_> = loose.extract_if(.., |it| it.is_derived).collect();
-
-    let names: Vec<&str> = entries.iter().map(|it| &*it.name).collect();
-    let is_profilers = files::is_capture_folder(directory, &names);
-    let Found {
-        captures: below,
-        passed_over: passed_below,
-    } = if is_profilers {
-        Found::default()
+    let groups = CandidateGroups::collect(directory, depth, &mut passed_over)?;
+    let captures = if groups.traces.is_empty() {
+        groups.choose_best_group(&mut passed_over)
     } else {
-        search_below(&entries, depth)
+        groups.choose_traces(&mut passed_over)
     };
-    let mut folder = Vec::new();
-    if is_profilers || is_one_capture(&loose) {
-        folder.push(Candidate::folder(directory));
-        loose.retain(|it| !files::is_part(&it.name()));
-    }
-    // The same ranks may be there in several forms.
-    let best = [Form::Json, Form::Database, Form::Table]
-        .map(Some)
-        .into_iter()
-        .find(|it| loose.iter().any(|own| own.form == *it));
-    let (loose, lesser): (Vec<_>, Vec<_>) = loose.into_iter().partition(|it| Some(it.form) == best);
-
-    if !traces.is_empty() {
-        let others: Vec<_> = [folder, below, loose, lesser, exported]
-            .into_iter()
-            .flatten()
-            .collect();
-        let is_alone = others.is_empty() && converted.is_empty();
-        let ranks: Vec<Rank> = traces
-            .iter()
-            .filter(|_| !is_alone)
-            .flat_map(Candidate::ranks)
-            .collect();
-        traces.extend(converted.extract_if(.., |it| !it.is_of(&ranks)));
-        converted
-            .into_iter()
-            .for_each(|it| passed_over.add(Reason::Copy, it.path));
-        for it in others {
-            passed_over.add(
-                if it.is_of(&ranks) {
-                    Reason::Copy
-                } else {
-                    Reason::OtherCapture
-                },
-                it.path,
-            );
-        }
-        return Ok(Found {
-            captures: traces,
-            passed_over,
-        });
-    }
-
-    let is_below_first = below.iter().any(|it| !it.is_derived)
-        || (loose.is_empty()
-            && !below.is_empty()
-            && converted.iter().flat_map(Candidate::ranks).count() <= below.len());
-    if folder.is_empty() && (is_below_first || (loose.is_empty() && converted.is_empty())) {
-        passed_over.absorb(passed_below);
-    }
-    let groups = match is_below_first {
-        true => [folder, below, loose, converted, exported, lesser],
-        false => [folder, loose, converted, below, exported, lesser],
-    };
-    let mut groups = groups.into_iter().filter(|group| !group.is_empty());
-    let captures = groups.next().unwrap_or_default();
-    for it in groups.flatten() {
-        passed_over.add(
-            if it.is_derived {
-                Reason::Copy
-            } else {
-                Reason::OtherCapture
-            },
-            it.path,
-        );
-    }
-    Ok(Found {
+    Ok(SearchResult {
         captures,
         passed_over,
     })
 }
 
-fn search_below(entries: &[Entry], depth: u32) -> Found {
-    let (mut all, mut seen) = (Found::default(), BTreeSet::new());
-    let directories = entries
-        .iter()
-        .filter(|it| it.kind.is_some_and(|kind| kind.is_dir()));
-    // A link such as `latest` leads to one of the others.
-    for Entry { path, .. } in directories.filter(|it| seen.insert(it.path.canonicalize().ok())) {
-        match (depth < MAX_DEPTH).then(|| search(path, depth + 1)) {
-            Some(Ok(found)) => {
-                all.captures.extend(found.captures);
-                all.passed_over.absorb(found.passed_over);
+impl CandidateGroups {
+    fn collect(directory: &Path, depth: u32, passed_over: &mut PassedOver) -> io::Result<Self> {
+        let entries = list(directory)?;
+        let found = capture_files(&entries, depth == 0, passed_over);
+        let (converted, traces) = found.traces.into_iter().partition(|trace| trace.is_derived);
+        let (exported, mut loose): (_, Vec<_>) = found.foreign.into_iter().partition(|file| file.is_derived);
+        let mut groups = Self {
+            traces,
+            converted,
+            exported,
+            ..Self::default()
+        };
+
+        let names: Vec<&str> = entries.iter().map(|entry| entry.name.as_str()).collect();
+        let is_profiler_folder = files::is_capture_folder(directory, &names);
+        if !is_profiler_folder {
+            groups.below = search_below(&entries, depth);
+        }
+        if is_profiler_folder || is_one_capture(&loose) {
+            groups
+                .folder
+                .push(Candidate::foreign(directory, CaptureForm::Folder));
+            loose.retain(|file| !files::is_capture_file(&file.name()));
+        }
+        let best_form = PREFERRED_FORMS
+            .into_iter()
+            .find(|form| loose.iter().any(|file| file.form == Some(*form)));
+        groups.other_forms = loose.extract_if(.., |file| file.form != best_form).collect();
+        groups.loose = loose;
+        Ok(groups)
+    }
+
+    /// Takes the recorded traces, and the converted ones that show other processes.
+    fn choose_traces(self, passed_over: &mut PassedOver) -> Vec<Candidate> {
+        let mut chosen = self.traces;
+        let other_groups = [
+            self.folder,
+            self.below.captures,
+            self.loose,
+            self.other_forms,
+            self.exported,
+        ];
+        let others: Vec<Candidate> = other_groups.into_iter().flatten().collect();
+        if others.is_empty() && self.converted.is_empty() {
+            // There is no need to read every trace for its ranks.
+            return chosen;
+        }
+        let ranks: Vec<Rank> = chosen.iter().flat_map(Candidate::ranks).collect();
+        for trace in self.converted {
+            if trace.is_copy_of(&ranks) {
+                passed_over.add(SkipReason::Copy, trace.path);
+            } else {
+                chosen.push(trace);
             }
-            Some(Err(_)) => all.passed_over.add(Reason::Unreadable, path.clone()),
-            None => all.passed_over.add(Reason::TooDeep, path.clone()),
+        }
+        for other in others {
+            let reason = if other.is_copy_of(&ranks) {
+                SkipReason::Copy
+            } else {
+                SkipReason::OtherCapture
+            };
+            passed_over.add(reason, other.path);
+        }
+        chosen
+    }
+
+    /// Takes the first group that is not empty, where there is no recorded trace.
+    fn choose_best_group(self, passed_over: &mut PassedOver) -> Vec<Candidate> {
+        let prefers_below = self.prefers_directories_below();
+        let has_own_files = !self.loose.is_empty() || !self.converted.is_empty();
+        if self.folder.is_empty() && (prefers_below || !has_own_files) {
+            passed_over.append(self.below.passed_over);
+        }
+        let below = self.below.captures;
+        let best_first = if prefers_below {
+            [
+                self.folder,
+                below,
+                self.loose,
+                self.converted,
+                self.exported,
+                self.other_forms,
+            ]
+        } else {
+            [
+                self.folder,
+                self.loose,
+                self.converted,
+                below,
+                self.exported,
+                self.other_forms,
+            ]
+        };
+        let mut groups = best_first.into_iter().filter(|group| !group.is_empty());
+        let chosen = groups.next().unwrap_or_default();
+        for other in groups.flatten() {
+            let reason = if other.is_derived {
+                SkipReason::Copy
+            } else {
+                SkipReason::OtherCapture
+            };
+            passed_over.add(reason, other.path);
+        }
+        chosen
+    }
+
+    /// Originals below go first. Exports below go before converted traces, unless those have more ranks.
+    fn prefers_directories_below(&self) -> bool {
+        let below = &self.below.captures;
+        if below.iter().any(|capture| !capture.is_derived) {
+            return true;
+        }
+        let converted_ranks = || self.converted.iter().flat_map(Candidate::ranks).count();
+        self.loose.is_empty() && !below.is_empty() && converted_ranks() <= below.len()
+    }
+}
+
+fn search_below(entries: &[DirectoryEntry], depth: u32) -> SearchResult {
+    let mut all = SearchResult::default();
+    let mut visited = BTreeSet::new();
+    for DirectoryEntry { path, file_type, .. } in entries {
+        let is_directory = file_type.is_some_and(|file_type| file_type.is_dir());
+        // A link such as `latest` leads to one of the others.
+        if !is_directory || !visited.insert(path.canonicalize().ok()) {
+            continue;
+        }
+        if depth >= MAX_DEPTH {
+            all.passed_over.add(SkipReason::TooDeep, path);
+        } else if let Ok(found) = search(path, depth + 1) {
+            all.captures.extend(found.captures);
+            all.passed_over.append(found.passed_over);
+        } else {
+            all.passed_over.add(SkipReason::Unreadable, path);
         }
     }
     all
 }
 
-/// Gives the traces, and the other files that hold a capture. Only in the named directory is every file looked into.
-fn sort_out(entries: &[Entry], depth: u32, passed_over: &mut PassedOver) -> (Vec<Candidate>, Vec<Candidate>) {
-    let (mut traces, mut loose, mut unfinished) = (Vec::new(), Vec::new(), Vec::new());
-    for Entry { name, path, kind } in entries {
-        let ends_in = |endings: &[&str]| endings.iter().any(|it| name.to_lowercase().ends_with(it));
-        match kind {
-            None => passed_over.add(Reason::Unreadable, path.clone()),
-            Some(kind) if !kind.is_file() => {}
-            _ if ends_in(&[".partial"]) => unfinished.extend(is_trace(path).then_some(path)),
-            _ if ends_in(&ARCHIVES) => passed_over.add(Reason::Archive, path.clone()),
-            _ if ends_in(&[".pftrace"]) || (depth == 0 && is_trace(path)) => {
-                traces.push(Candidate::file(path, None))
-            }
-            _ if depth == 0 || ends_in(&[".json", ".db", ".csv"]) => {
-                loose.extend(form_of(name, path).map(|form| Candidate::file(path, Some(form))))
-            }
-            _ => {}
-        }
-    }
-    // What a killed capture has left is read, unless the same name has been written since.
-    unfinished.sort_by_cached_key(|path| path.metadata().and_then(|it| it.modified()).ok());
-    let mut taken: BTreeSet<String> = traces.iter().map(Candidate::name).collect();
-    for path in unfinished.into_iter().rev() {
-        let name = name_of(&path.with_extension(""));
-        let numbered = name
-            .rsplit_once('.')
-            .filter(|(stem, nth)| stem.ends_with(".pftrace") && nth.parse::<u32>().is_ok());
-        match taken.insert(numbered.map_or(&*name, |(stem, _)| stem).into()) {
-            true => traces.push(Candidate::file(path, None)),
-            false => passed_over.add(Reason::Older, path.clone()),
-        }
-    }
-    (traces, loose)
-}
-
-/// A file with a capture's name counts whatever is in it, so that a damaged one is told of.
-fn form_of(name: &str, path: &Path) -> Option<Form> {
-    match () {
-        () if files::is_timeline(name) || name.ends_with("trace.json") => Some(Form::Json),
-        () if files::is_table(name) => Some(Form::Table),
-        () if files::is_database(name) || (name.starts_with("msmonitor_") && name.ends_with(".db")) => {
-            Some(Form::Database)
-        }
-        () => sniff(path),
-    }
-}
-
-/// Whether they are the vendor's files of one rank, and not a file for each of several.
+/// Whether loose files are the vendor's files of one rank, and not a file for each of several ranks.
 fn is_one_capture(loose: &[Candidate]) -> bool {
-    let mut series = BTreeMap::new();
-    let is_only_one = |it: &Candidate| {
-        let own = FileName::parse(&it.name()).series;
-        *series.entry(it.form).or_insert_with(|| own.clone()) == own
-    };
-    loose.iter().any(|it| files::is_part(&it.name())) && loose.iter().all(is_only_one)
+    let mut series_by_form = BTreeMap::new();
+    for file in loose {
+        let series = FileName::parse(&file.name()).series;
+        if *series_by_form.entry(file.form).or_insert_with(|| series.clone()) != series {
+            return false;
+        }
+    }
+    loose.iter().any(|file| files::is_capture_file(&file.name()))
 }

@@ -1,19 +1,25 @@
-//! How the timeline's ideas are spelled in the file, in both directions.
+//! The names and keys by which a trace stores the model. The writer and the reader share them.
 
-use crate::model::{Inferred, Name, Track};
+use crate::model::{Category, Inferred, Name, Track};
 
-/// Names in Perfetto's `metadata` table. The values are JSON.
+/// The version is raised when a reader of the previous version would misread a file.
+pub const FORMAT_VERSION: u32 = 1;
+
+// These keys are names in Perfetto's `metadata` table. Their values are JSON.
 pub const FORMAT_KEY: &str = "npu-trace.format";
 /// The command that wrote the file.
 pub const COMMAND_KEY: &str = "npu-trace.command";
 pub const PROVENANCE_KEY: &str = "npu-trace.capture";
-/// Followed by the rank's sequence id.
+/// The rank's sequence id follows this key.
 pub const RANK_KEY: &str = "npu-trace.rank.";
-pub const ENDING_KEY: &str = "npu-trace.end";
+pub const OUTCOME_KEY: &str = "npu-trace.end";
 
-/// The categories of the slice that stands for a unit: a step, or a stretch of time with no steps.
+/// The category of the slice that stands for a step.
 pub const STEP_CATEGORY: &str = "step";
+/// The category of the slice that stands for a span of time with no steps.
 pub const WINDOW_CATEGORY: &str = "window";
+/// The [`annotation::INFERRED`] of a step whose times are those of its device work.
+pub const INFERRED_STEP: &str = "start, end";
 
 /// Annotations that the writer adds, and the reader takes away again.
 pub mod annotation {
@@ -28,15 +34,46 @@ pub mod annotation {
     pub const BUSY_UNTIL: Name = name!("device_busy_until");
 }
 
-/// Each side has an incremental clock of its own, since a unit's device work overlaps the next unit's host calls.
+/// Each side has an incremental clock of its own, since a step's device work overlaps the next step's host calls.
 pub const HOST_CLOCK: u32 = 64;
 pub const DEVICE_CLOCK: u32 = 65;
 
 /// Under a process the Perfetto UI sorts tracks by name, whatever order is asked for. So the names sort as wanted.
-pub const UNIT_TRACK: &str = "All steps";
-/// A counter's name follows it.
-pub const COUNTER_TRACK: &str = "System: ";
+pub const STEP_TRACK: &str = "All steps";
+/// A counter's name follows this prefix.
+pub const COUNTER_TRACK_PREFIX: &str = "System: ";
 const HEALTH_TRACK: &str = "Capture health";
+
+/// Whether a slice happened on the host or on the device.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Host,
+    Device,
+}
+
+impl Side {
+    pub fn of(track: &Track) -> Self {
+        match track {
+            Track::Stream { .. } | Track::Communicator(_) => Self::Device,
+            Track::Health | Track::Thread { .. } | Track::Other(_) => Self::Host,
+        }
+    }
+}
+
+/// The name of the slice that stands for a step.
+pub fn step_name(number: Option<u64>) -> String {
+    match number {
+        Some(number) => format!("Step {number}"),
+        None => "No step".into(),
+    }
+}
+
+/// Undoes [`Category::name`].
+pub fn parse_category(name: &str) -> Option<Category> {
+    Category::ALL
+        .into_iter()
+        .find(|category| *category.name() == *name)
+}
 
 pub fn track_name(track: &Track) -> String {
     match track {
@@ -48,6 +85,7 @@ pub fn track_name(track: &Track) -> String {
     }
 }
 
+/// Undoes [`track_name`].
 pub fn parse_track(text: &str) -> Option<Track> {
     if text == HEALTH_TRACK {
         Some(Track::Health)
@@ -70,6 +108,7 @@ pub fn parse_track(text: &str) -> Option<Track> {
     }
 }
 
+/// A track's position under its process. The track of the steps has position 0.
 pub fn track_order(track: &Track) -> i32 {
     match track {
         Track::Health => 1,
@@ -80,25 +119,25 @@ pub fn track_order(track: &Track) -> i32 {
     }
 }
 
-pub fn is_on_device(track: &Track) -> bool {
-    matches!(track, Track::Stream { .. } | Track::Communicator(_))
-}
-
-pub fn inferred_text(
-    Inferred {
-        start,
-        end,
-        link,
-        step,
-    }: Inferred,
-) -> Option<String> {
-    let parts = [(start, "start"), (end, "end"), (link, "link"), (step, "step")];
-    let words = parts
+/// Lists what was inferred about a slice, such as `start, link`. Returns `None` if nothing was.
+pub fn inferred_text(inferred: Inferred) -> Option<String> {
+    if inferred == Inferred::default() {
+        return None;
+    }
+    let parts = [
+        (inferred.start, "start"),
+        (inferred.end, "end"),
+        (inferred.link, "link"),
+        (inferred.step, "step"),
+    ];
+    let words: Vec<&str> = parts
         .into_iter()
-        .filter_map(|(is_inferred, word)| is_inferred.then_some(word));
-    (start || end || link || step).then(|| words.collect::<Vec<_>>().join(", "))
+        .filter_map(|(is_inferred, word)| is_inferred.then_some(word))
+        .collect();
+    Some(words.join(", "))
 }
 
+/// Undoes [`inferred_text`].
 pub fn parse_inferred(text: &str) -> Inferred {
     let has = |word| text.split(", ").any(|part| part == word);
     Inferred {

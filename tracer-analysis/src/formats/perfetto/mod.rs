@@ -2,16 +2,18 @@
 
 mod event;
 mod interner;
+mod item;
 pub(super) mod lanes;
 pub(super) mod layout;
+mod packet_writer;
 mod proto;
 mod reader;
+mod sequence_reader;
+mod sequence_writer;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub use self::reader::{Item, Reader};
-pub use self::writer::{RankId, Writer};
-
-/// Raised when a reader of the previous version would misread a file.
-pub const FORMAT_VERSION: u32 = 1;
+pub use self::item::{RankId, TraceItem};
+pub use self::reader::TraceReader;
+pub(crate) use self::writer::PerfettoWriter;

@@ -6,6 +6,7 @@ pub const SEQUENCE_STATE_CLEARED: u32 = 1;
 pub const CLOCK_BOOTTIME: u32 = 6;
 pub const ORDER_EXPLICIT: i32 = 3;
 
+// The kinds of `TrackEvent`.
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
 pub const INSTANT: i32 = 3;
@@ -14,6 +15,20 @@ pub const COUNTER: i32 = 4;
 /// The field of `Trace` that holds its packets. A file is nothing but this field, repeated.
 pub const PACKET_FIELD: u32 = 1;
 
+/// How protobuf encodes a field's value.
+pub mod wire_type {
+    pub const VARINT: u8 = 0;
+    pub const FIXED_64: u8 = 1;
+    pub const BYTES: u8 = 2;
+
+    /// The number that stands before a field's value.
+    #[inline(always)]
+    pub fn key(field: u32, wire_type: u8) -> u64 {
+        u64::from(field) << 3 | u64::from(wire_type)
+    }
+}
+
+/// One record of the file. It holds an event, a description, or a compressed chunk of other packets.
 #[derive(Clone, Message)]
 pub struct TracePacket {
     #[prost(message, optional, tag = "5")]
@@ -47,6 +62,7 @@ pub struct MetadataBundle {
     pub metadata: Vec<Metadata>,
 }
 
+/// One entry of Perfetto's `metadata` table.
 #[derive(Clone, Message)]
 pub struct Metadata {
     #[prost(string, optional, tag = "1")]
@@ -55,12 +71,14 @@ pub struct Metadata {
     pub value: Option<String>,
 }
 
+/// The times on several clocks at one instant, which ties those clocks together.
 #[derive(Clone, Message)]
 pub struct ClockSnapshot {
     #[prost(message, repeated, tag = "1")]
     pub clocks: Vec<Clock>,
 }
 
+/// The time on one clock. The timestamps on an incremental clock are differences from the previous one.
 #[derive(Clone, Message)]
 pub struct Clock {
     #[prost(uint32, optional, tag = "1")]
@@ -71,12 +89,14 @@ pub struct Clock {
     pub is_incremental: Option<bool>,
 }
 
+/// What a sequence's packets have where they say nothing else.
 #[derive(Clone, Message)]
 pub struct TracePacketDefaults {
     #[prost(uint32, optional, tag = "58")]
     pub timestamp_clock_id: Option<u32>,
 }
 
+/// The description of a track, which comes before its first event.
 #[derive(Clone, Message)]
 pub struct TrackDescriptor {
     #[prost(uint64, optional, tag = "1")]
@@ -87,7 +107,7 @@ pub struct TrackDescriptor {
     pub process: Option<ProcessDescriptor>,
     #[prost(uint64, optional, tag = "5")]
     pub parent_uuid: Option<u64>,
-    /// An empty description makes it a counter's.
+    /// An empty message here makes the track a counter.
     #[prost(message, optional, tag = "8")]
     pub counter: Option<()>,
     #[prost(int32, optional, tag = "11")]
@@ -96,6 +116,7 @@ pub struct TrackDescriptor {
     pub sibling_order_rank: Option<i32>,
 }
 
+/// The process that a track stands for.
 #[derive(Clone, Message)]
 pub struct ProcessDescriptor {
     #[prost(int32, optional, tag = "1")]
@@ -104,6 +125,7 @@ pub struct ProcessDescriptor {
     pub name: Option<String>,
 }
 
+/// A slice's begin or end, an instant, or a counter's value.
 #[derive(Clone, Message)]
 pub struct TrackEvent {
     #[prost(uint64, optional, tag = "3")]
@@ -124,6 +146,7 @@ pub struct TrackEvent {
     pub terminating_flow_id: Option<u64>,
 }
 
+/// One argument of an event. Exactly one of the fields for its value is set.
 #[derive(Clone, Message)]
 pub struct DebugAnnotation {
     #[prost(uint64, optional, tag = "1")]
@@ -138,20 +161,22 @@ pub struct DebugAnnotation {
     pub text_iid: Option<u64>,
 }
 
+/// The strings that a packet is the first of its sequence to use.
 #[derive(Clone, Message)]
 pub struct InternedData {
     #[prost(message, repeated, tag = "1")]
-    pub categories: Vec<Interned>,
+    pub categories: Vec<InternedString>,
     #[prost(message, repeated, tag = "2")]
-    pub names: Vec<Interned>,
+    pub names: Vec<InternedString>,
     #[prost(message, repeated, tag = "3")]
-    pub annotation_names: Vec<Interned>,
+    pub annotation_names: Vec<InternedString>,
     #[prost(message, repeated, tag = "29")]
-    pub annotation_texts: Vec<Interned>,
+    pub annotation_texts: Vec<InternedString>,
 }
 
+/// A string, and the number (`iid`) by which events refer to it.
 #[derive(Clone, Message)]
-pub struct Interned {
+pub struct InternedString {
     #[prost(uint64, optional, tag = "1")]
     pub iid: Option<u64>,
     #[prost(string, optional, tag = "2")]
@@ -160,14 +185,14 @@ pub struct Interned {
 
 /// The four kinds of interned string.
 #[derive(Clone, Copy)]
-pub enum Table {
+pub enum StringTable {
     Categories,
     Names,
     AnnotationNames,
     AnnotationTexts,
 }
 
-impl Table {
+impl StringTable {
     pub const ALL: [Self; 4] = [
         Self::Categories,
         Self::Names,
@@ -177,12 +202,12 @@ impl Table {
 }
 
 impl InternedData {
-    pub fn table(&mut self, table: Table) -> &mut Vec<Interned> {
+    pub fn table(&mut self, table: StringTable) -> &mut Vec<InternedString> {
         match table {
-            Table::Categories => &mut self.categories,
-            Table::Names => &mut self.names,
-            Table::AnnotationNames => &mut self.annotation_names,
-            Table::AnnotationTexts => &mut self.annotation_texts,
+            StringTable::Categories => &mut self.categories,
+            StringTable::Names => &mut self.names,
+            StringTable::AnnotationNames => &mut self.annotation_names,
+            StringTable::AnnotationTexts => &mut self.annotation_texts,
         }
     }
 }

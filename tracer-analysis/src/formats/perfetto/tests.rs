@@ -1,3 +1,5 @@
+//! What a trace gives back when it is read: whole, cut off or damaged.
+
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -50,11 +52,11 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn unit()(
-        (step, partial) in (option::of(0..1000u64), any::<bool>()),
+    fn step()(
+        (number, partial) in (option::of(0..1000u64), any::<bool>()),
         device in option::of((0..9u64, option::of(EPOCH..EPOCH + 99))),
         mut slices in vec(slice(), 0..30),
-        readings in vec((name(), EPOCH..EPOCH + 99, -1e9..1e9), 0..3),
+        counter_values in vec((name(), EPOCH..EPOCH + 99, -1e9..1e9), 0..3),
     ) -> StepData {
         for (index, slice) in slices.iter_mut().enumerate() {
             slice.cause = slice.cause.and_then(|cause| cause.checked_rem(index as u32));
@@ -62,20 +64,20 @@ prop_compose! {
             slice.set("serial".into(), index as u64);
         }
         let device = device.map(|(missing, busy_until)| DeviceCoverage { missing, busy_until });
-        let readings = readings.into_iter().map(|(counter, time, value)| CounterValue { counter, time, value }).collect();
-        StepData { step, start: 0, end: 0, partial, is_inferred: slices.len() % 2 == 1, device, slices, counter_values: readings }
+        let counter_values = counter_values.into_iter().map(|(counter, time, value)| CounterValue { counter, time, value }).collect();
+        StepData { step: number, start: 0, end: 0, partial, is_inferred: slices.len() % 2 == 1, device, slices, counter_values }
     }
 }
 
-/// Writes the units in turn to two ranks, and returns the file with what reading it should give.
-fn write(units: Vec<StepData>) -> (Vec<u8>, Vec<Item>) {
+/// Writes the steps in turn to two ranks, and returns the file with what reading it should give.
+fn write(steps: Vec<StepData>) -> (Vec<u8>, Vec<TraceItem>) {
     let provenance = Provenance {
         tool_version: "1.2".into(),
         options: [("level".into(), "1".into())].into(),
     };
     let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file, &provenance).unwrap();
-    let mut expected = vec![Item::Provenance(provenance)];
+    let mut writer = PerfettoWriter::new(&mut file, "attach", &provenance).unwrap();
+    let mut expected = vec![TraceItem::Provenance(provenance)];
     let ranks = [0, 1].map(|rank| {
         let rank = Rank {
             rank,
@@ -85,50 +87,51 @@ fn write(units: Vec<StepData>) -> (Vec<u8>, Vec<Item>) {
             ..Rank::default()
         };
         let id = writer.add_rank(&rank, EPOCH + 5).unwrap();
-        expected.push(Item::Rank(id, rank));
+        expected.push(TraceItem::Rank(id, rank));
         id
     });
-    for (index, mut unit) in units.into_iter().enumerate() {
-        (unit.start, unit.end) = (EPOCH + 10 * index as Time, EPOCH + 10 * index as Time + 10);
-        writer.write_unit(ranks[index % 2], &unit).unwrap();
+    for (index, mut step) in steps.into_iter().enumerate() {
+        step.start = EPOCH + 10 * index as Time;
+        step.end = step.start + 10;
+        writer.write_step(ranks[index % 2], &step).unwrap();
         writer.flush().unwrap();
-        expected.push(Item::Unit(ranks[index % 2], unit.normalized()));
+        expected.push(TraceItem::Step(ranks[index % 2], step.normalized()));
     }
     let notice = Notice {
         span: Some((EPOCH, EPOCH + 9)),
         ..Notice::warning(NoticeKind::Kind, "text").with_advice("advice")
     };
-    let ending = CaptureOutcome {
+    let outcome = CaptureOutcome {
         lost: [("probes".into(), 3)].into(),
         notices: vec![notice],
         ..CaptureOutcome::default()
     };
-    writer.finish(&ending).unwrap();
+    writer.finish(&outcome).unwrap();
     drop(writer);
-    expected.push(Item::Ending(ending));
+    expected.push(TraceItem::Outcome(outcome));
     (file, expected)
 }
 
-fn read(file: &[u8]) -> anyhow::Result<Vec<Item>> {
+fn read(file: &[u8]) -> anyhow::Result<Vec<TraceItem>> {
     let normalize = |item| match item {
-        Item::Unit(rank, unit) => Item::Unit(rank, unit.normalized()),
+        TraceItem::Step(rank, step) => TraceItem::Step(rank, step.normalized()),
         other => other,
     };
-    Reader::new(file).map(|item| item.map(normalize)).collect()
+    TraceReader::new(file).map(|item| item.map(normalize)).collect()
 }
 
 proptest! {
     #![proptest_config(crate::testing::seeded(200))]
 
     #[test]
-    fn reading_gives_back_what_was_written(units in vec(unit(), 0..6)) {
-        let (file, expected) = write(units);
+    fn reading_gives_back_what_was_written(steps in vec(step(), 0..6)) {
+        let (file, expected) = write(steps);
         prop_assert_eq!(read(&file).unwrap(), expected);
     }
 
     #[test]
-    fn a_cut_file_gives_its_whole_units_and_no_ending(units in vec(unit(), 1..4), lost in 1..300usize) {
-        let (file, expected) = write(units);
+    fn a_cut_off_file_gives_its_whole_steps_and_no_outcome(steps in vec(step(), 1..4), lost in 1..300usize) {
+        let (file, expected) = write(steps);
         let items = read(&file[..file.len() - lost]).unwrap();
         prop_assert!(items.len() < expected.len());
         prop_assert_eq!(&items[..], &expected[..items.len()]);
@@ -136,10 +139,10 @@ proptest! {
 
     #[test]
     fn a_damaged_file_gives_an_error_or_less_but_never_other_data(
-        units in vec(unit(), 1..3),
+        steps in vec(step(), 1..3),
         (at, flip) in (any::<prop::sample::Index>(), 1..=255u8),
     ) {
-        let (mut file, expected) = write(units);
+        let (mut file, expected) = write(steps);
         *at.get_mut(&mut file) ^= flip;
         for item in read(&file).unwrap_or_default() {
             prop_assert!(expected.contains(&item));

@@ -1,407 +1,390 @@
-//! The SQLite export of Ascend PyTorch Profiler, MindSpore, msprof or msMonitor. Versions differ in their tables and
-//! columns, so one that is absent reads as null.
+//! Reads the SQLite export of Ascend PyTorch Profiler, MindSpore, msprof or msMonitor.
+//!
+//! A row's cells are asked for by their position in the list of columns just above.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use rusqlite::config::DbConfig;
-use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags, Row};
-use tempfile::NamedTempFile;
 
-use super::kernels::is_pipe_ratio;
-use super::{sidecars, timeline};
-use crate::formats::ascend::{NO_NUMBER, names};
-use crate::formats::import::Detail;
-use crate::formats::import::bytes::{COPY_AGAIN, Content};
-use crate::formats::import::draft::{self, Draft, Link, Step, UNKNOWN_DEVICE};
+use super::kernel_table::is_pipe_ratio;
+use super::rank_facts::{MemoryPeaks, store_clock_rates, store_metadata};
+use crate::formats::ascend::names;
+use crate::formats::ascend::schema::{ApiType, NO_NUMBER};
+use crate::formats::draft::{Detail, Draft, DraftStep, Link, UNKNOWN_DEVICE, unnamed_thread};
+use crate::formats::sqlite::{Database, DatabaseRow};
 use crate::model::kernels::carries_collective;
-use crate::model::{Category, Diagnostic, Name, Slice, Track, key, name};
+use crate::model::{Args, Category, Diagnostic, Name, Slice, Track, key, name};
 
-pub struct Database {
-    connection: Connection,
-    _unpacked: Option<NamedTempFile>,
-}
+const UNNAMED: Name = name!("(unnamed)");
 
-pub struct Cells<'a>(&'a Row<'a>);
+/// A table of strings by their ids. Other tables hold the ids in place of the strings.
+struct StringIds(HashMap<i64, Name>);
 
-impl Cells<'_> {
-    /// Some times are stored as text.
-    pub fn number<T: TryFrom<i64>>(&self, index: usize) -> Option<T> {
-        match self.0.get_ref(index).ok()? {
-            ValueRef::Integer(number) => number,
-            ValueRef::Real(number) => number as i64,
-            other => other.as_str().ok()?.trim().parse().ok()?,
-        }
-        .try_into()
-        .ok()
-    }
-
-    pub fn real(&self, index: usize) -> Option<f64> {
-        self.0
-            .get(index)
-            .ok()
-            .or_else(|| self.text(index)?.trim().parse().ok())
-    }
-
-    pub fn text(&self, index: usize) -> Option<String> {
-        match self.0.get_ref(index).ok()? {
-            ValueRef::Integer(number) => Some(number.to_string()),
-            other => Some(String::from_utf8_lossy(other.as_bytes().ok()?).into_owned()),
-        }
-    }
-
-    /// The first two cells are its start and end.
-    fn slice(&self, category: Category, name: Option<Name>, track: Track) -> Result<Slice> {
-        let start = self.number(0).context("a row has no start time")?;
-        Ok(Slice::new(
-            category,
-            name.unwrap_or(name!("(unnamed)")),
-            track,
-            start,
-            self.number(1).unwrap_or(start),
-        ))
-    }
-
-    /// Its upper half is the process.
-    fn thread(&self, index: usize) -> Track {
-        draft::thread(self.number::<i64>(index).unwrap_or(0) as u32)
-    }
-}
-
-impl Database {
-    /// Leaves no file beside it, unless it has a log that must be read too.
-    pub fn open(path: &Path) -> Result<Self> {
-        let content = Content::open(path)?;
-        let mut unpacked = content.is_gzipped.then(NamedTempFile::new).transpose()?;
-        unpacked.iter_mut().try_for_each(|file| content.copy_to(file))?;
-        let path = std::path::absolute(unpacked.as_ref().map_or(path, NamedTempFile::path))?;
-        let mut uri = String::from("file:");
-        path.as_os_str()
-            .as_encoded_bytes()
-            .iter()
-            .try_for_each(|byte| match byte {
-                b'/' => uri.write_char('/'),
-                _ => write!(uri, "%{byte:02x}"),
-            })?;
-        let mut log = path.into_os_string();
-        log.push("-wal");
-        uri += if Path::new(&log).metadata().is_ok_and(|log| log.len() > 0) {
-            "?mode=ro"
-        } else {
-            "?immutable=1"
-        };
-        let connection =
-            Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
-        // A view could make a plain query run for ever.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
-        Ok(Self {
-            connection,
-            _unpacked: unpacked,
-        })
-    }
-
-    /// `columns` are separated by spaces.
-    pub fn each(&self, table: &str, columns: &str, mut visit: impl FnMut(Cells) -> Result<()>) -> Result<()> {
-        let damaged = |error| {
-            anyhow::anyhow!(
-                Diagnostic::new(format!("it is cut off or damaged: {error}")).with_advice(COPY_AGAIN)
-            )
-        };
-        let mut listing = self
-            .connection
-            .prepare("SELECT name FROM pragma_table_info(?)")
-            .map_err(damaged)?;
-        let present: Vec<String> = listing
-            .query_map([table], |row| row.get(0))
-            .and_then(Iterator::collect)
-            .map_err(damaged)?;
-        if present.is_empty() {
-            return Ok(());
-        }
-        let cell = |column| {
-            if present.iter().any(|it| it.eq_ignore_ascii_case(column)) {
-                column
-            } else {
-                "NULL"
-            }
-        };
-        let query = format!(
-            "SELECT {} FROM {table}",
-            columns.split(' ').map(cell).collect::<Vec<_>>().join(",")
-        );
-        let mut statement = self.connection.prepare(&query).map_err(damaged)?;
-        let mut rows = statement.query([]).map_err(damaged)?;
-        while let Some(row) = rows.next().map_err(damaged)? {
-            visit(Cells(row)).with_context(|| format!("in its table {table}"))?;
-        }
-        Ok(())
-    }
-
-    /// The same for what cannot fail.
-    pub fn visit(&self, table: &str, columns: &str, mut visit: impl FnMut(Cells)) -> Result<()> {
-        self.each(table, columns, |cells| {
-            visit(cells);
-            Ok(())
-        })
-    }
-
-    fn words(&self, table: &str, columns: &str) -> Result<Words> {
-        let mut words = HashMap::default();
-        self.visit(table, columns, |it| {
-            words.extend(it.number::<i64>(0).zip(it.text(1).map(Name::from)))
-        })?;
-        Ok(Words(words))
-    }
-}
-
-struct Words(HashMap<i64, Name>);
-
-impl Words {
-    fn get(&self, cells: &Cells, index: usize) -> Option<Name> {
-        self.0
-            .get(&cells.number(index)?)
-            .filter(|word| names::known(word).is_some())
-            .cloned()
-    }
-}
-
-/// What our own export says of its steps, each under the id of its first work. Other databases have none.
+/// What our own export says about its steps, in order. Other databases have none.
 ///
 /// A launch can be made after the end of the step that asked for it, so times alone would misplace its work.
-struct OwnSteps(Vec<(i64, Step)>);
+struct ExportedSteps(Vec<ExportedStep>);
 
-impl OwnSteps {
-    fn read(database: &Database) -> Result<Self> {
-        let mut steps = Vec::new();
-        database.visit("NPU_TRACE_STEP", "firstWorkId id partial missing", |it| {
-            let (partial, missing) = (it.number(2) == Some(1), it.number(3).unwrap_or(0));
-            let step = Step {
-                number: it.number(1),
-                partial,
-                missing,
-                ..Step::default()
-            };
-            steps.extend(it.number::<i64>(0).map(|first| (first, step)));
-        })?;
-        steps.sort_by_key(|(first, _)| *first);
-        Ok(Self(steps))
-    }
-
-    fn of_work(&self, id: Option<i64>) -> Option<u64> {
-        self.0[..self.0.partition_point(|(first, _)| Some(*first) <= id)]
-            .last()?
-            .1
-            .number
-    }
-
-    fn complete(&self, steps: &mut [Step]) {
-        let by_number: HashMap<_, _> = self.0.iter().map(|(_, step)| (step.number, step)).collect();
-        for step in steps {
-            if let Some(own) = by_number.get(&step.number) {
-                (step.partial, step.missing) = (own.partial, own.missing);
-            }
-        }
-    }
+struct ExportedStep {
+    first_work_id: i64,
+    number: Option<u64>,
+    partial: bool,
+    missing: u64,
 }
 
+/// What `COMPUTE_TASK_INFO` and `TASK_PMU_INFO` say about a task that is a kernel.
+struct KernelInfo {
+    name: Name,
+    args: Args,
+}
+
+/// The devices that tasks ran on. The table of collectives has no device in older versions.
+#[derive(Default)]
+struct TaskDevices {
+    by_connection_id: HashMap<i64, u32>,
+    of_last_task: Option<u32>,
+}
+
+struct CaptureDatabase {
+    database: Database,
+    strings: StringIds,
+    exported_steps: ExportedSteps,
+}
+
+/// Whether an SQLite file holds a capture. The database of npu-trace's `monitor` may be beside the captures.
 pub fn is_capture_database(path: &Path) -> bool {
-    let has_table =
-        |name| Database::open(path).is_ok_and(|it| it.connection.table_exists(None, name) == Ok(true));
-    // A monitor's may lie beside the captures.
-    has_table("STRING_IDS") && has_table("TASK") && !has_table("INTERVAL_KINDS")
-}
-
-pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
-    let database = Database::open(path)?;
-    let words = database.words("STRING_IDS", "id value")?;
-    ensure!(
-        !words.0.is_empty(),
-        Diagnostic::new("it has no table STRING_IDS with names in it").with_advice(
-            "Name ascend_pytorch_profiler_N.db, or the folder that holds the capture. \
-         msMonitor writes its names only when it is stopped."
-        )
-    );
-    let own = OwnSteps::read(&database)?;
-    read_device(&database, &words, &own, draft)?;
-    read_host(&database, &words, detail, draft)?;
-    own.complete(&mut draft.steps);
-    read_facts(&database, draft)
-}
-
-fn read_device(database: &Database, words: &Words, own: &OwnSteps, draft: &mut Draft) -> Result<()> {
-    let mut kernels: HashMap<i64, Slice> = HashMap::default();
-    database.visit(
-        "COMPUTE_TASK_INFO",
-        "globalTaskId name taskType opType opState inputShapes",
-        |it| {
-            let name = words.get(&it, 1).unwrap_or(name!("(unnamed)"));
-            let mut slice = Slice::new(Category::Kernel, name, Track::Health, 0, 0);
-            let core = words.get(&it, 2);
-            core.iter()
-                .for_each(|core| slice.set(key::KERNEL_TYPE, Name::new(names::kernel_type(core))));
-            for (key, index) in [(key::OP_TYPE, 3), (key::OP_STATE, 4), (key::INPUT_SHAPES, 5)] {
-                words
-                    .get(&it, index)
-                    .into_iter()
-                    .for_each(|word| slice.set(key.clone(), Name::new(word.trim_matches('"'))));
-            }
-            if carries_collective(&slice.name) || core.is_some_and(|it| names::is_communicating_core(&it)) {
-                slice.set(key::IN_COLLECTIVE, true);
-            }
-            kernels.extend(it.number::<i64>(0).map(|id| (id, slice)));
-        },
-    )?;
-    let is_pipe = |name: &Name| name.ends_with("ratio") && is_pipe_ratio(&name.replace('_', ""));
-    database.visit("TASK_PMU_INFO", "globalTaskId name value", |it| {
-        let ratio = it
-            .real(2)
-            .filter(|ratio| *ratio > 0.0 && words.get(&it, 1).as_ref().is_some_and(is_pipe));
-        if let Some((ratio, kernel)) = ratio.zip(it.number(0).and_then(|id| kernels.get_mut(&id))) {
-            kernel.set(
-                key::PIPE_PERMILLE,
-                kernel
-                    .number(key::PIPE_PERMILLE)
-                    .unwrap_or(0)
-                    .max((1e3 * ratio).round() as i64),
-            );
-        }
-    })?;
-
-    let mut devices = HashMap::default();
-    database.each(
-        "TASK",
-        "startNs endNs deviceId streamId connectionId globalTaskId taskType",
-        |it| {
-            let device = it.number(2).unwrap_or(UNKNOWN_DEVICE);
-            let track = Track::Stream {
-                device,
-                id: it.number(3).unwrap_or(NO_NUMBER),
-            };
-            let mut slice = it.slice(Category::Task, words.get(&it, 6), track)?;
-            if let Some(kernel) = it.number(5).and_then(|id| kernels.get(&id)) {
-                (slice.category, slice.name, slice.args) =
-                    (Category::Kernel, kernel.name.clone(), kernel.args.clone());
-            }
-            let connection = it.number::<i64>(4);
-            devices.extend([connection, None].map(|key| (key, device)));
-            let is_linked = slice.category == Category::Kernel || &*slice.name == "MEMCPY_ASYNC";
-            draft
-                .push(slice, connection.filter(|_| is_linked).map(Link::Launched))
-                .step = own.of_work(it.number(5));
-            Ok(())
-        },
-    )?;
-
-    let types = database.words("ENUM_HCCL_DATA_TYPE", "id name")?;
-    database.each(
-        "COMMUNICATION_OP",
-        "startNs endNs opName groupName connectionId dataType count algType deviceId opId",
-        |it| {
-            let track = Track::Communicator(words.get(&it, 3).unwrap_or_default());
-            let mut slice = it.slice(Category::Collective, words.get(&it, 2), track)?;
-            names::set_size(&mut slice, types.get(&it, 5).as_deref(), it.number(6));
-            words
-                .get(&it, 7)
-                .into_iter()
-                .for_each(|algorithm| slice.set(key::ALGORITHM, algorithm));
-            let device = it
-                .number(8)
-                .or(devices.get(&it.number(4)).or(devices.get(&None)).copied());
-            device
-                .into_iter()
-                .for_each(|device: u32| slice.set(key::DEVICE, device));
-            draft.push(slice, it.number(4).map(Link::Launched)).step = own.of_work(it.number(9));
-            Ok(())
-        },
-    )
-}
-
-fn read_host(database: &Database, words: &Words, detail: Detail, draft: &mut Draft) -> Result<()> {
-    const QUEUE: i64 = 50002;
-    const PYTHON: i64 = 50003;
-    const MARKER: i64 = 50004;
-    database.each("CANN_API", "startNs endNs name globalTid connectionId", |it| {
-        draft.rank.pid = it.number::<i64>(3).map_or(0, |both| (both >> 32) as u32);
-        draft.push(
-            it.slice(Category::Api, words.get(&it, 2), it.thread(3))?,
-            it.number(4).map(Link::Launch),
-        );
-        Ok(())
-    })?;
-    let mut connections: HashMap<i64, i64> = HashMap::default();
-    database.visit("CONNECTION_IDS", "id connectionId", |it| {
-        connections.extend(it.number::<i64>(0).zip(it.number::<i64>(1)))
-    })?;
-    database.each(
-        "PYTORCH_API",
-        "startNs endNs name globalTid connectionId type inputShapes",
-        |it| {
-            let category = match it.number(5) {
-                Some(PYTHON) => Category::Python,
-                Some(MARKER) => Category::Marker,
-                _ => Category::Framework,
-            };
-            let mut slice = it.slice(category, words.get(&it, 2), it.thread(3))?;
-            if let Some(shapes) = words.get(&it, 6).filter(|_| detail == Detail::Everything) {
-                slice.set(key::INPUT_SHAPES, shapes);
-            }
-            let link = if slice.name.starts_with("Dequeue") {
-                Link::Dequeue
-            } else {
-                Link::Enqueue
-            };
-            let id = it
-                .number(4)
-                .filter(|_| it.number(5) == Some(QUEUE))
-                .and_then(|id| connections.get(&id));
-            draft.push(slice, id.copied().map(link));
-            Ok(())
-        },
-    )?;
-    database.each("MSTX_EVENTS", "startNs endNs message globalTid", |it| {
-        draft.push(it.slice(Category::Marker, words.get(&it, 2), it.thread(3))?, None);
-        Ok(())
-    })?;
-    database.each("GC_RECORD", "startNs endNs globalTid", |it| {
-        draft.push(it.slice(Category::Python, Some(name!("GC")), it.thread(2))?, None);
-        Ok(())
-    })?;
-    database.each("STEP_TIME", "startNs endNs id", |it| {
-        let Slice { start, end, .. } = it.slice(Category::Framework, None, Track::Health)?;
-        draft.steps.push(Step {
-            number: it.number(2),
-            start,
-            end,
-            ..Step::default()
-        });
-        Ok(())
+    Database::open(path).is_ok_and(|database| {
+        database.has_table("STRING_IDS")
+            && database.has_table("TASK")
+            && !database.has_table("INTERVAL_KINDS")
     })
 }
 
-fn read_facts(database: &Database, draft: &mut Draft) -> Result<()> {
-    database.visit("RANK_DEVICE_MAP", "rankId", |it| draft.set_rank(it.number(0)))?;
-    database.visit("HOST_INFO", "hostName", |it| {
-        draft.rank.host = it.text(0).unwrap_or_default()
-    })?;
-    let mut clocks = Vec::new();
-    database.visit("AICORE_FREQ", "freq", |it| clocks.extend(it.real(0)))?;
-    timeline::note_clocks(clocks, draft);
+/// Adds all that the database holds to the draft.
+pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
+    let capture = CaptureDatabase::open(path)?;
+    let devices = capture.read_tasks(&capture.read_kernel_info()?, draft)?;
+    capture.read_collectives(&devices, draft)?;
+    capture.read_cann_calls(draft)?;
+    capture.read_framework_calls(detail, draft)?;
+    capture.read_markers_and_collections(draft)?;
+    capture.read_steps(draft)?;
+    capture.read_rank_facts(draft)
+}
 
-    let mut peaks: Vec<(Option<u64>, Option<u64>)> = Vec::new();
-    database.visit("MEMORY_RECORD", "totalAllocated totalReserved", |it| {
-        peaks.push((it.number(0), it.number(1)))
-    })?;
-    sidecars::note_memory(peaks, draft);
-    let mut metadata = serde_json::Map::new();
-    database.visit("META_DATA", "name value", |it| {
-        metadata.extend(
-            it.text(0)
-                .zip(it.text(1).and_then(|text| serde_json::from_str(&text).ok())),
+impl CaptureDatabase {
+    fn open(path: &Path) -> Result<Self> {
+        let database = Database::open(path)?;
+        let strings = StringIds::read(&database, "STRING_IDS", "id value")?;
+        ensure!(
+            !strings.0.is_empty(),
+            Diagnostic::new("it has no table STRING_IDS with names in it").with_advice(
+                "Name ascend_pytorch_profiler_N.db, or the folder that holds the capture. \
+                 msMonitor writes its names only when it is stopped."
+            )
         );
-    })?;
-    sidecars::note_metadata(&metadata.into(), draft);
-    Ok(())
+        let exported_steps = ExportedSteps::read(&database)?;
+        Ok(Self {
+            database,
+            strings,
+            exported_steps,
+        })
+    }
+
+    /// Returns the kernels by their task ids.
+    fn read_kernel_info(&self) -> Result<HashMap<i64, KernelInfo>> {
+        let busiest_pipes = self.read_busiest_pipes()?;
+        let mut kernels = HashMap::default();
+        let columns = "globalTaskId name taskType opType opState inputShapes";
+        self.database.visit("COMPUTE_TASK_INFO", columns, |row| {
+            let Some(task_id) = row.integer(0) else { return };
+            let name = self.strings.get(&row, 1).unwrap_or(UNNAMED);
+            let core = self.strings.get(&row, 2);
+            let mut args = Args::new();
+            if let Some(core) = &core {
+                args.push((key::KERNEL_TYPE, Name::new(names::kernel_type(core)).into()));
+            }
+            for (key, index) in [(key::OP_TYPE, 3), (key::OP_STATE, 4), (key::INPUT_SHAPES, 5)] {
+                if let Some(text) = self.strings.get(&row, index) {
+                    args.push((key, Name::new(text.trim_matches('"')).into()));
+                }
+            }
+            if carries_collective(&name) || core.is_some_and(|core| names::is_communicating_core(&core)) {
+                args.push((key::IN_COLLECTIVE, true.into()));
+            }
+            if let Some(permille) = busiest_pipes.get(&task_id) {
+                args.push((key::PIPE_PERMILLE, (*permille).into()));
+            }
+            kernels.insert(task_id, KernelInfo { name, args });
+        })?;
+        Ok(kernels)
+    }
+
+    /// Returns, by task id, the thousandths of a kernel's time for which its busiest pipe worked.
+    fn read_busiest_pipes(&self) -> Result<HashMap<i64, i64>> {
+        let is_pipe = |name: Name| name.ends_with("ratio") && is_pipe_ratio(&name.replace('_', ""));
+        let mut busiest: HashMap<i64, i64> = HashMap::default();
+        self.database
+            .visit("TASK_PMU_INFO", "globalTaskId name value", |row| {
+                if let Some(ratio) = row.real(2).filter(|ratio| *ratio > 0.0)
+                    && self.strings.get(&row, 1).is_some_and(is_pipe)
+                    && let Some(task_id) = row.integer(0)
+                {
+                    let permille = busiest.entry(task_id).or_default();
+                    *permille = (*permille).max((1e3 * ratio).round() as i64);
+                }
+            })?;
+        Ok(busiest)
+    }
+
+    fn read_tasks(&self, kernels: &HashMap<i64, KernelInfo>, draft: &mut Draft) -> Result<TaskDevices> {
+        let mut devices = TaskDevices::default();
+        let columns = "startNs endNs deviceId streamId connectionId globalTaskId taskType";
+        self.database.try_visit("TASK", columns, |row| {
+            let device = row.integer(2).unwrap_or(UNKNOWN_DEVICE);
+            let stream = row.integer(3).unwrap_or(NO_NUMBER);
+            let connection_id = row.integer(4);
+            let task_id = row.integer(5);
+            let task_type = self.strings.get(&row, 6);
+
+            let mut slice = slice_of(
+                &row,
+                Category::Task,
+                task_type,
+                Track::Stream { device, id: stream },
+            )?;
+            if let Some(kernel) = task_id.and_then(|id| kernels.get(&id)) {
+                slice.category = Category::Kernel;
+                slice.name = kernel.name.clone();
+                slice.args = kernel.args.clone();
+            }
+            devices.of_last_task = Some(device);
+            if let Some(id) = connection_id {
+                devices.by_connection_id.insert(id, device);
+            }
+            let has_launch = slice.category == Category::Kernel || slice.name.as_str() == "MEMCPY_ASYNC";
+            let link = connection_id.filter(|_| has_launch).map(Link::Launched);
+            draft.push(slice, link).step = self.exported_steps.step_of_work(task_id);
+            Ok(())
+        })?;
+        Ok(devices)
+    }
+
+    fn read_collectives(&self, devices: &TaskDevices, draft: &mut Draft) -> Result<()> {
+        let data_types = StringIds::read(&self.database, "ENUM_HCCL_DATA_TYPE", "id name")?;
+        let columns = "startNs endNs opName groupName connectionId dataType count algType deviceId opId";
+        self.database.try_visit("COMMUNICATION_OP", columns, |row| {
+            let name = self.strings.get(&row, 2);
+            let communicator = self.strings.get(&row, 3).unwrap_or_default();
+            let connection_id = row.integer(4);
+            let data_type = data_types.get(&row, 5);
+            let count = row.integer(6);
+            let algorithm = self.strings.get(&row, 7);
+            let device = row.integer(8).or(devices.of_connection(connection_id));
+            let work_id = row.integer(9);
+
+            let mut slice = slice_of(
+                &row,
+                Category::Collective,
+                name,
+                Track::Communicator(communicator),
+            )?;
+            names::set_size(&mut slice, data_type.as_deref(), count);
+            if let Some(algorithm) = algorithm {
+                slice.set(key::ALGORITHM, algorithm);
+            }
+            if let Some(device) = device {
+                slice.set(key::DEVICE, device);
+            }
+            draft.push(slice, connection_id.map(Link::Launched)).step =
+                self.exported_steps.step_of_work(work_id);
+            Ok(())
+        })
+    }
+
+    fn read_cann_calls(&self, draft: &mut Draft) -> Result<()> {
+        let columns = "startNs endNs name globalTid connectionId";
+        self.database.try_visit("CANN_API", columns, |row| {
+            // The upper half of a global thread id is the process.
+            let global_tid: i64 = row.integer(3).unwrap_or(0);
+            draft.rank.pid = (global_tid >> 32) as u32;
+            let slice = slice_of(&row, Category::Api, self.strings.get(&row, 2), thread_of(&row, 3))?;
+            draft.push(slice, row.integer(4).map(Link::Launch));
+            Ok(())
+        })
+    }
+
+    fn read_framework_calls(&self, detail: Detail, draft: &mut Draft) -> Result<()> {
+        let mut connection_ids: HashMap<i64, i64> = HashMap::default();
+        self.database.visit("CONNECTION_IDS", "id connectionId", |row| {
+            if let Some((id, connection_id)) = row.integer(0).zip(row.integer(1)) {
+                connection_ids.insert(id, connection_id);
+            }
+        })?;
+        let columns = "startNs endNs name globalTid connectionId type inputShapes";
+        self.database.try_visit("PYTORCH_API", columns, |row| {
+            let type_number = row.integer(5);
+            let has_type = |api_type: ApiType| type_number == Some(api_type.number());
+            let category = if has_type(ApiType::Trace) {
+                Category::Python
+            } else if has_type(ApiType::Mstx) {
+                Category::Marker
+            } else {
+                Category::Framework
+            };
+            let mut slice = slice_of(&row, category, self.strings.get(&row, 2), thread_of(&row, 3))?;
+            if detail == Detail::Everything
+                && let Some(shapes) = self.strings.get(&row, 6)
+            {
+                slice.set(key::INPUT_SHAPES, shapes);
+            }
+            let mut link = None;
+            if has_type(ApiType::Queue)
+                && let Some(&id) = row.integer(4).and_then(|id| connection_ids.get(&id))
+            {
+                let is_dequeue = slice.name.starts_with("Dequeue");
+                link = Some(if is_dequeue {
+                    Link::Dequeue(id)
+                } else {
+                    Link::Enqueue(id)
+                });
+            }
+            draft.push(slice, link);
+            Ok(())
+        })
+    }
+
+    /// Reads the mstx markers, and Python's garbage collections.
+    fn read_markers_and_collections(&self, draft: &mut Draft) -> Result<()> {
+        self.database
+            .try_visit("MSTX_EVENTS", "startNs endNs message globalTid", |row| {
+                let slice = slice_of(
+                    &row,
+                    Category::Marker,
+                    self.strings.get(&row, 2),
+                    thread_of(&row, 3),
+                )?;
+                draft.push(slice, None);
+                Ok(())
+            })?;
+        self.database
+            .try_visit("GC_RECORD", "startNs endNs globalTid", |row| {
+                let slice = slice_of(&row, Category::Python, Some(name!("GC")), thread_of(&row, 2))?;
+                draft.push(slice, None);
+                Ok(())
+            })
+    }
+
+    fn read_steps(&self, draft: &mut Draft) -> Result<()> {
+        self.database.try_visit("STEP_TIME", "startNs endNs id", |row| {
+            let slice = slice_of(&row, Category::Framework, None, Track::Health)?;
+            draft.steps.push(DraftStep::spanning(&slice, row.integer(2)));
+            Ok(())
+        })?;
+        self.exported_steps.add_completeness(&mut draft.steps);
+        Ok(())
+    }
+
+    fn read_rank_facts(&self, draft: &mut Draft) -> Result<()> {
+        let database = &self.database;
+        database.visit("RANK_DEVICE_MAP", "rankId", |row| draft.set_rank(row.integer(0)))?;
+        database.visit("HOST_INFO", "hostName", |row| {
+            draft.rank.host = row.text(0).unwrap_or_default();
+        })?;
+
+        let mut megahertz = Vec::new();
+        database.visit("AICORE_FREQ", "freq", |row| megahertz.extend(row.real(0)))?;
+        store_clock_rates(&megahertz, draft);
+
+        let mut peaks = MemoryPeaks::default();
+        database.visit("MEMORY_RECORD", "totalAllocated totalReserved", |row| {
+            peaks.add_record(row.integer(0), row.integer(1));
+        })?;
+        peaks.store_in(draft);
+
+        let mut metadata = serde_json::Map::new();
+        database.visit("META_DATA", "name value", |row| {
+            if let Some((name, text)) = row.text(0).zip(row.text(1))
+                && let Ok(value) = serde_json::from_str(&text)
+            {
+                metadata.insert(name, value);
+            }
+        })?;
+        store_metadata(&metadata.into(), draft);
+        Ok(())
+    }
+}
+
+impl StringIds {
+    /// `columns` are those of the id and of the string.
+    fn read(database: &Database, table: &str, columns: &str) -> Result<Self> {
+        let mut strings = HashMap::default();
+        database.visit(table, columns, |row| {
+            if let Some((id, text)) = row.integer(0).zip(row.text(1)) {
+                strings.insert(id, Name::from(text));
+            }
+        })?;
+        Ok(Self(strings))
+    }
+
+    /// The string whose id is in a cell, unless it says that there is no value.
+    fn get(&self, row: &DatabaseRow, index: usize) -> Option<Name> {
+        let string = self.0.get(&row.integer(index)?)?;
+        names::known_value(string).map(|_| string.clone())
+    }
+}
+
+impl ExportedSteps {
+    fn read(database: &Database) -> Result<Self> {
+        let mut steps = Vec::new();
+        database.visit("NPU_TRACE_STEP", "firstWorkId id partial missing", |row| {
+            if let Some(first_work_id) = row.integer(0) {
+                steps.push(ExportedStep {
+                    first_work_id,
+                    number: row.integer(1),
+                    partial: row.integer(2) == Some(1),
+                    missing: row.integer(3).unwrap_or(0),
+                });
+            }
+        })?;
+        steps.sort_by_key(|step| step.first_work_id);
+        Ok(Self(steps))
+    }
+
+    fn step_of_work(&self, work_id: Option<i64>) -> Option<u64> {
+        let work_id = work_id?;
+        let begun = self.0.partition_point(|step| step.first_work_id <= work_id);
+        self.0[..begun].last()?.number
+    }
+
+    /// Sets in each step whether it is partial, and how many records it lacks.
+    fn add_completeness(&self, steps: &mut [DraftStep]) {
+        let by_number: HashMap<_, _> = self.0.iter().map(|step| (step.number, step)).collect();
+        for step in steps {
+            if let Some(exported) = by_number.get(&step.number) {
+                step.partial = exported.partial;
+                step.missing = exported.missing;
+            }
+        }
+    }
+}
+
+impl TaskDevices {
+    fn of_connection(&self, connection_id: Option<i64>) -> Option<u32> {
+        let device = connection_id.and_then(|id| self.by_connection_id.get(&id));
+        device.copied().or(self.of_last_task)
+    }
+}
+
+/// Makes a slice of a row whose first two cells are its start and its end.
+fn slice_of(row: &DatabaseRow, category: Category, name: Option<Name>, track: Track) -> Result<Slice> {
+    let start = row.integer(0).context("a row has no start time")?;
+    let end = row.integer(1).unwrap_or(start);
+    Ok(Slice::new(category, name.unwrap_or(UNNAMED), track, start, end))
+}
+
+/// The track of a cell with a global thread id, whose lower half is the thread.
+fn thread_of(row: &DatabaseRow, index: usize) -> Track {
+    unnamed_thread(row.integer::<i64>(index).unwrap_or(0) as u32)
 }

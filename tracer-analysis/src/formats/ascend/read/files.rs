@@ -4,30 +4,47 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::formats::ascend::{METADATA_FILE, MSPROF_FOLDER, NOTICES_KEY, OUTPUT_FOLDER};
-use crate::formats::import::bytes;
+use crate::formats::ascend::schema::{METADATA_FILE, MSPROF_FOLDER, NOTICES_KEY, OUTPUT_FOLDER};
+use crate::formats::content::{read_json, unpacked_name};
 
-/// The files of a capture's folder, and of the folders that its profiler makes in it. Names have no `.gz`.
+/// A time in a name, such as `20260624165820`, has at least this many digits.
+pub const TIMESTAMP_DIGITS: usize = 14;
+/// A longer number in a file's name is a time, and not a rank.
+const MAX_RANK_DIGITS: usize = 6;
+/// The files of a capture are in this many levels of folders.
+const FOLDER_LEVELS: usize = 3;
+const DATABASE_PREFIXES: [&str; 3] = ["ascend_pytorch_profiler", "ascend_mindspore_profiler", "msprof_"];
+
+/// The files of a capture's folder, and of the folders that its profiler makes in it, in order of name.
 #[derive(Default)]
-pub struct Files(pub Vec<(String, PathBuf)>);
+pub struct FolderFiles(Vec<FolderFile>);
+
+/// One entry of [`FolderFiles`].
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+pub struct FolderFile {
+    /// The name without `.gz`.
+    pub name: String,
+    pub path: PathBuf,
+}
 
 /// A file's name, taken apart.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct FileName {
-    /// Files of one kind whose series differ are of different ranks or devices.
+    /// What is left without the parts below. Files of one kind whose series differ are of different ranks or devices.
     pub series: String,
-    /// msprof cuts a large file into slices, and once wrote a file for each iteration.
+    /// msprof splits a large file into numbered parts, and once wrote a file for each iteration.
     part: Vec<u64>,
-    /// msprof adds files at each export.
+    /// msprof adds new files at each export. It is 0 for a name with no time.
     exported_at: u64,
 }
 
-/// Of the files of one kind.
+/// The files of one kind, sorted by whether they are read.
 #[derive(Default)]
-pub struct Choice<'a> {
-    pub chosen: Vec<&'a Path>,
+pub struct FileChoice<'a> {
+    /// All parts of the newest export, in order.
+    pub newest: Vec<&'a Path>,
     pub older: Vec<&'a Path>,
-    pub of_others: Vec<&'a Path>,
+    pub of_other_captures: Vec<&'a Path>,
 }
 
 pub fn is_timeline(name: &str) -> bool {
@@ -40,150 +57,156 @@ pub fn is_table(name: &str) -> bool {
 }
 
 pub fn is_database(name: &str) -> bool {
-    let makers = ["ascend_pytorch_profiler", "ascend_mindspore_profiler", "msprof_"];
-    name.ends_with(".db") && makers.iter().any(|maker| name.starts_with(maker))
+    name.ends_with(".db") && DATABASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Whether a capture's folder is read for a file of this name.
-pub fn is_part(name: &str) -> bool {
+/// Whether a file of this name is one that a capture's slices are read from.
+pub fn is_capture_file(name: &str) -> bool {
     is_timeline(name) || is_table(name) || is_database(name)
 }
 
-/// Whether a profiler made it. `names` are those of its entries.
-pub fn is_capture_folder(path: &Path, names: &[&str]) -> bool {
+/// Whether the path is that of the folder of results within a rank's folder.
+pub fn is_output_folder(path: &Path) -> bool {
+    path.ends_with(OUTPUT_FOLDER) || path.ends_with(MSPROF_FOLDER)
+}
+
+/// Whether a profiler made the folder, for one rank. `entry_names` are the names of what is in it.
+pub fn is_capture_folder(path: &Path, entry_names: &[&str]) -> bool {
     let path = path.canonicalize().unwrap_or_default();
-    let own = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_output = |name: &str| [OUTPUT_FOLDER, MSPROF_FOLDER].contains(&name);
-    let is_ranks = |name: &str| name.ends_with("_ascend_pt") || name.ends_with("_ascend_ms");
-    let is_msprofs = |name: &str| name.starts_with("PROF_");
-    let has = |is_wanted: &dyn Fn(&str) -> bool| names.iter().any(|name| is_wanted(name));
-    // A directory of ranks may have any name, that of a rank's folder too.
-    !has(&is_ranks)
-        && (is_ranks(&own)
-            || is_output(&own)
-            || (is_msprofs(&own) && !has(&is_msprofs))
-            || has(&is_output)
-            || (has(&is_msprofs) && has(&|name| name.starts_with("profiler_info"))))
+    let own_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_rank_folder = |name: &str| name.ends_with("_ascend_pt") || name.ends_with("_ascend_ms");
+    // A directory of ranks may have any name, even that of a rank's folder.
+    if entry_names.iter().any(|name| is_rank_folder(name)) {
+        return false;
+    }
+    let has_entry_starting = |prefix| entry_names.iter().any(|name| name.starts_with(prefix));
+    let is_msprof_capture = if has_entry_starting("PROF_") {
+        has_entry_starting("profiler_info")
+    } else {
+        own_name.starts_with("PROF_")
+    };
+    let has_output_folder = entry_names.iter().any(|name| is_output_folder(Path::new(name)));
+    is_rank_folder(&own_name) || is_output_folder(&path) || has_output_folder || is_msprof_capture
 }
 
 /// Whether npu-trace wrote the folder.
 pub fn is_export(folder: &Path) -> bool {
-    bytes::json_of(&folder.join(METADATA_FILE)).is_ok_and(|json| json.get(NOTICES_KEY).is_some())
+    read_json(&folder.join(METADATA_FILE)).is_ok_and(|json| json.get(NOTICES_KEY).is_some())
 }
 
-/// As in `op_summary_rank3.csv` and `ascend_pytorch_profiler_3.db`.
+/// The rank in a name such as `op_summary_rank3.csv` or `ascend_pytorch_profiler_3.db`.
 pub fn rank_in_name(path: &Path) -> Option<u32> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let (_, rest) = name
         .rsplit_once("rank")
         .or_else(|| name.rsplit_once("_profiler_"))?;
     let rest = rest.trim_start_matches(['_', '-']);
-    let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
-    // `rank0-7` is a range, and a long number is a time.
-    let is_range = after
-        .strip_prefix('-')
-        .is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-    number.parse().ok().filter(|_| !is_range && number.len() < 7)
+    let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    // `rank0-7` names several ranks.
+    let is_range = matches!(after.as_bytes(), [b'-', b'0'..=b'9', ..]);
+    if is_range || digits.len() > MAX_RANK_DIGITS {
+        return None;
+    }
+    digits.parse().ok()
 }
 
 impl FileName {
-    /// Such as `op_summary_slice_1_20260624165820.csv`, or `msprof_0_2_9.json` for device, model and iteration.
+    /// Parses such as `op_summary_slice_1_20260624165820.csv`, or `msprof_0_2_9.json` for device, model and iteration.
     pub fn parse(name: &str) -> Self {
-        let mut words: Vec<&str> = name
-            .rsplit_once('.')
-            .map_or(name, |(stem, _)| stem)
-            .split('_')
-            .collect();
+        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+        if !name.starts_with("msprof_") && !name.starts_with("op_summary_") {
+            return Self {
+                series: stem.into(),
+                ..Self::default()
+            };
+        }
         let number = |word: &str| word.parse::<u64>().ok();
-        let (mut part, mut exported_at) = (Vec::new(), 0);
-        if name.starts_with("msprof_") || name.starts_with("op_summary_") {
-            exported_at = words
-                .pop_if(|it| it.len() >= 14 && number(it).is_some())
-                .and_then(number)
-                .unwrap_or(0);
-            if let [.., "slice", nth] = words[..] {
-                part.extend(number(nth));
-                words.truncate(words.len() - 2);
-            }
-            if let Some(device) = words.iter().position(|it| number(it).is_some())
-                && let Some(rest) = words[device + 1..]
-                    .iter()
-                    .map(|it| number(it))
-                    .collect::<Option<Vec<_>>>()
-            {
-                part.splice(..0, rest);
-                words.truncate(device + 1);
+        let mut words: Vec<&str> = stem.split('_').collect();
+        let timestamp = words.pop_if(|word| word.len() >= TIMESTAMP_DIGITS && number(word).is_some());
+
+        let mut slice_number = None;
+        if let [.., "slice", last] = words[..] {
+            slice_number = number(last);
+            words.truncate(words.len() - 2);
+        }
+        let mut part = Vec::new();
+        if let Some(device_index) = words.iter().position(|word| number(word).is_some()) {
+            let after_device = words[device_index + 1..].iter().map(|word| number(word));
+            if let Some(model_and_iteration) = after_device.collect() {
+                part = model_and_iteration;
+                words.truncate(device_index + 1);
             }
         }
+        part.extend(slice_number);
         Self {
             series: words.join("_"),
             part,
-            exported_at,
+            exported_at: timestamp.and_then(number).unwrap_or(0),
         }
+    }
+
+    fn is_split(&self) -> bool {
+        !self.part.is_empty()
     }
 }
 
-impl Files {
-    pub fn of(root: &Path) -> Self {
-        let name = |path: &Path| {
-            path.file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .trim_end_matches(".gz")
-                .to_owned()
-        };
-        let is_inner = |name: &str| {
-            [OUTPUT_FOLDER, MSPROF_FOLDER, "analyze", "timeline", "summary"].contains(&name)
-                || name.starts_with("device_")
-        };
-        let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
-        for _ in 0..3 {
-            let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
-            let found: Vec<_> = entries.map(|entry| (name(&entry.path()), entry.path())).collect();
-            folders = found
-                .iter()
-                .filter(|it| is_inner(&it.0))
-                .map(|it| it.1.clone())
-                .collect();
-            files.extend(found);
+impl FolderFiles {
+    pub fn list(root: &Path) -> Self {
+        let mut files = Vec::new();
+        let mut folders = vec![root.to_owned()];
+        for _ in 0..FOLDER_LEVELS {
+            let listings = std::mem::take(&mut folders).into_iter().flat_map(fs::read_dir);
+            for entry in listings.flatten().flatten() {
+                let path = entry.path();
+                let name = unpacked_name(&path);
+                if is_inner_folder(&name) {
+                    folders.push(path.clone());
+                }
+                files.push(FolderFile { name, path });
+            }
         }
         files.sort();
-        files.dedup_by(|packed, plain| packed.0 == plain.0 && packed.1.parent() == plain.1.parent());
+        // A file may have been unpacked beside its gzipped original.
+        files.dedup_by(|packed, plain| {
+            packed.name == plain.name && packed.path.parent() == plain.path.parent()
+        });
         Self(files)
     }
 
-    pub fn named(&self, name: &str) -> Option<&Path> {
-        self.0
-            .iter()
-            .find(|(own, _)| own == name)
-            .map(|(_, path)| &**path)
+    pub fn iter(&self) -> impl Iterator<Item = &FolderFile> {
+        self.0.iter()
     }
 
-    /// The newest export, with all its parts.
-    pub fn choose(&self, is_wanted: fn(&str) -> bool) -> Choice<'_> {
-        let wanted = self.0.iter().filter(|(name, _)| is_wanted(name));
-        let mut files: Vec<_> = wanted
-            .map(|(name, path)| (FileName::parse(name), &**path))
+    /// Chooses the newest export, with all its parts, among the files whose names are wanted.
+    pub fn choose(&self, is_wanted: fn(&str) -> bool) -> FileChoice<'_> {
+        let mut files: Vec<(FileName, &Path)> = self
+            .iter()
+            .filter(|file| is_wanted(&file.name))
+            .map(|file| (FileName::parse(&file.name), file.path.as_path()))
             .collect();
-        files.sort_by_key(|(name, _)| (name.exported_at, !name.part.is_empty()));
-        let (mut choice, mut parts) = (Choice::default(), BTreeMap::new());
-        let Some((newest, place)) = files.last() else {
+        files.sort_by_key(|(name, _)| (name.exported_at, name.is_split()));
+        let mut choice = FileChoice::default();
+        let Some((newest, newest_path)) = files.last() else {
             return choice;
         };
+        let mut parts = BTreeMap::new();
         for (name, path) in &files {
-            if name.series != newest.series || path.parent() != place.parent() {
-                choice.of_others.push(path);
-            } else if name.part.is_empty() != newest.part.is_empty() {
+            if name.series != newest.series || path.parent() != newest_path.parent() {
+                choice.of_other_captures.push(path);
+            } else if name.is_split() != newest.is_split() {
                 choice.older.push(path);
-            } else {
-                choice.older.extend(parts.insert(&name.part, *path));
+            } else if let Some(replaced) = parts.insert(&name.part, *path) {
+                choice.older.push(replaced);
             }
         }
-        Choice {
-            chosen: parts.into_values().collect(),
-            ..choice
-        }
+        choice.newest = parts.into_values().collect();
+        choice
     }
+}
+
+fn is_inner_folder(name: &str) -> bool {
+    [OUTPUT_FOLDER, MSPROF_FOLDER, "analyze", "timeline", "summary"].contains(&name)
+        || name.starts_with("device_")
 }
 
 #[cfg(test)]
@@ -191,37 +214,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_tells_ranks_from_slices_iterations_and_exports() {
-        for (name, series, part, exported_at) in [
-            (
-                "op_summary_20260624165820.csv",
-                "op_summary",
-                &[][..],
-                20260624165820,
-            ),
-            (
-                "msprof_slice_1_20260624165820.json",
-                "msprof",
-                &[1],
-                20260624165820,
-            ),
-            ("msprof_0_2_10.json", "msprof_0", &[2, 10], 0),
-            ("op_summary_3.csv", "op_summary_3", &[], 0),
-            (
-                "ascend_pytorch_profiler_3.db",
-                "ascend_pytorch_profiler_3",
-                &[],
-                0,
-            ),
-        ] {
-            assert_eq!(
-                FileName::parse(name),
-                FileName {
-                    series: series.into(),
-                    part: part.into(),
-                    exported_at
-                }
-            );
-        }
+    fn a_name_separates_ranks_from_parts_iterations_and_exports() {
+        const TIME: u64 = 20260624165820;
+        let check = |name, series: &str, part: &[u64], exported_at| {
+            let expected = FileName {
+                series: series.into(),
+                part: part.into(),
+                exported_at,
+            };
+            assert_eq!(FileName::parse(name), expected);
+        };
+        check("op_summary_20260624165820.csv", "op_summary", &[], TIME);
+        check("msprof_slice_1_20260624165820.json", "msprof", &[1], TIME);
+        check("msprof_0_2_10.json", "msprof_0", &[2, 10], 0);
+        check("op_summary_3.csv", "op_summary_3", &[], 0);
+        check(
+            "ascend_pytorch_profiler_3.db",
+            "ascend_pytorch_profiler_3",
+            &[],
+            0,
+        );
     }
 }

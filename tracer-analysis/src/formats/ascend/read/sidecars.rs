@@ -1,127 +1,93 @@
-//! The small files of a capture: whose it is, its settings and groups, and its peak memory.
+//! Reads the small files of a capture: which rank it is, its settings and groups, and its peak memory.
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
-use serde_json::Value;
+use anyhow::Result;
 
-use super::table::Table;
-use super::{Files, communicators, unreadable};
-use crate::formats::ascend::{METADATA_FILE, NOTICES_KEY};
-use crate::formats::import::draft::Draft;
-use crate::formats::import::{bytes, reading};
-use crate::model::{Notice, Rank};
+use super::communicators::{Transfers, describe_collectives};
+use super::csv_table::{CsvTable, missing_column};
+use super::files::{FolderFile, FolderFiles, TIMESTAMP_DIGITS};
+use super::rank_facts::{MemoryPeaks, json_integer, store_metadata};
+use crate::formats::ascend::schema::{COMMUNICATION_FILE, MEMORY_RECORD_FILE, METADATA_FILE};
+use crate::formats::content::{WhileReading, read_json, read_text};
+use crate::formats::draft::Draft;
+use crate::model::{Diagnostic, Notice, NoticeKind};
 
-pub fn read(root: &Path, files: &Files, draft: &mut Draft) {
-    note_folder_name(root, draft);
-    let mut transits = communicators::Transits::default();
-    for (name, path) in &files.0 {
-        let outcome = reading(path, || match name.as_str() {
-            METADATA_FILE => bytes::json_of(path).map(|json| note_metadata(&json, draft)),
-            "memory_record.csv" => read_memory(path, draft),
-            "communication.json" => transits.read_json(path),
-            "analysis.db" | "communication_analyzer.db" if files.named("communication.json").is_none() => {
-                transits.read_database(path)
+/// Adds what the small files say to a draft that has its slices. A file that cannot be read becomes a notice.
+pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
+    read_folder_name(root, draft);
+    let has_communication_json = files.iter().any(|file| file.name == COMMUNICATION_FILE);
+    let mut transfers = Transfers::default();
+    for FolderFile { name, path } in files.iter() {
+        let result = match name.as_str() {
+            METADATA_FILE => read_json(path).map(|json| store_metadata(&json, draft)),
+            MEMORY_RECORD_FILE => read_memory(path, draft),
+            COMMUNICATION_FILE => transfers.read_json(path),
+            "analysis.db" | "communication_analyzer.db" if !has_communication_json => {
+                transfers.read_database(path)
             }
-            _ if name.starts_with("profiler_info")
-                || name.starts_with("info.json.") && !name.ends_with(".done") =>
-            {
-                draft.set_rank(
-                    name.strip_prefix("profiler_info_")
-                        .and_then(|it| it.strip_suffix(".json")?.parse().ok()),
-                );
-                bytes::json_of(path).map(|json| draft.set_rank(whole(&json["rank_id"])))
-            }
+            _ if is_rank_info(name) => read_rank_info(name, path, draft),
             _ => Ok(()),
-        });
-        draft.notices.extend(outcome.err().as_ref().map(unreadable));
+        };
+        if let Err(error) = result.while_reading(path) {
+            draft.notices.push(unreadable_file(&error));
+        }
     }
-    communicators::identify(&transits, draft);
+    describe_collectives(&transfers, draft);
 }
 
-/// Whether or not it is in quotes.
-pub fn number(value: &Value) -> Option<f64> {
-    value
-        .as_f64()
-        .or_else(|| value.as_str()?.trim().parse().ok())
-        .filter(|it| it.is_finite())
+/// The notice for one file of a capture that cannot be read.
+pub fn unreadable_file(error: &anyhow::Error) -> Notice {
+    Notice::warning(NoticeKind::FileUnreadable, Diagnostic::of(error))
 }
 
-fn whole(value: &Value) -> Option<u32> {
-    number(value)
-        .filter(|it| it.fract() == 0.0)
-        .and_then(|it| (it as i64).try_into().ok())
-}
-
-/// It is `HOST_PID_TIME_ascend_pt`, unless the user chose another.
-fn note_folder_name(root: &Path, draft: &mut Draft) {
+/// The folder is called `HOST_PID_TIME_ascend_pt`, unless the user chose another name.
+fn read_folder_name(root: &Path, draft: &mut Draft) {
     let root = root.canonicalize().unwrap_or_default();
     let name = root.file_name().unwrap_or_default().to_string_lossy();
-    if let [_, "ascend", time, pid, host] = name.rsplitn(5, '_').collect::<Vec<_>>()[..]
-        && let (Ok(pid), 14.., true) = (pid.parse(), time.len(), draft.rank.host.is_empty())
+    let words_from_end: Vec<&str> = name.rsplitn(5, '_').collect();
+    if draft.rank.host.is_empty()
+        && let [_, "ascend", time, pid, host] = words_from_end[..]
+        && time.len() >= TIMESTAMP_DIGITS
+        && let Ok(pid) = pid.parse()
     {
-        (draft.rank.host, draft.rank.pid) = (host.into(), pid);
+        draft.rank.host = host.into();
+        draft.rank.pid = pid;
     }
 }
 
-pub fn note_metadata(metadata: &Value, draft: &mut Draft) {
-    for name in Rank::SETTINGS {
-        draft.rank.settings.extend(
-            metadata["ENV_VARIABLES"][name]
-                .as_str()
-                .map(|value| (name.into(), value.into())),
-        );
-    }
-    let groups = metadata["parallel_group_info"].as_object().into_iter().flatten();
-    let largest = groups
-        .clone()
-        .filter_map(|(_, group)| group["global_ranks"].as_array()?.iter().filter_map(whole).max())
-        .max();
-    let world_size =
-        whole(&metadata["distributed_args"]["world_size"]).or(largest.map(|rank| rank.saturating_add(1)));
-    draft.rank.world_size = world_size.or(draft.rank.world_size);
-    for (communicator, group) in groups {
-        let role = group["group_name"].as_str().unwrap_or_default();
-        if role == "pp" {
-            draft.imported().stage = whole(&group["group_rank"]);
-        }
-        draft.imported().roles.insert(communicator.clone(), role.into());
-    }
-    for notice in Vec::<Notice>::deserialize(&metadata[NOTICES_KEY]).unwrap_or_default() {
-        if !draft.notices.contains(&notice) {
-            draft.notices.push(notice);
-        }
-    }
+fn is_rank_info(name: &str) -> bool {
+    name.starts_with("profiler_info") || (name.starts_with("info.json.") && !name.ends_with(".done"))
 }
 
-fn read_memory(path: &Path, draft: &mut Draft) -> Result<()> {
-    let text = bytes::text_of(path)?;
-    let names = ["totalallocatedmb", "totalreservedmb"];
-    let lacks = |name| format!("it has no column {name}\nUse the file as the profiler wrote it.");
-    let mut table = Table::open(&text, &names).with_context(|| lacks("Total Allocated(MB)"))?;
-    let allocated = table
-        .column(&names[..1])
-        .with_context(|| lacks("Total Allocated(MB)"))?;
-    let reserved = table
-        .column(&names[1..])
-        .with_context(|| lacks("Total Reserved(MB)"))?;
-    let (time, mut peaks) = (table.column(&["timestampus"]), Vec::new());
-    while table.advance()? {
-        // Every record has a time, and a sum with no label has none.
-        if !table.is_summary(None) && time.is_none_or(|_| table.text(time).is_some()) {
-            peaks.push((table.bytes(Some(allocated))?, table.bytes(Some(reserved))?));
-        }
-    }
-    note_memory(peaks, draft);
+/// The rank in the file's name counts even if its content is damaged.
+fn read_rank_info(name: &str, path: &Path, draft: &mut Draft) -> Result<()> {
+    let digits = name
+        .strip_prefix("profiler_info_")
+        .and_then(|rest| rest.strip_suffix(".json"));
+    draft.set_rank(digits.and_then(|digits| digits.parse().ok()));
+    draft.set_rank(json_integer(&read_json(path)?["rank_id"]));
     Ok(())
 }
 
-/// Takes pairs of bytes allocated and reserved. Those of the whole process, which lack the first, do not count.
-pub fn note_memory(mut records: Vec<(Option<u64>, Option<u64>)>, draft: &mut Draft) {
-    records.retain(|(allocated, _)| allocated.is_some());
-    if !records.is_empty() {
-        draft.imported().peak_allocated_bytes = records.iter().filter_map(|it| it.0).max();
-        draft.imported().peak_reserved_bytes = records.iter().filter_map(|it| it.1).max();
+fn read_memory(path: &Path, draft: &mut Draft) -> Result<()> {
+    const ALLOCATED: &str = "totalallocatedmb";
+    const RESERVED: &str = "totalreservedmb";
+    let text = read_text(path)?;
+    let mut table =
+        CsvTable::open(&text, &[ALLOCATED, RESERVED]).ok_or_else(|| missing_column("Total Allocated(MB)"))?;
+    let allocated = table.required_column(&[ALLOCATED], "Total Allocated(MB)")?;
+    let reserved = table.required_column(&[RESERVED], "Total Reserved(MB)")?;
+    let time = table.column(&["timestampus"]);
+
+    let mut peaks = MemoryPeaks::default();
+    while table.advance()? {
+        // Every record has a time, and a row of sums with no label has none.
+        let lacks_time = time.is_some() && table.text(time).is_none();
+        if !table.has_summary_label() && !lacks_time {
+            peaks.add_record(table.bytes(allocated)?, table.bytes(reserved)?);
+        }
     }
+    peaks.store_in(draft);
+    Ok(())
 }

@@ -1,247 +1,349 @@
-//! `trace_view.json`, and msprof's `msprof_*.json`.
+//! Reads the timeline: `trace_view.json`, or msprof's `msprof_*.json`.
+
+use std::borrow::Cow;
 
 use anyhow::Result;
 use foldhash::HashMap;
 
+use super::rank_facts::store_clock_rates;
 use crate::formats::ascend::names;
-use crate::formats::chrome::events::{Document, Event, Raw};
-use crate::formats::import::draft::{self, Draft, Link, UNKNOWN_DEVICE};
-use crate::formats::perfetto::layout::annotation;
+use crate::formats::chrome::{Document, RawJson, TraceEvent, phase};
+use crate::formats::draft::{Draft, DraftStep, Link, ThreadTime, UNKNOWN_DEVICE, unnamed_thread};
 use crate::model::kernels::carries_collective;
 use crate::model::{Category, Name, Names, Slice, Time, Track, key};
 
+/// The category of the arrows from the framework's operators to their kernels.
+const OPERATOR_FLOW: &str = "async_npu";
+
+/// What a process of the timeline shows.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Process {
+enum Layer {
     #[default]
     Framework,
     Cann,
-    Collector,
+    GarbageCollector,
     Hardware,
     Communication,
-    Derived,
+    OverlapAnalysis,
     Other,
 }
 
-impl Process {
-    fn named(name: &str) -> Self {
+/// A process of the timeline. One with no name is the framework's.
+#[derive(Clone, Default)]
+struct TimelineProcess {
+    layer: Layer,
+    name: Name,
+}
+
+/// A row of the timeline.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+struct ThreadKey<'a> {
+    pid: &'a str,
+    tid: &'a str,
+}
+
+/// The point at which a slice starts, and so at which an arrow to it ends.
+#[derive(Eq, Hash, PartialEq)]
+struct SliceStart<'a> {
+    thread: ThreadKey<'a>,
+    time: Time,
+}
+
+/// An arrow from an operator to its kernel. Either end may come first in the file.
+#[derive(Default)]
+struct OperatorFlow<'a> {
+    origin: Option<ThreadTime>,
+    target: Option<SliceStart<'a>>,
+}
+
+/// What an event becomes in the model.
+struct Classification {
+    category: Category,
+    track: Track,
+    link: Option<Link>,
+}
+
+struct TimelineReader<'d, 'a> {
+    document: &'d Document<'a>,
+    names: Names,
+    processes_by_pid: HashMap<&'a str, TimelineProcess>,
+    devices_by_pid: HashMap<&'a str, u32>,
+    thread_names: HashMap<ThreadKey<'a>, Cow<'a, str>>,
+    /// The index in the draft of each kernel and collective.
+    work_indices: HashMap<SliceStart<'a>, usize>,
+    flows_by_id: HashMap<&'a str, OperatorFlow<'a>>,
+    megahertz: Vec<f64>,
+    /// The iterations of a graph, as the device saw them.
+    iterations: Vec<DraftStep>,
+}
+
+/// Whether a file of trace events is from one of the vendor's profilers.
+pub fn is_vendor_timeline(document: &Document) -> bool {
+    let is_vendor_process = |name: &str| {
+        matches!(
+            Layer::of_process(name),
+            Layer::Cann | Layer::Hardware | Layer::OverlapAnalysis
+        )
+    };
+    let is_vendor_flow =
+        |event: &TraceEvent| matches!(event.category.unquoted(), OPERATOR_FLOW | "async_task_queue");
+    document
+        .labels("process_name", "name")
+        .any(|(_, name)| is_vendor_process(&name))
+        || document.events().iter().any(is_vendor_flow)
+}
+
+/// Adds the slices and the steps of one file to the draft.
+pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
+    let earlier_steps = draft.steps.len();
+    let mut reader = TimelineReader::new(document);
+    for event in document.events() {
+        reader.read_event(event, draft)?;
+    }
+    for flow in reader.flows_by_id.into_values() {
+        if let Some(index) = flow.target.and_then(|target| reader.work_indices.get(&target)) {
+            draft.slices[*index].origin = flow.origin;
+        }
+    }
+    // The profiler's own steps, which are on the host, are preferred.
+    if draft.steps.len() == earlier_steps {
+        draft.steps.extend(reader.iterations);
+    }
+    store_clock_rates(&reader.megahertz, draft);
+    Ok(())
+}
+
+impl Layer {
+    fn of_process(name: &str) -> Self {
         match name {
             "Python" | "MindSpore" | "Scope Layer" | "CPU OP" => Self::Framework,
             "CANN" => Self::Cann,
-            "Python GC" => Self::Collector,
+            "Python GC" => Self::GarbageCollector,
             "Ascend Hardware" => Self::Hardware,
             "HCCL" | "Communication" => Self::Communication,
-            "Overlap Analysis" => Self::Derived,
+            "Overlap Analysis" => Self::OverlapAnalysis,
             _ => Self::Other,
         }
     }
 }
 
-pub fn is_vendors(document: &Document) -> bool {
-    let is_own = |name: &str| {
-        matches!(
-            Process::named(name),
-            Process::Cann | Process::Hardware | Process::Derived
-        )
-    };
-    document
-        .labels("process_name", "name")
-        .any(|(_, name)| is_own(&name))
-        || document
-            .events
-            .iter()
-            .any(|event| matches!(event.category.bare(), "async_npu" | "async_task_queue"))
+impl<'a> ThreadKey<'a> {
+    fn of(event: &TraceEvent<'a>) -> Self {
+        Self {
+            pid: event.pid.unquoted(),
+            tid: event.tid.unquoted(),
+        }
+    }
 }
 
-pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
-    let (mut names, earlier_steps) = (Names::default(), draft.steps.len());
-    let processes: HashMap<&str, (Process, Name)> = document
-        .labels("process_name", "name")
-        .map(|(it, name)| (it.pid.bare(), (Process::named(&name), Name::new(&name))))
-        .collect();
-    let threads: HashMap<_, _> = document
-        .labels("thread_name", "name")
-        .map(|(it, name)| ((it.pid.bare(), it.tid.bare()), name))
-        .collect();
-    let devices: HashMap<&str, u32> = document
-        .labels("process_labels", "labels")
-        .filter_map(|(it, label)| Some((it.pid.bare(), label.strip_prefix("NPU ")?.parse().ok()?)))
-        .collect();
-    let (mut on_device, mut arrows) = (HashMap::default(), HashMap::<&str, Arrow>::default());
-    let (mut clocks, mut iterations) = (Vec::new(), Vec::new());
+impl<'d, 'a> TimelineReader<'d, 'a> {
+    fn new(document: &'d Document<'a>) -> Self {
+        let process = |name: &str| TimelineProcess {
+            layer: Layer::of_process(name),
+            name: Name::new(name),
+        };
+        let device = |label: &str| label.strip_prefix("NPU ")?.parse().ok();
+        Self {
+            document,
+            names: Names::default(),
+            processes_by_pid: document
+                .labels("process_name", "name")
+                .map(|(event, name)| (event.pid.unquoted(), process(&name)))
+                .collect(),
+            devices_by_pid: document
+                .labels("process_labels", "labels")
+                .filter_map(|(event, label)| Some((event.pid.unquoted(), device(&label)?)))
+                .collect(),
+            thread_names: document
+                .labels("thread_name", "name")
+                .map(|(event, name)| (ThreadKey::of(event), name))
+                .collect(),
+            work_indices: HashMap::default(),
+            flows_by_id: HashMap::default(),
+            megahertz: Vec::new(),
+            iterations: Vec::new(),
+        }
+    }
 
-    for event in &document.events {
-        let row = (event.pid.bare(), event.tid.bare());
-        match (event.phase, event.category.bare()) {
-            (b's', "async_npu") => {
-                arrows.entry(event.id.bare()).or_default().0 =
-                    event.tid.number().zip(Some(document.time(event)?))
+    fn read_event(&mut self, event: &TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
+        match event.phase {
+            phase::FLOW_START | phase::FLOW_END if event.category.unquoted() == OPERATOR_FLOW => {
+                let time = self.document.time(event)?;
+                let flow = self.flows_by_id.entry(event.id.unquoted()).or_default();
+                if event.phase == phase::FLOW_START {
+                    flow.origin = event.tid.number().map(|thread| ThreadTime { thread, time });
+                } else {
+                    flow.target = Some(SliceStart {
+                        thread: ThreadKey::of(event),
+                        time,
+                    });
+                }
             }
-            (b'f', "async_npu") => {
-                arrows.entry(event.id.bare()).or_default().1 = Some((row, document.time(event)?))
+            phase::COUNTER if event.name.unquoted() == "AI Core Freq" => {
+                self.megahertz
+                    .extend(self.document.number_arg::<f64>(event, "MHz"));
             }
-            (b'C', _) if event.name.bare() == "AI Core Freq" => {
-                clocks.extend(document.arg(event, "MHz").and_then(Raw::number::<f64>))
-            }
+            _ if event.is_slice() => self.read_slice(event, draft)?,
             _ => {}
         }
-        if !event.is_slice() {
-            continue;
+        Ok(())
+    }
+
+    fn read_slice(&mut self, event: &TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
+        let thread = ThreadKey::of(event);
+        let process = self.processes_by_pid.get(thread.pid).cloned().unwrap_or_default();
+        let device = self.devices_by_pid.get(thread.pid).copied();
+        let Classification {
+            category,
+            track,
+            link,
+        } = self.classify(event, &process, device);
+        let mut slice = self.document.slice(event, category, track, &mut self.names)?;
+        match category {
+            Category::Kernel => self.describe_kernel(event, &mut slice),
+            Category::Collective => self.describe_collective(event, &mut slice, device),
+            _ => {}
         }
-        let (process, process_name) = processes.get(row.0).cloned().unwrap_or_default();
-        let (tid, device) = (
-            event.tid.number::<i64>().unwrap_or(0) as u32,
-            devices.get(row.0).copied(),
-        );
-        let (name, thread_name) = (event.name.bare(), || threads.get(&row).map_or(row.1, |name| name));
-        let mut other = || Track::Other(names.get(format!("{process_name} {}", thread_name())));
-        let id = |name| document.number(event, name);
-        let (category, track, link) = match (process, event.category.bare()) {
-            (Process::Framework, "python_function") | (Process::Collector, _) => {
-                (Category::Python, draft::thread(tid), None)
-            }
-            (Process::Framework, "enqueue") => (
-                Category::Framework,
-                draft::thread(tid),
-                id("correlation_id").map(Link::Enqueue),
-            ),
-            (Process::Framework, "dequeue") => (
-                Category::Framework,
-                draft::thread(tid),
-                id("correlation_id").map(Link::Dequeue),
-            ),
-            (Process::Framework, "mstx") => (Category::Marker, draft::thread(tid), None),
-            (Process::Framework, _) => (Category::Framework, draft::thread(tid), None),
-            (Process::Cann, _) => (
-                Category::Api,
-                draft::thread(tid),
-                id("connection_id").map(Link::Launch),
-            ),
-            // It marks a graph's iterations and their phases, and is no stream.
-            (Process::Hardware, _) if thread_name().starts_with("Step Trace") => {
-                (Category::Derived, other(), None)
-            }
-            (Process::Hardware, _) => {
-                let category = classify(name, document.arg(event, "Task Type").map_or("", Raw::bare));
-                let link =
-                    id("connection_id").filter(|_| category == Category::Kernel || name == "MEMCPY_ASYNC");
-                (
-                    category,
-                    Track::Stream {
-                        device: device.unwrap_or(UNKNOWN_DEVICE),
-                        id: tid,
-                    },
-                    link.map(Link::Launched),
-                )
-            }
-            (Process::Communication, _)
-                if names::is_collective(name) || thread_name().contains("Communication") =>
-            {
-                (
-                    Category::Collective,
-                    Track::Communicator(Name::default()),
-                    id("connection_id").map(Link::Launched),
-                )
-            }
-            (Process::Communication, _) => (Category::Task, other(), None),
-            (Process::Derived | Process::Other, _) => (Category::Derived, other(), None),
-        };
-        let mut slice = document.slice(event, category, track, &mut names)?;
-        describe(document, event, &mut slice, device, &mut names);
+
         if category.is_work() {
-            on_device.insert((row, slice.start), draft.pieces.len());
+            self.work_indices.insert(
+                SliceStart {
+                    thread,
+                    time: slice.start,
+                },
+                draft.slices.len(),
+            );
         }
-        if let Some(step) = draft::profiler_step(&slice) {
-            let partial = document.arg(event, &annotation::PARTIAL).is_some();
-            let missing = document
-                .arg(event, &annotation::MISSING)
-                .and_then(Raw::number)
-                .unwrap_or(0);
-            draft.steps.push(draft::Step {
-                partial,
-                missing,
-                ..step
-            });
+        if let Some(step) = DraftStep::of_profiler_range(&slice) {
+            draft.steps.push(self.document.with_completeness(event, step));
         }
-        if let (Process::Hardware, "Iteration Time") = (process, event.category.bare()) {
-            let number = document.arg(event, "Iteration ID").and_then(Raw::number);
-            iterations.push(draft::Step {
-                number,
-                start: slice.start,
-                end: slice.end,
-                ..draft::Step::default()
-            });
+        if process.layer == Layer::Hardware && event.category.unquoted() == "Iteration Time" {
+            let number = self.document.number_arg(event, "Iteration ID");
+            self.iterations.push(DraftStep::spanning(&slice, number));
         }
-        if process == Process::Framework && draft.rank.pid == 0 {
+        if process.layer == Layer::Framework && draft.rank.pid == 0 {
             draft.rank.pid = event.pid.number().unwrap_or(0);
         }
         draft.push(slice, link);
+        Ok(())
     }
 
-    for (origin, target) in arrows.into_values() {
-        target
-            .and_then(|it| on_device.get(&it))
-            .into_iter()
-            .for_each(|it| draft.pieces[*it].origin = origin);
-    }
-    // The profiler's own marks of steps, which are on the host, go first.
-    if draft.steps.len() == earlier_steps {
-        draft.steps.extend(iterations);
-    }
-    note_clocks(clocks, draft);
-    Ok(())
-}
+    fn classify(
+        &mut self,
+        event: &TraceEvent<'a>,
+        process: &TimelineProcess,
+        device: Option<u32>,
+    ) -> Classification {
+        let name = event.name.unquoted();
+        let tid = event.tid.number::<i64>().unwrap_or(0) as u32;
+        let thread = ThreadKey::of(event);
+        let thread_name = || self.thread_names.get(&thread).map_or(thread.tid, |name| name);
+        let correlation_id = || self.document.number_arg(event, "correlation_id");
+        let connection_id = || self.document.number_arg(event, "connection_id");
+        let on_thread = |category, link| Classification {
+            category,
+            track: unnamed_thread(tid),
+            link,
+        };
+        let mut on_other_track = |category| Classification {
+            category,
+            track: Track::Other(self.names.get(format!("{} {}", process.name, thread_name()))),
+            link: None,
+        };
 
-/// From a thread at a time, to a row at a time.
-type Arrow<'a> = (Option<(u32, Time)>, Option<((&'a str, &'a str), Time)>);
-
-/// Streams also show copies, waits and the parts of collectives. Files of 2023 call most kernels' type `Other`.
-fn classify(name: &str, task_type: &str) -> Category {
-    let is_command = name == task_type
-        || (name.len() > 3
-            && !name
-                .bytes()
-                .any(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()));
-    match task_type {
-        _ if task_type.eq_ignore_ascii_case("mstx") => Category::Marker,
-        _ if names::is_collective(name) && !carries_collective(name) => Category::Task,
-        _ if names::is_computing_core(task_type) && name != task_type => Category::Kernel,
-        "" | "Other" | "FFTS_PLUS" | "DVPP" if !is_command && !name.starts_with("Notify") => Category::Kernel,
-        _ => Category::Task,
-    }
-}
-
-fn describe(document: &Document, event: &Event, slice: &mut Slice, device: Option<u32>, names: &mut Names) {
-    let text = |name| document.arg(event, name).map(Raw::bare).and_then(names::known);
-    if slice.category == Category::Kernel {
-        // A timeline calls vector cores AI Cores too, so only these are taken from it.
-        let core = text("Task Type").filter(|core| names::is_computing_core(core) && *core != "AI_CORE");
-        core.into_iter()
-            .for_each(|core| slice.set(key::KERNEL_TYPE, names.get(names::kernel_type(core))));
-        if carries_collective(&slice.name) || text("in_collective").is_some() {
-            slice.set(key::IN_COLLECTIVE, true);
+        match process.layer {
+            Layer::Framework => match event.category.unquoted() {
+                "python_function" => on_thread(Category::Python, None),
+                "enqueue" => on_thread(Category::Framework, correlation_id().map(Link::Enqueue)),
+                "dequeue" => on_thread(Category::Framework, correlation_id().map(Link::Dequeue)),
+                "mstx" => on_thread(Category::Marker, None),
+                _ => on_thread(Category::Framework, None),
+            },
+            Layer::GarbageCollector => on_thread(Category::Python, None),
+            Layer::Cann => on_thread(Category::Api, connection_id().map(Link::Launch)),
+            // This row shows a graph's iterations and their phases, and is no stream.
+            Layer::Hardware if thread_name().starts_with("Step Trace") => on_other_track(Category::Derived),
+            Layer::Hardware => {
+                let task_type = self
+                    .document
+                    .arg(event, "Task Type")
+                    .map_or("", RawJson::unquoted);
+                let category = category_of_task(name, task_type);
+                let has_launch = category == Category::Kernel || name == "MEMCPY_ASYNC";
+                Classification {
+                    category,
+                    track: Track::Stream {
+                        device: device.unwrap_or(UNKNOWN_DEVICE),
+                        id: tid,
+                    },
+                    link: connection_id().filter(|_| has_launch).map(Link::Launched),
+                }
+            }
+            Layer::Communication if names::is_collective(name) || thread_name().contains("Communication") => {
+                Classification {
+                    category: Category::Collective,
+                    track: Track::Communicator(Name::default()),
+                    link: connection_id().map(Link::Launched),
+                }
+            }
+            Layer::Communication => on_other_track(Category::Task),
+            Layer::OverlapAnalysis | Layer::Other => on_other_track(Category::Derived),
         }
-    } else if slice.category == Category::Collective {
-        names::set_size(
-            slice,
-            text("data_type"),
-            text("count").and_then(|count| count.parse().ok()),
-        );
-        text("alg_type")
-            .into_iter()
-            .for_each(|it| slice.set(key::ALGORITHM, names.get(it)));
-        document
-            .arg(event, "communicator")
-            .into_iter()
-            .for_each(|it| slice.track = Track::Communicator(names.get(&*it.text())));
-        device
-            .into_iter()
-            .for_each(|device| slice.set(key::DEVICE, device));
+    }
+
+    fn describe_kernel(&mut self, event: &TraceEvent, kernel: &mut Slice) {
+        // A timeline calls vector cores `AI_CORE` too, so that name says nothing.
+        if let Some(core) = self.text_arg(event, "Task Type")
+            && names::is_computing_core(core)
+            && core != "AI_CORE"
+        {
+            kernel.set(key::KERNEL_TYPE, self.names.get(names::kernel_type(core)));
+        }
+        if carries_collective(&kernel.name) || self.text_arg(event, "in_collective").is_some() {
+            kernel.set(key::IN_COLLECTIVE, true);
+        }
+    }
+
+    fn describe_collective(&mut self, event: &TraceEvent, collective: &mut Slice, device: Option<u32>) {
+        let count = self.text_arg(event, "count").and_then(|count| count.parse().ok());
+        names::set_size(collective, self.text_arg(event, "data_type"), count);
+        if let Some(algorithm) = self.text_arg(event, "alg_type") {
+            collective.set(key::ALGORITHM, self.names.get(algorithm));
+        }
+        if let Some(communicator) = self.document.arg(event, "communicator") {
+            collective.track = Track::Communicator(self.names.get(&*communicator.text()));
+        }
+        if let Some(device) = device {
+            collective.set(key::DEVICE, device);
+        }
+    }
+
+    fn text_arg(&self, event: &TraceEvent, name: &str) -> Option<&'a str> {
+        names::known_value(self.document.arg(event, name)?.unquoted())
     }
 }
 
-/// An idle core runs at 800 MHz.
-pub fn note_clocks(mut megahertz: Vec<f64>, draft: &mut Draft) {
-    megahertz.retain(|it| *it > 0.0 && *it != 800.0);
-    let whole = || megahertz.iter().map(|it| *it as u32);
-    draft.imported().megahertz = whole().min().zip(whole().max());
+/// Streams show kernels, and also copies, waits and the parts of collectives.
+fn category_of_task(name: &str, task_type: &str) -> Category {
+    if task_type.eq_ignore_ascii_case("mstx") {
+        return Category::Marker;
+    }
+    if name == task_type || (names::is_collective(name) && !carries_collective(name)) {
+        return Category::Task;
+    }
+    // Files of 2023 call most kernels' type `Other`.
+    let is_type_vague = matches!(task_type, "" | "Other" | "FFTS_PLUS" | "DVPP");
+    if names::is_computing_core(task_type) || (is_type_vague && !is_runtime_command(name)) {
+        Category::Kernel
+    } else {
+        Category::Task
+    }
+}
+
+/// The runtime's own tasks have names such as `EVENT_WAIT` or `Notify_Record`.
+fn is_runtime_command(name: &str) -> bool {
+    let has_lowercase_or_digit = name
+        .bytes()
+        .any(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
+    (name.len() > 3 && !has_lowercase_or_digit) || name.starts_with("Notify")
 }

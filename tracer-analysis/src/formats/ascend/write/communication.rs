@@ -1,67 +1,86 @@
-//! The vendor's list of collectives. It has their waits and links too, which MSPTI does not report.
+//! The vendor's list of collectives. The vendor's own has their waits and links too, which MSPTI does not report.
 
 use serde_json::{Map, Value, json};
 
-use super::Row;
+use super::work::Work;
 use crate::align::CollectiveKind;
 use crate::model::{Name, Time, key};
 
-#[derive(Default)]
-pub struct Communication(pub Vec<Entry>);
+const TIMES_KEY: &str = "Communication Time Info";
+const ELAPSED_KEY: &str = "Elapse Time(ms)";
+const TOTAL_KEY: &str = "Total Op Info";
 
-pub struct Entry {
+/// The collectives of one rank, for `communication.json` or `analysis.db`.
+#[derive(Default)]
+pub struct CollectiveList {
+    pub entries: Vec<CollectiveEntry>,
+}
+
+/// One collective, in the vendor's units.
+pub struct CollectiveEntry {
     /// Such as `step10`.
     pub step: Name,
     /// `collective` or `p2p`.
     pub kind: &'static str,
     pub name: Name,
-    pub hash: u64,
+    pub group_hash: u64,
     pub start_us: f64,
     pub elapsed_ms: f64,
     pub transit_ms: Option<f64>,
 }
 
-impl Communication {
-    pub fn add(&mut self, step: Option<u64>, rows: &[Row]) {
-        let step = Name::from(step.map_or("step".into(), |step| format!("step{step}")));
+impl CollectiveList {
+    /// Adds the collectives among a step's work.
+    pub fn add(&mut self, step_number: Option<u64>, all_work: &[Work]) {
+        let step = Name::from(step_number.map_or("step".into(), |number| format!("step{number}")));
         let milliseconds = |time: Time| time as f64 / 1e6;
-        self.0.extend(rows.iter().filter_map(|row| {
-            Some(Entry {
-                hash: row.hash?,
+        for work in all_work {
+            let Some(group_hash) = work.group_hash else {
+                continue;
+            };
+            let involves_all = CollectiveKind::of(&work.name).involves_all();
+            self.entries.push(CollectiveEntry {
                 step: step.clone(),
-                kind: if CollectiveKind::of(&row.name).involves_all() {
-                    "collective"
-                } else {
-                    "p2p"
-                },
-                name: row.name.clone(),
-                start_us: row.slice.start as f64 / 1e3,
-                elapsed_ms: milliseconds(row.slice.duration()),
-                transit_ms: row.slice.number(key::TRANSIT).map(milliseconds),
-            })
-        }));
+                kind: if involves_all { "collective" } else { "p2p" },
+                name: work.name.clone(),
+                group_hash,
+                start_us: work.slice.start as f64 / 1e3,
+                elapsed_ms: milliseconds(work.slice.duration()),
+                transit_ms: work.slice.number(key::TRANSIT).map(milliseconds),
+            });
+        }
     }
 
-    pub fn json(&self) -> Value {
-        const TIMES: &str = "Communication Time Info";
-        const ELAPSED: &str = "Elapse Time(ms)";
-        let entry = |times| json!({ TIMES: times, "Communication Bandwidth Info": {} });
-        let mut steps = Value::Object(Map::new());
-        for it in &self.0 {
-            let step = &mut steps[&*it.step];
-            if step.is_null() {
-                *step =
-                    json!({ "p2p": {}, "collective": { "Total Op Info": entry(json!({ ELAPSED: 0.0 })) } });
-            }
-            let mut times = json!({ "Start Timestamp(us)": it.start_us, ELAPSED: it.elapsed_ms });
-            it.transit_ms
-                .into_iter()
-                .for_each(|transit| times["Transit Time(ms)"] = transit.into());
-            let kind = &mut step[it.kind];
-            kind[format!("{}@{}", it.name, it.hash)] = entry(times);
-            let total = kind["Total Op Info"][TIMES][ELAPSED].as_f64().unwrap_or(0.0) + it.elapsed_ms;
-            kind["Total Op Info"] = entry(json!({ ELAPSED: total }));
+    /// The content of `communication.json`: the collectives by step and kind, with a total for each kind.
+    pub fn to_json(&self) -> Value {
+        let mut steps = Map::new();
+        for entry in &self.entries {
+            let step = steps
+                .entry(entry.step.as_str())
+                .or_insert_with(|| json!({ "p2p": {}, "collective": { TOTAL_KEY: total_json(0.0) } }));
+            let list = &mut step[entry.kind];
+            list[format!("{}@{}", entry.name, entry.group_hash)] = entry.to_json();
+            let earlier_ms = list[TOTAL_KEY][TIMES_KEY][ELAPSED_KEY].as_f64().unwrap_or(0.0);
+            list[TOTAL_KEY] = total_json(earlier_ms + entry.elapsed_ms);
         }
-        steps
+        steps.into()
     }
+}
+
+impl CollectiveEntry {
+    fn to_json(&self) -> Value {
+        let mut times = json!({ "Start Timestamp(us)": self.start_us, ELAPSED_KEY: self.elapsed_ms });
+        if let Some(transit_ms) = self.transit_ms {
+            times["Transit Time(ms)"] = transit_ms.into();
+        }
+        entry_json(times)
+    }
+}
+
+fn total_json(elapsed_ms: f64) -> Value {
+    entry_json(json!({ ELAPSED_KEY: elapsed_ms }))
+}
+
+fn entry_json(times: Value) -> Value {
+    json!({ TIMES_KEY: times, "Communication Bandwidth Info": {} })
 }

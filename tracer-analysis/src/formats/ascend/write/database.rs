@@ -1,402 +1,396 @@
-//! `ascend_pytorch_profiler_N.db` and `analysis.db`.
-//!
-//! SQLite would find a file again by its path, which others may change. So each is built with no name, and copied.
+//! Writes `ascend_pytorch_profiler_N.db` and `analysis.db`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use rusqlite::{Connection, MAIN_DB, Params, params};
+use rusqlite::{Connection, MAIN_DB, Params, ToSql};
 use serde_json::Value;
+use strum::IntoEnumIterator;
 
-use super::communication::Communication;
-use super::tables::step_figures;
-use super::{Row, api_level, memory};
+use super::columns::{StepTimes, step_times};
+use super::communication::CollectiveList;
+use super::database_schema::{ANALYSIS_SCHEMA, MAIN_SCHEMA, MEMORY_SCHEMA, SCHEMA_VERSION};
+use super::memory::{ALLOCATOR_COMPONENT, block_name, collect_blocks};
+use super::work::Work;
 use crate::analysis::memory::{Memory, samples};
 use crate::formats::ascend::names;
+use crate::formats::ascend::schema::ApiType;
+use crate::formats::draft::unnamed_thread;
 use crate::model::{Category, Name, Rank, Slice, StepData, Time, Track, key, vocabulary};
 
-/// The last table is our own. It has what the vendor's cannot hold: which work is a step's, and whether that is all.
-const SCHEMA: &str = "
-    CREATE TABLE STRING_IDS (id INTEGER PRIMARY KEY, value TEXT);
-    CREATE TABLE TASK (startNs INTEGER, endNs INTEGER, deviceId INTEGER, connectionId INTEGER, globalTaskId INTEGER,
-        globalPid INTEGER, taskType INTEGER, contextId INTEGER, streamId INTEGER, taskId INTEGER, modelId INTEGER);
-    CREATE TABLE COMPUTE_TASK_INFO (name INTEGER, globalTaskId INTEGER PRIMARY KEY, blockDim INTEGER, mixBlockDim INTEGER,
-        taskType INTEGER, opType INTEGER, inputFormats INTEGER, inputDataTypes INTEGER, inputShapes INTEGER,
-        outputFormats INTEGER, outputDataTypes INTEGER, outputShapes INTEGER, attrInfo INTEGER, opState INTEGER,
-        hf32Eligible INTEGER);
-    CREATE TABLE COMMUNICATION_OP (opName INTEGER, startNs INTEGER, endNs INTEGER, connectionId INTEGER, groupName INTEGER,
-        opId INTEGER PRIMARY KEY, relay INTEGER, retry INTEGER, dataType INTEGER, algType INTEGER, count NUMERIC,
-        opType INTEGER, deviceId INTEGER);
-    CREATE TABLE CANN_API (startNs INTEGER, endNs INTEGER, type INTEGER, globalTid INTEGER,
-        connectionId INTEGER PRIMARY KEY, name INTEGER);
-    CREATE TABLE PYTORCH_API (startNs TEXT, endNs TEXT, globalTid INTEGER, connectionId INTEGER, name INTEGER,
-        sequenceNumber INTEGER, fwdThreadId INTEGER, inputDtypes INTEGER, inputShapes INTEGER, callchainId INTEGER, type INTEGER);
-    CREATE TABLE CONNECTION_IDS (id INTEGER, connectionId INTEGER);
-    CREATE TABLE STEP_TIME (id INTEGER, startNs INTEGER, endNs INTEGER);
-    CREATE TABLE RANK_DEVICE_MAP (rankId INTEGER, deviceId INTEGER);
-    CREATE TABLE HOST_INFO (hostUid TEXT, hostName TEXT);
-    CREATE TABLE NPU_INFO (id INTEGER, name TEXT);
-    CREATE TABLE META_DATA (name TEXT, value TEXT);
-    CREATE TABLE SESSION_TIME_INFO (startTimeNs INTEGER, endTimeNs INTEGER);
-    CREATE TABLE ENUM_API_TYPE (id INTEGER PRIMARY KEY, name TEXT);
-    CREATE TABLE ENUM_HCCL_DATA_TYPE (id INTEGER PRIMARY KEY, name TEXT);
-    CREATE TABLE NPU_TRACE_STEP (id INTEGER, firstWorkId INTEGER, partial INTEGER, missing INTEGER);";
-const ANALYSIS_SCHEMA: &str = "
-    CREATE TABLE StepTraceTime (deviceId INTEGER, step TEXT, computing NUMERIC, communication_not_overlapped NUMERIC,
-        overlapped NUMERIC, communication NUMERIC, free NUMERIC, stage NUMERIC, bubble NUMERIC,
-        communication_not_overlapped_and_exclude_receive NUMERIC, preparing NUMERIC);
-    CREATE TABLE CommAnalyzerTime (hccl_op_name TEXT, group_name TEXT, start_timestamp NUMERIC, elapse_time NUMERIC,
-        transit_time NUMERIC, wait_time NUMERIC, synchronization_time NUMERIC, idle_time NUMERIC, step TEXT, type TEXT);";
-const MEMORY_SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS MEMORY_RECORD (component INTEGER, timestamp INTEGER, totalAllocated INTEGER,
-        totalReserved INTEGER, totalActive INTEGER, streamPtr INTEGER, deviceId INTEGER);
-    CREATE TABLE IF NOT EXISTS OP_MEMORY (name INTEGER, size INTEGER, allocationTime INTEGER, releaseTime INTEGER,
-        activeReleaseTime INTEGER, duration INTEGER, activeDuration INTEGER, allocationTotalAllocated INTEGER,
-        allocationTotalReserved INTEGER, allocationTotalActive INTEGER, releaseTotalAllocated INTEGER,
-        releaseTotalReserved INTEGER, releaseTotalActive INTEGER, streamPtr INTEGER, deviceId INTEGER);";
-const API_TYPES: [(i64, &str); 9] = [
-    (5000, "runtime"),
-    (5500, "hccl"),
-    (10000, "node"),
-    (15000, "model"),
-    (20000, "acl"),
-    (50001, "op"),
-    (50002, "queue"),
-    (50003, "trace"),
-    (50004, "mstx"),
-];
+/// The number of every `HcclDataType` is below this.
+const DATA_TYPE_LIMIT: u32 = 32;
 
-pub struct Database {
+/// The two databases of one rank.
+pub struct DatabaseWriter {
     folder: PathBuf,
     rank: Rank,
-    main: Connection,
-    strings: HashMap<Name, i64>,
-    steps: Vec<(Option<u64>, [Option<Time>; 9])>,
-    span: (Time, Time),
+    main: UnnamedDatabase,
+    string_ids: HashMap<Name, i64>,
+    step_rows: Vec<StepRow>,
+    first_start: Time,
+    last_end: Time,
     memory: Memory,
-    /// Slices so far. A slice's number is its id as a task and as a cause.
-    count: i64,
+    has_memory_tables: bool,
+    /// How many slices the earlier steps had. A slice's number in the whole file is its id, as a task and as a cause.
+    earlier_slices: i64,
 }
 
-fn scratch(schema: &str) -> Result<Connection> {
-    let connection = Connection::open("")?;
-    connection.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA cache_size = -256; BEGIN; {schema}"
-    ))?;
-    Ok(connection)
+/// A row of `StepTraceTime`.
+struct StepRow {
+    number: Option<u64>,
+    times: StepTimes,
 }
 
-fn insert(connection: &Connection, statement: &str, values: impl Params) -> Result<()> {
-    connection
-        .prepare_cached(&format!("INSERT INTO {statement}"))?
-        .execute(values)?;
-    Ok(())
-}
+/// A database that is built with no name and then copied. SQLite would reopen a file by its path, which others may change.
+struct UnnamedDatabase(Connection);
 
-fn save(mut connection: Connection, path: &Path) -> Result<()> {
-    connection.execute_batch("COMMIT")?;
-    Ok(fs::write(path, &*connection.serialize(MAIN_DB)?)?)
-}
-
-fn api_type(name: &str) -> Option<i64> {
-    API_TYPES
-        .iter()
-        .find(|(_, known)| *known == name)
-        .map(|(number, _)| *number)
-}
-
-impl Database {
-    pub fn create(folder: &Path, rank: &Rank) -> Result<Self> {
-        let (strings, steps, count) = Default::default();
-        Ok(Self {
-            folder: folder.into(),
-            rank: rank.clone(),
-            main: scratch(SCHEMA)?,
-            strings,
-            steps,
-            span: (Time::MAX, 0),
-            memory: Memory::default(),
-            count,
-        })
+impl UnnamedDatabase {
+    fn new(schema: &str) -> Result<Self> {
+        let connection = Connection::open("")?;
+        connection.execute_batch(&format!(
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -256; BEGIN; {schema}"
+        ))?;
+        Ok(Self(connection))
     }
 
-    /// None for what is not known.
-    fn string(&mut self, text: &str) -> Option<i64> {
-        let next = self.strings.len() as i64;
-        (!text.is_empty()).then(|| {
-            self.strings
-                .get(text)
-                .copied()
-                .unwrap_or_else(|| *self.strings.entry(text.into()).or_insert(next))
-        })
-    }
-
-    fn argument(&mut self, slice: &Slice, key: Name) -> Option<i64> {
-        self.string(slice.text(key)?)
-    }
-
-    pub fn write(&mut self, unit: &StepData, rows: &[Row]) -> Result<()> {
-        let missing = unit.device.map_or(0, |device| device.missing as i64);
-        let own = (
-            unit.step.map(|step| step as i64),
-            self.count,
-            unit.partial,
-            missing,
-        );
-        insert(&self.main, "NPU_TRACE_STEP VALUES (?,?,?,?)", own)?;
-        rows.iter().try_for_each(|row| self.write_work(row))?;
-        for (slice, id) in unit.slices.iter().zip(self.count..) {
-            self.span = (self.span.0.min(slice.start), self.span.1.max(slice.end));
-            self.write_other(slice, id)?;
-        }
-        self.count += unit.slices.len() as i64;
-        memory::add_landmarks(&mut self.memory, unit);
-        for (nth, (time, figures)) in samples(unit).enumerate() {
-            self.main
-                .execute_batch(if nth == 0 { MEMORY_SCHEMA } else { "" })?;
-            let [allocated, reserved, ..] = figures.map(|it| it.map(|bytes| bytes as i64));
-            let values = (self.string("PTA"), time, allocated, reserved, self.rank.device);
-            insert(&self.main, "MEMORY_RECORD VALUES (?,?,?,?,NULL,NULL,?)", values)?;
-        }
-        if let Some(step) = unit.step {
-            insert(
-                &self.main,
-                "STEP_TIME VALUES (?,?,?)",
-                params![step as i64, unit.start, unit.end],
-            )?;
-            let name = Name::from(format!("ProfilerStep#{step}"));
-            if !unit.is_inferred && unit.slices.iter().all(|slice| slice.name != name) {
-                let thread = Track::Thread {
-                    id: self.rank.inner_pid,
-                    name: Name::default(),
-                };
-                self.write_other(
-                    &Slice::new(Category::Framework, name, thread, unit.start, unit.end),
-                    0,
-                )?;
-            }
-        }
-        self.steps
-            .extend(step_figures(unit).map(|figures| (unit.step, figures)));
+    /// `statement` is what follows `INSERT INTO`.
+    fn insert(&self, statement: &str, values: impl Params) -> Result<()> {
+        self.0
+            .prepare_cached(&format!("INSERT INTO {statement}"))?
+            .execute(values)?;
         Ok(())
     }
 
-    fn write_work(&mut self, row: &Row) -> Result<()> {
-        let (slice, id, device) = (row.slice, self.count + row.index as i64, self.rank.device);
-        let (name, op_type, cause) = (
-            self.string(&row.name),
-            self.string(&row.op_type()),
-            slice.cause.map(|it| self.count + i64::from(it)),
-        );
-        if let Track::Communicator(communicator) = &slice.track {
-            let (group, algorithm) = (self.string(communicator), self.argument(slice, key::ALGORITHM));
-            let (data_type, count) = (
-                slice
-                    .text(key::DATA_TYPE)
-                    .and_then(|it| vocabulary::data_type_number(it)),
-                slice.number(key::COUNT),
-            );
-            let values = params![
-                name,
-                slice.start,
-                slice.end,
-                cause,
-                group,
-                id,
-                data_type,
-                algorithm,
-                count,
-                op_type,
-                device
-            ];
-            return insert(
-                &self.main,
-                "COMMUNICATION_OP VALUES (?,?,?,?,?,?,NULL,NULL,?,?,?,?,?)",
-                values,
-            );
-        }
-        let (core, state, shapes) = (
-            self.string(row.core()),
-            self.argument(slice, key::OP_STATE),
-            self.argument(slice, key::INPUT_SHAPES),
-        );
-        let values = params![name, id, core, op_type, shapes, state];
-        insert(
-            &self.main,
-            "COMPUTE_TASK_INFO (name, globalTaskId, taskType, opType, inputShapes, opState) VALUES (?,?,?,?,?,?)",
-            values,
+    fn save(mut self, path: &Path) -> Result<()> {
+        self.0.execute_batch("COMMIT")?;
+        Ok(fs::write(path, &*self.0.serialize(MAIN_DB)?)?)
+    }
+}
+
+impl DatabaseWriter {
+    pub fn create(folder: &Path, rank: &Rank) -> Result<Self> {
+        Ok(Self {
+            folder: folder.into(),
+            rank: rank.clone(),
+            main: UnnamedDatabase::new(MAIN_SCHEMA)?,
+            string_ids: HashMap::default(),
+            step_rows: Vec::new(),
+            first_start: Time::MAX,
+            last_end: 0,
+            memory: Memory::default(),
+            has_memory_tables: false,
+            earlier_slices: 0,
+        })
+    }
+
+    pub fn write(&mut self, step: &StepData, all_work: &[Work]) -> Result<()> {
+        let number = step.step.map(|number| number as i64);
+        let missing = step.device.map_or(0, |device| device.missing as i64);
+        self.main.insert(
+            "NPU_TRACE_STEP VALUES (?,?,?,?)",
+            (number, self.earlier_slices, step.partial, missing),
         )?;
-        let kind = self.argument(slice, key::KERNEL_TYPE);
-        self.write_task(slice, id, kind, row.stream())
-    }
-
-    fn write_task(&self, slice: &Slice, id: i64, kind: Option<i64>, stream: Option<u32>) -> Result<()> {
-        let cause = slice.cause.map(|it| self.count + i64::from(it));
-        let values = params![
-            slice.start,
-            slice.end,
-            self.rank.device,
-            cause,
-            id,
-            self.rank.pid,
-            kind,
-            stream
-        ];
-        insert(&self.main, "TASK VALUES (?,?,?,?,?,?,?,NULL,?,NULL,NULL)", values)
-    }
-
-    fn write_other(&mut self, slice: &Slice, id: i64) -> Result<()> {
-        let thread = match (&slice.track, slice.category) {
-            (_, Category::System) => return Ok(()),
-            (Track::Thread { id, .. }, _) => i64::from(self.rank.pid) << 32 | i64::from(*id),
-            (Track::Stream { id: stream, .. }, Category::Task) => {
-                let kind = self.string(&slice.name);
-                return self.write_task(slice, id, kind, Some(*stream));
+        for work in all_work {
+            match &work.slice.track {
+                Track::Communicator(communicator) => self.write_collective(work, communicator)?,
+                _ => self.write_kernel(work)?,
             }
-            _ => return Ok(()),
-        };
-        let kind = match slice.category {
-            Category::Api => {
-                let (level, name) = api_level(&slice.name);
-                let values = params![
-                    slice.start,
-                    slice.end,
-                    api_type(level),
-                    thread,
-                    id,
-                    self.string(name)
-                ];
-                return insert(&self.main, "CANN_API VALUES (?,?,?,?,?,?)", values);
-            }
-            Category::Python => "trace",
-            Category::Marker => "mstx",
-            _ if slice.name.starts_with("Enqueue") || slice.name.starts_with("Dequeue") => "queue",
-            _ => "op",
-        };
-        let connection = (kind == "queue").then_some(id);
-        if connection.is_some() {
-            insert(
-                &self.main,
-                "CONNECTION_IDS VALUES (?,?)",
-                params![id, slice.cause.map_or(id, |it| self.count + i64::from(it))],
-            )?;
         }
-        let (shapes, types) = (
-            self.argument(slice, key::INPUT_SHAPES),
-            self.argument(slice, key::INPUT_TYPES),
-        );
-        let values = params![
+        for (slice, id) in step.slices.iter().zip(self.earlier_slices..) {
+            self.first_start = self.first_start.min(slice.start);
+            self.last_end = self.last_end.max(slice.end);
+            self.write_other_slice(slice, id)?;
+        }
+        self.earlier_slices += step.slices.len() as i64;
+        self.write_memory_records(step)?;
+        if let Some(number) = step.step {
+            self.write_step_time(step, number)?;
+        }
+        if let Some(times) = step_times(step) {
+            self.step_rows.push(StepRow {
+                number: step.step,
+                times,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, collectives: &CollectiveList, metadata: &Value) -> Result<()> {
+        self.write_memory_blocks()?;
+        self.write_dictionaries()?;
+        self.write_rank_facts(metadata)?;
+        let analysis = self.build_analysis(collectives)?;
+        self.main.save(
+            &self
+                .folder
+                .join(format!("ascend_pytorch_profiler_{}.db", self.rank.rank)),
+        )?;
+        analysis.save(&self.folder.join("analysis.db"))
+    }
+
+    fn write_collective(&mut self, work: &Work, communicator: &Name) -> Result<()> {
+        let slice = work.slice;
+        let name = self.string_id(&work.name);
+        let op_type = self.string_id(&work.op_type());
+        let group = self.string_id(communicator);
+        let algorithm = self.string_id_of_arg(slice, key::ALGORITHM);
+        let data_type = slice
+            .text(key::DATA_TYPE)
+            .and_then(|name| vocabulary::data_type_number(name));
+        let values = (
+            name,
             slice.start,
             slice.end,
-            thread,
-            connection,
-            self.string(&slice.name),
-            api_type(kind),
-            shapes,
-            types
-        ];
-        insert(
-            &self.main,
-            "PYTORCH_API (startNs, endNs, globalTid, connectionId, name, type, inputShapes, inputDtypes) VALUES (?,?,?,?,?,?,?,?)",
+            self.id_of_cause(slice),
+            group,
+            self.id_of_work(work),
+            data_type,
+            algorithm,
+            slice.number(key::COUNT),
+            op_type,
+            self.rank.device,
+        );
+        self.main.insert(
+            "COMMUNICATION_OP VALUES (?,?,?,?,?,?,NULL,NULL,?,?,?,?,?)",
             values,
         )
     }
 
-    pub fn finish(mut self, communication: &Communication, metadata: &Value) -> Result<()> {
-        for block in std::mem::take(&mut self.memory.largest) {
-            self.main.execute_batch(MEMORY_SCHEMA)?;
+    fn write_kernel(&mut self, work: &Work) -> Result<()> {
+        let slice = work.slice;
+        let id = self.id_of_work(work);
+        let name = self.string_id(&work.name);
+        let op_type = self.string_id(&work.op_type());
+        let core = self.string_id(work.core());
+        let op_state = self.string_id_of_arg(slice, key::OP_STATE);
+        let shapes = self.string_id_of_arg(slice, key::INPUT_SHAPES);
+        self.main.insert(
+            "COMPUTE_TASK_INFO (name, globalTaskId, taskType, opType, inputShapes, opState) VALUES (?,?,?,?,?,?)",
+            (name, id, core, op_type, shapes, op_state),
+        )?;
+        let task_type = self.string_id_of_arg(slice, key::KERNEL_TYPE);
+        self.write_task(slice, id, task_type, work.stream())
+    }
+
+    fn write_task(&self, slice: &Slice, id: i64, task_type: Option<i64>, stream: Option<u32>) -> Result<()> {
+        let launch = self.id_of_cause(slice);
+        let values = (
+            slice.start,
+            slice.end,
+            self.rank.device,
+            launch,
+            id,
+            self.rank.pid,
+            task_type,
+            stream,
+        );
+        self.main
+            .insert("TASK VALUES (?,?,?,?,?,?,?,NULL,?,NULL,NULL)", values)
+    }
+
+    /// Writes a slice of the host, or a task that is no kernel. The vendor has no table for the rest.
+    fn write_other_slice(&mut self, slice: &Slice, id: i64) -> Result<()> {
+        match (&slice.track, slice.category) {
+            (_, Category::System) => Ok(()),
+            (Track::Thread { id: thread, .. }, Category::Api) => self.write_cann_call(slice, id, *thread),
+            (Track::Thread { id: thread, .. }, _) => self.write_framework_call(slice, id, *thread),
+            (Track::Stream { id: stream, .. }, Category::Task) => {
+                let task_type = self.string_id(&slice.name);
+                self.write_task(slice, id, task_type, Some(*stream))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn write_cann_call(&mut self, slice: &Slice, id: i64, thread: u32) -> Result<()> {
+        let (api_type, name) = ApiType::of_call(&slice.name);
+        let name = self.string_id(name);
+        let values = (
+            slice.start,
+            slice.end,
+            api_type.number(),
+            self.global_tid(thread),
+            id,
+            name,
+        );
+        self.main.insert("CANN_API VALUES (?,?,?,?,?,?)", values)
+    }
+
+    fn write_framework_call(&mut self, slice: &Slice, id: i64, thread: u32) -> Result<()> {
+        let api_type = match slice.category {
+            Category::Python => ApiType::Trace,
+            Category::Marker => ApiType::Mstx,
+            _ if slice.name.starts_with("Enqueue") || slice.name.starts_with("Dequeue") => ApiType::Queue,
+            _ => ApiType::Op,
+        };
+        let connection = (api_type == ApiType::Queue).then_some(id);
+        if connection.is_some() {
+            let enqueue = self.id_of_cause(slice).unwrap_or(id);
+            self.main.insert("CONNECTION_IDS VALUES (?,?)", (id, enqueue))?;
+        }
+        let shapes = self.string_id_of_arg(slice, key::INPUT_SHAPES);
+        let types = self.string_id_of_arg(slice, key::INPUT_TYPES);
+        let name = self.string_id(&slice.name);
+        self.main.insert(
+            "PYTORCH_API (startNs, endNs, globalTid, connectionId, name, type, inputShapes, inputDtypes) \
+             VALUES (?,?,?,?,?,?,?,?)",
+            (
+                slice.start,
+                slice.end,
+                self.global_tid(thread),
+                connection,
+                name,
+                api_type.number(),
+                shapes,
+                types,
+            ),
+        )
+    }
+
+    /// Writes the step's row, and its range `ProfilerStep#N` unless the step has that already.
+    fn write_step_time(&mut self, step: &StepData, number: u64) -> Result<()> {
+        self.main
+            .insert("STEP_TIME VALUES (?,?,?)", (number as i64, step.start, step.end))?;
+        let name = Name::from(format!("ProfilerStep#{number}"));
+        if step.is_inferred || step.slices.iter().any(|slice| slice.name == name) {
+            return Ok(());
+        }
+        let main_thread = unnamed_thread(self.rank.inner_pid);
+        self.write_other_slice(
+            &Slice::new(Category::Framework, name, main_thread, step.start, step.end),
+            0,
+        )
+    }
+
+    fn write_memory_records(&mut self, step: &StepData) -> Result<()> {
+        collect_blocks(&mut self.memory, step);
+        for (time, [allocated, reserved, ..]) in samples(step) {
+            self.create_memory_tables()?;
+            let component = self.string_id(ALLOCATOR_COMPONENT);
+            let signed = |bytes: Option<u64>| bytes.map(|bytes| bytes as i64);
             let values = (
-                self.string(memory::name_of(&block)),
+                component,
+                time,
+                signed(allocated),
+                signed(reserved),
+                self.rank.device,
+            );
+            self.main
+                .insert("MEMORY_RECORD VALUES (?,?,?,?,NULL,NULL,?)", values)?;
+        }
+        Ok(())
+    }
+
+    fn write_memory_blocks(&mut self) -> Result<()> {
+        for block in std::mem::take(&mut self.memory.largest) {
+            self.create_memory_tables()?;
+            let values = (
+                self.string_id(block_name(&block)),
                 block.bytes as i64,
                 self.rank.device,
             );
-            insert(
-                &self.main,
-                "OP_MEMORY (name, size, deviceId) VALUES (?,?,?)",
-                values,
-            )?;
+            self.main
+                .insert("OP_MEMORY (name, size, deviceId) VALUES (?,?,?)", values)?;
         }
-        let (main, rank) = (&self.main, &self.rank);
-        self.strings
-            .iter()
-            .try_for_each(|(text, id)| insert(main, "STRING_IDS VALUES (?,?)", params![id, &**text]))?;
-        API_TYPES
-            .iter()
-            .try_for_each(|it| insert(main, "ENUM_API_TYPE VALUES (?,?)", *it))?;
-        for number in (0..32).filter(|number| vocabulary::data_bytes(*number, 1).is_some()) {
-            insert(
-                main,
-                "ENUM_HCCL_DATA_TYPE VALUES (?,?)",
-                (number, names::data_type_word(&vocabulary::data_type(number))),
-            )?;
-        }
-        insert(main, "RANK_DEVICE_MAP VALUES (?,?)", (rank.rank, rank.device))?;
-        insert(
-            main,
-            "HOST_INFO VALUES (?,?)",
-            (names::group_hash(&rank.host).to_string(), &rank.host),
-        )?;
-        insert(main, "NPU_INFO VALUES (?,NULL)", [rank.device])?;
-        insert(
-            main,
-            "SESSION_TIME_INFO VALUES (?,?)",
-            (self.span.0.min(self.span.1), self.span.1),
-        )?;
-        let version = [("", "1.2.0"), ("_MAJOR", "1"), ("_MINOR", "2"), ("_MICRO", "0")];
-        let version = version
-            .into_iter()
-            .map(|(part, value)| (format!("SCHEMA_VERSION{part}"), value.to_owned()));
-        let entries = metadata
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, value)| (name.clone(), value.to_string()));
-        version
-            .chain(entries)
-            .try_for_each(|entry| insert(main, "META_DATA VALUES (?,?)", entry))?;
-        save(
-            self.main,
-            &self
-                .folder
-                .join(format!("ascend_pytorch_profiler_{}.db", rank.rank)),
-        )?;
+        Ok(())
+    }
 
-        let analysis = scratch(ANALYSIS_SCHEMA)?;
-        for (step, figures) in &self.steps {
-            let [a, b, c, d, e, f, g, h, i] = figures.map(|it| it.map(|time| time as f64 / 1e3));
-            let values = params![
-                rank.device,
-                step.map(|step| step.to_string()),
-                a,
-                b,
-                c,
-                d,
-                e,
-                f,
-                g,
-                h,
-                i
-            ];
-            insert(&analysis, "StepTraceTime VALUES (?,?,?,?,?,?,?,?,?,?,?)", values)?;
+    fn create_memory_tables(&mut self) -> Result<()> {
+        if !self.has_memory_tables {
+            self.main.0.execute_batch(MEMORY_SCHEMA)?;
+            self.has_memory_tables = true;
         }
-        for it in &communication.0 {
-            let values = params![
-                &*it.name,
-                it.hash.to_string(),
-                it.start_us,
-                it.elapsed_ms,
-                it.transit_ms,
-                &*it.step,
-                it.kind
-            ];
-            insert(
-                &analysis,
-                "CommAnalyzerTime VALUES (?,?,?,?,?,NULL,NULL,NULL,?,?)",
-                values,
-            )?;
+        Ok(())
+    }
+
+    /// Writes the tables that give the text for an id.
+    fn write_dictionaries(&self) -> Result<()> {
+        for (text, id) in &self.string_ids {
+            self.main.insert("STRING_IDS VALUES (?,?)", (id, text.as_str()))?;
         }
-        save(analysis, &self.folder.join("analysis.db"))
+        for api_type in ApiType::iter() {
+            self.main
+                .insert("ENUM_API_TYPE VALUES (?,?)", (api_type.number(), api_type.name()))?;
+        }
+        for number in (0..DATA_TYPE_LIMIT).filter(|number| vocabulary::data_bytes(*number, 1).is_some()) {
+            let name = names::data_type_word(&vocabulary::data_type(number));
+            self.main
+                .insert("ENUM_HCCL_DATA_TYPE VALUES (?,?)", (number, name))?;
+        }
+        Ok(())
+    }
+
+    fn write_rank_facts(&self, metadata: &Value) -> Result<()> {
+        let Self { main, rank, .. } = self;
+        let host_uid = names::group_hash(&rank.host).to_string();
+        let session_start = self.first_start.min(self.last_end);
+        main.insert("RANK_DEVICE_MAP VALUES (?,?)", (rank.rank, rank.device))?;
+        main.insert("HOST_INFO VALUES (?,?)", (host_uid, &rank.host))?;
+        main.insert("NPU_INFO VALUES (?,NULL)", [rank.device])?;
+        main.insert("SESSION_TIME_INFO VALUES (?,?)", (session_start, self.last_end))?;
+        for entry in SCHEMA_VERSION {
+            main.insert("META_DATA VALUES (?,?)", entry)?;
+        }
+        for (name, value) in metadata.as_object().into_iter().flatten() {
+            main.insert("META_DATA VALUES (?,?)", (name, value.to_string()))?;
+        }
+        Ok(())
+    }
+
+    fn build_analysis(&self, collectives: &CollectiveList) -> Result<UnnamedDatabase> {
+        let analysis = UnnamedDatabase::new(ANALYSIS_SCHEMA)?;
+        for row in &self.step_rows {
+            let step = row.number.map(|number| number.to_string());
+            let microseconds = row.times.map(|time| time.map(|time| time as f64 / 1e3));
+            let mut values: Vec<&dyn ToSql> = vec![&self.rank.device, &step];
+            values.extend(microseconds.iter().map(|time| time as &dyn ToSql));
+            analysis.insert("StepTraceTime VALUES (?,?,?,?,?,?,?,?,?,?,?)", values.as_slice())?;
+        }
+        for entry in &collectives.entries {
+            let values = (
+                entry.name.as_str(),
+                entry.group_hash.to_string(),
+                entry.start_us,
+                entry.elapsed_ms,
+                entry.transit_ms,
+                entry.step.as_str(),
+                entry.kind,
+            );
+            analysis.insert("CommAnalyzerTime VALUES (?,?,?,?,?,NULL,NULL,NULL,?,?)", values)?;
+        }
+        Ok(analysis)
+    }
+
+    /// A string's id in `STRING_IDS`. An empty string means that the value is not known, and has none.
+    fn string_id(&mut self, text: &str) -> Option<i64> {
+        if text.is_empty() {
+            return None;
+        }
+        if let Some(id) = self.string_ids.get(text) {
+            return Some(*id);
+        }
+        let id = self.string_ids.len() as i64;
+        self.string_ids.insert(text.into(), id);
+        Some(id)
+    }
+
+    fn string_id_of_arg(&mut self, slice: &Slice, key: Name) -> Option<i64> {
+        self.string_id(slice.text(key)?)
+    }
+
+    fn id_of_work(&self, work: &Work) -> i64 {
+        self.earlier_slices + work.slice_index as i64
+    }
+
+    fn id_of_cause(&self, slice: &Slice) -> Option<i64> {
+        slice.cause.map(|index| self.earlier_slices + i64::from(index))
+    }
+
+    /// The vendor's id of a thread, which has the process in its upper half.
+    fn global_tid(&self, thread: u32) -> i64 {
+        i64::from(self.rank.pid) << 32 | i64::from(thread)
     }
 }

@@ -1,45 +1,34 @@
-//! `memory_record.csv` and `operator_memory.csv`. We see no single allocation, so the second has only the largest
-//! blocks, with no operator and no times.
+//! Writes `memory_record.csv` and `operator_memory.csv`.
+//!
+//! npu-trace sees no single allocation. So the second file has only the largest blocks, with no operator and no times.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use csv::Writer;
 
-use super::tables::{cell, table};
+use super::columns::{CsvWriter, cell, create_csv, timestamp_cell};
 use crate::analysis::memory::{Block, Memory, samples};
-use crate::formats::microseconds::Microseconds;
+use crate::formats::ascend::schema::MEMORY_RECORD_FILE;
 use crate::model::memory::MEBIBYTE;
 use crate::model::{Category, Rank, StepData};
 
-const RECORDS: &str =
+/// The vendor's name for the allocator of PyTorch on Ascend.
+pub const ALLOCATOR_COMPONENT: &str = "PTA";
+const RECORDS_HEADER: &str =
     "Component,Timestamp(us),Total Allocated(MB),Total Reserved(MB),Total Active(MB),Stream Ptr,Device Type";
-const BLOCKS: &str = "Name,Size(KB),Allocation Time(us),Release Time(us),Active Release Time(us),Duration(us),\
+const BLOCKS_HEADER: &str = "Name,Size(KB),Allocation Time(us),Release Time(us),Active Release Time(us),Duration(us),\
     Active Duration(us),Allocation Total Allocated(MB),Allocation Total Reserved(MB),Allocation Total Active(MB),\
     Release Total Allocated(MB),Release Total Reserved(MB),Release Total Active(MB),Stream Ptr,Device Type";
+/// The columns between a block's size and its device.
+const UNKNOWN_BLOCK_COLUMNS: usize = 12;
 
+/// The two tables of one rank. Neither is written if the rank has no sample of its memory.
 pub struct MemoryTables {
     folder: PathBuf,
     device: String,
-    /// Made with the first sample.
-    records: Option<Writer<File>>,
+    /// The file is made with the first sample.
+    records: Option<CsvWriter>,
     memory: Memory,
-}
-
-pub fn add_landmarks(memory: &mut Memory, unit: &StepData) {
-    unit.slices
-        .iter()
-        .filter(|it| it.category == Category::Derived)
-        .for_each(|it| memory.add_landmark(it));
-}
-
-pub fn name_of(block: &Block) -> &'static str {
-    if block.earlier {
-        "(allocated before recording)"
-    } else {
-        "(allocated during recording)"
-    }
 }
 
 impl MemoryTables {
@@ -52,19 +41,21 @@ impl MemoryTables {
         }
     }
 
-    pub fn write(&mut self, unit: &StepData) -> Result<()> {
-        add_landmarks(&mut self.memory, unit);
-        for (time, figures) in samples(unit) {
+    pub fn write(&mut self, step: &StepData) -> Result<()> {
+        collect_blocks(&mut self.memory, step);
+        for (time, [allocated, reserved, ..]) in samples(step) {
             let records = match &mut self.records {
                 Some(records) => records,
-                none => none.insert(table(&self.folder.join("memory_record.csv"), RECORDS)?),
+                None => self
+                    .records
+                    .insert(create_csv(&self.folder.join(MEMORY_RECORD_FILE), RECORDS_HEADER)?),
             };
-            let [allocated, reserved, ..] = figures.map(|it| cell(it.map(|bytes| bytes as f64 / MEBIBYTE)));
+            let megabytes = |bytes: Option<u64>| cell(bytes.map(|bytes| bytes as f64 / MEBIBYTE));
             records.write_record([
-                "PTA",
-                &format!("{}\t", Microseconds(time)),
-                &allocated,
-                &reserved,
+                ALLOCATOR_COMPONENT,
+                &timestamp_cell(time),
+                &megabytes(allocated),
+                &megabytes(reserved),
                 "",
                 "",
                 &self.device,
@@ -77,16 +68,33 @@ impl MemoryTables {
         let Some(mut records) = self.records else {
             return Ok(());
         };
-        let mut blocks = table(&self.folder.join("operator_memory.csv"), BLOCKS)?;
+        records.flush()?;
+        let mut blocks = create_csv(&self.folder.join("operator_memory.csv"), BLOCKS_HEADER)?;
         for block in &self.memory.largest {
-            let size = (block.bytes as f64 / 1024.0).to_string();
-            blocks.write_record(
-                [name_of(block), &size]
-                    .into_iter()
-                    .chain([""; 12])
-                    .chain([&*self.device]),
-            )?;
+            let kilobytes = (block.bytes as f64 / 1024.0).to_string();
+            let mut cells = vec![block_name(block), &kilobytes];
+            cells.extend([""; UNKNOWN_BLOCK_COLUMNS]);
+            cells.push(&self.device);
+            blocks.write_record(cells)?;
         }
-        Ok(records.flush().and(blocks.flush())?)
+        Ok(blocks.flush()?)
+    }
+}
+
+/// Adds to `memory` what a step says about the largest blocks.
+pub fn collect_blocks(memory: &mut Memory, step: &StepData) {
+    for slice in &step.slices {
+        if slice.category == Category::Derived {
+            memory.add_landmark(slice);
+        }
+    }
+}
+
+/// What stands in place of the operator that allocated a block.
+pub fn block_name(block: &Block) -> &'static str {
+    if block.earlier {
+        "(allocated before recording)"
+    } else {
+        "(allocated during recording)"
     }
 }

@@ -1,246 +1,118 @@
-//! The CSV files: kernels, steps, and the statistics of operators and of API calls.
+//! Writes the CSV files of kernels and of steps, and has the statistics written.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use csv::Writer;
 
-use super::{Row, api_level};
-use crate::analysis::Breakdown;
+use super::columns::{CsvWriter, cell, create_csv, step_times, timestamp_cell};
+use super::statistics::Statistics;
+use super::work::Work;
 use crate::formats::microseconds::Microseconds;
 use crate::model::text::inert;
-use crate::model::{Category, Rank, StepData, Time, key};
+use crate::model::{Rank, StepData, Time, key};
 
-const KERNELS: &str = "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,Start Time(us),\
-    Duration(us),Wait Time(us),Block Dim,Input Shapes";
-const OP_SUMMARY: &str = "Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,Task Start Time(us),\
-    Task Duration(us),Task Wait Time(us),Block Dim,Input Shapes,Step Id";
-const STEPS: &str = "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble,\
-    Communication(Not Overlapped and Exclude Receive),Preparing";
-const OP_STATISTIC: &str =
-    "Device_id,OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us),Ratio(%)";
-const API_STATISTIC: &str = "Device_id,Level,API Name,Time(us),Count,Avg(us),Min(us),Max(us),Variance";
+const KERNEL_DETAILS_HEADER: &str = "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,\
+    Start Time(us),Duration(us),Wait Time(us),Block Dim,Input Shapes";
+const OP_SUMMARY_HEADER: &str = "Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,\
+    Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Dim,Input Shapes,Step Id";
+const STEPS_HEADER: &str = "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,\
+    Bubble,Communication(Not Overlapped and Exclude Receive),Preparing";
 
-pub struct Tables {
+/// The CSV files of one rank, except those of memory.
+pub struct KernelTables {
     device: String,
-    kernels: Writer<File>,
-    /// Only the framework's profiler has this table.
-    steps: Option<Writer<File>>,
-    statistics_paths: [PathBuf; 2],
-    last_end: Option<Time>,
-    operators: BTreeMap<(String, String), Statistic>,
-    calls: BTreeMap<(&'static str, String), Statistic>,
+    kernels: CsvWriter,
+    /// Only the framework's profiler has this table. It also has the step in the kernels' first column, not the last.
+    steps: Option<CsvWriter>,
+    previous_end: Option<Time>,
+    statistics: Statistics,
+    operators_path: PathBuf,
+    calls_path: PathBuf,
 }
 
-#[derive(Default)]
-struct Statistic {
-    count: i64,
-    total: Time,
-    least: Option<Time>,
-    most: Time,
-    /// Of microseconds.
-    squares: f64,
-}
-
-impl Statistic {
-    fn add(&mut self, time: Time) {
-        (self.count, self.total) = (self.count + 1, self.total.saturating_add(time));
-        (self.least, self.most) = (Some(self.least.unwrap_or(time).min(time)), self.most.max(time));
-        self.squares += (time as f64 / 1e3).powi(2);
-    }
-
-    /// Total, least, mean and most.
-    fn cells(&self) -> [String; 4] {
-        [
-            self.total,
-            self.least.unwrap_or(0),
-            self.total / self.count,
-            self.most,
-        ]
-        .map(|it| Microseconds(it).to_string())
-    }
-}
-
-pub fn cell(value: Option<impl Display>) -> String {
-    value.map(|it| it.to_string()).unwrap_or_default()
-}
-
-pub fn table(path: &Path, header: &str) -> Result<Writer<File>> {
-    let mut writer = Writer::from_path(path)?;
-    writer.write_record(header.split(','))?;
-    Ok(writer)
-}
-
-/// In the order of the vendor's columns.
-pub fn step_figures(unit: &StepData) -> Option<[Option<Time>; 9]> {
-    let it = Breakdown::of(unit);
-    let without_receives = it
-        .exposed_communication
-        .zip(it.bubble)
-        .map(|(exposed, bubble)| (exposed - bubble).max(0));
-    let figures = [
-        it.computing,
-        it.exposed_communication,
-        it.overlapped,
-        it.communication,
-        it.free,
-        it.stage,
-        it.bubble,
-        without_receives,
-        it.preparing,
-    ];
-    it.computing.map(|_| figures)
-}
-
-impl Tables {
+impl KernelTables {
+    /// Starts the tables of Ascend PyTorch Profiler.
     pub fn of_profiler(folder: &Path, rank: &Rank) -> Result<Self> {
-        let (kernels, steps) = (
-            table(&folder.join("kernel_details.csv"), KERNELS)?,
-            table(&folder.join("step_trace_time.csv"), STEPS)?,
-        );
-        Ok(Self::new(
-            rank,
-            kernels,
-            Some(steps),
-            ["op", "api"].map(|it| folder.join(format!("{it}_statistic.csv"))),
-        ))
-    }
-
-    pub fn of_msprof(folder: &Path, rank: &Rank, stamp: u64) -> Result<Self> {
-        let kernels = table(&folder.join(format!("op_summary_{stamp}.csv")), OP_SUMMARY)?;
-        Ok(Self::new(
-            rank,
-            kernels,
-            None,
-            ["op", "api"].map(|it| folder.join(format!("{it}_statistic_{stamp}.csv"))),
-        ))
-    }
-
-    fn new(
-        rank: &Rank,
-        kernels: Writer<File>,
-        steps: Option<Writer<File>>,
-        statistics_paths: [PathBuf; 2],
-    ) -> Self {
-        let (last_end, operators, calls) = Default::default();
-        Self {
+        Ok(Self {
             device: cell(rank.device),
-            kernels,
-            steps,
-            statistics_paths,
-            last_end,
-            operators,
-            calls,
-        }
+            kernels: create_csv(&folder.join("kernel_details.csv"), KERNEL_DETAILS_HEADER)?,
+            steps: Some(create_csv(&folder.join("step_trace_time.csv"), STEPS_HEADER)?),
+            previous_end: None,
+            statistics: Statistics::default(),
+            operators_path: folder.join("op_statistic.csv"),
+            calls_path: folder.join("api_statistic.csv"),
+        })
     }
 
-    pub fn write(&mut self, unit: &StepData, rows: &[Row]) -> Result<()> {
-        let step = cell(unit.step);
-        for row in rows {
-            let (slice, op_type) = (row.slice, row.op_type());
-            let wait = self
-                .last_end
-                .replace(slice.end)
-                .map_or(0, |end| (slice.start - end).max(0));
-            // The tab keeps a spreadsheet from rounding the time, as in the vendor's files.
-            let times = [
-                format!("{}\t", Microseconds(slice.start)),
-                Microseconds(slice.duration()).to_string(),
-                Microseconds(wait).to_string(),
-            ];
-            let (stream, state) = (cell(row.stream()), cell(slice.text(key::OP_STATE)));
-            let shapes = cell(
-                slice
-                    .text(key::INPUT_SHAPES)
-                    .map(|shapes| format!("\"{shapes}\"")),
-            );
-            let texts = [&row.name, &*op_type, &*state, row.core()].map(inert);
-            let mut cells = vec![&*self.device, "", "", &stream];
-            cells.extend(
-                texts
-                    .iter()
-                    .map(|it| &**it)
-                    .chain(times.iter().map(|it| &**it))
-                    .chain(["", &*shapes]),
-            );
-            cells.insert(if self.steps.is_some() { 0 } else { cells.len() }, &step);
-            self.kernels.write_record(cells)?;
-            if slice.is_computing() {
-                self.operators
-                    .entry((op_type.clone(), row.core().into()))
-                    .or_default()
-                    .add(slice.duration());
-            }
+    /// Starts the tables of msprof, which have the time `stamp` in their names.
+    pub fn of_msprof(folder: &Path, rank: &Rank, stamp: u64) -> Result<Self> {
+        Ok(Self {
+            device: cell(rank.device),
+            kernels: create_csv(&folder.join(format!("op_summary_{stamp}.csv")), OP_SUMMARY_HEADER)?,
+            steps: None,
+            previous_end: None,
+            statistics: Statistics::default(),
+            operators_path: folder.join(format!("op_statistic_{stamp}.csv")),
+            calls_path: folder.join(format!("api_statistic_{stamp}.csv")),
+        })
+    }
+
+    pub fn write(&mut self, step: &StepData, all_work: &[Work]) -> Result<()> {
+        let step_cell = cell(step.step);
+        for work in all_work {
+            self.write_kernel(work, &step_cell)?;
         }
-        for slice in unit.slices.iter().filter(|slice| slice.category == Category::Api) {
-            let (level, name) = api_level(&slice.name);
-            self.calls
-                .entry((level, name.into()))
-                .or_default()
-                .add(slice.duration());
-        }
-        if let Some((steps, figures)) = self.steps.as_mut().zip(step_figures(unit)) {
-            steps.write_record(
-                [self.device.clone(), step]
-                    .into_iter()
-                    .chain(figures.map(|it| cell(it.map(Microseconds)))),
-            )?;
+        self.statistics.add(step, all_work);
+        if let Some(steps) = &mut self.steps
+            && let Some(times) = step_times(step)
+        {
+            let mut cells = vec![self.device.clone(), step_cell];
+            cells.extend(times.map(|time| cell(time.map(Microseconds))));
+            steps.write_record(cells)?;
         }
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let [mut operators, mut calls] = [
-            table(&self.statistics_paths[0], OP_STATISTIC)?,
-            table(&self.statistics_paths[1], API_STATISTIC)?,
+        self.kernels.flush()?;
+        if let Some(steps) = &mut self.steps {
+            steps.flush()?;
+        }
+        self.statistics
+            .write_operators(&self.operators_path, &self.device)?;
+        self.statistics.write_calls(&self.calls_path)
+    }
+
+    fn write_kernel(&mut self, work: &Work, step_cell: &str) -> Result<()> {
+        const UNKNOWN: &str = "";
+        let slice = work.slice;
+        let wait = self.previous_end.map_or(0, |end| (slice.start - end).max(0));
+        self.previous_end = Some(slice.end);
+        let op_type = work.op_type();
+        let op_state = cell(slice.text(key::OP_STATE));
+        let shapes = slice
+            .text(key::INPUT_SHAPES)
+            .map(|shapes| format!("\"{shapes}\""));
+        let cells: [&str; _] = [
+            &self.device,
+            UNKNOWN, // Model ID
+            UNKNOWN, // Task ID
+            &cell(work.stream()),
+            &inert(&work.name),
+            &inert(&op_type),
+            &inert(&op_state),
+            &inert(work.core()),
+            &timestamp_cell(slice.start),
+            &Microseconds(slice.duration()).to_string(),
+            &Microseconds(wait).to_string(),
+            UNKNOWN, // Block Dim
+            shapes.as_deref().unwrap_or(UNKNOWN),
         ];
-        let all = self
-            .operators
-            .values()
-            .map(|it| it.total as f64)
-            .sum::<f64>()
-            .max(1.0);
-        let mut sorted: Vec<_> = self.operators.iter().collect();
-        sorted.sort_by_key(|(_, it)| -it.total);
-        for ((op_type, core), it) in sorted {
-            let ([total, least, mean, most], ratio) =
-                (it.cells(), format!("{:.3}", 100.0 * it.total as f64 / all));
-            operators.write_record([
-                &*self.device,
-                &inert(op_type),
-                &inert(core),
-                &it.count.to_string(),
-                &total,
-                &least,
-                &mean,
-                &most,
-                &ratio,
-            ])?;
+        if self.steps.is_some() {
+            self.kernels.write_record([step_cell].into_iter().chain(cells))?;
+        } else {
+            self.kernels.write_record(cells.into_iter().chain([step_cell]))?;
         }
-        for ((level, name), it) in &self.calls {
-            let ([total, least, mean, most], count) = (it.cells(), it.count as f64);
-            let variance = format!(
-                "{:.3}",
-                (it.squares / count - (it.total as f64 / 1e3 / count).powi(2)).max(0.0)
-            );
-            calls.write_record([
-                "host",
-                level,
-                &inert(name),
-                &total,
-                &it.count.to_string(),
-                &mean,
-                &least,
-                &most,
-                &variance,
-            ])?;
-        }
-        Ok([&mut self.kernels, &mut operators, &mut calls]
-            .into_iter()
-            .chain(&mut self.steps)
-            .try_for_each(Writer::flush)?)
+        Ok(())
     }
 }

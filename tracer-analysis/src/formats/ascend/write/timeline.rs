@@ -1,231 +1,284 @@
-//! `trace_view.json`, with the processes, categories and arrows that the vendor's tools look for.
+//! Writes `trace_view.json`, with the processes, categories and arrows that the vendor's tools look for.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use foldhash::HashMap;
-use serde_json::Map;
+use serde_json::{Map, Value as Json};
 
-use super::{Row, api_level, overlap};
+use super::work::Work;
 use crate::formats::ascend::names;
-use crate::formats::chrome::writer::{self, Events, Times, json_args};
+use crate::formats::ascend::schema::ApiType;
+use crate::formats::chrome::{EventWriter, FlowPoint, TimeFormat, ViewerThread, json_args};
 use crate::formats::perfetto::layout::{self, annotation};
-use crate::model::{Category, Rank, Slice, StepData, Track, key};
+use crate::model::{Category, Rank, Slice, Spans, StepData, Track, key};
 
-/// The processes after the framework's own, which has the job's pid.
-const PROCESSES: [&str; 5] = [
-    "CANN",
-    "Ascend Hardware",
+// The framework's process has the job's pid. The others have these, which are above any real one.
+const CANN_PID: u64 = 1 << 30;
+const HARDWARE_PID: u64 = CANN_PID + 1;
+const COMMUNICATION_PID: u64 = CANN_PID + 2;
+const OVERLAP_PID: u64 = CANN_PID + 3;
+const OTHER_PID: u64 = CANN_PID + 4;
+
+/// The rows of the process `Overlap Analysis`, from which the vendor's tools take their totals.
+const OVERLAP_ROWS: [&str; 4] = [
+    "Computing",
     "Communication",
-    "Overlap Analysis",
-    "Other",
+    "Communication(Not Overlapped)",
+    "Free",
 ];
-const FIRST_PID: u64 = 1 << 30;
-const CANN: u64 = FIRST_PID;
-const HARDWARE: u64 = FIRST_PID + 1;
-const COMMUNICATION: u64 = FIRST_PID + 2;
-const OVERLAP: u64 = FIRST_PID + 3;
-const OTHER: u64 = FIRST_PID + 4;
+/// The argument that a launch shares with its work.
+const CONNECTION_ID: &str = "connection_id";
+const TASK_TYPE: &str = "Task Type";
 
-pub struct Timeline {
-    events: Events<BufWriter<File>>,
-    pid: u64,
-    threads: HashMap<(u64, Track), u64>,
-    /// Slices so far. A slice's number is its id as a cause.
-    count: u64,
+/// The timeline of one rank.
+pub struct TimelineWriter {
+    events: EventWriter<BufWriter<File>>,
+    framework_pid: u64,
+    /// The thread of each track that has been named, within each pid.
+    tids: HashMap<(u64, Track), u64>,
+    /// How many slices the earlier steps had. A slice's number in the whole file is its id as a cause.
+    earlier_slices: u64,
 }
 
-impl Timeline {
+impl TimelineWriter {
     pub fn create(folder: &Path, rank: &Rank) -> io::Result<Self> {
-        let mut events = Events::open(
-            BufWriter::new(File::create(folder.join("trace_view.json"))?),
-            Times::Quoted,
-        )?;
-        let (pid, device) = (
-            rank.pid.into(),
-            rank.device.map_or("NPU".into(), |device| format!("NPU {device}")),
-        );
-        for ((pid, name), place) in [(pid, "Python")]
-            .into_iter()
-            .chain((FIRST_PID..).zip(PROCESSES))
-            .zip(0..)
-        {
-            events.label("process_name", (pid, 0), "name", name)?;
-            events.label(
-                "process_labels",
-                (pid, 0),
-                "labels",
-                if (HARDWARE..OTHER).contains(&pid) {
-                    &device
-                } else {
-                    "CPU"
-                },
-            )?;
-            events.label("process_sort_index", (pid, 0), "sort_index", place)?;
+        let file = BufWriter::new(File::create(folder.join("trace_view.json"))?);
+        let mut events = EventWriter::open(file, TimeFormat::Quoted)?;
+        let framework_pid = rank.pid.into();
+        let device = rank.device.map_or("NPU".into(), |device| format!("NPU {device}"));
+        let processes = [
+            (framework_pid, "Python", "CPU"),
+            (CANN_PID, "CANN", "CPU"),
+            (HARDWARE_PID, "Ascend Hardware", &device),
+            (COMMUNICATION_PID, "Communication", &device),
+            (OVERLAP_PID, "Overlap Analysis", &device),
+            (OTHER_PID, "Other", "CPU"),
+        ];
+        for (sort_index, (pid, name, label)) in processes.into_iter().enumerate() {
+            let process = ViewerThread::of_process(pid);
+            events.label("process_name", process, "name", name)?;
+            events.label("process_labels", process, "labels", label)?;
+            events.label("process_sort_index", process, "sort_index", sort_index)?;
         }
-        overlap::NAMES
-            .into_iter()
-            .zip(0..)
-            .try_for_each(|(name, tid)| events.label("thread_name", (OVERLAP, tid), "name", name))?;
+        for (name, tid) in OVERLAP_ROWS.into_iter().zip(0..) {
+            events.label(
+                "thread_name",
+                ViewerThread {
+                    pid: OVERLAP_PID,
+                    tid,
+                },
+                "name",
+                name,
+            )?;
+        }
         Ok(Self {
             events,
-            pid,
-            threads: HashMap::default(),
-            count: 0,
+            framework_pid,
+            tids: HashMap::default(),
+            earlier_slices: 0,
         })
     }
 
-    fn row_of(&mut self, slice: &Slice) -> io::Result<writer::Row> {
-        let next = self.threads.len() as u64;
-        let (pid, tid) = match (&slice.track, slice.category) {
-            (Track::Thread { id, .. }, Category::Api) => (CANN, (*id).into()),
-            (_, Category::System) => (OTHER, next),
-            (Track::Thread { id, .. }, _) => (self.pid, (*id).into()),
-            (Track::Stream { id, .. }, _) => (HARDWARE, (*id).into()),
-            (Track::Communicator(_), _) => (COMMUNICATION, next),
-            (Track::Health | Track::Other(_), _) => (OTHER, next),
-        };
-        if let Some(tid) = self.threads.get(&(pid, slice.track.clone())) {
-            return Ok((pid, *tid));
+    pub fn write(&mut self, step: &StepData, all_work: &[Work]) -> io::Result<()> {
+        self.write_profiler_step(step)?;
+        for value in &step.counter_values {
+            self.events.counter_value(OTHER_PID, value)?;
         }
-        let name = match &slice.track {
-            Track::Thread { id, .. } => format!("Thread {id}"),
-            Track::Stream { id, .. } => format!("Stream {id}"),
-            Track::Communicator(name) => format!("Group {name} Communication"),
-            other => layout::track_name(other),
-        };
-        self.threads.insert((pid, slice.track.clone()), tid);
-        self.events.label("thread_name", (pid, tid), "name", name)?;
-        self.events
-            .label("thread_sort_index", (pid, tid), "sort_index", tid)
-            .map(|()| (pid, tid))
-    }
-
-    pub fn write(&mut self, unit: &StepData, rows: &[Row]) -> io::Result<()> {
-        self.write_step(unit)?;
-        unit.counter_values
-            .iter()
-            .try_for_each(|reading| self.events.reading(OTHER, reading))?;
-        let mut work: Vec<Option<&Row>> = vec![None; unit.slices.len()];
-        rows.iter().for_each(|row| work[row.index] = Some(row));
-        // The tools would count an imported capture's own analysis beside ours.
-        let is_kept = |(_, slice): &(usize, &Slice)| {
-            slice.category != Category::Derived && !slice.name.starts_with("ProfilerStep#")
-        };
-        for (index, slice) in unit.slices.iter().enumerate().filter(is_kept) {
-            let (row, mut args) = (self.row_of(slice)?, json_args(&slice.args));
-            let id = self.count
-                + slice
-                    .cause
-                    .filter(|_| slice.category != Category::Api)
-                    .map_or(index as u64, u64::from);
-            let (mut name, mut category) = (work[index].map_or(&slice.name, |row| &row.name).to_string(), "");
-            args.remove("connection_id");
-            match slice.category {
-                Category::Api => {
-                    let (level, bare) = api_level(&slice.name);
-                    let prefix = [
-                        ("acl", "AscendCL"),
-                        ("hccl", "Hccl"),
-                        ("node", "Node"),
-                        ("model", "Model"),
-                    ];
-                    name = format!(
-                        "{}@{bare}",
-                        prefix
-                            .iter()
-                            .find(|it| it.0 == level)
-                            .map_or("Runtime", |it| it.1)
-                    );
-                    args.extend([
-                        ("level".into(), level.into()),
-                        ("connection_id".into(), id.into()),
-                    ]);
-                }
-                Category::Framework if slice.name.starts_with("Enqueue") => category = "enqueue",
-                Category::Framework if slice.name.starts_with("Dequeue") => category = "dequeue",
-                Category::Framework => category = "cpu_op",
-                Category::Python => category = "python_function",
-                Category::Marker => (category, _) = ("mstx", args.insert("Task Type".into(), "MsTx".into())),
-                Category::Task => _ = args.entry("Task Type").or_insert(name.clone().into()),
-                _ => {}
+        let mut work_by_slice: Vec<Option<&Work>> = vec![None; step.slices.len()];
+        for work in all_work {
+            work_by_slice[work.slice_index] = Some(work);
+        }
+        for (index, (slice, work)) in step.slices.iter().zip(work_by_slice).enumerate() {
+            match work {
+                // The tools would count an imported capture's own analysis and steps beside ours.
+                _ if slice.category == Category::Derived || slice.name.starts_with("ProfilerStep#") => {}
+                Some(work) => self.write_work(step, work)?,
+                None => self.write_other_slice(slice, self.id_of(index))?,
             }
-            if let Some(work) = work[index] {
-                self.write_arrows(unit, slice, row, self.count + index as u64)?;
-                args.extend(slice.cause.map(|_| ("connection_id".into(), id.into())));
-                args.extend(work.hash.is_none().then(|| {
-                    (
-                        "Task Type".into(),
-                        slice
-                            .text(key::KERNEL_TYPE)
-                            .map_or("", |it| names::core(it))
-                            .into(),
-                    )
-                }));
-                args.extend(
-                    slice
-                        .text(key::DATA_TYPE)
-                        .map(|it| ("data_type".into(), names::data_type_word(it).into())),
-                );
-                let algorithm = args.remove(&*key::ALGORITHM);
-                args.extend(algorithm.map(|it| ("alg_type".into(), it)));
-            }
-            self.events
-                .slice(&name, category, row, (slice.start, slice.end), args)?;
         }
-        self.count += unit.slices.len() as u64;
-
-        let is_whole = unit.device.is_some_and(|device| device.missing == 0);
-        for ((spans, name), tid) in overlap::of(rows, is_whole)
-            .into_iter()
-            .zip(overlap::NAMES)
-            .zip(0..)
-        {
-            spans
-                .iter()
-                .try_for_each(|span| self.events.slice(name, "", (OVERLAP, tid), span, Map::new()))?;
-        }
-        Ok(())
-    }
-
-    fn write_step(&mut self, unit: &StepData) -> io::Result<()> {
-        let Some(step) = unit.step.filter(|_| !unit.is_inferred) else {
-            return Ok(());
-        };
-        let mut args = Map::new();
-        args.extend(
-            unit.partial
-                .then(|| (annotation::PARTIAL.to_string(), true.into())),
-        );
-        args.extend(
-            unit.device
-                .filter(|it| it.missing > 0)
-                .map(|it| (annotation::MISSING.to_string(), it.missing.into())),
-        );
-        self.events.slice(
-            &format!("ProfilerStep#{step}"),
-            "cpu_op",
-            (self.pid, 0),
-            (unit.start, unit.end),
-            args,
-        )
-    }
-
-    fn write_arrows(&mut self, unit: &StepData, work: &Slice, row: writer::Row, id: u64) -> io::Result<()> {
-        let Some(launch) = work.cause.map(|it| &unit.slices[it as usize]) else {
-            return Ok(());
-        };
-        let ends = [(self.row_of(launch)?, launch.start), (row, work.start)];
-        self.events.arrow(
-            &format!("HostToDevice{id}"),
-            "HostToDevice",
-            format_args!("\"{id}\""),
-            ends,
-        )
+        self.earlier_slices += step.slices.len() as u64;
+        self.write_overlap_analysis(step, all_work)
     }
 
     pub fn finish(self) -> io::Result<()> {
         self.events.close()?.flush()
+    }
+
+    fn id_of(&self, slice_index: usize) -> u64 {
+        self.earlier_slices + slice_index as u64
+    }
+
+    fn write_profiler_step(&mut self, step: &StepData) -> io::Result<()> {
+        let Some(number) = step.step.filter(|_| !step.is_inferred) else {
+            return Ok(());
+        };
+        let mut args = Map::new();
+        if step.partial {
+            args.insert(annotation::PARTIAL.to_string(), true.into());
+        }
+        if let Some(device) = step.device.filter(|device| device.missing > 0) {
+            args.insert(annotation::MISSING.to_string(), device.missing.into());
+        }
+        let thread = ViewerThread::of_process(self.framework_pid);
+        self.events.slice(
+            &format!("ProfilerStep#{number}"),
+            "cpu_op",
+            thread,
+            (step.start, step.end),
+            args,
+        )
+    }
+
+    /// Writes a kernel or a collective, with the arrow from its launch.
+    fn write_work(&mut self, step: &StepData, work: &Work) -> io::Result<()> {
+        let slice = work.slice;
+        let thread = self.thread_of(slice)?;
+        let mut args = args_without_connection_id(slice);
+        if let Some(launch_index) = slice.cause {
+            let launch = &step.slices[launch_index as usize];
+            let from = FlowPoint {
+                thread: self.thread_of(launch)?,
+                time: launch.start,
+            };
+            let to = FlowPoint {
+                thread,
+                time: slice.start,
+            };
+            let id = self.id_of(work.slice_index);
+            self.events.flow(
+                &format!("HostToDevice{id}"),
+                "HostToDevice",
+                format_args!("\"{id}\""),
+                from,
+                to,
+            )?;
+            args.insert(CONNECTION_ID.into(), self.id_of(launch_index as usize).into());
+        }
+        if work.group_hash.is_none() {
+            args.insert(TASK_TYPE.into(), work.kernel_core().into());
+        }
+        if let Some(data_type) = slice.text(key::DATA_TYPE) {
+            args.insert("data_type".into(), names::data_type_word(data_type).into());
+        }
+        if let Some(algorithm) = args.remove(key::ALGORITHM.as_str()) {
+            args.insert("alg_type".into(), algorithm);
+        }
+        self.events
+            .slice(&work.name, "", thread, (slice.start, slice.end), args)
+    }
+
+    fn write_other_slice(&mut self, slice: &Slice, id: u64) -> io::Result<()> {
+        let thread = self.thread_of(slice)?;
+        let mut args = args_without_connection_id(slice);
+        let mut name = slice.name.to_string();
+        match slice.category {
+            Category::Api => {
+                let (api_type, call) = ApiType::of_call(&slice.name);
+                name = format!("{}@{call}", api_type.timeline_prefix());
+                args.insert("level".into(), api_type.name().into());
+                args.insert(CONNECTION_ID.into(), id.into());
+            }
+            Category::Marker => {
+                args.insert(TASK_TYPE.into(), "MsTx".into());
+            }
+            Category::Task => {
+                args.entry(TASK_TYPE).or_insert(name.as_str().into());
+            }
+            _ => {}
+        }
+        self.events.slice(
+            &name,
+            vendor_category(slice),
+            thread,
+            (slice.start, slice.end),
+            args,
+        )
+    }
+
+    fn write_overlap_analysis(&mut self, step: &StepData, all_work: &[Work]) -> io::Result<()> {
+        let spans_of = |is_wanted: fn(&Slice) -> bool| -> Spans {
+            let slices = all_work.iter().map(|work| work.slice);
+            slices
+                .filter(|slice| is_wanted(slice))
+                .map(|slice| (slice.start, slice.end))
+                .collect()
+        };
+        let computing = spans_of(Slice::is_computing);
+        let communication = spans_of(|slice| !slice.is_computing());
+        let exposed = communication.without(&computing);
+        // With records missing, a gap is not known to be free.
+        let has_all_records = step.device.is_some_and(|device| device.missing == 0);
+        let free = if has_all_records {
+            spans_of(|_| true).gaps()
+        } else {
+            Spans::default()
+        };
+
+        let rows = OVERLAP_ROWS
+            .into_iter()
+            .zip([computing, communication, exposed, free]);
+        for ((name, spans), tid) in rows.zip(0..) {
+            let thread = ViewerThread {
+                pid: OVERLAP_PID,
+                tid,
+            };
+            for span in spans.iter() {
+                self.events.slice(name, "", thread, span, Map::new())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The row that a slice is drawn in. A new row is named first.
+    fn thread_of(&mut self, slice: &Slice) -> io::Result<ViewerThread> {
+        let unused_tid = self.tids.len() as u64;
+        let (pid, tid) = match (&slice.track, slice.category) {
+            (Track::Thread { id, .. }, Category::Api) => (CANN_PID, (*id).into()),
+            (_, Category::System) => (OTHER_PID, unused_tid),
+            (Track::Thread { id, .. }, _) => (self.framework_pid, (*id).into()),
+            (Track::Stream { id, .. }, _) => (HARDWARE_PID, (*id).into()),
+            (Track::Communicator(_), _) => (COMMUNICATION_PID, unused_tid),
+            (Track::Health | Track::Other(_), _) => (OTHER_PID, unused_tid),
+        };
+        let key = (pid, slice.track.clone());
+        if let Some(&tid) = self.tids.get(&key) {
+            return Ok(ViewerThread { pid, tid });
+        }
+        self.tids.insert(key, tid);
+        let thread = ViewerThread { pid, tid };
+        self.events
+            .label("thread_name", thread, "name", thread_name(&slice.track))?;
+        self.events
+            .label("thread_sort_index", thread, "sort_index", tid)?;
+        Ok(thread)
+    }
+}
+
+/// An imported slice has the connection id of its first file, which means nothing in this one.
+fn args_without_connection_id(slice: &Slice) -> Map<String, Json> {
+    let mut args = json_args(&slice.args);
+    args.remove(CONNECTION_ID);
+    args
+}
+
+fn vendor_category(slice: &Slice) -> &'static str {
+    match slice.category {
+        Category::Framework if slice.name.starts_with("Enqueue") => "enqueue",
+        Category::Framework if slice.name.starts_with("Dequeue") => "dequeue",
+        Category::Framework => "cpu_op",
+        Category::Python => "python_function",
+        Category::Marker => "mstx",
+        _ => "",
+    }
+}
+
+fn thread_name(track: &Track) -> String {
+    match track {
+        Track::Thread { id, .. } => format!("Thread {id}"),
+        Track::Stream { id, .. } => format!("Stream {id}"),
+        Track::Communicator(name) => format!("Group {name} Communication"),
+        other => layout::track_name(other),
     }
 }

@@ -1,0 +1,150 @@
+//! Reads the capture of one rank, from its folder or from one file of it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+#[cfg(feature = "sqlite")]
+use super::database;
+use super::files::{self, FolderFiles};
+use super::join::join_table;
+use super::{kernel_table, sidecars, timeline};
+#[cfg(not(feature = "sqlite"))]
+use crate::formats::ascend::no_sqlite as database;
+use crate::formats::ascend::schema::MSPROF_FOLDER;
+use crate::formats::chrome::Document;
+use crate::formats::content::{WhileReading, read_text};
+use crate::formats::draft::{Detail, Draft};
+use crate::formats::passed_over::{PassedOver, SkipReason};
+use crate::model::Diagnostic;
+
+/// Reads the main files of one folder, and remembers which it could not read and which it left out.
+struct FolderReader {
+    files: FolderFiles,
+    errors: Vec<anyhow::Error>,
+    passed_over: PassedOver,
+}
+
+/// Whether an SQLite file holds a capture.
+pub fn is_capture_database(path: &Path) -> bool {
+    database::is_capture_database(path)
+}
+
+/// Reads a rank's folder, or the folder of results in it. A damaged file becomes a notice if another can be read.
+pub fn read_folder(path: &Path, detail: Detail) -> Result<Draft> {
+    let is_output_folder = path
+        .canonicalize()
+        .is_ok_and(|path| files::is_output_folder(&path));
+    let root: PathBuf = if is_output_folder {
+        path.join("..")
+    } else {
+        path.into()
+    };
+    let mut reader = FolderReader {
+        files: FolderFiles::list(&root),
+        errors: Vec::new(),
+        passed_over: PassedOver::default(),
+    };
+
+    let table = reader.read_newest(files::is_table, kernel_table::read);
+    let mut events = reader.read_newest(files::is_timeline, |path, draft| {
+        timeline::read(&Document::parse(&read_text(path)?, detail)?, draft)
+    });
+    if events.as_ref().is_none_or(|draft| !draft.has_work()) {
+        let from_database = reader.read_newest(files::is_database, |path, draft| {
+            database::read(path, detail, draft)
+        });
+        events = from_database.or(events);
+    }
+
+    let mut draft = match (events, table) {
+        (Some(events), Some(table)) => join_table(events, table),
+        (Some(draft), None) | (None, Some(draft)) => draft,
+        (None, None) => {
+            let first_error = reader.errors.into_iter().next();
+            return Err(first_error.unwrap_or_else(|| nothing_to_read(path).into()));
+        }
+    };
+    draft
+        .notices
+        .extend(reader.errors.iter().map(sidecars::unreadable_file));
+    draft.notices.extend(reader.passed_over.notices());
+    sidecars::read(&root, &reader.files, &mut draft);
+    Ok(draft)
+}
+
+/// Reads a kernel table that was named by itself.
+pub fn read_lone_table(path: &Path) -> Result<Draft> {
+    read_lone_file(path, |draft| kernel_table::read(path, draft))
+}
+
+/// Reads a database that was named by itself.
+pub fn read_lone_database(path: &Path, detail: Detail) -> Result<Draft> {
+    read_lone_file(path, |draft| database::read(path, detail, draft))
+}
+
+/// Reads a timeline that was named by itself.
+pub fn read_lone_timeline(path: &Path, document: &Document) -> Result<Draft> {
+    read_lone_file(path, |draft| timeline::read(document, draft))
+}
+
+/// Only the file gives slices. Its name, and the small files of the capture that it is in, may say which rank it is.
+fn read_lone_file(path: &Path, read: impl FnOnce(&mut Draft) -> Result<()>) -> Result<Draft> {
+    let mut draft = Draft::default();
+    read(&mut draft)?;
+    let real_path = path.canonicalize()?;
+    let output_folder = real_path
+        .parent()
+        .filter(|folder| files::is_output_folder(folder));
+    match output_folder.and_then(Path::parent) {
+        Some(root) => sidecars::read(root, &FolderFiles::list(root), &mut draft),
+        None => sidecars::read(Path::new(""), &FolderFiles::default(), &mut draft),
+    }
+    if draft.rank.is_rank_inferred {
+        draft.set_rank(files::rank_in_name(path));
+    }
+    Ok(draft)
+}
+
+impl FolderReader {
+    /// Reads the newest files of one kind into one draft. Returns `None` if that fails, or gives no slice.
+    fn read_newest(
+        &mut self,
+        is_wanted: fn(&str) -> bool,
+        read: impl Fn(&Path, &mut Draft) -> Result<()>,
+    ) -> Option<Draft> {
+        let choice = self.files.choose(is_wanted);
+        for path in choice.older {
+            // Outside msprof's folders, a file with an earlier time in its name may be another rank's.
+            let reason = if is_in_msprof_folder(path) {
+                SkipReason::Older
+            } else {
+                SkipReason::OtherCapture
+            };
+            self.passed_over.add(reason, path);
+        }
+        for path in choice.of_other_captures {
+            self.passed_over.add(SkipReason::OtherCapture, path);
+        }
+        let mut draft = Draft::default();
+        for path in choice.newest {
+            if let Err(error) = read(path, &mut draft).while_reading(path) {
+                self.errors.push(error);
+                return None;
+            }
+        }
+        (!draft.slices.is_empty()).then_some(draft)
+    }
+}
+
+fn is_in_msprof_folder(path: &Path) -> bool {
+    path.iter()
+        .any(|name| name == MSPROF_FOLDER || name.as_encoded_bytes().starts_with(b"PROF_"))
+}
+
+fn nothing_to_read(folder: &Path) -> Diagnostic {
+    let advice = "If it has not been parsed yet, run torch_npu.profiler.profiler.analyse() or msprof --export=on on it.";
+    Diagnostic::new("it holds no kernel table, timeline or database with anything in it")
+        .prefixed(format_args!("cannot read {}", folder.display()))
+        .with_advice(advice)
+}

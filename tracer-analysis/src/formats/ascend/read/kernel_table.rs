@@ -1,0 +1,181 @@
+//! Reads the kernel table: `kernel_details.csv`, or msprof's `op_summary_*.csv`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::csv_table::CsvTable;
+use crate::formats::ascend::names;
+use crate::formats::ascend::schema::NO_NUMBER;
+use crate::formats::content::{bad_copy, read_text};
+use crate::formats::draft::{Draft, DraftSlice, UNKNOWN_DEVICE};
+use crate::model::kernels::carries_collective;
+use crate::model::{Category, Diagnose, Diagnostic, MICROSECOND, Name, Names, Slice, Time, Track, key};
+
+const START_KEYS: [&str; 3] = ["starttimeus", "taskstarttimeus", "taskstarttime"];
+const DURATION_KEYS: [&str; 2] = ["durationus", "taskdurationus"];
+const NAME_KEYS: [&str; 2] = ["name", "opname"];
+/// The pipes of an AI Core, for each of which the table may have a ratio.
+const PIPES: [&str; 7] = ["mac", "vec", "scalar", "mte1", "mte2", "mte3", "fixpipe"];
+
+/// A time that counts from 1970 is above this.
+const MIN_EPOCH_TIME: Time = 1_000_000_000_000_000_000;
+/// A spreadsheet keeps 15 digits, so it rounds such a time to a multiple of this.
+const SPREADSHEET_RESOLUTION: Time = 10 * MICROSECOND;
+/// With fewer rows, all times may be such multiples by chance.
+const MIN_ROWS_TO_DETECT_ROUNDING: usize = 8;
+/// A time in scientific notation with fewer digits than this has been rounded.
+const MIN_SIGNIFICANT_DIGITS: usize = 12;
+
+/// Where a table has each of the columns that are read.
+struct KernelColumns {
+    start: usize,
+    duration: usize,
+    name: usize,
+    step: Option<usize>,
+    device: Option<usize>,
+    stream: Option<usize>,
+    core: Option<usize>,
+    /// The columns that become arguments as they are, each with the argument's key.
+    texts: [(Name, Option<usize>); 3],
+    pipe_ratios: Vec<usize>,
+}
+
+/// Whether a file that begins with `head` is a kernel table.
+pub fn is_kernel_table(head: &str) -> bool {
+    // An archive has zeros before the first file in it, which must not be taken for the archive's own content.
+    let text = head.split('\0').next().unwrap_or_default();
+    CsvTable::open(text, &START_KEYS)
+        .is_some_and(|table| table.column(&DURATION_KEYS).is_some() && table.column(&NAME_KEYS).is_some())
+}
+
+/// Whether a column's key is that of the share of time for which one of a core's pipes worked.
+pub fn is_pipe_ratio(key: &str) -> bool {
+    let pipe = key
+        .trim_start_matches("aic")
+        .trim_start_matches("aiv")
+        .strip_suffix("ratio");
+    pipe.is_some_and(|pipe| PIPES.contains(&pipe))
+}
+
+/// Adds a slice to the draft for each row.
+pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
+    let text = read_text(path)?;
+    let mut table = CsvTable::open(&text, &START_KEYS).diagnose(|| {
+        Diagnostic::new("it is not a trace, nor a table with a column Start Time(us) or Task Start Time(us)")
+            .with_advice("Name kernel_details.csv or op_summary_*.csv, or the folder that holds the capture.")
+    })?;
+    let columns = KernelColumns::find(&table)?;
+
+    let mut names = Names::default();
+    let earlier_slices = draft.slices.len();
+    while table.advance()? {
+        // A kernel may be called Sum too, but it has a start time.
+        if table.has_summary_label() && table.time(columns.start).is_err() {
+            continue;
+        }
+        let slice = columns.read_row(&table, &mut names)?;
+        draft.push(slice, None).step = table.integer(columns.step);
+    }
+
+    let rows = &draft.slices[earlier_slices..];
+    ensure!(!rows.is_empty(), bad_copy("it has a header and no rows"));
+    let looks_rounded = |DraftSlice { slice, .. }: &DraftSlice| {
+        slice.start > MIN_EPOCH_TIME && slice.start % SPREADSHEET_RESOLUTION == 0
+    };
+    ensure!(
+        rows.len() < MIN_ROWS_TO_DETECT_ROUNDING || !rows.iter().all(looks_rounded),
+        rounded_times()
+    );
+    Ok(())
+}
+
+impl KernelColumns {
+    fn find(table: &CsvTable) -> Result<Self> {
+        Ok(Self {
+            start: table.required_column(&START_KEYS, "Start Time(us)")?,
+            duration: table.required_column(&DURATION_KEYS, "Duration(us)")?,
+            name: table.required_column(&NAME_KEYS, "Name")?,
+            step: table.column(&["stepid"]),
+            device: table.column(&["deviceid"]),
+            stream: table.column(&["streamid"]),
+            core: table.column(&["acceleratorcore", "tasktype"]),
+            texts: [
+                (key::OP_TYPE, table.column(&["type", "optype"])),
+                (key::OP_STATE, table.column(&["opstate"])),
+                (key::INPUT_SHAPES, table.column(&["inputshapes"])),
+            ],
+            pipe_ratios: table.columns(is_pipe_ratio),
+        })
+    }
+
+    /// Reads the table's current row as a kernel or a collective.
+    fn read_row(&self, table: &CsvTable, names: &mut Names) -> Result<Slice> {
+        let start = table.time(self.start)?;
+        let is_rounded =
+            start >= MIN_EPOCH_TIME && table.text(Some(self.start)).is_some_and(has_too_few_digits);
+        ensure!(!is_rounded, rounded_times());
+        let duration = table.time(self.duration)?;
+        ensure!(duration >= 0, "line {} has a negative duration", table.line());
+        let name = table
+            .name(Some(self.name))
+            .with_context(|| format!("line {} has no name", table.line()))?;
+        let device: Option<u32> = table.integer(self.device);
+        let stream = Track::Stream {
+            device: device.unwrap_or(UNKNOWN_DEVICE),
+            id: table.integer(self.stream).unwrap_or(NO_NUMBER),
+        };
+        let mut slice = Slice::new(Category::Kernel, names.get(name), stream, start, start + duration);
+
+        let core = table.name(self.core);
+        let is_communicating = core.is_some_and(names::is_communicating_core);
+        let is_collectives_kernel = carries_collective(name);
+        let looks_like_collective =
+            names::is_collective(name) || (is_communicating && table.text(self.stream).is_none());
+        if looks_like_collective && !is_collectives_kernel {
+            slice.category = Category::Collective;
+            slice.track = Track::Communicator(Name::default());
+            if let Some(device) = device {
+                slice.set(key::DEVICE, device);
+            }
+            return Ok(slice);
+        }
+
+        if let Some(core) = core {
+            slice.set(key::KERNEL_TYPE, names.get(names::kernel_type(core)));
+        }
+        if is_communicating || is_collectives_kernel {
+            slice.set(key::IN_COLLECTIVE, true);
+        }
+        self.add_kernel_details(table, &mut slice, names);
+        Ok(slice)
+    }
+
+    fn add_kernel_details(&self, table: &CsvTable, kernel: &mut Slice, names: &mut Names) {
+        for (key, column) in &self.texts {
+            if let Some(text) = table.name(*column) {
+                kernel.set(key.clone(), names.get(text.trim_matches('"')));
+            }
+        }
+        let ratios = self
+            .pipe_ratios
+            .iter()
+            .filter_map(|column| table.number(Some(*column)));
+        let busiest_pipe = ratios.fold(0.0, f64::max);
+        if busiest_pipe > 0.0 {
+            kernel.set(key::PIPE_PERMILLE, (1e3 * busiest_pipe).round() as i64);
+        }
+    }
+}
+
+/// Whether a number such as `1.73641E+15` has too few digits to give microseconds.
+fn has_too_few_digits(number: &str) -> bool {
+    number.split_once(['E', 'e']).is_some_and(|(mantissa, _)| {
+        mantissa.bytes().filter(u8::is_ascii_digit).count() < MIN_SIGNIFICANT_DIGITS
+    })
+}
+
+fn rounded_times() -> Diagnostic {
+    Diagnostic::new("its start times have been rounded, as a spreadsheet does to numbers of over 15 digits")
+        .with_advice("Use the file that the profiler wrote, or load that column as text before saving.")
+}

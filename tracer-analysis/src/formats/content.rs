@@ -1,0 +1,185 @@
+//! Reads a file's content, gzipped or not, within the limits on size.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs::{Encoding, UTF_8};
+use flate2::read::MultiGzDecoder;
+use serde_json::error::Category;
+
+use super::fs::open_regular;
+use crate::model::Diagnostic;
+
+const MAX_BYTES: u64 = 4 << 30;
+/// Traces shrink 10 to 40 times. Unpacking stops as soon as what has been read of a file grows far more.
+const MAX_GROWTH: u64 = 100;
+/// A file may unpack to this size however small it is.
+const ALWAYS_ALLOWED_BYTES: u64 = 64 << 20;
+/// The limits are checked each time that this much has been unpacked.
+const CHECK_INTERVAL_BYTES: u64 = 16 << 20;
+/// This is enough for a table's titles and header.
+const HEAD_BYTES: u64 = 4096;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// An open file that is unpacked as it is read, if it is gzipped.
+pub struct Content {
+    file: File,
+    pub is_gzipped: bool,
+    /// The size on disk.
+    file_bytes: u64,
+}
+
+impl Content {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut file = open_regular(path)?;
+        let file_bytes = file.metadata()?.len();
+        let mut magic = [0; 2];
+        let is_gzipped = file.read_exact(&mut magic).is_ok() && magic == GZIP_MAGIC;
+        Ok(Self {
+            file,
+            is_gzipped,
+            file_bytes,
+        })
+    }
+
+    /// The first bytes of the content, by which its format is recognised.
+    pub fn head(&self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        self.reader()?
+            .take(HEAD_BYTES)
+            .read_to_end(&mut head)
+            .map_err(|error| self.explain(error))?;
+        Ok(head)
+    }
+
+    /// A file that holds the unpacked content, positioned at its start.
+    pub fn into_unpacked_file(self) -> Result<File> {
+        let mut file = if self.is_gzipped {
+            let mut unpacked = tempfile::tempfile()?;
+            self.copy_to(&mut unpacked)?;
+            unpacked
+        } else {
+            self.file
+        };
+        file.rewind()?;
+        Ok(file)
+    }
+
+    pub fn copy_to(&self, out: &mut impl Write) -> Result<()> {
+        let mut reader = self.reader()?;
+        let mut total_bytes = 0;
+        loop {
+            let mut portion = reader.by_ref().take(CHECK_INTERVAL_BYTES);
+            let copied = io::copy(&mut portion, out).map_err(|error| self.explain(error))?;
+            if copied == 0 {
+                return Ok(());
+            }
+            total_bytes += copied;
+            check_size(total_bytes)?;
+            let packed_bytes = (&self.file).stream_position()?;
+            ensure!(
+                total_bytes <= ALWAYS_ALLOWED_BYTES.max(packed_bytes.saturating_mul(MAX_GROWTH)),
+                Diagnostic::new(format!(
+                    "it unpacks to over {MAX_GROWTH} times its size, which is the limit"
+                ))
+                .with_advice("If it is a real capture, unpack it first.")
+            );
+        }
+    }
+
+    /// Decodes the content as UTF-8, or as its byte order mark says.
+    fn text(&self) -> Result<String> {
+        check_size(self.file_bytes)?;
+        let mut bytes = Vec::with_capacity(self.file_bytes as usize);
+        self.copy_to(&mut bytes)?;
+        if Encoding::for_bom(&bytes).is_some() {
+            return Ok(decode(&bytes));
+        }
+        // A timeline may have gigabytes, so valid UTF-8 is not copied.
+        Ok(String::from_utf8(bytes).unwrap_or_else(|error| decode(error.as_bytes())))
+    }
+
+    fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
+        (&self.file).rewind()?;
+        if self.is_gzipped {
+            Ok(Box::new(MultiGzDecoder::new(&self.file)))
+        } else {
+            Ok(Box::new(&self.file))
+        }
+    }
+
+    fn explain(&self, error: io::Error) -> anyhow::Error {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => bad_copy("it is cut off").into(),
+            ErrorKind::InvalidInput | ErrorKind::InvalidData if self.is_gzipped => {
+                bad_copy("its gzip data is damaged").into()
+            }
+            _ => error.into(),
+        }
+    }
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    ensure!(
+        bytes <= MAX_BYTES,
+        Diagnostic::new(format!(
+            "it holds more than {} GiB, which is the limit",
+            MAX_BYTES >> 30
+        ))
+        .with_advice("Capture fewer steps.")
+    );
+    Ok(())
+}
+
+/// Decodes UTF-8, or what a byte order mark says. Invalid bytes are replaced.
+pub fn decode(bytes: &[u8]) -> String {
+    let (text, ..) = UTF_8.decode(bytes);
+    text.into_owned()
+}
+
+/// Describes damage to a file that was probably copied badly, or too early.
+pub fn bad_copy(text: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(text)
+        .with_advice("Copy it again from where it was made, once the profiler has finished writing it.")
+}
+
+/// Reads a whole text file. An empty one is an error.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = Content::open(path)?.text()?;
+    ensure!(!text.trim_ascii().is_empty(), bad_copy("it is empty"));
+    Ok(text)
+}
+
+/// Reads a small JSON file. serde_json refuses more than 128 levels of nesting.
+pub fn read_json(path: &Path) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&read_text(path)?).map_err(explain_json_error)?)
+}
+
+pub fn explain_json_error(error: serde_json::Error) -> Diagnostic {
+    match error.classify() {
+        Category::Eof => bad_copy("it is cut off"),
+        Category::Data => Diagnostic::new(error.to_string()),
+        Category::Io | Category::Syntax => bad_copy(format!("it is not valid JSON: {error}")),
+    }
+}
+
+/// The last part of a path, without `.gz`.
+pub fn unpacked_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(".gz").into()
+}
+
+/// Names the file in the error of a result.
+pub trait WhileReading<T> {
+    /// Puts `cannot read PATH` before the error, if there is one.
+    fn while_reading(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<anyhow::Error>> WhileReading<T> for Result<T, E> {
+    fn while_reading(self, path: &Path) -> Result<T> {
+        self.map_err(E::into)
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+}

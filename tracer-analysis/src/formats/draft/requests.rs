@@ -1,0 +1,99 @@
+//! Follows work back to the moment at which the framework asked for it, and to the operator that did.
+//!
+//! A kernel leads to its launch. A launch that the task queue's thread made leads to the enqueue of its operator.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use super::slice::{DraftSlice, ThreadTime};
+use crate::model::{Category, Slice, Time, Track, key};
+
+const OPERATOR_NAMESPACES: [&str; 3] = ["aten::", "npu::", "c10d::"];
+
+/// Some of the framework's slices, by thread and in order. Of slices that lie within each other, it has the outermost.
+struct OutermostSlices(HashMap<u32, Vec<IndexedSpan>>);
+
+struct IndexedSpan {
+    start: Time,
+    end: Time,
+    /// The index among the draft's slices.
+    index: usize,
+}
+
+impl OutermostSlices {
+    fn new(slices: &[DraftSlice], is_wanted: impl Fn(&Slice) -> bool) -> Self {
+        let mut by_thread: HashMap<u32, Vec<IndexedSpan>> = HashMap::default();
+        for (index, DraftSlice { slice, .. }) in slices.iter().enumerate() {
+            if slice.category == Category::Framework
+                && is_wanted(slice)
+                && let Track::Thread { id, .. } = slice.track
+            {
+                let span = IndexedSpan {
+                    start: slice.start,
+                    end: slice.end,
+                    index,
+                };
+                by_thread.entry(id).or_default().push(span);
+            }
+        }
+        for spans in by_thread.values_mut() {
+            spans.sort_by_key(|span| (span.start, Reverse(span.end)));
+            spans.dedup_by(|later, earlier| later.start < earlier.end);
+        }
+        Self(by_thread)
+    }
+
+    /// The index of the slice that was running at a moment.
+    fn running_at(&self, moment: ThreadTime) -> Option<usize> {
+        let spans = self.0.get(&moment.thread)?;
+        let started = spans.partition_point(|span| span.start <= moment.time);
+        let span = spans[..started].last()?;
+        (moment.time <= span.end).then_some(span.index)
+    }
+}
+
+/// Returns when each slice was asked for, where that is known. Kernels and collectives are given their operators.
+pub fn trace_requests(slices: &mut [DraftSlice]) -> Vec<Option<Time>> {
+    let dequeues = OutermostSlices::new(slices, |slice| slice.cause.is_some());
+    let operators = OutermostSlices::new(slices, is_operator);
+
+    let mut times = Vec::with_capacity(slices.len());
+    for index in 0..slices.len() {
+        let request = request_of(slices, index, &dequeues);
+        times.push(request.map(|request| request.time));
+        if slices[index].is_work()
+            && let Some(operator) = request.and_then(|request| operators.running_at(request))
+        {
+            let name = slices[operator].slice.name.clone();
+            slices[index].slice.set(key::OPERATOR, name);
+        }
+    }
+    times
+}
+
+fn request_of(slices: &[DraftSlice], index: usize, dequeues: &OutermostSlices) -> Option<ThreadTime> {
+    let start_of_cause = |effect: usize| start_on_thread(&slices[slices[effect].slice.cause? as usize].slice);
+    let launch = slices[index]
+        .origin
+        .or_else(|| start_of_cause(index))
+        .or_else(|| start_on_thread(&slices[index].slice))?;
+    let enqueue = dequeues.running_at(launch).and_then(start_of_cause);
+    Some(enqueue.unwrap_or(launch))
+}
+
+fn is_operator(slice: &Slice) -> bool {
+    OPERATOR_NAMESPACES
+        .iter()
+        .any(|namespace| slice.name.starts_with(namespace))
+}
+
+fn start_on_thread(slice: &Slice) -> Option<ThreadTime> {
+    match slice.track {
+        Track::Thread { id, .. } => Some(ThreadTime {
+            thread: id,
+            time: slice.start,
+        }),
+        _ => None,
+    }
+}

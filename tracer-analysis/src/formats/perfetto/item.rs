@@ -1,0 +1,20 @@
+//! What a trace consists of.
+
+use crate::model::{CaptureOutcome, Provenance, Rank, StepData};
+
+/// Identifies a rank within one trace. It is the id of the rank's packet sequence.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct RankId(pub(super) u32);
+
+/// One record of a trace.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TraceItem {
+    /// How the capture was made. It comes first.
+    Provenance(Provenance),
+    /// A traced process. It comes before that rank's steps.
+    Rank(RankId, Rank),
+    /// One step, or one span of time, of a rank.
+    Step(RankId, StepData),
+    /// How the capture ended. It comes last, and a trace that was cut off has none.
+    Outcome(CaptureOutcome),
+}
