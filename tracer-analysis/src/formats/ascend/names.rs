@@ -60,7 +60,7 @@ pub(crate) fn kernel_type(core: &str) -> &str {
 }
 
 /// The profiler's core for one of MSPTI's kernel types. An unknown name stays as it is.
-pub fn core(kernel_type: &str) -> &str {
+pub(crate) fn core(kernel_type: &str) -> &str {
     let known = CORES.iter().find(|(known_type, _)| *known_type == kernel_type);
     known.map_or(kernel_type, |(_, core)| core)
 }
