@@ -14,20 +14,17 @@ fn a_job_can_be_traced_again_and_again_with_one_agent() {
     require!(Root);
     let job = light_trainer("").start();
     let traces = ["--level 0", "--level 2", "--no-agent", "--level 1"].map(|options| {
-        (
-            options,
-            Tracer::attach(&job, options).run().expect_status(0).trace(),
-        )
+        let trace = Tracer::attach(&job, options).run().expect_status(0).trace();
+        (options, trace)
     });
     let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
     let truth = job.finish();
 
-    assert_eq!(
-        maps.lines()
-            .filter(|line| line.contains(AGENT) && line.contains("r-xp"))
-            .count(),
-        1
-    );
+    let agent_mappings = maps
+        .lines()
+        .filter(|line| line.contains(AGENT) && line.contains("r-xp"))
+        .count();
+    assert_eq!(agent_mappings, 1);
     for (options, trace) in &traces {
         let comparison = Comparison::new(trace, &truth);
         if *options == "--no-agent" {
@@ -65,9 +62,9 @@ fn two_tracers_that_start_together_both_get_everything() {
     let traces = tracers.map(|tracer| tracer.wait().expect_status(0).trace());
     let truth = job.finish();
 
-    traces
-        .iter()
-        .for_each(|trace| Comparison::new(trace, &truth).assert_everything());
+    for trace in &traces {
+        Comparison::new(trace, &truth).assert_everything();
+    }
 }
 
 #[test]
@@ -77,7 +74,8 @@ fn no_agent_loads_nothing_and_gives_the_host_side() {
     let outcome = Tracer::attach(&job, "--iterations 2 --no-agent")
         .run()
         .expect_status(0);
-    assert!(!job.has_agent() && !job.has_mapped("libmspti"));
+    assert!(!job.has_agent());
+    assert!(!job.has_mapped("libmspti"));
     let capture = Capture::of(outcome, job);
 
     assert!(capture.truth.profiling.is_empty());
@@ -97,28 +95,23 @@ fn assert_host_side_only(capture: &Capture) {
             .iter()
             .all(|slice| !["kernel", "collective"].contains(&&*slice.category))
     );
-    let launches = capture
-        .trace
-        .in_category("api")
-        .into_iter()
-        .filter(|call| call.name.contains("Launch"));
-    let launches: Vec<_> = launches.collect();
-    let first_step = comparison.steps()[0].1.step;
+    let mut launches = capture.trace.in_category("api");
+    launches.retain(|call| call.name.contains("Launch"));
+    let first_step = comparison.steps()[0].truth.step;
     // The second step's last launches may still be queued when it ends.
-    for kernel in comparison
-        .true_kernels()
-        .into_iter()
-        .filter(|kernel| kernel.step == Some(first_step))
-    {
+    let mut kernels = comparison.true_kernels();
+    kernels.retain(|kernel| kernel.step == Some(first_step));
+    for kernel in kernels {
         let launch = capture
             .truth
             .launches
             .iter()
             .find(|launch| launch.launch == kernel.launch)
             .unwrap();
-        let slack = harness::MICROSECOND * 10;
-        let shows =
-            |call: &&harness::Slice| call.start - slack <= launch.start && launch.end <= call.end + slack;
+        let tolerance = harness::MICROSECOND * 10;
+        let shows = |call: &&harness::Slice| {
+            call.start - tolerance <= launch.start && launch.end <= call.end + tolerance
+        };
         assert!(launches.iter().any(shows), "no probe saw {launch:?}");
     }
 }
@@ -138,7 +131,8 @@ fn assert_falls_back(capture: &Capture, reason: &str) {
 fn assert_falls_back_without_profiling(job: JobBuilder, reason: &str) {
     let capture = capture(job, "--iterations 2", 3);
     assert_falls_back(&capture, reason);
-    assert!(capture.truth.profiling.is_empty() && capture.truth.mspti_loads.is_empty());
+    assert!(capture.truth.profiling.is_empty());
+    assert!(capture.truth.mspti_loads.is_empty());
 }
 
 #[test]
@@ -185,10 +179,8 @@ fn the_jobs_own_mspti_client_is_left_running() {
     let outcome = Tracer::attach(&job, "--iterations 2").run().expect_status(3);
     job.wait_for_steps(2);
     let switches: Vec<bool> = job.truth().profiling.iter().map(|switch| switch.on).collect();
-    assert!(
-        !switches.is_empty() && switches.iter().all(|on| *on),
-        "{switches:?}"
-    );
+    assert!(!switches.is_empty(), "{switches:?}");
+    assert!(switches.iter().all(|on| *on), "{switches:?}");
 
     let capture = Capture {
         trace: outcome.trace(),
@@ -205,9 +197,9 @@ fn the_agent_binds_to_no_symbol_version_and_so_loads_under_any_glibc() {
     Tracer::attach(&job, "").run().expect_status(0);
     let mut mappings = fs::read_dir(format!("/proc/{}/map_files", job.pid()))
         .unwrap()
-        .map(|it| it.unwrap().path());
-    let agent =
-        mappings.find(|it| fs::read_link(it).is_ok_and(|file| file.to_string_lossy().contains(AGENT)));
+        .map(|entry| entry.unwrap().path());
+    let agent = mappings
+        .find(|mapping| fs::read_link(mapping).is_ok_and(|file| file.to_string_lossy().contains(AGENT)));
     let directory = scratch_directory();
     let copy = directory.path().join("agent.so");
     fs::copy(agent.expect("the agent stays in the job"), &copy).unwrap();

@@ -1,39 +1,40 @@
-//! Traces that a release wrote give the same report for good. The files in `tests/formats/` are never rewritten.
+//! Traces that a release wrote give the same report in every later release. The files in `tests/formats/` are never rewritten.
 
 use std::fs;
 
 use harness::{Tracer, settings};
 use serde_json::Value;
 
-/// Keys may be added, and sentences reworded.
-fn assert_holds(now: &Value, then: &Value, path: &str) {
-    match (now, then) {
-        (_, Value::Object(members)) => members
-            .iter()
-            .filter(|(key, _)| !["text", "advice", "evidence"].contains(&key.as_str()))
-            .for_each(|(key, value)| assert_holds(&now[key], value, &format!("{path}/{key}"))),
-        (Value::Array(now), Value::Array(then)) => {
-            assert_eq!(now.len(), then.len(), "{path}");
-            now.iter()
-                .zip(then)
-                .for_each(|(now, then)| assert_holds(now, then, path));
+/// Asserts that `actual` has all that `expected` has. Keys may be added, and sentences reworded.
+fn assert_compatible(actual: &Value, expected: &Value, path: &str) {
+    match (actual, expected) {
+        (_, Value::Object(members)) => {
+            for (key, value) in members {
+                let is_sentence = ["text", "advice", "evidence"].contains(&key.as_str());
+                if !is_sentence {
+                    assert_compatible(&actual[key], value, &format!("{path}/{key}"));
+                }
+            }
         }
-        _ => assert_eq!(now, then, "{path}"),
+        (Value::Array(actual), Value::Array(expected)) => {
+            assert_eq!(actual.len(), expected.len(), "{path}");
+            for (actual, expected) in actual.iter().zip(expected) {
+                assert_compatible(actual, expected, path);
+            }
+        }
+        _ => assert_eq!(actual, expected, "{path}"),
     }
 }
 
 #[test]
 fn a_trace_of_format_1_gives_the_report_that_it_gave() {
     let folder = settings::repository().join("tests/formats");
-    let then: Value = serde_json::from_slice(&fs::read(folder.join("1.json")).unwrap()).unwrap();
-    assert_eq!(then["ranks"].as_array().unwrap().len(), 4);
-    assert_holds(
-        &Tracer::new("report --json")
-            .arg(folder.join("1.pftrace"))
-            .run()
-            .expect_status(0)
-            .json(),
-        &then,
-        "",
-    );
+    let expected: Value = serde_json::from_slice(&fs::read(folder.join("1.json")).unwrap()).unwrap();
+    assert_eq!(expected["ranks"].as_array().unwrap().len(), 4);
+    let report = Tracer::new("report --json")
+        .arg(folder.join("1.pftrace"))
+        .run()
+        .expect_status(0)
+        .json();
+    assert_compatible(&report, &expected, "");
 }

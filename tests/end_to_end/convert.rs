@@ -30,11 +30,11 @@ fn captures_that_began_steps_apart_are_lined_up_by_their_collectives() {
     let early = early.wait().expect_status(0);
     let truth = job.finish();
 
-    let all = convert(&[&late.file(), &early.file()], "").expect_status(0);
-    let steps = all.trace().of_rank(1).step_numbers();
+    let merged = convert(&[&late.file(), &early.file()], "").expect_status(0);
+    let steps = merged.trace().of_rank(1).step_numbers();
     assert!(steps[0] > 3, "{steps:?}");
     let cut = convert(
-        &[&all.file()],
+        &[&merged.file()],
         &format!("--json --steps {}-{}", steps[0], steps[1]),
     )
     .expect_status(0);
@@ -53,10 +53,10 @@ fn captures_that_share_no_step_say_so() {
     });
     job.finish();
 
-    let all = convert(&[&first.file(), &second.file()], "--json").expect_status(3);
-    assert_eq!(all.json()["ranks"][1]["has_own_steps"], true);
-    assert_eq!(all.trace().notice_kinds(), ["steps_not_aligned"]);
-    all.expect_message("rank 1: the steps could not be lined up");
+    let merged = convert(&[&first.file(), &second.file()], "--json").expect_status(3);
+    assert_eq!(merged.json()["ranks"][1]["has_own_steps"], true);
+    assert_eq!(merged.trace().notice_kinds(), ["steps_not_aligned"]);
+    merged.expect_message("rank 1: the steps could not be lined up");
 }
 
 #[test]
@@ -70,27 +70,23 @@ fn a_cut_keeps_all_of_what_was_asked_for_and_names_what_is_not_there() {
         .trace();
     assert_eq!(assert_same_steps(&part, &whole.truth, &[0, 2]), [2]);
     let copy = convert(&[whole.outcome.directory()], "").expect_status(0).trace();
-    assert_eq!(
-        (copy.slices.len(), copy.arrows().count()),
-        (whole.trace.slices.len(), whole.trace.arrows().count())
-    );
+    assert_eq!(copy.slices.len(), whole.trace.slices.len());
+    assert_eq!(copy.arrows().count(), whole.trace.arrows().count());
     convert(&[&file], "--steps 3-4")
         .expect_status(3)
         .expect_message("there is no step 4");
-    assert!(
-        convert(&[&file], "--ranks 5")
-            .expect_status(1)
-            .expect_message("ranks 0-2")
-            .files()
-            .is_empty()
-    );
+    let refused = convert(&[&file], "--ranks 5")
+        .expect_status(1)
+        .expect_message("ranks 0-2");
+    assert!(refused.files().is_empty());
 }
 
 #[test]
 fn bad_inputs_are_named_and_nothing_is_lost() {
     require!(Root);
     let whole = capture(light_trainer(""), "--iterations 30", 0);
-    let (file, other) = (whole.outcome.file(), whole.outcome.directory().join("other"));
+    let file = whole.outcome.file();
+    let other = whole.outcome.directory().join("other");
     let bytes = fs::read(&file).unwrap();
 
     for (content, message) in [
@@ -99,13 +95,10 @@ fn bad_inputs_are_named_and_nothing_is_lost() {
         (&bytes, "is in both"),
     ] {
         fs::write(&other, content).unwrap();
-        assert!(
-            convert(&[&file, &other], "")
-                .expect_status(1)
-                .expect_message(message)
-                .files()
-                .is_empty()
-        );
+        let refused = convert(&[&file, &other], "")
+            .expect_status(1)
+            .expect_message(message);
+        assert!(refused.files().is_empty());
     }
     convert(&[Path::new("absent")], "")
         .expect_status(1)

@@ -40,12 +40,12 @@ fn launches_that_the_queue_makes_after_a_steps_end_stay_in_that_step() {
         let comparison = capture.compare();
         comparison.assert_everything();
         let is_late = |kernel: &&harness::Slice| {
-            let (step, _) = comparison
+            let step = comparison
                 .steps()
                 .iter()
-                .find(|(it, _)| it.number("step") == kernel.number("step"))
+                .find(|step| step.slice.number("step") == kernel.number("step"))
                 .unwrap();
-            capture.trace.cause_of(kernel).unwrap().start > step.end
+            capture.trace.cause_of(kernel).unwrap().start > step.slice.end
         };
         assert!(
             capture.trace.in_category("kernel").iter().any(is_late),
@@ -101,10 +101,12 @@ fn lost_kernels_are_counted_as_missing_and_never_as_idle_time() {
 
     let comparison = capture.compare();
     comparison.assert_everything();
-    assert_eq!(
-        reported_missing(&capture),
-        comparison.true_kernels().iter().filter(|it| it.lost).count()
-    );
+    let lost = comparison
+        .true_kernels()
+        .iter()
+        .filter(|kernel| kernel.lost)
+        .count();
+    assert_eq!(reported_missing(&capture), lost);
     capture.assert_notice("device_records_missing");
     assert_idle_is_unknown(&capture);
 }
@@ -117,10 +119,12 @@ fn a_lost_collective_does_not_shift_the_others_sequence_numbers() {
 
     let comparison = capture.compare();
     comparison.assert_everything();
-    assert_eq!(
-        reported_missing(&capture),
-        comparison.true_collectives().iter().filter(|it| it.lost).count()
-    );
+    let lost = comparison
+        .true_collectives()
+        .iter()
+        .filter(|collective| collective.lost)
+        .count();
+    assert_eq!(reported_missing(&capture), lost);
     capture.assert_notice("device_records_missing");
     assert_idle_is_unknown(&capture);
 }
@@ -140,7 +144,7 @@ fn a_channel_that_another_profiler_holds_is_missing_data_and_not_an_idle_device(
     assert_idle_is_unknown(&capture);
 }
 
-/// Its task ids come round every fourth step or so.
+/// A job whose task ids wrap around about every fourth step.
 fn job_with_few_task_ids() -> Job {
     Job::trainer("--step-ms 300 --kernels 55")
         .env("STAND_IN_TASK_ID_BITS", "8")
@@ -155,12 +159,12 @@ fn was_stopped_with_queued_kernels(job: &Job, window_end: i64) -> bool {
         truth
             .launches
             .iter()
-            .any(|it| it.launch == id && it.end < window_end)
+            .any(|launch| launch.launch == id && launch.end < window_end)
     };
     truth
         .kernels
         .iter()
-        .any(|it| it.start > window_end + 20 * MILLISECOND && is_before_end(it.launch))
+        .any(|kernel| kernel.start > window_end + 20 * MILLISECOND && is_before_end(kernel.launch))
 }
 
 #[test]
@@ -211,14 +215,12 @@ fn kernels_that_mspti_has_lost_never_lend_their_names_to_later_ones() {
     let outcome = Tracer::attach(&job, "--iterations 6").run().expect_status(3);
     let Capture { trace, truth, .. } = Capture::of(outcome, job);
 
-    let (mut drawn, real) = (
-        trace.in_category("kernel"),
-        Comparison::new(&trace, &truth).true_kernels(),
-    );
-    let real: Vec<_> = real.into_iter().filter(|it| !it.lost).collect();
-    drawn.sort_by_key(|slice| slice.measured_start());
-    assert_eq!(drawn.len(), real.len());
-    for (slice, kernel) in drawn.iter().zip(real) {
+    let mut traced = trace.in_category("kernel");
+    let real = Comparison::new(&trace, &truth).true_kernels();
+    let real: Vec<_> = real.into_iter().filter(|kernel| !kernel.lost).collect();
+    traced.sort_by_key(|slice| slice.measured_start());
+    assert_eq!(traced.len(), real.len());
+    for (slice, kernel) in traced.iter().zip(real) {
         assert!(
             (slice.measured_start() - kernel.start).abs() < MILLISECOND,
             "{slice:?} is not {kernel:?}"
@@ -230,7 +232,7 @@ fn kernels_that_mspti_has_lost_never_lend_their_names_to_later_ones() {
     }
     assert!(
         !trace.named("(unidentified kernel)").is_empty(),
-        "no task id came round"
+        "no task id wrapped around"
     );
     assert!(trace.notice_kinds().contains(&"kernels_unidentified"));
 }

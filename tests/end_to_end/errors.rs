@@ -8,7 +8,7 @@ use harness::{Comparison, Job, Outcome, Process, Trace, Tracer, require, scratch
 
 use crate::support::light_trainer;
 
-/// Above the highest that Linux can give.
+/// A pid above the highest that Linux can give.
 const UNUSED_PID: u32 = 5_000_000;
 
 #[test]
@@ -34,21 +34,18 @@ fn wrong_usage_has_status_2() {
 #[test]
 fn a_pid_that_does_not_exist_is_named() {
     let outcome = Tracer::attach_to(UNUSED_PID, "").run().expect_status(1);
-    assert!(
-        outcome
-            .expect_message(&format!("there is no process {UNUSED_PID}"))
-            .files()
-            .is_empty()
-    );
+    let outcome = outcome.expect_message(&format!("there is no process {UNUSED_PID}"));
+    assert!(outcome.files().is_empty());
 }
 
 #[test]
 fn a_user_who_is_not_root_is_told_to_use_sudo() {
     require!(Root, Program("setpriv"));
-    let (job, directory) = (light_trainer("").start(), scratch_directory());
+    let job = light_trainer("").start();
+    let directory = scratch_directory();
     let readable = directory.path().join("npu-trace");
     Process::output_of(Command::new("cp").arg(settings::tracer()).arg(&readable));
-    let tracer = Tracer::new(&format!("attach --pid {}", job.pid())).of(readable);
+    let tracer = Tracer::new(&format!("attach --pid {}", job.pid())).with_binary(readable);
     let outcome = tracer
         .under(&["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])
         .run();
@@ -65,13 +62,10 @@ fn a_process_with_nothing_to_trace_is_left_alone() {
     let bystander = Process::spawn(Command::new("sleep").arg("1000"));
     let outcome = Tracer::attach_to(bystander.pid(), "").run().expect_status(1);
 
-    assert!(
-        outcome
-            .expect_message("nothing to trace")
-            .expect_message("(sleep)")
-            .files()
-            .is_empty()
-    );
+    let outcome = outcome
+        .expect_message("nothing to trace")
+        .expect_message("(sleep)");
+    assert!(outcome.files().is_empty());
     assert!(bystander.status().is_none());
 }
 
@@ -86,14 +80,10 @@ fn a_shell_that_started_the_trainer_stands_for_it() {
     Process::output_of(Command::new("sh").arg("-c").arg(format!("kill -USR1 {trainer}")));
     job.wait();
 
-    assert_eq!(
-        outcome
-            .expect_status(0)
-            .expect_message(&format!("Attached to pid {trainer}"))
-            .trace()
-            .step_numbers(),
-        [1]
-    );
+    let outcome = outcome
+        .expect_status(0)
+        .expect_message(&format!("Attached to pid {trainer}"));
+    assert_eq!(outcome.trace().step_numbers(), [1]);
 }
 
 #[test]
@@ -104,13 +94,10 @@ fn an_output_that_cannot_be_written_is_found_before_the_job_is_touched() {
         let outcome = Tracer::attach(&job, &format!("--output {path}"))
             .run()
             .expect_status(1);
-        assert!(
-            !outcome
-                .expect_message(&format!("cannot write {path}"))
-                .expect_message("-o")
-                .stderr
-                .contains("Attached")
-        );
+        let outcome = outcome
+            .expect_message(&format!("cannot write {path}"))
+            .expect_message("-o");
+        assert!(!outcome.stderr.contains("Attached"));
     }
 
     assert!(!job.has_agent());
@@ -169,5 +156,6 @@ fn under_sudo_the_trace_belongs_to_the_calling_user() {
     job.finish();
 
     let metadata = fs::metadata(outcome.file()).unwrap();
-    assert_eq!((metadata.uid(), metadata.gid()), (1234, 567));
+    assert_eq!(metadata.uid(), 1234);
+    assert_eq!(metadata.gid(), 567);
 }

@@ -11,11 +11,11 @@ fn assert_one_step_each(job: &Job, trace: &Trace, count: usize) {
     let ends: Vec<Time> = job
         .step_lines()
         .iter()
-        .map(|it| it.rsplit(' ').next().unwrap().parse().unwrap())
+        .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
         .collect();
     let within = |step: &&harness::Slice| {
         ends.iter()
-            .filter(|it| (step.start..step.end).contains(it))
+            .filter(|end| (step.start..step.end).contains(end))
             .count()
     };
     assert_eq!(
@@ -72,13 +72,10 @@ fn mindspore_has_steps_in_each_of_its_modes() {
             .run()
             .expect_status(3);
 
-        assert_one_step_each(
-            &job,
-            &outcome
-                .expect_message(&format!("MindSpore starts {moment}"))
-                .trace(),
-            4,
-        );
+        let trace = outcome
+            .expect_message(&format!("MindSpore starts {moment}"))
+            .trace();
+        assert_one_step_each(&job, &trace, 4);
         Tracer::new(&format!("tensors --pid {}", job.pid()))
             .run()
             .expect_status(1)

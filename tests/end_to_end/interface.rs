@@ -136,7 +136,7 @@ fn the_keys_metrics_and_files_of_monitor() {
     let job = light_trainer("--ranks 2").inside(&host).start();
     let outputs = "--prometheus 9410 --sqlite monitor.db --jsonl monitor.jsonl --dump-dir dumps";
     let kinds = "--mspti-activity-kind Marker,Kernel,API,Hccl,Memory,MemSet,MemCpy,Communication";
-    let on_host = |arguments: &str| Tracer::new(arguments).under(&host.entrance());
+    let on_host = |arguments: &str| Tracer::new(arguments).under(&host.command_prefix());
     let monitor = on_host(&format!(
         "monitor --all --json --report-interval-s 0.5 {kinds} {outputs}"
     ))

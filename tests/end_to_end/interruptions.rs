@@ -58,7 +58,7 @@ fn the_jobs_exit_finishes_the_trace_with_its_last_step() {
     let comparison = capture.compare();
     comparison.assert_everything();
     assert_eq!(
-        comparison.steps().last().unwrap().1.step,
+        comparison.steps().last().unwrap().truth.step,
         capture.truth.steps.last().unwrap().step
     );
     capture.assert_notice("job_ended");

@@ -19,17 +19,10 @@ fn level_0_probes_nothing_that_runs_once_per_kernel() {
         slice.category != "kernel"
             && ["aclnn", "aclrtLaunch", "aclrtMalloc", "rt"]
                 .iter()
-                .any(|it| slice.name.starts_with(it))
+                .any(|prefix| slice.name.starts_with(prefix))
     };
-    assert_eq!(
-        capture
-            .trace
-            .slices
-            .iter()
-            .find(is_detail)
-            .map(|slice| &slice.name),
-        None
-    );
+    let detail = capture.trace.slices.iter().find(is_detail);
+    assert_eq!(detail.map(|slice| &slice.name), None);
 }
 
 #[test]
@@ -81,13 +74,10 @@ fn level_2_shows_the_runtimes_calls_inside_acls() {
         ("aclrtMemcpy", "rtMemcpy"),
         ("aclrtLaunchKernelWithHostArgs", "rtsLaunchKernelWithHostArgs"),
     ] {
-        let (outer, inner) = (capture.trace.named(outer), capture.trace.named(inner));
-        assert!(
-            !outer.is_empty() && outer.len() == inner.len(),
-            "{} and {}",
-            outer.len(),
-            inner.len()
-        );
+        let outer = capture.trace.named(outer);
+        let inner = capture.trace.named(inner);
+        assert!(!outer.is_empty(), "{} and {}", outer.len(), inner.len());
+        assert!(outer.len() == inner.len(), "{} and {}", outer.len(), inner.len());
         assert!(
             outer
                 .iter()
@@ -124,7 +114,7 @@ fn without_the_task_queue_launches_are_on_the_calling_threads() {
         let kernels = capture.trace.in_category("kernel");
         let threads: BTreeSet<_> = kernels
             .iter()
-            .map(|it| capture.trace.cause_of(it).unwrap().thread())
+            .map(|kernel| capture.trace.cause_of(kernel).unwrap().thread())
             .collect();
         assert_eq!(
             threads.len(),
@@ -171,15 +161,13 @@ fn a_kernel_that_carries_out_a_collective_is_marked_so() {
     let capture = capture(light_trainer("--collective-kernels"), "--iterations 2", 0);
 
     capture.compare().assert_everything();
-    assert_eq!(
-        capture
-            .trace
-            .slices
-            .iter()
-            .filter(|slice| slice.flag("in_collective"))
-            .count(),
-        2 * 4
-    );
+    let marked_kernels = capture
+        .trace
+        .slices
+        .iter()
+        .filter(|slice| slice.flag("in_collective"))
+        .count();
+    assert_eq!(marked_kernels, 2 * 4);
 }
 
 #[test]
@@ -195,13 +183,13 @@ fn markers_match_the_truth_with_and_without_the_agent() {
             .compare()
             .steps()
             .iter()
-            .map(|(_, it)| Some(it.step))
+            .map(|step| Some(step.truth.step))
             .collect();
         let real: Vec<_> = capture
             .truth
             .markers
             .iter()
-            .filter(|it| steps.contains(&it.step))
+            .filter(|marker| steps.contains(&marker.step))
             .collect();
         let (on_host, on_device): (Vec<&Slice>, _) = capture
             .trace
@@ -209,18 +197,15 @@ fn markers_match_the_truth_with_and_without_the_agent() {
             .into_iter()
             .partition(|slice| slice.thread().is_some());
 
-        assert_eq!(
-            (on_host.len(), real.len(), on_device.len()),
-            (4, 4, device_ranges),
-            "{options}"
-        );
-        let slack = 100 * MICROSECOND * Time::from(settings::time_scale());
+        assert_eq!(on_host.len(), 4, "{options}");
+        assert_eq!(real.len(), 4, "{options}");
+        assert_eq!(on_device.len(), device_ranges, "{options}");
+        let tolerance = 100 * MICROSECOND * Time::from(settings::time_scale());
         for (slice, marker) in on_host.into_iter().zip(real) {
-            assert_eq!((&slice.name, slice.thread()), (&marker.name, Some(marker.tid)));
-            assert!(
-                marker.start - slack <= slice.start && slice.end <= marker.end + slack,
-                "{slice:?} {marker:?}"
-            );
+            assert_eq!(slice.name, marker.name);
+            assert_eq!(slice.thread(), Some(marker.tid));
+            assert!(marker.start - tolerance <= slice.start, "{slice:?} {marker:?}");
+            assert!(slice.end <= marker.end + tolerance, "{slice:?} {marker:?}");
             assert_eq!(slice.duration() > 0, marker.name == "forward pass", "{slice:?}");
         }
     }
@@ -238,9 +223,9 @@ fn exceptions_pass_through_probed_functions() {
         .trace
         .named("aclnnInverse")
         .into_iter()
-        .filter(|it| it.category == "api");
+        .filter(|slice| slice.category == "api");
     let ends: Vec<bool> = thrown_through
-        .map(|it| it.text("inferred").is_some_and(|it| it.contains("end")))
+        .map(|call| call.text("inferred").is_some_and(|parts| parts.contains("end")))
         .collect();
     assert_eq!(ends, [true; 3], "a call that never returned has an inferred end");
 }
@@ -291,10 +276,13 @@ fn a_probe_that_costs_more_than_the_budget_is_dropped_and_the_trace_says_so() {
             .trace
             .slices
             .iter()
-            .filter(|it| {
-                it.number("queue_delay_ns").is_some() && it.name.starts_with("aclnn") && step.encloses(it)
+            .filter(|slice| {
+                slice.number("queue_delay_ns").is_some()
+                    && slice.name.starts_with("aclnn")
+                    && step.encloses(slice)
             })
             .count()
     };
-    assert!(operators(steps[0]) > 0 && operators(steps[59]) == 0);
+    assert!(operators(steps[0]) > 0);
+    assert!(operators(steps[59]) == 0);
 }

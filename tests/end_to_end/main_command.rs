@@ -15,20 +15,23 @@ fn the_two_steps_asked_for_match_the_truth_one_for_one() {
     assert_eq!(capture.trace.step_numbers(), [10, 11]);
     assert_eq!(capture.trace.in_category("step").len(), 2);
     comparison.assert_host_side();
-    let (kernels, collectives) = (comparison.assert_kernels(), comparison.assert_collectives());
-    assert_eq!((kernels.len(), collectives.len()), (2 * 187, 2 * 4));
+    let kernels = comparison.assert_kernels();
+    let collectives = comparison.assert_collectives();
+    assert_eq!(kernels.len(), 2 * 187);
+    assert_eq!(collectives.len(), 2 * 4);
 
-    let drawn: HashSet<usize> = kernels
+    let traced: HashSet<usize> = kernels
         .iter()
-        .map(|(it, _)| capture.trace.cause_of(it).unwrap().id)
+        .map(|(slice, _)| capture.trace.cause_of(slice).unwrap().id)
         .collect();
     let real: HashSet<u64> = kernels.iter().map(|(_, kernel)| kernel.launch).collect();
     let launches = capture
         .trace
         .slices
         .iter()
-        .filter(|it| it.category == "api" && it.name.contains("Launch"));
-    assert_eq!((drawn.len(), launches.count()), (real.len(), real.len()));
+        .filter(|slice| slice.category == "api" && slice.name.contains("Launch"));
+    assert_eq!(traced.len(), real.len());
+    assert_eq!(launches.count(), real.len());
     assert!(capture.trace.in_category("health").is_empty());
 }
 
@@ -43,23 +46,21 @@ fn steps_are_counted_from_the_attach() {
     let after_attach = now();
     let capture = Capture::of(tracer.wait().expect_status(0), job);
 
-    let recorded = capture.compare().steps()[0].1.step;
-    let earlier = || capture.truth.steps.iter().filter(|it| it.step < recorded);
+    let recorded = capture.compare().steps()[0].truth.step;
+    let earlier = || capture.truth.steps.iter().filter(|step| step.step < recorded);
     // An optimizer that is under way at the attach is not seen. A step's first collective comes before its optimizer.
     let is_seen = |step| {
         capture
             .truth
             .collectives
             .iter()
-            .all(|it| it.step != Some(step) || it.call_start > after_attach)
+            .all(|collective| collective.step != Some(step) || collective.call_start > after_attach)
     };
-    let (least, most) = (
-        earlier().filter(|it| is_seen(it.step)).count(),
-        earlier().filter(|it| it.end > before_attach).count(),
-    );
+    let min_steps = earlier().filter(|step| is_seen(step.step)).count();
+    let max_steps = earlier().filter(|step| step.end > before_attach).count();
     assert!(
-        (least..=most).contains(&10),
-        "{least} to {most} steps ended between the attach and step 10"
+        (min_steps..=max_steps).contains(&10),
+        "{min_steps} to {max_steps} steps ended between the attach and step 10"
     );
 }
 
@@ -100,10 +101,10 @@ fn the_terminal_shows_the_progress_and_then_the_answers() {
         "recording step 10",
         "writing",
     ] {
-        progress = progress
+        let (_, rest) = progress
             .split_once(text)
-            .unwrap_or_else(|| panic!("{text:?} is missing or out of order"))
-            .1;
+            .unwrap_or_else(|| panic!("{text:?} is missing or out of order"));
+        progress = rest;
     }
     assert!(!outcome.stderr.contains("warning"));
     let file = outcome.file();
@@ -127,10 +128,8 @@ fn the_trace_says_how_it_was_made() {
     let Capture { trace, .. } = capture(light_trainer(""), "--iterations 2 --level 1", 0);
 
     let options = &trace.metadata["npu-trace.capture"]["options"];
-    assert_eq!(
-        (options["iterations"].as_str(), options["level"].as_str()),
-        (Some("2"), Some("1"))
-    );
+    assert_eq!(options["iterations"].as_str(), Some("2"));
+    assert_eq!(options["level"].as_str(), Some("1"));
     let (_, rank) = trace
         .metadata
         .iter()
@@ -159,9 +158,7 @@ fn one_rank_of_two_is_traced_alone_and_titled_with_its_real_device() {
     let [title] = &trace.titles[..] else {
         panic!("{:?}", trace.titles)
     };
-    assert!(
-        title.starts_with("rank 1 · npu:6 · ") && title.ends_with(&format!(" · pid {pid}")),
-        "{title}"
-    );
+    assert!(title.starts_with("rank 1 · npu:6 · "), "{title}");
+    assert!(title.ends_with(&format!(" · pid {pid}")), "{title}");
     assert!(truth.profiling.iter().all(|switch| switch.pid == pid));
 }

@@ -59,11 +59,8 @@ fn activities_levels_and_domains_leave_out_what_they_say() {
             "api collective framework kernel marker step",
         ),
     ] {
-        assert_eq!(
-            categories(&Tracer::attach(&job, arguments).run().expect_status(0).trace()),
-            expected,
-            "{arguments}"
-        );
+        let trace = Tracer::attach(&job, arguments).run().expect_status(0).trace();
+        assert_eq!(categories(&trace), expected, "{arguments}");
     }
     job.finish();
 }
@@ -83,13 +80,11 @@ fn a_window_can_be_given_by_the_clock() {
         .expect_message("has passed");
     job.finish();
 
-    let units: Vec<_> = trace
+    let spans: Vec<_> = trace
         .slices
         .iter()
         .filter(|slice| slice.track == "All steps")
         .collect();
-    assert_eq!(
-        (units[0].start, units[units.len() - 1].end),
-        (start * MILLISECOND, (start + 500) * MILLISECOND)
-    );
+    assert_eq!(spans[0].start, start * MILLISECOND);
+    assert_eq!(spans[spans.len() - 1].end, (start + 500) * MILLISECOND);
 }

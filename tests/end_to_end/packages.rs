@@ -9,14 +9,15 @@ use harness::{Process, Tracer, require, scratch_directory, settings};
 
 use crate::support::{Capture, light_trainer};
 
-fn package(ending: &str) -> String {
+/// The path of the built package whose name ends like this.
+fn package(suffix: &str) -> String {
     let directory = settings::repository().join("target/dist");
     let paths = fs::read_dir(directory)
         .expect("`cargo xtask dist` has run")
-        .map(|it| it.unwrap().path());
+        .map(|entry| entry.unwrap().path());
     paths
-        .map(|it| it.display().to_string())
-        .find(|it| it.ends_with(ending))
+        .map(|path| path.display().to_string())
+        .find(|path| path.ends_with(suffix))
         .unwrap()
 }
 
@@ -28,7 +29,7 @@ fn shell(directory: &Path, script: &str) -> String {
 fn assert_traces(program: PathBuf, wrapper: &[String]) {
     let job = light_trainer("").start();
     let outcome = Tracer::attach(&job, "--iterations 2")
-        .of(program)
+        .with_binary(program)
         .under(wrapper)
         .run()
         .expect_status(0);
@@ -39,13 +40,13 @@ fn assert_traces(program: PathBuf, wrapper: &[String]) {
 #[ignore = "slow tier"]
 fn the_tarball_traces_on_glibc_2_17_and_has_manual_pages_and_completions() {
     require!(Root, Program("zsh"), Program("fish"), Program("man"));
-    let place = scratch_directory();
+    let directory = scratch_directory();
     let sums = shell(
         &settings::repository().join("target/dist"),
         "sha256sum --check SHA256SUMS",
     );
     assert_eq!(sums.matches(": OK").count(), 8);
-    let run = |script: &str| shell(place.path(), script);
+    let run = |script: &str| shell(directory.path(), script);
     run(&format!(
         "tar --strip-components 1 -xf '{}'",
         package(&format!("{ARCH}.tar.gz"))
@@ -61,7 +62,7 @@ fn the_tarball_traces_on_glibc_2_17_and_has_manual_pages_and_completions() {
         "--library-path".into(),
         old,
     ];
-    assert_traces(place.path().join("bin/npu-trace"), &loader);
+    assert_traces(directory.path().join("bin/npu-trace"), &loader);
 
     assert!(run("MANPATH=share/man man npu-trace-attach").contains("--start-step"));
     let bash = ". share/bash-completion/completions/npu-trace; COMP_WORDS=(npu-trace att) COMP_CWORD=1; \
@@ -106,32 +107,33 @@ fn the_deb_and_the_rpm_install_and_trace() {
 #[ignore = "slow tier"]
 fn the_wheel_installs_and_traces() {
     require!(Root, Pythons);
-    let (place, python) = (scratch_directory(), settings::tool("pythons/3.8/bin/python"));
+    let directory = scratch_directory();
+    let python = settings::tool("pythons/3.8/bin/python");
     let wheel = package(&format!("{ARCH}.whl"));
     shell(
-        place.path(),
+        directory.path(),
         &format!(
             "'{}' -m venv .; bin/pip install --no-index '{wheel}'",
             python.display()
         ),
     );
-    assert_traces(place.path().join("bin/npu-trace"), &[]);
+    assert_traces(directory.path().join("bin/npu-trace"), &[]);
 }
 
-/// It builds what is committed.
+/// This test builds what is committed.
 #[test]
 #[ignore = "slow tier"]
 fn cargo_installs_it_from_git_with_no_bpf_toolchain() {
     require!(Root, Program("git"));
-    let place = scratch_directory();
+    let directory = scratch_directory();
     let script = r#"mkdir shadow; ln -s /bin/false shadow/bpf-linker
         PATH="$PWD/shadow:$PATH" cargo install --quiet --locked --root . --git "file://$0" npu-trace"#;
     let mut install = Command::new("sh");
     install
         .args(["-ec", script])
         .arg(settings::repository())
-        .current_dir(&place)
+        .current_dir(&directory)
         .env_remove("RUSTC_BOOTSTRAP");
     assert!(install.status().unwrap().success());
-    assert_traces(place.path().join("bin/npu-trace"), &[]);
+    assert_traces(directory.path().join("bin/npu-trace"), &[]);
 }

@@ -10,7 +10,9 @@ fn start_ranks(size: usize, arguments: &str, adjust: impl Fn(usize, JobBuilder) 
     let run = now().to_string();
     let spawn = |rank| adjust(rank, Job::trainer(arguments).as_rank(rank, size, &run)).spawn();
     let ranks: Vec<Job> = (0..size).map(spawn).collect();
-    ranks.iter().for_each(|rank| rank.wait_until_steps(1));
+    for rank in &ranks {
+        rank.wait_until_steps(1);
+    }
     ranks
 }
 
@@ -68,7 +70,7 @@ fn steps_are_the_same_without_the_agent_and_in_a_timed_window() {
     let true_step_0 = |rank| {
         let trace = timed.of_rank(rank);
         let comparison = harness::Comparison::of_rank(&trace, &truth, rank);
-        comparison.steps()[0].1.step as i64 - trace.step_numbers()[0]
+        comparison.steps()[0].truth.step as i64 - trace.step_numbers()[0]
     };
     assert_eq!([true_step_0(1), true_step_0(2)], [true_step_0(0); 2]);
 }
@@ -89,7 +91,8 @@ fn chosen_ranks_are_traced_and_the_others_are_not_touched() {
     let Capture { trace, truth, .. } = Capture::of(outcome, job);
 
     assert_same_steps(&trace, &truth, &[0, 2]);
-    assert!(truth.mspti_loads.iter().all(|load| pids.contains(&load.pid)) && none.files().is_empty());
+    assert!(truth.mspti_loads.iter().all(|load| pids.contains(&load.pid)));
+    assert!(none.files().is_empty());
 }
 
 #[test]
@@ -101,10 +104,8 @@ fn a_lost_collective_is_said_not_to_be_matched() {
     Job::finish_all(ranks);
 
     let collectives = &outcome.json()["collectives"];
-    assert_eq!(
-        (&collectives["matched"], &collectives["unmatched"]),
-        (&json!(6), &json!(2))
-    );
+    assert_eq!(collectives["matched"], 6);
+    assert_eq!(collectives["unmatched"], 2);
     outcome
         .expect_message("is on 1 of 2 ranks")
         .expect_message("warning: rank 1: of ");
@@ -139,7 +140,7 @@ fn two_jobs_on_a_host_are_listed_apart_and_never_traced_as_one() {
     require!(Root, Cluster);
     let host = Host::boot("node");
     let jobs = [2, 3].map(|size| light_trainer(&format!("--ranks {size}")).inside(&host).start());
-    let run = |arguments: &str| Tracer::new(arguments).under(&host.entrance()).run();
+    let run = |arguments: &str| Tracer::new(arguments).under(&host.command_prefix()).run();
 
     let listed = run("list --json").expect_status(0).json()["trainers"].clone();
     assert_eq!(column(&listed, "rank"), json!([0, 1, 0, 1, 2]));
@@ -232,15 +233,16 @@ fn real_torchrun_stands_for_its_ddp_ranks_and_not_for_their_data_loaders() {
         outcome.json()["collectives"],
         json!({ "matched": 3, "unmatched": 0, "alone": 0, "example": null })
     );
-    let places = [0, 1].map(|rank| {
-        let (trace, real) = (
-            trace.of_rank(rank),
-            truth.collectives.iter().filter(|it| it.rank == rank),
-        );
-        let place = |slice: &&harness::Slice| {
+    let positions = [0, 1].map(|rank| {
+        let trace = trace.of_rank(rank);
+        let real = truth
+            .collectives
+            .iter()
+            .filter(|collective| collective.rank == rank);
+        let position = |slice: &&harness::Slice| {
             let nth = real
                 .clone()
-                .position(|it| (it.end - slice.end).abs() < 50 * harness::MICROSECOND);
+                .position(|collective| (collective.end - slice.end).abs() < 50 * harness::MICROSECOND);
             (
                 slice.number("step").unwrap(),
                 nth.expect("the job made this collective"),
@@ -249,10 +251,10 @@ fn real_torchrun_stands_for_its_ddp_ranks_and_not_for_their_data_loaders() {
         trace
             .in_category("collective")
             .iter()
-            .map(place)
+            .map(position)
             .collect::<Vec<_>>()
     });
-    assert_eq!(places[0], places[1]);
+    assert_eq!(positions[0], positions[1]);
     assert!(!truth.is_profiling());
 }
 

@@ -17,7 +17,7 @@ fn finding<'a>(report: &'a Value, kind: &str) -> &'a Value {
     let findings = report["findings"].as_array().unwrap();
     findings
         .iter()
-        .find(|it| it["kind"] == kind)
+        .find(|finding| finding["kind"] == kind)
         .unwrap_or_else(|| panic!("no {kind} among {findings:?}"))
 }
 
@@ -26,17 +26,23 @@ fn share(trace: &Trace, category: &str, text: &str) -> f64 {
     let own: Time = trace
         .in_category(category)
         .iter()
-        .filter(|it| it.name.contains(text))
-        .map(|it| it.duration())
+        .filter(|slice| slice.name.contains(text))
+        .map(|slice| slice.duration())
         .sum();
-    own as f64 / trace.whole_steps().iter().map(|it| it.duration()).sum::<Time>() as f64
+    own as f64
+        / trace
+            .whole_steps()
+            .iter()
+            .map(|step| step.duration())
+            .sum::<Time>() as f64
 }
 
+/// The median of the first counter whose name contains `counter`.
 #[track_caller]
 fn median(trace: &Trace, counter: &str) -> f64 {
     let found = trace.counters.iter().find(|(name, _)| name.contains(counter));
     let (_, values) = found.unwrap_or_else(|| panic!("no {counter} among {:?}", trace.counters.keys()));
-    let mut values: Vec<f64> = values.iter().map(|it| it.1).collect();
+    let mut values: Vec<f64> = values.iter().map(|&(_, value)| value).collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -45,16 +51,19 @@ fn median(trace: &Trace, counter: &str) -> f64 {
 #[track_caller]
 fn assert_whole_native_stacks(trace: &Trace) {
     let frames = trace.in_category("python");
-    let mains: Vec<_> = frames.iter().filter(|it| it.name == "main (trainer)").collect();
+    let mains: Vec<_> = frames
+        .iter()
+        .filter(|frame| frame.name == "main (trainer)")
+        .collect();
     for name in [
         "wait_for_device (libruntime.so)",
         "torch::autograd::Engine::execute (libtorch_cpu.so)",
     ] {
-        let own = frames.iter().filter(|it| it.name == name);
-        let (under, apart): (Vec<&&Slice>, Vec<_>) = own.partition(|it| {
+        let own = frames.iter().filter(|frame| frame.name == name);
+        let (under, apart): (Vec<&&Slice>, Vec<_>) = own.partition(|frame| {
             mains
                 .iter()
-                .any(|main| main.track == it.track && main.start <= it.start && it.end <= main.end)
+                .any(|main| main.track == frame.track && main.start <= frame.start && frame.end <= main.end)
         });
         assert!(
             under.len() > 2 * apart.len(),
@@ -65,6 +74,7 @@ fn assert_whole_native_stacks(trace: &Trace) {
     }
 }
 
+/// An attach in which the tracer finds the stand-in's libdcmi.so.
 fn with_dcmi(job: &Job, arguments: &str) -> Tracer {
     Tracer::attach(job, arguments).env(
         "LD_LIBRARY_PATH",
@@ -93,27 +103,13 @@ fn stacks_show_where_a_step_goes_and_the_report_names_the_line_that_idles_the_de
     assert!((0.1..0.4).contains(&share(trace, "python", "Job.forward (")));
     assert!(share(trace, "python", "clock_nanosleep (libc.so") > 0.5);
     let report = report(&capture.outcome);
-    assert!(
-        report["idle_lines"][0]["name"]
-            .as_str()
-            .unwrap()
-            .starts_with("dawdle ("),
-        "{}",
-        report["idle_lines"]
-    );
-    assert!(
-        finding(&report, "host_bound")["evidence"]
-            .as_str()
-            .unwrap()
-            .contains("the host is at dawdle (")
-    );
+    let idle_line = report["idle_lines"][0]["name"].as_str().unwrap();
+    assert!(idle_line.starts_with("dawdle ("), "{}", report["idle_lines"]);
+    let evidence = finding(&report, "host_bound")["evidence"].as_str().unwrap();
+    assert!(evidence.contains("the host is at dawdle ("));
     let step = &report["ranks"][0]["steps"][0];
-    assert!(
-        ["data_loading_us", "backward_us", "optimizer_us"]
-            .iter()
-            .all(|it| step[it].as_f64() > Some(0.0)),
-        "{step}"
-    );
+    let phases = ["data_loading_us", "backward_us", "optimizer_us"];
+    assert!(phases.iter().all(|key| step[key].as_f64() > Some(0.0)), "{step}");
 }
 
 #[test]
@@ -146,7 +142,7 @@ fn native_stacks_get_past_the_return_probes_of_another_jobs_capture() {
 }
 
 #[test]
-fn a_time_in_which_nothing_could_be_sampled_stays_blank_and_is_told() {
+fn a_time_in_which_nothing_could_be_sampled_stays_blank_and_is_reported() {
     require!(Root);
     let job = light_trainer("").start();
     let running = Tracer::attach(&job, "--iterations 40 --with-native-stack").start();
@@ -191,7 +187,7 @@ fn the_collections_of_every_python_are_seen_where_they_were_unless_they_are_shor
                     .nth(1)?
                     .parse::<Time>()
                     .ok()
-                    .filter(|it| *it > seen.slices.last().unwrap().end)
+                    .filter(|time| *time > seen.slices.last().unwrap().end)
             });
         let text = job.process().text(Stream::Stdout);
         let times = text
@@ -208,7 +204,11 @@ fn the_collections_of_every_python_are_seen_where_they_were_unless_they_are_shor
                     .any(|(start, end)| start - MILLISECOND <= slice.start && slice.end <= end + MILLISECOND),
                 "{slice:?}"
             );
-            assert!(slice.number("generation").is_none_or(|it| it == 2));
+            assert!(
+                slice
+                    .number("generation")
+                    .is_none_or(|generation| generation == 2)
+            );
         }
         assert!(minor > 8 || trace(5000).named("GC").is_empty());
     }
@@ -226,10 +226,8 @@ fn a_rank_that_collects_garbage_is_named_with_that_cause() {
         .expect_status(0)
         .json();
 
-    assert_eq!(
-        (&summary["findings"][0]["rank"], &summary["findings"][0]["cause"]),
-        (&1.into(), &"garbage_collection".into())
-    );
+    assert_eq!(summary["findings"][0]["rank"], 1);
+    assert_eq!(summary["findings"][0]["cause"], "garbage_collection");
 }
 
 #[test]
@@ -254,11 +252,13 @@ fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
     job.finish();
 
     let trace = outcome.trace();
-    assert!(median(&trace, "run-queue delay") > 25.0 && median(&trace, "process CPU") < 75.0);
+    assert!(median(&trace, "run-queue delay") > 25.0);
+    assert!(median(&trace, "process CPU") < 75.0);
     let resident = status.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * 4096.0 / 1e6;
     assert!((median(&trace, "process memory") / resident - 1.0).abs() < 0.3);
     assert_eq!(median(&trace, "process disk read"), 0.0);
-    assert!(median(&trace, "network sent") >= 0.0 && median(&trace, "host memory available") > 100.0);
+    assert!(median(&trace, "network sent") >= 0.0);
+    assert!(median(&trace, "host memory available") > 100.0);
     let evidence = finding(&report(&outcome), "cpu_contention")["evidence"].to_string();
     assert!(
         evidence.contains("trainer") || evidence.contains("pt_autograd_0"),
@@ -267,32 +267,35 @@ fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
 }
 
 /// A control group of a test's own, with a fifth of a core.
-struct Limit(PathBuf);
+struct CpuLimit {
+    path: PathBuf,
+}
 
-impl Limit {
+impl CpuLimit {
     fn on(pid: u32) -> Self {
         let root = Path::new("/sys/fs/cgroup");
-        let (root, file, text) = match root.join("cpu/cpu.cfs_quota_us").exists() {
-            true => (root.join("cpu"), "cpu.cfs_quota_us", "20000"),
-            false => (root.into(), "cpu.max", "20000 100000"),
+        let (root, file, text) = if root.join("cpu/cpu.cfs_quota_us").exists() {
+            (root.join("cpu"), "cpu.cfs_quota_us", "20000")
+        } else {
+            (root.into(), "cpu.max", "20000 100000")
         };
-        let group = Self(root.join(format!("npu-trace-test-{pid}")));
-        fs::create_dir(&group.0).unwrap();
-        fs::write(group.0.join(file), text).unwrap();
-        fs::write(group.0.join("cgroup.procs"), pid.to_string()).unwrap();
+        let group = Self {
+            path: root.join(format!("npu-trace-test-{pid}")),
+        };
+        fs::create_dir(&group.path).unwrap();
+        fs::write(group.path.join(file), text).unwrap();
+        fs::write(group.path.join("cgroup.procs"), pid.to_string()).unwrap();
         group
     }
 }
 
-impl Drop for Limit {
+impl Drop for CpuLimit {
     fn drop(&mut self) {
-        for pid in fs::read_to_string(self.0.join("cgroup.procs"))
-            .unwrap_or_default()
-            .lines()
-        {
-            let _ = fs::write(self.0.with_file_name("cgroup.procs"), pid);
+        let members = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
+        for pid in members.lines() {
+            let _ = fs::write(self.path.with_file_name("cgroup.procs"), pid);
         }
-        let _ = fs::remove_dir(&self.0);
+        let _ = fs::remove_dir(&self.path);
     }
 }
 
@@ -301,30 +304,27 @@ fn a_throttled_rank_is_named_with_its_cgroup_as_the_evidence() {
     require!(Root, CpuController);
     let job = Job::trainer("--ranks 2 --step-ms 100 --kernels 600").start();
     // Its threads use about a tenth of a core, and the neighbour all the rest that the group may.
-    let limit = Limit::on(job.pid_of_rank(1));
+    let limit = CpuLimit::on(job.pid_of_rank(1));
     let neighbour = Process::spawn(Command::new("sh").args(["-c", "while :; do :; done"]));
-    fs::write(limit.0.join("cgroup.procs"), neighbour.pid().to_string()).unwrap();
+    fs::write(limit.path.join("cgroup.procs"), neighbour.pid().to_string()).unwrap();
     let summary = Tracer::attach(
         &job,
         "--iterations 6 --host-sys cpu --json --overhead-budget 100%",
     )
     .run()
     .json();
-    drop((neighbour, limit));
+    drop(neighbour);
+    drop(limit);
     job.finish();
 
     let slow = finding(&summary, "slow_rank");
+    assert_eq!(slow["rank"], 1);
     assert_eq!(
-        (&slow["rank"], &finding(&summary, "cpu_throttling")["ranks"]),
-        (&1.into(), &vec![1].into())
+        finding(&summary, "cpu_throttling")["ranks"],
+        serde_json::json!([1])
     );
-    assert!(
-        slow["evidence"]
-            .as_str()
-            .unwrap()
-            .contains("Its cgroup is throttled"),
-        "{slow}"
-    );
+    let evidence = slow["evidence"].as_str().unwrap();
+    assert!(evidence.contains("Its cgroup is throttled"), "{slow}");
 }
 
 #[test]
@@ -347,25 +347,21 @@ fn the_devices_counters_are_those_of_the_ranks_own_device() {
         "RoCE retries",
     ];
     assert_eq!(
-        names.map(|it| median(&all, it)),
+        names.map(|name| median(&all, name)),
         [53.0, 30003.0, 23.0, 1800.0, 303.5, 63.0, 13.5, 4.0, 0.0]
     );
     assert!((median(&all, "NPU network received") / 2000.0 - 1.0).abs() < 0.2);
 
     let state = |name, value: &str| with_dcmi(&job, "--npu-sys").env(name, value).run();
-    assert_eq!(
-        median(
-            &state("STAND_IN_DCMI_PID", &job.pid().to_string()).trace(),
-            "temperature"
-        ),
-        67.0
-    );
+    let by_pid = state("STAND_IN_DCMI_PID", &job.pid().to_string()).trace();
+    assert_eq!(median(&by_pid, "temperature"), 67.0);
     let of_950 = state("STAND_IN_DCMI_950", "1")
         .expect_status(3)
         .expect_message("has no dcmiv2_get_device_frequency");
     assert_eq!(median(&of_950.trace(), "utilisation"), 53.0);
     let blind = state("STAND_IN_DCMI_UTILISATION", "0").trace();
-    assert!(blind.counters.keys().all(|it| !it.contains("utilisation")) && !blind.counters.is_empty());
+    assert!(blind.counters.keys().all(|name| !name.contains("utilisation")));
+    assert!(!blind.counters.is_empty());
     Tracer::attach(&job, "--npu-sys")
         .run()
         .expect_status(3)

@@ -1,4 +1,4 @@
-//! The summary's figures, against the same figures computed from the truth log.
+//! The summary's metrics, against the same metrics computed from the truth log.
 
 use std::collections::BTreeMap;
 
@@ -7,42 +7,44 @@ use serde_json::Value;
 
 use crate::support::capture;
 
-/// A figure adds up the errors of a step's ends and of its kernels' times.
+/// A metric adds up the errors of a step's ends and of its kernels' times.
 const TOLERANCE: Time = 50 * MICROSECOND;
 
-struct Work {
+/// A kernel or a collective on the device.
+struct DeviceWork {
     start: Time,
     end: Time,
     step: u64,
     is_communication: bool,
 }
 
-fn work_of(truth: &Truth) -> Vec<Work> {
-    let kernels = truth
-        .kernels
-        .iter()
-        .map(|it| (it.start, it.end, it.step, it.collective));
-    let collectives = truth
-        .collectives
-        .iter()
-        .map(|it| (it.start, it.end, it.step, true));
-    let work = |(start, end, step, is_communication)| Work {
-        start,
-        end,
-        step: Option::unwrap(step),
-        is_communication,
-    };
-    kernels.chain(collectives).map(work).collect()
+fn work_of(truth: &Truth) -> Vec<DeviceWork> {
+    let kernels = truth.kernels.iter().map(|kernel| DeviceWork {
+        start: kernel.start,
+        end: kernel.end,
+        step: kernel.step.unwrap(),
+        is_communication: kernel.collective,
+    });
+    let collectives = truth.collectives.iter().map(|collective| DeviceWork {
+        start: collective.start,
+        end: collective.end,
+        step: collective.step.unwrap(),
+        is_communication: true,
+    });
+    kernels.chain(collectives).collect()
 }
 
-/// For how long, between `from` and `to`, `holds(is computing, is communicating)`.
-fn time_in_which(work: &[&Work], from: Time, to: Time, holds: fn(bool, bool) -> bool) -> Time {
-    let edges = work.iter().flat_map(|it| [it.start, it.end]).chain([from, to]);
+/// The time between `from` and `to` in which `holds(is_computing, is_communicating)` is true.
+fn time_in_which(work: &[&DeviceWork], from: Time, to: Time, holds: fn(bool, bool) -> bool) -> Time {
+    let edges = work
+        .iter()
+        .flat_map(|item| [item.start, item.end])
+        .chain([from, to]);
     let mut edges: Vec<Time> = edges.map(|time| time.clamp(from, to)).collect();
     edges.sort_unstable();
     let runs = |time, kind| {
         work.iter()
-            .any(|it| it.is_communication == kind && (it.start..it.end).contains(&time))
+            .any(|item| item.is_communication == kind && (item.start..item.end).contains(&time))
     };
     edges
         .windows(2)
@@ -51,15 +53,20 @@ fn time_in_which(work: &[&Work], from: Time, to: Time, holds: fn(bool, bool) -> 
         .sum()
 }
 
-fn figures_of(truth: &Truth, step: u64) -> [(&'static str, Time); 8] {
-    let [start, end] =
-        [step - 1, step].map(|number| truth.steps.iter().find(|it| it.step == number).unwrap().end);
+/// A step's metrics, computed from the truth log, with their keys in the summary.
+fn true_metrics(truth: &Truth, step: u64) -> [(&'static str, Time); 8] {
+    let [start, end] = [step - 1, step].map(|number| {
+        truth
+            .steps
+            .iter()
+            .find(|candidate| candidate.step == number)
+            .unwrap()
+            .end
+    });
     let all = work_of(truth);
-    let own: Vec<&Work> = all.iter().filter(|work| work.step == step).collect();
-    let (first, last) = (
-        own.iter().map(|it| it.start).min().unwrap(),
-        own.iter().map(|it| it.end).max().unwrap(),
-    );
+    let own: Vec<&DeviceWork> = all.iter().filter(|work| work.step == step).collect();
+    let first = own.iter().map(|work| work.start).min().unwrap();
+    let last = own.iter().map(|work| work.end).max().unwrap();
     let earlier_work_ends = all
         .iter()
         .filter(|work| work.step < step)
@@ -105,19 +112,20 @@ fn assert_close(what: &str, microseconds: &Value, expected: Time, tolerance: Tim
 }
 
 #[test]
-fn each_steps_figures_are_those_of_the_truth() {
+fn each_steps_metrics_are_those_of_the_truth() {
     require!(Root);
     let capture = capture(Job::trainer("--collective-kernels"), "--iterations 3 --json", 0);
-    let (comparison, json) = (capture.compare(), capture.outcome.json());
+    let comparison = capture.compare();
+    let json = capture.outcome.json();
     let rank = &json["ranks"][0];
 
     assert_eq!(json["complete"], true);
     assert_eq!(rank["kernels"], comparison.true_kernels().len());
     assert_eq!(rank["collectives"], comparison.true_collectives().len());
     assert_eq!(rank["steps"].as_array().unwrap().len(), 3);
-    for (reported, (drawn, real)) in rank["steps"].as_array().unwrap().iter().zip(comparison.steps()) {
-        assert_eq!(reported["step"].as_i64(), drawn.number("step"));
-        for (name, expected) in figures_of(&capture.truth, real.step) {
+    for (reported, step) in rank["steps"].as_array().unwrap().iter().zip(comparison.steps()) {
+        assert_eq!(reported["step"].as_i64(), step.slice.number("step"));
+        for (name, expected) in true_metrics(&capture.truth, step.truth.step) {
             assert_close(name, &reported[name], expected, TOLERANCE);
         }
     }
@@ -135,7 +143,8 @@ fn the_top_kernels_are_those_that_computed_longest() {
         .filter(|kernel| !kernel.collective)
     {
         let (count, total) = totals.entry(&kernel.name).or_default();
-        (*count, *total) = (*count + 1, *total + kernel.end - kernel.start);
+        *count += 1;
+        *total += kernel.end - kernel.start;
     }
     let mut longest: Vec<Time> = totals.values().map(|(_, total)| *total).collect();
     longest.sort_unstable_by(|a, b| b.cmp(a));
@@ -143,11 +152,11 @@ fn the_top_kernels_are_those_that_computed_longest() {
     let json = capture.outcome.json();
     let top = json["ranks"][0]["top_kernels"].as_array().unwrap();
     assert!(top.len() >= 5);
-    for (kernel, total_at_this_place) in top.iter().zip(longest) {
+    for (kernel, total_at_this_position) in top.iter().zip(longest) {
         let name = kernel["name"].as_str().unwrap();
         let (count, total) = totals[name];
         assert_eq!(kernel["count"], count, "{name}");
-        for expected in [total, total_at_this_place] {
+        for expected in [total, total_at_this_position] {
             assert_close(name, &kernel["total_us"], expected, 5 * MICROSECOND);
         }
     }

@@ -1,18 +1,20 @@
-//! The shape that most tests share.
+//! Helpers that most tests share.
 
 use harness::{Job, JobBuilder, Outcome, Slice, Trace, Tracer, Truth};
 
 /// Short steps with few kernels, for tests in which the workload does not matter.
 pub const LIGHT: &str = "--step-ms 50 --kernels 40";
 
+/// A finished capture: what the tracer printed, its trace, and the job's truth log.
 pub struct Capture {
     pub outcome: Outcome,
     pub trace: Trace,
     pub truth: Truth,
 }
 
-pub fn light_trainer(further_arguments: &str) -> JobBuilder {
-    Job::trainer(&format!("{LIGHT} {further_arguments}"))
+/// The native trainer with the [`LIGHT`] workload.
+pub fn light_trainer(extra_arguments: &str) -> JobBuilder {
+    Job::trainer(&format!("{LIGHT} {extra_arguments}"))
 }
 
 /// Starts a job, traces it, and asserts the tracer's exit status and that the job is unharmed.
@@ -36,24 +38,31 @@ pub fn assert_same_steps(trace: &Trace, truth: &Truth, ranks: &[u32]) -> Vec<i64
         } else {
             comparison.assert_host_side()
         }
-        (
-            trace.step_numbers(),
-            comparison
-                .steps()
-                .iter()
-                .map(|(_, real)| real.step)
-                .collect::<Vec<_>>(),
-        )
+        let true_steps = comparison.steps().iter().map(|step| step.truth.step).collect();
+        RankSteps {
+            numbers: trace.step_numbers(),
+            true_steps,
+        }
     };
     let mut steps: Vec<_> = ranks.iter().map(steps_of).collect();
     assert!(
-        steps.iter().all(|it| *it == steps[0]),
+        steps.iter().all(|rank_steps| *rank_steps == steps[0]),
         "the ranks' numbers and true steps differ: {steps:?}"
     );
-    steps.remove(0).0
+    steps.remove(0).numbers
+}
+
+/// The whole steps of one rank in a trace.
+#[derive(Debug, PartialEq)]
+struct RankSteps {
+    /// The numbers that the trace gives them.
+    numbers: Vec<i64>,
+    /// The job's own numbers for them.
+    true_steps: Vec<u64>,
 }
 
 impl Capture {
+    /// Asserts that the job is unharmed, ends it, and loads the trace.
     #[track_caller]
     pub fn of(outcome: Outcome, job: Job) -> Self {
         let truth = job.finish();
@@ -64,10 +73,12 @@ impl Capture {
         }
     }
 
+    /// Compares the trace with the truth log of rank 0.
     pub fn compare(&self) -> harness::Comparison<'_> {
         harness::Comparison::new(&self.trace, &self.truth)
     }
 
+    /// Asserts that the trace has a notice of this kind.
     #[track_caller]
     pub fn assert_notice(&self, kind: &str) {
         let kinds = self.trace.notice_kinds();
@@ -84,7 +95,7 @@ impl Capture {
             .trace
             .in_category("health")
             .iter()
-            .map(|it| it.name.as_str())
+            .map(|slice| slice.name.as_str())
             .collect();
         assert!(
             names.iter().any(|name| name.contains(text)),
@@ -98,7 +109,7 @@ impl Capture {
         let count = |step: &&Slice| {
             slices
                 .iter()
-                .filter(|it| (step.start..step.end).contains(&it.start))
+                .filter(|slice| (step.start..step.end).contains(&slice.start))
                 .count()
         };
         self.trace.whole_steps().iter().map(count).collect()
@@ -124,7 +135,8 @@ impl Capture {
                 .trace
                 .cause_of(operator)
                 .unwrap_or_else(|| panic!("no arrow to {operator:?}"));
-            assert_eq!((&*enqueue.category, &enqueue.name), ("framework", &operator.name));
+            assert_eq!(&*enqueue.category, "framework");
+            assert_eq!(enqueue.name, operator.name);
             assert_ne!(enqueue.thread(), operator.thread());
             assert_eq!(
                 operator.number("queue_delay_ns"),
@@ -136,31 +148,31 @@ impl Capture {
 
 /// What the real TensorBoard, SQLite or an HTTP client finds; see tests/readers/read.py.
 #[track_caller]
-pub fn read_with(reader: &str, path: &std::path::Path, further: &[&str]) -> serde_json::Value {
+pub fn read_with(reader: &str, path: &std::path::Path, extra: &[&str]) -> serde_json::Value {
     let mut python = std::process::Command::new(harness::settings::tool("tensorboard/bin/python"));
     python
         .arg(harness::settings::repository().join("tests/readers/read.py"))
         .arg(reader)
         .arg(path)
-        .args(further);
+        .args(extra);
     serde_json::from_str(&harness::Process::output_of(&mut python)).unwrap()
 }
 
 /// Asserts that tensor_job.py gets rid of every hook, and that its losses so far are those of a run left alone.
 #[track_caller]
 pub fn assert_untouched(job: Job, arguments: &str) {
-    let is_clean = || job.step_lines().pop().filter(|it| it.ends_with("hooks 0"));
+    let is_clean = || job.step_lines().pop().filter(|line| line.ends_with("hooks 0"));
     harness::wait_until("every hook is gone", is_clean);
     let losses = |job: &Job| {
         job.step_lines()
             .iter()
-            .map(|it| it.split(" hooks").next().unwrap().to_owned())
+            .map(|line| line.split(" hooks").next().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
     let traced = losses(&job);
     assert_eq!(job.process().text(harness::Stream::Stderr), "");
     job.stop();
-    let alone = Job::tensors(1, &format!("{arguments} --step-ms 0 --steps {}", traced.len())).spawn();
-    assert!(alone.process().wait().success());
-    assert_eq!(losses(&alone), traced);
+    let untraced = Job::tensors(1, &format!("{arguments} --step-ms 0 --steps {}", traced.len())).spawn();
+    assert!(untraced.process().wait().success());
+    assert_eq!(losses(&untraced), traced);
 }

@@ -41,9 +41,9 @@ fn assert_ends_after(capture: &Capture, outer: &str, inner: &str) {
             .trace
             .slices
             .iter()
-            .filter(|it| it.track == call.track && call.encloses(it));
+            .filter(|slice| slice.track == call.track && call.encloses(slice));
         let names: Vec<&str> = inside
-            .map(|it| it.name.as_str())
+            .map(|slice| slice.name.as_str())
             .filter(|name| *name != outer)
             .collect();
         assert!(
@@ -93,7 +93,8 @@ fn a_function_takes_the_exits_of_those_that_it_continues_in() {
 
     assert_eq!(capture.count_per_step("clear"), [1, 1]);
     for call in capture.trace.named("clear") {
-        assert!(call.duration() > 0 && call.text("inferred").is_none(), "{call:?}");
+        assert!(call.duration() > 0, "{call:?}");
+        assert!(call.text("inferred").is_none(), "{call:?}");
     }
 }
 

@@ -16,6 +16,7 @@ fn names(tracks: &Value) -> Vec<&str> {
         .collect()
 }
 
+/// Opens the trace in the Perfetto UI, and returns what tests/ui/open.mjs finds there.
 fn open(outcome: &Outcome) -> Value {
     let mut node = Command::new("node");
     node.arg(settings::repository().join("tests/ui/open.mjs"))
@@ -47,17 +48,15 @@ fn the_ui_shows_a_group_with_steps_then_threads_then_streams_then_communicators(
     );
     let page = open(&capture.outcome);
 
-    assert_eq!(
-        (&page["errors"], &page["dialogs"]),
-        (&0.into(), &Value::Array(Vec::new()))
-    );
+    assert_eq!(page["errors"], 0);
+    assert_eq!(page["dialogs"], Value::Array(Vec::new()));
     assert_eq!(page["slices"], capture.trace.slices.len());
     assert_eq!(page["arrows"], capture.trace.arrows().count());
     let groups = names(&page["tracks"]);
-    let place = groups
+    let index = groups
         .iter()
         .position(|name| name.starts_with(&capture.trace.titles[0]));
-    let group = &page["tracks"][place.unwrap_or_else(|| panic!("the rank is not among {groups:?}"))];
+    let group = &page["tracks"][index.unwrap_or_else(|| panic!("the rank is not among {groups:?}"))];
 
     let kind_of = |track: &&str| {
         let slice = capture

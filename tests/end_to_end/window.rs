@@ -82,15 +82,15 @@ fn a_duration_records_that_long_and_keeps_the_steps_within_it() {
     let capture = capture(light_trainer(""), &format!("--duration {milliseconds}ms"), 0);
 
     capture.compare().assert_everything();
-    let units: Vec<_> = capture
+    let spans: Vec<_> = capture
         .trace
         .slices
         .iter()
-        .filter(|it| ["step", "window"].contains(&&*it.category))
+        .filter(|slice| ["step", "window"].contains(&&*slice.category))
         .collect();
-    assert!(units.windows(2).all(|pair| pair[0].end == pair[1].start));
+    assert!(spans.windows(2).all(|pair| pair[0].end == pair[1].start));
     assert_eq!(
-        units.last().unwrap().end - units[0].start,
+        spans.last().unwrap().end - spans[0].start,
         milliseconds * MILLISECOND
     );
 }
@@ -108,22 +108,28 @@ fn a_duration_records_every_kernel_launched_by_a_job_with_no_steps() {
         let launches = truth
             .launches
             .iter()
-            .filter(|it| (window.start + margin..window.end - margin).contains(&it.start));
+            .filter(|launch| (window.start + margin..window.end - margin).contains(&launch.start));
         launches
             .map(|launch| {
                 truth
                     .kernels
                     .iter()
-                    .filter(|it| it.launch == launch.launch)
+                    .filter(|kernel| kernel.launch == launch.launch)
                     .count()
             })
             .sum::<usize>()
     };
-    let (least, most) = (launched_within(MILLISECOND), launched_within(-MILLISECOND));
+    let min_kernels = launched_within(MILLISECOND);
+    let max_kernels = launched_within(-MILLISECOND);
     let kernels = trace.in_category("kernel");
     assert!(
-        least > 0 && (least..=most).contains(&kernels.len()),
-        "{} of {least} to {most}",
+        min_kernels > 0,
+        "{} of {min_kernels} to {max_kernels}",
+        kernels.len()
+    );
+    assert!(
+        (min_kernels..=max_kernels).contains(&kernels.len()),
+        "{} of {min_kernels} to {max_kernels}",
         kernels.len()
     );
     assert!(kernels.iter().all(|kernel| trace.cause_of(kernel).is_some()));
@@ -160,13 +166,11 @@ fn assert_steps_follow(capture: &Capture, marker: &str, edge: fn(&Slice) -> Time
             edges.iter().any(is_at_edge),
             "no {marker} is in line with {step:?}"
         );
-        assert_eq!(
-            kernels
-                .iter()
-                .filter(|it| it.number("step") == step.number("step"))
-                .count(),
-            40
-        );
+        let kernels_in_step = kernels
+            .iter()
+            .filter(|kernel| kernel.number("step") == step.number("step"))
+            .count();
+        assert_eq!(kernels_in_step, 40);
     }
 }
 
@@ -198,13 +202,8 @@ fn a_step_marker_that_is_not_in_its_library_is_refused() {
     let job = light_trainer("").start();
     let outcome = Tracer::attach(&job, "--step-marker trainer:no_such_function").run();
 
-    assert!(
-        outcome
-            .expect_status(1)
-            .expect_message("no_such_function")
-            .files()
-            .is_empty()
-    );
+    let outcome = outcome.expect_status(1).expect_message("no_such_function");
+    assert!(outcome.files().is_empty());
     job.finish();
 }
 
@@ -232,12 +231,9 @@ fn a_timeout_with_no_step_fails_and_leaves_no_file() {
     let job = light_trainer("--no-optimizer").start();
     let outcome = Tracer::attach(&job, "--timeout 1s").run().expect_status(1);
 
-    assert!(
-        outcome
-            .expect_message("--step-marker")
-            .expect_message("--timeout")
-            .files()
-            .is_empty()
-    );
+    let outcome = outcome
+        .expect_message("--step-marker")
+        .expect_message("--timeout");
+    assert!(outcome.files().is_empty());
     job.finish();
 }

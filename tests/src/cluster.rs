@@ -8,7 +8,9 @@ use tempfile::TempDir;
 use crate::host::USER;
 use crate::{Host, Job, Process, Stream, Tracer, now, scratch_directory, settings};
 
+/// Several test hosts on one network.
 pub struct Cluster {
+    /// The host on which the user runs npu-trace.
     pub front: Host,
     pub nodes: Vec<Host>,
     daemons: Vec<Process>,
@@ -17,30 +19,32 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The name `nowhere` has an address at which nothing answers.
+    /// Boots `front` and this many nodes. The name `nowhere` gets an address at which nothing answers.
     pub fn boot(nodes: usize) -> Self {
-        let (front, directory) = (Host::boot("front"), scratch_directory());
+        let front = Host::boot("front");
+        let directory = scratch_directory();
         let nodes: Vec<Host> = (1..=nodes)
             .map(|number| Host::boot(&format!("node{number}")))
             .collect();
         front.run("ip link add hub type bridge; ip address add 10.77.0.100/24 dev hub; ip link set hub up");
-        let mut names = String::from("127.0.0.1 localhost\n10.77.0.100 front\n10.77.0.99 nowhere\n");
+        let mut hosts_file = String::from("127.0.0.1 localhost\n10.77.0.100 front\n10.77.0.99 nowhere\n");
         for (node, number) in nodes.iter().zip(1..) {
-            let (near, far) = (front.first_pid(), node.first_pid());
+            let front_pid = front.first_pid();
+            let node_pid = node.first_pid();
             // Only from here are both hosts' processes seen.
-            let cable =
-                format!("--target {near} --net ip link add to{number} type veth peer name eth0 netns {far}");
-            Process::output_of(std::process::Command::new("nsenter").args(cable.split(' ')));
+            let add_link = format!(
+                "--target {front_pid} --net ip link add to{number} type veth peer name eth0 netns {node_pid}"
+            );
+            Process::output_of(std::process::Command::new("nsenter").args(add_link.split(' ')));
             front.run(&format!("ip link set to{number} master hub up"));
             node.run(&format!(
                 "ip address add 10.77.0.{number}/24 dev eth0; ip link set eth0 up"
             ));
-            names += &format!("10.77.0.{number} {}\n", node.name);
+            hosts_file += &format!("10.77.0.{number} {}\n", node.name);
         }
-        nodes
-            .iter()
-            .chain([&front])
-            .for_each(|host| host.write("/run/hosts", &names));
+        for host in nodes.iter().chain([&front]) {
+            host.write("/run/hosts", &hosts_file);
+        }
         fs::copy(settings::tracer(), directory.path().join("npu-trace")).unwrap();
         Self {
             front,
@@ -65,7 +69,7 @@ impl Cluster {
             );
             let sshd = node.spawn(&script);
             sshd.wait_for(Stream::Stderr, "that it listens", |lines| {
-                lines.iter().find(|it| it.contains("listening")).map(drop)
+                lines.iter().find(|line| line.contains("listening")).map(drop)
             });
             self.daemons.push(sshd);
         }
@@ -73,21 +77,25 @@ impl Cluster {
     }
 
     /// Starts one job of the native trainer with so many ranks on each node. Returns them in order of rank.
-    pub fn start_job(&self, ranks_a_node: usize, arguments: &str) -> Vec<Job> {
-        let (size, run) = (ranks_a_node * self.nodes.len(), now().to_string());
+    pub fn start_job(&self, ranks_per_node: usize, arguments: &str) -> Vec<Job> {
+        let size = ranks_per_node * self.nodes.len();
+        let run = now().to_string();
         let start = |rank: usize| {
             let job = Job::trainer(arguments)
-                .inside(&self.nodes[rank / ranks_a_node])
+                .inside(&self.nodes[rank / ranks_per_node])
                 .as_rank(rank, size, &run);
             job.env("MASTER_ADDR", "node1")
-                .env("LOCAL_RANK", (rank % ranks_a_node).to_string())
+                .env("LOCAL_RANK", (rank % ranks_per_node).to_string())
                 .spawn()
         };
         let ranks: Vec<Job> = (0..size).map(start).collect();
-        ranks.iter().for_each(|rank| rank.wait_until_steps(1));
+        for rank in &ranks {
+            rank.wait_until_steps(1);
+        }
         ranks
     }
 
+    /// The path of a copy of npu-trace that any user may run.
     pub fn binary(&self) -> PathBuf {
         self.directory.path().join("npu-trace")
     }
@@ -95,7 +103,7 @@ impl Cluster {
     /// npu-trace, run on `front` by a user who is not root.
     pub fn tracer(&self, arguments: &str) -> Tracer {
         Tracer::new(arguments)
-            .of(self.binary())
-            .under(&self.front.user_entrance())
+            .with_binary(self.binary())
+            .under(&self.front.user_command_prefix())
     }
 }

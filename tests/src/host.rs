@@ -10,9 +10,11 @@ use crate::{Process, Stream, scratch_directory, settings};
 
 /// An account on every host, whose password is locked and who may use sudo without it.
 pub const USER: &str = "tester";
+/// The user id and group id of [`USER`].
 pub const USER_ID: u32 = 4321;
 
-/// `$1` is the name, `$2` a scratch directory, and `$3` the unpacked packages that are laid over the machine's own.
+/// The script of a host's first process. `$1` is the host's name, `$2` a scratch directory, and `$3` the unpacked
+/// packages that are laid over the machine's own.
 const BOOT: &str = r#"set -e
 hostname "$1"
 ip link set lo up
@@ -37,59 +39,66 @@ chown tester:tester /run/home
 echo ready
 while :; do sleep 1000 & wait; done"#;
 
+/// A simulated host. Dropping it ends every process in it.
 pub struct Host {
     pub name: String,
-    /// The first process of its pid namespace, whose end is that of all the others.
-    first: u32,
-    _holder: Process,
+    /// The first process of the host's pid namespace. When it ends, all the others do.
+    first_pid: u32,
+    _unshare: Process,
     _directory: TempDir,
 }
 
 impl Host {
+    /// Starts a host of this name, and waits until it is ready.
     #[track_caller]
     pub fn boot(name: &str) -> Self {
-        let (directory, packages) = (scratch_directory(), settings::tool("cluster"));
+        let directory = scratch_directory();
+        let packages = settings::tool("cluster");
         let mut command = Command::new("unshare");
         command.args("--net --uts --mount --pid --fork --kill-child --mount-proc sh -c".split(' '));
         command
             .args([BOOT, "sh", name])
             .arg(directory.path())
             .arg(packages.canonicalize().unwrap_or(packages));
-        let holder = Process::spawn(&mut command);
-        holder.wait_for(Stream::Stdout, "ready", |lines| lines.first().map(drop));
+        let unshare = Process::spawn(&mut command);
+        unshare.wait_for(Stream::Stdout, "ready", |lines| lines.first().map(drop));
         Self {
             name: name.into(),
-            first: holder.child(),
-            _holder: holder,
+            first_pid: unshare.child(),
+            _unshare: unshare,
             _directory: directory,
         }
     }
 
-    /// As this machine sees it.
+    /// The pid of the host's first process, as this machine sees it.
     pub fn first_pid(&self) -> u32 {
-        self.first
+        self.first_pid
     }
 
-    /// The words that run a command there, in the same directory, as a child of the process that they start.
-    pub fn entrance(&self) -> Vec<OsString> {
-        let script = format!(r#"exec nsenter --target {} --all --wdns="$PWD" "$@""#, self.first);
+    /// The words to put before a command to run it on this host, in the same directory. The command becomes a
+    /// child of the process that they start.
+    pub fn command_prefix(&self) -> Vec<OsString> {
+        let script = format!(
+            r#"exec nsenter --target {} --all --wdns="$PWD" "$@""#,
+            self.first_pid
+        );
         ["sh", "-c", &script, "sh"].map(Into::into).into()
     }
 
-    /// The same, as [`USER`], who gets the directory.
-    pub fn user_entrance(&self) -> Vec<OsString> {
+    /// Like [`Self::command_prefix`], but runs the command as [`USER`], who becomes the directory's owner.
+    pub fn user_command_prefix(&self) -> Vec<OsString> {
         let script = format!(
             r#"chown {USER} . && exec setpriv --reuid {USER_ID} --regid {USER_ID} --init-groups env HOME=/run/home "$@""#
         );
         [
-            self.entrance(),
+            self.command_prefix(),
             ["sh", "-c", &script, "sh"].map(Into::into).into(),
         ]
         .concat()
     }
 
     fn shell(&self, script: &str) -> Command {
-        let words = self.entrance();
+        let words = self.command_prefix();
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
@@ -104,16 +113,18 @@ impl Host {
         Process::output_of(&mut self.shell(script))
     }
 
+    /// Starts a script on this host, and does not wait for it.
     #[track_caller]
     pub fn spawn(&self, script: &str) -> Process {
         Process::spawn(&mut self.shell(script))
     }
 
+    /// Writes a file on this host. `path` is absolute.
     #[track_caller]
     pub fn write(&self, path: impl AsRef<Path>, text: &str) {
-        let inside = path.as_ref().strip_prefix("/").unwrap();
+        let relative = path.as_ref().strip_prefix("/").unwrap();
         std::fs::write(
-            Path::new(&format!("/proc/{}/root", self.first)).join(inside),
+            Path::new(&format!("/proc/{}/root", self.first_pid)).join(relative),
             text,
         )
         .unwrap();

@@ -1,4 +1,4 @@
-//! A job on the stand-in: the native trainer, or real torch. It starts with an all but empty environment.
+//! A job on the stand-in: the native trainer, or real torch. It starts with an almost empty environment.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::stand_in::scratch_directory;
 use crate::{Host, Process, StandIn, Stream, Time, Truth, settings, wait_until};
 
+/// The program that a job runs.
 #[derive(Clone, Copy, PartialEq)]
 enum Program {
     Trainer,
@@ -18,10 +19,11 @@ enum Program {
     Torchrun {
         ranks: u32,
     },
-    /// Its first argument is the program.
+    /// The job's first argument is the program.
     Other,
 }
 
+/// The settings of a job that has not started yet.
 #[must_use]
 pub struct JobBuilder {
     program: Program,
@@ -32,6 +34,7 @@ pub struct JobBuilder {
     is_in_host: bool,
 }
 
+/// A running job, with its own working directory. Dropping it kills the job.
 pub struct Job {
     process: Process,
     program: Program,
@@ -41,11 +44,14 @@ pub struct Job {
 }
 
 impl JobBuilder {
-    pub fn args(mut self, further: &[&str]) -> Self {
-        self.arguments.extend(further.iter().map(|it| it.to_string()));
+    /// Adds arguments, which may contain white space.
+    pub fn args(mut self, extra: &[&str]) -> Self {
+        self.arguments
+            .extend(extra.iter().map(|argument| argument.to_string()));
         self
     }
 
+    /// Sets an environment variable of the job.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((name.into(), value.as_ref().into()));
         self
@@ -59,6 +65,7 @@ impl JobBuilder {
             .env("ASCEND_HOME_PATH", cann)
     }
 
+    /// Runs the job on this stand-in instead of the shared one.
     pub fn on(self, stand_in: &StandIn) -> Self {
         Self {
             stand_in: Some(stand_in.clone()),
@@ -74,14 +81,15 @@ impl JobBuilder {
         }
     }
 
+    /// Runs the job on a simulated host.
     pub fn inside(self, host: &Host) -> Self {
         Self {
             is_in_host: true,
-            ..self.under(&host.entrance())
+            ..self.under(&host.command_prefix())
         }
     }
 
-    /// Sets what a launcher would. `run` tells the job from others.
+    /// Sets the variables that a launcher would. `run` is an id that tells this job from others.
     pub fn as_rank(self, rank: usize, size: usize, run: &str) -> Self {
         let numbers = [
             ("RANK", rank),
@@ -89,9 +97,10 @@ impl JobBuilder {
             ("WORLD_SIZE", size),
             ("MASTER_PORT", 29500),
         ];
-        let job = numbers
-            .iter()
-            .fold(self, |job, (name, number)| job.env(name, number.to_string()));
+        let mut job = self;
+        for (name, number) in numbers {
+            job = job.env(name, number.to_string());
+        }
         job.env("MASTER_ADDR", "127.0.0.1")
             .env("TORCHELASTIC_RUN_ID", run)
     }
@@ -104,9 +113,11 @@ impl JobBuilder {
         job
     }
 
+    /// Starts the job, and does not wait for its first step.
     #[track_caller]
     pub fn spawn(self) -> Job {
-        let (stand_in, directory) = (self.stand_in.unwrap_or_else(StandIn::shared), scratch_directory());
+        let stand_in = self.stand_in.unwrap_or_else(StandIn::shared);
+        let directory = scratch_directory();
         let mut words = self.wrapper;
         match self.program {
             Program::Trainer => words.push(stand_in.trainer().into()),
@@ -149,16 +160,18 @@ impl JobBuilder {
 }
 
 impl Job {
-    /// `arguments` are split at white space.
+    /// The native trainer. `arguments` are split at white space.
     pub fn trainer(arguments: &str) -> JobBuilder {
         Self::builder(Program::Trainer, arguments)
     }
 
+    /// One process of real torch and torch_npu.
     pub fn torch(arguments: &str) -> JobBuilder {
         Self::builder(Program::Torch, arguments)
     }
 
-    /// It listens on a fixed port, so it must run inside a host.
+    /// Several ranks of real torch under torchrun, which listens on a fixed port, so the job must run inside a
+    /// host.
     pub fn torchrun(ranks: u32, arguments: &str) -> JobBuilder {
         Self::builder(Program::Torchrun { ranks }, arguments)
     }
@@ -171,7 +184,7 @@ impl Job {
             settings::repository().join("tests/stand-in").join(script),
         ];
         job.arguments
-            .splice(..0, words.map(|it| it.to_string_lossy().into()));
+            .splice(..0, words.map(|word| word.to_string_lossy().into()));
         job
     }
 
@@ -179,8 +192,9 @@ impl Job {
     pub fn tensors(ranks: u32, arguments: &str) -> JobBuilder {
         let mut job = Self::script("torch/bin/python", "tensor_job.py", arguments);
         let launcher = format!("-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node {ranks}");
-        job.arguments
-            .splice(1..1, launcher.split(' ').filter(|_| ranks > 1).map(Into::into));
+        if ranks > 1 {
+            job.arguments.splice(1..1, launcher.split(' ').map(Into::into));
+        }
         job.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     }
 
@@ -197,18 +211,12 @@ impl Job {
         let (script, arguments) = command.split_once(' ').unwrap_or((command, ""));
         let mut job = Self::script("stacks/bin/python", &format!("../stacks/{script}"), arguments);
         let torchrun = format!("-m torch.distributed.run --master-addr 127.0.0.1 {launcher}");
-        job.arguments.splice(
-            1..1,
-            torchrun
-                .split(' ')
-                .filter(|_| !launcher.is_empty())
-                .map(Into::into),
-        );
+        if !launcher.is_empty() {
+            job.arguments.splice(1..1, torchrun.split(' ').map(Into::into));
+        }
+        let uses_npu = arguments.contains("--npu");
         let variables = [
-            (
-                "TORCH_DEVICE_BACKEND_AUTOLOAD",
-                if arguments.contains("--npu") { "1" } else { "0" },
-            ),
+            ("TORCH_DEVICE_BACKEND_AUTOLOAD", if uses_npu { "1" } else { "0" }),
             ("DS_ACCELERATOR", "cpu"),
             ("GLOO_SOCKET_IFNAME", "lo"),
             ("OMP_NUM_THREADS", "1"),
@@ -218,9 +226,10 @@ impl Job {
             ("HOME", "/run/home"),
             ("TMPDIR", "/var/tmp"),
         ];
-        variables
-            .into_iter()
-            .fold(job, |job, (name, value)| job.env(name, value))
+        for (name, value) in variables {
+            job = job.env(name, value);
+        }
+        job
     }
 
     fn builder(program: Program, arguments: &str) -> JobBuilder {
@@ -262,7 +271,7 @@ impl Job {
         &self.stand_in
     }
 
-    /// One for each step of each rank so far.
+    /// The lines that the job has printed so far, one for each step of each rank.
     pub fn step_lines(&self) -> Vec<String> {
         self.process
             .text(Stream::Stdout)
@@ -298,11 +307,12 @@ impl Job {
             .contains(name)
     }
 
+    /// Whether npu-trace's agent is loaded into the job.
     pub fn has_agent(&self) -> bool {
         self.has_mapped("memfd:npu-trace")
     }
 
-    /// What has been logged so far.
+    /// The truth log as it is now.
     pub fn truth(&self) -> Truth {
         let mut truth = Truth::read(&truth_path(&self.directory));
         if self.program == Program::Torch {
@@ -324,21 +334,19 @@ impl Job {
         self.stop()
     }
 
-    /// The same for ranks of one job that were started by hand. Returns their logs as one.
+    /// Like [`Self::finish`], for the ranks of one job that were started separately. Returns their logs as one.
     #[track_caller]
     pub fn finish_all(ranks: Vec<Self>) -> Truth {
-        ranks.iter().for_each(|rank| rank.assert_unharmed());
+        for rank in &ranks {
+            rank.assert_unharmed();
+        }
         ranks[0].ask_to_stop();
         assert!(
             ranks.iter().all(|rank| rank.process.wait().success()),
             "a rank failed"
         );
-        Truth::read_all(
-            &ranks
-                .iter()
-                .map(|rank| truth_path(&rank.directory))
-                .collect::<Vec<_>>(),
-        )
+        let logs: Vec<PathBuf> = ranks.iter().map(|rank| truth_path(&rank.directory)).collect();
+        Truth::read_all(&logs)
     }
 
     #[track_caller]

@@ -9,7 +9,7 @@
 //! Comparison::new(&outcome.trace(), &job.finish()).assert_everything();
 //! ```
 //!
-//! tests/README.md lists the variables that steer it.
+//! tests/README.md lists the variables that configure it.
 
 mod cluster;
 mod comparison;
@@ -25,7 +25,7 @@ mod tracer;
 pub mod truth;
 
 pub use cluster::Cluster;
-pub use comparison::Comparison;
+pub use comparison::{Comparison, MatchedStep};
 pub use host::Host;
 pub use job::{Job, JobBuilder};
 pub use process::{Process, Stream, wait_until};
@@ -41,6 +41,7 @@ pub type Time = i64;
 pub const MICROSECOND: Time = 1_000;
 pub const MILLISECOND: Time = 1_000_000;
 
+/// The time of the wall clock, which the truth log and traces also use.
 pub fn now() -> Time {
     let since_epoch = std::time::UNIX_EPOCH.elapsed().expect("the clock is set");
     since_epoch.as_nanos() as Time

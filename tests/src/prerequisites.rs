@@ -7,6 +7,7 @@ use std::{env, fs, thread};
 
 use crate::settings;
 
+/// Something that a test needs and that a machine may lack.
 #[derive(Clone, Copy, Debug)]
 pub enum Prerequisite {
     Root,
@@ -35,7 +36,7 @@ pub enum Prerequisite {
     CpuController,
     /// A program on `PATH`.
     Program(&'static str),
-    /// The stand-in's own libmspti, for a switch that only it obeys.
+    /// The stand-in's own libmspti, for a switch that only it has.
     StandInMspti,
 }
 
@@ -51,6 +52,7 @@ macro_rules! require {
 }
 
 impl Prerequisite {
+    /// Whether the test can run. If not, this prints that the test is skipped, or panics under `CI=true`.
     pub fn is_met(self) -> bool {
         let is_waived = env::var("NPU_TRACE_TEST_WITHOUT")
             .is_ok_and(|names| names.split(',').any(|name| name == self.name()));
@@ -128,8 +130,8 @@ impl Prerequisite {
             | Self::Prometheus => settings::tool(self.name()).exists(),
             Self::CpuController => {
                 fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")
-                    .is_ok_and(|it| it.split_whitespace().any(|it| it == "cpu"))
-                    || fs::exists("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").is_ok_and(|it| it)
+                    .is_ok_and(|controllers| controllers.split_whitespace().any(|name| name == "cpu"))
+                    || fs::exists("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").unwrap_or(false)
             }
             Self::RealData => settings::real_data().is_some_and(|path| path.is_dir()),
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())

@@ -7,40 +7,44 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::settings::patience;
+use crate::settings::wait_timeout;
 
 /// How much of each stream a failing test shows.
 const LINES_SHOWN: usize = 40;
 
+/// One of a process's two output streams.
 #[derive(Clone, Copy)]
 pub enum Stream {
     Stdout,
     Stderr,
 }
 
+/// A child process whose output is collected. Dropping it kills the process and its process group.
 pub struct Process {
     child: Mutex<Child>,
     pid: u32,
     description: String,
-    streams: [Arc<Lines>; 2],
+    streams: [Arc<OutputLines>; 2],
 }
 
+/// The lines of one stream, which a background thread collects.
 #[derive(Default)]
-struct Lines {
-    state: Mutex<LinesState>,
+struct OutputLines {
+    state: Mutex<OutputState>,
     changed: Condvar,
 }
 
+/// What has been read from a stream so far.
 #[derive(Default)]
-struct LinesState {
+struct OutputState {
     lines: Vec<String>,
     is_closed: bool,
 }
 
-/// Polls for something that gives no sign when it happens.
+/// Calls `poll` until it returns a value, and panics after [`wait_timeout`]. `what` goes into that message.
 #[track_caller]
 pub fn wait_until<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + patience();
+    let deadline = Instant::now() + wait_timeout();
     loop {
         if let Some(value) = poll() {
             return value;
@@ -79,8 +83,8 @@ impl Process {
             .spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot run `{description}`: {error}"));
         let streams = [
-            Lines::follow(child.stdout.take().unwrap()),
-            Lines::follow(child.stderr.take().unwrap()),
+            OutputLines::follow(child.stdout.take().unwrap()),
+            OutputLines::follow(child.stderr.take().unwrap()),
         ];
         Self {
             pid: child.id(),
@@ -111,7 +115,7 @@ impl Process {
         }
     }
 
-    /// The oldest first.
+    /// The pids of the process's children, the oldest first.
     pub fn children(&self) -> Vec<u32> {
         let list =
             std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap_or_default();
@@ -124,13 +128,14 @@ impl Process {
         wait_until("it has a child", || self.children().first().copied())
     }
 
+    /// Sends a signal to [`Self::child`].
     #[track_caller]
     pub fn signal_child(&self, signal: i32) {
         // SAFETY: `kill` touches no memory.
         unsafe { libc::kill(self.child() as i32, signal) };
     }
 
-    /// `None` while it runs.
+    /// The exit status, or `None` while the process runs.
     pub fn status(&self) -> Option<ExitStatus> {
         self.child.lock().unwrap().try_wait().expect("it is our child")
     }
@@ -152,15 +157,10 @@ impl Process {
         found.unwrap_or_else(|| panic!("`{}` never printed {what}", self.description))
     }
 
+    /// What the process has printed on a stream so far.
     pub fn text(&self, stream: Stream) -> String {
-        self.streams[stream as usize]
-            .state
-            .lock()
-            .unwrap()
-            .lines
-            .iter()
-            .flat_map(|line| [line, "\n"])
-            .collect()
+        let state = self.streams[stream as usize].state.lock().unwrap();
+        state.lines.iter().flat_map(|line| [line, "\n"]).collect()
     }
 }
 
@@ -178,25 +178,21 @@ impl Drop for Process {
         println!("--- {} ({state})", self.description);
         for text in [Stream::Stdout, Stream::Stderr].map(|stream| self.text(stream)) {
             let lines: Vec<&str> = text.lines().collect();
-            lines[lines.len().saturating_sub(LINES_SHOWN)..]
-                .iter()
-                .for_each(|line| println!("    {line}"));
+            for line in &lines[lines.len().saturating_sub(LINES_SHOWN)..] {
+                println!("    {line}");
+            }
         }
     }
 }
 
-impl Lines {
+impl OutputLines {
     fn follow(pipe: impl Read + Send + 'static) -> Arc<Self> {
         let lines = Arc::new(Self::default());
         let shared = lines.clone();
         thread::spawn(move || {
             for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
-                shared
-                    .state
-                    .lock()
-                    .unwrap()
-                    .lines
-                    .push(String::from_utf8_lossy(&line).into());
+                let line = String::from_utf8_lossy(&line).into_owned();
+                shared.state.lock().unwrap().lines.push(line);
                 shared.changed.notify_all();
             }
             shared.state.lock().unwrap().is_closed = true;
@@ -205,16 +201,16 @@ impl Lines {
         lines
     }
 
-    /// `None` if the stream closes, or patience runs out, first.
+    /// Returns `None` if the stream closes or the wait times out before `find` finds something.
     fn wait_for<T>(&self, mut find: impl FnMut(&[String]) -> Option<T>) -> Option<T> {
         let mut found = None;
-        let is_pending = |state: &mut LinesState| {
+        let is_pending = |state: &mut OutputState| {
             found = find(&state.lines);
             found.is_none() && !state.is_closed
         };
         drop(
             self.changed
-                .wait_timeout_while(self.state.lock().unwrap(), patience(), is_pending),
+                .wait_timeout_while(self.state.lock().unwrap(), wait_timeout(), is_pending),
         );
         found
     }

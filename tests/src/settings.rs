@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
@@ -16,10 +17,12 @@ fn path_from(variable: &str) -> Option<PathBuf> {
         .map(|value| repository().join(value))
 }
 
+/// The npu-trace binary under test.
 pub fn tracer() -> PathBuf {
     path_from("NPU_TRACE_BIN").unwrap_or_else(|| repository().join("target/release/npu-trace"))
 }
 
+/// The folder in which the stand-in is built.
 pub fn stand_in() -> PathBuf {
     path_from("NPU_TRACE_STAND_IN").unwrap_or_else(|| repository().join("target/stand-in"))
 }
@@ -29,17 +32,19 @@ pub fn libmspti() -> Option<PathBuf> {
     path_from("NPU_TRACE_TEST_LIBMSPTI")
 }
 
+/// The folder of captures from real Ascend machines, if there is one.
 pub fn real_data() -> Option<PathBuf> {
     path_from("NPU_TRACE_REAL_DATA")
 }
 
-/// `cargo xtask setup` fills this folder with links to what it has installed.
+/// A path in the tools folder, which `cargo xtask setup` fills with links to what it has installed.
 pub fn tool(name: &str) -> PathBuf {
     path_from("NPU_TRACE_TOOLS")
         .unwrap_or_else(|| repository().join("target/tools"))
         .join(name)
 }
 
+/// The interpreter that has real torch and torch_npu.
 pub fn python() -> PathBuf {
     tool("torch/bin/python")
 }
@@ -54,6 +59,6 @@ pub fn time_scale() -> u32 {
 }
 
 /// How long to wait for something that should come within a few seconds.
-pub fn patience() -> Duration {
+pub fn wait_timeout() -> Duration {
     Duration::from_secs(90) * time_scale()
 }

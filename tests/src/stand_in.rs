@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use crate::settings;
 
+/// A built tree of the stand-in for CANN. A private copy is removed when its last clone is dropped.
 #[derive(Clone)]
 pub struct StandIn {
     root: PathBuf,
@@ -16,7 +17,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Not to be changed.
+    /// The tree that all tests share. A test must not change it.
     pub fn shared() -> Self {
         match settings::libmspti() {
             Some(_) => Self::private(),
@@ -24,6 +25,7 @@ impl StandIn {
         }
     }
 
+    /// A copy of the shared tree, which the test may change.
     pub fn private() -> Self {
         let copy = Self::at(settings::stand_in()).copy();
         if let Some(library) = settings::libmspti() {
@@ -42,7 +44,7 @@ impl StandIn {
         Self { root, _copy: None }
     }
 
-    /// Any user may read the copy.
+    /// Copies this tree into a temporary directory that any user may read.
     pub fn copy(&self) -> Self {
         let directory = scratch_directory();
         for part in ["Ascend", "bin", "site-packages", "spare"] {

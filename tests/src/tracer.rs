@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::stand_in::scratch_directory;
 use crate::{Job, Process, Stream, Trace, settings};
 
+/// An npu-trace command that has not started yet.
 #[must_use]
 pub struct Tracer {
     /// A wrapper's words, the program, and its arguments.
@@ -19,11 +20,13 @@ pub struct Tracer {
     directory: TempDir,
 }
 
+/// A running npu-trace command. Dropping it kills the process and removes its directory.
 pub struct RunningTracer {
     process: Process,
     directory: TempDir,
 }
 
+/// What a finished npu-trace command printed and wrote. Dropping it removes the files.
 pub struct Outcome {
     pub status: ExitStatus,
     pub stdout: String,
@@ -32,7 +35,7 @@ pub struct Outcome {
 }
 
 impl Tracer {
-    /// `arguments` are split at white space.
+    /// Any command of npu-trace. `arguments` are split at white space.
     pub fn new(arguments: &str) -> Self {
         let words = [settings::tracer().into()]
             .into_iter()
@@ -44,10 +47,12 @@ impl Tracer {
         }
     }
 
+    /// `npu-trace attach` on a job.
     pub fn attach(job: &Job, arguments: &str) -> Self {
         Self::attach_to(job.pid(), arguments)
     }
 
+    /// `npu-trace attach` on a process.
     pub fn attach_to(pid: u32, arguments: &str) -> Self {
         Self::on(pid, "attach", arguments)
     }
@@ -65,7 +70,7 @@ impl Tracer {
     }
 
     /// Runs a copy of the binary. This comes before any wrapper.
-    pub fn of(mut self, program: PathBuf) -> Self {
+    pub fn with_binary(mut self, program: PathBuf) -> Self {
         self.words[0] = program.into();
         self
     }
@@ -93,6 +98,7 @@ impl Tracer {
         self
     }
 
+    /// Starts the command, and does not wait for it.
     #[track_caller]
     pub fn start(self) -> RunningTracer {
         let mut command = Command::new(&self.words[0]);
@@ -107,6 +113,7 @@ impl Tracer {
         }
     }
 
+    /// Runs the command to its end.
     #[track_caller]
     pub fn run(self) -> Outcome {
         self.start().wait()
@@ -136,7 +143,8 @@ impl RunningTracer {
     #[track_caller]
     pub fn wait(self) -> Outcome {
         let status = self.process.wait();
-        let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| self.process.text(stream));
+        let stdout = self.process.text(Stream::Stdout);
+        let stderr = self.process.text(Stream::Stderr);
         Outcome {
             status,
             stdout,
@@ -147,6 +155,7 @@ impl RunningTracer {
 }
 
 impl Outcome {
+    /// Asserts the exit status.
     #[track_caller]
     pub fn expect_status(self, code: i32) -> Self {
         assert_eq!(
@@ -199,7 +208,7 @@ impl Outcome {
         }
     }
 
-    /// Also asserts that the trace and the exit status agree on whether anything is missing.
+    /// Loads the one trace, and asserts that it agrees with the exit status on whether anything is missing.
     #[track_caller]
     pub fn trace(&self) -> Trace {
         let trace = Trace::load(&self.file());

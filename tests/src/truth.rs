@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::Time;
 
-/// Each list is in order of time.
+/// The events that the stand-in has logged. Each list is in order of time.
 #[derive(Debug, Default)]
 pub struct Truth {
     pub steps: Vec<Step>,
@@ -22,6 +22,7 @@ pub struct Truth {
     pub mspti_loads: Vec<MsptiLoad>,
 }
 
+/// One line of the log.
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Event {
@@ -36,6 +37,7 @@ enum Event {
     MsptiLoaded(MsptiLoad),
 }
 
+/// A step of one rank. It ended between `end_min` and `end`.
 #[derive(Debug, Deserialize)]
 pub struct Step {
     pub rank: u32,
@@ -44,6 +46,7 @@ pub struct Step {
     pub end: Time,
 }
 
+/// A call on the host that launched kernels. `launch` is its id.
 #[derive(Debug, Deserialize)]
 pub struct Launch {
     pub rank: u32,
@@ -54,6 +57,7 @@ pub struct Launch {
     pub end: Time,
 }
 
+/// A kernel's run on the device. `launch` is the id of the [`Launch`] that started it.
 #[derive(Debug, Deserialize)]
 pub struct Kernel {
     pub rank: u32,
@@ -78,6 +82,7 @@ pub struct Kernel {
     pub lost: bool,
 }
 
+/// A collective: its call on the host, and its run on the device.
 #[derive(Debug, Deserialize)]
 pub struct Collective {
     pub rank: u32,
@@ -100,6 +105,7 @@ pub struct Collective {
     pub lost: bool,
 }
 
+/// A call that copied memory.
 #[derive(Debug, Deserialize)]
 pub struct MemoryCopy {
     pub rank: u32,
@@ -112,6 +118,7 @@ pub struct MemoryCopy {
     pub step: Option<u64>,
 }
 
+/// An mstx mark or range.
 #[derive(Debug, Deserialize)]
 pub struct Marker {
     pub rank: u32,
@@ -122,6 +129,7 @@ pub struct Marker {
     pub step: Option<u64>,
 }
 
+/// The moment at which profiling was switched on or off in a process.
 #[derive(Debug, Deserialize)]
 pub struct Profiling {
     pub pid: u32,
@@ -129,6 +137,7 @@ pub struct Profiling {
     pub time: Time,
 }
 
+/// The moment at which a process opened a device.
 #[derive(Debug, Deserialize)]
 pub struct DeviceOpening {
     pub rank: u32,
@@ -138,6 +147,7 @@ pub struct DeviceOpening {
     pub time: Time,
 }
 
+/// The moment at which libmspti was loaded into a process.
 #[derive(Debug, Deserialize)]
 pub struct MsptiLoad {
     pub pid: u32,
@@ -145,6 +155,7 @@ pub struct MsptiLoad {
 }
 
 impl MemoryCopy {
+    /// The direction, in the words that a trace uses.
     pub fn direction(&self) -> &'static str {
         [
             "host to host",
@@ -161,17 +172,18 @@ impl Truth {
         Self::read_all(&[path])
     }
 
+    /// Reads the logs of several processes as one.
     pub fn read_all(paths: &[impl AsRef<Path>]) -> Self {
         let mut truth = Self::default();
         let texts: Vec<String> = paths
             .iter()
             .map(|path| fs::read_to_string(path).unwrap_or_default())
             .collect();
-        for line in texts
+        let lines = texts
             .iter()
             .flat_map(|text| text.split_inclusive('\n'))
-            .filter(|line| line.ends_with('\n'))
-        {
+            .filter(|line| line.ends_with('\n'));
+        for line in lines {
             match serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in {line}")) {
                 Event::Step(step) => truth.steps.push(step),
                 Event::Launch(launch) => truth.launches.push(launch),
@@ -195,30 +207,32 @@ impl Truth {
     }
 
     /// Moves what a rank did in its steps to another clock.
-    pub fn shift(&mut self, rank: u32, by: Time) {
-        let shift = |of: u32, times: &mut [&mut Time]| {
-            times
-                .iter_mut()
-                .filter(|_| of == rank)
-                .for_each(|time| **time += by)
-        };
-        self.steps
+    pub fn shift(&mut self, rank: u32, offset: Time) {
+        for step in self.steps.iter_mut().filter(|step| step.rank == rank) {
+            step.end_min += offset;
+            step.end += offset;
+        }
+        for launch in self.launches.iter_mut().filter(|launch| launch.rank == rank) {
+            launch.start += offset;
+            launch.end += offset;
+        }
+        for kernel in self.kernels.iter_mut().filter(|kernel| kernel.rank == rank) {
+            kernel.start += offset;
+            kernel.end += offset;
+        }
+        for copy in self.copies.iter_mut().filter(|copy| copy.rank == rank) {
+            copy.start += offset;
+            copy.end += offset;
+        }
+        for collective in self
+            .collectives
             .iter_mut()
-            .for_each(|it| shift(it.rank, &mut [&mut it.end_min, &mut it.end]));
-        self.launches
-            .iter_mut()
-            .for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
-        self.kernels
-            .iter_mut()
-            .for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
-        self.copies
-            .iter_mut()
-            .for_each(|it| shift(it.rank, &mut [&mut it.start, &mut it.end]));
-        for it in &mut self.collectives {
-            shift(
-                it.rank,
-                &mut [&mut it.call_start, &mut it.call_end, &mut it.start, &mut it.end],
-            );
+            .filter(|collective| collective.rank == rank)
+        {
+            collective.call_start += offset;
+            collective.call_end += offset;
+            collective.start += offset;
+            collective.end += offset;
         }
     }
 
@@ -245,16 +259,20 @@ impl Truth {
         let reads: Vec<Time> = ends.iter().map(read_after).collect();
         let step_at = |time: Time| Some(reads.partition_point(|&read| read <= time) as u64);
 
-        let launched: BTreeMap<u64, Time> = self.launches.iter().map(|it| (it.launch, it.start)).collect();
+        let launched: BTreeMap<u64, Time> = self
+            .launches
+            .iter()
+            .map(|launch| (launch.launch, launch.start))
+            .collect();
         for kernel in &mut self.kernels {
             kernel.step = launched.get(&kernel.launch).copied().and_then(step_at);
         }
-        self.collectives
-            .iter_mut()
-            .for_each(|collective| collective.step = step_at(collective.call_start));
-        self.copies
-            .iter_mut()
-            .for_each(|copy| copy.step = step_at(copy.start));
+        for collective in &mut self.collectives {
+            collective.step = step_at(collective.call_start);
+        }
+        for copy in &mut self.copies {
+            copy.step = step_at(copy.start);
+        }
         let earliest_ends = [0].into_iter().chain(reads.iter().copied());
         let step = |((&end, end_min), step)| Step {
             rank: 0,

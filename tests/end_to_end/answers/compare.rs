@@ -18,24 +18,16 @@ fn two_runs_are_ordered_by_what_explains_the_difference_and_can_fail_a_build() {
             ..USUAL
         },
     ]
-    .map(|it| made::job(&[it; 2]));
+    .map(|plan| made::job(&[plan; 2]));
     let compare = |options: &str| run(&format!("compare {options}"), &[before.path(), after.path()]);
 
     let result = compare("--json --fail-above 5%").expect_status(4).json();
-    assert_eq!(
-        (&result["step"]["change_us"], &result["explanation"]),
-        (&json!(10_000.0), &json!("computing"))
-    );
-    assert_eq!(
-        (&result["kernels"][0]["name"], &result["kernels"][0]["change_us"]),
-        (&json!("MatMul"), &json!(8000.0))
-    );
-    assert!(
-        compare("--fail-above 10%")
-            .expect_status(0)
-            .stdout
-            .contains("B takes 10% longer")
-    );
+    assert_eq!(result["step"]["change_us"], json!(10_000.0));
+    assert_eq!(result["explanation"], "computing");
+    assert_eq!(result["kernels"][0]["name"], "MatMul");
+    assert_eq!(result["kernels"][0]["change_us"], json!(8000.0));
+    let within_limit = compare("--fail-above 10%").expect_status(0);
+    assert!(within_limit.stdout.contains("B takes 10% longer"));
     run("compare --fail-above 0", &[after.path(), before.path()]).expect_status(0);
     compare("--fail-above soon")
         .expect_status(2)
@@ -49,7 +41,7 @@ fn two_ranks_or_two_steps_of_one_capture_are_compared() {
     let change = |result: &Value, name: &str| {
         items(&result["breakdown"])
             .iter()
-            .find(|it| it["name"] == name)
+            .find(|row| row["name"] == name)
             .unwrap()["change_us"]
             .as_f64()
             .unwrap()
@@ -60,10 +52,8 @@ fn two_ranks_or_two_steps_of_one_capture_are_compared() {
         [change(&ranks, "idle"), change(&ranks, "exposed communication")],
         [28_000.0, -28_000.0]
     );
-    assert_eq!(
-        change(&compare("--step-a 1 --step-b 3").expect_status(0).json(), "idle"),
-        0.0
-    );
+    let steps = compare("--step-a 1 --step-b 3").expect_status(0).json();
+    assert_eq!(change(&steps, "idle"), 0.0);
     compare("--step-a 1 --step-b 9")
         .expect_status(1)
         .expect_message("step 9");
@@ -73,7 +63,7 @@ fn two_ranks_or_two_steps_of_one_capture_are_compared() {
 }
 
 #[test]
-fn a_gpus_trace_is_held_against_an_npus_by_operator_and_kind_of_kernel() {
+fn a_gpus_trace_is_compared_with_an_npus_by_operator_and_kind_of_kernel() {
     require!(RealData);
     let event = |category: &str, name: &str, (pid, tid), ts: u32, dur: u32, id: u32| json!({ "ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": { "correlation": id } });
     let events = [
@@ -104,7 +94,7 @@ fn a_gpus_trace_is_held_against_an_npus_by_operator_and_kind_of_kernel() {
     let sides = |section: &str, name: &str| {
         let row = items(&result[section])
             .iter()
-            .find(|it| it["name"] == name)
+            .find(|row| row["name"] == name)
             .unwrap();
         (row["a_us"].as_f64().unwrap(), row["b_us"].as_f64().unwrap() > 0.0)
     };

@@ -1,4 +1,4 @@
-//! Files as people have them: the same result as clean ones, or a message with the file and the cause.
+//! Re-saved and damaged files give the same result as clean ones, or a message that names the file and the cause.
 
 use std::fs;
 use std::io::Write;

@@ -8,7 +8,7 @@ use super::made::{self, Plan, USUAL};
 use super::*;
 use crate::support::light_trainer;
 
-/// The attach, whose export is in `out`, and the report of its trace.
+/// Traces a job and exports it into `out`. Returns the outcome, and the report of the export.
 fn export(kind: &str) -> (Outcome, Value) {
     let job = Job::trainer("--ranks 4 --slow-rank 2 --slow-cause device").start();
     let options = format!("--iterations 2 --export-type {kind} --log-file out");
@@ -19,17 +19,18 @@ fn export(kind: &str) -> (Outcome, Value) {
 }
 
 fn rank_folders(outcome: &Outcome) -> Vec<PathBuf> {
-    let all = entries(&outcome.directory().join("out"));
-    let of = |rank| {
-        all.iter()
-            .find(|it| it.join(format!("profiler_info_{rank}.json")).exists())
+    let folders = entries(&outcome.directory().join("out"));
+    let folder_of = |rank| {
+        folders
+            .iter()
+            .find(|folder| folder.join(format!("profiler_info_{rank}.json")).exists())
             .unwrap()
             .clone()
     };
-    (0..4).map(of).collect()
+    (0..4).map(folder_of).collect()
 }
 
-/// It exits with 0 whatever happens, so what it prints and writes is what counts.
+/// Runs msprof-analyze, and returns what it printed. It exits with 0 whatever happens, so only its output counts.
 fn msprof_analyze(outcome: &Outcome, arguments: &str) -> String {
     let mut command = Command::new(settings::tool("msprof-analyze/bin/msprof-analyze"));
     Process::output_of(
@@ -41,22 +42,25 @@ fn msprof_analyze(outcome: &Outcome, arguments: &str) -> String {
 
 #[track_caller]
 fn assert_cluster_agrees(rows: &[Value], ours: &Value) {
-    let rows: Vec<&Value> = rows.iter().filter(|it| it["Type"] == "rank").collect();
+    let rows: Vec<&Value> = rows.iter().filter(|row| row["Type"] == "rank").collect();
     assert_eq!(rows.len(), 8);
     for row in rows {
         let number = |column: &str| row[column].as_str().unwrap().parse::<usize>().unwrap();
         let steps = items(&ours["ranks"][number("Index")]["steps"]);
-        assert_figures(steps.iter().find(|it| it["step"] == number("Step")).unwrap(), row);
+        assert_step_metrics(
+            steps.iter().find(|step| step["step"] == number("Step")).unwrap(),
+            row,
+        );
     }
 }
 
-/// Its comparison and its advisor work their figures out from the kernels.
+/// Checks msprof-analyze's `compare` and `advisor`, which compute their metrics from the kernels.
 #[track_caller]
 fn assert_compare_and_advisor_agree(outcome: &Outcome, ours: &Value) {
     let computing = |rank: usize| -> f64 {
         items(&ours["ranks"][rank]["steps"])
             .iter()
-            .map(|it| it["computing_us"].as_f64().unwrap())
+            .map(|step| step["computing_us"].as_f64().unwrap())
             .sum()
     };
     let folders = rank_folders(outcome);
@@ -74,35 +78,28 @@ fn assert_compare_and_advisor_agree(outcome: &Outcome, ours: &Value) {
         .collect();
     let column = table
         .iter()
-        .find_map(|row| row.iter().position(|it| *it == "Computing Time"))
+        .find_map(|row| row.iter().position(|cell| *cell == "Computing Time"))
         .unwrap();
-    let theirs = table
+    let reference = table
         .iter()
         .filter(|row| row.get(1) == Some(&"NPU"))
         .map(|row| row[column]);
-    let theirs: Vec<f64> = theirs
+    let reference: Vec<f64> = reference
         .map(|cell| cell.trim_end_matches('s').parse().unwrap())
         .collect();
-    assert!(
-        [0, 1]
-            .iter()
-            .all(|it| (theirs[*it] - computing(2 * it) / 1e6).abs() < 0.001),
-        "{printed}"
-    );
+    for (row, rank) in [(0, 0), (1, 2)] {
+        assert!(
+            (reference[row] - computing(rank) / 1e6).abs() < 0.001,
+            "{printed}"
+        );
+    }
 
     let advice = msprof_analyze(outcome, "advisor all -l en -d out -o advice");
     let (_, rest) = advice
         .split_once("max difference of Computing time")
         .unwrap_or_else(|| panic!("{advice}"));
-    let spread: f64 = rest
-        .split_once("has reached ")
-        .unwrap()
-        .1
-        .split("ms")
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
+    let (_, rest) = rest.split_once("has reached ").unwrap();
+    let spread: f64 = rest.split("ms").next().unwrap().parse().unwrap();
     assert!(
         (spread - (computing(2) - computing(0)) / 2e3).abs() < 0.01,
         "{spread} ms"
@@ -126,7 +123,7 @@ fn msprof_analyze_reads_the_text_export_and_agrees() {
     let is_unmeasured = |row: &Value| {
         ["Task ID", "Block Dim", "Input Shapes"]
             .iter()
-            .all(|it| row[it] == "")
+            .all(|column| row[column] == "")
     };
     assert_eq!(
         rows(&kernels).iter().filter(|row| is_unmeasured(row)).count(),
@@ -148,7 +145,7 @@ fn msprof_analyze_reads_the_database_export_and_agrees() {
 }
 
 #[test]
-fn a_trace_keeps_its_figures_through_every_export() {
+fn a_trace_keeps_its_metrics_through_every_export() {
     require!(Root);
     let job = light_trainer("--ranks 2 --pipeline --markers --collective-kernels").start();
     let outcome = Tracer::attach(&job, "--iterations 3 --level 1")
@@ -165,12 +162,13 @@ fn a_trace_keeps_its_figures_through_every_export() {
             .flat_map(|rank| (0..3).map(move |step| (rank, step)))
         {
             // msprof's tables do not say when a step began on the host.
-            for (_, key) in FIGURES
+            for (_, key) in STEP_METRICS
                 .iter()
-                .filter(|it| format != "msprof" || it.0 != "Preparing")
+                .filter(|(column, _)| format != "msprof" || *column != "Preparing")
             {
-                let [a, b] = [&again, &original].map(|it| &it["ranks"][rank]["steps"][step][key]);
-                assert!(a.is_number() && a == b, "{key} through {format}: {a} against {b}");
+                let [a, b] = [&again, &original].map(|report| &report["ranks"][rank]["steps"][step][key]);
+                assert!(a.is_number(), "{key} through {format}: {a} against {b}");
+                assert!(a == b, "{key} through {format}: {a} against {b}");
             }
         }
     }
@@ -204,10 +202,8 @@ fn a_name_stays_text_in_a_spreadsheet_a_database_and_a_terminal() {
         ..USUAL
     }]);
     let printed = run("report", &[job.path()]).expect_status(0).stdout;
-    assert!(
-        printed.contains("DROP TABLE") && !printed.contains('\x1b'),
-        "{printed}"
-    );
+    assert!(printed.contains("DROP TABLE"), "{printed}");
+    assert!(!printed.contains('\x1b'), "{printed}");
 
     let database = run("convert --to db -o out", &[job.path()]).expect_status(0);
     assert_eq!(
@@ -216,12 +212,15 @@ fn a_name_stays_text_in_a_spreadsheet_a_database_and_a_terminal() {
     );
     let tables = run("convert --to msprof -o out", &[job.path()]).expect_status(0);
     let files = entries(&entries(&tables.directory().join("out"))[0].join("mindstudio_profiler_output"));
-    let texts: Vec<String> = files.iter().map(|it| fs::read_to_string(it).unwrap()).collect();
+    let texts: Vec<String> = files
+        .iter()
+        .map(|file| fs::read_to_string(file).unwrap())
+        .collect();
     assert_eq!(texts.len(), 3);
     assert!(
         texts[1..]
             .iter()
-            .all(|it| it.contains(",\"'=cmd") && !it.contains("\"=cmd")),
+            .all(|text| text.contains(",\"'=cmd") && !text.contains("\"=cmd")),
         "{texts:?}"
     );
 }

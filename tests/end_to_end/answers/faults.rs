@@ -13,35 +13,43 @@ const CAUSES: [(&str, &str); 5] = [
     ("link", "link"),
 ];
 
-fn trace(options: &str) -> (Outcome, Truth) {
-    let job = Job::trainer(&format!("--ranks 8 {options}")).start();
-    job.wait_for_steps(8);
-    (
-        Tracer::attach(&job, "--iterations 3 --json")
-            .run()
-            .expect_status(0),
-        job.finish(),
-    )
+/// The tracer's outcome on a job, and the job's truth log.
+struct TracedJob {
+    outcome: Outcome,
+    truth: Truth,
 }
 
-fn shape(random: &mut Random, needs_grid: bool) -> String {
-    let further = ["--grid 2", "--grid 4", "", "--all-collectives", "--accumulate 2"];
-    let further = random.pick(&further[..if needs_grid { 2 } else { further.len() }]);
+fn trace(options: &str) -> TracedJob {
+    let job = Job::trainer(&format!("--ranks 8 {options}")).start();
+    job.wait_for_steps(8);
+    let outcome = Tracer::attach(&job, "--iterations 3 --json")
+        .run()
+        .expect_status(0);
+    let truth = job.finish();
+    TracedJob { outcome, truth }
+}
+
+fn random_job_options(random: &mut Random, needs_grid: bool) -> String {
+    let extra = ["--grid 2", "--grid 4", "", "--all-collectives", "--accumulate 2"];
+    let extra = random.pick(&extra[..if needs_grid { 2 } else { extra.len() }]);
     format!(
-        "--step-ms {} --kernels {} {further}",
+        "--step-ms {} --kernels {} {extra}",
         100 + random.below(80),
         40 + random.below(150)
     )
 }
 
-/// How many of so many jobs get the wrong first finding.
-fn misses(jobs: u64, least_percent: u32) -> usize {
+/// Plants a fault in each of `jobs` jobs, and counts those whose first finding is wrong.
+fn count_misses(jobs: u64, min_percent: u32) -> usize {
     let is_missed = |seed: &u64| {
-        let (mut random, (planted, cause)) = (Random::new(*seed, 0), CAUSES[*seed as usize % CAUSES.len()]);
-        let (rank, percent) = (random.below(8), least_percent + random.below(40));
-        let shape = shape(&mut random, planted == "link");
-        let options = format!("{shape} --slow-rank {rank} --slow-cause {planted} --slow-percent {percent}");
-        let summary = trace(&options).0.json();
+        let mut random = Random::new(*seed, 0);
+        let (planted, cause) = CAUSES[*seed as usize % CAUSES.len()];
+        let rank = random.below(8);
+        let percent = min_percent + random.below(40);
+        let job_options = random_job_options(&mut random, planted == "link");
+        let options =
+            format!("{job_options} --slow-rank {rank} --slow-cause {planted} --slow-percent {percent}");
+        let summary = trace(&options).outcome.json();
         let is_missed = culprit(&summary) != Some((rank.into(), cause));
         if is_missed {
             println!("{options}: {}", summary["findings"][0]);
@@ -51,17 +59,19 @@ fn misses(jobs: u64, least_percent: u32) -> usize {
     (0..jobs).filter(is_missed).count()
 }
 
-/// On a busy machine a rank can really be held up, which the job's own log then shows.
+/// Whether the truth log shows that the rank was really held up, as it can be on a busy machine.
 fn was_late(outcome: &Outcome, truth: &Truth, rank: u32) -> bool {
     let trace = outcome.trace();
     let seen = trace.in_category("collective");
-    let window = seen.iter().map(|it| it.start).min().unwrap()..=seen.iter().map(|it| it.end).max().unwrap();
+    let first_start = seen.iter().map(|slice| slice.start).min().unwrap();
+    let last_end = seen.iter().map(|slice| slice.end).max().unwrap();
+    let window = first_start..=last_end;
     let time_in_collectives = |rank: u32| -> Time {
         let own = truth
             .collectives
             .iter()
-            .filter(|it| it.rank == rank && window.contains(&it.end));
-        own.map(|it| it.end - it.start).sum()
+            .filter(|collective| collective.rank == rank && window.contains(&collective.end));
+        own.map(|collective| collective.end - collective.start).sum()
     };
     let mut times: Vec<Time> = (0..8).map(time_in_collectives).collect();
     times.sort_unstable();
@@ -70,8 +80,8 @@ fn was_late(outcome: &Outcome, truth: &Truth, rank: u32) -> bool {
 
 fn assert_nobody_is_blamed(jobs: u64) {
     for seed in 0..jobs {
-        let options = shape(&mut Random::new(seed, 1), false);
-        let (outcome, truth) = trace(&options);
+        let options = random_job_options(&mut Random::new(seed, 1), false);
+        let TracedJob { outcome, truth } = trace(&options);
         let summary = outcome.json();
         if let Some((rank, _)) = culprit(&summary) {
             println!("{options}: {}", summary["findings"][0]);
@@ -86,7 +96,7 @@ fn assert_nobody_is_blamed(jobs: u64) {
 #[test]
 fn planted_faults_are_found_with_their_causes() {
     require!(Root);
-    assert!(misses(10, 50) <= 1);
+    assert!(count_misses(10, 50) <= 1);
     assert_nobody_is_blamed(2);
 }
 
@@ -94,7 +104,7 @@ fn planted_faults_are_found_with_their_causes() {
 #[ignore = "slow tier"]
 fn of_200_planted_faults_95_percent_come_first_and_no_healthy_rank_is_blamed() {
     require!(Root);
-    let misses = misses(200, 20);
+    let misses = count_misses(200, 20);
     println!("{misses} of 200 were missed");
     assert!(misses <= 10);
     assert_nobody_is_blamed(40);
@@ -114,9 +124,9 @@ fn attach_ends_with_the_findings_that_report_gives_for_its_trace() {
         "{}",
         report["verdict"]
     );
-    let said = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    let printed = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
-        said.contains(report["findings"][0]["text"].as_str().unwrap()),
-        "{said}"
+        printed.contains(report["findings"][0]["text"].as_str().unwrap()),
+        "{printed}"
     );
 }

@@ -9,11 +9,12 @@ use crate::support::{Capture, capture, light_trainer};
 
 const WITHOUT_BPF: [&str; 2] = [env!("CARGO_BIN_EXE_confine"), "without-bpf"];
 
+/// The names in a JSON list of rows.
 fn names(rows: &Value) -> BTreeSet<&str> {
     rows.as_array()
         .unwrap()
         .iter()
-        .map(|it| it["name"].as_str().unwrap())
+        .map(|row| row["name"].as_str().unwrap())
         .collect()
 }
 
@@ -22,19 +23,19 @@ fn finding_kinds(json: &Value) -> Vec<&str> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["kind"].as_str().unwrap())
+        .map(|finding| finding["kind"].as_str().unwrap())
         .collect()
 }
 
-/// The sum of a figure over a rank's steps.
-fn total(json: &Value, rank: usize, figure: &str) -> f64 {
+/// The sum of a metric over a rank's steps.
+fn total(json: &Value, rank: usize, metric: &str) -> f64 {
     let steps = json["ranks"][rank]["steps"].as_array().unwrap();
     steps
         .iter()
-        .map(|it| {
-            it[figure]
+        .map(|step| {
+            step[metric]
                 .as_f64()
-                .unwrap_or_else(|| panic!("no {figure} in {it}"))
+                .unwrap_or_else(|| panic!("no {metric} in {step}"))
         })
         .sum()
 }
@@ -48,12 +49,12 @@ fn kernels_are_listed_exported_and_compared_by_type() {
         .trace
         .named("MatMulV2")
         .into_iter()
-        .map(|it| it.text("symbol"));
+        .map(|slice| slice.text("symbol"));
     assert!(
         symbols.collect::<BTreeSet<_>>().len() > 1,
         "the type has only one tiling"
     );
-    let types: BTreeSet<&str> = capture.truth.kernels.iter().map(|it| &*it.name).collect();
+    let types: BTreeSet<&str> = capture.truth.kernels.iter().map(|kernel| &*kernel.name).collect();
     let trace = capture.outcome.file();
 
     let report = Tracer::new("report --json --top 100").arg(&trace).run().json();
@@ -84,7 +85,7 @@ fn kernels_are_listed_exported_and_compared_by_type() {
         .json();
     let rows = comparison["kernels"].as_array().unwrap().iter();
     let shared = rows
-        .filter(|it| it["a_us"] != 0.0 && it["b_us"] != 0.0)
+        .filter(|row| row["a_us"] != 0.0 && row["b_us"] != 0.0)
         .cloned()
         .collect();
     assert!(
@@ -109,7 +110,7 @@ fn kernels_that_carry_out_collectives_are_not_computing_in_a_group_or_without_bp
         let carriers = trace
             .in_category("kernel")
             .into_iter()
-            .filter(|it| it.flag("in_collective"));
+            .filter(|slice| slice.flag("in_collective"));
         assert_eq!(
             carriers.count(),
             trace.in_category("collective").len(),
@@ -128,11 +129,8 @@ fn ranks_that_wait_in_a_fused_kernel_are_not_computing_and_the_late_one_is_named
 
     crate::support::assert_same_steps(&capture.trace, &capture.truth, &[0, 1]);
     let json = capture.outcome.json();
-    assert_eq!(
-        (&json["findings"][0]["rank"], &json["findings"][0]["cause"]),
-        (&1.into(), &"device".into()),
-        "{json:#}"
-    );
+    assert_eq!(json["findings"][0]["rank"], 1, "{json:#}");
+    assert_eq!(json["findings"][0]["cause"], "device", "{json:#}");
     assert!(total(&json, 0, "fused_us") > 3.0 * total(&json, 1, "fused_us"));
     assert!(total(&json, 0, "computing_us") < total(&json, 1, "computing_us"));
 }
@@ -147,19 +145,19 @@ fn after_an_earlier_profiler_kernels_are_named_by_their_operators_or_counted() {
         .trace();
     let capture = Capture::of(Tracer::attach(&job, "--iterations 2").run().expect_status(0), job);
 
-    let drawn: BTreeSet<&str> = capture
+    let traced: BTreeSet<&str> = capture
         .trace
         .in_category("kernel")
         .iter()
-        .map(|it| &*it.name)
+        .map(|slice| &*slice.name)
         .collect();
     let operators: BTreeSet<&str> = capture
         .truth
         .kernels
         .iter()
-        .filter_map(|it| it.operator.as_deref())
+        .filter_map(|kernel| kernel.operator.as_deref())
         .collect();
-    assert_eq!(drawn, operators);
+    assert_eq!(traced, operators);
     assert!(unprobed.notice_kinds().contains(&"kernels_unnamed"));
 }
 
@@ -176,20 +174,20 @@ fn tasks_that_no_probe_sees_leave_the_queue_stay_in_their_steps_and_lend_no_name
         assert!(!capture.trace.notice_kinds().contains(&"step_ends_unsure"));
         let custom = capture.trace.named("Unique");
         assert_eq!(
-            Vec::from_iter(custom.iter().map(|it| it.text("operator"))),
+            Vec::from_iter(custom.iter().map(|slice| slice.text("operator"))),
             [Some("aclnnUnique"); 12]
         );
     }
 }
 
 #[test]
-fn where_following_the_queue_is_too_dear_ends_are_recognised_by_their_kernels() {
+fn where_following_the_queue_costs_too_much_ends_are_recognised_by_their_kernels() {
     require!(Root);
     let job = Job::trainer("--step-ms 40 --kernels 1000").env("STAND_IN_QUEUE_LAG_US", "10000");
     let capture = capture(job, "--iterations 50", 0);
 
     capture.compare().assert_everything();
-    let is_recognised = |it: &&harness::Slice| it.text("inferred") == Some("step");
+    let is_recognised = |slice: &&harness::Slice| slice.text("inferred") == Some("step");
     assert!(
         capture.trace.in_category("kernel").iter().any(is_recognised),
         "the probes never went"
@@ -215,12 +213,12 @@ fn steps_that_begin_or_end_with_different_kernels_have_their_own_at_the_default_
         let count = |step: i64| {
             kernels
                 .iter()
-                .filter(|it| it.number("step") == Some(step))
+                .filter(|slice| slice.number("step") == Some(step))
                 .count()
         };
         let counts: Vec<usize> = capture.trace.step_numbers().into_iter().map(count).collect();
-        let least = counts.iter().min().unwrap();
-        let is_in_turn = |pair: &[usize]| pair[1] - least == (pair[0] - least + 1) % 3;
+        let min_count = counts.iter().min().unwrap();
+        let is_in_turn = |pair: &[usize]| pair[1] - min_count == (pair[0] - min_count + 1) % 3;
         assert!(counts.windows(2).all(is_in_turn), "{edge}: {counts:?}");
     }
 }
@@ -242,7 +240,7 @@ fn chrome_json_says_what_was_inferred_of_a_slice_and_reads_it_back() {
     let inferred = |trace: &harness::Trace| {
         let kernels = trace.in_category("kernel").into_iter();
         kernels
-            .filter_map(|it| Some((it.measured_start(), it.text("inferred")?.to_owned())))
+            .filter_map(|slice| Some((slice.measured_start(), slice.text("inferred")?.to_owned())))
             .collect::<BTreeSet<_>>()
     };
     assert!(!inferred(&back).is_empty());
@@ -274,18 +272,13 @@ fn large_copies_are_not_idle_time_and_have_a_finding() {
             total(&json, 0, "copying_us") > 4.0 * total(&json, 0, "computing_us"),
             "{json:#}"
         );
-        let evidence = json["findings"]
+        let finding = json["findings"]
             .as_array()
             .unwrap()
             .iter()
-            .find(|it| it["kind"] == "copies")
+            .find(|finding| finding["kind"] == "copies")
             .unwrap();
-        assert!(
-            evidence["evidence"]
-                .as_str()
-                .unwrap()
-                .starts_with("4 large copies move 256"),
-            "{evidence}"
-        );
+        let evidence = finding["evidence"].as_str().unwrap();
+        assert!(evidence.starts_with("4 large copies move 256"), "{finding}");
     }
 }

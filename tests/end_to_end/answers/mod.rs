@@ -18,15 +18,19 @@ use harness::{Outcome, Process, Tracer, scratch_directory, settings};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// A real capture of one rank, in the vendor's text format.
 const TEXT: &str = "alexnet-text-level1/rank0_ascend_pt";
+/// A real capture of one rank, in the vendor's database format.
 const DB: &str = "alexnet-db-level1/rank0_ascend_pt";
 const OUTPUT: &str = "ASCEND_PROFILER_OUTPUT";
 
+/// The path of a capture from a real Ascend machine.
 fn real(name: &str) -> PathBuf {
     settings::real_data().unwrap().join(name)
 }
 
-/// A copy that may be changed, at `capture` in the directory.
+/// Copies a real capture so that it may be changed. Returns the directory, which must be kept alive, and the
+/// copy's path.
 fn copy_of(name: &str) -> (TempDir, PathBuf) {
     let directory = scratch_directory();
     let copy = directory.path().join("capture");
@@ -39,6 +43,7 @@ fn copy_of(name: &str) -> (TempDir, PathBuf) {
     (directory, copy)
 }
 
+/// Runs npu-trace with the paths after the arguments.
 fn run(arguments: &str, paths: &[&Path]) -> Outcome {
     paths.iter().fold(Tracer::new(arguments), Tracer::arg).run()
 }
@@ -52,10 +57,11 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap_or_else(|| panic!("{list} is not a list"))
 }
 
+/// The kinds of a report's findings, in order.
 fn kinds(report: &Value) -> Vec<&str> {
     items(&report["findings"])
         .iter()
-        .map(|it| it["kind"].as_str().unwrap())
+        .map(|finding| finding["kind"].as_str().unwrap())
         .collect()
 }
 
@@ -65,17 +71,18 @@ fn culprit(report: &Value) -> Option<(u64, &str)> {
     first["rank"].as_u64().zip(first["cause"].as_str())
 }
 
+/// The sorted paths in a directory.
 fn entries(directory: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = fs::read_dir(directory)
         .unwrap()
-        .map(|it| it.unwrap().path())
+        .map(|entry| entry.unwrap().path())
         .collect();
     paths.sort();
     paths
 }
 
 /// The vendor's columns, and our keys.
-const FIGURES: [(&str, &str); 8] = [
+const STEP_METRICS: [(&str, &str); 8] = [
     ("Computing", "computing_us"),
     ("Communication(Not Overlapped)", "communication_not_overlapped_us"),
     ("Overlapped", "overlapped_us"),
@@ -95,13 +102,14 @@ fn rows(text: &str) -> Vec<Value> {
         .collect()
 }
 
+/// Asserts that a step of our report has the metrics of the vendor's row, to within a microsecond.
 #[track_caller]
-fn assert_figures(step: &Value, row: &Value) {
-    for (column, key) in FIGURES {
-        let theirs: f64 = row[column].as_str().unwrap().parse().unwrap();
+fn assert_step_metrics(step: &Value, row: &Value) {
+    for (column, key) in STEP_METRICS {
+        let reference: f64 = row[column].as_str().unwrap().parse().unwrap();
         assert!(
-            (step[key].as_f64().unwrap() - theirs).abs() < 1.0,
-            "{key}: {} against {theirs}",
+            (step[key].as_f64().unwrap() - reference).abs() < 1.0,
+            "{key}: {} against {reference}",
             step[key]
         );
     }

@@ -5,6 +5,7 @@ use harness::require;
 use super::made::{self, Plan, USUAL};
 use super::*;
 
+/// Writes the job's report as a page, opens it in Chromium, and returns what tests/ui/report.mjs finds there.
 fn open(job: &TempDir) -> Value {
     let outcome = run("report --html page.html", &[job.path()]).expect_status(0);
     let mut node = Command::new("node");
@@ -40,10 +41,8 @@ fn the_page_shows_the_slow_one_among_1024_ranks_and_fetches_nothing() {
         "{page}"
     );
     assert!(page["bars"].as_str().unwrap().contains("rank 777"), "{page}");
-    assert_eq!(
-        (&page["overflows"], &page["requests"]),
-        (&false.into(), &1.into())
-    );
+    assert_eq!(page["overflows"], false);
+    assert_eq!(page["requests"], 1);
 }
 
 #[test]

@@ -19,22 +19,26 @@ const TABLE: &str = "Step Id,Name,Accelerator Core,Start Time(us),Duration(us)
 ";
 
 /// A directory in which several commands run.
-struct Place(TempDir);
+struct Workspace {
+    directory: TempDir,
+}
 
-impl Place {
+impl Workspace {
     fn new() -> Self {
-        Self(scratch_directory())
+        Self {
+            directory: scratch_directory(),
+        }
     }
 
-    /// With `TABLE` as `t.csv`.
+    /// A workspace that has `TABLE` as `t.csv`.
     fn with_table() -> Self {
-        let place = Self::new();
-        place.write("t.csv", TABLE);
-        place
+        let workspace = Self::new();
+        workspace.write("t.csv", TABLE);
+        workspace
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.directory.path().join(name)
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -47,9 +51,9 @@ impl Place {
         fs::read(self.path(name)).unwrap()
     }
 
-    /// Has the command run here.
+    /// Makes the command run in this directory.
     fn enter(&self, tracer: Tracer) -> Tracer {
-        tracer.under(&[Path::new("env"), Path::new("-C"), self.0.path()])
+        tracer.under(&[Path::new("env"), Path::new("-C"), self.directory.path()])
     }
 
     #[track_caller]

@@ -12,11 +12,11 @@ PTA,1736413972354621.125\t,512,1024
 PTA,1736413972354700.125\t,1024,2048
 ";
 
-fn with_sidecar(name: &str, content: &str) -> Place {
-    let place = Place::new();
-    place.write("cap/kernel_details.csv", TABLE);
-    place.write(&format!("cap/{name}"), content);
-    place
+fn with_sidecar(name: &str, content: &str) -> Workspace {
+    let workspace = Workspace::new();
+    workspace.write("cap/kernel_details.csv", TABLE);
+    workspace.write(&format!("cap/{name}"), content);
+    workspace
 }
 
 #[test]
@@ -67,28 +67,29 @@ fn a_transfers_time_may_be_in_quotes() {
 
 #[test]
 fn a_table_with_zeros_is_refused_and_one_with_a_control_character_or_totals_is_read() {
-    let place = Place::with_table();
-    let (from, to) = (TABLE.find("hcom").unwrap(), TABLE.find("Mul").unwrap());
-    place.write(
+    let workspace = Workspace::with_table();
+    let from = TABLE.find("hcom").unwrap();
+    let to = TABLE.find("Mul").unwrap();
+    workspace.write(
         "cap/kernel_details.csv",
         format!("{}{}{}", &TABLE[..from], "\0".repeat(to - from), &TABLE[to..]),
     );
-    place
+    workspace
         .run("report cap")
         .expect_status(1)
         .expect_message("line 3 has zeros");
 
-    place.write("odd.csv", TABLE.replace("Add", "A\x1b[2Jdd"));
-    place.run("report odd.csv --html odd.html").expect_status(0);
-    assert!(!place.read("odd.html").contains(&0x1b));
+    workspace.write("odd.csv", TABLE.replace("Add", "A\x1b[2Jdd"));
+    workspace.run("report odd.csv --html odd.html").expect_status(0);
+    assert!(!workspace.read("odd.html").contains(&0x1b));
 
-    place.write("summed.csv", format!("{TABLE}Total,,,,330.875\n"));
-    assert_eq!(place.report("summed.csv", 0), place.report("t.csv", 0));
+    workspace.write("summed.csv", format!("{TABLE}Total,,,,330.875\n"));
+    assert_eq!(workspace.report("summed.csv", 0), workspace.report("t.csv", 0));
 }
 
 #[test]
 fn names_like_formulas_come_back_from_an_export_as_they_were() {
-    let place = Place::new();
+    let workspace = Workspace::new();
     let event = |(nth, name)| {
         let args = serde_json::json!({ "Task Type": "AI_CORE" });
         serde_json::json!({ "ph": "X", "name": name, "pid": 1, "tid": 1, "ts": 100 * nth, "dur": 10 + nth, "args": args })
@@ -100,25 +101,27 @@ fn names_like_formulas_come_back_from_an_export_as_they_were() {
         .map(event)
         .chain([label])
         .collect();
-    place.write("a.json", events.to_string());
-    place.run("convert a.json --to text -o export").expect_status(0);
+    workspace.write("a.json", events.to_string());
+    workspace
+        .run("convert a.json --to text -o export")
+        .expect_status(0);
     assert_eq!(
-        place.report("export --top 9", 0)["top_kernels"],
-        place.report("a.json --top 9", 0)["top_kernels"]
+        workspace.report("export --top 9", 0)["top_kernels"],
+        workspace.report("a.json --top 9", 0)["top_kernels"]
     );
 }
 
 #[test]
 fn chinese_names_keep_the_columns_in_line() {
-    let place = Place::new();
-    place.write(
+    let workspace = Workspace::new();
+    workspace.write(
         "t.csv",
         TABLE.replace("Add", "加法").replace("Mul", &"乘".repeat(40)),
     );
-    let text = place.run("report t.csv").expect_status(0).stdout;
+    let text = workspace.run("report t.csv").expect_status(0).stdout;
     let table: Vec<&str> = text
         .lines()
-        .skip_while(|it| !it.starts_with("top kernels"))
+        .skip_while(|line| !line.starts_with("top kernels"))
         .take(3)
         .collect();
     let width = |line: &str| line.chars().count() + line.matches(['加', '法', '乘']).count();
@@ -127,22 +130,24 @@ fn chinese_names_keep_the_columns_in_line() {
 
 #[test]
 fn too_little_memory_and_a_gzip_that_swells_end_with_advice() {
-    let place = Place::new();
+    let workspace = Workspace::new();
     let limited = |name: &str| {
         let wrapper = ["sh", "-c", r#"ulimit -v 400000; exec "$@""#, "sh"];
-        place
+        workspace
             .enter(Tracer::new("report").arg(name).under(&wrapper))
             .run()
             .expect_status(1)
     };
-    place.write("large.json", format!("[{}{{}}]", "{},".repeat(3 << 20)));
+    workspace.write("large.json", format!("[{}{{}}]", "{},".repeat(3 << 20)));
     limited("large.json")
         .expect_message("not enough memory")
         .expect_message("ulimit");
 
     // Each piece grows some 200 times.
     let mut piece = GzEncoder::new(Vec::new(), Compression::default());
-    (0..1000).for_each(|nth| write!(piece, "[{}{:1000}", nth * 7919 % 1009, "").unwrap());
-    place.write("swelling.json.gz", piece.finish().unwrap().repeat(2000));
+    for nth in 0..1000 {
+        write!(piece, "[{}{:1000}", nth * 7919 % 1009, "").unwrap();
+    }
+    workspace.write("swelling.json.gz", piece.finish().unwrap().repeat(2000));
     limited("swelling.json.gz").expect_message("times its size");
 }

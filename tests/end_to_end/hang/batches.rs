@@ -1,24 +1,17 @@
 //! Real torch_npu's coalesced collectives and batches of transfers, in a trace and in a hang.
 
 use harness::{Host, require};
-use serde_json::json;
 
 use super::*;
 
-/// Returns how many of two steps' collectives were matched, once no rank has been found at odds with another.
+/// Returns how many of two steps' collectives were matched, and asserts that none was left unmatched.
 fn matched_in_two_steps(job: &Job) -> Value {
     let summary = Tracer::attach(job, "--iterations 2 --json")
         .run()
         .expect_status(0)
         .json();
-    assert_eq!(
-        (
-            &summary["collectives"]["unmatched"],
-            &summary["collectives"]["alone"]
-        ),
-        (&json!(0), &json!(0)),
-        "{summary}"
-    );
+    assert_eq!(summary["collectives"]["unmatched"], 0, "{summary}");
+    assert_eq!(summary["collectives"]["alone"], 0, "{summary}");
     summary["collectives"]["matched"].clone()
 }
 
@@ -41,12 +34,12 @@ fn assert_pipeline_is_understood(form: &str) {
     // The middle stage has made the most batches. It stops before the all-reduce, in which the others then wait.
     std::fs::write(job.directory().join("hang"), "").unwrap();
     job.process().wait_for(Stream::Stdout, "the hang", |lines| {
-        lines.iter().find(|it| *it == "hanging").cloned()
+        lines.iter().find(|line| *line == "hanging").cloned()
     });
-    let answer = answer(&job, "");
-    assert_eq!(verdict(&answer), "hung held_up [1]", "{}", answer["text"]);
-    assert_has(&answer["text"], "has not entered all_reduce");
-    assert_has(&answer["text"], "in which ranks 0,2 wait");
+    let result = hang_result(&job, "");
+    assert_eq!(verdict(&result), "hung held_up [1]", "{}", result["text"]);
+    assert_has(&result["text"], "has not entered all_reduce");
+    assert_has(&result["text"], "in which ranks 0,2 wait");
 }
 
 #[test]

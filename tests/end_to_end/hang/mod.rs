@@ -1,4 +1,4 @@
-//! `hang`. Each job hangs first, and is looked at second.
+//! `hang`. Each job hangs first, and is inspected afterwards.
 
 mod batches;
 mod native;
@@ -13,41 +13,46 @@ fn await_hang(job: &Job, ranks: usize) {
     let count = |lines: &[String]| {
         lines
             .iter()
-            .filter(|it| it.starts_with("step 2 "))
+            .filter(|line| line.starts_with("step 2 "))
             .nth(ranks - 1)
             .map(drop)
     };
     job.process().wait_for(Stream::Stdout, "step 2", count);
 }
 
-fn look(job: &Job, arguments: &str) -> Outcome {
+/// Runs `npu-trace hang` on the job.
+fn run_hang(job: &Job, arguments: &str) -> Outcome {
     Tracer::new(&format!("hang --pid {} {arguments}", job.pid()))
         .run()
         .expect_status(0)
 }
 
-/// The other ranks go on for a moment after one has hung, and give no sign when they stand.
-fn answer_once_still(look: impl Fn() -> Outcome) -> Value {
-    let is_still = |it: &Value| {
-        it["ranks"]
+/// Repeats `run_hang` until no rank advances. The other ranks go on for a moment after one has hung, and print
+/// nothing when they stall.
+fn result_once_stalled(run_hang: impl Fn() -> Outcome) -> Value {
+    let is_stalled = |result: &Value| {
+        result["ranks"]
             .as_array()
             .unwrap()
             .iter()
-            .all(|it| it["advanced"] != true)
+            .all(|rank| rank["advanced"] != true)
     };
     std::thread::sleep(std::time::Duration::from_millis(300));
-    harness::wait_until("the job stands still", || Some(look().json()).filter(is_still))
+    harness::wait_until("the job stands still", || {
+        Some(run_hang().json()).filter(is_stalled)
+    })
 }
 
-fn answer(job: &Job, arguments: &str) -> Value {
-    answer_once_still(|| look(job, &format!("--json {arguments}")))
+/// The JSON result of `npu-trace hang`, once every rank has stalled.
+fn hang_result(job: &Job, arguments: &str) -> Value {
+    result_once_stalled(|| run_hang(job, &format!("--json {arguments}")))
 }
 
-/// Such as `hung held_up [2]`.
-fn verdict(answer: &Value) -> String {
+/// The verdict, reason and culprits in one line, such as `hung held_up [2]`.
+fn verdict(result: &Value) -> String {
     format!(
         "{} {} {}",
-        answer["verdict"], answer["reason"], answer["culprits"]
+        result["verdict"], result["reason"], result["culprits"]
     )
     .replace('"', "")
 }

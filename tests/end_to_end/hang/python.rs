@@ -6,14 +6,16 @@ use harness::{require, settings};
 
 use super::*;
 
+/// Each frame as `function file:line`, without those of the `threading` module.
 fn frames(stack: &Value) -> Vec<String> {
-    let frame = |it: &Value| {
-        let (function, file) = (it["function"].as_str().unwrap(), it["file"].as_str().unwrap());
+    let frame = |frame: &Value| {
+        let function = frame["function"].as_str().unwrap();
+        let file = frame["file"].as_str().unwrap();
         format!(
             "{} {}:{}",
             function.rsplit('.').next().unwrap(),
             file.rsplit('/').next().unwrap(),
-            it["line"]
+            frame["line"]
         )
     };
     stack
@@ -21,34 +23,34 @@ fn frames(stack: &Value) -> Vec<String> {
         .unwrap()
         .iter()
         .map(frame)
-        .filter(|it| !it.contains("threading.py"))
+        .filter(|frame| !frame.contains("threading.py"))
         .collect()
 }
 
 fn assert_stacks(interpreter: &str) {
     let source = fs::read_to_string(settings::repository().join("tests/stand-in/python_job.py")).unwrap();
-    let at = |function: &str, text: &str| {
-        format!(
-            "{function} python_job.py:{}",
-            source
-                .lines()
-                .position(|line| line.trim().starts_with(text))
-                .unwrap()
-                + 1
-        )
+    let frame_at = |function: &str, text: &str| {
+        let index = source
+            .lines()
+            .position(|line| line.trim().starts_with(text))
+            .unwrap();
+        format!("{function} python_job.py:{}", index + 1)
     };
     let job = Job::script(interpreter, "python_job.py", "").start();
-    let answer = look(&job, "--json").json();
+    let result = run_hang(&job, "--json").json();
 
-    assert_eq!(verdict(&answer), "hung host [0]", "{interpreter}");
-    let threads = &answer["ranks"][0]["threads"];
+    assert_eq!(verdict(&result), "hung host [0]", "{interpreter}");
+    let threads = &result["ranks"][0]["threads"];
     let main = [
         "<module> far.py:301".into(),
-        at("far_below", "exec("),
-        at("<module>", "far_below()"),
+        frame_at("far_below", "exec("),
+        frame_at("<module>", "far_below()"),
     ];
     assert_eq!(frames(&threads[0]["python_stack"]), main, "{interpreter}");
-    let other = [at("wait_in_générateur", "yield"), at("侧线程", "list(wait")];
+    let other = [
+        frame_at("wait_in_générateur", "yield"),
+        frame_at("侧线程", "list(wait"),
+    ];
     assert_eq!(frames(&threads[1]["python_stack"]), other, "{interpreter}");
 }
 

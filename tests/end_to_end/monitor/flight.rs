@@ -8,15 +8,16 @@ use harness::Trace;
 use super::*;
 use crate::support::assert_same_steps;
 
-fn file(monitor: &RunningTracer, dump: &Value, ending: &str) -> PathBuf {
+/// The path of the dump's file whose name ends like this.
+fn dump_file(monitor: &RunningTracer, dump: &Value, suffix: &str) -> PathBuf {
     let mut files = dump["files"]
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it.as_str().unwrap());
+        .map(|file| file.as_str().unwrap());
     monitor
         .directory()
-        .join(files.find(|it| it.ends_with(ending)).unwrap())
+        .join(files.find(|name| name.ends_with(suffix)).unwrap())
 }
 
 fn read_json(path: PathBuf) -> Value {
@@ -31,26 +32,22 @@ fn a_slow_step_is_dumped_once_with_those_before_it_for_all_ranks_and_its_culprit
     let dump = await_output(&running, |text| events(text, "dump").pop());
     job.wait_for_steps(3 * 25);
     await_intervals(&running, 3);
-    let (trace, result) = (
-        Trace::load(&file(&running, &dump, ".pftrace")),
-        read_json(file(&running, &dump, ".json")),
-    );
+    let trace = Trace::load(&dump_file(&running, &dump, ".pftrace"));
+    let result = read_json(dump_file(&running, &dump, ".json"));
     let outcome = stop(running, 0);
 
     let steps = assert_same_steps(&trace, &job.finish(), &[0, 1, 2]);
     assert_eq!(steps.len(), 4);
-    assert!(trace.whole_steps().iter().any(|it| it.duration() > 500_000_000));
     assert!(
-        dump["text"]
-            .as_str()
-            .unwrap()
-            .starts_with(&format!("step {} took", steps[3])),
-        "{dump}"
+        trace
+            .whole_steps()
+            .iter()
+            .any(|step| step.duration() > 500_000_000)
     );
-    assert_eq!(
-        (&result["findings"][0]["rank"], &result["findings"][0]["cause"]),
-        (&json!(0), &json!("host"))
-    );
+    let text = dump["text"].as_str().unwrap();
+    assert!(text.starts_with(&format!("step {} took", steps[3])), "{dump}");
+    assert_eq!(result["findings"][0]["rank"], 0);
+    assert_eq!(result["findings"][0]["cause"], "host");
     assert_eq!(events(&outcome.stdout, "dump").len(), 1);
     assert_eq!(
         fs::read_dir(outcome.directory().join("dumps")).unwrap().count(),
@@ -69,19 +66,17 @@ fn a_hang_is_dumped_once_with_its_culprit_and_the_last_collectives() {
         events(text, "interval").get(intervals + 8).map(drop)
     });
 
-    let result = read_json(file(&running, &dump, ".json"));
-    assert_eq!(
-        (&result["hang"]["verdict"], &result["hang"]["culprits"]),
-        (&json!("hung"), &json!([1]))
-    );
+    let result = read_json(dump_file(&running, &dump, ".json"));
+    assert_eq!(result["hang"]["verdict"], "hung");
+    assert_eq!(result["hang"]["culprits"], json!([1]));
     assert_eq!(result["hang"]["ranks"][1]["last_collective"]["sequence"], 240);
     assert_eq!(result["last_collectives"][1]["collectives"][7]["sequence"], 240);
-    assert!(
-        fs::read_to_string(file(&running, &dump, ".txt"))
-            .unwrap()
-            .contains("HUNG. Culprit: rank 1.")
+    let text = fs::read_to_string(dump_file(&running, &dump, ".txt")).unwrap();
+    assert!(text.contains("HUNG. Culprit: rank 1."));
+    assert_eq!(
+        Trace::load(&dump_file(&running, &dump, ".pftrace")).ranks(),
+        [0, 1, 2]
     );
-    assert_eq!(Trace::load(&file(&running, &dump, ".pftrace")).ranks(), [0, 1, 2]);
     running.signal(libc::SIGTERM);
     assert_eq!(events(&running.wait().stdout, "dump").len(), 1);
 }
@@ -97,17 +92,14 @@ fn a_signal_or_a_command_dumps_and_the_oldest_dumps_make_room() {
         .start();
     await_intervals(&running, 2);
     running.signal(libc::SIGUSR1);
-    let first = file(
-        &running,
-        &await_output(&running, |text| events(text, "dump").pop()),
-        ".pftrace",
-    );
+    let dump = await_output(&running, |text| events(text, "dump").pop());
+    let first = dump_file(&running, &dump, ".pftrace");
     assert_eq!(Trace::load(&first).whole_steps().len(), 8);
 
     let size = || {
         fs::read_dir(running.directory())
             .unwrap()
-            .map(|it| it.unwrap().metadata().unwrap().len())
+            .map(|entry| entry.unwrap().metadata().unwrap().len())
             .sum::<u64>()
     };
     // Dumps differ a little in size.
@@ -116,14 +108,15 @@ fn a_signal_or_a_command_dumps_and_the_oldest_dumps_make_room() {
             .run()
             .expect_status(0)
             .stdout;
-        assert!(named.lines().count() == 3 && named.lines().all(|it| running.directory().join(it).exists()));
+        assert!(named.lines().count() == 3);
+        assert!(named.lines().all(|name| running.directory().join(name).exists()));
         assert!(size() <= (200 << 10) + 2);
     }
+    assert!(!first.exists());
     assert!(
-        !first.exists()
-            && [old, "notes.txt"]
-                .iter()
-                .all(|it| running.directory().join(it).exists())
+        [old, "notes.txt"]
+            .iter()
+            .all(|name| running.directory().join(name).exists())
     );
     stop(running, 0);
     job.finish();

@@ -1,9 +1,9 @@
 //! `monitor`.
 
-mod figures;
+mod exporters;
 mod flight;
+mod metrics;
 mod running;
-mod sinks;
 
 use harness::{Job, Outcome, RunningTracer, Stream, Tracer, require};
 use serde_json::{Value, json};
@@ -20,28 +20,33 @@ fn monitor(job: &Job, arguments: &str) -> Tracer {
     )
 }
 
+/// The events of one kind among the JSON lines that a monitor printed.
 fn events(text: &str, event: &str) -> Vec<Value> {
     text.lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
-        .filter(|it| it["event"] == event)
+        .filter(|parsed| parsed["event"] == event)
         .collect()
 }
 
-/// One rank's figures in each interval in which it made a step.
-fn figures(text: &str, rank: u32) -> Vec<Value> {
-    let all = events(text, "interval")
+/// One rank's metrics in each interval in which it made a step.
+fn rank_metrics(text: &str, rank: u32) -> Vec<Value> {
+    let ranks = events(text, "interval")
         .into_iter()
-        .flat_map(|it| it["ranks"].as_array().unwrap().clone());
-    all.filter(|it| it["rank"] == rank && it["steps"] != 0).collect()
+        .flat_map(|interval| interval["ranks"].as_array().unwrap().clone());
+    ranks
+        .filter(|metrics| metrics["rank"] == rank && metrics["steps"] != 0)
+        .collect()
 }
 
-fn sum(figures: &[Value], pointer: &str) -> i64 {
-    figures
+/// Adds up the number at a JSON pointer over the intervals. A missing number counts as 0.
+fn sum(intervals: &[Value], pointer: &str) -> i64 {
+    intervals
         .iter()
-        .map(|it| it.pointer(pointer).and_then(Value::as_i64).unwrap_or(0))
+        .map(|interval| interval.pointer(pointer).and_then(Value::as_i64).unwrap_or(0))
         .sum()
 }
 
+/// Waits until `find` finds something in what the monitor has printed.
 #[track_caller]
 fn await_output<T>(monitor: &RunningTracer, find: impl Fn(&str) -> Option<T>) -> T {
     monitor
@@ -54,9 +59,9 @@ fn await_output<T>(monitor: &RunningTracer, find: impl Fn(&str) -> Option<T>) ->
 /// Waits for this many further intervals in which rank 0 made steps.
 #[track_caller]
 fn await_intervals(monitor: &RunningTracer, count: usize) -> Value {
-    let known = figures(&monitor.process().text(Stream::Stdout), 0).len();
+    let known = rank_metrics(&monitor.process().text(Stream::Stdout), 0).len();
     await_output(monitor, |text| {
-        figures(text, 0).into_iter().nth(known + count - 1)
+        rank_metrics(text, 0).into_iter().nth(known + count - 1)
     })
 }
 

@@ -3,12 +3,14 @@
 use super::*;
 use crate::support::Capture;
 
-fn errand(job: &Job, arguments: &str) -> Outcome {
+/// Runs a command such as `monitor --status` against the job's monitor.
+fn control(job: &Job, arguments: &str) -> Outcome {
     Tracer::new(&format!("monitor --pid {} {arguments}", job.pid())).run()
 }
 
-/// A monitor that is to be stopped, and would hold up the errands of other tests if they could see it.
-fn secluded_monitor(job: &Job, arguments: &str) -> RunningTracer {
+/// A monitor in its own network namespace. It will get SIGSTOP, and would block the control commands of other
+/// tests if they could see it.
+fn isolated_monitor(job: &Job, arguments: &str) -> RunningTracer {
     monitor(job, arguments).under(&["unshare", "--net"]).start()
 }
 
@@ -19,69 +21,58 @@ fn interval_kinds_and_filter_change_without_a_step_being_lost_or_counted_twice()
     let running = monitor(&job, "--mspti-activity-kind none").start();
     let first = await_intervals(&running, 2);
     let await_kind = |kind: &str, count: i64| {
-        let is_it = |it: &Value| it["kinds"][kind]["count"] == count * it["steps"].as_i64().unwrap();
-        await_output(&running, |text| figures(text, 0).pop().filter(is_it))
+        let has_count =
+            |metrics: &Value| metrics["kinds"][kind]["count"] == count * metrics["steps"].as_i64().unwrap();
+        await_output(&running, |text| rank_metrics(text, 0).pop().filter(has_count))
     };
 
-    errand(&job, "--update --mspti-activity-kind Kernel").expect_status(0);
+    control(&job, "--update --mspti-activity-kind Kernel").expect_status(0);
     await_kind("Kernel", 40);
-    errand(
+    control(
         &job,
         "--update --mspti-activity-kind Kernel,MemSet,Communication --report-interval-s 1",
     )
     .expect_status(0);
     await_kind("MemSet", 1);
-    errand(&job, "--update --filter Communication:allReduce")
+    control(&job, "--update --filter Communication:allReduce")
         .expect_status(0)
         .expect_message("keeps nothing");
-    assert_eq!(
-        await_kind("Kernel", 0)["kinds"]["Communication"]["count"]
-            .as_i64()
-            .unwrap()
-            % 4,
-        0
-    );
+    let collectives = await_kind("Kernel", 0)["kinds"]["Communication"]["count"]
+        .as_i64()
+        .unwrap();
+    assert_eq!(collectives % 4, 0);
 
-    let status = &errand(&job, "--status --json").expect_status(0).json()["monitors"][0];
+    let status = &control(&job, "--status --json").expect_status(0).json()["monitors"][0];
+    assert_eq!(status["report_interval_s"], json!(1.0));
+    assert_eq!(status["filter"], "Communication:allReduce");
+    let status_text = control(&job, "--status").stdout;
+    assert!(status_text.contains("kinds     Kernel, Communication, MemSet"));
+    control(&job, "--stop").expect_status(0);
+    let all = rank_metrics(&running.wait().expect_status(0).stdout, 0);
     assert_eq!(
-        (&status["report_interval_s"], &status["filter"]),
-        (&json!(1.0), &json!("Communication:allReduce"))
-    );
-    assert!(
-        errand(&job, "--status")
-            .stdout
-            .contains("kinds     Kernel, Communication, MemSet")
-    );
-    errand(&job, "--stop").expect_status(0);
-    let all = figures(&running.wait().expect_status(0).stdout, 0);
-    assert_eq!(
-        errand(&job, "--status").expect_status(0).stdout,
+        control(&job, "--status").expect_status(0).stdout,
         "No monitor is running.\n"
     );
-    errand(&job, "--stop")
+    control(&job, "--stop")
         .expect_status(1)
         .expect_message("no such monitor");
     let truth = job.finish();
 
     // MSPTI was started once, and the steps add up to the time that passed.
-    assert_eq!(truth.profiling.iter().filter(|it| it.on).count(), 1);
+    assert_eq!(truth.profiling.iter().filter(|switch| switch.on).count(), 1);
     assert_eq!(all.last().unwrap()["step"], sum(&all, "/steps"));
-    let longest = truth
+    let step_times: Vec<_> = truth
         .steps
         .windows(2)
         .map(|pair| pair[1].end - pair[0].end)
-        .max()
-        .unwrap();
-    let shortest = truth
-        .steps
-        .windows(2)
-        .map(|pair| pair[1].end - pair[0].end)
-        .min()
-        .unwrap();
-    for it in all.iter().skip_while(|it| **it != first) {
+        .collect();
+    let longest = *step_times.iter().max().unwrap();
+    let shortest = *step_times.iter().min().unwrap();
+    for interval in all.iter().skip_while(|interval| **interval != first) {
         let [median, p99] =
-            ["step_median_us", "step_p99_us"].map(|key| (1e3 * it[key].as_f64().unwrap()) as i64);
-        assert!(median > shortest - 1_000_000 && p99 < longest + 1_000_000, "{it}");
+            ["step_median_us", "step_p99_us"].map(|key| (1e3 * interval[key].as_f64().unwrap()) as i64);
+        assert!(median > shortest - 1_000_000, "{interval}");
+        assert!(p99 < longest + 1_000_000, "{interval}");
     }
 }
 
@@ -108,7 +99,7 @@ fn attach_works_meanwhile_and_the_monitor_goes_on() {
 fn a_monitor_that_does_not_answer_is_named_unless_it_ends_meanwhile() {
     require!(Root, Program("unshare"), Program("nsenter"));
     let job = light_trainer("").start();
-    let running = secluded_monitor(&job, "--mspti-activity-kind none");
+    let running = isolated_monitor(&job, "--mspti-activity-kind none");
     await_intervals(&running, 1);
     let pid = running.process().pid();
     let status =
@@ -125,7 +116,8 @@ fn a_monitor_that_does_not_answer_is_named_unless_it_ends_meanwhile() {
         .expect_status(3)
         .expect_message(&format!("monitor {pid} does not answer"));
 
-    let (before, asking) = (sockets(), status().start());
+    let before = sockets();
+    let asking = status().start();
     harness::wait_until("the question is asked", || (sockets() > before).then_some(()));
     running.signal(libc::SIGKILL);
     assert_eq!(asking.wait().expect_status(0).stdout, "No monitor is running.\n");
@@ -137,7 +129,7 @@ fn a_monitor_that_does_not_answer_is_named_unless_it_ends_meanwhile() {
 fn the_device_is_taken_up_again_after_the_monitor_was_stopped_for_too_long() {
     require!(Root, Program("unshare"));
     let job = light_trainer("").start();
-    let running = secluded_monitor(&job, "");
+    let running = isolated_monitor(&job, "");
     await_intervals(&running, 2);
     running.signal(libc::SIGSTOP);
     harness::wait_until("the agent gives up", || {
@@ -146,10 +138,14 @@ fn the_device_is_taken_up_again_after_the_monitor_was_stopped_for_too_long() {
     running.signal(libc::SIGCONT);
 
     await_output(&running, |text| {
-        figures(text, 0).pop().filter(|it| it["computing"].is_null())
+        rank_metrics(text, 0)
+            .pop()
+            .filter(|metrics| metrics["computing"].is_null())
     });
     await_output(&running, |text| {
-        figures(text, 0).pop().filter(|it| it["computing"].is_number())
+        rank_metrics(text, 0)
+            .pop()
+            .filter(|metrics| metrics["computing"].is_number())
     });
     stop(running, 3).expect_message("the agent stopped");
     job.finish();

@@ -3,23 +3,23 @@
 
 use harness::{Job, Tracer, require, wait_until};
 
-use super::ambush::{ambush, signal_group};
-use super::support::{AGENT, is_held, small_trainer, wait_until_halted};
+use super::intercept::{intercept, signal_group};
+use super::support::{AGENT, is_ptraced, small_trainer, wait_until_halted};
 
 /// Even a call on the resident agent seizes, stops, reads, writes a frame and sets registers.
-const FEWEST_CALLS_WHILE_HELD: u32 = 8;
+const MIN_CALLS_WHILE_HELD: u32 = 8;
 
 /// Kills one tracer after each system call of the borrowing in turn, until one gets through untouched.
 fn kill_after_each_call(job: &Job, kind_of_thread: &str) {
     for nth in 0.. {
-        let (tracer, killed) = ambush(job, "-v", nth, |tracer| signal_group(tracer, libc::SIGKILL));
+        let (tracer, killed) = intercept(job, "-v", nth, |tracer| signal_group(tracer, libc::SIGKILL));
         let outcome = tracer.wait();
         if killed.is_none() {
             outcome
                 .expect_status(0)
                 .expect_message(&format!("borrowed {kind_of_thread} thread"));
             assert!(
-                nth >= FEWEST_CALLS_WHILE_HELD,
+                nth >= MIN_CALLS_WHILE_HELD,
                 "only {nth} kills found a thread held"
             );
             return;
@@ -65,10 +65,12 @@ fn a_running_thread_survives_a_kill_after_each_system_call() {
 fn a_tracer_that_is_stopped_while_it_holds_a_thread_lets_go_of_it() {
     require!(Root);
     let job = small_trainer("--signals").start();
-    let (tracer, stopped) = ambush(&job, "", 4, |tracer| signal_group(tracer, libc::SIGSTOP));
+    let (tracer, stopped) = intercept(&job, "", 4, |tracer| signal_group(tracer, libc::SIGSTOP));
     assert!(stopped.is_some());
     wait_until_halted(tracer.process().pid());
-    wait_until("the thread is released", || (!is_held(job.pid())).then_some(()));
+    wait_until("the thread is released", || {
+        (!is_ptraced(job.pid())).then_some(())
+    });
     job.wait_for_steps(2);
 
     signal_group(&tracer, libc::SIGCONT);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use harness::{Comparison, Job, Outcome, StandIn, Stream, Trace, Tracer, require, settings};
 
-use super::kernels::{assert_steps_and_kernels, assert_true_capture};
+use super::kernels::{assert_correct_capture, assert_steps_and_kernels};
 use super::support::{CONFINE, expect_notice, maps, small_trainer, status_field, variant};
 
 /// A trainer in a container, and its pid on the host.
@@ -16,16 +16,17 @@ struct Container {
 }
 
 impl Container {
-    /// On the machine's own C library. A tracer inside needs its binary, and `/sys` for perf events.
+    /// Starts a container on the machine's own C library. A tracer inside needs its binary, and `/sys` for perf
+    /// events.
     fn start(stand_in: &StandIn) -> Self {
         let system = ["/lib", "/lib64", "/sys", "/usr"]
             .map(PathBuf::from)
             .into_iter()
             .filter(|path| path.exists());
-        Self::holding(stand_in, system.chain([settings::tracer()]).collect())
+        Self::with_shared_paths(stand_in, system.chain([settings::tracer()]).collect())
     }
 
-    fn holding(stand_in: &StandIn, paths: Vec<PathBuf>) -> Self {
+    fn with_shared_paths(stand_in: &StandIn, paths: Vec<PathBuf>) -> Self {
         let wrapper = [vec![CONFINE.into(), "container".into()], paths, vec!["--".into()]].concat();
         let job = small_trainer("--fork-every 2")
             .on(stand_in)
@@ -47,15 +48,18 @@ impl Container {
             fs::write(format!("/proc/{pid}/root/file"), "").is_err(),
             "the root is writable"
         );
-        assert!(maps(pid).contains(" /opt/job/Ascend/") && !Path::new("/opt/job").exists());
+        assert!(maps(pid).contains(" /opt/job/Ascend/"));
+        assert!(!Path::new("/opt/job").exists());
         Self { job, pid }
     }
 
     /// The second capture finds the agent resident.
-    fn assert_two_captures_are_true(self) {
+    fn assert_two_captures_are_correct(self) {
         let traces = [(); 2].map(|()| Tracer::attach_to(self.pid, "").run().expect_status(0).trace());
         let truth = self.job.finish();
-        traces.iter().for_each(|trace| assert_true_capture(trace, &truth));
+        for trace in &traces {
+            assert_correct_capture(trace, &truth);
+        }
     }
 
     /// Asserts that probes give the host's side, and that libmspti stays out.
@@ -79,15 +83,15 @@ impl Container {
 fn on_old_glibc(version: &str) {
     let stand_in = variant(&format!("glibc-{version}"));
     let sysroot = fs::read_link(stand_in.root().join("sysroot")).unwrap();
-    let container = Container::holding(&stand_in.copy(), vec![sysroot]);
+    let container = Container::with_shared_paths(&stand_in.copy(), vec![sysroot]);
     assert!(maps(container.pid).contains(&format!("/libc-{version}.so")));
-    container.assert_two_captures_are_true();
+    container.assert_two_captures_are_correct();
 }
 
 #[test]
 fn a_job_in_its_own_namespaces_is_traced_from_the_host() {
     require!(Root);
-    Container::start(&StandIn::private()).assert_two_captures_are_true();
+    Container::start(&StandIn::private()).assert_two_captures_are_correct();
 }
 
 #[test]
@@ -135,7 +139,8 @@ fn libraries_that_were_deleted_are_still_probed() {
 #[test]
 fn the_libmspti_of_an_install_that_replaced_the_mapped_one_is_not_loaded() {
     require!(Root);
-    let (stand_in, upgrade) = (StandIn::private(), StandIn::private());
+    let stand_in = StandIn::private();
+    let upgrade = StandIn::private();
     let container = Container::start(&stand_in);
     fs::remove_dir_all(stand_in.root().join("Ascend")).unwrap();
     fs::rename(upgrade.root().join("Ascend"), stand_in.root().join("Ascend")).unwrap();
@@ -150,5 +155,5 @@ fn a_framework_that_was_replaced_is_probed_as_it_is_mapped() {
     let library = stand_in.root().join("site-packages/torch/lib/libtorch_cpu.so");
     fs::remove_file(&library).unwrap();
     fs::copy(stand_in.libmspti(), library).unwrap();
-    container.assert_two_captures_are_true();
+    container.assert_two_captures_are_correct();
 }

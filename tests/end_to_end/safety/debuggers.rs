@@ -7,12 +7,29 @@ use harness::{Job, Process, Stream, Tracer, require, settings};
 
 use super::support::{ANY_OVERHEAD, ENDLESS, small_trainer};
 
-/// Ends within the harness's patience, or fails the test. Returns what it printed, and its warnings.
+/// What a tool printed.
+struct ToolOutput {
+    stdout: String,
+    stderr: String,
+}
+
+/// What gdb says about a process.
+pub struct Backtrace {
+    /// The functions of the main thread's stack, the innermost first.
+    pub functions: Vec<String>,
+    /// gdb's warnings about libraries.
+    pub warnings: Vec<String>,
+}
+
+/// Runs a tool, which must succeed before the harness's time-out.
 #[track_caller]
-fn run(command: &mut Command) -> (String, String) {
+fn run(command: &mut Command) -> ToolOutput {
     let tool = Process::spawn(command);
     assert!(tool.wait().success(), "{}", tool.text(Stream::Stderr));
-    (tool.text(Stream::Stdout), tool.text(Stream::Stderr))
+    ToolOutput {
+        stdout: tool.text(Stream::Stdout),
+        stderr: tool.text(Stream::Stderr),
+    }
 }
 
 fn gdb() -> Command {
@@ -21,14 +38,18 @@ fn gdb() -> Command {
     gdb
 }
 
-/// The functions of the main thread's stack, the innermost first, and gdb's complaints about libraries.
+/// Attaches gdb to the process, and reads the stack of its main thread.
 #[track_caller]
-pub fn backtrace(pid: u32) -> (Vec<String>, Vec<String>) {
-    let (text, warnings) = run(gdb().args(["-p", &pid.to_string(), "-ex", "bt"]));
-    let warnings = warnings
+pub fn backtrace(pid: u32) -> Backtrace {
+    let output = run(gdb().args(["-p", &pid.to_string(), "-ex", "bt"]));
+    let warnings = output
+        .stderr
         .lines()
         .filter(|line| line.to_lowercase().contains("librar"));
-    (functions_in(&text), warnings.map(Into::into).collect())
+    Backtrace {
+        functions: functions_in(&output.stdout),
+        warnings: warnings.map(Into::into).collect(),
+    }
 }
 
 fn functions_in(backtrace: &str) -> Vec<String> {
@@ -44,22 +65,18 @@ fn functions_in(backtrace: &str) -> Vec<String> {
 fn gdb_perf_and_a_core_dump_work_after_a_capture() {
     require!(Root, Program("gdb"), Program("perf"));
     let job = small_trainer("--busy-threads 1").start();
-    let (pid, core, profile) = (
-        job.pid().to_string(),
-        job.directory().join("core"),
-        job.directory().join("perf"),
-    );
-    let (_, warnings_before) = backtrace(job.pid());
+    let pid = job.pid().to_string();
+    let core = job.directory().join("core");
+    let profile = job.directory().join("perf");
+    let warnings_before = backtrace(job.pid()).warnings;
     Tracer::attach(&job, "").run().expect_status(0);
 
-    let (functions, warnings) = backtrace(job.pid());
-    assert_eq!(
-        (functions.last().map(String::as_str), warnings),
-        (Some("main"), warnings_before)
-    );
+    let Backtrace { functions, warnings } = backtrace(job.pid());
+    assert_eq!(functions.last().map(String::as_str), Some("main"));
+    assert_eq!(warnings, warnings_before);
 
     run(gdb().args(["-p", &pid, "-ex", &format!("gcore {}", core.display())]));
-    let (text, _) = run(gdb().args(["-ex", "bt"]).arg(job.stand_in().trainer()).arg(&core));
+    let text = run(gdb().args(["-ex", "bt"]).arg(job.stand_in().trainer()).arg(&core)).stdout;
     assert_eq!(
         functions_in(&text).last().map(String::as_str),
         Some("main"),
@@ -80,9 +97,10 @@ fn gdb_perf_and_a_core_dump_work_after_a_capture() {
         .args(record)
         .arg(&profile)
         .args(["sleep", "0.3"]));
-    let (report, _) = run(Command::new("perf")
+    let report = run(Command::new("perf")
         .args(["report", "--stdio", "--input"])
-        .arg(&profile));
+        .arg(&profile))
+    .stdout;
     assert!(report.contains("trainer"), "{report}");
     job.finish();
 }
@@ -94,16 +112,20 @@ fn gdb_sees_the_whole_stack_of_a_job_that_hung_while_it_was_traced() {
     let waiting_rank = job.pid_of_rank(0);
     let tracers = [0, 2]
         .map(|level| Tracer::attach(&job, &format!("{ENDLESS} --level {level} {ANY_OVERHEAD}")).start());
-    tracers.iter().for_each(|tracer| tracer.wait_for("recording"));
+    for tracer in &tracers {
+        tracer.wait_for("recording");
+    }
     job.wait_until_steps(2 * 100);
     for tracer in tracers {
         tracer.signal(libc::SIGINT);
         tracer.wait().expect_status(3);
     }
 
-    let (functions, _) = backtrace(waiting_rank);
+    let functions = backtrace(waiting_rank).functions;
     assert!(
-        functions.iter().any(|it| it.starts_with("aclrtSynchronize")),
+        functions
+            .iter()
+            .any(|function| function.starts_with("aclrtSynchronize")),
         "{functions:?}"
     );
     assert_eq!(
@@ -120,9 +142,12 @@ fn py_spy_and_gdb_work_on_real_torch_after_python_has_run_in_it() {
     Tracer::attach(&job, "--record-shapes").run().expect_status(0);
 
     let py_spy = settings::tool("py-spy/bin/py-spy");
-    let (stacks, _) = run(Command::new(py_spy).args(["dump", "--pid", &job.pid().to_string()]));
+    let stacks = run(Command::new(py_spy).args(["dump", "--pid", &job.pid().to_string()])).stdout;
     assert!(stacks.contains("main (torch_job.py"), "{stacks}");
-    let (functions, _) = backtrace(job.pid());
-    assert!(functions.iter().any(|it| it == "Py_BytesMain"), "{functions:?}");
+    let functions = backtrace(job.pid()).functions;
+    assert!(
+        functions.iter().any(|function| function == "Py_BytesMain"),
+        "{functions:?}"
+    );
     job.finish();
 }

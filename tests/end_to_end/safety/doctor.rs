@@ -6,7 +6,7 @@ use harness::{Job, JobBuilder, Outcome, StandIn, Tracer, require};
 use serde_json::Value;
 
 use super::support::{
-    AGENT, CONFINE, finish_with_a_true_capture, maps, numbers_in, small_trainer, status_field, variant,
+    AGENT, CONFINE, finish_with_a_correct_capture, maps, proc_entries, small_trainer, status_field, variant,
 };
 
 /// Returns the checks, having asserted their shape and that the exit status follows from them.
@@ -18,16 +18,11 @@ fn checks_of(outcome: &Outcome) -> Vec<Value> {
         .clone();
     for check in &checks {
         let is_text = |key: &str| check[key].as_str().is_some_and(|text| !text.is_empty());
-        assert!(
-            is_text("name") && is_text("text") && check.get("advice").is_some(),
-            "{check}"
-        );
-        assert!(
-            ["ok", "warning", "failed", "skipped"]
-                .iter()
-                .any(|state| check["state"] == *state),
-            "{check}"
-        );
+        assert!(is_text("name"), "{check}");
+        assert!(is_text("text"), "{check}");
+        assert!(check.get("advice").is_some(), "{check}");
+        let states = ["ok", "warning", "failed", "skipped"];
+        assert!(states.iter().any(|state| check["state"] == *state), "{check}");
         assert!(
             check["state"] != "failed" || is_text("advice"),
             "a failure has no remedy: {check}"
@@ -51,6 +46,7 @@ fn in_state(checks: &[Value], state: &str) -> String {
         .collect()
 }
 
+/// Runs `doctor` on the job, and returns its checks.
 fn examine(job: &Job, arguments: &str) -> Vec<Value> {
     checks_of(&Tracer::new(&format!("doctor --json --pid {} {arguments}", job.pid())).run())
 }
@@ -82,7 +78,7 @@ fn a_job_is_examined_without_being_touched() {
     let job = small_trainer("").start();
     let pid = job.pid();
     // A stop under ptrace would wake an idle thread, which otherwise never runs.
-    let idle = numbers_in(pid, "task")
+    let idle = proc_entries(pid, "task")
         .into_iter()
         .filter(|tid| status_field(*tid, "Name").unwrap() == "idle");
     let idle: Vec<u32> = idle.collect();
@@ -96,7 +92,7 @@ fn a_job_is_examined_without_being_touched() {
             .filter(|line| line.contains("xp "))
             .map(Into::into)
             .collect();
-        (switches, code, numbers_in(pid, "task"))
+        (switches, code, proc_entries(pid, "task"))
     };
     job.wait_for_steps(2);
     let before = state();
@@ -135,11 +131,10 @@ fn what_would_keep_mspti_out_is_named_with_its_remedy() {
 #[test]
 fn the_lack_of_bpf_is_found_by_trying() {
     require!(Root);
-    let checks = checks_of(
-        &Tracer::new("doctor --json")
-            .under(&[CONFINE, "without-bpf"])
-            .run(),
-    );
+    let outcome = Tracer::new("doctor --json")
+        .under(&[CONFINE, "without-bpf"])
+        .run();
+    let checks = checks_of(&outcome);
     assert!(
         (in_state(&checks, "failed") + &in_state(&checks, "warning")).contains("bpf"),
         "{checks:#?}"
@@ -150,14 +145,15 @@ fn the_lack_of_bpf_is_found_by_trying() {
 fn a_trial_capture_of_a_healthy_job_passes() {
     require!(Root);
     let job = small_trainer("").start();
-    let (without, with) = (examine(&job, ""), examine(&job, "--capture"));
+    let without = examine(&job, "");
+    let with = examine(&job, "--capture");
     assert_eq!(in_state(&with, "failed"), "");
     assert!(
         in_state(&with, "ok").lines().count() >= in_state(&without, "ok").lines().count() + 3,
         "{with:#?}"
     );
     assert!(!job.truth().profiling.is_empty());
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 fn assert_trial_capture_fails(job: JobBuilder, word: &str) {

@@ -14,13 +14,14 @@ fn a_job_that_is_already_exiting_is_left_alone() {
         .env("STAND_IN_SLOW_EXIT_MS", "3000")
         .start();
     job.process().wait_for(Stream::Stdout, "its exit", |lines| {
-        lines.iter().find(|it| *it == "exiting").cloned()
+        lines.iter().find(|line| *line == "exiting").cloned()
     });
 
     let outcome = Tracer::attach(&job, "--duration 200ms")
         .run()
         .expect_message("the job is exiting");
-    assert!(!outcome.status.success() && !job.has_mapped(AGENT));
+    assert!(!outcome.status.success());
+    assert!(!job.has_mapped(AGENT));
     job.wait();
 }
 
@@ -47,6 +48,7 @@ fn a_child_whose_fork_began_before_the_agent_came_ends_well() {
         .env("STAND_IN_SLOW_FORK_MS", "1000")
         .start();
     let status = Tracer::attach(&job, "--duration 1500ms").run().status;
-    assert!(matches!(status.code(), Some(0 | 3)) && job.has_mapped(AGENT));
+    assert!(matches!(status.code(), Some(0 | 3)));
+    assert!(job.has_mapped(AGENT));
     job.stop();
 }

@@ -7,8 +7,8 @@ use std::thread;
 use harness::{Comparison, Job, Stream, Tracer, require, wait_until};
 
 use super::support::{
-    AGENT, ANY_OVERHEAD, ENDLESS, expect_notice, finish_with_a_true_capture, has_agent_thread, is_held,
-    numbers_in, small_trainer, start_recording, status_field, wait_until_halted,
+    AGENT, ANY_OVERHEAD, ENDLESS, expect_notice, finish_with_a_correct_capture, has_agent_thread, is_ptraced,
+    proc_entries, small_trainer, start_recording, status_field, wait_until_halted,
 };
 
 /// Late enough for a tracer to be recording by then, even on a busy machine.
@@ -43,7 +43,7 @@ fn a_job_that_exits_while_two_tracers_record_ends_well() {
 #[test]
 fn a_job_that_exits_at_any_moment_of_an_attach_ends_well() {
     require!(Root);
-    for sign in [
+    for log_line in [
         "catalogue",
         "borrowed ",
         "Attached to pid",
@@ -54,12 +54,12 @@ fn a_job_that_exits_at_any_moment_of_an_attach_ends_well() {
     ] {
         let job = Job::trainer("--step-ms 5 --kernels 8").start();
         let tracer = Tracer::attach(&job, "-v --iterations 3").start();
-        tracer.wait_for(sign);
+        tracer.wait_for(log_line);
         job.stop();
         let status = tracer.wait().status;
         assert!(
             matches!(status.code(), Some(0 | 1 | 3)),
-            "after {sign:?}, the tracer ended with {status}"
+            "after {log_line:?}, the tracer ended with {status}"
         );
     }
 }
@@ -74,7 +74,7 @@ fn children_forked_during_and_after_a_capture_end_as_they_should() {
         .trace();
     job.wait_for_steps(5);
     Comparison::new(&trace, &job.truth()).assert_everything();
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_change_of_credentials_does_not_wait_for_the_agent() {
         .expect_status(0)
         .trace();
     assert_eq!(trace.whole_steps().len(), 5);
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
@@ -97,24 +97,24 @@ fn a_job_that_execs_ends_the_capture_and_can_be_traced_anew() {
     assert!(!trace.whole_steps().is_empty());
 
     job.wait_for_steps(2);
-    assert!(job.step_lines().len() > LATER_STEP && !job.has_mapped(AGENT));
-    finish_with_a_true_capture(job);
+    assert!(job.step_lines().len() > LATER_STEP);
+    assert!(!job.has_mapped(AGENT));
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
 fn a_job_under_a_debugger_is_only_probed_and_the_debugger_is_named() {
     require!(Root);
     let job = small_trainer("").start();
-    let (pid, (end_debugger, debugger_ends)) = (job.pid(), mpsc::channel::<()>());
+    let pid = job.pid();
+    let (end_debugger, debugger_ends) = mpsc::channel::<()>();
     let (announce, announced) = mpsc::channel();
     // The end of a thread detaches its tracees.
     let debugger = thread::spawn(move || {
-        for tid in numbers_in(pid, "task") {
+        for tid in proc_entries(pid, "task") {
             // SAFETY: seizing reads and writes none of our memory.
-            assert_eq!(
-                unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid, 0usize, 0usize) },
-                0
-            );
+            let result = unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid, 0usize, 0usize) };
+            assert_eq!(result, 0);
         }
         announce.send(status_field(pid, "TracerPid").unwrap()).unwrap();
         let _ = debugger_ends.recv();
@@ -129,14 +129,14 @@ fn a_job_under_a_debugger_is_only_probed_and_the_debugger_is_named() {
     assert!(!job.has_mapped(AGENT));
     drop(end_debugger);
     debugger.join().unwrap();
-    wait_until("the debugger has let go", || (!is_held(pid)).then_some(()));
+    wait_until("the debugger has let go", || (!is_ptraced(pid)).then_some(()));
     job.wait_for_steps(2);
     Comparison::new(&trace, &job.truth()).assert_host_side();
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
-fn a_stopped_job_is_told_of_and_stays_stopped() {
+fn a_stopped_job_is_reported_and_stays_stopped() {
     require!(Root);
     let job = small_trainer("").start();
     job.process().signal(libc::SIGSTOP);
@@ -146,9 +146,10 @@ fn a_stopped_job_is_told_of_and_stays_stopped() {
         .run()
         .expect_status(1)
         .expect_message("the job is stopped");
-    assert!(status_field(job.pid(), "State").unwrap().starts_with('T') && !job.has_mapped(AGENT));
+    assert!(status_field(job.pid(), "State").unwrap().starts_with('T'));
+    assert!(!job.has_mapped(AGENT));
     job.process().signal(libc::SIGCONT);
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
@@ -171,15 +172,15 @@ fn a_seccomp_filter_that_allows_our_calls_is_no_obstacle() {
     Tracer::attach(&job, &format!("--level 2 {ANY_OVERHEAD}"))
         .run()
         .expect_status(0);
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 fn assert_seccomp_keeps_the_agent_out(mode: &str) {
     let job = small_trainer(&format!("--seccomp {mode}")).start();
-    let threads = numbers_in(job.pid(), "task");
+    let threads = proc_entries(job.pid(), "task");
     let outcome = expect_notice(Tracer::attach(&job, "").run(), "no_device_data").expect_message("seccomp");
     assert!(!job.has_mapped(AGENT));
-    assert_eq!(numbers_in(job.pid(), "task"), threads);
+    assert_eq!(proc_entries(job.pid(), "task"), threads);
     Comparison::new(&outcome.trace(), &job.finish()).assert_host_side();
 }
 

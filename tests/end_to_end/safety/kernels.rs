@@ -1,4 +1,4 @@
-//! Holds kernels against the truth where their launches are not MSPTI's own records: on CANN 8, in graphs, and
+//! Compares kernels with the truth where their launches are not MSPTI's own records: on CANN 8, in graphs, and
 //! without probes. [`Comparison`] asks more of an arrow's origin than those can give.
 
 use std::collections::HashMap;
@@ -30,18 +30,23 @@ impl Arrow<'_> {
 pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<Arrow<'a>> {
     let comparison = Comparison::new(trace, truth);
     let steps = comparison.steps();
-    let (first, last) = (steps[0].1.step, steps[steps.len() - 1].1.step);
-    let launches: HashMap<u64, &Launch> = truth.launches.iter().map(|it| (it.launch, it)).collect();
-    let may_slip = |kernel: &Kernel| {
+    let first = steps[0].truth.step;
+    let last = steps[steps.len() - 1].truth.step;
+    let launches: HashMap<u64, &Launch> = truth
+        .launches
+        .iter()
+        .map(|launch| (launch.launch, launch))
+        .collect();
+    let may_be_in_next_step = |kernel: &Kernel| {
         let step = truth.steps.iter().find(|step| Some(step.step) == kernel.step);
         trace.notice_kinds().contains(&"step_ends_unsure")
             && step.is_some_and(|step| launches[&kernel.launch].end > step.end_min)
     };
 
-    let mut drawn = trace.in_category("kernel");
-    drawn.sort_by_key(|slice| (slice.stream(), slice.measured_start()));
+    let mut traced = trace.in_category("kernel");
+    traced.sort_by_key(|slice| (slice.stream(), slice.measured_start()));
     let is_expected = |kernel: &&Kernel| match kernel.step {
-        Some(step) if (step + 1 == first || step == last) && may_slip(kernel) => {
+        Some(step) if (step + 1 == first || step == last) && may_be_in_next_step(kernel) => {
             // Kernels of one name can follow each other within the tolerance.
             let distance = |slice: &Slice, kernel: &Kernel| (slice.measured_start() - kernel.start).abs();
             let is_nearest = |slice| {
@@ -50,7 +55,7 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
                     .iter()
                     .all(|other| !shows(slice, other) || distance(slice, kernel) <= distance(slice, other))
             };
-            drawn
+            traced
                 .iter()
                 .any(|slice| shows(slice, kernel) && is_nearest(slice))
         }
@@ -60,7 +65,7 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
     real.sort_by_key(|kernel| (kernel.stream, kernel.start));
     assert!(!real.is_empty());
     assert_eq!(
-        drawn.len(),
+        traced.len(),
         real.len(),
         "kernels in the trace (left) and in the truth (right)"
     );
@@ -68,13 +73,14 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
     let mut launch_of_origin = HashMap::new();
     let check = |(slice, kernel): (&'a Slice, &Kernel)| {
         assert!(shows(slice, kernel), "{slice:?} is not {kernel:?}");
-        let (_, step) = steps
+        let step = steps
             .iter()
-            .find(|(step, _)| step.number("step") == slice.number("step"))
-            .unwrap();
-        let has_slipped = may_slip(kernel) && kernel.step == Some(step.step - 1);
+            .find(|step| step.slice.number("step") == slice.number("step"))
+            .unwrap()
+            .truth;
+        let is_in_next_step = may_be_in_next_step(kernel) && kernel.step == Some(step.step - 1);
         assert!(
-            kernel.step == Some(step.step) || has_slipped,
+            kernel.step == Some(step.step) || is_in_next_step,
             "the step of {slice:?}"
         );
 
@@ -94,13 +100,13 @@ pub fn assert_steps_and_kernels<'a>(trace: &'a Trace, truth: &'a Truth) -> Vec<A
             launch,
         }
     };
-    drawn.into_iter().zip(real).map(check).collect()
+    traced.into_iter().zip(real).map(check).collect()
 }
 
 /// Asserts that the trace is the truth. An emulated machine can keep level 0 from recognising a step's end, and if the
 /// trace says so, it is held to [`assert_steps_and_kernels`].
 #[track_caller]
-pub fn assert_true_capture(trace: &Trace, truth: &Truth) {
+pub fn assert_correct_capture(trace: &Trace, truth: &Truth) {
     let comparison = Comparison::new(trace, truth);
     if settings::time_scale() > 1 && trace.notice_kinds().contains(&"step_ends_unsure") {
         comparison.assert_host_side();
@@ -115,6 +121,7 @@ fn tolerance() -> Time {
     100 * MICROSECOND * Time::from(settings::time_scale())
 }
 
+/// Whether the slice is this kernel: the same name and stream, and nearly the same start.
 fn shows(slice: &Slice, kernel: &Kernel) -> bool {
     (&slice.name, slice.stream()) == (&kernel.name, Some((kernel.device, kernel.stream)))
         && (slice.measured_start() - kernel.start).abs() <= tolerance()

@@ -1,11 +1,11 @@
 //! The job comes first: whatever happens to it or to the tracer, and wherever it runs.
 
-mod ambush;
 mod borrowing;
 mod containers;
 mod debuggers;
 mod doctor;
 mod exits;
+mod intercept;
 mod job_faults;
 mod kernels;
 mod leaks;

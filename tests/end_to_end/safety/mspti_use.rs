@@ -2,7 +2,7 @@
 
 use harness::{Job, JobBuilder, Stream, Trace, Tracer, require, wait_until};
 
-use super::support::{ANY_OVERHEAD, expect_notice, is_profiling, memory_kib, publish, variant};
+use super::support::{ANY_OVERHEAD, expect_notice, is_profiling, memory_kib, print_always, variant};
 
 /// About 25,000 launches a second, none of which the device answers.
 fn silent_job() -> JobBuilder {
@@ -29,27 +29,27 @@ fn monitors_of_a_silent_device_share_one_limit_on_the_jobs_memory() {
     require!(Root);
     let job = silent_job().start();
     let before = memory_kib(job.pid());
-    let monitor_until = |signs: &[&str]| {
+    let monitor_until = |notices: &[&str]| {
         let monitor = Tracer::on(job.pid(), "monitor", "--json --report-interval-s 1").start();
-        let is_sign = |line: &&String| signs.iter().any(|sign| line.contains(sign));
+        let is_wanted = |line: &&String| notices.iter().any(|notice| line.contains(notice));
         let line = monitor.process().wait_for(Stream::Stdout, "a notice", |lines| {
-            lines.iter().find(is_sign).cloned()
+            lines.iter().find(is_wanted).cloned()
         });
         monitor.signal(libc::SIGTERM);
         monitor.wait().expect_status(3);
         line
     };
-    let signs = ["answered none of", "mspti_backlog_full"];
+    let notices = ["answered none of", "mspti_backlog_full"];
     assert!(
-        (0..4).any(|_| monitor_until(&signs).contains(signs[1])),
+        (0..4).any(|_| monitor_until(&notices).contains(notices[1])),
         "MSPTI is started again and again"
     );
 
     let starts = job.truth().profiling.len();
-    monitor_until(&signs[1..]);
+    monitor_until(&notices[1..]);
     assert_eq!(job.truth().profiling.len(), starts, "MSPTI was started once more");
     let growth = memory_kib(job.pid()) - before;
-    publish(&format!("a silent device grew the job by {growth} KiB"));
+    print_always(&format!("a silent device grew the job by {growth} KiB"));
     assert!(growth < 20 << 10);
     job.stop();
 }
@@ -58,7 +58,7 @@ fn collective_markers(trace: &Trace) -> usize {
     trace
         .in_category("marker")
         .iter()
-        .filter(|it| it.text("domain") == Some("communication"))
+        .filter(|marker| marker.text("domain") == Some("communication"))
         .count()
 }
 

@@ -3,7 +3,7 @@
 use harness::{Comparison, Job, Outcome, Tracer, require};
 
 use super::kernels::assert_steps_and_kernels;
-use super::support::{AGENT, CONFINE, expect_notice, finish_with_a_true_capture, small_trainer};
+use super::support::{AGENT, CONFINE, expect_notice, finish_with_a_correct_capture, small_trainer};
 
 #[track_caller]
 fn attach_without_bpf(job: &Job, arguments: &str) -> Outcome {
@@ -26,7 +26,7 @@ fn the_main_command_gives_the_same_steps_and_kernels() {
         let collectives = Comparison::new(trace, &truth).true_collectives().len();
         assert_eq!(trace.in_category("collective").len(), collectives);
     }
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
@@ -43,11 +43,11 @@ fn accumulation_exceptions_and_forks_do_not_confuse_the_steps() {
 fn a_tracer_that_is_killed_leaves_the_job_to_go_on() {
     require!(Root);
     let job = small_trainer("--signals").start();
-    for sign in ["borrowed ", "Attached to pid", "recording", "last records"] {
+    for log_line in ["borrowed ", "Attached to pid", "recording", "last records"] {
         let tracer = Tracer::attach(&job, "-v --iterations 2")
             .under(&[CONFINE, "without-bpf"])
             .start();
-        tracer.wait_for(sign);
+        tracer.wait_for(log_line);
         tracer.signal(libc::SIGKILL);
         tracer.wait();
         job.wait_for_steps(2);

@@ -21,7 +21,7 @@ fn opened_devices(truth: &Truth) -> Vec<u32> {
         .collect()
 }
 
-/// Generation A has no collectives on the device.
+/// Attaches with [`CONSENT`]. Generation A has no collectives on the device, so its trace is incomplete.
 #[track_caller]
 fn attach_with_consent(job: &Job, letter: char) -> Outcome {
     let outcome = Tracer::attach(job, &format!("{CONSENT} --iterations 3")).run();
@@ -32,7 +32,8 @@ fn attach_with_consent(job: &Job, letter: char) -> Outcome {
     }
 }
 
-/// The job uses its second visible device, so that neither its own number for it nor the driver's is 0.
+/// Asserts that libmspti is loaded only with [`CONSENT`]. The job uses its second visible device, so that neither
+/// its own number for it nor the driver's is 0.
 fn assert_traced_only_with_consent(letter: char) {
     let job = small_trainer("--kernels 60").on(&generation(letter));
     let job = job
@@ -133,8 +134,9 @@ fn at_a_terminal_the_tracer_asks_and_only_a_yes_loads_libmspti() {
 #[test]
 fn a_libmspti_of_another_generation_is_never_loaded() {
     require!(Root, StandInMspti);
-    let (newest, [a, d]) = (StandIn::shared(), ['A', 'D'].map(generation));
-    for (install, stranger) in [
+    let newest = StandIn::shared();
+    let [a, d] = ['A', 'D'].map(generation);
+    for (install, other_generation) in [
         (&newest, &d),
         (&newest, &a),
         (&d, &newest),
@@ -143,13 +145,13 @@ fn a_libmspti_of_another_generation_is_never_loaded() {
         (&d, &a),
     ] {
         let install = install.copy();
-        fs::copy(stranger.libmspti(), install.libmspti()).unwrap();
+        fs::copy(other_generation.libmspti(), install.libmspti()).unwrap();
         let job = small_trainer("").on(&install).start();
         let outcome = Tracer::attach(&job, CONSENT).run();
         assert!(
             !job.has_mapped("libmspti"),
             "{} was loaded",
-            stranger.libmspti().display()
+            other_generation.libmspti().display()
         );
         expect_notice(outcome, "no_device_data");
         job.finish();
@@ -173,11 +175,8 @@ fn assert_replays_lead_to_their_kernels(stand_in: &StandIn) {
         arrows.retain(|arrow| arrow.launch.name == "ModelExecute");
         assert!(!arrows.is_empty());
         for arrow in arrows {
-            assert!(
-                arrow.is_inferred() && arrow.origin.name.contains("Execute"),
-                "{:?}",
-                arrow.origin
-            );
+            assert!(arrow.is_inferred(), "{:?}", arrow.origin);
+            assert!(arrow.origin.name.contains("Execute"), "{:?}", arrow.origin);
         }
     }
 }

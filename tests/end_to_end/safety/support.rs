@@ -12,7 +12,7 @@ pub const CONFINE: &str = env!("CARGO_BIN_EXE_confine");
 pub const AGENT: &str = "npu-trace-agent";
 /// For dense jobs and deep levels, where no probe is to be dropped for what it costs.
 pub const ANY_OVERHEAD: &str = "--overhead-budget 100%";
-/// A window that no test waits out.
+/// A window that is longer than any test.
 pub const ENDLESS: &str = "--iterations 100000";
 
 /// A native trainer with short steps.
@@ -35,6 +35,7 @@ pub fn variant(name: &str) -> StandIn {
     StandIn::at(root)
 }
 
+/// Attaches to the job, and returns once the tracer records.
 #[track_caller]
 pub fn start_recording(job: &Job, arguments: &str) -> RunningTracer {
     let tracer = Tracer::attach(job, arguments).start();
@@ -42,9 +43,9 @@ pub fn start_recording(job: &Job, arguments: &str) -> RunningTracer {
     tracer
 }
 
-/// Asserts that a further capture is complete and true, and that the job then ends well.
+/// Asserts that a further capture is complete and correct, and that the job then ends well.
 #[track_caller]
-pub fn finish_with_a_true_capture(job: Job) {
+pub fn finish_with_a_correct_capture(job: Job) {
     let trace = Tracer::attach(&job, "").run().expect_status(0).trace();
     Comparison::new(&trace, &job.finish()).assert_everything();
 }
@@ -70,7 +71,7 @@ pub fn status_field(task: u32, name: &str) -> Option<String> {
     String::from_utf8_lossy(&status).lines().find_map(value)
 }
 
-/// Resident, and not of a file.
+/// The resident memory of a process that is not backed by a file.
 pub fn memory_kib(pid: u32) -> usize {
     let kib = |name| {
         status_field(pid, name)
@@ -83,22 +84,23 @@ pub fn memory_kib(pid: u32) -> usize {
 }
 
 /// The numbered entries of one of a process's folders: `task` or `fd`.
-pub fn numbers_in(pid: u32, folder: &str) -> Vec<u32> {
+pub fn proc_entries(pid: u32, folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/{folder}")).expect("the process is running");
     entries
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect()
 }
 
+/// The text of a process's `maps` file.
 pub fn maps(pid: u32) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/maps")).expect("the process is running")).into()
 }
 
-/// Whether any of its threads is under ptrace.
-pub fn is_held(pid: u32) -> bool {
-    numbers_in(pid, "task")
+/// Whether any thread of the process is under ptrace.
+pub fn is_ptraced(pid: u32) -> bool {
+    proc_entries(pid, "task")
         .into_iter()
-        .any(|tid| status_field(tid, "TracerPid").is_some_and(|it| it != "0"))
+        .any(|tid| status_field(tid, "TracerPid").is_some_and(|tracer_pid| tracer_pid != "0"))
 }
 
 /// Waits until the process has stopped or ended.
@@ -108,21 +110,23 @@ pub fn wait_until_halted(pid: u32) {
     wait_until("the process has stopped", || is_halted().then_some(()));
 }
 
-/// Looks only for the last switch in the truth log, which is far cheaper than reading it all.
+/// Whether profiling is on in the job. This finds only the last switch in the truth log, which is far cheaper
+/// than parsing it all.
 pub fn is_profiling(job: &Job) -> bool {
     let log = fs::read_to_string(format!("/proc/{}/cwd/truth.jsonl", job.pid())).expect("the job is running");
     log.rfind(r#""on":"#)
-        .is_some_and(|at| log[at..].starts_with(r#""on":true"#))
+        .is_some_and(|offset| log[offset..].starts_with(r#""on":true"#))
 }
 
+/// Whether a thread of the agent runs in the job.
 pub fn has_agent_thread(job: &Job) -> bool {
     let is_agent = |tid| status_field(tid, "Name").is_some_and(|name| name == "npu-trace");
-    numbers_in(job.pid(), "task").into_iter().any(is_agent)
+    proc_entries(job.pid(), "task").into_iter().any(is_agent)
 }
 
 /// Waits until the agent has no thread, and profiling is off.
 #[track_caller]
-pub fn wait_until_left_alone(job: &Job) {
+pub fn wait_until_agent_is_idle(job: &Job) {
     wait_until("the agent's threads have ended and profiling is off", || {
         (!has_agent_thread(job) && !is_profiling(job)).then_some(())
     });
@@ -132,17 +136,17 @@ pub fn wait_until_left_alone(job: &Job) {
 #[track_caller]
 pub fn patch(file: &Path, old: &str, new: &str) {
     let mut bytes = fs::read(file).unwrap();
-    let places: Vec<usize> = (0..bytes.len())
-        .filter(|&at| bytes[at..].starts_with(old.as_bytes()))
+    let offsets: Vec<usize> = (0..bytes.len())
+        .filter(|&offset| bytes[offset..].starts_with(old.as_bytes()))
         .collect();
-    assert!(!places.is_empty(), "{} does not contain {old:?}", file.display());
-    places
-        .into_iter()
-        .for_each(|at| bytes[at..at + old.len()].copy_from_slice(new.as_bytes()));
+    assert!(!offsets.is_empty(), "{} does not contain {old:?}", file.display());
+    for offset in offsets {
+        bytes[offset..offset + old.len()].copy_from_slice(new.as_bytes());
+    }
     fs::write(file, bytes).unwrap();
 }
 
-/// Prints figures even when the test passes.
-pub fn publish(text: &str) {
+/// Prints measurements even when the test passes.
+pub fn print_always(text: &str) {
     let _ = writeln!(io::stderr(), "\n{text}");
 }

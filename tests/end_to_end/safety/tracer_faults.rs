@@ -7,8 +7,8 @@ use std::process::Command;
 use harness::{Comparison, Job, Process, Trace, Tracer, require, scratch_directory, settings, wait_until};
 
 use super::support::{
-    AGENT, ANY_OVERHEAD, ENDLESS, expect_notice, finish_with_a_true_capture, is_profiling, maps, patch,
-    small_trainer, start_recording, wait_until_halted, wait_until_left_alone,
+    AGENT, ANY_OVERHEAD, ENDLESS, expect_notice, finish_with_a_correct_capture, is_profiling, maps, patch,
+    small_trainer, start_recording, wait_until_agent_is_idle, wait_until_halted,
 };
 
 #[test]
@@ -28,9 +28,9 @@ fn the_steps_written_before_a_kill_open_and_are_true() {
 
     let trace = Trace::load(&partial);
     assert!(!trace.is_complete());
-    wait_until_left_alone(&job);
+    wait_until_agent_is_idle(&job);
     Comparison::new(&trace, &job.truth()).assert_everything();
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
@@ -73,14 +73,8 @@ fn a_tracer_that_cannot_keep_up_loses_counted_events_and_the_job_does_not_wait()
         notices.iter().any(|notice| notice["kind"] == "events_lost"),
         "{notices:?}"
     );
-    assert!(
-        summary["lost"]
-            .as_object()
-            .unwrap()
-            .values()
-            .any(|count| count.as_u64() > Some(0)),
-        "{summary}"
-    );
+    let lost = summary["lost"].as_object().unwrap();
+    assert!(lost.values().any(|count| count.as_u64() > Some(0)), "{summary}");
     Tracer::attach(&job, ANY_OVERHEAD).run().expect_status(0);
     job.stop();
 }
@@ -95,7 +89,7 @@ fn the_size_limit_is_kept_to_within_a_step() {
 
     let size = fs::metadata(outcome.file()).unwrap().len();
     assert!((LIMIT / 2..LIMIT * 3 / 2).contains(&size), "{size} bytes");
-    finish_with_a_true_capture(job);
+    finish_with_a_correct_capture(job);
 }
 
 #[test]
@@ -110,29 +104,28 @@ fn an_agent_of_another_build_is_left_alone_and_works_in_turn_with_ours() {
     Process::output_of(Command::new("cp").arg(draft).arg(&other_build));
 
     let job = small_trainer("").start();
-    let other =
-        |arguments| Tracer::new(&format!("attach --pid {} {arguments}", job.pid())).of(other_build.clone());
+    let other = |arguments| {
+        Tracer::new(&format!("attach --pid {} {arguments}", job.pid())).with_binary(other_build.clone())
+    };
     let first = other(ENDLESS).start();
     first.wait_for("recording");
     expect_notice(Tracer::attach(&job, "").run(), "no_device_data");
     first.signal(libc::SIGINT);
     let interrupted = first.wait().expect_status(3).trace();
-    assert_eq!(
-        interrupted
-            .notice_kinds()
-            .into_iter()
-            .filter(|kind| kind.contains("device"))
-            .count(),
-        0
-    );
+    let device_notices = interrupted
+        .notice_kinds()
+        .into_iter()
+        .filter(|kind| kind.contains("device"))
+        .count();
+    assert_eq!(device_notices, 0);
 
-    let ours = Tracer::attach(&job, "").run().expect_status(0).trace();
-    let theirs = other("").run().expect_status(0).trace();
+    let our_trace = Tracer::attach(&job, "").run().expect_status(0).trace();
+    let other_trace = other("").run().expect_status(0).trace();
     let maps = maps(job.pid());
     let agents: BTreeSet<_> = maps.split(' ').filter(|word| word.contains(AGENT)).collect();
     assert_eq!(agents.len(), 2, "{agents:?}");
     let truth = job.finish();
-    for trace in [interrupted, ours, theirs] {
+    for trace in [interrupted, our_trace, other_trace] {
         Comparison::new(&trace, &truth).assert_kernels();
     }
 }

@@ -10,13 +10,13 @@ use std::{fs, mem};
 
 use harness::{Comparison, StandIn, Tracer, require, scratch_directory};
 
-use super::ambush::ambush;
-use super::support::{AGENT, ANY_OVERHEAD, numbers_in, patch, small_trainer};
+use super::intercept::intercept;
+use super::support::{AGENT, ANY_OVERHEAD, patch, proc_entries, small_trainer};
 
 /// The abstract names on which this process listens.
 fn sockets_of(pid: u32) -> BTreeSet<String> {
     let link = |number| fs::read_link(format!("/proc/{pid}/fd/{number}")).ok();
-    let held: BTreeSet<_> = numbers_in(pid, "fd").into_iter().filter_map(link).collect();
+    let held: BTreeSet<_> = proc_entries(pid, "fd").into_iter().filter_map(link).collect();
     let name_if_held = |line: &str| {
         let [.., inode, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
             return None;
@@ -37,10 +37,9 @@ fn connect(name: &str) -> UnixStream {
     unsafe {
         let mut address: libc::sockaddr_un = mem::zeroed();
         address.sun_family = libc::AF_UNIX as _;
-        address.sun_path[1..]
-            .iter_mut()
-            .zip(name.bytes())
-            .for_each(|(to, from)| *to = from as _);
+        for (to, from) in address.sun_path[1..].iter_mut().zip(name.bytes()) {
+            *to = from as _;
+        }
         let socket = libc::socket(libc::AF_UNIX, libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC, 0);
         assert!(socket >= 0);
         let socket = OwnedFd::from_raw_fd(socket);
@@ -58,13 +57,14 @@ fn connect(name: &str) -> UnixStream {
 fn a_stranger_who_connects_to_the_tracer_before_the_job_does_gets_nothing() {
     require!(Root);
     let job = small_trainer("").start();
-    let (tracer, strangers) = ambush(&job, "", 0, |tracer| {
+    let (tracer, strangers) = intercept(&job, "", 0, |tracer| {
         sockets_of(tracer.process().pid())
             .iter()
             .map(|name| connect(name))
             .collect::<Vec<_>>()
     });
-    let (trace, strangers) = (tracer.wait().expect_status(0).trace(), strangers.unwrap());
+    let trace = tracer.wait().expect_status(0).trace();
+    let strangers = strangers.unwrap();
 
     assert!(!strangers.is_empty());
     for mut stranger in strangers {
@@ -81,7 +81,8 @@ fn a_stranger_who_connects_to_the_tracer_before_the_job_does_gets_nothing() {
 #[test]
 fn nothing_is_written_through_a_symbolic_link() {
     require!(Root);
-    let (job, directory) = (small_trainer("").start(), scratch_directory());
+    let job = small_trainer("").start();
+    let directory = scratch_directory();
     let path = |name| directory.path().join(name);
     fs::write(path("precious"), "precious").unwrap();
     for (link, target) in [
@@ -104,7 +105,8 @@ fn nothing_is_written_through_a_symbolic_link() {
         .arg(path("c.pftrace"))
         .run()
         .expect_status(0);
-    assert!(!path("c.pftrace").is_symlink() && !path("absent").exists());
+    assert!(!path("c.pftrace").is_symlink());
+    assert!(!path("absent").exists());
     assert_eq!(fs::read_to_string(path("precious")).unwrap(), "precious");
     job.finish();
 }
@@ -112,7 +114,7 @@ fn nothing_is_written_through_a_symbolic_link() {
 #[track_caller]
 fn assert_is_plain_text(text: &str) {
     assert!(
-        !text.contains(|it: char| it.is_control() && it != '\n'),
+        !text.contains(|character: char| character.is_control() && character != '\n'),
         "{text:?}"
     );
 }
@@ -143,13 +145,8 @@ fn hostile_names_of_kernels_threads_and_versions_stay_text() {
     assert!(outcome.stdout.contains("\\u{1b}[2J"), "{}", outcome.stdout);
     assert_is_plain_text(&outcome.stdout);
     assert_is_plain_text(&outcome.stderr);
-    assert!(
-        outcome
-            .trace()
-            .slices
-            .iter()
-            .any(|slice| slice.track.contains("owned"))
-    );
+    let trace = outcome.trace();
+    assert!(trace.slices.iter().any(|slice| slice.track.contains("owned")));
     for arguments in ["doctor --pid", "attach --json --pid"] {
         let outcome = Tracer::new(&format!("{arguments} {}", job.pid()))
             .run()

@@ -1,4 +1,4 @@
-//! Each stack against each command. A test makes its row of the table in docs/platforms.md from what it was told, and
+//! Each stack against each command. A test makes its row of the table in docs/platforms.md from npu-trace's results, and
 //! fails if the page has another. With `NPU_TRACE_TEST_WRITE_DOCS=1` it writes the row there.
 
 use std::sync::Mutex;
@@ -13,25 +13,26 @@ const LLAMA: &str = "model.layers.1.mlp";
 const GPT: &str = "decoder.layers.3.mlp";
 const BLOCKS: &str = "layers.2.mlp";
 
-struct Row {
+/// A training stack to test, which is one row of the table.
+struct StackCase {
     title: &'static str,
-    /// Whose version is shown.
+    /// The package whose version is shown.
     package: &'static str,
     command: &'static str,
     /// The fault goes into this layer of rank 1.
     layer: &'static str,
-    /// `nan` or `gradnan`.
+    /// The fault to plant: `nan` or `gradnan`.
     fault: &'static str,
     /// The functions that `--collectives` must see.
     collectives: &'static [&'static str],
 }
 
 fn version(package: &str) -> String {
-    let folders = ["stacks", "torch"].map(|it| settings::tool(it).join("lib/python3.11/site-packages"));
+    let folders = ["stacks", "torch"].map(|tool| settings::tool(tool).join("lib/python3.11/site-packages"));
     let mut names = folders
         .iter()
-        .flat_map(|it| fs::read_dir(it).unwrap())
-        .map(|it| it.unwrap().file_name());
+        .flat_map(|folder| fs::read_dir(folder).unwrap())
+        .map(|entry| entry.unwrap().file_name());
     let version = |name: &str| {
         Some(
             name.strip_prefix(&format!("{package}-"))?
@@ -39,18 +40,18 @@ fn version(package: &str) -> String {
                 .to_owned(),
         )
     };
-    names.find_map(|it| version(it.to_str()?)).unwrap()
+    names.find_map(|name| version(name.to_str()?)).unwrap()
 }
 
 fn line_of(text: &str) -> String {
     let source = fs::read_to_string(settings::repository().join("tests/stacks/faults.py")).unwrap();
     format!(
         "faults.py:{}",
-        source.lines().position(|it| it.contains(text)).unwrap() + 1
+        source.lines().position(|line| line.contains(text)).unwrap() + 1
     )
 }
 
-/// The main command, then the job's own numbers, and then a slow rank.
+/// Checks the main command, then `--at-step`, and then a slow rank. Returns the cell of the table.
 fn attach(stack: &Stack) -> String {
     let trace = stack
         .tracer("attach", "--start-step 10 --iterations 2")
@@ -58,7 +59,8 @@ fn attach(stack: &Stack) -> String {
         .expect_status(3)
         .trace();
     let steps = [0, 1].map(|rank| stack.true_steps(&trace, rank));
-    assert!(steps[0].len() == 2 && steps[0] == steps[1], "{steps:?}");
+    assert!(steps[0].len() == 2, "{steps:?}");
+    assert!(steps[0] == steps[1], "{steps:?}");
 
     let first = stack.lines().last().unwrap().step + 30;
     let trace = stack
@@ -77,41 +79,39 @@ fn attach(stack: &Stack) -> String {
         .run()
         .expect_status(3)
         .json();
-    stack.heal();
+    stack.remove_fault();
     let slow = finding(&result, "slow_rank").unwrap_or_else(|| panic!("{}", result["verdict"]));
     assert_eq!(slow["ranks"], json!([1]));
-    assert!(
-        slow["evidence"]
-            .as_str()
-            .unwrap()
-            .contains(&line_of("the slow line")),
-        "{slow}"
-    );
+    let evidence = slow["evidence"].as_str().unwrap();
+    assert!(evidence.contains(&line_of("the slow line")), "{slow}");
     "steps; slow rank 1 and its line".into()
 }
 
-/// Both look at one hang.
+/// Runs `monitor` and `hang` on the same hang, and returns their cells of the table.
 fn monitor_and_hang(stack: &Stack) -> [String; 2] {
     let monitor = stack
         .tracer("monitor", "--report-interval-s 0.5 --on-hang 3s --dump-dir dumps")
         .start();
-    await_event(&monitor, |it| {
-        it["event"] == "interval" && it["ranks"][1]["steps"].as_u64() > Some(0)
+    await_event(&monitor, |event| {
+        event["event"] == "interval" && event["ranks"][1]["steps"].as_u64() > Some(0)
     });
     stack.plant("stuck 1");
-    let dump = await_event(&monitor, |it| it["event"] == "dump");
+    let dump = await_event(&monitor, |event| event["event"] == "dump");
     let result = stack
         .tracer("hang", "--fail-on-finding")
         .run()
         .expect_status(4)
         .json();
-    stack.heal();
+    stack.remove_fault();
     stop(monitor);
 
-    let (line, text) = (line_of("time.sleep(0.5)"), result["text"].as_str().unwrap());
-    assert!(result["culprits"] == json!([1]) && text.contains(&line), "{text}");
-    let told = dump["text"].as_str().unwrap();
-    assert!(told.contains("hung. Rank 1 ") && told.contains(&line), "{told}");
+    let line = line_of("time.sleep(0.5)");
+    let text = result["text"].as_str().unwrap();
+    assert!(result["culprits"] == json!([1]), "{text}");
+    assert!(text.contains(&line), "{text}");
+    let dump_text = dump["text"].as_str().unwrap();
+    assert!(dump_text.contains("hung. Rank 1 "), "{dump_text}");
+    assert!(dump_text.contains(&line), "{dump_text}");
     let is_pipeline = stack.command.contains("pipeline");
     assert_eq!(
         text.contains("Rank 0 waits to ") && text.contains(" rank 1, in group "),
@@ -125,57 +125,66 @@ fn monitor_and_hang(stack: &Stack) -> [String; 2] {
     ]
 }
 
-/// Everything is seen, and has its parameter's name. Then the tracer is killed with its hooks in.
-fn healthy_tensors(stack: &Stack, row: &Row) {
+/// Asserts that `tensors` sees everything under its parameter's name. Then kills a tracer while its hooks are in
+/// the job.
+fn healthy_tensors(stack: &Stack, case: &StackCase) {
     let outcome = stack
         .tracer("tensors", &format!("{EVERYTHING} --iterations 2"))
         .run();
-    let has_collectives = !row.collectives.is_empty();
-    let (outcome, tables) = (outcome.expect_status(if has_collectives { 0 } else { 3 }), [0, 1]);
-    let (result, tables) = (outcome.json(), tables.map(|rank| table_of(&outcome, rank)));
+    let has_collectives = !case.collectives.is_empty();
+    let outcome = outcome.expect_status(if has_collectives { 0 } else { 3 });
+    let result = outcome.json();
+    let tables = [0, 1].map(|rank| table_of(&outcome, rank));
     assert_eq!(result["anomaly_count"], 0, "{}", result["first"]);
     let names = |kind: &str| {
-        let keys = tables.iter().flat_map(|it| it.keys()).filter(|it| it.0 == kind);
-        keys.map(|it| it.2.clone())
+        let keys = tables
+            .iter()
+            .flat_map(|table| table.keys())
+            .filter(|key| key.kind == kind);
+        keys.map(|key| key.name.clone())
             .collect::<std::collections::BTreeSet<_>>()
     };
     for kind in ["grad_reduced", "param_origin", "param_updated", "exp_avg"] {
         assert_eq!(names(kind), names("grad_unreduced"), "{kind}");
     }
-    for function in row.collectives {
+    for function in case.collectives {
         let kind = if *function == "recv" { "cc_post" } else { "cc_pre" };
         assert!(
             names(kind)
                 .iter()
-                .any(|it| it.starts_with(&format!("{function}@"))),
+                .any(|name| name.starts_with(&format!("{function}@"))),
             "{:?}",
             names(kind)
         );
     }
 
     stack.wait_for_steps(2);
-    let figures = &result["training"][0];
-    let lines: Vec<Line> = stack
+    let training = &result["training"][0];
+    let lines: Vec<StepLine> = stack
         .lines()
         .into_iter()
-        .filter(|it| figures["step"] == it.step)
+        .filter(|line| training["step"] == line.step)
         .collect();
-    let losses: Vec<f64> = lines.iter().filter_map(|it| it.number("loss")).collect();
-    let is_near = |ours: &Value, theirs: f64| (ours.as_f64().unwrap() / theirs - 1.0).abs() < 1e-2;
+    let losses: Vec<f64> = lines.iter().filter_map(|line| line.number("loss")).collect();
+    let is_near = |ours: &Value, reference: f64| (ours.as_f64().unwrap() / reference - 1.0).abs() < 1e-2;
     assert!(
-        is_near(&figures["loss"], losses.iter().sum::<f64>() / losses.len() as f64),
-        "{figures}"
+        is_near(
+            &training["loss"],
+            losses.iter().sum::<f64>() / losses.len() as f64
+        ),
+        "{training}"
     );
-    assert!(figures["learning_rate"].as_f64() > Some(0.0) && figures["gradient_norm"].as_f64() > Some(0.0));
+    assert!(training["learning_rate"].as_f64() > Some(0.0));
+    assert!(training["gradient_norm"].as_f64() > Some(0.0));
     // The job clips to less than that, so ours are from before. Each element is in one shard, or on both ranks.
     if let Some(norm) = lines[0].number("norm") {
         let rows = tables
             .iter()
             .flatten()
-            .filter(|it| it.0.0 == "grad_reduced" && figures["step"] == it.0.1);
-        let ours = json!(rows.map(|it| it.1 * it.1).sum::<f64>().sqrt());
-        assert!(is_near(&figures["gradient_norm"], norm), "{figures}");
-        let has_experts = row.command.contains("--experts");
+            .filter(|(key, _)| key.kind == "grad_reduced" && training["step"] == key.step);
+        let ours = json!(rows.map(|(_, norm)| norm * norm).sum::<f64>().sqrt());
+        assert!(is_near(&training["gradient_norm"], norm), "{training}");
+        let has_experts = case.command.contains("--experts");
         assert!(
             is_near(&ours, norm) || is_near(&ours, norm * 2f64.sqrt()) || has_experts,
             "{ours} against {norm}"
@@ -190,49 +199,55 @@ fn healthy_tensors(stack: &Stack, row: &Row) {
     stack.wait_for_steps(3);
 }
 
-fn first_nan(stack: &Stack, row: &Row) -> String {
-    let (step, outcome) = stack.first_alert("--grads --activations", &format!("{} 1", row.fault));
-    let (first, phase) = (
-        outcome.json()["first"]["NaN"].take(),
-        if row.fault == "nan" { "forward" } else { "backward" },
-    );
-    let expected = format!("first NaN: rank 1, step {step}, {}, {phase} (", row.layer);
+/// Plants the case's fault, asserts that `tensors` locates it, and returns the cell of the table.
+fn first_nan(stack: &Stack, case: &StackCase) -> String {
+    let (step, outcome) = stack.first_alert("--grads --activations", &format!("{} 1", case.fault));
+    let first = outcome.json()["first"]["NaN"].take();
+    let phase = if case.fault == "nan" {
+        "forward"
+    } else {
+        "backward"
+    };
+    let expected = format!("first NaN: rank 1, step {step}, {}, {phase} (", case.layer);
     assert!(
         first.as_str().unwrap().starts_with(&expected),
         "{first}, in step {step}"
     );
     assert_eq!(
         first.as_str().unwrap().contains("pipeline stage 1"),
-        row.command.contains("pipeline"),
+        case.command.contains("pipeline"),
         "{first}"
     );
-    format!("step, rank 1, `{}`, {phase}", row.layer)
+    format!("step, rank 1, `{}`, {phase}", case.layer)
 }
 
-fn check(row: Row) {
-    let stack = Stack::start(2, row.command);
-    let (attach, [monitor, hang]) = (attach(&stack), monitor_and_hang(&stack));
-    healthy_tensors(&stack, &row);
+fn check_stack(case: StackCase) {
+    let stack = Stack::start(2, case.command);
+    let attach = attach(&stack);
+    let [monitor, hang] = monitor_and_hang(&stack);
+    healthy_tensors(&stack, &case);
     let before_nan = stack.lines();
-    let tensors = first_nan(&stack, &row);
+    let tensors = first_nan(&stack, &case);
     drop(stack);
-    assert_as_if_left_alone(2, row.command, &before_nan);
+    assert_lines_match_untraced_run(2, case.command, &before_nan);
 
-    let start = format!("| {} |", row.title);
-    let version = format!("{} {}", row.package.replace('_', "-"), version(row.package));
-    publish(
+    let start = format!("| {} |", case.title);
+    let version = format!("{} {}", case.package.replace('_', "-"), version(case.package));
+    check_or_write_row(
         &start,
         &format!("{start} {version} | {attach} | {tensors} | {monitor} | {hang} |"),
     );
 }
 
-fn publish(start: &str, row: &str) {
+/// Compares the row with the one in docs/platforms.md that begins with `start`, or replaces that one.
+fn check_or_write_row(start: &str, row: &str) {
     static PAGE: Mutex<()> = Mutex::new(());
-    let (_turn, path) = (PAGE.lock(), settings::repository().join("docs/platforms.md"));
+    let _guard = PAGE.lock();
+    let path = settings::repository().join("docs/platforms.md");
     let page = fs::read_to_string(&path).unwrap();
     let old = page
         .lines()
-        .find(|it| it.starts_with(start))
+        .find(|line| line.starts_with(start))
         .unwrap_or_else(|| panic!("the page has no row {start}"));
     if std::env::var_os("NPU_TRACE_TEST_WRITE_DOCS").is_some() {
         fs::write(&path, page.replace(old, row)).unwrap();
@@ -247,8 +262,10 @@ macro_rules! rows {
         $(#[$tier])*
         fn $name() {
             require!(Root, Stacks);
-            let (title, package, command) = ($title, $package, $command);
-            check(Row { title, package, command, layer: $layer, fault: $fault, collectives: &$collectives });
+            let title = $title;
+let package = $package;
+let command = $command;
+            check_stack(StackCase { title, package, command, layer: $layer, fault: $fault, collectives: &$collectives });
         }
     )*};
 }

@@ -9,27 +9,29 @@ use std::fs;
 use harness::{Host, Job, Outcome, RunningTracer, Stream, Time, Trace, Tracer, require};
 use serde_json::{Value, json};
 
+/// A running job on a real training stack, on a host of its own.
 pub struct Stack {
     pub job: Job,
     ranks: u32,
     command: String,
-    // It goes last, and takes the job's processes with it.
+    // The host is dropped last, which ends all of the job's processes.
     _host: Host,
 }
 
 /// What the job printed at the end of a step.
-struct Line {
+struct StepLine {
     step: u64,
     rank: u32,
     text: String,
     end: Time,
 }
 
-impl Line {
+impl StepLine {
+    /// The number that follows the word `name`.
     fn number(&self, name: &str) -> Option<f64> {
         self.text
             .split(' ')
-            .skip_while(|it| *it != name)
+            .skip_while(|word| *word != name)
             .nth(1)?
             .parse()
             .ok()
@@ -37,6 +39,8 @@ impl Line {
 }
 
 impl Stack {
+    /// Starts the job, and waits for three steps of each rank. `command` is a script of tests/stacks with its
+    /// arguments.
     pub fn start(ranks: u32, command: &str) -> Self {
         let stack = Self::spawn(ranks, "", command, &[]);
         stack.job.wait_until_steps(3 * ranks as usize);
@@ -53,8 +57,8 @@ impl Stack {
         };
         let job = variables
             .iter()
-            .fold(Job::stack(launcher.trim(), command), |job, it| {
-                job.env(it.0, it.1)
+            .fold(Job::stack(launcher.trim(), command), |job, (name, value)| {
+                job.env(name, value)
             });
         Self {
             job: job.inside(&host).spawn(),
@@ -64,6 +68,7 @@ impl Stack {
         }
     }
 
+    /// A command of npu-trace on this job, with `--json`.
     pub fn tracer(&self, command: &str, arguments: &str) -> Tracer {
         Tracer::on(
             self.job.process().child(),
@@ -72,14 +77,13 @@ impl Stack {
         )
     }
 
-    fn lines(&self) -> Vec<Line> {
+    fn lines(&self) -> Vec<StepLine> {
         let line = |line: &String| {
-            let ((text, end), words) = (
-                line.rsplit_once(" end ").unwrap(),
-                line.split(' ').collect::<Vec<_>>(),
-            );
-            let (step, rank) = (words[1].parse().unwrap(), words[3].parse().unwrap());
-            Line {
+            let (text, end) = line.rsplit_once(" end ").unwrap();
+            let words = line.split(' ').collect::<Vec<_>>();
+            let step = words[1].parse().unwrap();
+            let rank = words[3].parse().unwrap();
+            StepLine {
                 step,
                 rank,
                 text: text.into(),
@@ -93,12 +97,12 @@ impl Stack {
         self.job.wait_for_steps(count * self.ranks as usize);
     }
 
-    /// Returns the step in which it began.
+    /// Plants a fault in the running job, and returns the step in which it began.
     fn plant(&self, fault: &str) -> u64 {
         let planted = |lines: &[String]| -> Vec<u64> {
             lines
                 .iter()
-                .filter_map(|it| it.strip_prefix("planted in ")?.parse().ok())
+                .filter_map(|line| line.strip_prefix("planted in ")?.parse().ok())
                 .collect()
         };
         let known = self
@@ -116,7 +120,7 @@ impl Stack {
         })
     }
 
-    fn heal(&self) {
+    fn remove_fault(&self) {
         fs::remove_file(self.job.directory().join("faults")).unwrap();
         self.wait_for_steps(3);
     }
@@ -134,14 +138,18 @@ impl Stack {
     #[track_caller]
     fn true_steps(&self, trace: &Trace, rank: u32) -> Vec<u64> {
         self.wait_for_steps(2);
-        let lines: Vec<Line> = self.lines().into_iter().filter(|it| it.rank == rank).collect();
+        let lines: Vec<StepLine> = self
+            .lines()
+            .into_iter()
+            .filter(|line| line.rank == rank)
+            .collect();
         // That DeepSpeed has skipped a step is seen a moment after it has.
         let nearest = |end: Time| {
-            lines.iter().min_by_key(|it| {
-                if it.end < end {
-                    2 * (end - it.end)
+            lines.iter().min_by_key(|line| {
+                if line.end < end {
+                    2 * (end - line.end)
                 } else {
-                    it.end - end
+                    line.end - end
                 }
             })
         };
@@ -149,10 +157,10 @@ impl Stack {
             .of_rank(rank)
             .whole_steps()
             .iter()
-            .map(|it| nearest(it.end).unwrap().step)
+            .map(|step| nearest(step.end).unwrap().step)
             .collect();
         assert!(
-            steps.windows(2).all(|it| it[1] == it[0] + 1),
+            steps.windows(2).all(|pair| pair[1] == pair[0] + 1),
             "rank {rank} has the job's steps {steps:?}"
         );
         steps
@@ -160,29 +168,29 @@ impl Stack {
 
     /// Ends the job. Its lines so far must be those of a run that no tracer has touched.
     #[track_caller]
-    pub fn assert_computes_as_if_left_alone(self) {
+    pub fn assert_matches_untraced_run(self) {
         let lines = self.lines();
-        let (ranks, command) = (self.ranks, self.command.clone());
+        let ranks = self.ranks;
+        let command = self.command.clone();
         drop(self);
-        assert_as_if_left_alone(ranks, &command, &lines);
+        assert_lines_match_untraced_run(ranks, &command, &lines);
     }
 }
 
 #[track_caller]
-fn assert_as_if_left_alone(ranks: u32, command: &str, lines: &[Line]) {
-    let steps = lines.iter().map(|it| it.step + 1).max().unwrap();
-    let alone = Stack::spawn(
+fn assert_lines_match_untraced_run(ranks: u32, command: &str, lines: &[StepLine]) {
+    let steps = lines.iter().map(|line| line.step + 1).max().unwrap();
+    let untraced = Stack::spawn(
         ranks,
         "",
         command,
         &[("STEPS", &steps.to_string()), ("STEP_SLEEP", "0")],
     );
-    // In stages, as patience is for seconds.
-    (1..=steps as usize)
-        .step_by(20)
-        .chain([steps as usize])
-        .for_each(|it| alone.job.wait_until_steps(it * ranks as usize));
-    let expected: Vec<String> = alone.lines().into_iter().map(|it| it.text).collect();
+    // Wait in stages, because one wait for all the steps could time out.
+    for step_count in (1..=steps as usize).step_by(20).chain([steps as usize]) {
+        untraced.job.wait_until_steps(step_count * ranks as usize);
+    }
+    let expected: Vec<String> = untraced.lines().into_iter().map(|line| line.text).collect();
     for line in lines {
         assert!(
             expected.contains(&line.text),
@@ -192,7 +200,7 @@ fn assert_as_if_left_alone(ranks: u32, command: &str, lines: &[Line]) {
     }
 }
 
-/// Its next event of this kind.
+/// Waits for the monitor's first event that `is_wanted` accepts.
 #[track_caller]
 fn await_event(monitor: &RunningTracer, is_wanted: impl Fn(&Value) -> bool) -> Value {
     monitor
@@ -200,30 +208,31 @@ fn await_event(monitor: &RunningTracer, is_wanted: impl Fn(&Value) -> bool) -> V
         .wait_for(Stream::Stdout, "the monitor's event", |lines| {
             lines
                 .iter()
-                .map(|it| serde_json::from_str(it).unwrap())
+                .map(|line| serde_json::from_str(line).unwrap())
                 .find(&is_wanted)
         })
 }
 
+/// Stops the monitor, and returns all its events.
 fn stop(monitor: RunningTracer) -> Vec<Value> {
     monitor.signal(libc::SIGTERM);
     monitor
         .wait()
         .stdout
         .lines()
-        .map(|it| serde_json::from_str(it).unwrap())
+        .map(|line| serde_json::from_str(line).unwrap())
         .collect()
 }
 
-/// A figure of rank 0, over all intervals.
-fn total(events: &[Value], figure: &str) -> f64 {
+/// The sum of a metric of rank 0 over all intervals.
+fn total(events: &[Value], metric: &str) -> f64 {
     let ranks = events
         .iter()
-        .filter(|it| it["event"] == "interval")
-        .flat_map(|it| it["ranks"].as_array().unwrap());
+        .filter(|event| event["event"] == "interval")
+        .flat_map(|interval| interval["ranks"].as_array().unwrap());
     ranks
-        .filter(|it| it["rank"] == 0)
-        .map(|it| it[figure].as_f64().unwrap())
+        .filter(|rank| rank["rank"] == 0)
+        .map(|rank| rank[metric].as_f64().unwrap())
         .sum()
 }
 
@@ -232,5 +241,5 @@ fn finding<'a>(result: &'a Value, kind: &str) -> Option<&'a Value> {
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["kind"] == kind)
+        .find(|finding| finding["kind"] == kind)
 }

@@ -8,23 +8,24 @@ fn assert_one_skipped_step_is_marked(stack: &Stack, rank: u32) {
     stack.wait_for_steps(4);
     let step = stack.plant(&format!("nan {rank} once"));
     let outcome = running.wait().expect_status(3);
-    let (steps, result) = (stack.true_steps(&outcome.trace(), 0), outcome.json());
+    let steps = stack.true_steps(&outcome.trace(), 0);
+    let result = outcome.json();
     let marked = result["ranks"][0]["steps"]
         .as_array()
         .unwrap()
         .iter()
         .zip(&steps)
-        .filter(|it| it.0["skipped"] == true);
-    assert_eq!(
-        (steps.len(), marked.map(|it| *it.1).collect::<Vec<_>>()),
-        (80, vec![step])
-    );
+        .filter(|(reported, _)| reported["skipped"] == true);
+    assert_eq!(steps.len(), 80);
+    assert_eq!(marked.map(|(_, step)| *step).collect::<Vec<_>>(), vec![step]);
     assert!(finding(&result, "skipped_steps").is_some());
 }
 
-/// With the job NaN from before the attach, as it is when somebody is called.
+/// Asserts that each command counts skipped steps. The job has NaNs from before the attach, as it does when
+/// somebody is asked to investigate.
 fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_own_count: bool) {
-    let (stack, rank) = (Stack::start(ranks, command), ranks - 1);
+    let stack = Stack::start(ranks, command);
+    let rank = ranks - 1;
     // One step that a job skips by itself cannot be told from outside.
     if has_own_count {
         assert_one_skipped_step_is_marked(&stack, rank);
@@ -33,13 +34,14 @@ fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_ow
     let monitor = stack
         .tracer("monitor", "--report-interval-s 0.5 --on-hang 2s --dump-dir dumps")
         .start();
-    await_event(&monitor, |it| {
-        it["event"] == "interval" && it["ranks"][0]["step"].as_u64() > Some(3)
+    await_event(&monitor, |event| {
+        event["event"] == "interval" && event["ranks"][0]["step"].as_u64() > Some(3)
     });
     stack.plant(&format!("nan {rank}"));
     stack.wait_for_steps(50);
     let events = stop(monitor);
-    assert!(total(&events, "skipped_steps") >= 40.0 && events.iter().all(|it| it["event"] != "dump"));
+    assert!(total(&events, "skipped_steps") >= 40.0);
+    assert!(events.iter().all(|event| event["event"] != "dump"));
 
     let trace = stack
         .tracer("attach", "--start-step 3 --iterations 3")
@@ -47,30 +49,23 @@ fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_ow
         .expect_status(3)
         .trace();
     assert_eq!(stack.true_steps(&trace, 0).len(), 3);
-    let (before, result) = (
-        stack.lines().last().unwrap().step,
-        stack.tracer("tensors", "").run().expect_status(0).json(),
-    );
-    let (first, step) = (
-        result["first"]["NaN"].as_str().unwrap(),
-        result["steps"][0].as_u64().unwrap(),
-    );
+    let before = stack.lines().last().unwrap().step;
+    let result = stack.tracer("tensors", "").run().expect_status(0).json();
+    let first = result["first"]["NaN"].as_str().unwrap();
+    let step = result["steps"][0].as_u64().unwrap();
     assert!(
         first.starts_with(&format!("first NaN: rank {rank}, step {step}, {layer}, forward")),
         "{first}"
     );
-    assert_eq!(
-        (&result["training"][0]["skipped"], step > before),
-        (&json!(true), has_own_count)
-    );
+    assert_eq!(result["training"][0]["skipped"], true);
+    assert_eq!(step > before, has_own_count);
 
-    stack.heal();
+    stack.remove_fault();
     let (step, outcome) = stack.first_alert("--grads --activations", &format!("gradnan {rank} once"));
     let first = outcome.json()["anomalies"][0].take();
-    assert!(
-        first["name"] == layer && first["rank"] == rank && (first["step"] == step || !has_own_count),
-        "{first}"
-    );
+    assert!(first["name"] == layer, "{first}");
+    assert!(first["rank"] == rank, "{first}");
+    assert!((first["step"] == step || !has_own_count), "{first}");
 }
 
 #[test]
@@ -101,13 +96,8 @@ fn optimizers_that_take_turns_are_one_step() {
         .run()
         .expect_status(3)
         .trace();
-    assert_eq!(
-        (
-            stack.true_steps(&trace, 0).len(),
-            trace.named("Optimizer.step#AdamW.step").len()
-        ),
-        (5, 10)
-    );
+    assert_eq!(stack.true_steps(&trace, 0).len(), 5);
+    assert_eq!(trace.named("Optimizer.step#AdamW.step").len(), 10);
     let first = stack.lines().last().unwrap().step + 30;
     let trace = stack
         .tracer("attach", &format!("--at-step {first} --iterations 2"))
@@ -122,9 +112,9 @@ fn optimizers_that_take_turns_are_one_step() {
         .expect_status(0)
         .json();
     assert_eq!(result["rows"]["grad_reduced"], 4 * (6 + 2));
-    let untold = stack.tracer("attach", "--no-agent").run();
-    untold.expect_message("each turn counts as a step");
-    stack.assert_computes_as_if_left_alone();
+    let without_agent = stack.tracer("attach", "--no-agent").run();
+    without_agent.expect_message("each turn counts as a step");
+    stack.assert_matches_untraced_run();
 }
 
 #[test]
@@ -172,26 +162,25 @@ fn evaluation_and_checkpoints_are_phases_and_a_stall_is_a_slow_step() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "hf_trainer.py --every 12");
     let outcome = stack.tracer("attach", "--iterations 13").run().expect_status(3);
-    let (trace, result) = (outcome.trace().of_rank(0), outcome.json());
+    let trace = outcome.trace().of_rank(0);
+    let result = outcome.json();
     let steps = stack.true_steps(&trace, 0);
-    for (name, figure) in [("evaluation", "evaluation_us"), ("checkpoint", "checkpoint_us")] {
+    for (name, metric) in [("evaluation", "evaluation_us"), ("checkpoint", "checkpoint_us")] {
         let marked = result["ranks"][0]["steps"]
             .as_array()
             .unwrap()
             .iter()
             .zip(&steps)
-            .filter(|it| it.0[figure].is_f64());
-        let marked: Vec<u64> = marked.map(|it| *it.1).collect();
-        assert_eq!(
-            marked,
-            steps
-                .iter()
-                .copied()
-                .filter(|it| it % 12 == 0)
-                .collect::<Vec<_>>(),
-            "{name}"
-        );
-        assert!(finding(&result, name).is_some() && !trace.named(name).is_empty());
+            .filter(|(reported, _)| reported[metric].is_f64());
+        let marked: Vec<u64> = marked.map(|(_, step)| *step).collect();
+        let expected = steps
+            .iter()
+            .copied()
+            .filter(|step| step % 12 == 0)
+            .collect::<Vec<_>>();
+        assert_eq!(marked, expected, "{name}");
+        assert!(finding(&result, name).is_some());
+        assert!(!trace.named(name).is_empty());
     }
     assert!(
         finding(&result, "data_loading").is_none(),
@@ -207,8 +196,9 @@ fn evaluation_and_checkpoints_are_phases_and_a_stall_is_a_slow_step() {
         .start();
     stack.wait_for_steps(30);
     let events = stop(monitor);
-    assert!(total(&events, "evaluation_us") > 0.0 && total(&events, "checkpoint_us") > 0.0);
-    assert_eq!(events.iter().find(|it| it["event"] == "dump"), None);
+    assert!(total(&events, "evaluation_us") > 0.0);
+    assert!(total(&events, "checkpoint_us") > 0.0);
+    assert_eq!(events.iter().find(|event| event["event"] == "dump"), None);
 
     let count = stack.lines().last().unwrap().step;
     let hinted = stack.tracer("attach", &format!("--start-step {count}")).start();
@@ -225,7 +215,7 @@ fn an_evaluation_with_no_function_is_a_phase_and_one_slow_step_is_named() {
     stack.wait_for_steps(2);
     // Just after a step whose number ends in 2, so well away from an evaluation.
     harness::wait_until("that step", || {
-        stack.lines().last().filter(|it| it.step % 10 == 2).map(drop)
+        stack.lines().last().filter(|line| line.step % 10 == 2).map(drop)
     });
     stack.job.process().signal_child(libc::SIGSTOP);
     std::thread::sleep(std::time::Duration::from_secs(2));
@@ -237,16 +227,15 @@ fn an_evaluation_with_no_function_is_a_phase_and_one_slow_step_is_named() {
         .run()
         .expect_status(4)
         .json();
+    assert!(finding(&result, "evaluation").is_some(), "{}", result["findings"]);
     assert!(
-        finding(&result, "evaluation").is_some() && finding(&result, "data_loading").is_none(),
+        finding(&result, "data_loading").is_none(),
         "{}",
         result["findings"]
     );
     let slow = finding(&result, "slow_step").unwrap()["text"].as_str().unwrap();
-    assert!(
-        slow.contains(" took 2") && slow.contains(" times as long as a typical one"),
-        "{slow}"
-    );
+    assert!(slow.contains(" took 2"), "{slow}");
+    assert!(slow.contains(" times as long as a typical one"), "{slow}");
 }
 
 #[test]
@@ -260,13 +249,16 @@ fn the_monitor_follows_the_ranks_that_torchrun_starts_anew() {
     );
     stack.job.wait_until_steps(3);
     let monitor = stack.tracer("monitor", "--report-interval-s 0.5").start();
-    let is_stepping = |it: &Value| it["event"] == "interval" && it["ranks"][0]["steps"].as_u64() > Some(0);
+    let is_stepping =
+        |event: &Value| event["event"] == "interval" && event["ranks"][0]["steps"].as_u64() > Some(0);
     let pid = await_event(&monitor, is_stepping)["ranks"][0]["pid"]
         .as_i64()
         .unwrap();
     // SAFETY: `kill` touches no memory, and the process is a rank of this test's job.
     unsafe { libc::kill(pid as i32, libc::SIGKILL) };
-    await_event(&monitor, |it| is_stepping(it) && it["ranks"][0]["pid"] != pid);
+    await_event(&monitor, |event| {
+        is_stepping(event) && event["ranks"][0]["pid"] != pid
+    });
 }
 
 /// On real torch_npu over the stand-in, whose kernels compute nothing.
@@ -279,18 +271,25 @@ fn assert_steps_have_their_kernels(ranks: u32, command: &str) {
         .trace();
     for rank in 0..ranks {
         assert_eq!(stack.true_steps(&trace, rank).len(), 2);
-        let (own, truth) = (trace.of_rank(rank), stack.job.truth());
-        let (steps, kernels) = (own.whole_steps(), own.in_category("kernel"));
+        let own = trace.of_rank(rank);
+        let truth = stack.job.truth();
+        let steps = own.whole_steps();
+        let kernels = own.in_category("kernel");
         // The same work in each step gives the same kernels, so any whole number of steps has as many.
-        let lines: Vec<Line> = stack.lines().into_iter().filter(|it| it.rank == rank).collect();
-        let after = lines.iter().position(|it| it.end > steps[1].end).unwrap();
+        let lines: Vec<StepLine> = stack
+            .lines()
+            .into_iter()
+            .filter(|line| line.rank == rank)
+            .collect();
+        let after = lines.iter().position(|line| line.end > steps[1].end).unwrap();
         let span = lines[after - 2].end..lines[after].end;
         let launched = truth
             .kernels
             .iter()
-            .filter(|it| it.rank == rank && span.contains(&it.start));
+            .filter(|kernel| kernel.rank == rank && span.contains(&kernel.start));
         assert_eq!(kernels.len(), launched.count(), "rank {rank}");
-        assert!(kernels.iter().all(|it| own.cause_of(it).is_some()) && kernels.len() > 100);
+        assert!(kernels.iter().all(|kernel| own.cause_of(kernel).is_some()));
+        assert!(kernels.len() > 100);
     }
 }
 

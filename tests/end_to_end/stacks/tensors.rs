@@ -1,4 +1,4 @@
-//! What `tensors` must look at, and what it must not blame.
+//! What `tensors` must inspect, and what it must not blame.
 
 use harness::{Process, settings};
 
@@ -6,7 +6,7 @@ use super::*;
 use crate::tensors::table_of;
 
 #[test]
-fn a_sparse_gradient_and_a_frozen_backbone_are_looked_at_and_the_failed_modules_inputs_are_kept() {
+fn a_sparse_gradient_and_a_frozen_backbone_are_inspected_and_the_failed_modules_inputs_are_kept() {
     require!(Root, Stacks);
     let stack = Stack::start(1, "odd_jobs.py sparse");
     let (step, outcome) = stack.first_alert("--grads --optimizer", "gradnan 0 once");
@@ -44,20 +44,18 @@ fn a_loss_scale_that_overflows_by_design_is_no_anomaly() {
     let arguments = "--grads --activations --until-alert --iterations 16 --fail-on-finding";
     let result = stack.tracer("tensors", arguments).run().expect_status(0).json();
     let steps = result["training"].as_array().unwrap();
-    let skips = steps.windows(2).filter(|it| it[0]["skipped"] == true);
-    let is_halved =
-        |it: &[Value]| it[1]["loss_scale"].as_f64() == it[0]["loss_scale"].as_f64().map(|it| it / 2.0);
-    assert!(
-        steps.len() == 16 && skips.clone().count() > 0 && skips.clone().all(is_halved),
-        "{steps:?}"
-    );
+    let skips = steps.windows(2).filter(|pair| pair[0]["skipped"] == true);
+    let is_halved = |pair: &[Value]| {
+        pair[1]["loss_scale"].as_f64() == pair[0]["loss_scale"].as_f64().map(|scale| scale / 2.0)
+    };
+    assert!(steps.len() == 16, "{steps:?}");
+    assert!(skips.clone().count() > 0, "{steps:?}");
+    assert!(skips.clone().all(is_halved), "{steps:?}");
 
     let (_, outcome) = stack.first_alert("--grads --activations", "nan 1 once");
     let first = outcome.json()["anomalies"][0].take();
-    assert!(
-        first["rank"] == 1 && first["name"] == "layers.2.mlp.output",
-        "{first}"
-    );
+    assert!(first["rank"] == 1, "{first}");
+    assert!(first["name"] == "layers.2.mlp.output", "{first}");
 }
 
 #[test]
@@ -66,22 +64,23 @@ fn a_spike_shows_through_clipping_and_no_rank_is_blamed_for_what_a_reduction_gav
     let stack = Stack::start(2, "megatron_gpt.py --distributed-optimizer");
     let (step, outcome) = stack.first_alert("--alert turbulence=20", "spike 1 once");
     let result = outcome.json();
-    let norms = |it: &Value| it["gradient_norm"].as_f64().unwrap();
+    let norms = |training: &Value| training["gradient_norm"].as_f64().unwrap();
     let spiked = result["training"]
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["step"] == step)
+        .find(|training| training["step"] == step)
         .unwrap();
     let largest = table_of(&outcome, 0)
         .into_iter()
-        .filter(|it| it.0.0 == "grad_reduced")
-        .map(|it| it.1)
+        .filter(|(key, _)| key.kind == "grad_reduced")
+        .map(|(_, value)| value)
         .fold(0.0, f64::max);
     assert!(
-        norms(spiked) > 20.0 * norms(&result["training"][0]) && largest > 10.0,
+        norms(spiked) > 20.0 * norms(&result["training"][0]),
         "{spiked}, {largest}"
     );
+    assert!(largest > 10.0, "{spiked}, {largest}");
     assert_eq!(result["anomalies"][0]["rank"], 1);
 
     let (_, outcome) = stack.first_alert("--weights", "gradnan 1 once");
@@ -101,14 +100,23 @@ fn coalesced_collectives_and_batched_transfers_have_their_true_outputs() {
         .run()
         .expect_status(0);
     let tables = [0, 1].map(|rank| table_of(&outcome, rank));
-    let of = |rank: usize, kind: &str, function: &str| {
+    let values_of = |rank: usize, kind: &str, function: &str| {
         let rows = tables[rank]
             .iter()
-            .filter(|it| it.0.0 == kind && it.0.2.starts_with(function));
-        rows.map(|it| *it.1).collect::<Vec<_>>()
+            .filter(|(key, _)| key.kind == kind && key.name.starts_with(function));
+        rows.map(|(_, value)| *value).collect::<Vec<_>>()
     };
-    assert_eq!(of(0, "cc_post", "all_reduce@odd_jobs.py").len(), 2 * 6);
-    assert_eq!(of(0, "cc_post", "all_reduce"), of(1, "cc_post", "all_reduce"));
-    assert_ne!(of(0, "cc_pre", "all_reduce"), of(1, "cc_pre", "all_reduce"));
-    assert_eq!([of(0, "cc_pre", "send"), of(1, "cc_post", "recv")], [[2.0; 2]; 2]);
+    assert_eq!(values_of(0, "cc_post", "all_reduce@odd_jobs.py").len(), 2 * 6);
+    assert_eq!(
+        values_of(0, "cc_post", "all_reduce"),
+        values_of(1, "cc_post", "all_reduce")
+    );
+    assert_ne!(
+        values_of(0, "cc_pre", "all_reduce"),
+        values_of(1, "cc_pre", "all_reduce")
+    );
+    assert_eq!(
+        [values_of(0, "cc_pre", "send"), values_of(1, "cc_post", "recv")],
+        [[2.0; 2]; 2]
+    );
 }

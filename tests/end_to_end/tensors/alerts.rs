@@ -4,13 +4,13 @@ use harness::{Cluster, RunningTracer};
 
 use super::*;
 
-/// Returns the step in which it was planted.
+/// Plants a fault once the tracer samples, and returns the step in which it was planted.
 fn plant(job: &Job, tracer: &RunningTracer, fault: &str) -> u64 {
     tracer.wait_for("sampled step");
     job.wait_for_steps(8);
     let planted = |text: &str| {
         text.lines()
-            .filter_map(|it| it.strip_prefix("planted in ")?.parse().ok())
+            .filter_map(|line| line.strip_prefix("planted in ")?.parse().ok())
             .collect::<Vec<u64>>()
     };
     let known = planted(&job.process().text(Stream::Stdout)).len();
@@ -44,19 +44,12 @@ fn a_spike_and_then_a_nan_are_traced_to_their_rank_step_and_module_under_ddp() {
     .start();
     let step = plant(&job, &running, "nan");
     let outcome = running.wait().expect_status(0);
-    assert!(
-        outcome
-            .stdout
-            .contains(&format!("first NaN: rank 2, step {step}, layers.1.mlp, forward")),
-        "{}",
-        outcome.stdout
-    );
-    assert!(
-        outcome
-            .directory()
-            .join("monitor_output/anomaly_detected/rank2/anomaly.json")
-            .exists()
-    );
+    let expected = format!("first NaN: rank 2, step {step}, layers.1.mlp, forward");
+    assert!(outcome.stdout.contains(&expected), "{}", outcome.stdout);
+    let anomalies = outcome
+        .directory()
+        .join("monitor_output/anomaly_detected/rank2/anomaly.json");
+    assert!(anomalies.exists());
 }
 
 #[test]
@@ -100,7 +93,9 @@ fn ranks_on_two_hosts_that_keep_no_count_sample_the_same_steps() {
             .spawn()
     };
     let ranks = [start(0), start(1)];
-    ranks.iter().for_each(|rank| rank.wait_until_steps(2));
+    for rank in &ranks {
+        rank.wait_until_steps(2);
+    }
     let outcome = cluster
         .tracer("tensors --hosts node[1-2] --iterations 3 --interval 2 --json")
         .run()
@@ -109,9 +104,10 @@ fn ranks_on_two_hosts_that_keep_no_count_sample_the_same_steps() {
     let reduced = |rank| {
         table_of(&outcome, rank)
             .into_iter()
-            .filter(|it| it.0.0 == "grad_reduced")
+            .filter(|(key, _)| key.kind == "grad_reduced")
             .collect::<Vec<_>>()
     };
-    assert!(reduced(0).len() == 3 * 20 && reduced(0) == reduced(1));
+    assert!(reduced(0).len() == 3 * 20);
+    assert!(reduced(0) == reduced(1));
     assert_eq!(outcome.json()["numbering"], "attach");
 }

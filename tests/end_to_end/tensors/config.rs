@@ -31,18 +31,16 @@ fn edits_are_followed_a_wrong_one_changes_nothing_and_what_is_not_honoured_is_na
     let steps = |kind: &str, column: &str| {
         table
             .keys()
-            .filter(|it| it.0 == kind && it.4 == column)
-            .map(|it| it.1)
+            .filter(|key| key.kind == kind && key.statistic == column)
+            .map(|key| key.step)
             .collect::<Vec<_>>()
     };
-    let (norms, largest, weights) = (
-        steps("grad_reduced", "norm"),
-        steps("grad_reduced", "max"),
-        steps("param_origin", "norm"),
-    );
-    assert!(
-        norms.len() >= 10 * 20 && norms.last() < largest.first() && largest.last().unwrap() + 5 < weights[0]
-    );
+    let norms = steps("grad_reduced", "norm");
+    let largest = steps("grad_reduced", "max");
+    let weights = steps("param_origin", "norm");
+    assert!(norms.len() >= 10 * 20);
+    assert!(norms.last() < largest.first());
+    assert!(largest.last().unwrap() + 5 < weights[0]);
     assert_eq!(weights.len(), 2 * 20);
     tensors(&job, "--config c.json")
         .with_file("c.json", "{")

@@ -2,7 +2,7 @@
 
 mod alerts;
 mod config;
-mod numbers;
+mod statistics;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,55 +13,65 @@ use serde_json::{Value, json};
 
 use crate::support::assert_untouched;
 
-/// By kind, step, name, micro-batch and statistic.
-pub type Table = BTreeMap<(String, i64, String, String, String), f64>;
+/// Identifies one value in the CSV files of a rank.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct StatisticKey {
+    /// The kind of tensor, such as `grad_reduced`.
+    pub kind: String,
+    pub step: i64,
+    /// The name of the parameter, module or collective.
+    pub name: String,
+    /// Empty if the file has no such column.
+    pub micro_batch: String,
+    /// The column, such as `norm`.
+    pub statistic: String,
+}
 
+/// All the values in the CSV files of a rank.
+pub type StatisticsTable = BTreeMap<StatisticKey, f64>;
+
+/// `npu-trace tensors --json` on a job.
 pub fn tensors(job: &Job, arguments: &str) -> Tracer {
     Tracer::new(&format!("tensors --json --pid {} {arguments}", job.pid()))
 }
 
 /// One rank's CSV files, ours or msprobe's. Shapes and types come last, and are left out.
-fn read_table(root: &Path, rank: u32) -> Table {
-    let paths = |folder: &Path| fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
+fn read_table(root: &Path, rank: u32) -> StatisticsTable {
+    let paths = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let folder = paths(root)
-        .find(|it| it.to_string_lossy().contains(&format!("-rank{rank}-")))
+        .find(|path| path.to_string_lossy().contains(&format!("-rank{rank}-")))
         .unwrap();
-    let mut table = Table::new();
+    let mut table = StatisticsTable::new();
     for file in
-        paths(&folder).filter(|it| it.extension().unwrap() == "csv" && !it.ends_with("stack_info.csv"))
+        paths(&folder).filter(|path| path.extension().unwrap() == "csv" && !path.ends_with("stack_info.csv"))
     {
-        let (text, kind) = (
-            fs::read_to_string(&file).unwrap(),
-            file.file_name()
-                .unwrap()
-                .to_str()
-                .unwrap()
-                .rsplit_once('_')
-                .unwrap()
-                .0,
-        );
-        let head: Vec<&str> = text
+        let text = fs::read_to_string(&file).unwrap();
+        let file_name = file.file_name().unwrap().to_str().unwrap();
+        let (kind, _) = file_name.rsplit_once('_').unwrap();
+        let header: Vec<&str> = text
             .lines()
             .next()
             .unwrap()
             .split(',')
-            .take_while(|it| *it != "shape")
+            .take_while(|column| *column != "shape")
             .collect();
-        assert_eq!(head[..3], ["vpp_stage", "name", "step"]);
-        for cells in text
-            .lines()
-            .skip(1)
-            .map(|line| line.split(',').collect::<Vec<_>>())
-        {
-            let batch = if head[3] == "micro_step" { cells[3] } else { "" };
-            for (column, cell) in head.iter().zip(&cells).skip(3).filter(|it| *it.0 != "micro_step") {
-                let key = (
-                    kind.into(),
-                    cells[2].parse().unwrap(),
-                    cells[1].into(),
-                    batch.into(),
-                    column.to_string(),
-                );
+        assert_eq!(header[..3], ["vpp_stage", "name", "step"]);
+        for line in text.lines().skip(1) {
+            let cells: Vec<&str> = line.split(',').collect();
+            let batch = if header[3] == "micro_step" { cells[3] } else { "" };
+            for (column, cell) in header
+                .iter()
+                .zip(&cells)
+                .skip(3)
+                .filter(|(column, _)| **column != "micro_step")
+            {
+                let key = StatisticKey {
+                    kind: kind.into(),
+                    step: cells[2].parse().unwrap(),
+                    name: cells[1].into(),
+                    micro_batch: batch.into(),
+                    statistic: column.to_string(),
+                };
                 table.insert(key, cell.parse().unwrap());
             }
         }
@@ -69,6 +79,7 @@ fn read_table(root: &Path, rank: u32) -> Table {
     table
 }
 
-pub fn table_of(outcome: &Outcome, rank: u32) -> Table {
+/// Reads the statistics that `tensors` wrote for a rank.
+pub fn table_of(outcome: &Outcome, rank: u32) -> StatisticsTable {
     read_table(&outcome.directory().join("monitor_output"), rank)
 }

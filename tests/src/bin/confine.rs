@@ -1,4 +1,4 @@
-//! Runs a command with less than it would have. It needs root and no other program, so it works on busybox too.
+//! Runs a command with fewer privileges. It needs root and no other program, so it works on busybox too.
 //!
 //! `confine without-bpf COMMAND...` takes away every capability that BPF, or `map_files`, would accept.
 //!
@@ -22,20 +22,21 @@ const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 const CAP_BPF: u32 = 39;
 const CAP_CHECKPOINT_RESTORE: u32 = 40;
+/// The user id on the host that is root in the container.
 const USER_ON_HOST: u32 = 54321;
 
 fn main() -> io::Result<()> {
-    let words: Vec<String> = env::args().skip(1).collect();
-    match (
-        words.first().map(String::as_str),
-        words.iter().position(|word| word == "--"),
-    ) {
-        (Some("without-bpf"), _) => without_bpf(&words[1..]),
-        (Some("container"), Some(split)) => container(&words[1..split], &words[split + 1..]),
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let mode = arguments.first().map(String::as_str);
+    let separator = arguments.iter().position(|word| word == "--");
+    match (mode, separator) {
+        (Some("without-bpf"), _) => without_bpf(&arguments[1..]),
+        (Some("container"), Some(split)) => container(&arguments[1..split], &arguments[split + 1..]),
         _ => Err(io::Error::other("the first argument is without-bpf or container")),
     }
 }
 
+/// Turns the result of a system call into an `io::Result`.
 fn check(result: impl Into<i64>) -> io::Result<()> {
     if result.into() < 0 {
         Err(io::Error::last_os_error())
@@ -55,12 +56,10 @@ fn unshare(flags: i32) -> io::Result<()> {
 }
 
 fn mount(source: impl AsRef<OsStr>, target: &Path, kind: &str, flags: libc::c_ulong) -> io::Result<()> {
-    let text = |text: &OsStr| CString::new(text.as_bytes());
-    let (source, target, kind) = (
-        text(source.as_ref())?,
-        text(target.as_ref())?,
-        text(kind.as_ref())?,
-    );
+    let c_string = |text: &OsStr| CString::new(text.as_bytes());
+    let source = c_string(source.as_ref())?;
+    let target = c_string(target.as_ref())?;
+    let kind = c_string(kind.as_ref())?;
     // SAFETY: the strings are terminated, and the data may be null.
     check(unsafe {
         libc::mount(
@@ -102,18 +101,20 @@ fn container(shared: &[String], command: &[String]) -> io::Result<()> {
     process::exit(supervise(trainer)?)
 }
 
+/// Builds the container's read-only root from the shared paths and the stand-in's tree.
 fn build_root(root: &Path, shared: &[String], tree: &Path) -> io::Result<()> {
-    let empty = |name: &str, flags| {
+    let mount_tmpfs = |name: &str, flags| {
         fs::create_dir_all(root.join(name))?;
         mount("tmpfs", &root.join(name), "tmpfs", flags)
     };
-    let share = |source: &Path, name: &str| {
+    let bind_mount = |source: &Path, name: &str| {
         let target = root.join(name.trim_start_matches('/'));
-        fs::create_dir_all(if source.is_dir() {
+        let directory = if source.is_dir() {
             &target
         } else {
             target.parent().unwrap_or(root)
-        })?;
+        };
+        fs::create_dir_all(directory)?;
         if !target.exists() {
             File::create(&target)?;
         }
@@ -121,20 +122,20 @@ fn build_root(root: &Path, shared: &[String], tree: &Path) -> io::Result<()> {
     };
     unshare(libc::CLONE_NEWNS)?;
     mount("", "/".as_ref(), "", MS_PRIVATE | MS_REC)?;
-    empty("", 0)?;
-    empty("tmp", MS_NOEXEC)?;
-    empty("dev/shm", MS_NOEXEC)?;
+    mount_tmpfs("", 0)?;
+    mount_tmpfs("tmp", MS_NOEXEC)?;
+    mount_tmpfs("dev/shm", MS_NOEXEC)?;
     fs::create_dir(root.join("proc"))?;
     for path in shared
         .iter()
         .map(String::as_str)
         .chain(["/dev/null", "/dev/urandom"])
     {
-        share(path.as_ref(), path)?;
+        bind_mount(path.as_ref(), path)?;
     }
-    share(tree, "opt/job")?;
+    bind_mount(tree, "opt/job")?;
     fs::set_permissions(".", Permissions::from_mode(0o777))?;
-    share(".".as_ref(), "output")?;
+    bind_mount(".".as_ref(), "output")?;
     mount("", root, "", MS_REMOUNT | MS_RDONLY)
 }
 
@@ -173,6 +174,7 @@ fn enter_root() -> io::Result<()> {
     env::set_current_dir("/")
 }
 
+/// Passes SIGUSR1 on to the trainer until it ends, and returns its exit status.
 fn supervise(mut trainer: process::Child) -> io::Result<i32> {
     // SAFETY: a set is valid as zeros, and each pointer is to a local. The child has not been waited for
     // when it is signalled.

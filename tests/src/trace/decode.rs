@@ -10,11 +10,13 @@ use perfetto_protos::track_event::{TrackEvent, track_event::Type};
 use protobuf::{CodedInputStream, Message};
 use serde_json::Value;
 
-use super::{Slice, Trace};
+use super::model::Trace;
+use super::slice::Slice;
 use crate::Time;
 
 const STATE_CLEARED: u32 = 1;
 
+/// The trace so far, and what is needed to understand the packets that follow.
 #[derive(Default)]
 struct Decoder {
     trace: Trace,
@@ -28,6 +30,7 @@ struct Decoder {
     flow_targets: Vec<(u64, usize)>,
 }
 
+/// The state of one packet sequence: its interned strings and its clocks.
 #[derive(Default)]
 struct Sequence {
     categories: HashMap<u64, String>,
@@ -38,6 +41,7 @@ struct Sequence {
     incremental_clocks: HashMap<u32, u64>,
 }
 
+/// Decodes a trace, and panics if it breaks one of Perfetto's rules.
 pub fn decode(bytes: &[u8]) -> Trace {
     let mut decoder = Decoder::default();
     decoder.read(bytes);
@@ -46,7 +50,8 @@ pub fn decode(bytes: &[u8]) -> Trace {
 
 /// Leaves out a last packet that was cut off.
 pub fn whole_packets(bytes: &[u8]) -> &[u8] {
-    let (mut input, mut end) = (CodedInputStream::from_bytes(bytes), 0);
+    let mut input = CodedInputStream::from_bytes(bytes);
+    let mut end = 0;
     while input
         .read_raw_varint32()
         .and_then(|_tag| input.read_bytes())
@@ -60,7 +65,9 @@ pub fn whole_packets(bytes: &[u8]) -> &[u8] {
 impl Decoder {
     fn read(&mut self, bytes: &[u8]) {
         let file = perfetto_protos::trace::Trace::parse_from_bytes(bytes).expect("a Perfetto trace");
-        file.packet.iter().for_each(|packet| self.read_packet(packet));
+        for packet in &file.packet {
+            self.read_packet(packet);
+        }
     }
 
     fn read_packet(&mut self, packet: &TracePacket) {
@@ -84,15 +91,10 @@ impl Decoder {
                 }
             }
             Some(Data::TrackDescriptor(track)) => {
-                self.trace.titles.extend(
-                    track
-                        .process
-                        .as_ref()
-                        .map(|process| process.process_name().into()),
-                );
-                self.trace
-                    .drawn_pids
-                    .extend(track.process.as_ref().map(|process| process.pid()));
+                if let Some(process) = track.process.as_ref() {
+                    self.trace.titles.push(process.process_name().into());
+                    self.trace.displayed_pids.push(process.pid());
+                }
                 self.track_names.insert(track.uuid(), track.name().into());
             }
             Some(Data::TrackEvent(event)) if event.type_() == Type::TYPE_COUNTER => {
@@ -105,16 +107,14 @@ impl Decoder {
             }
             Some(Data::TrackEvent(event)) => {
                 let time = sequence.time_of(packet);
-                let slice = (event.type_() != Type::TYPE_SLICE_END).then(|| sequence.slice(event, time));
-                match slice {
-                    Some(slice) => self.begin(
-                        event,
-                        Slice {
-                            sequence: packet.trusted_packet_sequence_id(),
-                            ..slice
-                        },
-                    ),
-                    None => self.end(event, time),
+                if event.type_() == Type::TYPE_SLICE_END {
+                    self.end(event, time);
+                } else {
+                    let slice = Slice {
+                        sequence: packet.trusted_packet_sequence_id(),
+                        ..sequence.slice(event, time)
+                    };
+                    self.begin(event, slice);
                 }
             }
             _ => {}
@@ -154,13 +154,13 @@ impl Decoder {
         assert!(self.open.values().all(Vec::is_empty), "a slice never ends");
         let slices = &mut self.trace.slices;
         slices.sort_by_key(|slice| slice.start);
-        let places: HashMap<usize, usize> = slices.iter().map(|slice| slice.id).zip(0..).collect();
+        let indices: HashMap<usize, usize> = slices.iter().map(|slice| slice.id).zip(0..).collect();
         for (flow, target) in self.flow_targets {
             let origin = self
                 .flow_origins
                 .remove(&flow)
                 .expect("an arrow has one origin and one target");
-            let earlier = slices[places[&target]].cause.replace(places[&origin]);
+            let earlier = slices[indices[&target]].cause.replace(indices[&origin]);
             assert!(earlier.is_none(), "two arrows end at one slice");
         }
         assert!(self.flow_origins.is_empty(), "an arrow has no target");
@@ -189,17 +189,21 @@ impl Sequence {
             self.categories.extend(
                 data.event_categories
                     .iter()
-                    .map(|it| (it.iid(), it.name().into())),
+                    .map(|category| (category.iid(), category.name().into())),
             );
-            self.names
-                .extend(data.event_names.iter().map(|it| (it.iid(), it.name().into())));
-            let (names, texts) = (&data.debug_annotation_names, &data.debug_annotation_string_values);
+            self.names.extend(
+                data.event_names
+                    .iter()
+                    .map(|name| (name.iid(), name.name().into())),
+            );
+            let names = &data.debug_annotation_names;
+            let texts = &data.debug_annotation_string_values;
             self.annotation_names
-                .extend(names.iter().map(|it| (it.iid(), it.name().into())));
+                .extend(names.iter().map(|name| (name.iid(), name.name().into())));
             self.annotation_texts.extend(
                 texts
                     .iter()
-                    .map(|it| (it.iid(), String::from_utf8_lossy(it.str()).into())),
+                    .map(|text| (text.iid(), String::from_utf8_lossy(text.str()).into())),
             );
         }
     }
@@ -219,7 +223,12 @@ impl Sequence {
     }
 
     fn slice(&self, event: &TrackEvent, time: Time) -> Slice {
-        let argument = |it: &DebugAnnotation| (self.annotation_names[&it.name_iid()].clone(), self.value(it));
+        let argument = |annotation: &DebugAnnotation| {
+            (
+                self.annotation_names[&annotation.name_iid()].clone(),
+                self.value(annotation),
+            )
+        };
         Slice {
             category: self.categories[&event.category_iids[0]].clone(),
             name: self.names[&event.name_iid()].clone(),

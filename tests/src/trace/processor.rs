@@ -5,7 +5,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::{Slice, Trace};
+use super::model::Trace;
+use super::slice::Slice;
 use crate::settings;
 
 /// Gives one line for each error, slice, counter value and arrow. Names are in hexadecimal, which CSV leaves alone.
@@ -20,6 +21,8 @@ const QUERY: &str = "
     select printf('arrow %d %d %s to %d %d %s', a.ts, a.dur, a.category, b.ts, b.dur, b.category)
     from flow join slice a on a.id = slice_out join slice b on b.id = slice_in";
 
+/// Asserts that the trace processor reports no error, and finds the same slices, arrows and counter values as
+/// `trace`.
 #[track_caller]
 pub fn assert_agrees(path: &Path, trace: &Trace) {
     let mut command = Command::new(settings::tool("trace_processor_shell"));
@@ -36,40 +39,43 @@ pub fn assert_agrees(path: &Path, trace: &Trace) {
     );
     let text = String::from_utf8_lossy(&output.stdout);
     let rows = text.lines().map(|line| line.trim_matches('"'));
-    let mut theirs: Vec<&str> = rows
+    let mut reference: Vec<&str> = rows
         .filter(|row| {
             ["error ", "slice ", "counter ", "arrow "]
                 .iter()
                 .any(|kind| row.starts_with(kind))
         })
         .collect();
-    let errors: Vec<_> = theirs.iter().filter(|row| row.starts_with("error ")).collect();
+    let errors: Vec<_> = reference.iter().filter(|row| row.starts_with("error ")).collect();
     assert!(errors.is_empty(), "the trace processor reports {errors:?}");
 
-    let place = |slice: &Slice| format!("{} {} {}", slice.start, slice.duration(), slice.category);
+    let describe = |slice: &Slice| format!("{} {} {}", slice.start, slice.duration(), slice.category);
     let hex = |name: &str| name.bytes().map(|byte| format!("{byte:02X}")).collect::<String>();
     let slices = trace
         .slices
         .iter()
-        .map(|slice| format!("slice {} {}", place(slice), hex(&slice.name)));
+        .map(|slice| format!("slice {} {}", describe(slice), hex(&slice.name)));
     let arrows = trace
         .arrows()
-        .map(|(from, to)| format!("arrow {} to {}", place(from), place(to)));
+        .map(|(from, to)| format!("arrow {} to {}", describe(from), describe(to)));
     let values = trace
         .counters
         .iter()
-        .flat_map(|(name, values)| values.iter().map(move |it| (name, it)));
+        .flat_map(|(name, values)| values.iter().map(move |sample| (name, sample)));
     let values =
         values.map(|(name, (time, value))| format!("counter {time} {} {}", hex(name), (value * 1e3).round()));
     let mut ours: Vec<String> = slices.chain(arrows).chain(values).collect();
     ours.sort();
-    theirs.sort();
-    for (ours, theirs) in ours.iter().zip(&theirs) {
-        assert_eq!(ours, theirs, "the trace processor reads the trace differently");
+    reference.sort();
+    for (our_row, reference_row) in ours.iter().zip(&reference) {
+        assert_eq!(
+            our_row, reference_row,
+            "the trace processor reads the trace differently"
+        );
     }
     assert_eq!(
         ours.len(),
-        theirs.len(),
+        reference.len(),
         "the trace processor finds another number of slices and arrows"
     );
 }

@@ -2,7 +2,7 @@
 
 use harness::{Job, Random, Tracer};
 
-use super::kind::Kind;
+use super::job_kind::JobKind;
 use crate::safety::support::CONFINE;
 
 const WITHOUT_BPF: &str = "(without BPF) ";
@@ -49,15 +49,22 @@ const FOR_PYTHON: [&str; 12] = [
     "tensors --duration 1s --interval 2 --alert turbulence=0.5",
 ];
 
+/// One command line of npu-trace, without the job's pid.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Command(&'static str);
+pub struct TracerCommand {
+    line: &'static str,
+}
 
-impl Command {
+impl TracerCommand {
     pub fn all() -> impl Iterator<Item = Self> {
-        FOR_ANY_JOB.into_iter().chain(FOR_PYTHON).map(Self)
+        FOR_ANY_JOB
+            .into_iter()
+            .chain(FOR_PYTHON)
+            .map(|line| Self { line })
     }
 
-    pub fn choose(random: &mut Random, kind: Kind) -> Self {
+    /// Chooses a random command that suits this kind of job.
+    pub fn choose(random: &mut Random, kind: JobKind) -> Self {
         let needs_python = kind.has_python() && random.below(3) > 0;
         let line = if needs_python {
             random.pick(&FOR_PYTHON)
@@ -65,42 +72,46 @@ impl Command {
             random.pick(&FOR_ANY_JOB)
         };
         // The capability that BPF takes is also the one that reads a filter, and without it such a job is refused.
-        Self(if kind.has_seccomp_filter() {
+        let line = if kind.has_seccomp_filter() {
             line.trim_start_matches(WITHOUT_BPF)
         } else {
             line
-        })
+        };
+        Self { line }
     }
 
     /// Whether status 1 can be its right answer: it may time out before its window, or find fault with the device.
     pub fn may_fail(self) -> bool {
-        self.0.contains("--timeout") || self.0 == "doctor --capture"
+        self.line.contains("--timeout") || self.line == "doctor --capture"
     }
 
-    fn words(self) -> (&'static str, &'static str) {
-        let line = self.0.trim_start_matches(WITHOUT_BPF);
+    fn name_and_arguments(self) -> (&'static str, &'static str) {
+        let line = self.line.trim_start_matches(WITHOUT_BPF);
         line.split_once(' ').unwrap_or((line, ""))
     }
 
     pub fn name(self) -> &'static str {
-        self.words().0
+        let (name, _) = self.name_and_arguments();
+        name
     }
 
     /// Whether it goes through every phase of a capture, and prints each.
     pub fn has_phases(self) -> bool {
-        self.0.starts_with("attach --iterations")
-            && !["--no-agent", "--timeout"].iter().any(|it| self.0.contains(it))
+        self.line.starts_with("attach --iterations")
+            && !["--no-agent", "--timeout"]
+                .iter()
+                .any(|option| self.line.contains(option))
     }
 
     pub fn tracer(self, job: &Job) -> Tracer {
-        let (name, arguments) = self.words();
+        let (name, arguments) = self.name_and_arguments();
         let arguments = format!("-v {arguments}");
         let tracer = match name {
             "attach" | "monitor" => Tracer::on(job.pid(), name, &arguments),
             _ => Tracer::new(&format!("{name} --pid {} {arguments}", job.pid())),
         };
         let tracer = tracer.with_file("symbols.toml", SYMBOLS);
-        if self.0.starts_with(WITHOUT_BPF) {
+        if self.line.starts_with(WITHOUT_BPF) {
             tracer.under(&[CONFINE, "without-bpf"])
         } else {
             tracer

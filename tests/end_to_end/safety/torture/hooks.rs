@@ -20,19 +20,18 @@ const COMMANDS: [&str; 6] = [
     "attach --iterations 100000 --step-marker py:Linear.forward",
 ];
 
-fn torture(job: &str, blows: usize) {
+fn torture(job: &str, disruptions: usize) {
     let ranks = if job == "coalescing" { 2 } else { 1 };
     let stack = Stack::start(ranks, &format!("odd_jobs.py {job}"));
     let mut random = Random::new(job.len() as u64, 0);
     let whole = stack
         .tracer("tensors", &format!("{EVERYTHING} --iterations 9"))
         .run();
-    assert!(
-        matches!(whole.status.code(), Some(0 | 3)) && whole.json()["steps"].as_array().unwrap().len() == 9
-    );
+    assert!(matches!(whole.status.code(), Some(0 | 3)));
+    assert!(whole.json()["steps"].as_array().unwrap().len() == 9);
 
     let mut running = Vec::new();
-    for command in COMMANDS.iter().cycle().take(blows) {
+    for command in COMMANDS.iter().cycle().take(disruptions) {
         let (name, arguments) = command.split_once(' ').unwrap();
         running.push(Tracer::on(stack.job.pid(), name, arguments).start());
         thread::sleep(Duration::from_millis(300 + u64::from(random.below(900))) * settings::time_scale());
@@ -46,29 +45,30 @@ fn torture(job: &str, blows: usize) {
     drop(running);
     stack.job.wait_for_steps(4);
     let log = stack.job.process().text(Stream::Stderr);
-    assert!(!log.contains("npu-trace") && !log.contains("npu_trace"), "{log}");
-    stack.assert_computes_as_if_left_alone();
+    assert!(!log.contains("npu-trace"), "{log}");
+    assert!(!log.contains("npu_trace"), "{log}");
+    stack.assert_matches_untraced_run();
 }
 
 #[test]
 fn hooks_harm_no_job_that_compiles() {
     require!(Root, Stacks);
-    ["compiled_optimizer", "compiling_anew"]
-        .into_iter()
-        .for_each(|job| torture(job, 6));
+    for job in ["compiled_optimizer", "compiling_anew"] {
+        torture(job, 6);
+    }
 }
 
 #[test]
 fn hooks_harm_no_job_that_exports_or_coalesces() {
     require!(Root, Stacks);
-    ["exporting", "coalescing"]
-        .into_iter()
-        .for_each(|job| torture(job, 6));
+    for job in ["exporting", "coalescing"] {
+        torture(job, 6);
+    }
 }
 
 #[test]
 #[ignore = "slow tier"]
-fn hooks_harm_no_job_that_compiles_in_many_blows() {
+fn hooks_harm_no_job_that_compiles_in_many_disruptions() {
     require!(Root, Stacks);
     let jobs = [
         "compiled_optimizer",
@@ -76,12 +76,14 @@ fn hooks_harm_no_job_that_compiles_in_many_blows() {
         "compiled_backward",
         "compiling_anew",
     ];
-    jobs.into_iter().for_each(|job| torture(job, 36));
+    for job in jobs {
+        torture(job, 36);
+    }
 }
 
 #[test]
 #[ignore = "slow tier"]
-fn hooks_harm_no_job_that_exports_copies_or_coalesces_in_many_blows() {
+fn hooks_harm_no_job_that_exports_copies_or_coalesces_in_many_disruptions() {
     require!(Root, Stacks);
     let jobs = [
         "exporting_strictly",
@@ -90,5 +92,7 @@ fn hooks_harm_no_job_that_exports_copies_or_coalesces_in_many_blows() {
         "coalescing",
         "own_group",
     ];
-    jobs.into_iter().for_each(|job| torture(job, 36));
+    for job in jobs {
+        torture(job, 36);
+    }
 }

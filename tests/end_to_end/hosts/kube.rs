@@ -38,11 +38,13 @@ fn start_api_server(front: &Host) -> [Process; 2] {
 }
 
 /// A control group of the test's own, in a hierarchy with no controller.
-struct Group(PathBuf);
+struct ControlGroup {
+    path: PathBuf,
+}
 
-impl Drop for Group {
+impl Drop for ControlGroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        let _ = fs::remove_dir(&self.path);
     }
 }
 
@@ -51,12 +53,15 @@ impl Drop for Group {
 fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
     require!(Root, Cluster, Kubernetes);
     let cluster = Cluster::boot(2);
-    let (front, binary) = (&cluster.front, cluster.binary().display().to_string());
+    let front = &cluster.front;
+    let binary = cluster.binary().display().to_string();
     let _servers = start_api_server(front);
-    let real = format!("{}/{KUBECTL}", settings::tool("kubernetes/bin").display());
-    let kubectl = |arguments: &str| front.run(&format!("{real} {arguments}"));
+    let real_kubectl = format!("{}/{KUBECTL}", settings::tool("kubernetes/bin").display());
+    let kubectl = |arguments: &str| front.run(&format!("{real_kubectl} {arguments}"));
     let create_pod = |namespace: &str, name: &str, node: &str, mut pod: serde_json::Value| {
-        (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) = ("v1".into(), "Pod".into(), name.into());
+        pod["apiVersion"] = "v1".into();
+        pod["kind"] = "Pod".into();
+        pod["metadata"]["name"] = name.into();
         pod["spec"]["nodeName"] = node.into();
         front.write("/run/pod.json", &pod.to_string());
         kubectl(&format!("create -n {namespace} -f /run/pod.json"));
@@ -74,29 +79,31 @@ fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
             .trim()
             .replace('-', "_");
         node.run("mkdir /run/groups; mount -t cgroup -o none,name=npu-trace-test groups /run/groups");
-        let group = Group(
-            format!(
-                "/proc/{}/root/run/groups/kubepods-pod{uid}.slice",
-                node.first_pid()
-            )
-            .into(),
+        let path = format!(
+            "/proc/{}/root/run/groups/kubepods-pod{uid}.slice",
+            node.first_pid()
         );
-        fs::create_dir(&group.0).unwrap();
-        fs::write(group.0.join("cgroup.procs"), rank.process().child().to_string()).unwrap();
+        let group = ControlGroup { path: path.into() };
+        fs::create_dir(&group.path).unwrap();
+        fs::write(
+            group.path.join("cgroup.procs"),
+            rank.process().child().to_string(),
+        )
+        .unwrap();
         groups.push(group);
     }
     let neighbour = Job::trainer(LIGHT).inside(&cluster.nodes[0]).start();
 
-    let way_in = |node: &Host| {
+    let exec_case = |node: &Host| {
         format!(
             "*\"exec --stdin --namespace=npu-trace on-{} -- sh\") exec nsenter -t {} -a sh;;",
             node.name,
             node.first_pid()
         )
     };
-    let ways: String = cluster.nodes.iter().map(way_in).collect();
+    let exec_cases: String = cluster.nodes.iter().map(exec_case).collect();
     let script = format!(
-        "#!/bin/sh\ncase \"$*\" in {ways} esac\nexec nsenter -t {} -a {real} \"$@\"\n",
+        "#!/bin/sh\ncase \"$*\" in {exec_cases} esac\nexec nsenter -t {} -a {real_kubectl} \"$@\"\n",
         front.first_pid()
     );
     let tracer = |arguments: &str| {
@@ -116,10 +123,10 @@ fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
         .expect_message("npu-trace manifest");
 
     front.run(&format!(
-        "{binary} manifest --monitor | {real} apply --validate=strict --warnings-as-errors -f -"
+        "{binary} manifest --monitor | {real_kubectl} apply --validate=strict --warnings-as-errors -f -"
     ));
     front.run(&format!(
-        "{binary} manifest | {real} apply --validate=strict --warnings-as-errors -f -"
+        "{binary} manifest | {real_kubectl} apply --validate=strict --warnings-as-errors -f -"
     ));
     let template = kubectl("get -n npu-trace daemonset npu-trace -o jsonpath={.spec.template}");
     create_pod(

@@ -43,7 +43,7 @@ fn the_image_and_its_secrets_reach_every_container_as_text() {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| &it["image"])
+        .map(|container| &container["image"])
         .collect();
     assert_eq!(images, ["10.0.0.1:5000/os:1.10"; 2]);
     assert_eq!(
@@ -99,19 +99,20 @@ fn a_pod_reads_the_devices_counters_through_the_nodes_driver() {
     .unwrap();
 
     let pod = pod_template(Tracer::new("manifest"));
-    let each = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let mut start = String::from("set -e; mount -t tmpfs image /usr/local\n");
-    for mount in each(&pod["containers"][0]["volumeMounts"]) {
-        let volume = each(&pod["volumes"])
+    for mount in items(&pod["containers"][0]["volumeMounts"]) {
+        let volume = items(&pod["volumes"])
             .into_iter()
             .find(|volume| volume["name"] == mount["name"])
             .unwrap();
-        let (from, to) = (text(&volume["hostPath"]["path"]), text(&mount["mountPath"]));
+        let from = text(&volume["hostPath"]["path"]);
+        let to = text(&mount["mountPath"]);
         assert_eq!(mount["readOnly"], true);
         start += &format!("mkdir -p {to}; mount --bind -r /run/node{from} {to}\n");
     }
-    for variable in each(&pod["containers"][0]["env"]) {
+    for variable in items(&pod["containers"][0]["env"]) {
         start += &format!(
             "export {}={}\n",
             text(&variable["name"]),

@@ -19,10 +19,8 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
         .expect_status(0);
     assert_untouched(job, "--accumulate 2");
 
-    let (ours, first) = (
-        table_of(&outcome, 0),
-        outcome.json()["steps"][0].as_i64().unwrap(),
-    );
+    let ours = table_of(&outcome, 0);
+    let first = outcome.json()["steps"][0].as_i64().unwrap();
     let mut config = config;
     config["start_step"] = first.into();
     fs::write(outcome.directory().join("c.json"), config.to_string()).unwrap();
@@ -37,26 +35,27 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
     assert!(probed.process().wait().success());
 
     let mut compared: BTreeMap<String, usize> = BTreeMap::new();
-    for (key, theirs) in read_table(&probed.directory().join("monitor_output"), 0) {
-        // It calls the model by no name, and writes NaN for a gradient that there is not.
+    for (key, reference) in read_table(&probed.directory().join("monitor_output"), 0) {
+        // msprobe calls the model by no name, and writes NaN for a gradient that there is not.
         let Some(own) = ours.get(&key) else {
             assert!(
-                key.2.starts_with('.') || theirs.is_nan(),
-                "we lack {key:?}: {theirs}"
+                key.name.starts_with('.') || reference.is_nan(),
+                "we lack {key:?}: {reference}"
             );
             continue;
         };
-        // Its power iteration has three rounds from a random start. Ours sums an input's gradient over all its users.
-        let slack = if key.0 == "linear_hook" { 0.5 } else { 1e-5 };
-        if !(key.0 == "actv_grad"
-            && key.2.ends_with("mlp.input") | key.2.ends_with("qkv.input") | key.2.ends_with("up.input"))
-        {
+        // msprobe's power iteration has three rounds from a random start. Ours sums an input's gradient over all its users.
+        let tolerance = if key.kind == "linear_hook" { 0.5 } else { 1e-5 };
+        let is_shared_input = ["mlp.input", "qkv.input", "up.input"]
+            .iter()
+            .any(|suffix| key.name.ends_with(suffix));
+        if !(key.kind == "actv_grad" && is_shared_input) {
             assert!(
-                (own - theirs).abs() <= 2e-9 + slack * theirs.abs(),
-                "{key:?}: {own} against {theirs}"
+                (own - reference).abs() <= 2e-9 + tolerance * reference.abs(),
+                "{key:?}: {own} against {reference}"
             );
         }
-        *compared.entry(key.0).or_default() += 1;
+        *compared.entry(key.kind).or_default() += 1;
     }
     let kinds = "actv actv_grad attention_hook exp_avg exp_avg_sq grad_reduced grad_unreduced linear_hook param_origin param_updated";
     assert_eq!(compared.keys().cloned().collect::<Vec<_>>().join(" "), kinds);
@@ -65,12 +64,13 @@ fn the_statistics_equal_msprobes_and_the_losses_those_of_a_run_left_alone() {
 
 /// Asserts that a rank's reduced gradients are those that it printed, in the step of that number.
 #[track_caller]
-fn assert_norms(job: &Job, table: &Table, rank: u32) {
-    let (text, mut count) = (job.process().text(Stream::Stdout), 0);
-    for ((_, step, name, ..), own) in table.iter().filter(|it| it.0.0 == "grad_reduced") {
+fn assert_norms(job: &Job, table: &StatisticsTable, rank: u32) {
+    let text = job.process().text(Stream::Stdout);
+    let mut count = 0;
+    for (StatisticKey { step, name, .. }, own) in table.iter().filter(|(key, _)| key.kind == "grad_reduced") {
         let prefix = format!("norms {rank} {step} ");
         let norms: Value =
-            serde_json::from_str(text.lines().find_map(|it| it.strip_prefix(&prefix)).unwrap()).unwrap();
+            serde_json::from_str(text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap()).unwrap();
         assert!(
             (norms[name].as_f64().unwrap() - own).abs() < 1e-6,
             "{name} in step {step}: {own} against {}",
@@ -85,23 +85,21 @@ fn assert_norms(job: &Job, table: &Table, rank: u32) {
 fn a_compiled_models_gradients_are_found_and_its_modules_are_named_as_unseen() {
     require!(Root, Torch);
     let job = Job::tensors(1, "--say-norms --like compiled").start();
-    let table = table_of(
-        &tensors(&job, "--iterations 2 --interval 3")
-            .run()
-            .expect_status(0),
-        0,
-    );
+    let outcome = tensors(&job, "--iterations 2 --interval 3")
+        .run()
+        .expect_status(0);
+    let table = table_of(&outcome, 0);
     job.wait_for_steps(1);
     assert_norms(&job, &table, 0);
 
-    let of = |kind: &str| {
+    let values_of = |kind: &str| {
         table
             .iter()
-            .filter(|it| it.0.0 == kind)
-            .map(|it| *it.1)
+            .filter(|(key, _)| key.kind == kind)
+            .map(|(_, value)| *value)
             .collect::<Vec<_>>()
     };
-    assert_eq!(of("grad_unreduced"), of("grad_reduced"));
+    assert_eq!(values_of("grad_unreduced"), values_of("grad_reduced"));
     tensors(&job, "--activations")
         .run()
         .expect_status(3)
@@ -127,18 +125,18 @@ fn under_fsdp_each_rank_gives_its_own_shards_and_its_collectives() {
     .expect_status(0);
     job.wait_for_steps(4);
 
-    [0, 1]
-        .into_iter()
-        .for_each(|rank| assert_norms(&job, &table_of(&outcome, rank), rank));
+    for rank in [0, 1] {
+        assert_norms(&job, &table_of(&outcome, rank), rank);
+    }
     assert!(
         table_of(&outcome, 1)
             .keys()
-            .any(|it| it.0 == "cc_post" && it.2.starts_with("all_reduce@tensor_job.py["))
+            .any(|key| key.kind == "cc_post" && key.name.starts_with("all_reduce@tensor_job.py["))
     );
 }
 
 #[test]
-fn targets_structure_stacks_and_the_other_sinks_work_and_recomputing_counts_once() {
+fn targets_structure_stacks_and_the_other_exporters_work_and_recomputing_counts_once() {
     require!(Root, Torch, TensorBoard);
     let job = Job::tensors(1, "--recompute").start();
     let wanted = "--activations --optimizer --targets layers.2.mlp --print-struct --stack-info --ops max --tensorboard b --sqlite t.db";
@@ -150,44 +148,35 @@ fn targets_structure_stacks_and_the_other_sinks_work_and_recomputing_counts_once
     killed.signal(libc::SIGKILL);
     assert_untouched(job, "--recompute");
 
-    let (table, place) = (table_of(&outcome, 0), outcome.directory());
-    let count = |kind: &str| table.keys().filter(|it| it.0 == kind).count();
+    let table = table_of(&outcome, 0);
+    let directory = outcome.directory();
+    let count = |kind: &str| table.keys().filter(|key| key.kind == kind).count();
     assert_eq!(
         ["actv", "actv_grad", "exp_avg", "mg_direction", "update"].map(count),
         [6, 6, 4, 4, 4 * 30]
     );
-    assert!(table.keys().all(|it| it.2.starts_with("layers.2.mlp.")));
+    assert!(table.keys().all(|key| key.name.starts_with("layers.2.mlp.")));
     let in_bins: f64 = table
         .iter()
-        .filter(|it| it.0.0 == "update" && it.0.2.ends_with("up.weight"))
-        .map(|it| it.1)
+        .filter(|(key, _)| key.kind == "update" && key.name.ends_with("up.weight"))
+        .map(|(_, value)| value)
         .sum();
     assert!((400.0..=512.0).contains(&in_bins));
-    assert!(
-        outcome
-            .stdout
-            .contains("0:layers.0.qkv (Linear)  float32[2,16,16] -> float32[2,16,48]"),
-        "{}",
-        outcome.stdout
-    );
-    assert!(
-        place
-            .join("monitor_output/module_struct/rank0/module_struct.json")
-            .exists()
-    );
+    let module_line = "0:layers.0.qkv (Linear)  float32[2,16,16] -> float32[2,16,48]";
+    assert!(outcome.stdout.contains(module_line), "{}", outcome.stdout);
+    let structure = directory.join("monitor_output/module_struct/rank0/module_struct.json");
+    assert!(structure.exists());
 
-    let (key, value) = table.iter().find(|it| it.0.0 == "exp_avg").unwrap();
-    let point = &read_with("tensorboard", &place.join("b"), &[])["rank_0"]
-        [format!("0:{}/rank0/exp_avg_max", key.2)][0];
+    let (key, value) = table.iter().find(|(key, _)| key.kind == "exp_avg").unwrap();
+    let point = &read_with("tensorboard", &directory.join("b"), &[])["rank_0"]
+        [format!("0:{}/rank0/exp_avg_max", key.name)][0];
     let query = format!(
         "SELECT step, value FROM TENSORS WHERE kind = 'exp_avg' AND name = '{}'",
-        key.2
+        key.name
     );
-    for found in [point, &read_with("sqlite", &place.join("t.db"), &[&query])[0]] {
-        assert!(
-            found[0] == key.1 && (found[1].as_f64().unwrap() - value).abs() < 1e-6,
-            "{found}"
-        );
+    for found in [point, &read_with("sqlite", &directory.join("t.db"), &[&query])[0]] {
+        assert!(found[0] == key.step, "{found}");
+        assert!((found[1].as_f64().unwrap() - value).abs() < 1e-6, "{found}");
     }
 }
 
@@ -207,11 +196,12 @@ fn an_npus_statistics_come_back_in_one_transfer_a_step() {
         truth
             .copies
             .iter()
-            .filter(|it| it.kind == 2 && it.step == step.as_u64())
+            .filter(|copy| copy.kind == 2 && copy.step == step.as_u64())
             .count()
     };
     let after = json!(truth.steps.last().unwrap().step);
-    assert_eq!((fetches(&steps[1]), fetches(&after)), (2, 1));
+    assert_eq!(fetches(&steps[1]), 2);
+    assert_eq!(fetches(&after), 1);
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 
 use harness::host::USER_ID;
 use harness::{Cluster, Job, MICROSECOND, MILLISECOND, Time, Tracer, require, wait_until};
-use serde_json::json;
 
 use crate::support::{LIGHT, assert_same_steps};
 
@@ -18,12 +17,11 @@ fn is_profiling(ranks: &[Job]) -> Vec<bool> {
 #[test]
 fn hosts_whose_clocks_are_seconds_apart_give_one_trace_of_the_same_steps() {
     require!(Root, Cluster);
-    let (cluster, skews) = (Cluster::boot(3), [0, 7, -3]);
-    cluster
-        .nodes
-        .iter()
-        .zip(skews)
-        .for_each(|(node, seconds)| node.set_clock_ahead(seconds));
+    let cluster = Cluster::boot(3);
+    let skews = [0, 7, -3];
+    for (node, seconds) in cluster.nodes.iter().zip(skews) {
+        node.set_clock_ahead(seconds);
+    }
     let cluster = cluster.with_ssh();
     let ranks = cluster.start_job(2, "--step-ms 60 --kernels 20 --pipeline");
     let tracer = cluster.tracer("attach --hosts hostfile --iterations 2 --json");
@@ -33,32 +31,24 @@ fn hosts_whose_clocks_are_seconds_apart_give_one_trace_of_the_same_steps() {
         .expect_status(0);
     let mut truth = Job::finish_all(ranks);
 
-    let (summary, trace) = (outcome.json(), outcome.trace());
-    assert_eq!(
-        (
-            &summary["collectives"]["matched"],
-            &summary["collectives"]["unmatched"]
-        ),
-        (&json!(24), &json!(0))
-    );
+    let summary = outcome.json();
+    let trace = outcome.trace();
+    assert_eq!(summary["collectives"]["matched"], 24);
+    assert_eq!(summary["collectives"]["unmatched"], 0);
     for (node, skew) in skews.into_iter().enumerate() {
         let clock = &summary["clocks"][node];
-        let (offset, stated) = (
-            clock["offset_ns"].as_i64().unwrap(),
-            clock["error_ns"].as_i64().unwrap(),
-        );
+        let offset = clock["offset_ns"].as_i64().unwrap();
+        let stated = clock["error_ns"].as_i64().unwrap();
         let error = (offset + skew * SECOND).abs();
-        assert!(error <= stated && stated <= 100 * MICROSECOND, "{clock}");
-        (2 * node..2 * node + 2).for_each(|rank| truth.shift(rank as u32, offset));
+        assert!(error <= stated, "{clock}");
+        assert!(stated <= 100 * MICROSECOND, "{clock}");
+        for rank in 2 * node..2 * node + 2 {
+            truth.shift(rank as u32, offset);
+        }
     }
     assert_eq!(assert_same_steps(&trace, &truth, &[0, 1, 2, 3, 4, 5]), [1, 2]);
-    assert_eq!(
-        (
-            summary["ranks"][5]["host"].as_str(),
-            fs::metadata(outcome.file()).unwrap().uid()
-        ),
-        (Some("node3"), USER_ID)
-    );
+    assert_eq!(summary["ranks"][5]["host"].as_str(), Some("node3"));
+    assert_eq!(fs::metadata(outcome.file()).unwrap().uid(), USER_ID);
 }
 
 #[test]
@@ -66,20 +56,22 @@ fn separate_captures_of_hosts_with_equal_pids_and_different_clocks_are_merged() 
     require!(Root, Cluster);
     let cluster = Cluster::boot(2);
     cluster.nodes[1].set_clock_ahead(5);
-    cluster
+    for node in &cluster.nodes {
+        node.run("echo 500 >/proc/sys/kernel/ns_last_pid");
+    }
+    let ranks = cluster.start_job(1, LIGHT);
+    let tracers: Vec<_> = cluster
         .nodes
         .iter()
-        .for_each(|node| drop(node.run("echo 500 >/proc/sys/kernel/ns_last_pid")));
-    let ranks = cluster.start_job(1, LIGHT);
-    let tracers = cluster.nodes.iter().map(|node| {
-        Tracer::new("attach --all --iterations 40")
-            .under(&node.entrance())
-            .start()
-    });
+        .map(|node| {
+            Tracer::new("attach --all --iterations 40")
+                .under(&node.command_prefix())
+                .start()
+        })
+        .collect();
     let parts: Vec<_> = tracers
-        .collect::<Vec<_>>()
         .into_iter()
-        .map(|it| it.wait().expect_status(0))
+        .map(|tracer| tracer.wait().expect_status(0))
         .collect();
     Job::finish_all(ranks);
     let all = Tracer::new("convert --json -o all.pftrace")
@@ -88,12 +80,14 @@ fn separate_captures_of_hosts_with_equal_pids_and_different_clocks_are_merged() 
         .run()
         .expect_status(0);
 
-    let (summary, trace) = (all.json(), all.trace());
+    let summary = all.json();
+    let trace = all.trace();
     assert_eq!(summary["ranks"][0]["pid"], summary["ranks"][1]["pid"]);
-    assert_ne!(trace.drawn_pids[0], trace.drawn_pids[1]);
+    assert_ne!(trace.displayed_pids[0], trace.displayed_pids[1]);
     assert_eq!(summary["clocks"][1]["basis"], "collectives");
     assert!((summary["clocks"][1]["offset_ns"].as_i64().unwrap() + 5 * SECOND).abs() < 100 * MICROSECOND);
-    assert!(summary["collectives"]["matched"].as_u64() > Some(0) && summary["collectives"]["unmatched"] == 0);
+    assert!(summary["collectives"]["matched"].as_u64() > Some(0));
+    assert!(summary["collectives"]["unmatched"] == 0);
 }
 
 #[test]
@@ -103,12 +97,12 @@ fn hosts_that_cannot_be_used_are_named_with_the_reason_and_the_rest_are_traced()
     let others = cluster.nodes.split_off(2);
     let ranks = cluster.start_job(1, LIGHT);
     others[0].run("rm /etc/sudoers.d/tester");
-    let other_kind = if cfg!(target_arch = "x86_64") {
+    let other_arch = if cfg!(target_arch = "x86_64") {
         "aarch64"
     } else {
         "x86_64"
     };
-    others[1].run(&format!("printf '#!/bin/sh\\necho {other_kind}' >/run/uname; chmod +x /run/uname; mount --bind /run/uname /usr/bin/uname"));
+    others[1].run(&format!("printf '#!/bin/sh\\necho {other_arch}' >/run/uname; chmod +x /run/uname; mount --bind /run/uname /usr/bin/uname"));
     let attach = || {
         cluster
             .tracer("attach --hosts node[1-4],nowhere --connect-timeout 10s --parallel 3")
@@ -120,13 +114,13 @@ fn hosts_that_cannot_be_used_are_named_with_the_reason_and_the_rest_are_traced()
         .expect_message("warning: nowhere: ")
         .expect_message("allow sudo without a password");
     let trace = outcome
-        .expect_message(&format!("node4: it is an {other_kind} host"))
+        .expect_message(&format!("node4: it is an {other_arch} host"))
         .trace();
     assert_eq!(trace.notice_kinds(), ["host_failed"; 3]);
-    // The host only says that it is of that kind, so this build will do as its own.
+    // The host only says that it has that architecture, so this build will do as its own.
     fs::copy(
         cluster.binary(),
-        cluster.binary().with_file_name(format!("npu-trace-{other_kind}")),
+        cluster.binary().with_file_name(format!("npu-trace-{other_arch}")),
     )
     .unwrap();
     cluster
@@ -134,15 +128,12 @@ fn hosts_that_cannot_be_used_are_named_with_the_reason_and_the_rest_are_traced()
         .run()
         .expect_status(0)
         .expect_message("node4: no trainer");
-    assert!(
-        cluster
-            .tracer("attach --hosts node3")
-            .run()
-            .expect_status(1)
-            .expect_message("no host could be used")
-            .files()
-            .is_empty()
-    );
+    let unusable = cluster
+        .tracer("attach --hosts node3")
+        .run()
+        .expect_status(1)
+        .expect_message("no host could be used");
+    assert!(unusable.files().is_empty());
     assert_same_steps(&trace, &Job::finish_all(ranks), &[0, 1]);
 }
 
@@ -153,17 +144,15 @@ fn list_and_doctor_take_the_same_hosts_and_sudo_uses_the_callers_keys() {
     let ranks = cluster.start_job(1, LIGHT);
 
     let by_sudo = Tracer::new("list --hosts node1,node2 --json")
-        .of(cluster.binary())
+        .with_binary(cluster.binary())
         .under(&["sudo"]);
     let listed = by_sudo
-        .under(&cluster.front.user_entrance())
+        .under(&cluster.front.user_command_prefix())
         .run()
         .expect_status(0)
         .json();
-    assert_eq!(
-        (&listed["trainers"][1]["rank"], &listed["trainers"][1]["host"]),
-        (&json!(1), &json!("node2"))
-    );
+    assert_eq!(listed["trainers"][1]["rank"], 1);
+    assert_eq!(listed["trainers"][1]["host"], "node2");
     let copies = || cluster.nodes[0].run("ls -i /var/tmp/.npu-trace-*/npu-trace-*");
     let copied = copies();
     let report = cluster
@@ -171,10 +160,8 @@ fn list_and_doctor_take_the_same_hosts_and_sudo_uses_the_callers_keys() {
         .run()
         .expect_status(0)
         .stdout;
-    assert!(
-        report.contains("node1, node2: root") && report.contains("ranks 0-1: complete"),
-        "{report}"
-    );
+    assert!(report.contains("node1, node2: root"), "{report}");
+    assert!(report.contains("ranks 0-1: complete"), "{report}");
     assert_eq!(copies(), copied);
     Job::finish_all(ranks);
 }
@@ -199,12 +186,11 @@ fn ctrl_c_fetches_what_was_seen_and_a_kill_stops_the_remote_captures() {
         outcome
     });
 
-    let (trace, truth) = (
-        interrupted.expect_status(3).expect_message("interrupted").trace(),
-        Job::finish_all(ranks),
-    );
-    (0..2)
-        .for_each(|rank| harness::Comparison::of_rank(&trace.of_rank(rank), &truth, rank).assert_host_side());
+    let trace = interrupted.expect_status(3).expect_message("interrupted").trace();
+    let truth = Job::finish_all(ranks);
+    for rank in 0..2 {
+        harness::Comparison::of_rank(&trace.of_rank(rank), &truth, rank).assert_host_side();
+    }
 }
 
 #[test]
@@ -225,5 +211,6 @@ fn a_host_whose_cable_is_pulled_stops_by_itself_and_keeps_what_it_had_sent() {
     Job::finish_all(ranks);
 
     let [kept, lost] = [0, 1].map(|rank| trace.of_rank(rank).whole_steps().len());
-    assert!(0 < lost && lost < kept, "{lost} and {kept} steps");
+    assert!(0 < lost, "{lost} and {kept} steps");
+    assert!(lost < kept, "{lost} and {kept} steps");
 }

@@ -9,6 +9,7 @@ const LOG: &str = r#"for word; do host=$last; last=$word; done; echo "$host" >>a
 /// Becomes a shell on a host of that name, which has npu-trace installed and this machine's processes.
 const LOG_IN: &str = r#"PATH="$BINARIES:$PATH" exec unshare --uts sh -c "hostname $host; exec sh""#;
 
+/// A command of npu-trace that runs `script` in the place of ssh.
 fn over_script(command: &str, script: &str) -> Tracer {
     let tracer = Tracer::new(command)
         .arg("--ssh")
@@ -17,6 +18,7 @@ fn over_script(command: &str, script: &str) -> Tracer {
     tracer.env("BINARIES", settings::tracer().parent().unwrap())
 }
 
+/// The host of each attempt to connect, sorted.
 fn attempts(outcome: &Outcome) -> Vec<String> {
     let text = fs::read_to_string(outcome.directory().join("attempts")).unwrap_or_default();
     let mut hosts: Vec<String> = text.lines().map(Into::into).collect();

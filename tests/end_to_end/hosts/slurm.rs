@@ -44,9 +44,12 @@ fn start_slurm(cluster: &Cluster) -> Vec<Process> {
 #[test]
 fn a_heterogeneous_job_is_traced_whole_by_the_id_of_any_component() {
     require!(Root, Cluster);
-    let (cluster, stand_in, directory) = (Cluster::boot(2), StandIn::private(), scratch_directory());
+    let cluster = Cluster::boot(2);
+    let stand_in = StandIn::private();
+    let directory = scratch_directory();
     let _daemons = start_slurm(&cluster);
-    let (trainer, place) = (stand_in.trainer(), directory.path().display());
+    let trainer = stand_in.trainer();
+    let output_path = directory.path().display();
     let truth = || Truth::read(&directory.path().join("truth.jsonl"));
     let variables = format!(
         "WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500 TORCHELASTIC_RUN_ID={}",
@@ -63,7 +66,7 @@ fn a_heterogeneous_job_is_traced_whole_by_the_id_of_any_component() {
         .front
         .write("/run/job", &format!("#!/bin/sh\n{}{}wait\n", step(0), step(1)));
     cluster.front.run(&format!(
-        "chown tester {place}; cd {place}; sudo -u tester sbatch -w node1 : -w node2 /run/job"
+        "chown tester {output_path}; cd {output_path}; sudo -u tester sbatch -w node1 : -w node2 /run/job"
     ));
     wait_until("the job makes steps", || (truth().steps.len() > 2).then_some(()));
 
@@ -95,9 +98,12 @@ fn a_heterogeneous_job_is_traced_whole_by_the_id_of_any_component() {
 #[test]
 fn a_slurm_job_is_traced_in_its_own_allocation_and_its_neighbour_is_not() {
     require!(Root, Cluster);
-    let (cluster, stand_in, directory) = (Cluster::boot(2), StandIn::private(), scratch_directory());
+    let cluster = Cluster::boot(2);
+    let stand_in = StandIn::private();
+    let directory = scratch_directory();
     let _daemons = start_slurm(&cluster);
-    let (trainer, place) = (stand_in.trainer(), directory.path().display());
+    let trainer = stand_in.trainer();
+    let output_path = directory.path().display();
     let truth_of = |job| Truth::read(&directory.path().join(format!("{job}.jsonl")));
     for job in [1, 2] {
         let variables = format!(
@@ -113,7 +119,7 @@ fn a_slurm_job_is_traced_in_its_own_allocation_and_its_neighbour_is_not() {
             &format!("#!/bin/sh\nsrun sh -c '{task}'\n"),
         );
         cluster.front.run(&format!(
-            "chown tester {place}; cd {place}; sudo -u tester sbatch --nodes 2 /run/job{job}"
+            "chown tester {output_path}; cd {output_path}; sudo -u tester sbatch --nodes 2 /run/job{job}"
         ));
         wait_until("the job makes steps", || {
             (truth_of(job).steps.len() > 2).then_some(())
@@ -136,7 +142,8 @@ fn a_slurm_job_is_traced_in_its_own_allocation_and_its_neighbour_is_not() {
     });
 
     assert_eq!(assert_same_steps(&trace, &truth, &[0, 1]), [1, 2]);
-    assert!(!truth.is_profiling() && truth_of(1).mspti_loads.is_empty());
+    assert!(!truth.is_profiling());
+    assert!(truth_of(1).mspti_loads.is_empty());
     wait_until("our steps have ended", || {
         (!cluster.front.run("squeue --steps").contains("npu-trac")).then_some(())
     });

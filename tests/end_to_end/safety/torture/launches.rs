@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use harness::{Job, JobBuilder, Random, Stream, require, settings, wait_until};
 
-use super::kind::{Kind, NATIVE, results_of};
+use super::job_kind::{JobKind, NATIVE};
+use super::record::results_of;
 
-const BIRTHS_OF_EACH_KIND: usize = 20;
+const LAUNCHES_OF_EACH_KIND: usize = 20;
 const STEPS: &str = "30";
 const OPTIONS: [&str; 4] = [
     "",
@@ -16,22 +17,20 @@ const OPTIONS: [&str; 4] = [
     "--no-agent",
 ];
 
-/// Its results, once it has passed its own checks and run its exit handlers.
+/// Waits for the job to end, asserts that it passed its own checks and ran its exit handlers, and returns its
+/// results.
 #[track_caller]
 fn results_at_end(job: &Job) -> Vec<String> {
     job.process().wait();
-    let (output, log) = (
-        job.process().text(Stream::Stdout),
-        job.process().text(Stream::Stderr),
-    );
-    assert!(
-        output.contains("exiting") && !log.contains("trainer:") && !log.contains("stand-in lib"),
-        "{log}"
-    );
+    let output = job.process().text(Stream::Stdout);
+    let log = job.process().text(Stream::Stderr);
+    assert!(output.contains("exiting"), "{log}");
+    assert!(!log.contains("trainer:"), "{log}");
+    assert!(!log.contains("stand-in lib"), "{log}");
     results_of(job)
 }
 
-fn short(kind: Kind) -> JobBuilder {
+fn short_job(kind: JobKind) -> JobBuilder {
     kind.job().args(&["--steps", STEPS])
 }
 
@@ -39,15 +38,16 @@ fn short(kind: Kind) -> JobBuilder {
 #[ignore = "slow tier"]
 fn two_hundred_jobs_survive_the_tracer_that_started_with_them() {
     require!(Root);
-    let (mut random, tracer) = (Random::new(1, 0), settings::tracer().display().to_string());
+    let mut random = Random::new(1, 0);
+    let tracer = settings::tracer().display().to_string();
     for kind in NATIVE {
-        let untraced = results_at_end(&short(kind).spawn());
-        for _ in 0..BIRTHS_OF_EACH_KIND {
+        let untraced = results_at_end(&short_job(kind).spawn());
+        for _ in 0..LAUNCHES_OF_EACH_KIND {
             let words = format!(
                 "{tracer} run -o job.pftrace --overhead-budget 100% {} --",
                 random.pick(&OPTIONS)
             );
-            let job = short(kind)
+            let job = short_job(kind)
                 .under(&words.split_whitespace().collect::<Vec<_>>())
                 .spawn();
             let tracer = wait_until("the tracer has started", || {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_same_steps, capture, light_trainer};
 
-/// The Ascend operator counts chips and lists the pod's. Kubeflow's and Slurm's numbers have no such sign.
+/// The variables that a pod's processes inherit. The Ascend operator counts chips, and lists the pod's chips in
+/// `LOCAL_RANK`. Kubeflow and Slurm give no such hint.
 const POD_VARIABLES: [&[(&str, &str)]; 4] = [
     &[("RANK", "1"), ("LOCAL_RANK", "0,1")],
     &[("RANK", "1")],
@@ -17,12 +18,12 @@ const POD_VARIABLES: [&[(&str, &str)]; 4] = [
 ];
 
 fn in_pod(job: JobBuilder, variables: &[(&str, &str)]) -> JobBuilder {
-    let meeting = [
+    let rendezvous = [
         ("WORLD_SIZE", "2"),
         ("MASTER_ADDR", "127.0.0.1"),
         ("MASTER_PORT", "29500"),
     ];
-    let job = meeting
+    let job = rendezvous
         .iter()
         .chain(variables)
         .fold(job, |job, (name, value)| job.env(name, value));
@@ -93,12 +94,10 @@ fn run_and_hang_tell_the_ranks_of_such_a_pod_apart() {
             .json()
     };
     let answer = harness::wait_until("the job is hung", || {
-        Some(hang()).filter(|it| it["verdict"] == "hung")
+        Some(hang()).filter(|result| result["verdict"] == "hung")
     });
-    assert_eq!(
-        (&answer["reason"], &answer["culprits"]),
-        (&json!("held_up"), &json!([1]))
-    );
+    assert_eq!(answer["reason"], "held_up");
+    assert_eq!(answer["culprits"], json!([1]));
 }
 
 #[test]
@@ -115,11 +114,8 @@ fn tensors_numbers_ranks_that_no_variable_names_by_their_process_groups() {
     let folders: String = entries
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
-    assert!(
-        folders.contains("-rank0-") && folders.contains("-rank1-"),
-        "{folders}: {}",
-        outcome.stderr
-    );
+    assert!(folders.contains("-rank0-"), "{folders}: {}", outcome.stderr);
+    assert!(folders.contains("-rank1-"), "{folders}: {}", outcome.stderr);
 }
 
 #[test]
@@ -139,10 +135,10 @@ fn a_rank_table_gives_its_rank_however_it_was_saved_or_the_reason_why_not() {
     assert!(outcome.trace().notice_kinds().contains(&"rank_table_unusable"));
 
     let table = r#"{"server_list": [{"device": [{"device_id": "1", "rank_id": "5"}]}]}"#;
-    let marked = format!("\u{feff}{table}");
+    let with_bom = format!("\u{feff}{table}");
     let utf16 =
-        [u16::to_le_bytes, u16::to_be_bytes].map(|bytes| marked.encode_utf16().flat_map(bytes).collect());
-    for bytes in [marked.clone().into_bytes()].into_iter().chain(utf16) {
+        [u16::to_le_bytes, u16::to_be_bytes].map(|bytes| with_bom.encode_utf16().flat_map(bytes).collect());
+    for bytes in [with_bom.clone().into_bytes()].into_iter().chain(utf16) {
         fs::write(&path, bytes).unwrap();
         assert_eq!(listed_rank(job.pid()), 5);
     }

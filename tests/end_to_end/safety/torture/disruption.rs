@@ -1,4 +1,4 @@
-//! One command, and the signal that hits it.
+//! One command, and the signal that disrupts it.
 
 use std::os::unix::process::ExitStatusExt;
 use std::thread;
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use harness::{Job, Random, RunningTracer, Stream, Trace, settings, wait_until};
 
-use super::command::Command;
-use super::kind::Kind;
-use crate::safety::ambush::{ambush_tracer, signal_group, start_in_group};
-use crate::safety::support::{is_held, status_field, wait_until_halted};
+use super::command::TracerCommand;
+use super::job_kind::JobKind;
+use crate::safety::intercept::{intercept_tracer, signal_group, start_in_group};
+use crate::safety::support::{is_ptraced, status_field, wait_until_halted};
 
-/// Where a tracer is in its life.
+/// The phase of its work that a tracer is in.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Phase {
     Starting,
@@ -28,10 +28,11 @@ pub enum Phase {
     Detaching,
     /// Any instant of a command that does not print its phases.
     Running,
-    /// The blow came too late.
+    /// The signal came too late.
     Ended,
 }
 
+/// The signal that a tracer gets.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Signal {
     Kill,
@@ -39,21 +40,23 @@ pub enum Signal {
     Interrupt,
 }
 
+/// A command to run, and when and how to disrupt it with a signal.
 #[derive(Debug)]
-pub struct Blow {
+pub struct Disruption {
     pub signal: Signal,
-    aim: Phase,
-    /// When, after the start of that phase. In `Holding`, system calls are counted instead.
+    target_phase: Phase,
+    /// The time from the start of that phase to the signal. In `Holding`, system calls are counted instead.
     delay: Duration,
     system_call: u32,
     /// Whether the child that holds a thread is hit too, as by Ctrl-Z.
     hits_group: bool,
-    /// What a stopped tracer gets in the end.
+    /// Whether a stopped tracer gets SIGCONT in the end. Otherwise it gets SIGKILL.
     is_continued: bool,
-    pub command: Command,
+    pub command: TracerCommand,
 }
 
-pub struct Landing {
+/// The phase in which the signal really arrived, and whether a partial trace was left and checked.
+pub struct DisruptionResult {
     pub phase: Phase,
     pub opened_partial_file: bool,
 }
@@ -67,7 +70,7 @@ impl Phase {
     };
 
     /// What `attach -v` prints as the phase begins.
-    fn sign(self) -> Option<&'static str> {
+    fn log_line(self) -> Option<&'static str> {
         match self {
             Self::Starting | Self::Holding | Self::Running | Self::Ended => None,
             Self::Loading => Some("borrowed "),
@@ -79,26 +82,29 @@ impl Phase {
     }
 
     fn shown_by(log: &str) -> Self {
-        let is_shown = |phase: &Self| phase.sign().is_some_and(|sign| log.contains(sign));
+        let is_shown = |phase: &Self| phase.log_line().is_some_and(|log_line| log.contains(log_line));
         Self::ALL.into_iter().rfind(is_shown).unwrap_or(Self::Starting)
     }
 }
 
-impl Blow {
-    pub fn choose(random: &mut Random, is_first_load: bool, kind: Kind) -> Self {
+impl Disruption {
+    /// Chooses a random disruption. `is_first_load` says that the job has no agent yet.
+    pub fn choose(random: &mut Random, is_first_load: bool, kind: JobKind) -> Self {
         use Phase::*;
-        let command = Command::choose(random, kind);
-        let aim = match is_first_load {
-            _ if !command.has_phases() => Running,
-            true => random.pick(&[
+        let command = TracerCommand::choose(random, kind);
+        let target_phase = if !command.has_phases() {
+            Running
+        } else if is_first_load {
+            random.pick(&[
                 Starting, Holding, Holding, Holding, Holding, Loading, Loading, Arming,
-            ]),
-            false => random.pick(&[
+            ])
+        } else {
+            random.pick(&[
                 Starting, Holding, Holding, Loading, Arming, Recording, Draining, Detaching,
-            ]),
+            ])
         };
         // Phases last from under a millisecond to tens of them, so the delay's scale is random too.
-        let longest_us = random.pick(match aim {
+        let max_delay_us = random.pick(match target_phase {
             Loading => &[100, 1_000],
             Running => &[100_000, 600_000],
             _ => &[1_000, 10_000, 30_000],
@@ -112,8 +118,8 @@ impl Blow {
                 Signal::Stop,
                 Signal::Interrupt,
             ]),
-            aim,
-            delay: Duration::from_micros(random.below(longest_us).into()) * settings::time_scale(),
+            target_phase,
+            delay: Duration::from_micros(random.below(max_delay_us).into()) * settings::time_scale(),
             system_call: random.below(if is_first_load { 25 } else { 16 }),
             hits_group: random.below(4) > 0,
             is_continued: random.below(2) > 0,
@@ -121,12 +127,13 @@ impl Blow {
         }
     }
 
-    /// Returns when the tracer has ended.
-    pub fn strike(&self, job: &Job) -> Landing {
-        let (tracer, log_when_hit) = if self.aim == Phase::Holding {
-            let (tracer, sent) = ambush_tracer(self.command.tracer(job), job, self.system_call, |it| {
-                self.send(it)
-            });
+    /// Starts the command, sends the signal, and returns when the tracer has ended.
+    pub fn run(&self, job: &Job) -> DisruptionResult {
+        let (tracer, log_when_hit) = if self.target_phase == Phase::Holding {
+            let (tracer, sent) =
+                intercept_tracer(self.command.tracer(job), job, self.system_call, |tracer| {
+                    self.send(tracer)
+                });
             (tracer, sent.is_none().then(String::new))
         } else {
             let tracer = self.start(job);
@@ -135,7 +142,7 @@ impl Blow {
             (tracer, Some(log))
         };
 
-        let was_stopped = self.signal == Signal::Stop && self.see_stop_through(&tracer, job);
+        let was_stopped = self.signal == Signal::Stop && self.resolve_stop(&tracer, job);
         let outcome = tracer.wait();
         let was_killed = matches!(outcome.status.signal(), Some(libc::SIGKILL | libc::SIGINT));
         // A tracer that is told to stop before it has recorded anything fails, and so may one that was stopped.
@@ -149,18 +156,19 @@ impl Blow {
             outcome.status
         );
 
-        let has_landed = was_killed || was_stopped || (self.signal == Signal::Interrupt && code != Some(0));
+        let has_taken_effect =
+            was_killed || was_stopped || (self.signal == Signal::Interrupt && code != Some(0));
         let phase = match log_when_hit {
             None => Phase::Holding,
-            Some(_) if !has_landed => Phase::Ended,
-            Some(_) if self.aim == Phase::Running => Phase::Running,
+            Some(_) if !has_taken_effect => Phase::Ended,
+            Some(_) if self.target_phase == Phase::Running => Phase::Running,
             Some(log) => Phase::shown_by(&log),
         };
         let files = outcome.files();
         let has_recorded = (Phase::Recording..=Phase::Detaching).contains(&phase);
         let partial = files
             .iter()
-            .find(|file| has_recorded && file.extension().is_some_and(|it| it == "partial"));
+            .find(|file| has_recorded && file.extension().is_some_and(|extension| extension == "partial"));
         if let Some(partial) = partial {
             let trace = Trace::load(partial);
             assert!(
@@ -168,25 +176,29 @@ impl Blow {
                 "the partial file does not say what it is"
             );
         }
-        Landing {
+        DisruptionResult {
             phase,
             opened_partial_file: partial.is_some(),
         }
     }
 
-    /// Returns at the instant that is aimed at.
+    /// Starts the command, and returns at the moment for the signal.
     pub fn start(&self, job: &Job) -> RunningTracer {
         let tracer = start_in_group(self.command.tracer(job));
-        self.aim.sign().into_iter().for_each(|sign| tracer.wait_for(sign));
+        if let Some(log_line) = self.target_phase.log_line() {
+            tracer.wait_for(log_line);
+        }
         thread::sleep(self.delay);
         tracer
     }
 
     fn send(&self, tracer: &RunningTracer) {
-        let (pid, signal) = (
-            tracer.process().pid(),
-            [libc::SIGKILL, libc::SIGSTOP, libc::SIGINT][self.signal as usize],
-        );
+        let pid = tracer.process().pid();
+        let signal = match self.signal {
+            Signal::Kill => libc::SIGKILL,
+            Signal::Stop => libc::SIGSTOP,
+            Signal::Interrupt => libc::SIGINT,
+        };
         if self.hits_group {
             signal_group(tracer, signal);
         }
@@ -196,23 +208,23 @@ impl Blow {
     }
 
     /// Asserts that the job does not wait for a stopped tracer. Returns false if the tracer had ended.
-    fn see_stop_through(&self, tracer: &RunningTracer, job: &Job) -> bool {
+    fn resolve_stop(&self, tracer: &RunningTracer, job: &Job) -> bool {
         let pid = tracer.process().pid();
         wait_until_halted(pid);
         if !status_field(pid, "State").is_some_and(|state| state.starts_with('T')) {
             return false;
         }
         wait_until("the borrowed thread is released", || {
-            (!is_held(job.pid())).then_some(())
+            (!is_ptraced(job.pid())).then_some(())
         });
         job.wait_for_steps(2);
-        let last = if self.is_continued {
+        let final_signal = if self.is_continued {
             libc::SIGCONT
         } else {
             libc::SIGKILL
         };
-        signal_group(tracer, last);
-        tracer.signal(last);
+        signal_group(tracer, final_signal);
+        tracer.signal(final_signal);
         true
     }
 }

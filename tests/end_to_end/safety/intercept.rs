@@ -1,4 +1,4 @@
-//! Catches the tracer at a chosen system call of the child in which it borrows a thread.
+//! Stops the tracer at a chosen system call of the child in which it borrows a thread.
 //!
 //! A thread is held for about a millisecond, which no timer or watcher hits reliably on a busy machine.
 //! So the test runs the tracer under ptrace itself, and counts.
@@ -7,7 +7,7 @@ use std::{fs, io, mem};
 
 use harness::{Job, RunningTracer, Tracer};
 
-use super::support::{is_held, wait_until_halted};
+use super::support::{is_ptraced, wait_until_halted};
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 const THREAD_STOP: i32 = libc::PTRACE_EVENT_CLONE << 8 | libc::SIGTRAP;
@@ -24,22 +24,22 @@ pub fn signal_group(tracer: &RunningTracer, signal: i32) {
     unsafe { libc::kill(-(tracer.process().pid() as i32), signal) };
 }
 
-/// Attaches from a group of its own, and calls `act` while the tracer's child holds a thread and stands at the exit
+/// Attaches from a group of its own, and calls `action` while the tracer's child holds a thread and stands at the exit
 /// of its `nth` system call, the seizing being the 0th. Gives `None` if the tracer ends with no such moment.
-pub fn ambush<T>(
+pub fn intercept<T>(
     job: &Job,
     arguments: &str,
     nth: u32,
-    act: impl FnOnce(&RunningTracer) -> T,
+    action: impl FnOnce(&RunningTracer) -> T,
 ) -> (RunningTracer, Option<T>) {
-    ambush_tracer(Tracer::attach(job, arguments), job, nth, act)
+    intercept_tracer(Tracer::attach(job, arguments), job, nth, action)
 }
 
-pub fn ambush_tracer<T>(
+pub fn intercept_tracer<T>(
     tracer: Tracer,
     job: &Job,
     nth: u32,
-    act: impl FnOnce(&RunningTracer) -> T,
+    action: impl FnOnce(&RunningTracer) -> T,
 ) -> (RunningTracer, Option<T>) {
     let tracer = start_in_group(tracer.under(&["sh", "-c", r#"kill -STOP $$; exec "$@""#, "sh"]));
     let pid = tracer.process().pid() as i32;
@@ -64,8 +64,8 @@ pub fn ambush_tracer<T>(
     while let Some(stop) = next_stop(thread) {
         if stop == FORK_STOP {
             let child = forked_child(thread);
-            if run_to_call(child, nth) && is_held(job.pid()) {
-                let result = act(&tracer);
+            if run_to_call(child, nth) && is_ptraced(job.pid()) {
+                let result = action(&tracer);
                 release(child);
                 release(thread);
                 return (tracer, Some(result));
@@ -148,10 +148,8 @@ fn next_stop(pid: i32) -> Option<i32> {
 fn forked_child(pid: i32) -> i32 {
     let mut child: libc::c_ulong = 0;
     // SAFETY: this request writes one `unsigned long`.
-    assert_eq!(
-        unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, pid, 0usize, &raw mut child) },
-        0
-    );
+    let result = unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, pid, 0usize, &raw mut child) };
+    assert_eq!(result, 0);
     child as i32
 }
 

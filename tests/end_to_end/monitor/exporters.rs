@@ -1,4 +1,4 @@
-//! The sinks, each read by the real thing.
+//! The exporters. The real TensorBoard, SQLite and Prometheus read what they write.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,7 @@ use harness::{Host, Process, settings, wait_until};
 use super::*;
 use crate::support::read_with;
 
-fn lines(path: &Path) -> Vec<Value> {
+fn read_json_lines(path: &Path) -> Vec<Value> {
     fs::read_to_string(path)
         .unwrap()
         .lines()
@@ -17,23 +17,25 @@ fn lines(path: &Path) -> Vec<Value> {
 }
 
 #[test]
-fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
+fn tensorboard_sqlite_and_jsonl_hold_what_was_reported_in_msmonitors_layouts() {
     require!(Root, TensorBoard);
     let job = light_trainer("--ranks 2 --markers").start();
-    let sinks = "--tensorboard board --sqlite all.db --jsonl all.jsonl --log-file each";
-    let outcome = monitor(&job, &format!("{ALL_KINDS} {sinks} --duration 2"))
+    let exporters = "--tensorboard board --sqlite all.db --jsonl all.jsonl --log-file each";
+    let outcome = monitor(&job, &format!("{ALL_KINDS} {exporters} --duration 2"))
         .run()
         .expect_status(0);
-    let (truth, place) = (job.finish(), outcome.directory());
+    let truth = job.finish();
+    let directory = outcome.directory();
     let intervals = events(&outcome.stdout, "interval");
     let all: Vec<Value> = intervals
         .iter()
-        .flat_map(|it| it["ranks"].as_array().unwrap().clone())
+        .flat_map(|interval| interval["ranks"].as_array().unwrap().clone())
         .collect();
     let count = |kind: &str| sum(&all, &format!("/kinds/{kind}/count"));
 
-    let board = read_with("tensorboard", &place.join("board"), &[]);
-    let last = figures(&outcome.stdout, 1).pop().unwrap();
+    // TensorBoard has the metrics of each interval.
+    let board = read_with("tensorboard", &directory.join("board"), &[]);
+    let last = rank_metrics(&outcome.stdout, 1).pop().unwrap();
     for (tag, value) in [
         ("Kernel", &last["kinds"]["Kernel"]["time_ns"]),
         ("Step/idle", &last["idle"]),
@@ -42,21 +44,27 @@ fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it[1].as_f64().unwrap() as f32);
+            .map(|point| point[1].as_f64().unwrap() as f32);
         assert!(
-            values.clone().any(|it| it == value.as_f64().unwrap() as f32),
+            values
+                .clone()
+                .any(|scalar| scalar == value.as_f64().unwrap() as f32),
             "{tag}: {board}"
         );
     }
-    assert!(
-        board["device_host"]["API"].is_array() && board["device_host"]["Marker/default"].is_array(),
-        "{board}"
-    );
+    assert!(board["device_host"]["API"].is_array(), "{board}");
+    assert!(board["device_host"]["Marker/default"].is_array(), "{board}");
 
-    let records = lines(&place.join("all.jsonl"));
-    let of = |kind: &str| records.iter().filter(|it| it["kind"] == kind).collect::<Vec<_>>();
+    // The JSON lines have msMonitor's keys, and the kernels of the truth.
+    let records = read_json_lines(&directory.join("all.jsonl"));
+    let records_of = |kind: &str| {
+        records
+            .iter()
+            .filter(|record| record["kind"] == kind)
+            .collect::<Vec<_>>()
+    };
     let keys = |kind: &str| {
-        of(kind)[0]
+        records_of(kind)[0]
             .as_object()
             .unwrap()
             .keys()
@@ -78,22 +86,23 @@ fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
     );
     assert_eq!(
         [
-            of("Kernel").len(),
-            of("Interval").len(),
-            of("rank_device_map").len()
+            records_of("Kernel").len(),
+            records_of("Interval").len(),
+            records_of("rank_device_map").len()
         ],
         [count("Kernel") as usize, all.len(), 2]
     );
-    for it in of("Kernel").into_iter().step_by(97) {
-        let is_it = |real: &harness::truth::Kernel| {
-            it["name"] == real.name
-                && it["rank"] == real.rank
-                && (it["startNs"].as_i64().unwrap() - real.start).abs() < 50_000
+    for record in records_of("Kernel").into_iter().step_by(97) {
+        let is_match = |real: &harness::truth::Kernel| {
+            record["name"] == real.name
+                && record["rank"] == real.rank
+                && (record["startNs"].as_i64().unwrap() - real.start).abs() < 50_000
         };
-        assert!(truth.kernels.iter().any(is_it), "{it}");
+        assert!(truth.kernels.iter().any(is_match), "{record}");
     }
 
-    let ask = |file: &Path, query| read_with("sqlite", file, &[query])[0].clone();
+    // The one database, and the databases of the ranks, have as many rows as were reported.
+    let query = |file: &Path, sql| read_with("sqlite", file, &[sql])[0].clone();
     let counts = "SELECT (SELECT count(*) FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId) JOIN STRING_IDS ON id = name),
         (SELECT count(*) FROM COMMUNICATION_OP JOIN STRING_IDS ON id = opName WHERE value LIKE 'hcom_allReduce__%'),
         (SELECT count(*) FROM MSTX_EVENTS), (SELECT count(*) FROM CANN_API), (SELECT sum(steps) FROM INTERVALS)";
@@ -104,29 +113,21 @@ fn tensorboard_sqlite_and_jsonl_hold_what_was_said_in_msmonitors_layouts() {
         count("API"),
         sum(&all, "/steps")
     ]);
-    assert_eq!(ask(&place.join("all.db"), counts), expected);
-    let files: Vec<_> = fs::read_dir(place.join("each"))
+    assert_eq!(query(&directory.join("all.db"), counts), expected);
+    let files: Vec<_> = fs::read_dir(directory.join("each"))
         .unwrap()
-        .map(|it| it.unwrap().path())
+        .map(|entry| entry.unwrap().path())
         .collect();
-    assert_eq!(
-        files
-            .iter()
-            .map(|it| ask(it, counts)[0].as_i64().unwrap())
-            .sum::<i64>(),
-        count("Kernel")
-    );
-    assert!(files.iter().all(|it| {
-        it.file_name()
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .split('_')
-            .nth(2)
-            .unwrap()
-            .len()
-            == 17
-    }));
+    let kernels_in_files = files
+        .iter()
+        .map(|file| query(file, counts)[0].as_i64().unwrap())
+        .sum::<i64>();
+    assert_eq!(kernels_in_files, count("Kernel"));
+    for file in &files {
+        let name = file.file_name().unwrap().to_str().unwrap();
+        let timestamp = name.split('_').nth(2).unwrap();
+        assert_eq!(timestamp.len(), 17);
+    }
 }
 
 #[test]
@@ -137,12 +138,11 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
         .inside(&host)
         .start();
     let running = Tracer::new("monitor --all --json --report-interval-s 1 --prometheus 9410")
-        .under(&host.entrance())
+        .under(&host.command_prefix())
         .start();
     running.wait_for("http://127.0.0.1:9410/metrics");
-    let (repository, tool) = (settings::repository().display(), |name| {
-        settings::tool(name).display().to_string()
-    });
+    let repository = settings::repository().display();
+    let tool = |name| settings::tool(name).display().to_string();
     let settings = json!({
         "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
         "rule_files": [format!("{repository}/deploy/alerts.yaml")],
@@ -151,7 +151,7 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
     host.write("/run/prometheus.yaml", &settings.to_string());
     let options = "--config.file /run/prometheus.yaml --storage.tsdb.path /run/data --web.listen-address 127.0.0.1:9090";
     let _server: Process = host.spawn(&format!("exec {} {options}", tool("prometheus/bin/prometheus")));
-    let ask = |path: &str| -> Value {
+    let query = |path: &str| -> Value {
         let python = tool("tensorboard/bin/python");
         let text = host.run(&format!(
             "{python} {repository}/tests/readers/read.py http 'http://127.0.0.1:9090/api/v1/{path}'"
@@ -159,33 +159,39 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
         serde_json::from_str::<Value>(&text).unwrap()["data"].take()
     };
 
-    let is_it = |it: &&Value| it["labels"]["alertname"] == "Straggler";
+    let is_match = |alert: &&Value| alert["labels"]["alertname"] == "Straggler";
     let alert = wait_until("the alert is pending", || {
-        ask("alerts")["alerts"].as_array()?.iter().find(is_it).cloned()
+        query("alerts")["alerts"]
+            .as_array()?
+            .iter()
+            .find(is_match)
+            .cloned()
     });
     assert_eq!(alert["labels"]["rank"], "2");
+    let rules = query("rules");
     assert!(
-        ask("rules")["groups"][0]["rules"]
+        rules["groups"][0]["rules"]
             .as_array()
             .unwrap()
             .iter()
-            .all(|it| it["health"] != "err")
+            .all(|rule| rule["health"] != "err")
     );
-    let ratios = ask(
+    let ratios = query(
         "query?query=npu_trace_activity_total%7Bkind=%22Communication%22%7D/ignoring(kind)npu_trace_step_seconds_count",
     );
     let ratios: Vec<f64> = ratios["result"]
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["value"][1].as_str().unwrap().parse().unwrap())
+        .map(|sample| sample["value"][1].as_str().unwrap().parse().unwrap())
         .collect();
+    assert!(ratios.len() == 3, "{ratios:?}");
     assert!(
-        ratios.len() == 3 && ratios.iter().all(|it| (4.0..5.0).contains(it)),
+        ratios.iter().all(|ratio| (4.0..5.0).contains(ratio)),
         "{ratios:?}"
     );
     Tracer::new("monitor --all --prometheus 9410")
-        .under(&host.entrance())
+        .under(&host.command_prefix())
         .run()
         .expect_status(1)
         .expect_message("cannot listen");
@@ -195,7 +201,7 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
 }
 
 #[test]
-fn a_sink_that_fails_or_stalls_loses_only_its_own_data_and_says_so() {
+fn an_exporter_that_fails_or_stalls_loses_only_its_own_data_and_says_so() {
     require!(Root);
     let job = Job::trainer("--step-ms 50 --kernels 400").start();
     let with_pipe = ["sh", "-c", r#"mkfifo unread; exec "$@""#, "sh"];
@@ -211,49 +217,45 @@ fn a_sink_that_fails_or_stalls_loses_only_its_own_data_and_says_so() {
         .expect_message("unread is losing data");
     job.finish();
 
-    let kernels = lines(&outcome.directory().join("good.jsonl"))
+    let kernels = read_json_lines(&outcome.directory().join("good.jsonl"))
         .iter()
-        .filter(|it| it["kind"] == "Kernel")
+        .filter(|record| record["kind"] == "Kernel")
         .count();
-    let said: Vec<Value> = events(&outcome.stdout, "interval")
+    let reported: Vec<Value> = events(&outcome.stdout, "interval")
         .iter()
-        .map(|it| it["ranks"][0].clone())
+        .map(|interval| interval["ranks"][0].clone())
         .collect();
-    assert!(kernels > 4000 && kernels as i64 == sum(&said, "/kinds/Kernel/count"));
+    assert!(kernels > 4000);
+    assert!(kernels as i64 == sum(&reported, "/kinds/Kernel/count"));
 }
 
 #[test]
 fn a_kill_loses_at_most_the_last_interval_and_the_next_monitor_adds_to_the_files() {
     require!(Root, TensorBoard);
-    let (job, place) = (light_trainer("").start(), harness::scratch_directory());
-    let sinks = format!(
+    let job = light_trainer("").start();
+    let directory = harness::scratch_directory();
+    let exporters = format!(
         "--sqlite {0}/a.db --jsonl {0}/a.jsonl --tensorboard {0}/board",
-        place.path().display()
+        directory.path().display()
     );
-    let mut promised = 0;
+    let mut min_kernels = 0;
     for _ in 0..2 {
-        let running = monitor(&job, &sinks).start();
+        let running = monitor(&job, &exporters).start();
         await_intervals(&running, 3);
         running.signal(libc::SIGKILL);
-        promised += sum(&figures(&running.wait().stdout, 0)[..2], "/kinds/Kernel/count");
+        min_kernels += sum(
+            &rank_metrics(&running.wait().stdout, 0)[..2],
+            "/kinds/Kernel/count",
+        );
 
         let named = "SELECT count(*) FROM COMPUTE_TASK_INFO JOIN STRING_IDS ON id = name";
-        assert!(
-            read_with("sqlite", &place.path().join("a.db"), &[named])[0][0]
-                .as_i64()
-                .unwrap()
-                >= promised
-        );
-        let text = fs::read_to_string(place.path().join("a.jsonl")).unwrap();
-        assert!(text.matches("{\"kind\":\"Kernel\"").count() as i64 >= promised);
+        let rows = read_with("sqlite", &directory.path().join("a.db"), &[named]);
+        assert!(rows[0][0].as_i64().unwrap() >= min_kernels);
+        let text = fs::read_to_string(directory.path().join("a.jsonl")).unwrap();
+        assert!(text.matches("{\"kind\":\"Kernel\"").count() as i64 >= min_kernels);
     }
-    assert!(
-        read_with("tensorboard", &place.path().join("board"), &[])["device_0"]["Kernel"]
-            .as_array()
-            .unwrap()
-            .len()
-            >= 2
-    );
+    let board = read_with("tensorboard", &directory.path().join("board"), &[]);
+    assert!(board["device_0"]["Kernel"].as_array().unwrap().len() >= 2);
     job.finish();
 }
 
@@ -271,11 +273,9 @@ fn jsonl_files_are_rotated_and_the_oldest_removed() {
 
     let mut lengths: Vec<usize> = fs::read_dir(outcome.directory())
         .unwrap()
-        .map(|it| lines(&it.unwrap().path()).len())
+        .map(|entry| read_json_lines(&entry.unwrap().path()).len())
         .collect();
     lengths.sort_unstable();
-    assert!(
-        matches!(lengths[..], [1..=100, 100, 100]) && !outcome.directory().join("a.1.jsonl").exists(),
-        "{lengths:?}"
-    );
+    assert!(matches!(lengths[..], [1..=100, 100, 100]), "{lengths:?}");
+    assert!(!outcome.directory().join("a.1.jsonl").exists(), "{lengths:?}");
 }

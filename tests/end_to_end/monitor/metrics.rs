@@ -1,4 +1,4 @@
-//! What a monitor says of a job.
+//! The metrics that a monitor reports for a job.
 
 use harness::{Cluster, Host, settings};
 
@@ -15,8 +15,8 @@ fn every_kind_is_counted_once_and_the_times_are_those_of_the_truth() {
     let truth = job.finish();
 
     // The first interval also has the rest of the step that was under way.
-    let all = &figures(&outcome.stdout, 0)[1..];
-    let steps = sum(all, "/steps");
+    let intervals = &rank_metrics(&outcome.stdout, 0)[1..];
+    let steps = sum(intervals, "/steps");
     let kinds = [
         "Kernel",
         "Communication",
@@ -26,27 +26,28 @@ fn every_kind_is_counted_once_and_the_times_are_those_of_the_truth() {
         "MemSet",
         "MemCpy",
     ];
-    let counts = kinds.map(|kind| sum(all, &format!("/kinds/{kind}/count")));
+    let counts = kinds.map(|kind| sum(intervals, &format!("/kinds/{kind}/count")));
     assert_eq!(counts, [40, 4, 4, 2, 2, 1, 2].map(|count| count * steps));
-    assert!(steps > 10 && sum(all, "/kinds/API/count") >= 40 * steps);
+    assert!(steps > 10);
+    assert!(sum(intervals, "/kinds/API/count") >= 40 * steps);
 
-    let before = figures(&outcome.stdout, 0)[0]["step"].as_i64().unwrap();
-    assert_eq!(all.last().unwrap()["step"], before + steps);
+    let before = rank_metrics(&outcome.stdout, 0)[0]["step"].as_i64().unwrap();
+    assert_eq!(intervals.last().unwrap()["step"], before + steps);
     let of_step = |step| step == Some(3);
     let copied: i64 = truth
         .copies
         .iter()
-        .filter(|it| of_step(it.step))
-        .map(|it| it.bytes)
+        .filter(|copy| of_step(copy.step))
+        .map(|copy| copy.bytes)
         .sum();
     let reduced: i64 = truth
         .collectives
         .iter()
-        .filter(|it| of_step(it.step))
-        .map(|it| it.bytes)
+        .filter(|collective| of_step(collective.step))
+        .map(|collective| collective.bytes)
         .sum();
-    let bytes =
-        ["MemCpy", "Communication", "Hccl", "Memory"].map(|kind| sum(all, &format!("/kinds/{kind}/bytes")));
+    let bytes = ["MemCpy", "Communication", "Hccl", "Memory"]
+        .map(|kind| sum(intervals, &format!("/kinds/{kind}/bytes")));
     assert_eq!(
         bytes,
         [copied, reduced, reduced, 2 << 20].map(|bytes| bytes * steps)
@@ -54,28 +55,28 @@ fn every_kind_is_counted_once_and_the_times_are_those_of_the_truth() {
     let computed: i64 = truth
         .kernels
         .iter()
-        .filter(|it| of_step(it.step))
-        .map(|it| it.end - it.start)
+        .filter(|kernel| of_step(kernel.step))
+        .map(|kernel| kernel.end - kernel.start)
         .sum();
-    assert!((sum(all, "/kinds/Kernel/time_ns") as f64 / (computed * steps) as f64 - 1.0).abs() < 0.02);
+    assert!((sum(intervals, "/kinds/Kernel/time_ns") as f64 / (computed * steps) as f64 - 1.0).abs() < 0.02);
 
-    let mut real: Vec<i64> = truth
+    let mut step_times: Vec<i64> = truth
         .steps
         .windows(2)
         .map(|pair| pair[1].end - pair[0].end)
         .collect();
-    real.sort_unstable();
-    for it in all {
-        let number = |key: &str| it[key].as_f64().unwrap();
+    step_times.sort_unstable();
+    for interval in intervals {
+        let number = |key: &str| interval[key].as_f64().unwrap();
+        let true_range = step_times[0] as f64 - 1e5..step_times[step_times.len() - 1] as f64 + 1e5;
         assert!(
-            (real[0] as f64 - 1e5..real[real.len() - 1] as f64 + 1e5)
-                .contains(&(1e3 * number("step_median_us"))),
-            "{it}"
+            true_range.contains(&(1e3 * number("step_median_us"))),
+            "{interval}"
         );
         assert!(number("step_p99_us") >= number("step_median_us"));
         assert!((number("computing") + number("exposed_communication") + number("idle") - 1.0).abs() < 1e-9);
-        let share = it["kinds"]["Kernel"]["time_ns"].as_f64().unwrap() / 1e3 / number("steps_total_us");
-        assert!((number("computing") / share - 1.0).abs() < 0.25, "{it}");
+        let share = interval["kinds"]["Kernel"]["time_ns"].as_f64().unwrap() / 1e3 / number("steps_total_us");
+        assert!((number("computing") / share - 1.0).abs() < 0.25, "{interval}");
     }
 }
 
@@ -87,8 +88,9 @@ fn steps_alone_load_nothing_and_claim_nothing_of_the_device() {
         .run()
         .expect_status(0);
 
-    let last = figures(&outcome.stdout, 0).pop().unwrap();
-    assert_eq!((&last["idle"], &last["kinds"]), (&Value::Null, &json!({})));
+    let last = rank_metrics(&outcome.stdout, 0).pop().unwrap();
+    assert_eq!(last["idle"], Value::Null);
+    assert_eq!(last["kinds"], json!({}));
     assert!(!job.has_agent());
     job.finish();
 }
@@ -116,31 +118,25 @@ fn a_pipe_gets_plain_lines_and_a_terminal_a_table_with_the_straggler_marked() {
         .expect_status(0);
     job.finish();
 
-    let marked = |text: &str| {
+    let straggler_lines = |text: &str| {
         text.lines()
-            .filter(|it| it.contains("STRAGGLER"))
+            .filter(|line| line.contains("STRAGGLER"))
             .map(String::from)
             .collect::<Vec<_>>()
     };
+    assert!(!piped.stdout.contains('\x1b'), "{}", piped.stdout);
+    assert!(!straggler_lines(&piped.stdout).is_empty(), "{}", piped.stdout);
     assert!(
-        !piped.stdout.contains('\x1b') && !marked(&piped.stdout).is_empty(),
-        "{}",
-        piped.stdout
-    );
-    assert!(
-        marked(&piped.stdout)
+        straggler_lines(&piped.stdout)
             .iter()
-            .all(|it| it.contains(" rank 1: ") && it.contains("slow to launch"))
+            .all(|line| line.contains(" rank 1: ") && line.contains("slow to launch"))
     );
+    assert!(shown.stdout.contains("A\x1b[J"), "{}", shown.stdout);
+    assert!(!straggler_lines(&shown.stdout).is_empty(), "{}", shown.stdout);
     assert!(
-        shown.stdout.contains("A\x1b[J") && !marked(&shown.stdout).is_empty(),
-        "{}",
-        shown.stdout
-    );
-    assert!(
-        marked(&shown.stdout)
+        straggler_lines(&shown.stdout)
             .iter()
-            .all(|it| it.starts_with("1 ") && it.trim_end().len() <= 80),
+            .all(|line| line.starts_with("1 ") && line.trim_end().len() <= 80),
         "{}",
         shown.stdout
     );
@@ -151,16 +147,8 @@ fn a_closed_pipe_or_the_jobs_end_ends_it() {
     require!(Root);
     let job = light_trainer("").start();
     let through_head = ["bash", "-c", r#"set -o pipefail; "$@" | head -1"#, "bash"];
-    assert_eq!(
-        monitor(&job, "")
-            .under(&through_head)
-            .run()
-            .expect_status(0)
-            .stdout
-            .lines()
-            .count(),
-        1
-    );
+    let head = monitor(&job, "").under(&through_head).run().expect_status(0);
+    assert_eq!(head.stdout.lines().count(), 1);
 
     let running = monitor(&job, "").start();
     await_intervals(&running, 1);
@@ -169,7 +157,7 @@ fn a_closed_pipe_or_the_jobs_end_ends_it() {
 }
 
 /// The words of the command that the systemd unit runs.
-fn units_arguments() -> String {
+fn systemd_unit_arguments() -> String {
     let unit =
         std::fs::read_to_string(settings::repository().join("deploy/npu-trace-monitor.service")).unwrap();
     let value = |key| {
@@ -195,21 +183,24 @@ fn units_arguments() -> String {
 fn the_systemd_units_command_waits_for_trainers_and_picks_up_a_restart() {
     require!(Root);
     let host = Host::boot("node");
-    let running = Tracer::new(&format!("{} --json --report-interval-s 0.5", units_arguments()))
-        .under(&host.entrance())
-        .start();
+    let running = Tracer::new(&format!(
+        "{} --json --report-interval-s 0.5",
+        systemd_unit_arguments()
+    ))
+    .under(&host.command_prefix())
+    .start();
     running.wait_for("Waiting for one");
     let mut pids = Vec::new();
     for round in 1..=2 {
         let job = light_trainer("--ranks 2").inside(&host).start();
-        let is_new = |it: &&Value| !pids.contains(&it["pid"]);
+        let is_new = |metrics: &&Value| !pids.contains(&metrics["pid"]);
         let both = await_output(&running, |text| {
             [0, 1]
-                .map(|rank| figures(text, rank).iter().find(is_new).cloned())
+                .map(|rank| rank_metrics(text, rank).iter().find(is_new).cloned())
                 .into_iter()
                 .collect::<Option<Vec<_>>>()
         });
-        pids.extend(both.iter().map(|it| it["pid"].clone()));
+        pids.extend(both.iter().map(|metrics| metrics["pid"].clone()));
         job.stop();
         await_output(&running, |text| events(text, "left").get(2 * round - 1).map(drop));
     }
@@ -218,33 +209,28 @@ fn the_systemd_units_command_waits_for_trainers_and_picks_up_a_restart() {
 }
 
 #[test]
-fn other_hosts_send_their_figures_here_and_keep_their_dumps() {
+fn other_hosts_send_their_metrics_here_and_keep_their_dumps() {
     require!(Root, Cluster);
     let cluster = Cluster::boot(2).with_ssh();
     let ranks = cluster.start_job(1, &format!("{LIGHT} --stall-every 30"));
     let arguments = "monitor --hosts node[1-2] --json --report-interval-s 0.5 --jsonl all.jsonl --on-slow-step 3x --dump-dir /var/tmp/d";
     let running = cluster.tracer(arguments).start();
     await_output(&running, |text| {
-        (events(text, "dump").len() == 2 && figures(text, 1).len() > 1).then_some(())
+        (events(text, "dump").len() == 2 && rank_metrics(text, 1).len() > 1).then_some(())
     });
     running.process().signal_child(libc::SIGTERM);
     let outcome = running.wait().expect_status(0);
     Job::finish_all(ranks);
 
-    assert_eq!(figures(&outcome.stdout, 1)[0]["host"], "node2");
+    assert_eq!(rank_metrics(&outcome.stdout, 1)[0]["host"], "node2");
     let records = std::fs::read_to_string(outcome.directory().join("all.jsonl")).unwrap();
     assert!(
         records
             .lines()
             .any(|line| line.contains("\"Kernel\",") && line.contains("\"rank\":1"))
     );
-    assert_eq!(
-        cluster.nodes[1]
-            .run("ls /var/tmp/d/*node2*slow-step.pftrace")
-            .lines()
-            .count(),
-        1
-    );
+    let dumps = cluster.nodes[1].run("ls /var/tmp/d/*node2*slow-step.pftrace");
+    assert_eq!(dumps.lines().count(), 1);
 }
 
 #[test]
