@@ -259,8 +259,8 @@ impl PythonSource {
                 }
             }
             PythonEvent::Failed { part, text } => match BridgePart::from_name(&part) {
-                Some(part) => self.on_part_failed(part, parse_failure(&text)),
-                None => self.on_bridge_failed(parse_failure(&text)),
+                Some(part) => self.on_part_failed(part, text),
+                None => self.on_bridge_failed(text),
             },
             PythonEvent::Count {
                 time,
@@ -426,15 +426,6 @@ fn add_memory_readings(time: Time, bytes: [u64; 4], context: &mut CaptureContext
     }
 }
 
-/// The bridge's protocol sends a failure as one text, with the cause on the first line and any advice after
-/// it.
-fn parse_failure(text: &str) -> Diagnostic {
-    match text.split_once('\n') {
-        Some((cause, advice)) => Diagnostic::new(cause).with_advice(advice),
-        None => Diagnostic::new(text),
-    }
-}
-
 /// The notice that the job's Python cannot report its steps, because of `cause`.
 fn each_turn_is_a_step(cause: &Diagnostic) -> Notice {
     let text = format!(
@@ -453,7 +444,7 @@ mod tests {
         let mut source = PythonSource::default();
         source.on_part_failed(
             BridgePart::Modules,
-            parse_failure("no model was found\nTry again later."),
+            Diagnostic::new("no model was found").with_advice("Try again later."),
         );
 
         let expected = Diagnostic::new("no modules: no model was found").with_advice("Try again later.");
