@@ -22,9 +22,7 @@ pub struct Plan {
     pub stage: Option<u32>,
 }
 
-pub const PYTHON: u32 = 1;
-pub const CANN: u32 = 2;
-pub const COLLECTOR: u32 = 3;
+const PYTHON: u32 = 1;
 const HARDWARE: u32 = 4;
 const HCCL: u32 = 5;
 

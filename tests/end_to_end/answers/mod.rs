@@ -8,7 +8,6 @@ mod kernels;
 mod made;
 mod page;
 mod real;
-mod verdicts;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,113 +1,158 @@
-//! Sets hosts' clocks by the collectives that they share, whose members finish together.
+//! Finds the offsets between hosts' clocks from the collectives that they share, whose members finish together.
 
 use foldhash::HashMap;
 
 use super::identity::{CollectiveId, CollectiveKind, collectives_in};
 use crate::model::{MICROSECOND, Name, StepData, Time};
 
-/// Of each communicator in each step. More add little, and a step may have thousands.
-const ANCHORS_A_STEP: usize = 16;
-/// One host may finish every collective a little later than another, which no number of them shows.
-const LEAST_ERROR: Time = 20 * MICROSECOND;
+/// The limit for each communicator in each step. More anchors add little, and a step may have thousands.
+const MAX_ANCHORS_PER_STEP: usize = 16;
+/// One host may finish every collective a little later than another, and no number of collectives can show that.
+const MIN_ERROR: Time = 20 * MICROSECOND;
+/// One in this many of the differences is ignored as an outlier, at each end.
+const OUTLIER_DIVISOR: usize = 20;
 
-/// When some collectives ended, by one clock.
+/// The times at which some collectives ended, by one host's clock.
 #[derive(Default)]
-pub struct Anchors(Vec<((Name, CollectiveId), Time)>);
+pub struct Anchors(Vec<Anchor>);
 
+struct Anchor {
+    key: AnchorKey,
+    end: Time,
+}
+
+/// The identity of a collective in the whole job.
+#[derive(Eq, Hash, PartialEq)]
+struct AnchorKey {
+    communicator: Name,
+    id: CollectiveId,
+}
+
+/// How one clock differs from a reference clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ClockOffset {
-    /// What to add to the clock's times for those of `reference`.
+    /// What to add to this clock's times to get those of the reference.
     pub offset: Time,
+    /// How wrong the offset may be.
     pub error: Time,
-    /// The first of the clocks that collectives tie this one to, which may be itself.
+    /// The index of the reference: the first clock that collectives link to this one. It may be this clock itself.
     pub reference: usize,
 }
 
+/// A time or an offset, and how wrong it may be.
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+struct Estimate {
+    value: Time,
+    error: Time,
+}
+
 impl Anchors {
-    pub fn add_unit(&mut self, unit: &StepData) {
+    /// Adds the first collectives of each communicator in a step.
+    pub fn add_unit(&mut self, step: &StepData) {
         let mut counts: HashMap<&Name, usize> = HashMap::default();
-        for it in collectives_in(unit)
-            .into_iter()
-            .filter(|it| it.kind == CollectiveKind::Mutual)
-        {
-            let count = counts.entry(it.communicator).or_default();
+        for collective in collectives_in(step) {
+            if collective.kind != CollectiveKind::Mutual {
+                continue;
+            }
+            let count = counts.entry(collective.communicator).or_default();
             *count += 1;
-            if let Some(identity) = it.identity.filter(|_| *count <= ANCHORS_A_STEP) {
-                self.0.push(((it.communicator.clone(), identity), it.slice.end));
+            if *count <= MAX_ANCHORS_PER_STEP
+                && let Some(id) = collective.id
+            {
+                let key = AnchorKey {
+                    communicator: collective.communicator.clone(),
+                    id,
+                };
+                self.0.push(Anchor {
+                    key,
+                    end: collective.slice.end,
+                });
             }
         }
     }
 
-    /// Takes in the anchors of a file whose steps are renumbered by `step_offset`.
-    /// With none, its steps are not the others', so a position in them means nothing.
+    /// Adds the anchors of a file whose steps are renumbered by `step_offset`.
+    ///
+    /// With no offset, the file's steps are not aligned, so the anchors that are known by their position are dropped.
     pub fn absorb(&mut self, other: Self, step_offset: Option<i64>) {
-        self.0
-            .extend(other.0.into_iter().filter_map(|((communicator, identity), end)| {
-                let identity = match identity {
-                    CollectiveId::Position { step, nth } => CollectiveId::Position {
-                        step: step.checked_add_signed(step_offset?)?,
-                        nth,
-                    },
-                    sequence => sequence,
-                };
-                Some(((communicator, identity), end))
-            }));
+        for mut anchor in other.0 {
+            if let CollectiveId::Position { step, .. } = &mut anchor.key.id {
+                match step_offset.and_then(|offset| step.checked_add_signed(offset)) {
+                    Some(renumbered) => *step = renumbered,
+                    None => continue,
+                }
+            }
+            self.0.push(anchor);
+        }
     }
 }
 
-/// Each clock is set by the median difference from those that have been set before it.
+/// The offset of each clock. It is the median difference from the clocks that were solved before it.
 pub fn solve_clocks(clocks: &[Anchors]) -> Vec<ClockOffset> {
     let mut solved: Vec<Option<ClockOffset>> = vec![None; clocks.len()];
     while let Some(reference) = solved.iter().position(Option::is_none) {
-        // When each collective ended by the reference, and the error of that.
-        let mut known: HashMap<&(Name, CollectiveId), (Time, Time)> = HashMap::default();
-        let mut has_grown = true;
-        while std::mem::take(&mut has_grown) {
-            for (index, anchors) in clocks.iter().enumerate() {
-                if solved[index].is_some() {
-                    continue;
-                }
-                let found = if index == reference {
-                    Some((0, 0))
-                } else {
-                    estimate(anchors, &known)
-                };
-                let Some((offset, error)) = found else { continue };
-                for (identity, end) in &anchors.0 {
-                    known
-                        .entry(identity)
-                        .or_insert((end.saturating_add(offset), error));
-                }
-                (solved[index], has_grown) = (
-                    Some(ClockOffset {
-                        offset,
-                        error,
-                        reference,
-                    }),
-                    true,
-                );
-            }
-        }
+        solve_linked_clocks(clocks, reference, &mut solved);
     }
     solved.into_iter().flatten().collect()
 }
 
-/// The offset, and its error: the spread of nine in ten of the differences, on top of the errors that they rest on.
-fn estimate(anchors: &Anchors, known: &HashMap<&(Name, CollectiveId), (Time, Time)>) -> Option<(Time, Time)> {
-    let shared = anchors
-        .0
-        .iter()
-        .filter_map(|(identity, end)| Some((known.get(identity)?, end)));
-    let mut differences: Vec<(Time, Time)> = shared
-        .map(|((theirs, error), ours)| (theirs.saturating_sub(*ours), *error))
-        .collect();
+/// Solves `reference`, and every clock that a chain of collectives links to it.
+fn solve_linked_clocks(clocks: &[Anchors], reference: usize, solved: &mut [Option<ClockOffset>]) {
+    // When each collective ended, by the reference clock.
+    let mut known_ends: HashMap<&AnchorKey, Estimate> = HashMap::default();
+    let mut has_solved_any = true;
+    while has_solved_any {
+        has_solved_any = false;
+        for (index, anchors) in clocks.iter().enumerate() {
+            if solved[index].is_some() {
+                continue;
+            }
+            let estimate = if index == reference {
+                Some(Estimate::default())
+            } else {
+                estimate_offset(anchors, &known_ends)
+            };
+            let Some(Estimate { value: offset, error }) = estimate else {
+                continue;
+            };
+            for anchor in &anchors.0 {
+                let value = anchor.end.saturating_add(offset);
+                known_ends.entry(&anchor.key).or_insert(Estimate { value, error });
+            }
+            solved[index] = Some(ClockOffset {
+                offset,
+                error,
+                reference,
+            });
+            has_solved_any = true;
+        }
+    }
+}
+
+/// The offset of a clock, if it has any of the known collectives.
+///
+/// Its error is the spread of the middle 90% of the differences, plus the error of the clock that it is compared with.
+fn estimate_offset(anchors: &Anchors, known_ends: &HashMap<&AnchorKey, Estimate>) -> Option<Estimate> {
+    let mut differences = Vec::new();
+    for anchor in &anchors.0 {
+        if let Some(known) = known_ends.get(&anchor.key) {
+            differences.push(Estimate {
+                value: known.value.saturating_sub(anchor.end),
+                error: known.error,
+            });
+        }
+    }
     differences.sort_unstable();
-    let (median, inherited) = *differences.get(differences.len() / 2)?;
-    let outliers = differences.len() / 20;
-    let (low, high) = (
-        differences[outliers].0,
-        differences[differences.len() - 1 - outliers].0,
-    );
-    let spread = median.saturating_sub(low).max(high.saturating_sub(median));
-    Some((median, inherited.saturating_add(spread.max(LEAST_ERROR))))
+    let median = *differences.get(differences.len() / 2)?;
+    let outlier_count = differences.len() / OUTLIER_DIVISOR;
+    let low = differences[outlier_count].value;
+    let high = differences[differences.len() - 1 - outlier_count].value;
+    let spread = median
+        .value
+        .saturating_sub(low)
+        .max(high.saturating_sub(median.value));
+    Some(Estimate {
+        value: median.value,
+        error: median.error.saturating_add(spread.max(MIN_ERROR)),
+    })
 }

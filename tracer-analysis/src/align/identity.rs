@@ -1,42 +1,43 @@
-//! How one collective is known on every rank that takes part in it.
+//! Gives each collective an id that is the same on every rank that takes part in it.
 
 use foldhash::{HashMap, HashSet};
 
 use crate::model::{Category, Name, Slice, StepData, Track, key, vocabulary};
 
-/// Within its communicator.
+/// The id of a collective within its communicator.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum CollectiveId {
-    Sequence(Sequence),
-    /// Where that is not known, or differs from rank to rank: its place in a whole step.
-    Position {
-        step: u64,
-        nth: u32,
+    /// The framework's sequence number.
+    Sequence {
+        number: i64,
+        /// The index among the collectives with this number. Coalesced collectives share one number.
+        part: u32,
     },
+    /// The position in a whole step. It is used where sequence numbers are not known, or differ between ranks.
+    Position { step: u64, nth: u32 },
 }
 
-#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct Sequence {
-    /// The framework's own.
-    pub number: i64,
-    /// Its place among those of that number. Collectives that are coalesced share one.
-    pub part: u32,
-}
-
+/// Who waits for whom in a collective.
+///
+/// Sends, receives and batches are together called transfers. A transfer repeats the sequence number before it, or
+/// takes a number only on the ranks that make it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CollectiveKind {
     /// Every member waits for every other, so they finish together.
     Mutual,
-    /// One member gives or gets, and the others may finish at any time.
+    /// One member gives or gets the data, and the others may finish at any time.
     Rooted,
-    /// These three repeat the sequence number before them, or count differently on each rank.
+    /// A send to one peer.
     Send,
+    /// A receive from one peer.
     Receive,
+    /// A batch of sends and receives.
     Batch,
 }
 
 impl CollectiveKind {
-    /// `name` is MSPTI's, such as `hcom_allReduce_`, HCCL's, such as `HcclAllReduce`, or an NCCL kernel's.
+    /// The kind that a name shows. The name may be MSPTI's (`hcom_allReduce_`), HCCL's (`HcclAllReduce`), or that of
+    /// an NCCL kernel.
     pub fn of(name: &str) -> Self {
         match vocabulary::operation(name).to_ascii_lowercase().as_str() {
             "send" => Self::Send,
@@ -47,71 +48,73 @@ impl CollectiveKind {
         }
     }
 
+    /// Whether every member of the communicator takes part. This is false for a transfer.
     pub fn involves_all(self) -> bool {
         matches!(self, Self::Mutual | Self::Rooted)
     }
 }
 
+/// A collective on the device, with its ids.
 pub struct Collective<'a> {
     pub slice: &'a Slice,
     pub communicator: &'a Name,
     pub kind: CollectiveKind,
-    pub identity: Option<CollectiveId>,
-    /// What [`Self::identity`] is if it cannot be a number.
+    /// The sequence number if that can be trusted, or else `position`. A transfer has no id.
+    pub id: Option<CollectiveId>,
+    /// The id by position. Only a collective in a whole step has one.
     pub position: Option<CollectiveId>,
 }
 
-/// A unit's collectives on the device, in order of start.
-pub fn collectives_in(unit: &StepData) -> Vec<Collective<'_>> {
-    let mut slices: Vec<&Slice> = unit
-        .slices
-        .iter()
-        .filter(|it| it.category == Category::Collective)
-        .collect();
-    slices.sort_by_key(|slice| slice.start);
-    let on_communicators = || {
-        slices.iter().filter_map(|slice| match &slice.track {
-            Track::Communicator(communicator) => {
-                Some((*slice, communicator, CollectiveKind::of(&slice.name)))
-            }
-            _ => None,
-        })
-    };
-    // A transfer may take a number, on the ranks that make it and on no other.
-    let with_transfers: HashSet<&Name> = on_communicators()
-        .filter(|(.., kind)| !kind.involves_all())
-        .map(|(_, name, _)| name)
-        .collect();
-    let mut counts: HashMap<&Name, u32> = HashMap::default();
-    let mut parts: HashMap<(&Name, i64), u32> = HashMap::default();
-    let mut collectives = Vec::with_capacity(slices.len());
-    for (slice, communicator, kind) in on_communicators() {
-        let (mut identity, mut position) = (None, None);
-        if kind.involves_all() {
-            let nth = *counts
-                .entry(communicator)
-                .and_modify(|count| *count += 1)
-                .or_default();
-            position = unit.whole_step().map(|step| CollectiveId::Position { step, nth });
-            let number = slice
-                .number(key::SEQUENCE)
-                .filter(|_| !with_transfers.contains(communicator));
-            let sequence = number.map(|number| {
-                let part = *parts
-                    .entry((communicator, number))
-                    .and_modify(|part| *part += 1)
-                    .or_default();
-                CollectiveId::Sequence(Sequence { number, part })
+/// The collectives of a step, in order of start.
+pub fn collectives_in(step: &StepData) -> Vec<Collective<'_>> {
+    let mut collectives = Vec::new();
+    for slice in &step.slices {
+        if slice.category == Category::Collective
+            && let Track::Communicator(communicator) = &slice.track
+        {
+            let kind = CollectiveKind::of(&slice.name);
+            collectives.push(Collective {
+                slice,
+                communicator,
+                kind,
+                id: None,
+                position: None,
             });
-            identity = sequence.or(position);
         }
-        collectives.push(Collective {
-            slice,
-            communicator,
-            kind,
-            identity,
-            position,
-        });
     }
+    collectives.sort_by_key(|collective| collective.slice.start);
+    assign_ids(&mut collectives, step.whole_step());
     collectives
+}
+
+fn assign_ids(collectives: &mut [Collective], whole_step: Option<u64>) {
+    // A transfer may take a sequence number on the ranks that make it, and on no other.
+    let with_transfers: HashSet<&Name> = collectives
+        .iter()
+        .filter(|collective| !collective.kind.involves_all())
+        .map(|collective| collective.communicator)
+        .collect();
+    let mut next_nth: HashMap<&Name, u32> = HashMap::default();
+    let mut next_part: HashMap<(&Name, i64), u32> = HashMap::default();
+    for collective in collectives {
+        if !collective.kind.involves_all() {
+            continue;
+        }
+        let communicator = collective.communicator;
+        let nth = post_increment(next_nth.entry(communicator).or_default());
+        collective.position = whole_step.map(|step| CollectiveId::Position { step, nth });
+        collective.id = match collective.slice.number(key::SEQUENCE) {
+            Some(number) if !with_transfers.contains(communicator) => {
+                let part = post_increment(next_part.entry((communicator, number)).or_default());
+                Some(CollectiveId::Sequence { number, part })
+            }
+            _ => collective.position,
+        };
+    }
+}
+
+/// Adds 1 to a counter, and returns the value that it had before.
+fn post_increment(counter: &mut u32) -> u32 {
+    *counter += 1;
+    *counter - 1
 }

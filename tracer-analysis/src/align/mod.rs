@@ -1,6 +1,7 @@
-//! What ties the ranks of a job together: which of their steps are the same, which collectives, and their clocks.
+//! Aligns the ranks of a job: finds which of their steps and collectives are the same, and how their clocks differ.
 //!
-//! Training is periodic, so ranks that are a whole step apart look aligned. Nothing here goes by a count of steps.
+//! Training is periodic, so ranks that are a whole step apart look aligned. Therefore nothing here trusts a rank's
+//! own count of steps.
 
 mod clocks;
 mod collectives;
@@ -10,8 +11,9 @@ mod sync_points;
 #[cfg(test)]
 mod tests;
 
-pub use self::clocks::{Anchors, ClockOffset, solve_clocks};
-pub use self::collectives::CollectiveMatcher;
-pub use self::identity::{Collective, CollectiveId, CollectiveKind, collectives_in};
+pub(crate) use self::clocks::{Anchors, ClockOffset, solve_clocks};
+pub(crate) use self::collectives::CollectiveMatcher;
+pub use self::identity::CollectiveKind;
+pub(crate) use self::identity::{CollectiveId, collectives_in};
 pub use self::steps::{StepAlignment, StepMatcher, unaligned, weakly_aligned};
 pub use self::sync_points::{SyncBasis, SyncPoint, SyncPointFinder};

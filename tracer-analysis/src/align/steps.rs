@@ -1,7 +1,8 @@
-//! Finds by how many steps the counts of several members differ. A member is a rank, or a file of ranks.
+//! Finds by how many steps the step counts of several participants differ.
 //!
-//! Two marks that agree are a vote for one difference between two members. Surer kinds of mark are used first, and
-//! within a kind the differences with most votes, until all that can be are joined.
+//! A participant is a rank, or a file of ranks. Two sync points that agree are a vote for one difference between two
+//! participants. The more reliable kinds of sync point are used first, and within a kind the differences with the
+//! most votes, until no more participants can be joined.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,29 +10,47 @@ use std::collections::BTreeMap;
 use super::sync_points::{SyncBasis, SyncPoint};
 use crate::model::{Notice, NoticeKind, Time};
 
+/// A collection of the sync points of several participants, from which their steps are aligned.
 #[derive(Default)]
 pub struct StepMatcher {
-    members: Vec<Member>,
-    /// How far two members' times may be apart although they name the same clock.
+    participants: Vec<Participant>,
+    /// How far apart the times of two participants may be, although they name the same clock.
     pub clock_error: Time,
 }
 
-#[derive(Default)]
-struct Member {
+struct Participant {
     clock: usize,
-    marks: Vec<SyncPoint>,
+    sync_points: Vec<SyncPoint>,
 }
 
+/// How the step counts of the participants relate. The vectors have one entry for each participant.
 #[derive(Debug)]
 pub struct StepAlignment {
-    /// What to add to each member's count for that of its group.
+    /// What to add to each participant's count to get that of its group.
     pub offsets: Vec<i64>,
-    /// Members that could be joined have the same number here.
+    /// The id of each participant's group. Participants that could be aligned are in the same group.
     pub groups: Vec<usize>,
-    /// The least sure kind of mark that was needed.
+    /// The least reliable kind of sync point that was needed.
     pub basis: SyncBasis,
 }
 
+/// The claim that the step count of `first` is `difference` more than that of `second`.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+struct StepDifference {
+    first: usize,
+    second: usize,
+    difference: i64,
+}
+
+/// A sync point, with the participant that has it.
+struct Candidate<'a> {
+    /// The participant's clock if the value is a time, or else 0.
+    clock: usize,
+    participant: usize,
+    point: &'a SyncPoint,
+}
+
+/// The warning for a rank whose steps could not be aligned.
 pub fn unaligned() -> Notice {
     Notice::warning(
         NoticeKind::StepsNotAligned,
@@ -39,6 +58,7 @@ pub fn unaligned() -> Notice {
     )
 }
 
+/// The note for ranks whose steps were aligned only by [`SyncBasis::StepEnd`].
 pub fn weakly_aligned() -> Notice {
     let text =
         "no shared collective proves that the ranks' steps are the same: they were lined up by their times";
@@ -46,36 +66,38 @@ pub fn weakly_aligned() -> Notice {
 }
 
 impl StepMatcher {
-    /// Only members with the same `clock` are compared by time.
+    /// Adds a participant, and returns its index. Only participants with the same `clock` are compared by time.
     pub fn add_member(&mut self, clock: usize) -> usize {
-        self.members.push(Member {
+        self.participants.push(Participant {
             clock,
-            marks: Vec::new(),
+            sync_points: Vec::new(),
         });
-        self.members.len() - 1
+        self.participants.len() - 1
     }
 
-    /// Of all that a member has been given, at least the newest `keep` marks stay.
-    pub fn add_sync_points(&mut self, member: usize, new: Vec<SyncPoint>, keep: usize) {
-        let marks = &mut self.members[member].marks;
-        marks.extend(new);
-        if marks.len() / 2 > keep {
-            marks.drain(..marks.len() - keep);
+    /// Adds sync points to a participant. At least its newest `keep` points are kept, and older ones may be dropped.
+    pub fn add_sync_points(&mut self, participant: usize, new: Vec<SyncPoint>, keep: usize) {
+        let points = &mut self.participants[participant].sync_points;
+        points.extend(new);
+        if points.len() / 2 > keep {
+            points.drain(..points.len() - keep);
         }
     }
 
-    pub fn solve(&self, least_sure: SyncBasis) -> StepAlignment {
-        let count = self.members.len();
+    /// Aligns the participants, using the kinds of sync point down to `least_reliable`.
+    pub fn solve(&self, least_reliable: SyncBasis) -> StepAlignment {
+        let count = self.participants.len();
         let mut alignment = StepAlignment {
             offsets: vec![0; count],
             groups: (0..count).collect(),
             basis: SyncBasis::Sequence,
         };
-        let is_usable =
-            |basis: &SyncBasis| *basis <= least_sure && (!basis.needs_clock() || self.has_fine_clocks());
-        for basis in SyncBasis::ALL.into_iter().filter(is_usable) {
-            for (first, second, difference) in self.votes(basis) {
-                if alignment.join(first, second, difference) {
+        for basis in SyncBasis::ALL {
+            if basis > least_reliable || (basis.needs_clock() && !self.has_precise_clocks()) {
+                continue;
+            }
+            for difference in self.differences_by_votes(basis) {
+                if alignment.join(difference) {
                     alignment.basis = basis;
                 }
             }
@@ -83,69 +105,114 @@ impl StepMatcher {
         alignment
     }
 
-    /// With clocks that are off by much of a step, time would pair a step with its neighbour.
-    fn has_fine_clocks(&self) -> bool {
-        let mut marks = self.members.iter().flat_map(|member| &member.marks);
-        marks.all(|mark| mark.basis != SyncBasis::StepEnd || self.clock_error <= mark.slack)
+    /// If the clocks may be off by a large part of a step, times would pair a step with its neighbour.
+    fn has_precise_clocks(&self) -> bool {
+        self.participants
+            .iter()
+            .flat_map(|participant| &participant.sync_points)
+            .all(|point| point.basis != SyncBasis::StepEnd || self.clock_error <= point.slack)
     }
 
-    /// Two members, and the first's count less the second's. Those with most votes come first.
-    fn votes(&self, basis: SyncBasis) -> Vec<(usize, usize, i64)> {
-        let mut marks = Vec::new();
-        for (index, member) in self.members.iter().enumerate() {
-            let clock = if basis.needs_clock() { member.clock } else { 0 };
-            let wanted = member.marks.iter().filter(|mark| mark.basis == basis);
-            marks.extend(wanted.map(|mark| ((clock, &mark.label), index, mark)));
-        }
-        marks.sort_by_key(|(kind, index, mark)| (*kind, mark.value, *index));
-
-        let error = if basis.needs_clock() { self.clock_error } else { 0 };
-        let mut votes: BTreeMap<(usize, usize, i64), u64> = BTreeMap::new();
-        for [(kind, first, earlier), (other_kind, second, later)] in marks.array_windows() {
-            let slack = earlier.slack.min(later.slack).saturating_add(error);
-            if kind == other_kind && first != second && later.value.saturating_sub(earlier.value) <= slack {
-                let difference = earlier.step.wrapping_sub(later.step) as i64;
-                let vote = (*first, *second, difference).min((*second, *first, difference.wrapping_neg()));
-                *votes.entry(vote).or_default() += 1;
+    /// The differences that the sync points of one kind vote for, with the most votes first.
+    fn differences_by_votes(&self, basis: SyncBasis) -> Vec<StepDifference> {
+        let clock_error = if basis.needs_clock() { self.clock_error } else { 0 };
+        let mut votes: BTreeMap<StepDifference, u64> = BTreeMap::new();
+        for [earlier, later] in self.sorted_candidates(basis).array_windows() {
+            if earlier.agrees_with(later, clock_error) {
+                *votes.entry(StepDifference::between(earlier, later)).or_default() += 1;
             }
         }
-        let mut votes: Vec<_> = votes.into_iter().collect();
-        votes.sort_by_key(|(_, count)| Reverse(*count));
-        votes.into_iter().map(|(vote, _)| vote).collect()
+        let mut differences: Vec<StepDifference> = votes.keys().copied().collect();
+        differences.sort_by_cached_key(|difference| Reverse(votes[difference]));
+        differences
+    }
+
+    /// The sync points of one kind, in an order that puts those which agree next to each other.
+    fn sorted_candidates(&self, basis: SyncBasis) -> Vec<Candidate<'_>> {
+        let mut candidates = Vec::new();
+        for (index, participant) in self.participants.iter().enumerate() {
+            let clock = if basis.needs_clock() { participant.clock } else { 0 };
+            for point in participant
+                .sync_points
+                .iter()
+                .filter(|point| point.basis == basis)
+            {
+                candidates.push(Candidate {
+                    clock,
+                    participant: index,
+                    point,
+                });
+            }
+        }
+        candidates.sort_by_key(|candidate| {
+            let point = candidate.point;
+            (candidate.clock, &point.label, point.value, candidate.participant)
+        });
+        candidates
+    }
+}
+
+impl Candidate<'_> {
+    /// Whether `later`, whose value is not smaller, is the same event on another participant.
+    fn agrees_with(&self, later: &Self, clock_error: Time) -> bool {
+        let slack = self
+            .point
+            .slack
+            .min(later.point.slack)
+            .saturating_add(clock_error);
+        self.clock == later.clock
+            && self.point.label == later.point.label
+            && self.participant != later.participant
+            && later.point.value.saturating_sub(self.point.value) <= slack
+    }
+}
+
+impl StepDifference {
+    /// The participant with the lower index becomes `first`, so that equal claims are counted together.
+    fn between(one: &Candidate, other: &Candidate) -> Self {
+        if one.participant > other.participant {
+            return Self::between(other, one);
+        }
+        Self {
+            first: one.participant,
+            second: other.participant,
+            difference: one.point.step.wrapping_sub(other.point.step) as i64,
+        }
     }
 }
 
 impl StepAlignment {
-    /// Returns whether the two were apart.
-    fn join(&mut self, first: usize, second: usize, difference: i64) -> bool {
-        let (kept, dissolved) = (self.groups[first], self.groups[second]);
-        if kept == dissolved {
+    /// Moves the group of `second` into the group of `first`. Returns false if they were already one group.
+    fn join(&mut self, claim: StepDifference) -> bool {
+        let kept_group = self.groups[claim.first];
+        let moved_group = self.groups[claim.second];
+        if kept_group == moved_group {
             return false;
         }
-        let shift = self.offsets[first]
-            .wrapping_add(difference)
-            .wrapping_sub(self.offsets[second]);
-        for (group, offset) in self
-            .groups
-            .iter_mut()
-            .zip(&mut self.offsets)
-            .filter(|it| *it.0 == dissolved)
-        {
-            (*group, *offset) = (kept, offset.wrapping_add(shift));
+        let shift = self.offsets[claim.first]
+            .wrapping_add(claim.difference)
+            .wrapping_sub(self.offsets[claim.second]);
+        for (group, offset) in self.groups.iter_mut().zip(&mut self.offsets) {
+            if *group == moved_group {
+                *group = kept_group;
+                *offset = offset.wrapping_add(shift);
+            }
         }
         true
     }
 
-    /// Splits `members` into those of the largest group, which on a tie is the first, and the rest.
-    pub fn split(&self, members: &[usize]) -> (Vec<usize>, Vec<usize>) {
+    /// Divides `participants` into `(those of the largest group, the rest)`. In a tie, the first group is taken.
+    pub fn split(&self, participants: &[usize]) -> (Vec<usize>, Vec<usize>) {
         let mut sizes = vec![0; self.groups.len()];
-        members.iter().for_each(|member| sizes[self.groups[*member]] += 1);
-        let largest = members
+        for &participant in participants {
+            sizes[self.groups[participant]] += 1;
+        }
+        let largest = participants
             .iter()
-            .map(|member| self.groups[*member])
-            .min_by_key(|group| Reverse(sizes[*group]));
-        members
+            .map(|&participant| self.groups[participant])
+            .min_by_key(|&group| Reverse(sizes[group]));
+        participants
             .iter()
-            .partition(|member| Some(self.groups[**member]) == largest)
+            .partition(|&&participant| Some(self.groups[participant]) == largest)
     }
 }

@@ -25,37 +25,42 @@ fn collective(text: &str, rank_in_group: usize) -> Slice {
         end,
         end,
     );
-    argument
-        .into_iter()
-        .for_each(|(key, number)| slice.set(key, number.parse::<i64>().unwrap()));
+    if let Some((key, number)) = argument {
+        slice.set(key, number.parse::<i64>().unwrap());
+    }
     slice.set(key::RANK_IN_GROUP, rank_in_group as u64);
     slice
 }
 
-/// Steps last 10 ms, and count from 1.
-fn units(rank: usize, text: &str) -> Vec<StepData> {
-    let unit = |(text, step): (&str, i64)| StepData {
+/// Parses the steps of a rank. They last 10 ms each, and count from 1.
+fn steps(rank: usize, text: &str) -> Vec<StepData> {
+    let parse_step = |(text, step): (&str, i64)| StepData {
         step: Some(step as u64),
         start: (step - 1) * 10 * MILLISECOND,
         end: step * 10 * MILLISECOND,
-        slices: text.split_whitespace().map(|it| collective(it, rank)).collect(),
+        slices: text
+            .split_whitespace()
+            .map(|word| collective(word, rank))
+            .collect(),
         ..StepData::default()
     };
-    text.split('|').zip(1..).map(unit).collect()
+    text.split('|').zip(1..).map(parse_step).collect()
 }
 
-fn align(ranks: &[&str], least_sure: SyncBasis) -> StepAlignment {
+fn align(ranks: &[&str], least_reliable: SyncBasis) -> StepAlignment {
     let mut matcher = StepMatcher::default();
     for (rank, text) in ranks.iter().enumerate() {
-        let mut marks = SyncPointFinder::default();
-        units(rank, text).iter().for_each(|unit| marks.add_unit(unit));
+        let mut finder = SyncPointFinder::default();
+        for step in steps(rank, text) {
+            finder.add_unit(&step);
+        }
         matcher.add_member(0);
-        matcher.add_sync_points(rank, marks.take(), usize::MAX);
+        matcher.add_sync_points(rank, finder.take(), usize::MAX);
     }
-    matcher.solve(least_sure)
+    matcher.solve(least_reliable)
 }
 
-fn relative(alignment: &StepAlignment) -> Vec<i64> {
+fn offsets_from_first(alignment: &StepAlignment) -> Vec<i64> {
     alignment
         .offsets
         .iter()
@@ -63,24 +68,27 @@ fn relative(alignment: &StepAlignment) -> Vec<i64> {
         .collect()
 }
 
-fn tally(ranks: &[&str]) -> CollectiveMatching {
+fn match_collectives(ranks: &[&str]) -> CollectiveMatching {
     let mut matcher = CollectiveMatcher::default();
-    ranks.iter().for_each(|_| matcher.add_rank());
+    for _ in ranks {
+        matcher.add_rank();
+    }
     for (rank, text) in ranks.iter().enumerate() {
-        units(rank, text)
-            .iter()
-            .for_each(|unit| matcher.add_unit(rank, unit, true));
+        for step in steps(rank, text) {
+            matcher.add_unit(rank, &step, true);
+        }
     }
     matcher.finish()
 }
 
+/// The numbers of collectives that are `(matched, unmatched, alone)`.
 fn counts(ranks: &[&str]) -> (u64, u64, u64) {
     let CollectiveMatching {
         matched,
         unmatched,
         alone,
         ..
-    } = tally(ranks);
+    } = match_collectives(ranks);
     (matched, unmatched, alone)
 }
 
@@ -88,7 +96,7 @@ fn counts(ranks: &[&str]) -> (u64, u64, u64) {
 fn sequence_numbers_overrule_steps_that_end_at_the_same_time() {
     let alignment = align(&["w:5 w:6 | w:7 w:8 | w:9", "w:7 w:8 | w:9"], SyncBasis::StepEnd);
     assert_eq!(
-        (relative(&alignment), alignment.basis),
+        (offsets_from_first(&alignment), alignment.basis),
         (vec![0, 1], SyncBasis::Sequence)
     );
 }
@@ -99,7 +107,7 @@ fn ranks_with_no_group_in_common_are_joined_through_others() {
         &["a:1 | a:2 | a:3", "a:2 b:70 | a:3 b:80", "b:80 | b:90", "c:2"],
         SyncBasis::Sequence,
     );
-    assert_eq!(relative(&alignment)[..3], [0, 1, 2]);
+    assert_eq!(offsets_from_first(&alignment)[..3], [0, 1, 2]);
     assert_eq!(alignment.split(&[0, 1, 2, 3]), (vec![0, 1, 2], vec![3]));
 }
 
@@ -107,7 +115,7 @@ fn ranks_with_no_group_in_common_are_joined_through_others() {
 fn without_sequence_numbers_collectives_that_end_together_join_steps() {
     let alignment = align(&["w:?@9 | w:?@19", "w:?@19.01 | w:?@29"], SyncBasis::StepEnd);
     assert_eq!(
-        (relative(&alignment), alignment.basis),
+        (offsets_from_first(&alignment), alignment.basis),
         (vec![0, 1], SyncBasis::CollectiveEnd)
     );
 }
@@ -123,7 +131,7 @@ fn collectives_are_matched_within_their_own_groups() {
 
 #[test]
 fn a_collective_that_a_member_lacks_or_has_in_another_step_is_not_matched() {
-    let lacking = tally(&["w:1 w:2", "w:1 w:2", "w:1"]);
+    let lacking = match_collectives(&["w:1 w:2", "w:1 w:2", "w:1"]);
     assert_eq!(
         lacking.example.unwrap(),
         "in communicator w, hcom_allReduce_ number 2 is on 2 of 3 ranks"
@@ -162,9 +170,10 @@ fn batches_that_take_numbers_mislead_neither_the_matching_nor_the_alignment() {
 }
 
 #[test]
-fn a_long_capture_is_judged_in_batches_with_the_same_result() {
+fn a_long_capture_is_checked_in_batches_with_the_same_result() {
     let mut matcher = CollectiveMatcher::default();
-    (0..2).for_each(|_| matcher.add_rank());
+    matcher.add_rank();
+    matcher.add_rank();
     for step in 1..=5000 {
         for rank in 0..2 {
             let text = format!("w:{step} {}", ["p:>1", "p:<0"][rank]);
@@ -172,7 +181,7 @@ fn a_long_capture_is_judged_in_batches_with_the_same_result() {
                 rank,
                 &StepData {
                     step: Some(step),
-                    ..units(rank, &text).remove(0)
+                    ..steps(rank, &text).remove(0)
                 },
                 true,
             );
@@ -197,15 +206,19 @@ fn clocks_are_set_along_a_chain_of_groups_and_errors_add_up() {
     ];
     let anchors = hosts.map(|text| {
         let mut anchors = Anchors::default();
-        anchors.add_unit(&units(0, text)[0]);
+        anchors.add_unit(&steps(0, text)[0]);
         anchors
     });
     let solved = solve_clocks(&anchors);
-    let brief = solved
-        .iter()
-        .map(|it| (it.offset / MILLISECOND, it.error / MICROSECOND, it.reference));
+    let rounded = solved.iter().map(|clock| {
+        (
+            clock.offset / MILLISECOND,
+            clock.error / MICROSECOND,
+            clock.reference,
+        )
+    });
     assert_eq!(
-        brief.collect::<Vec<_>>(),
+        rounded.collect::<Vec<_>>(),
         [(0, 0, 0), (-9000, 70, 0), (-3000, 50, 0), (0, 0, 3)]
     );
 }

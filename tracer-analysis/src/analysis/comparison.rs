@@ -1,268 +1,285 @@
-//! What changed from one capture to another. Each figure is for the typical step of the mean rank.
+//! Finds what changed from one capture to another. Each value is for the mean step of the mean rank.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Breakdown, Listing, RankSummary};
+use super::breakdown::Breakdown;
+use super::kernel_class::kernel_class;
+use super::statistics::CountAndTime;
+use super::summary::{Listing, RankSummary, Summary};
 use crate::model::{Name, Time, kernels, name};
 
+const IDLE: Name = name!("idle");
+const EXPOSED_COMMUNICATION: Name = name!("exposed communication");
+
+/// One quantity in two captures. Each array has the value of capture A, and then that of capture B.
 #[derive(Clone, Debug)]
 pub struct Change {
+    /// The name of the quantity.
     pub name: Name,
-    /// On each side, in nanoseconds or bytes.
+    /// The quantity, in nanoseconds or in bytes.
     pub values: [Option<f64>; 2],
+    /// The number of calls or kernels that it is made of.
     pub counts: Option<[f64; 2]>,
 }
 
+/// The lists of changes in a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Section {
+    /// The parts of a step, such as computing and idle time.
     Breakdown,
+    /// Kernels by class, such as `matrix product`.
     KernelClasses,
+    /// Kernels by type.
     Kernels,
+    /// Operators, by the time of their kernels.
     Operators,
+    /// Collectives by operation.
     Communication,
+    /// Operators and ranges, by their time on the host.
     HostOperators,
+    /// Calls into the runtime.
     ApiCalls,
+    /// The device's memory.
     Memory,
 }
 
+/// The differences between two captures, A and B.
 pub struct Comparison {
+    /// The length of a step.
     pub step: Change,
-    /// One side does not say when its steps began on the host, so both are timed from first to last kernel.
+    /// One capture lacks its steps' times on the host, so both are timed from the first kernel to the last.
     pub is_device_span: bool,
-    /// In each, the largest change comes first. A section that one side lacks altogether is empty.
+    /// Each section with its changes, of which the largest is first. A section that one capture lacks is empty.
+    ///
+    /// The breakdown is the first section. The sections that explain its largest change are next.
     pub sections: Vec<(Section, Vec<Change>)>,
 }
 
-/// Kernels' names differ between devices, but most say what they do.
-const CLASSES: [(&str, &[&str]); 7] = [
-    ("attention", &["attention", "flash", "fmha", "sdpa"]),
-    (
-        "layout and type",
-        &[
-            "transdata",
-            "transpose",
-            "nchwto",
-            "nhwcto",
-            "_cast",
-            "copy",
-            "tensormove",
-            "contiguous",
-            "concat",
-        ],
-    ),
-    (
-        "convolution",
-        &[
-            "conv2d", "conv3d", "convol", "wgrad", "dgrad", "fprop", "winograd", "scudnn",
-        ],
-    ),
-    ("matrix product", &["matmul", "gemm", "gemv", "nvjet", "cutlass"]),
-    ("normalisation", &["norm", "softmax", "bn_"]),
-    ("optimizer", &["adam", "foreach", "multi_tensor", "sgd", "lamb_"]),
-    ("reduction and pooling", &["reduce", "pool"]),
-];
-
-fn class_of(kernel: &str) -> Name {
-    if kernels::Purpose::of_name(kernel) == kernels::Purpose::Fused {
-        return name!("fused with communication");
-    }
-    // The marks that begin with an underscore are for the start of a word.
-    let kernel = format!("_{}", kernels::type_in(kernel).to_ascii_lowercase());
-    CLASSES
-        .iter()
-        .find(|(_, marks)| marks.iter().any(|mark| kernel.contains(mark)))
-        .map_or("other", |(class, _)| class)
-        .into()
-}
+/// The ranks of capture A, and those of capture B.
+type Sides<'a> = [&'a [RankSummary]; 2];
 
 impl Change {
+    /// B minus A.
     pub fn difference(&self) -> Option<f64> {
-        Some(self.values[1]? - self.values[0]?)
+        let [a, b] = self.values;
+        Some(b? - a?)
     }
 
+    /// The difference as a share of A.
     pub fn ratio(&self) -> Option<f64> {
-        Some(self.difference()? / self.values[0].filter(|base| *base > 0.0)?)
+        let [a, _] = self.values;
+        Some(self.difference()? / a.filter(|&a| a > 0.0)?)
+    }
+
+    /// The change in a value of the mean rank.
+    fn of_ranks(name: Name, sides: Sides, value_of: impl Fn(&RankSummary) -> Option<f64>) -> Self {
+        Self {
+            name,
+            values: sides.map(|ranks| mean_over_ranks(ranks, &value_of)),
+            counts: None,
+        }
+    }
+
+    /// The change in a time of the mean step.
+    fn of_steps(name: Name, sides: Sides, time_of: fn(&Breakdown) -> Option<Time>) -> Self {
+        Self::of_ranks(name, sides, |rank| Some(time_of(&rank.summary.mean()?)? as f64))
+    }
+
+    fn magnitude(&self) -> f64 {
+        self.difference().unwrap_or(0.0).abs()
     }
 }
 
-type Sides<'a> = [&'a [RankSummary]; 2];
-type Entries = Vec<(Name, (u64, Time))>;
+impl Comparison {
+    /// Compares the ranks of capture A with those of capture B.
+    pub fn of(sides: Sides) -> Self {
+        let has_inferred_steps =
+            |rank: &RankSummary| rank.summary.mean().is_some_and(|step| step.is_inferred);
+        let is_device_span = sides.into_iter().flatten().any(has_inferred_steps);
+        let step = if is_device_span {
+            Change::of_steps(name!("step"), sides, |step| Some(step.stage? + step.bubble?))
+        } else {
+            Change::of_steps(name!("step"), sides, |step| Some(step.duration))
+        };
+        let mut comparison = Self {
+            step,
+            is_device_span,
+            sections: sections(sides, is_device_span),
+        };
+        for (_, changes) in &mut comparison.sections {
+            changes.sort_by(|one, other| other.magnitude().total_cmp(&one.magnitude()));
+        }
+        comparison.put_explaining_sections_first();
+        comparison
+    }
 
-fn mean(ranks: &[RankSummary], figure: impl Fn(&RankSummary) -> Option<f64>) -> Option<f64> {
-    let recorded: Vec<_> = ranks.iter().filter(|it| !it.summary.steps.is_empty()).collect();
-    let sum = recorded.iter().map(|it| figure(it)).sum::<Option<f64>>();
-    sum.filter(|_| !recorded.is_empty())
-        .map(|sum| sum / recorded.len() as f64)
+    /// The part of the step that changed most in the same direction as the whole step.
+    pub fn explanation(&self) -> Option<&Change> {
+        let direction = self
+            .step
+            .difference()
+            .filter(|&difference| difference != 0.0)?
+            .signum();
+        let contribution = |change: &Change| change.difference().unwrap_or(0.0) * direction;
+        let (_, breakdown) = &self.sections[0];
+        breakdown
+            .iter()
+            .filter(|change| contribution(change) > 0.0)
+            .max_by(|one, other| contribution(one).total_cmp(&contribution(other)))
+    }
+
+    fn put_explaining_sections_first(&mut self) {
+        let explaining: &[Section] = match self.explanation() {
+            Some(change) if change.name == IDLE => &[Section::HostOperators, Section::ApiCalls],
+            Some(change) if change.name == EXPOSED_COMMUNICATION => &[Section::Communication],
+            _ => &[],
+        };
+        self.sections[1..].sort_by_key(|(section, _)| !explaining.contains(section));
+    }
 }
 
-fn by_name(sides: Sides, entries: impl Fn(&RankSummary) -> Entries) -> Vec<Change> {
-    let mut sums: BTreeMap<Name, [[f64; 2]; 2]> = BTreeMap::new();
+fn sections(sides: Sides, is_device_span: bool) -> Vec<(Section, Vec<Change>)> {
+    let listed =
+        |listing: Listing| if_on_both_sides(changes_by_name(sides, |summary| listing.entries(summary)));
+    let kernels_by = |group_of: fn(&str) -> Name| {
+        if_on_both_sides(changes_by_name(sides, |summary| {
+            let entries = Listing::Kernels.entries(summary).into_iter();
+            entries
+                .map(|(kernel, total)| (group_of(&kernel), total))
+                .collect()
+        }))
+    };
+    let only_if = |condition: bool, changes: Vec<Change>| if condition { changes } else { Vec::new() };
+
+    // A GPU and an NPU have different names for their kernels and calls.
+    let [is_a_gpu, is_b_gpu] = sides.map(|ranks| ranks.iter().any(|captured| captured.rank.is_gpu()));
+    let is_same_device = is_a_gpu == is_b_gpu;
+    let computing = Change::of_steps(name!("computing"), sides, |step| step.computing);
+    let has_device_data = computing.difference().is_some();
+    let breakdown = breakdown_changes(sides, computing, is_device_span);
+    let kernel_types = kernels_by(|kernel| kernels::type_in(kernel).into());
+    let collectives = changes_by_name(sides, collective_entries);
+    vec![
+        (Section::Breakdown, breakdown),
+        (Section::KernelClasses, kernels_by(kernel_class)),
+        (Section::Kernels, only_if(is_same_device, kernel_types)),
+        (Section::Operators, listed(Listing::OperatorsOnDevice)),
+        (Section::Communication, only_if(has_device_data, collectives)),
+        (Section::HostOperators, listed(Listing::OperatorsOnHost)),
+        (Section::ApiCalls, only_if(is_same_device, listed(Listing::Calls))),
+        (Section::Memory, memory_changes(sides)),
+    ]
+}
+
+fn breakdown_changes(sides: Sides, computing: Change, is_device_span: bool) -> Vec<Change> {
+    let mut changes = vec![
+        computing,
+        Change::of_steps(EXPOSED_COMMUNICATION, sides, |step| step.exposed_communication),
+    ];
+    let mut rare = vec![Change::of_steps(name!("fused kernels"), sides, |step| step.fused)];
+    if is_device_span {
+        // The gaps between a step's first and last kernel include its copies.
+        changes.push(Change::of_steps(IDLE, sides, |step| step.free));
+    } else {
+        changes.push(Change::of_steps(IDLE, sides, |step| step.idle));
+        rare.push(Change::of_steps(name!("copying"), sides, |step| step.copying));
+    }
+    rare.retain(|change| change.values.iter().flatten().any(|&time| time > 0.0));
+    changes.extend(rare);
+    changes
+}
+
+fn memory_changes(sides: Sides) -> Vec<Change> {
+    let mut changes = vec![
+        Change::of_ranks(name!("peak allocated"), sides, |rank| {
+            Some(rank.peak_allocated()? as f64)
+        }),
+        Change::of_ranks(name!("peak reserved"), sides, |rank| {
+            Some(rank.peak_reserved()? as f64)
+        }),
+        Change::of_ranks(name!("allocated when recording began"), sides, |rank| {
+            Some(rank.summary.memory.before? as f64)
+        }),
+        Change::of_ranks(name!("free in split blocks"), sides, |rank| {
+            Some(rank.summary.memory.fragmentation? * rank.peak_reserved()? as f64)
+        }),
+        Change::of_ranks(name!("largest block"), sides, |rank| {
+            Some(rank.summary.memory.largest.first()?.bytes as f64)
+        }),
+        Change::of_ranks(name!("asked of the driver"), sides, |rank| {
+            let bytes = rank.summary.allocated_bytes as f64 * rank.summary.per_step_factor();
+            (bytes > 0.0).then_some(bytes)
+        }),
+    ];
+    changes.retain(|change| change.values.iter().any(Option::is_some));
+    changes
+}
+
+fn collective_entries(summary: &Summary) -> Vec<(Name, CountAndTime)> {
+    let totals = summary.collective_records.totals.iter();
+    totals
+        .map(|(key, total)| (key.operation.clone(), total.calls))
+        .collect()
+}
+
+fn ranks_with_data(ranks: &[RankSummary]) -> Vec<&RankSummary> {
+    ranks
+        .iter()
+        .filter(|rank| !rank.summary.steps.is_empty())
+        .collect()
+}
+
+/// The mean of a value over the ranks that have any data. It is unknown if any of them lacks the value.
+fn mean_over_ranks(ranks: &[RankSummary], value_of: impl Fn(&RankSummary) -> Option<f64>) -> Option<f64> {
+    let ranks = ranks_with_data(ranks);
+    let sum: f64 = ranks.iter().copied().map(value_of).sum::<Option<f64>>()?;
+    (!ranks.is_empty()).then(|| sum / ranks.len() as f64)
+}
+
+/// One change for each name that `entries_of` gives on either side.
+fn changes_by_name(sides: Sides, entries_of: impl Fn(&Summary) -> Vec<(Name, CountAndTime)>) -> Vec<Change> {
+    #[derive(Default)]
+    struct Sums {
+        counts: [f64; 2],
+        times: [f64; 2],
+    }
+
+    let mut sums_by_name: BTreeMap<Name, Sums> = BTreeMap::new();
     for (side, ranks) in sides.into_iter().enumerate() {
-        let recorded = ranks.iter().filter(|it| !it.summary.steps.is_empty());
-        let count = recorded.clone().count() as f64;
-        for rank in recorded {
-            let scale = rank.summary.scale() / count;
-            for (name, (count, time)) in entries(rank) {
-                let [counts, times] = sums.entry(name).or_default();
-                (counts[side], times[side]) = (
-                    counts[side] + count as f64 * scale,
-                    times[side] + time as f64 * scale,
-                );
+        let ranks = ranks_with_data(ranks);
+        for rank in &ranks {
+            let factor = rank.summary.per_step_factor() / ranks.len() as f64;
+            for (name, total) in entries_of(&rank.summary) {
+                let sums = sums_by_name.entry(name).or_default();
+                sums.counts[side] += total.count as f64 * factor;
+                sums.times[side] += total.time as f64 * factor;
             }
         }
     }
-    sums.into_iter()
-        .map(|(name, [counts, times])| Change {
+    sums_by_name
+        .into_iter()
+        .map(|(name, sums)| Change {
             name,
-            values: times.map(Some),
-            counts: Some(counts),
+            values: sums.times.map(Some),
+            counts: Some(sums.counts),
         })
         .collect()
 }
 
-impl Comparison {
-    pub fn of(sides: Sides) -> Self {
-        let figure = |name: Name, figure: &dyn Fn(&Breakdown) -> Option<Time>| Change {
-            name,
-            values: sides.map(|ranks| mean(ranks, |it| figure(&it.summary.mean()?).map(|time| time as f64))),
-            counts: None,
-        };
-        let is_device_span = sides
+/// The changes, or none if one capture has none of the things that they count.
+fn if_on_both_sides(changes: Vec<Change>) -> Vec<Change> {
+    let side_has_any = |side: usize| {
+        changes
             .iter()
-            .flat_map(|ranks| *ranks)
-            .any(|it| it.summary.mean().is_some_and(|step| step.is_inferred));
-        let (step, idle) = match is_device_span {
-            true => (
-                figure(name!("step"), &|it| Some(it.stage? + it.bubble?)),
-                figure(name!("idle"), &|it| it.free),
-            ),
-            false => (
-                figure(name!("step"), &|it| Some(it.duration)),
-                figure(name!("idle"), &|it| it.idle),
-            ),
-        };
-        let mut breakdown = vec![
-            figure(name!("computing"), &|it| it.computing),
-            figure(name!("exposed communication"), &|it| it.exposed_communication),
-            idle,
-        ];
-        // The gaps between a step's first and last kernel include its copies.
-        let copying = (!is_device_span).then(|| figure(name!("copying"), &|it| it.copying));
-        let rare = [figure(name!("fused kernels"), &|it| it.fused)]
-            .into_iter()
-            .chain(copying);
-        breakdown.extend(rare.filter(|it| it.values.iter().flatten().any(|time| *time > 0.0)));
-
-        let both_have = |changes: Vec<Change>| {
-            let has = |side: usize| {
-                changes
-                    .iter()
-                    .any(|it| it.counts.is_some_and(|counts| counts[side] > 0.0))
-            };
-            if has(0) && has(1) { changes } else { Vec::new() }
-        };
-        let listed = |listing: Listing| both_have(by_name(sides, |it| listing.entries(&it.summary)));
-        let classes = by_name(sides, |it| {
-            Listing::Kernels
-                .entries(&it.summary)
-                .into_iter()
-                .map(|(name, sums)| (class_of(&name), sums))
-                .collect()
-        });
-        let types = by_name(sides, |it| {
-            let entries = Listing::Kernels.entries(&it.summary).into_iter();
-            entries
-                .map(|(name, sums)| (kernels::type_in(&name).into(), sums))
-                .collect()
-        });
-        let operations = by_name(sides, |it| {
-            it.summary
-                .exchanges
-                .sums
-                .iter()
-                .map(|((_, name), sum)| (name.clone(), (sum.count, sum.time)))
-                .collect()
-        });
-        let is_same_device =
-            sides[0].iter().any(|it| it.rank.is_gpu()) == sides[1].iter().any(|it| it.rank.is_gpu());
-        let on_one_device = |changes| if is_same_device { changes } else { Vec::new() };
-        let has_devices = breakdown[0].difference().is_some();
-        let mut sections = vec![
-            (Section::Breakdown, breakdown),
-            (Section::KernelClasses, both_have(classes)),
-            (Section::Kernels, on_one_device(both_have(types))),
-            (Section::Operators, listed(Listing::OperatorsOnDevice)),
-            (
-                Section::Communication,
-                if has_devices { operations } else { Vec::new() },
-            ),
-            (Section::HostOperators, listed(Listing::OperatorsOnHost)),
-            (Section::ApiCalls, on_one_device(listed(Listing::Calls))),
-            (Section::Memory, memory(sides)),
-        ];
-        for (_, changes) in &mut sections {
-            changes.sort_by(|a, b| {
-                b.difference()
-                    .unwrap_or(0.0)
-                    .abs()
-                    .total_cmp(&a.difference().unwrap_or(0.0).abs())
-            });
-        }
-        let mut this = Self {
-            step,
-            is_device_span,
-            sections,
-        };
-        this.put_explanation_first();
-        this
-    }
-
-    /// The part of the step that moved most in the direction in which the step did.
-    pub fn explanation(&self) -> Option<&Change> {
-        let direction = self.step.difference().filter(|it| *it != 0.0)?.signum();
-        let moved = |it: &Change| it.difference().unwrap_or(0.0) * direction;
-        self.sections[0]
-            .1
-            .iter()
-            .filter(|it| moved(it) > 0.0)
-            .max_by(|a, b| moved(a).total_cmp(&moved(b)))
-    }
-
-    fn put_explanation_first(&mut self) {
-        let first: &[Section] = match self.explanation().map(|it| &*it.name) {
-            Some("idle") => &[Section::HostOperators, Section::ApiCalls],
-            Some("exposed communication") => &[Section::Communication],
-            _ => &[],
-        };
-        self.sections[1..].sort_by_key(|(section, _)| !first.contains(section));
-    }
-}
-
-fn memory(sides: Sides) -> Vec<Change> {
-    let change = |name, figure: &dyn Fn(&RankSummary) -> Option<f64>| Change {
-        name,
-        values: sides.map(|ranks| mean(ranks, figure)),
-        counts: None,
+            .filter_map(|change| change.counts)
+            .any(|counts| counts[side] > 0.0)
     };
-    let mut changes = vec![
-        change(name!("peak allocated"), &|it| Some(it.peaks()[0]? as f64)),
-        change(name!("peak reserved"), &|it| Some(it.peaks()[1]? as f64)),
-        change(name!("allocated when recording began"), &|it| {
-            Some(it.summary.memory.before? as f64)
-        }),
-        change(name!("free in split blocks"), &|it| {
-            Some(it.summary.memory.fragmentation? * it.peaks()[1]? as f64)
-        }),
-        change(name!("largest block"), &|it| {
-            Some(it.summary.memory.largest.first()?.bytes as f64)
-        }),
-        change(name!("asked of the driver"), &|it| {
-            Some(it.summary.allocated_bytes as f64 * it.summary.scale()).filter(|it| *it > 0.0)
-        }),
-    ];
-    changes.retain(|it| it.values.iter().any(Option::is_some));
-    changes
+    if side_has_any(0) && side_has_any(1) {
+        changes
+    } else {
+        Vec::new()
+    }
 }

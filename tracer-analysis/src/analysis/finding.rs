@@ -1,133 +1,232 @@
-//! What a report says: the findings, and its answer to which rank is slow.
+//! Findings: the problems that a report names.
 
 use serde::Serialize;
 
-use super::microseconds;
+use super::microseconds::microseconds;
+use super::statistics::share;
 use crate::model::{RangeSet, Time};
 
+/// One problem in a capture, with its cost, the evidence for it, and advice.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
-    /// What programs go by.
+    /// The kind, for programs.
     pub kind: FindingKind,
-    /// The one that it costs most, whose figures these are.
+    /// The rank on which it costs most. The cost and the evidence are those of this rank.
     pub rank: Option<u32>,
-    /// All that show it.
+    /// All ranks that show it.
     pub ranks: Vec<u32>,
-    /// Only a slow rank has one.
+    /// Why the rank is slow. Only [`FindingKind::SlowRank`] has a cause.
     pub cause: Option<Cause>,
-    /// In a typical step, or with no steps, in the whole capture. `None` if it cannot be told.
+    /// The time that it costs in a typical step, or in the whole capture if that has no steps. It may be unknown.
     #[serde(rename = "cost_us", serialize_with = "microseconds")]
     pub cost: Option<Time>,
-    /// The cost over that step's time.
+    /// The cost as a share of that step's time.
     pub share: Option<f64>,
+    /// The problem, as one line with no full stop.
     pub text: String,
+    /// What in the capture shows the problem, in whole sentences.
     pub evidence: String,
+    /// What the user can do, in whole sentences.
     pub advice: String,
 }
 
+/// Why a slow rank is slow.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    /// The rank's device takes longer for the same kernels.
     Device,
+    /// The rank's host launches work late, for a reason that is none of the others.
     Host,
+    /// The rank waits for its data loader.
     DataLoading,
+    /// Python collects garbage.
     GarbageCollection,
+    /// The rank's network link moves data slowly.
     Link,
+    /// The rank has more kernels, or larger inputs.
     UnevenWork,
+    /// The rank's copies between host and device take longer.
     Copies,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Verdict {
-    pub kind: VerdictKind,
-    pub text: String,
-}
-
 /// The kinds of finding. JSON holds their names in snake case, so a variant is never renamed.
+///
+/// docs/report.md gives the threshold of each. If one rule finds two kinds at the same cost, they are reported in the
+/// order of this list.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FindingKind {
-    AiCpu,
-    AllocationChurn,
-    BandwidthContention,
-    Checkpoint,
-    Compilation,
-    Copies,
-    CpuContention,
-    CpuThrottling,
-    DataLoading,
-    DeviceWaits,
-    Environment,
-    Evaluation,
-    FormatConversion,
-    Frequency,
-    FusibleRun,
-    GarbageCollection,
-    HostBound,
-    HostPause,
-    MisalignedTransfers,
-    NetworkRetries,
-    PoorOverlap,
-    Retransmission,
-    SkippedSteps,
-    SlowLink,
+    // Found by comparing ranks.
+    /// The other ranks wait for one rank. The finding's [`Cause`] says why.
     SlowRank,
+    /// One communicator is slower than others with the same collectives, and no single rank explains it.
+    SlowLink,
+
+    // Steps that differ from the rest.
+    /// The job skipped the update of some steps.
+    SkippedSteps,
+    /// One step took far longer than the others.
     SlowStep,
-    SmallCollectives,
-    SyncBatchNorm,
+    /// The job evaluated its model during the capture.
+    Evaluation,
+    /// The job saved a checkpoint during the capture.
+    Checkpoint,
+
+    // The device is idle, and what the host does meanwhile.
+    /// The device is often idle although its kernels were launched in time.
+    DeviceWaits,
+    /// The device is often idle because the host launches work too slowly.
+    HostBound,
+    /// The job waits for its data loader.
+    DataLoading,
+    /// Python's garbage collections stop the job.
+    GarbageCollection,
+    /// The host makes no calls during a long gap on the device.
+    HostPause,
+    /// The host often waits for the device to finish all its work.
     Synchronisation,
+    /// Operators are compiled at run time.
+    Compilation,
+    /// Device memory is often taken from the driver and returned.
+    AllocationChurn,
+    /// Many `SyncBatchNorm` layers each make the ranks wait for each other.
+    SyncBatchNorm,
+
+    // The work on the device.
+    /// The device waits for copies between host and device.
+    Copies,
+    /// Kernels run on the AI CPU, and not on the AI Cores.
+    AiCpu,
+    /// Much of the computing only converts tensors between formats.
+    FormatConversion,
+    /// Kernels keep none of their core's units busy.
     UnboundKernels,
+    /// A sequence of small kernels repeats, and could be one fused kernel.
+    FusibleRun,
+
+    // Communication.
+    /// Little of the communication overlaps with computing.
+    PoorOverlap,
+    /// Many collectives are so small that latency dominates.
+    SmallCollectives,
+    /// The sizes of some collectives are not multiples of 512 bytes.
+    MisalignedTransfers,
+    /// A collective moves data for longer than RDMA's time-out, so packets were probably sent again.
+    Retransmission,
+    /// Collectives move data slowly while matrix products use the same memory.
+    BandwidthContention,
+
+    // The counters and the settings of the system.
+    /// A thread that launches work waits for a CPU core.
+    CpuContention,
+    /// The job's cgroup runs out of CPU quota.
+    CpuThrottling,
+    /// The frequency of the AI Cores drops.
+    Frequency,
+    /// The device's network port sends packets again.
+    NetworkRetries,
+    /// An environment variable of the job may slow it down.
+    Environment,
 }
 
-/// The answers to the question which rank is slow.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, strum::EnumIter)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum VerdictKind {
-    SlowRank,
-    Nobody,
-    HostBound,
-    NotEnoughData,
+impl FindingKind {
+    /// Whether such a finding is about particular steps, and not about the typical one.
+    pub(super) fn is_about_single_steps(self) -> bool {
+        matches!(
+            self,
+            Self::SkippedSteps | Self::SlowStep | Self::Evaluation | Self::Checkpoint
+        )
+    }
 }
 
 impl Finding {
-    pub(super) fn new(
-        kind: FindingKind,
-        cost: impl Into<Option<Time>>,
-        text: String,
-        evidence: String,
-        advice: &str,
-    ) -> Self {
+    /// A finding with no rank, cost, evidence or advice yet.
+    pub(super) fn new(kind: FindingKind, text: impl Into<String>) -> Self {
         Self {
             kind,
-            cost: cost.into(),
-            text,
-            evidence,
-            advice: advice.into(),
             rank: None,
             ranks: Vec::new(),
             cause: None,
+            cost: None,
             share: None,
+            text: text.into(),
+            evidence: String::new(),
+            advice: String::new(),
         }
     }
 
-    pub fn numbers(&self) -> RangeSet {
-        self.ranks.iter().map(|rank| u64::from(*rank)).collect()
+    /// A finding that the other ranks wait for `rank`.
+    pub(super) fn slow_rank(rank: u32, cause: Cause, text: String) -> Self {
+        Self {
+            cause: Some(cause),
+            ..Self::new(FindingKind::SlowRank, text).on_rank(rank)
+        }
     }
 
-    /// Takes in the same finding on other ranks, and keeps the figures of the costliest.
+    pub(super) fn on_rank(self, rank: u32) -> Self {
+        Self {
+            rank: Some(rank),
+            ranks: vec![rank],
+            ..self
+        }
+    }
+
+    pub(super) fn with_cost(self, cost: impl Into<Option<Time>>) -> Self {
+        Self {
+            cost: cost.into(),
+            ..self
+        }
+    }
+
+    /// Sets `share` to the cost divided by `step_time`.
+    pub(super) fn with_share_of(self, step_time: Time) -> Self {
+        Self {
+            share: self.cost.map(|cost| share(cost, step_time)),
+            ..self
+        }
+    }
+
+    pub(super) fn with_evidence(self, evidence: impl Into<String>) -> Self {
+        Self {
+            evidence: evidence.into(),
+            ..self
+        }
+    }
+
+    pub(super) fn with_advice(self, advice: impl Into<String>) -> Self {
+        Self {
+            advice: advice.into(),
+            ..self
+        }
+    }
+
+    /// The ranks that show the finding, as a set.
+    pub fn numbers(&self) -> RangeSet {
+        RangeSet::of_ranks(self.ranks.iter().copied())
+    }
+
+    /// Merges the same finding on several ranks into the costliest of them, which then lists all the ranks.
     pub(super) fn merged(findings: impl IntoIterator<Item = Self>) -> Option<Self> {
-        findings.into_iter().reduce(|mut all, mut next| {
-            all.ranks.append(&mut next.ranks);
-            if next.cost > all.cost {
+        findings.into_iter().reduce(|mut costliest, mut next| {
+            costliest.ranks.append(&mut next.ranks);
+            if next.cost > costliest.cost {
                 Self {
-                    ranks: all.ranks,
+                    ranks: costliest.ranks,
                     ..next
                 }
             } else {
-                all
+                costliest
             }
         })
     }
+}
+
+/// The ranks that any of the findings calls slow.
+pub(super) fn slow_rank_set(findings: &[Finding]) -> RangeSet {
+    let slow = findings
+        .iter()
+        .filter(|finding| finding.kind == FindingKind::SlowRank);
+    RangeSet::of_ranks(slow.flat_map(|finding| finding.ranks.iter().copied()))
 }

@@ -1,177 +1,86 @@
-//! The answers about a capture, from its ranks' summaries.
+//! The report on a capture, made from the summaries of its ranks.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::ranks::{self, Communicator, Waiting, Waits};
-use super::{Finding, RankSummary, Verdict, advice, share};
-use crate::analysis::{FindingKind, VerdictKind};
-use crate::model::quantity::{percent, time};
+use super::finding::{Finding, FindingKind, slow_rank_set};
+use super::ranks::{self, Communicator, RankComparison, Waiting};
+use super::rules;
+use super::summary::RankSummary;
+use super::verdict::Verdict;
 use crate::model::{RangeSet, Time};
 
+/// Everything that the analysis says about one capture.
+///
+/// `waiting`, `lateness` and `groups` have one entry for each rank, in the order of the summaries.
 pub struct Report {
+    /// The answer to the question which rank is slow.
     pub verdict: Verdict,
-    /// A slow rank first, as it sets everyone's pace. Then what sets some steps apart, and then the costliest.
+    /// The findings. Slow ranks are first, because they delay all others. Findings about single steps are next, and
+    /// the rest follow by falling cost.
     pub findings: Vec<Finding>,
+    /// The communicators, by falling time.
     pub communicators: Vec<Communicator>,
-    /// The rest are in the order of the ranks.
+    /// How long each rank waited for others, and others for it.
     pub waiting: Vec<Waiting>,
-    /// By step, how much longer its own part was than its typical peer's.
+    /// For each rank and step, how much longer its own work took than that of its median peer.
     pub lateness: Vec<BTreeMap<Option<u64>, Time>>,
-    /// Ranks with the same number do the same work.
+    /// The index of each rank's peer group. The ranks of one group do the same work.
     pub groups: Vec<usize>,
 }
 
 impl Report {
-    pub fn of(all: &[RankSummary]) -> Self {
-        let (waits, peers) = (Waits::of(all), ranks::peer_groups(all));
-        let lateness = ranks::lateness(all, &peers);
-        let mut findings = ranks::slow_ranks(all, &peers, &lateness, &waits.by_rank);
-        findings.extend(ranks::on_host::slow_ranks(all));
-        let links = ranks::slow_links(all, &waits)
-            .into_iter()
-            .filter(|link| findings.iter().all(|it| it.rank != link.rank));
-        findings.extend(links.collect::<Vec<_>>());
-        findings.extend(advice::findings(all, &waits));
-        let is_of_some_steps = |it: &Finding| {
-            [
-                FindingKind::SkippedSteps,
-                FindingKind::SlowStep,
-                FindingKind::Evaluation,
-                FindingKind::Checkpoint,
-            ]
-            .contains(&it.kind)
-        };
-        findings.sort_by_key(|it| {
-            (
-                it.kind != FindingKind::SlowRank,
-                !is_of_some_steps(it),
-                std::cmp::Reverse(it.cost),
-            )
-        });
-        for finding in &mut findings {
-            finding.ranks.sort_unstable();
-            finding.ranks.dedup();
-        }
+    /// Analyses the summaries of all ranks of a capture.
+    pub fn of(summaries: &[RankSummary]) -> Self {
+        let comparison = RankComparison::of(summaries);
+        let mut findings = comparison.findings();
+        findings.extend(rules::findings(
+            summaries,
+            &comparison.matched,
+            &comparison.waiting,
+        ));
+        sort_findings(&mut findings);
 
-        let judged = lateness
+        let mut groups = vec![0; summaries.len()];
+        for (group, indices) in comparison.peer_groups.iter().enumerate() {
+            for &index in indices {
+                groups[index] = group;
+            }
+        }
+        let lateness = comparison
+            .lateness
             .iter()
-            .zip(waits.by_rank.iter().zip(all))
-            .filter(|(steps, (waiting, it))| {
-                !steps.is_empty() && (waiting.shared > 0 || !it.summary.by_fused_kernel.is_empty())
+            .map(|steps| {
+                steps
+                    .iter()
+                    .map(|(&step, lateness)| (step, lateness.delay))
+                    .collect()
             })
-            .count();
-        let mut groups = vec![0; all.len()];
-        peers
-            .iter()
-            .enumerate()
-            .for_each(|(group, places)| places.iter().for_each(|place| groups[*place] = group));
+            .collect();
         Self {
-            verdict: verdict(all, &findings, &waits.by_rank, judged, peers.len()),
+            verdict: Verdict::of(&comparison, &findings),
             findings,
-            communicators: waits.communicators,
-            waiting: waits.by_rank,
-            lateness: lateness
-                .into_iter()
-                .map(|steps| steps.into_iter().map(|(step, it)| (step, it.0)).collect())
-                .collect(),
+            communicators: ranks::communicators(summaries, &comparison.matched),
+            waiting: comparison.waiting,
+            lateness,
             groups,
         }
     }
 
+    /// The ranks that a finding calls slow.
     pub fn slow_ranks(&self) -> RangeSet {
-        slow_ranks(&self.findings)
+        slow_rank_set(&self.findings)
     }
 }
 
-fn slow_ranks(findings: &[Finding]) -> RangeSet {
-    findings
-        .iter()
-        .filter(|it| it.cause.is_some())
-        .flat_map(|it| &it.ranks)
-        .map(|rank| u64::from(*rank))
-        .collect()
-}
-
-fn verdict(
-    all: &[RankSummary],
-    findings: &[Finding],
-    waits: &[Waiting],
-    judged: usize,
-    groups: usize,
-) -> Verdict {
-    let slow = slow_ranks(findings);
-    if !slow.is_empty() {
-        let verb = if slow.count() == 1 { "is" } else { "are" };
-        return Verdict {
-            kind: VerdictKind::SlowRank,
-            text: format!("R{} {verb} slow.", &slow.labelled("rank")[1..]),
-        };
-    }
-
-    let steps = || all.iter().filter_map(|it| it.summary.mean());
-    let (step_time, world) = (
-        steps().map(|step| step.period()).max().unwrap_or(0),
-        ranks::larger_world(all),
-    );
-    let elsewhere = waits
-        .iter()
-        .map(|it| it.unexplained)
-        .min()
-        .filter(|time| share(*time, step_time) > 0.1);
-    let elsewhere =
-        elsewhere.filter(|_| world.is_some() || all.iter().any(|it| it.rank.world_size.is_none()));
-    let lack = if steps().all(|step| step.computing.is_none()) {
-        let hosts = if ranks::on_host::can_compare(all) {
-            ", and no rank's host is slower than the others'"
-        } else {
-            ""
-        };
-        Some(format!("the capture has no kernels or collectives{hosts}"))
-    } else if let Some(waited) = elsewhere {
-        Some(format!(
-            "every rank here spends {} or more in collectives with no data moving, so the one that they wait for may not have been captured",
-            time(waited)
-        ))
-    } else if all.len() == 1 {
-        Some("the capture has only one rank".into())
-    } else if judged == 0 && groups == all.len() {
-        Some("each rank here is of another pipeline stage".into())
-    } else {
-        (judged == 0).then(|| "no two like ranks share a collective in a step that was recorded whole".into())
-    };
-    if let Some(lack) = lack {
-        return Verdict {
-            kind: VerdictKind::NotEnoughData,
-            text: format!("Not enough data to name a slow rank: {lack}."),
-        };
-    }
-
-    let total = world.map_or(all.len(), |size| size as usize);
-    let among = if judged < total {
-        format!(" among the {judged} of {total} that could be compared")
-    } else {
-        String::new()
-    };
-    let idle: Option<Vec<f64>> = steps()
-        .map(|step| Some(share(step.idle?, step.period())))
-        .collect();
-    let is_everywhere = findings
-        .iter()
-        .any(|it| it.kind == FindingKind::HostBound && it.ranks.len() == all.len());
-    match idle
-        .filter(|_| is_everywhere)
-        .and_then(|shares| shares.into_iter().reduce(f64::min))
-    {
-        Some(least) => Verdict {
-            kind: VerdictKind::HostBound,
-            text: format!(
-                "No slow rank{among}: every rank is host-bound, with its device idle {} of the time or more.",
-                percent(least)
-            ),
-        },
-        None => Verdict {
-            kind: VerdictKind::Nobody,
-            text: format!("No slow rank{among}: nobody holds the others up by 5% of a step."),
-        },
+/// Sorts the findings, and the ranks of each.
+fn sort_findings(findings: &mut [Finding]) {
+    findings.sort_by_key(|finding| {
+        let is_slow_rank = finding.kind == FindingKind::SlowRank;
+        Reverse((is_slow_rank, finding.kind.is_about_single_steps(), finding.cost))
+    });
+    for finding in findings {
+        finding.ranks.sort_unstable();
+        finding.ranks.dedup();
     }
 }

@@ -6,28 +6,44 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Category;
+use super::slice::Category;
 
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+/// msMonitor's classes of activity.
+///
+/// The last four are calls on the host. MSPTI reports those only if it was preloaded, so probes report them.
+#[derive(
+    Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize, strum::Display,
+)]
 pub enum ActivityKind {
+    /// Kernels on the device.
     Kernel,
+    /// Collectives on the device.
     Communication,
+    /// mstx marks and ranges.
     Marker,
-    /// Launches, and the calls that no other kind takes.
+    /// Launches, and the calls that are of no other kind.
     #[serde(rename = "API")]
+    #[strum(to_string = "API")]
     Api,
-    /// This and the rest are calls on the host. MSPTI reports them only where it was preloaded, so probes do.
+    /// Calls into HCCL.
     Hccl,
+    /// Calls that allocate or free memory.
     Memory,
+    /// Calls that fill memory.
     MemSet,
+    /// Calls that copy memory.
     MemCpy,
 }
 
-/// Written `ActivityKind:a,b;Kind:c`. Unless it is empty, it keeps only names that contain a word of their kind's.
+/// A filter on the names of activities, which is written like `Kernel:MatMul,Add;Communication:allReduce`.
+///
+/// It keeps a name that contains one of the words listed for its kind. An empty filter keeps everything, and the
+/// memory kinds are never filtered.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct NameFilter(BTreeMap<ActivityKind, Vec<String>>);
 
 impl ActivityKind {
+    /// Every kind.
     pub const ALL: [Self; 8] = [
         Self::Kernel,
         Self::Communication,
@@ -39,6 +55,7 @@ impl ActivityKind {
         Self::MemCpy,
     ];
 
+    /// The kind of a slice with this category and name, if msMonitor has one for it.
     pub fn of(category: Category, name: &str) -> Option<Self> {
         Some(match (category, name.strip_prefix("aclrt")) {
             (Category::Kernel, _) => Self::Kernel,
@@ -55,11 +72,12 @@ impl ActivityKind {
         })
     }
 
+    /// Whether these are calls that allocate, fill or copy memory.
     pub fn is_of_memory(self) -> bool {
         matches!(self, Self::Memory | Self::MemSet | Self::MemCpy)
     }
 
-    /// Whether only MSPTI gives it at little cost.
+    /// Whether MSPTI is the only cheap source of this kind.
     pub fn needs_mspti(self) -> bool {
         matches!(
             self,
@@ -67,18 +85,9 @@ impl ActivityKind {
         )
     }
 
+    /// Whether activities of this kind have a size.
     pub fn has_bytes(self) -> bool {
         self.is_of_memory() || matches!(self, Self::Communication | Self::Hccl)
-    }
-}
-
-impl fmt::Display for ActivityKind {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&if *self == Self::Api {
-            "API".into()
-        } else {
-            format!("{self:?}")
-        })
     }
 }
 
@@ -94,30 +103,34 @@ impl FromStr for ActivityKind {
         }
         let known = Self::ALL.into_iter().find(|kind| is_named(&kind.to_string()));
         known.ok_or_else(|| {
-            format!(
-                "{text:?} is no kind: expected {}",
-                Self::ALL.map(|it| it.to_string()).join(", ")
-            )
+            let expected = Self::ALL.map(|kind| kind.to_string()).join(", ");
+            format!("{text:?} is no kind: expected {expected}")
         })
     }
 }
 
 impl NameFilter {
+    /// Whether an activity of this kind and name passes the filter.
     pub fn keeps(&self, kind: ActivityKind, name: &str) -> bool {
-        self.spares(kind)
-            || self
-                .0
-                .get(&kind)
-                .is_some_and(|words| words.iter().any(|it| name.contains(it)))
+        let has_match = |words: &Vec<String>| words.iter().any(|word| name.contains(word));
+        self.keeps_all_of(kind) || self.0.get(&kind).is_some_and(has_match)
     }
 
+    /// Whether no activity of this kind can pass the filter.
     pub fn keeps_none_of(&self, kind: ActivityKind) -> bool {
-        !self.spares(kind) && !self.0.contains_key(&kind)
+        !self.keeps_all_of(kind) && !self.0.contains_key(&kind)
     }
 
-    fn spares(&self, kind: ActivityKind) -> bool {
+    fn keeps_all_of(&self, kind: ActivityKind) -> bool {
         self.0.is_empty() || kind.is_of_memory()
     }
+}
+
+/// The parts of a list, without blank ones and without the spaces around them.
+fn list_items(list: &str, separator: char) -> impl Iterator<Item = &str> {
+    list.split(separator)
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 impl FromStr for NameFilter {
@@ -125,24 +138,18 @@ impl FromStr for NameFilter {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut filter = Self::default();
-        for part in text.split(';').map(str::trim).filter(|it| !it.is_empty()) {
+        for part in list_items(text, ';') {
             let (kind, words) = part.split_once(':').unwrap_or((part, ""));
-            let words: Vec<String> = words
-                .split(',')
-                .map(str::trim)
-                .filter(|it| !it.is_empty())
-                .map(Into::into)
-                .collect();
+            let words: Vec<String> = list_items(words, ',').map(String::from).collect();
             if words.is_empty() {
-                return Err(
-                    "expected kinds and parts of names, such as 'Kernel:MatMul,Add;Communication:allReduce'"
-                        .into(),
-                );
+                let example = "Kernel:MatMul,Add;Communication:allReduce";
+                return Err(format!("expected kinds and parts of names, such as '{example}'"));
             }
-            match kind.parse::<ActivityKind>()? {
-                kind if kind.is_of_memory() => return Err(format!("{kind} is never filtered: leave it out")),
-                kind => filter.0.entry(kind).or_default().extend(words),
+            let kind: ActivityKind = kind.parse()?;
+            if kind.is_of_memory() {
+                return Err(format!("{kind} is never filtered: leave it out"));
             }
+            filter.0.entry(kind).or_default().extend(words);
         }
         Ok(filter)
     }
@@ -164,7 +171,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_filter_drops_the_kinds_that_it_does_not_name_but_for_those_of_memory() {
+    fn a_filter_drops_the_kinds_that_it_does_not_name_except_the_memory_kinds() {
         let filter: NameFilter = " kernel: Mat, Add ;API:aten::mm;".parse().unwrap();
         assert_eq!(filter.to_string(), "Kernel:Mat,Add;API:aten::mm");
         let cases = [

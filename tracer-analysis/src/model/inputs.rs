@@ -1,6 +1,6 @@
-//! An operator's inputs, and the arithmetic that they imply.
+//! An operator's inputs, and the number of floating-point operations that they imply.
 
-/// torch's `ScalarType`.
+/// The names of torch's `ScalarType`, by number.
 const TYPES: [&str; 25] = [
     "uint8",
     "int8",
@@ -29,126 +29,203 @@ const TYPES: [&str; 25] = [
     "fp8e4m3",
 ];
 
+/// The namespaces of the operators whose FLOPs are counted.
+const NAMESPACES: [&str; 3] = ["aten", "npu", "mindspeed"];
+/// Attention has two matrix products in its forward pass, and five in its backward pass.
+const ATTENTION_FORWARD_FLOPS: f64 = 4.0;
+const ATTENTION_BACKWARD_FLOPS: f64 = 10.0;
+
+/// One input of an operator.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
+    /// A tensor.
     Tensor {
+        /// The number of its `ScalarType` in torch.
         data_type: u64,
+        /// Its size along each axis.
         sizes: Vec<i64>,
     },
-    /// An integer or a truth value, a short list of them, or the characters of a string.
+    /// An integer or a boolean, a short list of them, or the characters of a string.
     Numbers(Vec<i64>),
+    /// Any other value.
     Other,
 }
 
+/// A tensor input that is present.
+struct Tensor<'a> {
+    type_name: &'static str,
+    sizes: &'a [i64],
+}
+
+/// The inputs of one call, by their position in the operator's signature.
+#[derive(Clone, Copy)]
+struct Arguments<'a>(&'a [Input]);
+
 impl Input {
-    /// An optional tensor that is not there has no type.
-    fn tensor(&self) -> Option<(&'static str, &[i64])> {
+    fn tensor(&self) -> Option<Tensor<'_>> {
         let Self::Tensor { data_type, sizes } = self else {
             return None;
         };
-        let name = TYPES
-            .get(*data_type as usize)
-            .filter(|it| !it.is_empty())
-            .copied();
-        name.or((sizes[..] != [0]).then_some("other"))
-            .map(|name| (name, &sizes[..]))
+        let type_name = match TYPES.get(*data_type as usize) {
+            Some(name) if !name.is_empty() => name,
+            // An optional tensor that was not given has no type.
+            _ if sizes[..] == [0] => return None,
+            _ => "other",
+        };
+        Some(Tensor { type_name, sizes })
     }
 }
 
-/// The shapes and the types, as the vendor writes them: `8,16;;16` has an input that is no tensor in the middle.
-pub fn describe(inputs: &[Input]) -> Option<[String; 2]> {
-    let tensors = &inputs[..=inputs.iter().rposition(|it| it.tensor().is_some())?];
-    let join = |part: fn((&str, &[i64])) -> String| {
-        tensors
-            .iter()
-            .map(|it| it.tensor().map(part).unwrap_or_default())
-            .collect::<Vec<_>>()
-            .join(";")
-    };
-    Some([
-        join(|(_, sizes)| sizes.iter().map(i64::to_string).collect::<Vec<_>>().join(",")),
-        join(|(name, _)| name.into()),
-    ])
+impl<'a> Arguments<'a> {
+    fn sizes(self, position: usize) -> Option<&'a [i64]> {
+        Some(self.0.get(position)?.tensor()?.sizes)
+    }
+
+    fn numbers(self, position: usize) -> Option<&'a [i64]> {
+        match self.0.get(position)? {
+            Input::Numbers(numbers) => Some(numbers),
+            _ => None,
+        }
+    }
+
+    /// An option of a convolution along one axis. A list of one value applies to all axes.
+    fn along_axis(self, position: usize, axis: usize) -> Option<f64> {
+        let values = self.numbers(position)?;
+        values.get(axis).or(values.first()).map(|&value| value as f64)
+    }
+
+    /// How many of the gradients of the input and of the weight a backward operator's mask asks for.
+    fn gradient_count(self, mask_position: usize) -> Option<f64> {
+        Some(self.numbers(mask_position)?.iter().take(2).sum::<i64>() as f64)
+    }
 }
 
-/// For matrix products, convolutions and attention. A multiplication and an addition are two, and no mask is taken off.
+/// The inputs as the vendor writes them, as `[shapes, types]`. In `8,16;;16`, the second input is not a tensor.
+pub fn describe(inputs: &[Input]) -> Option<[String; 2]> {
+    let last_tensor = inputs.iter().rposition(|input| input.tensor().is_some())?;
+    let mut shapes = Vec::new();
+    let mut types = Vec::new();
+    for input in &inputs[..=last_tensor] {
+        let tensor = input.tensor().unwrap_or(Tensor {
+            type_name: "",
+            sizes: &[],
+        });
+        let sizes: Vec<String> = tensor.sizes.iter().map(i64::to_string).collect();
+        shapes.push(sizes.join(","));
+        types.push(tensor.type_name);
+    }
+    Some([shapes.join(";"), types.join(";")])
+}
+
+/// The FLOPs of a matrix product, a convolution or an attention operator.
+///
+/// A multiplication and an addition count as two. Nothing is subtracted for an attention mask.
 pub fn flops(operator: &str, inputs: &[Input]) -> Option<f64> {
-    let sizes = |at: usize| inputs.get(at)?.tensor().map(|it| it.1);
-    let numbers = |at: usize| {
-        if let Input::Numbers(it) = inputs.get(at)? {
-            Some(&it[..])
-        } else {
-            None
+    let (namespace, name) = operator.split_once("::")?;
+    if !NAMESPACES.contains(&namespace) {
+        return None;
+    }
+    let arguments = Arguments(inputs);
+    let flops = match name {
+        "mm" | "bmm" | "matmul" => matmul(arguments.sizes(0)?, arguments.sizes(1)?)?,
+        "addmm" | "baddbmm" | "addbmm" => matmul(arguments.sizes(1)?, arguments.sizes(2)?)?,
+        "matmul_backward" => {
+            matmul(arguments.sizes(1)?, arguments.sizes(2)?)? * arguments.gradient_count(3)?
         }
-    };
-    let count = |sizes: &[i64]| sizes.iter().map(|it| *it as f64).product::<f64>();
-    let wanted = |at| Some(numbers(at)?.iter().take(2).sum::<i64>() as f64);
-    let (space, name) = operator.split_once("::")?;
-    Some(match name {
-        _ if !["aten", "npu", "mindspeed"].contains(&space) => return None,
-        "mm" | "bmm" | "matmul" => product(sizes(0)?, sizes(1)?)?,
-        "addmm" | "baddbmm" | "addbmm" => product(sizes(1)?, sizes(2)?)?,
-        "matmul_backward" => product(sizes(1)?, sizes(2)?)? * wanted(3)?,
-        "linear" | "npu_linear" => 2.0 * count(sizes(0)?) * *sizes(1)?.first()? as f64,
-        "convolution" => {
-            let (input, weight) = (sizes(0)?, sizes(1)?);
-            let along = |at: usize, axis: usize| {
-                numbers(at)
-                    .and_then(|it| it.get(axis).or(it.first()))
-                    .map(|it| *it as f64)
-            };
-            let length = |(axis, (size, kernel)): (usize, (&i64, &i64))| {
-                let reach = along(5, axis)? * (*kernel as f64 - 1.0) + 1.0;
-                Some(((*size as f64 + 2.0 * along(4, axis)? - reach) / along(3, axis)?).floor() + 1.0)
-            };
-            let places = match numbers(6)? {
-                [0] => input
-                    .get(2..)?
-                    .iter()
-                    .zip(weight.get(2..)?)
-                    .enumerate()
-                    .map(length)
-                    .product::<Option<f64>>()?,
-                _ => count(input.get(2..)?),
-            };
-            2.0 * *input.first()? as f64 * places * count(weight)
+        "linear" | "npu_linear" => {
+            let output_features = *arguments.sizes(1)?.first()?;
+            2.0 * element_count(arguments.sizes(0)?) * output_features as f64
         }
-        "convolution_backward" => {
-            let side = sizes(usize::from(numbers(7)? != [0]))?;
-            2.0 * count(side) / *side.get(1)? as f64 * count(sizes(2)?) * wanted(10)?
-        }
-        "npu_fusion_attention" | "npu_fusion_attention_grad" => {
-            let is_backward = name.ends_with("_grad");
-            let layout = numbers(4 + usize::from(is_backward))?;
-            let keys = sizes(1)?.get(layout.iter().position(|it| *it == i64::from(b'S'))?)?;
-            (if is_backward { 10.0 } else { 4.0 }) * count(sizes(0)?) * *keys as f64
-        }
+        "convolution" => convolution(arguments)?,
+        "convolution_backward" => convolution_backward(arguments)?,
+        "npu_fusion_attention" => ATTENTION_FORWARD_FLOPS * fusion_attention_size(arguments, 4)?,
+        "npu_fusion_attention_grad" => ATTENTION_BACKWARD_FLOPS * fusion_attention_size(arguments, 5)?,
         _ if name.contains("scaled_dot_product") && name.contains("attention") => {
-            let first = usize::from(name.ends_with("_backward"));
-            [4.0, 10.0][first] * count(sizes(first)?) * *sizes(first + 1)?.iter().rev().nth(1)? as f64
+            if name.ends_with("_backward") {
+                ATTENTION_BACKWARD_FLOPS * dot_product_attention_size(arguments, 1)?
+            } else {
+                ATTENTION_FORWARD_FLOPS * dot_product_attention_size(arguments, 0)?
+            }
         }
         _ => return None,
-    })
-    .filter(|flops| flops.is_finite() && *flops > 0.0)
+    };
+    (flops.is_finite() && flops > 0.0).then_some(flops)
 }
 
-/// By the rules of `torch.matmul`.
-fn product(left: &[i64], right: &[i64]) -> Option<f64> {
-    let from_end = |sizes: &[i64], nth: usize| sizes.iter().rev().nth(nth).map_or(1.0, |it| *it as f64);
+fn element_count(sizes: &[i64]) -> f64 {
+    sizes.iter().map(|&size| size as f64).product()
+}
+
+/// The FLOPs of a matrix product, with the broadcasting of `torch.matmul`.
+fn matmul(left: &[i64], right: &[i64]) -> Option<f64> {
+    let from_end = |sizes: &[i64], nth: usize| sizes.iter().rev().nth(nth).map_or(1.0, |&size| size as f64);
     let batches: f64 = (2..left.len().max(right.len()))
         .map(|nth| from_end(left, nth).max(from_end(right, nth)))
         .product();
+    let rows = from_end(left, 1);
+    let depth = *left.last()? as f64;
     let columns = if right.len() > 1 { from_end(right, 0) } else { 1.0 };
-    Some(2.0 * batches * from_end(left, 1) * *left.last()? as f64 * columns)
+    Some(2.0 * batches * rows * depth * columns)
+}
+
+/// The FLOPs of `convolution(input, weight, bias, stride, padding, dilation, transposed, ...)`.
+fn convolution(arguments: Arguments) -> Option<f64> {
+    let input = arguments.sizes(0)?;
+    let weight = arguments.sizes(1)?;
+    let is_transposed = arguments.numbers(6)? != [0];
+    // The first two axes are the batch and the channels.
+    let spatial_sizes = input.get(2..)?;
+    let mut positions = 1.0;
+    if is_transposed {
+        positions = element_count(spatial_sizes);
+    } else {
+        for (axis, (&size, &filter_size)) in spatial_sizes.iter().zip(weight.get(2..)?).enumerate() {
+            let stride = arguments.along_axis(3, axis)?;
+            let padding = arguments.along_axis(4, axis)?;
+            let dilation = arguments.along_axis(5, axis)?;
+            let dilated_size = dilation * (filter_size as f64 - 1.0) + 1.0;
+            positions *= ((size as f64 + 2.0 * padding - dilated_size) / stride).floor() + 1.0;
+        }
+    }
+    let batch_size = *input.first()? as f64;
+    Some(2.0 * batch_size * positions * element_count(weight))
+}
+
+/// The FLOPs of `convolution_backward(grad_output, input, weight, ...)`.
+fn convolution_backward(arguments: Arguments) -> Option<f64> {
+    let is_transposed = arguments.numbers(7)? != [0];
+    // The filter is applied once at each position of the output, or of the input if it is transposed.
+    let sizes = arguments.sizes(if is_transposed { 1 } else { 0 })?;
+    let channels = *sizes.get(1)? as f64;
+    let weight = arguments.sizes(2)?;
+    Some(2.0 * element_count(sizes) / channels * element_count(weight) * arguments.gradient_count(10)?)
+}
+
+/// The elements of the query times the number of keys. A layout such as `SBH` says which axis is the sequence.
+fn fusion_attention_size(arguments: Arguments, layout_position: usize) -> Option<f64> {
+    let layout = arguments.numbers(layout_position)?;
+    let sequence_axis = layout.iter().position(|&letter| letter == i64::from(b'S'))?;
+    let key_count = *arguments.sizes(1)?.get(sequence_axis)?;
+    Some(element_count(arguments.sizes(0)?) * key_count as f64)
+}
+
+/// The elements of the query times the number of keys. The key is the input after the query.
+fn dot_product_attention_size(arguments: Arguments, query_position: usize) -> Option<f64> {
+    let key_count = *arguments.sizes(query_position + 1)?.iter().rev().nth(1)?;
+    Some(element_count(arguments.sizes(query_position)?) * key_count as f64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Such as `8x16 -`, or `=1,1` for numbers.
+    /// Parses inputs that are separated by spaces: `8x16` is a tensor, `=1,1` is numbers, and `-` is anything else.
     fn inputs(text: &str) -> Vec<Input> {
-        let numbers = |text: &str, mark| text.split(mark).map(|it| it.parse().unwrap()).collect();
+        let numbers = |text: &str, separator| {
+            text.split(separator)
+                .map(|number| number.parse().unwrap())
+                .collect()
+        };
         let input = |word: &str| match word.strip_prefix('=') {
             Some(list) => Input::Numbers(numbers(list, ',')),
             None if word == "-" => Input::Other,

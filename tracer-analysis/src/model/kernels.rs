@@ -3,27 +3,32 @@
 //! MSPTI names a kernel by its binary's symbol, such as `Axpy_233851a3…_high_performance_210000000`, which changes
 //! with the data types and the tiling. The vendor's profiler names it by its launch, such as `aclnnAdd_AxpyAiCore_Axpy`.
 
-use super::{Category, Name, Slice, key};
+use super::key;
+use super::name::Name;
+use super::slice::{Category, Slice};
 
 /// What a kernel spends its time on.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Purpose {
+    /// The kernel only computes.
     Computing,
-    /// It carries out a collective, and waits for the other ranks meanwhile.
+    /// The kernel carries out a collective, which includes waiting for the other ranks.
     Communication,
-    /// It computes and communicates in turns that cannot be seen from outside.
+    /// The kernel alternates between computing and communicating, in a way that cannot be seen from outside.
     Fused,
 }
 
-/// MSPTI's word for that core.
+/// MSPTI's kernel type for a kernel that runs on the AI CPU.
 pub const AI_CPU: &str = "KERNEL_AICPU";
 
 const COLLECTIVE_PREFIXES: [&str; 3] = ["aiv_", "RunAicpu", "HcclLaunch"];
 const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];
-/// The AI CPU kernel that moves a fused operator's data: by its symbol, and by the name of its launch.
+/// The AI CPU kernel that moves a fused operator's data: its symbol, and the name of its launch.
 const FUSED_SERVERS: [&str; 2] = ["RunAicpuKfc", "Mc2AicpuKernel"];
-/// A type that has one of these and a matrix product is fused. All are in lower case, as the vendor's spelling varies.
-const EXCHANGES: [&str; 4] = ["allreduce", "allgather", "reducescatter", "alltoall"];
+/// A type that names one of these collectives and a matrix product is fused.
+/// Types are compared in lower case, because the vendor's spelling varies.
+const FUSED_COLLECTIVES: [&str; 4] = ["allreduce", "allgather", "reducescatter", "alltoall"];
+/// The fused types that have no matrix product in their name.
 const OTHER_FUSED: [&str; 9] = [
     "moedistribute",
     "distributebarrier",
@@ -35,16 +40,17 @@ const OTHER_FUSED: [&str; 9] = [
     "moecombinenormal",
     "notifydispatch",
 ];
-const SHORTEST_HASH: usize = 32;
+/// The hash in a symbol has at least this many hexadecimal digits.
+const MIN_HASH_LENGTH: usize = 32;
 
 impl Purpose {
-    /// By a symbol, a launch's name, a type or an operator's name.
+    /// The purpose that a name shows. The name may be a symbol, a launch's name, a type or an operator's name.
     pub fn of_name(name: &str) -> Self {
-        let kind = type_in(name).to_ascii_lowercase();
-        let has = |words: &[&str]| words.iter().any(|word| kind.contains(word));
-        if FUSED_SERVERS.iter().any(|it| name.contains(it))
-            || (kind.contains("matmul") && has(&EXCHANGES))
-            || has(&OTHER_FUSED)
+        let op_type = type_in(name).to_ascii_lowercase();
+        let type_has_any = |words: &[&str]| words.iter().any(|word| op_type.contains(word));
+        if FUSED_SERVERS.iter().any(|server| name.contains(server))
+            || (op_type.contains("matmul") && type_has_any(&FUSED_COLLECTIVES))
+            || type_has_any(&OTHER_FUSED)
         {
             Self::Fused
         } else if carries_collective(name) {
@@ -54,6 +60,7 @@ impl Purpose {
         }
     }
 
+    /// The purpose that [`Self::mark`] recorded on a kernel.
     pub fn of(kernel: &Slice) -> Self {
         match (kernel.arg(key::FUSED), kernel.arg(key::IN_COLLECTIVE)) {
             (Some(_), _) => Self::Fused,
@@ -62,6 +69,7 @@ impl Purpose {
         }
     }
 
+    /// Records the purpose in a kernel's arguments.
     pub fn mark(self, kernel: &mut Slice) {
         match self {
             Self::Computing => {}
@@ -71,40 +79,49 @@ impl Purpose {
     }
 }
 
-/// A collective that runs on the AI CPU or the vector cores also shows as a kernel.
+/// Whether a kernel carries out a collective. A collective on the AI CPU or the vector cores also shows as a kernel.
 pub fn carries_collective(name: &str) -> bool {
-    COLLECTIVE_PREFIXES.iter().any(|it| name.starts_with(it))
-        || COLLECTIVE_SUFFIXES.iter().any(|it| name.ends_with(it))
+    COLLECTIVE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || COLLECTIVE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
-/// The operator and the type in the name of a launch.
+/// Splits the name of a launch into `(operator, type)`: `aclnnAdd_AxpyAiCore_Axpy` gives `aclnnAdd` and `Axpy`.
 pub fn launch_parts(name: &str) -> Option<(&str, &str)> {
-    name.starts_with("aclnn")
-        .then(|| Some((name.split_once('_')?.0, name.rsplit_once('_')?.1)))?
+    if !name.starts_with("aclnn") {
+        return None;
+    }
+    let (operator, _) = name.split_once('_')?;
+    let (_, op_type) = name.rsplit_once('_')?;
+    Some((operator, op_type))
 }
 
-/// The type in a symbol, if it has more than that. A symbol that was compiled at run time has its type in lower case.
+/// The type at the start of a symbol, if the symbol has more than the type.
+///
+/// A symbol that was compiled at run time has its type in lower case, followed by a hash.
 pub fn type_in_symbol(symbol: &str) -> Option<&str> {
     let (head, rest) = symbol.split_once('_')?;
     if head.starts_with(|first: char| first.is_ascii_uppercase()) {
+        let is_identifier = symbol
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         // The vendor's profiler calls the kernel that clears an operator's output `Conv2D3_MemSet`.
-        let is_symbol = symbol.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_') && rest != "MemSet";
+        let is_symbol = is_identifier && rest != "MemSet";
         return (is_symbol && !carries_collective(symbol)).then_some(head);
     }
-    let is_hash = |text: &[u8]| {
-        text.get(..SHORTEST_HASH)
-            .is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit))
+    let starts_with_hash = |text: &[u8]| {
+        text.get(..MIN_HASH_LENGTH)
+            .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
     };
-    let (hash, _) = symbol
+    let (type_length, _) = symbol
         .match_indices('_')
-        .find(|(at, _)| is_hash(&symbol.as_bytes()[at + 1..]))?;
-    Some(&symbol[..hash]).filter(|it| !it.is_empty())
+        .find(|(index, _)| starts_with_hash(&symbol.as_bytes()[index + 1..]))?;
+    (type_length > 0).then(|| &symbol[..type_length])
 }
 
-/// The type in any name of a kernel. A name that shows none is a type of its own.
+/// The type in any name of a kernel. If the name shows no type, the whole name serves as one.
 pub fn type_in(name: &str) -> &str {
     launch_parts(name)
-        .map(|(_, kind)| kind)
+        .map(|(_, op_type)| op_type)
         .or_else(|| type_in_symbol(name))
         .unwrap_or(name)
 }
@@ -122,15 +139,13 @@ pub fn describe_imported(slice: &mut Slice) {
         return;
     }
     if slice.arg(key::OP_TYPE).is_none()
-        && let Some((_, kind)) = launch_parts(&slice.name)
+        && let Some((_, launched_type)) = launch_parts(&slice.name)
     {
-        slice.set(key::OP_TYPE, Name::new(kind));
+        slice.set(key::OP_TYPE, Name::new(launched_type));
     }
-    if [&slice.name, op_type(slice)]
-        .into_iter()
-        .any(|it| Purpose::of_name(it) == Purpose::Fused)
-    {
-        slice.args.retain(|it| it.0 != key::IN_COLLECTIVE);
+    let is_fused = |name: &str| Purpose::of_name(name) == Purpose::Fused;
+    if is_fused(&slice.name) || is_fused(op_type(slice)) {
+        slice.args.retain(|(name, _)| *name != key::IN_COLLECTIVE);
         Purpose::Fused.mark(slice);
     }
 }
@@ -174,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn kernels_that_wait_for_other_ranks_are_told_from_those_that_compute() {
+    fn kernels_that_wait_for_other_ranks_are_distinguished_from_those_that_compute() {
         let cases = [
             (
                 Purpose::Communication,
@@ -192,9 +207,9 @@ mod tests {
             ),
         ];
         for (purpose, names) in cases {
-            names
-                .split_whitespace()
-                .for_each(|name| assert_eq!(Purpose::of_name(name), purpose, "{name}"));
+            for name in names.split_whitespace() {
+                assert_eq!(Purpose::of_name(name), purpose, "{name}");
+            }
         }
     }
 }

@@ -1,49 +1,55 @@
-//! What a capture is, whatever it came from, and the rules that build one from live events.
+//! The data that the rest of npu-trace works on: steps, slices, events, hang snapshots, metrics and notices.
 //!
-//! The unit is one step of one rank. Everything here is pure: it is tested by replaying events, without root.
+//! The central type is [`StepData`], which holds one step of one rank. Live captures and imported ones use the same
+//! types. A step is any interval that repeats, so nothing here needs a step to have an optimizer or a backward pass.
+//!
+//! This module does no I/O.
 
 mod activity_kind;
+pub mod counter;
 mod diagnostic;
 pub mod event;
+mod frame;
 pub mod inputs;
 pub mod kernels;
+pub mod key;
+pub mod memory;
 pub mod metrics;
 mod name;
 mod notice;
 pub mod origins;
+mod outcome;
 pub mod phase;
 pub mod process_group;
+mod provenance;
 pub mod quantity;
 mod range_set;
-mod record;
+mod rank;
 mod samples;
+mod slice;
 pub mod snapshot;
 mod spans;
 mod step_data;
 mod step_rule;
 pub mod text;
+mod time;
 pub mod vocabulary;
 
 pub use self::activity_kind::{ActivityKind, NameFilter};
 pub use self::diagnostic::{Diagnose, Diagnostic, Usage};
+pub use self::frame::Frame;
 pub use self::inputs::Input;
-pub use self::name::{Name, Names};
-pub use self::notice::{Notice, NoticeKind};
-pub use self::range_set::RangeSet;
-pub use self::record::{
-    CaptureOutcome, ClockBasis, CollectiveMatching, HostClock, Imported, Overhead, Provenance, Rank,
-};
-pub use self::samples::{CounterValue, Frame, Sample, Samples, counter, memory};
-pub use self::spans::Spans;
-pub use self::step_data::{
-    Arg, Args, Category, DeviceCoverage, Inferred, Slice, StepData, Time, Track, Value, key,
-};
-pub use self::step_rule::StepRule;
-
 #[doc(hidden)]
 pub use self::name::literal;
-pub use self::name::name;
-
-pub const MICROSECOND: Time = 1_000;
-pub const MILLISECOND: Time = 1_000_000;
-pub const SECOND: Time = 1_000_000_000;
+pub use self::name::{Name, Names, name};
+pub use self::notice::{Notice, NoticeKind};
+pub use self::outcome::{CaptureOutcome, ClockBasis, CollectiveMatching, HostClock, Overhead};
+pub use self::provenance::Provenance;
+pub use self::range_set::RangeSet;
+pub use self::rank::{Imported, Rank};
+pub use self::samples::{Sample, Samples};
+pub use self::slice::{Arg, Args, Category, Inferred, Slice, Track, Value};
+pub use self::spans::Spans;
+pub use self::step_data::{CounterValue, DeviceCoverage, StepData};
+pub use self::step_rule::StepRule;
+pub use self::time::{MICROSECOND, MILLISECOND, SECOND, Span, Time};

@@ -9,10 +9,11 @@ use arcstr::ArcStr;
 use foldhash::HashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// An immutable, shared string.
 #[derive(Clone, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct Name(pub(crate) ArcStr);
+pub struct Name(ArcStr);
 
-/// A name that is known when compiling, and so costs no allocation.
+/// Makes a [`Name`] from a string literal, with no allocation.
 #[macro_export]
 macro_rules! literal_name {
     ($text:expr) => {
@@ -29,15 +30,17 @@ impl Name {
         Self(text)
     }
 
+    /// Copies a string into a new name.
     pub fn new(text: &str) -> Self {
         Self(text.into())
     }
 
+    /// The text of the name.
     pub fn as_str(&self) -> &str {
         self
     }
 
-    /// Copies of one name have the same, for as long as one of them lives.
+    /// The address of the text. All clones of one name have the same address, for as long as one of them lives.
     pub fn address(&self) -> usize {
         self.0.as_ptr().addr()
     }
@@ -93,18 +96,21 @@ impl<'de> Deserialize<'de> for Name {
     }
 }
 
-/// Turns bytes from a job or a file into names, sharing one allocation among equal ones.
+/// An interner: it turns bytes from a job or a file into names, and equal names share one allocation.
 #[derive(Debug, Default)]
 pub struct Names(HashMap<Box<[u8]>, Name>);
 
 impl Names {
-    /// A job may put a counter in its names, so the table starts over at this size.
+    /// A job may put a counter in its names, so the table is cleared when it reaches this size.
     const CAPACITY: usize = 1 << 14;
-    /// A name that is never freed needs no count of its copies. This many bytes of a process's first names are such.
-    const LASTING_BYTES: usize = 1 << 20;
+    /// The first names of the process are leaked, up to this many bytes. A leaked name needs no reference count.
+    const MAX_LEAKED_BYTES: usize = 1 << 20;
+    /// About how many bytes a name takes apart from its text.
+    const BYTES_PER_NAME: usize = 32;
 
+    /// The name with these bytes. Invalid UTF-8 is replaced.
     pub fn get(&mut self, bytes: impl AsRef<[u8]>) -> Name {
-        static LASTING: AtomicUsize = AtomicUsize::new(0);
+        static LEAKED_BYTES: AtomicUsize = AtomicUsize::new(0);
         let bytes = bytes.as_ref();
         if let Some(name) = self.0.get(bytes) {
             return name.clone();
@@ -113,7 +119,9 @@ impl Names {
             self.0.clear();
         }
         let name = Name::new(&String::from_utf8_lossy(bytes));
-        if LASTING.fetch_add(name.len() + 32, Ordering::Relaxed) < Self::LASTING_BYTES {
+        if LEAKED_BYTES.fetch_add(name.len() + Self::BYTES_PER_NAME, Ordering::Relaxed)
+            < Self::MAX_LEAKED_BYTES
+        {
             name.0.leak();
         }
         self.0.insert(bytes.into(), name.clone());

@@ -1,113 +1,142 @@
-//! Leads each kernel back to the framework's operator and module that asked for it.
+//! Links each kernel to the framework's operator and module that it was launched for.
 
 use std::cmp::Reverse;
 
-use super::{Category, Slice, StepData, Time, Track, key};
+use super::key;
+use super::slice::{Category, Slice};
+use super::step_data::StepData;
+use super::time::Time;
 
-/// Slices that nest on their threads.
-struct Nest {
-    /// Thread, start, end, place in the unit, and the place here of the one around it.
-    entries: Vec<(u32, Time, Time, usize, Option<usize>)>,
+/// Some of a step's host slices, arranged to find those that enclose a given instant on a thread.
+struct CallTree {
+    /// In order of thread and start, with a caller before what it calls.
+    nodes: Vec<CallNode>,
 }
 
-fn thread_of(slice: &Slice) -> Option<u32> {
-    if let Track::Thread { id, .. } = slice.track {
-        Some(id)
-    } else {
-        None
-    }
+struct CallNode {
+    thread: u32,
+    start: Time,
+    end: Time,
+    /// The index of the slice in the step.
+    slice: usize,
+    /// The index of the node that directly encloses this one.
+    parent: Option<usize>,
 }
 
-impl Nest {
+impl CallTree {
+    /// `is_wanted` gets the index of each slice, and the slice.
     fn of(slices: &[Slice], is_wanted: impl Fn(usize, &Slice) -> bool) -> Self {
-        let wanted = slices
-            .iter()
-            .enumerate()
-            .filter(|(place, it)| is_wanted(*place, it));
-        let mut entries: Vec<_> = wanted
-            .filter_map(|(place, it)| Some((thread_of(it)?, it.start, it.end, place, None)))
-            .collect();
-        entries.sort_by_key(|it| (it.0, it.1, Reverse(it.2)));
-        let mut open: Vec<usize> = Vec::new();
-        for at in 0..entries.len() {
-            while open
-                .pop_if(|outer| entries[*outer].0 != entries[at].0 || entries[*outer].2 < entries[at].2)
-                .is_some()
-            {}
-            entries[at].4 = open.last().copied();
-            open.push(at);
+        let mut nodes = Vec::new();
+        for (index, slice) in slices.iter().enumerate() {
+            if is_wanted(index, slice)
+                && let Some(thread) = slice.thread_id()
+            {
+                nodes.push(CallNode {
+                    thread,
+                    start: slice.start,
+                    end: slice.end,
+                    slice: index,
+                    parent: None,
+                });
+            }
         }
-        Self { entries }
+        nodes.sort_by_key(|node| (node.thread, node.start, Reverse(node.end)));
+
+        let mut open: Vec<usize> = Vec::new();
+        for index in 0..nodes.len() {
+            while let Some(&outer) = open.last()
+                && (nodes[outer].thread != nodes[index].thread || nodes[outer].end < nodes[index].end)
+            {
+                open.pop();
+            }
+            nodes[index].parent = open.last().copied();
+            open.push(index);
+        }
+        Self { nodes }
     }
 
-    /// The places of those that were under way on the slice's thread at its start, the innermost first.
-    fn around(&self, slice: &Slice) -> impl Iterator<Item = usize> + use<'_> {
-        let (thread, time) = (thread_of(slice), slice.start);
-        let last = self
-            .entries
-            .partition_point(|it| (Some(it.0), it.1) <= (thread, time))
+    /// The indices of the slices that were open on `slice`'s thread when it started, with the innermost first.
+    fn enclosing(&self, slice: &Slice) -> impl Iterator<Item = usize> + use<'_> {
+        let thread = slice.thread_id();
+        let time = slice.start;
+        let last_started = self
+            .nodes
+            .partition_point(|node| (Some(node.thread), node.start) <= (thread, time))
             .checked_sub(1);
-        let all = std::iter::successors(last, |at| self.entries[*at].4).map(|at| self.entries[at]);
-        all.filter(move |it| Some(it.0) == thread && it.2 >= time)
-            .map(|it| it.3)
+        std::iter::successors(last_started, |&index| self.nodes[index].parent)
+            .map(|index| &self.nodes[index])
+            .filter(move |node| Some(node.thread) == thread && node.end >= time)
+            .map(|node| node.slice)
     }
 }
 
-/// The slices from `first` on are operators and modules. Only the innermost operator with FLOPs keeps them.
-pub fn link(unit: &mut StepData, first: usize) {
-    let slices = &mut unit.slices;
-    let is_module = |it: &Slice| it.arg(key::MODULE).is_some();
-    let operators = Nest::of(slices, |place, it| place >= first && !is_module(it));
-    let modules = Nest::of(slices, |place, it| place >= first && is_module(it));
-    let tasks = Nest::of(slices, |_, it| it.category == Category::Api && it.cause.is_some());
-    let counted: Vec<usize> = (first..slices.len())
-        .filter(|place| slices[*place].arg(key::FLOPS).is_some())
-        .collect();
-    let nest = Nest::of(slices, |place, _| counted.binary_search(&place).is_ok());
-    for outer in nest.entries.iter().filter_map(|it| it.4) {
-        slices[nest.entries[outer].3].args.retain(|it| it.0 != key::FLOPS);
-    }
+/// Gives each kernel and collective the name and the inputs of its operator, and the name of its module.
+///
+/// The slices from index `first` on must be the operators and modules.
+pub fn link(step: &mut StepData, first: usize) {
+    let slices = &mut step.slices[..];
+    let is_module = |slice: &Slice| slice.arg(key::MODULE).is_some();
+    let operators = CallTree::of(slices, |index, slice| index >= first && !is_module(slice));
+    let modules = CallTree::of(slices, |index, slice| index >= first && is_module(slice));
+    let queued_calls = CallTree::of(slices, |_, slice| {
+        slice.category == Category::Api && slice.cause.is_some()
+    });
+    keep_only_innermost_flops(slices, first);
 
-    for place in 0..first {
-        let Some(launch) = slices[place]
-            .cause
-            .map(|it| it as usize)
-            .filter(|_| slices[place].category.is_work())
-        else {
+    for work in 0..first {
+        let Some(launch) = slices[work].cause.filter(|_| slices[work].category.is_work()) else {
             continue;
         };
-        let enqueue = tasks
-            .around(&slices[launch])
-            .find_map(|task| slices[task].cause)
-            .map(|it| it as usize);
-        let origin = &slices[enqueue.unwrap_or(launch)];
-        let (around, module): (Vec<usize>, _) =
-            (operators.around(origin).collect(), modules.around(origin).next());
-        let module = module.and_then(|it| slices[it].text(key::MODULE).cloned());
-        module
-            .into_iter()
-            .for_each(|name| slices[place].set(key::MODULE, name));
-        let Some(&operator) = around.first() else { continue };
-        let (name, shapes) = (slices[operator].name.clone(), slices[operator].args.clone());
-        slices[place].set(key::OPERATOR, name);
-        slices[place].args.extend(
-            shapes
-                .into_iter()
-                .filter(|it| [key::INPUT_SHAPES, key::INPUT_TYPES].contains(&it.0)),
-        );
-        // A collective's call has an arrow from its enqueue already.
-        let target = if slices[launch].cause.is_none() {
+        let launch = launch as usize;
+        // With a task queue, the launch is on another thread than the operator, and the enqueue is on the same one.
+        let origin = queued_calls
+            .enclosing(&slices[launch])
+            .find_map(|call| slices[call].cause)
+            .map_or(launch, |enqueue| enqueue as usize);
+
+        let module = modules.enclosing(&slices[origin]).next();
+        if let Some(name) = module.and_then(|module| slices[module].text(key::MODULE).cloned()) {
+            slices[work].set(key::MODULE, name);
+        }
+
+        let Some(operator) = operators.enclosing(&slices[origin]).next() else {
+            continue;
+        };
+        copy_operator_details(slices, operator, work);
+        // A collective's call already has an arrow from its enqueue.
+        let arrow_target = if slices[launch].cause.is_none() {
             launch
         } else {
-            enqueue.unwrap_or(launch)
+            origin
         };
-        slices[target].cause.get_or_insert(operator as u32);
-        if let Some(owner) = around
-            .into_iter()
-            .find(|it| slices[*it].arg(key::FLOPS).is_some())
-        {
-            let time = slices[owner].number(key::DEVICE_TIME).unwrap_or(0) + slices[place].duration();
-            slices[owner].set(key::DEVICE_TIME, time);
+        slices[arrow_target].cause.get_or_insert(operator as u32);
+
+        let with_flops = operators
+            .enclosing(&slices[origin])
+            .find(|&operator| slices[operator].arg(key::FLOPS).is_some());
+        if let Some(operator) = with_flops {
+            let time = slices[operator].number(key::DEVICE_TIME).unwrap_or(0) + slices[work].duration();
+            slices[operator].set(key::DEVICE_TIME, time);
         }
     }
+}
+
+/// Removes the FLOPs from each operator that calls another with FLOPs, so that they count once.
+fn keep_only_innermost_flops(slices: &mut [Slice], first: usize) {
+    let tree = CallTree::of(slices, |index, slice| {
+        index >= first && slice.arg(key::FLOPS).is_some()
+    });
+    for parent in tree.nodes.iter().filter_map(|node| node.parent) {
+        let outer = &mut slices[tree.nodes[parent].slice];
+        outer.args.retain(|(name, _)| *name != key::FLOPS);
+    }
+}
+
+/// Copies the name and the inputs of the slice at index `operator` to the slice at index `work`.
+fn copy_operator_details(slices: &mut [Slice], operator: usize, work: usize) {
+    let name = slices[operator].name.clone();
+    let mut inputs = slices[operator].args.clone();
+    inputs.retain(|(name, _)| [key::INPUT_SHAPES, key::INPUT_TYPES].contains(name));
+    slices[work].set(key::OPERATOR, name);
+    slices[work].args.extend(inputs);
 }

@@ -2,62 +2,80 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Time;
+use super::time::Time;
 
-/// `batch_isend_irecv`. From CANN 9 on it is one piece of work of the type `COALESCED`, which repeats the last number.
-/// Before that its type is `UNKNOWN`, and it takes a number, on those ranks alone that call it.
+/// The operation of a batch of sends and receives.
+///
+/// From CANN 9 on, a batch is one piece of work of the type `COALESCED`, which repeats the last sequence number.
+/// Before that its type is `UNKNOWN`, and it takes a new number, but only on the ranks that call it.
 pub const BATCH: &str = "batch_isend_irecv";
 
+/// One of torch's process groups, as one rank sees it.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct ProcessGroup {
+    /// The backend, such as `hccl` or `gloo`.
     pub backend: String,
-    /// The same on all its ranks. Before torch 2.3 only the default group has one.
+    /// The name, which is the same on all its ranks. Before torch 2.3 only the default group has one.
     pub name: Option<String>,
     /// What the job made it for, such as `PIPELINE_MODEL_PARALLEL_GROUP`.
     pub description: Option<String>,
+    /// The number of ranks in the group.
     pub size: Option<u32>,
-    /// This process's, in it.
+    /// The rank of this process within the group.
     pub rank: Option<u32>,
     /// The sequence number of the last collective that was issued.
     pub issued: u64,
-    /// Transfers have been seen to take numbers here, so the same collective has another number on another rank.
+    /// Transfers take sequence numbers in this group, so one collective may have different numbers on different ranks.
     pub counts_transfers: bool,
+    /// The operation of the last collective that was issued.
     pub last_operation: Option<String>,
+    /// The number of elements in the last collective that was issued.
     pub last_elements: Option<u64>,
-    /// What the device has not finished, the oldest first. `None` where the group does not watch for that.
+    /// The work that the device has not finished, with the oldest first. It is `None` if the group does not track it.
     pub pending: Option<Vec<PendingWork>>,
 }
 
+/// A collective or a transfer that the host has issued and the device has not finished.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct PendingWork {
-    /// `None` for a transfer: a send, a receive or a batch of them.
+    /// The sequence number. It is `None` for a transfer: a send, a receive or a batch of them.
     pub sequence: Option<u64>,
+    /// The operation, such as `all_reduce`.
     pub operation: Option<String>,
-    /// Since it was issued.
+    /// The time since it was issued.
     #[serde(rename = "age_ns")]
     pub age: Option<Time>,
 }
 
 impl ProcessGroup {
+    /// How messages name the group, such as `group 14 (PIPELINE_MODEL_PARALLEL_GROUP)`.
     pub fn title(&self) -> String {
-        let description = self
-            .description
-            .as_ref()
-            .map(|it| format!(" ({it})"))
-            .unwrap_or_default();
-        format!(
-            "group {}{description}",
-            self.name.as_deref().unwrap_or("with no name")
-        )
+        let name = self.name.as_deref().unwrap_or("with no name");
+        match &self.description {
+            Some(description) => format!("group {name} ({description})"),
+            None => format!("group {name}"),
+        }
+    }
+
+    /// Whether both have the same name and backend.
+    pub(crate) fn is_same_group(&self, other: &Self) -> bool {
+        self.name == other.name && self.backend == other.backend
+    }
+
+    fn has_same_progress(&self, other: &Self) -> bool {
+        self.issued == other.issued
+            && self.pending.as_ref().map(Vec::len) == other.pending.as_ref().map(Vec::len)
     }
 }
 
 /// Whether any group has issued or finished a collective between two snapshots.
 pub fn has_advanced(before: &[ProcessGroup], now: &[ProcessGroup]) -> bool {
-    let key = |it: &'_ ProcessGroup| (it.backend.clone(), it.name.clone());
-    let pending = |it: &ProcessGroup| it.pending.as_ref().map(Vec::len);
     now.iter().any(|group| {
-        let mut same = before.iter().filter(|it| key(it) == key(group)).peekable();
-        same.peek().is_some() && same.all(|it| (it.issued, pending(it)) != (group.issued, pending(group)))
+        // A job can give several groups one name.
+        let mut candidates = before
+            .iter()
+            .filter(|earlier| earlier.is_same_group(group))
+            .peekable();
+        candidates.peek().is_some() && candidates.all(|earlier| !earlier.has_same_progress(group))
     })
 }

@@ -1,37 +1,44 @@
-//! Times, sizes and shares, as people read them.
+//! Formats times, sizes and shares for people.
 
-use super::{MICROSECOND, MILLISECOND, SECOND, Time};
+use super::time::{MICROSECOND, MILLISECOND, SECOND, Time};
 
+const KIBIBYTE: u64 = 1 << 10;
+const MEBIBYTE: u64 = 1 << 20;
+const GIBIBYTE: u64 = 1 << 30;
+/// Shorter times are shown in milliseconds.
+const MIN_TIME_IN_SECONDS: Time = 10 * SECOND;
+/// The smallest share that rounds to 10.0%.
+const MIN_TWO_DIGIT_SHARE: f64 = 0.0995;
+
+/// A length of time in a suitable unit, such as `3.25 ms`.
 pub fn time(time: Time) -> String {
-    let (unit, name) = match time.saturating_abs() {
+    let (unit, symbol) = match time.saturating_abs() {
         ..MILLISECOND => (MICROSECOND, "us"),
-        MILLISECOND..10_000_000_000 => (MILLISECOND, "ms"),
+        MILLISECOND..MIN_TIME_IN_SECONDS => (MILLISECOND, "ms"),
         _ => (SECOND, "s"),
     };
     let number = time as f64 / unit as f64;
-    format!(
-        "{number:.*} {name}",
-        if number.abs() < 10.0 && unit > MICROSECOND {
-            2
-        } else {
-            1
-        }
-    )
+    let decimals = if number.abs() < 10.0 && unit > MICROSECOND {
+        2
+    } else {
+        1
+    };
+    format!("{number:.decimals$} {symbol}")
 }
 
+/// A size in a suitable unit, such as `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
+    let in_unit = |unit: u64| bytes as f64 / unit as f64;
     match bytes {
-        ..0x400 => format!("{bytes} B"),
-        0x400..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
-        0x10_0000..0x4000_0000 => format!("{:.1} MiB", bytes as f64 / 1048576.0),
-        _ => format!("{:.2} GiB", bytes as f64 / 1073741824.0),
+        ..KIBIBYTE => format!("{bytes} B"),
+        KIBIBYTE..MEBIBYTE => format!("{:.1} KiB", in_unit(KIBIBYTE)),
+        MEBIBYTE..GIBIBYTE => format!("{:.1} MiB", in_unit(MEBIBYTE)),
+        _ => format!("{:.2} GiB", in_unit(GIBIBYTE)),
     }
 }
 
+/// A share of 1 as a percentage. It has a decimal only below 10%.
 pub fn percent(share: f64) -> String {
-    format!(
-        "{:.*}%",
-        usize::from(share != 0.0 && share.abs() < 0.0995),
-        100.0 * share
-    )
+    let decimals = usize::from(share != 0.0 && share.abs() < MIN_TWO_DIGIT_SHARE);
+    format!("{:.decimals$}%", 100.0 * share)
 }

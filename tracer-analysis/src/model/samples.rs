@@ -1,120 +1,68 @@
-//! What is sampled beside the events: stacks, which become slices, and counters.
+//! Data that is sampled, and not traced: stacks, which become slices, and counters.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use super::frame::Frame;
+use super::key;
+use super::name::Name;
+use super::slice::{Category, Inferred, Slice, Track};
+use super::step_data::{CounterValue, StepData};
+use super::time::{Span, Time};
 
-use super::{Category, Inferred, Name, Slice, StepData, Time, Track, key, vocabulary};
-
-#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct Frame {
-    pub function: Name,
-    /// A source file's path, or a library's name.
-    pub file: Name,
-    /// Only a Python frame has one.
-    pub line: Option<u32>,
-}
-
-/// A counter's value. A rate holds from its time until the next.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CounterValue {
-    pub counter: Name,
-    pub time: Time,
-    pub value: f64,
-}
-
-/// The counters that code, and not only people, reads.
-pub mod counter {
-    use crate::model::{Name, name};
-
-    /// The thread follows it.
-    pub const RUN_QUEUE: &str = "run-queue delay (%) of ";
-    pub const THROTTLED: Name = name!("cgroup throttled (%)");
-    pub const MAJOR_FAULTS: Name = name!("process major faults (/s)");
-    pub const DISK_READ: Name = name!("process disk read (MB/s)");
-    pub const CLOCK: Name = name!("NPU clock (MHz)");
-    pub const TEMPERATURE: Name = name!("NPU temperature (C)");
-    pub const UTILISATION: Name = name!("NPU AI Core utilisation (%)");
-    pub const ALLOCATED: Name = name!("NPU memory allocated (MiB)");
-    pub const RESERVED: Name = name!("NPU memory reserved (MiB)");
-    pub const SPLIT: Name = name!("NPU memory free in split blocks (MiB)");
-    pub const MAX_EVER: Name = name!("NPU memory, the job's own peak (MiB)");
-    pub const RETRIES: Name = name!("NPU RoCE retries (/s)");
-}
-
-/// Instants on the track of the device's memory, each with its bytes.
-pub mod memory {
-    use crate::model::{Name, name};
-
-    pub const TRACK: Name = name!("NPU memory");
-    pub const BEFORE: Name = name!("allocated when recording began");
-    /// Those of one instant are the largest at a new high.
-    pub const BLOCK: Name = name!("large block");
-    pub const MEBIBYTE: f64 = 1048576.0;
-}
-
+/// One thing that a sampler reports.
 #[derive(Clone, Debug)]
 pub enum Sample {
-    /// A thread had this stack, the outermost frame first, from one time to another.
+    /// A thread had one stack for some time.
     Stack {
+        /// The track that the frames are drawn on.
         track: Track,
+        /// The category of the frames' slices.
         category: Category,
-        span: (Time, Time),
+        /// The time that the sample stands for.
+        span: Span,
+        /// The stack, with the outermost frame first.
         frames: Vec<Frame>,
     },
-    /// The stacks of this category could not be looked at from one time to another.
-    Gap(Category, (Time, Time)),
+    /// The stacks of this category could not be sampled during this time.
+    Gap(Category, Span),
+    /// A finished slice, such as a garbage collection.
     Slice(Slice),
+    /// A value of a counter.
     Reading(CounterValue),
 }
 
-/// Holds samples until their unit is sealed.
+/// A buffer that holds samples until the step that they belong to is complete.
 #[derive(Default)]
 pub struct Samples {
-    stacks: BTreeMap<(Track, Category), VecDeque<Stay>>,
-    /// These are kept to the end.
-    gaps: BTreeMap<Category, Vec<(Time, Time)>>,
+    stacks: BTreeMap<(Track, Category), VecDeque<StackInterval>>,
+    /// The gaps are kept until the end of the capture.
+    gaps: BTreeMap<Category, Vec<Span>>,
     slices: VecDeque<Slice>,
-    readings: BTreeMap<Name, VecDeque<(Time, f64)>>,
+    readings: BTreeMap<Name, VecDeque<Reading>>,
 }
 
-struct Stay {
+/// A time in which a thread's stack did not change.
+struct StackInterval {
     start: Time,
     end: Time,
     frames: Vec<Frame>,
 }
 
-impl Frame {
-    /// From Python 3.11 on, a method's name starts with that of its class.
-    pub fn bare_function(&self) -> &str {
-        self.function.rsplit('.').next().unwrap_or_default()
-    }
-
-    /// Whether it is of a job's own code, and not of Python's or the framework's.
-    pub fn is_users(&self) -> bool {
-        self.line.is_some() && !vocabulary::is_library(&self.file)
-    }
+/// A value of a counter.
+struct Reading {
+    time: Time,
+    value: f64,
 }
 
-impl fmt::Display for Frame {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => {
-                write!(
-                    formatter,
-                    "{} ({}:{line})",
-                    self.function,
-                    vocabulary::short_path(&self.file)
-                )
-            }
-            None if self.file.is_empty() => formatter.write_str(&self.function),
-            None => write!(formatter, "{} ({})", self.function, self.file),
-        }
-    }
+/// A time in which a frame and all its callers did not change: one bar of a flame chart.
+struct FrameInterval<'a> {
+    frame: &'a Frame,
+    start: Time,
+    end: Time,
 }
 
 impl Samples {
+    /// Adds a sample. The samples of one thread or counter must come in order of time.
     pub fn add(&mut self, sample: Sample) {
         match sample {
             Sample::Stack {
@@ -123,98 +71,115 @@ impl Samples {
                 span: (start, end),
                 frames,
             } => {
-                let stays = self.stacks.entry((track, category)).or_default();
-                match stays.back_mut() {
+                let stacks = self.stacks.entry((track, category)).or_default();
+                match stacks.back_mut() {
                     Some(last) if last.end == start && last.frames == frames => last.end = end,
-                    _ => stays.push_back(Stay { start, end, frames }),
+                    _ => stacks.push_back(StackInterval { start, end, frames }),
                 }
             }
             Sample::Gap(category, span) => self.gaps.entry(category).or_default().push(span),
             Sample::Slice(slice) => self.slices.push_back(slice),
-            Sample::Reading(it) => self
-                .readings
-                .entry(it.counter)
-                .or_default()
-                .push_back((it.time, it.value)),
+            Sample::Reading(CounterValue { counter, time, value }) => {
+                let readings = self.readings.entry(counter).or_default();
+                readings.push_back(Reading { time, value });
+            }
         }
     }
 
-    /// The share of this time in which stacks could not be looked at, for the category that fared worst.
-    pub fn missed_share(&self, (from, to): (Time, Time)) -> f64 {
-        let inside = |(start, end): &(Time, Time)| (to.min(*end) - from.max(*start)).max(0);
+    /// The share of a span in which stacks could not be sampled, for the category that missed most.
+    pub fn missed_share(&self, (from, to): Span) -> f64 {
+        let overlap = |&(start, end): &Span| (to.min(end) - from.max(start)).max(0);
         let missed = self
             .gaps
             .values()
-            .map(|gaps| gaps.iter().map(inside).sum::<Time>())
+            .map(|gaps| gaps.iter().map(overlap).sum::<Time>())
             .max();
         missed.unwrap_or(0) as f64 / (to - from).max(1) as f64
     }
 
-    /// Each counter keeps the value that holds at this time.
+    /// Drops the samples that end before `time`. Each counter keeps the value that holds at that time.
     pub fn forget_before(&mut self, time: Time) {
-        for stays in self.stacks.values_mut() {
-            stays.drain(..stays.partition_point(|stay| stay.end <= time));
+        for stacks in self.stacks.values_mut() {
+            stacks.drain(..stacks.partition_point(|stack| stack.end <= time));
         }
-        self.stacks.retain(|_, stays| !stays.is_empty());
+        self.stacks.retain(|_, stacks| !stacks.is_empty());
         self.slices.retain(|slice| slice.end > time);
         for readings in self.readings.values_mut() {
-            readings.drain(..readings.partition_point(|(at, _)| *at <= time).saturating_sub(1));
+            let earlier_count = readings.partition_point(|reading| reading.time <= time);
+            readings.drain(..earlier_count.saturating_sub(1));
         }
     }
 
-    /// Gives a unit those of its time. A counter that is slow to read may have its first value only after the last.
-    pub fn give_to(&mut self, unit: &mut StepData, is_last: bool) {
-        self.forget_before(unit.start);
-        for ((track, category), stays) in &self.stacks {
-            flame(stays, (unit.start, unit.end), |frame, start, end| {
-                let mut slice = Slice::new(*category, frame.to_string().into(), track.clone(), start, end);
-                slice.inferred = Inferred {
-                    start: true,
-                    end: true,
-                    ..Inferred::default()
-                };
-                if let Some(line) = frame.line {
-                    slice.set(key::FILE, frame.file.clone());
-                    slice.set(key::LINE, line);
-                }
-                unit.slices.push(slice);
-            });
+    /// Adds to a step the samples of its time.
+    ///
+    /// A counter that is slow to read may have its first value only after the last step. So the last step gets one
+    /// value of each counter, whatever its time.
+    pub fn give_to(&mut self, step: &mut StepData, is_last: bool) {
+        self.forget_before(step.start);
+        for ((track, category), stacks) in &self.stacks {
+            for interval in flame_chart(stacks, (step.start, step.end)) {
+                step.slices.push(interval.to_slice(*category, track));
+            }
         }
-        unit.slices.extend(
-            self.slices
-                .drain(..self.slices.partition_point(|slice| slice.start < unit.end)),
-        );
+
+        let slice_count = self.slices.partition_point(|slice| slice.start < step.end);
+        step.slices.extend(self.slices.drain(..slice_count));
+
         for (counter, readings) in &mut self.readings {
             let count = readings
-                .partition_point(|(at, _)| *at < unit.end)
-                .max(is_last.into())
+                .partition_point(|reading| reading.time < step.end)
+                .max(usize::from(is_last))
                 .min(readings.len());
-            let reading = |(time, value): (Time, f64)| CounterValue {
+            let values = readings.drain(..count).map(|reading| CounterValue {
                 counter: counter.clone(),
-                time: time.max(unit.start),
-                value,
-            };
-            unit.counter_values.extend(readings.drain(..count).map(reading));
+                time: reading.time.max(step.start),
+                value: reading.value,
+            });
+            step.counter_values.extend(values);
         }
     }
 }
 
-/// Draws each frame for as long as it and all its callers stay the same, callers first.
-fn flame(stays: &VecDeque<Stay>, (from, to): (Time, Time), mut draw: impl FnMut(&Frame, Time, Time)) {
-    let (mut drawn, mut open): (Vec<(&Frame, Time, Time)>, Vec<usize>) = Default::default();
-    for stay in stays.iter().take_while(|stay| stay.start < to) {
-        let (start, end) = (stay.start.max(from), stay.end.min(to));
-        let continues = |(at, frame): &(&usize, &Frame)| drawn[**at].0 == *frame && drawn[**at].2 == start;
-        open.truncate(open.iter().zip(&stay.frames).take_while(continues).count());
-        open.iter().for_each(|at| drawn[*at].2 = end);
-        for frame in &stay.frames[open.len()..] {
-            open.push(drawn.len());
-            drawn.push((frame, start, end));
+impl FrameInterval<'_> {
+    fn to_slice(&self, category: Category, track: &Track) -> Slice {
+        let name = self.frame.to_string().into();
+        let mut slice = Slice::new(category, name, track.clone(), self.start, self.end);
+        slice.inferred = Inferred {
+            start: true,
+            end: true,
+            ..Inferred::default()
+        };
+        if let Some(line) = self.frame.line {
+            slice.set(key::FILE, self.frame.file.clone());
+            slice.set(key::LINE, line);
+        }
+        slice
+    }
+}
+
+/// Turns the stacks of a span into one interval for each frame. A caller comes before the frames that it calls.
+fn flame_chart(stacks: &VecDeque<StackInterval>, (from, to): Span) -> Vec<FrameInterval<'_>> {
+    let mut intervals: Vec<FrameInterval> = Vec::new();
+    // The indices of the intervals of the previous stack, with the outermost first.
+    let mut open: Vec<usize> = Vec::new();
+    for stack in stacks.iter().take_while(|stack| stack.start < to) {
+        let start = stack.start.max(from);
+        let end = stack.end.min(to);
+        let unchanged_depth = open
+            .iter()
+            .zip(&stack.frames)
+            .take_while(|&(&index, frame)| intervals[index].frame == frame && intervals[index].end == start)
+            .count();
+        open.truncate(unchanged_depth);
+        for &index in &open {
+            intervals[index].end = end;
+        }
+        for frame in &stack.frames[unchanged_depth..] {
+            open.push(intervals.len());
+            intervals.push(FrameInterval { frame, start, end });
         }
     }
-    drawn
-        .into_iter()
-        .for_each(|(frame, start, end)| draw(frame, start, end));
+    intervals
 }
 
 #[cfg(test)]
@@ -222,7 +187,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_frame_lasts_while_its_callers_do_and_is_cut_at_its_units_edges() {
+    fn a_frame_lasts_while_its_callers_do_and_is_cut_at_the_edges_of_its_step() {
         let mut samples = Samples::default();
         for (span, names) in [
             ((0, 10), "ab"),
@@ -245,15 +210,15 @@ mod tests {
             });
         }
         let mut drawn = |start, end| {
-            let mut unit = StepData {
+            let mut step = StepData {
                 start,
                 end,
                 ..StepData::default()
             };
-            samples.give_to(&mut unit, false);
-            unit.slices
+            samples.give_to(&mut step, false);
+            step.slices
                 .iter()
-                .map(|it| format!("{} {}-{}", it.name, it.start, it.end))
+                .map(|slice| format!("{} {}-{}", slice.name, slice.start, slice.end))
                 .collect::<Vec<_>>()
                 .join(", ")
         };

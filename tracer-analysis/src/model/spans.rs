@@ -1,22 +1,21 @@
-//! Sets of instants, as intervals that are in order and do not touch.
+//! Sets of instants.
 
-use super::Time;
+use super::time::{Span, Time};
 
+/// A set of instants, stored as intervals that are in order and do not touch.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Spans(Vec<(Time, Time)>);
+pub struct Spans(Vec<Span>);
 
-impl FromIterator<(Time, Time)> for Spans {
-    /// Their union.
-    fn from_iter<I: IntoIterator<Item = (Time, Time)>>(spans: I) -> Self {
-        let mut spans: Vec<_> = spans.into_iter().collect();
+impl FromIterator<Span> for Spans {
+    /// The union of intervals, which may overlap and come in any order.
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        let mut spans: Vec<Span> = spans.into_iter().collect();
         spans.sort_by_key(|(start, _)| *start);
-        spans.dedup_by(|later, earlier| {
-            let touches = later.0 <= earlier.1;
-            earlier.1 = if touches {
-                earlier.1.max(later.1)
-            } else {
-                earlier.1
-            };
+        spans.dedup_by(|(later_start, later_end), (_, earlier_end)| {
+            let touches = *later_start <= *earlier_end;
+            if touches {
+                *earlier_end = (*earlier_end).max(*later_end);
+            }
             touches
         });
         Self(spans)
@@ -24,49 +23,63 @@ impl FromIterator<(Time, Time)> for Spans {
 }
 
 impl Spans {
-    pub fn iter(&self) -> impl Iterator<Item = (Time, Time)> {
+    /// The intervals, in order.
+    pub fn iter(&self) -> impl Iterator<Item = Span> {
         self.0.iter().copied()
     }
 
+    /// The total length of the intervals.
     pub fn length(&self) -> Time {
         self.iter().map(|(start, end)| end - start).sum()
     }
 
-    /// The parts of it that lie in an interval.
-    pub fn within(&self, (start, end): (Time, Time)) -> impl Iterator<Item = (Time, Time)> {
-        let first = self.0.partition_point(|span| span.1 <= start);
+    /// The parts of the set that lie in an interval.
+    pub fn within(&self, (from, to): Span) -> impl Iterator<Item = Span> {
+        let first = self.0.partition_point(|&(_, end)| end <= from);
         self.0[first..]
             .iter()
-            .take_while(move |span| span.0 < end)
-            .map(move |span| (span.0.max(start), span.1.min(end)))
+            .take_while(move |&&(start, _)| start < to)
+            .map(move |&(start, end)| (start.max(from), end.min(to)))
     }
 
+    /// The total length of the parts that lie in an interval.
+    pub(crate) fn length_within(&self, span: Span) -> Time {
+        self.within(span).map(|(start, end)| end - start).sum()
+    }
+
+    /// Whether any part of the set lies in an interval.
+    pub(crate) fn intersects(&self, span: Span) -> bool {
+        self.within(span).next().is_some()
+    }
+
+    /// The length of the time that is in both sets.
     pub fn overlap(&self, other: &Self) -> Time {
-        other
-            .iter()
-            .flat_map(|span| self.within(span))
-            .map(|(start, end)| end - start)
-            .sum()
+        other.iter().map(|span| self.length_within(span)).sum()
     }
 
+    /// The time that is in this set and not in `holes`.
     pub fn without(&self, holes: &Self) -> Self {
         let mut rest = Vec::new();
         for (mut start, end) in self.iter() {
-            for hole in holes.within((start, end)) {
-                rest.extend((start < hole.0).then_some((start, hole.0)));
-                start = hole.1;
+            for (hole_start, hole_end) in holes.within((start, end)) {
+                if start < hole_start {
+                    rest.push((start, hole_start));
+                }
+                start = hole_end;
             }
-            rest.extend((start < end).then_some((start, end)));
+            if start < end {
+                rest.push((start, end));
+            }
         }
         Self(rest)
     }
 
-    /// Between its first interval and its last.
+    /// The gaps between the first interval and the last.
     pub fn gaps(&self) -> Self {
+        let neighbours = self.0.array_windows();
         Self(
-            self.0
-                .array_windows()
-                .map(|[before, after]| (before.1, after.0))
+            neighbours
+                .map(|&[(_, end), (next_start, _)]| (end, next_start))
                 .collect(),
         )
     }
@@ -82,9 +95,8 @@ mod tests {
         let holes: Spans = [(8, 12), (21, 40)].into_iter().collect();
         assert_eq!(spans.0, [(0, 22), (30, 50)]);
         assert_eq!(spans.without(&holes).0, [(0, 8), (12, 21), (40, 50)]);
-        assert_eq!(
-            (spans.length(), spans.overlap(&holes), spans.gaps().0),
-            (42, 15, vec![(22, 30)])
-        );
+        assert_eq!(spans.length(), 42);
+        assert_eq!(spans.overlap(&holes), 15);
+        assert_eq!(spans.gaps().0, [(22, 30)]);
     }
 }

@@ -1,8 +1,8 @@
-//! The words for CANN's enumerations, and what the names of collectives and files say.
+//! The names of the values of CANN's enumerations, and what the names of collectives and Python files say.
 
-use super::Name;
+use super::name::Name;
 
-/// `HcclDataType`, which MSPTI shares: name and bytes per element.
+/// `HcclDataType`, which MSPTI uses too. By number, each type's name and bytes per element.
 const DATA_TYPES: [(&str, u64); 18] = [
     ("int8", 1),
     ("int16", 2),
@@ -24,9 +24,10 @@ const DATA_TYPES: [(&str, u64); 18] = [
     ("fp8e8m0", 1),
 ];
 
-/// MSPTI's names for the runtime's copies that block.
+/// MSPTI's names for the runtime's copies that block the host.
 pub const BLOCKING_COPIES: [&str; 3] = ["MemCopySync", "MemCopy2DSync", "MemcpyBatch"];
 
+/// The first kinds of copy, which ACL and the runtime number alike.
 const COPY_KINDS: [&str; 4] = [
     "host to host",
     "host to device",
@@ -47,103 +48,107 @@ const FURTHER_RUNTIME_COPY_KINDS: [&str; 5] = [
     "default",
 ];
 
-fn word(mut words: impl Iterator<Item = &'static str>, number: u32) -> Name {
-    match words.nth(number as usize) {
-        Some(word) if !word.is_empty() => word.into(),
+/// The operations that are recognised in the name of another library's collective, such as an NCCL kernel.
+const OPERATIONS: [&str; 10] = [
+    "allReduce",
+    "allGather",
+    "reduceScatter",
+    "alltoall",
+    "broadcast",
+    "sendRecv",
+    "reduce",
+    "scatter",
+    "send",
+    "recv",
+];
+
+const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
+/// How the path of a file starts if it belongs to a framework, to the interpreter or to npu-trace.
+const LIBRARY_PREFIXES: [&str; 7] = [
+    "torch/",
+    "torch_npu/",
+    "mindspore/",
+    "numpy/",
+    "<frozen",
+    "<built-in",
+    "<npu-trace>",
+];
+
+/// The name of the value `number` of an enumeration whose names are given in order.
+fn value_name(mut names: impl Iterator<Item = &'static str>, number: u32) -> Name {
+    match names.nth(number as usize) {
+        Some(name) if !name.is_empty() => name.into(),
         _ => format!("unknown ({number})").into(),
     }
 }
 
+/// The name of an `HcclDataType`.
 pub fn data_type(number: u32) -> Name {
-    word(DATA_TYPES.iter().map(|(name, _)| *name), number)
+    value_name(DATA_TYPES.iter().map(|(name, _)| *name), number)
 }
 
-/// The number of a type, by our word for it.
-pub fn data_type_number(word: &str) -> Option<u32> {
+/// The `HcclDataType` that has this name. It is the inverse of [`data_type`].
+pub fn data_type_number(name: &str) -> Option<u32> {
     DATA_TYPES
         .iter()
-        .zip(0..)
-        .find(|((name, size), _)| *size > 0 && *name == word)
-        .map(|(_, number)| number)
+        .position(|&(known, size)| size > 0 && known == name)
+        .map(|number| number as u32)
 }
 
 /// The size of `count` elements, if the type is known.
 pub fn data_bytes(data_type: u32, count: u64) -> Option<u64> {
-    DATA_TYPES
-        .get(data_type as usize)
-        .filter(|(_, size)| *size > 0)
-        .and_then(|(_, size)| count.checked_mul(*size))
+    let &(_, size) = DATA_TYPES.get(data_type as usize)?;
+    count.checked_mul(size).filter(|_| size > 0)
 }
 
+/// The name of an `HcclReduceOp`.
 pub fn reduce_op(number: u32) -> Name {
-    word(["sum", "product", "max", "min"].into_iter(), number)
+    value_name(["sum", "product", "max", "min"].into_iter(), number)
 }
 
+/// The name of an `aclrtMemcpyKind`.
 pub fn acl_copy_kind(number: u32) -> Name {
-    word(COPY_KINDS.into_iter().chain(FURTHER_ACL_COPY_KINDS), number)
+    value_name(COPY_KINDS.into_iter().chain(FURTHER_ACL_COPY_KINDS), number)
 }
 
+/// The name of an `rtMemcpyKind_t`.
 pub fn runtime_copy_kind(number: u32) -> Name {
-    word(COPY_KINDS.into_iter().chain(FURTHER_RUNTIME_COPY_KINDS), number)
+    value_name(COPY_KINDS.into_iter().chain(FURTHER_RUNTIME_COPY_KINDS), number)
 }
 
-/// What kind of collective it is, such as `allReduce`, from any tool's name for it.
+/// The operation of a collective, such as `allReduce`, from any tool's name for the collective.
 pub fn operation(collective: &str) -> &str {
-    const KNOWN: [&str; 10] = [
-        "allReduce",
-        "allGather",
-        "reduceScatter",
-        "alltoall",
-        "broadcast",
-        "sendRecv",
-        "reduce",
-        "scatter",
-        "send",
-        "recv",
-    ];
-    match collective
+    if let Some(rest) = collective
         .strip_prefix("hcom_")
         .or(collective.strip_prefix("Hccl"))
     {
-        Some(rest) => rest.split('_').next().unwrap_or(rest),
-        None => {
-            let words = || collective.split(|c: char| !c.is_ascii_alphanumeric());
-            KNOWN
-                .into_iter()
-                .find(|it| words().any(|word| word.eq_ignore_ascii_case(it)))
-                .unwrap_or(collective)
-        }
+        return rest.split('_').next().unwrap_or(rest);
+    }
+    let is_in_name = |operation: &&str| {
+        collective
+            .split(|character: char| !character.is_ascii_alphanumeric())
+            .any(|word| word.eq_ignore_ascii_case(operation))
+    };
+    OPERATIONS.into_iter().find(is_in_name).unwrap_or(collective)
+}
+
+/// A Python file's path from its package on, or else the last two parts of the path.
+pub fn short_path(path: &str) -> &str {
+    if let Some((_, in_package)) = PACKAGE_FOLDERS.iter().find_map(|folder| path.rsplit_once(folder)) {
+        return in_package;
+    }
+    match path.rmatch_indices('/').nth(1) {
+        Some((slash, _)) => &path[slash + 1..],
+        None => path,
     }
 }
 
-const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
-
-/// A Python file's path from its package on, or else its last two parts.
-pub fn short_path(path: &str) -> &str {
-    let in_package = PACKAGE_FOLDERS
-        .iter()
-        .find_map(|folder| Some(path.rsplit_once(folder)?.1));
-    in_package.unwrap_or_else(|| {
-        path.rmatch_indices('/')
-            .nth(1)
-            .map_or(path, |(at, _)| &path[at + 1..])
-    })
-}
-
-/// Whether a Python file is of Python itself or of a framework, so that nobody would look for a fault in it.
+/// Whether a Python file belongs to Python itself or to a framework, where users do not look for their faults.
 pub fn is_library(path: &str) -> bool {
     let is_packaged = PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder));
-    let inner = if is_packaged { short_path(path) } else { path };
-    [
-        "torch/",
-        "torch_npu/",
-        "mindspore/",
-        "numpy/",
-        "<frozen",
-        "<built-in",
-        "<npu-trace>",
-    ]
-    .iter()
-    .any(|it| inner.starts_with(it))
+    let inner_path = if is_packaged { short_path(path) } else { path };
+    LIBRARY_PREFIXES
+        .iter()
+        .any(|prefix| inner_path.starts_with(prefix))
         || (!is_packaged && path.contains("/lib/python3"))
 }

@@ -1,9 +1,14 @@
 //! Decides from snapshots of a job whether it is stuck, and on which rank. docs/hangs.md has the rules.
+//!
+//! In this module, the *index* of a rank is its position in the snapshot, which may differ from its number.
 
+mod diagnosis;
+mod job_state;
+mod rules;
+mod severity;
 #[cfg(test)]
 mod tests;
-pub(crate) mod transfers;
-mod verdict;
-pub(crate) mod waits;
+mod transfers;
+mod waits;
 
-pub use self::verdict::{HangDiagnosis, HangVerdict};
+pub use self::diagnosis::{HangDiagnosis, HangReason, HangVerdict};

@@ -1,28 +1,24 @@
-//! The send or receive that a rank waits in, as the stages of a pipeline do, and its peer.
+//! Finds the send or receive that a rank waits in, as the stages of a pipeline do, and the peer of that transfer.
 
+use crate::model::Frame;
 use crate::model::process_group::{BATCH, ProcessGroup};
 use crate::model::snapshot::RankSnapshot;
 
-/// The functions of Megatron's pipeline that have one peer, with the way to its stage.
-const MEGATRON: [(&str, i64); 6] = [
-    ("recv_forward", -1),
-    ("send_backward", -1),
-    ("send_backward_recv_forward", -1),
-    ("recv_backward", 1),
-    ("send_forward", 1),
-    ("send_forward_recv_backward", 1),
-];
+/// The descriptions that Megatron and torch give to the process group of a pipeline.
+const PIPELINE_GROUPS: [&str; 2] = ["PIPELINE_MODEL_PARALLEL_GROUP", "mesh_pp"];
+const MEGATRON_FILE: &str = "/p2p_communication.py";
 
+/// The kinds of transfer between two ranks.
 #[derive(Clone, Copy)]
-pub enum Transfer {
+pub(super) enum TransferKind {
     Send,
     Receive,
-    /// It may hold sends and receives alike.
+    /// A batch, which may hold both sends and receives.
     Batch,
 }
 
-impl Transfer {
-    fn named(operation: &str) -> Option<Self> {
+impl TransferKind {
+    fn of_operation(operation: &str) -> Option<Self> {
         match operation {
             "send" => Some(Self::Send),
             "recv" => Some(Self::Receive),
@@ -30,83 +26,105 @@ impl Transfer {
             _ => None,
         }
     }
+
+    fn of_native_frame(frame: &Frame) -> Option<Self> {
+        if frame.function.contains("SendWork::wait") {
+            Some(Self::Send)
+        } else if frame.function.contains("RecvWork::wait") {
+            Some(Self::Receive)
+        } else {
+            None
+        }
+    }
+
+    /// The kind of a group's oldest unfinished work, if that is a transfer.
+    fn pending_in(group: &ProcessGroup) -> Option<Self> {
+        Self::of_operation(group.pending.as_ref()?.first()?.operation.as_deref()?)
+    }
 }
 
-pub fn awaited(sight: &RankSnapshot) -> Option<Transfer> {
-    let lead = Some(sight.lead()).filter(|it| it.is_waiting())?;
-    let works = [
-        ("SendWork::wait", Transfer::Send),
-        ("RecvWork::wait", Transfer::Receive),
-    ];
-    let of_work = lead
+/// The kind of transfer that a rank waits in, if it waits in one.
+pub(super) fn awaited_transfer(rank: &RankSnapshot) -> Option<TransferKind> {
+    let thread = rank.lead();
+    if !thread.is_waiting() {
+        return None;
+    }
+    thread
         .native
         .iter()
-        .find_map(|frame| works.iter().find(|it| frame.function.contains(it.0)));
-    let of_function = lead.collective().and_then(|it| Transfer::named(it));
-    of_work
-        .map(|it| it.1)
-        .or(of_function)
-        .or(pending(sight).map(|it| it.1))
+        .find_map(TransferKind::of_native_frame)
+        .or_else(|| TransferKind::of_operation(thread.collective()?))
+        .or_else(|| rank.groups.iter().find_map(TransferKind::pending_in))
 }
 
-/// The group whose oldest unfinished work is a transfer.
-fn pending(sight: &RankSnapshot) -> Option<(&ProcessGroup, Transfer)> {
-    let oldest =
-        |group: &ProcessGroup| Transfer::named(group.pending.as_ref()?.first()?.operation.as_deref()?);
-    sight
+/// The group of a rank's transfer: one with an unfinished transfer, or else that of its pipeline, or its only one.
+fn transfer_group(rank: &RankSnapshot) -> Option<&ProcessGroup> {
+    if let Some(group) = rank
         .groups
         .iter()
-        .find_map(|group| Some((group, oldest(group)?)))
-}
-
-fn group(sight: &RankSnapshot) -> Option<&ProcessGroup> {
-    let shared = || sight.groups.iter().filter(|it| it.size > Some(1));
-    let is_pipelines = |it: &&ProcessGroup| {
-        it.description
-            .as_deref()
-            .is_some_and(|it| ["PIPELINE_MODEL_PARALLEL_GROUP", "mesh_pp"].contains(&it))
-    };
-    let only = || shared().next().filter(|_| shared().count() == 1);
-    pending(sight)
-        .map(|it| it.0)
-        .or_else(|| shared().find(is_pipelines))
-        .or_else(only)
-}
-
-fn peer(sights: &[RankSnapshot], sight: &RankSnapshot) -> Option<u32> {
-    if let Some(rank) = sight.lead().peer {
-        return Some(rank);
+        .find(|group| TransferKind::pending_in(group).is_some())
+    {
+        return Some(group);
     }
-    let group = group(sight)?;
-    let (own, size) = (i64::from(group.rank?), i64::from(group.size?));
-    let frames = sight
-        .lead()
+    let shared = rank.groups.iter().filter(|group| group.size > Some(1));
+    let is_pipeline = |group: &&ProcessGroup| {
+        group
+            .description
+            .as_deref()
+            .is_some_and(|description| PIPELINE_GROUPS.contains(&description))
+    };
+    shared.clone().find(is_pipeline).or_else(|| only_item(shared))
+}
+
+fn only_item<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    let first = items.next()?;
+    items.next().is_none().then_some(first)
+}
+
+/// For a function of Megatron's pipeline that has one peer, the distance to that peer's stage.
+fn megatron_peer_offset(frame: &Frame) -> Option<i64> {
+    if !frame.file.ends_with(MEGATRON_FILE) {
+        return None;
+    }
+    match frame.bare_function() {
+        "recv_forward" | "send_backward" | "send_backward_recv_forward" => Some(-1),
+        "recv_backward" | "send_forward" | "send_forward_recv_backward" => Some(1),
+        _ => None,
+    }
+}
+
+/// The number of the rank at the other end of `rank`'s transfer.
+fn peer(all_ranks: &[RankSnapshot], rank: &RankSnapshot) -> Option<u32> {
+    let thread = rank.lead();
+    if thread.peer.is_some() {
+        return thread.peer;
+    }
+    let group = transfer_group(rank)?;
+    let size = i64::from(group.size?);
+    let offset = thread
         .python
         .iter()
-        .filter(|it| it.file.ends_with("/p2p_communication.py"));
-    let way = frames
-        .filter_map(|frame| MEGATRON.iter().find(|it| it.0 == frame.bare_function()))
-        .next();
-    let wanted = (own + way.map(|it| it.1).or((size == 2).then_some(1))?).rem_euclid(size) as u32;
-    let is_peer =
-        |it: &ProcessGroup| (&it.name, &it.backend, it.rank) == (&group.name, &group.backend, Some(wanted));
-    let mut found = sights.iter().filter(|it| it.groups.iter().any(is_peer));
-    found
-        .next()
-        .filter(|_| found.next().is_none())
-        .map(|it| it.rank.rank)
+        .find_map(megatron_peer_offset)
+        .or((size == 2).then_some(1))?;
+    let peer_in_group = (i64::from(group.rank?) + offset).checked_rem_euclid(size)? as u32;
+    let is_peers_group =
+        |other: &ProcessGroup| other.is_same_group(group) && other.rank == Some(peer_in_group);
+    let candidates = all_ranks
+        .iter()
+        .filter(|other| other.groups.iter().any(is_peers_group));
+    Some(only_item(candidates)?.rank.rank)
 }
 
-/// Such as `Rank 0 waits to receive from rank 1, in group 14 (PIPELINE_MODEL_PARALLEL_GROUP).`
-pub fn describe(sights: &[RankSnapshot], sight: &RankSnapshot) -> Option<String> {
-    let what = match awaited(sight)? {
-        Transfer::Send => "to send to",
-        Transfer::Receive => "to receive from",
-        Transfer::Batch => "in a batch of transfers with",
+/// A sentence such as `Rank 0 waits to receive from rank 1, in group 14.`, if `rank` waits in a transfer.
+pub(super) fn describe(all_ranks: &[RankSnapshot], rank: &RankSnapshot) -> Option<String> {
+    let action = match awaited_transfer(rank)? {
+        TransferKind::Send => "to send to",
+        TransferKind::Receive => "to receive from",
+        TransferKind::Batch => "in a batch of transfers with",
     };
-    let peer = peer(sights, sight).map_or("another rank".into(), |it| format!("rank {it}"));
-    let group = group(sight)
-        .map(|it| format!(", in {}", it.title()))
+    let peer = peer(all_ranks, rank).map_or("another rank".into(), |peer| format!("rank {peer}"));
+    let group = transfer_group(rank)
+        .map(|group| format!(", in {}", group.title()))
         .unwrap_or_default();
-    Some(format!("Rank {} waits {what} {peer}{group}.", sight.rank.rank))
+    Some(format!("Rank {} waits {action} {peer}{group}.", rank.rank.rank))
 }

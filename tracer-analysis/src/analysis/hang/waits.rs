@@ -1,187 +1,241 @@
-//! Who waits for whom, by the ranks' process groups.
+//! Finds who waits for whom, from the ranks' process groups.
 //!
-//! The host runs ahead of the device, so a rank's stack shows only the wait that it has got to. What it waits for is
-//! the oldest unfinished collective of each group, and that waits for the members that have not issued it.
+//! The host runs ahead of the device, so a rank's stack shows only the wait that it has reached. What it really waits
+//! for is the oldest unfinished collective of each group, and that waits for the members that have not issued it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::transfers;
+use super::transfers::awaited_transfer;
 use crate::model::Time;
 use crate::model::process_group::{PendingWork, ProcessGroup};
 use crate::model::snapshot::RankSnapshot;
 
-/// A collective that some ranks wait in. Ranks are places among the sights.
+/// The indices of some ranks, by a description of the operation that they are in.
+pub(super) type RanksByOperation = BTreeMap<String, BTreeSet<usize>>;
+
+/// A collective that some ranks wait in.
 #[derive(Debug)]
-pub struct PendingCollective<'a> {
+pub(super) struct PendingCollective<'a> {
     pub group: &'a ProcessGroup,
     pub sequence: u64,
-    /// By what they take it to be.
-    pub waiting: BTreeMap<usize, Shape<'a>>,
+    /// The indices of the ranks that wait in it, each with what it has issued.
+    pub waiting: BTreeMap<usize, IssuedCall<'a>>,
+    /// The indices of the ranks that have not issued it.
     pub behind: BTreeSet<usize>,
-    /// Some of the group's ranks are not among the sights.
-    pub has_unseen: bool,
+    /// Some of the group's ranks are not in the snapshot.
+    pub has_unseen_members: bool,
 }
 
-/// The operation, and its number of elements.
-pub type Shape<'a> = (Option<&'a str>, Option<u64>);
+/// What one rank has issued as a collective, as far as that is known.
+#[derive(Debug)]
+pub(super) struct IssuedCall<'a> {
+    operation: Option<&'a str>,
+    elements: Option<u64>,
+}
 
-pub fn pending(sight: &RankSnapshot) -> impl Iterator<Item = &PendingWork> {
-    sight
-        .groups
+/// One rank's view of a process group.
+struct GroupMember<'a> {
+    index: usize,
+    group: &'a ProcessGroup,
+}
+
+/// The unfinished work in all groups of a rank.
+pub(super) fn pending_work(rank: &RankSnapshot) -> impl Iterator<Item = &PendingWork> {
+    rank.groups
         .iter()
         .flat_map(|group| group.pending.iter().flatten())
 }
 
-/// How long the oldest collective of any rank has been unfinished.
-pub fn longest(sights: &[RankSnapshot]) -> Time {
-    sights
+/// How long the oldest work of any rank has been unfinished.
+pub(super) fn oldest_age(ranks: &[RankSnapshot]) -> Time {
+    ranks
         .iter()
-        .flat_map(pending)
-        .filter_map(|it| it.age)
+        .flat_map(pending_work)
+        .filter_map(|work| work.age)
         .max()
         .unwrap_or(0)
 }
 
-pub fn meetings(sights: &[RankSnapshot]) -> Vec<PendingCollective<'_>> {
-    let mut groups: BTreeMap<_, Vec<(usize, &ProcessGroup)>> = BTreeMap::new();
-    for (place, sight) in sights.iter().enumerate() {
-        for group in sight.groups.iter().filter(|it| it.name.is_some()) {
-            groups
+/// The oldest unfinished collective of each process group.
+pub(super) fn pending_collectives(ranks: &[RankSnapshot]) -> Vec<PendingCollective<'_>> {
+    let mut by_name_and_backend: BTreeMap<_, Vec<GroupMember>> = BTreeMap::new();
+    for (index, rank) in ranks.iter().enumerate() {
+        for group in rank.groups.iter().filter(|group| group.name.is_some()) {
+            let members = by_name_and_backend
                 .entry((&group.name, &group.backend))
-                .or_default()
-                .push((place, group));
+                .or_default();
+            members.push(GroupMember { index, group });
         }
     }
-    // A job can give several groups one name, and then their numbers say nothing of each other.
-    let is_one = |members: &Vec<(usize, &ProcessGroup)>| {
-        members[0]
-            .1
+
+    let mut collectives = Vec::new();
+    for members in by_name_and_backend.values() {
+        // A job can give several groups one name. Their sequence numbers cannot be compared.
+        if members[0]
+            .group
             .size
-            .is_none_or(|size| members.len() <= size as usize)
-    };
-    groups
-        .into_values()
-        .filter(is_one)
-        .filter_map(|members| meeting(sights, &members))
-        .collect()
-}
-
-fn oldest(group: &ProcessGroup) -> Option<&PendingWork> {
-    group.pending.iter().flatten().find(|it| it.sequence.is_some())
-}
-
-/// The stages of a pipeline make different numbers of batches, so their counts say nothing of each other.
-/// A member has not issued the collective that others wait in if it has none unfinished.
-fn meeting_without_counts<'a>(members: &[(usize, &'a ProcessGroup)]) -> Option<PendingCollective<'a>> {
-    let current =
-        |group: &'a ProcessGroup| group.pending.as_ref()?.first().filter(|it| it.sequence.is_some());
-    let (group, first) = members
-        .iter()
-        .find_map(|(_, group)| Some((*group, current(group)?)))?;
-    let shape = |(place, group): &(usize, &'a ProcessGroup)| {
-        Some((*place, (current(group)?.operation.as_deref(), None)))
-    };
-    let is_behind = |(_, group): &&(usize, &ProcessGroup)| group.pending.is_some() && oldest(group).is_none();
-    Some(PendingCollective {
-        group,
-        sequence: first.sequence?,
-        waiting: members.iter().filter_map(shape).collect(),
-        behind: members.iter().filter(is_behind).map(|it| it.0).collect(),
-        has_unseen: group.size.is_some_and(|size| members.len() < size as usize),
-    })
-}
-
-fn meeting<'a>(
-    sights: &[RankSnapshot],
-    members: &[(usize, &'a ProcessGroup)],
-) -> Option<PendingCollective<'a>> {
-    if members.iter().any(|(_, it)| it.counts_transfers) {
-        return meeting_without_counts(members);
+            .is_some_and(|size| members.len() > size as usize)
+        {
+            continue;
+        }
+        if members.iter().any(|member| member.group.counts_transfers) {
+            collectives.extend(find_by_pending_work(members));
+        } else {
+            collectives.extend(find_by_sequence(ranks, members));
+        }
     }
-    let least = members.iter().map(|(_, it)| it.issued).min()?;
-    let stated = members.iter().filter_map(|(_, it)| oldest(it)?.sequence).min();
-    // Where nothing says what is unfinished, it is at least what some have issued and others have not.
-    let is_ahead = |(place, it): &(usize, &ProcessGroup)| {
-        let is_in_collective =
-            sights[*place].lead().is_waiting() && transfers::awaited(&sights[*place]).is_none();
-        it.issued > least && it.pending.is_none() && is_in_collective
-    };
-    let sequence = stated.or(members.iter().any(is_ahead).then_some(least + 1))?;
-    let shape = |group: &'a ProcessGroup| {
-        let is_last = group.issued == sequence;
-        let own = oldest(group)
-            .filter(|it| it.sequence == Some(sequence))
-            .and_then(|it| it.operation.as_deref());
-        (
-            own.or(group.last_operation.as_deref().filter(|_| is_last)),
-            group.last_elements.filter(|_| is_last),
-        )
-    };
-    let (behind, entered): (Vec<&(usize, &ProcessGroup)>, _) =
-        members.iter().partition(|(_, it)| it.issued < sequence);
-    let is_in_it = |group: &'a ProcessGroup| group.pending.is_none() || oldest(group).is_some();
-    Some(PendingCollective {
-        group: members[0].1,
-        sequence,
-        waiting: entered
-            .into_iter()
-            .filter(|it| is_in_it(it.1))
-            .map(|(place, it)| (*place, shape(it)))
-            .collect(),
-        behind: behind.into_iter().map(|it| it.0).collect(),
-        has_unseen: members[0]
-            .1
-            .size
-            .is_some_and(|size| members.len() < size as usize),
-    })
+    collectives
 }
 
-impl PendingCollective<'_> {
-    /// Such as `all_reduce #17 of group 0`.
+/// A group's oldest unfinished work that is not a transfer.
+fn oldest_collective(group: &ProcessGroup) -> Option<&PendingWork> {
+    group
+        .pending
+        .iter()
+        .flatten()
+        .find(|work| work.sequence.is_some())
+}
+
+/// Finds the collective that a group waits in, if its members' sequence numbers cannot be compared.
+///
+/// That is so in a pipeline, whose stages make different numbers of batches. A member then counts as behind if it has
+/// no unfinished collective.
+fn find_by_pending_work<'a>(members: &[GroupMember<'a>]) -> Option<PendingCollective<'a>> {
+    let running_collective = |group: &'a ProcessGroup| {
+        group
+            .pending
+            .as_ref()?
+            .first()
+            .filter(|work| work.sequence.is_some())
+    };
+    let mut collective = members.iter().find_map(|member| {
+        let sequence = running_collective(member.group)?.sequence?;
+        Some(PendingCollective::new(member.group, sequence, members.len()))
+    })?;
+    for &GroupMember { index, group } in members {
+        if let Some(work) = running_collective(group) {
+            let call = IssuedCall {
+                operation: work.operation.as_deref(),
+                elements: None,
+            };
+            collective.waiting.insert(index, call);
+        } else if group.pending.is_some() && oldest_collective(group).is_none() {
+            collective.behind.insert(index);
+        }
+    }
+    Some(collective)
+}
+
+/// Finds the collective that a group waits in, by comparing its members' sequence numbers.
+fn find_by_sequence<'a>(
+    ranks: &[RankSnapshot],
+    members: &[GroupMember<'a>],
+) -> Option<PendingCollective<'a>> {
+    let sequence = oldest_sequence(ranks, members)?;
+    let mut collective = PendingCollective::new(members[0].group, sequence, members.len());
+    for &GroupMember { index, group } in members {
+        if group.issued < sequence {
+            collective.behind.insert(index);
+        } else if group.pending.is_none() || oldest_collective(group).is_some() {
+            collective.waiting.insert(index, IssuedCall::of(group, sequence));
+        }
+    }
+    Some(collective)
+}
+
+/// The sequence number of the oldest collective that a group has not finished.
+fn oldest_sequence(ranks: &[RankSnapshot], members: &[GroupMember]) -> Option<u64> {
+    let tracked = members
+        .iter()
+        .filter_map(|member| oldest_collective(member.group)?.sequence)
+        .min();
+    if tracked.is_some() {
+        return tracked;
+    }
+    // If unfinished work is not tracked, a collective is still unfinished if only some members have issued it.
+    let issued_by_all = members.iter().map(|member| member.group.issued).min()?;
+    let waits_ahead = |&GroupMember { index, group }: &GroupMember| {
+        let is_in_collective = ranks[index].lead().is_waiting() && awaited_transfer(&ranks[index]).is_none();
+        group.issued > issued_by_all && group.pending.is_none() && is_in_collective
+    };
+    members.iter().any(waits_ahead).then(|| issued_by_all + 1)
+}
+
+impl<'a> IssuedCall<'a> {
+    /// What a rank has issued in `group` under the number `sequence`.
+    fn of(group: &'a ProcessGroup, sequence: u64) -> Self {
+        let is_last_issued = group.issued == sequence;
+        let tracked = oldest_collective(group)
+            .filter(|work| work.sequence == Some(sequence))
+            .and_then(|work| work.operation.as_deref());
+        Self {
+            operation: tracked.or(group.last_operation.as_deref().filter(|_| is_last_issued)),
+            elements: group.last_elements.filter(|_| is_last_issued),
+        }
+    }
+}
+
+impl<'a> PendingCollective<'a> {
+    fn new(group: &'a ProcessGroup, sequence: u64, seen_member_count: usize) -> Self {
+        Self {
+            group,
+            sequence,
+            waiting: BTreeMap::new(),
+            behind: BTreeSet::new(),
+            has_unseen_members: group.size.is_some_and(|size| seen_member_count < size as usize),
+        }
+    }
+
+    /// How messages name the collective, such as `all_reduce #17 of group 0`.
     pub fn name(&self) -> String {
-        let operation = self.waiting.values().find_map(|it| it.0).unwrap_or("collective");
+        let operation = self
+            .waiting
+            .values()
+            .find_map(|call| call.operation)
+            .unwrap_or("collective");
         format!("{operation} #{} of {}", self.sequence, self.group.title())
     }
 
-    /// Its ranks by what they issued, if they differ. Some operations may differ in size from rank to rank.
-    pub fn disagreement(&self) -> Option<BTreeMap<String, BTreeSet<usize>>> {
-        let has_sizes = self
-            .waiting
-            .values()
-            .all(|it| it.1.is_some() && matches!(it.0, Some("all_reduce" | "broadcast")));
-        let mut camps: BTreeMap<String, BTreeSet<usize>> = BTreeMap::new();
-        for (place, (operation, elements)) in &self.waiting {
-            let size = elements
-                .filter(|_| has_sizes)
-                .map(|it| format!(" of {it} elements"))
-                .unwrap_or_default();
-            operation
-                .iter()
-                .for_each(|it| _ = camps.entry(format!("{it}{size}")).or_default().insert(*place));
+    /// The waiting ranks by what they have issued, if they have not all issued the same.
+    pub fn disagreement(&self) -> Option<RanksByOperation> {
+        // Other operations may have a different size on each rank.
+        let must_sizes_match = self.waiting.values().all(|call| {
+            call.elements.is_some() && matches!(call.operation, Some("all_reduce" | "broadcast"))
+        });
+        let mut operations = RanksByOperation::new();
+        for (&index, call) in &self.waiting {
+            let Some(operation) = call.operation else { continue };
+            let description = match call.elements {
+                Some(elements) if must_sizes_match => format!("{operation} of {elements} elements"),
+                _ => operation.to_owned(),
+            };
+            operations.entry(description).or_default().insert(index);
         }
-        Some(camps).filter(|it| it.len() > 1)
+        (operations.len() > 1).then_some(operations)
+    }
+
+    /// Whether a rank that has not issued this collective waits in `other`.
+    fn depends_on(&self, other: &Self) -> bool {
+        self.behind.iter().any(|index| other.waiting.contains_key(index))
     }
 }
 
-/// The meetings that, through the ranks that are behind in them, wait for themselves.
-pub fn cycle<'m, 'a>(meetings: &'m [PendingCollective<'a>]) -> Vec<&'m PendingCollective<'a>> {
-    let next = |from: usize| {
-        (0..meetings.len()).filter(move |to| {
-            meetings[from]
-                .behind
-                .iter()
-                .any(|it| meetings[*to].waiting.contains_key(it))
-        })
-    };
-    let returns = |start: &usize| {
-        let (mut reached, mut queue) = (BTreeSet::new(), vec![*start]);
-        while let Some(from) = queue.pop() {
-            queue.extend(next(from).filter(|to| reached.insert(*to)));
+/// The collectives that depend on themselves, directly or through others.
+pub(super) fn in_cycles<'c, 'a>(collectives: &'c [PendingCollective<'a>]) -> Vec<&'c PendingCollective<'a>> {
+    let reaches_itself = |&start: &usize| {
+        let mut reached = BTreeSet::new();
+        let mut to_visit = vec![start];
+        while let Some(from) = to_visit.pop() {
+            for (to, other) in collectives.iter().enumerate() {
+                if collectives[from].depends_on(other) && reached.insert(to) {
+                    to_visit.push(to);
+                }
+            }
         }
-        reached.contains(start)
+        reached.contains(&start)
     };
-    (0..meetings.len())
-        .filter(returns)
-        .map(|it| &meetings[it])
+    (0..collectives.len())
+        .filter(reaches_itself)
+        .map(|index| &collectives[index])
         .collect()
 }

@@ -1,167 +1,231 @@
-//! Finds slow links. Nobody waits for such a rank: every member of its collectives is in them for longer.
-//! So a communicator is held against others that carry the same, and the rank is the one that the slow ones share.
+//! Finds slow network links.
+//!
+//! Nobody waits for a rank with a slow link: every member of its collectives just stays in them for longer. So each
+//! communicator is compared with others that have the same collectives. The rank is the one that the slow ones share.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::waiting::kept_scale;
-use super::{SIGNIFICANT, Waits, larger_world};
-use crate::analysis::{Cause, Finding, FindingKind, RankSummary, lower_median, share};
+use super::matched::{MatchedCollective, kept_per_step_factor};
+use super::peers::{MIN_SLOW_SHARE, larger_world_size};
+use super::waiting::Waiting;
+use crate::analysis::finding::{Cause, Finding, FindingKind};
+use crate::analysis::statistics::{lower_median, scaled, share};
+use crate::analysis::summary::RankSummary;
 use crate::model::quantity::time;
 use crate::model::{Name, RangeSet, Time};
 
-const SLOWER: f64 = 1.3;
-const ADVICE: &str = "Check the link with hccn_tool -i DEVICE -link -g and -stat -g: flaps, PFC pauses and retransmissions; then its cable and switch port.";
+/// Transfers are slow if they take more than this many times as long as usual.
+const MIN_SLOWDOWN: f64 = 1.3;
+const MAX_DESCRIBED_COMMUNICATORS: usize = 3;
+const ADVICE: &str = "Check the link with hccn_tool -i DEVICE -link -g and -stat -g: \
+    flaps, PFC pauses and retransmissions; then its cable and switch port.";
 
+/// Collectives that should take the same time, whichever communicator they are in.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct CollectiveClass<'a> {
+    operation: &'a Name,
+    bytes: i64,
+    member_count: usize,
+}
+
+/// The transfer time of one communicator, for the collectives that other communicators have too.
 #[derive(Default)]
-struct Carrier {
+struct TransferTimes {
+    /// The indices of its ranks.
     members: BTreeSet<usize>,
     own: Time,
-    /// What the same collectives take in the others.
+    /// The time that the same collectives take in the median communicator.
     usual: Time,
 }
 
-pub fn slow_links(ranks: &[RankSummary], waits: &Waits) -> Vec<Finding> {
-    let step_time = |place: usize| ranks[place].summary.mean().map_or(0, |step| step.period());
-    let blame = |place: usize, cost: Time, evidence: String| {
-        let rank = ranks[place].rank.rank;
-        let text = format!(
-            "rank {rank} holds the others up by {}: its link is slower",
-            time(cost)
-        );
-        let share = Some(share(cost, step_time(place)));
-        Finding {
-            rank: Some(rank),
-            ranks: vec![rank],
-            cause: Some(Cause::Link),
-            share,
-            ..Finding::new(FindingKind::SlowRank, cost, text, evidence, ADVICE)
-        }
-    };
-    let is_slow = |place, excess, usual| {
-        share(excess, step_time(place)) > SIGNIFICANT && share(excess + usual, usual) > SLOWER
-    };
-
-    // The vendor's analysis times each rank's own transfers.
-    let measured = waits
-        .by_rank
-        .iter()
-        .map(|it| it.slower_transit)
-        .enumerate()
-        .filter(|(place, (excess, usual))| is_slow(*place, *excess, *usual));
-    let measured = measured.map(|(place, (excess, usual))| {
-        blame(
-            place,
-            excess,
-            format!(
-                "It moves data for {} where the other members take {}.",
-                time(usual + excess),
-                time(usual)
-            ),
-        )
-    });
-    if let Some(finding) = Finding::merged(measured) {
-        return vec![finding];
-    }
-
-    // With members absent, even the shortest time may be a wait for them.
-    let carriers = if larger_world(ranks).is_none() {
-        carriers(waits)
-    } else {
-        BTreeMap::new()
-    };
-    let excess = |it: &Carrier| {
-        let place = it.members.first().copied().unwrap_or(0);
-        let [excess, usual] =
-            [it.own - it.usual, it.usual].map(|time| (time as f64 * kept_scale(&ranks[place])) as Time);
-        is_slow(place, excess, usual).then_some(excess)
-    };
-    let (slow, sound): (Vec<_>, Vec<_>) = carriers.iter().partition(|(_, it)| excess(it).is_some());
-    let numbers = |it: &Carrier| {
-        it.members
-            .iter()
-            .map(|place| u64::from(ranks[*place].rank.rank))
-            .collect::<RangeSet>()
-    };
-    let describe = |it: &Carrier| {
-        format!(
-            "{} take {:.1} times as long",
-            numbers(it).labelled("rank"),
-            share(it.own, it.usual)
-        )
-    };
-    let is_cleared = |place: &usize| {
-        sound
-            .iter()
-            .any(|(_, it)| it.members.contains(place) && share(it.own, it.usual) < SLOWER)
-    };
-    let is_suspect =
-        |place: &usize| slow.iter().all(|(_, it)| it.members.contains(place)) && !is_cleared(place);
-    if let (false, &[place]) = (
-        slow.is_empty(),
-        &(0..ranks.len()).filter(is_suspect).collect::<Vec<_>>()[..],
-    ) {
-        let groups: Vec<String> = slow.iter().take(3).map(|(_, it)| describe(it)).collect();
-        let evidence = format!(
-            "Only it is in all the groups whose transfers are slower than their likes': {}.",
-            groups.join(", and ")
-        );
-        return vec![blame(
-            place,
-            slow.iter().filter_map(|(_, it)| excess(it)).sum(),
-            evidence,
-        )];
-    }
-    let finding = |(name, it): (&&Name, &Carrier)| {
-        let (text, cost) = (format!("transfers in communicator {name} are slow"), excess(it));
-        let evidence = format!(
-            "Once all have come, {} as other groups do for the same collectives.",
-            describe(it)
-        );
-        let share = cost
-            .zip(it.members.first())
-            .map(|(cost, place)| share(cost, step_time(*place)));
-        Finding {
-            ranks: it.members.iter().map(|place| ranks[*place].rank.rank).collect(),
-            share,
-            ..Finding::new(FindingKind::SlowLink, cost, text, evidence, ADVICE)
-        }
-    };
-    Finding::merged(slow.into_iter().map(finding))
-        .into_iter()
-        .collect()
+/// A communicator whose transfers are slow.
+struct SlowCommunicator<'a> {
+    name: &'a Name,
+    times: &'a TransferTimes,
+    /// The extra time in the mean step of its first member.
+    cost: Time,
+    step_time: Time,
 }
 
-/// The communicators that carry something that another does too.
-fn carriers<'a>(waits: &'a Waits) -> BTreeMap<&'a Name, Carrier> {
-    let mut classes: BTreeMap<_, BTreeMap<&Name, Vec<Time>>> = BTreeMap::new();
-    let mut carriers: BTreeMap<&Name, Carrier> = BTreeMap::new();
-    for meeting in waits.meetings.iter().filter(|it| it.0.len() > 1) {
-        let it = meeting.shortest();
-        if let Some(bytes) = it.bytes {
-            classes
-                .entry((&it.operation, bytes, meeting.0.len()))
-                .or_default()
-                .entry(&it.communicator)
-                .or_default()
-                .push(it.duration);
-            carriers
-                .entry(&it.communicator)
-                .or_default()
-                .members
-                .extend(meeting.0.iter().map(|(place, _)| *place));
+/// The finding for the ranks or the communicators whose transfers are slow.
+pub(super) fn slow_link(
+    ranks: &[RankSummary],
+    collectives: &[MatchedCollective],
+    waiting: &[Waiting],
+) -> Option<Finding> {
+    let measured = ranks
+        .iter()
+        .zip(waiting)
+        .filter_map(|(rank, waiting)| slow_transit(rank, waiting));
+    if let Some(finding) = Finding::merged(measured) {
+        return Some(finding);
+    }
+    // If members are missing, even the shortest time in a collective may be a wait for them.
+    if larger_world_size(ranks).is_some() {
+        return None;
+    }
+
+    let by_name = transfer_times(collectives);
+    let mut slow = Vec::new();
+    let mut ranks_with_normal_transfers: BTreeSet<usize> = BTreeSet::new();
+    for (name, times) in &by_name {
+        match SlowCommunicator::detect(name, times, ranks) {
+            Some(communicator) => slow.push(communicator),
+            None if times.slowdown() < MIN_SLOWDOWN => ranks_with_normal_transfers.extend(&times.members),
+            None => {}
         }
     }
-    for class in classes.values().filter(|class| class.len() > 1) {
-        let typical = |times: &Vec<Time>| lower_median(times.iter().copied()).unwrap_or(0);
-        let usual = lower_median(class.values().map(typical)).unwrap_or(0);
-        for (name, times) in class {
-            let (carrier, count) = (carriers.entry(name).or_default(), times.len() as Time);
-            (carrier.own, carrier.usual) = (
-                carrier.own + count * typical(times),
-                carrier.usual + count * usual,
-            );
+    let suspects: Vec<usize> = slow
+        .first()?
+        .times
+        .members
+        .difference(&ranks_with_normal_transfers)
+        .copied()
+        .filter(|index| {
+            slow.iter()
+                .all(|communicator| communicator.times.members.contains(index))
+        })
+        .collect();
+    match suspects[..] {
+        [index] => Some(blame_common_rank(ranks, index, &slow)),
+        _ => Finding::merged(slow.iter().map(|communicator| communicator.to_finding(ranks))),
+    }
+}
+
+fn step_time(rank: &RankSummary) -> Time {
+    rank.summary.mean_time(|step| Some(step.period()))
+}
+
+/// Whether transfers that take `excess` more than `usual` in a step of `rank` count as slow.
+fn is_slow(rank: &RankSummary, excess: Time, usual: Time) -> bool {
+    share(excess, step_time(rank)) > MIN_SLOW_SHARE && share(excess + usual, usual) > MIN_SLOWDOWN
+}
+
+fn blame_link(rank: &RankSummary, cost: Time, evidence: String) -> Finding {
+    let number = rank.rank.rank;
+    let text = format!(
+        "rank {number} holds the others up by {}: its link is slower",
+        time(cost)
+    );
+    Finding::slow_rank(number, Cause::Link, text)
+        .with_cost(cost)
+        .with_share_of(step_time(rank))
+        .with_evidence(evidence)
+        .with_advice(ADVICE)
+}
+
+/// Uses the vendor's transit times, which measure each rank's own transfers.
+fn slow_transit(rank: &RankSummary, waiting: &Waiting) -> Option<Finding> {
+    let excess = waiting.extra_transit;
+    let usual = waiting.usual_transit;
+    if !is_slow(rank, excess, usual) {
+        return None;
+    }
+    let evidence = format!(
+        "It moves data for {} where the other members take {}.",
+        time(usual + excess),
+        time(usual)
+    );
+    Some(blame_link(rank, excess, evidence))
+}
+
+/// Blames the only rank that is in all the slow communicators, and in no normal one.
+fn blame_common_rank(ranks: &[RankSummary], index: usize, slow: &[SlowCommunicator]) -> Finding {
+    let descriptions: Vec<String> = slow
+        .iter()
+        .take(MAX_DESCRIBED_COMMUNICATORS)
+        .map(|communicator| communicator.description(ranks))
+        .collect();
+    let evidence = format!(
+        "Only it is in all the groups whose transfers are slower than in similar groups: {}.",
+        descriptions.join(", and ")
+    );
+    let cost = slow.iter().map(|communicator| communicator.cost).sum();
+    blame_link(&ranks[index], cost, evidence)
+}
+
+impl TransferTimes {
+    fn slowdown(&self) -> f64 {
+        share(self.own, self.usual)
+    }
+}
+
+impl<'a> SlowCommunicator<'a> {
+    fn detect(name: &'a Name, times: &'a TransferTimes, ranks: &[RankSummary]) -> Option<Self> {
+        let member = &ranks[*times.members.first()?];
+        let factor = kept_per_step_factor(member);
+        let cost = scaled(times.own - times.usual, factor);
+        is_slow(member, cost, scaled(times.usual, factor)).then(|| Self {
+            name,
+            times,
+            cost,
+            step_time: step_time(member),
+        })
+    }
+
+    fn rank_numbers(&self, ranks: &[RankSummary]) -> Vec<u32> {
+        self.times
+            .members
+            .iter()
+            .map(|&index| ranks[index].rank.rank)
+            .collect()
+    }
+
+    fn description(&self, ranks: &[RankSummary]) -> String {
+        let members = RangeSet::of_ranks(self.rank_numbers(ranks)).labelled("rank");
+        format!("{members} take {:.1} times as long", self.times.slowdown())
+    }
+
+    fn to_finding(&self, ranks: &[RankSummary]) -> Finding {
+        let text = format!("transfers in communicator {} are slow", self.name);
+        let evidence = format!(
+            "Once all have come, {} as other groups do for the same collectives.",
+            self.description(ranks)
+        );
+        let finding = Finding::new(FindingKind::SlowLink, text)
+            .with_cost(self.cost)
+            .with_share_of(self.step_time)
+            .with_evidence(evidence)
+            .with_advice(ADVICE);
+        Finding {
+            ranks: self.rank_numbers(ranks),
+            ..finding
         }
     }
-    carriers.retain(|_, it| it.usual > 0);
-    carriers
+}
+
+/// The transfer times of the communicators that have a class of collectives in common with another.
+fn transfer_times<'a>(collectives: &'a [MatchedCollective]) -> BTreeMap<&'a Name, TransferTimes> {
+    let mut by_name: BTreeMap<&Name, TransferTimes> = BTreeMap::new();
+    let mut classes: BTreeMap<CollectiveClass, BTreeMap<&Name, Vec<Time>>> = BTreeMap::new();
+    for collective in collectives.iter().filter(|collective| collective.is_shared()) {
+        let record = collective.shortest();
+        let Some(bytes) = record.bytes else { continue };
+        let class = CollectiveClass {
+            operation: &record.operation,
+            bytes,
+            member_count: collective.members.len(),
+        };
+        let durations = classes
+            .entry(class)
+            .or_default()
+            .entry(&record.communicator)
+            .or_default();
+        durations.push(record.duration);
+        let members = &mut by_name.entry(&record.communicator).or_default().members;
+        members.extend(collective.members.iter().map(|member| member.rank_index));
+    }
+
+    let typical = |durations: &Vec<Time>| lower_median(durations.iter().copied()).unwrap_or(0);
+    for communicators in classes.values().filter(|communicators| communicators.len() > 1) {
+        let usual = lower_median(communicators.values().map(typical)).unwrap_or(0);
+        for (name, durations) in communicators {
+            let count = durations.len() as Time;
+            let times = by_name.entry(name).or_default();
+            times.own += count * typical(durations);
+            times.usual += count * usual;
+        }
+    }
+    by_name.retain(|_, times| times.usual > 0);
+    by_name
 }

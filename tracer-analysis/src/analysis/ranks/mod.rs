@@ -1,25 +1,23 @@
-//! What shows only when ranks are held against each other. None of it needs their clocks to agree.
+//! Compares the ranks of a job, to find a slow rank or a slow link. This does not need their clocks to agree.
+//!
+//! In this module, the *index* of a rank is its position among the summaries, which may differ from its number.
 
-mod circumstances;
+mod cause;
+mod communicators;
+mod lateness;
 mod links;
-pub mod on_host;
+mod matched;
+mod on_host;
 mod peers;
+mod rank_comparison;
+mod sampled_evidence;
 mod straggler;
 mod waiting;
 
-pub use self::links::slow_links;
-pub use self::peers::peer_groups;
-pub use self::straggler::{lateness, slow_ranks};
-pub use self::waiting::{Communicator, MatchedCollective, Waiting, Waits};
-use super::RankSummary;
-
-/// What costs less than this share of a step is not called slow.
-const SIGNIFICANT: f64 = 0.05;
-
-/// How many ranks the job has, if that is known to be more than were captured.
-pub fn larger_world(ranks: &[RankSummary]) -> Option<u32> {
-    let sizes = ranks
-        .iter()
-        .flat_map(|it| [it.rank.world_size.unwrap_or(0), it.rank.rank.saturating_add(1)]);
-    sizes.max().filter(|size| *size as usize > ranks.len())
-}
+pub use self::communicators::Communicator;
+pub(super) use self::communicators::communicators;
+pub(super) use self::matched::MatchedCollective;
+pub(super) use self::on_host::can_compare_hosts;
+pub(super) use self::peers::larger_world_size;
+pub(super) use self::rank_comparison::RankComparison;
+pub use self::waiting::Waiting;

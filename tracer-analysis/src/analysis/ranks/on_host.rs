@@ -1,102 +1,133 @@
-//! Finds the rank that the others wait for in a capture with no device data.
+//! Finds the rank that the others wait for, in a capture with no device data.
 //!
-//! All ranks take the same time for a step, so the one whose host waits least for its device and in collectives is the
-//! one whose own part is longest. A slow device does not show here: every host waits alike for that.
+//! All ranks take the same time for a step. So the rank whose host waits least for its device and in collectives has
+//! the most work of its own. A slow device does not show in this way, because every host waits equally long for it.
 
-use super::{SIGNIFICANT, circumstances};
-use crate::analysis::{Cause, Finding, FindingKind, RankSummary, lower_median, median, share};
+use super::peers::{MAX_PEERS, MIN_SLOW_SHARE};
+use super::sampled_evidence::SampledEvidence;
+use crate::analysis::finding::{Cause, Finding};
+use crate::analysis::statistics::{lower_median, median, share};
+use crate::analysis::summary::RankSummary;
+use crate::analysis::typical_steps::typical_indices;
 use crate::model::Time;
 use crate::model::quantity::time;
 
-/// Stacks are sampled, and hosts are noisy.
-const LEAST_SHARE: f64 = 3.0 * SIGNIFICANT;
+/// This is higher than with device data, because stacks are sampled and hosts are noisy.
+const MIN_HOST_DELAY_SHARE: f64 = 3.0 * MIN_SLOW_SHARE;
 
-/// Each rank's waiting in each of its typical steps, if the ranks can hold each other up.
-fn waits(ranks: &[RankSummary]) -> Vec<(&RankSummary, Vec<Time>)> {
-    let of = |it: &RankSummary| {
-        let places = it.summary.typical_places().into_iter();
-        places
-            .filter_map(|place| it.summary.idleness.by_unit[place].host_waiting)
-            .collect::<Vec<_>>()
-    };
-    // The slowest may never be seen in a collective.
-    let are_coupled = ranks.iter().any(|it| it.summary.host_waits.is_coupled);
-    ranks
+/// How long a rank's host waited in each of its typical steps.
+struct HostWaitTimes<'a> {
+    rank: &'a RankSummary,
+    times: Vec<Time>,
+}
+
+/// A rank whose host waits `delay` less in a step than the usual host.
+struct SlowHost<'a> {
+    rank: &'a RankSummary,
+    delay: Time,
+    step_time: Time,
+}
+
+/// The ranks whose waiting is known. It is empty if the ranks cannot delay each other.
+fn host_wait_times(ranks: &[RankSummary]) -> Vec<HostWaitTimes<'_>> {
+    // One rank is enough, because the slowest may never be seen in a collective.
+    if !ranks.iter().any(|rank| rank.summary.host_waits.uses_collectives) {
+        return Vec::new();
+    }
+    let mut hosts = Vec::new();
+    for rank in ranks {
+        let times: Vec<Time> = typical_indices(&rank.summary.steps)
+            .into_iter()
+            .filter_map(|index| rank.summary.idleness.by_step[index].host_waiting)
+            .collect();
+        if !times.is_empty() {
+            hosts.push(HostWaitTimes { rank, times });
+        }
+    }
+    hosts
+}
+
+/// Whether the waiting of at least two hosts is known.
+pub(in crate::analysis) fn can_compare_hosts(ranks: &[RankSummary]) -> bool {
+    host_wait_times(ranks).len() > 1
+}
+
+/// The findings for the ranks whose hosts wait clearly less than the others.
+pub(super) fn slow_ranks(ranks: &[RankSummary]) -> Vec<Finding> {
+    let hosts = host_wait_times(ranks);
+    let usual_wait = median(
+        hosts
+            .iter()
+            .filter_map(|host| lower_median(host.times.iter().copied())),
+    )
+    .unwrap_or(0);
+    let mut slow_hosts = Vec::new();
+    let mut peers = Vec::new();
+    for host in &hosts {
+        match SlowHost::detect(host, usual_wait) {
+            Some(slow) => slow_hosts.push(slow),
+            None => peers.push(host.rank),
+        }
+    }
+    peers.truncate(MAX_PEERS);
+    slow_hosts
         .iter()
-        .filter(|_| are_coupled)
-        .map(|it| (it, of(it)))
-        .filter(|it| !it.1.is_empty())
+        .map(|slow| slow.to_finding(&peers, usual_wait))
         .collect()
 }
 
-pub fn can_compare(ranks: &[RankSummary]) -> bool {
-    waits(ranks).len() > 1
-}
-
-pub fn slow_ranks(ranks: &[RankSummary]) -> Vec<Finding> {
-    let known = waits(ranks);
-    let usual = median(known.iter().filter_map(|it| lower_median(it.1.iter().copied()))).unwrap_or(0);
-    let delay_of = |(rank, waits): &(&RankSummary, Vec<Time>)| {
-        let (delay, step) = (
-            usual - median(waits.iter().copied())?,
-            rank.summary.typical()?.duration,
-        );
-        Some((delay, step)).filter(|_| share(delay, step) > LEAST_SHARE)
-    };
-    let peers: Vec<&RankSummary> = known
-        .iter()
-        .filter(|it| delay_of(it).is_none())
-        .map(|it| it.0)
-        .take(31)
-        .collect();
-    let finding = |it: &(&RankSummary, Vec<Time>)| Some(describe(it.0, &peers, usual, delay_of(it)?));
-    known.iter().filter_map(finding).collect()
-}
-
-fn describe(slow: &RankSummary, peers: &[&RankSummary], usual: Time, (delay, step): (Time, Time)) -> Finding {
-    let loading = |it: &RankSummary| {
-        it.summary
-            .typical()
-            .and_then(|it| it.phases.data_loading)
-            .unwrap_or(0)
-    };
-    let more_loading = loading(slow) - median(peers.iter().map(|it| loading(it))).unwrap_or(0);
-    let (cause, reason, advice) = if more_loading > delay / 2 {
-        (
-            Cause::DataLoading,
-            "it waits for its data",
-            "Check this rank's shard, its storage and its loader workers.",
-        )
-    } else {
-        (
-            Cause::Host,
-            "its host is slow",
-            "Look for work that only it does. --with-stack --host-sys cpu shows which.",
-        )
-    };
-    let (more, better_advice) = circumstances::of(cause, slow, peers, delay);
-    let waiting = format!(
-        "There is no device data, but the others' hosts wait for {} a step, and its own for {} less.",
-        time(usual),
-        time(delay)
-    );
-    let text = format!(
-        "rank {} holds the others up by {}: {reason}",
-        slow.rank.rank,
-        time(delay)
-    );
-    let evidence = [vec![waiting], more].concat().join(" ");
-    Finding {
-        rank: Some(slow.rank.rank),
-        ranks: vec![slow.rank.rank],
-        cause: Some(cause),
-        share: Some(share(delay, step)),
-        ..Finding::new(
-            FindingKind::SlowRank,
+impl<'a> SlowHost<'a> {
+    fn detect(host: &HostWaitTimes<'a>, usual_wait: Time) -> Option<Self> {
+        let delay = usual_wait - median(host.times.iter().copied())?;
+        let step_time = host.rank.summary.typical()?.duration;
+        (share(delay, step_time) > MIN_HOST_DELAY_SHARE).then_some(Self {
+            rank: host.rank,
             delay,
-            text,
-            evidence,
-            better_advice.unwrap_or(advice),
-        )
+            step_time,
+        })
+    }
+
+    fn waits_for_data(&self, peers: &[&RankSummary]) -> bool {
+        let loading_time = |rank: &RankSummary| {
+            rank.summary
+                .typical()
+                .and_then(|step| step.phases.data_loading)
+                .unwrap_or(0)
+        };
+        let usual = median(peers.iter().copied().map(loading_time)).unwrap_or(0);
+        loading_time(self.rank) - usual > self.delay / 2
+    }
+
+    fn to_finding(&self, peers: &[&RankSummary], usual_wait: Time) -> Finding {
+        let cause;
+        let reason;
+        let advice;
+        if self.waits_for_data(peers) {
+            cause = Cause::DataLoading;
+            reason = "it waits for its data";
+            advice = "Check this rank's shard, its storage and its loader workers.";
+        } else {
+            cause = Cause::Host;
+            reason = "its host is slow";
+            advice = "Look for work that only it does. --with-stack --host-sys cpu shows which.";
+        }
+        let sampled = SampledEvidence::of(cause, self.rank, peers, self.delay);
+        let mut sentences = vec![format!(
+            "There is no device data, but the others' hosts wait for {} a step, and its own for {} less.",
+            time(usual_wait),
+            time(self.delay)
+        )];
+        sentences.extend(sampled.sentences);
+
+        let rank = self.rank.rank.rank;
+        let text = format!(
+            "rank {rank} holds the others up by {}: {reason}",
+            time(self.delay)
+        );
+        Finding::slow_rank(rank, cause, text)
+            .with_cost(self.delay)
+            .with_share_of(self.step_time)
+            .with_evidence(sentences.join(" "))
+            .with_advice(sampled.advice.unwrap_or(advice))
     }
 }

@@ -1,51 +1,74 @@
-//! Which ranks do the same work. The stages of a pipeline do not, so each is a group of its own.
+//! Finds which ranks are peers, which means that they do the same work. The stages of a pipeline do not.
 
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::align::CollectiveKind;
-use crate::analysis::RankSummary;
+use crate::analysis::summary::RankSummary;
 use crate::model::Name;
 
-/// The places of the ranks of each group. Where the capture names no stages, ranks that send and receive are alike if
-/// they have the same collectives in the same order, and the same place among those that they send to.
-pub fn peer_groups(ranks: &[RankSummary]) -> Vec<Vec<usize>> {
-    let channels = |it: &'_ RankSummary| -> Vec<Name> {
-        let transfers = it
-            .summary
-            .exchanges
-            .kept
-            .iter()
-            .filter(|it| !matches!(it.kind, CollectiveKind::Mutual | CollectiveKind::Rooted));
-        transfers.fold(Vec::new(), |mut names, it| {
-            names.extend((!names.contains(&it.communicator)).then(|| it.communicator.clone()));
-            names
-        })
-    };
-    let has_stages = ranks
-        .iter()
-        .all(|it| it.rank.imported.as_ref().is_some_and(|it| it.stage.is_some()));
-    let (mut groups, mut members): (BTreeMap<_, Vec<usize>>, HashMap<Name, usize>) = Default::default();
-    for (place, it) in ranks.iter().enumerate() {
-        let stage = it
-            .rank
-            .imported
-            .as_ref()
-            .and_then(|it| it.stage)
-            .filter(|_| has_stages);
-        let channels = if has_stages { Vec::new() } else { channels(it) };
-        let script = it
-            .summary
-            .exchanges
-            .script
-            .as_ref()
-            .filter(|_| !channels.is_empty());
-        let places: Vec<usize> = channels
-            .into_iter()
-            .map(|name| *members.entry(name).and_modify(|it| *it += 1).or_default())
-            .collect();
-        groups.entry((stage, places, script)).or_default().push(place);
+/// A rank is slow only if it costs its peers more than this share of a step.
+pub(super) const MIN_SLOW_SHARE: f64 = 0.05;
+/// A slow rank is compared with at most this many peers, which is enough for a median.
+pub(super) const MAX_PEERS: usize = 31;
+
+/// What the ranks of one group have in common. Ranks that neither send nor receive all have the default.
+#[derive(Default, Eq, Ord, PartialEq, PartialOrd)]
+struct GroupKey<'a> {
+    stage: Option<u32>,
+    /// For each communicator in which the rank sends or receives, how many earlier ranks do so too.
+    positions: Vec<usize>,
+    /// The operations of its first whole step.
+    operations: Option<&'a [Name]>,
+}
+
+/// The indices of the ranks of each peer group.
+///
+/// If the capture names no stages, ranks that send and receive are peers if they have the same collectives in the same
+/// order, and the same position among the ranks that they send to.
+pub(super) fn peer_groups(ranks: &[RankSummary]) -> Vec<Vec<usize>> {
+    let stage_of = |captured: &RankSummary| captured.rank.imported.as_ref()?.stage;
+    let has_stages = ranks.iter().all(|rank| stage_of(rank).is_some());
+    let mut member_counts: HashMap<&Name, usize> = HashMap::default();
+    let mut groups: BTreeMap<GroupKey, Vec<usize>> = BTreeMap::new();
+    for (index, rank) in ranks.iter().enumerate() {
+        let mut key = GroupKey::default();
+        if has_stages {
+            key.stage = stage_of(rank);
+        } else {
+            for communicator in transfer_communicators(rank) {
+                let count = member_counts.entry(communicator).or_default();
+                key.positions.push(*count);
+                *count += 1;
+            }
+            if !key.positions.is_empty() {
+                key.operations = rank.summary.collective_records.first_step_operations.as_deref();
+            }
+        }
+        groups.entry(key).or_default().push(index);
     }
     groups.into_values().collect()
+}
+
+/// The communicators in which a rank sends or receives, in order of first use.
+fn transfer_communicators(rank: &RankSummary) -> Vec<&Name> {
+    let mut names = Vec::new();
+    for record in &rank.summary.collective_records.kept {
+        if !record.kind.involves_all() && !names.contains(&&record.communicator) {
+            names.push(&record.communicator);
+        }
+    }
+    names
+}
+
+/// The number of ranks in the job, if it is known to have more than were captured.
+pub(in crate::analysis) fn larger_world_size(ranks: &[RankSummary]) -> Option<u32> {
+    let min_size = |RankSummary { rank, .. }: &RankSummary| {
+        rank.world_size.unwrap_or(0).max(rank.rank.saturating_add(1))
+    };
+    ranks
+        .iter()
+        .map(min_size)
+        .max()
+        .filter(|&size| size as usize > ranks.len())
 }

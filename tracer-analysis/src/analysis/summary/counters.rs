@@ -4,68 +4,89 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::{Name, StepData, counter};
+use crate::model::{CounterValue, Name, StepData, Time, counter};
 
 const MAX_COUNTERS: usize = 256;
-/// The clock of an AI Core that has no work.
+/// The frequency of an AI Core that has no work. Such a value is ignored.
 const IDLE_MEGAHERTZ: f64 = 800.0;
 
+/// The statistics of each of a rank's counters.
 #[derive(Debug, Default, Serialize)]
-pub struct Counters(BTreeMap<Name, Spread>);
+pub struct Counters(BTreeMap<Name, CounterStatistics>);
 
+/// The mean and the extremes of one counter.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Spread {
+pub(in crate::analysis) struct CounterStatistics {
+    /// The mean, in which each value is weighted by how long it held.
     pub mean: f64,
     pub min: f64,
     pub max: f64,
-    /// The time over which the mean is.
+    /// The total time of the values.
     #[serde(skip)]
     weight: f64,
 }
 
+/// How long a thread waits for a CPU core.
+pub(in crate::analysis) struct RunQueueWait<'a> {
+    pub thread: &'a str,
+    /// The share of the time in which it waits.
+    pub share: f64,
+}
+
 impl Counters {
-    /// A counter's readings stand together, and each holds until the next.
-    pub fn add(&mut self, unit: &StepData) {
-        for readings in unit.counter_values.chunk_by(|a, b| a.counter == b.counter) {
-            let ends = readings[1..].iter().map(|it| it.time).chain([unit.end]);
-            for (it, end) in readings.iter().zip(ends).filter(|(it, _)| it.value.is_finite()) {
-                let is_full = self.0.len() >= MAX_COUNTERS && !self.0.contains_key(&it.counter);
-                if is_full || (it.counter == counter::CLOCK && it.value == IDLE_MEGAHERTZ) {
-                    continue;
-                }
-                let (value, weight) = (it.value, (end - it.time).max(1) as f64);
-                let sum = self.0.entry(it.counter.clone()).or_insert(Spread {
-                    mean: value,
-                    min: value,
-                    max: value,
-                    weight: 0.0,
-                });
-                let mean = sum.mean + (value - sum.mean) * weight / (sum.weight + weight);
-                *sum = Spread {
-                    mean,
-                    min: sum.min.min(value),
-                    max: sum.max.max(value),
-                    weight: sum.weight + weight,
-                };
+    pub(super) fn add(&mut self, step: &StepData) {
+        for readings in step
+            .counter_values
+            .chunk_by(|one, next| one.counter == next.counter)
+        {
+            let ends = readings[1..].iter().map(|next| next.time).chain([step.end]);
+            for (reading, end) in readings.iter().zip(ends) {
+                self.add_reading(reading, end);
             }
         }
     }
 
-    pub fn get(&self, name: &Name) -> Option<Spread> {
+    /// Adds a value that holds until `end`.
+    fn add_reading(&mut self, reading: &CounterValue, end: Time) {
+        let value = reading.value;
+        let is_full = self.0.len() >= MAX_COUNTERS && !self.0.contains_key(&reading.counter);
+        let is_idle_clock = reading.counter == counter::CLOCK && value == IDLE_MEGAHERTZ;
+        if is_full || is_idle_clock || !value.is_finite() {
+            return;
+        }
+        let empty = CounterStatistics {
+            mean: value,
+            min: value,
+            max: value,
+            weight: 0.0,
+        };
+        let statistics = self.0.entry(reading.counter.clone()).or_insert(empty);
+        let weight = (end - reading.time).max(1) as f64;
+        statistics.weight += weight;
+        statistics.mean += (value - statistics.mean) * weight / statistics.weight;
+        statistics.min = statistics.min.min(value);
+        statistics.max = statistics.max.max(value);
+    }
+
+    pub(in crate::analysis) fn get(&self, name: &Name) -> Option<CounterStatistics> {
         self.0.get(name).copied()
     }
 
-    /// The launching thread that waits longest for a core, and for which share of the time.
-    pub fn run_queue(&self) -> Option<(&str, f64)> {
-        let threads = self
-            .0
-            .iter()
-            .filter_map(|(name, it)| Some((name.strip_prefix(counter::RUN_QUEUE)?, it.mean / 100.0)));
-        threads.max_by(|a, b| a.1.total_cmp(&b.1))
+    /// The wait of the launching thread that waits longest for a core.
+    pub(in crate::analysis) fn worst_run_queue_wait(&self) -> Option<RunQueueWait<'_>> {
+        let waits = self.0.iter().filter_map(|(name, statistics)| {
+            let thread = name.strip_prefix(counter::RUN_QUEUE)?;
+            Some(RunQueueWait {
+                thread,
+                share: statistics.mean / 100.0,
+            })
+        });
+        waits.max_by(|one, other| one.share.total_cmp(&other.share))
     }
 
-    /// The kernel sums it over the cores, so it can be more than all the time.
-    pub fn throttled(&self) -> Option<f64> {
-        self.get(&counter::THROTTLED).map(|it| (it.mean / 100.0).min(1.0))
+    /// The share of the time in which the job's cgroup is throttled.
+    pub(in crate::analysis) fn throttled_share(&self) -> Option<f64> {
+        // The kernel sums the time over all cores, so the counter can exceed 100%.
+        Some((self.get(&counter::THROTTLED)?.mean / 100.0).min(1.0))
     }
 }

@@ -1,9 +1,9 @@
-//! When a rank's host waits for its device or for other ranks. It stands in for the device's data where there is none.
+//! Finds when a rank's host waits for its device or for other ranks. It is used where the device was not recorded.
 
-use super::Activity;
+use crate::analysis::host_activity::is_synchronisation;
 use crate::model::{Category, Slice, Spans, StepData, key};
 
-/// A thread that is in one of these does nothing but start and await collectives.
+/// A thread in one of these Python files only starts collectives and waits for them.
 const WAITING_FILES: [&str; 7] = [
     "/torch/distributed/distributed_c10d.py",
     "/torch/distributed/_functional_collectives.py",
@@ -15,42 +15,54 @@ const WAITING_FILES: [&str; 7] = [
 ];
 const DDP_FILE: &str = "/torch/nn/parallel/distributed.py";
 
+/// What the steps so far have shown about how a rank's host waits.
 #[derive(Debug, Default)]
-pub struct HostWaits {
-    /// It has been seen in a collective, so other ranks can hold it up.
-    pub is_coupled: bool,
-    /// DDP waits at the end of the backward pass, which no frame shows.
-    has_ddp: bool,
+pub(in crate::analysis) struct HostWaits {
+    /// The rank has been seen in a collective, so other ranks can delay it.
+    pub uses_collectives: bool,
+    /// The rank uses DDP. DDP waits at the end of the backward pass, and no frame shows that wait.
+    uses_ddp: bool,
 }
 
 impl HostWaits {
-    pub fn add(&mut self, unit: &StepData) -> Spans {
-        let is_in = |frame: &Slice, file: &str| frame.text(key::FILE).is_some_and(|it| it.contains(file));
-        let frames = || unit.slices.iter().filter(|it| it.category == Category::Python);
-        let is_ddps = |it: &Slice| is_in(it, DDP_FILE) || it.name.starts_with("DistributedDataParallel.");
-        self.has_ddp |= unit.slices.iter().any(is_ddps);
-        let is_collective = |it: &Slice| match it.category {
-            Category::Api => it.name.starts_with("Hccl"),
-            Category::Python => WAITING_FILES.iter().any(|file| is_in(it, file)) && !is_schedule(it),
-            _ => false,
+    /// Adds a step, and returns the times at which its host waited.
+    pub fn add(&mut self, step: &StepData) -> Spans {
+        self.uses_ddp |= step.slices.iter().any(is_ddp);
+        self.uses_collectives |= self.uses_ddp || step.slices.iter().any(is_collective);
+        let is_wait = |slice: &&Slice| {
+            is_collective(slice) || is_synchronisation(slice) || (self.uses_ddp && is_backward(slice))
         };
-        self.is_coupled |= self.has_ddp || unit.slices.iter().any(is_collective);
-        let is_wait = |it: &&Slice| {
-            is_collective(it)
-                || Activity::of(it.category, &it.name) == Some(Activity::Synchronising)
-                || (self.has_ddp && it.category == Category::Framework && &*it.name == "backward")
-        };
-        let in_backward = frames().filter(|it| self.has_ddp && it.name.starts_with("_engine_run_backward "));
-        unit.slices
-            .iter()
-            .filter(is_wait)
-            .chain(in_backward)
-            .map(|it| (it.start, it.end))
-            .collect()
+        step.slices.iter().filter(is_wait).map(Slice::span).collect()
     }
 }
 
-/// The schedule's other functions call the model.
-fn is_schedule(frame: &Slice) -> bool {
+fn is_in_file(frame: &Slice, file: &str) -> bool {
+    frame.text(key::FILE).is_some_and(|path| path.contains(file))
+}
+
+fn is_ddp(slice: &Slice) -> bool {
+    is_in_file(slice, DDP_FILE) || slice.name.starts_with("DistributedDataParallel.")
+}
+
+fn is_collective(slice: &Slice) -> bool {
+    match slice.category {
+        Category::Api => slice.name.starts_with("Hccl"),
+        Category::Python => {
+            WAITING_FILES.iter().any(|file| is_in_file(slice, file)) && !runs_pipeline_stage(slice)
+        }
+        _ => false,
+    }
+}
+
+/// In the file of torch's pipeline schedules, only the functions named `*_p2p` wait. The others call the model.
+fn runs_pipeline_stage(frame: &Slice) -> bool {
     frame.name.contains("schedules.py") && !frame.name.contains("_p2p ")
+}
+
+fn is_backward(slice: &Slice) -> bool {
+    match slice.category {
+        Category::Framework => slice.name.as_str() == "backward",
+        Category::Python => slice.name.starts_with("_engine_run_backward "),
+        _ => false,
+    }
 }

@@ -1,101 +1,112 @@
-//! Which Python lines the host was at while the device ran nothing.
+//! Finds which Python lines the host was at during given times, such as the gaps on the device.
 
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use crate::model::{Category, Name, Slice, Spans, StepData, Time, Track, key, vocabulary};
+use crate::analysis::statistics::CountAndTime;
+use crate::model::{Category, Name, Slice, Spans, StepData, Time, key, vocabulary};
 
 const MAX_LINES: usize = 1 << 12;
 
-/// By the innermost frame that is the job's own: in how many stretches, and for how long.
+/// How often and how long the host was at each Python line. Time counts for the innermost line of the job's own code.
 #[derive(Debug, Default)]
-pub struct Lines(pub HashMap<Name, (u64, Time)>);
+pub(in crate::analysis) struct LineTotals(HashMap<Name, CountAndTime>);
 
-fn thread_of(slice: &Slice) -> Option<u32> {
-    if let Track::Thread { id, .. } = slice.track {
-        Some(id)
-    } else {
-        None
-    }
-}
-
-/// Our sampled frames say their file. Those of other profilers are named like `train.py(12): main`.
-fn file_of(slice: &Slice) -> Option<&str> {
-    let named = || Some(slice.name.split_once(".py(")?.0);
-    slice
-        .text(key::FILE)
-        .map(|it| &**it)
-        .or_else(named)
-        .filter(|_| slice.category == Category::Python)
-}
-
-impl Lines {
-    pub fn add(&mut self, unit: &StepData, gaps: &Spans) {
-        let mut frames: Vec<&Slice> = unit.slices.iter().filter(|it| file_of(it).is_some()).collect();
-        let Some(thread) = training_thread(unit, &frames) else {
-            return;
-        };
-        frames.retain(|it| thread_of(it) == Some(thread));
-        if frames
-            .iter()
-            .filter_map(|it| file_of(it))
-            .any(|it| !vocabulary::is_library(it))
-        {
-            frames.retain(|it| file_of(it).is_some_and(|it| !vocabulary::is_library(it)));
-        }
-        // Frames of equal length are in the order of their calls already.
-        frames.sort_by_key(|it| (it.start, Reverse(it.end)));
-        let (mut callers, mut own): (Vec<usize>, Vec<Time>) = Default::default();
-        for (index, frame) in frames.iter().enumerate() {
-            callers.truncate(callers.partition_point(|it| frames[*it].end > frame.start));
-            own.push(
-                gaps.within((frame.start, frame.end))
-                    .map(|(start, end)| end - start)
-                    .sum(),
-            );
-            callers
-                .last()
-                .into_iter()
-                .for_each(|caller| own[*caller] -= own[index]);
-            callers.push(index);
-        }
-        for (frame, idle) in frames.iter().zip(own).filter(|(_, idle)| *idle > 0) {
-            if self.0.len() < MAX_LINES || self.0.contains_key(&frame.name) {
-                let sum = self.0.entry(frame.name.clone()).or_default();
-                *sum = (sum.0 + 1, sum.1 + idle);
+impl LineTotals {
+    /// Adds the lines that the step's main thread was at during `times`.
+    pub fn add(&mut self, step: &StepData, times: &Spans) {
+        let frames = main_thread_frames(step);
+        for (frame, time) in frames.iter().zip(self_times(&frames, times)) {
+            if time > 0 && (self.0.len() < MAX_LINES || self.0.contains_key(&frame.name)) {
+                self.0.entry(frame.name.clone()).or_default().add_one(time);
             }
         }
     }
 
-    pub fn worst(&self) -> Option<(&Name, Time)> {
-        self.0
-            .iter()
-            .map(|(name, (_, time))| (name, *time))
-            .max_by_key(|(name, time)| (*time, *name))
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &CountAndTime)> {
+        self.0.iter()
+    }
+
+    pub fn time_at(&self, line: &Name) -> Option<Time> {
+        self.0.get(line).map(|total| total.time)
+    }
+
+    /// The entry with the most time.
+    pub fn costliest(&self) -> Option<(&Name, &CountAndTime)> {
+        self.iter().max_by_key(|&(line, total)| (total.time, line))
     }
 }
 
-/// Of the threads that are in the framework's ranges, if any are, the one whose frames cover most.
-fn training_thread(unit: &StepData, frames: &[&Slice]) -> Option<u32> {
-    let mut threads: Vec<u32> = frames.iter().filter_map(|it| thread_of(it)).collect();
+/// The file of a Python frame. Our frames have it as an argument, and other profilers write `train.py(12): main`.
+fn python_file(slice: &Slice) -> Option<&str> {
+    if slice.category != Category::Python {
+        return None;
+    }
+    match slice.text(key::FILE) {
+        Some(file) => Some(file),
+        None => slice.name.split_once(".py(").map(|(file, _)| file),
+    }
+}
+
+/// The main thread's Python frames, with callers first. If any are in the job's own code, only those are returned.
+fn main_thread_frames(step: &StepData) -> Vec<&Slice> {
+    let mut frames: Vec<&Slice> = step
+        .slices
+        .iter()
+        .filter(|slice| python_file(slice).is_some())
+        .collect();
+    let Some(thread) = main_thread(step, &frames) else {
+        return Vec::new();
+    };
+    frames.retain(|frame| frame.thread_id() == Some(thread));
+    let is_user_code = |frame: &&Slice| python_file(frame).is_some_and(|file| !vocabulary::is_library(file));
+    if frames.iter().any(is_user_code) {
+        frames.retain(is_user_code);
+    }
+    // The sort is stable, and frames of equal length already have their callers first.
+    frames.sort_by_key(|frame| (frame.start, Reverse(frame.end)));
+    frames
+}
+
+/// The thread whose frames cover the most time. Threads that have ranges of the framework are preferred.
+fn main_thread(step: &StepData, frames: &[&Slice]) -> Option<u32> {
+    let mut threads: Vec<u32> = frames.iter().filter_map(|frame| frame.thread_id()).collect();
     threads.sort_unstable();
     threads.dedup();
-    threads.into_iter().max_by_key(|thread| {
-        let is_own = |it: &&Slice| thread_of(it) == Some(*thread);
+    threads.into_iter().max_by_key(|&thread| {
+        let is_on_thread = |slice: &&Slice| slice.thread_id() == Some(thread);
+        let has_ranges = step
+            .slices
+            .iter()
+            .filter(is_on_thread)
+            .any(|slice| slice.category == Category::Framework);
         let covered: Spans = frames
             .iter()
             .copied()
-            .filter(is_own)
-            .map(|it| (it.start, it.end))
+            .filter(is_on_thread)
+            .map(Slice::span)
             .collect();
-        (
-            unit.slices
-                .iter()
-                .filter(is_own)
-                .any(|it| it.category == Category::Framework),
-            covered.length(),
-            Reverse(*thread),
-        )
+        (has_ranges, covered.length(), Reverse(thread))
     })
+}
+
+/// For each frame, how much of `times` lies in it but not in a frame that it calls.
+fn self_times(frames: &[&Slice], times: &Spans) -> Vec<Time> {
+    let mut self_times: Vec<Time> = Vec::with_capacity(frames.len());
+    let mut callers: Vec<usize> = Vec::new();
+    for (index, frame) in frames.iter().enumerate() {
+        callers.truncate(callers.partition_point(|&caller| frames[caller].end > frame.start));
+        let time = times.length_within(frame.span());
+        self_times.push(time);
+        if let Some(&caller) = callers.last() {
+            self_times[caller] -= time;
+        }
+        callers.push(index);
+    }
+    self_times
 }

@@ -1,87 +1,105 @@
-//! The device's memory, as the allocator was seen to hold it.
+//! What the samples of the framework's allocator show about the device's memory.
+
+use std::cmp::Reverse;
 
 use serde::Serialize;
 
 use crate::model::{Slice, StepData, Time, Track, Value, counter, key, memory};
 
-/// In bytes. The peaks are of samples, so only the job's own is exact.
+const MAX_BLOCKS: usize = 1024;
+
+/// The use of one rank's device memory, in bytes. The peaks come from samples, so only the job's own peak is exact.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Memory {
+    /// The memory that was already allocated when recording began.
     #[serde(rename = "allocated_before_bytes")]
     pub before: Option<u64>,
+    /// The most memory that tensors were seen to use.
     #[serde(rename = "peak_allocated_bytes")]
     pub peak_allocated: Option<u64>,
+    /// The most memory that the allocator was seen to hold.
     #[serde(rename = "peak_reserved_bytes")]
     pub peak_reserved: Option<u64>,
-    /// Since the job started, or last reset it.
+    /// The allocator's own record of its peak, since the job started or last reset it.
     #[serde(rename = "jobs_own_peak_bytes")]
     pub most_ever: Option<u64>,
-    /// The share of the reserved memory that was free, in blocks that cannot be given back, when most was allocated.
+    /// At the peak of allocated memory, the share of the reserved memory that was free but could not be returned.
     pub fragmentation: Option<f64>,
-    /// At that time, or near it.
+    /// The largest blocks at that peak or near it, with the largest first.
     pub largest: Vec<Block>,
+    /// The time at which these blocks were listed.
     #[serde(skip)]
     listed_at: Time,
 }
 
+/// One allocated block of device memory.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Block {
+    /// The size of the block.
     pub bytes: u64,
-    /// It was there when recording began.
+    /// The block was allocated before recording began.
     pub earlier: bool,
 }
 
 impl Memory {
-    pub fn add(&mut self, unit: &StepData) {
-        for (_, [allocated, reserved, split, most_ever]) in samples(unit) {
+    /// Adds the memory counters of a step.
+    pub fn add(&mut self, step: &StepData) {
+        for (_, [allocated, reserved, split, own_peak]) in samples(step) {
             if allocated > self.peak_allocated {
+                self.peak_allocated = allocated;
                 self.fragmentation = split
                     .zip(reserved)
                     .map(|(split, reserved)| split as f64 / reserved.max(1) as f64);
             }
-            (self.peak_allocated, self.peak_reserved) = (
-                self.peak_allocated.max(allocated),
-                self.peak_reserved.max(reserved),
-            );
-            self.most_ever = self.most_ever.max(most_ever);
+            self.peak_reserved = self.peak_reserved.max(reserved);
+            self.most_ever = self.most_ever.max(own_peak);
         }
     }
 
+    /// Adds a slice if it is on the memory track. A newer list of blocks replaces an older one.
     pub fn add_landmark(&mut self, slice: &Slice) {
-        let Some(bytes) = slice
-            .number(key::BYTES)
-            .filter(|_| slice.track == Track::Other(memory::TRACK))
-        else {
+        if slice.track != Track::Other(memory::TRACK) {
+            return;
+        }
+        let Some(bytes) = slice.number(key::BYTES) else {
             return;
         };
         if slice.name == memory::BEFORE {
             self.before = Some(bytes as u64);
-        } else if slice.start >= self.listed_at && self.largest.len() < 1024 {
-            self.largest.retain(|_| slice.start == self.listed_at);
-            self.listed_at = slice.start;
+        } else if slice.start >= self.listed_at && self.largest.len() < MAX_BLOCKS {
+            if slice.start > self.listed_at {
+                self.largest.clear();
+                self.listed_at = slice.start;
+            }
+            let earlier = slice.arg(key::EARLIER) == Some(&Value::Flag(true));
             self.largest.push(Block {
                 bytes: bytes as u64,
-                earlier: slice.arg(key::EARLIER) == Some(&Value::Flag(true)),
+                earlier,
             });
-            self.largest.sort_by_key(|it| std::cmp::Reverse(it.bytes));
+            self.largest.sort_by_key(|block| Reverse(block.bytes));
         }
     }
 }
 
-/// Each sample's time, and its bytes: allocated, reserved, free in split blocks, and the job's own peak.
-pub fn samples(unit: &StepData) -> impl Iterator<Item = (Time, [Option<u64>; 4])> {
-    let mut series = [
+/// The samples of the allocator in a step, each as `(time, [allocated, reserved, free in split blocks, job's peak])`.
+///
+/// The values are in bytes.
+pub fn samples(step: &StepData) -> impl Iterator<Item = (Time, [Option<u64>; 4])> {
+    let counters = [
         counter::ALLOCATED,
         counter::RESERVED,
         counter::SPLIT,
         counter::MAX_EVER,
-    ]
-    .map(|name| unit.counter_values.iter().filter(move |it| it.counter == name));
+    ];
+    let mut series = counters.map(|name| {
+        step.counter_values
+            .iter()
+            .filter(move |value| value.counter == name)
+    });
     std::iter::from_fn(move || {
         let readings = series.each_mut().map(Iterator::next);
-        Some((
-            readings[0]?.time,
-            readings.map(|it| Some((it?.value * memory::MEBIBYTE) as u64)),
-        ))
+        let time = readings[0]?.time;
+        let bytes = readings.map(|reading| Some((reading?.value * memory::MEBIBYTE) as u64));
+        Some((time, bytes))
     })
 }

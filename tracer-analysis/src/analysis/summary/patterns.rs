@@ -1,4 +1,4 @@
-//! What the kernels' counters, shapes and order show.
+//! What the kernels' hardware counters, shapes and order show.
 
 use std::hash::BuildHasher;
 
@@ -7,113 +7,143 @@ use foldhash::fast::FixedState;
 
 use crate::model::{Category, MICROSECOND, Name, Slice, StepData, Time, kernels, key};
 
-/// A kernel that keeps one of its core's units busy for this much of its time is bound by that unit.
+/// A kernel that keeps one unit of its core busy for this many thousandths of its time is bound by that unit.
 const BOUND_PERMILLE: i64 = 800;
-const SHORTEST_JUDGED: Time = 20 * MICROSECOND;
+/// The use of the units is checked only for kernels that take this long.
+const MIN_CHECKED_DURATION: Time = 20 * MICROSECOND;
+/// The numbers of kernels in the runs that are searched for.
 const RUN_LENGTHS: [usize; 5] = [2, 3, 4, 6, 10];
-const MAX_SEARCHED: usize = 5000;
+/// A run wastes time if the device is busy for less than this share of it.
+const MAX_RUN_BUSY_SHARE: f64 = 0.4;
+/// A run must occur this often in a step.
+const MIN_RUN_COUNT: u64 = 6;
+/// Runs are searched for only among this many kernels at the start of a step.
+const MAX_SEARCHED_KERNELS: usize = 5000;
 
+/// Patterns in the kernels of one rank.
 #[derive(Debug, Default)]
-pub struct Patterns {
-    /// The time of the kernels that no unit bounds, by name, and what being bound would save.
+pub(in crate::analysis) struct KernelPatterns {
+    /// The time of the kernels that are not bound by any unit, by type.
     pub unbound: HashMap<Name, Time>,
+    /// The time that these kernels would save if they were bound.
     pub unbound_saving: Time,
     pub has_static_kernels: bool,
     pub has_dynamic_kernels: bool,
-    /// The sum of the sizes of all kernels' inputs, if the capture has shapes.
-    pub elements: f64,
-    /// Of the first unit that has kernels and is not partial.
-    pub repeated: Option<Option<Run>>,
+    /// The number of elements in the inputs of all kernels. It is 0 if the capture has no shapes.
+    pub input_elements: f64,
+    /// The run that wastes the most time. Only the first complete step that has work is searched.
+    pub worst_run: Option<KernelRun>,
+    has_searched_runs: bool,
 }
 
-/// Kernels that follow each other again and again, with the device mostly idle between them.
+/// A sequence of kernels that repeats in a step, with the device mostly idle between them.
 #[derive(Debug)]
-pub struct Run {
-    pub names: Vec<Name>,
+pub(in crate::analysis) struct KernelRun {
+    /// The types of the kernels, in order.
+    pub op_types: Vec<Name>,
+    /// How often the sequence occurs.
     pub count: u64,
+    /// The idle time within all occurrences.
     pub idle: Time,
 }
 
-impl Patterns {
-    /// `work` is in order of start.
-    pub fn add(&mut self, unit: &StepData, work: &[&Slice]) {
+/// A sequence of kernels, by the hash of their names.
+#[derive(Eq, Hash, PartialEq)]
+struct RunKey {
+    length: usize,
+    hash: u64,
+}
+
+/// The occurrences of one sequence of kernels that do not overlap each other.
+#[derive(Default)]
+struct RunOccurrences {
+    /// The index of the first kernel of the first occurrence.
+    first: usize,
+    /// The index after the last occurrence.
+    end: usize,
+    count: u64,
+    idle: Time,
+}
+
+impl KernelPatterns {
+    /// `work` is the step's kernels and collectives, in order of start.
+    pub fn add(&mut self, step: &StepData, work: &[&Slice]) {
         for kernel in work.iter().filter(|slice| slice.is_computing()) {
-            let permille = kernel
-                .number(key::PIPE_PERMILLE)
-                .filter(|_| kernel.duration() >= SHORTEST_JUDGED);
-            if let Some(permille @ 0..=BOUND_PERMILLE) = permille {
-                *self.unbound.entry(kernels::op_type(kernel).into()).or_default() += kernel.duration();
-                self.unbound_saving += kernel.duration() / BOUND_PERMILLE * (BOUND_PERMILLE - permille);
-            }
-            let state = kernel.text(key::OP_STATE).map(|state| &**state);
-            self.has_static_kernels |= state == Some("static");
-            self.has_dynamic_kernels |= state == Some("dynamic");
-            let size = |shape: &str| {
-                shape
-                    .split(',')
-                    .map(|side| side.trim().parse::<u32>().map_or(0.0, f64::from))
-                    .product::<f64>()
-            };
-            self.elements += kernel
-                .text(key::INPUT_SHAPES)
-                .map_or(0.0, |shapes| shapes.split(';').map(size).sum());
+            self.add_kernel(kernel);
         }
-        if !unit.partial && !work.is_empty() {
-            self.repeated
-                .get_or_insert_with(|| most_wasteful_run(&work[..work.len().min(MAX_SEARCHED)]));
+        if !self.has_searched_runs && !step.partial && !work.is_empty() {
+            self.has_searched_runs = true;
+            self.worst_run = find_worst_run(&work[..work.len().min(MAX_SEARCHED_KERNELS)]);
+        }
+    }
+
+    fn add_kernel(&mut self, kernel: &Slice) {
+        let duration = kernel.duration();
+        if duration >= MIN_CHECKED_DURATION
+            && let Some(permille @ 0..=BOUND_PERMILLE) = kernel.number(key::PIPE_PERMILLE)
+        {
+            *self.unbound.entry(kernels::op_type(kernel).into()).or_default() += duration;
+            self.unbound_saving += duration / BOUND_PERMILLE * (BOUND_PERMILLE - permille);
+        }
+        match kernel.text(key::OP_STATE).map(Name::as_str) {
+            Some("static") => self.has_static_kernels = true,
+            Some("dynamic") => self.has_dynamic_kernels = true,
+            _ => {}
+        }
+        if let Some(shapes) = kernel.text(key::INPUT_SHAPES) {
+            self.input_elements += shapes.split(';').map(element_count).sum::<f64>();
         }
     }
 }
 
-fn most_wasteful_run(work: &[&Slice]) -> Option<Run> {
-    #[derive(Default)]
-    struct Seen {
-        first: usize,
-        /// Occurrences are counted only if they do not overlap.
-        next: usize,
-        count: u64,
-        busy: Time,
-        span: Time,
-    }
-    let hashes: Vec<u64> = work
-        .iter()
-        .map(|slice| FixedState::default().hash_one(&slice.name))
-        .collect();
-    let mut runs: HashMap<(usize, u64), Seen> = HashMap::default();
+/// The number of elements in a shape such as `8,16`. It is 0 if the shape cannot be read.
+fn element_count(shape: &str) -> f64 {
+    shape
+        .split(',')
+        .map(|size| size.trim().parse::<u32>().map_or(0.0, f64::from))
+        .product()
+}
+
+/// The idle time within a sequence of kernels, if the device is mostly idle in it.
+fn wasted_time(run: &[&Slice]) -> Option<Time> {
+    let busy: Time = run.iter().map(|slice| slice.duration()).sum();
+    let length = run.last()?.end - run.first()?.start;
+    let is_wasteful = (busy as f64) < MAX_RUN_BUSY_SHARE * length as f64
+        && run.iter().all(|slice| slice.category != Category::Collective);
+    is_wasteful.then_some(length - busy)
+}
+
+fn find_worst_run(work: &[&Slice]) -> Option<KernelRun> {
+    let hasher = FixedState::default();
+    let name_hashes: Vec<u64> = work.iter().map(|slice| hasher.hash_one(&slice.name)).collect();
+    let mut runs: HashMap<RunKey, RunOccurrences> = HashMap::default();
     for length in RUN_LENGTHS {
         for (first, run) in work.windows(length).enumerate() {
-            let busy: Time = run.iter().map(|slice| slice.duration()).sum();
-            let span = run[length - 1].end - run[0].start;
-            if (busy as f64) < 0.4 * span as f64
-                && run.iter().all(|slice| slice.category != Category::Collective)
-            {
-                let hash = FixedState::default().hash_one(&hashes[first..first + length]);
-                let seen = runs.entry((length, hash)).or_insert(Seen {
-                    first,
-                    ..Seen::default()
-                });
-                if first >= seen.next {
-                    *seen = Seen {
-                        next: first + length,
-                        count: seen.count + 1,
-                        busy: seen.busy + busy,
-                        span: seen.span + span,
-                        ..*seen
-                    };
-                }
+            let Some(idle) = wasted_time(run) else { continue };
+            let end = first + length;
+            let key = RunKey {
+                length,
+                hash: hasher.hash_one(&name_hashes[first..end]),
+            };
+            let occurrences = runs.entry(key).or_insert(RunOccurrences {
+                first,
+                ..RunOccurrences::default()
+            });
+            if first >= occurrences.end {
+                occurrences.end = end;
+                occurrences.count += 1;
+                occurrences.idle += idle;
             }
         }
     }
-    let frequent = runs.iter().filter(|(_, seen)| seen.count > 5);
-    let ((length, _), seen) =
-        frequent.max_by_key(|((length, _), seen)| (seen.span - seen.busy, *length, seen.first))?;
-    let names = work[seen.first..][..*length]
+    let (key, worst) = runs
         .iter()
-        .map(|slice| kernels::op_type(slice).into())
-        .collect();
-    Some(Run {
-        names,
-        count: seen.count,
-        idle: seen.span - seen.busy,
+        .filter(|(_, occurrences)| occurrences.count >= MIN_RUN_COUNT)
+        .max_by_key(|(key, occurrences)| (occurrences.idle, key.length, occurrences.first))?;
+    let run = &work[worst.first..worst.first + key.length];
+    Some(KernelRun {
+        op_types: run.iter().map(|kernel| kernels::op_type(kernel).into()).collect(),
+        count: worst.count,
+        idle: worst.idle,
     })
 }

@@ -1,0 +1,155 @@
+//! Rules for copies and kernels that should not be there, or should be faster.
+
+use super::rank_view::{RankView, Rule, StepTotal};
+use crate::analysis::copies::CopyVolume;
+use crate::analysis::finding::{Finding, FindingKind};
+use crate::analysis::statistics::share;
+use crate::model::quantity::{percent, size, time};
+use crate::model::{MICROSECOND, Time, kernels};
+
+pub(super) const RULES: &[Rule] = &[copies, ai_cpu, format_conversion, unbound_kernels, fusible_run];
+
+fn copies(view: &RankView) -> Option<Finding> {
+    const MIN_COST_SHARE: f64 = 0.05;
+
+    let cost = view
+        .step
+        .copying
+        .filter(|&cost| view.share_of_step(cost) > MIN_COST_SHARE)?;
+    let per_step = |value_of: fn(&CopyVolume) -> f64| {
+        let total: f64 = view.summary.copies.iter().map(value_of).sum();
+        (total * view.per_step_factor).round() as u64
+    };
+    let count = per_step(|volume| volume.count as f64);
+    let blocking = per_step(|volume| volume.blocking as f64);
+    let moved = match per_step(|volume| volume.bytes as f64) {
+        0 => String::new(),
+        bytes => format!(" move {}, and", size(bytes)),
+    };
+    let evidence = format!(
+        "{count} large copies{moved} run with no kernel beside them. {blocking} of them block the host."
+    );
+    let remedy = if 2 * blocking > count {
+        "Pin the host's memory and copy with non_blocking=True on a second stream."
+    } else {
+        "Copy on a second stream, a step ahead, so that kernels run meanwhile."
+    };
+    Some(
+        Finding::new(FindingKind::Copies, "the device waits for copies of memory")
+            .with_cost(cost)
+            .with_evidence(evidence)
+            .with_advice(format!("{remedy} Keep on the device what need not move.")),
+    )
+}
+
+fn ai_cpu(view: &RankView) -> Option<Finding> {
+    const MIN_DURATION: Time = 20 * MICROSECOND;
+
+    let StepTotal {
+        count,
+        time: cost,
+        costliest,
+    } = view.total_per_step(&view.summary.on_ai_cpu, |_, total| total.longest >= MIN_DURATION)?;
+    let evidence = format!("{count} of them, with most of the time in {costliest}.");
+    let advice = "Give these operators a type that the AI Core has, \
+        such as int32 or float32 for int64 or float64, or use others.";
+    Some(
+        Finding::new(FindingKind::AiCpu, "kernels fall back to the AI CPU")
+            .with_cost(cost)
+            .with_evidence(evidence)
+            .with_advice(advice),
+    )
+}
+
+/// Whether a kernel only changes the layout of a tensor. A transposed convolution does more.
+fn is_format_conversion(kernel: &str) -> bool {
+    let op_type = kernels::type_in(kernel).to_ascii_lowercase();
+    let without_digits = op_type.trim_end_matches(|last: char| last.is_ascii_digit());
+    op_type.contains("transdata") || (without_digits.ends_with("transpose") && !op_type.contains("conv"))
+}
+
+/// The operator that spends the most time in kernels of a type, if the kernels' names show it.
+fn main_operator<'a>(view: &RankView<'a>, op_type: &str) -> Option<&'a str> {
+    let launches = view.total_per_step(&view.summary.by_symbol, |name, _| {
+        kernels::launch_parts(name).is_some_and(|(_, launched_type)| launched_type == op_type)
+    })?;
+    let (operator, _) = kernels::launch_parts(launches.costliest)?;
+    Some(operator)
+}
+
+fn format_conversion(view: &RankView) -> Option<Finding> {
+    const MIN_COMPUTING_SHARE: f64 = 0.05;
+
+    let StepTotal {
+        count,
+        time: cost,
+        costliest,
+    } = view.total_per_step(&view.summary.by_kernel, |name, _| is_format_conversion(name))?;
+    let computing_share = share(cost, view.step.computing?);
+    if computing_share <= MIN_COMPUTING_SHARE {
+        return None;
+    }
+    let operator = main_operator(view, costliest)
+        .map(|operator| format!(", above all for {operator}"))
+        .unwrap_or_default();
+    let evidence = format!(
+        "{count} TransData and Transpose kernels are {} of the computing, most of it {costliest}{operator}.",
+        percent(computing_share)
+    );
+    let text = "tensors keep being converted between formats";
+    let advice = "Set torch_npu.npu.config.allow_internal_format = False, \
+        and keep tensors contiguous in the layout that their operators want.";
+    Some(
+        Finding::new(FindingKind::FormatConversion, text)
+            .with_cost(cost)
+            .with_evidence(evidence)
+            .with_advice(advice),
+    )
+}
+
+fn unbound_kernels(view: &RankView) -> Option<Finding> {
+    const MIN_COMPUTING_SHARE: f64 = 0.05;
+
+    let patterns = &view.summary.patterns;
+    let saving = view.time_per_step(patterns.unbound_saving);
+    if share(saving, view.step.computing?) <= MIN_COMPUTING_SHARE {
+        return None;
+    }
+    let (costliest, _) = patterns.unbound.iter().max_by_key(|&(name, time)| (time, name))?;
+    let total = time(view.time_per_step(patterns.unbound.values().sum()));
+    let evidence =
+        format!("In {total} of kernels no unit is busy for 80% of the time, most of it in {costliest}.");
+    let text = "kernels leave their cores' units underused";
+    let advice = "Use shapes that are multiples of 16 or 256, or a fused operator. \
+        The cost is what reaching 80% would save.";
+    Some(
+        Finding::new(FindingKind::UnboundKernels, text)
+            .with_cost(saving)
+            .with_evidence(evidence)
+            .with_advice(advice),
+    )
+}
+
+fn fusible_run(view: &RankView) -> Option<Finding> {
+    const MIN_COST_SHARE: f64 = 0.01;
+
+    let run = view.summary.patterns.worst_run.as_ref()?;
+    if view.share_of_step(run.idle) <= MIN_COST_SHARE {
+        return None;
+    }
+    let evidence = format!(
+        "{} kernels from {} to {} come {} times, with the device under 40% busy.",
+        run.op_types.len(),
+        run.op_types.first()?,
+        run.op_types.last()?,
+        run.count
+    );
+    let text = "a run of small kernels is launched again and again";
+    let advice = "Replace them with a fused or a foreach operator, or compile that part.";
+    Some(
+        Finding::new(FindingKind::FusibleRun, text)
+            .with_cost(run.idle)
+            .with_evidence(evidence)
+            .with_advice(advice),
+    )
+}

@@ -1,0 +1,66 @@
+//! The rules that look at one rank at a time. What a rule finds on several ranks becomes one finding.
+//!
+//! To add a finding, add a variant to [`FindingKind`], write its rule in the file for its topic, and list the rule in
+//! that file's `RULES`. Then add its case to `analysis/tests/thresholds.rs`, and its row to docs/report.md.
+
+mod communication;
+mod device;
+mod host;
+mod rank_view;
+mod settings;
+mod steps;
+mod system;
+
+use std::collections::BTreeMap;
+
+use self::rank_view::{CollectiveView, RankView, Rule};
+use super::finding::{Finding, FindingKind};
+use super::ranks::{MatchedCollective, Waiting};
+use super::summary::RankSummary;
+
+/// All rules. Findings of equal cost are reported in this order.
+const RULES: [&[Rule]; 6] = [
+    steps::RULES,
+    host::RULES,
+    device::RULES,
+    communication::RULES,
+    system::RULES,
+    settings::RULES,
+];
+
+/// Applies every rule to every rank. `waiting` has one entry for each rank.
+pub(super) fn findings(
+    ranks: &[RankSummary],
+    collectives: &[MatchedCollective],
+    waiting: &[Waiting],
+) -> Vec<Finding> {
+    let mut collectives_by_rank = vec![Vec::new(); ranks.len()];
+    for collective in collectives {
+        let shortest = collective.shortest().duration;
+        for member in &collective.members {
+            collectives_by_rank[member.rank_index].push(CollectiveView {
+                record: member.record,
+                shortest,
+            });
+        }
+    }
+    let views: Vec<RankView> = collectives_by_rank
+        .into_iter()
+        .enumerate()
+        .filter_map(|(index, collectives)| RankView::new(&ranks[index], &waiting[index], collectives))
+        .collect();
+
+    let mut findings = Vec::new();
+    for rule in RULES.into_iter().flatten() {
+        // One rule can find different kinds on different ranks.
+        let mut by_kind: BTreeMap<FindingKind, Vec<Finding>> = BTreeMap::new();
+        for view in &views {
+            if let Some(finding) = rule(view) {
+                let finding = finding.on_rank(view.rank.rank).with_share_of(view.step.period());
+                by_kind.entry(finding.kind).or_default().push(finding);
+            }
+        }
+        findings.extend(by_kind.into_values().filter_map(Finding::merged));
+    }
+    findings
+}

@@ -1,0 +1,141 @@
+//! Rules for steps that differ from the others. These findings have no cost, because a cost is for the typical step.
+
+use super::rank_view::{RankView, Rule};
+use crate::analysis::breakdown::Breakdown;
+use crate::analysis::finding::{Finding, FindingKind};
+use crate::analysis::host_activity::HostActivity;
+use crate::analysis::typical_steps::outlier_indices;
+use crate::model::quantity::time;
+use crate::model::text::{counted, shorten};
+use crate::model::{RangeSet, Time};
+
+pub(super) const RULES: &[Rule] = &[skipped_steps, slow_step, evaluation, checkpoint];
+
+const MAX_STEP_LIST_WIDTH: usize = 40;
+const PHASE_EVIDENCE: &str = "That is no part of training, so it is left out of the costs.";
+
+/// Names some steps, such as `steps 3,7-9`.
+fn step_list<'a>(steps: impl Iterator<Item = &'a Breakdown>) -> String {
+    let numbers: RangeSet = steps.filter_map(|step| step.step).collect();
+    if numbers.is_empty() {
+        "the capture".into()
+    } else {
+        shorten(&numbers.labelled("step"), MAX_STEP_LIST_WIDTH)
+    }
+}
+
+fn skipped_steps(view: &RankView) -> Option<Finding> {
+    let steps = &view.summary.steps;
+    let skipped = steps.iter().filter(|step| step.skipped);
+    let skipped_count = skipped.clone().count();
+    if skipped_count == 0 {
+        return None;
+    }
+    let step_count = steps.iter().filter(|step| step.step.is_some()).count();
+    let text = format!(
+        "the job skipped its update in {skipped_count} of {}",
+        counted(step_count, "step")
+    );
+    let evidence = format!(
+        "The optimizer did not run in {}, as gradients were not finite.",
+        step_list(skipped)
+    );
+    let advice = "A loss scale does that now and then. \
+        If it goes on, `npu-trace tensors --grads --activations` finds the cause.";
+    Some(
+        Finding::new(FindingKind::SkippedSteps, text)
+            .with_evidence(evidence)
+            .with_advice(advice),
+    )
+}
+
+fn slow_step(view: &RankView) -> Option<Finding> {
+    let steps = &view.summary.steps;
+    let outliers = outlier_indices(steps);
+    let slowest_index = *outliers.iter().max_by_key(|&&index| steps[index].duration)?;
+    let slowest = &steps[slowest_index];
+    let usual = view.step.duration.max(1);
+    let text = format!(
+        "step {} took {}, {:.1} times as long as a typical one",
+        slowest.step?,
+        time(slowest.duration),
+        slowest.duration as f64 / usual as f64
+    );
+
+    let mut sentences = vec![format!("A typical step takes {}.", time(usual))];
+    sentences.extend(explain_extra_time(view, slowest_index, slowest.duration - usual));
+    if outliers.len() > 1 {
+        let list = step_list(outliers.iter().map(|&index| &steps[index]));
+        sentences.push(format!("The slow ones are {list}."));
+    }
+    let advice = "Open the trace at that step. `npu-trace monitor --on-slow-step 2x` catches the next one.";
+    Some(
+        Finding::new(FindingKind::SlowStep, text)
+            .with_evidence(sentences.join(" "))
+            .with_advice(advice),
+    )
+}
+
+/// A sentence that names the first part of a slow step that holds more than half of its `extra` time.
+fn explain_extra_time(view: &RankView, step_index: usize, extra: Time) -> Option<String> {
+    let step = &view.summary.steps[step_index];
+    let idleness = &view.summary.idleness.by_step[step_index];
+    let idle_in = |activity| Some(idleness.activity(activity).idle);
+    let excess = |time_of: fn(&Breakdown) -> Option<Time>| Some(time_of(step)? - time_of(&view.step)?);
+    let with_device_idle = match idleness
+        .worst_stretch
+        .as_ref()
+        .and_then(|stretch| stretch.during.as_ref())
+    {
+        Some(range) => format!("with the device idle, during {range}"),
+        None => "with the device idle".into(),
+    };
+    let parts = [
+        (idle_in(HostActivity::GarbageCollection), "in garbage collections"),
+        (excess(|step| step.phases.data_loading), "in the data loader"),
+        (idle_in(HostActivity::Compilation), "while operators compile"),
+        (excess(|step| step.computing), "computing"),
+        (excess(|step| step.exposed_communication), "in collectives"),
+        (
+            excess(|step| step.fused),
+            "in kernels that compute and communicate",
+        ),
+        (excess(|step| step.copying), "copying"),
+        (excess(|step| step.idle), with_device_idle.as_str()),
+    ];
+    parts.into_iter().find_map(|(part, words)| {
+        let part = part.filter(|&part| part > extra / 2)?;
+        Some(format!(
+            "Of the rest, {} is spent {words}.",
+            time(part.min(extra))
+        ))
+    })
+}
+
+/// How long a phase lasted and in which steps, such as `for 2.00 ms, in step 3`.
+fn describe_phase(view: &RankView, time_of: fn(&Breakdown) -> Option<Time>) -> Option<String> {
+    let steps = view.summary.steps.iter().filter(|step| time_of(step).is_some());
+    let total = steps.clone().filter_map(time_of).reduce(Time::saturating_add)?;
+    Some(format!("for {}, in {}", time(total), step_list(steps)))
+}
+
+fn evaluation(view: &RankView) -> Option<Finding> {
+    let when = describe_phase(view, |step| step.phases.evaluation)?;
+    Some(
+        Finding::new(FindingKind::Evaluation, format!("the job evaluated {when}"))
+            .with_evidence(PHASE_EVIDENCE)
+            .with_advice("If that is too long, evaluate less often or on fewer samples."),
+    )
+}
+
+fn checkpoint(view: &RankView) -> Option<Finding> {
+    let when = describe_phase(view, |step| step.phases.checkpoint)?;
+    Some(
+        Finding::new(
+            FindingKind::Checkpoint,
+            format!("the job saved a checkpoint {when}"),
+        )
+        .with_evidence(PHASE_EVIDENCE)
+        .with_advice("If that is too long, save less often, or asynchronously."),
+    )
+}

@@ -1,0 +1,147 @@
+//! Builds steps and ranks for tests. All times are in milliseconds, from the start of the step.
+
+use crate::analysis::{FindingKind, RankSummary, Report, Summary};
+use crate::model::{
+    Category, CounterValue, DeviceCoverage, MILLISECOND, Name, Rank, Slice, StepData, Time, Track, Value,
+    name, phase,
+};
+
+/// A step under construction.
+#[derive(Clone)]
+pub struct StepBuilder(StepData);
+
+pub fn milliseconds(time: f64) -> Time {
+    (time * MILLISECOND as f64).round() as Time
+}
+
+/// An empty step.
+pub fn step(length: f64) -> StepBuilder {
+    StepBuilder(StepData {
+        end: milliseconds(length),
+        device: Some(DeviceCoverage::default()),
+        ..StepData::default()
+    })
+}
+
+/// A step of 100 ms in which the device always computes. In such a step, 1 ms is 1%.
+pub fn busy_step() -> StepBuilder {
+    idle_step(0.0)
+}
+
+/// A step of 100 ms in which the device is idle at first, and then computes.
+pub fn idle_step(idle: f64) -> StepBuilder {
+    step(100.0).kernel("MatMul", idle, 100.0)
+}
+
+impl StepBuilder {
+    fn slice(mut self, category: Category, name: &str, track: Track, start: f64, end: f64) -> Self {
+        self.0.slices.push(Slice::new(
+            category,
+            name.into(),
+            track,
+            milliseconds(start),
+            milliseconds(end),
+        ));
+        self
+    }
+
+    pub fn kernel(self, name: &str, start: f64, end: f64) -> Self {
+        self.slice(
+            Category::Kernel,
+            name,
+            Track::Stream { device: 0, id: 1 },
+            start,
+            end,
+        )
+    }
+
+    pub fn all_reduce(self, communicator: &str, start: f64, end: f64) -> Self {
+        let track = Track::Communicator(communicator.into());
+        self.slice(Category::Collective, "hcom_allReduce_", track, start, end)
+    }
+
+    pub fn on_host(self, category: Category, name: &str, start: f64, end: f64) -> Self {
+        self.slice(
+            category,
+            name,
+            Track::Thread {
+                id: 1,
+                name: name!("main"),
+            },
+            start,
+            end,
+        )
+    }
+
+    /// Adds `count` short slices on the host.
+    pub fn repeat_on_host(mut self, category: Category, name: &str, count: f64) -> Self {
+        for start in (0..count as u32).map(f64::from) {
+            self = self.on_host(category, name, start, start + 0.01);
+        }
+        self
+    }
+
+    /// Adds a phase at the start of the step.
+    pub fn phase(mut self, name: Name, length: f64) -> Self {
+        self.0.slices.push(phase::slice(name, 0, milliseconds(length)));
+        self
+    }
+
+    /// Sets an argument of the last slice.
+    pub fn with(mut self, key: Name, value: impl Into<Value>) -> Self {
+        self.0.slices.last_mut().unwrap().set(key, value);
+        self
+    }
+
+    /// Makes the step's first slice the launch of its last slice.
+    pub fn launched_by_first_slice(mut self) -> Self {
+        self.0.slices.last_mut().unwrap().cause = Some(0);
+        self
+    }
+
+    pub fn counter(mut self, counter: Name, value: f64) -> Self {
+        self.0.counter_values.push(CounterValue {
+            counter,
+            time: 0,
+            value,
+        });
+        self
+    }
+}
+
+/// A rank that runs these steps one after another.
+pub fn rank(number: u32, steps: impl IntoIterator<Item = StepBuilder>) -> RankSummary {
+    let mut summary = Summary::default();
+    let mut start = 0;
+    for (StepBuilder(mut data), step) in steps.into_iter().zip(1..) {
+        data.step = Some(step);
+        data.shift(start);
+        start = data.end;
+        summary.add(&data);
+    }
+    RankSummary {
+        rank: Rank {
+            rank: number,
+            ..Rank::default()
+        },
+        summary,
+    }
+}
+
+/// A job in which each rank runs one of these steps.
+pub fn job(steps: impl IntoIterator<Item = StepBuilder>) -> Vec<RankSummary> {
+    steps
+        .into_iter()
+        .zip(0..)
+        .map(|(step, number)| rank(number, [step]))
+        .collect()
+}
+
+/// The kinds of the findings in a job's report, in order.
+pub fn finding_kinds(ranks: &[RankSummary]) -> Vec<FindingKind> {
+    Report::of(ranks)
+        .findings
+        .iter()
+        .map(|finding| finding.kind)
+        .collect()
+}

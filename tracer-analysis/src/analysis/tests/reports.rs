@@ -1,0 +1,66 @@
+//! How findings are merged and ordered, and what must not cause one.
+
+use super::builder::{busy_step, finding_kinds, job, rank, step};
+use crate::analysis::{Cause, FindingKind, Report};
+use crate::model::{Category, counter, key};
+
+#[test]
+fn a_rank_that_only_waits_for_a_core_is_not_listed_as_throttled() {
+    let waiting = busy_step().counter(format!("{}main", counter::RUN_QUEUE).into(), 50.0);
+    let throttled = busy_step().counter(counter::THROTTLED, 50.0);
+    let report = Report::of(&job([waiting, throttled.clone(), throttled]));
+
+    let found: Vec<_> = report
+        .findings
+        .into_iter()
+        .map(|finding| (finding.kind, finding.ranks))
+        .collect();
+    assert_eq!(
+        found,
+        [
+            (FindingKind::CpuContention, vec![0]),
+            (FindingKind::CpuThrottling, vec![1, 2])
+        ]
+    );
+}
+
+#[test]
+fn a_clock_that_always_reads_zero_has_not_dropped() {
+    assert_eq!(
+        finding_kinds(&job([busy_step().counter(counter::CLOCK, 0.0)])),
+        []
+    );
+}
+
+#[test]
+fn steps_without_an_optimizer_or_a_backward_pass_are_ordinary_steps() {
+    let decode = busy_step().on_host(Category::Framework, "decode", 0.0, 100.0);
+    let server = rank(0, vec![decode; 3]);
+
+    assert_eq!(server.summary.whole_steps().count(), 3);
+    assert_eq!(finding_kinds(&[server]), []);
+}
+
+#[test]
+fn the_only_rank_in_all_slow_communicators_is_blamed_for_its_link() {
+    let in_two = |first: &str, second: &str| {
+        let mut step = step(100.0).kernel("MatMul", 0.0, 40.0);
+        for (communicator, start) in [(first, 40.0), (second, 70.0)] {
+            let length = if communicator.contains('0') { 30.0 } else { 15.0 };
+            step = step
+                .all_reduce(communicator, start, start + length)
+                .with(key::BYTES, 64_u32 << 20);
+        }
+        step
+    };
+    // Each communicator is named after its two ranks.
+    let report = Report::of(&job([
+        in_two("01", "02"),
+        in_two("01", "13"),
+        in_two("23", "02"),
+        in_two("23", "13"),
+    ]));
+
+    assert_eq!(report.findings[0].cause, Some(Cause::Link));
+    assert_eq!(report.verdict.text, "Rank 0 is slow.");
+}

@@ -1,0 +1,192 @@
+//! For each kind of finding, one job that shows it and one that just misses its threshold.
+
+use strum::IntoEnumIterator;
+
+use super::builder::{StepBuilder, busy_step, finding_kinds, idle_step, job, milliseconds, rank, step};
+use crate::analysis::{FindingKind, RankSummary};
+use crate::model::{Category, Name, counter, kernels, key, phase};
+
+/// A job with one parameter, and a value of it on each side of a threshold.
+struct Case {
+    fires_at: f64,
+    silent_at: f64,
+    build: fn(f64) -> Vec<RankSummary>,
+}
+
+fn case(fires_at: f64, silent_at: f64, build: fn(f64) -> Vec<RankSummary>) -> Case {
+    Case {
+        fires_at,
+        silent_at,
+        build,
+    }
+}
+
+/// This match has no wildcard, so a new kind does not compile until it has a case.
+fn case_for(kind: FindingKind) -> Case {
+    match kind {
+        FindingKind::SlowRank => case(5.1, 4.9, |delay| {
+            job([
+                ending_in_all_reduce("world", 20.0),
+                ending_in_all_reduce("world", 20.0 - delay),
+            ])
+        }),
+        FindingKind::SlowLink => case(1.31, 1.29, |slowdown| {
+            let slow = ending_in_all_reduce("a", 20.0 * slowdown);
+            let usual = ending_in_all_reduce("b", 20.0);
+            job([slow.clone(), slow, usual.clone(), usual])
+        }),
+
+        FindingKind::SkippedSteps => case(0.001, 0.0, |length| {
+            job([busy_step().phase(phase::SKIPPED, length)])
+        }),
+        FindingKind::SlowStep => case(201.0, 199.0, |length| {
+            vec![rank(0, [busy_step(), step(length), busy_step()])]
+        }),
+        FindingKind::Evaluation => case(0.001, 0.0, |length| {
+            job([busy_step().phase(phase::EVALUATION, length)])
+        }),
+        FindingKind::Checkpoint => case(0.001, 0.0, |length| {
+            job([busy_step().phase(phase::CHECKPOINT, length)])
+        }),
+
+        FindingKind::DeviceWaits => case(10.1, 9.9, |gap| {
+            let step = step(100.0)
+                .on_host(Category::Api, "Launch", 0.0, 0.1)
+                .kernel("MatMul", 0.0, 50.0)
+                .kernel("Add", 50.0 + gap, 100.0)
+                .launched_by_first_slice();
+            job([step])
+        }),
+        FindingKind::HostBound => case(10.1, 9.9, |idle| job([idle_step(idle)])),
+        FindingKind::DataLoading => case(5.1, 4.9, |idle| {
+            job([idle_step(idle).on_host(Category::Marker, "dataloader", 0.0, idle)])
+        }),
+        FindingKind::GarbageCollection => case(1.0, 0.99, |length| {
+            job([busy_step().on_host(Category::Python, "GC", 0.0, length)])
+        }),
+        FindingKind::HostPause => case(200.0, 199.0, |gap| {
+            let step = step(1000.0)
+                .on_host(Category::Api, "Launch", gap, gap)
+                .kernel("MatMul", gap, 1000.0);
+            job([step])
+        }),
+        FindingKind::Synchronisation => case(3.0, 2.0, |count| {
+            job([busy_step().repeat_on_host(Category::Api, "aclrtSynchronizeStream", count)])
+        }),
+        FindingKind::Compilation => case(20.0, 19.0, |count| {
+            job([busy_step().repeat_on_host(Category::Api, "aclopCompileAndExecute", count)])
+        }),
+        FindingKind::AllocationChurn => case(20.0, 19.0, |count| {
+            job([busy_step().repeat_on_host(Category::Api, "aclrtMalloc", count)])
+        }),
+        FindingKind::SyncBatchNorm => case(20.0, 19.0, |count| {
+            job([busy_step().repeat_on_host(Category::Framework, "SyncBatchNorm", count)])
+        }),
+
+        FindingKind::Copies => case(5.1, 4.9, |length| {
+            let step = idle_step(length)
+                .on_host(Category::Api, "aclrtMemcpy", 0.0, length)
+                .with(key::BYTES, 1_u32 << 20);
+            job([step])
+        }),
+        FindingKind::AiCpu => case(0.020, 0.019, |length| {
+            let step = busy_step()
+                .kernel("Sort", 0.0, length)
+                .with(key::KERNEL_TYPE, Name::new(kernels::AI_CPU));
+            job([step])
+        }),
+        FindingKind::FormatConversion => case(5.1, 4.9, |length| {
+            job([idle_step(length).kernel("TransData", 0.0, length)])
+        }),
+        FindingKind::UnboundKernels => case(759.0, 761.0, |permille| {
+            job([busy_step().with(key::PIPE_PERMILLE, permille as i64)])
+        }),
+        FindingKind::FusibleRun => case(6.0, 5.0, |count| {
+            let mut step = idle_step(20.0);
+            for start in (0..count as u32).map(|nth| 2.0 * f64::from(nth)) {
+                step = step
+                    .kernel("Mul", start, start + 0.1)
+                    .kernel("Add", start + 1.0, start + 1.1);
+            }
+            job([step])
+        }),
+
+        FindingKind::PoorOverlap => case(5.1, 4.9, |length| job([ending_in_all_reduce("world", length)])),
+        FindingKind::SmallCollectives => case(8.0, 7.0, |count| {
+            let mut step = busy_step();
+            for start in (0..count as u32).map(f64::from) {
+                step = step
+                    .all_reduce("world", start, start + 0.1)
+                    .with(key::BYTES, 1024_u32);
+            }
+            job([step])
+        }),
+        FindingKind::MisalignedTransfers => case(1.1, 0.9, |length| {
+            job([ending_in_all_reduce("world", length).with(key::BYTES, 1000_u32)])
+        }),
+        FindingKind::Retransmission => case(4001.0, 3999.0, |transit| {
+            let step = step(5000.0)
+                .all_reduce("world", 0.0, 5000.0)
+                .with(key::TRANSIT, milliseconds(transit));
+            job([step])
+        }),
+        // Over 10 ms of a step of 100 ms, a rate of 14,256 MB/s costs 0.1%.
+        FindingKind::BandwidthContention => case(14_250.0, 14_260.0, |rate| {
+            let step = busy_step()
+                .all_reduce("world", 0.0, 10.0)
+                .with(key::TRANSIT, milliseconds(10.0))
+                .with(key::SDMA_RATE, rate as i64);
+            job([step])
+        }),
+
+        FindingKind::CpuContention => case(5.1, 4.9, |percent| {
+            let run_queue = format!("{}main", counter::RUN_QUEUE);
+            job([busy_step().counter(run_queue.into(), percent)])
+        }),
+        FindingKind::CpuThrottling => case(5.1, 4.9, |percent| {
+            job([busy_step().counter(counter::THROTTLED, percent)])
+        }),
+        FindingKind::Frequency => case(1709.0, 1711.0, |megahertz| {
+            let steps = [1800.0, megahertz].map(|clock| busy_step().counter(counter::CLOCK, clock));
+            vec![rank(0, steps)]
+        }),
+        FindingKind::NetworkRetries => case(1.0, 0.9, |rate| {
+            job([busy_step().counter(counter::RETRIES, rate)])
+        }),
+        FindingKind::Environment => case(9_999.0, 10_000.0, |limit| {
+            let mut ranks = job([busy_step()]);
+            let settings = &mut ranks[0].rank.settings;
+            settings.insert("ACLNN_CACHE_LIMIT".into(), limit.to_string());
+            ranks
+        }),
+    }
+}
+
+/// A step of 100 ms that computes, and then spends its last `length` ms in a large all-reduce.
+fn ending_in_all_reduce(communicator: &str, length: f64) -> StepBuilder {
+    let start = 100.0 - length;
+    step(100.0)
+        .kernel("MatMul", 0.0, start)
+        .all_reduce(communicator, start, 100.0)
+        .with(key::BYTES, 64_u32 << 20)
+}
+
+fn is_found(kind: FindingKind, ranks: &[RankSummary]) -> bool {
+    finding_kinds(ranks).contains(&kind)
+}
+
+#[test]
+fn every_kind_of_finding_fires_just_above_its_threshold() {
+    for kind in FindingKind::iter() {
+        let Case { fires_at, build, .. } = case_for(kind);
+        assert!(is_found(kind, &build(fires_at)), "no {kind} at {fires_at}");
+    }
+}
+
+#[test]
+fn no_kind_of_finding_fires_just_below_its_threshold() {
+    for kind in FindingKind::iter() {
+        let Case { silent_at, build, .. } = case_for(kind);
+        assert!(!is_found(kind, &build(silent_at)), "{kind} at {silent_at}");
+    }
+}

@@ -1,0 +1,11 @@
+//! The data that a monitor sends to its exporters, and from one host to another.
+
+mod activity;
+mod interval;
+mod message;
+mod tensor_row;
+
+pub use self::activity::{ActivityRecord, ActivityTotal, Place, Transfer};
+pub use self::interval::{Interval, RankLabel, RankMetrics};
+pub use self::message::{Dump, MonitorMessage};
+pub use self::tensor_row::TensorRow;

@@ -1,0 +1,97 @@
+//! The description of a traced process.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// One traced process: which rank of the job it is, and where it runs.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Rank {
+    /// The global rank. It is 0 for a process that names no rank.
+    pub rank: u32,
+    /// The id of the device that the process uses.
+    pub device: Option<u32>,
+    /// The name of the host.
+    pub host: String,
+    /// The pid as the host sees it.
+    pub pid: u32,
+    /// The pid as the job sees it, which differs in a container.
+    pub inner_pid: u32,
+    /// The version of each component, such as `CANN` or `torch`.
+    pub versions: BTreeMap<String, String>,
+    /// The kernel's boot id. Ranks share a clock if they have the same `host` and `boot_id`.
+    pub boot_id: String,
+    /// The job's variables name no rank, so the number comes from its communicators, or is 0.
+    pub is_rank_inferred: bool,
+    /// Its steps could not be aligned with those of the other ranks, and keep their own numbers.
+    pub has_own_steps: bool,
+    /// The number of ranks in the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
+    /// The variables of [`Self::SETTINGS`] whose value is known. An empty value means that the variable is not set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+    /// Further facts, if the rank comes from another profiler's capture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Imported>,
+}
+
+/// What another profiler's capture says about a rank, apart from its slices.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Imported {
+    /// The rank ran on a GPU, and not on an NPU.
+    pub is_gpu: bool,
+    /// The rank's stage in its pipeline.
+    pub stage: Option<u32>,
+    /// What the job uses each communicator for, such as `tp`.
+    pub roles: BTreeMap<String, String>,
+    /// The most device memory that tensors used.
+    pub peak_allocated_bytes: Option<u64>,
+    /// The most device memory that the allocator held.
+    pub peak_reserved_bytes: Option<u64>,
+    /// The lowest and the highest frequency of the AI Cores while they worked.
+    pub megahertz: Option<(u32, u32)>,
+}
+
+impl Rank {
+    /// The environment variables that affect a job's speed.
+    pub const SETTINGS: [&str; 8] = [
+        "ACLNN_CACHE_LIMIT",
+        "ASCEND_GLOBAL_LOG_LEVEL",
+        "ASCEND_LAUNCH_BLOCKING",
+        "HCCL_ALGO",
+        "HCCL_RDMA_SL",
+        "HCCL_RDMA_TC",
+        "HOST_CACHE_CAPACITY",
+        "PYTORCH_NPU_ALLOC_CONF",
+    ];
+
+    /// Whether the rank ran on a GPU.
+    pub fn is_gpu(&self) -> bool {
+        self.imported.as_ref().is_some_and(|imported| imported.is_gpu)
+    }
+
+    /// The rank's title in a timeline, such as `rank 3 · npu:3 · node1 · pid 4121`.
+    pub fn title(&self) -> String {
+        self.title_among(0)
+    }
+
+    /// The title, padded so that the titles of the ranks up to `highest` sort correctly as text.
+    pub fn title_among(&self, highest: u32) -> String {
+        let width = highest.to_string().len();
+        let mut parts = vec![format!("rank {:width$}", self.rank)];
+        if let Some(device) = self.device {
+            let device_type = if self.is_gpu() { "gpu" } else { "npu" };
+            parts.push(format!("{device_type}:{device}"));
+        }
+        if !self.host.is_empty() {
+            parts.push(self.host.clone());
+        }
+        if self.pid != 0 {
+            parts.push(format!("pid {}", self.pid));
+        }
+        parts.join(" · ")
+    }
+}

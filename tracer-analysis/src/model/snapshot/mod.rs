@@ -1,0 +1,9 @@
+//! Snapshots of a job's stacks and process groups, from which a hang is diagnosed.
+
+mod job;
+mod rank;
+mod thread;
+
+pub use self::job::JobSnapshot;
+pub use self::rank::RankSnapshot;
+pub use self::thread::{BlockedCall, COLLECTIVES_FILE, ThreadActivity, ThreadSnapshot, WaitKind};
