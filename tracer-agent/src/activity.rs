@@ -88,7 +88,7 @@ fn decode(bytes: &[u8]) -> Option<DecodedRecord> {
     let kernel_or_call = || Record {
         start: u64_at(4),
         end: u64_at(12),
-        place: field(bytes, 20),
+        location: field(bytes, 20),
         id: u64_at(28),
         ..blank
     };
@@ -105,7 +105,7 @@ fn decode(bytes: &[u8]) -> Option<DecodedRecord> {
             record: Record {
                 detail: u32_at(4),
                 count: u64_at(8),
-                place: field(bytes, 16),
+                location: field(bytes, 16),
                 start: u64_at(24),
                 end: u64_at(32),
                 id: u64_at(64),
@@ -119,7 +119,7 @@ fn decode(bytes: &[u8]) -> Option<DecodedRecord> {
                 count: u32_at(8),
                 start: u64_at(12),
                 id: u64_at(20),
-                place: field(bytes, 28),
+                location: field(bytes, 28),
                 ..blank
             },
             text_addresses: [address_at(36), address_at(44), 0],

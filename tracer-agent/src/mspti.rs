@@ -101,10 +101,10 @@ impl Library {
 
         let handle = loader::open(&request.library, libc::RTLD_NOW)?;
         let Some((profapi_image, mspti_image)) = Image::of(profapi).zip(Image::of(handle)) else {
-            return Err(Response::new(outcome::DESTRUCTORS_STAY));
+            return Err(Response::new(outcome::DESTRUCTORS_NOT_REMOVED));
         };
         if !exit_list.drop_destructors_of(&mspti_image) {
-            return Err(Response::new(outcome::DESTRUCTORS_STAY));
+            return Err(Response::new(outcome::DESTRUCTORS_NOT_REMOVED));
         }
         // SAFETY: each field has the type that MSPTI documents for its function.
         unsafe {

@@ -84,7 +84,7 @@ fn push(kind: u16, name: &[u8]) {
     let record = Record {
         kind,
         text_bytes: [name.len() as u16, 0, 0],
-        place: [0, sys::thread_id()],
+        location: [0, sys::thread_id()],
         start: sys::wall_time(),
         ..Record::default()
     };

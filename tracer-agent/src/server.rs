@@ -42,7 +42,7 @@ pub fn serve(socket: Socket) {
     Response::new(outcome::OPENED).send_to(tracer);
 
     let flush_ms = request.flush_ms.clamp(1, MAX_FLUSH_INTERVAL_MS) as c_int;
-    let stop_reason = handle_requests(&socket, flush_ms, request.patience_ms);
+    let stop_reason = handle_requests(&socket, flush_ms, request.heartbeat_timeout_ms);
     SUBSCRIPTION.lock().remove_client(tracer);
     if let Some(reason) = stop_reason {
         reason.send_to(tracer);

@@ -108,7 +108,7 @@ impl Subscription {
             return Err(Response::new(outcome::FORKED));
         }
         let lost_launches = self.backlog.lost_launches();
-        if lost_launches >= request.most_lost_launches {
+        if lost_launches >= request.max_lost_launches {
             return Err(Response::too_many_lost(lost_launches));
         }
         if self.subscriber.is_none() {
@@ -123,7 +123,7 @@ impl Subscription {
         let granted_kinds = enabled_kinds & request.kinds;
         if let Some(client) = self.clients.get_mut(tracer) {
             client.kinds |= granted_kinds;
-            client.max_lost_launches = request.most_lost_launches;
+            client.max_lost_launches = request.max_lost_launches;
         }
         Ok(Response {
             code: granted_kinds,
@@ -160,7 +160,7 @@ impl Subscription {
             exit::keep_handler_first(exit_list);
         }
         if buffers::is_one_with_another_client() {
-            self.end_mspti_for_all(&Response::new(outcome::GAVE_WAY));
+            self.end_mspti_for_all(&Response::new(outcome::CALLBACKS_REPLACED));
             return;
         }
 

@@ -9,6 +9,8 @@
 //! - [`merge`]: turns many inputs into one trace, summary or export.
 //! - [`render`]: results as text, JSON and HTML.
 
+#![deny(missing_docs)]
+
 pub mod align;
 pub mod analysis;
 pub mod formats;

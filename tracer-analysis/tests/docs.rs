@@ -51,9 +51,7 @@ fn assert_lists_exactly(page: &str, title: &str, kinds: impl Iterator<Item = imp
 
 #[test]
 fn the_manual_lists_every_notice_kind() {
-    // No command gives the kind `kind`. Only a test of the Perfetto format uses it.
-    let kinds =
-        NoticeKind::iter().filter(|kind| !matches!(kind, NoticeKind::Other(_)) && kind.to_string() != "kind");
+    let kinds = NoticeKind::iter().filter(|kind| !matches!(kind, NoticeKind::Other(_)));
     assert_lists_exactly("docs/notices.md", "Kind", kinds);
 }
 

@@ -80,7 +80,7 @@ pub struct Request {
     /// For `OPEN`: how often what has been collected is flushed into the ring.
     pub flush_ms: u32,
     /// For `OPEN`: the agent closes the connection when the tracer has not read the ring for this long.
-    pub patience_ms: u32,
+    pub heartbeat_timeout_ms: u32,
     /// For `STOP`: how long to wait for a device that makes no progress in its queue. 0 stops at once.
     pub drain_ms: u32,
     /// For `STOP`: the launches that the tracer has seen, if the device has answered none.
@@ -88,7 +88,7 @@ pub struct Request {
     /// This and the rest are for `START`. The address of glibc's pointer to its list of exit handlers.
     pub exit_list: u64,
     /// MSPTI is refused, or stopped, once the device has left this many launches unanswered in the job's life.
-    pub most_lost_launches: u64,
+    pub max_lost_launches: u64,
     /// Bit N asks for MSPTI's activity kind N.
     pub kinds: u32,
     /// 1 if this libmspti is of the generation before CANN 9, which needs more of libprofapi.
@@ -123,7 +123,7 @@ pub mod outcome {
     pub const FORKED: u32 = 12;
     pub const OPENED: u32 = 13;
     /// Stopped because another client has put its callbacks in place of ours.
-    pub const GAVE_WAY: u32 = 14;
+    pub const CALLBACKS_REPLACED: u32 = 14;
     /// The job has no device open, which libmspti needs before CANN 9.
     pub const NO_OPEN_DEVICE: u32 = 15;
     /// The interpreter has not started, or is ending.
@@ -133,7 +133,7 @@ pub mod outcome {
     /// Refused or stopped, because libmspti holds `code` launches that the device never answered.
     pub const TOO_MANY_LOST: u32 = 18;
     /// libmspti cannot be kept from registering destructors.
-    pub const DESTRUCTORS_STAY: u32 = 19;
+    pub const DESTRUCTORS_NOT_REMOVED: u32 = 19;
 }
 
 /// The room for the text of a [`Reply`] and its NUL.

@@ -69,7 +69,7 @@ pub struct Record {
     /// A collective's element count; for a marker, 1 if it comes from the device.
     pub count: u64,
     /// Device and stream, or process and thread.
-    pub place: [u32; 2],
+    pub location: [u32; 2],
     /// A collective's data type, or a marker's flag.
     pub detail: u64,
 }

@@ -14,7 +14,7 @@ const OUTLIER_DIVISOR: usize = 20;
 
 /// The times at which some collectives ended, by one host's clock.
 #[derive(Default)]
-pub struct Anchors(Vec<Anchor>);
+pub struct ClockAnchors(Vec<Anchor>);
 
 struct Anchor {
     key: AnchorKey,
@@ -46,9 +46,9 @@ struct Estimate {
     error: Time,
 }
 
-impl Anchors {
+impl ClockAnchors {
     /// Adds the first collectives of each communicator in a step.
-    pub fn add_unit(&mut self, step: &StepData) {
+    pub fn add_step_data(&mut self, step: &StepData) {
         let mut counts: HashMap<&Name, usize> = HashMap::default();
         for collective in collectives_in(step) {
             if collective.kind != CollectiveKind::Mutual {
@@ -88,7 +88,7 @@ impl Anchors {
 }
 
 /// The offset of each clock. It is the median difference from the clocks that were solved before it.
-pub fn solve_clocks(clocks: &[Anchors]) -> Vec<ClockOffset> {
+pub fn solve_clocks(clocks: &[ClockAnchors]) -> Vec<ClockOffset> {
     let mut solved: Vec<Option<ClockOffset>> = vec![None; clocks.len()];
     while let Some(reference) = solved.iter().position(Option::is_none) {
         solve_linked_clocks(clocks, reference, &mut solved);
@@ -97,7 +97,7 @@ pub fn solve_clocks(clocks: &[Anchors]) -> Vec<ClockOffset> {
 }
 
 /// Solves `reference`, and every clock that a chain of collectives links to it.
-fn solve_linked_clocks(clocks: &[Anchors], reference: usize, solved: &mut [Option<ClockOffset>]) {
+fn solve_linked_clocks(clocks: &[ClockAnchors], reference: usize, solved: &mut [Option<ClockOffset>]) {
     // When each collective ended, by the reference clock.
     let mut known_ends: HashMap<&AnchorKey, Estimate> = HashMap::default();
     let mut has_solved_any = true;
@@ -132,7 +132,7 @@ fn solve_linked_clocks(clocks: &[Anchors], reference: usize, solved: &mut [Optio
 /// The offset of a clock, if it has any of the known collectives.
 ///
 /// Its error is the spread of the middle 90% of the differences, plus the error of the clock that it is compared with.
-fn estimate_offset(anchors: &Anchors, known_ends: &HashMap<&AnchorKey, Estimate>) -> Option<Estimate> {
+fn estimate_offset(anchors: &ClockAnchors, known_ends: &HashMap<&AnchorKey, Estimate>) -> Option<Estimate> {
     let mut differences = Vec::new();
     for anchor in &anchors.0 {
         if let Some(known) = known_ends.get(&anchor.key) {

@@ -11,9 +11,9 @@ mod sync_points;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::clocks::{Anchors, ClockOffset, solve_clocks};
+pub(crate) use self::clocks::{ClockAnchors, ClockOffset, solve_clocks};
 pub(crate) use self::collectives::CollectiveMatcher;
 pub use self::identity::CollectiveKind;
 pub(crate) use self::identity::{CollectiveId, collectives_in};
-pub use self::steps::{StepAlignment, StepMatcher, unaligned, weakly_aligned};
+pub use self::steps::{StepAlignment, StepMatcher, aligned_by_time_notice, not_aligned_notice};
 pub use self::sync_points::{SyncBasis, SyncPoint, SyncPointFinder};

@@ -51,7 +51,7 @@ struct Candidate<'a> {
 }
 
 /// The warning for a rank whose steps could not be aligned.
-pub fn unaligned() -> Notice {
+pub fn not_aligned_notice() -> Notice {
     Notice::warning(
         NoticeKind::StepsNotAligned,
         "the steps could not be lined up with the other ranks', and keep their own numbers",
@@ -59,7 +59,7 @@ pub fn unaligned() -> Notice {
 }
 
 /// The note for ranks whose steps were aligned only by [`SyncBasis::StepEnd`].
-pub fn weakly_aligned() -> Notice {
+pub fn aligned_by_time_notice() -> Notice {
     let text =
         "no shared collective proves that the ranks' steps are the same: they were lined up by their times";
     Notice::note(NoticeKind::StepsAlignedByTime, text)
@@ -67,7 +67,7 @@ pub fn weakly_aligned() -> Notice {
 
 impl StepMatcher {
     /// Adds a participant, and returns its index. Only participants with the same `clock` are compared by time.
-    pub fn add_member(&mut self, clock: usize) -> usize {
+    pub fn add_participant(&mut self, clock: usize) -> usize {
         self.participants.push(Participant {
             clock,
             sync_points: Vec::new(),

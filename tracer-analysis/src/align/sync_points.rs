@@ -66,7 +66,7 @@ pub struct SyncPointFinder {
 
 impl SyncPointFinder {
     /// Picks all kinds of sync point from a finished step.
-    pub fn add_unit(&mut self, data: &StepData) {
+    pub fn add_step_data(&mut self, data: &StepData) {
         let Some(step) = data.step else { return };
         for collective in collectives_in(data) {
             let slice = collective.slice;

@@ -52,9 +52,9 @@ fn align(ranks: &[&str], least_reliable: SyncBasis) -> StepAlignment {
     for (rank, text) in ranks.iter().enumerate() {
         let mut finder = SyncPointFinder::default();
         for step in steps(rank, text) {
-            finder.add_unit(&step);
+            finder.add_step_data(&step);
         }
-        matcher.add_member(0);
+        matcher.add_participant(0);
         matcher.add_sync_points(rank, finder.take(), usize::MAX);
     }
     matcher.solve(least_reliable)
@@ -75,7 +75,7 @@ fn match_collectives(ranks: &[&str]) -> CollectiveMatching {
     }
     for (rank, text) in ranks.iter().enumerate() {
         for step in steps(rank, text) {
-            matcher.add_unit(rank, &step, true);
+            matcher.add_step_data(rank, &step, true);
         }
     }
     matcher.finish()
@@ -177,7 +177,7 @@ fn a_long_capture_is_checked_in_batches_with_the_same_result() {
     for step in 1..=5000 {
         for rank in 0..2 {
             let text = format!("w:{step} {}", ["p:>1", "p:<0"][rank]);
-            matcher.add_unit(
+            matcher.add_step_data(
                 rank,
                 &StepData {
                     step: Some(step),
@@ -205,8 +205,8 @@ fn clocks_are_set_along_a_chain_of_groups_and_errors_add_up() {
         "c:1@7",
     ];
     let anchors = hosts.map(|text| {
-        let mut anchors = Anchors::default();
-        anchors.add_unit(&steps(0, text)[0]);
+        let mut anchors = ClockAnchors::default();
+        anchors.add_step_data(&steps(0, text)[0]);
         anchors
     });
     let solved = solve_clocks(&anchors);

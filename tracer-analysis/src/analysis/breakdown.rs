@@ -174,7 +174,7 @@ impl Breakdown {
     }
 
     /// The time in which the rank may have waited for others: exposed communication and fused kernels.
-    pub fn in_exchanges(&self) -> Option<Time> {
+    pub fn exposed_or_fused(&self) -> Option<Time> {
         Some(self.exposed_communication? + self.fused?)
     }
 

@@ -252,7 +252,10 @@ fn changes_by_name(sides: Sides, entries_of: impl Fn(&Summary) -> Vec<(Name, Cou
         let ranks = ranks_with_data(ranks);
         for rank in &ranks {
             let factor = rank.summary.per_step_factor() / ranks.len() as f64;
-            for (name, total) in entries_of(&rank.summary) {
+            // Entries come in the order of a hash table. The sums must not depend on that, even in their last digits.
+            let mut entries = entries_of(&rank.summary);
+            entries.sort_by_key(|(_, total)| (total.time, total.count));
+            for (name, total) in entries {
                 let sums = sums_by_name.entry(name).or_default();
                 sums.counts[side] += total.count as f64 * factor;
                 sums.times[side] += total.time as f64 * factor;

@@ -203,7 +203,7 @@ impl Finding {
     }
 
     /// The ranks that show the finding, as a set.
-    pub fn numbers(&self) -> RangeSet {
+    pub fn rank_set(&self) -> RangeSet {
         RangeSet::of_ranks(self.ranks.iter().copied())
     }
 

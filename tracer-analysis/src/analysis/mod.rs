@@ -35,5 +35,5 @@ pub use self::finding::{Cause, Finding, FindingKind};
 pub use self::ranks::{Communicator, Waiting};
 pub use self::report::Report;
 pub(crate) use self::summary::memory;
-pub use self::summary::{Arithmetic, Listing, RankSummary, Row, Summary};
+pub use self::summary::{Arithmetic, Listing, ListingRow, RankSummary, Summary};
 pub use self::verdict::{Verdict, VerdictKind};

@@ -44,7 +44,7 @@ impl Phases {
             .iter()
             .filter(|slice| is_framework_range(slice))
             .collect();
-        let excluded = phase::interludes(step);
+        let excluded = phase::evaluation_and_checkpoints(step);
         let time_in_ranges = |is_wanted: fn(&str) -> bool| {
             let wanted = ranges.iter().filter(|range| is_wanted(&range.name));
             let spans: Spans = wanted.map(|range| range.span()).collect();

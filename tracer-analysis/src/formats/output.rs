@@ -10,8 +10,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::authorship::{Author, has_written};
-#[cfg(target_os = "linux")]
-pub use super::fs::linux::{create_directories, handle, open_directory, open_in_place, sudo_id};
 use super::fs::system::{self, Pinned};
 use crate::model::Diagnostic;
 

@@ -2,7 +2,7 @@
 
 use super::outline::{ClockIdentity, PartOutline};
 use super::part::TracePart;
-use crate::align::{Anchors, ClockOffset, solve_clocks};
+use crate::align::{ClockAnchors, ClockOffset, solve_clocks};
 use crate::model::{ClockBasis, HostClock, Notice, NoticeKind, Time};
 
 /// The index of the clock that the merged trace is on.
@@ -88,7 +88,7 @@ impl PartClocks {
     /// Returns the correction of each clock.
     fn solve(&self, parts: &[TracePart], outlines: &mut [PartOutline]) -> Vec<Correction> {
         let clock_count = self.identities.len().max(1);
-        let mut anchors: Vec<Anchors> = (0..clock_count).map(|_| Anchors::default()).collect();
+        let mut anchors: Vec<ClockAnchors> = (0..clock_count).map(|_| ClockAnchors::default()).collect();
         let mut measured = vec![None; clock_count];
         for ((part, outline), &clock) in parts.iter().zip(outlines).zip(&self.clock_of_part) {
             for rank in &mut outline.ranks {

@@ -93,7 +93,7 @@ impl Inputs {
         for imported in imports.ranks {
             let mut part = TracePart::new(imported.path.display().to_string(), imported.reduced);
             // Another profiler's steps have the job's own numbers.
-            part.is_agreed = true;
+            part.has_aligned_steps = true;
             part.outcome.notices = imported.notices;
             part.rank = Some(imported.rank);
             parts.push(part);

@@ -46,7 +46,7 @@ pub fn merge<'a>(parts: &'a [TracePart], selection: &'a Selection) -> Result<Mer
 
     let part_clocks = PartClocks::of(&outlines);
     let mut notices = Vec::new();
-    if parts.len() > 1 && !parts.iter().all(|part| part.is_agreed) {
+    if parts.len() > 1 && !parts.iter().all(|part| part.has_aligned_steps) {
         notices = align_steps(&mut outlines, &part_clocks.clock_of_part);
     }
     let mut clocks = part_clocks.align(parts, &mut outlines);
@@ -73,7 +73,7 @@ impl Merger<'_> {
     }
 
     /// Whether a trace that does not name its command was made from exactly these parts. It then counts their events.
-    pub fn has_made(&self, trace: &Path) -> bool {
+    pub fn is_source_of(&self, trace: &Path) -> bool {
         let counts = |outcome: &CaptureOutcome| [outcome.overhead.probe_hits, outcome.overhead.events];
         let mut merged = CaptureOutcome::default();
         for outcome in self.outlines.iter().filter_map(|outline| outline.outcome.clone()) {
@@ -159,7 +159,7 @@ impl Merger<'_> {
         let mut outcome = part.outcome.clone();
         if let Some(stored) = &outline.outcome {
             outcome.merge(stored.clone());
-        } else if !part.is_agreed {
+        } else if !part.has_aligned_steps {
             let text = format!(
                 "{} was cut off, so its last steps and its warnings are missing",
                 part.name

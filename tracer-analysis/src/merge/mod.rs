@@ -25,4 +25,3 @@ pub use self::part::TracePart;
 pub use self::selection::Selection;
 pub use self::target::MergeTarget;
 pub use self::trace_writer::{TraceWriter, WrittenTrace};
-pub use crate::formats::fs::is_same_file;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use super::part::TracePart;
-use crate::align::{Anchors, SyncPoint, SyncPointFinder};
+use crate::align::{ClockAnchors, SyncPoint, SyncPointFinder};
 use crate::formats::perfetto::TraceItem;
 use crate::model::{CaptureOutcome, ClockBasis, Provenance, Rank, StepData};
 
@@ -29,7 +29,7 @@ pub struct RankOutline {
     /// What the steps are aligned by.
     pub sync_points: Vec<SyncPoint>,
     /// What the clocks are aligned by.
-    pub anchors: Anchors,
+    pub anchors: ClockAnchors,
     /// How the steps are numbered in the merged trace. At first they keep their numbers.
     pub numbering: StepNumbering,
 }
@@ -111,7 +111,7 @@ impl RankOutline {
             rank,
             steps: None,
             sync_points: Vec::new(),
-            anchors: Anchors::default(),
+            anchors: ClockAnchors::default(),
         }
     }
 
@@ -124,8 +124,8 @@ impl RankOutline {
             range.first = range.first.min(number);
             range.last = range.last.max(number);
         }
-        self.anchors.add_unit(step);
-        finder.add_unit(step);
+        self.anchors.add_step_data(step);
+        finder.add_step_data(step);
         self.sync_points.extend(finder.take());
         // The middle is removed in large pieces, so that this happens seldom.
         if self.sync_points.len() > 4 * SYNC_POINTS_AT_EACH_END {

@@ -19,7 +19,7 @@ pub struct TracePart {
     /// What to add to the part's times to get those of a clock that all parts were compared with, and the error of that.
     pub clock: Option<(Time, Time)>,
     /// The part's step numbers were agreed with the other parts' during the capture, and need no aligning.
-    pub is_agreed: bool,
+    pub has_aligned_steps: bool,
     /// How the part's capture ended, if that did not go into the file.
     pub outcome: CaptureOutcome,
     /// Replaces the file's one rank, if that was settled only after the file was written.
@@ -33,7 +33,7 @@ impl TracePart {
             name,
             file,
             clock: None,
-            is_agreed: false,
+            has_aligned_steps: false,
             outcome: CaptureOutcome::default(),
             rank: None,
         }

@@ -1,7 +1,7 @@
 //! Finds what to add to each rank's step numbers, so that the same step has the same number in all parts.
 
 use super::outline::{PartOutline, StepNumbering};
-use crate::align::{StepMatcher, SyncBasis, unaligned, weakly_aligned};
+use crate::align::{StepMatcher, SyncBasis, aligned_by_time_notice, not_aligned_notice};
 use crate::model::{Notice, NoticeKind};
 
 /// Sets the numbering of every rank, and takes its sync points. Returns the notices about what is not surely aligned.
@@ -51,10 +51,14 @@ pub fn align_steps(outlines: &mut [PartOutline], clock_of_part: &[usize]) -> Vec
     if !unaligned_ranks.is_empty() {
         let advice =
             "The traces share no collective. Trace all ranks with one command to get the same steps.";
-        notices.push(unaligned().with_advice(advice).for_ranks(unaligned_ranks));
+        notices.push(
+            not_aligned_notice()
+                .with_advice(advice)
+                .for_ranks(unaligned_ranks),
+        );
     }
     if alignment.basis == SyncBasis::StepEnd {
-        notices.push(weakly_aligned());
+        notices.push(aligned_by_time_notice());
     }
     notices
 }
@@ -72,9 +76,9 @@ fn add_series(
         let mut shared_series = None;
         for rank in &mut outline.ranks {
             let series = if rank.rank.has_own_steps {
-                matcher.add_member(clock)
+                matcher.add_participant(clock)
             } else {
-                *shared_series.get_or_insert_with(|| matcher.add_member(clock))
+                *shared_series.get_or_insert_with(|| matcher.add_participant(clock))
             };
             matcher.add_sync_points(series, std::mem::take(&mut rank.sync_points), usize::MAX);
             series_of_rank.push(series);

@@ -39,7 +39,7 @@ impl SummaryBuilder {
     pub fn add_step(&mut self, rank_index: usize, step: &StepData) {
         let RankSummary { rank, summary } = &mut self.ranks[rank_index];
         summary.add(step);
-        self.matcher.add_unit(rank_index, step, !rank.has_own_steps);
+        self.matcher.add_step_data(rank_index, step, !rank.has_own_steps);
     }
 
     /// Adds to the outcome what is found about the ranks together. Call it once, after the last step.

@@ -65,7 +65,7 @@ impl Recording {
     fn into_part(self) -> TracePart {
         let file = tempfile::tempfile().unwrap();
         let out = Box::new(file.try_clone().unwrap());
-        let mut writer = TraceWriter::sending(out, u64::MAX, &Provenance::default()).unwrap();
+        let mut writer = TraceWriter::streaming_to(out, u64::MAX, &Provenance::default()).unwrap();
         let rank_index = writer.add_rank(Rank {
             rank: self.rank,
             host: format!("node{}", self.rank),
@@ -155,7 +155,7 @@ fn steps_are_aligned_by_their_collectives_and_the_earliest_part_keeps_its_number
 fn steps_that_were_agreed_during_the_capture_keep_their_numbers() {
     let mut parts = two_overlapping_parts();
     for part in &mut parts {
-        part.is_agreed = true;
+        part.has_aligned_steps = true;
     }
     assert_eq!(Merged::all_of(&parts).step_numbers(0), [1, 2, 3, 4]);
 }

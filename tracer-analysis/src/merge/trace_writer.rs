@@ -65,16 +65,24 @@ pub struct WrittenTrace {
 impl TraceWriter {
     /// Starts a trace at `path`. It writes the file's head, so that a bad path is found before the job is touched.
     pub fn create(path: &Path, max_bytes: u64, provenance: &Provenance) -> Result<Self> {
-        Self::writing(Output::create(path)?, max_bytes, provenance)
+        Self::from_output(Output::create(path)?, max_bytes, provenance)
     }
 
     /// Starts a trace in an output that has been created already.
-    pub fn writing((output, file): (Output, File), max_bytes: u64, provenance: &Provenance) -> Result<Self> {
+    pub fn from_output(
+        (output, file): (Output, File),
+        max_bytes: u64,
+        provenance: &Provenance,
+    ) -> Result<Self> {
         Self::storing(output, Box::new(file), max_bytes, provenance)
     }
 
     /// Starts a trace that goes to `out`, and is not stored under a name.
-    pub fn sending(out: Box<dyn Write + Send>, max_bytes: u64, provenance: &Provenance) -> io::Result<Self> {
+    pub fn streaming_to(
+        out: Box<dyn Write + Send>,
+        max_bytes: u64,
+        provenance: &Provenance,
+    ) -> io::Result<Self> {
         let writer = PerfettoWriter::new(out, &Author::current().command, provenance)?;
         Ok(Self {
             writer,
@@ -91,7 +99,7 @@ impl TraceWriter {
         max_bytes: u64,
         provenance: &Provenance,
     ) -> Result<Self> {
-        match Self::sending(out, max_bytes, provenance) {
+        match Self::streaming_to(out, max_bytes, provenance) {
             Ok(writer) => Ok(Self {
                 output: Some(output),
                 ..writer

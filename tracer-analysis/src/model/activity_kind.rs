@@ -73,7 +73,7 @@ impl ActivityKind {
     }
 
     /// Whether these are calls that allocate, fill or copy memory.
-    pub fn is_of_memory(self) -> bool {
+    pub fn is_memory_call(self) -> bool {
         matches!(self, Self::Memory | Self::MemSet | Self::MemCpy)
     }
 
@@ -87,7 +87,7 @@ impl ActivityKind {
 
     /// Whether activities of this kind have a size.
     pub fn has_bytes(self) -> bool {
-        self.is_of_memory() || matches!(self, Self::Communication | Self::Hccl)
+        self.is_memory_call() || matches!(self, Self::Communication | Self::Hccl)
     }
 }
 
@@ -122,7 +122,7 @@ impl NameFilter {
     }
 
     fn keeps_all_of(&self, kind: ActivityKind) -> bool {
-        self.0.is_empty() || kind.is_of_memory()
+        self.0.is_empty() || kind.is_memory_call()
     }
 }
 
@@ -146,7 +146,7 @@ impl FromStr for NameFilter {
                 return Err(format!("expected kinds and parts of names, such as '{example}'"));
             }
             let kind: ActivityKind = kind.parse()?;
-            if kind.is_of_memory() {
+            if kind.is_memory_call() {
                 return Err(format!("{kind} is never filtered: leave it out"));
             }
             filter.0.entry(kind).or_default().extend(words);

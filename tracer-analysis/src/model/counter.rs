@@ -23,6 +23,6 @@ pub const RESERVED: Name = name!("NPU memory reserved (MiB)");
 /// The reserved memory that is free, but cannot be returned because a part of its segment is in use.
 pub const SPLIT: Name = name!("NPU memory free in split blocks (MiB)");
 /// The peak of allocated memory, as the framework's allocator itself counts it.
-pub const MAX_EVER: Name = name!("NPU memory, the job's own peak (MiB)");
+pub const JOB_PEAK: Name = name!("NPU memory, the job's own peak (MiB)");
 /// The rate at which the device's network port sends packets again.
 pub const RETRIES: Name = name!("NPU RoCE retries (/s)");

@@ -44,7 +44,7 @@ impl Event {
             | Self::Api(Api { tid, .. })
             | Self::Task(Task { tid, .. })
             | Self::Marker(Marker {
-                place: Place::Thread(tid),
+                place: MarkerTrack::Thread(tid),
                 ..
             }) => Some(*tid),
             _ => None,
@@ -55,7 +55,7 @@ impl Event {
 /// What a probed function means to the timeline, apart from being a slice.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum ProbeRole {
     /// An ordinary call, with no further meaning.
     #[default]
     Call,
@@ -129,7 +129,7 @@ pub struct Entry {
     /// The stack pointer. Stacks grow downwards.
     pub frame: u64,
     /// What the function means to the timeline.
-    pub role: Role,
+    pub role: ProbeRole,
     /// The category of the call's slice.
     pub category: Category,
     /// The name of the call's slice.
@@ -150,7 +150,7 @@ pub struct Entry {
 
 impl Entry {
     /// An entry of the framework that no probe reported, so it has no frame, arguments or library.
-    pub fn unprobed(role: Role, name: Name, tid: u32, time: Time, exit: ExitSeen) -> Self {
+    pub fn unprobed(role: ProbeRole, name: Name, tid: u32, time: Time, exit: ExitSeen) -> Self {
         Self {
             time,
             tid,
@@ -204,7 +204,7 @@ impl Api {
         !self.is_runtime && self.name.starts_with("hcom_")
     }
 
-    /// Whether the call waits for a stream or the device, like [`Role::Drain`].
+    /// Whether the call waits for a stream or the device, like [`ProbeRole::Drain`].
     pub fn is_drain(&self) -> bool {
         self.is_runtime
             && (self.name.starts_with("StreamSynchronize") || self.name.starts_with("DeviceSynchronize"))
@@ -215,7 +215,7 @@ impl Api {
         self.is_runtime && vocabulary::BLOCKING_COPIES.contains(&self.name.as_str())
     }
 
-    /// Whether the call runs a captured graph, like [`Role::Replay`].
+    /// Whether the call runs a captured graph, like [`ProbeRole::Replay`].
     pub fn is_graph_replay(&self) -> bool {
         self.is_runtime && self.name.starts_with("ModelExecute")
     }
@@ -293,7 +293,7 @@ pub struct Marker {
     /// Which edge it is.
     pub edge: Edge,
     /// The thread or the stream that it is on.
-    pub place: Place,
+    pub place: MarkerTrack,
     /// The marker's name. Only the first edge on the host has it.
     pub name: Name,
     /// The marker's mstx domain.
@@ -313,7 +313,7 @@ pub enum Edge {
 
 /// The thread or the stream that a marker is on.
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum MarkerTrack {
     /// The host thread with this id.
     Thread(u32),
     /// A stream on a device.
@@ -329,7 +329,7 @@ pub enum Place {
 #[derive(Clone, Copy, Debug)]
 pub struct Loss {
     /// The source that dropped them.
-    pub source: Source,
+    pub source: LossSource,
     /// How many it dropped.
     pub count: u64,
     /// The start of the span.
@@ -340,14 +340,14 @@ pub struct Loss {
 
 /// The sources that can drop events.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Source {
+pub enum LossSource {
     /// The eBPF probes.
     Probes,
     /// The agent in the job, which forwards MSPTI's records.
     Agent,
 }
 
-impl Source {
+impl LossSource {
     /// The name of the source in traces and in JSON.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -25,7 +25,7 @@ impl Frame {
     }
 
     /// Whether the frame is in the job's own Python code, and not in Python's library or in the framework.
-    pub fn is_users(&self) -> bool {
+    pub fn is_user_code(&self) -> bool {
         self.line.is_some() && !vocabulary::is_library(&self.file)
     }
 }

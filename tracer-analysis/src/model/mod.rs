@@ -46,7 +46,7 @@ pub use self::notice::{Notice, NoticeKind};
 pub use self::outcome::{CaptureOutcome, ClockBasis, CollectiveMatching, HostClock, Overhead};
 pub use self::provenance::Provenance;
 pub use self::range_set::RangeSet;
-pub use self::rank::{Imported, Rank};
+pub use self::rank::{ImportedDetails, Rank};
 pub use self::samples::{Sample, Samples};
 pub use self::slice::{Arg, Args, Category, Inferred, Slice, Track, Value};
 pub use self::spans::Spans;

@@ -87,8 +87,6 @@ pub enum NoticeKind {
     KernelsUnlinked,
     /// Some kernels have no name, and count as computing.
     KernelsUnnamed,
-    /// No command raises this kind. It is a placeholder in a test of the trace format.
-    Kind,
     /// A rank made no step while the other ranks finished their capture.
     LeftBehind,
     /// MSPTI is not started, because it already holds too many launches that the device never answered.

@@ -32,7 +32,7 @@ pub fn spans(step: &StepData, names: &[Name]) -> Spans {
 }
 
 /// The times at which a step evaluates or saves a checkpoint.
-pub fn interludes(step: &StepData) -> Spans {
+pub fn evaluation_and_checkpoints(step: &StepData) -> Spans {
     spans(step, &[EVALUATION, CHECKPOINT])
 }
 

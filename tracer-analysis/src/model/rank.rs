@@ -34,13 +34,13 @@ pub struct Rank {
     pub settings: BTreeMap<String, String>,
     /// Further facts, if the rank comes from another profiler's capture.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub imported: Option<Imported>,
+    pub imported: Option<ImportedDetails>,
 }
 
 /// What another profiler's capture says about a rank, apart from its slices.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
-pub struct Imported {
+pub struct ImportedDetails {
     /// The rank ran on a GPU, and not on an NPU.
     pub is_gpu: bool,
     /// The rank's stage in its pipeline.

@@ -18,5 +18,5 @@ impl StepRule {
     /// The name that stands for the start of each backward pass in [`Self::Range`].
     pub const BACKWARD: &str = "backward";
     /// The ranges that our code in the job's Python opens: at the end of a step, and at the end of a skipped step.
-    pub const TOLD_RANGES: [&str; 2] = ["end of step", "end of skipped step"];
+    pub const STEP_END_RANGES: [&str; 2] = ["end of step", "end of skipped step"];
 }

@@ -129,7 +129,7 @@ pub fn wrap(text: &str, column: usize, indent: usize, width: usize) -> String {
 }
 
 /// Puts a quote before a name that starts like a formula, which a spreadsheet would otherwise run.
-pub fn inert(name: &str) -> Cow<'_, str> {
+pub fn escape_formula(name: &str) -> Cow<'_, str> {
     if is_like_a_formula(name) {
         format!("'{name}").into()
     } else {
@@ -138,7 +138,7 @@ pub fn inert(name: &str) -> Cow<'_, str> {
 }
 
 /// Removes the quote that was put before a name that starts like a formula.
-pub(crate) fn from_inert(cell: &str) -> &str {
+pub(crate) fn unescape_formula(cell: &str) -> &str {
     cell.strip_prefix('\'')
         .filter(|name| is_like_a_formula(name))
         .unwrap_or(cell)

@@ -48,7 +48,7 @@ pub(super) fn affected_ranks(finding: &Finding, rank_count: usize) -> Option<Str
     if is_about_all || names_its_rank {
         return None;
     }
-    Some(shorten(&finding.numbers().labelled("rank"), MAX_RANK_LIST_WIDTH))
+    Some(shorten(&finding.rank_set().labelled("rank"), MAX_RANK_LIST_WIDTH))
 }
 
 /// The evidence of a finding. If the finding is about several ranks, this says which one it comes from.

@@ -7,16 +7,13 @@ const MAX_BLOCKS: usize = 5;
 
 /// A paragraph about the rank that allocates most, or nothing if no rank's memory is known.
 pub(super) fn lines(ranks: &[RankSummary]) -> Vec<String> {
-    let peak_allocated = |rank: &&RankSummary| {
-        let [allocated, _] = rank.peaks();
-        allocated
-    };
-    let Some(rank) = ranks.iter().max_by_key(peak_allocated) else {
+    let Some(rank) = ranks.iter().max_by_key(|rank| rank.peak_allocated()) else {
         return Vec::new();
     };
-    let [Some(allocated), reserved] = rank.peaks() else {
+    let Some(allocated) = rank.peak_allocated() else {
         return Vec::new();
     };
+    let reserved = rank.peak_reserved();
 
     let mut headline = String::from("Device memory");
     if ranks.len() > 1 {
@@ -35,7 +32,7 @@ pub(super) fn lines(ranks: &[RankSummary]) -> Vec<String> {
             size(bytes)
         ));
     }
-    if let Some(bytes) = memory.most_ever {
+    if let Some(bytes) = memory.job_peak {
         lines.push(format!(
             "  The job's own peak, which misses no instant, is {}.",
             size(bytes)

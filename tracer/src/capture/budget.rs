@@ -3,7 +3,7 @@
 //! A probe that the capture cannot do without is never dropped, whatever it costs. Each probe that is dropped
 //! for its cost gives a notice.
 
-use tracer_analysis::model::event::Role;
+use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::{Notice, NoticeKind, SECOND, Time};
 
 use crate::plan::{Plan, Probe};
@@ -29,7 +29,7 @@ pub struct OverBudget<'a> {
 fn is_essential(probe: &Probe, plan: &Plan, needs_operators: bool) -> bool {
     plan.counts_steps(probe)
         || plan.calibrates(probe)
-        || probe.role == Role::Task
+        || probe.role == ProbeRole::Task
         || (needs_operators && probe.follows_operators())
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use log::info;
-use tracer_analysis::model::event::{Event, Role};
+use tracer_analysis::model::event::{Event, ProbeRole};
 use tracer_analysis::model::{ActivityKind, Category, Diagnostic, Notice, NoticeKind, Overhead, Time};
 
 use super::budget::{MEASURING_INTERVAL, OverBudget, ProbeCost};
@@ -63,7 +63,7 @@ impl HostProbes {
 
     /// Places the probe through which the runtime announces tasks, for pairing by order.
     pub fn attach_task_probe(&mut self, context: &mut CaptureContext) {
-        self.attach(context, |_, probe| probe.role == Role::Task);
+        self.attach(context, |_, probe| probe.role == ProbeRole::Task);
     }
 
     /// Places the probes that record the window. Which those are depends on whether MSPTI runs.
@@ -99,7 +99,7 @@ impl HostProbes {
                 || (is_calibrating && plan.calibrates(probe))
         });
         let new_probes = &self.plan.probes[known_count..];
-        if new_probes.iter().any(|probe| probe.role == Role::Collective) {
+        if new_probes.iter().any(|probe| probe.role == ProbeRole::Collective) {
             context.assembler.on_probes_added();
         }
     }
@@ -207,7 +207,8 @@ impl HostProbes {
 /// must be.
 fn monitor_needs(kinds: &BTreeSet<ActivityKind>, plan: &Plan, probe: &Probe, has_mspti: bool) -> bool {
     let kind = ActivityKind::of(probe.row.category.unwrap_or(Category::Api), &probe.name);
-    let is_asked_for = kind
-        .is_some_and(|kind| kinds.contains(&kind) && (kind.is_of_memory() || plan.records(probe, has_mspti)));
+    let is_asked_for = kind.is_some_and(|kind| {
+        kinds.contains(&kind) && (kind.is_memory_call() || plan.records(probe, has_mspti))
+    });
     plan.counts_steps(probe) || is_asked_for || (!kinds.is_empty() && plan.records(probe, true))
 }

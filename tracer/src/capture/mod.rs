@@ -41,9 +41,9 @@ mod vendor;
 pub use self::channel::{
     CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason,
 };
-pub use self::options::{CaptureOptions, Filter, Profiler, PythonOptions, Start};
-pub use self::planning::{CapturePlan, point_to_trainers};
+pub use self::options::{CaptureOptions, ProfilerOptions, PythonOptions, SliceFilter, StartMode};
+pub use self::planning::{CapturePlan, advice_naming_trainers};
 pub use self::process::{OLD_MSPTI_COST, TracedProcess};
 pub use self::recorder::{RankSink, Recorder};
-pub use self::sink::Sink;
+pub use self::sink::StepSink;
 pub use self::training_loop::counts_from_now;

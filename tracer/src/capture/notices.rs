@@ -2,7 +2,7 @@
 //!
 //! A function that takes a count returns no notice when there is nothing to report.
 
-use tracer_analysis::model::event::Source;
+use tracer_analysis::model::event::LossSource;
 use tracer_analysis::model::quantity::percent;
 use tracer_analysis::model::text::shorten;
 use tracer_analysis::model::{Notice, NoticeKind, RangeSet};
@@ -78,17 +78,17 @@ pub fn missed_samples(share: f64) -> Option<Notice> {
     (share > MAX_UNSAMPLED_SHARE).then(|| Notice::note(NoticeKind::SamplesMissed, text).with_advice(advice))
 }
 
-pub fn lost_events(source: Source, count: u64) -> Option<Notice> {
+pub fn lost_events(source: LossSource, count: u64) -> Option<Notice> {
     if count == 0 {
         return None;
     }
     let warning = |text: String| Notice::warning(NoticeKind::EventsLost, text);
     Some(match source {
-        Source::Probes => warning(format!(
+        LossSource::Probes => warning(format!(
             "{count} probe events were dropped, so calls are missing and steps may be miscounted"
         ))
         .with_advice("Use a lower --level, or give npu-trace a core of its own."),
-        Source::Agent => warning(format!("{count} of MSPTI's records were dropped"))
+        LossSource::Agent => warning(format!("{count} of MSPTI's records were dropped"))
             .with_advice("Give npu-trace a core of its own."),
     })
 }

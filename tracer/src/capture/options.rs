@@ -42,10 +42,10 @@ pub struct CaptureOptions {
     pub no_agent: bool,
     /// The user accepts that loading the libmspti of CANN 8 cannot be undone.
     pub allow_old_mspti: bool,
-    pub filter: Filter,
+    pub filter: SliceFilter,
     pub sampled: SamplingOptions,
     pub python: PythonOptions,
-    pub start: Start,
+    pub start: StartMode,
     /// It is set for a monitor's capture, which records only what these kinds need. With no kinds, that is
     /// steps alone.
     pub monitored_kinds: Option<BTreeSet<ActivityKind>>,
@@ -64,12 +64,12 @@ pub struct PythonOptions {
     pub modules: bool,
     /// Record the use of device memory.
     pub memory: bool,
-    pub profiler: Option<Profiler>,
+    pub profiler: Option<ProfilerOptions>,
 }
 
 /// The settings of torch_npu's own profiler, which then runs in place of MSPTI.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Profiler {
+pub struct ProfilerOptions {
     /// The group of AI Core counters to record.
     pub metrics: String,
     pub l2_cache: bool,
@@ -110,7 +110,7 @@ impl CaptureOptions {
                 device_work: !self.filter.drops_cann,
                 markers: true,
                 collective_markers: domains.iter().any(|domain| domain == "communication"),
-                most_lost_launches: MAX_LOST_LAUNCHES,
+                max_lost_launches: MAX_LOST_LAUNCHES,
             };
         };
         let may_be_marked_by_mstx = self.step_marker.is_some() && self.marking_function().is_none();
@@ -120,7 +120,7 @@ impl CaptureOptions {
                 .any(|kind| kind.needs_mspti() && *kind != ActivityKind::Marker),
             markers: kinds.contains(&ActivityKind::Marker) || may_be_marked_by_mstx,
             collective_markers: false,
-            most_lost_launches: MONITOR_MAX_LOST_LAUNCHES,
+            max_lost_launches: MONITOR_MAX_LOST_LAUNCHES,
         }
     }
 
@@ -132,28 +132,28 @@ impl CaptureOptions {
 
 /// How a capture comes to its first step.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub enum Start {
+pub enum StartMode {
     /// The job is running, and this rank opens its window without regard to others.
     #[default]
     Alone,
     /// The job is running, and the window opens where the ranks agree.
     Agreed,
     /// The job has made no step yet. If no window is asked for, the whole job is recorded.
-    AtBirth,
+    AtJobStart,
     /// The job was to be recorded from its start, but it was already running when we found it.
-    AfterBirth,
+    AfterJobStart,
 }
 
-impl Start {
+impl StartMode {
     /// Whether the job was started by `npu-trace run`.
     pub fn is_of_new_job(self) -> bool {
-        matches!(self, Self::AtBirth | Self::AfterBirth)
+        matches!(self, Self::AtJobStart | Self::AfterJobStart)
     }
 }
 
 /// What the user wants left out of the trace.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Filter {
+pub struct SliceFilter {
     /// Leave out the framework's ranges and operators.
     pub drops_framework: bool,
     /// Leave out CANN's calls, and the device's work.
@@ -164,7 +164,7 @@ pub struct Filter {
     pub excluded_domains: Vec<String>,
 }
 
-impl Filter {
+impl SliceFilter {
     pub fn apply(&self, mut step: StepData) -> StepData {
         let has_domains = !self.included_domains.is_empty() || !self.excluded_domains.is_empty();
         if self.drops_framework || self.drops_cann || has_domains {

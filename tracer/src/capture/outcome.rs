@@ -3,8 +3,8 @@
 //! The notices that were found during the capture come first, in their order, because the group has already
 //! had them.
 
-use tracer_analysis::align::unaligned;
-use tracer_analysis::model::event::Source;
+use tracer_analysis::align::not_aligned_notice;
+use tracer_analysis::model::event::LossSource;
 use tracer_analysis::model::text::counted;
 use tracer_analysis::model::{CaptureOutcome, Notice, NoticeKind, Time};
 
@@ -12,7 +12,7 @@ use super::assemble::{WindowLength, WindowSpec};
 use super::channel::StopReason;
 use super::context::CaptureContext;
 use super::notices;
-use super::options::Start;
+use super::options::StartMode;
 use super::schedule::NO_STEP_TIMEOUT;
 use super::source_set::SourceSet;
 
@@ -54,7 +54,8 @@ impl FinishedCapture<'_> {
             notice.span = Some((from, end));
         }
 
-        let lost = [Source::Probes, Source::Agent].map(|source| (source, assembler.lost_events(source)));
+        let lost =
+            [LossSource::Probes, LossSource::Agent].map(|source| (source, assembler.lost_events(source)));
         for (source, count) in lost {
             notices.extend(notices::lost_events(source, count));
         }
@@ -90,9 +91,9 @@ impl FinishedCapture<'_> {
         if let Some(window_start) = assembler.position().window_start {
             notices.extend(self.armed_late(window_start));
         }
-        if self.context.schedule.start == Start::Agreed && self.has_unaligned_steps {
+        if self.context.schedule.start == StartMode::Agreed && self.has_unaligned_steps {
             let advice = "It shared no collective with them in time, and its steps did not end with theirs.";
-            notices.push(unaligned().with_advice(advice));
+            notices.push(not_aligned_notice().with_advice(advice));
         }
         notices.extend(assembler.hints().fallback_marker.map(notices::fallback_marker));
         notices
@@ -202,7 +203,7 @@ impl FinishedCapture<'_> {
                 ),
                 "Choose a later --start-step, or none for the next whole step.",
             )
-        } else if schedule.start == Start::AfterBirth {
+        } else if schedule.start == StartMode::AfterJobStart {
             warning(
                 "the process was found only after it had opened its device, so its first steps may be missing",
                 "It does not call aclrtSetDevice by name, or LD_PRELOAD was dropped on the way to it.",
@@ -215,7 +216,7 @@ impl FinishedCapture<'_> {
                 "the time to start at had come before everything was armed",
                 "Choose a time that is a few seconds further ahead.",
             )
-        } else if schedule.start != Start::AtBirth
+        } else if schedule.start != StartMode::AtJobStart
             && first_step == 0
             && matches!(length, WindowLength::Steps(_))
         {

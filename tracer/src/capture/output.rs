@@ -5,19 +5,19 @@
 
 use tracer_analysis::model::{Category, Rank, StepData, Track, counter, key};
 
-use super::options::Filter;
-use super::sink::Sink;
+use super::options::SliceFilter;
+use super::sink::StepSink;
 
 /// The last stage of a capture, between the assembler and the sink.
 pub struct RankOutput {
-    filter: Filter,
+    filter: SliceFilter,
     is_introduced: bool,
     /// A numbered step has gone to the sink, and not only stretches of time.
     pub has_steps: bool,
 }
 
 impl RankOutput {
-    pub fn new(filter: Filter) -> Self {
+    pub fn new(filter: SliceFilter) -> Self {
         Self {
             filter,
             is_introduced: false,
@@ -28,7 +28,7 @@ impl RankOutput {
     /// Introduces the rank to the sink, unless that has been done.
     pub fn introduce_once(
         &mut self,
-        sink: &mut dyn Sink,
+        sink: &mut dyn StepSink,
         rank: &mut Rank,
         first_step: Option<&StepData>,
         is_aligned: bool,
@@ -44,7 +44,7 @@ impl RankOutput {
         sink.introduce(rank);
     }
 
-    pub fn record(&mut self, sink: &mut dyn Sink, mut step: StepData) {
+    pub fn record(&mut self, sink: &mut dyn StepSink, mut step: StepData) {
         self.has_steps |= step.step.is_some();
         // The vendor says that utilisation reads 0 while the device is profiled.
         if step.slices.iter().any(|slice| slice.category.is_work()) {

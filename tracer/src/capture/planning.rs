@@ -5,14 +5,14 @@
 
 use anyhow::{Error, Result, bail};
 use log::info;
-use tracer_analysis::model::event::Role;
+use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, SECOND, StepRule, Time};
 
 use super::assemble::{WindowLength, WindowSpec};
-use super::options::{CaptureOptions, Start};
+use super::options::{CaptureOptions, StartMode};
 use super::process::TracedProcess;
 use crate::plan::{Plan, StepMarker, catalogue};
-use crate::sources::probes::{BPF_REMEDY, return_probes_are_safe};
+use crate::sources::probes::{BPF_ADVICE, return_probes_are_safe};
 use crate::target::{Maps, Scope, discovery};
 
 /// The length of the window, for a job in which no steps can be found.
@@ -29,21 +29,13 @@ pub struct CapturePlan {
     pub notices: Vec<Notice>,
 }
 
-impl TracedProcess {
-    /// The fields of the [`CapturePlan`] for this process.
-    pub fn plan(&self, options: &CaptureOptions) -> Result<(Plan, StepRule, WindowSpec, Vec<Notice>)> {
-        let plan = CapturePlan::new(self, options)?;
-        Ok((plan.probes, plan.step_rule, plan.window, plan.notices))
-    }
-}
-
 impl CapturePlan {
     pub fn new(job: &TracedProcess, options: &CaptureOptions) -> Result<Self> {
         let marker = parse_step_marker(options.step_marker.as_deref(), &job.maps);
         // A return probe hides its caller from a native stack.
         let may_probe_returns =
             return_probes_are_safe(&job.process.status()?) && !options.sampled.native_frames;
-        let user_probes = catalogue::users(&options.symbols)?;
+        let user_probes = catalogue::parse_user_files(&options.symbols)?;
         let mut probes = Plan::new(user_probes, options.level, marker.clone(), may_probe_returns)?;
         probes.resolve(&job.maps)?;
         info!(
@@ -52,7 +44,7 @@ impl CapturePlan {
         );
 
         // A job that is starting may still load the libraries that it lacks.
-        let is_job_starting = options.start == Start::AtBirth;
+        let is_job_starting = options.start == StartMode::AtJobStart;
         let step_rule = choose_step_rule(job, &marker, &probes, is_job_starting)?;
         let is_marked_in_python = options.marking_function().is_some();
         if probes.probes.is_empty() && !options.sampled.is_any() && !is_marked_in_python {
@@ -80,11 +72,11 @@ impl CapturePlan {
         let cause = format!("BPF cannot be used here ({})", bpf_error.root_cause());
         if options.no_agent {
             let text = format!("{cause}, and --no-agent leaves no other source");
-            bail!(Diagnostic::new(text).with_advice(BPF_REMEDY));
+            bail!(Diagnostic::new(text).with_advice(BPF_ADVICE));
         }
         if self.step_rule == StepRule::Function {
             let text = format!("{cause}, so a function cannot mark steps");
-            let advice = format!("Name a range, or use --duration. {BPF_REMEDY}");
+            let advice = format!("Name a range, or use --duration. {BPF_ADVICE}");
             bail!(Diagnostic::new(text).with_advice(advice));
         }
         if !job.has_torch() && options.marking_function().is_none() {
@@ -94,14 +86,14 @@ impl CapturePlan {
             "{cause}, so host calls are missing: \
              synchronisations, copies, collectives' calls and sequence numbers"
         );
-        let advice = format!("Steps and the device's work come from the agent. {BPF_REMEDY}");
+        let advice = format!("Steps and the device's work come from the agent. {BPF_ADVICE}");
         self.notices
             .push(Notice::warning(NoticeKind::NoProbes, text).with_advice(advice));
         Ok(())
     }
 }
 
-fn has_role(plan: &Plan, role: Role) -> bool {
+fn has_role(plan: &Plan, role: ProbeRole) -> bool {
     plan.probes.iter().any(|probe| probe.role == role)
 }
 
@@ -133,7 +125,8 @@ fn choose_step_rule(
     match marker {
         StepMarker::Function { library, symbol } => {
             let may_be_loaded_later = is_job_starting && job.maps.find(library).is_none();
-            if !may_be_loaded_later && let Some(reason) = plan.why_not(std::slice::from_ref(library), symbol)
+            if !may_be_loaded_later
+                && let Some(reason) = plan.why_not_probed(std::slice::from_ref(library), symbol)
             {
                 let text = format!("cannot use the step marker {reason}");
                 let advice = "Give the file's name, and the symbol as `nm` prints it.";
@@ -143,7 +136,7 @@ fn choose_step_rule(
         }
         StepMarker::Range(name) => Ok(StepRule::Range(name.clone())),
         StepMarker::Optimizer => {
-            let sees_backward_passes = [Role::Backward, Role::Gradient, Role::Graph]
+            let sees_backward_passes = [ProbeRole::Backward, ProbeRole::Gradient, ProbeRole::Graph]
                 .into_iter()
                 .any(|role| has_role(plan, role));
             if sees_backward_passes || (is_job_starting && !job.has_torch()) {
@@ -159,24 +152,24 @@ fn choose_step_rule(
 fn missing_probe_notices(job: &TracedProcess, marker: &StepMarker, plan: &Plan) -> Vec<Notice> {
     let has = |role| has_role(plan, role);
     let mut notices = Vec::new();
-    for reason in plan.users_misses() {
+    for reason in plan.missing_user_symbols() {
         notices.push(Notice::warning(
             NoticeKind::SymbolMissing,
             format!("no probe on {reason}"),
         ));
     }
-    if has(Role::RangeOpen) && !has(Role::RangeClose) {
+    if has(ProbeRole::RangeOpen) && !has(ProbeRole::RangeClose) {
         let text = "libtorch_cpu.so is stripped, so ranges have no ends, \
             and a step ends where its marker begins";
         notices.push(Notice::warning(NoticeKind::NoRangeEnds, text));
     }
-    if *marker == StepMarker::Optimizer && has(Role::RangeOpen) && !has(Role::Backward) {
+    if *marker == StepMarker::Optimizer && has(ProbeRole::RangeOpen) && !has(ProbeRole::Backward) {
         let text = "backward passes cannot be probed in this torch, \
             so each optimizer of a chain counts as a step";
         notices.push(Notice::note(NoticeKind::NoBackward, text));
     }
     let has_torch_npu = job.maps.find("libtorch_npu.so").is_some();
-    if has_torch_npu && !has(Role::Sequence) && !has(Role::SequenceAndEnqueue) {
+    if has_torch_npu && !has(ProbeRole::Sequence) && !has(ProbeRole::SequenceAndEnqueue) {
         let text = "this torch_npu does not show its collectives' sequence numbers";
         let advice = "2.1.0.post17, 2.5.1.post1 and all releases from 2.6 on do.";
         notices.push(Notice::note(NoticeKind::NoSequenceNumbers, text).with_advice(advice));
@@ -194,7 +187,7 @@ fn choose_window(options: &CaptureOptions, finds_steps: bool, notices: &mut Vec<
         };
     }
     // Step 0 is under way at the attach, so step 1 is the first that can be recorded whole.
-    let can_open_at_once = options.duration.is_some() || options.start == Start::AtBirth;
+    let can_open_at_once = options.duration.is_some() || options.start == StartMode::AtJobStart;
     let first_step = options.start_step.unwrap_or(if can_open_at_once { 0 } else { 1 });
     let length = match options.duration {
         Some(duration) => WindowLength::Time(duration),
@@ -234,11 +227,11 @@ fn nothing_to_trace(job: &TracedProcess) -> Diagnostic {
     );
     let no_trainers = "No other process here uses CANN. \
         If the job is still starting, try again once it has imported torch.";
-    Diagnostic::new(text).with_advice(point_to_trainers().unwrap_or_else(|| no_trainers.into()))
+    Diagnostic::new(text).with_advice(advice_naming_trainers().unwrap_or_else(|| no_trainers.into()))
 }
 
 /// Advice that names the trainers on this host, if there are any.
-pub fn point_to_trainers() -> Option<String> {
+pub fn advice_naming_trainers() -> Option<String> {
     let trainers = discovery::find(&Scope::Host).ok()?;
     let first_pid = trainers.first()?.rank.pid;
     let named: Vec<String> = trainers

@@ -16,7 +16,7 @@ use super::channel::{CaptureChannel, CaptureEvent, CapturePhase, StopReason};
 use super::context::CaptureContext;
 use super::device::DeviceSource;
 use super::host_probes::HostProbes;
-use super::options::{CaptureOptions, Start};
+use super::options::{CaptureOptions, StartMode};
 use super::outcome::FinishedCapture;
 use super::output::RankOutput;
 use super::planning::CapturePlan;
@@ -24,7 +24,7 @@ use super::process::TracedProcess;
 use super::python::PythonSource;
 use super::reporter::{ReceivedCommands, Reporter};
 use super::schedule::Schedule;
-use super::sink::Sink;
+use super::sink::StepSink;
 use super::source_set::SourceSet;
 use super::training_loop::TrainingLoopWatcher;
 use crate::os::Clock;
@@ -105,7 +105,7 @@ impl RankCapture {
         if device.is_old_generation() {
             assembler.pair_by_order();
         }
-        if options.start == Start::Agreed {
+        if options.start == StartMode::Agreed {
             assembler.hold();
         }
         probes.start_counting_steps(&mut notices)?;
@@ -129,7 +129,10 @@ impl RankCapture {
                 samples: Samples::default(),
                 notices,
             },
-            commands: ReceivedCommands::new(matches!(options.start, Start::Alone | Start::AtBirth)),
+            commands: ReceivedCommands::new(matches!(
+                options.start,
+                StartMode::Alone | StartMode::AtJobStart
+            )),
             reporter: Reporter::default(),
             output: RankOutput::new(options.filter.clone()),
             is_monitor: options.monitored_kinds.is_some(),
@@ -137,7 +140,7 @@ impl RankCapture {
     }
 
     /// Records the window into `sink`, stops the sources, and sends the last event.
-    pub fn run(&mut self, sink: &mut dyn Sink, channel: &CaptureChannel) {
+    pub fn run(&mut self, sink: &mut dyn StepSink, channel: &CaptureChannel) {
         let stop_reason = self.record_window(sink, channel);
         self.stop_sources(channel);
         if !self.has_window_opened()
@@ -167,7 +170,7 @@ impl RankCapture {
 
     /// Polls the sources until the window has closed and its work has come. Returns why it closed early, if
     /// it did.
-    fn record_window(&mut self, sink: &mut dyn Sink, channel: &CaptureChannel) -> Option<StopReason> {
+    fn record_window(&mut self, sink: &mut dyn StepSink, channel: &CaptureChannel) -> Option<StopReason> {
         let mut stop_reason = None;
         let mut give_up_at = Time::MAX;
         loop {
@@ -194,7 +197,7 @@ impl RankCapture {
         }
     }
 
-    fn record(&mut self, sink: &mut dyn Sink, mut step: StepData) {
+    fn record(&mut self, sink: &mut dyn StepSink, mut step: StepData) {
         self.output.introduce_once(
             sink,
             &mut self.context.job.rank,
@@ -235,7 +238,7 @@ impl RankCapture {
         }
     }
 
-    fn reason_to_stop(&self, now: Time, sink: &dyn Sink) -> Option<StopReason> {
+    fn reason_to_stop(&self, now: Time, sink: &dyn StepSink) -> Option<StopReason> {
         let SourceSet {
             probes,
             device,

@@ -16,7 +16,7 @@ use foldhash::HashMap;
 use tracer_analysis::merge::TraceWriter;
 use tracer_analysis::model::{Rank, StepData};
 
-use super::sink::Sink;
+use super::sink::StepSink;
 use crate::os::threads;
 
 /// When more slices than this wait for the disk, the captures wait too.
@@ -98,7 +98,7 @@ impl Recorder {
 }
 
 // A send fails only when the writer's thread has ended. `is_full` and `Recorder::stop` report that.
-impl Sink for RankSink {
+impl StepSink for RankSink {
     fn introduce(&mut self, rank: &Rank) {
         let _ = self.queue.send(WriteRequest::AddRank {
             sink_id: self.id,
@@ -199,7 +199,7 @@ mod tests {
     fn a_panic_in_the_writer_leaves_no_capture_waiting() {
         let should_panic = Arc::new(AtomicBool::new(false));
         let file = Box::new(PanickingFile(Arc::clone(&should_panic)));
-        let writer = TraceWriter::sending(file, u64::MAX, &Provenance::default()).unwrap();
+        let writer = TraceWriter::streaming_to(file, u64::MAX, &Provenance::default()).unwrap();
         should_panic.store(true, Ordering::Relaxed);
         let mut recorder = Recorder::start(writer).unwrap();
         let mut sink = recorder.sink(0);

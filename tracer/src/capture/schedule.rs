@@ -6,7 +6,7 @@
 use tracer_analysis::model::{MILLISECOND, SECOND, Time};
 
 use super::assemble::{SETTLING_TIME, StepPosition, WindowLength, WindowSpec};
-use super::options::{CaptureOptions, Start};
+use super::options::{CaptureOptions, StartMode};
 
 /// How long the job is watched for the time of a step, before counting starts without knowing it.
 const PACE_TIMEOUT: Time = 250 * MILLISECOND;
@@ -31,7 +31,7 @@ const WHOLE_JOB_CALIBRATION_TIMEOUT: Time = 30 * SECOND;
 pub struct Schedule {
     pub window: WindowSpec,
     pub timeout: Option<Time>,
-    pub start: Start,
+    pub start: StartMode,
     pub start_time: Option<Time>,
     /// The time of the attach, or `start_time` if that is later.
     pub attached_at: Time,
@@ -83,7 +83,7 @@ impl Schedule {
         let time_left = position
             .step_time
             .map(|step_time| step_time.saturating_mul(whole_steps_left.try_into().unwrap_or(Time::MAX)));
-        let is_job_starting = self.start == Start::AtBirth;
+        let is_job_starting = self.start == StartMode::AtJobStart;
         let is_due = if self.origin.is_some() {
             whole_steps_left <= 1 || time_left.is_some_and(|left| left <= ARMING_LEAD)
         } else {

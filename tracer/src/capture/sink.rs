@@ -3,7 +3,7 @@
 use tracer_analysis::model::{Rank, StepData};
 
 /// The destination of one rank's sealed steps.
-pub trait Sink {
+pub trait StepSink {
     /// Says which rank the steps are of. It is called once, before the first step.
     fn introduce(&mut self, rank: &Rank);
     /// Takes the next step. It may wait, and the sources then drop and count what does not fit in their

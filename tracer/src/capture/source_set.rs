@@ -5,14 +5,14 @@
 //! and perhaps its step.
 
 use log::info;
-use tracer_analysis::model::event::{Event, Role};
+use tracer_analysis::model::event::{Event, ProbeRole};
 use tracer_analysis::model::{Diagnostic, MILLISECOND, Notice, NoticeKind, Overhead, SECOND, StepData, Time};
 
 use super::assemble::Watermarks;
 use super::context::CaptureContext;
 use super::device::DeviceSource;
 use super::host_probes::HostProbes;
-use super::options::Start;
+use super::options::StartMode;
 use super::python::PythonSource;
 use super::training_loop::TrainingLoopWatcher;
 use crate::sources::sampler::Sampler;
@@ -55,7 +55,7 @@ impl EventRouter<'_> {
                 self.push_skipped_steps_until(entry.time);
                 self.training_loop.on_entry(entry);
                 self.saw_other_profiler |=
-                    entry.role == Role::Profiler && !self.context.threads.is_an_agents(entry.tid);
+                    entry.role == ProbeRole::Profiler && !self.context.threads.is_agent_thread(entry.tid);
             }
             Event::Task(_) => self.task_count += 1,
             _ => {}
@@ -78,6 +78,7 @@ impl SourceSet {
         for sample in self.sampler.take() {
             context.samples.add(sample);
         }
+        context.notices.extend(self.sampler.take_failures());
         context.clock.check();
         self.python.poll(context);
         let python_watermarks = self.python.watermarks(context);
@@ -166,7 +167,7 @@ impl SourceSet {
         }
         if let Some(origin) = context.schedule.take_new_origin() {
             match context.schedule.start {
-                Start::AtBirth => context.assembler.count_from_job_start(origin),
+                StartMode::AtJobStart => context.assembler.count_from_job_start(origin),
                 _ => context.assembler.count_from(origin),
             }
         }

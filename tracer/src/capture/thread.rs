@@ -10,13 +10,13 @@ use super::channel::{CaptureChannel, CaptureCommand, CaptureEvent};
 use super::options::CaptureOptions;
 use super::process::TracedProcess;
 use super::rank_capture::RankCapture;
-use super::sink::Sink;
+use super::sink::StepSink;
 use crate::os::threads;
 use crate::target::Trainer;
 
 /// Returns where the capture takes commands, and its thread. That gives the sink back once the last probe is
 /// out of the job. `on_event` must never wait.
-pub fn start<S: Sink + Send + 'static>(
+pub fn start<S: StepSink + Send + 'static>(
     trainer: &Trainer,
     options: &CaptureOptions,
     mut sink: S,

@@ -3,7 +3,7 @@
 //!
 //! Nothing here runs in the job. If the loop cannot be read, the capture goes on without these.
 
-use tracer_analysis::model::event::{Entry, Event, ExitSeen, Role};
+use tracer_analysis::model::event::{Entry, Event, ExitSeen, ProbeRole};
 use tracer_analysis::model::{MILLISECOND, Notice, NoticeKind, SECOND, StepData, Time, phase};
 
 use super::options::CaptureOptions;
@@ -110,10 +110,10 @@ impl TrainingLoopWatcher {
         for (tid, end) in training_loop.skipped_steps(now) {
             self.skipped_steps.insert(0, SkippedStep { tid, end });
         }
-        training_loop.look(now);
+        training_loop.sample_stack(now);
 
         let deadline = self.start_step_check.as_ref()?.deadline;
-        let job_count = training_loop.jobs_count();
+        let job_count = training_loop.job_step_count();
         if job_count.is_none() && now <= deadline {
             return None;
         }
@@ -124,7 +124,7 @@ impl TrainingLoopWatcher {
     pub fn take_skipped_step_until(&mut self, time: Time) -> Option<Event> {
         let SkippedStep { tid, end } = self.skipped_steps.pop_if(|skipped| skipped.end <= time)?;
         Some(Event::Entry(Entry::unprobed(
-            Role::Skip,
+            ProbeRole::Skip,
             phase::SKIPPED,
             tid,
             end,
@@ -133,7 +133,7 @@ impl TrainingLoopWatcher {
     }
 
     pub fn on_entry(&mut self, entry: &Entry) {
-        if entry.role == Role::Backward
+        if entry.role == ProbeRole::Backward
             && let Some(training_loop) = &mut self.training_loop
         {
             training_loop.backward_started(entry.tid, entry.time);

@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tracer_analysis::formats::folder::Folders;
-use tracer_analysis::formats::output::{handle, open_in_place};
+use tracer_analysis::formats::fs::linux::{handle, open_without_following};
 use tracer_analysis::model::{Diagnostic, MICROSECOND, MILLISECOND, Notice, NoticeKind, Time};
 
 use super::assemble::WindowLength;
 use super::context::CaptureContext;
-use super::options::Profiler;
+use super::options::ProfilerOptions;
 use super::process::TracedProcess;
 use super::schedule::Schedule;
 use crate::sources::bridge::Bridge;
@@ -31,7 +31,7 @@ const MAX_FOLDER_DEPTH: u32 = 16;
 
 /// One run of torch_npu's profiler in the job.
 pub struct VendorProfiler {
-    options: Profiler,
+    options: ProfilerOptions,
     state: ProfilerState,
     started_at: Option<Time>,
 }
@@ -48,7 +48,7 @@ enum ProfilerState {
 }
 
 impl VendorProfiler {
-    pub fn new(job: &TracedProcess, options: &Profiler) -> Result<Self> {
+    pub fn new(job: &TracedProcess, options: &ProfilerOptions) -> Result<Self> {
         ensure!(
             !vendor_profiler_is_running(&job.process),
             Diagnostic::new("the job's own profiler is recording")
@@ -85,7 +85,7 @@ impl VendorProfiler {
 
         let job_keeps_folder = self.options.destination.is_none() || self.state == ProfilerState::CopyFailed;
         let mut send = |command: &str| {
-            bridge.tell(
+            bridge.send_command(
                 "profiler",
                 json!({ "wish": command, "is_kept": job_keeps_folder }),
             )
@@ -142,10 +142,10 @@ impl VendorProfiler {
         let parent = job
             .process
             .resolve(directory)
-            .and_then(|path| open_in_place(&path).ok())
+            .and_then(|path| open_without_following(&path).ok())
             .context("it cannot be found")?;
         let name = names_in(&parent)?.into_iter().next().context("it is empty")?;
-        let profile = open_in_place(&handle(&parent).join(&name))?;
+        let profile = open_without_following(&handle(&parent).join(&name))?;
         let has_cann_data = names_in(&profile)?
             .iter()
             .any(|entry| entry.as_encoded_bytes().starts_with(b"PROF_"));
@@ -210,7 +210,7 @@ fn copy_profile(job: &TracedProcess, profile: &File, name: &str, destination: &P
 fn copy_folder(source: &File, target: &Path, owner: u32, depth_left: u32) -> io::Result<()> {
     for entry in fs::read_dir(handle(source))? {
         let name = entry?.file_name();
-        let child = open_in_place(&handle(source).join(&name))?;
+        let child = open_without_following(&handle(source).join(&name))?;
         let child_target = target.join(&name);
         let metadata = child.metadata()?;
         if metadata.uid() != owner {

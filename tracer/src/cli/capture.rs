@@ -12,7 +12,7 @@ use super::python::PythonArgs;
 use super::quantities::{parse_share, parse_time};
 use super::sampling::SamplingArgs;
 use super::target::TargetArgs;
-use crate::capture::{CaptureOptions, Filter};
+use crate::capture::{CaptureOptions, SliceFilter};
 use crate::os::Clock;
 use crate::plan::catalogue;
 
@@ -175,13 +175,13 @@ impl CaptureArgs {
         Ok(())
     }
 
-    fn filter(&self) -> Filter {
+    fn filter(&self) -> SliceFilter {
         let is_left_out = |activity| !self.activities.is_empty() && !self.activities.contains(&activity);
         let trimmed = |names: &[String]| {
             let names = names.iter().map(|name| name.trim());
             names.filter(|name| !name.is_empty()).map(String::from).collect()
         };
-        Filter {
+        SliceFilter {
             drops_framework: is_left_out(Activity::Cpu),
             drops_cann: is_left_out(Activity::Npu) || self.profiler_level == Some(ProfilerLevel::None),
             included_domains: trimmed(&self.mstx_domain_include),

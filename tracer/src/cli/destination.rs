@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tracer_analysis::formats::output;
+use tracer_analysis::formats::fs::linux::create_directories;
 use tracer_analysis::merge::TraceWriter;
 use tracer_analysis::model::{Diagnose, Diagnostic, Provenance, Usage};
 
@@ -71,7 +71,7 @@ impl DestinationArgs {
     /// Creates the trace's file. `host` becomes a part of its name, unless the user has named the file.
     pub fn open(&self, host: &str, provenance: &Provenance) -> Result<TraceWriter> {
         if let Some(directory) = &self.log_file {
-            output::create_directories(directory).diagnose(|| {
+            create_directories(directory).diagnose(|| {
                 Diagnostic::new(format!("cannot make the directory {}", directory.display()))
                     .with_advice("Name another with --log-file.")
             })?;

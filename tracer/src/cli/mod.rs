@@ -42,8 +42,6 @@ cfg_if::cfg_if! {
         mod tensors;
 
         pub use self::allocator::Allocator;
-        use self::root::require_root;
-        use self::status::Status;
     } else {
         mod other_systems;
     }

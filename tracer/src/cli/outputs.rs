@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::ArgMatches;
 use tracer_analysis::formats::authorship::Author;
-use tracer_analysis::merge::is_same_file;
+use tracer_analysis::formats::fs::is_same_file;
 use tracer_analysis::model::Usage;
 
 use super::headings::OUTPUT;

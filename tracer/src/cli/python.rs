@@ -5,7 +5,7 @@ use clap::value_parser;
 
 use super::headings::WINDOW;
 use super::provenance::RecordedFlags;
-use crate::capture::{Profiler, PythonOptions};
+use crate::capture::{ProfilerOptions, PythonOptions};
 
 const HEADING: &str = "Inside the framework; these run Python in the job";
 const NO_METRICS: &str = "AiCoreNone";
@@ -73,14 +73,14 @@ impl PythonArgs {
     }
 
     /// The settings of torch_npu's profiler, if a flag needs it.
-    fn profiler(&self) -> Option<Profiler> {
+    fn profiler(&self) -> Option<ProfilerOptions> {
         let typed = self.aic_metrics.as_deref().unwrap_or(NO_METRICS);
         let metrics = METRICS
             .into_iter()
             .find(|name| name.eq_ignore_ascii_case(typed))
             .unwrap_or(NO_METRICS);
         let is_needed = metrics != NO_METRICS || self.l2_cache || self.op_attr;
-        is_needed.then(|| Profiler {
+        is_needed.then(|| ProfilerOptions {
             metrics: metrics.into(),
             l2_cache: self.l2_cache,
             op_attr: self.op_attr,

@@ -90,12 +90,12 @@ impl SamplingArgs {
     }
 
     /// Each group of counters comes once, and in a fixed order, whatever the user typed.
-    fn host_counters(&self) -> Vec<host::Part> {
+    fn host_counters(&self) -> Vec<host::HostCounterGroup> {
         let counters_by_source = [
-            (HostSource::Cpu, host::Part::Cpu),
-            (HostSource::Mem, host::Part::Memory),
-            (HostSource::Disk, host::Part::Disk),
-            (HostSource::Network, host::Part::Network),
+            (HostSource::Cpu, host::HostCounterGroup::Cpu),
+            (HostSource::Mem, host::HostCounterGroup::Memory),
+            (HostSource::Disk, host::HostCounterGroup::Disk),
+            (HostSource::Network, host::HostCounterGroup::Network),
         ];
         counters_by_source
             .into_iter()
@@ -104,16 +104,16 @@ impl SamplingArgs {
             .collect()
     }
 
-    fn device_counters(&self) -> Vec<device::Part> {
+    fn device_counters(&self) -> Vec<device::DeviceCounterGroup> {
         let mut counters = Vec::new();
         if self.npu_sys || self.sys_io || self.sys_interconnection || !self.host_sys.is_empty() {
-            counters.push(device::Part::State);
+            counters.push(device::DeviceCounterGroup::State);
         }
         if self.sys_io {
-            counters.push(device::Part::Io);
+            counters.push(device::DeviceCounterGroup::Io);
         }
         if self.sys_interconnection {
-            counters.push(device::Part::Interconnection);
+            counters.push(device::DeviceCounterGroup::Interconnection);
         }
         counters
     }

@@ -7,8 +7,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 use clap::value_parser;
 use tracer_analysis::model::{Diagnostic, RangeSet, Time, Usage};
 
-use super::headings::JOB;
-pub use super::headings::MSMONITOR;
+use super::headings::{JOB, MSMONITOR};
 use super::quantities::parse_time;
 use super::terminal;
 use crate::commands::job::{self, FoundJobs, JobFilter};
@@ -125,7 +124,7 @@ impl Selectors {
     }
 
     /// The filter for a command that keeps running, and so also takes the trainers that start later.
-    pub fn choice(&self, found: &FoundJobs) -> TrainerFilter {
+    pub fn trainer_filter(&self, found: &FoundJobs) -> TrainerFilter {
         // `list` may show a job under a longer name than the one by which its trainers know it.
         let job = self.job.as_deref().map(|typed_name| match found.jobs.first() {
             Some(job) => job.trainers[0].job.name().into(),

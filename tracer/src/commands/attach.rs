@@ -13,7 +13,7 @@ use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Pro
 
 use super::captures::Captures;
 use crate::capture::group::{CaptureGroup, CaptureObserver, RankOutcome, WindowRule};
-use crate::capture::{CaptureOptions, CaptureStatus, Recorder, Start, StopReason};
+use crate::capture::{CaptureOptions, CaptureStatus, Recorder, StartMode, StopReason};
 use crate::hosts::{HostEvent, Hosts, Session};
 use crate::target::Trainer;
 use crate::worker::capture::{Capture, CaptureOutput, CaptureReply};
@@ -64,7 +64,7 @@ pub fn run(
 ) -> Result<Attached> {
     let rule = attach.window_rule(&hosts);
     if matches!(rule, WindowRule::Agreed { .. }) {
-        attach.options.start = Start::Agreed;
+        attach.options.start = StartMode::Agreed;
     }
     let result;
     if hosts.is_local() {
@@ -184,11 +184,11 @@ impl Attach<'_> {
         let file = trace.file.context("a host's trace has no file")?;
         // The head is sent in one piece, before anything else.
         if file.metadata()?.len() == 0 {
-            TraceWriter::sending(Box::new(file.try_clone()?), u64::MAX, &self.provenance)?;
+            TraceWriter::streaming_to(Box::new(file.try_clone()?), u64::MAX, &self.provenance)?;
         }
         let mut part = TracePart::new(host.name.clone(), file);
         part.clock = Some((host.clock.offset, host.clock.error));
-        part.is_agreed = true;
+        part.has_aligned_steps = true;
         part.outcome
             .merge(captures.group.outcome_of(host.trainers.iter().copied()));
 

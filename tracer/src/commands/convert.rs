@@ -38,7 +38,7 @@ pub fn run(convert: Convert) -> Result<Converted> {
     let is_output_in_input_directory = inputs.holds_output;
     let parts = inputs.into_parts()?;
     let merger = merge(&parts, &convert.selection)?;
-    let is_earlier_output = has_written("convert", output) || merger.has_made(output);
+    let is_earlier_output = has_written("convert", output) || merger.is_source_of(output);
     ensure!(
         is_earlier_output || !is_output_in_input_directory,
         input_overwritten(output, "-o")
@@ -52,7 +52,7 @@ pub fn run(convert: Convert) -> Result<Converted> {
     let mut author = Author::current().clone();
     author.is_forced |= is_earlier_output;
     let mut writer =
-        TraceWriter::writing(Output::create_as(author, output)?, u64::MAX, &merger.provenance())?;
+        TraceWriter::from_output(Output::create_as(author, output)?, u64::MAX, &merger.provenance())?;
     match merger.write(&mut writer) {
         Ok(outcome) => Ok(Converted::Trace(writer.finish(outcome)?)),
         Err(error) => {

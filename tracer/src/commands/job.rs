@@ -157,7 +157,7 @@ fn absent_ranks(job: &Job, expects_all_ranks: bool) -> Option<Notice> {
 fn rank_table_notices(jobs: &[Job]) -> Vec<Notice> {
     let trainers = jobs.iter().flat_map(|job| &job.trainers);
     let mut faults: Vec<&Diagnostic> = trainers
-        .filter_map(|trainer| trainer.rank_table_fault.as_ref())
+        .filter_map(|trainer| trainer.rank_table_error.as_ref())
         .collect();
     faults.sort_by_key(|fault| &fault.text);
     faults.dedup();

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tracer_analysis::formats::authorship::{Author, has_written};
+use tracer_analysis::formats::fs::is_same_file;
 use tracer_analysis::formats::output::is_partial_of;
-use tracer_analysis::merge::{Inputs, is_same_file};
+use tracer_analysis::merge::Inputs;
 use tracer_analysis::model::Usage;
 
 /// The error for an output that is also an input. `option` is the one with which the user named the output.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tracer_analysis::model::metrics::{MonitorMessage, RankLabel, TensorRow};
-use tracer_analysis::model::text::inert;
+use tracer_analysis::model::text::escape_formula;
 
 use super::directory::Directory;
 use super::exporter::Exporter;
@@ -23,7 +23,7 @@ pub struct Csv {
     /// The digits after the decimal point. `None` gives six, or more where six significant digits need them.
     pub digits: Option<u8>,
     /// How many steps share one file.
-    pub steps_a_file: u64,
+    pub steps_per_file: u64,
 }
 
 impl Csv {
@@ -34,7 +34,7 @@ impl Csv {
             root: root.into(),
             start_time: jiff::Zoned::now().strftime("%b%d_%H-%M-%S").to_string(),
             digits: None,
-            steps_a_file: 1,
+            steps_per_file: 1,
         })
     }
 
@@ -80,8 +80,8 @@ impl Csv {
     }
 
     fn open_file(&self, folder: &Directory, kind: &str, step: u64, header: &[&str]) -> Result<File> {
-        let first_step = step / self.steps_a_file * self.steps_a_file;
-        let last_step = first_step.saturating_add(self.steps_a_file - 1);
+        let first_step = step / self.steps_per_file * self.steps_per_file;
+        let last_step = first_step.saturating_add(self.steps_per_file - 1);
         let stem = format!("{kind}_{first_step}-{last_step}");
         let file = folder.append_to(&format!("{stem}.csv"))?;
         // The columns can change while a file is being filled. Rows with the new columns go to another file.
@@ -93,21 +93,22 @@ impl Csv {
     }
 
     fn cells(&self, row: &TensorRow, step: u64) -> impl Iterator<Item = String> {
-        [row.stage.to_string(), inert(&row.name).into(), step.to_string()]
-            .into_iter()
-            .chain(row.micro_step.map(|micro_step| micro_step.to_string()))
-            .chain(row.values.iter().map(|value| self.number(*value)))
-            .chain([python_tuple(&row.shape), inert(&row.data_type).into()])
+        [
+            row.stage.to_string(),
+            escape_formula(&row.name).into(),
+            step.to_string(),
+        ]
+        .into_iter()
+        .chain(row.micro_step.map(|micro_step| micro_step.to_string()))
+        .chain(row.values.iter().map(|value| self.number(*value)))
+        .chain([python_tuple(&row.shape), escape_formula(&row.data_type).into()])
     }
 }
 
 impl Exporter for Csv {
     fn export(&mut self, message: &MonitorMessage) -> Result<()> {
         let MonitorMessage::Tensors {
-            who: label,
-            step,
-            rows,
-            ..
+            label, step, rows, ..
         } = message
         else {
             return Ok(());
@@ -161,7 +162,7 @@ mod tests {
             root: PathBuf::new(),
             start_time: String::new(),
             digits: None,
-            steps_a_file: 1,
+            steps_per_file: 1,
         };
         assert_eq!(csv.number(3.711_712_3e-8), "3.71171e-8");
         assert_eq!(csv.number(12.345_678_9), "12.345679");

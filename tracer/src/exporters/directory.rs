@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use nix::sys::statvfs::fstatvfs;
 use tracer_analysis::formats::authorship::Author;
-use tracer_analysis::formats::output::{create_directories, handle, open_directory, sudo_id};
+use tracer_analysis::formats::fs::linux::{create_directories, handle, open_directory, sudo_id};
 use tracer_analysis::model::{Diagnose, Diagnostic};
 
 /// The most symbolic links that are followed on the way to a directory.

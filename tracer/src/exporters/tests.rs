@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use tracer_analysis::model::metrics::{ActivityRecord, MonitorMessage, Place, RankLabel};
+use tracer_analysis::model::metrics::{ActivityRecord, ActivityTrack, MonitorMessage, RankLabel};
 use tracer_analysis::model::{ActivityKind, Diagnostic, NoticeKind};
 
 use super::queue::ExporterQueue;
@@ -47,7 +47,7 @@ fn kernels(count: usize) -> MonitorMessage {
         name: "MatMul".into(),
         start: 1,
         end: 2,
-        place: Place::Stream { device: 0, id: 1 },
+        place: ActivityTrack::Stream { device: 0, id: 1 },
         id: Some(7),
         class: "AI_CORE".into(),
         transfer: None,

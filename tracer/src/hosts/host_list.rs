@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tracer_analysis::model::Diagnostic;
 
 use super::host_file;
-use super::host_file::patterns::expand_for_ssh;
+use super::host_patterns::expand_for_ssh;
 
 /// An argument that ends in one of these is taken for the name of a file.
 const FILE_ENDINGS: [&str; 17] = [

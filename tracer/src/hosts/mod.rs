@@ -12,6 +12,7 @@ mod dial;
 mod host;
 mod host_file;
 pub mod host_list;
+mod host_patterns;
 mod kube;
 pub mod manifest;
 mod session;

@@ -1,5 +1,6 @@
 //! One request that is running on several hosts, with their events as one stream.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
@@ -116,14 +117,13 @@ impl<R: Request> Session<R> {
 impl<C: 'static, R: Request<Command = ForRank<C>>> Session<R> {
     /// Returns, for each of the session's trainers in order, a function that sends it a command.
     pub fn trainer_senders(&self) -> Vec<Box<dyn Fn(C)>> {
-        let mut senders: Vec<(usize, Box<dyn Fn(C)>)> = Vec::new();
+        let mut by_trainer: BTreeMap<usize, Box<dyn Fn(C)>> = BTreeMap::new();
         for host in &self.hosts {
             for (index, trainer) in host.trainers.iter().enumerate() {
                 let send = host.send.clone();
-                senders.push((*trainer, Box::new(move |value| send(ForRank { index, value }))));
+                by_trainer.insert(*trainer, Box::new(move |value| send(ForRank { index, value })));
             }
         }
-        senders.sort_by_key(|(trainer, _)| *trainer);
-        senders.into_iter().map(|(_, send)| send).collect()
+        by_trainer.into_values().collect()
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use tracer_analysis::model::{Diagnose, Diagnostic};
 
 use super::destination::{Destination, output_of, words};
-use super::host_file::patterns;
+use super::host_patterns;
 use crate::os::Caller;
 use crate::target::Scope;
 
@@ -84,7 +84,7 @@ pub fn destinations(job: &str, caller: &Caller, timeout: Duration) -> Result<Vec
     let mut seen = HashSet::new();
     for entry in &entries {
         let allocation = entry.srun_options();
-        for node in patterns::expand(&entry.nodes)? {
+        for node in host_patterns::expand(&entry.nodes)? {
             if !seen.insert(node.clone()) {
                 continue;
             }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use nix::unistd::{self, Gid, Uid, User};
-use tracer_analysis::formats::output::sudo_id;
+use tracer_analysis::formats::fs::linux::sudo_id;
 
 use super::process_tree::ProcessTree;
 

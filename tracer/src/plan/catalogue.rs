@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use tracer_analysis::model::event::Role;
+use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::{Category, Diagnostic};
 use tracer_common::probe::MAX_ARGS;
 
@@ -30,7 +30,7 @@ const RESERVED_ARGUMENT_NAMES: [&str; 3] = ["step", "inferred", "shifted_ns"];
 
 /// One `[[probe]]` table of the catalogue, with its file's defaults filled in.
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub struct CatalogueRow {
     pub libraries: Vec<String>,
     pub symbols: Vec<String>,
     pub name: Option<String>,
@@ -38,7 +38,7 @@ pub struct Row {
     /// The level from which it is probed when MSPTI is not running.
     pub level_without_mspti: u8,
     pub category: Option<Category>,
-    pub role: Role,
+    pub role: ProbeRole,
     pub end: End,
     pub continues_in: Vec<Continuation>,
     /// The function that it jumps to at its end only cleans up, so the jump counts as a return.
@@ -141,7 +141,7 @@ struct RowFields {
     level: Option<u8>,
     level_without_mspti: Option<u8>,
     category: Option<Category>,
-    role: Option<Role>,
+    role: Option<ProbeRole>,
     end: Option<End>,
     continues_in: Option<OneOrMany<Continuation>>,
     ends_at_jump: Option<bool>,
@@ -151,7 +151,7 @@ struct RowFields {
 }
 
 /// The rows of the files in `symbols/`.
-pub fn built_in() -> Result<Vec<Row>> {
+pub fn built_in() -> Result<Vec<CatalogueRow>> {
     let files = BUILT_IN
         .iter()
         .map(|(name, text)| parse(text, false).with_context(|| format!("built-in {name}")));
@@ -185,7 +185,7 @@ fn read_checked(path: &Path) -> Result<String> {
 }
 
 /// The rows of the user's files, whose texts [`load`] has returned.
-pub fn users(texts: &[String]) -> Result<Vec<Row>> {
+pub fn parse_user_files(texts: &[String]) -> Result<Vec<CatalogueRow>> {
     let mut rows = Vec::new();
     for text in texts {
         rows.extend(parse(text, true)?);
@@ -193,7 +193,7 @@ pub fn users(texts: &[String]) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {
+fn parse(text: &str, is_users: bool) -> Result<Vec<CatalogueRow>> {
     let CatalogueFile { defaults, probe } = toml::from_str(text)?;
     let mut rows = Vec::new();
     for fields in probe {
@@ -205,12 +205,12 @@ fn parse(text: &str, is_users: bool) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn fill_in_defaults(own: RowFields, defaults: RowFields, is_users: bool) -> Row {
+fn fill_in_defaults(own: RowFields, defaults: RowFields, is_users: bool) -> CatalogueRow {
     fn list<T: Clone>(field: Option<OneOrMany<T>>) -> Vec<T> {
         field.map(|values| values.as_slice().to_vec()).unwrap_or_default()
     }
     let level = own.level.or(defaults.level).unwrap_or(0);
-    Row {
+    CatalogueRow {
         libraries: list(own.library.or(defaults.library)),
         symbols: list(own.symbol.or(defaults.symbol)),
         name: own.name.or(defaults.name),
@@ -231,7 +231,7 @@ fn fill_in_defaults(own: RowFields, defaults: RowFields, is_users: bool) -> Row 
     }
 }
 
-fn check_row(row: &Row) -> Result<()> {
+fn check_row(row: &CatalogueRow) -> Result<()> {
     for (field, patterns) in [("library", &row.libraries), ("symbol", &row.symbols)] {
         ensure!(
             !patterns.is_empty(),
@@ -311,7 +311,7 @@ mod tests {
     fn no_built_in_row_puts_a_return_probe_where_an_exception_can_pass() {
         let never_throws = ["libascendcl.so", "libacl_rt.so", "libruntime.so"];
         let rows = built_in().unwrap();
-        let returning: Vec<&Row> = rows.iter().filter(|row| row.end == End::Return).collect();
+        let returning: Vec<&CatalogueRow> = rows.iter().filter(|row| row.end == End::Return).collect();
         assert!(!returning.is_empty());
         for row in returning {
             assert!(

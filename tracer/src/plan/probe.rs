@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use tracer_analysis::model::Name;
-use tracer_analysis::model::event::{ExitSeen, Role};
+use tracer_analysis::model::event::{ExitSeen, ProbeRole};
 
-use super::catalogue::Row;
+use super::catalogue::CatalogueRow;
 
 /// One function of a catalogue row, as found in one file.
 #[derive(Debug)]
 pub struct Probe {
-    pub row: Arc<Row>,
+    pub row: Arc<CatalogueRow>,
     pub name: Name,
-    pub role: Role,
+    pub role: ProbeRole,
     pub exit: ExitSeen,
     pub ends_step: bool,
     /// An index into the plan's `files`.
@@ -24,7 +24,10 @@ pub struct Probe {
 impl Probe {
     /// Whether this is one of the probes that see every operator go through the task queue.
     pub fn follows_operators(&self) -> bool {
-        matches!(self.role, Role::Enqueue | Role::NameNext | Role::Operator) && self.row.level > 0
+        matches!(
+            self.role,
+            ProbeRole::Enqueue | ProbeRole::NameNext | ProbeRole::Operator
+        ) && self.row.level > 0
     }
 }
 

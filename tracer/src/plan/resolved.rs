@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use log::{debug, info};
-use tracer_analysis::model::event::{ExitSeen, Role};
+use tracer_analysis::model::event::{ExitSeen, ProbeRole};
 use tracer_analysis::model::{Diagnostic, Name, StepRule};
 use tracer_common::probe::MAX_SITES;
 
-use super::catalogue::{self, End, Row};
+use super::catalogue::{self, CatalogueRow, End};
 use super::code;
 use super::probe::{Probe, Site, SiteKind};
 use crate::target::elf::{Elf, Symbol};
@@ -29,7 +29,7 @@ pub enum StepMarker {
 
 /// The probes for one process. It grows when the process loads more libraries.
 pub struct Plan {
-    rows: Vec<Arc<Row>>,
+    rows: Vec<Arc<CatalogueRow>>,
     level: u8,
     marker: StepMarker,
     may_probe_returns: bool,
@@ -41,13 +41,18 @@ pub struct Plan {
 
 impl Plan {
     /// The user's rows come first, and where two name one function the first is used.
-    pub fn new(mut rows: Vec<Row>, level: u8, marker: StepMarker, may_probe_returns: bool) -> Result<Self> {
+    pub fn new(
+        mut rows: Vec<CatalogueRow>,
+        level: u8,
+        marker: StepMarker,
+        may_probe_returns: bool,
+    ) -> Result<Self> {
         rows.extend(catalogue::built_in()?);
         if let StepMarker::Function { library, symbol } = &marker {
-            rows.push(Row {
+            rows.push(CatalogueRow {
                 libraries: vec![library.clone()],
                 symbols: vec![symbol.clone()],
-                ..Row::default()
+                ..CatalogueRow::default()
             });
         }
         Ok(Self {
@@ -129,7 +134,7 @@ impl Plan {
 
     fn add_probe(
         &mut self,
-        row: &Arc<Row>,
+        row: &Arc<CatalogueRow>,
         file: usize,
         elf: &Elf,
         symbol: &Symbol,
@@ -209,7 +214,7 @@ impl Plan {
     }
 
     /// The exits of the functions that `symbol` may jump to.
-    fn continuation_exits(&self, row: &Row, symbol: &Symbol) -> Vec<Site> {
+    fn continuation_exits(&self, row: &CatalogueRow, symbol: &Symbol) -> Vec<Site> {
         let mut sites = Vec::new();
         for continuation in &row.continues_in {
             let pattern = continuation.pattern(&symbol.name);
@@ -230,7 +235,7 @@ impl Plan {
         sites
     }
 
-    fn has_probe(&self, role: Role, max_level: u8) -> bool {
+    fn has_probe(&self, role: ProbeRole, max_level: u8) -> bool {
         self.probes
             .iter()
             .any(|probe| probe.role == role && probe.row.level <= max_level)
@@ -238,15 +243,15 @@ impl Plan {
 
     /// Some probes mean more, or less, when the probe that normally goes with them was not found.
     fn adapt_to_missing_symbols(&mut self) {
-        let sees_range_ends = self.has_probe(Role::RangeClose, 0);
-        let sees_enqueues = self.has_probe(Role::Enqueue, self.level);
+        let sees_range_ends = self.has_probe(ProbeRole::RangeClose, 0);
+        let sees_enqueues = self.has_probe(ProbeRole::Enqueue, self.level);
         for probe in &mut self.probes {
             match probe.row.role {
-                Role::Sequence if sees_enqueues => probe.role = Role::Sequence,
-                Role::Sequence => probe.role = Role::SequenceAndEnqueue,
-                Role::RangeOpen if sees_range_ends => probe.exit = ExitSeen::Usually,
-                Role::RangeOpen => probe.exit = ExitSeen::Never,
-                Role::MarkerOpen => probe.exit = ExitSeen::Usually,
+                ProbeRole::Sequence if sees_enqueues => probe.role = ProbeRole::Sequence,
+                ProbeRole::Sequence => probe.role = ProbeRole::SequenceAndEnqueue,
+                ProbeRole::RangeOpen if sees_range_ends => probe.exit = ExitSeen::Usually,
+                ProbeRole::RangeOpen => probe.exit = ExitSeen::Never,
+                ProbeRole::MarkerOpen => probe.exit = ExitSeen::Usually,
                 _ => {}
             }
         }
@@ -272,27 +277,35 @@ impl Plan {
             StepMarker::Optimizer => {
                 matches!(
                     probe.role,
-                    Role::RangeOpen | Role::Gradient | Role::Graph | Role::Jit
+                    ProbeRole::RangeOpen | ProbeRole::Gradient | ProbeRole::Graph | ProbeRole::Jit
                 )
             }
-            StepMarker::Range(_) => matches!(probe.role, Role::RangeOpen | Role::MarkerOpen),
+            StepMarker::Range(_) => matches!(probe.role, ProbeRole::RangeOpen | ProbeRole::MarkerOpen),
             StepMarker::Function { .. } => probe.ends_step,
         })
     }
 
     /// Whether a probe is needed to count steps. Only such probes are attached before the window opens.
     pub fn counts_steps(&self, probe: &Probe) -> bool {
-        let is_range = matches!(probe.role, Role::RangeOpen | Role::RangeClose);
+        let is_range = matches!(probe.role, ProbeRole::RangeOpen | ProbeRole::RangeClose);
         match &self.marker {
             StepMarker::Optimizer => {
                 is_range
                     || matches!(
                         probe.role,
-                        Role::Backward | Role::Scaler | Role::Gradient | Role::Graph | Role::Jit
+                        ProbeRole::Backward
+                            | ProbeRole::Scaler
+                            | ProbeRole::Gradient
+                            | ProbeRole::Graph
+                            | ProbeRole::Jit
                     )
             }
-            StepMarker::Range(name) if name == StepRule::BACKWARD && probe.role == Role::Backward => true,
-            StepMarker::Range(_) => is_range || matches!(probe.role, Role::MarkerOpen | Role::MarkerClose),
+            StepMarker::Range(name) if name == StepRule::BACKWARD && probe.role == ProbeRole::Backward => {
+                true
+            }
+            StepMarker::Range(_) => {
+                is_range || matches!(probe.role, ProbeRole::MarkerOpen | ProbeRole::MarkerClose)
+            }
             StepMarker::Function { .. } => probe.ends_step,
         }
     }
@@ -310,24 +323,24 @@ impl Plan {
         } else {
             probe.row.level_without_mspti
         };
-        let is_slice = probe.role != Role::Scaler;
-        probe.role != Role::Task && ((is_slice && level <= self.level) || self.counts_steps(probe))
+        let is_slice = probe.role != ProbeRole::Scaler;
+        probe.role != ProbeRole::Task && ((is_slice && level <= self.level) || self.counts_steps(probe))
     }
 
     /// Why each symbol that the user listed for this level has no probe.
-    pub fn users_misses(&self) -> Vec<String> {
+    pub fn missing_user_symbols(&self) -> Vec<String> {
         let rows = self
             .rows
             .iter()
             .filter(|row| row.is_users && row.level <= self.level);
         let symbols = rows.flat_map(|row| row.symbols.iter().map(move |symbol| (row, symbol)));
         symbols
-            .filter_map(|(row, symbol)| self.why_not(&row.libraries, symbol))
+            .filter_map(|(row, symbol)| self.why_not_probed(&row.libraries, symbol))
             .collect()
     }
 
     /// Why this symbol has no probe, unless it has one.
-    pub fn why_not(&self, libraries: &[String], symbol: &str) -> Option<String> {
+    pub fn why_not_probed(&self, libraries: &[String], symbol: &str) -> Option<String> {
         let matches = |name: &str| {
             symbol
                 .strip_suffix('*')

@@ -34,7 +34,7 @@ pub struct Thread {
 
 /// The scheduler's totals for a thread.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
+pub struct ThreadUsage {
     /// The time on a core.
     pub running: Time,
     /// The time for which it was ready to run, with no core to run on.
@@ -74,10 +74,10 @@ impl Thread {
     }
 
     /// `None` once it has ended, or where the kernel keeps no such statistics.
-    pub fn usage(&self, process: &Process) -> Option<Usage> {
+    pub fn usage(&self, process: &Process) -> Option<ThreadUsage> {
         let text = process.thread_text(self.tid, "schedstat")?;
         let mut numbers = text.split(' ').map(|word| word.parse::<Time>().ok());
-        let usage = Usage {
+        let usage = ThreadUsage {
             running: numbers.next()??,
             queued: numbers.next()??,
             turns: numbers.next()?? as u64,
@@ -111,7 +111,7 @@ impl ThreadNames {
     }
 
     /// Whether a thread that has been announced is one of the agent's.
-    pub fn is_an_agents(&self, tid: u32) -> bool {
+    pub fn is_agent_thread(&self, tid: u32) -> bool {
         self.announced
             .get(&tid)
             .is_some_and(|name| &**name == AGENT_THREAD)

@@ -62,7 +62,7 @@ pub fn not_loaded() -> Notice {
 }
 
 /// The notice that MSPTI was stopped because the job started its own profiler.
-pub fn gave_way() -> Notice {
+pub fn stopped_for_other_profiler() -> Notice {
     Notice::warning(
         NoticeKind::GaveWay,
         "the job started a profiler of its own, so MSPTI was stopped and the device's data ends there",

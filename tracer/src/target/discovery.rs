@@ -103,13 +103,13 @@ pub fn find(scope: &Scope) -> Result<Vec<Trainer>> {
 }
 
 /// The trainers under `root`, with or without CANN, leaving out the processes for which `is_known` is true.
-pub fn newcomers_under(tree: &ProcessTree, root: u32, is_known: impl Fn(u32) -> bool) -> Vec<Trainer> {
+pub fn new_trainers_under(tree: &ProcessTree, root: u32, is_known: impl Fn(u32) -> bool) -> Vec<Trainer> {
     let is_new = |pid| !is_known(pid) && tree.is_under(pid, root);
     trainers(tree, is_new, |_, _| true)
 }
 
 /// Every trainer of this one's job on this host, with or without CANN.
-pub fn kin(trainer: &Trainer) -> Vec<Trainer> {
+pub fn trainers_of_same_job(trainer: &Trainer) -> Vec<Trainer> {
     trainers(
         &ProcessTree::read(),
         |_| true,
@@ -281,7 +281,7 @@ impl Candidate {
             start_time: stat.starttime,
             container: container.map(|id| id[..SHORT_CONTAINER_ID_DIGITS].into()),
             has_device,
-            rank_table_fault: rank_table_error.as_ref().map(Diagnostic::of),
+            rank_table_error: rank_table_error.as_ref().map(Diagnostic::of),
         }
     }
 }

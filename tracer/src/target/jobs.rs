@@ -137,7 +137,7 @@ mod tests {
                 world_size: None,
                 container: None,
                 has_device: true,
-                rank_table_fault: None,
+                rank_table_error: None,
             }
         };
         let jobs = sort_into_jobs(processes.iter().zip(0..).map(trainer).collect());

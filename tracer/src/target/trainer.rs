@@ -23,7 +23,7 @@ pub struct Trainer {
     /// Whether it is known to have opened a device.
     pub has_device: bool,
     /// Why its rank table gave it no rank.
-    pub rank_table_fault: Option<Diagnostic>,
+    pub rank_table_error: Option<Diagnostic>,
 }
 
 impl Trainer {
@@ -41,7 +41,7 @@ impl Trainer {
             world_size: None,
             container: None,
             has_device: true,
-            rank_table_fault: None,
+            rank_table_error: None,
         }
     }
 

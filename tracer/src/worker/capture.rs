@@ -60,7 +60,8 @@ impl Request for Capture {
                 max_bytes,
             } => {
                 let chunks = Box::new(ChunkSender(replies.clone()));
-                let mut recorder = Recorder::start(TraceWriter::sending(chunks, max_bytes, &provenance)?)?;
+                let mut recorder =
+                    Recorder::start(TraceWriter::streaming_to(chunks, max_bytes, &provenance)?)?;
                 (
                     self.trainers.iter().map(|_| recorder.sink(0)).collect(),
                     Some(recorder),

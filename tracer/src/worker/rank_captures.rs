@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use anyhow::Result;
 
 use super::ForRank;
-use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, Sink, thread};
+use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, StepSink, thread};
 use crate::os::threads;
 use crate::target::Trainer;
 
@@ -18,7 +18,7 @@ pub struct EndedCapture<S> {
 }
 
 /// Returns when every capture has ended, with them in the order of `trainers`.
-pub fn run<S: Sink + Send + 'static>(
+pub fn run<S: StepSink + Send + 'static>(
     trainers: &[Trainer],
     sinks: Vec<S>,
     options: &CaptureOptions,

@@ -93,7 +93,7 @@ fn relay(trainer: &Trainer, commands: &Receiver<TensorCommand>, send: &dyn Fn(Te
     loop {
         match commands.recv_timeout(POLL_INTERVAL) {
             Ok(TensorCommand::Start(settings)) => bridge.start(PART, settings),
-            Ok(TensorCommand::Update(settings)) => bridge.tell(PART, settings),
+            Ok(TensorCommand::Update(settings)) => bridge.send_command(PART, settings),
             Ok(TensorCommand::Stop) => bridge.stop(PART),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),

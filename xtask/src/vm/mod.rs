@@ -20,7 +20,7 @@ const TESTS: &[&str] = &[
     "levels::every_kind_of_collective",
     "levels::exceptions_pass",
     "borrowing::a_running_thread_keeps",
-    "torture::a_short_series_of_blows_harms_no_native_job",
+    "torture::a_short_series_of_disruptions_harms_no_native_job",
     "containers::a_job_in_its_own_namespaces_is_traced_from_the_host",
 ];
 /// These are left out of the one machine that every `cargo xtask test` boots. The first needs a quiet host.

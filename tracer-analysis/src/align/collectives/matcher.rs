@@ -39,7 +39,7 @@ impl CollectiveMatcher {
     }
 
     /// Adds a step of a rank. `is_aligned` says that its number means the same step on the other ranks.
-    pub fn add_unit(&mut self, rank: usize, data: &StepData, is_aligned: bool) {
+    pub fn add_step_data(&mut self, rank: usize, data: &StepData, is_aligned: bool) {
         let step = data.step.filter(|_| is_aligned);
         let whole_step = data.whole_step().filter(|_| is_aligned);
         self.coverage.add(rank, whole_step);

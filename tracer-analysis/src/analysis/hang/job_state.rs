@@ -33,7 +33,7 @@ pub(super) fn is_in_grace_period(snapshot: &JobSnapshot) -> bool {
 impl<'a> JobState<'a> {
     pub fn of(snapshot: &'a JobSnapshot) -> Self {
         let (waiting, not_waiting) = (0..snapshot.ranks.len()).partition(|&index| {
-            let thread = snapshot.ranks[index].lead();
+            let thread = snapshot.ranks[index].main_thread();
             thread.is_waiting() && !thread.is_stopped()
         });
         let watched_without_progress = if snapshot.has_any_rank_advanced() {
@@ -62,7 +62,7 @@ impl<'a> JobState<'a> {
     }
 
     pub fn dead_ranks(&self) -> Vec<u32> {
-        self.snapshot.dead.iter().map(|&(rank, _)| rank).collect()
+        self.snapshot.dead.iter().map(|dead| dead.rank).collect()
     }
 
     pub fn has_timed_out(&self) -> bool {
@@ -138,7 +138,7 @@ impl<'a> JobState<'a> {
         let mut by_activity: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for &index in indices {
             by_activity
-                .entry(self.rank(index).doing())
+                .entry(self.rank(index).description())
                 .or_default()
                 .push(index);
         }

@@ -28,7 +28,7 @@ impl HangDiagnosis {
     /// The diagnosis to give when no further snapshot will be taken.
     ///
     /// A job that advanced a moment ago, and has shown no fault since, is only in the middle of a step.
-    pub fn in_the_end(self, snapshot: &JobSnapshot) -> Self {
+    pub fn finalized(self, snapshot: &JobSnapshot) -> Self {
         if self.verdict == Undecided && self.suspects.is_empty() && is_in_grace_period(snapshot) {
             let text = "It issued collectives or launched work while it was watched.";
             return Self::new(Progressing, HangReason::Advancing, text);
@@ -38,7 +38,7 @@ impl HangDiagnosis {
 }
 
 fn dead_rank(job: &JobState) -> Option<HangDiagnosis> {
-    let (_, host) = job.snapshot.dead.first()?;
+    let host = &job.snapshot.dead.first()?.host;
     if job.snapshot.ranks.iter().any(|rank| rank.is_advancing) {
         return None;
     }
@@ -171,7 +171,7 @@ fn deadlock(job: &JobState) -> Option<HangDiagnosis> {
     // If no process group can be read, the stacks show the same, provided that every rank is in a collective's function.
     if job.not_waiting.is_empty() && job.snapshot.ranks.iter().all(|rank| rank.groups.is_empty()) {
         for &index in &job.waiting {
-            let function = job.rank(index).lead().collective()?;
+            let function = job.rank(index).main_thread().collective()?;
             if function.ends_with("send") || function.ends_with("recv") {
                 return None;
             }

@@ -26,7 +26,7 @@ pub(super) enum StallSeverity {
 impl StallSeverity {
     /// The severity that a rank's own threads and processes show.
     pub fn of_rank(rank: &RankSnapshot, is_waited_for: bool) -> Self {
-        let own = Self::of_thread(rank.lead(), is_waited_for);
+        let own = Self::of_thread(rank.main_thread(), is_waited_for);
         let worst_loader = rank
             .workers
             .iter()

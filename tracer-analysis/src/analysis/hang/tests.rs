@@ -6,7 +6,7 @@
 use super::*;
 use crate::model::process_group::{PendingWork, ProcessGroup};
 use crate::model::snapshot::{
-    BlockedCall, JobSnapshot, RankSnapshot, ThreadActivity, ThreadSnapshot, WaitKind,
+    BlockedCall, DeadRank, JobSnapshot, RankSnapshot, ThreadActivity, ThreadSnapshot, WaitKind,
 };
 use crate::model::{Frame, Rank, SECOND, Time};
 
@@ -112,7 +112,10 @@ fn the_text_says_what_the_culprit_does_and_who_waits_for_it() {
 fn a_dead_rank_is_a_suspect_until_another_waits() {
     for (survivor, expected) in [("works", "Undecided dead [] [1]"), ("waits", "Hung dead [1] []")] {
         let mut job = snapshot(&[survivor]);
-        job.dead.push((1, "node1".into()));
+        job.dead.push(DeadRank {
+            rank: 1,
+            host: "node1".into(),
+        });
         assert_eq!(diagnose(&job), expected);
     }
 }

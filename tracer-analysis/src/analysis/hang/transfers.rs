@@ -45,7 +45,7 @@ impl TransferKind {
 
 /// The kind of transfer that a rank waits in, if it waits in one.
 pub(super) fn awaited_transfer(rank: &RankSnapshot) -> Option<TransferKind> {
-    let thread = rank.lead();
+    let thread = rank.main_thread();
     if !thread.is_waiting() {
         return None;
     }
@@ -95,7 +95,7 @@ fn megatron_peer_offset(frame: &Frame) -> Option<i64> {
 
 /// The number of the rank at the other end of `rank`'s transfer.
 fn peer(all_ranks: &[RankSnapshot], rank: &RankSnapshot) -> Option<u32> {
-    let thread = rank.lead();
+    let thread = rank.main_thread();
     if thread.peer.is_some() {
         return thread.peer;
     }

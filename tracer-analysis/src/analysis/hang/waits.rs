@@ -155,7 +155,8 @@ fn oldest_sequence(ranks: &[RankSnapshot], members: &[GroupMember]) -> Option<u6
     // If unfinished work is not tracked, a collective is still unfinished if only some members have issued it.
     let issued_by_all = members.iter().map(|member| member.group.issued).min()?;
     let waits_ahead = |&GroupMember { index, group }: &GroupMember| {
-        let is_in_collective = ranks[index].lead().is_waiting() && awaited_transfer(&ranks[index]).is_none();
+        let is_in_collective =
+            ranks[index].main_thread().is_waiting() && awaited_transfer(&ranks[index]).is_none();
         group.issued > issued_by_all && group.pending.is_none() && is_in_collective
     };
     members.iter().any(waits_ahead).then(|| issued_by_all + 1)

@@ -68,7 +68,7 @@ fn exposed_times(ranks: &[RankSummary], rank_index: usize) -> Vec<ExposedTime> {
     // If up to 1% of a step's kernels are missing, its times change little.
     let max_missing = summary.kernels / 100 / summary.steps.len().max(1) as u64;
     let exposed_time = |step: &Breakdown| {
-        let time = step.in_exchanges()?;
+        let time = step.exposed_or_fused()?;
         (step.missing_device_records <= max_missing).then_some(ExposedTime {
             rank_index,
             step: step.step,

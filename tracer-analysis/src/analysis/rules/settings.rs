@@ -72,7 +72,7 @@ fn is_fragmented(view: &RankView) -> bool {
         .as_ref()
         .and_then(|imported| imported.peak_allocated_bytes.zip(imported.peak_reserved_bytes));
     let memory = &view.summary.memory;
-    let live_peaks = memory.most_ever.zip(
+    let live_peaks = memory.job_peak.zip(
         memory
             .peak_reserved
             .filter(|&reserved| reserved > MAX_SMALL_JOB_BYTES),

@@ -99,7 +99,7 @@ impl Idleness {
         activities: &[ActivitySlice],
         host_waits: Option<Spans>,
     ) {
-        let excluded = phase::interludes(step);
+        let excluded = phase::evaluation_and_checkpoints(step);
         let mut idleness = StepIdleness::default();
         idleness.count_activities(activities, &excluded);
         if let Some(waits) = host_waits {

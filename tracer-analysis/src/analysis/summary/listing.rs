@@ -31,7 +31,7 @@ pub enum Listing {
 
 /// One entry of a [`Listing`], summed over all steps and ranks.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Row {
+pub struct ListingRow {
     /// The name of the kernel, operator, call, module or line.
     pub name: Name,
     /// How often it occurred.
@@ -45,12 +45,12 @@ pub struct Row {
 
 impl Listing {
     /// The `limit` entries with the most time over all ranks, with the costliest first.
-    pub fn top(self, ranks: &[RankSummary], limit: usize) -> Vec<Row> {
+    pub fn top(self, ranks: &[RankSummary], limit: usize) -> Vec<ListingRow> {
         let sums = sum_by_name(ranks.iter().flat_map(|rank| self.entries(&rank.summary)));
         let whole = saturating_sum(ranks.iter().map(|rank| self.whole_time(&rank.summary)));
-        let mut rows: Vec<Row> = sums
+        let mut rows: Vec<ListingRow> = sums
             .into_iter()
-            .map(|(name, sum)| Row {
+            .map(|(name, sum)| ListingRow {
                 name,
                 count: sum.count,
                 total: sum.time,

@@ -10,7 +10,7 @@ const MAX_BLOCKS: usize = 1024;
 
 /// The use of one rank's device memory, in bytes. The peaks come from samples, so only the job's own peak is exact.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Memory {
+pub struct DeviceMemory {
     /// The memory that was already allocated when recording began.
     #[serde(rename = "allocated_before_bytes")]
     pub before: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Memory {
     pub peak_reserved: Option<u64>,
     /// The allocator's own record of its peak, since the job started or last reset it.
     #[serde(rename = "jobs_own_peak_bytes")]
-    pub most_ever: Option<u64>,
+    pub job_peak: Option<u64>,
     /// At the peak of allocated memory, the share of the reserved memory that was free but could not be returned.
     pub fragmentation: Option<f64>,
     /// The largest blocks at that peak or near it, with the largest first.
@@ -41,7 +41,7 @@ pub struct Block {
     pub earlier: bool,
 }
 
-impl Memory {
+impl DeviceMemory {
     /// Adds the memory counters of a step.
     pub fn add(&mut self, step: &StepData) {
         for (_, [allocated, reserved, split, own_peak]) in samples(step) {
@@ -52,12 +52,12 @@ impl Memory {
                     .map(|(split, reserved)| split as f64 / reserved.max(1) as f64);
             }
             self.peak_reserved = self.peak_reserved.max(reserved);
-            self.most_ever = self.most_ever.max(own_peak);
+            self.job_peak = self.job_peak.max(own_peak);
         }
     }
 
     /// Adds a slice if it is on the memory track. A newer list of blocks replaces an older one.
-    pub fn add_landmark(&mut self, slice: &Slice) {
+    pub fn add_slice(&mut self, slice: &Slice) {
         if slice.track != Track::Other(memory::TRACK) {
             return;
         }
@@ -89,7 +89,7 @@ pub fn samples(step: &StepData) -> impl Iterator<Item = (Time, [Option<u64>; 4])
         counter::ALLOCATED,
         counter::RESERVED,
         counter::SPLIT,
-        counter::MAX_EVER,
+        counter::JOB_PEAK,
     ];
     let mut series = counters.map(|name| {
         step.counter_values

@@ -16,6 +16,6 @@ pub use self::arithmetic::Arithmetic;
 pub(super) use self::collectives::CollectiveRecord;
 pub(super) use self::idleness::{StepIdleness, worst_stretch};
 pub(super) use self::lines::LineTotals;
-pub use self::listing::{Listing, Row};
+pub use self::listing::{Listing, ListingRow};
 pub use self::rank_summary::{RankSummary, Summary};
 pub(super) use self::totals::{SliceTotal, SliceTotals};

@@ -7,7 +7,7 @@ use super::collectives::CollectiveRecords;
 use super::counters::Counters;
 use super::host_waits::HostWaits;
 use super::idleness::{ActivitySlice, Idleness};
-use super::memory::Memory;
+use super::memory::DeviceMemory;
 use super::patterns::KernelPatterns;
 use super::totals::SliceTotals;
 use crate::analysis::breakdown::Breakdown;
@@ -43,7 +43,7 @@ pub struct Summary {
     /// The statistics of each counter.
     pub counters: Counters,
     /// The device's memory.
-    pub memory: Memory,
+    pub memory: DeviceMemory,
 
     /// The kernels that compute, by type.
     pub(in crate::analysis) by_kernel: SliceTotals,
@@ -89,11 +89,6 @@ impl RankSummary {
         let imported = || self.rank.imported.as_ref()?.peak_reserved_bytes;
         self.summary.memory.peak_reserved.or_else(imported)
     }
-
-    /// Both peaks, as `[allocated, reserved]`.
-    pub fn peaks(&self) -> [Option<u64>; 2] {
-        [self.peak_allocated(), self.peak_reserved()]
-    }
 }
 
 impl Summary {
@@ -116,7 +111,7 @@ impl Summary {
                         activities.push(ActivitySlice { activity, slice });
                     }
                 }
-                Category::Derived => self.memory.add_landmark(slice),
+                Category::Derived => self.memory.add_slice(slice),
                 Category::Health | Category::System | Category::Task => {}
             }
         }

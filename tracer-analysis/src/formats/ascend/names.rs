@@ -76,7 +76,7 @@ pub(crate) fn is_communicating_core(core: &str) -> bool {
 }
 
 /// The vendor's name for one of our data types, such as `BFP16` for `bf16`.
-pub fn data_type_word(data_type: &str) -> String {
+pub fn vendor_data_type(data_type: &str) -> String {
     data_type.to_ascii_uppercase().replace("BF16", "BFP16")
 }
 

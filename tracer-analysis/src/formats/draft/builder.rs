@@ -10,7 +10,7 @@ use super::slice::{DraftSlice, DraftStep, Link, UNKNOWN_DEVICE};
 use super::steps::{RequestedSlice, split_into_steps};
 use crate::formats::microseconds::MAX_TIME;
 use crate::model::{
-    Diagnostic, Imported, Notice, NoticeKind, Rank, SECOND, Slice, StepData, Time, Track, kernels,
+    Diagnostic, ImportedDetails, Notice, NoticeKind, Rank, SECOND, Slice, StepData, Time, Track, kernels,
 };
 
 /// This is longer than any capture. Times further apart are damaged, and sums of them would overflow.
@@ -45,7 +45,7 @@ impl Default for Draft {
         Self {
             rank: Rank {
                 is_rank_inferred: true,
-                imported: Some(Imported::default()),
+                imported: Some(ImportedDetails::default()),
                 ..Rank::default()
             },
             slices: Vec::new(),
@@ -57,7 +57,7 @@ impl Default for Draft {
 
 impl Draft {
     /// What the capture says about its rank, beside the slices.
-    pub fn imported(&mut self) -> &mut Imported {
+    pub fn imported(&mut self) -> &mut ImportedDetails {
         self.rank.imported.get_or_insert_default()
     }
 

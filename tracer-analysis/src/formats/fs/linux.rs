@@ -24,7 +24,7 @@ pub(crate) struct Pinned(File);
 impl Pinned {
     /// Pins whatever has this name. A symbolic link is not followed.
     pub fn entry(path: &Path) -> io::Result<Self> {
-        open_in_place(path).map(Self)
+        open_without_following(path).map(Self)
     }
 
     /// Pins a directory. The path may not lead through a link of another user's.
@@ -49,7 +49,7 @@ pub fn handle(file: &File) -> PathBuf {
 }
 
 /// Gets a descriptor for whatever has this name, a link too, without reading it or following it.
-pub fn open_in_place(path: &Path) -> io::Result<File> {
+pub fn open_without_following(path: &Path) -> io::Result<File> {
     File::options()
         .read(true)
         .custom_flags(libc::O_PATH | libc::O_NOFOLLOW)
@@ -58,9 +58,9 @@ pub fn open_in_place(path: &Path) -> io::Result<File> {
 
 /// Opens `path`, which is relative to `from`. It follows only links of root, of this user or of the caller of sudo.
 pub fn open_directory(from: &Path, path: &Path, links_left: u32) -> io::Result<File> {
-    let mut directory = open_in_place(&from.join("."))?;
+    let mut directory = open_without_following(&from.join("."))?;
     for part in path.components().filter(|part| *part != Component::CurDir) {
-        let entry = open_in_place(&handle(&directory).join(part))?;
+        let entry = open_without_following(&handle(&directory).join(part))?;
         let metadata = entry.metadata()?;
         if !metadata.is_symlink() {
             directory = entry;
@@ -84,10 +84,10 @@ fn is_trusted(link_owner: u32, own_uid: u32, sudo_uid: Option<u32>) -> bool {
 
 /// Makes the directories of a path that do not exist yet. Under sudo they belong to the calling user.
 pub fn create_directories(path: &Path) -> io::Result<()> {
-    let mut directory = open_in_place(Path::new("."))?;
+    let mut directory = open_without_following(Path::new("."))?;
     for part in path.components() {
         let entry = handle(&directory).join(part);
-        if open_in_place(&entry).is_err() {
+        if open_without_following(&entry).is_err() {
             fs::create_dir(&entry)?;
             let _ = lchown(&entry, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
         }

@@ -11,6 +11,5 @@ pub(crate) use self::find::find;
 pub(crate) use self::identify::InputFile;
 pub(crate) use self::source::ForeignCapture;
 pub(crate) use super::draft::{Detail, ImportedRank};
-pub use super::fs::open_regular;
 #[cfg(feature = "sqlite")]
 pub use super::sqlite::{Database, DatabaseRow};

@@ -99,7 +99,7 @@ fn write(steps: Vec<StepData>) -> (Vec<u8>, Vec<TraceItem>) {
     }
     let notice = Notice {
         span: Some((EPOCH, EPOCH + 9)),
-        ..Notice::warning(NoticeKind::Kind, "text").with_advice("advice")
+        ..Notice::warning(NoticeKind::Other("of_a_later_release".into()), "text").with_advice("advice")
     };
     let outcome = CaptureOutcome {
         lost: [("probes".into(), 3)].into(),

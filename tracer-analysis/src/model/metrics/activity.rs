@@ -31,18 +31,18 @@ pub struct ActivityRecord {
     /// When it ended.
     pub end: Time,
     /// The thread or the stream that it ran on.
-    pub place: Place,
+    pub place: ActivityTrack,
     /// The correlation id, or the id of a marker.
     pub id: Option<i64>,
     /// The type of a kernel, the domain of a marker, or the communicator of a collective.
     pub class: Name,
     /// The details of a collective.
-    pub transfer: Option<Box<Transfer>>,
+    pub transfer: Option<Box<CollectiveDetails>>,
 }
 
 /// The thread or the stream that an activity ran on.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub enum Place {
+pub enum ActivityTrack {
     /// The host thread with this id.
     Thread(u32),
     /// A stream on a device.
@@ -56,7 +56,7 @@ pub enum Place {
 
 /// The details that only the record of a collective has.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Transfer {
+pub struct CollectiveDetails {
     /// The type of its elements.
     pub data_type: Name,
     /// The number of its elements.
@@ -89,14 +89,14 @@ impl ActivityRecord {
             }
         };
         let place = match slice.track {
-            Track::Thread { id, .. } => Place::Thread(id),
-            Track::Stream { device, id } => Place::Stream { device, id },
-            _ => Place::Stream {
+            Track::Thread { id, .. } => ActivityTrack::Thread(id),
+            Track::Stream { device, id } => ActivityTrack::Stream { device, id },
+            _ => ActivityTrack::Stream {
                 device: slice.number(key::DEVICE)? as u32,
                 id: slice.number(key::STREAM)? as u32,
             },
         };
-        let transfer = (kind == ActivityKind::Communication).then(|| Transfer {
+        let transfer = (kind == ActivityKind::Communication).then(|| CollectiveDetails {
             data_type: text(key::DATA_TYPE),
             count: slice.number(key::COUNT).unwrap_or(0),
             algorithm: text(key::ALGORITHM),

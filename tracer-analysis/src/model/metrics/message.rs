@@ -27,7 +27,7 @@ pub enum MonitorMessage {
     #[serde(skip)]
     Tensors {
         /// The rank.
-        who: RankLabel,
+        label: RankLabel,
         /// The step's number.
         step: u64,
         /// The time of the step.
@@ -44,10 +44,36 @@ pub struct Dump {
     pub host: String,
     /// The job's name.
     pub job: String,
-    /// What triggered the dump: `slow-step`, `hang` or `demand`.
-    pub reason: String,
+    /// What triggered the dump.
+    pub reason: DumpReason,
     /// What happened, for people.
     pub text: String,
     /// The paths of the files.
     pub files: Vec<String>,
+}
+
+/// Why a dump is written.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DumpReason {
+    /// A step took too long.
+    SlowStep,
+    /// No step has ended for too long.
+    Hang,
+    /// The user asked for it.
+    Demand,
+}
+
+impl DumpReason {
+    /// Every reason.
+    pub const ALL: [Self; 3] = [Self::SlowStep, Self::Hang, Self::Demand];
+
+    /// The word in the names of files, in JSON and in Prometheus's labels.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SlowStep => "slow-step",
+            Self::Hang => "hang",
+            Self::Demand => "demand",
+        }
+    }
 }

@@ -5,7 +5,7 @@ mod interval;
 mod message;
 mod tensor_row;
 
-pub use self::activity::{ActivityRecord, ActivityTotal, Place, Transfer};
+pub use self::activity::{ActivityRecord, ActivityTotal, ActivityTrack, CollectiveDetails};
 pub use self::interval::{Interval, RankLabel, RankMetrics};
-pub use self::message::{Dump, MonitorMessage};
+pub use self::message::{Dump, DumpReason, MonitorMessage};
 pub use self::tensor_row::TensorRow;

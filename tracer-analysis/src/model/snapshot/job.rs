@@ -12,11 +12,20 @@ pub struct JobSnapshot {
     /// The ranks that are running.
     pub ranks: Vec<RankSnapshot>,
     /// The ranks that a host should have but that have no process there, as `(rank, host)`.
-    pub dead: Vec<(u32, String)>,
+    pub dead: Vec<DeadRank>,
     /// What could not be read.
     pub notices: Vec<Notice>,
     /// The time since the first snapshot of the series began.
     pub length: Time,
+}
+
+/// A rank that its host should have, and of which no process is left there.
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct DeadRank {
+    /// Its number in the job.
+    pub rank: u32,
+    /// The host on which it ran.
+    pub host: String,
 }
 
 impl JobSnapshot {

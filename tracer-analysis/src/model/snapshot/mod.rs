@@ -4,6 +4,6 @@ mod job;
 mod rank;
 mod thread;
 
-pub use self::job::JobSnapshot;
+pub use self::job::{DeadRank, JobSnapshot};
 pub use self::rank::RankSnapshot;
 pub use self::thread::{BlockedCall, COLLECTIVES_FILE, ThreadActivity, ThreadSnapshot, WaitKind};

@@ -27,28 +27,28 @@ pub struct RankSnapshot {
 
 impl RankSnapshot {
     /// The thread that runs the steps.
-    pub fn lead(&self) -> &ThreadSnapshot {
+    pub fn main_thread(&self) -> &ThreadSnapshot {
         &self.threads[0]
     }
 
     /// What the rank does and where, as the rest of a sentence about it, such as `is running, at main (train.py:7)`.
-    pub fn doing(&self) -> String {
-        let thread = self.lead();
+    pub fn description(&self) -> String {
+        let thread = self.main_thread();
         let location = at_location(thread);
         if thread.is_loading() {
             match self.workers.first() {
                 Some(worker) => format!(
                     "waits for its data loader, whose worker (pid {}) {}{}",
                     worker.pid,
-                    worker.doing(),
+                    worker.description(),
                     at_location(worker)
                 ),
-                None => format!("is in its data loader, and {}{location}", thread.doing()),
+                None => format!("is in its data loader, and {}{location}", thread.description()),
             }
         } else if thread.is_endless {
             format!("is in an endless loop{location}")
         } else {
-            format!("{}{location}", thread.doing())
+            format!("{}{location}", thread.description())
         }
     }
 
@@ -56,7 +56,7 @@ impl RankSnapshot {
     pub(super) fn compare_with(&mut self, before: &Self) {
         self.is_advancing |= process_group::has_advanced(&before.groups, &self.groups);
         self.has_advanced = self.is_advancing || before.has_advanced;
-        self.threads[0].compare_with(before.lead());
+        self.threads[0].compare_with(before.main_thread());
         for worker in &mut self.workers {
             if let Some(earlier) = before.workers.iter().find(|earlier| earlier.pid == worker.pid) {
                 worker.compare_with(earlier);

@@ -133,7 +133,7 @@ impl ThreadSnapshot {
     pub fn collective(&self) -> Option<&Name> {
         self.python
             .iter()
-            .take_while(|frame| !frame.is_users())
+            .take_while(|frame| !frame.is_user_code())
             .filter(|frame| frame.file.ends_with(COLLECTIVES_FILE))
             .last()
             .map(|frame| &frame.function)
@@ -160,14 +160,14 @@ impl ThreadSnapshot {
         };
         self.python
             .iter()
-            .find(|frame| frame.is_users())
+            .find(|frame| frame.is_user_code())
             .or(self.python.first())
             .or_else(|| self.native.iter().find(is_in_executable))
             .or(self.native.first())
     }
 
     /// What the thread does, as the rest of a sentence about it, such as `is in read of /data/x`.
-    pub fn doing(&self) -> String {
+    pub fn description(&self) -> String {
         match (self.state, &self.blocked) {
             ('T', _) => "is stopped by a signal".into(),
             ('t', _) => "is stopped by a debugger".into(),
@@ -196,7 +196,7 @@ impl ThreadSnapshot {
     /// Whether two snapshots show the same location in the code.
     ///
     /// Native stacks are compared only if both are blocked, because that of a running thread changes all the time.
-    pub fn is_where(&self, other: &Self) -> bool {
+    pub fn is_at_same_location(&self, other: &Self) -> bool {
         let are_blocked = self.blocked.is_some() && other.blocked.is_some();
         self.python == other.python
             && self.is_stopped() == other.is_stopped()
@@ -205,7 +205,7 @@ impl ThreadSnapshot {
 
     /// Updates `activity` to cover the thread's previous snapshot too.
     pub(super) fn compare_with(&mut self, earlier: &Self) {
-        if !self.is_where(earlier) {
+        if !self.is_at_same_location(earlier) {
             if !self.is_endless {
                 self.activity = ThreadActivity::Moves;
             }

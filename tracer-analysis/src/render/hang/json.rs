@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::rank_sets::{Role, similar_ranks};
 use crate::analysis::hang::HangDiagnosis;
-use crate::model::snapshot::{JobSnapshot, RankSnapshot, ThreadSnapshot};
+use crate::model::snapshot::{DeadRank, JobSnapshot, RankSnapshot, ThreadSnapshot};
 use crate::model::{CaptureOutcome, SECOND};
 
 /// The diagnosis, with every thread of every rank.
 pub fn json(job: &JobSnapshot, diagnosis: &HangDiagnosis, outcome: &CaptureOutcome) -> Value {
     let mut ranks: Vec<Value> = job.ranks.iter().map(|rank| rank_json(rank, diagnosis)).collect();
-    for (rank, host) in &job.dead {
+    for DeadRank { rank, host } in &job.dead {
         let role = diagnosis.culprits.contains(rank).then_some(Role::Culprit.name());
         ranks.push(json!({ "rank": rank, "host": host, "pid": null, "role": role, "doing": "is dead" }));
     }
@@ -29,13 +29,13 @@ pub fn json(job: &JobSnapshot, diagnosis: &HangDiagnosis, outcome: &CaptureOutco
 }
 
 fn rank_json(rank: &RankSnapshot, diagnosis: &HangDiagnosis) -> Value {
-    let thread = rank.lead();
+    let thread = rank.main_thread();
     json!({
         "rank": rank.rank.rank,
         "host": rank.rank.host,
         "pid": rank.rank.pid,
         "role": Role::of(rank, diagnosis).map(Role::name),
-        "doing": rank.doing(),
+        "doing": rank.description(),
         "advanced": rank.has_advanced,
         "location": thread.location(),
         "source": thread.source,
@@ -63,7 +63,7 @@ fn thread_json(thread: &ThreadSnapshot) -> Value {
         "tid": thread.tid,
         "name": thread.name,
         "state": thread.state,
-        "doing": thread.doing(),
+        "doing": thread.description(),
         "blocked": thread.blocked,
         "python_stack": thread.python,
         "native_stack": thread.native,

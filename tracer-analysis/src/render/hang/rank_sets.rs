@@ -24,7 +24,7 @@ impl Role {
             Some(Self::Culprit)
         } else if diagnosis.suspects.contains(&rank.rank.rank) {
             Some(Self::Suspect)
-        } else if diagnosis.verdict == HangVerdict::Hung && rank.lead().is_waiting() {
+        } else if diagnosis.verdict == HangVerdict::Hung && rank.main_thread().is_waiting() {
             Some(Self::Victim)
         } else {
             None
@@ -46,10 +46,12 @@ pub(super) fn similar_ranks<'a>(job: &'a JobSnapshot, diagnosis: &HangDiagnosis)
     let mut sets: Vec<SimilarRanks> = Vec::new();
     for rank in &job.ranks {
         let role = Role::of(rank, diagnosis);
-        let thread = rank.lead();
+        let thread = rank.main_thread();
         let is_similar = |set: &&mut SimilarRanks| {
-            let other = set.ranks[0].lead();
-            other.is_where(thread) && other.blocked.is_some() == thread.blocked.is_some() && set.role == role
+            let other = set.ranks[0].main_thread();
+            other.is_at_same_location(thread)
+                && other.blocked.is_some() == thread.blocked.is_some()
+                && set.role == role
         };
         match sets.iter_mut().find(is_similar) {
             Some(set) => set.ranks.push(rank),

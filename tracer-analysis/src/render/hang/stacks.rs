@@ -26,7 +26,7 @@ pub(super) fn lines(rank: &RankSnapshot, in_full: bool) -> Vec<String> {
     let max_workers = if in_full { usize::MAX } else { 1 };
     let other_threads = &rank.threads[1..];
 
-    let mut lines = stack(rank.lead(), max_frames);
+    let mut lines = stack(rank.main_thread(), max_frames);
     for worker in rank.workers.iter().take(max_workers) {
         lines.extend(titled_stack("worker", worker, max_frames));
     }
@@ -50,7 +50,7 @@ fn titled_stack(title: &str, thread: &ThreadSnapshot, max_frames: usize) -> Vec<
         "{title} {} {} {}",
         thread.tid,
         thread.name,
-        thread.doing()
+        thread.description()
     )];
     lines.extend(stack(thread, max_frames).iter().map(|line| format!("  {line}")));
     lines

@@ -95,7 +95,7 @@ fn details(set: &SimilarRanks, in_full: bool, width: usize) -> Vec<String> {
     let max_width = if in_full { usize::MAX } else { width };
     let max_groups = if in_full { usize::MAX } else { MAX_PROCESS_GROUPS };
 
-    let mut lines = vec![wrapped(&first.doing(), width)];
+    let mut lines = vec![wrapped(&first.description(), width)];
     for group in process_groups(set).iter().take(max_groups) {
         lines.push(wrapped(group, max_width));
     }

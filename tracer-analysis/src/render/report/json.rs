@@ -33,7 +33,8 @@ pub fn json(capture: &AnalysedCapture, top: usize) -> String {
 
 fn rank_entry(capture: &AnalysedCapture, index: usize, top: usize) -> Value {
     let rank = &capture.ranks[index];
-    let [peak_allocated, peak_reserved] = rank.peaks();
+    let peak_allocated = rank.peak_allocated();
+    let peak_reserved = rank.peak_reserved();
     let mut entry = rank_json(rank, top);
     entry["waiting"] = json!(capture.report.waiting[index]);
     entry["peer_group"] = json!(capture.report.groups[index]);

@@ -51,7 +51,7 @@ fn count_slices<'a>(ranks: impl IntoIterator<Item = &'a RankSummary>) -> u64 {
 fn representative_ranks(ranks: &[RankSummary]) -> Vec<&RankSummary> {
     let mut by_waiting: Vec<&RankSummary> = ranks.iter().collect();
     by_waiting.sort_by_key(|rank| {
-        let waiting = rank.summary.mean().and_then(|step| step.in_exchanges());
+        let waiting = rank.summary.mean().and_then(|step| step.exposed_or_fused());
         waiting.unwrap_or(Time::MAX)
     });
     let indices = BTreeSet::from([0, ranks.len() / 2, ranks.len() - 1]);

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use tracer_analysis::align::SyncPoint;
-use tracer_analysis::model::event::{Event, Source};
+use tracer_analysis::model::event::{Event, LossSource};
 use tracer_analysis::model::{MILLISECOND, RangeSet, SECOND, StepData, StepRule, Time, Track, phase};
 
 use super::event_store::EventStore;
@@ -405,12 +405,12 @@ impl Assembler {
     }
 
     /// How many events `source` dropped that matter to the window.
-    pub fn lost_events(&self, source: Source) -> u64 {
+    pub fn lost_events(&self, source: LossSource) -> u64 {
         let losses = &self.store.losses;
         match source {
             // A probe's event from before the window matters too, as it may have been a step's end.
-            Source::Probes => losses.count(source, Time::MIN, self.window.end().unwrap_or(Time::MAX)),
-            Source::Agent => {
+            LossSource::Probes => losses.count(source, Time::MIN, self.window.end().unwrap_or(Time::MAX)),
+            LossSource::Agent => {
                 // If a loss after the horizon matters, it shows as launches with no kernel. But a graph's
                 // kernels have no launches.
                 let has_graphs = self.store.held_calls.has_seen_replay();

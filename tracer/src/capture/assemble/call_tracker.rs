@@ -5,7 +5,7 @@
 //! inferred ends.
 
 use foldhash::HashMap;
-use tracer_analysis::model::event::{Entry, Exit, ExitSeen, Role};
+use tracer_analysis::model::event::{Entry, Exit, ExitSeen, ProbeRole};
 use tracer_analysis::model::{Name, StepRule, Time, Track};
 
 use super::enclosing_calls::{CollectiveCall, EnclosingCall};
@@ -83,44 +83,55 @@ impl CallTracker {
             self.queue.progress.watch(StepEnd { time, tid });
         }
         // These two are not slices.
-        if matches!(role, Role::Scaler | Role::Skip) {
+        if matches!(role, ProbeRole::Scaler | ProbeRole::Skip) {
             return;
         }
 
         let mut open = thread.new_call(entry, serial);
         match role {
-            Role::RangeOpen | Role::MarkerOpen => return self.open_range(tid, role, open.call, exit),
-            Role::RangeClose | Role::MarkerClose => return self.close_range(tid, role, time),
-            Role::NameNext => {
+            ProbeRole::RangeOpen | ProbeRole::MarkerOpen => {
+                return self.open_range(tid, role, open.call, exit);
+            }
+            ProbeRole::RangeClose | ProbeRole::MarkerClose => return self.close_range(tid, role, time),
+            ProbeRole::NameNext => {
                 thread.next_name = Some(open.call.slice.name);
                 return;
             }
-            Role::Sequence => {
+            ProbeRole::Sequence => {
                 thread.sequence_args = open.call.slice.args.into_vec();
                 return;
             }
-            Role::Backward => {
+            ProbeRole::Backward => {
                 self.steps.on_backward_started();
                 self.queue.progress.begin_closing();
             }
-            Role::Drain => self.queue.on_drained(tid, time),
-            Role::Enqueue | Role::SequenceAndEnqueue => thread.enqueue(&mut self.queue, tid, &mut open),
+            ProbeRole::Drain => self.queue.on_drained(tid, time),
+            ProbeRole::Enqueue | ProbeRole::SequenceAndEnqueue => {
+                thread.enqueue(&mut self.queue, tid, &mut open)
+            }
             // One collective can be made of another, as a barrier is of an all-reduce. Only the outer one was
             // enqueued.
-            Role::Collective if thread.is_inside(Role::Collective) => {}
-            Role::Operator | Role::Collective => thread.dequeue(&mut self.queue, tid, &mut open),
-            Role::GroupStart => thread.enclosing_calls.start_group(),
-            Role::GroupEnd => open.enqueued = thread.enclosing_calls.end_group(),
-            Role::Call | Role::Launch | Role::Replay | Role::Profiler | Role::Task => {}
-            Role::Gradient | Role::Graph | Role::Jit | Role::Scaler | Role::Skip => {}
+            ProbeRole::Collective if thread.is_inside(ProbeRole::Collective) => {}
+            ProbeRole::Operator | ProbeRole::Collective => thread.dequeue(&mut self.queue, tid, &mut open),
+            ProbeRole::GroupStart => thread.enclosing_calls.start_group(),
+            ProbeRole::GroupEnd => open.enqueued = thread.enclosing_calls.end_group(),
+            ProbeRole::Call
+            | ProbeRole::Launch
+            | ProbeRole::Replay
+            | ProbeRole::Profiler
+            | ProbeRole::Task => {}
+            ProbeRole::Gradient | ProbeRole::Graph | ProbeRole::Jit | ProbeRole::Scaler | ProbeRole::Skip => {
+            }
         }
         thread.push(open, &mut self.finished);
     }
 
     /// Operators count until calibration ends. Whatever else a calibration probe reports never counts.
     fn ignores(&self, entry: &Entry) -> bool {
-        let is_of_operator = matches!(entry.role, Role::Enqueue | Role::NameNext | Role::Operator)
-            && !is_collective(&entry.name);
+        let is_of_operator = matches!(
+            entry.role,
+            ProbeRole::Enqueue | ProbeRole::NameNext | ProbeRole::Operator
+        ) && !is_collective(&entry.name);
         if is_of_operator {
             self.has_calibration_ended
         } else {
@@ -134,7 +145,7 @@ impl CallTracker {
         }
     }
 
-    fn open_range(&mut self, tid: u32, role: Role, range: HostCall, exit: ExitSeen) {
+    fn open_range(&mut self, tid: u32, role: ProbeRole, range: HostCall, exit: ExitSeen) {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
@@ -152,7 +163,7 @@ impl CallTracker {
         }
     }
 
-    fn close_range(&mut self, tid: u32, role: Role, time: Time) {
+    fn close_range(&mut self, tid: u32, role: ProbeRole, time: Time) {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
@@ -245,14 +256,14 @@ fn offer_as_step_end(steps: &mut StepFinder, entry: &Entry) -> bool {
         tid: entry.tid,
     };
     let fallback = match entry.role {
-        Role::Scaler => return steps.on_loss_scaler(end),
-        Role::Skip => return steps.on_skipped_update(end),
-        Role::Gradient => Some(FallbackMarker::Gradient),
-        Role::Graph => Some(FallbackMarker::Graph),
-        Role::Jit => Some(FallbackMarker::Jit),
+        ProbeRole::Scaler => return steps.on_loss_scaler(end),
+        ProbeRole::Skip => return steps.on_skipped_update(end),
+        ProbeRole::Gradient => Some(FallbackMarker::Gradient),
+        ProbeRole::Graph => Some(FallbackMarker::Graph),
+        ProbeRole::Jit => Some(FallbackMarker::Jit),
         _ => None,
     };
     let is_marker =
-        entry.ends_step || (entry.role == Role::Backward && steps.marks_steps(StepRule::BACKWARD));
+        entry.ends_step || (entry.role == ProbeRole::Backward && steps.marks_steps(StepRule::BACKWARD));
     steps.on_candidate(is_marker, fallback, end)
 }

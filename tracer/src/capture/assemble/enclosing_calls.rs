@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use tracer_analysis::model::event::Role;
+use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::{MILLISECOND, Name, Time, vocabulary};
 
 /// How far MSPTI's host clock may have drifted from ours when a collective's record is matched with its call.
@@ -20,7 +20,7 @@ const MAX_GROUPED: usize = 1 << 14;
 #[derive(Clone, Debug)]
 pub struct EnclosingCall {
     pub serial: u64,
-    pub role: Role,
+    pub role: ProbeRole,
     /// A collective's own name, or the name that a launch gives its kernel.
     pub name: Option<Name>,
     /// The operator that this call is, or lies inside.
@@ -59,8 +59,8 @@ pub struct EnclosingCalls {
 }
 
 /// Whether a call with this role launches collectives.
-pub fn launches_collectives(role: Role) -> bool {
-    matches!(role, Role::Collective | Role::GroupEnd)
+pub fn launches_collectives(role: ProbeRole) -> bool {
+    matches!(role, ProbeRole::Collective | ProbeRole::GroupEnd)
 }
 
 impl EnclosingCall {
@@ -80,7 +80,7 @@ impl EnclosingCall {
 
 impl EnclosingCalls {
     pub fn open(&mut self, call: EnclosingCall) {
-        if call.role == Role::Collective && self.group_depth > 0 {
+        if call.role == ProbeRole::Collective && self.group_depth > 0 {
             if self.grouped.len() == MAX_GROUPED {
                 self.grouped.pop_front();
             }
@@ -88,7 +88,7 @@ impl EnclosingCalls {
                 call: call.clone(),
                 group_end: None,
             });
-        } else if call.role == Role::GroupEnd && self.group_depth == 0 {
+        } else if call.role == ProbeRole::GroupEnd && self.group_depth == 0 {
             let newest_first = self.grouped.iter_mut().rev();
             for grouped in newest_first.take_while(|grouped| grouped.group_end.is_none()) {
                 grouped.group_end = Some(call.serial);
@@ -114,7 +114,7 @@ impl EnclosingCalls {
     /// Ends the operators that are still open.
     pub fn close_operators(&mut self, time: Time) {
         for call in &mut self.calls {
-            if call.role == Role::Operator && call.end == Time::MAX {
+            if call.role == ProbeRole::Operator && call.end == Time::MAX {
                 call.end = time.max(call.start);
             }
         }
@@ -139,7 +139,7 @@ impl EnclosingCalls {
         let started = self.calls.partition_point(|call| call.start <= time);
         let mut newest_first = self.calls.range(..started).rev().take(MAX_SEARCHED);
         // Between two launches of one operator, the calls just before are the operator's earlier launches.
-        let nearest = newest_first.find(|call| call.end >= time || call.role != Role::Launch)?;
+        let nearest = newest_first.find(|call| call.end >= time || call.role != ProbeRole::Launch)?;
         (nearest.end >= time).then_some(nearest)
     }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use tracer_analysis::model::event::{Api, Event, Loss, Role, Source, Task, Work};
+use tracer_analysis::model::event::{Api, Event, Loss, LossSource, ProbeRole, Task, Work};
 use tracer_analysis::model::{Category, SECOND, Slice, StepRule, Time};
 
 use super::call_tracker::CallTracker;
@@ -60,7 +60,7 @@ impl EventStore {
             Event::Entry(entry) => self.calls.enter(entry),
             Event::Exit(exit) => self.calls.exit(exit),
             Event::Loss(loss) => self.push_loss(loss),
-            _ if is_full => self.count_overflow(Source::Agent, now),
+            _ if is_full => self.count_overflow(LossSource::Agent, now),
             Event::Task(task) => self.push_task(task),
             Event::Api(record) => self.push_api(record),
             Event::Work(work) => self.push_work(work),
@@ -71,20 +71,20 @@ impl EventStore {
         }
         if is_full && !self.calls.finished.is_empty() {
             self.calls.finished.clear();
-            self.count_overflow(Source::Probes, now);
+            self.count_overflow(LossSource::Probes, now);
         }
         self.hold_finished_calls();
     }
 
     fn push_loss(&mut self, loss: Loss) {
-        if loss.source == Source::Probes {
+        if loss.source == LossSource::Probes {
             self.calls.close_all(loss.from);
             self.calls.queue.reset();
         }
         self.losses.add(loss);
     }
 
-    fn count_overflow(&mut self, source: Source, now: Time) {
+    fn count_overflow(&mut self, source: LossSource, now: Time) {
         self.losses.add(Loss {
             source,
             count: 1,
@@ -124,7 +124,7 @@ impl EventStore {
         let enclosing_call = self
             .calls
             .enclosing_call(record.tid, record.start.midpoint(record.end));
-        if enclosing_call.is_none_or(|call| call.role != Role::Replay) {
+        if enclosing_call.is_none_or(|call| call.role != ProbeRole::Replay) {
             let mut replay = self.call_for_record(record);
             replay.is_replay = true;
             self.hold(replay);

@@ -8,7 +8,7 @@
 use std::mem;
 
 use foldhash::HashMap;
-use tracer_analysis::model::event::Role;
+use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::kernels::{self, Purpose};
 use tracer_analysis::model::{Name, Slice, Spans, key, name};
 
@@ -52,7 +52,7 @@ impl KernelOrigin {
 impl KernelNamer {
     pub fn origin_of(&mut self, launch: &Launch) -> KernelOrigin {
         let call = launch.enclosing_call.as_ref();
-        let name_in_call = || call.filter(|call| call.role != Role::Operator)?.name.clone();
+        let name_in_call = || call.filter(|call| call.role != ProbeRole::Operator)?.name.clone();
         let operator_of_call = call.and_then(|call| call.operator.clone());
         KernelOrigin {
             name: launch.label.clone().or_else(name_in_call),

@@ -3,7 +3,7 @@
 //! No count is ever forgotten. When the list is full, its oldest entries are merged, so only their times
 //! become vague.
 
-use tracer_analysis::model::event::{Loss, Source};
+use tracer_analysis::model::event::{Loss, LossSource};
 use tracer_analysis::model::{Category, Slice, Time, Track, key};
 
 const MAX_LOSSES: usize = 4096;
@@ -54,7 +54,7 @@ impl LossLog {
     }
 
     /// How many events `source` may have dropped between two times.
-    pub fn count(&self, source: Source, start: Time, end: Time) -> u64 {
+    pub fn count(&self, source: LossSource, start: Time, end: Time) -> u64 {
         self.during(start, end)
             .filter(|loss| loss.source == source)
             .map(|loss| loss.count)
@@ -65,8 +65,8 @@ impl LossLog {
     pub fn slices(&self, start: Time, end: Time) -> impl Iterator<Item = Slice> {
         self.during(start, end).map(move |loss| {
             let name = match loss.source {
-                Source::Probes => "probe events lost",
-                Source::Agent => "MSPTI records lost",
+                LossSource::Probes => "probe events lost",
+                LossSource::Agent => "MSPTI records lost",
             };
             let from = loss.from.max(start);
             let to = loss.to.min(end);

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use tracer_analysis::model::event::{Edge, Marker, Place};
+use tracer_analysis::model::event::{Edge, Marker, MarkerTrack};
 use tracer_analysis::model::{Category, Slice, Time, Track, key};
 
 /// Beyond this many markers, the one with the lowest id is forgotten. Ids rise with time, so that is the
@@ -48,8 +48,8 @@ impl MarkerJoiner {
         }
         let marker = self.by_id.entry(edge.id).or_default();
         let side = match edge.place {
-            Place::Thread(_) => &mut marker.host,
-            Place::Stream { .. } => &mut marker.device,
+            MarkerTrack::Thread(_) => &mut marker.host,
+            MarkerTrack::Stream { .. } => &mut marker.device,
         };
         // An instant is both the first edge and the end.
         if edge.edge != Edge::Start {
@@ -99,8 +99,8 @@ fn side_slice(
     track_of: impl Fn(u32) -> Track,
 ) -> IssuedSlice {
     let track = match first_edge.place {
-        Place::Thread(tid) => track_of(tid),
-        Place::Stream { device, id } => Track::Stream { device, id },
+        MarkerTrack::Thread(tid) => track_of(tid),
+        MarkerTrack::Stream { device, id } => Track::Stream { device, id },
     };
     let mut slice = Slice::new(
         Category::Marker,

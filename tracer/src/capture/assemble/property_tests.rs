@@ -5,7 +5,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use tracer_analysis::analysis::Breakdown;
-use tracer_analysis::model::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
+use tracer_analysis::model::event::{
+    Api, Edge, Entry, Event, ExitSeen, Marker, MarkerTrack, ProbeRole, Work, WorkKind,
+};
 use tracer_analysis::model::{Name, SECOND, StepRule, Time};
 
 use super::{Assembler, Watermarks, WindowLength, WindowSpec};
@@ -107,8 +109,8 @@ fn host_record(fields: Fields, is_runtime: bool) -> Event {
     })
 }
 
-fn framework_entry(fields: Fields, role: Role) -> Event {
-    let exit = if role == Role::RangeOpen {
+fn framework_entry(fields: Fields, role: ProbeRole) -> Event {
+    let exit = if role == ProbeRole::RangeOpen {
         ExitSeen::Usually
     } else {
         ExitSeen::Never
@@ -132,9 +134,9 @@ fn marker(fields: Fields, edge: Edge, is_on_host: bool) -> Event {
         ..
     } = fields;
     let place = if is_on_host {
-        Place::Thread(track)
+        MarkerTrack::Thread(track)
     } else {
-        Place::Stream { device, id: track }
+        MarkerTrack::Stream { device, id: track }
     };
     Event::Marker(Marker {
         id,
@@ -147,7 +149,7 @@ fn marker(fields: Fields, edge: Edge, is_on_host: bool) -> Event {
 }
 
 fn event() -> impl Strategy<Value = Event> {
-    let role = select(&[Role::RangeOpen, Role::RangeClose, Role::Backward][..]);
+    let role = select(&[ProbeRole::RangeOpen, ProbeRole::RangeClose, ProbeRole::Backward][..]);
     let edge = select(&[Edge::Instant, Edge::Start, Edge::End][..]);
     prop_oneof![
         2 => (fields(), any::<bool>()).prop_map(|(fields, is_kernel)| work(fields, is_kernel)),

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use tracer_analysis::model::event::Source;
+use tracer_analysis::model::event::LossSource;
 use tracer_analysis::model::{DeviceCoverage, StepData, Time};
 
 use super::end_placer::{EndPlacer, QueueAtEnd};
@@ -100,7 +100,7 @@ impl Sealer {
         } = builder.finish(was_device_recorded);
         slices.extend(store.losses.slices(segment.start, segment.end));
 
-        let missing = missing_records + store.losses.count(Source::Agent, segment.start, segment.end);
+        let missing = missing_records + store.losses.count(LossSource::Agent, segment.start, segment.end);
         let was_armed = coverage
             .armed_at
             .is_some_and(|armed_at| armed_at <= segment.start);
@@ -153,9 +153,10 @@ impl Sealer {
 
 impl SegmentContents {
     fn take(segment: &Segment, store: &mut EventStore) -> Self {
-        let host_calls = store.held_calls.take_before(segment.end);
+        let mut host_calls = store.held_calls.take_before(segment.end);
         let has_replay = host_calls.iter().any(|call| call.is_replay);
         let launches = store.launches.take_before(segment.end);
+        host_calls.extend(take_queued_markers(segment, &launches, store));
         let linked_work = launches
             .iter()
             .flat_map(|launch| launch.own_work.iter().chain(&launch.extra_work));
@@ -191,6 +192,22 @@ impl SegmentContents {
         let is_empty = self.launches.is_empty() && self.unlinked.is_empty() && !self.has_replay;
         let is_whole_step = matches!(segment.kind, SegmentKind::Step { is_whole: true, .. });
         is_empty && (is_whole_step || store.launches.has_seen_nothing())
+    }
+}
+
+/// torch_npu makes its markers on the task queue's thread, which may get to them only after their step has
+/// ended. The queue keeps its order, so a marker that comes before the step's last launch is the step's too.
+fn take_queued_markers(
+    segment: &Segment,
+    launches: &[LaunchWithWork],
+    store: &mut EventStore,
+) -> Vec<HostCall> {
+    let mut records = launches.iter().rev().map(|joined| &joined.launch.record);
+    match records.find(|record| Some(record.tid) != segment.ended_by) {
+        Some(last) if last.start > segment.end => {
+            store.held_calls.take_markers(last.tid, segment.end..last.start)
+        }
+        _ => Vec::new(),
     }
 }
 

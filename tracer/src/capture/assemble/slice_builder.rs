@@ -5,7 +5,7 @@
 //! an idle device.
 
 use foldhash::HashMap;
-use tracer_analysis::model::event::{Role, Work, WorkKind};
+use tracer_analysis::model::event::{ProbeRole, Work, WorkKind};
 use tracer_analysis::model::{Category, Name, Slice, Time, Track, Value, key, vocabulary};
 
 use super::call_tracker::CallTracker;
@@ -203,7 +203,7 @@ impl<'a> SliceBuilder<'a> {
         let is_the_launch = if launch.is_collective {
             launches_collectives(call.role)
         } else {
-            call.role == Role::Launch
+            call.role == ProbeRole::Launch
         };
         if !is_the_launch {
             return None;

@@ -200,7 +200,7 @@ impl StepFinder {
 
     /// Ends a step if the job's Python reports one with the range that has closed. Returns whether it does.
     pub fn on_range_closed(&mut self, range: &str, end: StepEnd) -> bool {
-        let [ordinary_end, skipped_end] = StepRule::TOLD_RANGES;
+        let [ordinary_end, skipped_end] = StepRule::STEP_END_RANGES;
         let is_reported_end = self.python_reports_steps && (range == ordinary_end || range == skipped_end);
         if is_reported_end {
             self.end_step(end, range == skipped_end);

@@ -6,9 +6,12 @@
 //! | `backward`, `enqueue NAME`, `name NAME`, `sync` | an entry whose exit is not probed |
 //! | `enter DEPTH NAME [ROLE]`, `return DEPTH`, `jump DEPTH` | a call |
 //! | `launch ID`, `task NAME` | MSPTI's record of a launch, or the runtime's announcement |
+//! | `mark ID NAME` | an mstx mark on the host |
 //! | `kernel ID NAME` | a kernel of 5 us on the stream TID |
 
-use tracer_analysis::model::event::{Api, Entry, Event, Exit, ExitSeen, Role, Task, Work, WorkKind};
+use tracer_analysis::model::event::{
+    Api, Edge, Entry, Event, Exit, ExitSeen, Marker, MarkerTrack, ProbeRole, Task, Work, WorkKind,
+};
 use tracer_analysis::model::{Category, MICROSECOND, MILLISECOND, Name, Slice, StepData, StepRule, Time};
 
 use super::call_tracker::CallTracker;
@@ -29,17 +32,17 @@ fn event(line: &str) -> Event {
         })
     };
     match words[2] {
-        "open" => entry(Role::RangeOpen, name(3), 0, ExitSeen::Usually),
-        "close" => entry(Role::RangeClose, name(2), 0, ExitSeen::Never),
-        "backward" => entry(Role::Backward, name(2), 0, ExitSeen::Never),
-        "enqueue" => entry(Role::Enqueue, name(3), 0, ExitSeen::Never),
-        "name" => entry(Role::NameNext, name(3), 0, ExitSeen::Never),
-        "sync" => entry(Role::Drain, name(2), 0, ExitSeen::Never),
+        "open" => entry(ProbeRole::RangeOpen, name(3), 0, ExitSeen::Usually),
+        "close" => entry(ProbeRole::RangeClose, name(2), 0, ExitSeen::Never),
+        "backward" => entry(ProbeRole::Backward, name(2), 0, ExitSeen::Never),
+        "enqueue" => entry(ProbeRole::Enqueue, name(3), 0, ExitSeen::Never),
+        "name" => entry(ProbeRole::NameNext, name(3), 0, ExitSeen::Never),
+        "sync" => entry(ProbeRole::Drain, name(2), 0, ExitSeen::Never),
         "enter" => {
             let role = if words.get(5) == Some(&"operator") {
-                Role::Operator
+                ProbeRole::Operator
             } else {
-                Role::Call
+                ProbeRole::Call
             };
             entry(role, name(4), number(3), ExitSeen::Usually)
         }
@@ -63,6 +66,14 @@ fn event(line: &str) -> Event {
             device: 0,
             stream: 9,
             name_hash: name_hash(words[3]),
+        }),
+        "mark" => Event::Marker(Marker {
+            id: number(3),
+            time,
+            edge: Edge::Instant,
+            place: MarkerTrack::Thread(tid),
+            name: name(4),
+            domain: "default".into(),
         }),
         "kernel" => Event::Work(Work {
             name: name(4),
@@ -218,6 +229,15 @@ fn a_kernel_with_an_earlier_captures_id_loses_its_name_and_finds_its_launch() {
 fn an_operator_that_the_queue_runs_after_the_step_is_still_that_steps() {
     let late = "209 8 name Mm; 210 8 enter 1 op operator; 220 8 return 1; 212 8 launch 11; 230 9 kernel 11 k";
     let expected = "105..105 sync; 180..180 Mm; 210..220 Mm from 180; 212..213 Launch; 230..235 k from 212";
+    assert_eq!(one_step("105 7 sync; 180 7 enqueue Mm", late), expected);
+}
+
+#[test]
+fn a_marker_that_the_queue_makes_before_the_steps_last_launch_is_that_steps() {
+    let late = "203 8 mark 1 queued; 204 7 mark 2 of_next_step; 209 8 name Mm; 210 8 enter 1 op operator
+                220 8 return 1; 212 8 launch 11; 225 8 mark 3 after_last_launch; 230 9 kernel 11 k";
+    let expected = "105..105 sync; 180..180 Mm; 203..203 queued; 210..220 Mm from 180; 212..213 Launch; \
+                    230..235 k from 212";
     assert_eq!(one_step("105 7 sync; 180 7 enqueue Mm", late), expected);
 }
 

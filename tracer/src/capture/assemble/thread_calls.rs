@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use tracer_analysis::model::event::{Entry, Exit, ExitSeen, Role};
+use tracer_analysis::model::event::{Entry, Exit, ExitSeen, ProbeRole};
 use tracer_analysis::model::{Arg, Name, Slice, Time, Track, key};
 
 use super::enclosing_calls::{EnclosingCall, EnclosingCalls, launches_collectives};
@@ -36,7 +36,7 @@ pub struct OpenCall {
     pub call: HostCall,
     /// When the task that the call belongs to was enqueued.
     pub enqueued: Option<Time>,
-    role: Role,
+    role: ProbeRole,
     exit: ExitSeen,
     /// The stack pointer at the entry.
     frame: u64,
@@ -108,7 +108,7 @@ impl ThreadCalls {
         self.stack.last().is_some_and(|open| open.is_forwarded_to(entry))
     }
 
-    pub fn is_inside(&self, role: Role) -> bool {
+    pub fn is_inside(&self, role: ProbeRole) -> bool {
         self.stack.iter().any(|open| open.role == role)
     }
 
@@ -130,7 +130,7 @@ impl ThreadCalls {
                 serial,
                 issued: enqueued.unwrap_or(entry.time),
                 enqueue_serial: None,
-                is_replay: entry.role == Role::Replay,
+                is_replay: entry.role == ProbeRole::Replay,
                 is_calibration: entry.is_calibration,
             },
             enqueued,
@@ -148,11 +148,16 @@ impl ThreadCalls {
     pub fn push(&mut self, mut open: OpenCall, finished: &mut Vec<HostCall>) {
         let role = open.role;
         if open.exit == ExitSeen::Never {
-            open.call.slice.inferred.end = matches!(role, Role::Backward | Role::Operator | Role::Collective);
+            open.call.slice.inferred.end = matches!(
+                role,
+                ProbeRole::Backward | ProbeRole::Operator | ProbeRole::Collective
+            );
             finished.push(open.call);
             return;
         }
-        if launches_collectives(role) || matches!(role, Role::Operator | Role::Launch | Role::Replay) {
+        if launches_collectives(role)
+            || matches!(role, ProbeRole::Operator | ProbeRole::Launch | ProbeRole::Replay)
+        {
             self.enclosing_calls.open(self.to_enclosing_call(&open));
         }
         if self.stack.len() == MAX_DEPTH {
@@ -238,14 +243,14 @@ impl ThreadCalls {
     }
 
     /// The open ranges of the kind that an entry with this role opens or closes. The outermost comes first.
-    pub fn ranges_for(&mut self, role: Role) -> &mut Vec<HostCall> {
+    pub fn ranges_for(&mut self, role: ProbeRole) -> &mut Vec<HostCall> {
         match role {
-            Role::MarkerOpen | Role::MarkerClose => &mut self.mstx_ranges,
+            ProbeRole::MarkerOpen | ProbeRole::MarkerClose => &mut self.mstx_ranges,
             _ => &mut self.framework_ranges,
         }
     }
 
-    pub fn open_range(&mut self, role: Role, range: HostCall) {
+    pub fn open_range(&mut self, role: ProbeRole, range: HostCall) {
         let ranges = self.ranges_for(role);
         if ranges.len() == MAX_DEPTH {
             ranges.remove(0);
@@ -277,7 +282,7 @@ impl ThreadCalls {
         // An enqueue's end is not probed. It gets a length, because a viewer draws thousands of instants
         // unreadably.
         slice.end += 1;
-        let name = (open.role == Role::Enqueue).then(|| slice.name.clone());
+        let name = (open.role == ProbeRole::Enqueue).then(|| slice.name.clone());
         if name.as_deref().is_some_and(is_collective) {
             slice.args.extend(self.sequence_args.iter().cloned());
         }
@@ -295,12 +300,12 @@ impl ThreadCalls {
     pub fn dequeue(&mut self, queue: &mut TaskQueue, tid: u32, open: &mut OpenCall) {
         let slice = &mut open.call.slice;
         let own_name = match open.role {
-            Role::Operator => self.next_name.take(),
+            ProbeRole::Operator => self.next_name.take(),
             _ => Some(slice.name.clone()),
         };
         let matched = queue.take(tid, own_name.as_deref(), slice.start);
         if let Some(name) = own_name.or_else(|| matched.as_ref()?.task.name.clone()) {
-            open.operator = (open.role == Role::Operator).then(|| name.clone());
+            open.operator = (open.role == ProbeRole::Operator).then(|| name.clone());
             slice.name = name;
         }
         let Some(MatchedTask { task, is_certain }) = matched else {

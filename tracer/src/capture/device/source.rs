@@ -185,7 +185,7 @@ impl DeviceSource {
         self.profiler_checked_at = now;
         if was_seen_by_probe || vendor_profiler_is_running(&context.job.process) {
             self.abandon(&mut context.assembler, 0, now);
-            context.notices.push(cann::gave_way());
+            context.notices.push(cann::stopped_for_other_profiler());
         }
     }
 
@@ -209,7 +209,7 @@ impl DeviceSource {
     }
 
     fn handle_agent_event(&mut self, assembler: &mut Assembler, now: Time) -> Option<Notice> {
-        let Some(event) = self.agent.as_mut()?.news() else {
+        let Some(event) = self.agent.as_mut()?.next_event() else {
             return self.check_start_timeout(assembler, now);
         };
         match event {

@@ -68,7 +68,7 @@ impl WindowCoordinator {
     }
 
     pub fn add_rank(&mut self) {
-        self.matcher.add_member(0);
+        self.matcher.add_participant(0);
         self.ranks.push(RankState::default());
     }
 

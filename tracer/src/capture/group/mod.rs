@@ -5,7 +5,7 @@ mod coordinator;
 mod tests;
 
 use anyhow::{Result, bail};
-use tracer_analysis::align::weakly_aligned;
+use tracer_analysis::align::aligned_by_time_notice;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Rank, SECOND, Time};
 
 use self::coordinator::WindowCoordinator;
@@ -261,6 +261,6 @@ impl CaptureGroup {
     pub fn alignment_notice(&self) -> Option<Notice> {
         let mut statuses = self.ranks.iter().flat_map(|handle| &handle.status);
         let has_steps = statuses.any(|status| status.position.steps_ended > 0);
-        (has_steps && self.coordinator.as_ref()?.is_aligned_by_time).then(weakly_aligned)
+        (has_steps && self.coordinator.as_ref()?.is_aligned_by_time).then(aligned_by_time_notice)
     }
 }

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tracer_analysis::model::event::{Entry, Event, ExitSeen, Role};
+use tracer_analysis::model::event::{Entry, Event, ExitSeen, ProbeRole};
 use tracer_analysis::model::{
     Category, CounterValue, Diagnostic, Name, Notice, NoticeKind, Sample, Slice, StepData, StepRule, Time,
     counter, memory,
@@ -175,7 +175,7 @@ impl PythonSource {
                 Err(error) => self.notices.push(each_turn_is_a_step(&Diagnostic::of(&error))),
             }
         }
-        self.start(BridgePart::Turns, json!({ "ranges": StepRule::TOLD_RANGES }));
+        self.start(BridgePart::Turns, json!({ "ranges": StepRule::STEP_END_RANGES }));
     }
 
     fn on_part_failed(&mut self, part: BridgePart, cause: Diagnostic) {
@@ -270,7 +270,7 @@ impl PythonSource {
                 let time = clock.of_wall(time);
                 self.on_job_count(JobCount { time, finished }, &whose, context);
             }
-            PythonEvent::Edge { time, tid, is_start } => {
+            PythonEvent::MarkerEdge { time, tid, is_start } => {
                 self.on_marker_edge(clock.of_wall(time), tid, is_start, context)
             }
             PythonEvent::Module { .. } | PythonEvent::Operator { .. } if self.slices.is_full() => {
@@ -318,19 +318,19 @@ impl PythonSource {
             }
             PythonEvent::Exiting => self.is_job_exiting = true,
             // These are for `npu-trace tensors`.
-            PythonEvent::Heard { .. }
+            PythonEvent::CommandReceived { .. }
             | PythonEvent::Step(_)
             | PythonEvent::Structure(_)
-            | PythonEvent::Piece { .. } => {}
+            | PythonEvent::FilePiece { .. } => {}
         }
     }
 
     fn on_marker_edge(&self, time: Time, tid: u32, is_start: bool, context: &mut CaptureContext) {
         let name = self.marker_range.clone();
         let entry = if is_start {
-            Entry::unprobed(Role::RangeOpen, name, tid, time, ExitSeen::Usually)
+            Entry::unprobed(ProbeRole::RangeOpen, name, tid, time, ExitSeen::Usually)
         } else {
-            Entry::unprobed(Role::RangeClose, name, tid, time, ExitSeen::Never)
+            Entry::unprobed(ProbeRole::RangeClose, name, tid, time, ExitSeen::Never)
         };
         context.announce_thread(tid);
         context.assembler.push(Event::Entry(entry));
@@ -416,7 +416,7 @@ fn add_memory_readings(time: Time, bytes: [u64; 4], context: &mut CaptureContext
         counter::ALLOCATED,
         counter::RESERVED,
         counter::SPLIT,
-        counter::MAX_EVER,
+        counter::JOB_PEAK,
     ];
     for (counter, bytes) in counters.into_iter().zip(bytes) {
         let value = bytes as f64 / memory::MEBIBYTE;

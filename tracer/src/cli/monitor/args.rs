@@ -11,8 +11,9 @@ use tracer_analysis::model::{ActivityKind, NameFilter, Time, Usage};
 use super::values::{
     parse_address, parse_duration, parse_file_count, parse_interval, parse_kinds, parse_slow_step,
 };
+use crate::cli::headings::MSMONITOR;
 use crate::cli::quantities::{parse_share, parse_size, parse_time};
-use crate::cli::selectors::{MSMONITOR, Selectors};
+use crate::cli::selectors::Selectors;
 use crate::cli::target::TargetArgs;
 use crate::cli::terminal;
 use crate::exporters::{Exporters, FileFormat, Jsonl, PerProcess, Prometheus, Rotation, Sqlite, TensorBoard};

@@ -8,7 +8,9 @@ use tracer_analysis::model::{ActivityKind, RangeSet, Usage};
 use tracer_analysis::render::monitor::{clock_time, table};
 
 use super::args::Args;
-use crate::cli::{Status, require_root, terminal};
+use crate::cli::root::require_root;
+use crate::cli::status::Status;
+use crate::cli::terminal;
 use crate::commands::monitor::MonitorStatus;
 use crate::commands::monitor::control::{self, RunningMonitor};
 use crate::exporters::ExporterHealth;

@@ -13,8 +13,10 @@ use tracer_analysis::model::{ActivityKind, CaptureOutcome, NameFilter, Notice, S
 
 pub use self::args::Args;
 use self::screen::{Screen, ScreenFormat};
+use super::root::require_root;
+use super::status::Status;
+use super::terminal;
 use super::warnings::Warnings;
-use super::{Status, require_root, terminal};
 use crate::commands::monitor::{self, CommandQueue};
 use crate::exporters::Directory;
 use crate::worker::monitor::{LiveSettings, MonitorSettings};
@@ -59,7 +61,7 @@ fn start_monitor(args: Args) -> Result<Status> {
     show_notices(first_notices);
     found.check_hosts()?;
     let is_local = found.hosts.is_local();
-    let filter = selectors.choice(&found);
+    let filter = selectors.trainer_filter(&found);
     let flight_recorder = start.flight_recorder();
     let has_dump_trigger = flight_recorder.slow_step.is_some() || flight_recorder.no_step_timeout.is_some();
     if is_local && has_dump_trigger {

@@ -10,8 +10,10 @@ use tracer_analysis::model::Usage;
 
 pub use self::args::Args;
 use self::progress::{TensorProgress, show_notice};
+use super::root::require_root;
+use super::status::Status;
+use super::terminal;
 use super::warnings::Warnings;
-use super::{Status, require_root, terminal};
 use crate::commands::tensors::PreparedRun;
 use crate::os::signals::Interruptions;
 

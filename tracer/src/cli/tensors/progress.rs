@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tracer_analysis::model::text::{counted, printable};
-use tracer_analysis::model::{CaptureOutcome, Notice, SECOND, Time};
+use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, SECOND, Time};
 
 use crate::capture::counts_from_now;
 use crate::cli::terminal;
@@ -90,9 +90,9 @@ impl TensorObserver for TensorProgress {
             }
             None if !self.has_shown_hint && time_without_step > NO_STEP_HINT_DELAY => {
                 self.has_shown_hint = true;
-                terminal::note(
-                    "no optimizer's step has ended in 5 s; still waiting\nIf the job may be hung, try `npu-trace hang`.",
-                );
+                let hint = Diagnostic::new("no optimizer's step has ended in 5 s; still waiting")
+                    .with_advice("If the job may be hung, try `npu-trace hang`.");
+                terminal::note(&terminal::with_advice(&hint));
             }
             _ => {}
         }

@@ -19,7 +19,7 @@ use super::pipe::ParentSignals;
 use super::scanner::Scanner;
 use super::tentative_sink::TentativeSink;
 use crate::capture::group::{CaptureGroup, CaptureObserver, RankHandle, WindowRule};
-use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, RankSink, Recorder, Start, thread};
+use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, RankSink, Recorder, StartMode, thread};
 use crate::commands::captures::TICK_INTERVAL;
 use crate::os::{Clock, ProcessTree};
 use crate::target::{Trainer, discovery};
@@ -169,7 +169,7 @@ impl<'a> Follower<'a> {
                 }
             }
             self.scanner.add_known(pid);
-            self.follow(&trainer, Start::AtBirth, Some(connection))?;
+            self.follow(&trainer, StartMode::AtJobStart, Some(connection))?;
         }
         Ok(())
     }
@@ -177,21 +177,26 @@ impl<'a> Follower<'a> {
     fn follow_scanned_processes(&mut self, parent: &ParentSignals) -> Result<()> {
         for trainer in self.scanner.scan(parent.pid, parent.has_command_ended) {
             if trainer.has_device {
-                self.follow(&trainer, Start::AfterBirth, None)?;
+                self.follow(&trainer, StartMode::AfterJobStart, None)?;
             } else if self
                 .group
                 .ranks
                 .iter()
                 .all(|handle| handle.rank.pid != trainer.rank.pid)
             {
-                self.follow(&trainer, Start::AtBirth, None)?;
+                self.follow(&trainer, StartMode::AtJobStart, None)?;
             }
         }
         Ok(())
     }
 
     /// Starts the trainer's capture, unless the user does not want its rank.
-    fn follow(&mut self, trainer: &Trainer, start: Start, gate_connection: Option<UnixStream>) -> Result<()> {
+    fn follow(
+        &mut self,
+        trainer: &Trainer,
+        start: StartMode,
+        gate_connection: Option<UnixStream>,
+    ) -> Result<()> {
         if self
             .wanted_ranks
             .is_some_and(|ranks| !ranks.contains(trainer.rank.rank.into()))

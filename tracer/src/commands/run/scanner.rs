@@ -55,7 +55,7 @@ impl Scanner {
         let is_known = |pid| {
             self.known.contains(&pid) || tree.ancestors(pid).any(|ancestor| self.known.contains(&ancestor))
         };
-        let mut trainers = discovery::newcomers_under(&tree, root, is_known);
+        let mut trainers = discovery::new_trainers_under(&tree, root, is_known);
         trainers.retain(|trainer| {
             if trainer.has_device {
                 self.has_missed_gate(trainer.rank.pid, now)

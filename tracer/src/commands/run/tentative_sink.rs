@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracer_analysis::model::{Rank, StepData};
 
-use crate::capture::Sink;
+use crate::capture::StepSink;
 
 /// A sink that can drop everything of a rank until that rank has made a step.
 pub(super) struct TentativeSink<S> {
@@ -16,7 +16,7 @@ pub(super) struct TentativeSink<S> {
     has_steps: Arc<AtomicBool>,
 }
 
-impl<S: Sink> TentativeSink<S> {
+impl<S: StepSink> TentativeSink<S> {
     /// Without `needs_step`, everything is passed on from the start.
     pub fn new(sink: S, needs_step: bool) -> Self {
         Self {
@@ -33,7 +33,7 @@ impl<S: Sink> TentativeSink<S> {
     }
 }
 
-impl<S: Sink> Sink for TentativeSink<S> {
+impl<S: StepSink> StepSink for TentativeSink<S> {
     fn introduce(&mut self, rank: &Rank) {
         if self.needs_step {
             self.withheld_rank = Some(rank.clone());
@@ -67,7 +67,7 @@ mod tests {
     #[derive(Default)]
     struct CallLog(Vec<String>);
 
-    impl Sink for CallLog {
+    impl StepSink for CallLog {
         fn introduce(&mut self, rank: &Rank) {
             self.0.push(format!("rank {}", rank.rank));
         }

@@ -52,7 +52,7 @@ pub fn align(ranks: &[RankEnds], clock_error: Time, cannot_wait: bool) -> Option
     let mut matcher = StepMatcher::default();
     matcher.clock_error = clock_error;
     for rank in ranks {
-        let index = matcher.add_member(OUR_CLOCK);
+        let index = matcher.add_participant(OUR_CLOCK);
         // Where every rank has a count, users see those numbers, so nothing else may outvote them.
         if job_count.is_none() {
             matcher.add_sync_points(index, rank.sequence_points(), KEEP_ALL_POINTS);

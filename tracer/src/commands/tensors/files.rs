@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tracer_analysis::formats::authorship::Author;
 use tracer_analysis::formats::output::{self, Output};
-use tracer_analysis::model::text::inert;
+use tracer_analysis::model::text::escape_formula;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Usage};
 
 use super::anomaly::Anomaly;
@@ -126,7 +126,7 @@ fn write_stacks(path: &Path, modules: &[ModuleDescription]) -> Result<()> {
     table.write_record(["module_name", "stack_info"])?;
     for module in modules {
         let stack = module.stack.join("\n");
-        table.write_record([&*staged_name(module), &inert(&stack)])?;
+        table.write_record([&*staged_name(module), &escape_formula(&stack)])?;
     }
     write_file(path, &table.into_inner()?)
 }

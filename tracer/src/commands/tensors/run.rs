@@ -82,7 +82,7 @@ impl PreparedRun {
         if let Some(file) = &options.config_file {
             let format = &file.config.output_format;
             csv.digits = format.digits;
-            csv.steps_a_file = format.steps_per_file.unwrap_or(1);
+            csv.steps_per_file = format.steps_per_file.unwrap_or(1);
             if format.is_tensorboard {
                 tensorboard.get_or_insert(&outputs.root);
             }

@@ -4,7 +4,7 @@
 //! are held. So the window can be chosen afterwards, however short the steps are.
 
 use anyhow::Result;
-use tracer_analysis::align::{unaligned, weakly_aligned};
+use tracer_analysis::align::{aligned_by_time_notice, not_aligned_notice};
 use tracer_analysis::model::metrics::{MonitorMessage, RankLabel};
 use tracer_analysis::model::{MILLISECOND, Time};
 
@@ -109,7 +109,7 @@ impl TensorSampler {
                 self.first_report_at.get_or_insert(now);
                 rank.pending_reports.push(report);
             }
-            TensorEvent::Python(PythonEvent::Heard { step }) => rank.on_update_confirmed(step),
+            TensorEvent::Python(PythonEvent::CommandReceived { step }) => rank.on_update_confirmed(step),
             TensorEvent::Python(PythonEvent::Structure(module)) => self.samples.add_module(index, module),
             TensorEvent::Python(_) => {}
         }
@@ -198,10 +198,12 @@ impl TensorSampler {
             }
         }
         if !unaligned_ranks.is_empty() {
-            self.samples.notices.push(unaligned().for_ranks(unaligned_ranks));
+            self.samples
+                .notices
+                .push(not_aligned_notice().for_ranks(unaligned_ranks));
         }
         if alignment.is_by_time {
-            self.samples.notices.push(weakly_aligned());
+            self.samples.notices.push(aligned_by_time_notice());
         }
     }
 

@@ -76,7 +76,7 @@ impl TensorSamples {
     ) -> Option<MonitorMessage> {
         let label = self.ranks[rank_index].label.clone();
         let time = end_time(&report);
-        let mut table = report.sheet?;
+        let mut table = report.table?;
         let Some(mut rows) = rows::take_rows(&mut table) else {
             let notice = Notice::warning(NoticeKind::RankFailed, "a step's statistics are damaged");
             self.notices.push(notice.for_ranks([label.rank]));
@@ -87,7 +87,7 @@ impl TensorSamples {
             rank: label.rank,
             step,
             pipeline_stage: report.stage,
-            is_distributed: report.world > 1,
+            is_distributed: report.world_size > 1,
             is_overflow: table.is_overflow,
             layers: &table.layers,
         };
@@ -101,7 +101,7 @@ impl TensorSamples {
         self.steps.insert(step);
         self.ranks[rank_index].last_rows.clone_from(&rows);
         if report.has_ended {
-            rows.extend(self.training.add(step, report.world, &table));
+            rows.extend(self.training.add(step, report.world_size, &table));
         }
 
         self.matched_names.extend(table.matched);
@@ -111,7 +111,7 @@ impl TensorSamples {
             unseen.ranks.insert(label.rank);
         }
         Some(MonitorMessage::Tensors {
-            who: label,
+            label,
             step,
             time,
             rows,

@@ -61,8 +61,8 @@ impl InputsWriter {
             return;
         }
         let written = match event {
-            PythonEvent::Piece { bytes } => self.append(rank, bytes),
-            PythonEvent::Step(report) => match report.sheet.as_ref().and_then(|table| table.saved.as_ref()) {
+            PythonEvent::FilePiece { bytes } => self.append(rank, bytes),
+            PythonEvent::Step(report) => match report.table.as_ref().and_then(|table| table.saved.as_ref()) {
                 Some(saved) => self.finish(rank, saved),
                 None => return,
             },

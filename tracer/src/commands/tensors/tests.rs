@@ -87,8 +87,8 @@ impl Fixture {
                 count: rank.has_count.then_some(count),
                 sequence: Some(job_step * rank.collectives_per_step),
                 stage: None,
-                world: self.ranks.len() as u32,
-                sheet: Some(Box::default()),
+                world_size: self.ranks.len() as u32,
+                table: Some(Box::default()),
             };
             self.now = end.max(self.now + 10 * MILLISECOND);
             self.sampler
@@ -99,7 +99,7 @@ impl Fixture {
 
     fn tick(&mut self) {
         for message in self.sampler.tick(self.now).unwrap() {
-            if let MonitorMessage::Tensors { who: label, time, .. } = message {
+            if let MonitorMessage::Tensors { label, time, .. } = message {
                 let index = label.rank as usize;
                 let job_step = (time - self.ranks[index].skew) / STEP_TIME;
                 self.exported[index].push(job_step as u64);
@@ -257,7 +257,7 @@ fn a_rank_that_ends_no_step_holds_the_others_up_for_ten_seconds_and_five_steps()
 fn after_new_settings_the_window_starts_again_where_every_rank_has_them() {
     let mut job = Fixture::new(&[counting(10), counting(10)], 0);
     let confirm = |job: &mut Fixture, index, own_step| {
-        let event = TensorEvent::Python(PythonEvent::Heard { step: own_step });
+        let event = TensorEvent::Python(PythonEvent::CommandReceived { step: own_step });
         job.sampler.on_event(index, event, job.now);
         job.tick();
     };

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tracer_analysis::formats::ascend::names::data_type_word;
-use tracer_analysis::model::metrics::{ActivityRecord, Interval, Place, RankLabel, RankMetrics};
+use tracer_analysis::formats::ascend::names::vendor_data_type;
+use tracer_analysis::model::metrics::{ActivityRecord, ActivityTrack, Interval, RankLabel, RankMetrics};
 use tracer_analysis::model::{ActivityKind, Time};
 
 const RANK_KIND: &str = "rank_device_map";
@@ -61,11 +61,11 @@ enum KindFields<'a> {
 
 pub(super) fn record_line<'a>(label: &RankLabel, record: &'a ActivityRecord) -> RecordLine<'a> {
     let location = match record.place {
-        Place::Thread(thread_id) => LocationFields::Host {
+        ActivityTrack::Thread(thread_id) => LocationFields::Host {
             process_id: label.pid,
             thread_id,
         },
-        Place::Stream { device, id } => LocationFields::Device {
+        ActivityTrack::Stream { device, id } => LocationFields::Device {
             device_id: device,
             stream_id: id,
         },
@@ -84,7 +84,7 @@ pub(super) fn record_line<'a>(label: &RankLabel, record: &'a ActivityRecord) -> 
 fn kind_fields(record: &ActivityRecord) -> KindFields<'_> {
     match (&record.transfer, record.kind) {
         (Some(transfer), _) => KindFields::Communication {
-            data_type: data_type_word(&transfer.data_type),
+            data_type: vendor_data_type(&transfer.data_type),
             count: transfer.count,
             comm_name: &record.class,
             alg_type: &transfer.algorithm,
@@ -98,8 +98,8 @@ fn kind_fields(record: &ActivityRecord) -> KindFields<'_> {
             domain: &record.class,
             id: record.id,
             source_kind: match record.place {
-                Place::Thread(_) => "Host",
-                Place::Stream { .. } => "Device",
+                ActivityTrack::Thread(_) => "Host",
+                ActivityTrack::Stream { .. } => "Device",
             },
         },
         (None, _) => KindFields::Api {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use tracer_analysis::formats::import::open_regular;
+use tracer_analysis::formats::fs::open_regular;
 use tracer_analysis::model::metrics::MonitorMessage;
 
 use super::directory::Directory;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use tracer_analysis::model::ActivityKind;
-use tracer_analysis::model::metrics::{ActivityTotal, MonitorMessage, RankLabel, RankMetrics};
+use tracer_analysis::model::metrics::{ActivityTotal, DumpReason, MonitorMessage, RankLabel, RankMetrics};
 use tracer_analysis::model::text::printable;
 
 /// The metrics with series for each rank, in the order of the page.
@@ -92,9 +92,6 @@ const RANK_FAMILIES: [Family; 13] = [
     },
 ];
 
-/// Each reason has its series from the start, so that Prometheus sees the first dump as an increase.
-const DUMP_REASONS: [&str; 3] = ["slow-step", "hang", "demand"];
-
 /// The current values of all metrics.
 pub(super) struct MetricsPage {
     /// The key is a rank's labels as the page shows them. A restarted rank has the same, and so continues its series.
@@ -132,7 +129,8 @@ impl MetricsPage {
     pub fn new() -> Self {
         Self {
             ranks: BTreeMap::new(),
-            dumps_by_reason: DUMP_REASONS.map(|reason| (reason, 0)).into(),
+            // Each reason has its series from the start, so that Prometheus sees the first dump as an increase.
+            dumps_by_reason: DumpReason::ALL.map(|reason| (reason.name(), 0)).into(),
         }
     }
 
@@ -146,7 +144,7 @@ impl MetricsPage {
             }
             MonitorMessage::Left(label) => self.ranks.retain(|_, series| series.latest.label != *label),
             MonitorMessage::Dump(dump) => {
-                if let Some(count) = self.dumps_by_reason.get_mut(dump.reason.as_str()) {
+                if let Some(count) = self.dumps_by_reason.get_mut(dump.reason.name()) {
                     *count += 1;
                 }
             }

@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tracer_analysis::formats::ascend::names;
 use tracer_analysis::model::metrics::{
-    ActivityRecord, Interval, MonitorMessage, Place, RankLabel, RankMetrics, TensorRow, Transfer,
+    ActivityRecord, ActivityTrack, CollectiveDetails, Interval, MonitorMessage, RankLabel, RankMetrics,
+    TensorRow,
 };
 use tracer_analysis::model::{ActivityKind, Name, Time, vocabulary};
 
@@ -70,7 +71,7 @@ impl RowWriter {
             }
             MonitorMessage::Interval(interval) => self.insert_interval(interval)?,
             MonitorMessage::Tensors {
-                who: label,
+                label,
                 step,
                 time,
                 rows,
@@ -139,14 +140,14 @@ impl RowWriter {
             not_available: self.string_id("N/A")?,
         };
         match (record.place, &record.transfer) {
-            (Place::Thread(tid), _) if is_marker => {
+            (ActivityTrack::Thread(tid), _) if is_marker => {
                 self.insert_host_marker(record, &ids, global_tid(label, tid))
             }
-            (Place::Thread(tid), _) => self.insert_api_call(record, &ids, global_tid(label, tid)),
-            (Place::Stream { device, .. }, Some(transfer)) => {
+            (ActivityTrack::Thread(tid), _) => self.insert_api_call(record, &ids, global_tid(label, tid)),
+            (ActivityTrack::Stream { device, .. }, Some(transfer)) => {
                 self.insert_collective(record, &ids, device, transfer)
             }
-            (Place::Stream { device, id: stream }, None) => {
+            (ActivityTrack::Stream { device, id: stream }, None) => {
                 self.insert_task(record, &ids, label.pid, device, stream)
             }
         }
@@ -197,7 +198,7 @@ impl RowWriter {
         record: &ActivityRecord,
         ids: &RecordIds,
         device: u32,
-        transfer: &Transfer,
+        transfer: &CollectiveDetails,
     ) -> Result<()> {
         let group = names::group_hash(&record.class) % 1000;
         // msMonitor numbers collectives from its own start. The framework's number is better, because it is the same

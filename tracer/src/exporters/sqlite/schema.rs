@@ -50,7 +50,7 @@ pub(super) fn create(connection: &Connection) -> Result<()> {
     for number in 0..DATA_TYPE_LIMIT {
         let is_known = vocabulary::data_bytes(number, 1).is_some();
         if is_known {
-            let word = names::data_type_word(&vocabulary::data_type(number));
+            let word = names::vendor_data_type(&vocabulary::data_type(number));
             connection.execute("INSERT INTO ENUM_HCCL_DATA_TYPE VALUES (?,?)", (number, word))?;
         }
     }

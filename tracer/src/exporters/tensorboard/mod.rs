@@ -113,7 +113,7 @@ impl Exporter for TensorBoard {
                 self.export_interval(interval)?;
             }
             MonitorMessage::Tensors {
-                who: label,
+                label,
                 step,
                 time,
                 rows,

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail, ensure};
 use tracer_analysis::model::Diagnostic;
 
-use super::patterns::{expand_for_ssh, is_number};
 use super::words::{DELIMITERS, Line, LineWords, is_total, words};
+use crate::hosts::host_patterns::{expand_for_ssh, is_number};
 
 const USE_A_HEADER: &str =
     "Put one host on each line, or add a header that calls the hosts' column \"host\".";

@@ -3,7 +3,6 @@
 //! Every word that comes out of here is given to ssh, so a line that could be read in two ways is refused.
 
 mod list;
-pub mod patterns;
 mod table;
 mod words;
 

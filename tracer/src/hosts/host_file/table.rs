@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tracer_analysis::model::Diagnostic;
 
 use super::list;
-use super::patterns::{expand_for_ssh, is_number};
 use super::words::{DELIMITERS, Line, is_total, normalised, words};
+use crate::hosts::host_patterns::{expand_for_ssh, is_number};
 
 /// The titles of the column of hosts, the best first, in lower case and with only their letters.
 const TITLES: [&str; 19] = [

@@ -1,6 +1,6 @@
 //! Splits the lines of a host file into words.
 
-use super::patterns::is_number;
+use crate::hosts::host_patterns::is_number;
 
 /// The characters that can separate the columns of a table, the most likely first.
 pub const DELIMITERS: [u8; 4] = *b"\t;,|";

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::plan::arguments::{ArgumentKind, Position};
-use crate::plan::catalogue::{Row, TextKind};
+use crate::plan::catalogue::{CatalogueRow, TextKind};
 
 /// What each of the catalogue's arguments is called in a declaration: in its type or its name, in lower case.
 const MEANINGS: [(&str, &[&str]); 24] = [
@@ -165,7 +165,12 @@ impl Parameter {
 }
 
 /// Asserts that the row reads each argument from the parameter that holds it.
-pub fn check_arguments(row: &Row, parameters: &[Parameter], architecture: &str, function_label: &str) {
+pub fn check_arguments(
+    row: &CatalogueRow,
+    parameters: &[Parameter],
+    architecture: &str,
+    function_label: &str,
+) {
     let parameter_at = |position: Position| {
         let number = match position {
             Position::Everywhere(number) => number,

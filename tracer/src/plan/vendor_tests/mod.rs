@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use self::declarations::{Headers, Parameter, check_arguments, demangled_parameters};
-use super::catalogue::{self, End, Row};
+use super::catalogue::{self, CatalogueRow, End};
 use super::code::{aarch64, x86_64};
 use crate::target::elf::Elf;
 
@@ -60,7 +60,7 @@ fn check_libraries(folder: &Path, architecture: &str) -> BTreeSet<String> {
     let mut wanted = BTreeSet::new();
     let mut found = BTreeSet::new();
     for path in files_under(folder) {
-        let is_named = |row: &&Row| row.libraries.iter().any(|library| path.ends_with(library));
+        let is_named = |row: &&CatalogueRow| row.libraries.iter().any(|library| path.ends_with(library));
         for row in rows.iter().filter(is_named) {
             let elf = Elf::read_for(File::open(&path).unwrap(), architecture).unwrap();
             for pattern in &row.symbols {
@@ -84,7 +84,7 @@ fn check_libraries(folder: &Path, architecture: &str) -> BTreeSet<String> {
     &wanted - &found
 }
 
-fn check_sites(row: &Row, code: &[u8], architecture: &str, function_label: &str) {
+fn check_sites(row: &CatalogueRow, code: &[u8], architecture: &str, function_label: &str) {
     let choose_sites = if architecture == "aarch64" {
         aarch64::choose_sites
     } else {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use tracer_analysis::model::event::{Event, Loss, Source};
+use tracer_analysis::model::event::{Event, Loss, LossSource};
 use tracer_analysis::model::{MILLISECOND, Time};
 use tracer_common::control::{PATH_BYTES, Reply, Request, command, outcome};
 use tracer_common::ring::kind;
@@ -31,7 +31,7 @@ pub struct Activities {
     /// Also the markers that torch_npu puts around its collectives.
     pub collective_markers: bool,
     /// How many launches the device may leave unanswered in the job's life. libmspti keeps about 120 bytes of each.
-    pub most_lost_launches: u64,
+    pub max_lost_launches: u64,
 }
 
 impl Activities {
@@ -71,7 +71,7 @@ impl Agent {
             command: command::OPEN,
             wants_ranges: wants_ranges.into(),
             flush_ms,
-            patience_ms: SILENT_TRACER_TIMEOUT_MS,
+            heartbeat_timeout_ms: SILENT_TRACER_TIMEOUT_MS,
             ..Request::new_zeroed()
         };
         let reply = handshake::exchange(&channel, &request, ring.file())?;
@@ -111,7 +111,7 @@ impl Agent {
         let request = Request {
             command: command::START,
             exit_list: exit::handler_list(process, &maps)?,
-            most_lost_launches: activities.most_lost_launches,
+            max_lost_launches: activities.max_lost_launches,
             kinds: activities.kinds(),
             is_old_generation: mspti.is_old_generation.into(),
             library: c_path(&mspti.library)?,
@@ -155,7 +155,7 @@ impl Agent {
     }
 
     /// The agent's next event, if there is one. It never waits.
-    pub fn news(&mut self) -> Option<AgentEvent> {
+    pub fn next_event(&mut self) -> Option<AgentEvent> {
         let mut reply = Reply::new_zeroed();
         match self.channel.receive(reply.as_mut_bytes()) {
             Received::Nothing => None,
@@ -181,7 +181,7 @@ impl Agent {
             .min(u32::MAX.into());
         self.dropped_so_far = status.dropped;
         (count > 0).then_some(Event::Loss(Loss {
-            source: Source::Agent,
+            source: LossSource::Agent,
             count,
             from,
             to: now,

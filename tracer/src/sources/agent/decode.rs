@@ -1,6 +1,8 @@
 //! Turns the ring's bytes into events. They come from the job, so any bytes must be harmless.
 
-use tracer_analysis::model::event::{Api, Edge, Entry, Event, ExitSeen, Marker, Place, Role, Work, WorkKind};
+use tracer_analysis::model::event::{
+    Api, Edge, Entry, Event, ExitSeen, Marker, MarkerTrack, ProbeRole, Work, WorkKind,
+};
 use tracer_analysis::model::{Name, Names, Time, name};
 use tracer_common::ring::{Record, kind};
 use zerocopy::FromBytes;
@@ -44,7 +46,7 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
     let &Record {
         id,
         count,
-        place: [device, stream],
+        location: [device, stream],
         detail,
         ..
     } = record;
@@ -70,15 +72,22 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
                 id,
             }));
         }
-        kind::RANGE_OPEN => return Some(framework_entry(Role::RangeOpen, name, tid, start)),
-        kind::RANGE_CLOSE => return Some(framework_entry(Role::RangeClose, name, tid, start)),
-        kind::BACKWARD => return Some(framework_entry(Role::Backward, "backward".into(), tid, start)),
+        kind::RANGE_OPEN => return Some(framework_entry(ProbeRole::RangeOpen, name, tid, start)),
+        kind::RANGE_CLOSE => return Some(framework_entry(ProbeRole::RangeClose, name, tid, start)),
+        kind::BACKWARD => {
+            return Some(framework_entry(
+                ProbeRole::Backward,
+                "backward".into(),
+                tid,
+                start,
+            ));
+        }
         kind::MARKER => {
             let edge = marker_edge(detail)?;
             let place = if count == 0 {
-                Place::Thread(tid)
+                MarkerTrack::Thread(tid)
             } else {
-                Place::Stream { device, id: stream }
+                MarkerTrack::Stream { device, id: stream }
             };
             return Some(Event::Marker(Marker {
                 id,
@@ -113,8 +122,8 @@ fn marker_edge(flag: u64) -> Option<Edge> {
 }
 
 /// What a probe on torch's function would have reported.
-fn framework_entry(role: Role, name: Name, tid: u32, time: Time) -> Event {
-    let exit = if role == Role::RangeOpen {
+fn framework_entry(role: ProbeRole, name: Name, tid: u32, time: Time) -> Event {
+    let exit = if role == ProbeRole::RangeOpen {
         ExitSeen::Usually
     } else {
         ExitSeen::Never
@@ -154,7 +163,7 @@ mod tests {
                     end,
                     id,
                     count,
-                    place,
+                    location: place,
                     detail,
                 };
                 [record.as_bytes(), name.as_bytes()].concat()
@@ -176,7 +185,7 @@ mod tests {
             end: start + 1,
             id: 0,
             count: 0,
-            place: [0, 0],
+            location: [0, 0],
             detail: 0,
         };
         let records = [

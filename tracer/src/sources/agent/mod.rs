@@ -11,5 +11,5 @@ mod replies;
 mod ring;
 
 pub use self::client::{Activities, Agent, start_python};
-pub use self::inject::check_circumstances;
-pub use self::replies::{AgentEvent, CHECK_INSTALL, GIL_REMEDY};
+pub use self::inject::check_can_load_agent;
+pub use self::replies::{AgentEvent, CHECK_INSTALL, GIL_ADVICE};

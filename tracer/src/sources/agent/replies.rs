@@ -9,7 +9,7 @@ use crate::target::cann;
 /// If the tracer is stopped, for example by Ctrl-Z, the agent stops profiling after this long.
 pub(super) const SILENT_TRACER_TIMEOUT_MS: u32 = 10_000;
 /// The advice for a job whose Python does not release the GIL.
-pub const GIL_REMEDY: &str = "`npu-trace hang` shows what holds it, and needs no GIL.";
+pub const GIL_ADVICE: &str = "`npu-trace hang` shows what holds it, and needs no GIL.";
 /// The advice for a failure of MSPTI itself.
 pub const CHECK_INSTALL: &str =
     "Check that CANN's toolkit, its MSPTI package and the driver are of matching releases.";
@@ -54,7 +54,7 @@ impl AgentEvent {
             }
             outcome::STOPPED => Self::Stopped,
             outcome::JOB_EXITING => Self::JobExiting,
-            outcome::GAVE_WAY => Self::Failed(cann::gave_way()),
+            outcome::CALLBACKS_REPLACED => Self::Failed(cann::stopped_for_other_profiler()),
             _ => {
                 let refusal = explain_refusal(reply);
                 Self::Failed(cann::unusable(refusal.text, refusal.advice.unwrap_or_default()))
@@ -72,7 +72,7 @@ pub(super) fn text_before_nul(bytes: &[u8]) -> String {
 pub(super) fn explain_refusal(reply: &Reply) -> Diagnostic {
     let detail = text_before_nul(&reply.text);
     match reply.outcome {
-        outcome::DESTRUCTORS_STAY => Diagnostic::new(
+        outcome::DESTRUCTORS_NOT_REMOVED => Diagnostic::new(
             "libmspti cannot be kept from running its destructors, which could ruin the job's exit",
         )
         .with_advice("A security module may forbid mprotect. Use --no-agent."),
@@ -111,7 +111,7 @@ pub(super) fn explain_refusal(reply: &Reply) -> Diagnostic {
             .with_advice("Attach to a job that is under way."),
         outcome::PYTHON_BUSY => {
             Diagnostic::new("its Python has not let go of the GIL since an earlier attempt")
-                .with_advice(GIL_REMEDY)
+                .with_advice(GIL_ADVICE)
         }
         other => Diagnostic::new(format!("the agent gave the unexpected answer {other}"))
             .with_advice("Please report this."),

@@ -12,8 +12,8 @@ use super::events::PythonEvent;
 use super::frames::{Frame, MAX_FRAME_BYTES, take_frame};
 use super::operators::OperatorDecoder;
 use super::program::program;
-use crate::sources::agent::{self, GIL_REMEDY};
-use crate::sources::stacks::Python;
+use crate::sources::agent::{self, GIL_ADVICE};
+use crate::sources::stacks::PythonReader;
 use crate::target::{Maps, Process};
 
 /// How long the interpreter may take to run our first line.
@@ -39,7 +39,7 @@ pub struct Bridge {
 impl Bridge {
     /// Has the agent start our code. It does not wait for the GIL.
     pub fn connect(process: &Process, maps: &Maps) -> Result<Self> {
-        Python::open(process, maps)?;
+        PythonReader::open(process, maps)?;
         let (stream, job_stream) = UnixStream::pair()?;
         stream.set_nonblocking(true)?;
         agent::start_python(process, maps, &job_stream)?;
@@ -63,7 +63,7 @@ impl Bridge {
     }
 
     /// Gives a command to a part that is running.
-    pub fn tell(&mut self, part: &str, command: Value) {
+    pub fn send_command(&mut self, part: &str, command: Value) {
         self.send(json!({ "part": part, "tell": command }));
     }
 
@@ -93,7 +93,7 @@ impl Bridge {
         if !self.has_started() && self.connected_at.elapsed() > START_TIMEOUT {
             let text =
                 "timed out: the job's Python did not run our code within 10 s, as a thread keeps the GIL";
-            bail!(Diagnostic::new(text).with_advice(GIL_REMEDY));
+            bail!(Diagnostic::new(text).with_advice(GIL_ADVICE));
         }
         Ok(())
     }

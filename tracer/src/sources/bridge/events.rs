@@ -15,7 +15,7 @@ pub enum PythonEvent {
     Stopped { part: String },
     /// A command arrived during this step. It takes effect with the next step.
     #[serde(rename = "heard")]
-    Heard { step: u64 },
+    CommandReceived { step: u64 },
     /// A part has failed, and has stopped.
     Failed {
         part: String,
@@ -31,7 +31,7 @@ pub enum PythonEvent {
     },
     /// A call of the function that marks steps has started or ended.
     #[serde(rename = "edge")]
-    Edge { time: u64, tid: u32, is_start: bool },
+    MarkerEdge { time: u64, tid: u32, is_start: bool },
     /// A call of an `nn.Module` has returned.
     Module {
         /// The start, the end, the thread, the module's name and its class.
@@ -72,5 +72,5 @@ pub enum PythonEvent {
     Structure(ModuleDescription),
     /// A piece of the file of saved inputs, in base64. The next step says what the file holds.
     #[serde(rename = "piece")]
-    Piece { bytes: String },
+    FilePiece { bytes: String },
 }

@@ -22,10 +22,10 @@ pub struct TensorStep {
     pub stage: Option<u32>,
     /// The number of the job's ranks.
     #[serde(rename = "world")]
-    pub world: u32,
+    pub world_size: u32,
     /// The statistics, if the step was sampled.
     #[serde(rename = "sheet")]
-    pub sheet: Option<Box<StepTable>>,
+    pub table: Option<Box<StepTable>>,
 }
 
 /// The job's own count of its steps.

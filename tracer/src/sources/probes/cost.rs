@@ -63,14 +63,14 @@ fn time_per_call(function: extern "C" fn()) -> Time {
 
 /// The time that probes have taken from each thread since some moment.
 #[derive(Default)]
-pub struct Ledger {
+pub struct ProbeCosts {
     since: Time,
     pub hits: u64,
     /// By thread and probe.
     charges: HashMap<(u32, usize), Time>,
 }
 
-impl Ledger {
+impl ProbeCosts {
     pub fn starting(since: Time) -> Self {
         Self {
             since,

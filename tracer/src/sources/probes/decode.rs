@@ -1,13 +1,13 @@
 //! Turns the ring buffer's bytes into entries and exits.
 
 use foldhash::HashMap;
-use tracer_analysis::model::event::{Entry, Event, Exit, Role, Task};
+use tracer_analysis::model::event::{Entry, Event, Exit, ProbeRole, Task};
 use tracer_analysis::model::{Category, Name, Names, Time, key};
 use tracer_common::probe::{EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
 use zerocopy::FromBytes;
 
 use super::contention::Contention;
-use super::cost::Ledger;
+use super::cost::ProbeCosts;
 use crate::os::Clock;
 use crate::plan::{Plan, SiteKind, arguments};
 
@@ -38,9 +38,9 @@ pub struct Decoder {
     ignored_until: HashMap<usize, Time>,
     names: Names,
     /// What the hits have cost lately, for the overhead budget.
-    pub recent: Ledger,
+    pub recent: ProbeCosts,
     /// What the hits have cost in all, for the summary.
-    pub total: Ledger,
+    pub total: ProbeCosts,
     pub contention: Contention,
 }
 
@@ -50,8 +50,8 @@ impl Decoder {
             sites: Vec::new(),
             ignored_until: HashMap::default(),
             names: Names::default(),
-            recent: Ledger::starting(now),
-            total: Ledger::starting(now),
+            recent: ProbeCosts::starting(now),
+            total: ProbeCosts::starting(now),
             contention,
         }
     }
@@ -101,7 +101,7 @@ impl Decoder {
             return None;
         }
         let probe = &plan.probes[probe];
-        if probe.role == Role::Task {
+        if probe.role == ProbeRole::Task {
             return task(TextHit::ref_from_bytes(bytes).ok()?, time).map(Event::Task);
         }
         let mut text = TextHit::ref_from_bytes(bytes)
@@ -110,7 +110,7 @@ impl Decoder {
         let (entry_hit, _) = EntryHit::ref_from_prefix(bytes).ok()?;
         let mut args = arguments::decode(&probe.row.args, &entry_hit.args);
         // A launch's text names its kernel, and not its slice.
-        if let Some(kernel) = text.take_if(|_| probe.role == Role::Launch) {
+        if let Some(kernel) = text.take_if(|_| probe.role == ProbeRole::Launch) {
             args.push((key::KERNEL, kernel.into()));
         }
         Some(Event::Entry(Entry {

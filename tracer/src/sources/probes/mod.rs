@@ -14,10 +14,10 @@ mod returns;
 mod set;
 mod trial;
 
-pub use self::cost::Ledger;
+pub use self::cost::ProbeCosts;
 pub use self::returns::return_probes_are_safe;
 pub use self::set::Probes;
 
 /// The advice for a host on which the probes cannot be loaded.
-pub const BPF_REMEDY: &str =
+pub const BPF_ADVICE: &str =
     "Probes need Linux 5.8 or later, not locked down, and in a container CAP_SYS_ADMIN.";

@@ -9,11 +9,11 @@ use foldhash::HashSet;
 use log::{Level, Log, debug, info, log_enabled};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_analysis::model::Time;
-use tracer_analysis::model::event::{Event, ExitSeen, Loss, Role, Source};
+use tracer_analysis::model::event::{Event, ExitSeen, Loss, LossSource, ProbeRole};
 use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
 
 use super::contention::Contention;
-use super::cost::{HitCosts, Ledger};
+use super::cost::{HitCosts, ProbeCosts};
 use super::decode::Decoder;
 use super::link::Link;
 use super::linker::Linker;
@@ -55,7 +55,7 @@ impl ProbeSite {
         LinkKey {
             is_instruction: self.site.kind != SiteKind::ReturnProbe,
             file: self.site.file,
-            fires_per_kernel: probe.follows_operators() || probe.role == Role::Launch,
+            fires_per_kernel: probe.follows_operators() || probe.role == ProbeRole::Launch,
         }
     }
 }
@@ -153,7 +153,7 @@ impl Probes {
 
         // The probes of a link go in one after another, and what closes a slice must be there before what opens it.
         new_sites.sort_by_key(|new| {
-            let closes_marker = plan.probes[new.probe].role == Role::MarkerClose;
+            let closes_marker = plan.probes[new.probe].role == ProbeRole::MarkerClose;
             (new.link_key(plan), new.site.kind, !closes_marker)
         });
         let mut refused = Vec::new();
@@ -237,7 +237,7 @@ impl Probes {
                 drop(link);
                 self.link(plan, &sites);
                 for kept in &sites {
-                    if plan.probes[kept.probe].role == Role::Launch {
+                    if plan.probes[kept.probe].role == ProbeRole::Launch {
                         self.decoder.ignore_entries(kept.probe, clock.now());
                     }
                 }
@@ -269,7 +269,7 @@ impl Probes {
         if dropped > self.dropped_so_far {
             let count = dropped - self.dropped_so_far;
             emit(Event::Loss(Loss {
-                source: Source::Probes,
+                source: LossSource::Probes,
                 count,
                 from: self.polled_at,
                 to: now,
@@ -284,20 +284,20 @@ impl Probes {
         self.linker.is_multi()
     }
 
-    pub fn recent_costs(&self) -> &Ledger {
+    pub fn recent_costs(&self) -> &ProbeCosts {
         &self.decoder.recent
     }
 
     pub fn restart_recent_costs(&mut self, now: Time) {
-        self.decoder.recent = Ledger::starting(now);
+        self.decoder.recent = ProbeCosts::starting(now);
     }
 
-    pub fn total_costs(&self) -> &Ledger {
+    pub fn total_costs(&self) -> &ProbeCosts {
         &self.decoder.total
     }
 
     pub fn restart_total_costs(&mut self, now: Time) {
-        self.decoder.total = Ledger::starting(now);
+        self.decoder.total = ProbeCosts::starting(now);
     }
 
     /// Starts the reports of all the probes so far at one instant, so that no range is seen to open but not to close.

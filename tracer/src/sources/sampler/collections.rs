@@ -6,7 +6,7 @@ use tracer_analysis::model::{
 };
 
 use super::source::SampleSource;
-use crate::sources::stacks::Python;
+use crate::sources::stacks::PythonReader;
 use crate::sources::stacks::python::{Collector, CollectorState};
 use crate::target::{Maps, Process};
 
@@ -32,7 +32,7 @@ struct RunningCollection {
 
 impl GcSource {
     pub fn open(process: &Process, threshold: Time) -> Result<Self> {
-        let python = Python::open(process, &Maps::read(process)?)?;
+        let python = PythonReader::open(process, &Maps::read(process)?)?;
         let collector = python
             .collector()
             .context("the collector of its Python was not found")?;

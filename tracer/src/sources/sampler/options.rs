@@ -18,8 +18,8 @@ pub struct SamplingOptions {
     pub rate: u32,
     /// The shortest garbage collection to keep.
     pub collections: Option<Time>,
-    pub host: Vec<host::Part>,
-    pub device: Vec<device::Part>,
+    pub host: Vec<host::HostCounterGroup>,
+    pub device: Vec<device::DeviceCounterGroup>,
     /// The device's state is sampled although the user did not ask for it, so its absence leaves the trace complete.
     pub state_is_extra: bool,
 }

@@ -78,7 +78,7 @@ impl Sampler {
         }
         for &group in &options.device {
             if let Some(missing) = sampler.add_device_counters(rank, group) {
-                let is_extra = options.state_is_extra && group == device::Part::State;
+                let is_extra = options.state_is_extra && group == device::DeviceCounterGroup::State;
                 notices.push(Notice {
                     incomplete: !is_extra,
                     ..Notice::note(NoticeKind::NoDeviceCounters, missing)
@@ -131,7 +131,7 @@ impl Sampler {
     }
 
     /// Returns what is missing, if the driver refuses some or all of the counters.
-    fn add_device_counters(&mut self, rank: &Rank, group: device::Part) -> Option<Diagnostic> {
+    fn add_device_counters(&mut self, rank: &Rank, group: device::DeviceCounterGroup) -> Option<Diagnostic> {
         match DeviceCounters::open(rank, group) {
             Ok(counters) => {
                 let refusals = counters.refusals.join("; ");

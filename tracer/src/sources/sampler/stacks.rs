@@ -5,8 +5,8 @@ use tracer_analysis::model::{Category, Frame, Name, Sample, Time, Track};
 
 use super::source::SampleSource;
 use super::thread_list::{MAX_THREADS, ThreadList};
-use crate::sources::stacks::native::Snapshot;
-use crate::sources::stacks::{Native, Python};
+use crate::sources::stacks::native::StackSnapshot;
+use crate::sources::stacks::{NativeStackReader, PythonReader};
 use crate::sources::system_call::SystemCall;
 use crate::sources::threads::Thread;
 use crate::target::{Maps, Process};
@@ -30,8 +30,8 @@ struct SampleSpans {
 pub struct StackSource {
     threads: ThreadList,
     spans: SampleSpans,
-    python: Option<Python>,
-    native: Option<Native>,
+    python: Option<PythonReader>,
+    native: Option<NativeStackReader>,
 }
 
 /// The source of samples of the system calls that the launching threads wait in.
@@ -82,10 +82,10 @@ impl StackSource {
     pub fn open(process: &Process, native_frames: bool, period: Time) -> Result<Self> {
         let maps = Maps::read(process)?;
         let mut python = None;
-        if !native_frames || Python::is_in(process, &maps) {
-            python = Some(Python::open(process, &maps)?);
+        if !native_frames || PythonReader::is_in(process, &maps) {
+            python = Some(PythonReader::open(process, &maps)?);
         }
-        let native = native_frames.then(|| Native::new(process, maps));
+        let native = native_frames.then(|| NativeStackReader::new(process, maps));
         if let Some(native) = &native {
             native.prepare();
         }
@@ -103,7 +103,7 @@ impl StackSource {
         let mut threads: Vec<SampledThread> = self
             .python
             .iter()
-            .flat_map(Python::threads)
+            .flat_map(PythonReader::threads)
             .map(|(inner_tid, state)| SampledThread {
                 inner_tid,
                 python_state: Some(state),
@@ -130,7 +130,7 @@ impl StackSource {
             } else {
                 WHOLE_STACK_BYTES
             };
-            snapshot = Snapshot::take(self.threads.process(), thread.tid, bytes, SNAPSHOT_TIMEOUT_MS);
+            snapshot = StackSnapshot::take(self.threads.process(), thread.tid, bytes, SNAPSHOT_TIMEOUT_MS);
         }
         let python_frames = match (&mut self.python, sampled.python_state) {
             (Some(python), Some(state)) => python.stack(state)?,

@@ -3,5 +3,5 @@
 pub mod native;
 pub mod python;
 
-pub use self::native::Native;
-pub use self::python::Python;
+pub use self::native::NativeStackReader;
+pub use self::python::PythonReader;

@@ -10,7 +10,7 @@ use crate::target::Bytes;
 
 /// A group of the device's counters that the user can query_driver for.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub enum Part {
+pub enum DeviceCounterGroup {
     /// Utilisation, HBM, clock, power and temperature.
     State,
     /// The device's own network port.
@@ -153,7 +153,7 @@ pub struct DeviceCounters {
 
 impl DeviceCounters {
     /// Tries each query of the group once. It fails, with the driver's reasons, if none is answered.
-    pub fn open(rank: &Rank, group: Part) -> Result<Self, String> {
+    pub fn open(rank: &Rank, group: DeviceCounterGroup) -> Result<Self, String> {
         let dcmi = DCMI.as_ref().map_err(String::clone)?;
         let mut counters = Self {
             dcmi,
@@ -163,9 +163,9 @@ impl DeviceCounters {
             refusals: Vec::new(),
         };
         let queries: &[Query] = match group {
-            Part::State => &STATE,
-            Part::Io => &IO,
-            Part::Interconnection => &INTERCONNECTION,
+            DeviceCounterGroup::State => &STATE,
+            DeviceCounterGroup::Io => &IO,
+            DeviceCounterGroup::Interconnection => &INTERCONNECTION,
         };
         for query in queries {
             match counters.query_driver(query) {

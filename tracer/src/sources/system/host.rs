@@ -21,7 +21,7 @@ const SENT_COLUMN: usize = 8;
 
 /// A group of the host's counters that the user can query_driver for.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub enum Part {
+pub enum HostCounterGroup {
     Cpu,
     Memory,
     Disk,
@@ -30,7 +30,7 @@ pub enum Part {
 
 /// The reader of the host's counters, and of one process's.
 pub struct HostCounters {
-    groups: Vec<Part>,
+    groups: Vec<HostCounterGroup>,
     /// The `cpu.stat` of the job's control group, and of those above it.
     cpu_stat_files: Vec<PathBuf>,
     recorder: CounterRecorder,
@@ -86,12 +86,12 @@ fn throttled_time(cpu_stat: &Path) -> Option<f64> {
 
 impl HostCounters {
     /// Adds a notice for each counter that was asked for and that this host lacks.
-    pub fn open(process: &Process, groups: &[Part], notices: &mut Vec<Notice>) -> Self {
+    pub fn open(process: &Process, groups: &[HostCounterGroup], notices: &mut Vec<Notice>) -> Self {
         let mut cpu_stat_files = Vec::new();
         let mut report_missing = |text: &str, advice: &str| {
             notices.push(Notice::warning(NoticeKind::NoHostCounters, text).with_advice(advice))
         };
-        if groups.contains(&Part::Cpu) {
+        if groups.contains(&HostCounterGroup::Cpu) {
             let main_thread = Thread::read(process, process.pid());
             if main_thread.and_then(|thread| thread.usage(process)).is_none() {
                 report_missing(
@@ -107,7 +107,7 @@ impl HostCounters {
                 ),
             }
         }
-        if groups.contains(&Part::Disk) && read_text(process.path("io")).is_empty() {
+        if groups.contains(&HostCounterGroup::Disk) && read_text(process.path("io")).is_empty() {
             report_missing(
                 "no disk counters for the process: /proc/PID/io cannot be read",
                 "It needs CONFIG_TASK_IO_ACCOUNTING.",
@@ -125,10 +125,10 @@ impl HostCounters {
         self.recorder.start_round(now);
         for group in self.groups.clone() {
             match group {
-                Part::Cpu => self.cpu(process, launchers),
-                Part::Memory => self.memory(process),
-                Part::Disk => self.disk(process),
-                Part::Network => self.network(process),
+                HostCounterGroup::Cpu => self.cpu(process, launchers),
+                HostCounterGroup::Memory => self.memory(process),
+                HostCounterGroup::Disk => self.disk(process),
+                HostCounterGroup::Network => self.network(process),
             }
         }
         self.recorder.take_samples()

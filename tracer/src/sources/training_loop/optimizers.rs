@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::sources::stacks::Python;
+use crate::sources::stacks::PythonReader;
 use crate::sources::stacks::python::PythonFrame;
 
 const MAX_OBJECTS: usize = 4096;
@@ -12,11 +12,11 @@ const MAX_CONTAINER_ITEMS: usize = 16;
 const MAX_WRAPPERS: usize = 4;
 
 /// The variables of the user's own calls, the attributes of their `self`, and their modules' variables.
-fn variables(python: &Python, calls: &[PythonFrame]) -> Vec<u64> {
+fn variables(python: &PythonReader, calls: &[PythonFrame]) -> Vec<u64> {
     let mut found = Vec::new();
     let mut modules = BTreeSet::new();
     // The outermost frames come first, because they hold the loop.
-    for call in calls.iter().rev().filter(|call| call.frame.is_users()) {
+    for call in calls.iter().rev().filter(|call| call.frame.is_user_code()) {
         let locals = python.locals(call);
         if let Some(first_argument) = locals.first() {
             found.extend(python.attributes(*first_argument));
@@ -33,7 +33,7 @@ fn variables(python: &Python, calls: &[PythonFrame]) -> Vec<u64> {
 }
 
 /// The objects of any of these classes, among the variables and the items of the small containers that they hold.
-fn instances(python: &Python, calls: &[PythonFrame], classes: &[&str]) -> BTreeSet<u64> {
+fn instances(python: &PythonReader, calls: &[PythonFrame], classes: &[&str]) -> BTreeSet<u64> {
     let variables = variables(python, calls);
     let items = variables
         .iter()
@@ -52,7 +52,7 @@ fn instances(python: &Python, calls: &[PythonFrame], classes: &[&str]) -> BTreeS
 }
 
 /// How many different optimizers there are. Wrappers of one optimizer share its `param_groups`, and count once.
-pub fn count(python: &mut Python, calls: &[PythonFrame]) -> usize {
+pub fn count(python: &mut PythonReader, calls: &[PythonFrame]) -> usize {
     let mut parameter_groups = BTreeSet::new();
     for mut object in instances(python, calls, &["Optimizer", "DeepSpeedEngine"]) {
         for _ in 0..MAX_WRAPPERS {
@@ -64,7 +64,7 @@ pub fn count(python: &mut Python, calls: &[PythonFrame]) -> usize {
 }
 
 /// The address of a DeepSpeed engine that has an optimizer.
-pub fn engine(python: &mut Python, calls: &[PythonFrame]) -> Option<u64> {
+pub fn engine(python: &mut PythonReader, calls: &[PythonFrame]) -> Option<u64> {
     instances(python, calls, &["DeepSpeedEngine"])
         .into_iter()
         .find(|engine| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tracer_analysis::model::{Frame, Inferred, Name, Slice, Time, phase};
 
-use crate::sources::stacks::Python;
+use crate::sources::stacks::PythonReader;
 use crate::sources::stacks::python::PythonFrame;
 
 /// The names of functions that evaluate a model.
@@ -106,10 +106,10 @@ impl PhaseSpan {
 /// Whether a frame is in the user's own code, or in an installed package that trains.
 fn is_training_code(frame: &Frame) -> bool {
     let Some((_, path)) = frame.file.rsplit_once("-packages/") else {
-        return frame.is_users();
+        return frame.is_user_code();
     };
     let package = path.split('/').next().unwrap_or_default();
-    frame.is_users() && TRAINING_PACKAGES.iter().any(|name| package.contains(name))
+    frame.is_user_code() && TRAINING_PACKAGES.iter().any(|name| package.contains(name))
 }
 
 fn phase_of(frame: &Frame) -> Option<Name> {
@@ -127,7 +127,7 @@ fn phase_of(frame: &Frame) -> Option<Name> {
 
 impl PhaseTracker {
     /// Adds a sample that stands for a span of time. `calls` are the innermost first.
-    pub fn add(&mut self, python: &mut Python, calls: &[PythonFrame], time: Range<Time>) {
+    pub fn add(&mut self, python: &mut PythonReader, calls: &[PythonFrame], time: Range<Time>) {
         let by_name = calls
             .iter()
             .rev()
@@ -179,7 +179,7 @@ impl PhaseTracker {
     }
 
     /// Whether a model that has been seen training now runs in eval mode. Generating text does not count.
-    fn runs_model_in_eval_mode(&mut self, python: &mut Python, calls: &[PythonFrame]) -> bool {
+    fn runs_model_in_eval_mode(&mut self, python: &mut PythonReader, calls: &[PythonFrame]) -> bool {
         let is_module_call = |call: &&PythonFrame| {
             call.frame.bare_function() == "_call_impl"
                 && call.frame.file.ends_with("/torch/nn/modules/module.py")

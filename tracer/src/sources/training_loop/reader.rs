@@ -4,7 +4,7 @@ use tracer_analysis::model::{Slice, Time};
 
 use super::optimizers;
 use super::phases::PhaseTracker;
-use crate::sources::stacks::Python;
+use crate::sources::stacks::PythonReader;
 use crate::sources::stacks::python::PythonFrame;
 use crate::target::{Maps, Process};
 
@@ -16,7 +16,7 @@ const TRAINING_METHODS: [&str; 3] = ["backward", "step", "train_batch"];
 
 /// The reader of one process's training loop.
 pub struct TrainingLoop {
-    python: Python,
+    python: PythonReader,
     /// The time between two samples of the stack.
     interval: Time,
     sampled_at: Time,
@@ -48,7 +48,7 @@ struct LoopStack {
 impl TrainingLoop {
     /// Returns `None` if the process has no Python that can be read.
     pub fn open(process: &Process, maps: &Maps, interval: Time) -> Option<Self> {
-        let python = Python::open(process, maps).ok()?;
+        let python = PythonReader::open(process, maps).ok()?;
         Some(Self {
             python,
             interval,
@@ -100,7 +100,7 @@ impl TrainingLoop {
     }
 
     /// Samples the stack, if the interval has passed since the last sample.
-    pub fn look(&mut self, now: Time) {
+    pub fn sample_stack(&mut self, now: Time) {
         if now - self.sampled_at < self.interval {
             return;
         }
@@ -183,7 +183,7 @@ impl TrainingLoop {
     }
 
     /// How many steps have finished by the job's own count, and the words for whose count that is.
-    pub fn jobs_count(&mut self) -> Option<(u64, &'static str)> {
+    pub fn job_step_count(&mut self) -> Option<(u64, &'static str)> {
         if let Some(engine) = &self.engine {
             return Some((
                 self.python.number_attribute(engine.address, "global_steps")?,

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::check::Check;
 use crate::os::Clock;
-use crate::sources::probes::{BPF_REMEDY, Probes};
+use crate::sources::probes::{BPF_ADVICE, Probes};
 use crate::target::{Process, Scope, discovery};
 
 /// The number of this capability's bit.
@@ -49,7 +49,7 @@ fn kernel() -> Check {
                 NAME,
                 format!("{kernel}: BPF cannot be used: {}", error.root_cause()),
             )
-            .with_advice(format!("{effect} {BPF_REMEDY}"))
+            .with_advice(format!("{effect} {BPF_ADVICE}"))
         }
     }
 }

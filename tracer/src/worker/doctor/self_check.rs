@@ -7,7 +7,7 @@ use tracer_analysis::model::{
 };
 
 use super::check::Check;
-use crate::capture::Sink;
+use crate::capture::StepSink;
 
 /// How far the device's clock may differ from the host's. Real captures show kernels up to 24 us before their launch.
 const CLOCK_TOLERANCE: Time = 200 * MICROSECOND;
@@ -39,7 +39,7 @@ struct StepShape {
     kernels: usize,
 }
 
-impl Sink for SelfCheck {
+impl StepSink for SelfCheck {
     fn introduce(&mut self, _: &Rank) {}
 
     fn record(&mut self, step: StepData) {

@@ -3,9 +3,9 @@
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, StepRule};
 
 use super::check::Check;
-use crate::capture::{CaptureOptions, OLD_MSPTI_COST, TracedProcess, point_to_trainers};
+use crate::capture::{CaptureOptions, CapturePlan, OLD_MSPTI_COST, TracedProcess, advice_naming_trainers};
 use crate::plan::Plan;
-use crate::sources::agent::check_circumstances;
+use crate::sources::agent::check_can_load_agent;
 use crate::sources::vendor_profiler_is_running;
 
 const STEP_MARKER_CHECK: &str = "step marker";
@@ -23,11 +23,11 @@ pub(super) fn checks(trainer: &TracedProcess, options: &CaptureOptions) -> Vec<C
         mspti(trainer, options),
         agent(trainer),
     ];
-    match trainer.plan(options) {
-        Ok((plan, rule, _, notices)) => {
-            checks.push(step_marker(&plan, &rule, &notices));
-            for names in plan.catalogued_libraries() {
-                checks.push(library(&plan, names));
+    match CapturePlan::new(trainer, options) {
+        Ok(plan) => {
+            checks.push(step_marker(&plan.probes, &plan.step_rule, &plan.notices));
+            for names in plan.probes.catalogued_libraries() {
+                checks.push(library(&plan.probes, names));
             }
         }
         Err(error) => checks.push(Check::failed(STEP_MARKER_CHECK, Diagnostic::of(&error))),
@@ -49,7 +49,8 @@ fn identity(trainer: &TracedProcess) -> Check {
 fn cann(trainer: &TracedProcess) -> Check {
     const NAME: &str = "CANN";
     let Some(install) = &trainer.install else {
-        let advice = point_to_trainers().unwrap_or_else(|| "Only its steps and ranges can be traced.".into());
+        let advice =
+            advice_naming_trainers().unwrap_or_else(|| "Only its steps and ranges can be traced.".into());
         return Check::failed(NAME, "not loaded in this process").with_advice(advice);
     };
     let version = install.version.as_deref().unwrap_or("unknown version");
@@ -93,7 +94,7 @@ fn agent(trainer: &TracedProcess) -> Check {
     const NAME: &str = "agent";
     let status = trainer.process.status().ok();
     let nonzero_field = |name| status.as_ref()?.number(name).filter(|value| *value != 0);
-    if let Err(error) = check_circumstances(&trainer.process, &trainer.maps) {
+    if let Err(error) = check_can_load_agent(&trainer.process, &trainer.maps) {
         Check::failed(NAME, Diagnostic::of(&error))
     } else if let Some(debugger) = nonzero_field("TracerPid") {
         Check::failed(

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tracer_analysis::model::snapshot::JobSnapshot;
+use tracer_analysis::model::snapshot::{DeadRank, JobSnapshot};
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
 
 use super::rank_snapshot::{self, ObservedRank, SNAPSHOT_DURATION};
@@ -41,9 +41,10 @@ pub fn take_snapshot(trainers: &[Trainer]) -> JobSnapshot {
                 job.notices
                     .extend(notice.map(|notice| notice.for_ranks([rank.rank])));
             }
-            Err(_) if rank_snapshot::open_process(trainer).is_none() => {
-                job.dead.push((rank.rank, rank.host.clone()))
-            }
+            Err(_) if rank_snapshot::open_process(trainer).is_none() => job.dead.push(DeadRank {
+                rank: rank.rank,
+                host: rank.host.clone(),
+            }),
             Err(error) => {
                 let notice = Notice::warning(NoticeKind::RankFailed, Diagnostic::of(&error));
                 job.notices.push(notice.for_ranks([rank.rank]));
@@ -74,7 +75,7 @@ fn start_observing(trainer: &Trainer, tree: &ProcessTree, end: Instant) -> Recei
 }
 
 /// The ranks that the launcher started on this host and that no longer run, each with the host's name.
-fn missing_ranks(trainers: &[Trainer]) -> Vec<(u32, String)> {
+fn missing_ranks(trainers: &[Trainer]) -> Vec<DeadRank> {
     // Where the rank is inferred, `RANK` may be the number of a pod, which says nothing about its processes.
     let mut with_known_rank = trainers.iter().filter(|trainer| !trainer.rank.is_rank_inferred);
     let Some((trainer, launched)) =
@@ -88,13 +89,16 @@ fn missing_ranks(trainers: &[Trainer]) -> Vec<(u32, String)> {
     }
     // The user may have chosen only some of the ranks that run.
     if !missing.is_empty() {
-        for sibling in discovery::kin(trainer) {
+        for sibling in discovery::trainers_of_same_job(trainer) {
             missing.remove(&sibling.rank.rank);
         }
     }
     missing
         .into_iter()
-        .map(|rank| (rank, trainer.rank.host.clone()))
+        .map(|rank| DeadRank {
+            rank,
+            host: trainer.rank.host.clone(),
+        })
         .collect()
 }
 

@@ -64,6 +64,6 @@ pub fn examine(
             break;
         }
     }
-    let diagnosis = HangDiagnosis::of(&snapshot).in_the_end(&snapshot);
+    let diagnosis = HangDiagnosis::of(&snapshot).finalized(&snapshot);
     (snapshot, diagnosis)
 }

@@ -5,10 +5,10 @@ use tracer_analysis::model::snapshot::{COLLECTIVES_FILE, ThreadActivity, ThreadS
 use tracer_analysis::model::{Frame, MICROSECOND, Time};
 
 use super::source_line;
-use crate::sources::stacks::native::Snapshot;
-use crate::sources::stacks::{Native, Python};
+use crate::sources::stacks::native::StackSnapshot;
+use crate::sources::stacks::{NativeStackReader, PythonReader};
 use crate::sources::system_call::SystemCall;
-use crate::sources::threads::{AUTOGRAD_THREAD, Thread, Usage};
+use crate::sources::threads::{AUTOGRAD_THREAD, Thread, ThreadUsage};
 use crate::target::{Bytes, Maps, Process};
 
 /// How much of a thread's stack is read.
@@ -23,9 +23,9 @@ const MAJORITY_PERCENT: usize = 80;
 /// A process that is being observed. Only one of its threads is sampled.
 pub(super) struct ProcessObserver {
     pub process: Process,
-    native: Native,
+    native: NativeStackReader,
     /// `None` in a process with no Python.
-    python: Option<Result<Python>>,
+    python: Option<Result<PythonReader>>,
     threads_at_start: Vec<ThreadAtStart>,
     samples: Vec<Sample>,
 }
@@ -38,7 +38,7 @@ pub(super) struct TrainingThread {
 
 struct ThreadAtStart {
     thread: Thread,
-    usage: Usage,
+    usage: ThreadUsage,
 }
 
 /// Where the sampled thread was at one moment.
@@ -57,14 +57,14 @@ struct PythonStack {
 impl ProcessObserver {
     pub fn start(process: Process) -> Result<Self> {
         let maps = Maps::read(&process)?;
-        let python = Python::is_in(&process, &maps).then(|| Python::open(&process, &maps));
+        let python = PythonReader::is_in(&process, &maps).then(|| PythonReader::open(&process, &maps));
         let threads = Thread::all(&process).into_iter();
         let with_usage = |thread: Thread| ThreadAtStart {
             usage: thread.usage(&process).unwrap_or_default(),
             thread,
         };
         Ok(Self {
-            native: Native::new(&process, maps),
+            native: NativeStackReader::new(&process, maps),
             python,
             threads_at_start: threads.map(with_usage).collect(),
             samples: Vec::new(),
@@ -109,7 +109,7 @@ impl ProcessObserver {
 
     /// Returns where a thread is now, and the raw bytes of its stack.
     pub fn snapshot_with_stack(&mut self, thread: &Thread) -> (ThreadSnapshot, Bytes) {
-        let native = Snapshot::take(
+        let native = StackSnapshot::take(
             &self.process,
             thread.tid,
             MAX_STACK_BYTES,
@@ -151,7 +151,7 @@ impl ProcessObserver {
                 waits_for_backward
                     && (!other.python.is_empty() || other.is_waiting() || other.blocked.is_none())
             } else {
-                waits_for_thread && other.python.iter().any(Frame::is_users)
+                waits_for_thread && other.python.iter().any(Frame::is_user_code)
             }
         };
         let best = threads
@@ -178,8 +178,8 @@ impl ProcessObserver {
     }
 
     /// The CPU time and the wake-ups of the wanted threads together, since the observation began.
-    pub fn usage_since_start(&self, is_wanted: impl Fn(&Thread) -> bool) -> Usage {
-        let mut total = Usage::default();
+    pub fn usage_since_start(&self, is_wanted: impl Fn(&Thread) -> bool) -> ThreadUsage {
+        let mut total = ThreadUsage::default();
         for ThreadAtStart {
             thread,
             usage: before,

@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tracer_analysis::analysis::Report;
 use tracer_analysis::merge::{Selection, TracePart, TraceWriter, WrittenTrace, merge};
-use tracer_analysis::model::metrics::{Dump, MonitorMessage};
+use tracer_analysis::model::metrics::{Dump, DumpReason, MonitorMessage};
 use tracer_analysis::model::text::printable;
 use tracer_analysis::model::{
     CaptureOutcome, Category, Diagnostic, Notice, NoticeKind, Provenance, Slice, StepData, key,
 };
 use tracer_analysis::render;
 
-use super::dump_files::{DumpFiles, DumpReason};
+use super::dump_files::DumpFiles;
 use super::settings::FlightRecorderSettings;
 use crate::os::threads;
 use crate::target::Trainer;
@@ -78,7 +78,7 @@ impl DumpInput {
         Ok(Dump {
             host: first.rank.host.clone(),
             job: first.job.name().into(),
-            reason: self.reason.name().into(),
+            reason: self.reason,
             text: contents.headline,
             files: paths.iter().map(|path| path.to_string_lossy().into()).collect(),
         })
@@ -149,7 +149,7 @@ impl RankSteps {
     fn write_scratch_trace(&self, merged: &TraceWriter, provenance: &Provenance) -> Result<TracePart> {
         let rank = &self.trainer.rank;
         let file = merged.scratch_file()?;
-        let mut writer = TraceWriter::sending(Box::new(file.try_clone()?), u64::MAX, provenance)?;
+        let mut writer = TraceWriter::streaming_to(Box::new(file.try_clone()?), u64::MAX, provenance)?;
         let index = writer.add_rank(rank.clone());
         for step in &self.steps {
             writer.write(index, step);

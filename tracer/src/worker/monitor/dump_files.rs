@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use tracer_analysis::model::Diagnostic;
+use tracer_analysis::model::metrics::DumpReason;
 
 use crate::exporters::{Directory, file_name_part};
 
@@ -19,15 +20,6 @@ const EXTENSIONS: [&str; 4] = [".pftrace", ".pftrace.partial", ".txt", ".json"];
 const TIME_FORMAT: &str = "%Y%m%d-%H%M%S%3f";
 const DAY_DIGITS: usize = 8;
 const TIME_DIGITS: usize = 9;
-
-/// Why a dump is written.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum DumpReason {
-    SlowStep,
-    Hang,
-    /// The user asked for it.
-    Demand,
-}
 
 /// The place and the name of one new dump.
 pub(super) struct DumpFiles {
@@ -41,19 +33,6 @@ pub(super) struct DumpFiles {
 struct StoredDump {
     modified: SystemTime,
     bytes: u64,
-}
-
-impl DumpReason {
-    const ALL: [Self; 3] = [Self::SlowStep, Self::Hang, Self::Demand];
-
-    /// The word in the names of files, in JSON and in Prometheus's labels.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SlowStep => "slow-step",
-            Self::Hang => "hang",
-            Self::Demand => "demand",
-        }
-    }
 }
 
 impl DumpFiles {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use tracer_analysis::model::metrics::DumpReason;
 use tracer_analysis::model::{SECOND, Time, quantity};
 
 use super::dump::{DumpInput, RankSteps};
-use super::dump_files::DumpReason;
 use super::history::Retention;
 use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job};
 use super::settings::FlightRecorderSettings;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tracer_analysis::model::{Rank, StepData, Time};
 
 use super::event::{CaptureId, MonitorEvent, RankId};
-use crate::capture::{CaptureCommand, CaptureOptions, Sink, thread};
+use crate::capture::{CaptureCommand, CaptureOptions, StepSink, thread};
 use crate::target::Trainer;
 
 /// The captures of one rank: the current one, and during a handover the next one too.
@@ -36,7 +36,7 @@ struct MonitorSink {
     events: SyncSender<MonitorEvent>,
 }
 
-impl Sink for MonitorSink {
+impl StepSink for MonitorSink {
     fn introduce(&mut self, rank: &Rank) {
         let _ = self
             .events

@@ -110,7 +110,7 @@ impl StepHistory {
         let mut total = 0;
         for data in &self.kept {
             if data.end > span.start && data.start < span.end {
-                let phases = phase::interludes(data);
+                let phases = phase::evaluation_and_checkpoints(data);
                 total += phases
                     .within((span.start, span.end))
                     .map(|(start, end)| end - start)

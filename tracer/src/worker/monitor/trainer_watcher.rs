@@ -55,7 +55,7 @@ fn watch(mut poll: impl FnMut() -> Option<Vec<Trainer>>, events: &SyncSender<Mon
     });
     let failure = outcome.err().map(|error| {
         let diagnostic = Diagnostic::of(&error).prefixed("trainers that start from now on are not monitored");
-        Notice::warning(NoticeKind::SinkFailed, diagnostic)
+        Notice::warning(NoticeKind::RankFailed, diagnostic)
     });
     let _ = events.send(MonitorEvent::WatcherEnded(failure));
 }
@@ -187,7 +187,7 @@ mod tests {
         let Ok(MonitorEvent::WatcherEnded(Some(notice))) = events.try_recv() else {
             panic!("no failure was reported")
         };
-        assert_eq!(notice.kind, NoticeKind::SinkFailed);
+        assert_eq!(notice.kind, NoticeKind::RankFailed);
         assert!(notice.diagnostic.text.ends_with("internal error: a bug"));
     }
 }

@@ -6,7 +6,7 @@ use csv::{Reader, ReaderBuilder, StringRecord};
 use crate::formats::ascend::names::known_value;
 use crate::formats::content::bad_copy;
 use crate::formats::microseconds;
-use crate::model::text::from_inert;
+use crate::model::text::unescape_formula;
 use crate::model::{Diagnose, Diagnostic, Time};
 
 /// How many lines of titles may stand above the header.
@@ -182,7 +182,7 @@ impl<'a> CsvTable<'a> {
 
     /// A name as it was before an export made it safe for spreadsheets.
     pub fn name(&self, column: Option<usize>) -> Option<&str> {
-        self.text(column).map(from_inert)
+        self.text(column).map(unescape_formula)
     }
 
     /// A size in a column of megabytes, where a cell may name its own unit.

@@ -14,7 +14,7 @@ use super::communication::CollectiveList;
 use super::database_schema::{ANALYSIS_SCHEMA, MAIN_SCHEMA, MEMORY_SCHEMA, SCHEMA_VERSION};
 use super::memory::{ALLOCATOR_COMPONENT, block_name, collect_blocks};
 use super::work::Work;
-use crate::analysis::memory::{Memory, samples};
+use crate::analysis::memory::{DeviceMemory, samples};
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::ApiType;
 use crate::formats::draft::unnamed_thread;
@@ -32,7 +32,7 @@ pub struct DatabaseWriter {
     step_rows: Vec<StepRow>,
     first_start: Time,
     last_end: Time,
-    memory: Memory,
+    memory: DeviceMemory,
     has_memory_tables: bool,
     /// How many slices the earlier steps had. A slice's number in the whole file is its id, as a task and as a cause.
     earlier_slices: i64,
@@ -80,7 +80,7 @@ impl DatabaseWriter {
             step_rows: Vec::new(),
             first_start: Time::MAX,
             last_end: 0,
-            memory: Memory::default(),
+            memory: DeviceMemory::default(),
             has_memory_tables: false,
             earlier_slices: 0,
         })
@@ -316,7 +316,7 @@ impl DatabaseWriter {
                 .insert("ENUM_API_TYPE VALUES (?,?)", (api_type.number(), api_type.name()))?;
         }
         for number in (0..DATA_TYPE_LIMIT).filter(|number| vocabulary::data_bytes(*number, 1).is_some()) {
-            let name = names::data_type_word(&vocabulary::data_type(number));
+            let name = names::vendor_data_type(&vocabulary::data_type(number));
             self.main
                 .insert("ENUM_HCCL_DATA_TYPE VALUES (?,?)", (number, name))?;
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::columns::{CsvWriter, cell, create_csv, timestamp_cell};
-use crate::analysis::memory::{Block, Memory, samples};
+use crate::analysis::memory::{Block, DeviceMemory, samples};
 use crate::formats::ascend::schema::MEMORY_RECORD_FILE;
 use crate::model::memory::MEBIBYTE;
 use crate::model::{Category, Rank, StepData};
@@ -28,7 +28,7 @@ pub struct MemoryTables {
     device: String,
     /// The file is made with the first sample.
     records: Option<CsvWriter>,
-    memory: Memory,
+    memory: DeviceMemory,
 }
 
 impl MemoryTables {
@@ -37,7 +37,7 @@ impl MemoryTables {
             folder: folder.into(),
             device: format!("NPU:{}", cell(rank.device)),
             records: None,
-            memory: Memory::default(),
+            memory: DeviceMemory::default(),
         }
     }
 
@@ -82,10 +82,10 @@ impl MemoryTables {
 }
 
 /// Adds to `memory` what a step says about the largest blocks.
-pub fn collect_blocks(memory: &mut Memory, step: &StepData) {
+pub fn collect_blocks(memory: &mut DeviceMemory, step: &StepData) {
     for slice in &step.slices {
         if slice.category == Category::Derived {
-            memory.add_landmark(slice);
+            memory.add_slice(slice);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::columns::create_csv;
 use super::work::Work;
 use crate::formats::ascend::schema::ApiType;
 use crate::formats::microseconds::Microseconds;
-use crate::model::text::inert;
+use crate::model::text::escape_formula;
 use crate::model::{Category, StepData, Time};
 
 const OPERATORS_HEADER: &str =
@@ -66,8 +66,8 @@ impl Statistics {
             let percent = 100.0 * durations.total as f64 / total_of_all.max(1.0);
             table.write_record([
                 device,
-                &inert(op_type),
-                &inert(core),
+                &escape_formula(op_type),
+                &escape_formula(core),
                 &durations.count.to_string(),
                 &duration_cell(durations.total),
                 &duration_cell(durations.min),
@@ -85,7 +85,7 @@ impl Statistics {
             table.write_record([
                 "host",
                 api_type,
-                &inert(name),
+                &escape_formula(name),
                 &duration_cell(durations.total),
                 &durations.count.to_string(),
                 &duration_cell(durations.mean()),

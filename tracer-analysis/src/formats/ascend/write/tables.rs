@@ -8,7 +8,7 @@ use super::columns::{CsvWriter, cell, create_csv, step_times, timestamp_cell};
 use super::statistics::Statistics;
 use super::work::Work;
 use crate::formats::microseconds::Microseconds;
-use crate::model::text::inert;
+use crate::model::text::escape_formula;
 use crate::model::{Rank, StepData, Time, key};
 
 const KERNEL_DETAILS_HEADER: &str = "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,\
@@ -98,10 +98,10 @@ impl KernelTables {
             UNKNOWN, // Model ID
             UNKNOWN, // Task ID
             &cell(work.stream()),
-            &inert(&work.name),
-            &inert(&op_type),
-            &inert(&op_state),
-            &inert(work.core()),
+            &escape_formula(&work.name),
+            &escape_formula(&op_type),
+            &escape_formula(&op_state),
+            &escape_formula(work.core()),
             &timestamp_cell(slice.start),
             &Microseconds(slice.duration()).to_string(),
             &Microseconds(wait).to_string(),

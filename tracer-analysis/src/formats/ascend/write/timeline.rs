@@ -160,7 +160,7 @@ impl TimelineWriter {
             args.insert(TASK_TYPE.into(), work.kernel_core().into());
         }
         if let Some(data_type) = slice.text(key::DATA_TYPE) {
-            args.insert("data_type".into(), names::data_type_word(data_type).into());
+            args.insert("data_type".into(), names::vendor_data_type(data_type).into());
         }
         if let Some(algorithm) = args.remove(key::ALGORITHM.as_str()) {
             args.insert("alg_type".into(), algorithm);

@@ -96,7 +96,7 @@ fn shown_bars(bars: &[Bar]) -> Vec<&Bar> {
     if all.len() <= MAX_BARS {
         return all;
     }
-    all.sort_by_key(|bar| bar.step.in_exchanges());
+    all.sort_by_key(|bar| bar.step.exposed_or_fused());
     let least_waiting = &all[..LEAST_WAITING_BARS];
     let median = all[all.len() / 2];
     let most_waiting = &all[all.len() - MOST_WAITING_BARS..];

@@ -48,7 +48,7 @@ const MAX_SEARCHED_CODE_BYTES: u64 = 16 << 20;
 
 /// Returns a channel from the agent, once its first message has come or the time for that is over.
 pub fn connect_agent(process: &Process, maps: &Maps) -> Result<Channel> {
-    check_circumstances(process, maps)?;
+    check_can_load_agent(process, maps)?;
     let [name, secret] = random_words()?;
     let listener = Listener::bind(process, &socket_name(name))
         .context("cannot listen in the job's network namespace")?;
@@ -76,7 +76,7 @@ pub fn connect_agent(process: &Process, maps: &Maps) -> Result<Channel> {
 }
 
 /// Fails if the agent cannot be loaded, for a reason that can be seen without touching the job.
-pub fn check_circumstances(process: &Process, maps: &Maps) -> Result<()> {
+pub fn check_can_load_agent(process: &Process, maps: &Maps) -> Result<()> {
     let status = process.status().context("the job has exited")?;
     ensure!(
         status.state() != 'T',

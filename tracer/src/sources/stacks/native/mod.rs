@@ -4,5 +4,5 @@ mod images;
 mod snapshot;
 mod unwind;
 
-pub use self::snapshot::Snapshot;
-pub use self::unwind::Native;
+pub use self::snapshot::StackSnapshot;
+pub use self::unwind::NativeStackReader;

@@ -38,7 +38,7 @@ pub struct Registers {
 }
 
 /// A thread's registers and the top of its stack, at one instant.
-pub struct Snapshot {
+pub struct StackSnapshot {
     pub registers: Registers,
     /// From the stack pointer up.
     pub stack: Bytes,
@@ -46,7 +46,7 @@ pub struct Snapshot {
     pub call: Option<SystemCall>,
 }
 
-impl Snapshot {
+impl StackSnapshot {
     /// Copies up to `bytes` of the stack. A thread that is ready to run is given the timeout to get a core.
     pub fn take(process: &Process, tid: u32, bytes: usize, timeout_ms: u8) -> Option<Self> {
         Self::of_waiting(process, tid, bytes)

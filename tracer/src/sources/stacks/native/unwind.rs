@@ -12,7 +12,7 @@ use gimli::{CfaRule, Register, RegisterRule};
 use tracer_analysis::model::Frame;
 
 use super::images::Image;
-use super::snapshot::{Registers, Snapshot};
+use super::snapshot::{Registers, StackSnapshot};
 use crate::target::{Maps, Memory, Process};
 
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
@@ -33,7 +33,7 @@ const MIN_MAPS_INTERVAL: Duration = Duration::from_secs(1);
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
 
 /// The reader of one process's native stacks.
-pub struct Native {
+pub struct NativeStackReader {
     process: Process,
     memory: Memory,
     maps: Maps,
@@ -52,7 +52,7 @@ enum Unwound {
     Unread,
 }
 
-impl Native {
+impl NativeStackReader {
     pub fn new(process: &Process, maps: Maps) -> Self {
         Self {
             process: process.clone(),
@@ -81,7 +81,7 @@ impl Native {
     }
 
     /// The frames from the innermost up to the innermost Python frame. The Python stack describes the rest better.
-    pub fn stack(&mut self, snapshot: &Snapshot) -> Vec<Frame> {
+    pub fn stack(&mut self, snapshot: &StackSnapshot) -> Vec<Frame> {
         let mut registers = snapshot.registers;
         let mut frames = Vec::new();
         while frames.len() < MAX_FRAMES {
@@ -164,7 +164,7 @@ impl Native {
     }
 
     /// `inside` is an address within the function's current instruction, and `own` are its registers.
-    fn unwind_by_rules(&self, inside: u64, own: Registers, snapshot: &Snapshot) -> Option<Unwound> {
+    fn unwind_by_rules(&self, inside: u64, own: Registers, snapshot: &StackSnapshot) -> Option<Unwound> {
         let (image, address) = self.locate(inside)?;
         let rules = image.rules(address)?;
         let sp = match *rules.cfa() {
@@ -195,7 +195,7 @@ impl Native {
     /// Takes the first word from `from` up that looks like a return address.
     ///
     /// Both architectures save the frame pointer just below the return address, if at all.
-    fn unwind_by_search(&self, from: u64, snapshot: &Snapshot) -> Option<Unwound> {
+    fn unwind_by_search(&self, from: u64, snapshot: &StackSnapshot) -> Option<Unwound> {
         for slot in (from..from.checked_add(MAX_SEARCH_BYTES)?).step_by(8) {
             let Some(pc) = snapshot.word_at(slot).map(|word| word & ADDRESS_BITS) else {
                 continue;

@@ -33,7 +33,7 @@ const NEW_IN: [(u8, &str); 3] = [
 ];
 
 /// The reader of one process's Python interpreter.
-pub struct Python {
+pub struct PythonReader {
     pub(super) memory: Memory,
     pub(super) layout: Layout,
     /// The address of `_PyRuntime`.
@@ -91,7 +91,7 @@ fn minor_by_exports(elf: &Elf) -> Option<u8> {
     Some(*minor)
 }
 
-impl Python {
+impl PythonReader {
     /// Fails if the process has no CPython, or one of a version that cannot be read.
     pub fn open(process: &Process, maps: &Maps) -> Result<Self> {
         let holders = maps

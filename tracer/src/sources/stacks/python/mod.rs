@@ -12,4 +12,4 @@ mod lines;
 mod objects;
 
 pub use self::collector::{Collector, CollectorState};
-pub use self::interpreter::{Python, PythonFrame};
+pub use self::interpreter::{PythonFrame, PythonReader};

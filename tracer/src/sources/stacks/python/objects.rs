@@ -1,7 +1,7 @@
 //! The job's Python objects: variables, attributes and numbers. As with stacks, anything may change while it is read.
 
 use super::dicts::{DictEntry, DictReader};
-use super::interpreter::{Python, PythonFrame};
+use super::interpreter::{PythonFrame, PythonReader};
 use super::layout::{SIZE, TYPE};
 
 /// In a class: its name.
@@ -18,7 +18,7 @@ const MAX_LOCALS: usize = 256;
 const MAX_ITEMS: u64 = 16;
 const MAX_BASES: usize = 16;
 
-impl Python {
+impl PythonReader {
     /// The name of an object's class, then that of the class's first base, and so on.
     pub fn classes(&self, object: u64) -> Vec<String> {
         let base = |class: &u64| self.memory.word(*class, BASE).filter(|base| *base != 0);
@@ -213,7 +213,9 @@ Engine().wait([State(), -1])
                 Ok("true"),
                 "`cargo xtask setup` installs the Pythons"
             );
-            return eprintln!("SKIPPED: it needs the Pythons");
+            // Unlike `eprintln!`, this is not swallowed when the test passes.
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: it needs the Pythons\n");
+            return;
         }
         for minor in 8..=13 {
             let mut command = Command::new(pythons.join(format!("3.{minor}/bin/python")));
@@ -227,7 +229,7 @@ Engine().wait([State(), -1])
                 .read_line(&mut String::new())
                 .unwrap();
             let process = Process::open(child.id()).unwrap();
-            let mut python = Python::open(&process, &Maps::read(&process).unwrap()).unwrap();
+            let mut python = PythonReader::open(&process, &Maps::read(&process).unwrap()).unwrap();
             let (_, thread_state) = python.threads()[0];
             let call = python.calls(thread_state).unwrap().remove(0);
 
