@@ -5,20 +5,20 @@ use std::fs;
 use harness::require;
 use serde_json::json;
 
-use super::made::{self, Plan, USUAL};
+use super::synthetic::{self, RankPlan, USUAL};
 use super::*;
 
 #[test]
 fn two_runs_are_ordered_by_what_explains_the_difference_and_can_fail_a_build() {
     let [before, after] = [
         USUAL,
-        Plan {
+        RankPlan {
             kernel_time: 13.0,
             idle: 4.0,
             ..USUAL
         },
     ]
-    .map(|plan| made::job(&[plan; 2]));
+    .map(|plan| synthetic::job(&[plan; 2]));
     let compare = |options: &str| run(&format!("compare {options}"), &[before.path(), after.path()]);
 
     let result = compare("--json --fail-above 5%").expect_status(4).json();
@@ -36,7 +36,7 @@ fn two_runs_are_ordered_by_what_explains_the_difference_and_can_fail_a_build() {
 
 #[test]
 fn two_ranks_or_two_steps_of_one_capture_are_compared() {
-    let job = made::with_one(4, 2, Plan { idle: 30.0, ..USUAL });
+    let job = synthetic::with_one(4, 2, RankPlan { idle: 30.0, ..USUAL });
     let compare = |options: &str| run(&format!("compare --json {options}"), &[job.path()]);
     let change = |result: &Value, name: &str| {
         items(&result["breakdown"])

@@ -4,7 +4,7 @@ use std::fs;
 
 use harness::{Job, require};
 
-use super::made::{self, Plan, USUAL};
+use super::synthetic::{self, RankPlan, USUAL};
 use super::*;
 use crate::support::light_trainer;
 
@@ -197,7 +197,7 @@ fn data_simplification_keeps_only_the_export() {
 #[test]
 fn a_name_stays_text_in_a_spreadsheet_a_database_and_a_terminal() {
     const NAME: &str = "=cmd|'a',\"b\"); DROP TABLE TASK;--\x1b[2J";
-    let job = made::job(&[Plan {
+    let job = synthetic::job(&[RankPlan {
         kernel: NAME,
         ..USUAL
     }]);

@@ -5,9 +5,9 @@ mod damaged;
 mod export;
 mod faults;
 mod kernels;
-mod made;
 mod page;
 mod real;
+mod synthetic;
 
 use std::fs;
 use std::path::{Path, PathBuf};

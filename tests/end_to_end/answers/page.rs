@@ -2,7 +2,7 @@
 
 use harness::require;
 
-use super::made::{self, Plan, USUAL};
+use super::synthetic::{self, RankPlan, USUAL};
 use super::*;
 
 /// Writes the job's report as a page, opens it in Chromium, and returns what tests/ui/report.mjs finds there.
@@ -20,10 +20,10 @@ fn open(job: &TempDir) -> Value {
 #[test]
 fn the_page_shows_the_slow_one_among_1024_ranks_and_fetches_nothing() {
     require!(Browser);
-    let page = open(&made::with_one(
+    let page = open(&synthetic::with_one(
         1024,
         777,
-        Plan {
+        RankPlan {
             kernel_time: 16.0,
             ..USUAL
         },
@@ -49,8 +49,8 @@ fn the_page_shows_the_slow_one_among_1024_ranks_and_fetches_nothing() {
 fn a_name_stays_text_on_the_page() {
     require!(Browser);
     const NAME: &str = "</td><img src=x onerror=alert(1)>\"'&amp;";
-    let page = open(&made::job(
-        &[Plan {
+    let page = open(&synthetic::job(
+        &[RankPlan {
             kernel: NAME,
             core: "AI_CPU",
             ..USUAL

@@ -22,7 +22,7 @@ pub struct Destination {
     /// Where the host would give another name than its own.
     pub host_name: Option<String>,
     /// What to try if the command fails.
-    pub remedy: String,
+    pub advice: String,
     /// The command is ssh, whose connections a busy server drops.
     pub is_ssh: bool,
 }

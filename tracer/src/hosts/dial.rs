@@ -52,7 +52,7 @@ pub async fn dial(to: &Destination, caller: &Caller, timeout: Duration) -> Resul
             .iter()
             .any(|words| error.to_lowercase().contains(words));
         if !to.is_ssh || is_permanent || exit_code != Some(SSH_FAILED) {
-            bail!(Diagnostic::new(error).with_advice(&to.remedy));
+            bail!(Diagnostic::new(error).with_advice(&to.advice));
         }
         let pause = (FIRST_PAUSE * (1 << attempts))
             .min(MAX_PAUSE)
@@ -62,7 +62,7 @@ pub async fn dial(to: &Destination, caller: &Caller, timeout: Duration) -> Resul
             let advice = "If it does, a jump host may be dropping connections: lower --parallel.";
             bail!(
                 Diagnostic::new(format!("{error} (attempt {attempts})"))
-                    .with_advice(format!("{} {advice}", to.remedy))
+                    .with_advice(format!("{} {advice}", to.advice))
             );
         }
         info!("{}: {error}; trying again", to.name);

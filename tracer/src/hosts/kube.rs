@@ -94,7 +94,7 @@ fn destination_through(our_pod: &Pod, job_uids: Vec<String>) -> Destination {
         )),
         scope: Scope::Pods(job_uids),
         host_name: Some(our_pod.node.clone()),
-        remedy: format!("Check that `kubectl -n {NAMESPACE} exec {name} -- true` works."),
+        advice: format!("Check that `kubectl -n {NAMESPACE} exec {name} -- true` works."),
         is_ssh: false,
     }
 }

@@ -92,7 +92,7 @@ pub fn destinations(job: &str, caller: &Caller, timeout: Duration) -> Result<Vec
                 command: words(&format!("srun {allocation} {STEP_OPTIONS} --nodelist={node} sh")),
                 scope: scope.clone(),
                 host_name: None,
-                remedy: format!("Check that `srun {allocation} --overlap -N1 -w {node} true` works: the job must be yours."),
+                advice: format!("Check that `srun {allocation} --overlap -N1 -w {node} true` works: the job must be yours."),
                 is_ssh: false,
                 name: node,
             });

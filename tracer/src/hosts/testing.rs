@@ -84,7 +84,7 @@ fn destination(index: usize) -> Destination {
         command: Vec::new(),
         scope: Scope::Host,
         host_name: None,
-        remedy: String::new(),
+        advice: String::new(),
         is_ssh: false,
     }
 }

@@ -53,7 +53,7 @@ fn by_ssh(program: &[String], host: &str, scope: &Scope) -> Destination {
         command: [program, &options, &[host.into(), "sh".into()]].concat(),
         scope: scope.clone(),
         host_name: None,
-        remedy: format!("Check that `{shown} {host} true` works without asking anything."),
+        advice: format!("Check that `{shown} {host} true` works without asking anything."),
         is_ssh: true,
     }
 }

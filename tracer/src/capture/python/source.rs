@@ -298,9 +298,7 @@ impl PythonSource {
             PythonEvent::Blocks { time, largest } => {
                 self.slices.set_largest_blocks(clock.of_wall(time), largest)
             }
-            PythonEvent::Memory { time, figures } => {
-                add_memory_readings(clock.of_wall(time), figures, context)
-            }
+            PythonEvent::Memory { time, bytes } => add_memory_readings(clock.of_wall(time), bytes, context),
             PythonEvent::Profiling { time, has_op_attr } => {
                 if let Some(profiler) = &mut self.vendor_profiler {
                     self.notices.extend(profiler.on_started(

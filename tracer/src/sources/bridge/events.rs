@@ -52,7 +52,8 @@ pub enum PythonEvent {
     Memory {
         time: u64,
         /// The bytes that are allocated, reserved and free in split blocks, and the most that were ever allocated.
-        figures: [u64; 4],
+        #[serde(rename = "figures")]
+        bytes: [u64; 4],
     },
     /// The largest blocks of device memory, at a new peak.
     Blocks {

@@ -11,7 +11,7 @@ const TRANSFER: f64 = 2.0;
 
 /// A rank's step: a wait, its kernels, and an all-reduce with the ranks of its stage.
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct RankPlan {
     pub idle: f64,
     /// The process and the name of a host slice that fills the wait.
     pub during: Option<(u32, &'static str)>,
@@ -26,7 +26,7 @@ const PYTHON: u32 = 1;
 const HARDWARE: u32 = 4;
 const HCCL: u32 = 5;
 
-pub const USUAL: Plan = Plan {
+pub const USUAL: RankPlan = RankPlan {
     idle: 2.0,
     during: None,
     kernel: "MatMul",
@@ -36,74 +36,79 @@ pub const USUAL: Plan = Plan {
     stage: None,
 };
 
-impl Plan {
+impl RankPlan {
     fn own_time(&self) -> f64 {
         self.idle + f64::from(self.kernels) * self.kernel_time
     }
 }
 
 /// A job in which one rank differs.
-pub fn with_one(size: usize, rank: usize, plan: Plan) -> TempDir {
-    job(&(0..size)
-        .map(|it| if it == rank { plan } else { USUAL })
-        .collect::<Vec<_>>())
+pub fn with_one(size: usize, rank: usize, plan: RankPlan) -> TempDir {
+    let mut plans = vec![USUAL; size];
+    plans[rank] = plan;
+    job(&plans)
 }
 
-pub fn job(plans: &[Plan]) -> TempDir {
+/// Writes a `*_ascend_pt` folder for each rank.
+pub fn job(plans: &[RankPlan]) -> TempDir {
     let directory = scratch_directory();
-    let latest = |plans: &mut dyn Iterator<Item = &Plan>| plans.map(Plan::own_time).fold(0.0, f64::max);
-    let period = latest(&mut plans.iter()) + TRANSFER;
+    let period = last_arrival(plans.iter()) + TRANSFER;
     for (rank, plan) in plans.iter().enumerate() {
         let root = directory.path().join(format!("rank{rank}_ascend_pt"));
-        let meeting = latest(&mut plans.iter().filter(|it| it.stage == plan.stage));
+        fs::create_dir_all(root.join(super::OUTPUT)).unwrap();
+        let write = |name: &str, content: Value| fs::write(root.join(name), content.to_string()).unwrap();
+
         let groups = plan
             .stage
             .map(|stage| json!({ "pp0": { "group_name": "pp", "group_rank": stage } }));
-        fs::create_dir_all(root.join(super::OUTPUT)).unwrap();
-        for (name, content) in [
-            (format!("profiler_info_{rank}.json"), json!({})),
-            (
-                "profiler_metadata.json".into(),
-                json!({ "parallel_group_info": groups }),
-            ),
-            (
-                format!("{}/trace_view.json", super::OUTPUT),
-                timeline(plan, meeting, period),
-            ),
-        ] {
-            fs::write(root.join(name), content.to_string()).unwrap();
-        }
+        let transfer_start = last_arrival(plans.iter().filter(|peer| peer.stage == plan.stage));
+        write(&format!("profiler_info_{rank}.json"), json!({}));
+        write("profiler_metadata.json", json!({ "parallel_group_info": groups }));
+        write(
+            &format!("{}/trace_view.json", super::OUTPUT),
+            timeline(plan, transfer_start, period),
+        );
     }
     directory
 }
 
-fn timeline(plan: &Plan, meeting: f64, period: f64) -> Value {
+/// When the last of these ranks enters the all-reduce.
+fn last_arrival<'a>(plans: impl Iterator<Item = &'a RankPlan>) -> f64 {
+    plans.map(RankPlan::own_time).fold(0.0, f64::max)
+}
+
+fn timeline(plan: &RankPlan, transfer_start: f64, period: f64) -> Value {
     let label =
         |(pid, name)| json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": name } });
     let processes = (1..).zip(["Python", "CANN", "Python GC", "Ascend Hardware", "HCCL"]);
     let mut events: Vec<Value> = processes.map(label).collect();
     for step in 1..=STEPS {
         let mut add = |pid: u32, name: &str, start: f64, length: f64| {
-            let (ts, args) = (
-                1e3 * (step as f64 * period + start),
-                json!({ "Task Type": plan.core }),
-            );
-            events.push(json!({ "ph": "X", "name": name, "pid": pid, "tid": 1, "ts": ts, "dur": 1e3 * length, "args": args }));
+            events.push(json!({
+                "ph": "X",
+                "name": name,
+                "pid": pid,
+                "tid": 1,
+                "ts": 1e3 * (step as f64 * period + start),
+                "dur": 1e3 * length,
+                "args": { "Task Type": plan.core },
+            }));
         };
         add(PYTHON, &format!("ProfilerStep#{step}"), 0.0, period);
-        plan.during
-            .into_iter()
-            .for_each(|(pid, name)| add(pid, name, 0.0, plan.idle));
+        if let Some((pid, name)) = plan.during {
+            add(pid, name, 0.0, plan.idle);
+        }
         for nth in 0..plan.kernels {
-            add(
-                HARDWARE,
-                plan.kernel,
-                plan.idle + f64::from(nth) * plan.kernel_time,
-                plan.kernel_time,
-            );
+            let start = plan.idle + f64::from(nth) * plan.kernel_time;
+            add(HARDWARE, plan.kernel, start, plan.kernel_time);
         }
         let name = format!("hcom_allReduce__{:03}_{step}_1", plan.stage.unwrap_or(0));
-        add(HCCL, &name, plan.own_time(), meeting - plan.own_time() + TRANSFER);
+        add(
+            HCCL,
+            &name,
+            plan.own_time(),
+            transfer_start - plan.own_time() + TRANSFER,
+        );
     }
     events.into()
 }
