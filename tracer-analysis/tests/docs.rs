@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use strum::IntoEnumIterator;
+use tracer_analysis::analysis::hang::HangReason;
 use tracer_analysis::analysis::{FindingKind, VerdictKind};
 use tracer_analysis::model::NoticeKind;
 
@@ -63,6 +64,11 @@ fn the_manual_lists_every_finding_kind() {
 #[test]
 fn the_manual_lists_every_verdict_kind() {
     assert_lists_exactly("docs/report.md", "`verdict.kind`", VerdictKind::iter());
+}
+
+#[test]
+fn the_manual_lists_every_hang_reason() {
+    assert_lists_exactly("docs/hangs.md", "`reason`", HangReason::iter());
 }
 
 /// Adds the Markdown files below `folder`. Hidden folders and build output are left out.

@@ -80,7 +80,7 @@ fn nobody_is_blamed_when_the_culprit_is_not_inspected() {
     require!(Root);
     let result = hang_result(&hung_job("sleep"), "--ranks 0,1");
     assert_eq!(verdict(&result), "undecided elsewhere []");
-    assert_has(&result["text"], "off this node, in ranks 2-3");
+    assert_has(&result["text"], "on another host, in ranks 2-3");
 }
 
 #[test]

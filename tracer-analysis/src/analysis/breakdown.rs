@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::copies::Copies;
+use super::host_phases::Phases;
 use super::microseconds::microseconds;
-use super::phases::Phases;
 use super::statistics::saturating_sum;
 use crate::align::CollectiveKind;
 use crate::model::{Category, DeviceCoverage, Slice, Span, Spans, StepData, Time, phase};

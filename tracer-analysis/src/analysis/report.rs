@@ -7,7 +7,7 @@ use super::finding::{Finding, FindingKind, slow_rank_set};
 use super::ranks::{self, Communicator, RankComparison, Waiting};
 use super::rules;
 use super::summary::RankSummary;
-use super::verdict::Verdict;
+use super::verdict::SlowRankVerdict;
 use crate::model::{RangeSet, Time};
 
 /// Everything that the analysis says about one capture.
@@ -15,7 +15,7 @@ use crate::model::{RangeSet, Time};
 /// `waiting`, `lateness` and `groups` have one entry for each rank, in the order of the summaries.
 pub struct Report {
     /// The answer to the question which rank is slow.
-    pub verdict: Verdict,
+    pub verdict: SlowRankVerdict,
     /// The findings. Slow ranks are first, because they delay all others. Findings about single steps are next, and
     /// the rest follow by falling cost.
     pub findings: Vec<Finding>,
@@ -58,7 +58,7 @@ impl Report {
             })
             .collect();
         Self {
-            verdict: Verdict::of(&comparison, &findings),
+            verdict: SlowRankVerdict::of(&comparison, &findings),
             findings,
             communicators: ranks::communicators(summaries, &comparison.matched),
             waiting: comparison.waiting,

@@ -14,7 +14,7 @@ const MAX_UNEXPLAINED_SHARE: f64 = 0.1;
 
 /// The answer to the question which rank is slow.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Verdict {
+pub struct SlowRankVerdict {
     /// The answer, for programs.
     pub kind: VerdictKind,
     /// The answer as a sentence.
@@ -36,7 +36,7 @@ pub enum VerdictKind {
     NotEnoughData,
 }
 
-impl Verdict {
+impl SlowRankVerdict {
     pub(super) fn of(comparison: &RankComparison, findings: &[Finding]) -> Self {
         let slow = slow_rank_set(findings);
         if !slow.is_empty() {

@@ -2,10 +2,10 @@
 //!
 //! Each kind of result has a public module. The private modules are parts that several results show.
 
-mod arithmetic;
 pub mod comparison;
 pub mod export;
 pub mod findings;
+mod flops;
 pub mod hang;
 mod listings;
 mod memory;

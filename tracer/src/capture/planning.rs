@@ -71,7 +71,9 @@ impl CapturePlan {
     ) -> Result<()> {
         let cause = format!("BPF cannot be used here ({})", bpf_error.root_cause());
         if options.no_agent {
-            let text = format!("{cause}, and --no-agent leaves no other source");
+            let text = format!(
+                "{cause}, and without the agent (--no-agent, or --activities CPU) there is no other source"
+            );
             bail!(Diagnostic::new(text).with_advice(BPF_ADVICE));
         }
         if self.step_rule == StepRule::Function {

@@ -5,9 +5,9 @@ use tracer_analysis::model::{CaptureOutcome, Usage};
 
 use super::capture::CaptureArgs;
 use super::destination::DestinationArgs;
+use super::job_selection::JobSelectionArgs;
 use super::progress::Progress;
 use super::root::require_root;
-use super::selectors::Selectors;
 use super::status::Status;
 use super::summary;
 use crate::capture::CaptureOptions;
@@ -30,7 +30,7 @@ Exit status: 0 complete, 1 failed, 2 wrong usage, 3 written but incomplete.";
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    selectors: Selectors,
+    selectors: JobSelectionArgs,
 
     #[command(flatten)]
     capture: CaptureArgs,

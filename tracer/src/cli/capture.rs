@@ -11,7 +11,7 @@ use super::provenance::{RecordedFlags, value_name};
 use super::python::PythonArgs;
 use super::quantities::{parse_share, parse_time};
 use super::sampling::SamplingArgs;
-use super::target::TargetArgs;
+use super::tracing::TracingArgs;
 use crate::capture::{CaptureOptions, SliceFilter};
 use crate::os::Clock;
 use crate::plan::catalogue;
@@ -52,7 +52,7 @@ pub struct CaptureArgs {
     timeout: Option<Time>,
 
     #[command(flatten)]
-    pub target: TargetArgs,
+    pub target: TracingArgs,
 
     /// 0: steps, kernels, collectives, syncs, copies; 1: also operators and ACL calls; 2: also the runtime's calls
     #[arg(long, help_heading = DETAIL, default_value_t = 0)]

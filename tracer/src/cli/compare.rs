@@ -8,9 +8,9 @@ use tracer_analysis::model::{RangeSet, Usage};
 use tracer_analysis::render::comparison;
 
 use super::quantities::parse_increase;
-use super::selection::SelectionArgs;
 use super::status::Status;
 use super::terminal;
+use super::trace_selection::TraceSelectionArgs;
 use super::warnings::Warnings;
 use crate::commands::compare::{Compare, SideSource};
 
@@ -39,7 +39,7 @@ pub struct Args {
     b: Option<PathBuf>,
 
     #[command(flatten)]
-    both: SelectionArgs,
+    both: TraceSelectionArgs,
 
     /// Only these ranks of A
     #[arg(long, value_name = "LIST", conflicts_with = "ranks")]

@@ -10,8 +10,8 @@ use tracer_analysis::model::Usage;
 use tracer_analysis::render::export;
 
 use super::outputs::{Force, check_name_of_trace, has_extension};
-use super::selection::SelectionArgs;
 use super::status::Status;
+use super::trace_selection::TraceSelectionArgs;
 use super::warnings::Warnings;
 use super::{summary, terminal};
 use crate::commands::convert::{self, Convert, Converted};
@@ -42,7 +42,7 @@ pub struct Args {
     to: Option<FormatName>,
 
     #[command(flatten)]
-    selection: SelectionArgs,
+    selection: TraceSelectionArgs,
 
     #[command(flatten)]
     force: Force,

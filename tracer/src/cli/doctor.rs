@@ -8,12 +8,12 @@ use tracer_analysis::model::text::{padded, printable, wrap};
 use tracer_analysis::model::{RangeSet, Time, Usage};
 use unicode_width::UnicodeWidthStr;
 
+use super::job_selection::JobSelectionArgs;
 use super::progress::Progress;
 use super::quantities::parse_time;
-use super::selectors::Selectors;
 use super::status::Status;
-use super::target::TargetArgs;
 use super::terminal;
+use super::tracing::TracingArgs;
 use crate::capture::CaptureOptions;
 use crate::commands::doctor;
 use crate::worker::doctor::{Check, CheckState};
@@ -49,10 +49,10 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    selectors: Selectors,
+    selectors: JobSelectionArgs,
 
     #[command(flatten)]
-    target: TargetArgs,
+    target: TracingArgs,
 }
 
 pub fn run(args: Args) -> Result<Status> {

@@ -7,9 +7,9 @@ use tracer_analysis::analysis::hang::{HangDiagnosis, HangVerdict};
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Time};
 use tracer_analysis::render;
 
+use super::job_selection::JobSelectionArgs;
 use super::quantities::parse_time;
 use super::root::require_root;
-use super::selectors::Selectors;
 use super::status::Status;
 use super::terminal;
 use super::warnings::Warnings;
@@ -31,7 +31,7 @@ Exit status: 0 whatever the verdict, 1 failed, 2 wrong usage, 3 a host or a rank
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    selectors: Selectors,
+    selectors: JobSelectionArgs,
 
     /// Look for this long, unless the job is seen to advance; Ctrl-C gives the verdict so far [default: 3s]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]

@@ -6,8 +6,8 @@ use tracer_analysis::model::text::{counted, printable};
 use tracer_analysis::model::{Notice, NoticeKind};
 use tracer_analysis::render::{Column, Table};
 
+use super::job_selection::JobSelectionArgs;
 use super::root::is_root;
-use super::selectors::Selectors;
 use super::status::Status;
 use super::terminal;
 use super::warnings::Warnings;
@@ -19,7 +19,7 @@ use crate::target::jobs::Job;
 #[command(after_help = "With no option, it shows this host's. No trainer is touched.")]
 pub struct Args {
     #[command(flatten)]
-    selectors: Selectors,
+    selectors: JobSelectionArgs,
 
     /// Print the list as JSON
     #[arg(long)]

@@ -12,10 +12,10 @@ mod outputs;
 mod program;
 mod quantities;
 mod report;
-mod selection;
 mod status;
 mod summary;
 mod terminal;
+mod trace_selection;
 mod warnings;
 
 cfg_if::cfg_if! {
@@ -37,8 +37,8 @@ cfg_if::cfg_if! {
         mod root;
         mod run;
         mod sampling;
-        mod selectors;
-        mod target;
+        mod job_selection;
+        mod tracing;
         mod tensors;
 
         pub use self::allocator::Allocator;

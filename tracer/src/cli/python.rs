@@ -43,7 +43,7 @@ pub struct PythonArgs {
     #[arg(long, help_heading = HEADING)]
     with_modules: bool,
 
-    /// The allocator's figures, and its largest blocks
+    /// The allocator's metrics, and its largest blocks
     #[arg(long, help_heading = HEADING)]
     profile_memory: bool,
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use tracer_analysis::render;
 
 use super::outputs::Force;
-use super::selection::SelectionArgs;
 use super::status::Status;
 use super::terminal;
+use super::trace_selection::TraceSelectionArgs;
 use super::warnings::Warnings;
 use crate::commands::report;
 
@@ -33,7 +33,7 @@ pub struct Args {
     captures: Vec<PathBuf>,
 
     #[command(flatten)]
-    selection: SelectionArgs,
+    selection: TraceSelectionArgs,
 
     /// How many kernels, operators, calls and communicators to list [default: 5, and 20 in JSON and HTML]
     #[arg(long, value_name = "N")]

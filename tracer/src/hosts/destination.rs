@@ -19,7 +19,7 @@ pub struct Destination {
     /// Runs `sh` there.
     pub command: Vec<String>,
     pub scope: Scope,
-    /// Where the host would give another name than its own.
+    /// The host's real name, if the worker would report a different one, as it does in a pod.
     pub host_name: Option<String>,
     /// What to try if the command fails.
     pub advice: String,

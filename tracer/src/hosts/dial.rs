@@ -1,4 +1,4 @@
-//! Gets a shell on a host to answer.
+//! Opens a shell on a host, and retries ssh connections that are dropped.
 //!
 //! sshd drops some connections while more than ten have yet to log in. All of ours may pass one jump host, so those
 //! that close before the shell answers are made again, after a random pause that grows.

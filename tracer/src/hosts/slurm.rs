@@ -1,4 +1,4 @@
-//! Slurm: a step in the job's own allocation for each node, so that one that is down does not hold up the others.
+//! Slurm: one `srun` for each node, in the job's own allocation. So a node that is down does not block the others.
 
 use std::collections::HashSet;
 use std::time::Duration;

@@ -3,8 +3,8 @@
 
 pub mod agent;
 pub mod bridge;
-pub mod groups;
 pub mod probes;
+pub mod process_groups;
 pub mod sampler;
 pub mod stacks;
 pub mod system;

@@ -16,6 +16,7 @@ use super::environment::Environment;
 use super::job_key::JobKey;
 use super::maps::Maps;
 use super::process::Process;
+use super::rank_variables::rank_and_device_values;
 use super::trainer::Trainer;
 use super::trainer_hints::has_device_threads;
 pub use super::trainer_hints::may_train;
@@ -164,7 +165,7 @@ fn trainers(
         let candidate_facts = CandidateFacts {
             parent,
             has_device: candidate.has_device_threads || (candidate.has_device_open && !has_inherited),
-            rank_variables: identity::rank_variables(&candidate.environment),
+            rank_variables: rank_and_device_values(&candidate.environment),
         };
         facts.insert(pid, candidate_facts);
     }

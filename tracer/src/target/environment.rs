@@ -1,4 +1,4 @@
-//! The job's environment variables as they are now.
+//! Reads the job's environment variables as they are now. `rank_variables` lists those that give a rank.
 //!
 //! `/proc/PID/environ` shows only those that it started with, and nothing once it has set its title. Launchers
 //! that fork their ranks set `RANK` later, so the C library's own list is read where it can be found.

@@ -11,27 +11,8 @@ use super::environment::Environment;
 use super::maps::Maps;
 use super::process::Process;
 use super::rank_table;
+use super::rank_variables::{DEVICE_VARIABLES, named_rank, world_size};
 
-/// The variables that hold a rank, the most trusted first. A framework's launcher sets the first
-/// [`LAUNCHER_RANK_VARIABLES`], and it knows better than the scheduler that started it.
-pub(super) const RANK_VARIABLES: [&str; 7] = [
-    "RANK",
-    "RANK_ID",
-    "MS_NODE_ID",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "PMI_RANK",
-    "SLURM_PROCID",
-];
-const LAUNCHER_RANK_VARIABLES: usize = 3;
-pub(super) const SIZE_VARIABLES: [&str; 5] = [
-    "WORLD_SIZE",
-    "RANK_SIZE",
-    "MS_WORKER_NUM",
-    "OMPI_COMM_WORLD_SIZE",
-    "PMI_SIZE",
-];
-pub(super) const DEVICE_VARIABLES: [&str; 3] = ["LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID"];
 const MAX_VERSION_CHARS: usize = 64;
 
 /// Each framework's Python package, with the libraries that show that it is loaded.
@@ -95,43 +76,6 @@ pub fn host_name() -> String {
     nix::unistd::gethostname()
         .map(|name| name.to_string_lossy().into_owned())
         .unwrap_or_default()
-}
-
-/// The rank that the variables give.
-///
-/// A scheduler's number is that of a task, which is a rank only if the task has not started ranks of its own.
-pub(super) fn named_rank(environment: &Environment) -> Option<u32> {
-    let (by_launcher, by_scheduler) = RANK_VARIABLES.split_at(LAUNCHER_RANK_VARIABLES);
-    let tasks = environment.number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"]);
-    let is_one_rank_per_task = tasks
-        .zip(world_size(environment))
-        .is_none_or(|(tasks, ranks)| tasks == ranks);
-    environment
-        .number(by_launcher)
-        .or(environment.number(by_scheduler).filter(|_| is_one_rank_per_task))
-        .or_else(|| single_host_rank(environment))
-}
-
-/// In a job that has only one host, the local rank is the rank.
-fn single_host_rank(environment: &Environment) -> Option<u32> {
-    let local_size = environment.number(&["LOCAL_WORLD_SIZE"])?;
-    let world_size = environment.number(&["WORLD_SIZE"])?;
-    environment
-        .number(&["LOCAL_RANK"])
-        .filter(|_| local_size == world_size)
-}
-
-pub fn world_size(environment: &Environment) -> Option<u32> {
-    environment.number(&SIZE_VARIABLES)
-}
-
-/// The values of the rank and device variables. A parent and its child are different ranks only if these differ.
-pub(super) fn rank_variables(environment: &Environment) -> Vec<Option<u32>> {
-    RANK_VARIABLES
-        .iter()
-        .chain(&DEVICE_VARIABLES)
-        .map(|name| environment.number(&[name]))
-        .collect()
 }
 
 /// The driver's number for the device, after `ASCEND_RT_VISIBLE_DEVICES`.

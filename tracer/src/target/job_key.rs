@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::environment::Environment;
 use super::process::Process;
-use super::{identity, rank_table};
+use super::{rank_table, rank_variables};
 
 const ADDRESS_VARIABLES: [&str; 2] = ["MASTER_ADDR", "MS_SCHED_HOST"];
 const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "MS_SCHED_PORT"];
@@ -47,7 +47,7 @@ impl JobKey {
     pub(super) fn from_variables(environment: &Environment, network: u64, process_group: u64) -> Self {
         let first = |names: &[&str]| names.iter().find_map(|name| environment.get(name));
         let slurm = environment.get("SLURM_JOB_ID");
-        let size = identity::world_size(environment).map(|size| size.to_string());
+        let size = rank_variables::world_size(environment).map(|size| size.to_string());
         let attributes = |own: &[Option<&str>]| {
             own.iter()
                 .chain([&slurm, &size.as_deref()])

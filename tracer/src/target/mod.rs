@@ -12,6 +12,7 @@ mod memory;
 mod pod_rank;
 mod process;
 mod rank_table;
+mod rank_variables;
 mod trainer;
 mod trainer_hints;
 

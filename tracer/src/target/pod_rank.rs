@@ -4,10 +4,12 @@
 //! leave what the cluster's operator or scheduler has set.
 
 use super::environment::Environment;
-use super::identity::{self, DEVICE_VARIABLES, RANK_VARIABLES, SIZE_VARIABLES};
 use super::job_key::JobKey;
 use super::maps::Maps;
 use super::process::Process;
+use super::rank_variables::{
+    DEVICE_VARIABLES, SIZE_VARIABLES, named_rank, rank_and_device_values, rank_variable_names,
+};
 use super::trainer_hints::{has_device_threads, may_train};
 use crate::os::ProcessTree;
 
@@ -17,7 +19,7 @@ pub fn foreign_variables(
     process: &Process,
     environment: &Environment,
 ) -> Vec<&'static str> {
-    let Some(rank) = identity::named_rank(environment) else {
+    let Some(rank) = named_rank(environment) else {
         return Vec::new();
     };
     // The highest ancestor from which the rank was inherited without a change, with its variables.
@@ -27,7 +29,7 @@ pub fn foreign_variables(
         let Some((_, their_variables)) = open_with_environment(ancestor) else {
             break;
         };
-        match identity::named_rank(&their_variables) {
+        match named_rank(&their_variables) {
             Some(other) if other == rank => origin = Some((ancestor, their_variables)),
             other => {
                 replaces_another = other.is_some();
@@ -41,7 +43,7 @@ pub fn foreign_variables(
         .get("LOCAL_RANK")
         .is_some_and(|list| list.contains(','));
     if has_many_chips && !replaces_another {
-        return RANK_VARIABLES.into();
+        return rank_variable_names().collect();
     }
     let Some((_, inherited)) = origin.filter(|(origin, _)| has_peer(tree, *origin, process, environment))
     else {
@@ -50,7 +52,7 @@ pub fn foreign_variables(
     let others = SIZE_VARIABLES.into_iter().chain(DEVICE_VARIABLES);
     others
         .filter(|name| environment.get(name) == inherited.get(name))
-        .chain(RANK_VARIABLES)
+        .chain(rank_variable_names())
         .collect()
 }
 
@@ -78,9 +80,9 @@ fn has_peer(tree: &ProcessTree, origin: u32, process: &Process, environment: &En
             continue;
         };
         let is_helper = (tree.is_under(other, pid) || tree.is_under(pid, other))
-            && identity::rank_variables(&their_variables) == identity::rank_variables(environment);
+            && rank_and_device_values(&their_variables) == rank_and_device_values(environment);
         if !is_helper
-            && identity::named_rank(&their_variables) == identity::named_rank(environment)
+            && named_rank(&their_variables) == named_rank(environment)
             && job_of(&peer, &their_variables) == job_of(process, environment)
         {
             return true;

@@ -30,6 +30,7 @@ pub enum HangVerdict {
 }
 
 /// What was seen in a job. JSON holds these names in snake case, so a variant is never renamed.
+/// Each has a row in docs/hangs.md.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

@@ -217,7 +217,7 @@ fn all_wait(job: &JobState) -> Option<HangDiagnosis> {
         HangReason::Device
     } else {
         sentences.push(format!(
-            "Nobody here holds them up, so the cause may be off this node, in {}. \
+            "No rank that was checked blocks them, so the cause may be on another host, in {}. \
              Look at every rank, with --hosts, --slurm-job or --kube.",
             unseen.labelled("rank")
         ));

@@ -199,13 +199,13 @@ fn synchronisation(view: &RankView) -> Option<Finding> {
         return None;
     }
     let evidence = format!(
-        "{count} waits for the device, beside {kernels} kernels. After each it is idle until the next launch."
+        "{count} waits for the device, for {kernels} kernels. After each it is idle until the next launch."
     );
     let advice = if follows_most_kernels {
         "Unset ASCEND_LAUNCH_BLOCKING, and look for a hook that reads every tensor."
     } else {
         "Keep .item(), .cpu(), print, nonzero and conditions on tensors out of the step, \
-         or do them every so many steps."
+         or do them only every N steps."
     };
     let text = "the host keeps waiting for the device to finish its work";
     Some(
@@ -265,7 +265,7 @@ fn allocation_churn(view: &RankView) -> Option<Finding> {
         "{count} calls take {}, most of it in {costliest}.",
         time(call_time)
     );
-    let text = "memory keeps going to and from the driver";
+    let text = "device memory is allocated and freed too often";
     let advice =
         "Set PYTORCH_NPU_ALLOC_CONF=expandable_segments:True, and do not call empty_cache() in the step.";
     Some(
@@ -285,7 +285,7 @@ fn sync_batch_norm(view: &RankView) -> Option<Finding> {
     if calls.count < MIN_COUNT {
         return None;
     }
-    let text = "SyncBatchNorm ties the ranks together in every layer";
+    let text = "SyncBatchNorm makes the ranks wait for each other in every layer";
     let evidence = format!(
         "{} calls, each with a collective and a wait on the host.",
         calls.count

@@ -5,9 +5,9 @@
 
 mod communication;
 mod device;
+mod environment;
 mod host;
 mod rank_view;
-mod settings;
 mod steps;
 mod system;
 
@@ -25,7 +25,7 @@ const RULES: [&[Rule]; 6] = [
     device::RULES,
     communication::RULES,
     system::RULES,
-    settings::RULES,
+    environment::RULES,
 ];
 
 /// Applies every rule to every rank. `waiting` has one entry for each rank.

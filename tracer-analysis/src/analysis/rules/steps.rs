@@ -12,7 +12,7 @@ use crate::model::{RangeSet, Time};
 pub(super) const RULES: &[Rule] = &[skipped_steps, slow_step, evaluation, checkpoint];
 
 const MAX_STEP_LIST_WIDTH: usize = 40;
-const PHASE_EVIDENCE: &str = "That is no part of training, so it is left out of the costs.";
+const PHASE_EVIDENCE: &str = "This time is not training, so it is left out of the costs.";
 
 /// Names some steps, such as `steps 3,7-9`.
 fn step_list<'a>(steps: impl Iterator<Item = &'a Breakdown>) -> String {
@@ -40,7 +40,7 @@ fn skipped_steps(view: &RankView) -> Option<Finding> {
         "The optimizer did not run in {}, as gradients were not finite.",
         step_list(skipped)
     );
-    let advice = "A loss scale does that now and then. \
+    let advice = "A loss scale sometimes does that. \
         If it goes on, `npu-trace tensors --grads --activations` finds the cause.";
     Some(
         Finding::new(FindingKind::SkippedSteps, text)
@@ -106,7 +106,7 @@ fn explain_extra_time(view: &RankView, step_index: usize, extra: Time) -> Option
     parts.into_iter().find_map(|(part, words)| {
         let part = part.filter(|&part| part > extra / 2)?;
         Some(format!(
-            "Of the rest, {} is spent {words}.",
+            "Of the extra time, {} is spent {words}.",
             time(part.min(extra))
         ))
     })

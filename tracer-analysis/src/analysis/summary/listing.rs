@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::arithmetic::Arithmetic;
+use super::flops::Arithmetic;
 use super::rank_summary::{RankSummary, Summary};
 use crate::analysis::host_activity::without_level;
 use crate::analysis::microseconds::microseconds;

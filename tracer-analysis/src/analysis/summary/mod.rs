@@ -1,8 +1,8 @@
 //! The summary of one rank: all that is kept of its steps once their slices are gone.
 
-mod arithmetic;
 mod collectives;
 mod counters;
+mod flops;
 mod host_waits;
 mod idleness;
 mod lines;
@@ -12,8 +12,8 @@ mod patterns;
 mod rank_summary;
 mod totals;
 
-pub use self::arithmetic::Arithmetic;
 pub(super) use self::collectives::CollectiveRecord;
+pub use self::flops::Arithmetic;
 pub(super) use self::idleness::{StepIdleness, worst_stretch};
 pub(super) use self::lines::LineTotals;
 pub use self::listing::{Listing, ListingRow};

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::arithmetic::Arithmetic;
 use super::collectives::CollectiveRecords;
 use super::counters::Counters;
+use super::flops::Arithmetic;
 use super::host_waits::HostWaits;
 use super::idleness::{ActivitySlice, Idleness};
 use super::memory::DeviceMemory;

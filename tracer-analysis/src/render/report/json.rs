@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::analysed::AnalysedCapture;
 use crate::render::rank_json::rank_json;
-use crate::render::{arithmetic, listings};
+use crate::render::{flops, listings};
 
 /// The report as JSON, with `top` rows in each listing.
 pub fn json(capture: &AnalysedCapture, top: usize) -> String {
@@ -23,7 +23,7 @@ pub fn json(capture: &AnalysedCapture, top: usize) -> String {
         "findings": report.findings,
         "ranks": rank_entries,
         "communicators": report.communicators,
-        "arithmetic": arithmetic::json(ranks),
+        "arithmetic": flops::json(ranks),
     });
     for listing in listings::ALL {
         result[listings::json_key(listing)] = json!(listing.top(ranks, top));

@@ -6,7 +6,7 @@ use crate::model::quantity::{size, time};
 use crate::model::{MILLISECOND, Time};
 use crate::render::table::{Column, Table};
 use crate::render::values::or_unknown;
-use crate::render::{arithmetic, findings, listings, memory, overview};
+use crate::render::{findings, flops, listings, memory, overview};
 
 /// With more steps than this, a rank has one row, for its mean step. With more ranks than this, only some have one.
 const MAX_ROWS: usize = 32;
@@ -42,7 +42,7 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
     for listing in listings::ALL {
         lines.extend(listings::lines(listing, ranks, top));
     }
-    lines.extend(arithmetic::lines(ranks, top));
+    lines.extend(flops::lines(ranks, top));
     lines.extend(memory::lines(ranks));
     if !outcome.is_complete() {
         lines.push("The capture is incomplete: see the warnings.".into());

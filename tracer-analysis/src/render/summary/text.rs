@@ -8,7 +8,7 @@ use crate::merge::WrittenTrace;
 use crate::model::quantity::{size, time};
 use crate::model::text::{printable, quoted};
 use crate::model::{CaptureOutcome, ClockBasis};
-use crate::render::{arithmetic, export, findings, listings, memory, overview};
+use crate::render::{export, findings, flops, listings, memory, overview};
 
 const TOP_KERNELS: usize = 5;
 /// The number of findings, and of rows in every listing but that of the kernels.
@@ -32,7 +32,7 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
     lines.extend(listings::lines(Listing::IdleLines, ranks, TOP_OTHERS));
     lines.extend(listings::lines(Listing::Kernels, ranks, TOP_KERNELS));
     lines.extend(listings::lines(Listing::ModulesOnDevice, ranks, TOP_OTHERS));
-    lines.extend(arithmetic::lines(ranks, TOP_OTHERS));
+    lines.extend(flops::lines(ranks, TOP_OTHERS));
     lines.extend(memory::lines(ranks));
     if has_kernels || !report.findings.is_empty() {
         lines.extend(first_findings(trace, report, width));

@@ -1,18 +1,20 @@
-//! Leads the captures of a job's ranks together. It sees only their events, so they may be on any host.
+//! Opens the same window on all ranks of a job, and stops waiting for a rank that ends no step.
+//!
+//! The group sees only the events of the ranks' captures, so those may be on any host.
 
-mod coordinator;
 #[cfg(test)]
 mod tests;
+mod window_coordinator;
 
 use anyhow::{Result, bail};
 use tracer_analysis::align::aligned_by_time_notice;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Rank, SECOND, Time};
 
-use self::coordinator::WindowCoordinator;
+use self::window_coordinator::WindowCoordinator;
 use super::channel::{CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason};
 
-/// Once most ranks have finished, how long a rank that ends no step is waited for.
-pub fn straggler_timeout(step_time: Time) -> Time {
+/// Once most ranks have finished, how long a rank that ends no step is waited for. `tensors` uses it too.
+pub fn stalled_rank_timeout(step_time: Time) -> Time {
     10 * SECOND + 5 * step_time
 }
 
@@ -41,7 +43,7 @@ pub enum WindowRule {
 pub struct CaptureGroup {
     pub ranks: Vec<RankHandle>,
     coordinator: Option<WindowCoordinator>,
-    gives_up_on_stragglers: bool,
+    gives_up_on_stalled_ranks: bool,
     /// How many of the user's interruptions have been passed on.
     stops_sent: usize,
     /// When most ranks had recorded their windows.
@@ -98,7 +100,7 @@ impl CaptureGroup {
         Self {
             ranks: Vec::new(),
             coordinator,
-            gives_up_on_stragglers: !matches!(rule, WindowRule::Independent),
+            gives_up_on_stalled_ranks: !matches!(rule, WindowRule::Independent),
             stops_sent: 0,
             most_finished_at: None,
         }
@@ -190,8 +192,8 @@ impl CaptureGroup {
                 self.ranks[index].send(command);
             }
         }
-        if self.gives_up_on_stragglers {
-            self.give_up_on_stragglers(now);
+        if self.gives_up_on_stalled_ranks {
+            self.give_up_on_stalled_ranks(now);
         }
         if is_interrupted {
             self.stops_sent += 1;
@@ -200,7 +202,7 @@ impl CaptureGroup {
         observer.progress(self);
     }
 
-    fn give_up_on_stragglers(&mut self, now: Time) {
+    fn give_up_on_stalled_ranks(&mut self, now: Time) {
         let finished: Vec<&RankHandle> = self.ranks.iter().filter(|handle| handle.has_finished()).collect();
         if 2 * finished.len() < self.ranks.len() {
             return;
@@ -209,7 +211,7 @@ impl CaptureGroup {
         let step_times = finished
             .iter()
             .filter_map(|handle| handle.status.as_ref()?.position.step_time);
-        let timeout = straggler_timeout(step_times.max().unwrap_or(0));
+        let timeout = stalled_rank_timeout(step_times.max().unwrap_or(0));
         for handle in self.ranks.iter().filter(|handle| handle.outcome.is_none()) {
             let Some(status) = &handle.status else { continue };
             let quiet_since = status.position.last_step_end.unwrap_or(since).max(since);

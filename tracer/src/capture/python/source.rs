@@ -164,9 +164,10 @@ impl PythonSource {
 
     /// Asks the Python of a job whose optimizers take turns to report where its steps end.
     pub fn ask_for_steps(&mut self, job: &TracedProcess) {
-        if self.no_agent {
-            self.notices
-                .push(each_turn_is_a_step(&"--no-agent keeps us out of the job".into()));
+        if self.no_agent && self.bridge.is_none() {
+            self.notices.push(each_turn_is_a_step(
+                &"this capture loads no agent into the job".into(),
+            ));
             return;
         }
         if self.bridge.is_none() {

@@ -12,10 +12,10 @@ use super::values::{
     parse_address, parse_duration, parse_file_count, parse_interval, parse_kinds, parse_slow_step,
 };
 use crate::cli::headings::MSMONITOR;
+use crate::cli::job_selection::JobSelectionArgs;
 use crate::cli::quantities::{parse_share, parse_size, parse_time};
-use crate::cli::selectors::Selectors;
-use crate::cli::target::TargetArgs;
 use crate::cli::terminal;
+use crate::cli::tracing::TracingArgs;
 use crate::exporters::{Exporters, FileFormat, Jsonl, PerProcess, Prometheus, Rotation, Sqlite, TensorBoard};
 use crate::worker::monitor::{FlightRecorderSettings, LiveSettings, SlowStepRule};
 
@@ -44,10 +44,10 @@ const RUNNING: &str = "A monitor that is running; --pid chooses among several";
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    pub selectors: Selectors,
+    pub selectors: JobSelectionArgs,
 
     #[command(flatten)]
-    pub target: TargetArgs,
+    pub target: TracingArgs,
 
     #[command(flatten)]
     pub live: LiveArgs,
@@ -56,19 +56,19 @@ pub struct Args {
     pub start: StartArgs,
 
     /// Show what is running
-    #[arg(long, group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, group = "control", conflicts_with = "TracingArgs", help_heading = RUNNING)]
     pub status: bool,
 
     /// Change its interval, kinds or filter
-    #[arg(long, group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, group = "control", conflicts_with = "TracingArgs", help_heading = RUNNING)]
     pub update: bool,
 
     /// Have it write a dump now
-    #[arg(long, group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, group = "control", conflicts_with = "TracingArgs", help_heading = RUNNING)]
     pub dump: bool,
 
     /// End it
-    #[arg(long, visible_alias = "npu-monitor-stop", group = "control", conflicts_with = "TargetArgs", help_heading = RUNNING)]
+    #[arg(long, visible_alias = "npu-monitor-stop", group = "control", conflicts_with = "TracingArgs", help_heading = RUNNING)]
     pub stop: bool,
 
     /// Print a line of JSON for each interval and event, or the status as JSON
@@ -80,11 +80,11 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["status", "dump", "stop"])]
 pub struct LiveArgs {
-    /// How often figures are given [default: 60, and 2 on a terminal]
+    /// How often metrics are reported [default: 60, and 2 on a terminal]
     #[arg(long, help_heading = MEASURE, value_name = "SECONDS", value_parser = parse_interval)]
     report_interval_s: Option<Time>,
 
-    /// Of Kernel, Communication, Marker, API, Hccl, Memory, MemSet, MemCpy; none is steps alone [default: the first two]
+    /// Of Kernel, Communication, Marker, API, Hccl, Memory, MemSet, MemCpy; none records only steps [default: the first two]
     #[arg(long, help_heading = MEASURE, value_name = "LIST", value_parser = parse_kinds)]
     mspti_activity_kind: Option<BTreeSet<ActivityKind>>,
 
@@ -161,7 +161,7 @@ pub struct StartArgs {
     #[arg(long, help_heading = MSMONITOR, value_name = "DIR")]
     log_file: Option<PathBuf>,
 
-    /// Of those files [default: DB]
+    /// The format of the --log-file files [default: DB]
     #[arg(long, help_heading = MSMONITOR, value_name = "TYPE", ignore_case = true, requires = "log_file")]
     export_type: Option<ExportType>,
 

@@ -7,9 +7,9 @@ use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 use tracer_analysis::model::Time;
 
+use crate::cli::job_selection::JobSelectionArgs;
 use crate::cli::outputs::Force;
 use crate::cli::quantities::parse_time;
-use crate::cli::selectors::Selectors;
 use crate::commands::tensors::{
     ATTENTION_ORDERS, AlertRule, ConfigFile, Measurements, OutputPaths, STATISTICS, StopConditions,
     TensorOptions, TensorSettings, WindowStart, row_kind, without_wrappers,
@@ -37,7 +37,7 @@ const FIRST_WHOLE_STEP: u32 = 1;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    pub selectors: Selectors,
+    pub selectors: JobSelectionArgs,
 
     /// Start when this many steps have ended; -1, the default, is the next whole step
     #[arg(long, help_heading = "Window", value_name = "N", allow_negative_numbers = true, value_parser = parse_start)]

@@ -13,7 +13,7 @@ use super::rank::{NEVER, SampledRank, StepPlan};
 use super::samples::TensorSamples;
 use super::settings::TensorSettings;
 use super::window::{Numbering, TensorWindow, WindowStart};
-use crate::capture::group::straggler_timeout;
+use crate::capture::group::stalled_rank_timeout;
 use crate::sources::bridge::PythonEvent;
 use crate::worker::tensors::{TensorCommand, TensorEvent};
 
@@ -136,7 +136,7 @@ impl TensorSampler {
     fn are_stragglers_overdue(&self, now: Time) -> bool {
         let step_times = self.ranks.iter().filter_map(|rank| rank.ends().longest_step());
         match (self.first_report_at, step_times.max()) {
-            (Some(since), Some(step_time)) => now - since > straggler_timeout(step_time),
+            (Some(since), Some(step_time)) => now - since > stalled_rank_timeout(step_time),
             _ => false,
         }
     }

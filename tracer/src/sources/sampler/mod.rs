@@ -1,8 +1,8 @@
 //! The sources that are sampled at intervals. Each has a thread of its own, so that a slow one delays no other.
 //! None of them changes the job.
 
-mod collections;
 mod counters;
+mod garbage_collections;
 mod options;
 mod runner;
 mod source;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Rank, SECOND, Sample, Time};
 
-use super::collections::GcSource;
 use super::counters::HostSource;
+use super::garbage_collections::GcSource;
 use super::options::SamplingOptions;
 use super::source::SampleSource;
 use super::stacks::{StackSource, SystemCallSource};

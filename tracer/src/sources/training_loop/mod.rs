@@ -3,8 +3,8 @@
 //! Probes see torch's optimizers and backward passes. They cannot see that DeepSpeed has skipped a step, or that the
 //! job is evaluating or saving, nor tell one optimizer from another.
 
+mod evaluation_and_checkpoints;
 mod optimizers;
-mod phases;
 mod reader;
 
 pub use self::reader::TrainingLoop;

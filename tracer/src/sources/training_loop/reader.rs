@@ -2,8 +2,8 @@
 
 use tracer_analysis::model::{Slice, Time};
 
+use super::evaluation_and_checkpoints::PhaseTracker;
 use super::optimizers;
-use super::phases::PhaseTracker;
 use crate::sources::stacks::PythonReader;
 use crate::sources::stacks::python::PythonFrame;
 use crate::target::{Maps, Process};

@@ -9,7 +9,7 @@ use tracer_analysis::model::snapshot::{RankSnapshot, ThreadSnapshot};
 use tracer_analysis::model::{Diagnose, Diagnostic, Notice, NoticeKind, Rank, Time};
 
 use super::observer::{ProcessObserver, TrainingThread};
-use crate::sources::groups::ProcessGroupReader;
+use crate::sources::process_groups::ProcessGroupReader;
 use crate::sources::threads::{QUEUE_THREAD, Thread};
 use crate::target::{Process, Trainer};
 

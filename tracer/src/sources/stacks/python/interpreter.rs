@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 use tracer_analysis::model::{Frame, Name, Names};
 
-use super::collector::Collector;
+use super::garbage_collector::Collector;
 use super::layout::{Layout, NEXT_THREAD, OWNED_BY_C, SIZE, TYPE};
 use super::lines::{self, LineEncoding, LineRange};
 use crate::target::elf::Elf;

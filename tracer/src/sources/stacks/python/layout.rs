@@ -1,4 +1,7 @@
-//! Where each CPython keeps what a stack is made of. The offsets are the same on x86-64 and aarch64.
+//! The offsets of CPython's fields, for each version. They are the same on x86-64 and aarch64.
+//!
+//! Offsets that no supported version has changed are constants in the files that use them. For a new version, check
+//! those too: `interpreter`, `objects`, `dicts` and `garbage_collector`.
 
 use super::lines::LineEncoding;
 
@@ -81,7 +84,7 @@ pub const TYPE: usize = 8;
 /// In an object of varying length: that length.
 pub const SIZE: usize = 16;
 
-const V8: Layout = Layout {
+const PYTHON_3_8: Layout = Layout {
     interpreters: 32,
     threads: 8,
     thread_id: 176,
@@ -108,7 +111,7 @@ const V8: Layout = Layout {
     has_tagged_ints: false,
 };
 
-const V11: Layout = Layout {
+const PYTHON_3_11: Layout = Layout {
     interpreters: 40,
     threads: 16,
     thread_id: 152,
@@ -128,10 +131,10 @@ const V11: Layout = Layout {
     attributes: AttributeStorage::DictAndValues,
     keys: DictKeysFormat::Logarithmic,
     shared_keys: 872,
-    ..V8
+    ..PYTHON_3_8
 };
 
-const V12: Layout = Layout {
+const PYTHON_3_12: Layout = Layout {
     threads: 72,
     thread_id: 136,
     frame: &[56, 0],
@@ -147,7 +150,7 @@ const V12: Layout = Layout {
     attributes: AttributeStorage::DictOrValues,
     shared_keys: 880,
     has_tagged_ints: true,
-    ..V11
+    ..PYTHON_3_11
 };
 
 impl Layout {
@@ -159,15 +162,15 @@ impl Layout {
         const INTERPRETERS_HEAD: usize = 40;
         const THREADS_HEAD: usize = 72;
         Some(match minor {
-            8 | 9 => V8,
+            8 | 9 => PYTHON_3_8,
             10 => Self {
                 instruction: 96,
                 table: LineEncoding::Ranges,
                 locals: 352,
-                ..V8
+                ..PYTHON_3_8
             },
-            11 => V11,
-            12 => V12,
+            11 => PYTHON_3_11,
+            12 => PYTHON_3_12,
             13 if published(FREE_THREADED)? == 0 => Self {
                 interpreters: published(INTERPRETERS_HEAD)? as usize,
                 threads: published(THREADS_HEAD)? as usize,
@@ -175,7 +178,7 @@ impl Layout {
                 frame: &[72],
                 bytecode: Some(200),
                 attributes: AttributeStorage::Inline,
-                ..V12
+                ..PYTHON_3_12
             },
             _ => return None,
         })

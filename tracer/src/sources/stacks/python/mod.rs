@@ -4,12 +4,12 @@
 //! dropped. py-spy does the same job, but reads each frame's names anew and the state of every thread of the
 //! process for each sample, and it cannot tell threads apart before 3.11 without stopping them.
 
-mod collector;
 mod dicts;
+mod garbage_collector;
 mod interpreter;
 mod layout;
 mod lines;
 mod objects;
 
-pub use self::collector::{Collector, CollectorState};
+pub use self::garbage_collector::{Collector, CollectorState};
 pub use self::interpreter::{PythonFrame, PythonReader};

@@ -5,7 +5,7 @@ use tracer_analysis::model::RangeSet;
 
 /// The flags `--ranks` and `--steps`.
 #[derive(clap::Args)]
-pub struct SelectionArgs {
+pub struct TraceSelectionArgs {
     /// Only these ranks, such as 0,4-7
     #[arg(long, alias = "rank", value_name = "LIST")]
     pub ranks: Option<RangeSet>,
@@ -15,8 +15,8 @@ pub struct SelectionArgs {
     pub steps: Option<RangeSet>,
 }
 
-impl From<SelectionArgs> for Selection {
-    fn from(args: SelectionArgs) -> Self {
+impl From<TraceSelectionArgs> for Selection {
+    fn from(args: TraceSelectionArgs) -> Self {
         Self {
             ranks: args.ranks,
             steps: args.steps,

@@ -11,7 +11,7 @@ use crate::target::Trainer;
 
 /// The flags that say how to treat the job.
 #[derive(clap::Args)]
-pub struct TargetArgs {
+pub struct TracingArgs {
     /// What ends a step instead of the optimizer: a record_function or mstx range, py:FUNCTION, or LIBRARY:SYMBOL
     #[arg(long, help_heading = JOB, value_name = "MARKER", value_parser = NonEmptyStringValueParser::new())]
     pub step_marker: Option<String>,
@@ -21,7 +21,7 @@ pub struct TargetArgs {
     pub allow_old_mspti: bool,
 }
 
-impl TargetArgs {
+impl TracingArgs {
     /// Whether libmspti may be loaded into these trainers of this host even on CANN 8.
     ///
     /// Without the flag, the user is asked, if a trainer has that version and there is a terminal to answer on.

@@ -16,9 +16,9 @@ use crate::capture::channel::{CaptureCommand, CaptureEvent, CaptureStatus};
 
 /// How long after a rank's first whole step its collectives are waited for.
 const COLLECTIVES_TIMEOUT: Time = 1500 * MILLISECOND;
-/// After the first rank is ready, the others are waited for this long, and for [`STRAGGLER_STEPS`] more.
-const STRAGGLER_TIMEOUT: Time = 10 * SECOND;
-const STRAGGLER_STEPS: Time = 3;
+/// Before the window opens: after the first rank is ready, the others are waited for this long, and for [`RANK_READY_STEPS`] more.
+const RANK_READY_TIMEOUT: Time = 10 * SECOND;
+const RANK_READY_STEPS: Time = 3;
 /// How many sync points of each rank are kept.
 const MAX_SYNC_POINTS: usize = 512;
 /// Matching takes time in proportion to the number of ranks, so the pause between attempts grows with it.
@@ -91,7 +91,7 @@ impl WindowCoordinator {
                 if let (Some(origin), WindowLength::Time(length)) = (status.origin, status.window.length)
                     && status.window.is_by_time()
                 {
-                    rank.set_ready_by(origin + length.clamp(SECOND, STRAGGLER_TIMEOUT));
+                    rank.set_ready_by(origin + length.clamp(SECOND, RANK_READY_TIMEOUT));
                 }
             }
             CaptureEvent::Failed(_) | CaptureEvent::Ended(..) => rank.has_ended = true,
@@ -125,7 +125,7 @@ impl WindowCoordinator {
     fn has_waited_enough(&self, now: Time) -> bool {
         let running = || self.ranks.iter().filter(|rank| !rank.has_ended);
         let step_times = running().filter_map(|rank| rank.status.as_ref()?.position.step_time);
-        let timeout = STRAGGLER_TIMEOUT + STRAGGLER_STEPS * step_times.max().unwrap_or(0);
+        let timeout = RANK_READY_TIMEOUT + RANK_READY_STEPS * step_times.max().unwrap_or(0);
         let first_ready_at = running().filter_map(|rank| rank.ready_at).min();
         let are_all_ready = running().all(|rank| rank.ready_at.is_some_and(|time| time <= now));
         are_all_ready || first_ready_at.is_some_and(|time| now > time + timeout)

@@ -19,7 +19,7 @@ const OTHER_HOSTS: &str = "Other hosts";
 
 /// The flags that choose the hosts, the job and its ranks.
 #[derive(clap::Args)]
-pub struct Selectors {
+pub struct JobSelectionArgs {
     /// A trainer, or a launcher, script or container that stands for the trainers under it; may be a list
     #[arg(short, long, help_heading = JOB, value_delimiter = ',', conflicts_with_all = ["all", "slurm_job", "kube"])]
     #[arg(value_parser = RangedI64ValueParser::<u32>::new().range(1..=i32::MAX.into()))]
@@ -90,7 +90,7 @@ fn parse_slurm_job(text: &str) -> Result<String, &'static str> {
     }
 }
 
-impl Selectors {
+impl JobSelectionArgs {
     /// Whether any flag that chooses trainers was given.
     pub fn names_any(&self) -> bool {
         self.all
