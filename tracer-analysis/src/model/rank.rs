@@ -47,6 +47,9 @@ pub struct ImportedDetails {
     pub stage: Option<u32>,
     /// What the job uses each communicator for, such as `tp`.
     pub roles: BTreeMap<String, String>,
+    /// The global ranks of each communicator's members, in the communicator's own order.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<String, Vec<u32>>,
     /// The most device memory that tensors used.
     pub peak_allocated_bytes: Option<u64>,
     /// The most device memory that the allocator held.
