@@ -37,13 +37,13 @@ pub enum CollectiveKind {
 
 impl CollectiveKind {
     /// The kind that a name shows. The name may be MSPTI's (`hcom_allReduce_`), HCCL's (`HcclAllReduce`), or that of
-    /// an NCCL kernel.
+    /// an NCCL kernel, or it may be an operation. For a slice, pass [`Slice::operation`].
     pub fn of(name: &str) -> Self {
         match vocabulary::operation(name).to_ascii_lowercase().as_str() {
             "send" => Self::Send,
             "receive" | "recv" => Self::Receive,
             "batchsendrecv" | "sendrecv" => Self::Batch,
-            "broadcast" | "reduce" | "scatter" => Self::Rooted,
+            "broadcast" | "reduce" | "scatter" | "gather" => Self::Rooted,
             _ => Self::Mutual,
         }
     }
@@ -58,6 +58,8 @@ impl CollectiveKind {
 pub struct Collective<'a> {
     pub slice: &'a Slice,
     pub communicator: &'a Name,
+    /// The operation, such as `allReduce` or `alltoall`.
+    pub operation: &'a str,
     pub kind: CollectiveKind,
     /// The sequence number if that can be trusted, or else `position`. A transfer has no id.
     pub id: Option<CollectiveId>,
@@ -72,11 +74,12 @@ pub fn collectives_in(step: &StepData) -> Vec<Collective<'_>> {
         if slice.category == Category::Collective
             && let Track::Communicator(communicator) = &slice.track
         {
-            let kind = CollectiveKind::of(&slice.name);
+            let operation = slice.operation();
             collectives.push(Collective {
                 slice,
                 communicator,
-                kind,
+                operation,
+                kind: CollectiveKind::of(operation),
                 id: None,
                 position: None,
             });

@@ -71,7 +71,13 @@ impl SyncPointFinder {
         for collective in collectives_in(data) {
             let slice = collective.slice;
             let sequence = slice.number(key::SEQUENCE);
-            self.add_collective(step, &slice.name, collective.communicator, sequence, slice.end);
+            self.add_collective(
+                step,
+                collective.operation,
+                collective.communicator,
+                sequence,
+                slice.end,
+            );
         }
         for slice in &data.slices {
             self.add_call(step, slice);

@@ -229,7 +229,7 @@ impl Breakdown {
 }
 
 fn is_receive(slice: &Slice) -> bool {
-    slice.category == Category::Collective && CollectiveKind::of(&slice.name) == CollectiveKind::Receive
+    slice.category == Category::Collective && CollectiveKind::of(slice.operation()) == CollectiveKind::Receive
 }
 
 /// The time within `span` in which a copy runs and no work does.

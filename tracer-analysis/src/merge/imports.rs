@@ -163,7 +163,12 @@ fn absent_ranks<T>(sorted_ranks: &[ReducedRank<T>]) -> Option<Notice> {
         .iter()
         .filter_map(|imported| imported.rank.world_size)
         .max();
-    let world_size = stated_size.unwrap_or(0).max(last.rank.rank.saturating_add(1));
+    let details = sorted_ranks
+        .iter()
+        .filter_map(|imported| imported.rank.imported.as_ref());
+    let members = details.flat_map(|details| details.members.values().flatten());
+    let highest_rank = members.copied().fold(last.rank.rank, u32::max);
+    let world_size = stated_size.unwrap_or(0).max(highest_rank.saturating_add(1));
     let present: RangeSet = sorted_ranks
         .iter()
         .map(|imported| imported.rank.rank.into())

@@ -76,6 +76,8 @@ pub const OPERATOR: Name = name!("operator");
 pub const OP_STATE: Name = name!("op_state");
 /// The type of a kernel's operator, such as `MatMulV2`.
 pub const OP_TYPE: Name = name!("op_type");
+/// The operation of a collective, where its name does not give it. NCCL runs an all-to-all as a `SendRecv` kernel.
+pub const OPERATION: Name = name!("operation");
 /// The share of a kernel's time, in thousandths, for which the busiest unit of its core worked.
 pub const PIPE_PERMILLE: Name = name!("busiest_pipe_permille");
 /// The rate at which a collective moved data by SDMA.

@@ -187,6 +187,14 @@ impl Slice {
         }
     }
 
+    /// The operation of a collective, such as `allReduce`.
+    pub fn operation(&self) -> &str {
+        match self.arg(key::OPERATION) {
+            Some(Value::Text(operation)) => operation,
+            _ => super::vocabulary::operation(&self.name),
+        }
+    }
+
     /// Whether the slice is a kernel that does not communicate.
     pub fn is_computing(&self) -> bool {
         self.category == Category::Kernel

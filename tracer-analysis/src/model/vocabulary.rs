@@ -62,6 +62,22 @@ const OPERATIONS: [&str; 10] = [
     "recv",
 ];
 
+/// How torch's names for collectives begin, once their underscores are removed, and the operation of each.
+const TORCH_OPERATIONS: [(&str, &str); 12] = [
+    ("alltoallv", "alltoallv"),
+    ("alltoall", "alltoall"),
+    ("allreduce", "allReduce"),
+    ("barrier", "allReduce"),
+    ("allgather", "allGather"),
+    ("reducescatter", "reduceScatter"),
+    ("broadcast", "broadcast"),
+    ("reduce", "reduce"),
+    ("gather", "gather"),
+    ("scatter", "scatter"),
+    ("send", "send"),
+    ("recv", "recv"),
+];
+
 const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 /// How the path of a file starts if it belongs to a framework, to the interpreter or to npu-trace.
 const LIBRARY_PREFIXES: [&str; 7] = [
@@ -130,6 +146,20 @@ pub fn operation(collective: &str) -> &str {
             .any(|word| word.eq_ignore_ascii_case(operation))
     };
     OPERATIONS.into_iter().find(is_in_name).unwrap_or(collective)
+}
+
+/// The operation of an NCCL kernel whose own name does not give it, from torch's name for the call.
+///
+/// NCCL runs all-to-all, gather, scatter, send and receive as `SendRecv`. RCCL has one kernel for everything.
+pub fn hidden_operation(kernel: &str, torch_name: &str) -> Option<&'static str> {
+    let shown = operation(kernel);
+    if shown != "sendRecv" && OPERATIONS.contains(&shown) {
+        return None;
+    }
+    let call = torch_name.trim_start_matches("c10d::").replace('_', "");
+    let known = TORCH_OPERATIONS.iter().find(|(start, _)| call.starts_with(start));
+    let batch = (call == "coalesced").then_some("sendRecv");
+    known.map(|(_, operation)| *operation).or(batch)
 }
 
 /// A Python file's path from its package on, or else the last two parts of the path.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::align::{CollectiveId, CollectiveKind, collectives_in};
 use crate::analysis::statistics::{CountAndTime, scaled};
-use crate::model::{Category, Name, Names, Slice, Spans, StepData, Time, key, vocabulary};
+use crate::model::{Category, Name, Names, Slice, Spans, StepData, Time, key};
 
 /// Once this many records are kept, later steps are only summed, so that memory does not grow.
 const MAX_KEPT: usize = 4096;
@@ -66,7 +66,7 @@ impl CollectiveRecords {
             let slice = collective.slice;
             let record = CollectiveRecord {
                 communicator: collective.communicator.clone(),
-                operation: self.operation_names.get(vocabulary::operation(&slice.name)),
+                operation: self.operation_names.get(collective.operation),
                 kind: collective.kind,
                 id: collective.id,
                 duration: slice.duration(),

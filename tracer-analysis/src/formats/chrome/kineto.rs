@@ -1,28 +1,24 @@
 //! Reads `torch.profiler`'s trace of a job on a GPU. Any other Chrome trace is read as the host side of one.
 
 use anyhow::Result;
-use foldhash::HashMap;
-use serde::Deserialize;
+use foldhash::{HashMap, HashSet};
 
 use super::document::Document;
+use super::kineto_groups::{KinetoGroup, communicator_name, store_distributed_info};
 use super::parser::{RawJson, TraceEvent};
-use crate::formats::draft::{Draft, DraftStep, Link};
+use crate::align::CollectiveKind;
+use crate::formats::draft::{Draft, DraftStep, Link, describe_transfers, position_among};
 use crate::model::{Category, Name, Names, Slice, Track, key, vocabulary};
 
 /// A kernel with one of these in its name is a collective.
 const COLLECTIVE_KERNELS: [&str; 3] = ["ncclKernel", "ncclDevKernel", "rccl"];
 
-/// The file's `distributedInfo`.
-#[derive(Default, Deserialize)]
-struct DistributedInfo {
-    rank: Option<u32>,
-    world_size: Option<u32>,
-}
-
 struct KinetoReader<'d, 'a> {
     document: &'d Document<'a>,
     thread_names: HashMap<RawJson<'a>, Name>,
     names: Names,
+    /// The communicators whose groups have been read from one of their kernels.
+    seen_communicators: HashSet<Name>,
     draft: Draft,
 }
 
@@ -34,6 +30,7 @@ pub fn read_kineto(document: &Document) -> Result<Draft> {
             .map(|(event, name)| (event.tid, Name::new(&name)))
             .collect(),
         names: Names::default(),
+        seen_communicators: HashSet::default(),
         draft: Draft::default(),
     };
     reader.read_rank();
@@ -45,15 +42,14 @@ pub fn read_kineto(document: &Document) -> Result<Draft> {
             reader.read_slice(event)?;
         }
     }
+    describe_transfers(&mut reader.draft);
     Ok(reader.draft)
 }
 
 impl<'a> KinetoReader<'_, 'a> {
     fn read_rank(&mut self) {
         let info = self.document.field("distributedInfo").and_then(RawJson::parse);
-        let DistributedInfo { rank, world_size } = info.unwrap_or_default();
-        self.draft.set_rank(rank);
-        self.draft.rank.world_size = world_size;
+        store_distributed_info(&info.unwrap_or_default(), &mut self.draft);
         if let Some(host) = self.document.field("host_name") {
             self.draft.rank.host = host.text().into();
         }
@@ -115,17 +111,34 @@ impl<'a> KinetoReader<'_, 'a> {
         };
         let text_arg = |name| self.document.arg(event, name).map(RawJson::text);
         // Before torch 2.2 a kernel does not name its communicator. Each has a stream of its own, though.
-        let communicator = match text_arg("Process Group Name") {
-            Some(name) => format!("group {name}"),
+        let group_name = text_arg("Process Group Name");
+        let communicator = self.names.get(match &group_name {
+            Some(name) => communicator_name(name),
             None => format!("stream {stream}"),
-        };
-        if let Some(role) = text_arg("Process Group Description") {
-            self.draft
-                .imported()
-                .roles
-                .insert(communicator.clone(), role.into());
+        });
+        if let Some(name) = &group_name
+            && self.seen_communicators.insert(communicator.clone())
+        {
+            let group = KinetoGroup {
+                name,
+                description: &text_arg("Process Group Description").unwrap_or_default(),
+                ranks: &text_arg("Process Group Ranks").unwrap_or_default(),
+                size: self.document.number_arg(event, "Group size"),
+            };
+            group.store_in(&mut self.draft);
         }
-        let communicator = Name::from(communicator);
+        if let Some(operation) =
+            text_arg("Collective name").and_then(|name| vocabulary::hidden_operation(&slice.name, &name))
+        {
+            slice.set(key::OPERATION, self.names.get(operation));
+        }
+        if CollectiveKind::of(slice.operation()).involves_all() {
+            if let Some(sequence) = self.document.number_arg::<i64>(event, "Seq") {
+                slice.set(key::SEQUENCE, sequence);
+            }
+        } else if let Some(peer) = self.peer(event, &communicator) {
+            slice.set(key::PEER, peer);
+        }
         slice.category = Category::Collective;
         slice.track = Track::Communicator(communicator.clone());
         slice.set(key::COMMUNICATOR, communicator);
@@ -142,6 +155,14 @@ impl<'a> KinetoReader<'_, 'a> {
                 slice.set(key::BYTES, bytes);
             }
         }
+    }
+
+    /// The other end of a send or a receive, as the group numbers it. The file gives its global rank.
+    fn peer(&self, event: &TraceEvent, communicator: &str) -> Option<u32> {
+        let number_arg = |name| self.document.number_arg(event, name);
+        let peer = number_arg("Dst Rank").or_else(|| number_arg("Src Rank"))?;
+        let members = self.draft.rank.imported.as_ref()?.members.get(communicator)?;
+        position_among(members, peer)
     }
 
     fn read_memory(&mut self, event: &TraceEvent) {

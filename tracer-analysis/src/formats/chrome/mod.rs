@@ -6,6 +6,7 @@ mod document;
 mod export;
 mod export_reader;
 mod kineto;
+mod kineto_groups;
 mod parser;
 mod writer;
 

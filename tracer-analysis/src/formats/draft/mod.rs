@@ -4,9 +4,11 @@
 //! that asked for it, however late it runs.
 
 mod builder;
+mod groups;
 mod requests;
 mod slice;
 mod steps;
 
 pub use self::builder::{Detail, Draft, ImportedRank};
+pub use self::groups::{DraftGroup, describe_transfers, position_among};
 pub use self::slice::{DraftSlice, DraftStep, Link, ThreadTime, UNKNOWN_DEVICE, unnamed_thread};

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::slice::{DraftSlice, ThreadTime};
-use crate::model::{Category, Slice, Time, Track, key};
+use crate::model::{Category, Name, Slice, Time, Track, key, vocabulary};
 
 const OPERATOR_NAMESPACES: [&str; 3] = ["aten::", "npu::", "c10d::"];
 
@@ -66,10 +66,21 @@ pub fn trace_requests(slices: &mut [DraftSlice]) -> Vec<Option<Time>> {
             && let Some(operator) = request.and_then(|request| operators.running_at(request))
         {
             let name = slices[operator].slice.name.clone();
-            slices[index].slice.set(key::OPERATOR, name);
+            set_operator(&mut slices[index].slice, name);
         }
     }
     times
+}
+
+/// Before torch 2.2, only the operator tells an all-to-all from a send or a receive.
+fn set_operator(work: &mut Slice, operator: Name) {
+    if work.category == Category::Collective
+        && work.operation() == "sendRecv"
+        && let Some(operation) = vocabulary::hidden_operation(&work.name, &operator)
+    {
+        work.set(key::OPERATION, Name::new(operation));
+    }
+    work.set(key::OPERATOR, operator);
 }
 
 fn request_of(slices: &[DraftSlice], index: usize, dequeues: &OutermostSlices) -> Option<ThreadTime> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::formats::ascend::schema::NOTICES_KEY;
-use crate::formats::draft::Draft;
+use crate::formats::draft::{Draft, DraftGroup, position_among};
 use crate::model::{Notice, Rank};
 
 /// An AI Core runs at this rate while it is idle.
@@ -54,25 +54,54 @@ pub fn store_metadata(metadata: &Value, draft: &mut Draft) {
         }
     }
 
-    let mut highest_rank = None;
-    for (communicator, group) in metadata["parallel_group_info"].as_object().into_iter().flatten() {
-        let ranks = group["global_ranks"].as_array().into_iter().flatten();
-        highest_rank = highest_rank.max(ranks.filter_map(json_integer).max());
-        let role = group["group_name"].as_str().unwrap_or_default();
-        if role == "pp" {
-            draft.imported().stage = json_integer(&group["group_rank"]);
-        }
-        draft.imported().roles.insert(communicator.clone(), role.into());
+    draft.rank.world_size =
+        json_integer(&metadata["distributed_args"]["world_size"]).or(draft.rank.world_size);
+    for (communicator, entry) in metadata["parallel_group_info"].as_object().into_iter().flatten() {
+        let group = DraftGroup {
+            communicator,
+            role: entry["group_name"].as_str().unwrap_or_default(),
+            members: json_ranks(&entry["global_ranks"]),
+            own_position: json_integer(&entry["group_rank"]),
+        };
+        group.store_in(draft);
     }
-    draft.rank.world_size = json_integer(&metadata["distributed_args"]["world_size"])
-        .or(highest_rank.map(|rank| rank.saturating_add(1)))
-        .or(draft.rank.world_size);
 
     for notice in Vec::<Notice>::deserialize(&metadata[NOTICES_KEY]).unwrap_or_default() {
         if !draft.notices.contains(&notice) {
             draft.notices.push(notice);
         }
     }
+}
+
+/// Takes the rank's groups from `communication_group.json`, in which msprof-analyze lists the groups of all ranks.
+pub fn store_cluster_groups(cluster: &Value, draft: &mut Draft) {
+    for entry in cluster["comm_group_parallel_info"]
+        .as_array()
+        .into_iter()
+        .flatten()
+    {
+        let text = |key: &str| entry[key].as_str().filter(|text| !text.is_empty());
+        let by_hash = || Some(format!("group {}", text("group_name")?));
+        let mut members = json_ranks(&entry["rank_set"]);
+        members.sort_unstable();
+        if let Some(position) = position_among(&members, draft.rank.rank)
+            && let Some(communicator) = text("group_id").map(String::from).or_else(by_hash)
+        {
+            let group = DraftGroup {
+                communicator: &communicator,
+                role: text("pg_name").unwrap_or_default(),
+                members,
+                own_position: Some(position),
+            };
+            group.store_in(draft);
+        }
+    }
+}
+
+/// A list of ranks. It is empty if any entry is not a rank.
+fn json_ranks(list: &Value) -> Vec<u32> {
+    let ranks: Option<Vec<u32>> = list.as_array().into_iter().flatten().map(json_integer).collect();
+    ranks.unwrap_or_default()
 }
 
 /// A finite number, whether or not it is in quotes.

@@ -7,11 +7,17 @@ use anyhow::Result;
 use super::communicators::{Transfers, describe_collectives};
 use super::csv_table::{CsvTable, missing_column};
 use super::files::{FolderFile, FolderFiles, TIMESTAMP_DIGITS};
-use super::rank_facts::{MemoryPeaks, json_integer, store_metadata};
+use super::rank_facts::{MemoryPeaks, json_integer, store_cluster_groups, store_metadata};
 use crate::formats::ascend::schema::{COMMUNICATION_FILE, MEMORY_RECORD_FILE, METADATA_FILE};
 use crate::formats::content::{WhileReading, read_json, read_text};
-use crate::formats::draft::Draft;
+use crate::formats::draft::{Draft, describe_transfers};
 use crate::model::{Diagnostic, Notice, NoticeKind};
+
+/// Where `communication_group.json` may be, from a rank's folder.
+const CLUSTER_GROUP_PATHS: [&str; 2] = [
+    "communication_group.json",
+    "../cluster_analysis_output/communication_group.json",
+];
 
 /// Adds what the small files say to a draft that has its slices. A file that cannot be read becomes a notice.
 pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
@@ -33,7 +39,25 @@ pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
             draft.notices.push(unreadable_file(&error));
         }
     }
+    if !root.as_os_str().is_empty() {
+        read_cluster_groups(root, draft);
+    }
     describe_collectives(&transfers, draft);
+    describe_transfers(draft);
+}
+
+/// The file is large and is shared by all ranks, so it is read only if the rank's own files list no group.
+fn read_cluster_groups(root: &Path, draft: &mut Draft) {
+    if draft.rank.is_rank_inferred || !draft.imported().members.is_empty() {
+        return;
+    }
+    let mut paths = CLUSTER_GROUP_PATHS.iter().map(|path| root.join(path));
+    if let Some(path) = paths.find(|path| path.is_file()) {
+        match read_json(&path).while_reading(&path) {
+            Ok(cluster) => store_cluster_groups(&cluster, draft),
+            Err(error) => draft.notices.push(unreadable_file(&error)),
+        }
+    }
 }
 
 /// The notice for one file of a capture that cannot be read.

@@ -59,7 +59,7 @@ pub fn work_of(step: &StepData, step_number: i64) -> Vec<Work<'_>> {
             let index = indices.next(slice, communicator, step_number);
             work.group_hash = Some(hash);
             if CollectiveName::parse(&slice.name).is_none() {
-                let operation = vocabulary::operation(&slice.name);
+                let operation = slice.operation();
                 work.name = format!("hcom_{operation}__{:03}_{index}_1", hash % 1000).into();
             }
         }
@@ -74,7 +74,7 @@ impl<'a> CollectiveIndices<'a> {
         let by_position = step_number
             .saturating_mul(INDICES_PER_STEP)
             .saturating_add(*count);
-        let involves_all = CollectiveKind::of(&collective.name).involves_all();
+        let involves_all = CollectiveKind::of(collective.operation()).involves_all();
         match collective.number(key::SEQUENCE).filter(|_| involves_all) {
             Some(sequence) if self.used_sequences.insert((communicator, sequence)) => sequence,
             Some(_) => by_position.saturating_add(FIRST_COALESCED_INDEX),
