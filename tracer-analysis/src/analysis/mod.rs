@@ -18,6 +18,7 @@ pub mod hang;
 mod host_activity;
 mod host_phases;
 mod kernel_class;
+mod lone_rank;
 mod microseconds;
 mod ranks;
 mod report;

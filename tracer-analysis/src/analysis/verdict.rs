@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::breakdown::Breakdown;
 use super::finding::{Finding, FindingKind, slow_rank_set};
+use super::lone_rank::LoneRank;
 use super::ranks::{self, RankComparison};
 use super::statistics::share;
 use crate::model::Time;
@@ -55,6 +56,16 @@ impl SlowRankVerdict {
             .iter()
             .filter_map(|rank| rank.summary.mean())
             .collect();
+        if let [only] = comparison.ranks {
+            let waited = wait_for_absent_rank(comparison, &mean_steps);
+            let LoneRank { is_host_bound, text } = LoneRank::of(only, findings, waited);
+            let kind = if is_host_bound {
+                VerdictKind::HostBound
+            } else {
+                VerdictKind::NotEnoughData
+            };
+            return Self { kind, text };
+        }
         if let Some(reason) = missing_data(comparison, &mean_steps) {
             return Self {
                 kind: VerdictKind::NotEnoughData,
@@ -104,8 +115,6 @@ fn missing_data(comparison: &RankComparison, mean_steps: &[Breakdown]) -> Option
              so the one that they wait for may not have been captured",
             time(waited)
         ))
-    } else if rank_count == 1 {
-        Some("the capture has only one rank".into())
     } else if comparison.compared_count() > 0 {
         None
     } else if comparison.peer_groups.len() == rank_count {

@@ -33,6 +33,14 @@ pub fn idle_step(idle: f64) -> StepBuilder {
     step(100.0).kernel("MatMul", idle, 100.0)
 }
 
+/// The same step, in which the host launches the kernel only at the end of the idle time.
+pub fn late_step(idle: f64) -> StepBuilder {
+    step(100.0)
+        .on_host(Category::Api, "Launch", idle, idle)
+        .kernel("MatMul", idle, 100.0)
+        .launched_by_first_slice()
+}
+
 impl StepBuilder {
     fn slice(mut self, category: Category, name: &str, track: Track, start: f64, end: f64) -> Self {
         self.0.slices.push(Slice::new(

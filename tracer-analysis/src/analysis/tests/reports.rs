@@ -1,7 +1,7 @@
 //! How findings are merged and ordered, and what must not cause one.
 
-use super::builder::{busy_step, finding_kinds, job, rank, step};
-use crate::analysis::{Cause, FindingKind, Report};
+use super::builder::{busy_step, finding_kinds, idle_step, job, late_step, rank, step};
+use crate::analysis::{Cause, FindingKind, Report, VerdictKind};
 use crate::model::{Category, counter, key};
 
 #[test]
@@ -63,4 +63,24 @@ fn the_only_rank_in_all_slow_communicators_is_blamed_for_its_link() {
 
     assert_eq!(report.findings[0].cause, Some(Cause::Link));
     assert_eq!(report.verdict.text, "Rank 0 is slow.");
+}
+
+#[test]
+fn a_report_on_one_rank_opens_with_what_is_known_of_it() {
+    let verdict = |step| Report::of(&[rank(3, [step])]).verdict;
+
+    let healthy = verdict(idle_step(4.0));
+    assert_eq!(healthy.kind, VerdictKind::NotEnoughData);
+    assert_eq!(
+        healthy.text,
+        "A step of rank 3 takes 100.0 ms: 96.0 ms computing, 4.00 ms idle. Comparing ranks needs more of them."
+    );
+
+    let late = verdict(late_step(60.0));
+    assert_eq!(late.kind, VerdictKind::HostBound);
+    assert_eq!(
+        late.text,
+        "A step of rank 3 takes 100.0 ms: 60.0 ms idle, 40.0 ms computing. Its main problem costs 60% of that time: \
+         it is host-bound, so the device waits for launches. Comparing ranks needs more of them."
+    );
 }

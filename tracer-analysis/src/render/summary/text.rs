@@ -59,7 +59,7 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
 fn first_findings(trace: &WrittenTrace, report: &Report, width: usize) -> Vec<String> {
     let mut lines = findings::lines(report, trace.ranks.len(), TOP_OTHERS, false, width);
     if trace.ranks.len() == 1 {
-        // The verdict compares ranks, so it says nothing about a single one.
+        // The verdict on a single rank would repeat the table above and the first finding.
         lines.remove(0);
     }
     let capture = match export_directory(trace) {
