@@ -67,6 +67,8 @@ pub enum FindingKind {
     // Steps that differ from the rest.
     /// The job skipped the update of some steps.
     SkippedSteps,
+    /// The device was idle once, while the program or the profiler started, loaded code or exited.
+    StartUp,
     /// One step took far longer than the others.
     SlowStep,
     /// The job evaluated its model during the capture.
@@ -77,6 +79,8 @@ pub enum FindingKind {
     // The device is idle, and what the host does meanwhile.
     /// The device is often idle although its kernels were launched in time.
     DeviceWaits,
+    /// The device is often idle, and the capture lacks the launches that would show why.
+    DeviceIdle,
     /// The device is often idle because the host launches work too slowly.
     HostBound,
     /// The job waits for its data loader.
@@ -136,7 +140,7 @@ impl FindingKind {
     pub(super) fn is_about_single_steps(self) -> bool {
         matches!(
             self,
-            Self::SkippedSteps | Self::SlowStep | Self::Evaluation | Self::Checkpoint
+            Self::SkippedSteps | Self::StartUp | Self::SlowStep | Self::Evaluation | Self::Checkpoint
         )
     }
 }

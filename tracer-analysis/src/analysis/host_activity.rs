@@ -12,6 +12,43 @@ const MEMORY_CALLS: [&str; 7] = [
     "cudaMalloc",
     "cudaFree",
 ];
+/// The prefixes of the calls with which a program sets its device up, loads code, or tears down.
+const SET_UP_CALLS: [&str; 23] = [
+    "aclInit",
+    "aclFinalize",
+    "aclrtSetDevice",
+    "aclrtResetDevice",
+    "aclrtCreateContext",
+    "aclrtDestroyContext",
+    "aclrtCreateStream",
+    "aclrtDestroyStream",
+    "aclrtBinaryLoad",
+    "aclrtBinaryUnLoad",
+    "aclmdlLoad",
+    "aclmdlUnload",
+    "ModelLoad",
+    "HcclCommInit",
+    "HcclCommDestroy",
+    "cudaDeviceReset",
+    "cudaStreamCreate",
+    "cudaGraphInstantiate",
+    "cuInit",
+    "cuModuleLoad",
+    "cuLibraryLoad",
+    // These two are not calls. CUDA's profiler reports them as overhead.
+    "Runtime Triggered Module Loading",
+    "Lazy Function Loading",
+];
+/// The prefixes of the calls that launch a whole graph.
+const GRAPH_LAUNCHES: [&str; 7] = [
+    "aclmdlRIExecute",
+    "aclmdlExecute",
+    "rtModelExecute",
+    "ModelExecute",
+    "cudaGraphLaunch",
+    "cuGraphLaunch",
+    "hipGraphLaunch",
+];
 /// A live capture draws each enqueue as a framework slice of this length.
 const ENQUEUE_DURATION: Time = 1;
 
@@ -67,6 +104,24 @@ impl HostActivity {
 /// Whether the host waits for the device in a slice.
 pub(super) fn is_synchronisation(slice: &Slice) -> bool {
     HostActivity::of(slice.category, &slice.name) == Some(HostActivity::Synchronisation)
+}
+
+/// Whether the host sets its device up, loads code or tears down in a slice.
+pub(super) fn is_set_up(slice: &Slice) -> bool {
+    matches!(
+        slice.category,
+        Category::Api | Category::Framework | Category::Derived
+    ) && starts_with_any(&slice.name, &SET_UP_CALLS)
+}
+
+/// Whether a call launches a whole graph.
+pub(super) fn is_graph_launch(call: &str) -> bool {
+    starts_with_any(call, &GRAPH_LAUNCHES)
+}
+
+fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
+    let call = without_level(name);
+    prefixes.iter().any(|prefix| call.starts_with(prefix))
 }
 
 /// Whether a slice is a range or an operator of the framework, and not just an enqueue.

@@ -29,6 +29,7 @@ mod summary;
 mod tests;
 mod typical_steps;
 mod verdict;
+mod workload;
 
 pub use self::breakdown::Breakdown;
 pub use self::comparison::{Change, Comparison, Section};

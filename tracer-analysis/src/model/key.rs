@@ -80,6 +80,8 @@ pub const OP_TYPE: Name = name!("op_type");
 pub const OPERATION: Name = name!("operation");
 /// The share of a kernel's time, in thousandths, for which the busiest unit of its core worked.
 pub const PIPE_PERMILLE: Name = name!("busiest_pipe_permille");
+/// How long after the framework's request a kernel or a collective started, if the capture lacks its launch.
+pub const REQUEST_DELAY: Name = name!("request_delay_ns");
 /// The rate at which a collective moved data by SDMA.
 pub const SDMA_RATE: Name = name!("sdma_mb_per_s");
 /// How long a collective moved data.

@@ -91,7 +91,8 @@ fn timeline(plan: &RankPlan, stage_end: f64, step_time: f64) -> Value {
                 "tid": 1,
                 "ts": 1e3 * (f64::from(step) * step_time + start),
                 "dur": 1e3 * length,
-                "args": { "Task Type": plan.core },
+                // A launch and its kernel start together, so that time can link them.
+                "args": { "Task Type": plan.core, "connection_id": (1e3 * (f64::from(step) * step_time + start)) as u64 },
             }));
         };
         add(Process::Python, &format!("ProfilerStep#{step}"), 0.0, step_time);
@@ -100,6 +101,7 @@ fn timeline(plan: &RankPlan, stage_end: f64, step_time: f64) -> Value {
         }
         for nth in 0..plan.kernel_count {
             let start = plan.idle + f64::from(nth) * plan.kernel_time;
+            add(Process::Cann, "Node@launch", start, 0.0);
             add(Process::Hardware, plan.kernel, start, plan.kernel_time);
         }
         let name = format!("hcom_allReduce__{:03}_{step}_1", plan.stage.unwrap_or(0));

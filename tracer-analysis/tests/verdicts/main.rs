@@ -152,7 +152,7 @@ fn each_rule_fires_on_its_own_fault_and_the_costliest_comes_first() {
     assert_eq!(found(HEALTHY), []);
     assert_eq!(found(on_ai_cpu), [AiCpu]);
     assert_eq!(found(converting), [FormatConversion, HostBound]);
-    assert_eq!(found(compiling), [HostBound, Compilation]);
+    assert_eq!(found(compiling), [Compilation]);
     assert_eq!(found(freeing), [HostBound, AllocationChurn]);
     assert_eq!(found(collecting), [HostBound, GarbageCollection]);
 }

@@ -46,7 +46,7 @@ pub struct Args {
     #[command(flatten)]
     force: Force,
 
-    /// Exit with status 4 if there is a finding, other than an evaluation or a checkpoint
+    /// Exit with status 4 if there is a finding, other than start-up, an evaluation or a checkpoint
     #[arg(long)]
     fail_on_finding: bool,
 

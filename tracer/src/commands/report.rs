@@ -29,12 +29,14 @@ pub fn run(captures: &[PathBuf], selection: &Selection, page: Option<&Path>) -> 
     })
 }
 
-/// Whether a finding shows a problem. An evaluation or a checkpoint is time that the user chose to spend.
+/// Whether a finding shows a problem. Start-up, an evaluation and a checkpoint are time that a healthy job spends too.
 pub fn has_problem(report: &Report) -> bool {
-    report
-        .findings
-        .iter()
-        .any(|finding| !matches!(finding.kind, FindingKind::Evaluation | FindingKind::Checkpoint))
+    report.findings.iter().any(|finding| {
+        !matches!(
+            finding.kind,
+            FindingKind::StartUp | FindingKind::Evaluation | FindingKind::Checkpoint
+        )
+    })
 }
 
 /// Writes the HTML report. If that fails, an earlier file of the same name stays as it was.

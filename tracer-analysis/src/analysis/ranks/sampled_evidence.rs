@@ -53,6 +53,9 @@ impl SampledEvidence {
                     evidence.advice = Some(advice::CPU_THROTTLING);
                 } else if let Some(sentence) = slow.cpu_contention() {
                     evidence.sentences.push(sentence);
+                    evidence
+                        .sentences
+                        .extend(slow.summary.counters.describe_competitors());
                     evidence.advice = Some(advice::CPU_CONTENTION);
                 }
                 evidence.sentences.extend(slow.disk_reads());

@@ -1,78 +1,20 @@
 //! Rules for collectives that cost more than they need to. The time spent waiting for other ranks is left out.
 
 use super::rank_view::{RankView, Rule};
+use super::transfers::transfers;
+use crate::analysis::advice;
 use crate::analysis::finding::{Finding, FindingKind};
-use crate::analysis::statistics::{CountAndTime, share};
+use crate::analysis::statistics::CountAndTime;
 use crate::analysis::summary::CollectiveRecord;
-use crate::model::quantity::{percent, size, time};
+use crate::model::quantity::{size, time};
 use crate::model::{SECOND, Time};
 
 pub(super) const RULES: &[Rule] = &[
-    poor_overlap,
     small_collectives,
     misaligned_transfers,
     retransmission,
     bandwidth_contention,
 ];
-
-/// The number of the wanted collectives among those that were kept, and the time of such transfers in one step.
-fn transfers(view: &RankView, is_wanted: impl Fn(&CollectiveRecord) -> bool) -> CountAndTime {
-    let mut count = 0;
-    let mut kept_time = 0.0;
-    for collective in view
-        .collectives
-        .iter()
-        .filter(|collective| is_wanted(collective.record))
-    {
-        count += 1;
-        kept_time += collective.record.transit.unwrap_or(collective.shortest) as f64;
-    }
-    let all_per_kept = view.summary.collectives as f64 / view.collectives.len().max(1) as f64;
-    CountAndTime {
-        count,
-        time: view.time_per_step((kept_time * all_per_kept) as Time),
-    }
-}
-
-fn poor_overlap(view: &RankView) -> Option<Finding> {
-    const MIN_COST_SHARE: f64 = 0.05;
-    const MIN_GOOD_OVERLAP_SHARE: f64 = 0.5;
-
-    let communication = view.step.communication?;
-    let computing = view.step.computing?;
-    let overlapped = view.step.overlapped?;
-    let transfer = transfers(view, |record| record.kind.involves_all()).time;
-    // Overlap can hide only as much communication as there is computing.
-    let cost = transfer
-        .min(view.step.exposed_communication?)
-        .min(computing - overlapped);
-    let overlap_share = share(overlapped, communication.min(computing));
-    if view.share_of_step(cost) <= MIN_COST_SHARE || overlap_share >= MIN_GOOD_OVERLAP_SHARE {
-        return None;
-    }
-
-    let mut evidence = format!(
-        "Transfers take {}, and kernels run beside {} of the communication.",
-        time(transfer),
-        percent(share(overlapped, communication))
-    );
-    let has_transit_times = view
-        .collectives
-        .iter()
-        .any(|collective| collective.record.transit.is_some());
-    if view.waiting.shared == 0 && !has_transit_times {
-        evidence += " With no other member captured, waiting for them is in that.";
-    }
-    let advice = "Let gradients be reduced during the backward pass: \
-        smaller buckets, or Megatron's --overlap-grad-reduce and --overlap-param-gather.";
-    let text = "communication is not hidden behind computing";
-    Some(
-        Finding::new(FindingKind::PoorOverlap, text)
-            .with_cost(cost)
-            .with_evidence(evidence)
-            .with_advice(advice),
-    )
-}
 
 fn small_collectives(view: &RankView) -> Option<Finding> {
     const SMALL_BYTES: i64 = 1_000_000;
@@ -88,8 +30,7 @@ fn small_collectives(view: &RankView) -> Option<Finding> {
         return None;
     }
     let evidence = format!("{count} of {total_count} move under 1 MB, where the latency outweighs the data.");
-    let advice =
-        "Put tensors together before they are sent: larger buckets, and one all-reduce for all the scalars.";
+    let advice = advice::small_collectives(view.workload);
     Some(
         Finding::new(FindingKind::SmallCollectives, "many collectives are small")
             .with_cost(cost)

@@ -1,21 +1,25 @@
 //! Rules for copies and kernels that should not be there, or should be faster.
 
 use super::rank_view::{RankView, Rule, StepTotal};
+use crate::analysis::advice;
 use crate::analysis::copies::CopyVolume;
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::share;
+use crate::analysis::summary::SliceTotal;
+use crate::analysis::typical_steps::typical_indices;
 use crate::model::quantity::{percent, size, time};
-use crate::model::{MICROSECOND, Time, kernels};
+use crate::model::text::shorten;
+use crate::model::{MICROSECOND, Name, Time, kernels};
 
 pub(super) const RULES: &[Rule] = &[copies, ai_cpu, format_conversion, unbound_kernels, fusible_run];
 
 fn copies(view: &RankView) -> Option<Finding> {
     const MIN_COST_SHARE: f64 = 0.05;
 
-    let cost = view
-        .step
-        .copying
-        .filter(|&cost| view.share_of_step(cost) > MIN_COST_SHARE)?;
+    let cost = view.step.copying? - view.typical_value(|step| step.one_off_copying) as Time;
+    if !view.shows_pattern() || view.share_of_step(cost) <= MIN_COST_SHARE {
+        return None;
+    }
     let per_step = |value_of: fn(&CopyVolume) -> f64| {
         let total: f64 = view.summary.copies.iter().map(value_of).sum();
         (total * view.per_step_factor).round() as u64
@@ -29,11 +33,7 @@ fn copies(view: &RankView) -> Option<Finding> {
     let evidence = format!(
         "{count} large copies{moved} run with no kernel beside them. {blocking} of them block the host."
     );
-    let remedy = if 2 * blocking > count {
-        "Pin the host's memory and copy with non_blocking=True on a second stream."
-    } else {
-        "Copy on a second stream, a step ahead, so that kernels run meanwhile."
-    };
+    let remedy = advice::copies(view.workload, 2 * blocking > count);
     Some(
         Finding::new(FindingKind::Copies, "the device waits for copies of memory")
             .with_cost(cost)
@@ -44,12 +44,29 @@ fn copies(view: &RankView) -> Option<Finding> {
 
 fn ai_cpu(view: &RankView) -> Option<Finding> {
     const MIN_DURATION: Time = 20 * MICROSECOND;
+    const MIN_COUNT_WITHOUT_STEPS: u64 = 3;
+    /// These kernels take batches from the host's queue, and exist only on the AI CPU.
+    const QUEUE_KERNELS: [&str; 2] = ["GetNext", "InitData"];
 
+    let summary = view.summary;
+    let typical = typical_indices(&summary.steps);
+    // What only the first of several steps does is start-up.
+    let later_steps = &typical[usize::from(typical.len() > 1)..];
+    if !later_steps
+        .iter()
+        .any(|&index| summary.patterns.uses_ai_cpu[index])
+    {
+        return None;
+    }
+    let is_fallback = |name: &Name, total: &SliceTotal| {
+        let recurs = summary.has_whole_steps() || total.count >= MIN_COUNT_WITHOUT_STEPS.min(summary.kernels);
+        total.longest >= MIN_DURATION && recurs && !QUEUE_KERNELS.iter().any(|kernel| name.contains(kernel))
+    };
     let StepTotal {
         count,
         time: cost,
         costliest,
-    } = view.total_per_step(&view.summary.on_ai_cpu, |_, total| total.longest >= MIN_DURATION)?;
+    } = view.total_per_step(&summary.on_ai_cpu, is_fallback)?;
     let evidence = format!("{count} of them, with most of the time in {costliest}.");
     let advice = "Give these operators a type that the AI Core has, \
         such as int32 or float32 for int64 or float64, or use others.";
@@ -97,8 +114,7 @@ fn format_conversion(view: &RankView) -> Option<Finding> {
         percent(computing_share)
     );
     let text = "tensors keep being converted between formats";
-    let advice = "Set torch_npu.npu.config.allow_internal_format = False, \
-        and keep tensors contiguous in the layout that their operators want.";
+    let advice = advice::format_conversion(view.workload);
     Some(
         Finding::new(FindingKind::FormatConversion, text)
             .with_cost(cost)
@@ -132,23 +148,26 @@ fn unbound_kernels(view: &RankView) -> Option<Finding> {
 
 fn fusible_run(view: &RankView) -> Option<Finding> {
     const MIN_COST_SHARE: f64 = 0.01;
+    /// The name of a kernel on a GPU may be a whole C++ signature.
+    const MAX_NAME_WIDTH: usize = 80;
 
     let run = view.summary.patterns.worst_run.as_ref()?;
-    if view.share_of_step(run.idle) <= MIN_COST_SHARE {
+    let cost = run.idle.min(view.recurring_idle_time().unwrap_or(run.idle));
+    if !view.shows_pattern() || view.share_of_step(cost) <= MIN_COST_SHARE {
         return None;
     }
     let evidence = format!(
         "{} kernels from {} to {} come {} times, with the device under 40% busy.",
         run.op_types.len(),
-        run.op_types.first()?,
-        run.op_types.last()?,
+        shorten(run.op_types.first()?, MAX_NAME_WIDTH),
+        shorten(run.op_types.last()?, MAX_NAME_WIDTH),
         run.count
     );
     let text = "a run of small kernels is launched again and again";
-    let advice = "Replace them with a fused or a foreach operator, or compile that part.";
+    let advice = advice::fusion(view.workload);
     Some(
         Finding::new(FindingKind::FusibleRun, text)
-            .with_cost(run.idle)
+            .with_cost(cost)
             .with_evidence(evidence)
             .with_advice(advice),
     )

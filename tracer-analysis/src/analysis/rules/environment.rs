@@ -1,6 +1,6 @@
 //! The rule for environment variables that slow a job down. It checks only the variables that the capture recorded.
 
-use super::rank_view::{RankView, Rule};
+use super::rank_view::{IdleReason, RankView, Rule};
 use crate::analysis::finding::{Finding, FindingKind};
 
 pub(super) const RULES: &[Rule] = &[environment];
@@ -35,7 +35,8 @@ fn environment(view: &RankView) -> Option<Finding> {
 
 /// What to do about a variable, if its value may slow the job down. An empty value means that it is not set.
 fn remedy_for(view: &RankView, name: &str, value: &str) -> Option<&'static str> {
-    let needs_host_cache = view.high_idle_time().is_some() && view.summary.patterns.has_dynamic_kernels;
+    let needs_host_cache =
+        view.idle_reason() == Some(IdleReason::LateLaunches) && view.summary.patterns.has_dynamic_kernels;
     let remedy = match name {
         "ASCEND_LAUNCH_BLOCKING" if value == "1" => {
             "Unset ASCEND_LAUNCH_BLOCKING, which waits for every kernel."

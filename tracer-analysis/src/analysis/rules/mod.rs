@@ -6,10 +6,15 @@
 mod communication;
 mod device;
 mod environment;
+mod extra_time;
 mod host;
+mod idle;
+mod overlap;
 mod rank_view;
+mod start_up;
 mod steps;
 mod system;
+mod transfers;
 
 use std::collections::BTreeMap;
 
@@ -19,10 +24,13 @@ use super::ranks::{MatchedCollective, Waiting};
 use super::summary::RankSummary;
 
 /// All rules. Findings of equal cost are reported in this order.
-const RULES: [&[Rule]; 6] = [
+const RULES: [&[Rule]; 9] = [
+    start_up::RULES,
     steps::RULES,
+    idle::RULES,
     host::RULES,
     device::RULES,
+    overlap::RULES,
     communication::RULES,
     system::RULES,
     environment::RULES,

@@ -7,11 +7,14 @@ use crate::analysis::statistics::{CountAndTime, scaled, share};
 use crate::analysis::summary::{
     CollectiveRecord, RankSummary, SliceTotal, SliceTotals, StepIdleness, Summary,
 };
-use crate::analysis::typical_steps::typical_indices;
+use crate::analysis::typical_steps::{MAX_NORMAL_IDLE_SHARE, typical_indices};
+use crate::analysis::workload::Workload;
 use crate::model::{Name, Rank, Time};
 
-/// The device counts as often idle above this share of a step.
-const MAX_NORMAL_IDLE_SHARE: f64 = 0.1;
+/// A capture with fewer than two steps shows what recurs only if it has this many kernels and collectives.
+const MIN_WORK_IN_ONE_STEP: u64 = 20;
+/// Idle time that recurs must also be this share of a capture whose time is nearly all start-up and exit.
+const MIN_IDLE_SHARE_OF_WHOLE: f64 = 0.01;
 
 /// A check of one rank. The caller sets the rank and the share of the finding that it returns.
 pub(super) type Rule = fn(&RankView) -> Option<Finding>;
@@ -20,6 +23,7 @@ pub(super) type Rule = fn(&RankView) -> Option<Finding>;
 pub(super) struct RankView<'a> {
     pub rank: &'a Rank,
     pub summary: &'a Summary,
+    pub workload: Workload,
     /// The typical step: the mean without outliers, evaluation and checkpoints.
     pub step: Breakdown,
     /// The idle time of each step that counts as typical.
@@ -37,6 +41,15 @@ pub(super) struct CollectiveView<'a> {
     pub record: &'a CollectiveRecord,
     /// The least time that any member spent in it.
     pub shortest: Time,
+}
+
+/// Why a device is often idle.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum IdleReason {
+    LateLaunches,
+    WaitsOnDevice,
+    /// The capture lacks the launches.
+    Unknown,
 }
 
 /// The count and the time of some slices in one step.
@@ -59,6 +72,7 @@ impl<'a> RankView<'a> {
         Some(Self {
             rank,
             summary,
+            workload: Workload::of(captured),
             step: summary.typical()?,
             idleness: indices.map(|index| &summary.idleness.by_step[index]).collect(),
             waiting,
@@ -82,11 +96,55 @@ impl<'a> RankView<'a> {
         share(time, self.step.period())
     }
 
-    /// The idle time of the typical step, if the device is often idle.
+    /// The mean of a value over the typical steps, or its total if the capture has no whole steps.
+    pub fn typical_value(&self, value_of: impl Fn(&StepIdleness) -> i64) -> f64 {
+        let step_count = if self.summary.has_whole_steps() {
+            self.idleness.len()
+        } else {
+            1
+        };
+        let total: f64 = self.idleness.iter().map(|step| value_of(step) as f64).sum();
+        total / step_count as f64
+    }
+
+    /// Whether the capture has enough steps, or else enough work, to show what recurs.
+    pub fn shows_pattern(&self) -> bool {
+        let summary = self.summary;
+        summary.whole_steps().nth(1).is_some()
+            || summary.kernels + summary.collectives >= MIN_WORK_IN_ONE_STEP
+    }
+
+    /// The idle time of the typical step, without the time that does not recur and without compilation.
+    pub fn recurring_idle_time(&self) -> Option<Time> {
+        let other = self.typical_value(|step| step.one_off + step.compiling) as Time;
+        self.shows_pattern().then_some((self.step.idle? - other).max(0))
+    }
+
+    /// The length of the typical step, without the time that does not recur.
+    pub fn recurring_time(&self) -> Time {
+        self.step.period() - self.typical_value(|step| step.one_off + step.one_off_copying) as Time
+    }
+
+    /// The recurring idle time of the typical step, if the device is often idle.
     pub fn high_idle_time(&self) -> Option<Time> {
-        self.step
-            .idle
-            .filter(|&idle| self.share_of_step(idle) > MAX_NORMAL_IDLE_SHARE)
+        self.recurring_idle_time().filter(|&idle| {
+            share(idle, self.recurring_time()) > MAX_NORMAL_IDLE_SHARE
+                && self.share_of_step(idle) > MIN_IDLE_SHARE_OF_WHOLE
+        })
+    }
+
+    /// Whether the device is often idle, and why. The reason is that of most of the idle time whose reason is known.
+    pub fn idle_reason(&self) -> Option<IdleReason> {
+        let idle = self.high_idle_time()? as f64;
+        let late = self.typical_value(|step| step.launches.late);
+        let in_time = self.typical_value(|step| step.launches.in_time);
+        Some(if late + in_time < idle / 2.0 {
+            IdleReason::Unknown
+        } else if late < in_time {
+            IdleReason::WaitsOnDevice
+        } else {
+            IdleReason::LateLaunches
+        })
     }
 
     /// The sum of the wanted totals, scaled to one step. It is `None` if none is wanted.

@@ -1,9 +1,11 @@
 //! Rules for steps that differ from the others. These findings have no cost, because a cost is for the typical step.
 
+use super::extra_time::explain_extra_time;
 use super::rank_view::{RankView, Rule};
+use super::start_up::start_up_steps;
+use crate::analysis::advice;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::finding::{Finding, FindingKind};
-use crate::analysis::host_activity::HostActivity;
 use crate::analysis::typical_steps::outlier_indices;
 use crate::model::quantity::time;
 use crate::model::text::{counted, shorten};
@@ -51,6 +53,9 @@ fn skipped_steps(view: &RankView) -> Option<Finding> {
 
 fn slow_step(view: &RankView) -> Option<Finding> {
     let steps = &view.summary.steps;
+    if !start_up_steps(view).is_empty() {
+        return None;
+    }
     let outliers = outlier_indices(steps);
     let slowest_index = *outliers.iter().max_by_key(|&&index| steps[index].duration)?;
     let slowest = &steps[slowest_index];
@@ -68,48 +73,12 @@ fn slow_step(view: &RankView) -> Option<Finding> {
         let list = step_list(outliers.iter().map(|&index| &steps[index]));
         sentences.push(format!("The slow ones are {list}."));
     }
-    let advice = "Open the trace at that step. `npu-trace monitor --on-slow-step 2x` catches the next one.";
+    let advice = advice::slow_step(view.workload);
     Some(
         Finding::new(FindingKind::SlowStep, text)
             .with_evidence(sentences.join(" "))
             .with_advice(advice),
     )
-}
-
-/// A sentence that names the first part of a slow step that holds more than half of its `extra` time.
-fn explain_extra_time(view: &RankView, step_index: usize, extra: Time) -> Option<String> {
-    let step = &view.summary.steps[step_index];
-    let idleness = &view.summary.idleness.by_step[step_index];
-    let idle_in = |activity| Some(idleness.activity(activity).idle);
-    let excess = |time_of: fn(&Breakdown) -> Option<Time>| Some(time_of(step)? - time_of(&view.step)?);
-    let with_device_idle = match idleness
-        .worst_stretch
-        .as_ref()
-        .and_then(|stretch| stretch.during.as_ref())
-    {
-        Some(range) => format!("with the device idle, during {range}"),
-        None => "with the device idle".into(),
-    };
-    let parts = [
-        (idle_in(HostActivity::GarbageCollection), "in garbage collections"),
-        (excess(|step| step.phases.data_loading), "in the data loader"),
-        (idle_in(HostActivity::Compilation), "while operators compile"),
-        (excess(|step| step.computing), "computing"),
-        (excess(|step| step.exposed_communication), "in collectives"),
-        (
-            excess(|step| step.fused),
-            "in kernels that compute and communicate",
-        ),
-        (excess(|step| step.copying), "copying"),
-        (excess(|step| step.idle), with_device_idle.as_str()),
-    ];
-    parts.into_iter().find_map(|(part, words)| {
-        let part = part.filter(|&part| part > extra / 2)?;
-        Some(format!(
-            "Of the extra time, {} is spent {words}.",
-            time(part.min(extra))
-        ))
-    })
 }
 
 /// How long a phase lasted and in which steps, such as `for 2.00 ms, in step 3`.

@@ -45,16 +45,19 @@ fn cpu_contention(view: &RankView) -> Option<Finding> {
         .counters
         .worst_run_queue_wait()
         .filter(|wait| wait.share > MIN_BLOCKED_SHARE)?;
-    let evidence = format!(
+    let mut evidence = format!(
         "Thread {} is in the run queue for {} of the time.",
         wait.thread,
         percent(wait.share)
     );
+    if let Some(competitors) = view.summary.counters.describe_competitors() {
+        evidence += &format!(" {competitors}");
+    }
     Some(
         Finding::new(FindingKind::CpuContention, "a launching thread waits for a core")
             .with_cost(blocked_cost(view, wait.share))
             .with_evidence(evidence)
-            .with_advice(advice::CPU_CONTENTION),
+            .with_advice(advice::cpu_contention(view.workload)),
     )
 }
 

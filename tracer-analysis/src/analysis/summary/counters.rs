@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::competitors::{self, CoreUse};
 use crate::model::{CounterValue, Name, StepData, Time, counter};
 
 const MAX_COUNTERS: usize = 256;
@@ -82,6 +83,28 @@ impl Counters {
             })
         });
         waits.max_by(|one, other| one.share.total_cmp(&other.share))
+    }
+
+    /// A sentence that names the processes that use the core for which a launching thread waits, if any were found.
+    pub(in crate::analysis) fn describe_competitors(&self) -> Option<String> {
+        // A competitor's counter exists only while it is watched, so totals are compared, and not means.
+        let totals = |prefix| {
+            self.0.iter().filter_map(move |(name, statistics)| {
+                Some((name.strip_prefix(prefix)?, statistics.mean * statistics.weight))
+            })
+        };
+        let waited = totals(counter::RUN_QUEUE)
+            .map(|(_, total)| total)
+            .reduce(f64::max)?;
+        let uses = totals(counter::COMPETITOR).filter_map(|(process, total)| {
+            let (pid, name) = process.split_once(' ')?;
+            Some(CoreUse {
+                pid,
+                name,
+                share_of_wait: total / waited.max(1.0),
+            })
+        });
+        competitors::describe(uses.collect())
     }
 
     /// The share of the time in which the job's cgroup is throttled.

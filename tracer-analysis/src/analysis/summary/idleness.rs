@@ -1,17 +1,23 @@
 //! The gaps in which a rank's device ran nothing, and what its host did in them.
 
+use std::cmp::Reverse;
+
+use super::gaps::Gap;
+use super::launches::{GapContext, LaunchTiming};
 use super::lines::LineTotals;
+use super::one_offs::OneOffs;
+use super::stretches::{IdleStretch, MAX_WORK_IN_STRETCH, find_worst_stretch};
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::statistics::CountAndTime;
-use crate::model::{Category, MICROSECOND, MILLISECOND, Name, Slice, Span, Spans, StepData, Time, phase};
+use crate::model::{Category, MICROSECOND, MILLISECOND, Slice, Span, Spans, StepData, Time, phase};
 
 /// A shorter gap is only the device's own switch from one kernel to the next.
 const MIN_GAP: Time = 10 * MICROSECOND;
-/// Gaps with no more work than this between them belong to one idle stretch.
-const MAX_WORK_IN_STRETCH: Time = MILLISECOND;
 /// A gap of this length in which the host makes no calls is a pause, which looks like a garbage collection.
 const MIN_PAUSE: Time = 200 * MILLISECOND;
+/// A shorter call does not compile its operator, but only launches it.
+const MIN_COMPILATION: Time = 5 * MILLISECOND;
 /// Only this many long gaps of a step are checked for pauses.
 const MAX_PAUSES_PER_STEP: usize = 16;
 
@@ -20,10 +26,8 @@ const MAX_PAUSES_PER_STEP: usize = 16;
 pub(in crate::analysis) struct Idleness {
     /// One entry for each entry of the summary's steps.
     pub by_step: Vec<StepIdleness>,
-    /// The idle time that ended with work whose launch is known.
-    pub before_known_launch: Time,
-    /// The part of that time in which the launch had not yet been made when the gap began.
-    pub before_late_launch: Time,
+    /// What the capture has that does not recur.
+    pub one_offs: OneOffs,
     /// The Python lines that the host was at while the device was idle.
     pub idle_lines: LineTotals,
     /// The Python lines that the host was at while it did not wait. They are kept only without device data.
@@ -34,6 +38,14 @@ pub(in crate::analysis) struct Idleness {
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct StepIdleness {
     by_activity: [ActivityIdleness; HostActivity::ALL.len()],
+    /// The idle time that does not recur.
+    pub one_off: Time,
+    /// The copying that does not recur.
+    pub one_off_copying: Time,
+    /// The idle time that recurs while operators compile.
+    pub compiling: Time,
+    /// Whether the work that ended the other idle time had been launched.
+    pub launches: LaunchTiming,
     /// The stretch with the most idle time.
     pub worst_stretch: Option<IdleStretch>,
     /// The long gaps in which the host made no calls.
@@ -49,22 +61,11 @@ pub(in crate::analysis) struct ActivityIdleness {
     pub idle: Time,
     /// The number of its slices.
     pub count: u64,
+    /// The number and the time of its slices that have no other of them inside. A compiling call, for
+    /// example, lies inside the call that also runs the operator.
+    pub innermost: CountAndTime,
     /// The duration of its longest slice.
     pub longest: Time,
-}
-
-/// A run of gaps on the device with very little work between them.
-#[derive(Clone, Debug)]
-pub(in crate::analysis) struct IdleStretch {
-    pub step: Option<u64>,
-    /// The time from the step's start to the first gap.
-    pub offset: Time,
-    /// The time from the start of the first gap to the end of the last.
-    pub length: Time,
-    /// The total length of the gaps.
-    pub idle: Time,
-    /// The range on the host that covers most of the stretch.
-    pub during: Option<Name>,
 }
 
 /// A slice on the host, with the activity that it shows.
@@ -99,47 +100,60 @@ impl Idleness {
         activities: &[ActivitySlice],
         host_waits: Option<Spans>,
     ) {
-        let excluded = phase::evaluation_and_checkpoints(step);
+        let phases = phase::evaluation_and_checkpoints(step);
         let mut idleness = StepIdleness::default();
-        idleness.count_activities(activities, &excluded);
         if let Some(waits) = host_waits {
             let whole = Spans::from_iter([(step.start, step.end)]);
             idleness.host_waiting = Some(whole.overlap(&waits));
-            self.busy_lines
-                .add(step, &whole.without(&waits).without(&excluded));
+            self.busy_lines.add(step, &whole.without(&waits).without(&phases));
         }
-        if breakdown.idle.is_some() {
-            let gaps = self.add_gaps(step, work, copies).without(&excluded);
-            let explained = idleness.attribute_gaps(&gaps, activities);
-            idleness.worst_stretch = find_worst_stretch(step, &gaps);
-            idleness.pauses = find_pauses(step, &gaps, &explained);
-            self.idle_lines.add(step, &gaps);
+        if breakdown.idle.is_none() {
+            idleness.count_activities(activities, |_| &phases);
+            self.by_step.push(idleness);
+            return;
         }
-        self.by_step.push(idleness);
-    }
 
-    /// Returns the gaps of a step without its copies, and counts those that end with a known launch.
-    fn add_gaps(&mut self, step: &StepData, work: &[&Slice], copies: &Spans) -> Spans {
-        let mut busy_until = step.start.max(step.earlier_work_end());
-        let mut gaps = Vec::new();
-        for slice in work {
-            if slice.start - busy_until >= MIN_GAP {
-                let gap = (busy_until, slice.start);
-                gaps.push(gap);
-                if let Some(launch) = slice.cause {
-                    let idle = slice.start - busy_until - copies.length_within(gap);
-                    self.before_known_launch += idle;
-                    if step.slices[launch as usize].end >= busy_until {
-                        self.before_late_launch += idle;
-                    }
-                }
-            }
-            busy_until = busy_until.max(slice.end);
-        }
-        if step.end > busy_until {
-            gaps.push((busy_until, step.end));
-        }
-        Spans::from_iter(gaps).without(copies)
+        let all_gaps = Gap::all(step, work);
+        let one_offs = self.one_offs.add(step, work, &all_gaps);
+        let phases_and_edges = union(&phases, &one_offs.edges);
+        let phases_and_one_offs = union(&phases, &one_offs.all);
+        // A collection or a fetch is worth naming even if it is the only one.
+        let excluded_for = |activity| match activity {
+            HostActivity::GarbageCollection | HostActivity::DataLoading => &phases_and_edges,
+            _ => &phases_and_one_offs,
+        };
+        let long_gaps = all_gaps
+            .iter()
+            .filter(|gap| gap.length() >= MIN_GAP || gap.next.is_none());
+        let gaps = long_gaps.map(|gap| gap.span).collect::<Spans>().without(copies);
+        let recurring = gaps.without(&phases_and_one_offs);
+
+        idleness.count_activities(activities, excluded_for);
+        let explained = idleness.attribute_gaps(&gaps, activities, excluded_for);
+        idleness.worst_stretch = find_worst_stretch(step, &recurring);
+        idleness.pauses = find_pauses(step, &recurring, &explained);
+        self.idle_lines.add(step, &gaps.without(&phases));
+
+        let is_compiling = |entry: &ActivitySlice| {
+            entry.activity == HostActivity::Compilation && entry.slice.duration() >= MIN_COMPILATION
+        };
+        let compiling = observed_spans(activities, is_compiling).without(&one_offs.all);
+        idleness.one_off = gaps.overlap(&one_offs.all);
+        idleness.one_off_copying = copies.overlap(&one_offs.all);
+        idleness.compiling = gaps.overlap(&compiling);
+
+        let ignored = union(&union(&one_offs.all, &compiling), copies);
+        let waits = observed_spans(activities, |entry| {
+            entry.activity == HostActivity::Synchronisation
+        });
+        let context = GapContext {
+            ignored: &ignored,
+            copies,
+            host_busy: explained.without(&waits).without(&ignored),
+            host_waits: waits.without(&ignored),
+        };
+        idleness.launches = LaunchTiming::of(step, work, &all_gaps, &context);
+        self.by_step.push(idleness);
     }
 }
 
@@ -148,19 +162,44 @@ impl StepIdleness {
         self.by_activity[activity as usize]
     }
 
-    fn count_activities(&mut self, activities: &[ActivitySlice], excluded: &Spans) {
-        for &ActivitySlice { activity, slice } in activities {
-            // An instant needs a length to intersect anything.
-            if !excluded.intersects((slice.start, slice.end.max(slice.start + 1))) {
-                let total = &mut self.by_activity[activity as usize];
-                total.count += 1;
-                total.longest = total.longest.max(slice.duration());
+    /// `excluded_for` gives the times at which an activity does not count.
+    fn count_activities<'a>(
+        &mut self,
+        activities: &[ActivitySlice],
+        excluded_for: impl Fn(HostActivity) -> &'a Spans,
+    ) {
+        // An instant needs a length to intersect anything.
+        let is_counted = |&ActivitySlice { activity, slice }: &ActivitySlice| {
+            !excluded_for(activity).intersects((slice.start, slice.end.max(slice.start + 1)))
+        };
+        let mut counted: Vec<&ActivitySlice> = activities.iter().filter(|entry| is_counted(entry)).collect();
+        counted.sort_by_key(|entry| {
+            (
+                entry.activity as usize,
+                entry.slice.start,
+                Reverse(entry.slice.end),
+            )
+        });
+        for (index, &&ActivitySlice { activity, slice }) in counted.iter().enumerate() {
+            let total = &mut self.by_activity[activity as usize];
+            total.count += 1;
+            total.longest = total.longest.max(slice.duration());
+            let has_inner = counted
+                .get(index + 1)
+                .is_some_and(|next| next.activity == activity && next.slice.end <= slice.end);
+            if !has_inner && !slice.inferred.end {
+                total.innermost.add_one(slice.duration());
             }
         }
     }
 
     /// Attributes the gaps to the activities. Returns the times of all activities other than synchronisation.
-    fn attribute_gaps(&mut self, gaps: &Spans, activities: &[ActivitySlice]) -> Spans {
+    fn attribute_gaps<'a>(
+        &mut self,
+        gaps: &Spans,
+        activities: &[ActivitySlice],
+        excluded_for: impl Fn(HostActivity) -> &'a Spans,
+    ) -> Spans {
         let mut explained = Spans::default();
         for activity in HostActivity::ALL {
             let slices = activities
@@ -169,17 +208,32 @@ impl StepIdleness {
                 .map(|entry| entry.slice);
             let is_synchronisation = activity == HostActivity::Synchronisation;
             let spans: Spans = if is_synchronisation {
-                slices.filter_map(|slice| gap_after(gaps, slice.end)).collect()
+                let gaps = gaps.without(excluded_for(activity));
+                slices.filter_map(|slice| gap_after(&gaps, slice.end)).collect()
             } else {
                 slices.map(Slice::span).collect()
             };
-            self.by_activity[activity as usize].idle = gaps.overlap(&spans.without(&explained));
+            let own = spans.without(&explained).without(excluded_for(activity));
+            self.by_activity[activity as usize].idle = gaps.overlap(&own);
             if !is_synchronisation {
-                explained = explained.iter().chain(spans.iter()).collect();
+                explained = union(&explained, &spans);
             }
         }
         explained
     }
+}
+
+fn union(one: &Spans, other: &Spans) -> Spans {
+    one.iter().chain(other.iter()).collect()
+}
+
+/// The times of the wanted activities. An inferred end may be much too late, so such a slice is left out.
+fn observed_spans(activities: &[ActivitySlice], is_wanted: impl Fn(&ActivitySlice) -> bool) -> Spans {
+    activities
+        .iter()
+        .filter(|entry| !entry.slice.inferred.end && is_wanted(entry))
+        .map(|entry| entry.slice.span())
+        .collect()
 }
 
 /// The rest of the gap that is open at `time`, or the gap that begins very soon after it.
@@ -187,39 +241,6 @@ fn gap_after(gaps: &Spans, time: Time) -> Option<Span> {
     gaps.within((time, Time::MAX))
         .next()
         .filter(|&(start, _)| start <= time + MAX_WORK_IN_STRETCH)
-}
-
-fn find_worst_stretch(step: &StepData, gaps: &Spans) -> Option<IdleStretch> {
-    let gaps: Vec<Span> = gaps.iter().collect();
-    let idle_time = |stretch: &[Span]| stretch.iter().map(|(start, end)| end - start).sum::<Time>();
-    let stretch = gaps
-        .chunk_by(|(_, end), (next_start, _)| next_start - end <= MAX_WORK_IN_STRETCH)
-        .max_by_key(|stretch| idle_time(stretch))?;
-    let &(start, _) = stretch.first()?;
-    let &(_, end) = stretch.last()?;
-    Some(IdleStretch {
-        step: step.step,
-        offset: start - step.start,
-        length: end - start,
-        idle: idle_time(stretch),
-        during: covering_range(step, (start, end)).map(|range| range.name.clone()),
-    })
-}
-
-/// The framework's range that best says what the host did in a span. It covers more than half of the span.
-fn covering_range(step: &StepData, (start, end): Span) -> Option<&Slice> {
-    let overlap = |slice: &Slice| slice.end.min(end) - slice.start.max(start);
-    let candidates = step.slices.iter().filter(|slice| {
-        slice.category == Category::Framework
-            && !slice.inferred.end
-            && !slice.name.starts_with("ProfilerStep#")
-            && overlap(slice) > (end - start) / 2
-    });
-    // A module's callers cover a little more than it does, but say less. So take the shortest of the nearly best.
-    let max_overlap = candidates.clone().map(overlap).max()?;
-    candidates
-        .filter(|slice| overlap(slice) >= max_overlap - max_overlap / 4)
-        .min_by_key(|slice| slice.duration())
 }
 
 /// Counts the long gaps in which the host is in calls or `explained` activities for under 1% of the time.

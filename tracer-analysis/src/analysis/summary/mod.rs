@@ -1,15 +1,20 @@
 //! The summary of one rank: all that is kept of its steps once their slices are gone.
 
 mod collectives;
+mod competitors;
 mod counters;
 mod flops;
+mod gaps;
 mod host_waits;
 mod idleness;
+mod launches;
 mod lines;
 mod listing;
 pub mod memory;
+mod one_offs;
 mod patterns;
 mod rank_summary;
+mod stretches;
 mod totals;
 
 pub(super) use self::collectives::CollectiveRecord;

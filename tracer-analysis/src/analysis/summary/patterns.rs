@@ -27,6 +27,8 @@ pub(in crate::analysis) struct KernelPatterns {
     pub unbound: HashMap<Name, Time>,
     /// The time that these kernels would save if they were bound.
     pub unbound_saving: Time,
+    /// For each step, whether it has a kernel on the AI CPU.
+    pub uses_ai_cpu: Vec<bool>,
     pub has_static_kernels: bool,
     pub has_dynamic_kernels: bool,
     /// The number of elements in the inputs of all kernels. It is 0 if the capture has no shapes.
@@ -71,6 +73,11 @@ impl KernelPatterns {
         for kernel in work.iter().filter(|slice| slice.is_computing()) {
             self.add_kernel(kernel);
         }
+        let is_on_ai_cpu = |slice: &&Slice| {
+            let core = slice.text(key::KERNEL_TYPE);
+            slice.is_computing() && core.is_some_and(|core| core.as_str() == kernels::AI_CPU)
+        };
+        self.uses_ai_cpu.push(work.iter().any(is_on_ai_cpu));
         if !self.has_searched_runs && !step.partial && !work.is_empty() {
             self.has_searched_runs = true;
             self.worst_run = find_worst_run(&work[..work.len().min(MAX_SEARCHED_KERNELS)]);

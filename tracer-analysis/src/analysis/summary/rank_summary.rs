@@ -268,6 +268,7 @@ mod tests {
         unfinished.inferred.end = true;
         let mut summary = Summary::default();
         summary.add(&StepData {
+            step: Some(1),
             end: 10 * MILLISECOND,
             device: Some(DeviceCoverage::default()),
             slices: vec![unfinished, range("forward", 10 * MILLISECOND)],

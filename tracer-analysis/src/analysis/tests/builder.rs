@@ -2,8 +2,8 @@
 
 use crate::analysis::{FindingKind, RankSummary, Report, Summary};
 use crate::model::{
-    Category, CounterValue, DeviceCoverage, MILLISECOND, Name, Rank, Slice, StepData, Time, Track, Value,
-    name, phase,
+    Category, CounterValue, DeviceCoverage, ImportedDetails, MILLISECOND, Name, Rank, Slice, StepData, Time,
+    Track, Value, name, phase,
 };
 
 /// A step under construction.
@@ -35,10 +35,7 @@ pub fn idle_step(idle: f64) -> StepBuilder {
 
 /// The same step, in which the host launches the kernel only at the end of the idle time.
 pub fn late_step(idle: f64) -> StepBuilder {
-    step(100.0)
-        .on_host(Category::Api, "Launch", idle, idle)
-        .kernel("MatMul", idle, 100.0)
-        .launched_by_first_slice()
+    step(100.0).launched_kernel("MatMul", idle, 100.0)
 }
 
 impl StepBuilder {
@@ -63,9 +60,23 @@ impl StepBuilder {
         )
     }
 
+    /// Adds a kernel, and its launch at the moment of its start.
+    pub fn launched_kernel(self, name: &str, start: f64, end: f64) -> Self {
+        let launch = self.0.slices.len() as u32;
+        let mut built = self
+            .on_host(Category::Api, "Launch", start, start)
+            .kernel(name, start, end);
+        built.0.slices.last_mut().unwrap().cause = Some(launch);
+        built
+    }
+
     pub fn all_reduce(self, communicator: &str, start: f64, end: f64) -> Self {
+        self.collective("hcom_allReduce_", communicator, start, end)
+    }
+
+    pub fn collective(self, name: &str, communicator: &str, start: f64, end: f64) -> Self {
         let track = Track::Communicator(communicator.into());
-        self.slice(Category::Collective, "hcom_allReduce_", track, start, end)
+        self.slice(Category::Collective, name, track, start, end)
     }
 
     pub fn on_host(self, category: Category, name: &str, start: f64, end: f64) -> Self {
@@ -134,6 +145,30 @@ pub fn rank(number: u32, steps: impl IntoIterator<Item = StepBuilder>) -> RankSu
         },
         summary,
     }
+}
+
+/// A job whose only rank runs this step twice.
+pub fn twice(step: StepBuilder) -> Vec<RankSummary> {
+    vec![rank(0, [step.clone(), step])]
+}
+
+/// The same ranks, as if another profiler had recorded them.
+pub fn imported(mut ranks: Vec<RankSummary>) -> Vec<RankSummary> {
+    for captured in &mut ranks {
+        captured.rank.imported = Some(ImportedDetails::default());
+    }
+    ranks
+}
+
+/// Another profiler's capture of a whole program that has no steps.
+pub fn program(StepBuilder(mut data): StepBuilder) -> Vec<RankSummary> {
+    data.is_inferred = true;
+    let mut summary = Summary::default();
+    summary.add(&data);
+    imported(vec![RankSummary {
+        rank: Rank::default(),
+        summary,
+    }])
 }
 
 /// A job in which each rank runs one of these steps.

@@ -1,5 +1,7 @@
 //! Tests of whole reports, on steps that are built in memory.
 
+mod advice;
 mod builder;
+mod false_alarms;
 mod reports;
 mod thresholds;

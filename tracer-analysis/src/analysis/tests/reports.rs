@@ -67,7 +67,7 @@ fn the_only_rank_in_all_slow_communicators_is_blamed_for_its_link() {
 
 #[test]
 fn a_report_on_one_rank_opens_with_what_is_known_of_it() {
-    let verdict = |step| Report::of(&[rank(3, [step])]).verdict;
+    let verdict = |step| Report::of(&[rank(3, vec![step; 2])]).verdict;
 
     let healthy = verdict(idle_step(4.0));
     assert_eq!(healthy.kind, VerdictKind::NotEnoughData);
@@ -83,4 +83,36 @@ fn a_report_on_one_rank_opens_with_what_is_known_of_it() {
         "A step of rank 3 takes 100.0 ms: 60.0 ms idle, 40.0 ms computing. Its main problem costs 60% of that time: \
          it is host-bound, so the device waits for launches. Comparing ranks needs more of them."
     );
+}
+
+/// The evidence for a thread that waits for half of the time, while these processes use its core.
+fn contention_evidence(uses: &[(&str, f64)]) -> String {
+    let mut step = busy_step().counter(format!("{}7 main", counter::RUN_QUEUE).into(), 50.0);
+    for (process, percent) in uses {
+        step = step.counter(format!("{}{process}", counter::COMPETITOR).into(), *percent);
+    }
+    let evidence = Report::of(&job([step])).findings.remove(0).evidence;
+    evidence.replace("Thread 7 main is in the run queue for 50% of the time.", "")
+}
+
+#[test]
+fn the_processes_that_use_most_of_a_contended_core_are_named() {
+    assert_eq!(
+        contention_evidence(&[("9 sshd", 2.0), ("11 npu-trace", 15.0), ("12 my backup", 40.0)]),
+        " That core is used by my backup (pid 12)."
+    );
+    assert_eq!(
+        contention_evidence(&[
+            ("1 loader", 4.0),
+            ("2 loader", 4.5),
+            ("3 loader", 3.0),
+            ("4 loader", 2.0)
+        ]),
+        " That core is used by loader (pids 2, 1, 3 and 1 other)."
+    );
+    assert_eq!(
+        contention_evidence(&[("11 npu-trace", 45.0)]),
+        " That core is used by npu-trace (pid 11)."
+    );
+    assert_eq!(contention_evidence(&[("9 sshd", 2.0)]), "");
 }

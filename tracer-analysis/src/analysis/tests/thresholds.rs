@@ -2,7 +2,10 @@
 
 use strum::IntoEnumIterator;
 
-use super::builder::{StepBuilder, busy_step, finding_kinds, idle_step, job, milliseconds, rank, step};
+use super::builder::{
+    StepBuilder, busy_step, finding_kinds, idle_step, imported, job, late_step, milliseconds, rank, step,
+    twice,
+};
 use crate::analysis::{FindingKind, RankSummary};
 use crate::model::{Category, Name, counter, kernels, key, phase};
 
@@ -39,8 +42,14 @@ fn case_for(kind: FindingKind) -> Case {
         FindingKind::SkippedSteps => case(0.001, 0.0, |length| {
             job([busy_step().phase(phase::SKIPPED, length)])
         }),
+        FindingKind::StartUp => case(101.0, 99.0, |delay| {
+            let first = step(100.0 + delay).kernel("MatMul", delay, 100.0 + delay);
+            let later = vec![busy_step(); 19];
+            imported(vec![rank(0, [first].into_iter().chain(later))])
+        }),
         FindingKind::SlowStep => case(201.0, 199.0, |length| {
-            vec![rank(0, [busy_step(), step(length), busy_step()])]
+            let slow = step(length).kernel("MatMul", 0.0, length);
+            vec![rank(0, [busy_step(), slow, busy_step()])]
         }),
         FindingKind::Evaluation => case(0.001, 0.0, |length| {
             job([busy_step().phase(phase::EVALUATION, length)])
@@ -55,9 +64,10 @@ fn case_for(kind: FindingKind) -> Case {
                 .kernel("MatMul", 0.0, 50.0)
                 .kernel("Add", 50.0 + gap, 100.0)
                 .launched_by_first_slice();
-            job([step])
+            twice(step)
         }),
-        FindingKind::HostBound => case(10.1, 9.9, |idle| job([idle_step(idle)])),
+        FindingKind::DeviceIdle => case(10.1, 9.9, |idle| twice(idle_step(idle))),
+        FindingKind::HostBound => case(10.1, 9.9, |idle| twice(late_step(idle))),
         FindingKind::DataLoading => case(5.1, 4.9, |idle| {
             job([idle_step(idle).on_host(Category::Marker, "dataloader", 0.0, idle)])
         }),
@@ -68,16 +78,16 @@ fn case_for(kind: FindingKind) -> Case {
             let step = step(1000.0)
                 .on_host(Category::Api, "Launch", gap, gap)
                 .kernel("MatMul", gap, 1000.0);
-            job([step])
+            twice(step)
         }),
         FindingKind::Synchronisation => case(3.0, 2.0, |count| {
-            job([busy_step().repeat_on_host(Category::Api, "aclrtSynchronizeStream", count)])
+            twice(busy_step().repeat_on_host(Category::Api, "aclrtSynchronizeStream", count))
         }),
         FindingKind::Compilation => case(20.0, 19.0, |count| {
             job([busy_step().repeat_on_host(Category::Api, "aclopCompileAndExecute", count)])
         }),
         FindingKind::AllocationChurn => case(20.0, 19.0, |count| {
-            job([busy_step().repeat_on_host(Category::Api, "aclrtMalloc", count)])
+            twice(busy_step().repeat_on_host(Category::Api, "aclrtMalloc", count))
         }),
         FindingKind::SyncBatchNorm => case(20.0, 19.0, |count| {
             job([busy_step().repeat_on_host(Category::Framework, "SyncBatchNorm", count)])
@@ -87,7 +97,7 @@ fn case_for(kind: FindingKind) -> Case {
             let step = idle_step(length)
                 .on_host(Category::Api, "aclrtMemcpy", 0.0, length)
                 .with(key::BYTES, 1_u32 << 20);
-            job([step])
+            twice(step)
         }),
         FindingKind::AiCpu => case(0.020, 0.019, |length| {
             let step = busy_step()
@@ -108,7 +118,7 @@ fn case_for(kind: FindingKind) -> Case {
                     .kernel("Mul", start, start + 0.1)
                     .kernel("Add", start + 1.0, start + 1.1);
             }
-            job([step])
+            twice(step)
         }),
 
         FindingKind::PoorOverlap => case(5.1, 4.9, |length| job([ending_in_all_reduce("world", length)])),

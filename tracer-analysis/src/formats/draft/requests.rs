@@ -62,6 +62,10 @@ pub fn trace_requests(slices: &mut [DraftSlice]) -> Vec<Option<Time>> {
     for index in 0..slices.len() {
         let request = request_of(slices, index, &dequeues);
         times.push(request.map(|request| request.time));
+        let DraftSlice { slice, origin, .. } = &mut slices[index];
+        if let Some(origin) = origin.filter(|_| slice.cause.is_none()) {
+            slice.set(key::REQUEST_DELAY, slice.start.saturating_sub(origin.time));
+        }
         if slices[index].is_work()
             && let Some(operator) = request.and_then(|request| operators.running_at(request))
         {
