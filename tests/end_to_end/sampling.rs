@@ -266,6 +266,42 @@ fn the_hosts_counters_show_a_neighbour_on_the_jobs_core() {
     );
 }
 
+#[test]
+fn a_process_on_the_ranks_core_is_named_and_one_on_another_core_is_not() {
+    require!(Root, Program("taskset"));
+    let busy_loop_on =
+        |core| Process::spawn(Command::new("taskset").args(["-c", core, "sh", "-c", "while :; do :; done"]));
+    let job = Job::trainer("--host-bound --kernels 2000")
+        .env("TASK_QUEUE_ENABLE", "0")
+        .under(&["taskset", "-c", "0"])
+        .start();
+    let competitor = busy_loop_on("0");
+    let bystander = busy_loop_on("1");
+    let outcome = Tracer::attach(
+        &job,
+        "--duration 2s --no-agent --host-sys cpu --overhead-budget 100%",
+    )
+    .run()
+    .expect_status(0);
+    let competitor_pid = competitor.pid().to_string();
+    let bystander_pid = bystander.pid().to_string();
+    drop(competitor);
+    drop(bystander);
+    job.finish();
+
+    let report = report(&outcome);
+    let evidence = finding(&report, "cpu_contention")["evidence"].as_str().unwrap();
+    let (_, named) = evidence
+        .split_once("That core is used by ")
+        .unwrap_or_else(|| panic!("{evidence}"));
+    let words: Vec<&str> = named.split([' ', ',', ')']).collect();
+    assert!(
+        words.contains(&"sh") && words.contains(&competitor_pid.as_str()),
+        "{evidence}"
+    );
+    assert!(!words.contains(&bystander_pid.as_str()), "{evidence}");
+}
+
 /// A control group of a test's own, with a fifth of a core.
 struct CpuLimit {
     path: PathBuf,

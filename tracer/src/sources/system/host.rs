@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tracer_analysis::model::{MICROSECOND, Notice, NoticeKind, SECOND, Sample, Time, counter};
 
+use super::competitors::{Competitors, QueuedTime};
 use super::recorder::CounterRecorder;
 use crate::sources::threads::Thread;
 use crate::target::Process;
@@ -19,7 +20,7 @@ const IO_WAIT_COLUMN: usize = 4;
 const RECEIVED_COLUMN: usize = 0;
 const SENT_COLUMN: usize = 8;
 
-/// A group of the host's counters that the user can query_driver for.
+/// A group of the host's counters that the user can ask for.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum HostCounterGroup {
     Cpu,
@@ -33,6 +34,7 @@ pub struct HostCounters {
     groups: Vec<HostCounterGroup>,
     /// The `cpu.stat` of the job's control group, and of those above it.
     cpu_stat_files: Vec<PathBuf>,
+    competitors: Competitors,
     recorder: CounterRecorder,
 }
 
@@ -116,6 +118,7 @@ impl HostCounters {
         Self {
             groups: groups.into(),
             cpu_stat_files,
+            competitors: Competitors::default(),
             recorder: CounterRecorder::default(),
         }
     }
@@ -125,7 +128,7 @@ impl HostCounters {
         self.recorder.start_round(now);
         for group in self.groups.clone() {
             match group {
-                HostCounterGroup::Cpu => self.cpu(process, launchers),
+                HostCounterGroup::Cpu => self.cpu(process, launchers, now),
                 HostCounterGroup::Memory => self.memory(process),
                 HostCounterGroup::Disk => self.disk(process),
                 HostCounterGroup::Network => self.network(process),
@@ -134,14 +137,22 @@ impl HostCounters {
         self.recorder.take_samples()
     }
 
-    fn cpu(&mut self, process: &Process, launchers: &[Thread]) {
+    fn cpu(&mut self, process: &Process, launchers: &[Thread], now: Time) {
         self.recorder
             .share("process CPU (% of a core)", process.cpu_time());
         self.recorder.share("host CPU (%)", host_time(&BUSY_COLUMNS));
+        let mut queued_times = Vec::new();
         for thread in launchers {
             let name = format!("{}{} {}", counter::RUN_QUEUE, thread.inner_tid, thread.name);
-            self.recorder
-                .share(name, thread.usage(process).map(|usage| usage.queued));
+            let queued = thread.usage(process).map(|usage| usage.queued);
+            self.recorder.share(name, queued);
+            queued_times.extend(queued.map(|total| QueuedTime {
+                tid: thread.tid,
+                total,
+            }));
+        }
+        for (name, total) in self.competitors.read(process.pid(), &queued_times, now) {
+            self.recorder.share(name.clone(), Some(total));
         }
         let throttled = self
             .cpu_stat_files
