@@ -134,7 +134,7 @@ fn a_collective_that_a_member_lacks_or_has_in_another_step_is_not_matched() {
     let lacking = match_collectives(&["w:1 w:2", "w:1 w:2", "w:1"]);
     assert_eq!(
         lacking.example.unwrap(),
-        "in communicator w, hcom_allReduce_ number 2 is on 2 of 3 ranks"
+        "in communicator w, allReduce number 2 is on 2 of 3 ranks"
     );
     assert_eq!(counts(&["w:1 | w:2", "w:2 | w:3"]), (0, 3, 0));
 }

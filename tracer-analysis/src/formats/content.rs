@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 use serde_json::error::Category;
@@ -31,6 +31,35 @@ pub struct Content {
     file_bytes: u64,
 }
 
+/// The content of a text file.
+pub struct FileText {
+    pub text: String,
+    /// The file is gzipped and ends early. The text is what comes before that.
+    pub is_cut_off: bool,
+}
+
+/// Looks for some bytes in all that is written to it.
+struct StreamSearch<'a> {
+    wanted: &'a [u8],
+    /// The end of what was written, in which a match may have begun.
+    window: Vec<u8>,
+    is_found: bool,
+}
+
+impl Write for StreamSearch<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.window.extend_from_slice(bytes);
+        self.is_found = memchr::memmem::find(&self.window, self.wanted).is_some();
+        self.window
+            .drain(..self.window.len().saturating_sub(self.wanted.len()));
+        Ok(if self.is_found { 0 } else { bytes.len() })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Content {
     pub fn open(path: &Path) -> Result<Self> {
         let mut file = open_regular(path)?;
@@ -47,11 +76,13 @@ impl Content {
     /// The first bytes of the content, by which its format is recognised.
     pub fn head(&self) -> Result<Vec<u8>> {
         let mut head = Vec::new();
-        self.reader()?
-            .take(HEAD_BYTES)
-            .read_to_end(&mut head)
-            .map_err(|error| self.explain(error))?;
-        Ok(head)
+        match self.reader()?.take(HEAD_BYTES).read_to_end(&mut head) {
+            // The reader of the format decides what a file that is cut off is good for.
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof || head.is_empty() => {
+                Err(self.explain(error))
+            }
+            _ => Ok(head),
+        }
     }
 
     /// A file that holds the unpacked content, positioned at its start.
@@ -68,14 +99,22 @@ impl Content {
     }
 
     pub fn copy_to(&self, out: &mut impl Write) -> Result<()> {
+        ensure!(self.copy_up_to_cut(out)?, cut_off());
+        Ok(())
+    }
+
+    /// Returns false if the gzip data ends early.
+    fn copy_up_to_cut(&self, out: &mut impl Write) -> Result<bool> {
         let mut reader = self.reader()?;
         let mut total_bytes = 0;
         loop {
             let mut portion = reader.by_ref().take(CHECK_INTERVAL_BYTES);
-            let copied = io::copy(&mut portion, out).map_err(|error| self.explain(error))?;
-            if copied == 0 {
-                return Ok(());
-            }
+            let copied = match io::copy(&mut portion, out) {
+                Ok(0) => return Ok(true),
+                Ok(copied) => copied,
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
+                Err(error) => return Err(self.explain(error)),
+            };
             total_bytes += copied;
             check_size(total_bytes)?;
             let packed_bytes = (&self.file).stream_position()?;
@@ -89,16 +128,30 @@ impl Content {
         }
     }
 
+    /// Whether the content has these bytes anywhere before its end, or before it is damaged.
+    pub fn contains(&self, wanted: &[u8]) -> bool {
+        let mut search = StreamSearch {
+            wanted,
+            window: Vec::new(),
+            is_found: false,
+        };
+        // The search ends the copy with an error as soon as it succeeds.
+        let _ = self.copy_to(&mut search);
+        search.is_found
+    }
+
     /// Decodes the content as UTF-8, or as its byte order mark says.
-    fn text(&self) -> Result<String> {
+    fn text(&self) -> Result<FileText> {
         check_size(self.file_bytes)?;
         let mut bytes = Vec::with_capacity(self.file_bytes as usize);
-        self.copy_to(&mut bytes)?;
-        if Encoding::for_bom(&bytes).is_some() {
-            return Ok(decode(&bytes));
-        }
-        // A timeline may have gigabytes, so valid UTF-8 is not copied.
-        Ok(String::from_utf8(bytes).unwrap_or_else(|error| decode(error.as_bytes())))
+        let is_cut_off = !self.copy_up_to_cut(&mut bytes)?;
+        let text = if Encoding::for_bom(&bytes).is_some() {
+            decode(&bytes)
+        } else {
+            // A timeline may have gigabytes, so valid UTF-8 is not copied.
+            String::from_utf8(bytes).unwrap_or_else(|error| decode(error.as_bytes()))
+        };
+        Ok(FileText { text, is_cut_off })
     }
 
     fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
@@ -112,7 +165,7 @@ impl Content {
 
     fn explain(&self, error: io::Error) -> anyhow::Error {
         match error.kind() {
-            ErrorKind::UnexpectedEof => bad_copy("it is cut off").into(),
+            ErrorKind::UnexpectedEof => cut_off().into(),
             ErrorKind::InvalidInput | ErrorKind::InvalidData if self.is_gzipped => {
                 bad_copy("its gzip data is damaged").into()
             }
@@ -145,11 +198,29 @@ pub fn bad_copy(text: impl Into<String>) -> Diagnostic {
         .with_advice("Copy it again from where it was made, once the profiler has finished writing it.")
 }
 
+/// Describes a file that ends early.
+pub fn cut_off() -> Diagnostic {
+    bad_copy("it is cut off")
+}
+
 /// Reads a whole text file. An empty one is an error.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = Content::open(path)?.text()?;
-    ensure!(!text.trim_ascii().is_empty(), bad_copy("it is empty"));
+    let FileText { text, is_cut_off } = read_text_up_to_cut(path)?;
+    ensure!(!is_cut_off, cut_off());
     Ok(text)
+}
+
+/// Reads as much of a text file as can be unpacked. An empty one is an error.
+pub fn read_text_up_to_cut(path: &Path) -> Result<FileText> {
+    let content = Content::open(path)?.text()?;
+    if content.text.trim_ascii().is_empty() {
+        bail!(if content.is_cut_off {
+            cut_off()
+        } else {
+            bad_copy("it is empty")
+        });
+    }
+    Ok(content)
 }
 
 /// Reads a small JSON file. serde_json refuses more than 128 levels of nesting.
@@ -159,7 +230,7 @@ pub fn read_json(path: &Path) -> Result<serde_json::Value> {
 
 pub fn explain_json_error(error: serde_json::Error) -> Diagnostic {
     match error.classify() {
-        Category::Eof => bad_copy("it is cut off"),
+        Category::Eof => cut_off(),
         Category::Data => Diagnostic::new(error.to_string()),
         Category::Io | Category::Syntax => bad_copy(format!("it is not valid JSON: {error}")),
     }

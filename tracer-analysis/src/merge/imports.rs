@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
+use super::rounds::{CaptureOutline, PlannedCapture, RankCapture, Renumbering, plan_joins};
 use crate::formats::import::{Detail, ForeignCapture, ImportedRank};
 use crate::model::{Diagnostic, Notice, NoticeKind, RangeSet, Rank, StepData};
 
@@ -29,6 +30,18 @@ pub struct ReducedRank<'a, T> {
     pub reduced: T,
 }
 
+/// The steps of one rank, in order of time.
+pub type Steps<'s> = &'s mut dyn Iterator<Item = StepData>;
+
+/// One rank of one capture, after its first reading.
+struct FirstReading<'a, T> {
+    imported: ReducedRank<'a, T>,
+    capture: &'a ForeignCapture,
+    /// The rank's index among those of its capture.
+    position: usize,
+    outline: CaptureOutline,
+}
+
 /// Reads the captures, and calls `reduce` on each rank as soon as it is read.
 ///
 /// A capture that cannot be read becomes a notice, unless none can. `passed_over` joins the notices.
@@ -36,30 +49,37 @@ pub fn import_all<'a, T: Send>(
     captures: &'a [ForeignCapture],
     passed_over: Vec<Notice>,
     detail: Detail,
-    reduce: impl Fn(&Rank, &[StepData]) -> Result<T> + Sync,
+    reduce: impl Fn(&Rank, Steps) -> Result<T> + Sync,
 ) -> Result<Imports<'a, T>> {
     let results = map_in_parallel(captures, |capture| -> Result<Vec<_>> {
-        let mut ranks = Vec::new();
-        for ImportedRank { rank, steps, notices } in capture.read(detail)? {
-            let reduced = reduce(&rank, &steps)?;
-            ranks.push(ReducedRank {
+        let mut readings = Vec::new();
+        for (position, ImportedRank { rank, steps, notices }) in capture.read(detail)?.into_iter().enumerate()
+        {
+            let outline = CaptureOutline::of(&steps);
+            let imported = ReducedRank {
                 path: &capture.path,
+                reduced: reduce(&rank, &mut steps.into_iter())?,
                 rank,
                 notices,
-                reduced,
+            };
+            readings.push(FirstReading {
+                imported,
+                capture,
+                position,
+                outline,
             });
         }
-        Ok(ranks)
+        Ok(readings)
     });
-    let mut ranks = Vec::new();
+    let mut readings = Vec::new();
     let mut errors = Vec::new();
     for result in results {
         match result {
-            Ok(read) => ranks.extend(read),
+            Ok(read) => readings.extend(read),
             Err(error) => errors.push(error),
         }
     }
-    if ranks.is_empty() && !errors.is_empty() {
+    if readings.is_empty() && !errors.is_empty() {
         return Err(errors.swap_remove(0));
     }
 
@@ -68,9 +88,98 @@ pub fn import_all<'a, T: Send>(
         .map(|error| Notice::warning(NoticeKind::RankUnreadable, Diagnostic::of(error)))
         .collect();
     notices.extend(passed_over);
-    notices.extend(number_ranks(&mut ranks)?);
+    let mut ranks = join_captures(readings, detail, reduce, &mut notices)?;
+    notices.extend(number_ranks(&mut ranks));
     notices.extend(absent_ranks(&ranks));
     Ok(Imports { ranks, notices })
+}
+
+/// Returns one rank for each process.
+///
+/// Which captures belong together is known only once all have been read. If any do, all are read a second time.
+fn join_captures<'a, T: Send>(
+    readings: Vec<FirstReading<'a, T>>,
+    detail: Detail,
+    reduce: impl Fn(&Rank, Steps) -> Result<T> + Sync,
+    notices: &mut Vec<Notice>,
+) -> Result<Vec<ReducedRank<'a, T>>> {
+    let captures: Vec<RankCapture> = readings.iter().map(FirstReading::as_capture).collect();
+    let Some(plan) = plan_joins(&captures)? else {
+        return Ok(readings.into_iter().map(|reading| reading.imported).collect());
+    };
+    notices.push(plan.notice);
+    let readings: Vec<_> = readings.into_iter().map(FirstReading::without_result).collect();
+    let ranks = map_in_parallel(&plan.processes, |planned| {
+        read_process(&readings, planned, detail, &reduce)
+    });
+    ranks.into_iter().collect()
+}
+
+/// Reads the captures of one process one after another, so that only one is in memory.
+fn read_process<'a, T>(
+    readings: &[FirstReading<'a, ()>],
+    planned: &[PlannedCapture],
+    detail: Detail,
+    reduce: impl Fn(&Rank, Steps) -> Result<T>,
+) -> Result<ReducedRank<'a, T>> {
+    let first = &readings[planned[0].index].imported;
+    let mut rank = first.rank.clone();
+    let mut notices = Vec::new();
+    for PlannedCapture { index, .. } in planned {
+        let imported = &readings[*index].imported;
+        rank.absorb(&imported.rank);
+        notices.extend(imported.notices.iter().cloned());
+    }
+    let mut failure = None;
+    let captures = planned.iter().map_while(|PlannedCapture { index, renumbering }| {
+        let steps = readings[*index].read_again(detail, *renumbering);
+        steps.map_err(|error| failure = Some(error)).ok()
+    });
+    let reduced = reduce(&rank, &mut captures.flatten())?;
+    if let Some(error) = failure {
+        return Err(error);
+    }
+    Ok(ReducedRank {
+        path: first.path,
+        rank,
+        notices,
+        reduced,
+    })
+}
+
+impl<'a, T> FirstReading<'a, T> {
+    fn as_capture(&self) -> RankCapture<'_> {
+        RankCapture {
+            path: self.imported.path,
+            rank: &self.imported.rank,
+            outline: &self.outline,
+        }
+    }
+
+    fn without_result(self) -> FirstReading<'a, ()> {
+        FirstReading {
+            imported: ReducedRank {
+                path: self.imported.path,
+                rank: self.imported.rank,
+                notices: self.imported.notices,
+                reduced: (),
+            },
+            capture: self.capture,
+            position: self.position,
+            outline: self.outline,
+        }
+    }
+
+    fn read_again(&self, detail: Detail, renumbering: Renumbering) -> Result<Vec<StepData>> {
+        let imported = self.capture.read(detail)?.into_iter().nth(self.position);
+        let imported =
+            imported.with_context(|| format!("{} changed while it was read", self.capture.path.display()))?;
+        Ok(imported
+            .steps
+            .into_iter()
+            .map(|step| renumbering.apply(step))
+            .collect())
+    }
 }
 
 /// Returns the results in the order of `items`. The calling thread works too, so it needs no other thread to start.
@@ -106,8 +215,9 @@ fn map_in_parallel<'a, I: Sync, T: Send>(items: &'a [I], work: impl Fn(&'a I) ->
 }
 
 /// Gives the captures that name no rank the lowest free numbers, and sorts all by rank. Returns a notice if that matters.
-fn number_ranks<T>(ranks: &mut [ReducedRank<T>]) -> Result<Option<Notice>> {
-    let taken = named_ranks(ranks)?;
+fn number_ranks<T>(ranks: &mut [ReducedRank<T>]) -> Option<Notice> {
+    let named = ranks.iter().filter(|imported| !imported.rank.is_rank_inferred);
+    let taken: BTreeSet<u32> = named.map(|imported| imported.rank.rank).collect();
     ranks.sort_by_cached_key(|imported| (imported.rank.host.clone(), imported.rank.device));
     let unnamed = ranks.iter_mut().filter(|imported| imported.rank.is_rank_inferred);
     let free_numbers = (0..).filter(|number| !taken.contains(number));
@@ -125,33 +235,10 @@ fn number_ranks<T>(ranks: &mut [ReducedRank<T>]) -> Result<Option<Notice>> {
     }
 
     if ranks.len() < 2 || given_numbers.is_empty() {
-        return Ok(None);
+        return None;
     }
     let text = "the capture names no rank, so they are numbered in the order of hosts, devices and files";
-    Ok(Some(
-        Notice::note(NoticeKind::RanksNumbered, text).for_ranks(given_numbers),
-    ))
-}
-
-/// The ranks that the captures name themselves. It is an error if two name the same.
-fn named_ranks<T>(ranks: &[ReducedRank<T>]) -> Result<BTreeSet<u32>> {
-    let mut path_of_rank = BTreeMap::new();
-    for ReducedRank { path, rank, .. } in ranks {
-        if !rank.is_rank_inferred
-            && let Some(other_path) = path_of_rank.insert(rank.rank, path)
-        {
-            let text = format!(
-                "rank {} is in both {} and {}",
-                rank.rank,
-                other_path.display(),
-                path.display()
-            );
-            let advice =
-                "They are two captures. Name one of them, or hold them against each other with compare.";
-            bail!(Diagnostic::new(text).with_advice(advice));
-        }
-    }
-    Ok(path_of_rank.into_keys().collect())
+    Some(Notice::note(NoticeKind::RanksNumbered, text).for_ranks(given_numbers))
 }
 
 /// The notice about the job's ranks that have no capture. One capture alone was probably chosen on purpose.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::imports::import_all;
+use super::imports::{Steps, import_all};
 use super::merger::merge;
 use super::part::TracePart;
 use super::selection::Selection;
@@ -16,7 +16,7 @@ use crate::formats::authorship::Author;
 use crate::formats::fs::is_same_file;
 use crate::formats::import::{self, Detail, ForeignCapture, InputFile};
 use crate::formats::perfetto::PerfettoWriter;
-use crate::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, Provenance, RangeSet, Rank, StepData};
+use crate::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, Provenance, RangeSet, Rank};
 
 /// The captures that were found at the named paths. None of them has been read yet.
 #[derive(Default)]
@@ -157,14 +157,18 @@ impl Inputs {
 }
 
 impl SummarizedSteps {
-    fn new(steps: &[StepData], selection: &Selection) -> Self {
+    fn new(steps: Steps, selection: &Selection) -> Self {
         let mut summary = Summary::default();
-        for step in steps.iter().filter(|step| selection.keeps_step(step.step)) {
-            summary.add(step);
+        let mut step_numbers = Vec::new();
+        for step in steps {
+            step_numbers.extend(step.step);
+            if selection.keeps_step(step.step) {
+                summary.add(&step);
+            }
         }
         Self {
             summary,
-            step_numbers: steps.iter().filter_map(|step| step.step).collect(),
+            step_numbers,
         }
     }
 }
@@ -184,7 +188,7 @@ fn is_earlier_output_file(path: &Path, output: &Path, named: &Path) -> bool {
     path != named && !path.is_dir() && is_same_file(path, output)
 }
 
-fn write_temporary_trace(rank: &Rank, steps: &[StepData]) -> io::Result<File> {
+fn write_temporary_trace(rank: &Rank, steps: Steps) -> io::Result<File> {
     let file = tempfile::tempfile()?;
     let provenance = Provenance {
         tool_version: env!("CARGO_PKG_VERSION").into(),
@@ -194,9 +198,10 @@ fn write_temporary_trace(rank: &Rank, steps: &[StepData]) -> io::Result<File> {
     let mut writer = PerfettoWriter::new(out, &Author::current().command, &provenance)?;
     // The file is soon removed, so speed matters more than size.
     writer.set_behind(true);
-    let id = writer.add_rank(rank, steps.first().map_or(0, |step| step.start))?;
+    let mut steps = steps.peekable();
+    let id = writer.add_rank(rank, steps.peek().map_or(0, |step| step.start))?;
     for step in steps {
-        writer.write_step(id, step)?;
+        writer.write_step(id, &step)?;
     }
     writer.flush()?;
     Ok(file)

@@ -10,6 +10,7 @@ mod inputs;
 mod merger;
 mod outline;
 mod part;
+mod rounds;
 mod selection;
 mod step_alignment;
 mod summary_builder;

@@ -151,6 +151,8 @@ pub enum NoticeKind {
     RanksInferred,
     /// An imported capture names no ranks, so they are numbered in the order of hosts, devices and files.
     RanksNumbered,
+    /// Several imported captures of one process were read as one rank.
+    CapturesJoined,
     /// Several processes have the same rank.
     RanksRepeated,
     /// The sampler could not keep up with its rate.

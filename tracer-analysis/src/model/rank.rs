@@ -71,6 +71,21 @@ impl Rank {
         "PYTORCH_NPU_ALLOC_CONF",
     ];
 
+    /// Adds what another imported capture of the same process says about it.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.device = self.device.or(other.device);
+        self.world_size = self.world_size.or(other.world_size);
+        if let Some((own, other)) = self.imported.as_mut().zip(other.imported.as_ref()) {
+            own.stage = own.stage.or(other.stage);
+            own.roles.extend(other.roles.clone());
+            own.members.extend(other.members.clone());
+            own.peak_allocated_bytes = own.peak_allocated_bytes.max(other.peak_allocated_bytes);
+            own.peak_reserved_bytes = own.peak_reserved_bytes.max(other.peak_reserved_bytes);
+            let rates = own.megahertz.into_iter().chain(other.megahertz);
+            own.megahertz = rates.reduce(|first, second| (first.0.min(second.0), first.1.max(second.1)));
+        }
+    }
+
     /// Whether the rank ran on a GPU.
     pub fn is_gpu(&self) -> bool {
         self.imported.as_ref().is_some_and(|imported| imported.is_gpu)

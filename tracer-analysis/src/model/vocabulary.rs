@@ -145,7 +145,19 @@ pub fn operation(collective: &str) -> &str {
             .split(|character: char| !character.is_ascii_alphanumeric())
             .any(|word| word.eq_ignore_ascii_case(operation))
     };
-    OPERATIONS.into_iter().find(is_in_name).unwrap_or(collective)
+    let known = OPERATIONS.into_iter().find(is_in_name);
+    known.unwrap_or_else(|| without_numbers(collective))
+}
+
+/// The vendor's profiler ends a collective's name with numbers, as in `AllreduceAicpuKernel_586_2_1`.
+fn without_numbers(mut name: &str) -> &str {
+    while let Some((start, last)) = name.rsplit_once('_')
+        && !start.is_empty()
+        && last.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        name = start;
+    }
+    name
 }
 
 /// The operation of an NCCL kernel whose own name does not give it, from torch's name for the call.

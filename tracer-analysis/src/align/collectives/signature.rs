@@ -12,8 +12,9 @@ pub(super) struct Signature {
 
 impl Signature {
     pub fn of(operation: Name, slice: &Slice) -> Self {
-        // An operation whose name ends in `v` or `vc` has a different size on each rank.
-        let has_one_size = !operation.trim_end_matches(['_', 'c']).ends_with('v');
+        // An all-to-all, or an operation whose name ends in `v`, may have a different size on each rank.
+        let lowercase = operation.to_ascii_lowercase();
+        let has_one_size = !lowercase.starts_with("alltoall") && !lowercase.ends_with('v');
         Self {
             operation,
             data_type: slice.arg(key::DATA_TYPE).cloned(),

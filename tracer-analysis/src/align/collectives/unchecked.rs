@@ -7,7 +7,7 @@ use super::coverage::{StepCoverage, extend_range};
 use super::result::MatchResult;
 use super::signature::Signature;
 use crate::align::identity::CollectiveId;
-use crate::model::Slice;
+use crate::model::{Name, Slice};
 
 /// The collectives of one communicator that have been seen on some ranks, and not yet checked.
 #[derive(Default)]
@@ -34,7 +34,8 @@ impl UncheckedCollectives {
 
     pub fn add(&mut self, rank: usize, id: CollectiveId, slice: &Slice, step: Option<u64>) {
         extend_range(self.ids_by_rank.entry(rank).or_default(), id);
-        let signature = || Signature::of(slice.name.clone(), slice);
+        // An imported name has a number that counts transfers too, so it may differ between ranks.
+        let signature = || Signature::of(Name::new(slice.operation()), slice);
         let known = self.by_id.entry(id).or_insert_with(|| Occurrences {
             rank_count: 0,
             signature: signature(),

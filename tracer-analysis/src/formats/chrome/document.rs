@@ -22,6 +22,8 @@ pub struct Document<'a> {
     /// What the events' times count from.
     base_time: Time,
     detail: Detail,
+    /// The file ends early, and these are the events before the cut.
+    pub is_cut_off: bool,
 }
 
 impl<'a> Document<'a> {
@@ -33,6 +35,7 @@ impl<'a> Document<'a> {
             file,
             base_time: base_time.unwrap_or(0),
             detail,
+            is_cut_off: false,
         })
     }
 

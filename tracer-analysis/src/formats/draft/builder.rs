@@ -1,13 +1,17 @@
 //! Collects what a reader finds, and turns it into one rank for each device.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
+use super::cut::mark_cut_steps;
+use super::graphs::{forget_repeated_sequences, unlink_replayed_work};
 use super::requests::trace_requests;
-use super::slice::{DraftSlice, DraftStep, Link, UNKNOWN_DEVICE};
-use super::steps::{RequestedSlice, split_into_steps};
+use super::slice::{DraftSlice, DraftStep, Link, RequestedSlice, UNKNOWN_DEVICE};
+use super::steps::split_into_steps;
+use crate::formats::content::bad_copy;
 use crate::formats::microseconds::MAX_TIME;
 use crate::model::{
     Diagnostic, ImportedDetails, Notice, NoticeKind, Rank, SECOND, Slice, StepData, Time, Track, kernels,
@@ -38,6 +42,8 @@ pub struct Draft {
     pub slices: Vec<DraftSlice>,
     pub steps: Vec<DraftStep>,
     pub notices: Vec<Notice>,
+    /// The file with the kernels ends early, so some of them may be missing.
+    pub is_cut_off: bool,
 }
 
 impl Default for Draft {
@@ -51,6 +57,7 @@ impl Default for Draft {
             slices: Vec::new(),
             steps: Vec::new(),
             notices: Vec::new(),
+            is_cut_off: false,
         }
     }
 }
@@ -79,6 +86,17 @@ impl Draft {
         })
     }
 
+    /// Notes that the file at `path` ends early, and that the draft has what came before the cut.
+    pub fn note_cut(&mut self, path: &Path) {
+        let text = format!(
+            "{}: it is cut off, so only the events before the cut were read",
+            path.display()
+        );
+        self.notices
+            .push(Notice::warning(NoticeKind::CutOff, bad_copy(text)));
+        self.is_cut_off = true;
+    }
+
     /// Whether the draft has a kernel or a collective.
     pub fn has_work(&self) -> bool {
         self.slices.iter().any(DraftSlice::is_work)
@@ -103,6 +121,7 @@ impl Draft {
             kernels::describe_imported(&mut draft_slice.slice);
         }
         self.resolve_links();
+        unlink_replayed_work(&mut self.slices);
 
         let devices = self.devices();
         let slices_by_device = split_by_device(std::mem::take(&mut self.slices), &devices);
@@ -172,6 +191,10 @@ impl Draft {
             ..self.rank.clone()
         };
         let mut steps = split_into_steps(slices, &self.steps, device.is_some());
+        forget_repeated_sequences(&mut steps);
+        if self.is_cut_off {
+            mark_cut_steps(&mut steps, &rank);
+        }
         for slice in steps.iter_mut().flat_map(|step| &mut step.slices) {
             if let Track::Stream { device, .. } = &mut slice.track
                 && *device == UNKNOWN_DEVICE

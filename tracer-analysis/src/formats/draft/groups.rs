@@ -32,7 +32,10 @@ impl DraftGroup<'_> {
         if PIPELINE_ROLES.contains(&self.role) {
             imported.stage = self.own_position.or(imported.stage);
         }
-        imported.roles.insert(self.communicator.into(), self.role.into());
+        // A group whose members are not known stays among the roles, so that its name is known.
+        if !self.role.is_empty() || self.members.is_empty() {
+            imported.roles.insert(self.communicator.into(), self.role.into());
+        }
         if !self.members.is_empty() {
             imported.members.insert(self.communicator.into(), self.members);
         }

@@ -4,6 +4,8 @@
 //! that asked for it, however late it runs.
 
 mod builder;
+mod cut;
+mod graphs;
 mod groups;
 mod requests;
 mod slice;

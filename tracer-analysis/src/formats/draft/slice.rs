@@ -16,6 +16,18 @@ pub struct DraftSlice {
     pub link: Option<Link>,
 }
 
+/// A slice, with all that is known about the step it belongs to.
+pub struct RequestedSlice {
+    /// Its cause is a `draft_index`.
+    pub slice: Slice,
+    /// The step that the file puts the slice in.
+    pub step: Option<u64>,
+    /// When the framework asked for it.
+    pub requested_at: Option<Time>,
+    /// The index among all of the draft's slices.
+    pub draft_index: u32,
+}
+
 /// A moment on one thread of the host.
 #[derive(Clone, Copy)]
 pub struct ThreadTime {

@@ -4,23 +4,12 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::slice::DraftStep;
-use crate::model::{DeviceCoverage, Slice, StepData, Time};
+use super::graphs::infer_request_times;
+use super::slice::{DraftStep, RequestedSlice};
+use crate::model::{DeviceCoverage, StepData, Time};
 
 /// The start of the two spans before and after the steps, until their work gives them one.
 const UNKNOWN_START: Time = Time::MAX;
-
-/// A slice, with all that is known about the step it belongs to.
-pub struct RequestedSlice {
-    /// Its cause is a `draft_index`.
-    pub slice: Slice,
-    /// The step that the file puts the slice in.
-    pub step: Option<u64>,
-    /// When the framework asked for it.
-    pub requested_at: Option<Time>,
-    /// The index among all of the draft's slices.
-    pub draft_index: u32,
-}
 
 /// Where a slice has been put.
 #[derive(Clone, Copy)]
@@ -77,30 +66,6 @@ fn infer_steps(slices: &[RequestedSlice]) -> Vec<DraftStep> {
         }
     }
     steps.into_values().collect()
-}
-
-/// A graph's kernels have no launches. They count as asked for together with the work before them.
-fn infer_request_times(slices: &mut [RequestedSlice], steps: &[DraftStep]) {
-    let last_step_end = steps[steps.len() - 1].end;
-    let mut work: Vec<&mut RequestedSlice> = slices
-        .iter_mut()
-        .filter(|requested| requested.slice.category.is_work())
-        .collect();
-    work.sort_by_key(|requested| requested.slice.start);
-    let mut previous_request = None;
-    for RequestedSlice {
-        slice,
-        step,
-        requested_at,
-        ..
-    } in work
-    {
-        slice.inferred.step = requested_at.is_none() && step.is_none() && steps.len() > 1;
-        if requested_at.is_none() && slice.start <= last_step_end {
-            *requested_at = previous_request;
-        }
-        previous_request = *requested_at;
-    }
 }
 
 fn empty_step(step: &DraftStep, is_inferred: bool, has_device: bool) -> StepData {

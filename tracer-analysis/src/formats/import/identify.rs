@@ -18,8 +18,10 @@ const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 const PERFETTO_MAGIC: &[u8] = b"\x0a";
 /// A file is binary if there is a control character among this many of its first characters.
 const BINARY_CHECK_CHARACTERS: usize = 512;
-/// A file of trace events has one of these near its start.
-const TRACE_EVENT_KEYS: [&str; 3] = ["\"traceEvents\"", "\"schemaVersion\"", "\"ph\""];
+/// Any number of other keys may come before this one.
+const EVENTS_KEY: &str = "\"traceEvents\"";
+/// Most files of trace events have one of these near their start.
+const TRACE_EVENT_KEYS: [&str; 3] = [EVENTS_KEY, "\"schemaVersion\"", "\"ph\""];
 
 /// A file or a folder that is to be read.
 pub enum InputFile {
@@ -73,11 +75,16 @@ pub fn identify(path: &Path) -> Result<InputFile> {
 
 /// The form of a file in a directory, if it looks like a capture. A directory holds other JSON, tables and databases too.
 pub fn guess_form(path: &Path) -> Option<CaptureForm> {
-    let head = Content::open(path).ok()?.head().ok()?;
+    let content = Content::open(path).ok()?;
+    let head = content.head().ok()?;
     let text = decode(&head);
+    let has_events = || {
+        TRACE_EVENT_KEYS.iter().any(|key| text.contains(key))
+            || (text.trim_start().starts_with('{') && content.contains(EVENTS_KEY.as_bytes()))
+    };
     if head.starts_with(SQLITE_MAGIC) {
         is_capture_database(path).then_some(CaptureForm::Database)
-    } else if starts_like_json(&text) && TRACE_EVENT_KEYS.iter().any(|key| text.contains(key)) {
+    } else if starts_like_json(&text) && has_events() {
         Some(CaptureForm::Json)
     } else {
         is_kernel_table(&text).then_some(CaptureForm::Table)

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::formats::ascend::read as ascend;
 use crate::formats::chrome::{self, Document};
-use crate::formats::content::{WhileReading, read_text};
+use crate::formats::content::WhileReading;
 use crate::formats::draft::{Detail, Draft, ImportedRank};
 
 /// A capture that is not one of npu-trace's traces. Usually it is of one process.
@@ -43,7 +43,10 @@ impl ForeignCapture {
             CaptureForm::Folder => vec![ascend::read_folder(path, detail)?],
             CaptureForm::Table => vec![ascend::read_lone_table(path).while_reading(path)?],
             CaptureForm::Database => vec![ascend::read_lone_database(path, detail).while_reading(path)?],
-            CaptureForm::Json => read_trace_events(path, detail).while_reading(path)?,
+            CaptureForm::Json => {
+                chrome::read_document(path, detail, |document| read_trace_events(path, document))
+                    .while_reading(path)?
+            }
         };
         let mut ranks = Vec::new();
         for draft in drafts {
@@ -53,14 +56,18 @@ impl ForeignCapture {
     }
 }
 
-fn read_trace_events(path: &Path, detail: Detail) -> Result<Vec<Draft>> {
-    let text = read_text(path)?;
-    let document = Document::parse(&text, detail)?;
-    if chrome::is_export(&document) {
-        chrome::read_export(&document)
-    } else if ascend::is_vendor_timeline(&document) {
-        Ok(vec![ascend::read_lone_timeline(path, &document)?])
+fn read_trace_events(path: &Path, document: &Document) -> Result<Vec<Draft>> {
+    let mut drafts = if chrome::is_export(document) {
+        chrome::read_export(document)?
+    } else if ascend::is_vendor_timeline(document) {
+        vec![ascend::read_lone_timeline(path, document)?]
     } else {
-        Ok(vec![chrome::read_kineto(&document)?])
+        vec![chrome::read_kineto(document)?]
+    };
+    if document.is_cut_off {
+        for draft in &mut drafts {
+            draft.note_cut(path);
+        }
     }
+    Ok(drafts)
 }

@@ -12,8 +12,8 @@ use super::{kernel_table, sidecars, timeline};
 #[cfg(not(feature = "sqlite"))]
 use crate::formats::ascend::no_sqlite as database;
 use crate::formats::ascend::schema::MSPROF_FOLDER;
-use crate::formats::chrome::Document;
-use crate::formats::content::{WhileReading, read_text};
+use crate::formats::chrome::{Document, read_document};
+use crate::formats::content::WhileReading;
 use crate::formats::draft::{Detail, Draft};
 use crate::formats::passed_over::{PassedOver, SkipReason};
 use crate::model::Diagnostic;
@@ -48,12 +48,23 @@ pub fn read_folder(path: &Path, detail: Detail) -> Result<Draft> {
 
     let table = reader.read_newest(files::is_table, kernel_table::read);
     let mut events = reader.read_newest(files::is_timeline, |path, draft| {
-        timeline::read(&Document::parse(&read_text(path)?, detail)?, draft)
+        read_document(path, detail, |document| {
+            if document.is_cut_off {
+                draft.note_cut(path);
+            }
+            timeline::read(document, draft)
+        })
     });
-    if events.as_ref().is_none_or(|draft| !draft.has_work()) {
-        let from_database = reader.read_newest(files::is_database, |path, draft| {
+    if events
+        .as_ref()
+        .is_none_or(|draft| draft.is_cut_off || !draft.has_work())
+    {
+        let mut from_database = reader.read_newest(files::is_database, |path, draft| {
             database::read(path, detail, draft)
         });
+        if let Some((database, timeline)) = from_database.as_mut().zip(events.as_mut()) {
+            database.notices.append(&mut timeline.notices);
+        }
         events = from_database.or(events);
     }
 

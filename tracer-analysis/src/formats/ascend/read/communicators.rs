@@ -1,5 +1,6 @@
 //! Finds each collective's communicator and index, and adds what the vendor's analysis says about its transfer.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -109,8 +110,10 @@ impl Transfer {
 ///
 /// A communicator goes by its name where a file gives that, else by its hash, else by the hash's last three digits.
 pub fn describe_collectives(transfers: &Transfers, draft: &mut Draft) {
-    let names = draft.imported().roles.keys();
+    let imported = draft.imported();
+    let names: BTreeSet<&String> = imported.roles.keys().chain(imported.members.keys()).collect();
     let named: Vec<NamedCommunicator> = names
+        .into_iter()
         .map(|name| NamedCommunicator {
             name: Name::new(name),
             hash: group_hash(name),
@@ -126,7 +129,7 @@ pub fn describe_collectives(transfers: &Transfers, draft: &mut Draft) {
         let transfer = transfers.0.get(name.as_str());
         let hash = transfer.and_then(|transfer| transfer.communicator_hash);
         let digits = parsed_name.map_or("unknown", |name| name.hash_digits);
-        let communicator = known_communicator(&slice.track, hash, digits, &named);
+        let communicator = known_communicator(slice, hash, digits, &named);
         has_guessed |= communicator.is_none();
         let communicator = communicator.unwrap_or_else(|| format!("group {digits}").into());
 
@@ -149,12 +152,12 @@ pub fn describe_collectives(transfers: &Transfers, draft: &mut Draft) {
 
 /// Returns `None` if nothing but `digits` is known, and those are not of exactly one named communicator.
 fn known_communicator(
-    track: &Track,
+    collective: &Slice,
     hash: Option<u64>,
     digits: &str,
     named: &[NamedCommunicator],
 ) -> Option<Name> {
-    if let Track::Communicator(name) = track
+    if let Track::Communicator(name) = &collective.track
         && !name.is_empty()
     {
         return Some(name.clone());
@@ -166,6 +169,14 @@ fn known_communicator(
                 None => format!("group {hash}").into(),
             },
         );
+    }
+    // A timeline's row has the communicator's name or its hash. Two communicators may share their digits.
+    let is_of_row = |communicator: &&NamedCommunicator| {
+        let row = collective.text(key::COMMUNICATOR);
+        row.is_some_and(|row| *row == communicator.name || row.parse() == Ok(communicator.hash))
+    };
+    if let Some(communicator) = named.iter().find(is_of_row) {
+        return Some(communicator.name.clone());
     }
     let digits: u64 = digits.parse().ok()?;
     let mut matching = named

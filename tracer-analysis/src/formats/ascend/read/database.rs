@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
 use super::kernel_table::is_pipe_ratio;
+use super::peers::{TaskEnds, has_one_peer, set_peer};
 use super::rank_facts::{MemoryPeaks, store_clock_rates, store_metadata};
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::{ApiType, NO_NUMBER};
@@ -174,6 +175,7 @@ impl CaptureDatabase {
     fn read_collectives(&self, devices: &TaskDevices, draft: &mut Draft) -> Result<()> {
         let data_types = StringIds::read(&self.database, "ENUM_HCCL_DATA_TYPE", "id name")?;
         let columns = "startNs endNs opName groupName connectionId dataType count algType deviceId opId";
+        let mut transfers = HashMap::default();
         self.database.try_visit("COMMUNICATION_OP", columns, |row| {
             let name = self.strings.get(&row, 2);
             let communicator = self.strings.get(&row, 3).unwrap_or_default();
@@ -197,10 +199,33 @@ impl CaptureDatabase {
             if let Some(device) = device {
                 slice.set(key::DEVICE, device);
             }
+            if let Some(id) = work_id.filter(|_| has_one_peer(&slice)) {
+                transfers.insert(id, draft.slices.len());
+            }
             draft.push(slice, connection_id.map(Link::Launched)).step =
                 self.exported_steps.step_of_work(work_id);
             Ok(())
-        })
+        })?;
+        self.read_peers(&transfers, draft)
+    }
+
+    /// `transfers` has the index in the draft of each send and receive, by its `opId`.
+    fn read_peers(&self, transfers: &HashMap<i64, usize>, draft: &mut Draft) -> Result<()> {
+        if transfers.is_empty() {
+            return Ok(());
+        }
+        let mut tasks_by_index: HashMap<usize, Vec<TaskEnds>> = HashMap::default();
+        self.database
+            .visit("COMMUNICATION_TASK_INFO", "opId srcRank dstRank", |row| {
+                if let Some(index) = row.integer(0).and_then(|id: i64| transfers.get(&id)) {
+                    let ends = TaskEnds::new(row.integer(1), row.integer(2));
+                    tasks_by_index.entry(*index).or_default().extend(ends);
+                }
+            })?;
+        for (index, tasks) in tasks_by_index {
+            set_peer(&mut draft.slices[index].slice, tasks.into_iter());
+        }
+        Ok(())
     }
 
     fn read_cann_calls(&self, draft: &mut Draft) -> Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! The timeline has the times and the links, and the table says more about each kernel.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::formats::ascend::names;
 use crate::formats::draft::{Draft, DraftSlice};
@@ -25,6 +25,10 @@ struct JoinCandidate {
 pub fn join_table(mut draft: Draft, table: Draft) -> Draft {
     let mut candidates_by_name = candidates_by_name(&draft.slices);
     let had_work = draft.has_work();
+    let was_cut_off = draft.is_cut_off;
+    if was_cut_off {
+        make_up_for_cut(&mut draft, &table);
+    }
     let mut added_rows = 0;
     for row in table.slices {
         let candidates = candidates_by_name.get_mut(&row.slice.name);
@@ -36,7 +40,7 @@ pub fn join_table(mut draft: Draft, table: Draft) -> Draft {
             }
         }
     }
-    if had_work && added_rows > 0 {
+    if had_work && !was_cut_off && added_rows > 0 {
         let text =
             format!("{added_rows} rows of the kernel table are not in the timeline, and were added to it");
         let notice = Notice::note(NoticeKind::FilesDiffer, text)
@@ -44,6 +48,16 @@ pub fn join_table(mut draft: Draft, table: Draft) -> Draft {
         draft.notices.push(notice);
     }
     draft
+}
+
+/// The table has all the work that a cut timeline lacks. It gives the steps too, unless the timeline has them all.
+fn make_up_for_cut(draft: &mut Draft, table: &Draft) {
+    draft.is_cut_off = false;
+    let known_steps: HashSet<u64> = draft.steps.iter().filter_map(|step| step.number).collect();
+    let mut table_steps = table.slices.iter().filter_map(|row| row.step);
+    if !table_steps.all(|number| known_steps.contains(&number)) {
+        draft.steps.clear();
+    }
 }
 
 fn candidates_by_name(slices: &[DraftSlice]) -> HashMap<Name, Vec<JoinCandidate>> {

@@ -8,9 +8,11 @@ mod database;
 pub mod files;
 mod join;
 mod kernel_table;
+mod peers;
 mod rank_facts;
 mod sidecars;
 mod timeline;
+mod timeline_peers;
 
 pub use self::capture::{
     is_capture_database, read_folder, read_lone_database, read_lone_table, read_lone_timeline,

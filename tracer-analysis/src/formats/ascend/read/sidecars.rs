@@ -90,7 +90,19 @@ fn read_rank_info(name: &str, path: &Path, draft: &mut Draft) -> Result<()> {
         .strip_prefix("profiler_info_")
         .and_then(|rest| rest.strip_suffix(".json"));
     draft.set_rank(digits.and_then(|digits| digits.parse().ok()));
-    draft.set_rank(json_integer(&read_json(path)?["rank_id"]));
+    let info = read_json(path)?;
+    draft.set_rank(json_integer(&info["rank_id"]));
+    // msprof's `info.json.N` is about device N, and names the process.
+    if let Some(device) = name.strip_prefix("info.json.") {
+        let rank = &mut draft.rank;
+        rank.device = rank.device.or(device.parse().ok());
+        if rank.host.is_empty() {
+            rank.host = info["hostname"].as_str().unwrap_or_default().into();
+        }
+        if rank.pid == 0 {
+            rank.pid = json_integer(&info["pid"]).unwrap_or(0);
+        }
+    }
     Ok(())
 }
 

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use anyhow::Result;
 use foldhash::HashMap;
 
+use super::peers::has_one_peer;
 use super::rank_facts::store_clock_rates;
+use super::timeline_peers::{TransferEvent, find_peers};
 use crate::formats::ascend::names;
 use crate::formats::chrome::{Document, RawJson, TraceEvent, phase};
 use crate::formats::draft::{Draft, DraftStep, Link, ThreadTime, UNKNOWN_DEVICE, unnamed_thread};
@@ -75,6 +77,7 @@ struct TimelineReader<'d, 'a> {
     megahertz: Vec<f64>,
     /// The iterations of a graph, as the device saw them.
     iterations: Vec<DraftStep>,
+    transfers: Vec<TransferEvent<'d, 'a>>,
 }
 
 /// Whether a file of trace events is from one of the vendor's profilers.
@@ -109,6 +112,7 @@ pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
     if draft.steps.len() == earlier_steps {
         draft.steps.extend(reader.iterations);
     }
+    find_peers(document, &reader.transfers, draft);
     store_clock_rates(&reader.megahertz, draft);
     Ok(())
 }
@@ -162,10 +166,11 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
             flows_by_id: HashMap::default(),
             megahertz: Vec::new(),
             iterations: Vec::new(),
+            transfers: Vec::new(),
         }
     }
 
-    fn read_event(&mut self, event: &TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
+    fn read_event(&mut self, event: &'d TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
         match event.phase {
             phase::FLOW_START | phase::FLOW_END if event.category.unquoted() == OPERATOR_FLOW => {
                 let time = self.document.time(event)?;
@@ -189,7 +194,7 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
         Ok(())
     }
 
-    fn read_slice(&mut self, event: &TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
+    fn read_slice(&mut self, event: &'d TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
         let thread = ThreadKey::of(event);
         let process = self.processes_by_pid.get(thread.pid).cloned().unwrap_or_default();
         let device = self.devices_by_pid.get(thread.pid).copied();
@@ -205,6 +210,10 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
             _ => {}
         }
 
+        if category == Category::Collective && has_one_peer(&slice) {
+            let index = draft.slices.len();
+            self.transfers.push(TransferEvent { event, index });
+        }
         if category.is_work() {
             self.work_indices.insert(
                 SliceStart {
@@ -304,11 +313,17 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
         }
     }
 
-    fn describe_collective(&mut self, event: &TraceEvent, collective: &mut Slice, device: Option<u32>) {
+    fn describe_collective(&mut self, event: &TraceEvent<'a>, collective: &mut Slice, device: Option<u32>) {
         let count = self.text_arg(event, "count").and_then(|count| count.parse().ok());
         names::set_size(collective, self.text_arg(event, "data_type"), count);
         if let Some(algorithm) = self.text_arg(event, "alg_type") {
             collective.set(key::ALGORITHM, self.names.get(algorithm));
+        }
+        let row_name = self.thread_names.get(&ThreadKey::of(event));
+        if let Some(group) =
+            row_name.and_then(|name| name.strip_prefix("Group ")?.strip_suffix(" Communication"))
+        {
+            collective.set(key::COMMUNICATOR, self.names.get(group));
         }
         if let Some(communicator) = self.document.arg(event, "communicator") {
             collective.track = Track::Communicator(self.names.get(&*communicator.text()));
