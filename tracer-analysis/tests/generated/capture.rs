@@ -4,21 +4,17 @@ use foldhash::HashMap;
 use tracer_analysis::analysis::{RankSummary, Summary};
 use tracer_analysis::model::kernels::describe_imported;
 use tracer_analysis::model::{
-    Category, DeviceCoverage, ImportedDetails, MILLISECOND, Name, Names, Rank, SECOND, Slice, StepData, Time,
-    Track, key, name,
+    Category, DeviceCoverage, Name, Names, Slice, StepData, Time, Track, key, name,
 };
 
 use crate::case::Case;
 use crate::conditions::Activity;
 use crate::job::Job;
-use crate::layout::{RANKS_PER_HOST, Role, host_of};
+use crate::metadata::{clock_origin, communicator_hash, communicator_name, describe_rank, device_of, pid_of};
 use crate::program::Work;
-use crate::random::Random;
 use crate::run::recorded_steps;
 use crate::simulation::{Interval, Step, Timeline};
 
-const EPOCH: Time = 1_760_000_000 * SECOND;
-const MAX_CLOCK_ERROR: Time = 60 * MILLISECOND;
 const FIRST_STEP_NUMBER: u64 = 10;
 const COMPUTING_STREAM_ID: u32 = 2;
 const BYTES_PER_ELEMENT: u64 = 2;
@@ -55,13 +51,12 @@ pub fn summarize(case: &Case) -> Vec<RankSummary> {
 /// The recorded steps of one rank, on the clock of its host.
 pub fn steps_of(case: &Case, rank: usize, names: &mut Names) -> Vec<StepData> {
     let timeline = &case.run.0[rank];
-    let clock_error = labels(&case.job).keyed(host_of(rank)).uniform(-1.0..1.0) * MAX_CLOCK_ERROR as f64;
     let mut recorder = Recorder {
         job: &case.job,
         rank,
         timeline,
         names,
-        origin: EPOCH + clock_error as Time,
+        origin: clock_origin(&case.job, rank),
         sequence_numbers: HashMap::default(),
         busy_until: None,
     };
@@ -72,80 +67,6 @@ pub fn steps_of(case: &Case, rank: usize, names: &mut Names) -> Vec<StepData> {
     }
     let steps = recorded_steps(timeline).iter().zip(FIRST_STEP_NUMBER..);
     steps.map(|(step, number)| recorder.step(step, number)).collect()
-}
-
-/// The source of what only a capture has: the errors of clocks, and the names of communicators.
-fn labels(job: &Job) -> Random {
-    job.random.keyed(usize::MAX)
-}
-
-/// A communicator's hash says nothing about its role or its members.
-fn communicator_hash(job: &Job, id: usize) -> u64 {
-    labels(job).fork().keyed(id).bits()
-}
-
-fn communicator_name(job: &Job, id: usize) -> String {
-    let hash = communicator_hash(job, id);
-    if job.recording.has_metadata && job.communicators.all[id].role != Role::Pair {
-        format!("group_name_{}", hash >> 24)
-    } else {
-        format!("group {hash}")
-    }
-}
-
-fn role_name(job: &Job, role: Role) -> &'static str {
-    match role {
-        Role::Tensor => "tp",
-        Role::Context => "cp",
-        Role::Data if job.layout.context > 1 => "dp_cp",
-        Role::Data => "dp",
-        Role::Expert => "ep",
-        Role::ExpertData => "edp",
-        Role::Pipeline | Role::Pair => "pp",
-        Role::Model => "mp",
-        Role::Embedding => "embd",
-        Role::World => "default_group",
-    }
-}
-
-fn describe_rank(case: &Case, rank: usize) -> Rank {
-    let job = &case.job;
-    let mut details = ImportedDetails::default();
-    if job.recording.has_metadata {
-        details.stage = Some(job.layout.place(rank).stage as u32);
-        for role in Role::OF_GROUPS {
-            if let Some(id) = job.communicators.id(role, rank) {
-                let members = job.communicators.all[id]
-                    .members
-                    .iter()
-                    .map(|&member| member as u32);
-                details
-                    .members
-                    .insert(communicator_name(job, id), members.collect());
-                details
-                    .roles
-                    .insert(communicator_name(job, id), role_name(job, role).into());
-            }
-        }
-    }
-    let knows_world = job.recording.has_metadata || !case.is_whole();
-    Rank {
-        rank: rank as u32,
-        device: Some(device_of(rank)),
-        host: format!("node{}", host_of(rank)),
-        pid: pid_of(rank),
-        world_size: knows_world.then_some(job.layout.world() as u32),
-        imported: Some(details),
-        ..Rank::default()
-    }
-}
-
-fn device_of(rank: usize) -> u32 {
-    (rank % RANKS_PER_HOST) as u32
-}
-
-fn pid_of(rank: usize) -> u32 {
-    4000 + rank as u32
 }
 
 impl Recorder<'_> {

@@ -77,7 +77,8 @@ impl Case {
     }
 
     fn healthy(mut job: Job, random: &mut Random) -> Option<Self> {
-        let is_host_bound = random.chance(0.08);
+        // Stages launch different numbers of kernels, so a host-bound pipeline is really uneven.
+        let is_host_bound = random.chance(0.2) && job.layout.pipeline == 1;
         if is_host_bound {
             job.machine.launch_time = job.model.layer_time * random.uniform(0.25..0.4);
         }
@@ -129,7 +130,10 @@ impl Case {
                 .collect();
             let cost = costs.iter().sum::<f64>() / job.steps as f64;
             let share = cost / run.mean_step();
-            if share >= MIN_COST_SHARE && is_spread_over_steps(&costs, cost) {
+            // A slow host whose launches stay ahead, as they may in a bubble, leaves no trace on its device.
+            let is_hidden = |&rank: &usize| run.wait_for_launches(rank) < MIN_COST_SHARE * run.mean_step();
+            let shows_everywhere = !with.launch_times.keys().any(is_hidden);
+            if share >= MIN_COST_SHARE && is_spread_over_steps(&costs, cost) && shows_everywhere {
                 return Some(Self {
                     captured: (0..job.layout.world()).collect(),
                     job,

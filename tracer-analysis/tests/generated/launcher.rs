@@ -7,11 +7,9 @@ use crate::conditions::{Activity, Conditions, SlowTransfers};
 use crate::job::{Job, TransferStyle};
 use crate::kernels::{Kernel, TOKENS};
 use crate::layout::{Role, spans_hosts};
-use crate::program::{Action, Channel, Meeting, MeetingId, Program, Task, Work};
+use crate::program::{Action, COMPUTING_STREAM, Channel, Meeting, MeetingId, Program, Task, Work};
 use crate::random::Random;
 use crate::schedule::Direction;
-
-const COMPUTING_STREAM: usize = 0;
 
 /// One run of a kernel.
 #[derive(Clone, Copy)]

@@ -8,12 +8,14 @@
 mod capture;
 mod case;
 mod conditions;
+mod draw;
 mod fault;
 mod job;
 mod kernels;
 mod launcher;
 mod layer;
 mod layout;
+mod metadata;
 mod planter;
 mod program;
 mod random;

@@ -6,13 +6,16 @@ use crate::conditions::Activity;
 use crate::kernels::Kernel;
 use crate::schedule::Direction;
 
+/// The stream of all kernels. Each other stream is that of a communicator.
+pub const COMPUTING_STREAM: usize = 0;
+
 /// All steps of one rank.
 #[derive(Default)]
 pub struct Program {
     pub actions: Vec<Action>,
     /// The tasks, in the order of their launches.
     pub tasks: Vec<Task>,
-    /// The indices of each stream's tasks. The first stream computes, and each other is that of a communicator.
+    /// The indices of each stream's tasks.
     pub streams: Vec<Vec<usize>>,
 }
 

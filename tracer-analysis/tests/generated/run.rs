@@ -2,6 +2,7 @@
 
 use crate::conditions::Conditions;
 use crate::job::Job;
+use crate::program::COMPUTING_STREAM;
 use crate::simulation::{Step, Timeline, simulate};
 use crate::trainer::program;
 
@@ -28,6 +29,22 @@ impl Run {
             }
         }
         times
+    }
+
+    /// For how long, in the mean step, a rank's kernels wait for nothing but their launches.
+    pub fn wait_for_launches(&self, rank: usize) -> f64 {
+        let timeline = &self.0[rank];
+        let steps = recorded_steps(timeline);
+        let wait_of = |&task: &usize| {
+            let earlier = timeline.program.tasks[task].after.iter();
+            let ready = earlier
+                .map(|&earlier| timeline.runs[earlier].end)
+                .fold(0.0, f64::max);
+            (timeline.launches[task].end - ready).max(0.0)
+        };
+        let kernels = timeline.program.streams[COMPUTING_STREAM].iter();
+        let recorded = kernels.filter(|&&task| task >= steps[0].tasks.start);
+        recorded.map(wait_of).sum::<f64>() / steps.len() as f64
     }
 
     pub fn mean_step(&self) -> f64 {
