@@ -55,6 +55,11 @@ fn time_use(RankSummary { rank, summary }: &RankSummary) -> String {
     };
     if step.computing.is_none() {
         format!("{opening}, and the capture does not show what its device does.")
+    } else if step.idle.is_none() {
+        format!(
+            "{opening}: at least {}. Some of its device's records are missing.",
+            parts(&step).join(", ")
+        )
     } else if summary.kernels == 0 && summary.collectives == 0 {
         format!("{opening}, and its device runs nothing.")
     } else {

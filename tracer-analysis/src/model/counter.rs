@@ -7,6 +7,8 @@ pub const RUN_QUEUE: &str = "run-queue delay (%) of ";
 /// The share of the time in which another task runs on the core that a launching thread waits for. This is a prefix:
 /// the pid of the task's process follows it, then a space, and then the words that name that process.
 pub const COMPETITOR: &str = "contended core (%) used by ";
+/// The name of npu-trace's own process in a [`COMPETITOR`] counter, whatever its binary is called.
+pub const OWN_PROCESS: &str = "npu-trace";
 /// The share of the time in which the job's cgroup is out of CPU quota.
 pub const THROTTLED: Name = name!("cgroup throttled (%)");
 /// The rate of page faults that read from a disk.

@@ -61,12 +61,14 @@ fn unexplained(view: &RankView) -> Finding {
 }
 
 fn host_bound(view: &RankView, idle: Time) -> Finding {
+    const MOSTLY_RECURRING_SHARE: f64 = 0.95;
+
     let late = view.typical_value(|step| step.launches.late) as Time;
     let mut evidence = format!(
         "{} of the idle time ends with a launch that came late.",
         percent(share(late, idle).min(1.0))
     );
-    if !view.summary.has_whole_steps() && view.recurring_time() < view.step.period() {
+    if !view.summary.has_whole_steps() && view.share_of_step(view.recurring_time()) < MOSTLY_RECURRING_SHARE {
         evidence += &format!(
             " Without start-up, exit and single long gaps, the device is idle for {} of the time.",
             percent(share(idle, view.recurring_time()))

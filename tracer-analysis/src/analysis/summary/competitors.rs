@@ -1,5 +1,6 @@
 //! Names the processes that use the core for which a launching thread waits.
 
+use crate::model::counter;
 use crate::model::text::counted;
 
 /// Processes of one name are named if they run for this share of the time that the thread waits.
@@ -8,7 +9,6 @@ const MIN_SHARE_OF_WAIT: f64 = 0.1;
 const MIN_SHARE_OF_BUSIEST: f64 = 0.25;
 /// npu-trace runs in short bursts while it samples, so it is named only if it explains this share of the wait.
 const MIN_OWN_SHARE_OF_WAIT: f64 = 0.5;
-const OWN_NAME: &str = "npu-trace";
 const MAX_NAMES: usize = 3;
 const MAX_PIDS: usize = 3;
 
@@ -28,7 +28,7 @@ pub(super) fn describe(mut uses: Vec<CoreUse>) -> Option<String> {
         one.name.cmp(other.name).then(by_share)
     });
     let mut groups: Vec<&[CoreUse]> = uses.chunk_by(|one, other| one.name == other.name).collect();
-    groups.retain(|group| group[0].name != OWN_NAME || share_of(group) >= MIN_OWN_SHARE_OF_WAIT);
+    groups.retain(|group| group[0].name != counter::OWN_PROCESS || share_of(group) >= MIN_OWN_SHARE_OF_WAIT);
     groups.sort_by(|one, other| share_of(other).total_cmp(&share_of(one)));
     let min_share = MIN_SHARE_OF_WAIT.max(MIN_SHARE_OF_BUSIEST * share_of(groups.first()?));
     let named: Vec<String> = groups

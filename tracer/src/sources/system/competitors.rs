@@ -14,6 +14,8 @@ const PATIENCE: Time = 500 * MILLISECOND;
 /// A thread is no longer watched if it has not run on the core for this long.
 const MAX_ABSENCE: Time = 1000 * MILLISECOND;
 const MAX_WATCHED: usize = 32;
+/// A process becomes a counter once it has run on the core for this long. Many, such as the kernel's, hardly run.
+const MIN_TOTAL: Time = 5 * MILLISECOND;
 /// Each process is a counter in the trace.
 const MAX_PROCESSES: usize = 64;
 
@@ -71,10 +73,12 @@ impl Competitors {
             Some(Waiter { tid, .. }) => self.watch_core_of(Task { pid, tid }, now),
             None => self.watched.clear(),
         }
+        self.processes
+            .retain(|_, process| process.total >= MIN_TOTAL || process.watched_at == now);
         // A last reading with no growth brings a counter back to 0.
         self.processes
             .values()
-            .filter(move |process| now - process.watched_at <= PATIENCE)
+            .filter(move |process| process.total >= MIN_TOTAL && now - process.watched_at <= PATIENCE)
             .map(|process| (&process.counter, process.total))
     }
 
@@ -154,6 +158,9 @@ impl Competitors {
 fn describe(pid: u32, rank_pid: u32) -> Option<String> {
     if pid == rank_pid {
         return Some("other threads of the rank".into());
+    }
+    if pid == std::process::id() {
+        return Some(counter::OWN_PROCESS.into());
     }
     let process = process_stat(pid)?;
     let rank = process_stat(rank_pid)?;
