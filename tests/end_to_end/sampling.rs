@@ -83,6 +83,21 @@ fn with_dcmi(job: &Job, arguments: &str) -> Tracer {
 }
 
 #[test]
+fn with_flops_the_report_has_the_peak_of_the_chip_that_the_driver_names() {
+    require!(Root, Torch);
+    let job = Job::torch("--step-ms 20").start();
+    let outcome = with_dcmi(&job, "--iterations 2 --with-flops")
+        .run()
+        .expect_status(0);
+    let report = Tracer::new("report --json").arg(outcome.file()).run().json();
+
+    assert_eq!(report["mfu"]["chip"]["name"], "910B2");
+    assert_eq!(report["mfu"]["peak_flops_per_s"], 24.0 * 1800e6 * 8192.0);
+    assert_eq!(report["mfu"]["source"], "operators");
+    assert!(report["mfu"]["mfu"].as_f64().unwrap() > 0.0, "{report}");
+}
+
+#[test]
 fn stacks_show_where_a_step_goes_and_the_report_names_the_line_that_idles_the_device() {
     require!(Root, Torch);
     let job = Job::torch("--dawdle-ms 120 --step-ms 40");

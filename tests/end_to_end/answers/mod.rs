@@ -7,6 +7,7 @@ mod faults;
 mod kernels;
 mod page;
 mod real;
+mod shape;
 mod synthetic;
 
 use std::fs;

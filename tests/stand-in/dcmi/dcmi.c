@@ -9,6 +9,7 @@
 #define FIRST_CARD 4
 #define AI_CORE 2
 #define AI_CORE_CLOCK 7
+#define AI_CORE_MAX_CLOCK 9
 
 struct hbm {
     uint64_t size;
@@ -41,6 +42,11 @@ struct pcie_bandwidth {
     struct {
         uint32_t least, most, mean;
     } sent[3], latency, received[3];
+};
+
+struct chip_info {
+    char type[32], name[32], version[32];
+    uint32_t cores;
 };
 
 static bool is_950(void) {
@@ -125,9 +131,14 @@ EXPORT int dcmi_get_device_temperature(int card, int chip, int *degrees) {
     return dcmiv2_get_device_temperature(device_of(card, chip), degrees);
 }
 
+EXPORT int dcmi_get_device_chip_info(int card, int chip, struct chip_info *info) {
+    *info = (struct chip_info){"Ascend", "910B2", "V1", 24};
+    return device_of(card, chip) < 0 ? BAD_PARAMETER : 0;
+}
+
 EXPORT int dcmi_get_device_frequency(int card, int chip, int type, uint32_t *megahertz) {
-    *megahertz = is_hot(device_of(card, chip)) ? 1000 : 1800;
-    return type == AI_CORE_CLOCK ? 0 : BAD_PARAMETER;
+    *megahertz = type == AI_CORE_CLOCK && is_hot(device_of(card, chip)) ? 1000 : 1800;
+    return type == AI_CORE_CLOCK || type == AI_CORE_MAX_CLOCK ? 0 : BAD_PARAMETER;
 }
 
 // It sends 1000 MB/s and receives 2000.

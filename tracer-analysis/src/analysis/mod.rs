@@ -7,6 +7,7 @@
 //! - `summary` keeps what the rest needs of one rank.
 //! - `ranks` compares ranks, to find a slow rank or link.
 //! - `rules` has the findings that look at one rank at a time.
+//! - `shape` has the parallel layout, the communication matrix and the MFU.
 //! - [`hang`] diagnoses a hang from snapshots, and uses none of the others.
 
 mod advice;
@@ -23,6 +24,7 @@ mod microseconds;
 mod ranks;
 mod report;
 mod rules;
+mod shape;
 mod statistics;
 mod summary;
 #[cfg(test)]
@@ -36,6 +38,7 @@ pub use self::comparison::{Change, Comparison, Section};
 pub use self::finding::{Cause, Finding, FindingKind};
 pub use self::ranks::{Communicator, Waiting};
 pub use self::report::Report;
+pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};
 pub(crate) use self::summary::memory;
-pub use self::summary::{Arithmetic, Listing, ListingRow, RankSummary, Summary};
+pub use self::summary::{Arithmetic, FlopsSource, Listing, ListingRow, RankSummary, Summary};
 pub use self::verdict::{SlowRankVerdict, VerdictKind};

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::finding::{Finding, FindingKind, slow_rank_set};
 use super::ranks::{self, Communicator, RankComparison, Waiting};
 use super::rules;
+use super::shape::Shape;
 use super::summary::RankSummary;
 use super::verdict::SlowRankVerdict;
 use crate::model::{RangeSet, Time};
@@ -27,6 +28,8 @@ pub struct Report {
     pub lateness: Vec<BTreeMap<Option<u64>, Time>>,
     /// The index of each rank's peer group. The ranks of one group do the same work.
     pub groups: Vec<usize>,
+    /// The parallel layout, the communication matrix and the MFU.
+    pub shape: Shape,
 }
 
 impl Report {
@@ -57,7 +60,12 @@ impl Report {
                     .collect()
             })
             .collect();
+        let stages: Vec<Option<u32>> = summaries
+            .iter()
+            .map(|captured| captured.rank.imported.as_ref()?.stage)
+            .collect();
         Self {
+            shape: Shape::of(summaries, &stages, None, &[]),
             verdict: SlowRankVerdict::of(&comparison, &findings),
             findings,
             communicators: ranks::communicators(summaries, &comparison.matched),

@@ -72,7 +72,8 @@ pub(super) fn typical_indices(steps: &[Breakdown]) -> Vec<usize> {
     indices
 }
 
-fn is_ordinary(step: &Breakdown) -> bool {
+/// Whether the step is whole, and neither evaluates nor saves.
+pub(super) fn is_ordinary(step: &Breakdown) -> bool {
     step.whole_step().is_some() && !step.phases.evaluates_or_saves()
 }
 

@@ -59,7 +59,7 @@ pub const SYMBOL: Name = name!("symbol");
 pub const DEVICE_TIME: Name = name!("device_ns");
 /// A flag on a block of memory that was allocated before recording began.
 pub const EARLIER: Name = name!("earlier");
-/// The number of floating-point operations of an operator.
+/// The number of floating-point operations of an operator, or of a kernel in an imported capture.
 pub const FLOPS: Name = name!("flops");
 /// The shapes of an operator's inputs, such as `8,16;16`.
 pub const INPUT_SHAPES: Name = name!("input_shapes");

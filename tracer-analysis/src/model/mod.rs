@@ -6,6 +6,7 @@
 //! This module does no I/O.
 
 mod activity_kind;
+mod chip;
 pub mod counter;
 mod diagnostic;
 pub mod event;
@@ -13,6 +14,7 @@ mod frame;
 pub mod inputs;
 pub mod kernels;
 pub mod key;
+mod layout;
 pub mod memory;
 pub mod metrics;
 mod name;
@@ -36,9 +38,11 @@ mod time;
 pub mod vocabulary;
 
 pub use self::activity_kind::{ActivityKind, NameFilter};
+pub use self::chip::{Chip, CubeCores};
 pub use self::diagnostic::{Diagnose, Diagnostic, Usage};
 pub use self::frame::Frame;
 pub use self::inputs::Input;
+pub use self::layout::Layout;
 #[doc(hidden)]
 pub use self::name::literal;
 pub use self::name::{Name, Names, name};
@@ -46,7 +50,7 @@ pub use self::notice::{Notice, NoticeKind};
 pub use self::outcome::{CaptureOutcome, ClockBasis, CollectiveMatching, HostClock, Overhead};
 pub use self::provenance::Provenance;
 pub use self::range_set::RangeSet;
-pub use self::rank::{ImportedDetails, Rank};
+pub use self::rank::{ImportedDetails, MeasuredLink, Rank};
 pub use self::samples::{Sample, Samples};
 pub use self::slice::{Arg, Args, Category, Inferred, Slice, Track, Value};
 pub use self::spans::Spans;

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::chip::Chip;
+use super::layout::Layout;
+
 /// One traced process: which rank of the job it is, and where it runs.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
@@ -32,6 +35,9 @@ pub struct Rank {
     /// The variables of [`Self::SETTINGS`] whose value is known. An empty value means that the variable is not set.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+    /// The chip of its device.
+    #[serde(skip_serializing_if = "Chip::is_unknown")]
+    pub chip: Chip,
     /// Further facts, if the rank comes from another profiler's capture.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<ImportedDetails>,
@@ -56,6 +62,25 @@ pub struct ImportedDetails {
     pub peak_reserved_bytes: Option<u64>,
     /// The lowest and the highest frequency of the AI Cores while they worked.
     pub megahertz: Option<(u32, u32)>,
+    /// The degrees of parallelism that the trainer's arguments state.
+    #[serde(skip_serializing_if = "Layout::is_unknown")]
+    pub layout: Layout,
+    /// The traffic that the profiler measured on the rank's links.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<MeasuredLink>,
+}
+
+/// The traffic between two members of a communicator.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct MeasuredLink {
+    /// The communicator's name.
+    pub communicator: String,
+    /// The position of the sender in the communicator.
+    pub from: u32,
+    /// The position of the receiver. It equals `from` for copies within the device.
+    pub to: u32,
+    /// The bytes in a mean step.
+    pub bytes: u64,
 }
 
 impl Rank {

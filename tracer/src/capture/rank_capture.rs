@@ -31,6 +31,7 @@ use crate::os::Clock;
 use crate::sources::ThreadNames;
 use crate::sources::probes::Probes;
 use crate::sources::sampler::Sampler;
+use crate::sources::system::device::read_chip;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// Nobody waits for a monitor's capture, and it must cost little.
@@ -59,7 +60,7 @@ pub struct RankCapture {
 
 impl RankCapture {
     /// Loads the agent, and then places the probes that count steps.
-    pub fn attach(job: TracedProcess, options: &CaptureOptions) -> Result<Self> {
+    pub fn attach(mut job: TracedProcess, options: &CaptureOptions) -> Result<Self> {
         let clock = Clock::start();
         let mut plan = CapturePlan::new(&job, options)?;
         let bpf = match Probes::load(&job.process, clock.now()) {
@@ -96,6 +97,12 @@ impl RankCapture {
             0
         };
         let python = PythonSource::connect(&job, options, optimizer_count > 1)?;
+        if options.python.flops {
+            match read_chip(&job.rank) {
+                Ok(chip) => job.rank.chip = chip,
+                Err(reason) => info!("the chip is not known, so a report will need --peak-tflops: {reason}"),
+            }
+        }
         let sampler = Sampler::prepare(&job.process, &job.rank, &options.sampled, &mut notices);
 
         let mut assembler = Assembler::new(step_rule, window, clock.now());

@@ -45,7 +45,7 @@ pub struct RankSink {
 
 enum WriteRequest {
     ExpectRank(u32),
-    AddRank { sink_id: usize, rank: Rank },
+    AddRank { sink_id: usize, rank: Box<Rank> },
     Write { sink_id: usize, step: StepData },
     Stop,
 }
@@ -102,7 +102,7 @@ impl StepSink for RankSink {
     fn introduce(&mut self, rank: &Rank) {
         let _ = self.queue.send(WriteRequest::AddRank {
             sink_id: self.id,
-            rank: rank.clone(),
+            rank: Box::new(rank.clone()),
         });
     }
 
@@ -137,7 +137,7 @@ fn write_until_stopped(
         match requests.recv_timeout(timeout) {
             Ok(WriteRequest::ExpectRank(rank)) => writer.expect_rank(rank),
             Ok(WriteRequest::AddRank { sink_id, rank }) => {
-                rank_index_by_sink.insert(sink_id, writer.add_rank(rank));
+                rank_index_by_sink.insert(sink_id, writer.add_rank(*rank));
             }
             Ok(WriteRequest::Write { sink_id, step }) => {
                 if let Some(rank_index) = rank_index_by_sink.get(&sink_id) {

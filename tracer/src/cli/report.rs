@@ -1,8 +1,10 @@
 //! `npu-trace report`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use tracer_analysis::analysis::Peak;
 use tracer_analysis::render;
 
 use super::outputs::Force;
@@ -14,6 +16,12 @@ use crate::commands::report;
 
 const DEFAULT_TOP_IN_TEXT: usize = 5;
 const DEFAULT_TOP_IN_JSON_AND_HTML: usize = 20;
+
+/// A larger peak is probably in FLOP/s.
+const PEAK_TFLOPS: RangeInclusive<f64> = 0.001..=1e6;
+
+const NO_FLOPS: &str = "There is no MFU, because the capture has no FLOPs. Capture with --with-flops, \
+                        or use the vendor's profiler at Level1.";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +47,10 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
+    /// The peak of one device in TFLOP/s, for the MFU [default: that of the capture's chip]
+    #[arg(long, value_name = "N", value_parser = parse_peak)]
+    peak_tflops: Option<f64>,
+
     /// Also write one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -55,9 +67,20 @@ pub struct Args {
     json: bool,
 }
 
+fn parse_peak(text: &str) -> Result<f64, String> {
+    let peak = text.parse().ok().filter(|peak| PEAK_TFLOPS.contains(peak));
+    peak.ok_or_else(|| "give the TFLOP/s of one device as a number, such as 294.9".into())
+}
+
 pub fn run(args: Args) -> Result<Status> {
-    let capture = report::run(&args.captures, &args.selection.into(), args.html.as_deref())?;
+    let mut capture = report::run(&args.captures, &args.selection.into(), args.html.as_deref())?;
     Warnings::show_all(&capture.outcome, capture.ranks.len() > 1);
+    if let Some(teraflops) = args.peak_tflops {
+        match &mut capture.report.shape.mfu {
+            Some(mfu) => mfu.peak = Some(Peak::Given(teraflops * 1e12)),
+            None => terminal::line(NO_FLOPS),
+        }
+    }
 
     let top_in_text = args.top.unwrap_or(DEFAULT_TOP_IN_TEXT);
     let top_in_json_and_html = args.top.unwrap_or(DEFAULT_TOP_IN_JSON_AND_HTML);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use tracer_analysis::model::Rank;
+use tracer_analysis::model::{Chip, Rank};
 
 use super::cann::Install;
 use super::environment::Environment;
@@ -57,6 +57,7 @@ pub fn identify(
         is_rank_inferred: rank.is_none(),
         has_own_steps: false,
         world_size: world_size(environment),
+        chip: Chip::default(),
         settings: Rank::SETTINGS
             .map(|name| (name.into(), environment.get(name).unwrap_or_default().into()))
             .into(),

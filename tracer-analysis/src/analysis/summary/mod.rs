@@ -14,6 +14,8 @@ pub mod memory;
 mod one_offs;
 mod patterns;
 mod rank_summary;
+mod reductions;
+mod step_flops;
 mod stretches;
 mod totals;
 
@@ -23,4 +25,7 @@ pub(super) use self::idleness::{StepIdleness, worst_stretch};
 pub(super) use self::lines::LineTotals;
 pub use self::listing::{Listing, ListingRow};
 pub use self::rank_summary::{RankSummary, Summary};
+pub(super) use self::reductions::Reductions;
+pub use self::step_flops::FlopsSource;
+pub(super) use self::step_flops::StepFlops;
 pub(super) use self::totals::{SliceTotal, SliceTotals};

@@ -1,5 +1,7 @@
 //! Adds each step of a rank to its summary.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use super::collectives::CollectiveRecords;
@@ -9,11 +11,13 @@ use super::host_waits::HostWaits;
 use super::idleness::{ActivitySlice, Idleness};
 use super::memory::DeviceMemory;
 use super::patterns::KernelPatterns;
+use super::reductions::{Reductions, reductions_in};
+use super::step_flops::StepFlops;
 use super::totals::SliceTotals;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::copies::{Copies, CopyVolume};
 use crate::analysis::host_activity::{HostActivity, is_framework_range};
-use crate::analysis::typical_steps::typical_indices;
+use crate::analysis::typical_steps::{is_ordinary, typical_indices};
 use crate::model::{Category, Name, Rank, Slice, StepData, Time, kernels, key};
 
 /// The FLOPs of at most this many operators are kept.
@@ -66,6 +70,10 @@ pub struct Summary {
     pub(in crate::analysis) by_call: SliceTotals,
     /// The FLOPs of each operator.
     pub(super) arithmetic: HashMap<Name, Arithmetic>,
+    /// The FLOPs of each step.
+    pub(in crate::analysis) flops: Vec<Option<StepFlops>>,
+    /// The reductions of each communicator, in the first whole step that only trains and has any.
+    pub(in crate::analysis) reductions: BTreeMap<Name, Reductions>,
     /// The total size that was requested from the driver.
     pub(in crate::analysis) allocated_bytes: i64,
 
@@ -128,6 +136,10 @@ impl Summary {
             .add(step, &breakdown, &work, &copies.spans, &activities, host_waits);
         self.collective_records.add(step, &work);
         self.patterns.add(step, &work);
+        self.flops.push(StepFlops::of(step));
+        if self.reductions.is_empty() && self.collectives > 0 && is_ordinary(&breakdown) {
+            self.reductions = reductions_in(&work);
+        }
         self.counters.add(step);
         self.memory.add(step);
         self.copies.push(copies.volume);

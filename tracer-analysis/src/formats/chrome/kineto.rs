@@ -77,6 +77,11 @@ impl<'a> KinetoReader<'_, 'a> {
         if category == Category::Kernel && COLLECTIVE_KERNELS.iter().any(|part| slice.name.contains(part)) {
             self.make_collective(event, &mut slice);
         }
+        if category == Category::Framework
+            && let Some(flops) = self.document.number_arg::<i64>(event, "flops")
+        {
+            slice.set(key::FLOPS, flops);
+        }
         if category == Category::Framework && self.draft.rank.pid == 0 {
             self.draft.rank.pid = event.pid.number().unwrap_or(0);
         }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::analysed::AnalysedCapture;
+use super::shape::{matrix_json, mfu_json};
 use crate::render::rank_json::rank_json;
 use crate::render::{flops, listings};
 
@@ -21,6 +22,9 @@ pub fn json(capture: &AnalysedCapture, top: usize) -> String {
         "notices": outcome.notices,
         "verdict": report.verdict,
         "findings": report.findings,
+        "layout": report.shape.layout,
+        "mfu": report.shape.mfu.as_ref().map(mfu_json),
+        "communication_matrix": report.shape.matrix.as_ref().map(matrix_json),
         "ranks": rank_entries,
         "communicators": report.communicators,
         "arithmetic": flops::json(ranks),

@@ -3,6 +3,7 @@
 mod analysed;
 mod html;
 mod json;
+mod shape;
 mod text;
 
 pub use self::analysed::AnalysedCapture;

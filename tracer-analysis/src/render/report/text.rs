@@ -1,6 +1,7 @@
 //! The report for a terminal: the answers first, then the numbers behind them.
 
 use super::analysed::AnalysedCapture;
+use super::shape;
 use crate::analysis::{Breakdown, Communicator, RankSummary};
 use crate::model::quantity::{size, time};
 use crate::model::{MILLISECOND, Time};
@@ -37,8 +38,10 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
         lines.push(format!("Costs and counts are for {period}, and may overlap."));
     }
     lines.push(String::new());
+    lines.extend(shape::summary_lines(&report.shape, width));
     lines.extend(steps(capture));
     lines.extend(communicators(&report.communicators, top));
+    lines.extend(shape::matrix_lines(&report.shape, top, width));
     for listing in listings::ALL {
         lines.extend(listings::lines(listing, ranks, top));
     }

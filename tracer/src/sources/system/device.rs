@@ -1,7 +1,9 @@
-//! The device's counters, through DCMI.
+//! The device's counters and its chip, through DCMI.
+
+use std::ffi::CStr;
 
 use serde::{Deserialize, Serialize};
-use tracer_analysis::model::{Name, Rank, Sample, Time, counter, name};
+use tracer_analysis::model::{self, Name, Rank, Sample, Time, counter, name};
 
 use super::dcmi::Argument::{self, Number};
 use super::dcmi::{AI_CORE_UTILISATION, Chip, DCMI, Dcmi};
@@ -25,6 +27,8 @@ const SAMPLING_MS: i32 = 20;
 const OUT: Argument = Argument::Result(0);
 /// The type of `get_device_frequency` that asks for the AI Cores' current frequency.
 const AI_CORE_FREQUENCY: Argument = Number(7);
+/// The type that asks for their highest frequency.
+const MAX_AI_CORE_FREQUENCY: Argument = Number(9);
 const FIRST_PORT: Argument = Number(0);
 /// A limit on each list of the driver's: of cards, of chips on a card, and of processes on a chip.
 const MAX_LISTED: i32 = 64;
@@ -181,16 +185,7 @@ impl DeviceCounters {
     }
 
     fn query_driver(&self, query: &Query) -> Result<Bytes, String> {
-        let prefix = if self.dcmi.is_second_version {
-            "dcmiv2"
-        } else {
-            "dcmi"
-        };
-        let arguments = [&self.address, query.arguments].concat();
-        let mut results = self
-            .dcmi
-            .call(&format!("{prefix}_{}", query.function), &arguments)?;
-        Ok(results.pop().unwrap_or_default())
+        ask_about_device(self.dcmi, &self.address, query.function, query.arguments)
     }
 
     /// Reads each counter once.
@@ -210,6 +205,45 @@ impl DeviceCounters {
         }
         self.recorder.take_samples()
     }
+}
+
+/// Asks the driver which chip a rank runs on. This does not touch the job.
+pub fn read_chip(rank: &Rank) -> Result<model::Chip, String> {
+    const NAME_BYTES: std::ops::Range<usize> = 32..64;
+    const CORES_OFFSET: usize = 96;
+    let dcmi = DCMI.as_ref().map_err(String::clone)?;
+    let address = locate(dcmi, rank)?;
+    let info = ask_about_device(dcmi, &address, "get_device_chip_info", &[OUT])?;
+    let clock = ask_about_device(
+        dcmi,
+        &address,
+        "get_device_frequency",
+        &[MAX_AI_CORE_FREQUENCY, OUT],
+    );
+    let name = info
+        .0
+        .get(NAME_BYTES)
+        .and_then(|bytes| CStr::from_bytes_until_nul(bytes).ok());
+    let positive = |number: Option<i32>| u32::try_from(number?).ok().filter(|number| *number > 0);
+    Ok(model::Chip {
+        name: name
+            .filter(|name| !name.is_empty())
+            .map(|name| name.to_string_lossy().into()),
+        cores: positive(info.int(CORES_OFFSET)),
+        megahertz: positive(clock.ok().and_then(|result| result.int(0))),
+    })
+}
+
+/// Calls a function, whose name lacks the prefix of DCMI's version, and returns its last result.
+fn ask_about_device(
+    dcmi: &Dcmi,
+    address: &[Argument],
+    function: &str,
+    arguments: &[Argument],
+) -> Result<Bytes, String> {
+    let prefix = if dcmi.is_second_version { "dcmiv2" } else { "dcmi" };
+    let mut results = dcmi.call(&format!("{prefix}_{function}"), &[address, arguments].concat())?;
+    Ok(results.pop().unwrap_or_default())
 }
 
 /// The arguments that name a rank's device.

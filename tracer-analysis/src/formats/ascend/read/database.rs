@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
+use super::chip::CoreUse;
+use super::kernel_flops::{CubeKernel, TensorList};
 use super::kernel_table::is_pipe_ratio;
 use super::peers::{TaskEnds, has_one_peer, set_peer};
 use super::rank_facts::{MemoryPeaks, store_clock_rates, store_metadata};
@@ -15,7 +17,7 @@ use crate::formats::ascend::schema::{ApiType, NO_NUMBER};
 use crate::formats::draft::{Detail, Draft, DraftStep, Link, UNKNOWN_DEVICE, unnamed_thread};
 use crate::formats::sqlite::{Database, DatabaseRow};
 use crate::model::kernels::carries_collective;
-use crate::model::{Args, Category, Diagnostic, Name, Slice, Track, key, name};
+use crate::model::{Args, Category, Chip, Diagnostic, Name, Slice, Track, key, name};
 
 const UNNAMED: Name = name!("(unnamed)");
 
@@ -65,7 +67,7 @@ pub fn is_capture_database(path: &Path) -> bool {
 /// Adds all that the database holds to the draft.
 pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
     let capture = CaptureDatabase::open(path)?;
-    let devices = capture.read_tasks(&capture.read_kernel_info()?, draft)?;
+    let devices = capture.read_tasks(&capture.read_kernel_info(&mut draft.rank.chip)?, draft)?;
     capture.read_collectives(&devices, draft)?;
     capture.read_cann_calls(draft)?;
     capture.read_framework_calls(detail, draft)?;
@@ -94,10 +96,11 @@ impl CaptureDatabase {
     }
 
     /// Returns the kernels by their task ids.
-    fn read_kernel_info(&self) -> Result<HashMap<i64, KernelInfo>> {
+    fn read_kernel_info(&self, chip: &mut Chip) -> Result<HashMap<i64, KernelInfo>> {
         let busiest_pipes = self.read_busiest_pipes()?;
         let mut kernels = HashMap::default();
-        let columns = "globalTaskId name taskType opType opState inputShapes";
+        let columns = "globalTaskId name taskType opType opState inputShapes \
+                       inputFormats outputShapes outputFormats blockDim";
         self.database.visit("COMPUTE_TASK_INFO", columns, |row| {
             let Some(task_id) = row.integer(0) else { return };
             let name = self.strings.get(&row, 1).unwrap_or(UNNAMED);
@@ -117,9 +120,29 @@ impl CaptureDatabase {
             if let Some(permille) = busiest_pipes.get(&task_id) {
                 args.push((key::PIPE_PERMILLE, (*permille).into()));
             }
+            if let Some(flops) = self.read_cube_kernel(&row, chip) {
+                args.push((key::FLOPS, flops.into()));
+            }
             kernels.insert(task_id, KernelInfo { name, args });
         })?;
         Ok(kernels)
+    }
+
+    /// Returns the FLOPs of a row of [`Self::read_kernel_info`], and notes what it says about the chip.
+    fn read_cube_kernel(&self, row: &DatabaseRow, chip: &mut Chip) -> Option<i64> {
+        let op_type = self.strings.get(row, 3)?;
+        let kind = CubeKernel::of(&op_type)?;
+        let core_use = CoreUse {
+            blocks: row.integer(9),
+            ..CoreUse::default()
+        };
+        core_use.store_in(&op_type, chip);
+        let texts = [5, 6, 7, 8].map(|index| self.strings.get(row, index));
+        let tensors = |first: usize| TensorList {
+            shapes: texts[first].as_deref(),
+            formats: texts[first + 1].as_deref(),
+        };
+        kind.count(tensors(0), tensors(2))
     }
 
     /// Returns, by task id, the thousandths of a kernel's time for which its busiest pipe worked.
@@ -283,13 +306,16 @@ impl CaptureDatabase {
     /// Reads the mstx markers, and Python's garbage collections.
     fn read_markers_and_collections(&self, draft: &mut Draft) -> Result<()> {
         self.database
-            .try_visit("MSTX_EVENTS", "startNs endNs message globalTid", |row| {
-                let slice = slice_of(
+            .try_visit("MSTX_EVENTS", "startNs endNs message globalTid domainId", |row| {
+                let mut slice = slice_of(
                     &row,
                     Category::Marker,
                     self.strings.get(&row, 2),
                     thread_of(&row, 3),
                 )?;
+                if let Some(domain) = self.strings.get(&row, 4) {
+                    slice.set(key::DOMAIN, domain);
+                }
                 draft.push(slice, None);
                 Ok(())
             })?;
@@ -317,6 +343,8 @@ impl CaptureDatabase {
         database.visit("HOST_INFO", "hostName", |row| {
             draft.rank.host = row.text(0).unwrap_or_default();
         })?;
+
+        database.visit("NPU_INFO", "name", |row| draft.rank.chip.name = row.text(0))?;
 
         let mut megahertz = Vec::new();
         database.visit("AICORE_FREQ", "freq", |row| megahertz.extend(row.real(0)))?;

@@ -29,6 +29,7 @@ pub fn join_table(mut draft: Draft, table: Draft) -> Draft {
     if was_cut_off {
         make_up_for_cut(&mut draft, &table);
     }
+    draft.rank.chip = table.rank.chip.merged(draft.rank.chip);
     let mut added_rows = 0;
     for row in table.slices {
         let candidates = candidates_by_name.get_mut(&row.slice.name);

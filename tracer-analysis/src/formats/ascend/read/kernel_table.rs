@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::csv_table::CsvTable;
+use super::cube_columns::CubeColumns;
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::NO_NUMBER;
 use crate::formats::content::{bad_copy, read_text};
@@ -66,6 +67,7 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
             .with_advice("Name kernel_details.csv or op_summary_*.csv, or the folder that holds the capture.")
     })?;
     let columns = KernelColumns::find(&table)?;
+    let cube_columns = CubeColumns::find(&table);
 
     let mut names = Names::default();
     let earlier_slices = draft.slices.len();
@@ -74,7 +76,8 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
         if table.has_summary_label() && table.time(columns.start).is_err() {
             continue;
         }
-        let slice = columns.read_row(&table, &mut names)?;
+        let mut slice = columns.read_row(&table, &mut names)?;
+        cube_columns.read_row(&table, &mut slice, &mut draft.rank.chip);
         draft.push(slice, None).step = table.integer(columns.step);
     }
 

@@ -1,13 +1,17 @@
 //! Reads a rank's capture from the best of what its folder holds: the timeline, else the database, else the table.
 
 mod capture;
+mod chip;
 mod communicators;
 mod csv_table;
+mod cube_columns;
 #[cfg(feature = "sqlite")]
 mod database;
 pub mod files;
 mod join;
+mod kernel_flops;
 mod kernel_table;
+mod links;
 mod peers;
 mod rank_facts;
 mod sidecars;

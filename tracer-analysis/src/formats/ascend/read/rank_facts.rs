@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::formats::ascend::schema::NOTICES_KEY;
 use crate::formats::draft::{Draft, DraftGroup, position_among};
-use crate::model::{Notice, Rank};
+use crate::model::{Layout, Notice, Rank};
 
 /// An AI Core runs at this rate while it is idle.
 const IDLE_MEGAHERTZ: f64 = 800.0;
@@ -56,6 +56,9 @@ pub fn store_metadata(metadata: &Value, draft: &mut Draft) {
 
     draft.rank.world_size =
         json_integer(&metadata["distributed_args"]["world_size"]).or(draft.rank.world_size);
+    if let Some(arguments) = metadata.get("distributed_args") {
+        draft.imported().layout = layout_of(arguments);
+    }
     for (communicator, entry) in metadata["parallel_group_info"].as_object().into_iter().flatten() {
         let group = DraftGroup {
             communicator,
@@ -95,6 +98,18 @@ pub fn store_cluster_groups(cluster: &Value, draft: &mut Draft) {
             };
             group.store_in(draft);
         }
+    }
+}
+
+/// The layout in Megatron's arguments.
+fn layout_of(arguments: &Value) -> Layout {
+    let degree = |name: &str| json_integer(&arguments[name]).filter(|degree| *degree > 0);
+    Layout {
+        tensor: degree("tensor_model_parallel_size"),
+        pipeline: degree("pipeline_model_parallel_size"),
+        data: degree("data_parallel_size"),
+        expert: degree("expert_model_parallel_size"),
+        context: degree("context_parallel_size"),
     }
 }
 

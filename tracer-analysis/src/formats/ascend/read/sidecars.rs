@@ -4,9 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::chip::store_device_info;
 use super::communicators::{Transfers, describe_collectives};
 use super::csv_table::{CsvTable, missing_column};
 use super::files::{FolderFile, FolderFiles, TIMESTAMP_DIGITS};
+use super::links::{Links, MATRIX_FILE};
 use super::rank_facts::{MemoryPeaks, json_integer, store_cluster_groups, store_metadata};
 use crate::formats::ascend::schema::{COMMUNICATION_FILE, MEMORY_RECORD_FILE, METADATA_FILE};
 use crate::formats::content::{WhileReading, read_json, read_text};
@@ -24,14 +26,16 @@ pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
     read_folder_name(root, draft);
     let has_communication_json = files.iter().any(|file| file.name == COMMUNICATION_FILE);
     let mut transfers = Transfers::default();
+    let mut links = Links::default();
     for FolderFile { name, path } in files.iter() {
         let result = match name.as_str() {
             METADATA_FILE => read_json(path).map(|json| store_metadata(&json, draft)),
             MEMORY_RECORD_FILE => read_memory(path, draft),
+            MATRIX_FILE => links.read_json(path),
             COMMUNICATION_FILE => transfers.read_json(path),
-            "analysis.db" | "communication_analyzer.db" if !has_communication_json => {
-                transfers.read_database(path)
-            }
+            "analysis.db" | "communication_analyzer.db" if !has_communication_json => transfers
+                .read_database(path)
+                .and_then(|()| links.read_database(path)),
             _ if is_rank_info(name) => read_rank_info(name, path, draft),
             _ => Ok(()),
         };
@@ -42,6 +46,7 @@ pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
     if !root.as_os_str().is_empty() {
         read_cluster_groups(root, draft);
     }
+    links.store_in(draft);
     describe_collectives(&transfers, draft);
     describe_transfers(draft);
 }
@@ -103,6 +108,7 @@ fn read_rank_info(name: &str, path: &Path, draft: &mut Draft) -> Result<()> {
             rank.pid = json_integer(&info["pid"]).unwrap_or(0);
         }
     }
+    store_device_info(&info, &mut draft.rank.chip);
     Ok(())
 }
 

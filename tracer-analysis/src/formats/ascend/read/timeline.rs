@@ -207,6 +207,9 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
         match category {
             Category::Kernel => self.describe_kernel(event, &mut slice),
             Category::Collective => self.describe_collective(event, &mut slice, device),
+            Category::Marker if let Some(domain) = self.text_arg(event, "domain") => {
+                slice.set(key::DOMAIN, self.names.get(domain));
+            }
             _ => {}
         }
 

@@ -8,6 +8,7 @@ mod waiting;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::analysed::AnalysedCapture;
+use super::shape;
 use crate::analysis::Finding;
 use crate::model::Notice;
 use crate::model::quantity::{percent, time};
@@ -47,6 +48,7 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
                 (heat::section(capture))
                 (bars::section(capture))
                 (waiting::section(capture))
+                (shape::section(&report.shape))
                 (tables::communicators(&report.communicators, top))
                 @for listing in listings::ALL {
                     (tables::listing(listing, ranks, top))

@@ -1,0 +1,4 @@
+mod jobs;
+mod layout;
+mod matrix;
+mod mfu;
