@@ -48,6 +48,11 @@ impl CollectiveKind {
         }
     }
 
+    /// Whether it is one send or one receive.
+    pub fn has_one_peer(self) -> bool {
+        matches!(self, Self::Send | Self::Receive)
+    }
+
     /// Whether every member of the communicator takes part. This is false for a transfer.
     pub fn involves_all(self) -> bool {
         matches!(self, Self::Mutual | Self::Rooted)

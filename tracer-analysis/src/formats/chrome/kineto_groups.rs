@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::parser::parse_number;
 use crate::formats::draft::{Draft, DraftGroup, position_among};
 
 /// torch's description of a group that the job gave none.
@@ -25,8 +26,8 @@ pub fn communicator_name(name: &str) -> String {
 
 /// Takes in the file's `distributedInfo`.
 pub fn store_distributed_info(info: &Value, draft: &mut Draft) {
-    let integer = |value: &Value| u32::try_from(value.as_u64()?).ok();
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let integer = |value: &Value| parse_number(&text(value));
     draft.set_rank(integer(&info["rank"]));
     draft.rank.world_size = integer(&info["world_size"]);
     for config in info["pg_config"].as_array().into_iter().flatten() {
@@ -95,7 +96,7 @@ impl KinetoGroup<'_> {
 
 fn parse_ranks(list: &str) -> Option<Vec<u32>> {
     let words = list.split(',').map(str::trim).filter(|word| !word.is_empty());
-    words.map(|word| word.parse().ok()).collect()
+    words.map(|word| parse_number(word.trim_matches('"'))).collect()
 }
 
 fn evenly_spaced(first: u32, stride: u32, size: u32, room: usize) -> Option<Vec<u32>> {
@@ -124,6 +125,7 @@ mod tests {
     #[test]
     fn a_shortened_list_is_completed_only_where_that_is_safe() {
         assert_eq!(members("[1, 5]", None), Some(vec![1, 5]));
+        assert_eq!(members(r#"[1.0,"5"]"#, None), Some(vec![1, 5]));
         assert_eq!(members("[1, 5, ...]", Some(4)), Some(vec![1, 5, 9, 13]));
         assert_eq!(members("[1, 5, ..., 13]", None), Some(vec![1, 5, 9, 13]));
         assert_eq!(members("[]", Some(16)), Some((0..16).collect()));

@@ -95,7 +95,7 @@ impl<'a> RawJson<'a> {
 
     /// The value as a number, whether or not it is in quotes.
     pub fn number<T: FromStr>(self) -> Option<T> {
-        self.unquoted().parse().ok()
+        parse_number(self.unquoted())
     }
 
     pub fn parse<T: DeserializeOwned>(self) -> Option<T> {
@@ -139,6 +139,11 @@ impl<'a> ParsedFile<'a> {
         );
         Ok(file)
     }
+}
+
+/// Parses a number. A script that rewrote the file may have written a whole number as `3.0`.
+pub fn parse_number<T: FromStr>(text: &str) -> Option<T> {
+    text.strip_suffix(".0").unwrap_or(text).parse().ok()
 }
 
 fn nesting_depth(json: &str) -> usize {

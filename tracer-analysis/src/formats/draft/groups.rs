@@ -62,10 +62,7 @@ pub fn describe_transfers(draft: &mut Draft) {
         if slice.category == Category::Collective
             && let Track::Communicator(communicator) = &slice.track
             && let Some(members) = imported.members.get(communicator.as_str())
-            && matches!(
-                CollectiveKind::of(slice.operation()),
-                CollectiveKind::Send | CollectiveKind::Receive
-            )
+            && CollectiveKind::of(slice.operation()).has_one_peer()
             && let Some(position) = position_among(members, draft.rank.rank)
         {
             slice.set(key::RANK_IN_GROUP, position);

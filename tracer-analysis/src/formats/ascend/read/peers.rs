@@ -22,10 +22,7 @@ impl TaskEnds {
 
 /// Whether a collective is one send or one receive.
 pub fn has_one_peer(collective: &Slice) -> bool {
-    matches!(
-        CollectiveKind::of(collective.operation()),
-        CollectiveKind::Send | CollectiveKind::Receive
-    )
+    CollectiveKind::of(collective.operation()).has_one_peer()
 }
 
 /// Sets the peer of a send or a receive, if all its tasks agree on it.
