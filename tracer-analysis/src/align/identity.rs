@@ -21,7 +21,7 @@ pub enum CollectiveId {
 ///
 /// Sends, receives and batches are together called transfers. A transfer repeats the sequence number before it, or
 /// takes a number only on the ranks that make it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum CollectiveKind {
     /// Every member waits for every other, so they finish together.
     Mutual,

@@ -15,7 +15,7 @@ pub struct Finding {
     pub rank: Option<u32>,
     /// All ranks that show it.
     pub ranks: Vec<u32>,
-    /// Why the rank is slow. Only [`FindingKind::SlowRank`] has a cause.
+    /// Why its ranks are late. A slow rank, uneven stages and a moving straggler have a cause.
     pub cause: Option<Cause>,
     /// The time that it costs in a typical step, or in the whole capture if that has no steps. It may be unknown.
     #[serde(rename = "cost_us", serialize_with = "microseconds")]
@@ -59,9 +59,15 @@ pub enum Cause {
 #[strum(serialize_all = "snake_case")]
 pub enum FindingKind {
     // Found by comparing ranks.
-    /// The other ranks wait for one rank. The finding's [`Cause`] says why.
+    /// The other ranks wait for the same ranks. The finding's [`Cause`] says why.
     SlowRank,
-    /// One communicator is slower than others with the same collectives, and no single rank explains it.
+    /// A stage of the pipeline has more work than the others.
+    UnevenStages,
+    /// The slowest rank changes from step to step. The finding's [`Cause`] says why.
+    MovingStraggler,
+    /// One collective takes far longer than its like, and no rank is late for it.
+    SlowCollective,
+    /// One link is slower than others with the same transfers, and no single rank explains it.
     SlowLink,
 
     // Steps that differ from the rest.
@@ -136,6 +142,11 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
+    /// Whether such a finding comes from comparing ranks. The costliest of these gives the verdict.
+    pub fn compares_ranks(self) -> bool {
+        self <= Self::SlowLink
+    }
+
     /// Whether such a finding is about particular steps, and not about the typical one.
     pub(super) fn is_about_single_steps(self) -> bool {
         matches!(
@@ -227,10 +238,10 @@ impl Finding {
     }
 }
 
-/// The ranks that any of the findings calls slow.
+/// The ranks that the others wait for in most steps.
 pub(super) fn slow_rank_set(findings: &[Finding]) -> RangeSet {
     let slow = findings
         .iter()
-        .filter(|finding| finding.kind == FindingKind::SlowRank);
+        .filter(|finding| matches!(finding.kind, FindingKind::SlowRank | FindingKind::UnevenStages));
     RangeSet::of_ranks(slow.flat_map(|finding| finding.ranks.iter().copied()))
 }

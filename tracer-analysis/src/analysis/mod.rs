@@ -5,7 +5,9 @@
 //!
 //! - `breakdown` divides the time of one step.
 //! - `summary` keeps what the rest needs of one rank.
-//! - `ranks` compares ranks, to find a slow rank or link.
+//! - `matching` finds the steps and the collectives that ranks have in common.
+//! - `replay` rebuilds the steps of all ranks, and replays them with other durations.
+//! - `ranks` uses the replay to find what holds the job up, and what that costs.
 //! - `rules` has the findings that look at one rank at a time.
 //! - `shape` has the parallel layout, the communication matrix and the MFU.
 //! - [`hang`] diagnoses a hang from snapshots, and uses none of the others.
@@ -20,12 +22,16 @@ mod host_activity;
 mod host_phases;
 mod kernel_class;
 mod lone_rank;
+mod matching;
+mod membership;
 mod microseconds;
 mod ranks;
+mod replay;
 mod report;
 mod rules;
 mod shape;
 mod statistics;
+mod step_numbers;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -36,9 +42,11 @@ mod workload;
 pub use self::breakdown::Breakdown;
 pub use self::comparison::{Change, Comparison, Section};
 pub use self::finding::{Cause, Finding, FindingKind};
-pub use self::ranks::{Communicator, Waiting};
+pub use self::ranks::{
+    Bar, Communicator, PairTransfers, Pipeline, PipelineStage, ReplayResult, StageRow, Waiting,
+};
 pub use self::report::Report;
 pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};
 pub(crate) use self::summary::memory;
 pub use self::summary::{Arithmetic, FlopsSource, Listing, ListingRow, RankSummary, Summary};
-pub use self::verdict::{SlowRankVerdict, VerdictKind};
+pub use self::verdict::{Verdict, VerdictKind};

@@ -18,6 +18,14 @@ pub(super) fn lower_median(times: impl IntoIterator<Item = Time>) -> Option<Time
     median(times.into_iter().map(|time| -time)).map(|time| -time)
 }
 
+/// The value that a quarter of the values are below.
+pub(super) fn lower_quartile(times: impl IntoIterator<Item = Time>) -> Option<Time> {
+    let mut times: Vec<Time> = times.into_iter().collect();
+    let index = times.len().checked_sub(1)? / 4;
+    let (_, quartile, _) = times.select_nth_unstable(index);
+    Some(*quartile)
+}
+
 /// `part / whole`, with a `whole` of at least 1.
 pub(super) fn share(part: Time, whole: Time) -> f64 {
     part as f64 / whole.max(1) as f64

@@ -1,21 +1,23 @@
-//! A report's answer to the question which rank is slow.
+//! A report's answer to the question what holds the job up.
 
 use serde::Serialize;
 
 use super::breakdown::Breakdown;
-use super::finding::{Finding, FindingKind, slow_rank_set};
+use super::finding::{Finding, FindingKind};
 use super::lone_rank::LoneRank;
-use super::ranks::{self, RankComparison};
+use super::membership::Membership;
+use super::ranks::{self, MAX_UNEXPLAINED_SHARE, RankComparison, Waiting};
 use super::statistics::share;
-use crate::model::Time;
+use super::summary::RankSummary;
 use crate::model::quantity::{percent, time};
+use crate::model::text::shorten;
+use crate::model::{RangeSet, Time};
 
-/// If every rank waits for more than this share of a step with no explanation, the slow rank may not be in the capture.
-const MAX_UNEXPLAINED_SHARE: f64 = 0.1;
+const MAX_RANK_LIST_WIDTH: usize = 48;
 
-/// The answer to the question which rank is slow.
+/// The answer to the question what holds the job up.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct SlowRankVerdict {
+pub struct Verdict {
     /// The answer, for programs.
     pub kind: VerdictKind,
     /// The answer as a sentence.
@@ -29,6 +31,10 @@ pub struct SlowRankVerdict {
 pub enum VerdictKind {
     /// The other ranks wait for one or more slow ranks.
     SlowRank,
+    /// The work is spread unevenly: over the stages of a pipeline, or over other ranks in each step.
+    Imbalance,
+    /// A collective or a link is slow, and no rank is late.
+    SlowCommunication,
     /// The ranks could be compared, and none is slow.
     Nobody,
     /// No rank is slower than the others, but every rank is host-bound.
@@ -37,27 +43,21 @@ pub enum VerdictKind {
     NotEnoughData,
 }
 
-impl SlowRankVerdict {
-    pub(super) fn of(comparison: &RankComparison, findings: &[Finding]) -> Self {
-        let slow = slow_rank_set(findings);
-        if !slow.is_empty() {
-            let text = match slow.count() {
-                1 => format!("Rank {slow} is slow."),
-                _ => format!("Ranks {slow} are slow."),
-            };
-            return Self {
-                kind: VerdictKind::SlowRank,
-                text,
-            };
+impl Verdict {
+    /// `findings` are in the order of the report.
+    pub(super) fn of(
+        ranks: &[RankSummary],
+        comparison: &RankComparison,
+        waiting: &[Waiting],
+        findings: &[Finding],
+    ) -> Self {
+        if let Some(verdict) = Self::of_costliest(findings) {
+            return verdict;
         }
-
-        let mean_steps: Vec<Breakdown> = comparison
-            .ranks
-            .iter()
-            .filter_map(|rank| rank.summary.mean())
-            .collect();
-        if let [only] = comparison.ranks {
-            let waited = wait_for_absent_rank(comparison, &mean_steps);
+        let mean_steps: Vec<Breakdown> = ranks.iter().filter_map(|rank| rank.summary.mean()).collect();
+        let membership = Membership::of(&Vec::from_iter(ranks), ranks.len());
+        let waited = time_without_transit(&membership, waiting, &mean_steps);
+        if let [only] = ranks {
             let LoneRank { is_host_bound, text } = LoneRank::of(only, findings, waited);
             let kind = if is_host_bound {
                 VerdictKind::HostBound
@@ -66,16 +66,17 @@ impl SlowRankVerdict {
             };
             return Self { kind, text };
         }
-        if let Some(reason) = missing_data(comparison, &mean_steps) {
+        if let Some(reason) = missing_data(ranks, comparison, waited, &mean_steps) {
             return Self {
                 kind: VerdictKind::NotEnoughData,
                 text: format!("Not enough data to name a slow rank: {reason}."),
             };
         }
 
-        let captured = comparison.ranks.len();
-        let compared = comparison.compared_count();
-        let total = ranks::larger_world_size(comparison.ranks).map_or(captured, |size| size as usize);
+        let compared = comparison.compared_count;
+        let total = membership
+            .larger_world_size
+            .map_or(ranks.len(), |size| size as usize);
         let among = if compared < total {
             format!(" among the {compared} of {total} that could be compared")
         } else {
@@ -83,7 +84,7 @@ impl SlowRankVerdict {
         };
         let are_all_host_bound = findings
             .iter()
-            .any(|finding| finding.kind == FindingKind::HostBound && finding.ranks.len() == captured);
+            .any(|finding| finding.kind == FindingKind::HostBound && finding.ranks.len() == ranks.len());
         if are_all_host_bound && let Some(idle_share) = min_idle_share(&mean_steps) {
             return Self {
                 kind: VerdictKind::HostBound,
@@ -98,45 +99,81 @@ impl SlowRankVerdict {
             text: format!("No slow rank{among}: nobody holds the others up by 5% of a step."),
         }
     }
+
+    /// The verdict of the first finding, if that compares ranks.
+    fn of_costliest(findings: &[Finding]) -> Option<Self> {
+        let first = findings.first()?;
+        let same_kind = findings.iter().filter(|finding| finding.kind == first.kind);
+        let ranks = RangeSet::of_ranks(same_kind.flat_map(|finding| finding.ranks.iter().copied()));
+        let list = shorten(&ranks.to_string(), MAX_RANK_LIST_WIDTH);
+        let verdict = |kind, text: &str| {
+            Some(Self {
+                kind,
+                text: text.into(),
+            })
+        };
+        match first.kind {
+            FindingKind::SlowRank if ranks.count() == 1 => {
+                verdict(VerdictKind::SlowRank, &format!("Rank {list} is slow."))
+            }
+            FindingKind::SlowRank => verdict(VerdictKind::SlowRank, &format!("Ranks {list} are slow.")),
+            FindingKind::UnevenStages => verdict(VerdictKind::Imbalance, "The pipeline's stages are uneven."),
+            FindingKind::MovingStraggler => verdict(
+                VerdictKind::Imbalance,
+                "No one rank is slow, but another rank is in each step.",
+            ),
+            FindingKind::SlowCollective => verdict(
+                VerdictKind::SlowCommunication,
+                "No rank is late, but one collective is slow.",
+            ),
+            FindingKind::SlowLink => verdict(
+                VerdictKind::SlowCommunication,
+                "No rank is late, but a link is slow.",
+            ),
+            _ => None,
+        }
+    }
 }
 
-/// Why the capture cannot show a slow rank, if it cannot.
-fn missing_data(comparison: &RankComparison, mean_steps: &[Breakdown]) -> Option<String> {
-    let rank_count = comparison.ranks.len();
+/// Why the capture cannot show what holds the job up, if it cannot.
+fn missing_data(
+    ranks: &[RankSummary],
+    comparison: &RankComparison,
+    waited: Option<Time>,
+    mean_steps: &[Breakdown],
+) -> Option<String> {
     if mean_steps.iter().all(|step| step.computing.is_none()) {
         let mut reason = String::from("the capture has no kernels or collectives");
-        if ranks::can_compare_hosts(comparison.ranks) {
+        if ranks::can_compare_hosts(ranks) {
             reason += ", and no rank's host is slower than the others'";
         }
         Some(reason)
-    } else if let Some(waited) = wait_for_absent_rank(comparison, mean_steps) {
+    } else if let Some(reason) = &comparison.wait_for_absent_ranks {
+        Some(reason.clone())
+    } else if let Some(waited) = waited {
         Some(format!(
             "every rank here spends {} or more in collectives with no data moving, \
              so the one that they wait for may not have been captured",
             time(waited)
         ))
-    } else if comparison.compared_count() > 0 {
-        None
-    } else if comparison.peer_groups.len() == rank_count {
-        Some("each rank here is of another pipeline stage".into())
+    } else if comparison.compared_count == 0 {
+        Some("no two ranks share a collective in a step that was recorded whole".into())
+    } else if comparison.replay.as_ref().is_some_and(|replay| !replay.trusted) {
+        Some("the ranks' collectives do not fit together, so the step cannot be replayed".into())
     } else {
-        Some("no two like ranks share a collective in a step that was recorded whole".into())
+        None
     }
 }
 
-/// The time for which every rank waits with no explanation, if it is long and the job may have more ranks.
-fn wait_for_absent_rank(comparison: &RankComparison, mean_steps: &[Breakdown]) -> Option<Time> {
-    let may_lack_ranks = ranks::larger_world_size(comparison.ranks).is_some()
-        || comparison
-            .ranks
-            .iter()
-            .any(|captured| captured.rank.world_size.is_none());
+/// The time for which every rank is in collectives that move no data, if it is long and the job may have more ranks.
+fn time_without_transit(
+    membership: &Membership,
+    waiting: &[Waiting],
+    mean_steps: &[Breakdown],
+) -> Option<Time> {
+    let may_lack_ranks = membership.larger_world_size.is_some() || !membership.knows_world_size;
     let step_time = mean_steps.iter().map(Breakdown::period).max().unwrap_or(0);
-    let unexplained = comparison
-        .waiting
-        .iter()
-        .map(|waiting| waiting.unexplained)
-        .min()?;
+    let unexplained = waiting.iter().map(|waiting| waiting.unexplained).min()?;
     (may_lack_ranks && share(unexplained, step_time) > MAX_UNEXPLAINED_SHARE).then_some(unexplained)
 }
 

@@ -48,7 +48,7 @@ impl Purpose {
     pub fn of_name(name: &str) -> Self {
         let op_type = type_in(name).to_ascii_lowercase();
         let type_has_any = |words: &[&str]| words.iter().any(|word| op_type.contains(word));
-        if FUSED_SERVERS.iter().any(|server| name.contains(server))
+        if is_fused_server(name)
             || (op_type.contains("matmul") && type_has_any(&FUSED_COLLECTIVES))
             || type_has_any(&OTHER_FUSED)
         {
@@ -77,6 +77,11 @@ impl Purpose {
             Self::Fused => kernel.set(key::FUSED, true),
         }
     }
+}
+
+/// Whether a kernel or a collective moves the data of a fused operator.
+pub fn is_fused_server(name: &str) -> bool {
+    FUSED_SERVERS.iter().any(|server| name.contains(server))
 }
 
 /// Whether a kernel carries out a collective. A collective on the AI CPU or the vector cores also shows as a kernel.

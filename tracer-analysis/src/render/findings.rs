@@ -1,6 +1,7 @@
 //! The verdict and the findings of a report, as text.
 
-use crate::analysis::{Finding, Report};
+use super::replay;
+use crate::analysis::{Finding, FindingKind, Report};
 use crate::model::quantity::{percent, time};
 use crate::model::text::{printable, shorten, wrap};
 
@@ -12,7 +13,7 @@ const MAX_RANK_LIST_WIDTH: usize = 60;
 
 /// The verdict, and then the first `max_findings` findings of a capture that has `rank_count` ranks.
 ///
-/// With `in_full`, every finding has its evidence and its advice. A slow rank always has them.
+/// With `in_full`, every finding has its evidence and its advice. One that compares ranks always has them.
 pub fn lines(
     report: &Report,
     rank_count: usize,
@@ -33,19 +34,21 @@ pub fn lines(
             None => finding.text.clone(),
         };
         lines.push(with_cost(&cost(finding), &text));
-        if in_full || finding.cause.is_some() {
+        if in_full || finding.kind.compares_ranks() {
             lines.push(with_cost("", &evidence(finding)));
             lines.push(with_cost("", &format!("Try: {}", finding.advice)));
         }
     }
+    if let Some(doubt) = report.replay.as_ref().and_then(replay::doubt) {
+        lines.push(wrap_at(0, &doubt));
+    }
     lines
 }
 
-/// Names the ranks of a finding, unless it is about all ranks or its text already names the one.
+/// Names the ranks of a finding, unless it is about all ranks or it names them itself.
 pub(super) fn affected_ranks(finding: &Finding, rank_count: usize) -> Option<String> {
     let is_about_all = finding.ranks.len() == rank_count;
-    let names_its_rank = finding.cause.is_some() && finding.ranks.len() == 1;
-    if is_about_all || names_its_rank {
+    if is_about_all || finding.kind.compares_ranks() {
         return None;
     }
     Some(shorten(&finding.rank_set().labelled("rank"), MAX_RANK_LIST_WIDTH))
@@ -53,8 +56,11 @@ pub(super) fn affected_ranks(finding: &Finding, rank_count: usize) -> Option<Str
 
 /// The evidence of a finding. If the finding is about several ranks, this says which one it comes from.
 pub(super) fn evidence(finding: &Finding) -> String {
+    let is_about_one = finding.kind == FindingKind::SlowRank || !finding.kind.compares_ranks();
     match finding.rank {
-        Some(rank) if finding.ranks.len() > 1 => format!("On rank {rank}: {}", finding.evidence),
+        Some(rank) if finding.ranks.len() > 1 && is_about_one => {
+            format!("On rank {rank}: {}", finding.evidence)
+        }
         _ => finding.evidence.clone(),
     }
 }

@@ -12,6 +12,7 @@ mod memory;
 pub mod monitor;
 mod overview;
 mod rank_json;
+mod replay;
 pub mod report;
 pub mod summary;
 mod table;

@@ -94,10 +94,10 @@ fn the_rank_that_is_waited_for_is_named_with_its_cause_even_in_a_pair() {
 }
 
 #[test]
-fn only_ranks_of_the_same_stage_are_compared() {
+fn a_slow_rank_is_told_apart_from_a_heavy_stage() {
     let in_stage = |stage| RankPlan {
         stage: Some(stage),
-        kernel_count: 8 + 4 * stage,
+        kernel: ["MatMul", "Conv2D"][stage as usize],
         ..HEALTHY
     };
     let mut plans = [0, 0, 0, 1, 1, 1].map(in_stage);
@@ -105,8 +105,13 @@ fn only_ranks_of_the_same_stage_are_compared() {
     plans[2].kernel_time *= 1.3;
     assert_eq!(slow_rank(&report(&plans)), Some((2, Cause::Device)));
 
-    let one_rank_per_stage = report(&[in_stage(0), in_stage(1)]);
-    assert_eq!(one_rank_per_stage.verdict.kind, VerdictKind::NotEnoughData);
+    for plan in &mut plans {
+        plan.kernel_time = HEALTHY.kernel_time;
+        plan.kernel_count += 4 * plan.stage.unwrap();
+    }
+    let uneven = report(&plans);
+    assert_eq!(uneven.verdict.kind, VerdictKind::Imbalance);
+    assert_eq!(uneven.findings[0].ranks, [3, 4, 5]);
 }
 
 #[test]

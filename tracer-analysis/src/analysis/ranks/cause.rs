@@ -1,19 +1,20 @@
 //! Finds why a slow rank is slow.
 //!
-//! Apart from communication, a step consists of computing, copying and idle time. So the delay is in one of these.
+//! Its own work consists of computing, copying and idle time. So the delay is in one of these.
 
-use super::peers::MIN_SLOW_SHARE;
+use super::limits::{MAX_PEERS, MIN_SLOW_SHARE};
+use super::slower_kernels::SlowerKernels;
+use crate::analysis::advice;
 use crate::analysis::finding::Cause;
 use crate::analysis::host_activity::HostActivity;
+use crate::analysis::replay::{Profile, Replay};
 use crate::analysis::statistics::{median, share};
-use crate::analysis::summary::{RankSummary, Summary, worst_stretch};
-use crate::model::quantity::{percent, time};
-use crate::model::{MICROSECOND, Time};
+use crate::analysis::summary::{Summary, worst_stretch};
+use crate::model::Time;
+use crate::model::quantity::percent;
 
-/// A shorter kernel is too noisy to compare between ranks.
-const MIN_COMPARED_KERNEL_TIME: Time = 5 * MICROSECOND;
-/// The number of input elements is capped, so that differences fit in an `i64`.
-const MAX_INPUT_ELEMENTS: f64 = 1e18;
+/// Inputs count as equally large if they differ by less than this share.
+const MAX_EQUAL_INPUT_SHARE: f64 = 0.002;
 /// The activities that can explain extra idle time, each with its cause and its words in the evidence.
 const IDLE_ACTIVITIES: [(HostActivity, Cause, &str); 4] = [
     (
@@ -33,11 +34,28 @@ const IDLE_ACTIVITIES: [(HostActivity, Cause, &str); 4] = [
         "in calls that allocate memory",
     ),
 ];
+pub(super) const BALANCE_SEQUENCES: &str = "Give each rank and micro-batch the same sum of squared sequence lengths: \
+    sort the samples by length, or pack them.";
+pub(super) const BALANCE_EXPERTS: &str = "Balance the experts' load: raise the auxiliary loss, \
+    set a capacity factor, or put busy experts on different ranks.";
 
-/// The cause of a rank's delay, with a sentence of evidence.
+/// The cause of a rank's delay.
 pub(super) struct Explanation {
     pub cause: Cause,
+    /// The cause in words, for one rank and for several.
+    pub reason: [&'static str; 2],
+    /// The extra work cannot be dropped, but other ranks could take a share of it.
+    pub is_shareable: bool,
     pub evidence: String,
+    pub advice: &'static str,
+}
+
+/// A slow lane, and the lanes that it is compared with.
+struct Suspect<'a> {
+    replay: &'a Replay<'a>,
+    lane: usize,
+    peers: &'a [usize],
+    steps: &'a [usize],
 }
 
 /// A quantity in the mean step: that of the slow rank, and the median of its peers.
@@ -47,135 +65,230 @@ struct Compared {
 }
 
 impl Compared {
-    fn of(slow: &RankSummary, peers: &[&RankSummary], value_of: impl Fn(&Summary) -> i64) -> Self {
-        Self {
-            own: value_of(&slow.summary),
-            usual: median(peers.iter().map(|peer| value_of(&peer.summary))).unwrap_or(0),
-        }
-    }
-
-    /// Compares a total over the whole capture, after scaling it to one step.
-    fn of_total(slow: &RankSummary, peers: &[&RankSummary], total_of: impl Fn(&Summary) -> f64) -> Self {
-        Self::of(slow, peers, |summary| {
-            (total_of(summary) * summary.per_step_factor()) as i64
-        })
-    }
-
     fn excess(&self) -> i64 {
         self.own - self.usual
     }
 
-    fn is_clearly_more(&self) -> bool {
-        self.usual > 0 && share(self.excess(), self.usual) > MIN_SLOW_SHARE
+    fn growth(&self) -> f64 {
+        if self.usual > 0 {
+            share(self.excess(), self.usual)
+        } else {
+            0.0
+        }
     }
 }
 
-/// Explains why `slow` is later than its `peers` by `delay`.
-pub(super) fn find_cause(slow: &RankSummary, peers: &[&RankSummary], delay: Time) -> Explanation {
-    let computing = Compared::of(slow, peers, |summary| summary.mean_time(|step| step.computing));
-    if computing.excess() >= delay / 2 {
-        return explain_computing(slow, peers, &computing);
-    }
-    let remaining_delay = delay - computing.excess();
-    let copying = Compared::of(slow, peers, |summary| summary.mean_time(|step| step.copying));
-    if copying.excess() > remaining_delay / 2 {
-        return Explanation {
-            cause: Cause::Copies,
-            evidence: format!(
-                "It copies for {} against their {}.",
-                time(copying.own),
-                time(copying.usual)
+impl Explanation {
+    pub fn new(cause: Cause, evidence: String) -> Self {
+        let (reason, advice) = match cause {
+            Cause::Device => (
+                ["its device is slower", "their devices are slower"],
+                "Check the card with npu-smi: its clock, temperature, power and ECC errors. \
+                 Then swap it, or move the rank.",
             ),
+            Cause::UnevenWork => (
+                ["it has more work", "they have more work"],
+                "Balance the work: sequence lengths or batch sizes across ranks, or the experts' load.",
+            ),
+            Cause::DataLoading => (
+                ["it waits for its data", "they wait for their data"],
+                "Check this rank's shard, its storage and its loader workers. Raise num_workers or prefetch_factor.",
+            ),
+            Cause::GarbageCollection => (["Python collects garbage"; 2], advice::GARBAGE_COLLECTION),
+            Cause::Copies => (
+                [
+                    "its copies of memory take longer",
+                    "their copies of memory take longer",
+                ],
+                "Look for what only it copies, and check its card's PCIe link and the NUMA node of its memory.",
+            ),
+            Cause::Host => (
+                ["its host is slow to launch", "their hosts are slow to launch"],
+                "Look for what competes for its cores, and for logging or saving that only it does. \
+                 --with-stack --host-sys cpu --gc-detect-threshold 1 shows which.",
+            ),
+            Cause::Link => (["its link is slower", "their links are slower"], advice::LINK),
         };
+        Self {
+            cause,
+            reason,
+            is_shareable: false,
+            evidence,
+            advice,
+        }
     }
-    explain_idle_time(slow, peers, remaining_delay)
 }
 
-/// Decides whether a rank computes for longer because it has more work, or because its device is slower.
-fn explain_computing(slow: &RankSummary, peers: &[&RankSummary], computing: &Compared) -> Explanation {
-    let explanation = |cause, detail: &str| Explanation {
-        cause,
-        evidence: format!(
-            "It computes for {} against their {}, {detail}",
-            time(computing.own),
-            time(computing.usual)
-        ),
+/// Explains why a lane's own work takes longer in some steps than that of its `peers`, whose profile is `usual`.
+pub(super) fn find_cause(
+    replay: &Replay,
+    lane: usize,
+    peers: &[usize],
+    usual: &Profile,
+    steps: &[usize],
+) -> Explanation {
+    let suspect = Suspect {
+        replay,
+        lane,
+        peers: &peers[..peers.len().min(MAX_PEERS)],
+        steps,
     };
-    let kernels = Compared::of_total(slow, peers, |summary| summary.kernels as f64);
-    if kernels.is_clearly_more() {
-        let detail = format!("in {} kernels against {}.", kernels.own, kernels.usual);
-        return explanation(Cause::UnevenWork, &detail);
+    let own = replay.profile(&replay.durations, &[lane], steps);
+    let extra_idle = own.work.idle - usual.work.idle;
+    if own.work.computing - usual.work.computing >= extra_idle {
+        suspect.explain_computing(&own, usual)
+    } else {
+        suspect.explain_idle_time(extra_idle)
     }
-    let elements = Compared::of_total(slow, peers, |summary| {
-        summary.patterns.input_elements.min(MAX_INPUT_ELEMENTS)
-    });
-    if elements.is_clearly_more() {
-        let growth = percent(share(elements.excess(), elements.usual));
-        return explanation(Cause::UnevenWork, &format!("on inputs that are {growth} larger."));
+}
+
+/// Explains why a lane is idle for `extra_idle` more than its `peers`.
+pub(super) fn find_cause_of_idle_time(
+    replay: &Replay,
+    lane: usize,
+    peers: &[usize],
+    extra_idle: Time,
+) -> Explanation {
+    let suspect = Suspect {
+        replay,
+        lane,
+        peers: &peers[..peers.len().min(MAX_PEERS)],
+        steps: &replay.all_steps(),
+    };
+    suspect.explain_idle_time(extra_idle)
+}
+
+/// The idle time that an activity can explain in one of a summary's steps.
+///
+/// A gap beside an overlapped collective is not attributed to any activity, so its longest slice counts too.
+pub(super) fn time_in_activity(summary: &Summary, step: usize, activity: HostActivity) -> Time {
+    let in_step = summary.idleness.by_step[step].activity(activity);
+    in_step.idle.max(in_step.longest)
+}
+
+impl Suspect<'_> {
+    fn compare(&self, value_of: impl Fn(usize, usize) -> i64) -> Compared {
+        let mean = |lane: usize| {
+            let sum: f64 = self.steps.iter().map(|&step| value_of(lane, step) as f64).sum();
+            (sum / self.steps.len() as f64) as i64
+        };
+        Compared {
+            own: mean(self.lane),
+            usual: median(self.peers.iter().map(|&peer| mean(peer))).unwrap_or(0),
+        }
     }
-    if elements.usual > 0 {
-        return explanation(Cause::Device, "in the same kernels on inputs of the same size.");
+
+    /// Compares a value that each step of a summary has.
+    fn compare_summaries(&self, value_of: impl Fn(&Summary, usize) -> i64) -> Compared {
+        self.compare(|lane, step| {
+            let own_steps = self.replay.steps[step].lanes[lane].steps.clone();
+            let values = own_steps.map(|own_step| value_of(&self.replay.ranks[lane].summary, own_step));
+            values.fold(0, i64::saturating_add)
+        })
     }
-    if let Some(peer) = peers.first() {
-        let KernelCounts { slower, compared } = compare_kernels(&slow.summary, &peer.summary);
-        // A slow device slows down most kernels.
-        if 3 * slower < compared {
-            let detail = format!(
-                "but only {slower} of its {compared} longer kernels are slower, as larger inputs would make them."
+
+    /// Decides whether a rank computes for longer because it has more work, or because its device is slower.
+    fn explain_computing(&self, own: &Profile, usual: &Profile) -> Explanation {
+        let replay = self.replay;
+        let explanation = |cause, detail: &str| {
+            let (own, usual) = (replay.time(own.work.computing), replay.time(usual.work.computing));
+            Explanation::new(
+                cause,
+                format!("It computes for {own} against their {usual}, {detail}"),
+            )
+        };
+        let shareable = |detail: &str, advice| Explanation {
+            is_shareable: true,
+            advice,
+            ..explanation(Cause::UnevenWork, detail)
+        };
+        let kernels = self.compare(|lane, step| replay.steps[step].lanes[lane].kernel_count as i64);
+        if kernels.growth() > MIN_SLOW_SHARE {
+            let (own, usual) = (replay.per_step(kernels.own), replay.per_step(kernels.usual));
+            return explanation(Cause::UnevenWork, &format!("in {own} kernels against {usual}."));
+        }
+
+        let slower = SlowerKernels::of(replay, self.lane, self.peers, own, usual);
+        if slower.are_the_experts {
+            return Explanation {
+                reason: ["its experts are overloaded", "their experts are overloaded"],
+                ..shareable(
+                    "and the difference is in the experts' kernels between the all-to-alls.",
+                    BALANCE_EXPERTS,
+                )
+            };
+        }
+        let elements = self.compare_summaries(|summary, step| summary.timeline.steps[step].input_elements);
+        if elements.growth() > MIN_SLOW_SHARE {
+            return shareable(
+                &format!("on inputs that are {} larger.", percent(elements.growth())),
+                BALANCE_SEQUENCES,
             );
-            return explanation(Cause::UnevenWork, &detail);
         }
-    }
-    explanation(
-        Cause::Device,
-        "in the same kernels. The capture has no shapes, so larger inputs would look the same.",
-    )
-}
-
-/// Finds the activity of the host that explains more than half of `extra_idle`, if any does.
-fn explain_idle_time(slow: &RankSummary, peers: &[&RankSummary], extra_idle: Time) -> Explanation {
-    let mut cause = Cause::Host;
-    let mut evidence = format!("Its device is idle for {} more than theirs", time(extra_idle));
-    let excess_in = |activity| {
-        Compared::of_total(slow, peers, |summary| summary.idleness.total(activity) as f64).excess()
-    };
-    let largest = IDLE_ACTIVITIES
-        .into_iter()
-        .max_by_key(|&(activity, ..)| excess_in(activity));
-    if let Some((activity, activity_cause, words)) = largest
-        && excess_in(activity) > extra_idle / 2
-    {
-        cause = activity_cause;
-        evidence += &format!(", {} of it {words}", time(excess_in(activity).min(extra_idle)));
-    } else if let Some(stretch) = worst_stretch(slow.summary.idleness.by_step.iter())
-        && let Some(range) = &stretch.during
-    {
-        evidence += &format!(", longest during {range}");
-    }
-    evidence += ".";
-    Explanation { cause, evidence }
-}
-
-/// The numbers of different kernels that two ranks both have.
-#[derive(Default)]
-struct KernelCounts {
-    /// The kernels that are long enough to compare.
-    compared: usize,
-    /// The compared kernels that take over 10% longer on the slow rank.
-    slower: usize,
-}
-
-fn compare_kernels(slow: &Summary, peer: &Summary) -> KernelCounts {
-    let mut counts = KernelCounts::default();
-    for (name, own) in slow.by_symbol.iter() {
-        let Some(theirs) = peer.by_symbol.get(name) else {
-            continue;
+        if slower.are_mostly_attention {
+            return shareable(
+                "and attention slows down most, as longer sequences would make it.",
+                BALANCE_SEQUENCES,
+            );
+        }
+        if elements.usual > 0 && elements.growth().abs() < MAX_EQUAL_INPUT_SHARE {
+            return explanation(Cause::Device, "in the same kernels on inputs of the same size.");
+        }
+        // A slow device slows down most kernels.
+        if slower.share < 0.5 {
+            let detail = format!(
+                "but only {} of the computing is slower, as larger inputs would make it.",
+                percent(slower.share)
+            );
+            return Explanation {
+                is_shareable: true,
+                ..explanation(Cause::UnevenWork, &detail)
+            };
+        }
+        let detail = match elements.usual {
+            0 => "in the same kernels. The capture has no shapes, so larger inputs would look the same.",
+            _ => "in the same kernels on inputs of about the same size.",
         };
-        let usual = theirs.mean_duration();
-        if usual >= MIN_COMPARED_KERNEL_TIME {
-            counts.compared += 1;
-            counts.slower += usize::from(own.mean_duration() > usual + usual / 10);
+        explanation(Cause::Device, detail)
+    }
+
+    /// Finds the copies or the activity of the host that explain more than half of `extra_idle`, if any do.
+    fn explain_idle_time(&self, extra_idle: Time) -> Explanation {
+        let replay = self.replay;
+        let copying = self.compare_summaries(|summary, step| summary.steps[step].copying.unwrap_or(0));
+        if copying.excess() > extra_idle / 2 {
+            let (own, usual) = (replay.time(copying.own), replay.time(copying.usual));
+            return Explanation::new(
+                Cause::Copies,
+                format!("It copies for {own} against their {usual}."),
+            );
+        }
+
+        let evidence = format!(
+            "Its device is idle for {} more than theirs",
+            replay.time(extra_idle)
+        );
+        let excess_in = |activity| {
+            self.compare_summaries(|summary, step| time_in_activity(summary, step, activity))
+                .excess()
+        };
+        let largest = IDLE_ACTIVITIES
+            .into_iter()
+            .max_by_key(|&(activity, ..)| excess_in(activity));
+        if let Some((activity, cause, words)) = largest
+            && excess_in(activity) > extra_idle / 2
+        {
+            let part = replay.time(excess_in(activity).min(extra_idle));
+            return Explanation::new(cause, format!("{evidence}, {part} of it {words}."));
+        }
+        let by_step = &replay.ranks[self.lane].summary.idleness.by_step;
+        let own_steps = self
+            .steps
+            .iter()
+            .flat_map(|&step| &by_step[replay.steps[step].lanes[self.lane].steps.clone()]);
+        match worst_stretch(own_steps).and_then(|stretch| stretch.during.as_ref()) {
+            Some(range) => Explanation::new(Cause::Host, format!("{evidence}, longest during {range}.")),
+            None => Explanation::new(Cause::Host, format!("{evidence}.")),
         }
     }
-    counts
 }

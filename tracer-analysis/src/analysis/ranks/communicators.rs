@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::matched::{MatchedCollective, MemberRecord};
+use crate::analysis::matching::{MatchedCollective, MemberRecord};
 use crate::analysis::microseconds::microseconds;
 use crate::analysis::statistics::share;
 use crate::analysis::summary::RankSummary;

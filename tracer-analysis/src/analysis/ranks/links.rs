@@ -1,231 +1,177 @@
-//! Finds slow network links.
+//! Finds slow links.
 //!
 //! Nobody waits for a rank with a slow link: every member of its collectives just stays in them for longer. So each
-//! communicator is compared with others that have the same collectives. The rank is the one that the slow ones share.
+//! link is compared with others that have the same transfers. The rank is the one that the slow ones share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::matched::{MatchedCollective, kept_per_step_factor};
-use super::peers::{MIN_SLOW_SHARE, larger_world_size};
+use super::like_transfers::{LikeTransfers, Link};
 use super::waiting::Waiting;
+use crate::analysis::advice;
 use crate::analysis::finding::{Cause, Finding, FindingKind};
-use crate::analysis::statistics::{lower_median, scaled, share};
-use crate::analysis::summary::RankSummary;
+use crate::analysis::replay::Replay;
+use crate::analysis::statistics::{lower_median, share};
+use crate::model::Time;
 use crate::model::quantity::time;
-use crate::model::{Name, RangeSet, Time};
 
 /// Transfers are slow if they take more than this many times as long as usual.
 const MIN_SLOWDOWN: f64 = 1.3;
-const MAX_DESCRIBED_COMMUNICATORS: usize = 3;
-const ADVICE: &str = "Check the link with hccn_tool -i DEVICE -link -g and -stat -g: \
-    flaps, PFC pauses and retransmissions; then its cable and switch port.";
+/// A link is slow if its slow transfers are more than this share of its usual time.
+const MIN_SLOW_TRANSFER_SHARE: f64 = 0.5;
+const MAX_DESCRIBED_LINKS: usize = 3;
 
-/// Collectives that should take the same time, whichever communicator they are in.
-#[derive(Eq, Ord, PartialEq, PartialOrd)]
-struct CollectiveClass<'a> {
-    operation: &'a Name,
-    bytes: i64,
-    member_count: usize,
-}
-
-/// The transfer time of one communicator, for the collectives that other communicators have too.
-#[derive(Default)]
-struct TransferTimes {
-    /// The indices of its ranks.
-    members: BTreeSet<usize>,
+/// Sums over the transfers of one link.
+#[derive(Clone, Copy, Default)]
+struct LinkTimes {
     own: Time,
-    /// The time that the same collectives take in the median communicator.
     usual: Time,
+    /// The usual time of its slow transfers.
+    usual_of_slow: Time,
 }
 
-/// A communicator whose transfers are slow.
-struct SlowCommunicator<'a> {
-    name: &'a Name,
-    times: &'a TransferTimes,
-    /// The extra time in the mean step of its first member.
-    cost: Time,
-    step_time: Time,
+/// The slow links of a job.
+pub(super) struct SlowLinks {
+    /// For each link, whether it is slow.
+    pub is_slow: Vec<bool>,
+    pub finding: Option<Finding>,
 }
 
-/// The finding for the ranks or the communicators whose transfers are slow.
-pub(super) fn slow_link(
-    ranks: &[RankSummary],
-    collectives: &[MatchedCollective],
-    waiting: &[Waiting],
-) -> Option<Finding> {
-    let measured = ranks
-        .iter()
-        .zip(waiting)
-        .filter_map(|(rank, waiting)| slow_transit(rank, waiting));
-    if let Some(finding) = Finding::merged(measured) {
-        return Some(finding);
+impl LinkTimes {
+    fn is_slow(&self) -> bool {
+        share(self.usual_of_slow, self.usual) > MIN_SLOW_TRANSFER_SHARE
+            && share(self.own, self.usual) > MIN_SLOWDOWN
     }
-    // If members are missing, even the shortest time in a collective may be a wait for them.
-    if larger_world_size(ranks).is_some() {
-        return None;
-    }
+}
 
-    let by_name = transfer_times(collectives);
-    let mut slow = Vec::new();
-    let mut ranks_with_normal_transfers: BTreeSet<usize> = BTreeSet::new();
-    for (name, times) in &by_name {
-        match SlowCommunicator::detect(name, times, ranks) {
-            Some(communicator) => slow.push(communicator),
-            None if times.slowdown() < MIN_SLOWDOWN => ranks_with_normal_transfers.extend(&times.members),
-            None => {}
+pub(super) fn find_slow_links(replay: &Replay, like: &LikeTransfers) -> SlowLinks {
+    let mut times = vec![LinkTimes::default(); like.links.len()];
+    for transfer in &like.transfers {
+        let of_link = &mut times[transfer.link];
+        of_link.own += transfer.time;
+        of_link.usual += transfer.usual;
+        if share(transfer.time, transfer.usual) > MIN_SLOWDOWN {
+            of_link.usual_of_slow += transfer.usual;
         }
     }
-    let suspects: Vec<usize> = slow
-        .first()?
-        .times
-        .members
-        .difference(&ranks_with_normal_transfers)
-        .copied()
-        .filter(|index| {
-            slow.iter()
-                .all(|communicator| communicator.times.members.contains(index))
-        })
-        .collect();
-    match suspects[..] {
-        [index] => Some(blame_common_rank(ranks, index, &slow)),
-        _ => Finding::merged(slow.iter().map(|communicator| communicator.to_finding(ranks))),
+    // Links whose transfers are too short to matter are often slower by chance.
+    let excess = |times: &LinkTimes| {
+        if times.is_slow() {
+            times.own - times.usual
+        } else {
+            0
+        }
+    };
+    let worst = times.iter().map(excess).max().unwrap_or(0);
+    let is_slow: Vec<bool> = times.iter().map(|times| 10 * excess(times) > worst).collect();
+    let finding = (worst > 0)
+        .then(|| finding(replay, like, &times, &is_slow))
+        .flatten();
+    SlowLinks { is_slow, finding }
+}
+
+fn finding(replay: &Replay, like: &LikeTransfers, times: &[LinkTimes], is_slow: &[bool]) -> Option<Finding> {
+    let mut durations = replay.durations.clone();
+    for transfer in like.transfers.iter().filter(|transfer| is_slow[transfer.link]) {
+        transfer.make_typical(replay, &mut durations);
     }
-}
-
-fn step_time(rank: &RankSummary) -> Time {
-    rank.summary.mean_time(|step| Some(step.period()))
-}
-
-/// Whether transfers that take `excess` more than `usual` in a step of `rank` count as slow.
-fn is_slow(rank: &RankSummary, excess: Time, usual: Time) -> bool {
-    share(excess, step_time(rank)) > MIN_SLOW_SHARE && share(excess + usual, usual) > MIN_SLOWDOWN
-}
-
-fn blame_link(rank: &RankSummary, cost: Time, evidence: String) -> Finding {
-    let number = rank.rank.rank;
-    let text = format!(
-        "rank {number} holds the others up by {}: its link is slower",
-        time(cost)
-    );
-    Finding::slow_rank(number, Cause::Link, text)
-        .with_cost(cost)
-        .with_share_of(step_time(rank))
-        .with_evidence(evidence)
-        .with_advice(ADVICE)
-}
-
-/// Uses the vendor's transit times, which measure each rank's own transfers.
-fn slow_transit(rank: &RankSummary, waiting: &Waiting) -> Option<Finding> {
-    let excess = waiting.extra_transit;
-    let usual = waiting.usual_transit;
-    if !is_slow(rank, excess, usual) {
+    let saving = replay.saving(&durations);
+    if !replay.is_costly(saving) {
         return None;
     }
+
+    let slow: Vec<usize> = (0..is_slow.len()).filter(|&index| is_slow[index]).collect();
+    let describe = |&index: &usize| {
+        let slowdown = share(times[index].own, times[index].usual);
+        format!(
+            "{} take {slowdown:.1} times as long",
+            replay.rank_list(&like.links[index].lanes)
+        )
+    };
+    let descriptions = slow
+        .iter()
+        .take(MAX_DESCRIBED_LINKS)
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join(", and ");
+    let links: Vec<&Link> = slow.iter().map(|&index| &like.links[index]).collect();
+    if let Some(lane) = only_common_lane(&links) {
+        let evidence = format!(
+            "Only it is in all the groups whose transfers are slower than in similar groups: {descriptions}."
+        );
+        return Some(blame_link(replay, lane, saving, evidence));
+    }
+    let lanes: BTreeSet<usize> = links.iter().flat_map(|link| link.lanes.iter().copied()).collect();
+    let lanes = Vec::from_iter(lanes);
+    let text = if links
+        .iter()
+        .all(|link| link.communicator == links[0].communicator)
+    {
+        format!(
+            "transfers of {} in communicator {} are slow",
+            replay.rank_list(&lanes),
+            links[0].communicator
+        )
+    } else {
+        format!("transfers of {} are slow", replay.rank_list(&lanes))
+    };
+    let evidence = format!("Once all have come, {descriptions} as other groups do for the same transfers.");
+    let finding = replay.priced(Finding::new(FindingKind::SlowLink, text), &lanes, saving);
+    Some(finding.with_evidence(evidence).with_advice(advice::LINK))
+}
+
+/// The one lane that several links have in common.
+fn only_common_lane(links: &[&Link]) -> Option<usize> {
+    let mut common = links[0]
+        .lanes
+        .iter()
+        .filter(|lane| links.iter().all(|link| link.lanes.contains(lane)));
+    let lane = *common.next()?;
+    (links.len() > 1 && common.next().is_none()).then_some(lane)
+}
+
+fn blame_link(replay: &Replay, lane: usize, saving: Time, evidence: String) -> Finding {
+    let number = replay.rank_number(lane);
+    let text = format!(
+        "rank {number} holds the others up{}: its link is slower",
+        replay.by_time(saving)
+    );
+    let finding = replay.priced(Finding::slow_rank(number, Cause::Link, text), &[lane], saving);
+    finding.with_evidence(evidence).with_advice(advice::LINK)
+}
+
+/// Finds a slow link by the vendor's transit times, which measure each rank's own transfers.
+pub(super) fn find_slow_transit(replay: &Replay, waiting: &[Waiting]) -> Option<Finding> {
+    let waiting_of = |lane: usize| &waiting[replay.rank_indices[lane]];
+    let lane = (0..replay.ranks.len()).max_by_key(|&lane| waiting_of(lane).extra_transit)?;
+    let Waiting {
+        usual_transit,
+        extra_transit,
+        ..
+    } = *waiting_of(lane);
+    if share(usual_transit + extra_transit, usual_transit) <= MIN_SLOWDOWN {
+        return None;
+    }
+    let mut durations = replay.durations.clone();
+    for (graph, durations) in replay.steps.iter().zip(&mut durations) {
+        for call in &graph.calls[graph.lanes[lane].calls.clone()] {
+            let Some(&meeting) = call.arrives_at.first() else {
+                continue;
+            };
+            let members = graph.meetings[meeting as usize].released();
+            let usual = lower_median(members.iter().map(|&id| graph.call(id).transit)).unwrap_or(0);
+            for &id in members {
+                let transfer = &mut durations.transfer[id as usize];
+                *transfer = (*transfer - (call.transit - usual).max(0)).max(0);
+            }
+        }
+    }
+    let saving = replay.saving(&durations);
     let evidence = format!(
         "It moves data for {} where the other members take {}.",
-        time(usual + excess),
-        time(usual)
+        time(usual_transit + extra_transit),
+        time(usual_transit)
     );
-    Some(blame_link(rank, excess, evidence))
-}
-
-/// Blames the only rank that is in all the slow communicators, and in no normal one.
-fn blame_common_rank(ranks: &[RankSummary], index: usize, slow: &[SlowCommunicator]) -> Finding {
-    let descriptions: Vec<String> = slow
-        .iter()
-        .take(MAX_DESCRIBED_COMMUNICATORS)
-        .map(|communicator| communicator.description(ranks))
-        .collect();
-    let evidence = format!(
-        "Only it is in all the groups whose transfers are slower than in similar groups: {}.",
-        descriptions.join(", and ")
-    );
-    let cost = slow.iter().map(|communicator| communicator.cost).sum();
-    blame_link(&ranks[index], cost, evidence)
-}
-
-impl TransferTimes {
-    fn slowdown(&self) -> f64 {
-        share(self.own, self.usual)
-    }
-}
-
-impl<'a> SlowCommunicator<'a> {
-    fn detect(name: &'a Name, times: &'a TransferTimes, ranks: &[RankSummary]) -> Option<Self> {
-        let member = &ranks[*times.members.first()?];
-        let factor = kept_per_step_factor(member);
-        let cost = scaled(times.own - times.usual, factor);
-        is_slow(member, cost, scaled(times.usual, factor)).then(|| Self {
-            name,
-            times,
-            cost,
-            step_time: step_time(member),
-        })
-    }
-
-    fn rank_numbers(&self, ranks: &[RankSummary]) -> Vec<u32> {
-        self.times
-            .members
-            .iter()
-            .map(|&index| ranks[index].rank.rank)
-            .collect()
-    }
-
-    fn description(&self, ranks: &[RankSummary]) -> String {
-        let members = RangeSet::of_ranks(self.rank_numbers(ranks)).labelled("rank");
-        format!("{members} take {:.1} times as long", self.times.slowdown())
-    }
-
-    fn to_finding(&self, ranks: &[RankSummary]) -> Finding {
-        let text = format!("transfers in communicator {} are slow", self.name);
-        let evidence = format!(
-            "Once all have come, {} as other groups do for the same collectives.",
-            self.description(ranks)
-        );
-        let finding = Finding::new(FindingKind::SlowLink, text)
-            .with_cost(self.cost)
-            .with_share_of(self.step_time)
-            .with_evidence(evidence)
-            .with_advice(ADVICE);
-        Finding {
-            ranks: self.rank_numbers(ranks),
-            ..finding
-        }
-    }
-}
-
-/// The transfer times of the communicators that have a class of collectives in common with another.
-fn transfer_times<'a>(collectives: &'a [MatchedCollective]) -> BTreeMap<&'a Name, TransferTimes> {
-    let mut by_name: BTreeMap<&Name, TransferTimes> = BTreeMap::new();
-    let mut classes: BTreeMap<CollectiveClass, BTreeMap<&Name, Vec<Time>>> = BTreeMap::new();
-    for collective in collectives.iter().filter(|collective| collective.is_shared()) {
-        let record = collective.shortest();
-        let Some(bytes) = record.bytes else { continue };
-        let class = CollectiveClass {
-            operation: &record.operation,
-            bytes,
-            member_count: collective.members.len(),
-        };
-        let durations = classes
-            .entry(class)
-            .or_default()
-            .entry(&record.communicator)
-            .or_default();
-        durations.push(record.duration);
-        let members = &mut by_name.entry(&record.communicator).or_default().members;
-        members.extend(collective.members.iter().map(|member| member.rank_index));
-    }
-
-    let typical = |durations: &Vec<Time>| lower_median(durations.iter().copied()).unwrap_or(0);
-    for communicators in classes.values().filter(|communicators| communicators.len() > 1) {
-        let usual = lower_median(communicators.values().map(typical)).unwrap_or(0);
-        for (name, durations) in communicators {
-            let count = durations.len() as Time;
-            let times = by_name.entry(name).or_default();
-            times.own += count * typical(durations);
-            times.usual += count * usual;
-        }
-    }
-    by_name.retain(|_, times| times.usual > 0);
-    by_name
+    replay
+        .is_costly(saving)
+        .then(|| blame_link(replay, lane, saving, evidence))
 }

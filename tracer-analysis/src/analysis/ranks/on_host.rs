@@ -3,7 +3,7 @@
 //! All ranks take the same time for a step. So the rank whose host waits least for its device and in collectives has
 //! the most work of its own. A slow device does not show in this way, because every host waits equally long for it.
 
-use super::peers::{MAX_PEERS, MIN_SLOW_SHARE};
+use super::limits::{MAX_PEERS, MIN_SLOW_SHARE};
 use super::sampled_evidence::SampledEvidence;
 use crate::analysis::finding::{Cause, Finding};
 use crate::analysis::statistics::{lower_median, median, share};

@@ -1,236 +1,208 @@
-//! Finds the ranks that the others wait for.
+//! Finds the ranks whose own work takes longer than that of their peers, step after step.
 //!
-//! A rank is slow if it is clearly later than its peers, and the collectives confirm that the others wait for it.
+//! A rank's own work is its computing and its idle time. It leaves out all waiting, so a rank that is late only because
+//! it waited in another group is not a suspect.
 
 use std::collections::BTreeMap;
 
 use super::cause::{Explanation, find_cause};
-use super::lateness::{Lateness, LatenessByStep};
-use super::peers::{MAX_PEERS, MIN_SLOW_SHARE};
-use super::sampled_evidence::SampledEvidence;
-use super::waiting::Waiting;
-use crate::analysis::advice;
+use super::slow_rank::SlowRanks;
 use crate::analysis::finding::{Cause, Finding};
-use crate::analysis::statistics::{lower_median, median, share};
-use crate::analysis::summary::RankSummary;
+use crate::analysis::replay::{Durations, Replay};
+use crate::analysis::statistics::{lower_median, lower_quartile, median, scaled, share};
 use crate::model::Time;
-use crate::model::quantity::{percent, time};
 
-/// A rank's delay counts only if it is more than this many times the spread of its peers.
-const MIN_SPREADS: Time = 4;
-/// A delay that is not in most steps counts if it takes more than this share of one step.
-const MIN_STALL_SHARE: f64 = 0.25;
-/// If more slow ranks than this have one cause, they become one finding.
-const MAX_SEPARATE_FINDINGS: usize = 4;
+/// A suspect's own work is longer than that of its peers by this share of it, in three of four steps.
+const MIN_EXCESS_SHARE: f64 = 0.045;
+/// Beside a much slower rank, a rank is a suspect if it is slower by a third as much, or by this share.
+const CLEAR_EXCESS_SHARE: f64 = 0.08;
+/// A suspect's excess is also this many times the usual change of a rank from step to step.
+const MIN_NOISE_RATIO: Time = 3;
+/// Most ranks can be slow only against at least one in so many that are not.
+const MAX_RANKS_PER_FAST_ONE: usize = 8;
 
-/// A rank that the others wait for. Its times are for the mean step.
-struct Straggler {
-    index: usize,
-    /// How much later than its peers it is.
-    delay: Time,
-    /// The part of the delay that the others wait for.
-    cost: Time,
-    /// How much longer the fused kernels of its peers take than its own.
-    wait_in_fused: Time,
-    step_time: Time,
-    /// The step with the longest delay, if the rank is not late in most steps.
-    stall: Option<Stall>,
+/// The ranks that are slow in most steps.
+pub(super) struct Stragglers {
+    pub findings: Vec<Finding>,
+    /// The durations with all of these ranks made typical.
+    pub without_them: Durations,
 }
 
-/// A delay in a single step.
-struct Stall {
-    step: u64,
-    delay: Time,
+/// A rank that is slower than its peers.
+struct Suspect {
+    lane: usize,
+    /// How much longer its own work takes.
+    excess: Time,
+    explanation: Explanation,
 }
 
-/// The findings for the slow ranks of all peer groups.
-pub(super) fn slow_ranks(
-    ranks: &[RankSummary],
-    peer_groups: &[Vec<usize>],
-    lateness: &[LatenessByStep],
-    waiting: &[Waiting],
-) -> Vec<Finding> {
-    let has_stages = peer_groups.len() > 1;
-    let fused_time = |index: usize| ranks[index].summary.mean_time(|step| step.fused);
-    let mut by_cause: BTreeMap<Option<Cause>, Vec<Finding>> = BTreeMap::new();
-    for group in peer_groups {
-        let usual_fused_time = median(group.iter().copied().map(fused_time)).unwrap_or(0);
-        let mut stragglers = Vec::new();
-        let mut peers = Vec::new();
-        for &index in group {
-            let wait_in_fused = (usual_fused_time - fused_time(index)).max(0);
-            match Straggler::detect(
-                index,
-                &ranks[index],
-                &lateness[index],
-                &waiting[index],
-                wait_in_fused,
-            ) {
-                Some(straggler) => stragglers.push(straggler),
-                None => peers.push(&ranks[index]),
+pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
+    let steps = replay.all_steps();
+    let mut by_cause: BTreeMap<Cause, Vec<Suspect>> = BTreeMap::new();
+    let mut normal_peers = Vec::new();
+    for lanes in &replay.peer_groups {
+        let slow = slow_lanes(replay, lanes);
+        let normal: Vec<usize> = lanes
+            .iter()
+            .copied()
+            .filter(|lane| !slow.contains_key(lane))
+            .collect();
+        if !slow.is_empty() {
+            let usual = replay.profile(&replay.durations, &normal, &steps);
+            for (lane, excess) in slow {
+                let explanation = find_cause(replay, lane, &normal, &usual, &steps);
+                by_cause.entry(explanation.cause).or_default().push(Suspect {
+                    lane,
+                    excess,
+                    explanation,
+                });
             }
         }
-        peers.truncate(MAX_PEERS);
-        for straggler in stragglers {
-            let finding = straggler.to_finding(&ranks[straggler.index], &peers, waiting, has_stages);
-            by_cause.entry(finding.cause).or_default().push(finding);
-        }
+        normal_peers.push(normal);
     }
 
-    let mut findings = Vec::new();
-    for same_cause in by_cause.into_values() {
-        if same_cause.len() > MAX_SEPARATE_FINDINGS {
-            findings.extend(Finding::merged(same_cause));
-        } else {
-            findings.extend(same_cause);
-        }
+    let mut without_them = replay.durations.clone();
+    for suspects in by_cause.values() {
+        make_typical(replay, &mut without_them, suspects, &normal_peers);
     }
-    findings
-}
-
-/// The delay in one step, or 0 if it is within the noise of the peers.
-fn significant_delay(lateness: &Lateness) -> Time {
-    if lateness.delay > MIN_SPREADS * lateness.spread {
-        lateness.delay
-    } else {
+    let joint_saving = if by_cause.is_empty() {
         0
+    } else {
+        replay.saving(&without_them)
+    };
+    if !replay.is_costly(joint_saving) {
+        return Stragglers {
+            findings: Vec::new(),
+            without_them: replay.durations.clone(),
+        };
     }
-}
 
-impl Straggler {
-    fn detect(
-        index: usize,
-        rank: &RankSummary,
-        lateness: &LatenessByStep,
-        waiting: &Waiting,
-        wait_in_fused: Time,
-    ) -> Option<Self> {
-        let step_time = rank.summary.mean()?.period();
-        let total_delay: Time = lateness.values().map(|lateness| lateness.delay).sum();
-        let delay = total_delay.checked_div(lateness.len() as Time)?;
-        let cost = delay.min(waiting.waited_for + wait_in_fused);
-        if share(cost, step_time) <= MIN_SLOW_SHARE {
-            return None;
+    let has_one_cause = by_cause.len() == 1;
+    let mut findings = Vec::new();
+    for mut suspects in by_cause.into_values() {
+        let mut saving = joint_saving;
+        if !has_one_cause {
+            let mut changed = replay.durations.clone();
+            make_typical(replay, &mut changed, &suspects, &normal_peers);
+            saving = replay.saving(&changed).max(0);
         }
-
-        let median_delay = lower_median(lateness.values().map(significant_delay))?;
-        let is_late_in_most_steps = share(median_delay, step_time) > MIN_SLOW_SHARE;
-        let stall = if is_late_in_most_steps {
-            None
-        } else {
-            Some(Stall::find(lateness, step_time)?)
+        let lanes: Vec<usize> = suspects.iter().map(|suspect| suspect.lane).collect();
+        suspects.sort_by_key(|suspect| suspect.excess);
+        let Some(worst) = suspects.pop() else { continue };
+        let slow = SlowRanks {
+            lanes: &lanes,
+            worst: worst.lane,
+            peers: &normal_peers[replay.group_of_lane[worst.lane]],
+            steps: &steps,
+            delay: worst.excess,
+            saving,
+            explanation: worst.explanation,
         };
-        Some(Self {
-            index,
-            delay,
-            cost,
-            wait_in_fused,
-            step_time,
-            stall,
-        })
-    }
-
-    fn to_finding(
-        &self,
-        slow: &RankSummary,
-        peers: &[&RankSummary],
-        waiting: &[Waiting],
-        has_stages: bool,
-    ) -> Finding {
-        let Explanation { cause, evidence } = find_cause(slow, peers, self.delay);
-        let sampled = SampledEvidence::of(cause, slow, peers, self.delay);
-        let rank = slow.rank.rank;
-        let reason = reason_for(cause);
-        let others = if has_stages {
-            "the others of its stage"
-        } else {
-            "the others"
-        };
-        let text = match self.stall {
-            Some(Stall { step, delay }) => format!(
-                "rank {rank} held {others} up by {} in step {step}: {reason}",
-                time(delay)
-            ),
-            None => format!("rank {rank} holds {others} up by {}: {reason}", time(self.cost)),
-        };
-        let mut sentences = vec![self.describe_waiting(waiting), evidence];
-        sentences.extend(sampled.sentences);
-        Finding::slow_rank(rank, cause, text)
-            .with_cost(self.cost)
-            .with_share_of(self.step_time)
-            .with_evidence(sentences.join(" "))
-            .with_advice(sampled.advice.unwrap_or(advice_for(cause)))
-    }
-
-    /// The evidence that the other ranks wait for this one.
-    fn describe_waiting(&self, waiting: &[Waiting]) -> String {
-        if 2 * self.wait_in_fused > self.cost {
-            return format!(
-                "The others spend {} more in kernels that compute and communicate.",
-                time(self.wait_in_fused)
+        let mut finding = slow.into_finding(replay);
+        if joint_saving > 2 * saving && replay.check.is_trusted() {
+            finding.evidence += &format!(
+                " Other slow ranks hide its cost. Fixing all saves {}.",
+                replay.time(joint_saving)
             );
         }
-        // One long wait brings the ranks together for the collectives after it, so the count alone says little.
-        let mut wait_for_straggler = 0;
-        let mut total_wait = 0;
-        for member in waiting {
-            if let Some(wait) = member.waited_by_rank.get(&self.index) {
-                wait_for_straggler += wait;
-                total_wait += member.waited;
-            }
-        }
-        let Waiting {
-            last_into, shared, ..
-        } = waiting[self.index];
-        format!(
-            "It is last into {last_into} of {shared} collectives, which hold {} of their members' waiting.",
-            percent(share(wait_for_straggler, total_wait))
-        )
+        findings.push(finding);
+    }
+    Stragglers {
+        findings,
+        without_them,
     }
 }
 
-impl Stall {
-    /// The step with the longest delay, if that delay is long enough to count on its own.
-    fn find(lateness: &LatenessByStep, step_time: Time) -> Option<Self> {
-        let (&step, worst) = lateness
-            .iter()
-            .max_by_key(|(_, lateness)| significant_delay(lateness))?;
-        let delay = significant_delay(worst);
-        (share(delay, step_time) > MIN_STALL_SHARE).then_some(Self { step: step?, delay })
+/// Makes suspects like their normal peers. Work that has to be done by some rank is shared out instead.
+fn make_typical(
+    replay: &Replay,
+    durations: &mut Durations,
+    suspects: &[Suspect],
+    normal_peers: &[Vec<usize>],
+) {
+    let steps = replay.all_steps();
+    for of_group in
+        suspects.chunk_by(|one, next| replay.group_of_lane[one.lane] == replay.group_of_lane[next.lane])
+    {
+        let normal = &normal_peers[replay.group_of_lane[of_group[0].lane]];
+        let mut changed: Vec<usize> = of_group.iter().map(|suspect| suspect.lane).collect();
+        let mut target = replay.profile(durations, normal, &steps);
+        if of_group.iter().all(|suspect| suspect.explanation.is_shareable) {
+            changed.extend(normal);
+            let idle = target.work.idle;
+            target = replay.profile(durations, &changed, &steps);
+            target.work.idle = idle;
+            let computing = |&lane: &usize| {
+                replay.mean_own_work(durations, lane, &steps).computing / changed.len() as Time
+            };
+            target.work.computing = changed.iter().map(computing).sum();
+        }
+        for lane in changed {
+            replay.make_like(durations, lane, &target, &steps);
+        }
+    }
+    replay.fuse_like_others(
+        durations,
+        &Vec::from_iter(suspects.iter().map(|suspect| suspect.lane)),
+    );
+    if suspects.iter().any(|suspect| suspect.explanation.is_shareable) {
+        replay.even_out_sizes(durations);
     }
 }
 
-fn reason_for(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Device => "its device is slower",
-        Cause::UnevenWork => "it has more work",
-        Cause::DataLoading => "it waits for its data",
-        Cause::GarbageCollection => "Python collects garbage",
-        Cause::Copies => "its copies of memory take longer",
-        Cause::Host | Cause::Link => "its host is slow to launch",
+/// The slow lanes of one peer group, each with its excess in the median step.
+fn slow_lanes(replay: &Replay, lanes: &[usize]) -> BTreeMap<usize, Time> {
+    let step_count = replay.steps.len();
+    let own_work = |&lane: &usize| -> Vec<Time> {
+        (0..step_count)
+            .map(|step| replay.own_work(&replay.durations, lane, step).total())
+            .collect()
+    };
+    let works: Vec<Vec<Time>> = lanes.iter().map(own_work).collect();
+    let excesses_over = |references: &[usize]| -> Vec<Vec<Time>> {
+        let usual =
+            |step: usize| lower_median(references.iter().map(|&index| works[index][step])).unwrap_or(0);
+        let usual: Vec<Time> = (0..step_count).map(usual).collect();
+        let excess = |work: &Vec<Time>| work.iter().zip(&usual).map(|(own, usual)| own - usual).collect();
+        works.iter().map(excess).collect()
+    };
+    let level = |excesses: &Vec<Time>| lower_median(excesses.iter().copied()).unwrap_or(0);
+    let usual_work = lower_median(works.iter().map(level)).unwrap_or(0);
+
+    let everybody: Vec<usize> = (0..lanes.len()).collect();
+    let mut excesses = excesses_over(&everybody);
+    if let Some(fast) = fast_minority(&excesses.iter().map(level).collect::<Vec<_>>(), usual_work) {
+        excesses = excesses_over(&fast);
     }
+    let changes = excesses
+        .iter()
+        .flat_map(|excesses| excesses.array_windows().map(|[one, next]| (one - next).abs()));
+    let noise = median(changes.filter(|&change| change > 0)).unwrap_or(0);
+
+    let steady_excesses: Vec<Time> = excesses
+        .iter()
+        .map(|excesses| lower_quartile(excesses.iter().copied()).unwrap_or(0))
+        .collect();
+    let worst = steady_excesses.iter().copied().max().unwrap_or(0);
+    let min_excess = (worst / 3)
+        .min(scaled(usual_work, CLEAR_EXCESS_SHARE))
+        .max(scaled(usual_work, MIN_EXCESS_SHARE))
+        .max(MIN_NOISE_RATIO * noise);
+    let slow = everybody
+        .into_iter()
+        .filter(|&index| steady_excesses[index] > min_excess);
+    slow.map(|index| (lanes[index], level(&excesses[index])))
+        .collect()
 }
 
-fn advice_for(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Device => {
-            "Check the card with npu-smi: its clock, temperature, power and ECC errors. \
-             Then swap it, or move the rank."
-        }
-        Cause::UnevenWork => {
-            "Balance the work: sequence lengths or batch sizes across ranks, or the experts' load."
-        }
-        Cause::DataLoading => {
-            "Check this rank's shard, its storage and its loader workers. \
-             Raise num_workers or prefetch_factor."
-        }
-        Cause::GarbageCollection => advice::GARBAGE_COLLECTION,
-        Cause::Copies => {
-            "Look for what only it copies, and check its card's PCIe link and the NUMA node of its memory."
-        }
-        Cause::Host | Cause::Link => {
-            "Look for what competes for its cores, and for logging or saving that only it does. \
-             --with-stack --host-sys cpu --gc-detect-threshold 1 shows which."
-        }
-    }
+/// The indices of the fast lanes, if most lanes are clearly slower than these. `levels` are relative to the median.
+fn fast_minority(levels: &[Time], usual_work: Time) -> Option<Vec<usize>> {
+    let mut order: Vec<usize> = (0..levels.len()).collect();
+    order.sort_by_key(|&index| levels[index]);
+    let gap_before = |&count: &usize| levels[order[count]] - levels[order[count - 1]];
+    let counts = levels.len().div_ceil(MAX_RANKS_PER_FAST_ONE)..levels.len().div_ceil(2);
+    let count = counts.max_by_key(gap_before)?;
+    let gap = gap_before(&count);
+    order.truncate(count);
+    (share(gap, usual_work) > MIN_EXCESS_SHARE).then_some(order)
 }

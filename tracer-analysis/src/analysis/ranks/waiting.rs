@@ -6,8 +6,8 @@
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::matched::{MatchedCollective, MemberRecord, kept_per_step_factor};
 use crate::align::CollectiveKind;
+use crate::analysis::matching::{MatchedCollective, MemberRecord, records_per_step_factor};
 use crate::analysis::microseconds::microseconds;
 use crate::analysis::statistics::{lower_median, scaled};
 use crate::analysis::summary::RankSummary;
@@ -41,7 +41,10 @@ pub struct Waiting {
 }
 
 /// The waiting of each rank.
-pub(super) fn waiting_by_rank(ranks: &[RankSummary], collectives: &[MatchedCollective]) -> Vec<Waiting> {
+pub(in crate::analysis) fn waiting_by_rank(
+    ranks: &[RankSummary],
+    collectives: &[MatchedCollective],
+) -> Vec<Waiting> {
     let mut by_rank = vec![Waiting::default(); ranks.len()];
     for collective in collectives {
         if collective.shortest().kind == CollectiveKind::Mutual {
@@ -49,7 +52,7 @@ pub(super) fn waiting_by_rank(ranks: &[RankSummary], collectives: &[MatchedColle
         }
     }
     for (waiting, rank) in by_rank.iter_mut().zip(ranks) {
-        waiting.scale(kept_per_step_factor(rank));
+        waiting.scale(records_per_step_factor(rank));
     }
     by_rank
 }

@@ -20,7 +20,8 @@ use std::collections::BTreeMap;
 
 use self::rank_view::{CollectiveView, RankView, Rule};
 use super::finding::{Finding, FindingKind};
-use super::ranks::{MatchedCollective, Waiting};
+use super::matching::MatchedCollective;
+use super::ranks::Waiting;
 use super::summary::RankSummary;
 
 /// All rules. Findings of equal cost are reported in this order.
@@ -44,8 +45,13 @@ pub(super) fn findings(
 ) -> Vec<Finding> {
     let mut collectives_by_rank = vec![Vec::new(); ranks.len()];
     for collective in collectives {
-        let shortest = collective.shortest().duration;
         for member in &collective.members {
+            let last = if collective.is_shared() {
+                collective.shortest()
+            } else {
+                member.record
+            };
+            let shortest = last.duration;
             collectives_by_rank[member.rank_index].push(CollectiveView {
                 record: member.record,
                 shortest,

@@ -1,44 +1,75 @@
 //! What is kept of a rank's collectives, to compare them with those of the other ranks.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use crate::align::{CollectiveId, CollectiveKind, collectives_in};
 use crate::analysis::statistics::{CountAndTime, scaled};
-use crate::model::{Category, Name, Names, Slice, Spans, StepData, Time, key};
+use crate::model::{Category, Name, Names, Slice, Spans, StepData, Time, kernels, key};
 
-/// Once this many records are kept, later steps are only summed, so that memory does not grow.
-const MAX_KEPT: usize = 4096;
 /// SDMA counts as slow below this rate, which is four fifths of its rate when nothing else uses the memory.
 const MIN_UNCONTENDED_MB_PER_S: i64 = 14_400;
+/// Sizes may differ in every call. So the table of calls that records share is cleared when it has this many.
+const MAX_SHARED_CALLS: usize = 1 << 12;
 
-/// The collectives of one rank: single records for its first steps, and totals for all.
+/// The collectives of one rank.
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct CollectiveRecords {
-    /// The collectives of the first steps, in order.
-    pub kept: Vec<CollectiveRecord>,
-    /// How many steps the kept records cover.
-    pub kept_step_count: usize,
+    /// The collectives of the steps that the timeline has, by step and then by start.
+    pub records: Vec<CollectiveRecord>,
+    /// For each of those steps, the index after its last record.
+    step_ends: Vec<usize>,
     /// The totals over all steps.
     pub totals: BTreeMap<OperationKey, OperationTotal>,
-    /// The operations of the first whole step, in order.
-    pub first_step_operations: Option<Vec<Name>>,
     /// The collectives that moved data slowly while a matrix product ran, and the time that this cost.
     pub contended: CountAndTime,
     operation_names: Names,
+    calls: HashSet<Arc<CollectiveCall>>,
+}
+
+/// What many collectives of a rank have in common.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub(in crate::analysis) struct CollectiveCall {
+    pub communicator: Name,
+    /// The operation, such as `allReduce`.
+    pub operation: Name,
+    pub kind: CollectiveKind,
+    pub bytes: Option<i64>,
+    /// The other end of a send or a receive, as the communicator numbers it.
+    pub peer: Option<i64>,
+    /// It is no collective, but a kernel that waits for other ranks. The operation is the kernel's type.
+    pub is_kernel: bool,
+    /// It may also compute, as such a kernel does, and the collective of a fused operator.
+    pub computes: bool,
 }
 
 /// One collective on one rank.
 #[derive(Debug)]
 pub(in crate::analysis) struct CollectiveRecord {
-    pub communicator: Name,
-    /// The operation, such as `allReduce`.
-    pub operation: Name,
-    pub kind: CollectiveKind,
-    pub id: Option<CollectiveId>,
+    pub call: Arc<CollectiveCall>,
+    /// The low bits of its sequence number, if all members agree on that.
+    pub sequence: Option<u32>,
+    pub start: Time,
     pub duration: Time,
-    pub bytes: Option<i64>,
     /// How long it moved data, if the vendor's profiler measured that.
     pub transit: Option<Time>,
+}
+
+impl CollectiveRecord {
+    pub fn end(&self) -> Time {
+        self.start + self.duration
+    }
+}
+
+impl Deref for CollectiveRecord {
+    type Target = CollectiveCall;
+
+    fn deref(&self) -> &CollectiveCall {
+        &self.call
+    }
 }
 
 /// One operation in one communicator.
@@ -58,36 +89,61 @@ pub(in crate::analysis) struct OperationTotal {
 }
 
 impl CollectiveRecords {
-    /// `work` is the step's kernels and collectives.
-    pub fn add(&mut self, step: &StepData, work: &[&Slice]) {
-        let first_index = self.kept.len();
-        let is_kept = first_index < MAX_KEPT;
+    /// `work` is the step's kernels and collectives. Unless `is_kept`, they are only added to the totals.
+    pub fn add(&mut self, step: &StepData, work: &[&Slice], is_kept: bool) {
         for collective in collectives_in(step) {
             let slice = collective.slice;
-            let record = CollectiveRecord {
+            let call = CollectiveCall {
                 communicator: collective.communicator.clone(),
                 operation: self.operation_names.get(collective.operation),
                 kind: collective.kind,
-                id: collective.id,
-                duration: slice.duration(),
                 bytes: slice.number(key::BYTES),
+                peer: slice.number(key::PEER),
+                is_kernel: false,
+                computes: kernels::is_fused_server(&slice.name),
+            };
+            let record = CollectiveRecord {
+                call: self.shared(call),
+                sequence: match collective.id {
+                    Some(CollectiveId::Sequence { number, .. }) => Some(number as u32),
+                    _ => None,
+                },
+                start: slice.start,
+                duration: slice.duration(),
                 transit: slice.number(key::TRANSIT),
             };
             self.add_to_totals(&record);
             if is_kept {
-                self.kept.push(record);
+                self.records.push(record);
             }
         }
         if is_kept {
-            self.kept_step_count += 1;
-            if step.whole_step().is_some() && self.first_step_operations.is_none() {
-                let operations = self.kept[first_index..]
-                    .iter()
-                    .map(|record| record.operation.clone());
-                self.first_step_operations = Some(operations.collect());
-            }
+            self.step_ends.push(self.records.len());
         }
         self.add_contention(work);
+    }
+
+    /// The records of each step.
+    pub fn by_step(&self) -> impl Iterator<Item = &[CollectiveRecord]> {
+        (0..self.step_ends.len()).map(|step| &self.records[self.indices_in(step..step + 1)])
+    }
+
+    /// The indices of the records of some steps.
+    pub fn indices_in(&self, steps: Range<usize>) -> Range<usize> {
+        let start_of = |step: usize| step.checked_sub(1).map_or(0, |before| self.step_ends[before]);
+        start_of(steps.start)..start_of(steps.end)
+    }
+
+    fn shared(&mut self, call: CollectiveCall) -> Arc<CollectiveCall> {
+        if let Some(known) = self.calls.get(&call) {
+            return known.clone();
+        }
+        if self.calls.len() == MAX_SHARED_CALLS {
+            self.calls.clear();
+        }
+        let shared = Arc::new(call);
+        self.calls.insert(shared.clone());
+        shared
     }
 
     fn add_to_totals(&mut self, record: &CollectiveRecord) {

@@ -85,11 +85,6 @@ pub(in crate::analysis) fn worst_stretch<'a>(
 }
 
 impl Idleness {
-    /// The idle time of all steps that is attributed to an activity.
-    pub fn total(&self, activity: HostActivity) -> Time {
-        self.by_step.iter().map(|step| step.activity(activity).idle).sum()
-    }
-
     /// Adds a step. `work` is its kernels and collectives, in order of start.
     pub fn add(
         &mut self,

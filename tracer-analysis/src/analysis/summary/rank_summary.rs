@@ -13,6 +13,7 @@ use super::memory::DeviceMemory;
 use super::patterns::KernelPatterns;
 use super::reductions::{Reductions, reductions_in};
 use super::step_flops::StepFlops;
+use super::timeline::Timeline;
 use super::totals::SliceTotals;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::copies::{Copies, CopyVolume};
@@ -22,6 +23,8 @@ use crate::model::{Category, Name, Rank, Slice, StepData, Time, kernels, key};
 
 /// The FLOPs of at most this many operators are kept.
 const MAX_ARITHMETIC_OPERATORS: usize = 256;
+/// Once a rank has this many kernels and collectives, its later steps are only summed, and not replayed.
+const MAX_TIMELINE_ITEMS: u64 = 10_000_000;
 /// The prefixes of the framework's ranges that are bookkeeping, and not operators.
 const BOOKKEEPING_RANGES: [&str; 3] = ["ProfilerStep#", "Enqueue", "Dequeue"];
 
@@ -80,6 +83,7 @@ pub struct Summary {
     /// The copies of each step.
     pub(in crate::analysis) copies: Vec<CopyVolume>,
     pub(in crate::analysis) collective_records: CollectiveRecords,
+    pub(in crate::analysis) timeline: Timeline,
     pub(in crate::analysis) idleness: Idleness,
     pub(in crate::analysis) host_waits: HostWaits,
     pub(in crate::analysis) patterns: KernelPatterns,
@@ -102,6 +106,7 @@ impl RankSummary {
 impl Summary {
     /// Adds the rank's next step.
     pub fn add(&mut self, step: &StepData) {
+        let is_kept = self.kernels + self.collectives < MAX_TIMELINE_ITEMS;
         let mut work: Vec<&Slice> = Vec::with_capacity(step.slices.len() / 2);
         let mut activities = Vec::new();
         for slice in &step.slices {
@@ -134,8 +139,13 @@ impl Summary {
         };
         self.idleness
             .add(step, &breakdown, &work, &copies.spans, &activities, host_waits);
-        self.collective_records.add(step, &work);
+        self.collective_records.add(step, &work, is_kept);
+        let earlier_elements = self.patterns.input_elements;
         self.patterns.add(step, &work);
+        if is_kept {
+            self.timeline
+                .add(step, &work, self.patterns.input_elements - earlier_elements);
+        }
         self.flops.push(StepFlops::of(step));
         if self.reductions.is_empty() && self.collectives > 0 && is_ordinary(&breakdown) {
             self.reductions = reductions_in(&work);

@@ -45,10 +45,6 @@ impl SliceTotals {
         self.0.iter()
     }
 
-    pub fn get(&self, name: &Name) -> Option<&SliceTotal> {
-        self.0.get(name)
-    }
-
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -71,9 +67,5 @@ impl SliceTotal {
             count: self.count,
             time: self.time,
         }
-    }
-
-    pub fn mean_duration(&self) -> Time {
-        self.time / self.count as Time
     }
 }

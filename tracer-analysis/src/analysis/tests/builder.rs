@@ -180,6 +180,14 @@ pub fn job(steps: impl IntoIterator<Item = StepBuilder>) -> Vec<RankSummary> {
         .collect()
 }
 
+/// Makes each rank a stage of its own.
+pub fn in_stages(mut ranks: Vec<RankSummary>) -> Vec<RankSummary> {
+    for RankSummary { rank, .. } in &mut ranks {
+        rank.imported.get_or_insert_default().stage = Some(rank.rank);
+    }
+    ranks
+}
+
 /// The kinds of the findings in a job's report, in order.
 pub fn finding_kinds(ranks: &[RankSummary]) -> Vec<FindingKind> {
     Report::of(ranks)

@@ -3,8 +3,8 @@
 use strum::IntoEnumIterator;
 
 use super::builder::{
-    StepBuilder, busy_step, finding_kinds, idle_step, imported, job, late_step, milliseconds, rank, step,
-    twice,
+    StepBuilder, busy_step, finding_kinds, idle_step, imported, in_stages, job, late_step, milliseconds,
+    rank, step, twice,
 };
 use crate::analysis::{FindingKind, RankSummary};
 use crate::model::{Category, Name, counter, kernels, key, phase};
@@ -32,6 +32,28 @@ fn case_for(kind: FindingKind) -> Case {
                 ending_in_all_reduce("world", 20.0),
                 ending_in_all_reduce("world", 20.0 - delay),
             ])
+        }),
+        FindingKind::UnevenStages => case(44.9, 44.5, |last| {
+            in_stages(job([stage_step(40.0, last), stage_step(last, last)]))
+        }),
+        FindingKind::MovingStraggler => case(91.0, 88.0, |slowest| {
+            let with_turn = |number: u32| {
+                let length = |step: u32| if step == number { slowest } else { 80.0 };
+                rank(
+                    number,
+                    (0..4).map(|step| ending_in_all_reduce("world", 100.0 - length(step))),
+                )
+            };
+            (0..4).map(with_turn).collect()
+        }),
+        FindingKind::SlowCollective => case(10.1, 9.9, |second| {
+            let mut step = step(100.0).kernel("MatMul", 0.0, 50.0);
+            for (start, length) in [(50.0, 5.0), (60.0, second), (80.0, 5.0)] {
+                step = step
+                    .all_reduce("world", start, start + length)
+                    .with(key::BYTES, 64_u32 << 20);
+            }
+            job([step.clone(), step])
         }),
         FindingKind::SlowLink => case(1.31, 1.29, |slowdown| {
             let slow = ending_in_all_reduce("a", 20.0 * slowdown);
@@ -179,6 +201,13 @@ fn ending_in_all_reduce(communicator: &str, length: f64) -> StepBuilder {
         .kernel("MatMul", 0.0, start)
         .all_reduce(communicator, start, 100.0)
         .with(key::BYTES, 64_u32 << 20)
+}
+
+/// A stage that computes for `own`, and then waits until the stage that computes for `longest` has finished.
+fn stage_step(own: f64, longest: f64) -> StepBuilder {
+    step(longest + 1.0)
+        .kernel("MatMul", 0.0, own)
+        .all_reduce("world", own, longest + 1.0)
 }
 
 fn is_found(kind: FindingKind, ranks: &[RankSummary]) -> bool {

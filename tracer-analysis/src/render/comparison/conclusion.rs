@@ -16,7 +16,7 @@ pub(super) fn conclusion(compared: &ComparedCaptures) -> String {
     // A slow rank matters here, because it causes the time that the others spend in collectives.
     for (label, side) in compared.labelled_sides() {
         let findings = Report::of(&side.ranks).findings;
-        if let Some(slow_rank) = findings.iter().find(|finding| finding.cause.is_some()) {
+        if let Some(slow_rank) = findings.iter().find(|finding| finding.kind.compares_ranks()) {
             text += &format!(" In {label}, {}.", slow_rank.text);
         }
     }

@@ -22,6 +22,8 @@ pub fn json(capture: &AnalysedCapture, top: usize) -> String {
         "notices": outcome.notices,
         "verdict": report.verdict,
         "findings": report.findings,
+        "replay": report.replay,
+        "pipeline": report.pipeline,
         "layout": report.shape.layout,
         "mfu": report.shape.mfu.as_ref().map(mfu_json),
         "communication_matrix": report.shape.matrix.as_ref().map(matrix_json),
@@ -42,6 +44,7 @@ fn rank_entry(capture: &AnalysedCapture, index: usize, top: usize) -> Value {
     let mut entry = rank_json(rank, top);
     entry["waiting"] = json!(capture.report.waiting[index]);
     entry["peer_group"] = json!(capture.report.groups[index]);
+    entry["stage"] = json!(capture.report.stages[index]);
     entry["peak_allocated_bytes"] = json!(peak_allocated);
     entry["peak_reserved_bytes"] = json!(peak_reserved);
     entry

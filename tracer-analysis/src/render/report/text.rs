@@ -7,7 +7,7 @@ use crate::model::quantity::{size, time};
 use crate::model::{MILLISECOND, Time};
 use crate::render::table::{Column, Table};
 use crate::render::values::or_unknown;
-use crate::render::{findings, flops, listings, memory, overview};
+use crate::render::{findings, flops, listings, memory, overview, replay};
 
 /// With more steps than this, a rank has one row, for its mean step. With more ranks than this, only some have one.
 const MAX_ROWS: usize = 32;
@@ -39,6 +39,7 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
     }
     lines.push(String::new());
     lines.extend(shape::summary_lines(&report.shape, width));
+    lines.extend(replay::lines(report, width));
     lines.extend(steps(capture));
     lines.extend(communicators(&report.communicators, top));
     lines.extend(shape::matrix_lines(&report.shape, top, width));

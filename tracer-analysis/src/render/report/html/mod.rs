@@ -2,6 +2,7 @@
 
 mod bars;
 mod heat;
+mod pipeline;
 mod tables;
 mod waiting;
 
@@ -14,7 +15,7 @@ use crate::model::Notice;
 use crate::model::quantity::{percent, time};
 use crate::model::text::printable;
 use crate::render::values::rank_set;
-use crate::render::{findings, listings, overview};
+use crate::render::{findings, listings, overview, replay};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// This many findings show their evidence and advice without a click.
@@ -43,8 +44,13 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
             body {
                 p .aside { "npu-trace report · " (headline) }
                 h1 .(report.verdict.kind) { (report.verdict.text) }
+                @if let Some(result) = &report.replay {
+                    p .aside { (replay::describe(result)) }
+                    @if let Some(doubt) = replay::doubt(result) { p .notice .incomplete { (doubt) } }
+                }
                 (notices(&outcome.notices))
                 (findings_section(&report.findings, ranks.len()))
+                (pipeline::section(report))
                 (heat::section(capture))
                 (bars::section(capture))
                 (waiting::section(capture))
@@ -99,7 +105,7 @@ fn findings_section(findings: &[Finding], rank_count: usize) -> Markup {
 
 fn finding_details(finding: &Finding, rank_count: usize, is_open: bool) -> Markup {
     html! {
-        details .finding .slow[finding.cause.is_some()] open[is_open] {
+        details .finding .slow[finding.kind.compares_ranks()] open[is_open] {
             summary {
                 span .cost {
                     @if let Some((cost, share)) = finding.cost.zip(finding.share) {

@@ -1,0 +1,133 @@
+//! The order and the times of a rank's kernels, which the replay needs. A kernel takes about eight bytes.
+
+use foldhash::HashMap;
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::launch_times::{LaunchTime, LaunchTimes};
+use crate::model::kernels::Purpose;
+use crate::model::{Category, Name, Slice, StepData, Time, key, name};
+
+/// A job may put a counter in its names. After this many types, all new ones count as one.
+const MAX_TYPES: usize = 1 << 14;
+
+/// The kernels of each step of one rank.
+#[derive(Debug, Default)]
+pub(in crate::analysis) struct Timeline {
+    /// One entry for each of the summary's first steps.
+    pub steps: Vec<StepTimeline>,
+    pub types: Vec<KernelType>,
+    type_indices: HashMap<Name, u32>,
+}
+
+/// A type of kernel, such as `MatMulV2`.
+#[derive(Debug)]
+pub(in crate::analysis) struct KernelType {
+    pub name: Name,
+    pub purpose: Purpose,
+}
+
+/// The kernels of one step.
+#[derive(Debug)]
+pub(in crate::analysis) struct StepTimeline {
+    /// The step's start, or the end of the work of earlier steps if that is later.
+    pub start: Time,
+    /// The step's end, or the end of its work if that is later.
+    pub end: Time,
+    /// The start of its first kernel or collective, which may be before `start`.
+    pub work_start: Time,
+    /// How long before `start` the host began the step.
+    pub host_lead: Time,
+    /// The median time between two launches, or 0 if that is not known.
+    pub launch_pace: Time,
+    /// The number of elements in its kernels' inputs. It is 0 if the capture has no shapes.
+    pub input_elements: i64,
+    /// For each kernel, four varints: its type, the time since the start before it, its duration, and its launch.
+    encoded: Box<[u8]>,
+}
+
+/// One kernel of a timeline.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::analysis) struct Kernel {
+    pub type_index: u32,
+    pub start: Time,
+    pub end: Time,
+    pub launch: LaunchTime,
+}
+
+impl Timeline {
+    /// `work` is the step's kernels and collectives, in order of start.
+    pub fn add(&mut self, step: &StepData, work: &[&Slice], input_elements: f64) {
+        let start = step.start.max(step.earlier_work_end());
+        let work_start = work.first().map_or(start, |slice| slice.start);
+        let launches = LaunchTimes::of(step, work);
+        let mut launch_times = launches.kernels.into_iter();
+        let mut encoded = Vec::new();
+        let mut previous_start = work_start;
+        for kernel in work.iter().filter(|slice| slice.category == Category::Kernel) {
+            encode_varint(self.type_index(kernel).into(), &mut encoded);
+            encode_varint(kernel.start.abs_diff(previous_start), &mut encoded);
+            encode_varint(kernel.end.abs_diff(kernel.start), &mut encoded);
+            let launch = launch_times.next().unwrap_or_default();
+            encode_varint(
+                launch.work.unsigned_abs() << 1 | u64::from(launch.follows_wait),
+                &mut encoded,
+            );
+            previous_start = kernel.start;
+        }
+        let ends = work.iter().map(|slice| slice.end);
+        self.steps.push(StepTimeline {
+            start,
+            end: ends.fold(step.end.max(start), Time::max),
+            work_start,
+            host_lead: start.saturating_sub(step.start),
+            launch_pace: launches.pace,
+            input_elements: input_elements as i64,
+            encoded: encoded.into(),
+        });
+    }
+
+    fn type_index(&mut self, kernel: &Slice) -> u32 {
+        let mut name = kernel.text(key::OP_TYPE).unwrap_or(&kernel.name);
+        if let Some(&index) = self.type_indices.get(name) {
+            return index;
+        }
+        let others = name!("(others)");
+        if self.types.len() >= MAX_TYPES {
+            name = &others;
+        }
+        *self.type_indices.entry(name.clone()).or_insert_with(|| {
+            self.types.push(KernelType {
+                name: name.clone(),
+                purpose: Purpose::of(kernel),
+            });
+            self.types.len() as u32 - 1
+        })
+    }
+}
+
+impl StepTimeline {
+    /// The kernels, in order of start.
+    pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
+        let mut rest = &self.encoded[..];
+        let mut start = self.work_start;
+        std::iter::from_fn(move || {
+            if rest.is_empty() {
+                return None;
+            }
+            let mut next = || decode_varint(&mut rest).ok();
+            let type_index = next()? as u32;
+            start = start.saturating_add_unsigned(next()?);
+            let end = start.saturating_add_unsigned(next()?);
+            let launch = next()?;
+            Some(Kernel {
+                type_index,
+                start,
+                end,
+                launch: LaunchTime {
+                    work: (launch >> 1) as Time,
+                    follows_wait: launch & 1 == 1,
+                },
+            })
+        })
+    }
+}
