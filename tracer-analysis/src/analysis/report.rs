@@ -56,7 +56,7 @@ impl Report {
             .and_then(|pipeline| pipeline.stage_count);
         Self {
             verdict: Verdict::of(summaries, &comparison, &waiting, &findings),
-            shape: Shape::of(summaries, &comparison.stages, stage_count, &[]),
+            shape: Shape::of(summaries, &comparison.stages, stage_count, &comparison.transfers),
             findings,
             replay: comparison.replay,
             pipeline: comparison.pipeline,

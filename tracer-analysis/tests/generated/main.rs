@@ -23,6 +23,7 @@ mod run;
 mod schedule;
 mod score;
 mod self_checks;
+mod shape;
 mod simulation;
 mod trainer;
 
@@ -50,11 +51,19 @@ fn five_hundred_jobs_get_the_right_verdict() {
     check(0..500);
 }
 
-fn check(default_seeds: Range<u64>) {
-    let seeds = env::var("GENERATED_SEEDS").map_or(default_seeds, |text| {
+#[test]
+fn the_layout_is_never_wrong_and_is_mostly_known() {
+    shape::check_layouts(chosen_seeds(0..SMALL_SEEDS / 2));
+}
+
+fn chosen_seeds(default_seeds: Range<u64>) -> Range<u64> {
+    env::var("GENERATED_SEEDS").map_or(default_seeds, |text| {
         parse_seeds(&text).expect("GENERATED_SEEDS must be a number, or a range such as 1000..1500")
-    });
-    let scores = score_all(seeds);
+    })
+}
+
+fn check(default_seeds: Range<u64>) {
+    let scores = score_all(chosen_seeds(default_seeds));
     println!("{}", table(&scores));
 
     let healthy = Tally::of(scores.iter().filter(|score| score.fault.is_none()));

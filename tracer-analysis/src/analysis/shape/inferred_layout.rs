@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::group_use::{GroupUse, Use, group_uses};
 use super::groups::Groups;
+use crate::align::CollectiveKind;
 use crate::analysis::summary::RankSummary;
 use crate::model::Layout;
 
@@ -11,8 +12,8 @@ use crate::model::Layout;
 #[derive(Clone, Copy)]
 pub(super) struct Stages<'a> {
     /// The stage of each captured rank.
-    pub by_index: &'a [Option<u32>],
-    pub count: Option<u32>,
+    by_index: &'a [Option<u32>],
+    count: Option<u32>,
 }
 
 /// The uses of one rank's groups that lie within its stage.
@@ -56,6 +57,32 @@ pub(super) fn inferred_layout(groups: &Groups, index: usize, stages: Stages) -> 
         in_stage.set_data_and_context(&reducing, &mut layout);
     }
     Some(layout)
+}
+
+impl<'a> Stages<'a> {
+    /// Without the job's size, the capture may lack the last stages. Its own last stage then has two neighbours, and so
+    /// more sends and receives than the first.
+    pub fn new(groups: &Groups, by_index: &'a [Option<u32>], count: Option<u32>) -> Self {
+        let transfers_of = |stage: Option<u32>| {
+            let index = by_index.iter().position(|own| *own == stage)?;
+            Some(transfers_per_step(&groups.ranks[index]))
+        };
+        let last = by_index.iter().copied().max().flatten();
+        let ends = transfers_of(Some(0)).zip(transfers_of(last));
+        let has_last_stage =
+            groups.world_size.is_some() || ends.is_some_and(|(first, last)| last <= first + 1.0);
+        Self {
+            by_index,
+            count: count.filter(|_| has_last_stage),
+        }
+    }
+}
+
+fn transfers_per_step(RankSummary { summary, .. }: &RankSummary) -> f64 {
+    let totals = summary.collective_records.totals.iter();
+    let transfers = totals.filter(|(key, _)| !CollectiveKind::of(&key.operation).involves_all());
+    let count: u64 = transfers.map(|(_, total)| total.calls.count).sum();
+    (count as f64 * summary.per_step_factor()).round()
 }
 
 impl<'a> StageGroups<'a> {

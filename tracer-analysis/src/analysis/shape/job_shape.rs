@@ -3,8 +3,9 @@
 use super::groups::Groups;
 use super::inferred_layout::Stages;
 use super::layout::JobLayout;
-use super::matrix::{Matrix, PairTransfers};
+use super::matrix::Matrix;
 use super::mfu::Mfu;
+use crate::analysis::ranks::PairTransfers;
 use crate::analysis::summary::RankSummary;
 
 /// How a job is built, whether or not anything is wrong with it.
@@ -26,10 +27,7 @@ impl Shape {
         transfers: &[PairTransfers],
     ) -> Self {
         let groups = Groups::of(ranks);
-        let stages = Stages {
-            by_index: stages,
-            count: stage_count,
-        };
+        let stages = Stages::new(&groups, stages, stage_count);
         Self {
             layout: JobLayout::of(&groups, stages),
             matrix: Matrix::of(&groups, transfers),

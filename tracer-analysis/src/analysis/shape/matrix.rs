@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::groups::Groups;
 use super::traffic_model::{Sending, sending};
 use crate::align::CollectiveKind;
+use crate::analysis::ranks::PairTransfers;
 use crate::analysis::summary::RankSummary;
 use crate::model::MeasuredLink;
 
@@ -48,13 +49,6 @@ pub enum MatrixSource {
     Modelled,
     /// Some ranks are measured, and the others are estimated.
     Mixed,
-}
-
-/// The sends from one rank to another in a mean step. A rank is given by its index.
-pub(in crate::analysis) struct PairTransfers {
-    pub from: usize,
-    pub to: usize,
-    pub bytes: Option<i64>,
 }
 
 /// The sums of a matrix while it is built. Its blocks grow whenever it has too many cells.

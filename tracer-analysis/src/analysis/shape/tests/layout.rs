@@ -164,3 +164,25 @@ fn a_named_group_has_no_second_role_and_gradients_need_an_optimizer() {
     assert_eq!(ending_in_all_reduce(true), [1, 1, 4, 1, 0]);
     assert_eq!(ending_in_all_reduce(false), [0; 5]);
 }
+
+#[test]
+fn without_the_world_size_a_pipeline_counts_only_if_its_last_stage_is_an_end() {
+    let pipeline_of_first = |count: u32| {
+        let mut ranks = job(4, |program| {
+            let neighbours = if matches!(program.rank, 0 | 3) { 1 } else { 2 };
+            for _ in 0..4 * neighbours {
+                program.collective("batchSendRecv", (4, 1), ACTIVATION_BYTES);
+            }
+        });
+        ranks.truncate(count as usize);
+        for rank in &mut ranks {
+            rank.rank.world_size = None;
+        }
+        let stages: Vec<Option<u32>> = (0..count).map(Some).collect();
+        Shape::of(&ranks, &stages, Some(count), &[])
+            .layout
+            .degrees
+            .pipeline
+    };
+    assert_eq!([2, 3, 4].map(pipeline_of_first), [None, None, Some(4)]);
+}

@@ -1,6 +1,5 @@
 use super::jobs::{ACTIVATION_BYTES, GRADIENT_BYTES, job, megatron, name_groups};
-use crate::analysis::shape::matrix::PairTransfers;
-use crate::analysis::{Matrix, MatrixSource, RankSummary, Shape};
+use crate::analysis::{Matrix, MatrixSource, PairTransfers, RankSummary, Shape};
 use crate::model::MeasuredLink;
 
 fn matrix(ranks: &[RankSummary], transfers: &[PairTransfers]) -> Option<Matrix> {
@@ -56,6 +55,7 @@ fn matched_transfers_count_and_unknown_receivers_are_admitted() {
         from: 0,
         to: 1,
         bytes: Some(1000),
+        time: 0,
     }];
     let matrix = matrix(&ranks, &transfers).unwrap();
     assert_eq!((matrix.bytes(0, 4), total(&matrix)), (1000, 1000));
