@@ -13,6 +13,8 @@ use crate::model::{MICROSECOND, MILLISECOND, Time};
 const END_TOLERANCE: Time = 100 * MICROSECOND;
 /// A clock that comes from collectives is wrong by at most this.
 const MAX_CLOCK_ERROR: Time = 5 * MILLISECOND;
+/// A pair that explains the end of a transfer counts as much as this many that merely ran at the same time.
+const EXPLAINED_SCORE: u32 = 3;
 /// Candidates for the offset between two lanes come from this many transfers of each.
 const SAMPLE_COUNT: usize = 6;
 
@@ -33,6 +35,23 @@ pub(super) struct Pairing {
     doubt: Time,
     distance: Time,
     pub calls: [CallId; 2],
+}
+
+/// Two transfers that ran at the same time.
+struct Overlap {
+    /// That of the first lane, and that of the second.
+    calls: [CallId; 2],
+    /// The one that started first, and the other.
+    waiting_first: [CallId; 2],
+    /// The time from the later start to the end of the one that started first.
+    until_end: Time,
+}
+
+impl Overlap {
+    /// Whether the waiting transfer ended as if it had waited for the other.
+    fn explains_end(&self, usual_transfer: Time) -> bool {
+        5 * self.until_end >= 3 * usual_transfer && self.until_end <= 3 * usual_transfer
+    }
 }
 
 impl<'a> LanePair<'a> {
@@ -103,67 +122,89 @@ impl<'a> LanePair<'a> {
         pairings
     }
 
-    /// Pairs the transfers that are not `paired` yet, which may each have a peer on other links too.
+    /// Pairs the transfers that are not `paired`, which may each have a peer on other links too.
     ///
-    /// A batch ends one transfer time after the last of its peers has come. The batches that do not show their peer in
-    /// this way are given the first free one that ran at the same time.
+    /// The two ends of a transfer run at the same time, and the order of transfers is the same on both lanes. Of all
+    /// such pairings, this is the one that best explains when the transfers ended.
     pub fn batch_pairs(&self, paired: &HashSet<CallId>) -> Vec<[CallId; 2]> {
-        let mut arrivals = self.arrivals();
-        arrivals.retain(|(_, calls)| calls.iter().all(|id| !paired.contains(id)));
-        let usual = lower_quartile(arrivals.iter().map(|&(before_end, _)| before_end)).unwrap_or(0);
-        arrivals.retain(|&(before_end, _)| 5 * before_end >= 3 * usual && before_end <= 3 * usual);
-        arrivals.sort_by_key(|&(before_end, _)| before_end.abs_diff(usual));
+        let mut overlaps = self.overlaps();
+        overlaps.retain(|overlap| overlap.calls.iter().all(|id| !paired.contains(id)));
+        let usual = self.usual_transfer();
 
-        let mut taken: HashSet<CallId> = HashSet::default();
+        // For each overlap: the best score of it and those before it, and how many of these can stay if it is chosen.
+        let mut best: Vec<(u32, usize)> = Vec::new();
+        let score_of_first =
+            |best: &[(u32, usize)], count: usize| count.checked_sub(1).map_or(0, |last| best[last].0);
+        for (index, overlap) in overlaps.iter().enumerate() {
+            let shares_call =
+                |other: &&Overlap| other.calls[0] == overlap.calls[0] || other.calls[1] == overlap.calls[1];
+            let compatible = index - overlaps[..index].iter().rev().take_while(shares_call).count();
+            let own = if overlap.explains_end(usual) {
+                EXPLAINED_SCORE
+            } else {
+                1
+            };
+            let score = (score_of_first(&best, compatible) + own).max(score_of_first(&best, index));
+            best.push((score, compatible));
+        }
         let mut pairs = Vec::new();
-        for (_, calls) in arrivals {
-            if calls.iter().all(|id| !taken.contains(id)) {
-                taken.extend(calls);
-                pairs.push(calls);
+        let mut count = overlaps.len();
+        while count > 0 {
+            let (score, compatible) = best[count - 1];
+            if score > score_of_first(&best, count - 1) {
+                pairs.push(overlaps[count - 1].calls);
+                count = compatible;
+            } else {
+                count -= 1;
             }
         }
-        pairs.extend(self.overlapping(|id| !paired.contains(&id) && !taken.contains(&id)));
         pairs
     }
 
-    /// The transfers that started while one of the other lane was waiting, with the time until that one ended.
-    fn arrivals(&self) -> Vec<(Time, [CallId; 2])> {
-        let mut arrivals = Vec::new();
-        for (own, others, offset) in [
-            (self.first, self.second, self.offset),
-            (self.second, self.first, -self.offset),
-        ] {
-            let start = |id: CallId| self.graph.call(id).start + offset;
-            for &waiting in own {
-                let call = self.graph.call(waiting);
-                let started = &others[..others.partition_point(|&id| start(id) < call.end)];
-                for &id in started.iter().rev().take(2) {
-                    if start(id) > call.start && can_pair(call, self.graph.call(id)) {
-                        arrivals.push((call.end - start(id), [waiting, id]));
-                    }
+    /// The transfers that ended one transfer time after a transfer of the other lane started, each with that one.
+    pub fn releases(&self) -> Vec<[CallId; 2]> {
+        let usual = self.usual_transfer();
+        let overlaps = self
+            .overlaps()
+            .into_iter()
+            .filter(|overlap| overlap.explains_end(usual));
+        overlaps.map(|overlap| overlap.waiting_first).collect()
+    }
+
+    /// How long a transfer between the two lanes takes when nobody has to wait.
+    fn usual_transfer(&self) -> Time {
+        lower_quartile(self.overlaps().iter().map(|overlap| overlap.until_end)).unwrap_or(0)
+    }
+
+    /// All pairs of transfers that ran at the same time, in order.
+    fn overlaps(&self) -> Vec<Overlap> {
+        let mut overlaps = Vec::new();
+        for &id in self.first {
+            let own = self.graph.call(id);
+            let ended = self
+                .second
+                .partition_point(|&other| self.graph.call(other).end + self.offset <= own.start);
+            for &other_id in &self.second[ended..] {
+                let other = self.graph.call(other_id);
+                let other_start = other.start + self.offset;
+                if other_start >= own.end {
+                    break;
+                }
+                let (waiting_first, until_end) = if other_start > own.start {
+                    ([id, other_id], own.end - other_start)
+                } else {
+                    ([other_id, id], other.end + self.offset - own.start)
+                };
+                if can_pair(own, other) {
+                    overlaps.push(Overlap {
+                        calls: [id, other_id],
+                        waiting_first,
+                        until_end,
+                    });
                 }
             }
         }
-        arrivals
-    }
-
-    /// Pairs each transfer with the earliest free one of the other lane that ran at the same time.
-    pub fn overlapping(&self, is_free: impl Fn(CallId) -> bool) -> Vec<[CallId; 2]> {
-        let mut pairs = Vec::new();
-        let mut others = self.second.iter().copied().filter(|&id| is_free(id)).peekable();
-        for id in self.first.iter().copied().filter(|&id| is_free(id)) {
-            let own = self.graph.call(id);
-            while others
-                .next_if(|&other| self.graph.call(other).end + self.offset <= own.start)
-                .is_some()
-            {}
-            let overlaps = |&other: &CallId| {
-                let other = self.graph.call(other);
-                other.start + self.offset < own.end && can_pair(own, other)
-            };
-            pairs.extend(others.next_if(overlaps).map(|other| [id, other]));
-        }
-        pairs
+        overlaps
     }
 
     /// The second lane's transfers that end near a time of the first lane.

@@ -134,7 +134,8 @@ impl Transfers {
             let fewest = pair.first.len().min(pair.second.len()) as f64;
             // A batch that has two peers ends with only one of them.
             let overlaps = || {
-                !lacks_members && pair.overlapping(|_| true).len() as f64 >= MIN_OVERLAPPING_SHARE * fewest
+                !lacks_members
+                    && pair.batch_pairs(&HashSet::default()).len() as f64 >= MIN_OVERLAPPING_SHARE * fewest
             };
             counts.next().unwrap_or(0) as f64 >= MIN_NEIGHBOUR_SHARE * fewest || overlaps()
         });
@@ -147,27 +148,52 @@ impl Transfers {
         let has_single_peers =
             lacks_members || (!is_ring_of_batches && paired_count as f64 >= MIN_PAIRED_SHARE * total as f64);
         let mut paired: HashSet<CallId> = HashSet::default();
+        let releases: Vec<[CallId; 2]> = neighbours.iter().flat_map(|(_, pair)| pair.releases()).collect();
+        let is_released: HashSet<CallId> = releases.iter().map(|&[waiting, _]| waiting).collect();
+        let true_pairs: HashSet<[CallId; 2]> = releases
+            .iter()
+            .flat_map(|&[one, other]| [[one, other], [other, one]])
+            .collect();
         for of_pair in &pairings {
             if has_single_peers || !traffic.are_all_linked() {
                 self.add_series(traffic, of_pair);
             }
             for pairing in of_pair.iter().filter(|_| has_single_peers) {
-                self.groups.push(pairing.calls.into());
-                paired.extend(pairing.calls);
+                // Two transfers also end together if both wait for a third.
+                let wait_for_others = pairing.calls.iter().all(|id| is_released.contains(id))
+                    && !true_pairs.contains(&pairing.calls);
+                if lacks_members || !wait_for_others {
+                    self.groups.push(pairing.calls.into());
+                    paired.extend(pairing.calls);
+                }
             }
         }
 
         if !lacks_members {
-            self.add_batches(&neighbours, &paired);
+            self.add_batches(&neighbours, &paired, &releases);
         }
         neighbours.into_iter().map(|(link, _)| link).collect()
     }
 
-    fn add_batches(&mut self, neighbours: &[([usize; 2], LanePair)], paired: &HashSet<CallId>) {
+    /// Finds the peers of the transfers that are not `paired`.
+    fn add_batches(
+        &mut self,
+        neighbours: &[([usize; 2], LanePair)],
+        paired: &HashSet<CallId>,
+        releases: &[[CallId; 2]],
+    ) {
         let mut peers: BTreeMap<CallId, Vec<CallId>> = BTreeMap::new();
         for [one, other] in neighbours.iter().flat_map(|(_, pair)| pair.batch_pairs(paired)) {
             peers.entry(one).or_insert_with(|| vec![one]).push(other);
             peers.entry(other).or_insert_with(|| vec![other]).push(one);
+        }
+        for &[waiting, arriving] in releases {
+            if !paired.contains(&waiting) && paired.contains(&arriving) {
+                peers
+                    .entry(waiting)
+                    .or_insert_with(|| vec![waiting])
+                    .push(arriving);
+            }
         }
         self.batches.extend(peers.into_values());
     }
