@@ -49,11 +49,12 @@ pub(super) fn make_even(replay: &Replay, durations: &mut Durations, stages: &[St
     by_computing.sort_by_key(|stage| stage.work.computing);
     let usual = replay.profile(durations, &by_computing[(stages.len() - 1) / 2].lanes, &steps);
     let graph = &replay.steps[0];
-    let own_calls = |stage: &Stage| {
-        graph.calls[graph.lanes[stage.lanes[0]].calls.clone()]
-            .iter()
-            .filter(|call| !call.crosses_stages)
-            .count() as Time
+    let own_traffic = |stage: &Stage| -> Time {
+        let calls = graph.lanes[stage.lanes[0]].calls.clone();
+        calls
+            .filter(|&call| !graph.calls[call].crosses_stages)
+            .map(|call| replay.durations[0].transfer[call])
+            .sum()
     };
     let kernels = |stage: &Stage| graph.lanes[stage.lanes[0]].kernel_count as Time;
     let factor_to_mean = |count_of: &dyn Fn(&Stage) -> Time, stage: &Stage| {
@@ -65,12 +66,13 @@ pub(super) fn make_even(replay: &Replay, durations: &mut Durations, stages: &[St
 
     for stage in stages {
         let host_factor = factor_to_mean(&kernels, stage);
-        // A few collectives more, such as those of the loss, are no sign of more layers.
-        let call_factor = Some(factor_to_mean(&own_calls, stage))
-            .filter(|factor| (factor - host_factor).abs() < 0.1 * host_factor);
+        // Traffic that differs in another direction or by more than the computing does not come from the layers.
+        let computing_factor = share(mean_computing, stage.work.computing);
+        let call_factor =
+            factor_to_mean(&own_traffic, stage).clamp(computing_factor.min(1.0), computing_factor.max(1.0));
         for &lane in &stage.lanes {
             let computing = |durations: &Durations| replay.mean_own_work(durations, lane, &steps).computing;
-            let target = scaled(computing(durations), share(mean_computing, stage.work.computing));
+            let target = scaled(computing(durations), computing_factor);
             // What only a heavy stage has, such as the loss, is what makes it heavy.
             if stage.work.computing > mean_computing {
                 replay.compute_like(durations, lane, &usual, &steps);
@@ -88,7 +90,7 @@ pub(super) fn make_even(replay: &Replay, durations: &mut Durations, stages: &[St
                     .clone()
                     .filter(|&call| !graph.calls[call].crosses_stages)
                 {
-                    durations.transfer[call] = scaled(durations.transfer[call], call_factor.unwrap_or(1.0));
+                    durations.transfer[call] = scaled(durations.transfer[call], call_factor);
                 }
             }
         }

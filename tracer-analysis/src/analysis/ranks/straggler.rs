@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::cause::{Explanation, find_cause};
+use super::limits::MAX_PEERS;
 use super::slow_rank::SlowRanks;
+use super::slower_kernels::{common_rate, growth_by_type};
 use crate::analysis::finding::{Cause, Finding};
 use crate::analysis::replay::{Durations, Replay};
 use crate::analysis::statistics::{lower_median, lower_quartile, median, scaled, share};
@@ -34,6 +36,8 @@ struct Suspect {
     /// How much longer its own work takes.
     excess: Time,
     explanation: Explanation,
+    /// How much longer its kernels take than those of other stages, if it has no normal peer to be compared with.
+    rate: Option<f64>,
 }
 
 pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
@@ -55,10 +59,16 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
                     lane,
                     excess,
                     explanation,
+                    rate: None,
                 });
             }
         }
         normal_peers.push(normal);
+    }
+
+    if let Some(suspects) = by_cause.get_mut(&Cause::Device) {
+        let more = equally_slow_devices(replay, suspects, &normal_peers);
+        suspects.extend(more);
     }
 
     let mut without_them = replay.durations.clone();
@@ -113,6 +123,38 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
     }
 }
 
+/// The lanes whose kernels are about as slow as those of the `suspects`, in the stages that have no suspect.
+///
+/// If nearly all devices of a stage are slow, none of them stands out among its peers.
+fn equally_slow_devices(replay: &Replay, suspects: &[Suspect], normal_peers: &[Vec<usize>]) -> Vec<Suspect> {
+    let first = suspects[0].lane;
+    let normal = &normal_peers[replay.group_of_lane[first]];
+    let rate_of = |lane| {
+        common_rate(&growth_by_type(
+            replay,
+            lane,
+            &normal[..normal.len().min(MAX_PEERS)],
+        ))
+    };
+    let Some(min_rate) = rate_of(first).map(|rate| (rate / 2.0).max(MIN_EXCESS_SHARE)) else {
+        return Vec::new();
+    };
+    let mut has_suspect = vec![false; replay.peer_groups.len()];
+    for suspect in suspects {
+        has_suspect[replay.group_of_lane[suspect.lane]] = true;
+    }
+    let others = (0..replay.ranks.len()).filter(|&lane| !has_suspect[replay.group_of_lane[lane]]);
+    let suspect = |lane| {
+        Some(Suspect {
+            lane,
+            excess: 0,
+            explanation: Explanation::new(Cause::Device, String::new()),
+            rate: Some(rate_of(lane).filter(|&rate| rate > min_rate)?),
+        })
+    };
+    others.filter_map(suspect).collect()
+}
+
 /// Makes suspects like their normal peers. Work that has to be done by some rank is shared out instead.
 fn make_typical(
     replay: &Replay,
@@ -121,10 +163,18 @@ fn make_typical(
     normal_peers: &[Vec<usize>],
 ) {
     let steps = replay.all_steps();
+    let (by_kernels, by_peers): (Vec<&Suspect>, Vec<&Suspect>) =
+        suspects.iter().partition(|suspect| suspect.rate.is_some());
+    for suspect in by_kernels {
+        replay.scale_computing(durations, suspect.lane, 1.0 / (1.0 + suspect.rate.unwrap_or(0.0)));
+    }
     for of_group in
-        suspects.chunk_by(|one, next| replay.group_of_lane[one.lane] == replay.group_of_lane[next.lane])
+        by_peers.chunk_by(|one, next| replay.group_of_lane[one.lane] == replay.group_of_lane[next.lane])
     {
         let normal = &normal_peers[replay.group_of_lane[of_group[0].lane]];
+        for suspect in of_group {
+            replay.wait_like_peers(durations, suspect.lane, &normal[..normal.len().min(MAX_PEERS)]);
+        }
         let mut changed: Vec<usize> = of_group.iter().map(|suspect| suspect.lane).collect();
         let mut target = replay.profile(durations, normal, &steps);
         if of_group.iter().all(|suspect| suspect.explanation.is_shareable) {

@@ -1,13 +1,14 @@
 //! Changes the transfers whose time depends on the work that was changed.
 //!
-//! A rank with more tokens also sends more. A fused kernel includes its slowest member's computing.
+//! A rank with more tokens also sends more. A slow stage waits less for others. A fused kernel
+//! includes its slowest member's computing.
 
 use foldhash::HashMap;
 
 use super::graph::{Call, Durations, Meeting, StepGraph};
 use super::job::Replay;
 use crate::analysis::statistics::{CountAndTime, scaled};
-use crate::model::Name;
+use crate::model::{Name, Time};
 
 impl Replay<'_> {
     /// Gives the fused kernels that `lanes` are members of the time that their like take without these lanes.
@@ -35,7 +36,30 @@ impl Replay<'_> {
                     continue;
                 };
                 for &id in meeting.released() {
-                    durations.transfer[id as usize] = like.time / like.count as i64;
+                    durations.transfer[id as usize] = like.time / like.count as Time;
+                }
+            }
+        }
+    }
+
+    /// Lets a lane wait as long as its `peers` do for the stages that were not captured. A slow lane waits less.
+    pub fn wait_like_peers(&self, durations: &mut Durations, lane: usize, peers: &[usize]) {
+        let calls_of = |graph: &StepGraph, lane: usize| graph.lanes[lane].calls.clone();
+        for (graph, durations) in self.steps.iter().zip(durations) {
+            if !graph.calls[calls_of(graph, lane)]
+                .iter()
+                .any(Call::is_lone_transfer)
+            {
+                continue;
+            }
+            let mut shortest: HashMap<u32, Time> = HashMap::default();
+            for call in peers.iter().flat_map(|&peer| &graph.calls[calls_of(graph, peer)]) {
+                let known = shortest.entry(call.position).or_insert(call.duration());
+                *known = call.duration().min(*known);
+            }
+            for index in calls_of(graph, lane).filter(|&index| graph.calls[index].is_lone_transfer()) {
+                if let Some(&time) = shortest.get(&graph.calls[index].position) {
+                    durations.transfer[index] = time;
                 }
             }
         }
@@ -74,7 +98,7 @@ impl Replay<'_> {
     /// Gives every fused kernel the mean time of its like.
     pub(super) fn even_out_fused_kernels(&self, durations: &mut Durations) {
         let mut usual: HashMap<(&Name, Option<u32>), CountAndTime> = HashMap::default();
-        let is_fused = |(call, _): &(&Call, &mut i64)| call.is_matched && call.what.computes;
+        let is_fused = |(call, _): &(&Call, &mut Time)| call.is_matched && call.what.computes;
         for (graph, durations) in self.steps.iter().zip(durations.iter_mut()) {
             for (call, time) in graph.calls.iter().zip(&mut durations.transfer).filter(is_fused) {
                 usual.entry(fused_class(call)).or_default().add_one(*time);
@@ -83,7 +107,7 @@ impl Replay<'_> {
         for (graph, durations) in self.steps.iter().zip(durations) {
             for (call, time) in graph.calls.iter().zip(&mut durations.transfer).filter(is_fused) {
                 let like = usual[&fused_class(call)];
-                *time = like.time / like.count as i64;
+                *time = like.time / like.count as Time;
             }
         }
     }

@@ -77,6 +77,8 @@ pub(in crate::analysis) struct Call {
     pub transit: Time,
     /// How many of its lane's kernels ran before it.
     pub kernels_before: u32,
+    /// How many were launched before it, or ran before it if that is not known.
+    pub kernels_launched: u32,
     /// The same for the corresponding calls of all peers and steps.
     pub position: u32,
     /// The class of the piece before it, if its lane waits for it at once.
@@ -129,6 +131,7 @@ impl Call {
             end,
             transit: 0,
             kernels_before: 0,
+            kernels_launched: u32::MAX,
             position: 0,
             after_piece: None,
             arrives_at: SmallVec::new(),
@@ -142,6 +145,11 @@ impl Call {
 
     pub fn lane(&self) -> usize {
         self.lane as usize
+    }
+
+    /// Whether it is a send, a receive or a batch whose other end was not found.
+    pub fn is_lone_transfer(&self) -> bool {
+        self.arrives_at.is_empty() && !self.what.kind.involves_all()
     }
 
     pub fn duration(&self) -> Time {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::clocks::LinkedLanes;
-use super::graph::{Durations, StepDurations, StepGraph};
+use super::graph::{Call, Durations, Lane, StepDurations, StepGraph};
 use super::kernel_types::KernelTypes;
 use super::kernel_waits::waiting_kernels;
 use super::lanes::{Composition, LaneContext, build_lane};
@@ -189,7 +189,35 @@ impl<'a> Replay<'a> {
     /// How much shorter the mean step is with these durations.
     pub fn saving(&self, changed: &Durations) -> Time {
         let savings = self.baseline.iter().zip(self.step_times(changed));
-        savings.map(|(before, after)| before - after).max().unwrap_or(0)
+        let replayed = savings.map(|(before, after)| before - after).max().unwrap_or(0);
+        if !self.lacks_stages() {
+            return replayed;
+        }
+        // The waits for the missing stages cannot be replayed. But a pipeline is as fast as its busiest rank.
+        replayed.max(self.busiest_time(&self.durations) - self.busiest_time(changed))
+    }
+
+    /// Whether some ranks send to or receive from stages that were not captured.
+    fn lacks_stages(&self) -> bool {
+        self.membership.larger_world_size.is_some() && self.steps[0].calls.iter().any(Call::is_lone_transfer)
+    }
+
+    /// The own work of the busiest lane, in the mean step.
+    fn busiest_time(&self, durations: &Durations) -> Time {
+        let busiest = |(graph, durations): (&StepGraph, &StepDurations)| {
+            let busy_time = |lane: &Lane| {
+                let total = |times: &[Time]| times[lane.pieces.clone()].iter().sum::<Time>();
+                let fused = lane
+                    .calls
+                    .clone()
+                    .filter(|&call| graph.calls[call].what.computes)
+                    .map(|call| durations.transfer[call]);
+                total(&durations.host)
+                    .max(total(&durations.computing) + total(&durations.idle) + fused.sum::<Time>())
+            };
+            graph.lanes.iter().map(busy_time).max().unwrap_or(0) / self.steps.len() as Time
+        };
+        self.steps.iter().zip(durations).map(busiest).sum()
     }
 
     /// Replays all steps one after another, and tells `observe` the step, the lane, and what it did when.
@@ -270,7 +298,7 @@ impl<'a> Replay<'a> {
         let has_stages = self.stages.captured().len() > 1;
         for StepGraph { calls, meetings, .. } in self.steps.iter_mut().filter(|_| has_stages) {
             for call in calls.iter_mut() {
-                call.crosses_stages = call.arrives_at.is_empty() && !call.what.kind.involves_all();
+                call.crosses_stages = call.is_lone_transfer();
             }
             for meeting in meetings.iter() {
                 let stage = |id: u32| stage_of[calls[id as usize].lane()];

@@ -70,11 +70,14 @@ impl Source<'_> {
         for (lane, window) in round.windows.iter().enumerate() {
             let mut calls = self.collective_calls(lane, window);
             let mut kernels = self.all_kernels(lane, window);
+            let mut computing_counts = vec![0];
             kernels.retain(|kernel| {
                 let waiting = self.waiting_kernels[lane].get(&kernel.type_index);
                 if let Some(WaitingKernel::Call(what)) = waiting {
                     calls.push((Call::new(what.clone(), lane, kernel.start, kernel.end), None));
                 }
+                computing_counts
+                    .push(computing_counts[computing_counts.len() - 1] + u32::from(waiting.is_none()));
                 waiting.is_none()
             });
             calls.sort_by_key(|(call, _)| (call.start, call.end));
@@ -82,6 +85,11 @@ impl Source<'_> {
             let first_call = graph.calls.len();
             for (mut call, collective) in calls {
                 call.kernels_before = kernels_before(&kernels, call.start) as u32;
+                let launched = computing_counts
+                    .get(call.kernels_launched as usize)
+                    .filter(|_| round.number.is_some());
+                call.kernels_launched =
+                    launched.map_or(call.kernels_before, |&count| count.min(call.kernels_before));
                 graph.calls.push(call);
                 collectives.push(collective);
             }
@@ -115,6 +123,7 @@ impl Source<'_> {
                 let start = record.start - window.start;
                 let mut call = Call::new(record.call.clone(), lane, start, start + record.duration);
                 call.transit = record.transit.unwrap_or(0).clamp(0, record.duration);
+                call.kernels_launched = record.launched_kernels.unwrap_or(u32::MAX);
                 calls.push((call, Some(collectives[index])));
             }
         }

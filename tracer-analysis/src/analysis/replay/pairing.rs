@@ -55,23 +55,27 @@ impl Overlap {
 }
 
 impl<'a> LanePair<'a> {
-    /// Finds the offset with which the most transfers end together.
-    ///
-    /// The lanes' starts are wrong by at most `max_error`. Without that, they are only a guess.
-    pub fn new(
-        graph: &'a StepGraph,
-        first: &'a [CallId],
-        second: &'a [CallId],
-        max_error: Option<Time>,
-    ) -> Self {
-        let lane_start = |calls: &[CallId]| graph.lanes[graph.call(calls[0]).lane()].start;
-        let known = lane_start(second) - lane_start(first);
-        let with = |offset| Self {
+    pub fn new(graph: &'a StepGraph, first: &'a [CallId], second: &'a [CallId], offset: Time) -> Self {
+        Self {
             graph,
             first,
             second,
             offset,
-        };
+        }
+    }
+
+    /// Finds the offset with which the most transfers end together.
+    ///
+    /// The lanes' starts are wrong by at most `max_error`. Without that, they are only a guess.
+    pub fn best_offset(
+        graph: &'a StepGraph,
+        first: &'a [CallId],
+        second: &'a [CallId],
+        max_error: Option<Time>,
+    ) -> Time {
+        let lane_start = |calls: &[CallId]| graph.lanes[graph.call(calls[0]).lane()].start;
+        let known = lane_start(second) - lane_start(first);
+        let with = |offset| Self::new(graph, first, second, offset);
         let end = |id: CallId| graph.call(id).end;
         let mut offsets = vec![known];
         if let Some(max_error) = max_error {
@@ -99,7 +103,7 @@ impl<'a> LanePair<'a> {
             let closeness = |pairing: &Pairing| 1000 * END_TOLERANCE / (END_TOLERANCE + pairing.distance);
             Reverse(pairings.iter().map(closeness).sum::<Time>())
         });
-        with(best.unwrap_or(0))
+        best.unwrap_or(known)
     }
 
     /// For each transfer of the first lane, the transfer of the second that ended together with it, if one did.

@@ -47,7 +47,8 @@ pub(super) fn number_positions(steps: &mut [StepGraph], group_of_lane: &[usize])
 
 /// The earliest point of the work at which each position's call was seen to start.
 ///
-/// A call that was queued behind another does not show when it was issued. A peer on which it was not queued does.
+/// A call that was queued behind another does not show when it was issued. Its launch does, or else a peer on which it was
+/// not queued.
 pub(super) struct EarliestIssues(HashMap<(u32, usize), u32>);
 
 impl EarliestIssues {
@@ -56,8 +57,8 @@ impl EarliestIssues {
         for graph in steps {
             for call in &graph.calls {
                 let key = (call.position, graph.lanes[call.lane()].kernel_count);
-                let known = earliest.entry(key).or_insert(call.kernels_before);
-                *known = call.kernels_before.min(*known);
+                let known = earliest.entry(key).or_insert(call.kernels_launched);
+                *known = call.kernels_launched.min(*known);
             }
         }
         Self(earliest)

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
+
 use super::clocks::LinkedLanes;
 use super::graph::{CallId, StepGraph};
 use super::pairing::LanePair;
@@ -76,10 +78,15 @@ impl<'a> Traffic<'a> {
         }
     }
 
-    pub fn pair(&self, [one, other]: [usize; 2]) -> LanePair<'_> {
+    /// The transfers of two members. Those that are `with_others` are not used to compare the members' clocks.
+    pub fn pair(&self, [one, other]: [usize; 2], with_others: &HashSet<CallId>) -> LanePair<'_> {
         let (one, other) = (&self.members[one], &self.members[other]);
         let max_error = self.linked.max_error(one.lane, other.lane);
-        LanePair::new(self.graph, &one.by_end, &other.by_end, max_error)
+        let mut free = one.by_end.clone();
+        free.retain(|id| !with_others.contains(id));
+        let usable = if free.is_empty() { &one.by_end } else { &free };
+        let offset = LanePair::best_offset(self.graph, usable, &other.by_end, max_error);
+        LanePair::new(self.graph, &one.by_end, &other.by_end, offset)
     }
 
     pub fn kind_of(&self, id: CallId) -> CollectiveKind {

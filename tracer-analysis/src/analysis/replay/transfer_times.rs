@@ -65,8 +65,14 @@ pub(super) fn remove_waits_that_peers_lack(
     for (graph, durations) in steps.iter().zip(durations) {
         let mut shortest: HashMap<u32, Time> = HashMap::default();
         for (call, &transfer) in graph.calls.iter().zip(&durations.transfer) {
-            let known = shortest.entry(call.position).or_insert(transfer);
-            *known = transfer.min(*known);
+            // A stage waits for its neighbours even if nothing is wrong, and no meeting will bring that wait back.
+            let time = if call.what.kind.involves_all() {
+                transfer
+            } else {
+                call.duration()
+            };
+            let known = shortest.entry(call.position).or_insert(time);
+            *known = time.min(*known);
         }
         for (call, transfer) in graph.calls.iter().zip(&mut durations.transfer) {
             if !is_whole(graph, call, membership) {

@@ -108,7 +108,10 @@ impl Transfers {
         links.sort_unstable();
         links.dedup();
         for &link in &links {
-            self.add_series(traffic, &traffic.pair(link).ending_together());
+            self.add_series(
+                traffic,
+                &traffic.pair(link, &HashSet::default()).ending_together(),
+            );
         }
         links
     }
@@ -124,8 +127,7 @@ impl Transfers {
         if is_ring {
             links.extend((0..stride).map(|first| [first, count - stride + first]));
         }
-        let mut neighbours: Vec<([usize; 2], LanePair)> =
-            links.into_iter().map(|link| (link, traffic.pair(link))).collect();
+        let mut neighbours = lane_pairs(traffic, links);
         let mut counts = exclusive_pairings(&neighbours)
             .into_iter()
             .map(|pairings| pairings.len());
@@ -206,6 +208,24 @@ impl Transfers {
                 .push(pairings.iter().map(|pairing| pairing.calls.into()).collect());
         }
     }
+}
+
+/// The transfers of each link. The links must be in the order of the pipeline.
+///
+/// A schedule is periodic, so a wrong offset between two clocks can look right. It does so less often if only those
+/// transfers of a stage are used that are not with the stage before it.
+fn lane_pairs<'a>(traffic: &'a Traffic, links: Vec<[usize; 2]>) -> Vec<([usize; 2], LanePair<'a>)> {
+    let mut with_earlier_stage: HashSet<CallId> = HashSet::default();
+    let mut pairs = Vec::new();
+    for link in links {
+        let pair = traffic.pair(link, &with_earlier_stage);
+        let pairings = pair.ending_together().into_iter();
+        let free = pairings.filter(|pairing| !with_earlier_stage.contains(&pairing.calls[0]));
+        let taken: Vec<CallId> = free.map(|pairing| pairing.calls[1]).collect();
+        with_earlier_stage.extend(taken);
+        pairs.push((link, pair));
+    }
+    pairs
 }
 
 /// For each pair of lanes, its pairings. A transfer is only in the pairing whose ends are closest.

@@ -52,6 +52,8 @@ pub(in crate::analysis) struct CollectiveRecord {
     pub call: Arc<CollectiveCall>,
     /// The low bits of its sequence number, if all members agree on that.
     pub sequence: Option<u32>,
+    /// How many of its step's kernels were launched before it, if the capture has the launches.
+    pub launched_kernels: Option<u32>,
     pub start: Time,
     pub duration: Time,
     /// How long it moved data, if the vendor's profiler measured that.
@@ -91,8 +93,22 @@ pub(in crate::analysis) struct OperationTotal {
 impl CollectiveRecords {
     /// `work` is the step's kernels and collectives. Unless `is_kept`, they are only added to the totals.
     pub fn add(&mut self, step: &StepData, work: &[&Slice], is_kept: bool) {
-        for collective in collectives_in(step) {
+        let collectives = collectives_in(step);
+        let launch_of = |slice: &Slice| Some(step.slices[slice.cause? as usize].start);
+        let kernels = work
+            .iter()
+            .filter(|slice| slice.category == Category::Kernel && !collectives.is_empty());
+        let mut kernel_launches: Option<Vec<Time>> = kernels.map(|kernel| launch_of(kernel)).collect();
+        if let Some(launches) = &mut kernel_launches {
+            launches.sort();
+        }
+        for collective in collectives {
             let slice = collective.slice;
+            // All work of a graph has one launch, which says nothing about the order.
+            let launched_kernels = kernel_launches
+                .as_ref()
+                .zip(launch_of(slice))
+                .and_then(|(launches, own)| launches.binary_search(&own).err());
             let call = CollectiveCall {
                 communicator: collective.communicator.clone(),
                 operation: self.operation_names.get(collective.operation),
@@ -108,6 +124,7 @@ impl CollectiveRecords {
                     Some(CollectiveId::Sequence { number, .. }) => Some(number as u32),
                     _ => None,
                 },
+                launched_kernels: launched_kernels.map(|count| count as u32),
                 start: slice.start,
                 duration: slice.duration(),
                 transit: slice.number(key::TRANSIT),
