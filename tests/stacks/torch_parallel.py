@@ -20,6 +20,7 @@ parser.add_argument(
     "--float16", action="store_true", help="with a scaler that grows, and so overflows, every few steps"
 )
 parser.add_argument("--muon", action="store_true", help="Muon for the matrices, then AdamW for the rest")
+parser.add_argument("--split", type=int, nargs="+", help="the number of layers in each stage of the pipeline")
 parser.add_argument("--npu", action="store_true")
 options = parser.parse_args()
 device = torch.device("cpu")
@@ -62,8 +63,9 @@ class Model(nn.Module):
 
 
 torch.manual_seed(0)
-share = LAYERS // world
-own = range(faults.RANK * share, (faults.RANK + 1) * share) if options.mode == "pipeline" else range(LAYERS)
+split = options.split or [LAYERS // world] * world
+first_layer = sum(split[: faults.RANK])
+own = range(first_layer, first_layer + split[faults.RANK]) if options.mode == "pipeline" else range(LAYERS)
 model = Model(own).to(device).train(not options.eval_mode)
 if "2" in model.layers:
     faults.plant_in(model.layers["2"].mlp)

@@ -130,3 +130,17 @@ fn attach_ends_with_the_findings_that_report_gives_for_its_trace() {
         "{printed}"
     );
 }
+
+#[test]
+fn a_stage_with_more_kernels_is_named_and_the_replay_agrees_with_the_capture() {
+    require!(Root);
+    let job = Job::trainer("--ranks 2 --pipeline --slow-rank 1 --slow-cause work --slow-percent 80").start();
+    let outcome = Tracer::attach(&job, "--iterations 4").run().expect_status(0);
+    job.finish();
+
+    let report = report(&outcome.file());
+    assert_eq!(report["verdict"]["kind"], "imbalance", "{}", report["findings"]);
+    assert_eq!(culprit(&report), Some((1, "uneven_work")));
+    assert_eq!(report["replay"]["trusted"], true, "{}", report["replay"]);
+    assert_eq!(report["pipeline"]["stage_count"], 2);
+}

@@ -10,8 +10,6 @@ pub(super) const CPU_THROTTLING: &str =
     "Raise the container's CPU limit, or start fewer worker processes and OpenMP threads.";
 pub(super) const CPU_CONTENTION: &str = "Give each rank cores of its own with taskset, \
     and keep other work away from them. top -H shows what runs on each core.";
-pub(super) const LINK: &str = "Check the link with hccn_tool -i DEVICE -link -g and -stat -g: \
-    flaps, PFC pauses and retransmissions; then its cable and switch port.";
 
 pub(super) fn cpu_contention(workload: Workload) -> String {
     let mut advice = String::from(CPU_CONTENTION);

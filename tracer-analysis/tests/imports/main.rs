@@ -3,6 +3,7 @@
 mod files;
 mod graphs;
 mod groups;
+mod known_answers;
 mod real;
 mod repeated;
 mod unfinished;

@@ -13,7 +13,7 @@ use super::{read, summarize};
 /// The figures are rounded to 0.1 us, and the vendor's own sums are off by about as much.
 const TOLERANCE_US: f64 = 0.25;
 
-fn real(name: &str) -> Option<PathBuf> {
+pub fn real(name: &str) -> Option<PathBuf> {
     let folder = env::var_os("NPU_TRACE_REAL_DATA");
     if folder.is_none() {
         eprintln!("skipped: NPU_TRACE_REAL_DATA is not set");

@@ -2,9 +2,9 @@
 //!
 //! Its own work consists of computing, copying and idle time. So the delay is in one of these.
 
+use super::advice::{BALANCE_EXPERTS, BALANCE_SEQUENCES};
 use super::limits::{MAX_PEERS, MIN_SLOW_SHARE};
 use super::slower_kernels::SlowerKernels;
-use crate::analysis::advice;
 use crate::analysis::finding::Cause;
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::replay::{Profile, Replay};
@@ -34,10 +34,6 @@ const IDLE_ACTIVITIES: [(HostActivity, Cause, &str); 4] = [
         "in calls that allocate memory",
     ),
 ];
-pub(super) const BALANCE_SEQUENCES: &str = "Give each rank and micro-batch the same sum of squared sequence lengths: \
-    sort the samples by length, or pack them.";
-pub(super) const BALANCE_EXPERTS: &str = "Balance the experts' load: raise the auxiliary loss, \
-    set a capacity factor, or put busy experts on different ranks.";
 
 /// The cause of a rank's delay.
 pub(super) struct Explanation {
@@ -47,7 +43,8 @@ pub(super) struct Explanation {
     /// The extra work cannot be dropped, but other ranks could take a share of it.
     pub is_shareable: bool,
     pub evidence: String,
-    pub advice: &'static str,
+    /// Advice that is more specific than that of the cause.
+    pub advice: Option<&'static str>,
 }
 
 /// A slow lane, and the lanes that it is compared with.
@@ -80,41 +77,24 @@ impl Compared {
 
 impl Explanation {
     pub fn new(cause: Cause, evidence: String) -> Self {
-        let (reason, advice) = match cause {
-            Cause::Device => (
-                ["its device is slower", "their devices are slower"],
-                "Check the card with npu-smi: its clock, temperature, power and ECC errors. \
-                 Then swap it, or move the rank.",
-            ),
-            Cause::UnevenWork => (
-                ["it has more work", "they have more work"],
-                "Balance the work: sequence lengths or batch sizes across ranks, or the experts' load.",
-            ),
-            Cause::DataLoading => (
-                ["it waits for its data", "they wait for their data"],
-                "Check this rank's shard, its storage and its loader workers. Raise num_workers or prefetch_factor.",
-            ),
-            Cause::GarbageCollection => (["Python collects garbage"; 2], advice::GARBAGE_COLLECTION),
-            Cause::Copies => (
-                [
-                    "its copies of memory take longer",
-                    "their copies of memory take longer",
-                ],
-                "Look for what only it copies, and check its card's PCIe link and the NUMA node of its memory.",
-            ),
-            Cause::Host => (
-                ["its host is slow to launch", "their hosts are slow to launch"],
-                "Look for what competes for its cores, and for logging or saving that only it does. \
-                 --with-stack --host-sys cpu --gc-detect-threshold 1 shows which.",
-            ),
-            Cause::Link => (["its link is slower", "their links are slower"], advice::LINK),
+        let reason = match cause {
+            Cause::Device => ["its device is slower", "their devices are slower"],
+            Cause::UnevenWork => ["it has more work", "they have more work"],
+            Cause::DataLoading => ["it waits for its data", "they wait for their data"],
+            Cause::GarbageCollection => ["Python collects garbage"; 2],
+            Cause::Copies => [
+                "its copies of memory take longer",
+                "their copies of memory take longer",
+            ],
+            Cause::Host => ["its host is slow to launch", "their hosts are slow to launch"],
+            Cause::Link => ["its link is slower", "their links are slower"],
         };
         Self {
             cause,
             reason,
             is_shareable: false,
             evidence,
-            advice,
+            advice: None,
         }
     }
 }
@@ -199,7 +179,7 @@ impl Suspect<'_> {
         };
         let shareable = |detail: &str, advice| Explanation {
             is_shareable: true,
-            advice,
+            advice: Some(advice),
             ..explanation(Cause::UnevenWork, detail)
         };
         let kernels = self.compare(|lane, step| replay.steps[step].lanes[lane].kernel_count as i64);

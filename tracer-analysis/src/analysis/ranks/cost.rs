@@ -1,9 +1,10 @@
-//! Turns what a replay saves into the cost of a finding.
+//! Turns what a replay saves into the cost of a finding, and names its ranks and steps.
 
 use super::limits::MIN_SLOW_SHARE;
 use crate::analysis::finding::Finding;
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{median, scaled, share};
+use crate::analysis::workload::Workload;
 use crate::model::quantity::time;
 use crate::model::text::shorten;
 use crate::model::{RangeSet, Time};
@@ -14,6 +15,10 @@ impl Replay<'_> {
     /// A time of the replay as a share of its mean step.
     pub(in crate::analysis) fn share_of_step(&self, time: Time) -> f64 {
         share(time, self.check.measured)
+    }
+
+    pub(super) fn workload(&self) -> Workload {
+        Workload::of(self.ranks[0])
     }
 
     /// Whether a saving is large enough for a verdict.

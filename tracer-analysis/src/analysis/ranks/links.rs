@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use super::advice;
 use super::like_transfers::{LikeTransfers, Link};
 use super::waiting::Waiting;
-use crate::analysis::advice;
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{lower_median, share};
@@ -116,7 +116,11 @@ fn finding(replay: &Replay, like: &LikeTransfers, times: &[LinkTimes], is_slow: 
     };
     let evidence = format!("Once all have come, {descriptions} as other groups do for the same transfers.");
     let finding = replay.priced(Finding::new(FindingKind::SlowLink, text), &lanes, saving);
-    Some(finding.with_evidence(evidence).with_advice(advice::LINK))
+    Some(
+        finding
+            .with_evidence(evidence)
+            .with_advice(advice::for_cause(Cause::Link, replay.workload())),
+    )
 }
 
 /// The one lane that several links have in common.
@@ -136,7 +140,9 @@ fn blame_link(replay: &Replay, lane: usize, saving: Time, evidence: String) -> F
         replay.by_time(saving)
     );
     let finding = replay.priced(Finding::slow_rank(number, Cause::Link, text), &[lane], saving);
-    finding.with_evidence(evidence).with_advice(advice::LINK)
+    finding
+        .with_evidence(evidence)
+        .with_advice(advice::for_cause(Cause::Link, replay.workload()))
 }
 
 /// Finds a slow link by the vendor's transit times, which measure each rank's own transfers.

@@ -3,7 +3,7 @@
 //! | Suspect | Module |
 //! |---|---|
 //! | The same ranks in most steps | `straggler` and `slow_launches`, with `cause` and `slow_rank` |
-//! | Other ranks in each step | `moving` |
+//! | Other ranks in each step | `moving`, with `variation` |
 //! | A stage of a pipeline | `uneven_stages` |
 //! | A link, or one collective | `links` and `slow_collective`, with `like_transfers` |
 //! | A rank that was not captured | `absent` |
@@ -12,6 +12,7 @@
 //! The *index* of a rank is its position among the summaries, and its *lane* is its position in the replay.
 
 mod absent;
+mod advice;
 mod cause;
 mod communicators;
 mod cost;
@@ -31,6 +32,7 @@ mod slower_kernels;
 mod stage_work;
 mod straggler;
 mod uneven_stages;
+mod variation;
 mod waiting;
 
 pub(super) use self::absent::MAX_UNEXPLAINED_SHARE;

@@ -1,45 +1,27 @@
-//! Finds delays that come and go: pauses, and computing that is spread unevenly in each step.
+//! The findings for delays that come and go.
 //!
 //! Some rank is always the slowest, by chance. So such a delay counts only if the job would also be faster without just
 //! the part of it that is beyond the noise.
 
 use std::collections::BTreeSet;
 
-use super::cause::{BALANCE_EXPERTS, BALANCE_SEQUENCES, Explanation, find_cause, time_in_activity};
+use super::advice::{BALANCE_EXPERTS, BALANCE_SEQUENCES, ROAMING_LOADER};
+use super::cause::{find_cause, time_in_activity};
 use super::slow_rank::SlowRanks;
+use super::variation::{COMPUTING_NOISE, Kind, Variation, applied, delays};
 use crate::analysis::advice;
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::replay::{Durations, Replay};
-use crate::analysis::statistics::{lower_quartile, scaled, share};
+use crate::analysis::statistics::share;
 use crate::model::Time;
 use crate::model::quantity::percent;
 use crate::model::text::counted;
 
-/// A piece may take this much longer than its like by chance.
-const COMPUTING_NOISE: f64 = 0.07;
-/// A rank may be idle for this much longer than its peers by chance, and for a further share of the step.
-const IDLE_NOISE: f64 = 0.5;
-const IDLE_NOISE_OF_STEP: f64 = 0.01;
 /// The delays beyond the noise must make the other ranks wait for this share of a step.
 const MIN_WAITING_SHARE: f64 = 0.015;
 /// A delay in a single step counts if it takes more than this share of a step.
 const MIN_STALL_SHARE: f64 = 0.25;
-
-/// One kind of delay, and the job without it.
-pub(super) struct Variation {
-    kind: Kind,
-    /// The durations without the delays.
-    even: Durations,
-    /// The durations without the delays' parts that are beyond the noise.
-    within_noise: Durations,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Computing,
-    Pauses,
-}
 
 /// The lanes that are late in one step.
 struct Turn {
@@ -47,73 +29,15 @@ struct Turn {
     lanes: Vec<usize>,
 }
 
+/// Why the ranks take turns.
+struct TurnCause {
+    cause: Cause,
+    reason: &'static str,
+    evidence: String,
+    advice: &'static str,
+}
+
 impl Variation {
-    pub fn of_computing(replay: &Replay, durations: &Durations) -> Self {
-        let even = replay.with_even_computing(durations);
-        let mut within_noise = durations.clone();
-        for (step, even) in within_noise.iter_mut().zip(&even) {
-            for (time, &even) in step.computing.iter_mut().zip(&even.computing) {
-                *time = scaled(even, 1.0 + COMPUTING_NOISE).min(*time);
-            }
-        }
-        Self {
-            kind: Kind::Computing,
-            even,
-            within_noise,
-        }
-    }
-
-    pub fn of_pauses(replay: &Replay, durations: &Durations) -> Self {
-        let lanes = 0..replay.ranks.len();
-        let steps = 0..replay.steps.len();
-        let idle = |lane: usize, step: usize| replay.own_work(durations, lane, step).idle;
-        let usual_of_group = |peers: &Vec<usize>| {
-            let times = steps
-                .clone()
-                .flat_map(|step| peers.iter().map(move |&lane| (lane, step)));
-            lower_quartile(times.map(|(lane, step)| idle(lane, step))).unwrap_or(0)
-        };
-        let usual_by_group: Vec<Time> = replay.peer_groups.iter().map(usual_of_group).collect();
-        let usual = |lane: usize| usual_by_group[replay.group_of_lane[lane]];
-
-        let mut even = durations.clone();
-        let mut within_noise = durations.clone();
-        for step in steps.clone() {
-            // A pause that all ranks have, such as the start-up, makes no rank wait.
-            let common = lanes
-                .clone()
-                .map(|lane| idle(lane, step) - usual(lane))
-                .min()
-                .unwrap_or(0)
-                .max(0);
-            for lane in lanes.clone() {
-                let without_collections = idle(lane, step) - idle_in_collections(replay, lane, step);
-                let target = usual(lane) + common;
-                let noise = scaled(target, IDLE_NOISE) + scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
-                replay.set_idle(&mut even[step], lane, step, target.min(without_collections));
-                replay.set_idle(
-                    &mut within_noise[step],
-                    lane,
-                    step,
-                    (target + noise).min(without_collections),
-                );
-                let min_pause = scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
-                replay.remove_host_pauses(&mut even[step], lane, step, min_pause);
-                replay.remove_host_pauses(&mut within_noise[step], lane, step, min_pause);
-            }
-        }
-        Self {
-            kind: Kind::Pauses,
-            even,
-            within_noise,
-        }
-    }
-
-    /// The durations without the delays.
-    pub fn into_even(self) -> Durations {
-        self.even
-    }
-
     /// The finding for these delays, if they are costly. `base` are the durations that they were found in.
     pub fn finding(&self, replay: &Replay, base: &Durations) -> Option<Finding> {
         let delays = delays(replay, base, &self.within_noise);
@@ -140,7 +64,12 @@ impl Variation {
             let steps: Vec<usize> = turns.iter().map(|turn| turn.step).collect();
             return self.slow_in_steps(replay, base, &lanes, &steps, saving);
         }
-        let (cause, reason, evidence, advice) = match self.kind {
+        let TurnCause {
+            cause,
+            reason,
+            evidence,
+            advice,
+        } = match self.kind {
             Kind::Computing => self.explain_computing(replay, base),
             Kind::Pauses => self.explain_pauses(replay, base, &turns),
         };
@@ -219,7 +148,7 @@ impl Variation {
             return None;
         }
 
-        let explanation: Explanation = find_cause(replay, worst, &peers, &usual, steps);
+        let explanation = find_cause(replay, worst, &peers, &usual, steps);
         let mut saving = saving;
         if self.kind == Kind::Computing && !explanation.is_shareable {
             let mut changed = replay.durations.clone();
@@ -240,11 +169,7 @@ impl Variation {
         Some(slow.into_finding(replay))
     }
 
-    fn explain_computing(
-        &self,
-        replay: &Replay,
-        base: &Durations,
-    ) -> (Cause, &'static str, String, &'static str) {
+    fn explain_computing(&self, replay: &Replay, base: &Durations) -> TurnCause {
         let mut in_experts = 0.0;
         let mut in_all = 0.0;
         let mut most_growth: f64 = 0.0;
@@ -260,13 +185,12 @@ impl Variation {
             }
         }
         if in_experts > 0.8 * in_all {
-            let evidence = "The differences are in the experts' kernels between the all-to-alls.".into();
-            return (
-                Cause::UnevenWork,
-                "the experts' load is uneven",
-                evidence,
-                BALANCE_EXPERTS,
-            );
+            return TurnCause {
+                cause: Cause::UnevenWork,
+                reason: "the experts' load is uneven",
+                evidence: "The differences are in the experts' kernels between the all-to-alls.".into(),
+                advice: BALANCE_EXPERTS,
+            };
         }
         let evidence = if most_growth > COMPUTING_NOISE {
             format!(
@@ -276,20 +200,15 @@ impl Variation {
         } else {
             "The same work takes different times from one micro-batch or layer to the next.".into()
         };
-        (
-            Cause::UnevenWork,
-            "the batches are uneven",
+        TurnCause {
+            cause: Cause::UnevenWork,
+            reason: "the batches are uneven",
             evidence,
-            BALANCE_SEQUENCES,
-        )
+            advice: BALANCE_SEQUENCES,
+        }
     }
 
-    fn explain_pauses(
-        &self,
-        replay: &Replay,
-        base: &Durations,
-        turns: &[Turn],
-    ) -> (Cause, &'static str, String, &'static str) {
+    fn explain_pauses(&self, replay: &Replay, base: &Durations, turns: &[Turn]) -> TurnCause {
         let late = || {
             turns
                 .iter()
@@ -312,66 +231,26 @@ impl Variation {
         let longest = replay.time(late().map(pause).max().unwrap_or(0));
         let evidence = |rest: &str| format!("A rank pauses for up to {longest} in one step{rest}.");
         if share_of(HostActivity::GarbageCollection) > 0.5 {
-            let reason = "the ranks collect garbage at different times";
-            (
-                Cause::GarbageCollection,
-                reason,
-                evidence(", in Python's collector"),
-                advice::GARBAGE_COLLECTION,
-            )
+            TurnCause {
+                cause: Cause::GarbageCollection,
+                reason: "the ranks collect garbage at different times",
+                evidence: evidence(", in Python's collector"),
+                advice: advice::GARBAGE_COLLECTION,
+            }
         } else if share_of(HostActivity::DataLoading) > 0.5 {
-            let advice =
-                "Raise prefetch_factor and num_workers, so that a slow fetch is hidden. Check the storage.";
-            (
-                Cause::DataLoading,
-                "the ranks wait for data in turn",
-                evidence(", in its data loader"),
-                advice,
-            )
+            TurnCause {
+                cause: Cause::DataLoading,
+                reason: "the ranks wait for data in turn",
+                evidence: evidence(", in its data loader"),
+                advice: ROAMING_LOADER,
+            }
         } else {
-            let advice = "Garbage collections look like this. --with-stack --gc-detect-threshold 1 shows what the hosts do.";
-            (
-                Cause::Host,
-                "the hosts pause at different times",
-                evidence(""),
-                advice,
-            )
+            TurnCause {
+                cause: Cause::Host,
+                reason: "the hosts pause at different times",
+                evidence: evidence(""),
+                advice: advice::host_pause(replay.workload()),
+            }
         }
     }
-}
-
-/// The time for which a lane's device was idle during garbage collections.
-fn idle_in_collections(replay: &Replay, lane: usize, step: usize) -> Time {
-    let own_steps =
-        &replay.ranks[lane].summary.idleness.by_step[replay.steps[step].lanes[lane].steps.clone()];
-    own_steps
-        .iter()
-        .map(|step| step.activity(HostActivity::GarbageCollection).idle)
-        .sum()
-}
-
-/// By step and lane, how much more own work there is in `base` than in `changed`.
-fn delays(replay: &Replay, base: &Durations, changed: &Durations) -> Vec<Vec<Time>> {
-    let delay =
-        |lane, step| replay.own_work(base, lane, step).total() - replay.own_work(changed, lane, step).total();
-    (0..replay.steps.len())
-        .map(|step| (0..replay.ranks.len()).map(|lane| delay(lane, step)).collect())
-        .collect()
-}
-
-/// The measured durations, with the change from `base` to `changed`. Other faults stay in them.
-fn applied(replay: &Replay, base: &Durations, changed: &Durations) -> Durations {
-    let apply = |times: &mut [Time], base: &[Time], changed: &[Time]| {
-        for (time, (before, after)) in times.iter_mut().zip(base.iter().zip(changed)) {
-            *time = (*time + after - before).max(0);
-        }
-    };
-    let mut durations = replay.durations.clone();
-    for (step, (base, changed)) in durations.iter_mut().zip(base.iter().zip(changed)) {
-        apply(&mut step.computing, &base.computing, &changed.computing);
-        apply(&mut step.transfer, &base.transfer, &changed.transfer);
-        apply(&mut step.idle, &base.idle, &changed.idle);
-        apply(&mut step.host, &base.host, &changed.host);
-    }
-    durations
 }

@@ -5,8 +5,8 @@
 
 use super::limits::{MAX_PEERS, MIN_SLOW_SHARE};
 use super::sampled_evidence::SampledEvidence;
-use crate::analysis::finding::{Cause, Finding};
-use crate::analysis::statistics::{lower_median, median, share};
+use crate::analysis::finding::{Cause, Finding, FindingKind};
+use crate::analysis::statistics::{lower_median, median, scaled, share};
 use crate::analysis::summary::RankSummary;
 use crate::analysis::typical_steps::typical_indices;
 use crate::model::Time;
@@ -70,6 +70,11 @@ pub(super) fn slow_ranks(ranks: &[RankSummary]) -> Vec<Finding> {
         }
     }
     peers.truncate(MAX_PEERS);
+    if !slow_hosts.is_empty() && slow_hosts.iter().all(|slow| slow.is_heavy_stage(&peers)) {
+        return Vec::from_iter(Finding::merged(
+            slow_hosts.iter().map(|slow| slow.to_stage_finding(usual_wait)),
+        ));
+    }
     slow_hosts
         .iter()
         .map(|slow| slow.to_finding(&peers, usual_wait))
@@ -98,6 +103,50 @@ impl<'a> SlowHost<'a> {
         loading_time(self.rank) - usual > self.delay / 2
     }
 
+    /// Whether the rank is a stage of a pipeline that does the same things as the others, but more of them.
+    fn is_heavy_stage(&self, peers: &[&RankSummary]) -> bool {
+        let summary = &self.rank.summary;
+        let own_lines = summary.idleness.busy_lines.iter();
+        let is_shared = |line| {
+            peers
+                .iter()
+                .any(|peer| peer.summary.idleness.busy_lines.time_at(line).is_some())
+        };
+        let at_own_lines: Time = own_lines
+            .filter(|&(line, _)| !is_shared(line))
+            .map(|(_, total)| total.time)
+            .sum();
+        summary.host_waits.is_pipeline_stage
+            && scaled(at_own_lines, summary.per_step_factor()) < self.delay / 2
+            && !self.waits_for_data(peers)
+            && SampledEvidence::of(Cause::Host, self.rank, peers, self.delay)
+                .advice
+                .is_none()
+    }
+
+    /// The finding has no cost, because only a replay could say what even stages would save.
+    fn to_stage_finding(&self, usual_wait: Time) -> Finding {
+        let rank = self.rank.rank.rank;
+        let text = format!("the stage of rank {rank} has more work than the pipeline's other stages");
+        let finding = Finding {
+            cause: Some(Cause::UnevenWork),
+            ..Finding::new(FindingKind::UnevenStages, text).on_rank(rank)
+        };
+        finding
+            .with_evidence(
+                self.describe_waiting(usual_wait) + " It spends that time at the same lines as they do.",
+            )
+            .with_advice("Move layers from that stage to the lighter stages.")
+    }
+
+    fn describe_waiting(&self, usual_wait: Time) -> String {
+        format!(
+            "There is no device data, but the others' hosts wait for {} a step, and its own for {} less.",
+            time(usual_wait),
+            time(self.delay)
+        )
+    }
+
     fn to_finding(&self, peers: &[&RankSummary], usual_wait: Time) -> Finding {
         let cause;
         let reason;
@@ -112,11 +161,7 @@ impl<'a> SlowHost<'a> {
             advice = "Look for work that only it does. --with-stack --host-sys cpu shows which.";
         }
         let sampled = SampledEvidence::of(cause, self.rank, peers, self.delay);
-        let mut sentences = vec![format!(
-            "There is no device data, but the others' hosts wait for {} a step, and its own for {} less.",
-            time(usual_wait),
-            time(self.delay)
-        )];
+        let mut sentences = vec![self.describe_waiting(usual_wait)];
         sentences.extend(sampled.sentences);
 
         let rank = self.rank.rank.rank;

@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::absent::describe_wait_for_absent_ranks;
 use super::like_transfers::LikeTransfers;
 use super::links::{find_slow_links, find_slow_transit};
-use super::moving::Variation;
 use super::on_host;
 use super::pipeline::{PairTransfers, Pipeline, pair_transfers};
 use super::slow_collective::find_slow_collectives;
@@ -15,6 +14,7 @@ use super::slow_launches::find_slow_launches;
 use super::stage_work::{make_even, stages};
 use super::straggler::find_stragglers;
 use super::uneven_stages::find_slow_stages;
+use super::variation::Variation;
 use super::waiting::Waiting;
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::matching::Matching;
@@ -134,10 +134,10 @@ impl RankComparison {
 
         let computing = Variation::of_computing(replay, &base);
         findings.extend(computing.finding(replay, &base));
-        let mut ideal: Durations = computing.into_even();
+        let mut ideal: Durations = computing.even;
         let pauses = Variation::of_pauses(replay, &base);
         findings.extend(pauses.finding(replay, &base));
-        for (step, without_pauses) in ideal.iter_mut().zip(pauses.into_even()) {
+        for (step, without_pauses) in ideal.iter_mut().zip(pauses.even) {
             step.idle = without_pauses.idle;
             step.host = without_pauses.host;
         }

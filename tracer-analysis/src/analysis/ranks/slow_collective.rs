@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
+use super::advice;
 use super::like_transfers::{LikeTransfers, Transfer};
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::replay::Replay;
@@ -121,10 +122,12 @@ pub(super) fn find_slow_collectives(
             counted(slow().count() - 1, "other slow collective")
         );
     }
-    let advice =
-        "Look in HCCL's log for retries or time-outs at that call, and for another algorithm or buffer size.";
     let finding = replay.priced(Finding::new(FindingKind::SlowCollective, text), &lanes, saving);
-    Some(finding.with_evidence(evidence).with_advice(advice))
+    Some(
+        finding
+            .with_evidence(evidence)
+            .with_advice(advice::SLOW_COLLECTIVE),
+    )
 }
 
 /// Such as `2nd` or `18th`.

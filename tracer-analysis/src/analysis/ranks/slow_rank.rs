@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::advice;
 use super::cause::Explanation;
 use super::limits::MAX_PEERS;
 use super::sampled_evidence::SampledEvidence;
@@ -64,11 +65,11 @@ impl SlowRanks<'_> {
         sentences.extend(sampled.sentences);
 
         let is_slow_host = cause == Cause::Device && replay.whole_hosts(self.lanes).is_some();
-        let advice = if is_slow_host {
-            "Check the host's cooling, power supply and power limits with npu-smi and its BMC. Then replace the host."
-        } else {
-            sampled.advice.unwrap_or(self.explanation.advice)
-        };
+        let advice = sampled
+            .advice
+            .or(self.explanation.advice)
+            .or(is_slow_host.then_some(advice::SLOW_HOST));
+        let advice = advice.unwrap_or_else(|| advice::for_cause(cause, replay.workload()));
         let finding = Finding::slow_rank(replay.rank_number(self.worst), cause, self.text(replay));
         replay
             .priced(finding, self.lanes, self.saving)

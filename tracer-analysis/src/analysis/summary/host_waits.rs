@@ -13,6 +13,11 @@ const WAITING_FILES: [&str; 7] = [
     "/pipeline_parallel/p2p_communication.py",
     "/distributed/param_and_grad_buffer.py",
 ];
+const PIPELINE_FILES: [&str; 3] = [
+    "/torch/distributed/pipelining/schedules.py",
+    "/pipeline_parallel/p2p_communication.py",
+    "/deepspeed/runtime/pipe/p2p.py",
+];
 const DDP_FILE: &str = "/torch/nn/parallel/distributed.py";
 
 /// What the steps so far have shown about how a rank's host waits.
@@ -20,6 +25,8 @@ const DDP_FILE: &str = "/torch/nn/parallel/distributed.py";
 pub(in crate::analysis) struct HostWaits {
     /// The rank has been seen in a collective, so other ranks can delay it.
     pub uses_collectives: bool,
+    /// The rank has been seen to send to, or receive from, another stage of a pipeline.
+    pub is_pipeline_stage: bool,
     /// The rank uses DDP. DDP waits at the end of the backward pass, and no frame shows that wait.
     uses_ddp: bool,
 }
@@ -29,6 +36,7 @@ impl HostWaits {
     pub fn add(&mut self, step: &StepData) -> Spans {
         self.uses_ddp |= step.slices.iter().any(is_ddp);
         self.uses_collectives |= self.uses_ddp || step.slices.iter().any(is_collective);
+        self.is_pipeline_stage |= step.slices.iter().any(is_between_stages);
         let is_wait = |slice: &&Slice| {
             is_collective(slice) || is_synchronisation(slice) || (self.uses_ddp && is_backward(slice))
         };
@@ -38,6 +46,10 @@ impl HostWaits {
 
 fn is_in_file(frame: &Slice, file: &str) -> bool {
     frame.text(key::FILE).is_some_and(|path| path.contains(file))
+}
+
+fn is_between_stages(slice: &Slice) -> bool {
+    PIPELINE_FILES.iter().any(|file| is_in_file(slice, file))
 }
 
 fn is_ddp(slice: &Slice) -> bool {

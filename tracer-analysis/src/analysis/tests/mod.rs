@@ -3,5 +3,6 @@
 mod advice;
 mod builder;
 mod false_alarms;
+mod replays;
 mod reports;
 mod thresholds;

@@ -1,0 +1,126 @@
+//! Measures delays that come and go: pauses, and computing that is spread unevenly in each step.
+
+use crate::analysis::host_activity::HostActivity;
+use crate::analysis::replay::{Durations, Replay};
+use crate::analysis::statistics::{lower_quartile, scaled};
+use crate::model::Time;
+
+/// A piece may take this much longer than its like by chance.
+pub(super) const COMPUTING_NOISE: f64 = 0.07;
+/// A rank may be idle for this much longer than its peers by chance, and for a further share of the step.
+const IDLE_NOISE: f64 = 0.5;
+const IDLE_NOISE_OF_STEP: f64 = 0.01;
+
+/// One kind of delay, and the job without it.
+pub(super) struct Variation {
+    pub kind: Kind,
+    /// The durations without the delays.
+    pub even: Durations,
+    /// The durations without the delays' parts that are beyond the noise.
+    pub within_noise: Durations,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Computing,
+    Pauses,
+}
+
+impl Variation {
+    pub fn of_computing(replay: &Replay, durations: &Durations) -> Self {
+        let even = replay.with_even_computing(durations);
+        let mut within_noise = durations.clone();
+        for (step, even) in within_noise.iter_mut().zip(&even) {
+            for (time, &even) in step.computing.iter_mut().zip(&even.computing) {
+                *time = scaled(even, 1.0 + COMPUTING_NOISE).min(*time);
+            }
+        }
+        Self {
+            kind: Kind::Computing,
+            even,
+            within_noise,
+        }
+    }
+
+    pub fn of_pauses(replay: &Replay, durations: &Durations) -> Self {
+        let lanes = 0..replay.ranks.len();
+        let steps = 0..replay.steps.len();
+        let idle = |lane: usize, step: usize| replay.own_work(durations, lane, step).idle;
+        let usual_of_group = |peers: &Vec<usize>| {
+            let times = steps
+                .clone()
+                .flat_map(|step| peers.iter().map(move |&lane| (lane, step)));
+            lower_quartile(times.map(|(lane, step)| idle(lane, step))).unwrap_or(0)
+        };
+        let usual_by_group: Vec<Time> = replay.peer_groups.iter().map(usual_of_group).collect();
+        let usual = |lane: usize| usual_by_group[replay.group_of_lane[lane]];
+
+        let mut even = durations.clone();
+        let mut within_noise = durations.clone();
+        for step in steps.clone() {
+            // A pause that all ranks have, such as the start-up, makes no rank wait.
+            let common = lanes
+                .clone()
+                .map(|lane| idle(lane, step) - usual(lane))
+                .min()
+                .unwrap_or(0)
+                .max(0);
+            for lane in lanes.clone() {
+                let without_collections = idle(lane, step) - idle_in_collections(replay, lane, step);
+                let target = usual(lane) + common;
+                let noise = scaled(target, IDLE_NOISE) + scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
+                replay.set_idle(&mut even[step], lane, step, target.min(without_collections));
+                replay.set_idle(
+                    &mut within_noise[step],
+                    lane,
+                    step,
+                    (target + noise).min(without_collections),
+                );
+                let min_pause = scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
+                replay.remove_host_pauses(&mut even[step], lane, step, min_pause);
+                replay.remove_host_pauses(&mut within_noise[step], lane, step, min_pause);
+            }
+        }
+        Self {
+            kind: Kind::Pauses,
+            even,
+            within_noise,
+        }
+    }
+}
+
+/// The time for which a lane's device was idle during garbage collections.
+fn idle_in_collections(replay: &Replay, lane: usize, step: usize) -> Time {
+    let own_steps =
+        &replay.ranks[lane].summary.idleness.by_step[replay.steps[step].lanes[lane].steps.clone()];
+    own_steps
+        .iter()
+        .map(|step| step.activity(HostActivity::GarbageCollection).idle)
+        .sum()
+}
+
+/// By step and lane, how much more own work there is in `base` than in `changed`.
+pub(super) fn delays(replay: &Replay, base: &Durations, changed: &Durations) -> Vec<Vec<Time>> {
+    let delay =
+        |lane, step| replay.own_work(base, lane, step).total() - replay.own_work(changed, lane, step).total();
+    (0..replay.steps.len())
+        .map(|step| (0..replay.ranks.len()).map(|lane| delay(lane, step)).collect())
+        .collect()
+}
+
+/// The measured durations, with the change from `base` to `changed`. Other faults stay in them.
+pub(super) fn applied(replay: &Replay, base: &Durations, changed: &Durations) -> Durations {
+    let apply = |times: &mut [Time], base: &[Time], changed: &[Time]| {
+        for (time, (before, after)) in times.iter_mut().zip(base.iter().zip(changed)) {
+            *time = (*time + after - before).max(0);
+        }
+    };
+    let mut durations = replay.durations.clone();
+    for (step, (base, changed)) in durations.iter_mut().zip(base.iter().zip(changed)) {
+        apply(&mut step.computing, &base.computing, &changed.computing);
+        apply(&mut step.transfer, &base.transfer, &changed.transfer);
+        apply(&mut step.idle, &base.idle, &changed.idle);
+        apply(&mut step.host, &base.host, &changed.host);
+    }
+    durations
+}
