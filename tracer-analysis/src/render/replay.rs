@@ -77,7 +77,7 @@ pub(super) fn doubt(result: &ReplayResult) -> Option<String> {
     }
     let reason = if result.is_close {
         format!(
-            "{} of each step is in calls whose other members were not found",
+            "{} of each step is in calls that could not be matched across ranks",
             time(result.unmatched)
         )
     } else {

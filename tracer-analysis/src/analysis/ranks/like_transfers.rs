@@ -28,6 +28,8 @@ pub(super) struct Transfer {
     /// The same for all like transfers.
     pub class: usize,
     pub has_size: bool,
+    /// Its like have its size, or its position in the step.
+    pub has_known_like: bool,
     /// Its members were not matched by their times alone.
     pub is_certain: bool,
     pub time: Time,
@@ -92,6 +94,7 @@ impl LikeTransfers {
                 };
                 let class = Class::of(graph, meeting, &hosts);
                 let has_size = matches!(class.size, Size::Bytes(_));
+                let has_known_like = !matches!(class.size, Size::AfterPiece(_));
                 let next_class = class_indices.len();
                 transfers.push(Transfer {
                     step,
@@ -102,6 +105,7 @@ impl LikeTransfers {
                     }),
                     class: *class_indices.entry(class).or_insert(next_class),
                     has_size,
+                    has_known_like,
                     is_certain: what.kind.involves_all() || what.peer.is_some(),
                     time,
                     usual: time,

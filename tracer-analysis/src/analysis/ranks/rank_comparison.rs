@@ -59,7 +59,7 @@ pub struct ReplayResult {
     pub is_close: bool,
     /// The replay agrees with the capture, so findings have costs.
     pub trusted: bool,
-    /// The time in a step of the calls whose other members could not be found.
+    /// The time in a step of the calls whose other members could not be found, or did not end with them.
     #[serde(rename = "unmatched_us", serialize_with = "microseconds")]
     pub unmatched: Time,
     /// How many steps were replayed. A capture without aligned steps is replayed as one.
@@ -146,12 +146,7 @@ impl RankComparison {
         drop(base);
         findings.extend(find_slow_stages(replay, &stages));
         if let Some(launches) = find_slow_launches(replay) {
-            let is_part_of_it = |finding: &Finding| {
-                finding.cause == Some(Cause::Host)
-                    && finding.ranks.iter().all(|rank| launches.ranks.contains(rank))
-            };
-            findings.retain(|finding| !is_part_of_it(finding));
-            findings.push(launches);
+            add_slow_launches(&mut findings, launches);
         }
 
         let like = LikeTransfers::of(replay);
@@ -166,7 +161,7 @@ impl RankComparison {
         for transfer in like
             .transfers
             .iter()
-            .filter(|transfer| transfer.has_size || links.is_slow[transfer.link])
+            .filter(|transfer| transfer.has_known_like || links.is_slow[transfer.link])
         {
             transfer.make_typical(replay, &mut ideal);
         }
@@ -191,6 +186,22 @@ impl RankComparison {
             replay,
             replay.per_step(replay.saving(&ideal)).max(largest_saving),
         ));
+    }
+}
+
+/// Slow launches also show as idle time, on all of their ranks or on some. The finding that explains more is kept.
+fn add_slow_launches(findings: &mut Vec<Finding>, launches: Finding) {
+    let is_part_of_it = |finding: &Finding| {
+        finding.cause == Some(Cause::Host) && finding.ranks.iter().all(|rank| launches.ranks.contains(rank))
+    };
+    let explains_as_much =
+        |finding: &Finding| finding.ranks.len() == launches.ranks.len() && finding.cost >= launches.cost;
+    if !findings
+        .iter()
+        .any(|finding| is_part_of_it(finding) && explains_as_much(finding))
+    {
+        findings.retain(|finding| !is_part_of_it(finding));
+        findings.push(launches);
     }
 }
 

@@ -63,7 +63,7 @@ pub(in crate::analysis) struct Replay<'a> {
 pub(in crate::analysis) struct Check {
     pub measured: Time,
     pub replayed: Time,
-    /// The time in calls whose other members were captured, and still could not be found.
+    /// The time in calls whose other members were captured, and still could not be found, or did not end with them.
     pub unmatched: Time,
     /// The number of steps that were left out because their calls wait for each other in a circle.
     pub circular_steps: usize,
@@ -328,7 +328,7 @@ impl<'a> Replay<'a> {
                     sums[0] += lane.length as f64;
                     sums[1] += (end - lane.start) as f64;
                 }
-                sums[2] += unmatched_time(graph, &self.membership);
+                sums[2] += unmatched_time(graph, &durations.transfer, &self.membership);
             }
         }
         let mut kept = is_kept.iter();

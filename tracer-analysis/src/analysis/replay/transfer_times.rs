@@ -37,8 +37,19 @@ pub(super) fn transfer_times(graph: &StepGraph) -> Vec<Time> {
     times
 }
 
-/// The total time of the calls that found no meeting, although all members of their communicators were captured.
-pub(super) fn unmatched_time(graph: &StepGraph, membership: &Membership) -> f64 {
+/// The total time that the meetings do not explain, given the [`transfer_times`].
+///
+/// This is the time by which calls miss the end of their meeting, and the time of the calls that found no meeting
+/// although all members of their communicators were captured.
+pub(super) fn unmatched_time(graph: &StepGraph, transfers: &[Time], membership: &Membership) -> f64 {
+    let mut misfit = 0.0;
+    for meeting in &graph.meetings {
+        let met = graph.start_of(graph.last_arrival(meeting));
+        for &id in meeting.released() {
+            misfit += (graph.end_of(id) - met - transfers[id as usize]).abs() as f64;
+        }
+    }
+
     let mut first_lanes: HashMap<&Name, u32> = HashMap::default();
     let mut shared: HashSet<&Name> = HashSet::default();
     for call in &graph.calls {
@@ -48,12 +59,8 @@ pub(super) fn unmatched_time(graph: &StepGraph, membership: &Membership) -> f64 
     }
     shared.retain(|communicator| membership.has_all_members(communicator));
     let is_unmatched = |call: &&Call| call.arrives_at.is_empty() && shared.contains(&call.what.communicator);
-    graph
-        .calls
-        .iter()
-        .filter(is_unmatched)
-        .map(|call| call.duration() as f64)
-        .sum()
+    let unmatched = graph.calls.iter().filter(is_unmatched);
+    misfit + unmatched.map(|call| call.duration() as f64).sum::<f64>()
 }
 
 /// Shortens each call that may have waited for a rank that was not captured, to the shortest that a peer had there.

@@ -44,14 +44,15 @@ fn steps_without_an_optimizer_or_a_backward_pass_are_ordinary_steps() {
 #[test]
 fn the_only_rank_in_all_slow_communicators_is_blamed_for_its_link() {
     let in_two = |first: &str, second: &str| {
-        let mut step = step(100.0).kernel("MatMul", 0.0, 40.0);
-        for (communicator, start) in [(first, 40.0), (second, 70.0)] {
-            let length = if communicator.contains('0') { 30.0 } else { 15.0 };
-            step = step
-                .all_reduce(communicator, start, start + length)
-                .with(key::BYTES, 64_u32 << 20);
-        }
-        step
+        let transfer = |communicator: &str| if communicator.contains('0') { 30.0 } else { 15.0 };
+        let first_end = 40.0 + transfer(first);
+        let second_end = 70.0 + transfer(second);
+        step(100.0)
+            .kernel("MatMul", 0.0, 40.0)
+            .all_reduce(first, 40.0, first_end)
+            .with(key::BYTES, 64_u32 << 20)
+            .all_reduce(second, first_end, second_end)
+            .with(key::BYTES, 64_u32 << 20)
     };
     // Each communicator is named after its two ranks.
     let report = Report::of(&job([
