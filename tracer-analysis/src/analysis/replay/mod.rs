@@ -9,9 +9,12 @@
 //! - `clocks` puts the ranks on one clock.
 //! - `stages` finds the pipeline's stages, and with them the ranks that do the same work.
 //! - `lanes` finds what each rank's work waited for.
-//! - `simulation` replays a step, and `job` puts all this together.
+//! - `simulation` replays a step, and `check` compares that with the capture.
+//! - `building` puts all this together into a `job`.
 //! - `typical`, `even` and `dependent_transfers` make the durations of a job in which one suspect is typical.
 
+mod building;
+mod check;
 mod clocks;
 mod dependent_transfers;
 mod even;
