@@ -120,7 +120,7 @@ impl Verdict {
             FindingKind::UnevenStages => verdict(VerdictKind::Imbalance, "The pipeline's stages are uneven."),
             FindingKind::MovingStraggler => verdict(
                 VerdictKind::Imbalance,
-                "No one rank is slow, but another rank is in each step.",
+                "No rank is always slow, but the ranks take turns to hold the job up.",
             ),
             FindingKind::SlowCollective => verdict(
                 VerdictKind::SlowCommunication,

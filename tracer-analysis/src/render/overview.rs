@@ -9,6 +9,8 @@ use crate::model::{RangeSet, Time};
 
 /// Device time that has no column is mentioned from this share of a step on.
 const MIN_MENTIONED_SHARE: f64 = 0.01;
+/// Instead of a longer list of steps, the headline has their number.
+const MAX_STEP_LIST_WIDTH: usize = 30;
 
 /// Says which ranks a capture has, and how many kernels and collectives.
 pub(super) fn headline(ranks: &[RankSummary]) -> String {
@@ -41,7 +43,12 @@ fn title_of_many(ranks: &[RankSummary]) -> String {
     }
     let steps = shared_step_numbers(ranks);
     if !steps.is_empty() {
-        parts.push(steps.labelled("step"));
+        let list = steps.labelled("step");
+        parts.push(if list.len() > MAX_STEP_LIST_WIDTH {
+            counted(steps.count() as usize, "step")
+        } else {
+            list
+        });
     }
     parts.join(" · ")
 }

@@ -24,7 +24,7 @@ pub(super) fn lines(report: &Report, width: usize) -> Vec<String> {
         Column::left("stage").width(6),
         Column::left("ranks").width(MAX_RANK_LIST_WIDTH),
         Column::right("computing").width(11),
-        Column::right("bubble").width(11),
+        Column::right("waits for stages").width(18),
     ]);
     for stage in &pipeline.stages {
         let number = stage.stage.map_or("?".into(), |number| number.to_string());
