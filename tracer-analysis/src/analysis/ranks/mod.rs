@@ -2,7 +2,7 @@
 //!
 //! | Suspect | Module |
 //! |---|---|
-//! | The same ranks in most steps | `straggler` and `slow_launches`, with `cause` and `slow_rank` |
+//! | The same ranks in most steps | `straggler`, `slow_devices` and `slow_launches`, with `cause` and `slow_rank` |
 //! | Other ranks in each step | `moving`, with `variation` |
 //! | A stage of a pipeline | `uneven_stages` |
 //! | A link, or one collective | `links` and `slow_collective`, with `like_transfers` |
@@ -26,6 +26,7 @@ mod pipeline;
 mod rank_comparison;
 mod sampled_evidence;
 mod slow_collective;
+mod slow_devices;
 mod slow_launches;
 mod slow_rank;
 mod slower_kernels;

@@ -59,8 +59,7 @@ impl Variation {
         let lanes: BTreeSet<usize> = turns.iter().flat_map(|turn| turn.lanes.iter().copied()).collect();
         let lanes = Vec::from_iter(lanes);
         let are_always_the_same = turns.iter().all(|turn| turn.lanes == lanes);
-        let are_few = turns.len() < replay.steps.len() || replay.steps.len() == 1;
-        if are_always_the_same && are_few && 2 * lanes.len() <= replay.ranks.len() {
+        if are_always_the_same && 2 * lanes.len() <= replay.ranks.len() {
             let steps: Vec<usize> = turns.iter().map(|turn| turn.step).collect();
             return self.slow_in_steps(replay, base, &lanes, &steps, saving);
         }

@@ -1,6 +1,8 @@
 //! Finds which of a slow rank's kernels are slower. A slow device slows down all of them, and more work only some.
 
-use foldhash::{HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use crate::analysis::replay::{Profile, Replay};
 use crate::analysis::statistics::{CountAndTime, share};
@@ -50,7 +52,7 @@ impl Growth {
 
 impl SlowerKernels {
     pub fn of(replay: &Replay, lane: usize, peers: &[usize], own: &Profile, usual: &Profile) -> Self {
-        let by_type = growth_by_type(replay, lane, peers);
+        let by_type = growth_by_type(replay, &[lane], peers);
         let by_class: Vec<(u32, Growth)> = own
             .classes
             .iter()
@@ -87,20 +89,21 @@ fn growth(own: CountAndTime, usual_each: f64) -> Growth {
     }
 }
 
-/// The growth of each type of kernel that the `others` have too.
-pub(super) fn growth_by_type(replay: &Replay, lane: usize, others: &[usize]) -> Vec<(u32, Growth)> {
-    let mut theirs: HashMap<u32, CountAndTime> = HashMap::default();
-    for (&type_index, &total) in others.iter().flat_map(|&other| &replay.kernel_totals[other]) {
-        theirs.entry(type_index).or_default().add(total);
-    }
-    let mut by_type: Vec<(u32, Growth)> = Vec::new();
-    for (&type_index, &own) in &replay.kernel_totals[lane] {
-        if let Some(usual) = theirs.get(&type_index) {
-            by_type.push((type_index, growth(own, share(usual.time, usual.count as i64))));
+/// The growth of each type of kernel that both `lanes` and `others` have.
+pub(super) fn growth_by_type(replay: &Replay, lanes: &[usize], others: &[usize]) -> Vec<(u32, Growth)> {
+    let totals_of = |lanes: &[usize]| {
+        let mut totals: BTreeMap<u32, CountAndTime> = BTreeMap::new();
+        for (&type_index, &total) in lanes.iter().flat_map(|&lane| &replay.kernel_totals[lane]) {
+            totals.entry(type_index).or_default().add(total);
         }
-    }
-    by_type.sort_by_key(|&(type_index, _)| type_index);
-    by_type
+        totals
+    };
+    let theirs = totals_of(others);
+    let growth_of = |(type_index, own)| {
+        let usual: &CountAndTime = theirs.get(&type_index)?;
+        Some((type_index, growth(own, share(usual.time, usual.count as i64))))
+    };
+    totals_of(lanes).into_iter().filter_map(growth_of).collect()
 }
 
 /// The sums of the wanted parts and of the others.
@@ -128,13 +131,25 @@ fn slower_share(parts: &[(u32, Growth)]) -> f64 {
     slower.map(|(_, growth)| growth.usual).sum::<f64>() / all.usual.max(1.0)
 }
 
-/// How much longer the median type takes, if nearly all types are slower by about that much.
-pub(super) fn common_rate(by_type: &[(u32, Growth)]) -> Option<f64> {
+/// The rates of the types that take a noticeable time, in rising order.
+fn rates(by_type: &[(u32, Growth)]) -> Vec<f64> {
     let total: f64 = by_type.iter().map(|(_, growth)| growth.usual).sum();
     let substantial = by_type.iter().filter(|(_, growth)| growth.usual > 0.005 * total);
     let mut rates: Vec<f64> = substantial.map(|(_, growth)| growth.rate()).collect();
     rates.sort_by(f64::total_cmp);
-    let median = *rates.get(rates.len() / 2)?;
+    rates
+}
+
+/// How much longer the median type takes.
+pub(super) fn median_rate(by_type: &[(u32, Growth)]) -> Option<f64> {
+    let rates = rates(by_type);
+    rates.get(rates.len() / 2).copied()
+}
+
+/// The same, if nearly all types are slower by about that much.
+pub(super) fn common_rate(by_type: &[(u32, Growth)]) -> Option<f64> {
+    let median = median_rate(by_type)?;
+    let rates = rates(by_type);
     let slower_count = rates
         .iter()
         .filter(|&&rate| rate >= MIN_GROWTH_SHARE * median)

@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 
 use super::cause::{Explanation, find_cause};
 use super::limits::MAX_PEERS;
+use super::slow_devices::{SlowGroup, slow_groups};
 use super::slow_rank::SlowRanks;
-use super::slower_kernels::{common_rate, growth_by_type};
 use crate::analysis::finding::{Cause, Finding};
 use crate::analysis::replay::{Durations, Replay};
 use crate::analysis::statistics::{lower_median, lower_quartile, median, scaled, share};
 use crate::model::Time;
+use crate::model::quantity::percent;
 
 /// A suspect's own work is longer than that of its peers by this share of it, in three of four steps.
 const MIN_EXCESS_SHARE: f64 = 0.045;
@@ -31,49 +32,66 @@ pub(super) struct Stragglers {
 }
 
 /// A rank that is slower than its peers.
-struct Suspect {
+struct Suspect<'a> {
     lane: usize,
     /// How much longer its own work takes.
     excess: Time,
     explanation: Explanation,
+    /// The lanes that it is compared with.
+    peers: &'a [usize],
     /// How much longer its kernels take than those of other stages, if it has no normal peer to be compared with.
     rate: Option<f64>,
 }
 
 pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
     let steps = replay.all_steps();
-    let mut by_cause: BTreeMap<Cause, Vec<Suspect>> = BTreeMap::new();
-    let mut normal_peers = Vec::new();
-    for lanes in &replay.peer_groups {
-        let slow = slow_lanes(replay, lanes);
-        let normal: Vec<usize> = lanes
+    let slow_by_group: Vec<BTreeMap<usize, Time>> = replay
+        .peer_groups
+        .iter()
+        .map(|lanes| slow_lanes(replay, lanes))
+        .collect();
+    let normal_of = |(lanes, slow): (&Vec<usize>, &BTreeMap<usize, Time>)| {
+        lanes
             .iter()
             .copied()
             .filter(|lane| !slow.contains_key(lane))
-            .collect();
-        if !slow.is_empty() {
-            let usual = replay.profile(&replay.durations, &normal, &steps);
-            for (lane, excess) in slow {
-                let explanation = find_cause(replay, lane, &normal, &usual, &steps);
-                by_cause.entry(explanation.cause).or_default().push(Suspect {
-                    lane,
-                    excess,
-                    explanation,
-                    rate: None,
-                });
-            }
-        }
-        normal_peers.push(normal);
-    }
+            .collect()
+    };
+    let normal_peers: Vec<Vec<usize>> = replay
+        .peer_groups
+        .iter()
+        .zip(&slow_by_group)
+        .map(normal_of)
+        .collect();
 
-    if let Some(suspects) = by_cause.get_mut(&Cause::Device) {
-        let more = equally_slow_devices(replay, suspects, &normal_peers);
-        suspects.extend(more);
+    let mut by_cause: BTreeMap<Cause, Vec<Suspect>> = BTreeMap::new();
+    for (slow, peers) in slow_by_group
+        .iter()
+        .zip(&normal_peers)
+        .filter(|(slow, _)| !slow.is_empty())
+    {
+        let usual = replay.profile(&replay.durations, peers, &steps);
+        for (&lane, &excess) in slow {
+            let explanation = find_cause(replay, lane, peers, &usual, &steps);
+            by_cause.entry(explanation.cause).or_default().push(Suspect {
+                lane,
+                excess,
+                explanation,
+                peers,
+                rate: None,
+            });
+        }
+    }
+    for group in slow_groups(replay, &normal_peers, by_cause.contains_key(&Cause::Device)) {
+        by_cause
+            .entry(Cause::Device)
+            .or_default()
+            .extend(suspects_of_group(replay, &group));
     }
 
     let mut without_them = replay.durations.clone();
     for suspects in by_cause.values() {
-        make_typical(replay, &mut without_them, suspects, &normal_peers);
+        make_typical(replay, &mut without_them, suspects);
     }
     let joint_saving = if by_cause.is_empty() {
         0
@@ -93,7 +111,7 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
         let mut saving = joint_saving;
         if !has_one_cause {
             let mut changed = replay.durations.clone();
-            make_typical(replay, &mut changed, &suspects, &normal_peers);
+            make_typical(replay, &mut changed, &suspects);
             saving = replay.saving(&changed).max(0);
         }
         let lanes: Vec<usize> = suspects.iter().map(|suspect| suspect.lane).collect();
@@ -102,7 +120,7 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
         let slow = SlowRanks {
             lanes: &lanes,
             worst: worst.lane,
-            peers: &normal_peers[replay.group_of_lane[worst.lane]],
+            peers: worst.peers,
             steps: &steps,
             delay: worst.excess,
             saving,
@@ -123,45 +141,28 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
     }
 }
 
-/// The lanes whose kernels are about as slow as those of the `suspects`, in the stages that have no suspect.
-///
-/// If nearly all devices of a stage are slow, none of them stands out among its peers.
-fn equally_slow_devices(replay: &Replay, suspects: &[Suspect], normal_peers: &[Vec<usize>]) -> Vec<Suspect> {
-    let first = suspects[0].lane;
-    let normal = &normal_peers[replay.group_of_lane[first]];
-    let rate_of = |lane| {
-        common_rate(&growth_by_type(
-            replay,
-            lane,
-            &normal[..normal.len().min(MAX_PEERS)],
-        ))
+/// The suspects of a stage whose devices are all slow.
+fn suspects_of_group<'a>(replay: &Replay, group: &SlowGroup<'a>) -> Vec<Suspect<'a>> {
+    let steps = replay.all_steps();
+    let evidence = format!(
+        "Its kernels take {} longer than the same types do in other stages.",
+        percent(group.rate)
+    );
+    let suspect = |&lane: &usize| Suspect {
+        lane,
+        excess: scaled(
+            replay.mean_own_work(&replay.durations, lane, &steps).computing,
+            group.rate / (1.0 + group.rate),
+        ),
+        explanation: Explanation::new(Cause::Device, evidence.clone()),
+        peers: group.reference,
+        rate: Some(group.rate),
     };
-    let Some(min_rate) = rate_of(first).map(|rate| (rate / 2.0).max(MIN_EXCESS_SHARE)) else {
-        return Vec::new();
-    };
-    let mut has_suspect = vec![false; replay.peer_groups.len()];
-    for suspect in suspects {
-        has_suspect[replay.group_of_lane[suspect.lane]] = true;
-    }
-    let others = (0..replay.ranks.len()).filter(|&lane| !has_suspect[replay.group_of_lane[lane]]);
-    let suspect = |lane| {
-        Some(Suspect {
-            lane,
-            excess: 0,
-            explanation: Explanation::new(Cause::Device, String::new()),
-            rate: Some(rate_of(lane).filter(|&rate| rate > min_rate)?),
-        })
-    };
-    others.filter_map(suspect).collect()
+    group.lanes.iter().map(suspect).collect()
 }
 
 /// Makes suspects like their normal peers. Work that has to be done by some rank is shared out instead.
-fn make_typical(
-    replay: &Replay,
-    durations: &mut Durations,
-    suspects: &[Suspect],
-    normal_peers: &[Vec<usize>],
-) {
+fn make_typical(replay: &Replay, durations: &mut Durations, suspects: &[Suspect]) {
     let steps = replay.all_steps();
     let (by_kernels, by_peers): (Vec<&Suspect>, Vec<&Suspect>) =
         suspects.iter().partition(|suspect| suspect.rate.is_some());
@@ -171,7 +172,7 @@ fn make_typical(
     for of_group in
         by_peers.chunk_by(|one, next| replay.group_of_lane[one.lane] == replay.group_of_lane[next.lane])
     {
-        let normal = &normal_peers[replay.group_of_lane[of_group[0].lane]];
+        let normal = of_group[0].peers;
         for suspect in of_group {
             replay.wait_like_peers(durations, suspect.lane, &normal[..normal.len().min(MAX_PEERS)]);
         }

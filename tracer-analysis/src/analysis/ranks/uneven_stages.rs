@@ -1,9 +1,8 @@
 //! Finds the stages of a pipeline that take longer than the others. No rank of such a stage is slow among its peers.
 
-use super::cause::{Explanation, find_cause_of_idle_time};
+use super::cause::find_cause_of_idle_time;
 use super::layers::layers_to_move;
 use super::slow_rank::SlowRanks;
-use super::slower_kernels::{common_rate, growth_by_type};
 use super::stage_work::{Stage, add_idle_time, make_even, mean_of};
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::replay::{OwnWork, Replay};
@@ -18,8 +17,7 @@ const MIN_EXCESS_SHARE: f64 = 0.03;
 pub(super) fn find_slow_stages(replay: &Replay, stages: &[Stage]) -> Option<Finding> {
     let by_computing = heavy_stages(stages, |work| work.computing);
     let by_own_work = heavy_stages(stages, OwnWork::total);
-    slow_devices(replay, stages, &by_computing)
-        .or_else(|| more_work(replay, stages, &by_computing, &by_own_work))
+    more_work(replay, stages, &by_computing, &by_own_work)
         .or_else(|| slow_hosts(replay, stages, &by_own_work))
 }
 
@@ -133,53 +131,6 @@ fn uneven_stages(replay: &Replay, stages: &[Stage], heavy: &[&Stage], saving: Ti
         .priced(finding, &lanes, saving)
         .with_evidence(evidence)
         .with_advice(format!("Move {amount} from {source} to the lighter stages."))
-}
-
-/// The finding for a stage that is one rank or whole hosts, if all of its kernels are slower than elsewhere.
-fn slow_devices(replay: &Replay, stages: &[Stage], heavy: &[&Stage]) -> Option<Finding> {
-    let lanes = lanes_of(heavy);
-    let others = lanes_of(&other_stages(stages, heavy));
-    let has_peers = heavy.iter().any(|stage| stage.lanes.len() > 1);
-    if lanes.is_empty() || (has_peers && replay.whole_hosts(&lanes).is_none()) {
-        return None;
-    }
-    let usual_computing = median(
-        other_stages(stages, heavy)
-            .iter()
-            .map(|stage| stage.work.computing),
-    )?;
-    let mut durations = replay.durations.clone();
-    let mut worst = (0.0, lanes[0]);
-    for stage in heavy {
-        for &lane in &stage.lanes {
-            let rate = common_rate(&growth_by_type(replay, lane, &others))?;
-            if rate <= (share(stage.work.computing, usual_computing) - 1.0) / 3.0 {
-                return None;
-            }
-            replay.scale_computing(&mut durations, lane, 1.0 / (1.0 + rate));
-            if rate > worst.0 {
-                worst = (rate, lane);
-            }
-        }
-    }
-    replay.fuse_like_others(&mut durations, &lanes);
-    let saving = replay.saving(&durations);
-    let (rate, worst) = worst;
-    let steps = replay.all_steps();
-    let evidence = format!(
-        "Its kernels take {} longer than the same types do in the other stages.",
-        percent(rate)
-    );
-    let slow = SlowRanks {
-        lanes: &lanes,
-        worst,
-        peers: &others,
-        steps: &steps,
-        delay: scaled(usual_computing, rate),
-        saving,
-        explanation: Explanation::new(Cause::Device, evidence),
-    };
-    replay.is_costly(saving).then(|| slow.into_finding(replay))
 }
 
 /// The finding for stages that take longest because their devices are idle.
