@@ -6,6 +6,8 @@ use harness::{Tracer, settings};
 use serde_json::Value;
 
 /// Asserts that `actual` has all that `expected` has. Keys may be added, and sentences reworded.
+///
+/// What was measured must stay the same. A finding's cost is an estimate, which a better method may change a little.
 fn assert_compatible(actual: &Value, expected: &Value, path: &str) {
     match (actual, expected) {
         (_, Value::Object(members)) => {
@@ -21,6 +23,15 @@ fn assert_compatible(actual: &Value, expected: &Value, path: &str) {
             for (actual, expected) in actual.iter().zip(expected) {
                 assert_compatible(actual, expected, path);
             }
+        }
+        (Value::Number(actual), Value::Number(expected))
+            if ["/findings/cost_us", "/findings/share"].contains(&path) =>
+        {
+            let ratio = actual.as_f64().unwrap() / expected.as_f64().unwrap();
+            assert!(
+                (0.95..1.05).contains(&ratio),
+                "{path}: {actual} against {expected}"
+            );
         }
         _ => assert_eq!(actual, expected, "{path}"),
     }

@@ -58,7 +58,8 @@ impl Variation {
         let turns = self.turns(replay, &delays);
         let lanes: BTreeSet<usize> = turns.iter().flat_map(|turn| turn.lanes.iter().copied()).collect();
         let lanes = Vec::from_iter(lanes);
-        let are_always_the_same = turns.iter().all(|turn| turn.lanes == lanes);
+        let turn_count: usize = turns.iter().map(|turn| turn.lanes.len()).sum();
+        let are_always_the_same = 3 * turn_count > 2 * turns.len() * lanes.len();
         if are_always_the_same && 2 * lanes.len() <= replay.ranks.len() {
             let steps: Vec<usize> = turns.iter().map(|turn| turn.step).collect();
             return self.slow_in_steps(replay, base, &lanes, &steps, saving);

@@ -7,7 +7,7 @@ use super::limits::{MAX_PEERS, MIN_SLOW_SHARE};
 use super::sampled_evidence::SampledEvidence;
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::statistics::{lower_median, median, scaled, share};
-use crate::analysis::summary::RankSummary;
+use crate::analysis::summary::{RankSummary, Summary};
 use crate::analysis::typical_steps::typical_indices;
 use crate::model::Time;
 use crate::model::quantity::time;
@@ -106,18 +106,27 @@ impl<'a> SlowHost<'a> {
     /// Whether the rank is a stage of a pipeline that does the same things as the others, but more of them.
     fn is_heavy_stage(&self, peers: &[&RankSummary]) -> bool {
         let summary = &self.rank.summary;
-        let own_lines = summary.idleness.busy_lines.iter();
-        let is_shared = |line| {
-            peers
-                .iter()
-                .any(|peer| peer.summary.idleness.busy_lines.time_at(line).is_some())
+        let time_at = |summary: &Summary, line| {
+            Some(scaled(
+                summary.idleness.busy_lines.time_at(line)?,
+                summary.per_step_factor(),
+            ))
         };
-        let at_own_lines: Time = own_lines
-            .filter(|&(line, _)| !is_shared(line))
-            .map(|(_, total)| total.time)
+        let excess_at = |line| {
+            Some(
+                time_at(summary, line)?
+                    - median(peers.iter().filter_map(|peer| time_at(&peer.summary, line)))?,
+            )
+        };
+        let at_shared_lines: Time = summary
+            .idleness
+            .busy_lines
+            .iter()
+            .filter_map(|(line, _)| excess_at(line))
             .sum();
+        // The backward pass is at the line that calls the schedule, which often differs between the stages.
         summary.host_waits.is_pipeline_stage
-            && scaled(at_own_lines, summary.per_step_factor()) < self.delay / 2
+            && at_shared_lines > self.delay / 5
             && !self.waits_for_data(peers)
             && SampledEvidence::of(Cause::Host, self.rank, peers, self.delay)
                 .advice
@@ -134,7 +143,7 @@ impl<'a> SlowHost<'a> {
         };
         finding
             .with_evidence(
-                self.describe_waiting(usual_wait) + " It spends that time at the same lines as they do.",
+                self.describe_waiting(usual_wait) + " It spends longer at the lines that all stages run.",
             )
             .with_advice("Move layers from that stage to the lighter stages.")
     }

@@ -11,7 +11,7 @@ const MIN_RATE: f64 = 0.06;
 
 /// The normal lanes of one peer group, if their kernels are slow.
 pub(super) struct SlowGroup<'a> {
-    pub lanes: &'a [usize],
+    pub lanes: Vec<usize>,
     /// How much longer their kernels take, as a share of the usual time.
     pub rate: f64,
     /// The lanes that they are compared with.
@@ -43,6 +43,9 @@ pub(super) fn slow_groups<'a>(
     let reference = sample(fastest);
     let slow_group = |lanes: &'a Vec<usize>| {
         let rate = common_rate(&growth(lanes, reference)).filter(|&rate| rate > MIN_RATE)?;
+        let is_slow =
+            |&lane: &usize| median_rate(&growth_by_type(replay, &[lane], reference)) > Some(rate / 2.0);
+        let lanes = lanes.iter().copied().filter(is_slow).collect();
         Some(SlowGroup {
             lanes,
             rate,

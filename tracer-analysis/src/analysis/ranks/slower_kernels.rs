@@ -30,6 +30,8 @@ pub(super) struct SlowerKernels {
 pub(super) struct Growth {
     own: f64,
     usual: f64,
+    /// How many times as often as on the peers the work occurs, all of them together.
+    count_ratio: f64,
 }
 
 impl Growth {
@@ -46,6 +48,7 @@ impl Growth {
         parts.fold(Self::default(), |sum, part| Self {
             own: sum.own + part.own,
             usual: sum.usual + part.usual,
+            ..sum
         })
     }
 }
@@ -86,6 +89,7 @@ fn growth(own: CountAndTime, usual_each: f64) -> Growth {
     Growth {
         own: own.time as f64,
         usual: usual_each * own.count as f64,
+        count_ratio: 1.0,
     }
 }
 
@@ -101,7 +105,15 @@ pub(super) fn growth_by_type(replay: &Replay, lanes: &[usize], others: &[usize])
     let theirs = totals_of(others);
     let growth_of = |(type_index, own)| {
         let usual: &CountAndTime = theirs.get(&type_index)?;
-        Some((type_index, growth(own, share(usual.time, usual.count as i64))))
+        let growth = growth(own, share(usual.time, usual.count as i64));
+        let count_ratio = own.count as f64 / usual.count as f64;
+        Some((
+            type_index,
+            Growth {
+                count_ratio,
+                ..growth
+            },
+        ))
     };
     totals_of(lanes).into_iter().filter_map(growth_of).collect()
 }
@@ -132,10 +144,21 @@ fn slower_share(parts: &[(u32, Growth)]) -> f64 {
 }
 
 /// The rates of the types that take a noticeable time, in rising order.
+///
+/// A type is left out if its count is out of proportion. The loss, for example, adds products of another size.
 fn rates(by_type: &[(u32, Growth)]) -> Vec<f64> {
     let total: f64 = by_type.iter().map(|(_, growth)| growth.usual).sum();
-    let substantial = by_type.iter().filter(|(_, growth)| growth.usual > 0.005 * total);
-    let mut rates: Vec<f64> = substantial.map(|(_, growth)| growth.rate()).collect();
+    let mut substantial: Vec<Growth> = by_type
+        .iter()
+        .map(|&(_, growth)| growth)
+        .filter(|growth| growth.usual > 0.005 * total)
+        .collect();
+    substantial.sort_by(|one, other| one.count_ratio.total_cmp(&other.count_ratio));
+    let usual_ratio = substantial
+        .get(substantial.len() / 2)
+        .map_or(1.0, |growth| growth.count_ratio);
+    substantial.retain(|growth| (growth.count_ratio / usual_ratio - 1.0).abs() < 0.02);
+    let mut rates: Vec<f64> = substantial.iter().map(|growth| growth.rate()).collect();
     rates.sort_by(f64::total_cmp);
     rates
 }
