@@ -89,7 +89,15 @@ elif options.mode == "tensor":
 elif options.mode == "pipeline":
     from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
-    schedule = Schedule1F1B(PipelineStage(model, faults.RANK, world, device), 4, loss_fn=loss_of)
+    # The stand-in cannot carry the messages with which the stages agree on their shapes, so they are given.
+    example = torch.zeros(2, WIDTH).to(device)
+    inputs, outputs = example.clone().requires_grad_(faults.RANK > 0), example.clone().requires_grad_()
+    shapes = {"input_args": inputs, "output_args": outputs} if options.npu else {}
+    stage = PipelineStage(model, faults.RANK, world, device, **shapes)
+    schedule = Schedule1F1B(stage, 4, loss_fn=loss_of)
+    if options.npu:
+        stage._warmup_backward_result = lambda received_result: torch.ones(1)
+        stage._warmup_forward_vote = lambda has_backward, received_acc: torch.ones(1)
 else:
     model = nn.parallel.DistributedDataParallel(model, init_sync=False)
 matrices = [it for it in model.parameters() if options.muon and it.dim() == 2]

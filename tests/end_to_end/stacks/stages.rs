@@ -15,7 +15,7 @@ fn the_heavy_stage_is_named_from_its_kernels_by_attach_and_by_the_monitor() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "torch_parallel.py pipeline --npu --split 2 22");
     let result = stack
-        .tracer("attach", "--iterations 6")
+        .tracer("attach", "--start-step 3 --iterations 6")
         .run()
         .expect_status(0)
         .json();
