@@ -1,6 +1,7 @@
 //! Gives each whole step a number that all ranks agree on.
 //!
 //! Most ranks come with aligned numbers. Those of the monitor do not, because it follows each rank by itself.
+//! Ranks that only send and receive were aligned by their hosts' times, but a host may be a whole step ahead of its device.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,15 @@ pub(super) fn step_numbers(ranks: &[RankSummary]) -> Vec<Vec<Option<u64>>> {
         steps.iter().map(|step| step.whole_step()).collect()
     };
     let mut numbers: Vec<Vec<Option<u64>>> = ranks.iter().map(own_numbers).collect();
-    if !ranks.iter().any(|captured| captured.rank.has_own_steps) {
+    let only_transfer = !ranks.is_empty()
+        && ranks.iter().all(|rank| {
+            rank.summary
+                .collective_records
+                .records
+                .iter()
+                .all(|record| !record.kind.involves_all())
+        });
+    if !only_transfer && !ranks.iter().any(|captured| captured.rank.has_own_steps) {
         return numbers;
     }
 
@@ -29,12 +38,13 @@ pub(super) fn step_numbers(ranks: &[RankSummary]) -> Vec<Vec<Option<u64>>> {
     let mut by_collective: HashMap<(&Name, u32), Option<u64>> = HashMap::default();
     for index in order {
         let rank = &ranks[index];
-        if rank.rank.has_own_steps && index != reference {
+        if (rank.rank.has_own_steps || only_transfer) && index != reference {
             let shift = agreed_shift(&numbers[index], counterparts_by_collectives(rank, &by_collective))
                 .or_else(|| {
                     let counterparts = counterparts_by_time(rank, &ranks[reference], &numbers[reference]);
                     agreed_shift(&numbers[index], counterparts)
                 });
+            let shift = shift.or((!rank.rank.has_own_steps).then_some(0));
             for number in &mut numbers[index] {
                 *number = number
                     .zip(shift)

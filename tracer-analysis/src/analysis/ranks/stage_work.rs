@@ -81,10 +81,8 @@ pub(super) fn make_even(replay: &Replay, durations: &mut Durations, stages: &[St
             if also_idle {
                 add_idle_time(replay, durations, lane, mean_idle - stage.work.idle);
             }
+            replay.scale_launches(durations, lane, host_factor);
             for (graph, durations) in replay.steps.iter().zip(durations.iter_mut()) {
-                for host in &mut durations.host[graph.lanes[lane].pieces.clone()] {
-                    *host = scaled(*host, host_factor);
-                }
                 for call in graph.lanes[lane]
                     .calls
                     .clone()

@@ -184,6 +184,22 @@ impl Replay<'_> {
         }
     }
 
+    /// Changes the host's work as if a lane had `factor` times as many kernels. Its pauses stay as they are.
+    pub fn scale_launches(&self, durations: &mut Durations, lane: usize, factor: f64) {
+        for (graph, durations) in self.steps.iter().zip(durations) {
+            let lane = &graph.lanes[lane];
+            for piece in lane.pieces.clone() {
+                let kernels = &self.compositions[graph.pieces[piece].class as usize];
+                let kernel_count: usize = kernels.iter().map(|&(_, count)| count).sum();
+                let launching = lane
+                    .launch_pace
+                    .saturating_mul(kernel_count as Time)
+                    .min(durations.host[piece]);
+                durations.host[piece] += scaled(launching, factor - 1.0);
+            }
+        }
+    }
+
     /// Removes the pauses of a lane's host in one step, also those during which its device was busy or waited.
     pub fn remove_host_pauses(
         &self,
