@@ -212,7 +212,12 @@ pub fn read_chip(rank: &Rank) -> Result<model::Chip, String> {
     const NAME_BYTES: std::ops::Range<usize> = 32..64;
     const CORES_OFFSET: usize = 96;
     let dcmi = DCMI.as_ref().map_err(String::clone)?;
-    let address = locate(dcmi, rank)?;
+    // A lone process shows its device only with its first kernel. All devices of a host have the same chip.
+    let on_first_device = Rank {
+        device: Some(0),
+        ..rank.clone()
+    };
+    let address = locate(dcmi, rank).or_else(|_| locate(dcmi, &on_first_device))?;
     let info = ask_about_device(dcmi, &address, "get_device_chip_info", &[OUT])?;
     let clock = ask_about_device(
         dcmi,
