@@ -225,5 +225,6 @@ fn a_flush_that_blocks_for_a_minute_holds_up_neither_the_job_nor_the_tracer() {
 
     assert!(has_agent_thread(&job), "the tracer waited for the flush");
     job.wait_for_steps(20);
-    job.finish();
+    // The agent can turn profiling off only after the flush has returned. The job must be able to end before that.
+    job.stop();
 }

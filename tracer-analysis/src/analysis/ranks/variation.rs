@@ -2,7 +2,7 @@
 
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::replay::{Durations, Replay};
-use crate::analysis::statistics::{lower_quartile, scaled};
+use crate::analysis::statistics::{lower_median, lower_quartile, scaled};
 use crate::model::Time;
 
 /// A piece may take this much longer than its like by chance.
@@ -44,41 +44,34 @@ impl Variation {
 
     pub fn of_pauses(replay: &Replay, durations: &Durations) -> Self {
         let lanes = 0..replay.ranks.len();
-        let steps = 0..replay.steps.len();
         let idle = |lane: usize, step: usize| replay.own_work(durations, lane, step).idle;
-        let usual_of_group = |peers: &Vec<usize>| {
-            let times = steps
-                .clone()
-                .flat_map(|step| peers.iter().map(move |&lane| (lane, step)));
-            lower_quartile(times.map(|(lane, step)| idle(lane, step))).unwrap_or(0)
+        let host_time = |lane: usize, step: usize| {
+            let pieces = replay.steps[step].lanes[lane].pieces.clone();
+            durations[step].host[pieces].iter().sum::<Time>()
         };
-        let usual_by_group: Vec<Time> = replay.peer_groups.iter().map(usual_of_group).collect();
-        let usual = |lane: usize| usual_by_group[replay.group_of_lane[lane]];
+        let usual_idle = usual_of_peers(replay, idle, lower_quartile);
+        let usual_host_time = usual_of_peers(replay, host_time, lower_median);
+        let min_pause = scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
 
         let mut even = durations.clone();
         let mut within_noise = durations.clone();
-        for step in steps.clone() {
+        for (step, graph) in replay.steps.iter().enumerate() {
             // A pause that all ranks have, such as the start-up, makes no rank wait.
-            let common = lanes
-                .clone()
-                .map(|lane| idle(lane, step) - usual(lane))
-                .min()
-                .unwrap_or(0)
-                .max(0);
+            let extra_idle = lanes.clone().map(|lane| idle(lane, step) - usual_idle[lane]);
+            let common = extra_idle.min().unwrap_or(0).max(0);
             for lane in lanes.clone() {
+                let target = usual_idle[lane] + common;
+                let mut limit = target + scaled(target, IDLE_NOISE) + min_pause;
+                // In a host-bound job, a host that does no more than its peers is idle for longer if it waits less.
+                if graph.lanes[lane].launch_pace > 0 {
+                    let extra_host_time = host_time(lane, step) - usual_host_time[lane];
+                    limit = limit.max(idle(lane, step) - 2 * extra_host_time);
+                }
                 let without_collections = idle(lane, step) - idle_in_collections(replay, lane, step);
-                let target = usual(lane) + common;
-                let noise = scaled(target, IDLE_NOISE) + scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
-                replay.set_idle(&mut even[step], lane, step, target.min(without_collections));
-                replay.set_idle(
-                    &mut within_noise[step],
-                    lane,
-                    step,
-                    (target + noise).min(without_collections),
-                );
-                let min_pause = scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
-                replay.remove_host_pauses(&mut even[step], lane, step, min_pause);
-                replay.remove_host_pauses(&mut within_noise[step], lane, step, min_pause);
+                for (changed, idle) in [(&mut even, target), (&mut within_noise, limit)] {
+                    replay.set_idle(&mut changed[step], lane, step, idle.min(without_collections));
+                    replay.remove_host_pauses(&mut changed[step], lane, step, min_pause);
+                }
             }
         }
         Self {
@@ -87,6 +80,24 @@ impl Variation {
             within_noise,
         }
     }
+}
+
+/// For each lane, a `statistic` of a time over all steps of all its peers.
+fn usual_of_peers(
+    replay: &Replay,
+    time_of: impl Fn(usize, usize) -> Time,
+    statistic: fn(Vec<Time>) -> Option<Time>,
+) -> Vec<Time> {
+    let of_group = |peers: &Vec<usize>| {
+        let all = (0..replay.steps.len()).flat_map(|step| peers.iter().map(move |&lane| (lane, step)));
+        statistic(all.map(|(lane, step)| time_of(lane, step)).collect()).unwrap_or(0)
+    };
+    let by_group: Vec<Time> = replay.peer_groups.iter().map(of_group).collect();
+    replay
+        .group_of_lane
+        .iter()
+        .map(|&group| by_group[group])
+        .collect()
 }
 
 /// The time for which a lane's device was idle during garbage collections.

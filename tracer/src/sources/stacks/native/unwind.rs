@@ -3,6 +3,7 @@
 //! Of a waiting thread only the stack pointer and the program counter are known. Where the tables need another
 //! register that no inner frame has saved, or there are none, the next return address on the stack is taken.
 
+use std::iter;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,6 +27,9 @@ const MAX_FRAMES: usize = 256;
 const MAX_CACHED_FRAMES: usize = 1 << 16;
 /// How much of the stack is searched for a return address, where there are no rules.
 const MAX_SEARCH_BYTES: u64 = 4096;
+/// How many return addresses a search tries, and how many of its callers confirm one.
+const MAX_CANDIDATES: usize = 8;
+const CONFIRMING_FRAMES: usize = 4;
 /// A saved frame pointer is taken for one only if it points at most this far up the stack.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
 const MIN_MAPS_INTERVAL: Duration = Duration::from_secs(1);
@@ -88,8 +92,7 @@ impl NativeStackReader {
             self.learn_mapping_of(registers.pc);
             // Another capture's return probe has put its own address in the caller's place. That capture may be of
             // any job with the same library, as the kernel applies it to every process that traps at the site.
-            let mapping = self.maps.mapping_at(registers.pc);
-            if mapping.is_some_and(|mapping| mapping.path == Path::new("[uprobes]")) {
+            if self.is_return_probe(registers.pc) {
                 // With no frame inside this one, the thread is only passing through a probe.
                 if !frames.is_empty() {
                     frames.push(placeholder("(hidden by a return probe)"));
@@ -192,30 +195,62 @@ impl NativeStackReader {
         }))
     }
 
-    /// Takes the first word from `from` up that looks like a return address.
+    /// Takes a word from `from` up that looks like a return address. A frame may hold stale ones from earlier calls,
+    /// so the first whose callers can be followed is preferred.
+    fn unwind_by_search(&self, from: u64, snapshot: &StackSnapshot) -> Option<Unwound> {
+        let slots = (from..from.checked_add(MAX_SEARCH_BYTES)?).step_by(8);
+        let mut candidates = slots
+            .filter_map(|slot| self.caller_at(slot, snapshot))
+            .take(MAX_CANDIDATES);
+        let first = candidates.next()?;
+        let confirmed = iter::once(first)
+            .chain(candidates)
+            .find(|&caller| self.has_callers(caller, snapshot));
+        Some(Unwound::Found(confirmed.unwrap_or(first)))
+    }
+
+    /// The caller's registers, if the word at `slot` looks like a return address.
     ///
     /// Both architectures save the frame pointer just below the return address, if at all.
-    fn unwind_by_search(&self, from: u64, snapshot: &StackSnapshot) -> Option<Unwound> {
-        for slot in (from..from.checked_add(MAX_SEARCH_BYTES)?).step_by(8) {
-            let Some(pc) = snapshot.word_at(slot).map(|word| word & ADDRESS_BITS) else {
-                continue;
-            };
-            let fp = snapshot
-                .word_at(slot.wrapping_sub(8))
-                .filter(|fp| *fp > slot && *fp - slot < MAX_FRAME_BYTES);
-            let sp = if IS_ARM { fp } else { Some(slot + 8) };
-            if let Some(sp) = sp
-                && self.follows_a_call(pc)
-            {
-                return Some(Unwound::Found(Registers {
-                    pc,
-                    sp,
-                    fp,
-                    link: None,
-                }));
+    fn caller_at(&self, slot: u64, snapshot: &StackSnapshot) -> Option<Registers> {
+        let pc = snapshot.word_at(slot)? & ADDRESS_BITS;
+        let fp = snapshot
+            .word_at(slot.wrapping_sub(8))
+            .filter(|fp| *fp > slot && *fp - slot < MAX_FRAME_BYTES);
+        let sp = if IS_ARM { fp? } else { slot + 8 };
+        self.follows_a_call(pc).then_some(Registers {
+            pc,
+            sp,
+            fp,
+            link: None,
+        })
+    }
+
+    /// Whether the next few frames lead to code, or end before that in a way that a true stack can.
+    fn has_callers(&self, mut registers: Registers, snapshot: &StackSnapshot) -> bool {
+        for _ in 0..CONFIRMING_FRAMES {
+            match self.unwind_by_rules(registers.pc.wrapping_sub(1), registers, snapshot) {
+                Some(Unwound::Found(caller)) if self.maps.code_at(caller.pc).is_some() => registers = caller,
+                Some(Unwound::Found(caller)) => return self.is_return_probe(caller.pc),
+                Some(Unwound::None) => return self.is_outermost(registers),
+                Some(Unwound::Unread) | None => return true,
             }
         }
-        None
+        true
+    }
+
+    fn is_return_probe(&self, address: u64) -> bool {
+        self.maps
+            .mapping_at(address)
+            .is_some_and(|mapping| mapping.path == Path::new("[uprobes]"))
+    }
+
+    /// Whether the rules of a frame say that it has no caller.
+    fn is_outermost(&self, registers: Registers) -> bool {
+        let rules = self
+            .locate(registers.pc.wrapping_sub(1))
+            .and_then(|(image, address)| image.rules(address));
+        rules.is_some_and(|rules| matches!(rules.register(RETURN), Some(RegisterRule::Undefined)))
     }
 
     fn follows_a_call(&self, address: u64) -> bool {
