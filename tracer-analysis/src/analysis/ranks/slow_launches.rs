@@ -38,7 +38,16 @@ pub(super) fn find_slow_launches(replay: &Replay) -> Option<Finding> {
     for &lane in &slow {
         for (step, durations) in durations.iter_mut().enumerate() {
             let own_idle = replay.own_work(&replay.durations, lane, step).idle;
-            replay.set_idle(durations, lane, step, own_idle.min(usual_idle));
+            // Slow launches cannot explain a pause, so at most twice their extra time is removed.
+            let launch_count =
+                replay.steps[step].lanes[lane].kernel_count + replay.steps[step].lanes[lane].calls.len();
+            let extra = scaled(usual_pace, 2.0 * (slowdown(lane) - 1.0) * launch_count as f64);
+            replay.set_idle(
+                durations,
+                lane,
+                step,
+                own_idle.min(usual_idle).max(own_idle - extra),
+            );
             for piece in replay.steps[step].lanes[lane].pieces.clone() {
                 durations.host[piece] = scaled(replay.durations[step].host[piece], 1.0 / slowdown(lane));
             }

@@ -19,8 +19,10 @@ use crate::model::quantity::percent;
 const MIN_EXCESS_SHARE: f64 = 0.045;
 /// Beside a much slower rank, a rank is a suspect if it is slower by a third as much, or by this share.
 const CLEAR_EXCESS_SHARE: f64 = 0.08;
-/// A suspect's excess is also this many times the usual change of a rank from step to step.
-const MIN_NOISE_RATIO: Time = 3;
+/// A suspect's excess is also this many times the usual change of a rank's own work from step to step.
+const MIN_NOISE_RATIO: f64 = 1.5;
+/// The same for its computing, which changes with the batches. One rank may get the longest several times by chance.
+const MIN_COMPUTING_NOISE_RATIO: f64 = 3.0;
 /// Most ranks can be slow only against at least one in so many that are not.
 const MAX_RANKS_PER_FAST_ONE: usize = 8;
 
@@ -225,10 +227,16 @@ fn slow_lanes(replay: &Replay, lanes: &[usize]) -> BTreeMap<usize, Time> {
     if let Some(fast) = fast_minority(&excesses.iter().map(level).collect::<Vec<_>>(), usual_work) {
         excesses = excesses_over(&fast);
     }
-    let changes = excesses
+    let computing: Vec<Vec<Time>> = lanes
         .iter()
-        .flat_map(|excesses| excesses.array_windows().map(|[one, next]| (one - next).abs()));
-    let noise = median(changes.filter(|&change| change > 0)).unwrap_or(0);
+        .map(|&lane| {
+            (0..step_count)
+                .map(|step| replay.own_work(&replay.durations, lane, step).computing)
+                .collect()
+        })
+        .collect();
+    let noise =
+        (MIN_COMPUTING_NOISE_RATIO * usual_change(&computing)).max(MIN_NOISE_RATIO * usual_change(&works));
 
     let steady_excesses: Vec<Time> = excesses
         .iter()
@@ -238,12 +246,26 @@ fn slow_lanes(replay: &Replay, lanes: &[usize]) -> BTreeMap<usize, Time> {
     let min_excess = (worst / 3)
         .min(scaled(usual_work, CLEAR_EXCESS_SHARE))
         .max(scaled(usual_work, MIN_EXCESS_SHARE))
-        .max(MIN_NOISE_RATIO * noise);
+        .max(noise as Time);
     let slow = everybody
         .into_iter()
         .filter(|&index| steady_excesses[index] > min_excess);
     slow.map(|index| (lanes[index], level(&excesses[index])))
         .collect()
+}
+
+/// The median change of a lane's time from one step to the next, apart from the change that all lanes have.
+fn usual_change(times_by_lane: &[Vec<Time>]) -> f64 {
+    let step_count = times_by_lane[0].len();
+    let usual: Vec<Time> = (0..step_count)
+        .map(|step| lower_median(times_by_lane.iter().map(|times| times[step])).unwrap_or(0))
+        .collect();
+    let mut changes = Vec::new();
+    for times in times_by_lane {
+        let excess = |step: usize| times[step] - usual[step];
+        changes.extend((1..step_count).map(|step| (excess(step) - excess(step - 1)).abs()));
+    }
+    median(changes.into_iter().filter(|&change| change > 0)).unwrap_or(0) as f64
 }
 
 /// The indices of the fast lanes, if most lanes are clearly slower than these. `levels` are relative to the median.
