@@ -145,7 +145,7 @@ impl RankComparison {
         let stages = stages(replay, &base);
         drop(base);
         findings.extend(find_slow_stages(replay, &stages));
-        if let Some(launches) = find_slow_launches(replay) {
+        if let Some(launches) = find_slow_launches(replay, &findings) {
             add_slow_launches(&mut findings, launches);
         }
 

@@ -5,7 +5,7 @@
 
 use super::cause::Explanation;
 use super::slow_rank::SlowRanks;
-use crate::analysis::finding::{Cause, Finding};
+use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{lower_median, lower_quartile, scaled, share};
 use crate::model::Time;
@@ -14,7 +14,8 @@ use crate::model::quantity::time;
 /// A host is slow if a launch takes it this many times as long as the median host, in three of four steps.
 const MIN_SLOWDOWN: f64 = 1.4;
 
-pub(super) fn find_slow_launches(replay: &Replay) -> Option<Finding> {
+/// A rank whose delay has another cause among the `findings` so far is left to that finding.
+pub(super) fn find_slow_launches(replay: &Replay, findings: &[Finding]) -> Option<Finding> {
     let steps = replay.all_steps();
     let lane_paces = |lane: usize| {
         replay
@@ -28,8 +29,13 @@ pub(super) fn find_slow_launches(replay: &Replay) -> Option<Finding> {
         .collect();
     let usual_pace = lower_median(paces.iter().flatten().copied())?;
     let slowdown = |lane: usize| share(paces[lane].unwrap_or(0), usual_pace);
-    let (slow, normal): (Vec<usize>, Vec<usize>) =
+    let (mut slow, normal): (Vec<usize>, Vec<usize>) =
         (0..replay.ranks.len()).partition(|&lane| slowdown(lane) > MIN_SLOWDOWN);
+    let has_other_cause =
+        |finding: &&Finding| finding.kind == FindingKind::SlowRank && finding.cause != Some(Cause::Host);
+    for finding in findings.iter().filter(has_other_cause) {
+        slow.retain(|&lane| !finding.ranks.contains(&replay.rank_number(lane)));
+    }
     let idle = |lane: usize| replay.mean_own_work(&replay.durations, lane, &steps).idle;
     let worst = slow.iter().copied().max_by_key(|&lane| idle(lane))?;
 
