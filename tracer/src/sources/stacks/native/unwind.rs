@@ -3,7 +3,6 @@
 //! Of a waiting thread only the stack pointer and the program counter are known. Where the tables need another
 //! register that no inner frame has saved, or there are none, the next return address on the stack is taken.
 
-use std::iter;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -97,7 +96,7 @@ impl NativeStackReader {
                 if !frames.is_empty() {
                     frames.push(placeholder("(hidden by a return probe)"));
                 }
-                let Some(Unwound::Found(caller)) = self.unwind_by_search(registers.sp, snapshot) else {
+                let Some(caller) = self.caller_beyond_probe(registers.sp, snapshot) else {
                     break;
                 };
                 registers = caller;
@@ -109,10 +108,11 @@ impl NativeStackReader {
                 break;
             };
             frames.push(frame);
-            match self
-                .unwind_by_rules(inside, registers, snapshot)
-                .or_else(|| self.unwind_by_search(registers.sp, snapshot))
-            {
+            match self.unwind_by_rules(inside, registers, snapshot).or_else(|| {
+                self.possible_callers(registers.sp, snapshot)
+                    .next()
+                    .map(Unwound::Found)
+            }) {
                 Some(Unwound::Found(caller)) => registers = caller,
                 Some(Unwound::Unread) => {
                     frames.push(placeholder("(further frames)"));
@@ -195,18 +195,19 @@ impl NativeStackReader {
         }))
     }
 
-    /// Takes a word from `from` up that looks like a return address. A frame may hold stale ones from earlier calls,
-    /// so the first whose callers can be followed is preferred.
-    fn unwind_by_search(&self, from: u64, snapshot: &StackSnapshot) -> Option<Unwound> {
-        let slots = (from..from.checked_add(MAX_SEARCH_BYTES)?).step_by(8);
-        let mut candidates = slots
-            .filter_map(|slot| self.caller_at(slot, snapshot))
-            .take(MAX_CANDIDATES);
-        let first = candidates.next()?;
-        let confirmed = iter::once(first)
-            .chain(candidates)
-            .find(|&caller| self.has_callers(caller, snapshot));
-        Some(Unwound::Found(confirmed.unwrap_or(first)))
+    /// The words from `from` up that look like return addresses.
+    fn possible_callers(&self, from: u64, snapshot: &StackSnapshot) -> impl Iterator<Item = Registers> {
+        let slots = (from..from.saturating_add(MAX_SEARCH_BYTES)).step_by(8);
+        slots.filter_map(move |slot| self.caller_at(slot, snapshot))
+    }
+
+    /// Finds the caller of the function that a return probe hides.
+    ///
+    /// Its frame may hold stale return addresses from earlier calls, so the first that can be followed is preferred.
+    fn caller_beyond_probe(&self, from: u64, snapshot: &StackSnapshot) -> Option<Registers> {
+        let mut candidates = self.possible_callers(from, snapshot).take(MAX_CANDIDATES);
+        let confirmed = candidates.find(|&caller| self.has_callers(caller, snapshot));
+        confirmed.or_else(|| self.possible_callers(from, snapshot).next())
     }
 
     /// The caller's registers, if the word at `slot` looks like a return address.
