@@ -49,6 +49,11 @@ impl Variation {
             let pieces = replay.steps[step].lanes[lane].pieces.clone();
             durations[step].host[pieces].iter().sum::<Time>()
         };
+        let period = |lane: usize, step: usize| {
+            let own_steps = &replay.ranks[lane].summary.steps[replay.steps[step].lanes[lane].steps.clone()];
+            own_steps.iter().map(|own| own.period()).sum::<Time>()
+        };
+        let usual_period = usual_of_peers(replay, period, lower_median);
         let usual_idle = usual_of_peers(replay, idle, lower_quartile);
         let usual_host_time = usual_of_peers(replay, host_time, lower_median);
         let min_pause = scaled(replay.check.measured, IDLE_NOISE_OF_STEP);
@@ -63,9 +68,11 @@ impl Variation {
                 let target = usual_idle[lane] + common;
                 let mut limit = target + scaled(target, IDLE_NOISE) + min_pause;
                 // In a host-bound job, a host that does no more than its peers is idle for longer if it waits less.
+                // That explains no more idle time than a usual step has.
                 if graph.lanes[lane].launch_pace > 0 {
                     let extra_host_time = host_time(lane, step) - usual_host_time[lane];
-                    limit = limit.max(idle(lane, step) - 2 * extra_host_time);
+                    let without_waiting = usual_period[lane] + common;
+                    limit = limit.max((idle(lane, step) - 2 * extra_host_time).min(without_waiting));
                 }
                 let without_collections = idle(lane, step) - idle_in_collections(replay, lane, step);
                 for (changed, idle) in [(&mut even, target), (&mut within_noise, limit)] {
