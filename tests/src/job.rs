@@ -208,8 +208,22 @@ impl Job {
 
     /// A job of tests/stacks, with its arguments, on the CPU. It must run inside a host. `launcher` is for torchrun.
     pub fn stack(launcher: &str, command: &str) -> JobBuilder {
+        Self::stack_in("stacks", launcher, command)
+    }
+
+    /// The driver of a job of tests/stacks that starts its own Ray cluster. It must run inside a host.
+    /// `environment` is the tool `ray` or `verl`.
+    pub fn ray_driver(environment: &str, command: &str) -> JobBuilder {
+        Self::stack_in(environment, "", command)
+            .env("RAY_USAGE_STATS_ENABLED", "0")
+            // On any system, this makes Ray use the loopback address, and not look for a route to the internet.
+            .env("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    }
+
+    fn stack_in(environment: &str, launcher: &str, command: &str) -> JobBuilder {
         let (script, arguments) = command.split_once(' ').unwrap_or((command, ""));
-        let mut job = Self::script("stacks/bin/python", &format!("../stacks/{script}"), arguments);
+        let interpreter = format!("{environment}/bin/python");
+        let mut job = Self::script(&interpreter, &format!("../stacks/{script}"), arguments);
         let torchrun = format!("-m torch.distributed.run --master-addr 127.0.0.1 {launcher}");
         if !launcher.is_empty() {
             job.arguments.splice(1..1, torchrun.split(' ').map(Into::into));

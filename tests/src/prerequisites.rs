@@ -29,6 +29,8 @@ pub enum Prerequisite {
     Msprobe,
     /// transformers, DeepSpeed and megatron-core.
     Stacks,
+    Ray,
+    Verl,
     TensorBoard,
     Prometheus,
     PySpy,
@@ -90,6 +92,8 @@ impl Prerequisite {
             Self::MindSpore => "mindspore",
             Self::Msprobe => "msprobe",
             Self::Stacks => "stacks",
+            Self::Ray => "ray",
+            Self::Verl => "verl",
             Self::TensorBoard => "tensorboard",
             Self::Prometheus => "prometheus",
             Self::PySpy => "py-spy",
@@ -125,6 +129,8 @@ impl Prerequisite {
             | Self::MindSpore
             | Self::Msprobe
             | Self::Stacks
+            | Self::Ray
+            | Self::Verl
             | Self::TensorBoard
             | Self::PySpy
             | Self::Prometheus => settings::tool(self.name()).exists(),

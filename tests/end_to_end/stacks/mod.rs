@@ -48,6 +48,21 @@ impl Stack {
         stack
     }
 
+    /// Starts `ray_rl.py` with these arguments, and waits for one step of its two actors. The job's process is the driver.
+    #[allow(dead_code)]
+    pub fn on_ray(arguments: &str) -> Self {
+        let host = Host::boot("node");
+        let command = format!("ray_rl.py {arguments}");
+        let job = Job::ray_driver("ray", &command).inside(&host).spawn();
+        job.wait_until_steps(2);
+        Self {
+            job,
+            ranks: 2,
+            command,
+            _host: host,
+        }
+    }
+
     fn spawn(ranks: u32, launcher: &str, command: &str, variables: &[(&str, &str)]) -> Self {
         let host = Host::boot("node");
         let needs_launcher = ranks > 1 || !launcher.is_empty();

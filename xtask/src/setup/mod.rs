@@ -45,7 +45,7 @@ pub fn for_tests() -> Result<()> {
     cluster()?;
     python::msprof_analyze()?;
     python::msprobe()?;
-    python::training_stacks()?;
+    python::stacks_and_ray()?;
     python::every_version()?;
     link("tensorboard", &python::environment_with(&[TENSORBOARD])?)?;
     let prometheus = cached("prometheus-2", |directory| from_conda("prometheus=2", directory))?;
@@ -96,6 +96,7 @@ pub fn for_slow_tests() -> Result<()> {
         ("man", "man-db"),
     ])?;
     wheels::for_slow_tests()?;
+    python::verl()?;
     link("mindspore", &python::environment_with(&[MINDSPORE])?)
 }
 

@@ -1,5 +1,6 @@
 //! The Python environments: torch, the training stacks, the vendor's tools and the linters.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -16,6 +17,9 @@ const MSPROBE: &str = "mindstudio-probe==26.2.0";
 const HUGGING_FACE: [&str; 3] = ["transformers==5.27.1", "accelerate==1.16.0", "peft==0.22.0"];
 const DEEPSPEED: &str = "deepspeed==0.20.4";
 const MEGATRON: &str = "megatron-core==0.16.1";
+const RAY: &str = "ray==2.61.0";
+const VERL: &str = "verl==0.9.1";
+const SITE_PACKAGES: &str = "lib/python3.11/site-packages";
 
 /// Returns the interpreter of an environment with torch and torch_npu.
 pub fn torch() -> Result<PathBuf> {
@@ -60,8 +64,8 @@ pub fn msprobe() -> Result<()> {
     link("msprobe", &environment)
 }
 
-/// Installs one environment with torch and all the training stacks.
-pub fn training_stacks() -> Result<()> {
+/// Returns an environment with torch and all the training stacks.
+fn training_stacks() -> Result<PathBuf> {
     let python = torch()?;
     let environment = cached(
         &cache_name(&[HUGGING_FACE[0], DEEPSPEED, MEGATRON]),
@@ -82,7 +86,33 @@ pub fn training_stacks() -> Result<()> {
             install("--no-deps").arg(MEGATRON).run()
         },
     )?;
-    link("stacks", &environment)
+    link("stacks", &environment)?;
+    Ok(environment)
+}
+
+/// Installs the training stacks, and an environment that adds Ray to them.
+pub fn stacks_and_ray() -> Result<()> {
+    let stacks = training_stacks()?;
+    let environment = cached(&cache_name(&[RAY, HUGGING_FACE[0]]), |directory| {
+        command(torch()?, "-m venv --system-site-packages")
+            .arg(directory)
+            .run()?;
+        let inherited = stacks.join(SITE_PACKAGES).display().to_string();
+        fs::write(directory.join(SITE_PACKAGES).join("stacks.pth"), inherited)?;
+        pip_install(directory, RAY).run()
+    })?;
+    link("ray", &environment)
+}
+
+/// Installs one environment with torch, Ray and verl, which needs an older transformers than the other stacks.
+pub fn verl() -> Result<()> {
+    let environment = cached(&cache_name(&[VERL, RAY]), |directory| {
+        command(torch()?, "-m venv --system-site-packages")
+            .arg(directory)
+            .run()?;
+        pip_install(directory, "cachetools").args([VERL, RAY]).run()
+    })?;
+    link("verl", &environment)
 }
 
 /// Installs every supported version of CPython. Each has the interpreter in `bin/python`, and a `bin/shared` that
