@@ -65,6 +65,26 @@ impl JobBuilder {
             .env("ASCEND_HOME_PATH", cann)
     }
 
+    /// Sets the variables that keep a third party's stack on its own host, and with no telemetry.
+    pub fn offline(self, uses_npu: bool) -> Self {
+        let variables = [
+            ("TORCH_DEVICE_BACKEND_AUTOLOAD", if uses_npu { "1" } else { "0" }),
+            ("DS_ACCELERATOR", "cpu"),
+            ("GLOO_SOCKET_IFNAME", "lo"),
+            ("OMP_NUM_THREADS", "1"),
+            ("HF_HUB_OFFLINE", "1"),
+            ("HF_HUB_DISABLE_TELEMETRY", "1"),
+            ("DO_NOT_TRACK", "1"),
+            ("HOME", "/run/home"),
+            ("TMPDIR", "/var/tmp"),
+        ];
+        let mut job = self;
+        for (name, value) in variables {
+            job = job.env(name, value);
+        }
+        job
+    }
+
     /// Runs the job on this stand-in instead of the shared one.
     pub fn on(self, stand_in: &StandIn) -> Self {
         Self {
@@ -188,6 +208,13 @@ impl Job {
         job
     }
 
+    /// Any program.
+    pub fn program(path: PathBuf, arguments: &str) -> JobBuilder {
+        let mut job = Self::builder(Program::Other, arguments);
+        job.arguments.insert(0, path.to_string_lossy().into());
+        job
+    }
+
     /// The transformer on the CPU. Several ranks listen on a fixed port, so they must run inside a host.
     pub fn tensors(ranks: u32, arguments: &str) -> JobBuilder {
         let mut job = Self::script("torch/bin/python", "tensor_job.py", arguments);
@@ -228,22 +255,7 @@ impl Job {
         if !launcher.is_empty() {
             job.arguments.splice(1..1, torchrun.split(' ').map(Into::into));
         }
-        let uses_npu = arguments.contains("--npu");
-        let variables = [
-            ("TORCH_DEVICE_BACKEND_AUTOLOAD", if uses_npu { "1" } else { "0" }),
-            ("DS_ACCELERATOR", "cpu"),
-            ("GLOO_SOCKET_IFNAME", "lo"),
-            ("OMP_NUM_THREADS", "1"),
-            ("HF_HUB_OFFLINE", "1"),
-            ("HF_HUB_DISABLE_TELEMETRY", "1"),
-            ("DO_NOT_TRACK", "1"),
-            ("HOME", "/run/home"),
-            ("TMPDIR", "/var/tmp"),
-        ];
-        for (name, value) in variables {
-            job = job.env(name, value);
-        }
-        job
+        job.offline(arguments.contains("--npu"))
     }
 
     fn builder(program: Program, arguments: &str) -> JobBuilder {

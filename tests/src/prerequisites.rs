@@ -31,6 +31,9 @@ pub enum Prerequisite {
     Stacks,
     Ray,
     Verl,
+    Setproctitle,
+    /// vLLM for the CPU.
+    Vllm,
     TensorBoard,
     Prometheus,
     PySpy,
@@ -94,6 +97,8 @@ impl Prerequisite {
             Self::Stacks => "stacks",
             Self::Ray => "ray",
             Self::Verl => "verl",
+            Self::Setproctitle => "setproctitle",
+            Self::Vllm => "vllm",
             Self::TensorBoard => "tensorboard",
             Self::Prometheus => "prometheus",
             Self::PySpy => "py-spy",
@@ -131,6 +136,8 @@ impl Prerequisite {
             | Self::Stacks
             | Self::Ray
             | Self::Verl
+            | Self::Setproctitle
+            | Self::Vllm
             | Self::TensorBoard
             | Self::PySpy
             | Self::Prometheus => settings::tool(self.name()).exists(),

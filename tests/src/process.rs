@@ -122,6 +122,21 @@ impl Process {
         list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
+    /// The pids of all processes under `pid`.
+    pub fn descendants_of(pid: u32) -> Vec<u32> {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let lists: String = threads
+            .filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
+        let children = lists.split_whitespace().map(|child| child.parse().unwrap());
+        children
+            .flat_map(|child| [vec![child], Self::descendants_of(child)].concat())
+            .collect()
+    }
+
     /// The process that a wrapper such as `nsenter` has started.
     #[track_caller]
     pub fn child(&self) -> u32 {

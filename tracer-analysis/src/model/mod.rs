@@ -27,6 +27,7 @@ mod provenance;
 pub mod quantity;
 mod range_set;
 mod rank;
+mod role;
 mod samples;
 mod slice;
 pub mod snapshot;
@@ -51,6 +52,7 @@ pub use self::outcome::{CaptureOutcome, ClockBasis, CollectiveMatching, HostCloc
 pub use self::provenance::Provenance;
 pub use self::range_set::RangeSet;
 pub use self::rank::{ImportedDetails, MeasuredLink, Rank};
+pub use self::role::{Role, World};
 pub use self::samples::{Sample, Samples};
 pub use self::slice::{Arg, Args, Category, Inferred, Slice, Track, Value};
 pub use self::spans::Spans;

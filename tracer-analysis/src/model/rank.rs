@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chip::Chip;
 use super::layout::Layout;
+use super::role::Role;
 
 /// One traced process: which rank of the job it is, and where it runs.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -38,6 +39,9 @@ pub struct Rank {
     /// The chip of its device.
     #[serde(skip_serializing_if = "Chip::is_unknown")]
     pub chip: Chip,
+    /// Its role, if it is a worker of a known engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
     /// Further facts, if the rank comes from another profiler's capture.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<ImportedDetails>,

@@ -1,5 +1,6 @@
 //! The options that choose a job and its ranks, which every command that takes a job shares.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use super::quantities::parse_time;
 use super::terminal;
 use crate::commands::job::{self, FoundJobs, JobFilter};
 use crate::hosts::{ConnectOptions, ConnectProgress, Hosts, Transport, host_list};
-use crate::target::Scope;
+use crate::target::{Scope, engines};
 use crate::worker::monitor::TrainerFilter;
 
 const OTHER_HOSTS: &str = "Other hosts";
@@ -20,7 +21,7 @@ const OTHER_HOSTS: &str = "Other hosts";
 /// The flags that choose the hosts, the job and its ranks.
 #[derive(clap::Args)]
 pub struct JobSelectionArgs {
-    /// A trainer, or a launcher, script or container that stands for the trainers under it; may be a list
+    /// A trainer, or a launcher, server, Ray driver or container that stands for the trainers under it; may be a list
     #[arg(short, long, help_heading = JOB, value_delimiter = ',', conflicts_with_all = ["all", "slurm_job", "kube"])]
     #[arg(value_parser = RangedI64ValueParser::<u32>::new().range(1..=i32::MAX.into()))]
     pid: Vec<u32>,
@@ -36,6 +37,10 @@ pub struct JobSelectionArgs {
     /// Only this job, as `npu-trace list` names it, where there are several
     #[arg(long, help_heading = JOB, value_name = "NAME")]
     job: Option<String>,
+
+    /// Also recognise the engines that this TOML file describes; may be repeated
+    #[arg(long, help_heading = JOB, value_name = "FILE")]
+    engines: Vec<PathBuf>,
 
     /// Over ssh: names, patterns such as node[01-64], or a host file
     #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "HOSTS", value_parser = NonEmptyStringValueParser::new())]
@@ -142,6 +147,8 @@ impl JobSelectionArgs {
 
     /// Connects to the hosts and finds the trainers. No trainer is touched.
     pub fn find(&self) -> Result<FoundJobs> {
+        let engine_files = self.engines.iter().map(|path| engines::load(path));
+        engines::use_files(&engine_files.collect::<Result<Vec<_>>>()?)?;
         let hosts = match self.transport()? {
             None => Hosts::local(self.scope())?,
             Some(transport) => {

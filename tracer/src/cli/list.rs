@@ -11,8 +11,23 @@ use super::root::is_root;
 use super::status::Status;
 use super::terminal;
 use super::warnings::Warnings;
-use crate::target::Trainer;
 use crate::target::jobs::Job;
+use crate::target::{Controller, Trainer};
+
+const COLUMNS: [&str; 9] = [
+    "rank",
+    "host",
+    "pid",
+    "npu",
+    "framework",
+    "CANN",
+    "container",
+    "role",
+    "title",
+];
+
+/// One cell for each of [`COLUMNS`].
+type Row = [Option<String>; COLUMNS.len()];
 
 /// The arguments of `list`.
 #[derive(clap::Args)]
@@ -56,7 +71,27 @@ fn json(jobs: &[Job], notices: &[Notice]) -> String {
         .iter()
         .flat_map(|job| job.trainers.iter().map(|trainer| trainer_json(job, trainer)))
         .collect();
-    format!("{:#}\n", json!({ "trainers": trainers, "notices": notices }))
+    let controllers: Vec<Value> = jobs
+        .iter()
+        .flat_map(|job| {
+            job.controllers()
+                .map(|(host, controller)| controller_json(job, host, controller))
+        })
+        .collect();
+    format!(
+        "{:#}\n",
+        json!({ "trainers": trainers, "controllers": controllers, "notices": notices })
+    )
+}
+
+fn controller_json(job: &Job, host: &str, controller: &Controller) -> Value {
+    json!({
+        "job": job.name,
+        "host": host,
+        "pid": controller.pid,
+        "title": controller.role.title,
+        "role": controller.role.name,
+    })
 }
 
 fn trainer_json(job: &Job, trainer: &Trainer) -> Value {
@@ -70,19 +105,34 @@ fn trainer_json(job: &Job, trainer: &Trainer) -> Value {
         "inner_pid": rank.inner_pid,
         "parent": trainer.parent,
         "command": trainer.command,
+        "title": trainer.title,
+        "role": rank.role.as_ref().map(|role| &role.name),
+        "engine": rank.role.as_ref().map(|role| &role.engine),
         "device": rank.device,
         "versions": rank.versions,
         "container": trainer.container,
     })
 }
 
-/// The job's headline, and a table of its trainers.
+/// The job's headline, and a table of its trainers and then its controllers. A column of roles is there for engines.
 fn job_text(job: &Job) -> String {
-    let further_columns =
-        ["host", "pid", "npu", "framework", "CANN", "container"].map(|title| Column::left(title).gap(2));
-    let mut table = Table::new([Column::left("rank")].into_iter().chain(further_columns));
-    for trainer in &job.trainers {
-        table.push(cells(trainer).map(|cell| cell.unwrap_or_else(|| "-".into())));
+    let mut rows: Vec<Row> = job.trainers.iter().map(cells).collect();
+    rows.extend(
+        job.controllers()
+            .map(|(host, controller)| controller_cells(host, controller)),
+    );
+    let has_roles = job.trainers.iter().any(|trainer| trainer.rank.role.is_some());
+    let shown: Vec<usize> = (0..COLUMNS.len())
+        .filter(|index| has_roles || COLUMNS[*index] != "role")
+        .collect();
+    let column = |index: &usize| Column::left(COLUMNS[*index]).gap(if *index == 0 { 0 } else { 2 });
+    let mut table = Table::new(shown.iter().map(column));
+    for row in rows {
+        table.push(
+            shown
+                .iter()
+                .map(|index| row[*index].as_deref().unwrap_or("-").to_owned()),
+        );
     }
     format!("{}\n{}\n", printable(&headline(job)), table.lines().join("\n"))
 }
@@ -104,7 +154,7 @@ fn headline(job: &Job) -> String {
     headline
 }
 
-fn cells(trainer: &Trainer) -> [Option<String>; 7] {
+fn cells(trainer: &Trainer) -> Row {
     let rank = &trainer.rank;
     let framework = ["torch", "mindspore"]
         .into_iter()
@@ -117,7 +167,20 @@ fn cells(trainer: &Trainer) -> [Option<String>; 7] {
         framework,
         rank.versions.get("CANN").cloned(),
         container_cell(trainer),
+        rank.role.as_ref().map(|role| role.name.clone()),
+        Some(trainer.title.clone()),
     ]
+}
+
+fn controller_cells(host: &str, controller: &Controller) -> Row {
+    let Controller { pid, role, .. } = controller;
+    COLUMNS.map(|column| match column {
+        "host" => Some(host.into()),
+        "pid" => Some(pid.to_string()),
+        "role" => Some(role.name.clone()),
+        "title" => Some(role.title.clone()),
+        _ => None,
+    })
 }
 
 /// The container's id, and the pid that the trainer has inside it.

@@ -12,7 +12,7 @@ use tracer_analysis::model::{Diagnostic, Time};
 use super::connection::{Connection, Inbox, no_answer};
 use super::destination::Destination;
 use crate::os::{Clock, runtime, threads};
-use crate::target::{Scope, Trainer};
+use crate::target::{Scope, Trainer, engines};
 use crate::worker::discover::{Discover, Discovered};
 use crate::worker::protocol::{FromWorker, ToWorker};
 use crate::worker::{Replies, Request};
@@ -75,6 +75,7 @@ impl Host {
         let discovered = Discover {
             scope: scope.clone(),
             host_name: None,
+            engine_files: Vec::new(),
         }
         .find()?;
         Ok(Self {
@@ -274,6 +275,7 @@ async fn discover(
     let request = Discover {
         scope: to.scope.clone(),
         host_name: to.host_name.clone(),
+        engine_files: engines::user_files(),
     };
     connection.outbox.send(&start_message(&request)?);
     let mut discovered = None;

@@ -8,7 +8,9 @@ mod process_tree;
 pub mod runtime;
 pub mod signals;
 pub mod threads;
+mod toml_text;
 
 pub use self::caller::Caller;
 pub use self::clock::Clock;
 pub use self::process_tree::ProcessTree;
+pub use self::toml_text::read_toml_text;

@@ -1,7 +1,5 @@
 //! The probe catalogue: the built-in files of `symbols/`, and the user's. docs/probes.md describes the format.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +9,7 @@ use tracer_analysis::model::{Category, Diagnostic};
 use tracer_common::probe::MAX_ARGS;
 
 use super::arguments::{Argument, Position};
+use crate::os::read_toml_text;
 
 const BUILT_IN: [(&str, &str); 8] = [
     ("torch.toml", include_str!("../../../symbols/torch.toml")),
@@ -22,7 +21,6 @@ const BUILT_IN: [(&str, &str); 8] = [
     ("hccl.toml", include_str!("../../../symbols/hccl.toml")),
     ("mspti.toml", include_str!("../../../symbols/mspti.toml")),
 ];
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The highest level of detail that a row can have.
 pub const MAX_LEVEL: u8 = 2;
 /// Argument names that the trace uses for its own purposes.
@@ -164,17 +162,7 @@ pub fn load(path: &Path) -> Result<String> {
 }
 
 fn read_checked(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE_BYTES,
-        "it is larger than 1 MiB, so it is not a list of probes"
-    );
-    let Some(text) = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else {
-        bail!(Diagnostic::new("it is not UTF-8 text").with_advice("Save it as UTF-8, as TOML requires."));
-    };
+    let text = read_toml_text(path, "a list of probes")?;
     let rows = parse(&text, true)?;
     ensure!(
         !rows.is_empty(),

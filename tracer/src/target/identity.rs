@@ -61,6 +61,7 @@ pub fn identify(
         settings: Rank::SETTINGS
             .map(|name| (name.into(), environment.get(name).unwrap_or_default().into()))
             .into(),
+        role: None,
         imported: None,
     }
 }
@@ -91,8 +92,7 @@ fn device(environment: &Environment) -> Option<u32> {
 
 /// The number of each `/dev/davinciN` that the process has open.
 pub(super) fn opened_devices(process: &Process) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(process.path("fd")).into_iter().flatten().flatten();
-    let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+    let targets = process.open_files();
     targets.filter_map(|target| target.to_str()?.strip_prefix("/dev/davinci")?.parse().ok())
 }
 

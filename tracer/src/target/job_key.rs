@@ -1,7 +1,5 @@
 //! What identifies the job that a trainer belongs to.
 
-use std::os::unix::fs::MetadataExt;
-
 use serde::{Deserialize, Serialize};
 
 use super::environment::Environment;
@@ -29,6 +27,8 @@ pub struct JobKey {
     pub(super) address: Option<String>,
     /// Without such an address, the network namespace or process group that identifies the job on its own host.
     local_id: Option<u64>,
+    /// Ray has named the job, so equal keys are one job even if ranks repeat.
+    pub(super) is_of_ray: bool,
 }
 
 impl JobKey {
@@ -37,11 +37,30 @@ impl JobKey {
     }
 
     pub(super) fn of(process: &Process, environment: &Environment, process_group: i32) -> Self {
-        let network = process
-            .path("ns/net")
-            .metadata()
-            .map_or(0, |metadata| metadata.ino());
+        let network = process.network_namespace();
         Self::from_variables(environment, network, process_group.unsigned_abs().into())
+    }
+
+    /// The key of all that one driver of Ray has started.
+    pub(super) fn of_ray(session: &str, job_id: &str) -> Self {
+        Self {
+            name: format!("ray-{job_id}"),
+            attributes: vec!["ray".into(), job_id.into()],
+            address: Some(session.into()),
+            local_id: None,
+            is_of_ray: true,
+        }
+    }
+
+    /// The key of a server. Its parts on other hosts are recognised by `attributes`, and by having other ranks.
+    pub(super) fn of_server(name: String, attributes: Vec<String>, local_id: u64) -> Self {
+        Self {
+            name,
+            attributes,
+            address: None,
+            local_id: Some(local_id),
+            is_of_ray: false,
+        }
     }
 
     pub(super) fn from_variables(environment: &Environment, network: u64, process_group: u64) -> Self {
@@ -61,6 +80,7 @@ impl JobKey {
                 attributes: attributes(&[Some(port), environment.get("TORCHELASTIC_RUN_ID")]),
                 address: (!is_local).then(|| address.into()),
                 local_id: is_local.then_some(network),
+                is_of_ray: false,
             };
         }
         let launch = first(&LAUNCH_VARIABLES);
@@ -78,6 +98,7 @@ impl JobKey {
             attributes: attributes(&[launch, table]),
             address,
             local_id: (!is_shared).then_some(process_group),
+            is_of_ray: false,
         }
     }
 }

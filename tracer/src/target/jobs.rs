@@ -1,11 +1,12 @@
 //! Sorts trainers into jobs, so that two are never taken for one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracer_analysis::model::RangeSet;
 
+use super::engines::number_worlds;
 pub use super::job_key::JobKey;
-use super::trainer::Trainer;
+use super::trainer::{Controller, Trainer};
 
 /// The trainers that were found of one training job.
 pub struct Job {
@@ -21,6 +22,19 @@ impl Job {
             .iter()
             .map(|trainer| trainer.rank.rank.into())
             .collect()
+    }
+
+    /// The processes that give its workers their work, each with its host.
+    pub fn controllers(&self) -> impl Iterator<Item = (&str, &Controller)> {
+        let mut by_host_and_pid = BTreeMap::new();
+        for trainer in &self.trainers {
+            for controller in &trainer.controllers {
+                by_host_and_pid.insert((trainer.rank.host.as_str(), controller.pid), controller);
+            }
+        }
+        by_host_and_pid
+            .into_iter()
+            .map(|((host, _), controller)| (host, controller))
     }
 }
 
@@ -39,6 +53,9 @@ fn named_ranks(trainers: &[Trainer]) -> impl Iterator<Item = u32> {
 /// A job has each rank once. On the master's own host, the master address may be `localhost`.
 fn are_one_job(known: &[Trainer], new: &[Trainer]) -> bool {
     let first_new = &new[0];
+    if first_new.job.is_of_ray {
+        return known[0].job == first_new.job;
+    }
     let ranks: BTreeSet<u32> = named_ranks(known).collect();
     let addresses: BTreeSet<_> = known
         .iter()
@@ -101,6 +118,14 @@ pub fn sort_into_jobs(trainers: Vec<Trainer>) -> Vec<Job> {
         });
     }
     for job in &mut jobs {
+        // Each host has numbered only the worlds that it has.
+        if job
+            .trainers
+            .iter()
+            .any(|trainer| !is_on_same_host(trainer, &job.trainers[0]))
+        {
+            number_worlds(&mut job.trainers);
+        }
         job.trainers.sort_by_key(|trainer| trainer.rank.rank);
     }
     jobs
@@ -122,22 +147,17 @@ mod tests {
                 .collect();
             let parent = words[1].parse().unwrap();
             let rank = words[2].parse().ok();
+            let rank = Rank {
+                rank: rank.unwrap_or(0),
+                is_rank_inferred: rank.is_none(),
+                host: words[0].into(),
+                pid,
+                ..Rank::default()
+            };
             Trainer {
-                rank: Rank {
-                    rank: rank.unwrap_or(0),
-                    is_rank_inferred: rank.is_none(),
-                    host: words[0].into(),
-                    pid,
-                    ..Rank::default()
-                },
                 job: JobKey::from_variables(&environment, 1, u64::from(parent)),
                 parent,
-                command: String::new(),
-                start_time: 0,
-                world_size: None,
-                container: None,
-                has_device: true,
-                rank_table_error: None,
+                ..Trainer::for_tests(rank)
             }
         };
         let jobs = sort_into_jobs(processes.iter().zip(0..).map(trainer).collect());

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -131,6 +131,19 @@ impl Process {
         entries
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .collect()
+    }
+
+    /// The paths of its open files, as it knows them.
+    pub(super) fn open_files(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| fs::read_link(entry.path()).ok())
+    }
+
+    /// A number that processes share if they share a network. It is 0 if it cannot be read.
+    pub(super) fn network_namespace(&self) -> u64 {
+        self.path("ns/net")
+            .metadata()
+            .map_or(0, |metadata| metadata.ino())
     }
 
     /// The text of `/proc/PID/task/TID/NAME`.

@@ -2,16 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 use tracer_analysis::model::metrics::RankLabel;
-use tracer_analysis::model::{Diagnostic, Rank};
+use tracer_analysis::model::{Diagnostic, Rank, Role};
 
 use super::job_key::JobKey;
 
-/// A process that runs one rank of a training job.
+/// A process that runs one rank of a job, which may also be a server.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Trainer {
     pub rank: Rank,
     /// The name of its program.
     pub command: String,
+    /// The title that it has set, or else its program and script.
+    pub title: String,
     /// The pid of its parent.
     pub parent: u32,
     /// Tells the process from a later one with its pid.
@@ -24,6 +26,17 @@ pub struct Trainer {
     pub has_device: bool,
     /// Why its rank table gave it no rank.
     pub rank_table_error: Option<Diagnostic>,
+    /// The processes on its host that give its job's workers their work.
+    pub controllers: Vec<Controller>,
+}
+
+/// A process of an engine that is no rank, such as an API server, an engine core or a driver of Ray.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Controller {
+    pub pid: u32,
+    /// Tells the process from a later one with its pid.
+    pub start_time: u64,
+    pub role: Role,
 }
 
 impl Trainer {
@@ -35,6 +48,7 @@ impl Trainer {
         Self {
             rank,
             command: String::new(),
+            title: String::new(),
             parent: 1,
             start_time: 0,
             job: JobKey::from_variables(&environment, 1, 1),
@@ -42,6 +56,7 @@ impl Trainer {
             container: None,
             has_device: true,
             rank_table_error: None,
+            controllers: Vec::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{NoCommand, Replies, Request};
-use crate::target::{Scope, Trainer, discovery, identity};
+use crate::target::{Scope, Trainer, discovery, engines, identity};
 
 /// Finds trainers, and touches none of them.
 #[derive(Deserialize, Serialize)]
@@ -14,6 +14,8 @@ pub struct Discover {
     pub scope: Scope,
     /// The name to report, where the host's own is not the one that users know. A pod has its own name, for example.
     pub host_name: Option<String>,
+    /// The texts of the user's files of engines. The worker keeps them for its later requests.
+    pub engine_files: Vec<String>,
 }
 
 /// What a host has.
@@ -27,6 +29,7 @@ pub struct Discovered {
 
 impl Discover {
     pub fn find(self) -> Result<Discovered> {
+        engines::use_files(&self.engine_files)?;
         let host_name = self.host_name.unwrap_or_else(identity::host_name);
         let mut trainers = discovery::find(&self.scope)?;
         for trainer in &mut trainers {

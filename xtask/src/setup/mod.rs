@@ -3,6 +3,7 @@
 //! Each function returns at once when its part is installed.
 
 pub mod python;
+mod vllm;
 mod wheels;
 
 use std::env;
@@ -46,6 +47,7 @@ pub fn for_tests() -> Result<()> {
     python::msprof_analyze()?;
     python::msprobe()?;
     python::stacks_and_ray()?;
+    python::setproctitle()?;
     python::every_version()?;
     link("tensorboard", &python::environment_with(&[TENSORBOARD])?)?;
     let prometheus = cached("prometheus-2", |directory| from_conda("prometheus=2", directory))?;
@@ -97,6 +99,7 @@ pub fn for_slow_tests() -> Result<()> {
     ])?;
     wheels::for_slow_tests()?;
     python::verl()?;
+    vllm::install()?;
     link("mindspore", &python::environment_with(&[MINDSPORE])?)
 }
 

@@ -19,7 +19,8 @@ const DEEPSPEED: &str = "deepspeed==0.20.4";
 const MEGATRON: &str = "megatron-core==0.16.1";
 const RAY: &str = "ray==2.61.0";
 const VERL: &str = "verl==0.9.1";
-const SITE_PACKAGES: &str = "lib/python3.11/site-packages";
+pub(super) const SITE_PACKAGES: &str = "lib/python3.11/site-packages";
+const SETPROCTITLE: &str = "setproctitle==1.3.8";
 
 /// Returns the interpreter of an environment with torch and torch_npu.
 pub fn torch() -> Result<PathBuf> {
@@ -115,6 +116,16 @@ pub fn verl() -> Result<()> {
     link("verl", &environment)
 }
 
+/// Installs the package by which engines rename their processes, into a folder for `PYTHONPATH`.
+pub fn setproctitle() -> Result<()> {
+    let python = torch()?;
+    let folder = cached(&cache_name(&[SETPROCTITLE]), |directory| {
+        let install = format!("-m pip install --quiet --root-user-action ignore {SETPROCTITLE} --target");
+        command(&python, &install).arg(directory).run()
+    })?;
+    link("setproctitle", &folder)
+}
+
 /// Installs every supported version of CPython. Each has the interpreter in `bin/python`, and a `bin/shared` that
 /// takes the interpreter from libpython.
 pub fn every_version() -> Result<()> {
@@ -152,7 +163,7 @@ pub fn cache_name(requirements: &[&str]) -> String {
     requirements.join("-").replace("==", "-")
 }
 
-fn pip_install(environment: &Path, arguments: &str) -> Command {
+pub(super) fn pip_install(environment: &Path, arguments: &str) -> Command {
     command(
         environment.join("bin/python"),
         &format!("-m pip install --quiet {arguments}"),
