@@ -1,12 +1,13 @@
 //! The description of a traced process.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::chip::Chip;
 use super::layout::Layout;
-use super::role::Role;
+use super::role::{Role, World};
 
 /// One traced process: which rank of the job it is, and where it runs.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -123,6 +124,15 @@ impl Rank {
     /// The rank's title in a timeline, such as `rank 3 · npu:3 · node1 · pid 4121`.
     pub fn title(&self) -> String {
         self.title_among(0)
+    }
+
+    /// The ranks of the job that are in this one's world. The range is empty if the world's size is not known.
+    pub fn ranks_of_world(&self) -> Range<u32> {
+        let Some(World { rank, size, .. }) = self.role.as_ref().map(|role| &role.world) else {
+            return 0..self.world_size.unwrap_or(0);
+        };
+        let first = self.rank.saturating_sub(rank.unwrap_or(self.rank));
+        first..first.saturating_add(size.unwrap_or(0))
     }
 
     /// The title, padded so that the titles of the ranks up to `highest` sort correctly as text.

@@ -80,11 +80,15 @@ const TORCH_OPERATIONS: [(&str, &str); 12] = [
 
 const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 /// How the path of a file starts if it belongs to a framework, to the interpreter or to npu-trace.
-const LIBRARY_PREFIXES: [&str; 7] = [
+const LIBRARY_PREFIXES: [&str; 11] = [
     "torch/",
     "torch_npu/",
     "mindspore/",
     "numpy/",
+    "ray/",
+    "uvloop/",
+    "vllm/distributed/",
+    "zmq/",
     "<frozen",
     "<built-in",
     "<npu-trace>",

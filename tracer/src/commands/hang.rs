@@ -35,7 +35,13 @@ pub fn snapshot(hosts: &Hosts, trainers: &[Trainer]) -> JobSnapshot {
     };
     while let Some((host, event)) = session.receive() {
         let error = match event {
-            HostEvent::Reply(part) if part.ranks.iter().all(|rank| !rank.threads.is_empty()) => {
+            HostEvent::Reply(part)
+                if part
+                    .ranks
+                    .iter()
+                    .chain(&part.controllers)
+                    .all(|rank| !rank.threads.is_empty()) =>
+            {
                 job.merge(part);
                 continue;
             }

@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod bridge;
+pub mod engine_state;
 pub mod probes;
 pub mod process_groups;
 pub mod sampler;

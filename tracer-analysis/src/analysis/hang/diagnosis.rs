@@ -25,6 +25,8 @@ pub enum HangVerdict {
     Hung,
     /// The job makes progress.
     Progressing,
+    /// The job waits for work.
+    Idle,
     /// The job may be stuck, or only slow.
     Undecided,
 }
@@ -59,6 +61,10 @@ pub enum HangReason {
     Working,
     /// No rank waits, and ranks make no progress on their hosts.
     Host,
+    /// Every rank waits for work, and that is as it should be.
+    Idle,
+    /// Every rank waits for work, and the process that should give it some does not.
+    Controller,
     /// No rank could be read.
     Unseen,
 }
@@ -81,7 +87,7 @@ impl HangDiagnosis {
                 culprits: ranks,
                 ..self
             },
-            HangVerdict::Progressing | HangVerdict::Undecided => Self {
+            HangVerdict::Progressing | HangVerdict::Idle | HangVerdict::Undecided => Self {
                 suspects: ranks,
                 ..self
             },

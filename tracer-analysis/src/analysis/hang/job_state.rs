@@ -19,6 +19,8 @@ pub(super) struct JobState<'a> {
     pub collectives: Vec<PendingCollective<'a>>,
     /// The indices of the ranks that wait for the device or for other ranks.
     pub waiting: BTreeSet<usize>,
+    /// The indices of the ranks that wait for work.
+    pub idle: BTreeSet<usize>,
     /// The indices of all other ranks.
     pub not_waiting: BTreeSet<usize>,
     /// For at least this long, nothing has finished.
@@ -32,10 +34,22 @@ pub(super) fn is_in_grace_period(snapshot: &JobSnapshot) -> bool {
 
 impl<'a> JobState<'a> {
     pub fn of(snapshot: &'a JobSnapshot) -> Self {
-        let (waiting, not_waiting) = (0..snapshot.ranks.len()).partition(|&index| {
-            let thread = snapshot.ranks[index].main_thread();
-            thread.is_waiting() && !thread.is_stopped()
-        });
+        let collectives = waits::pending_collectives(&snapshot.ranks);
+        let mut waiting = BTreeSet::new();
+        let mut idle = BTreeSet::new();
+        let mut not_waiting = BTreeSet::new();
+        for (index, rank) in snapshot.ranks.iter().enumerate() {
+            let thread = rank.main_thread();
+            // A worker's host runs ahead too, and may ask for more work while its device waits in a collective.
+            let set = if rank.is_idle() && waits::pending_work(rank).next().is_none() {
+                &mut idle
+            } else if rank.is_idle() || (thread.is_waiting() && !thread.is_stopped()) {
+                &mut waiting
+            } else {
+                &mut not_waiting
+            };
+            set.insert(index);
+        }
         let watched_without_progress = if snapshot.has_any_rank_advanced() {
             0
         } else {
@@ -43,8 +57,9 @@ impl<'a> JobState<'a> {
         };
         Self {
             snapshot,
-            collectives: waits::pending_collectives(&snapshot.ranks),
+            collectives,
             waiting,
+            idle,
             not_waiting,
             time_without_progress: waits::oldest_age(&snapshot.ranks).max(watched_without_progress),
         }
@@ -83,10 +98,25 @@ impl<'a> JobState<'a> {
             .any(|collective| collective.waiting.contains_key(&index))
     }
 
+    /// Whether a request or a driver waits for the ranks: they are a server's, or others have finished their part.
+    pub fn has_waiting_client(&self) -> bool {
+        let serves = |&index: &usize| {
+            let rank = self.rank(index);
+            rank.is_server() && rank.main_thread().engine_state.is_some()
+        };
+        !self.idle.is_empty() || self.not_waiting.iter().any(serves)
+    }
+
     /// The severity of a rank's stall, given how long the job has been without progress.
     pub fn severity(&self, index: usize) -> StallSeverity {
         let rank = self.rank(index);
-        match StallSeverity::of_rank(rank, !self.waiting.is_empty()) {
+        let is_waited_for = !self.waiting.is_empty() || self.has_waiting_client();
+        let own = match (rank.is_idle(), self.missed_collective(index)) {
+            (false, _) => StallSeverity::of_rank(rank, is_waited_for),
+            (true, Some(_)) => StallSeverity::Stuck,
+            (true, None) => StallSeverity::MayContinue,
+        };
+        match own {
             StallSeverity::Permanent => StallSeverity::Permanent,
             _ if rank.is_advancing => StallSeverity::Working,
             StallSeverity::Stuck if is_in_grace_period(self.snapshot) => StallSeverity::MayContinue,

@@ -3,6 +3,7 @@
 //! In this module, the *index* of a rank is its position in the snapshot, which may differ from its number.
 
 mod diagnosis;
+mod idle;
 mod job_state;
 mod rules;
 mod severity;
@@ -10,5 +11,6 @@ mod severity;
 mod tests;
 mod transfers;
 mod waits;
+mod worlds;
 
 pub use self::diagnosis::{HangDiagnosis, HangReason, HangVerdict};

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use super::diagnosis::HangVerdict::{Hung, Progressing, Undecided};
+use super::diagnosis::HangVerdict::{Hung, Idle, Progressing, Undecided};
 use super::diagnosis::{HangDiagnosis, HangReason};
-use super::job_state::{JobState, is_in_grace_period};
+use super::job_state::JobState;
 use super::severity::StallSeverity;
 use super::waits::{self, RanksByOperation};
 use crate::model::RangeSet;
@@ -15,26 +15,12 @@ use crate::model::snapshot::JobSnapshot;
 const RULES: [fn(&JobState) -> Option<HangDiagnosis>; 6] =
     [dead_rank, progress, mismatch, held_up, deadlock, all_wait];
 
-impl HangDiagnosis {
-    /// Diagnoses a job from its latest snapshot.
-    pub fn of(snapshot: &JobSnapshot) -> Self {
-        let job = JobState::of(snapshot);
-        RULES
-            .iter()
-            .find_map(|rule| rule(&job))
-            .unwrap_or_else(|| nobody_waits(&job))
-    }
-
-    /// The diagnosis to give when no further snapshot will be taken.
-    ///
-    /// A job that advanced a moment ago, and has shown no fault since, is only in the middle of a step.
-    pub fn finalized(self, snapshot: &JobSnapshot) -> Self {
-        if self.verdict == Undecided && self.suspects.is_empty() && is_in_grace_period(snapshot) {
-            let text = "It issued collectives or launched work while it was watched.";
-            return Self::new(Progressing, HangReason::Advancing, text);
-        }
-        self
-    }
+/// Diagnoses one world of a job.
+pub(super) fn diagnose(job: &JobState) -> HangDiagnosis {
+    RULES
+        .iter()
+        .find_map(|rule| rule(job))
+        .unwrap_or_else(|| nobody_waits(job))
 }
 
 fn dead_rank(job: &JobState) -> Option<HangDiagnosis> {
@@ -123,7 +109,7 @@ fn mismatch(job: &JobState) -> Option<HangDiagnosis> {
 fn held_up(job: &JobState) -> Option<HangDiagnosis> {
     let mut awaited: BTreeSet<usize> = job
         .not_waiting
-        .iter()
+        .union(&job.idle)
         .copied()
         .filter(|&index| job.missed_collective(index).is_some())
         .collect();
@@ -134,10 +120,16 @@ fn held_up(job: &JobState) -> Option<HangDiagnosis> {
             job.is_in_collective(index)
                 && waits::pending_work(job.rank(index)).all(|work| work.sequence.is_some())
         };
-        if job.not_waiting.is_empty() || job.waiting.iter().all(is_wait_explained) {
+        // An idle rank may have finished its part of the work, so it is named only if no other can be the cause.
+        awaited = if job.not_waiting.is_empty() {
+            &job.idle
+        } else {
+            &job.not_waiting
+        }
+        .clone();
+        if awaited.is_empty() || job.waiting.iter().all(is_wait_explained) {
             return None;
         }
-        awaited = job.not_waiting.clone();
         wait_sentences = job.describe_transfers();
         if wait_sentences.is_empty() {
             let start = job.sentence_start(&job.waiting, "waits", "wait");
@@ -169,7 +161,9 @@ fn deadlock(job: &JobState) -> Option<HangDiagnosis> {
         operations.insert(collective.name(), collective.waiting.keys().copied().collect());
     }
     // If no process group can be read, the stacks show the same, provided that every rank is in a collective's function.
-    if job.not_waiting.is_empty() && job.snapshot.ranks.iter().all(|rank| rank.groups.is_empty()) {
+    if job.waiting.len() == job.snapshot.ranks.len()
+        && job.snapshot.ranks.iter().all(|rank| rank.groups.is_empty())
+    {
         for &index in &job.waiting {
             let function = job.rank(index).main_thread().collective()?;
             if function.ends_with("send") || function.ends_with("recv") {
@@ -210,7 +204,13 @@ fn all_wait(job: &JobState) -> Option<HangDiagnosis> {
     let mut sentences = vec![describe_common_wait(job)];
     sentences.extend(job.describe_transfers());
     let unseen = unseen_ranks(job.snapshot);
-    let reason = if unseen.is_empty() {
+    let waits_for_device = |&index: &usize| {
+        job.is_in_collective(index) || job.rank(index).main_thread().waits_for_device_or_group()
+    };
+    let reason = if unseen.is_empty() && !job.waiting.iter().any(waits_for_device) {
+        sentences = vec![job.describe_ranks(&job.waiting)];
+        HangReason::Elsewhere
+    } else if unseen.is_empty() {
         let sentence =
             "No rank is missing, so the device is at work, or a device or the network has stopped.";
         sentences.push(sentence.into());
@@ -245,15 +245,21 @@ fn describe_common_wait(job: &JobState) -> String {
 /// The ranks of the job that are not in the snapshot.
 fn unseen_ranks(snapshot: &JobSnapshot) -> RangeSet {
     let ranks = || snapshot.ranks.iter().map(|seen| &seen.rank);
-    let world_size = ranks().filter_map(|rank| rank.world_size).max().unwrap_or(0);
-    let all = RangeSet::of_ranges(world_size.checked_sub(1).map(|last| (0, last.into())));
+    let all = RangeSet::of_ranges(ranks().filter_map(|rank| {
+        let world = rank.ranks_of_world();
+        (!world.is_empty()).then(|| (world.start.into(), (world.end - 1).into()))
+    }));
     all.without(&RangeSet::of_ranks(ranks().map(|rank| rank.rank)))
 }
 
 fn nobody_waits(job: &JobState) -> HangDiagnosis {
     let ranks = &job.not_waiting;
     let Some(mildest) = ranks.iter().map(|&index| job.severity(index)).min() else {
-        return HangDiagnosis::new(Undecided, HangReason::Unseen, "No rank could be looked at.");
+        return if job.idle.is_empty() {
+            HangDiagnosis::new(Undecided, HangReason::Unseen, "No rank could be looked at.")
+        } else {
+            HangDiagnosis::new(Idle, HangReason::Idle, "")
+        };
     };
     let stuck = job.stalled(ranks, StallSeverity::Stuck);
     if mildest == StallSeverity::Working && stuck.is_empty() {
@@ -262,7 +268,17 @@ fn nobody_waits(job: &JobState) -> HangDiagnosis {
     }
 
     let text = job.describe_ranks(if stuck.is_empty() { ranks } else { &stuck });
-    if mildest < StallSeverity::Stuck {
+    if !stuck.is_empty()
+        && job.has_waiting_client()
+        && (stuck.len() == 1 || stuck.len() < job.snapshot.ranks.len())
+    {
+        let others = if job.idle.is_empty() {
+            String::new()
+        } else {
+            format!(" {} for work.", job.sentence_start(&job.idle, "waits", "wait"))
+        };
+        HangDiagnosis::new(Hung, HangReason::Host, text + &others).naming(job.rank_numbers(&stuck))
+    } else if mildest < StallSeverity::Stuck {
         let text = text + " No rank waits for another, so this may be a long step.";
         HangDiagnosis::new(Undecided, HangReason::Host, text).naming(job.rank_numbers(&stuck))
     } else if ranks.len() == 1 {

@@ -1,14 +1,14 @@
 //! A rank is written as what its thread does, and then its process groups.
 //!
-//! A thread `waits`, `works`, is `stopped` or `locked`, or `sleepsN` for N seconds. A group is `NAME/SIZE:ISSUED`, with
+//! A thread `waits`, `works`, is `stopped`, `locked` or `idle`, waits on a `queue`, or `sleepsN` for N seconds. A group is `NAME/SIZE:ISSUED`, with
 //! `+N` for N unfinished collectives, or `+OPERATION` for one. In a group whose name ends in `b`, batches take numbers.
 
 use super::*;
 use crate::model::process_group::{PendingWork, ProcessGroup};
 use crate::model::snapshot::{
-    BlockedCall, DeadRank, JobSnapshot, RankSnapshot, ThreadActivity, ThreadSnapshot, WaitKind,
+    BlockedCall, DeadRank, EngineState, JobSnapshot, RankSnapshot, ThreadActivity, ThreadSnapshot, WaitKind,
 };
-use crate::model::{Frame, Rank, SECOND, Time};
+use crate::model::{Frame, Rank, Role, SECOND, Time, World};
 
 fn parse_group(text: &str) -> ProcessGroup {
     let parts: Vec<&str> = text.split(['/', ':', '+']).collect();
@@ -56,6 +56,11 @@ fn parse_thread(state: &str) -> ThreadSnapshot {
             ThreadActivity::Moves
         } else {
             ThreadActivity::Stays { wakeups: 0 }
+        },
+        engine_state: match state {
+            "idle" => Some(EngineState::Idle),
+            "queue" => Some(EngineState::Waiting),
+            _ => None,
         },
         ..ThreadSnapshot::default()
     }
@@ -194,4 +199,83 @@ fn a_stage_that_counts_more_batches_than_the_others_is_still_found_to_hold_them_
         "waits 0b/3:8+all_reduce",
     ]);
     assert_eq!(diagnose(&all_in_it), "Undecided device [] []");
+}
+
+/// Ranks of an engine, in worlds of two, and its controllers. A controller that is not idle or waiting has work.
+fn engine(is_server: bool, ranks: &[&str], controllers: &[&str]) -> String {
+    let mut job = snapshot(ranks);
+    for RankSnapshot { rank, .. } in &mut job.ranks {
+        let world = World {
+            name: (rank.rank / 2).to_string(),
+            rank: Some(rank.rank % 2),
+            size: Some(2),
+        };
+        rank.role = Some(Role {
+            is_server,
+            world,
+            ..Role::default()
+        });
+    }
+    job.controllers = snapshot(controllers).ranks;
+    for controller in &mut job.controllers {
+        let thread = &mut controller.threads[0];
+        thread.engine_state.get_or_insert(EngineState::Working);
+        thread.python.clone_from(&thread.native);
+    }
+    diagnose(&job)
+}
+
+#[test]
+fn idle_ranks_are_as_they_should_be_unless_a_controller_has_a_fault() {
+    let server = |controller| engine(true, &["idle", "idle"], &["idle", controller]);
+    assert_eq!(server("idle"), "Idle idle [] []");
+    assert_eq!(server("stopped"), "Hung controller [] []");
+    assert_eq!(server("locked"), "Hung controller [] []");
+    assert_eq!(server("works"), "Undecided controller [] []");
+    assert_eq!(server("queue"), "Undecided controller [] []");
+
+    let on_ray = |controller| engine(false, &["idle", "idle"], &["queue", controller]);
+    assert_eq!(on_ray("works"), "Idle idle [] []");
+    assert_eq!(on_ray("locked"), "Undecided controller [] []");
+    assert_eq!(on_ray("idle"), "Undecided controller [] []");
+}
+
+#[test]
+fn a_stuck_worker_is_blamed_however_the_others_wait() {
+    for other in ["idle", "idle 0/2:5+1", "queue", "waits"] {
+        let diagnosis = engine(true, &[other, "locked 0/2:4"], &["queue"]);
+        assert!(
+            diagnosis.starts_with("Hung") && diagnosis.ends_with("[1] []"),
+            "{other}: {diagnosis}"
+        );
+    }
+    assert_eq!(
+        engine(false, &["idle", "works"], &[]),
+        "Progressing working [] []"
+    );
+}
+
+#[test]
+fn an_idle_worker_is_blamed_only_for_a_collective_that_it_has_missed() {
+    assert_eq!(
+        engine(true, &["waits 0/2:5+1", "idle 0/2:4"], &[]),
+        "Hung held_up [1] []"
+    );
+    assert_eq!(engine(true, &["waits", "idle"], &[]), "Undecided held_up [] [1]");
+    assert_eq!(
+        engine(true, &["waits 0/2:5+1", "idle 0/2:5+1"], &[]),
+        "Undecided device [] []"
+    );
+}
+
+#[test]
+fn each_world_is_judged_by_itself() {
+    let with = |second: [&str; 2]| engine(false, &["works 0/2:9", "works 0/2:9", second[0], second[1]], &[]);
+    assert_eq!(with(["waits 0/2:5+1", "locked 0/2:4"]), "Hung held_up [3] []");
+    assert_eq!(
+        with(["waits 0/2:5+1", "waits 0/2:5+1"]),
+        "Progressing working [] []"
+    );
+    assert_eq!(with(["locked", "locked"]), "Progressing working [] []");
+    assert_eq!(with(["idle", "stopped"]), "Hung host [3] []");
 }

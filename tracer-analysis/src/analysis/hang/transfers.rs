@@ -96,8 +96,8 @@ fn megatron_peer_offset(frame: &Frame) -> Option<i64> {
 /// The number of the rank at the other end of `rank`'s transfer.
 fn peer(all_ranks: &[RankSnapshot], rank: &RankSnapshot) -> Option<u32> {
     let thread = rank.main_thread();
-    if thread.peer.is_some() {
-        return thread.peer;
+    if let Some(peer_in_world) = thread.peer {
+        return peer_in_world.checked_add(rank.rank.ranks_of_world().start);
     }
     let group = transfer_group(rank)?;
     let size = i64::from(group.size?);

@@ -1,5 +1,7 @@
 //! The snapshot of a whole job.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::rank::RankSnapshot;
@@ -11,6 +13,8 @@ use crate::model::time::Time;
 pub struct JobSnapshot {
     /// The ranks that are running.
     pub ranks: Vec<RankSnapshot>,
+    /// The processes of an engine that are no ranks, and give the ranks their work. Their rank numbers mean nothing.
+    pub controllers: Vec<RankSnapshot>,
     /// The ranks that a host should have but that have no process there, as `(rank, host)`.
     pub dead: Vec<DeadRank>,
     /// What could not be read.
@@ -32,6 +36,7 @@ impl JobSnapshot {
     /// Adds the snapshot of another host.
     pub fn merge(&mut self, other: Self) {
         self.ranks.extend(other.ranks);
+        self.controllers.extend(other.controllers);
         self.dead.extend(other.dead);
         self.notices.extend(other.notices);
         self.ranks
@@ -40,12 +45,27 @@ impl JobSnapshot {
 
     /// This snapshot, with what a comparison with the previous one shows.
     pub fn after(mut self, earlier: &Self) -> Self {
-        for snapshot in &mut self.ranks {
-            if let Some(before) = earlier.ranks.iter().find(|before| before.rank == snapshot.rank) {
+        for snapshot in self.ranks.iter_mut().chain(&mut self.controllers) {
+            let mut earlier_ones = earlier.ranks.iter().chain(&earlier.controllers);
+            if let Some(before) = earlier_ones.find(|before| before.is_same_process(snapshot)) {
                 snapshot.compare_with(before);
             }
         }
         self
+    }
+
+    /// Numbers an engine's workers in their order, if nothing has given them ranks that differ.
+    pub fn number_unranked_workers(&mut self) {
+        let is_unranked =
+            |snapshot: &RankSnapshot| snapshot.rank.is_rank_inferred && snapshot.rank.role.is_some();
+        let numbers: BTreeSet<u32> = self.ranks.iter().map(|snapshot| snapshot.rank.rank).collect();
+        if numbers.len() < self.ranks.len() && self.ranks.iter().all(is_unranked) {
+            self.ranks
+                .sort_by_key(|snapshot| (snapshot.rank.host.clone(), snapshot.rank.pid));
+            for (snapshot, number) in self.ranks.iter_mut().zip(0..) {
+                snapshot.rank.rank = number;
+            }
+        }
     }
 
     /// Whether any rank made progress in any snapshot of the series.

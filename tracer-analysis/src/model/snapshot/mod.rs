@@ -6,4 +6,6 @@ mod thread;
 
 pub use self::job::{DeadRank, JobSnapshot};
 pub use self::rank::RankSnapshot;
-pub use self::thread::{BlockedCall, COLLECTIVES_FILE, ThreadActivity, ThreadSnapshot, WaitKind};
+pub use self::thread::{
+    BlockedCall, COLLECTIVES_FILE, EngineState, ThreadActivity, ThreadSnapshot, WaitKind,
+};

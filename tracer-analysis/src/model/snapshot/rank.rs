@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::thread::ThreadSnapshot;
+use super::thread::{EngineState, ThreadSnapshot};
 use crate::model::process_group::{self, ProcessGroup};
 use crate::model::rank::Rank;
 
@@ -31,6 +31,23 @@ impl RankSnapshot {
         &self.threads[0]
     }
 
+    /// Whether it waited for work during the whole snapshot.
+    pub fn is_idle(&self) -> bool {
+        let thread = self.main_thread();
+        thread.engine_state == Some(EngineState::Idle) && !thread.is_stopped()
+    }
+
+    /// Whether it is a worker of a server.
+    pub fn is_server(&self) -> bool {
+        self.rank.role.as_ref().is_some_and(|role| role.is_server)
+    }
+
+    /// Whether both are snapshots of one process.
+    pub fn is_same_process(&self, other: &Self) -> bool {
+        let place = |rank: &Rank| (rank.pid, rank.boot_id.clone(), rank.host.clone());
+        place(&self.rank) == place(&other.rank)
+    }
+
     /// What the rank does and where, as the rest of a sentence about it, such as `is running, at main (train.py:7)`.
     pub fn description(&self) -> String {
         let thread = self.main_thread();
@@ -54,7 +71,9 @@ impl RankSnapshot {
 
     /// Adds what a comparison with the rank's previous snapshot shows.
     pub(super) fn compare_with(&mut self, before: &Self) {
-        self.is_advancing |= process_group::has_advanced(&before.groups, &self.groups);
+        // The collectives of a loop that looks for work are no progress.
+        let has_stayed_idle = self.is_idle() && before.is_idle();
+        self.is_advancing |= !has_stayed_idle && process_group::has_advanced(&before.groups, &self.groups);
         self.has_advanced = self.is_advancing || before.has_advanced;
         self.threads[0].compare_with(before.main_thread());
         for worker in &mut self.workers {

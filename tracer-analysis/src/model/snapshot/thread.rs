@@ -58,12 +58,28 @@ pub struct ThreadSnapshot {
     pub native: Vec<Frame>,
     /// The rank that was passed to the `send` or `recv` that it is in.
     pub peer: Option<u32>,
+    /// What its place in the code means, if its process is part of an engine and the place is known.
+    pub engine_state: Option<EngineState>,
     /// How it behaved over time. This field and the next two are known only for a thread that was watched.
     pub activity: ThreadActivity,
     /// The text of the innermost line of the job's own code.
     pub source: Option<String>,
     /// Its innermost line is the whole body of a `while True:`.
     pub is_endless: bool,
+}
+
+/// What a thread of an engine's process does.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EngineState {
+    /// It waits for work.
+    Idle,
+    /// It is in a loop that looks for work. That may include collectives.
+    Polling,
+    /// It has work.
+    Working,
+    /// It waits for another process, and not in a collective of torch.
+    Waiting,
 }
 
 /// How a thread behaved while it was watched.
@@ -124,6 +140,11 @@ impl ThreadSnapshot {
 
     /// Whether the thread waits for the device or for other ranks.
     pub fn is_waiting(&self) -> bool {
+        self.engine_state == Some(EngineState::Waiting) || self.waits_for_device_or_group()
+    }
+
+    /// Like [`Self::is_waiting`], but a wait on an engine's own queue does not count.
+    pub fn waits_for_device_or_group(&self) -> bool {
         let is_wait =
             |frame: &Frame| is_waiting_function(frame) || WAITING_LIBRARIES.contains(&frame.file.as_str());
         self.native.iter().any(is_wait) || self.collective().is_some()
@@ -171,10 +192,12 @@ impl ThreadSnapshot {
         match (self.state, &self.blocked) {
             ('T', _) => "is stopped by a signal".into(),
             ('t', _) => "is stopped by a debugger".into(),
-            _ if self.is_waiting() => match self.waiting_function() {
+            _ if self.engine_state == Some(EngineState::Idle) => "waits for work".into(),
+            _ if self.waits_for_device_or_group() => match self.waiting_function() {
                 Some(function) => format!("waits in {function}"),
                 None => "waits for the device".into(),
             },
+            _ if self.is_waiting() => "waits for another process".into(),
             (_, None) => "is running".into(),
             _ if self.waits_for_gil() => "waits for the GIL".into(),
             ('D', Some(blocked)) => format!("is in uninterruptible I/O, in {}", blocked.call),

@@ -18,6 +18,7 @@ pub fn json(job: &JobSnapshot, diagnosis: &HangDiagnosis, outcome: &CaptureOutco
 
     let mut result = json!(diagnosis);
     result["ranks"] = ranks.into();
+    result["controllers"] = job.controllers.iter().map(controller_json).collect();
     result["alike"] = similar_ranks(job, diagnosis)
         .iter()
         .map(|set| Value::from_iter(set.ranks.iter().map(|rank| rank.rank.rank)))
@@ -29,22 +30,35 @@ pub fn json(job: &JobSnapshot, diagnosis: &HangDiagnosis, outcome: &CaptureOutco
 }
 
 fn rank_json(rank: &RankSnapshot, diagnosis: &HangDiagnosis) -> Value {
-    let thread = rank.main_thread();
+    let mut entry = process_json(rank);
+    entry["rank"] = json!(rank.rank.rank);
+    entry["role"] = json!(Role::of(rank, diagnosis).map(Role::name));
+    entry["advanced"] = json!(rank.has_advanced);
+    entry["last_collective"] = json!(last_collective(rank));
+    entry["process_groups"] = json!(rank.groups);
+    entry["workers"] = rank.workers.iter().map(thread_json).collect();
+    entry
+}
+
+fn controller_json(controller: &RankSnapshot) -> Value {
+    let mut entry = process_json(controller);
+    entry["role"] = json!(controller.rank.role.as_ref().map(|role| &role.name));
+    entry
+}
+
+/// What ranks and controllers both have.
+fn process_json(process: &RankSnapshot) -> Value {
+    let thread = process.main_thread();
     json!({
-        "rank": rank.rank.rank,
-        "host": rank.rank.host,
-        "pid": rank.rank.pid,
-        "role": Role::of(rank, diagnosis).map(Role::name),
-        "doing": rank.description(),
-        "advanced": rank.has_advanced,
+        "host": process.rank.host,
+        "pid": process.rank.pid,
+        "title": process.rank.role.as_ref().map(|role| &role.title),
+        "doing": process.description(),
         "location": thread.location(),
         "source": thread.source,
         "python_stack": thread.python,
         "native_stack": thread.native,
-        "last_collective": last_collective(rank),
-        "process_groups": rank.groups,
-        "threads": Value::from_iter(rank.threads.iter().map(thread_json)),
-        "workers": Value::from_iter(rank.workers.iter().map(thread_json)),
+        "threads": Value::from_iter(process.threads.iter().map(thread_json)),
     })
 }
 

@@ -1,5 +1,6 @@
 //! The result of `hang`, as text and JSON: the verdict, and the ranks grouped by where they are.
 
+mod controllers;
 mod json;
 mod rank_sets;
 mod stacks;

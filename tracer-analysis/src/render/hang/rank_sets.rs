@@ -49,9 +49,10 @@ pub(super) fn similar_ranks<'a>(job: &'a JobSnapshot, diagnosis: &HangDiagnosis)
         let thread = rank.main_thread();
         let is_similar = |set: &&mut SimilarRanks| {
             let other = set.ranks[0].main_thread();
-            other.is_at_same_location(thread)
-                && other.blocked.is_some() == thread.blocked.is_some()
-                && set.role == role
+            let is_at_same_point =
+                other.is_at_same_location(thread) && other.blocked.is_some() == thread.blocked.is_some();
+            let are_idle = set.ranks[0].is_idle() && rank.is_idle();
+            (is_at_same_point || are_idle) && set.role == role
         };
         match sets.iter_mut().find(is_similar) {
             Some(set) => set.ranks.push(rank),

@@ -6,6 +6,8 @@ use crate::model::Frame;
 use crate::model::snapshot::{RankSnapshot, ThreadSnapshot};
 use crate::render::table::{Column, Table};
 
+/// What the lines under a title start with.
+pub(super) const INDENT: &str = "  ";
 /// How many frames of a stack are shown without `--threads`.
 const MAX_FRAMES: usize = 8;
 /// How many kinds of other thread are listed without `--threads`.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::controllers;
 use super::rank_sets::{SimilarRanks, similar_ranks};
-use super::stacks;
-use crate::analysis::hang::{HangDiagnosis, HangVerdict};
+use super::stacks::{self, INDENT};
+use crate::analysis::hang::{HangDiagnosis, HangReason, HangVerdict};
 use crate::model::SECOND;
 use crate::model::process_group::ProcessGroup;
-use crate::model::snapshot::JobSnapshot;
+use crate::model::snapshot::{JobSnapshot, RankSnapshot};
 use crate::model::text::{counted, printable, shorten, wrap};
 use crate::render::values::rank_set;
 
@@ -16,8 +17,6 @@ const MAX_RANK_SETS: usize = 8;
 /// How many process groups of a set are shown without `--threads`.
 const MAX_PROCESS_GROUPS: usize = 4;
 const MAX_RANK_LIST_WIDTH: usize = 60;
-/// What the lines under the title of a set start with.
-const INDENT: &str = "  ";
 
 /// The state of a process group, as several ranks may have it. Groups with unfinished work sort first.
 #[derive(Eq, Ord, PartialEq, PartialOrd)]
@@ -37,6 +36,17 @@ pub fn text(job: &JobSnapshot, diagnosis: &HangDiagnosis, in_full: bool, width: 
         return lines.join("\n") + "\n";
     }
 
+    if diagnosis.verdict == HangVerdict::Idle && !in_full {
+        lines.extend(controllers::lines(job, false, false, width));
+        return lines.join("\n") + "\n";
+    }
+
+    // A controller that may be the cause comes before the ranks.
+    let is_controller_cause = diagnosis.reason == HangReason::Controller;
+    let mut controller_lines = controllers::lines(job, is_controller_cause, in_full, width);
+    if is_controller_cause {
+        lines.append(&mut controller_lines);
+    }
     let sets = similar_ranks(job, diagnosis);
     let max_sets = if in_full { usize::MAX } else { MAX_RANK_SETS };
     for set in sets.iter().take(max_sets) {
@@ -48,6 +58,7 @@ pub fn text(job: &JobSnapshot, diagnosis: &HangDiagnosis, in_full: bool, width: 
                 .map(|line| format!("{INDENT}{line}")),
         );
     }
+    lines.extend(controller_lines);
     if !in_full {
         let omitted = match sets.len().saturating_sub(MAX_RANK_SETS) {
             0 => "every thread".into(),
@@ -67,6 +78,7 @@ fn headline(job: &JobSnapshot, diagnosis: &HangDiagnosis) -> String {
         HangVerdict::Hung if culprits.is_empty() => "HUNG, with no rank to blame.".into(),
         HangVerdict::Hung => format!("HUNG. Culprit: {}.", culprits.labelled("rank")),
         HangVerdict::Progressing => "PROGRESSING.".into(),
+        HangVerdict::Idle => "IDLE.".into(),
         HangVerdict::Undecided => format!(
             "UNDECIDED after {} s. To look for longer, use --wait 2m.",
             job.length / SECOND
@@ -82,6 +94,17 @@ fn title(set: &SimilarRanks) -> String {
             shorten(&ranks.labelled("rank"), MAX_RANK_LIST_WIDTH)
         }
     };
+    if let Some(role) = &set.ranks[0].rank.role {
+        let is_shared = |rank: &&RankSnapshot| {
+            rank.rank
+                .role
+                .as_ref()
+                .is_some_and(|other| other.title == role.title)
+        };
+        if set.ranks.iter().all(is_shared) {
+            title += &format!(" · {}", role.title);
+        }
+    }
     if let Some(role) = set.role {
         title += &format!(" ({})", role.name());
     }
@@ -98,6 +121,9 @@ fn details(set: &SimilarRanks, in_full: bool, width: usize) -> Vec<String> {
     let mut lines = vec![wrapped(&first.description(), width)];
     for group in process_groups(set).iter().take(max_groups) {
         lines.push(wrapped(group, max_width));
+    }
+    if first.is_idle() && !in_full {
+        return lines;
     }
     if first.groups.is_empty() {
         lines.push("no process group can be read".into());

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use regex_lite::Regex;
 use serde::Deserialize;
 
+use super::stack_patterns::StackPatterns;
+
 /// One `[engine.NAME]` table. Every field is optional, because a user's table may only add to a built-in one.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -12,6 +14,7 @@ pub struct Engine {
     /// The table's key, such as `vllm`.
     #[serde(skip)]
     pub name: String,
+    pub stack: StackPatterns,
     #[serde(rename = "process")]
     pub(super) processes: Vec<ProcessRule>,
     /// The flags and variables that have the same values in all parts of one server, on any host.

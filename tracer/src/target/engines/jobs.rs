@@ -21,6 +21,8 @@ use crate::target::trainer_hints::may_train;
 
 /// A process of Ray has more threads than this. The open files of a process with fewer are not read.
 const MIN_RAY_THREADS: i64 = 8;
+/// The world of the workers that neither a title nor a variable gives a rank.
+const UNRANKED_WORLD: &str = "unranked";
 
 /// The processes that one job of an engine has on this host.
 pub struct EngineJob {
@@ -129,16 +131,20 @@ impl EngineJob {
         }
     }
 
-    /// Where actors have devices, one without a device counts only if it is in a world with them.
+    /// Where actors have devices, one without a device counts only if it is in a world with them. Where none has a
+    /// device or a rank, all count.
     fn keep_ranked(&self, workers: &mut Vec<Trainer>) {
         let with_device = workers.iter().filter(|worker| worker.has_device);
         let worlds_with_device: Vec<JobKey> = with_device.map(|worker| worker.job.clone()).collect();
-        workers.retain(|worker| {
+        let is_ranked = |worker: &Trainer| {
             let is_in_world = worlds_with_device.is_empty() || worlds_with_device.contains(&worker.job);
             self.kind_of(worker.rank.pid) != ProcessKind::WorkerIfRanked
                 || worker.has_device
                 || (!worker.rank.is_rank_inferred && is_in_world)
-        });
+        };
+        if workers.iter().any(is_ranked) {
+            workers.retain(is_ranked);
+        }
     }
 
     /// The places of the workers whose titles give their ranks, by pid.
@@ -212,7 +218,7 @@ impl PlacedMember {
             },
             Some(world) => world,
             None if rank.is_rank_inferred => World {
-                name: role.name.clone(),
+                name: UNRANKED_WORLD.into(),
                 ..World::default()
             },
             None => World {

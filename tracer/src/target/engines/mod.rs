@@ -9,6 +9,7 @@ mod member;
 mod numbering;
 mod ray;
 mod server;
+mod stack_patterns;
 #[cfg(test)]
 mod tests;
 
@@ -16,3 +17,4 @@ pub use self::catalogue::{Catalogue, catalogue, engine_of, load, use_files, user
 pub use self::entry::Engine;
 pub(super) use self::jobs::EngineJob;
 pub(super) use self::numbering::number_worlds;
+pub use self::stack_patterns::{CallPattern, StackPatterns};

@@ -1,15 +1,15 @@
 //! Takes a snapshot of all ranks of this host at the same time, and finds the ranks that have died.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tracer_analysis::model::snapshot::{DeadRank, JobSnapshot};
-use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
+use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Rank};
 
-use super::rank_snapshot::{self, ObservedRank, SNAPSHOT_DURATION};
+use super::rank_snapshot::{self, ObservedRank, SNAPSHOT_DURATION, Subject};
 use crate::os::{ProcessTree, threads};
 use crate::target::{Environment, Maps, Process, Trainer, discovery};
 
@@ -18,30 +18,36 @@ const MEMORY_READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// A larger `LOCAL_WORLD_SIZE` is not believed.
 const MAX_RANKS_PER_HOST: u32 = 1024;
 
-/// Takes about a second. A rank that cannot be read becomes a notice.
+/// Takes about a second. A process that cannot be read becomes a notice.
 pub fn take_snapshot(trainers: &[Trainer]) -> JobSnapshot {
     let end = Instant::now() + SNAPSHOT_DURATION;
     let tree = ProcessTree::read();
-    let results: Vec<_> = trainers
+    let start = |subject: Subject| (start_observing(subject.clone(), end), subject);
+    let ranks: Vec<_> = trainers
         .iter()
-        .map(|trainer| start_observing(trainer, &tree, end))
+        .map(|trainer| start(as_subject(trainer, &tree)))
         .collect();
+    let controllers: Vec<_> = controllers_of(trainers).into_iter().map(start).collect();
+    let receive = |result: Receiver<Result<ObservedRank>>| {
+        result
+            .recv_timeout((end + MEMORY_READ_TIMEOUT).saturating_duration_since(Instant::now()))
+            .context("its memory cannot be read in time: it may be stuck in the kernel")
+            .flatten()
+    };
+
     let mut job = JobSnapshot {
         dead: missing_ranks(trainers),
         ..JobSnapshot::default()
     };
-    for (trainer, result) in trainers.iter().zip(results) {
-        let rank = &trainer.rank;
-        let result = result
-            .recv_timeout((end + MEMORY_READ_TIMEOUT).saturating_duration_since(Instant::now()))
-            .context("its memory cannot be read in time: it may be stuck in the kernel");
-        match result.flatten() {
+    for (result, subject) in ranks {
+        let rank = &subject.rank;
+        match receive(result) {
             Ok(ObservedRank { snapshot, notice }) => {
                 job.ranks.push(snapshot);
                 job.notices
                     .extend(notice.map(|notice| notice.for_ranks([rank.rank])));
             }
-            Err(_) if rank_snapshot::open_process(trainer).is_none() => job.dead.push(DeadRank {
+            Err(_) if subject.open_process().is_none() => job.dead.push(DeadRank {
                 rank: rank.rank,
                 host: rank.host.clone(),
             }),
@@ -51,22 +57,58 @@ pub fn take_snapshot(trainers: &[Trainer]) -> JobSnapshot {
             }
         }
     }
+    for (result, subject) in controllers {
+        match receive(result) {
+            Ok(observed) => job.controllers.push(observed.snapshot),
+            Err(_) if subject.open_process().is_none() => {}
+            Err(error) => {
+                let diagnostic = Diagnostic::of(&error).prefixed(&format!("pid {}", subject.rank.pid));
+                job.notices
+                    .push(Notice::warning(NoticeKind::NoStacks, diagnostic));
+            }
+        }
+    }
     job.dead.sort();
     job.dead.dedup();
     job
 }
 
-/// Observes one rank until `end`, on a thread that can be abandoned if it gets stuck.
-fn start_observing(trainer: &Trainer, tree: &ProcessTree, end: Instant) -> Receiver<Result<ObservedRank>> {
+fn as_subject(trainer: &Trainer, tree: &ProcessTree) -> Subject {
     let pids = tree.processes().map(|(pid, _)| pid);
-    let children: Vec<u32> = pids.filter(|pid| tree.is_under(*pid, trainer.rank.pid)).collect();
-    let trainer = trainer.clone();
+    Subject {
+        rank: trainer.rank.clone(),
+        start_time: trainer.start_time,
+        children: pids.filter(|pid| tree.is_under(*pid, trainer.rank.pid)).collect(),
+    }
+}
+
+/// Each once. A controller's children are the job itself, so their work does not count as its own.
+fn controllers_of(trainers: &[Trainer]) -> Vec<Subject> {
+    let mut by_pid = BTreeMap::new();
+    for trainer in trainers {
+        for controller in &trainer.controllers {
+            by_pid.entry(controller.pid).or_insert_with(|| Subject {
+                rank: Rank {
+                    host: trainer.rank.host.clone(),
+                    boot_id: trainer.rank.boot_id.clone(),
+                    pid: controller.pid,
+                    role: Some(controller.role.clone()),
+                    ..Rank::default()
+                },
+                start_time: controller.start_time,
+                children: Vec::new(),
+            });
+        }
+    }
+    by_pid.into_values().collect()
+}
+
+/// Observes one process until `end`, on a thread that can be abandoned if it gets stuck.
+fn start_observing(subject: Subject, end: Instant) -> Receiver<Result<ObservedRank>> {
     let (sender, result) = mpsc::channel();
     let thread_sender = sender.clone();
     let started = threads::spawn("snapshot", move || {
-        let _ = thread_sender.send(threads::catch_panic(|| {
-            rank_snapshot::observe(&trainer, &children, end)
-        }));
+        let _ = thread_sender.send(threads::catch_panic(|| rank_snapshot::observe(&subject, end)));
     });
     if let Err(error) = started {
         let _ = sender.send(Err(error).context("cannot start a thread to read it"));
@@ -106,8 +148,12 @@ fn missing_ranks(trainers: &[Trainer]) -> Vec<DeadRank> {
 fn launched_ranks(trainer: &Trainer) -> Option<Range<u32>> {
     let process = Process::open(trainer.rank.pid).ok()?;
     let environment = Environment::read(&process, &Maps::read(&process).ok()?);
+    // A title's rank has nothing to do with these variables, and in a job of several worlds they count inside one.
     let first = environment
-        .number(&["RANK"])?
+        .number(&["RANK"])
+        .filter(|rank| {
+            *rank == trainer.rank.rank && !trainer.rank.role.as_ref().is_some_and(|role| role.is_server)
+        })?
         .checked_sub(environment.number(&["LOCAL_RANK"])?)?;
     let count = environment
         .number(&["LOCAL_WORLD_SIZE"])

@@ -53,11 +53,15 @@ pub fn examine(
     let mut snapshot = take_snapshot();
     for count in 2.. {
         snapshot = take_snapshot().after(&snapshot);
+        snapshot.number_unranked_workers();
         snapshot.length = started.elapsed().as_nanos() as Time;
         let diagnosis = HangDiagnosis::of(&snapshot);
         let is_over = match wait {
             Some(wait) => started.elapsed() >= wait,
-            None => count >= MAX_SNAPSHOTS_WITHOUT_WAIT || diagnosis.verdict == HangVerdict::Hung,
+            None => {
+                count >= MAX_SNAPSHOTS_WITHOUT_WAIT
+                    || matches!(diagnosis.verdict, HangVerdict::Hung | HangVerdict::Idle)
+            }
         };
         let is_progressing = diagnosis.verdict == HangVerdict::Progressing;
         if is_over || is_progressing || !should_continue(&diagnosis, started.elapsed()) {

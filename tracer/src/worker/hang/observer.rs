@@ -1,10 +1,11 @@
 //! Observes the threads of one process: where each is, and whether the one that trains moves.
 
 use anyhow::Result;
-use tracer_analysis::model::snapshot::{COLLECTIVES_FILE, ThreadActivity, ThreadSnapshot};
-use tracer_analysis::model::{Frame, MICROSECOND, Time};
+use tracer_analysis::model::snapshot::{COLLECTIVES_FILE, EngineState, ThreadActivity, ThreadSnapshot};
+use tracer_analysis::model::{Frame, MICROSECOND, Role, Time};
 
 use super::source_line;
+use crate::sources::engine_state::{self, EngineThread};
 use crate::sources::stacks::native::StackSnapshot;
 use crate::sources::stacks::{NativeStackReader, PythonReader};
 use crate::sources::system_call::SystemCall;
@@ -26,6 +27,8 @@ pub(super) struct ProcessObserver {
     native: NativeStackReader,
     /// `None` in a process with no Python.
     python: Option<Result<PythonReader>>,
+    /// `None` in a process that is not part of an engine.
+    role: Option<Role>,
     threads_at_start: Vec<ThreadAtStart>,
     samples: Vec<Sample>,
 }
@@ -45,6 +48,8 @@ struct ThreadAtStart {
 struct Sample {
     python_frames: Vec<Frame>,
     is_in_system_call: bool,
+    /// No thread of an engine's process had work.
+    has_no_work: bool,
 }
 
 #[derive(Default)]
@@ -55,7 +60,7 @@ struct PythonStack {
 }
 
 impl ProcessObserver {
-    pub fn start(process: Process) -> Result<Self> {
+    pub fn start(process: Process, role: Option<Role>) -> Result<Self> {
         let maps = Maps::read(&process)?;
         let python = PythonReader::is_in(&process, &maps).then(|| PythonReader::open(&process, &maps));
         let threads = Thread::all(&process).into_iter();
@@ -66,6 +71,7 @@ impl ProcessObserver {
         Ok(Self {
             native: NativeStackReader::new(&process, maps),
             python,
+            role,
             threads_at_start: threads.map(with_usage).collect(),
             samples: Vec::new(),
             process,
@@ -121,6 +127,7 @@ impl ProcessObserver {
             tid: thread.tid,
             name: thread.name.clone(),
             state: thread.state,
+            engine_state: (self.role.as_ref()).and_then(|role| engine_state::state_of(&python.frames, role)),
             python: python.frames,
             peer: python.peer,
             ..ThreadSnapshot::default()
@@ -133,10 +140,23 @@ impl ProcessObserver {
         (snapshot, native.stack)
     }
 
-    /// Returns the main thread, unless that only waits for the backward pass or for another Python thread.
+    fn engine_thread(&mut self) -> Option<EngineThread> {
+        let python = self.python.as_mut()?.as_mut().ok()?;
+        EngineThread::find(python, &self.process, self.role.as_ref()?)
+    }
+
+    /// Returns the main thread or the one that does an engine's work, unless that only waits for the backward pass or
+    /// for another Python thread.
     pub fn training_thread(&mut self) -> Option<TrainingThread> {
-        let mut threads = Thread::all(&self.process).into_iter();
-        let main = self.candidate(threads.next()?);
+        let mut threads = Thread::all(&self.process);
+        let engine_tid = self.engine_thread().map(|thread| thread.inner_tid);
+        let first = threads
+            .iter()
+            .position(|thread| Some(thread.inner_tid) == engine_tid);
+        if threads.is_empty() {
+            return None;
+        }
+        let main = self.candidate(threads.remove(first.unwrap_or(0)));
         let waits_for_backward = main
             .snapshot
             .native
@@ -155,6 +175,7 @@ impl ProcessObserver {
             }
         };
         let best = threads
+            .into_iter()
             .map(|thread| self.candidate(thread))
             .filter(|other| is_waited_for(&other.snapshot))
             .max_by_key(|other| (other.snapshot.is_waiting(), other.snapshot.python.len()));
@@ -170,7 +191,9 @@ impl ProcessObserver {
 
     /// Notes where the thread is now. Every call must be for the same thread.
     pub fn sample(&mut self, thread: &Thread) {
+        let state = self.engine_thread().and_then(|thread| thread.state);
         let sample = Sample {
+            has_no_work: matches!(state, Some(EngineState::Idle | EngineState::Polling)),
             python_frames: self.python_stack(thread).frames,
             is_in_system_call: SystemCall::of(&self.process, thread.tid).is_some(),
         };
@@ -219,8 +242,22 @@ impl ProcessObserver {
         } else {
             ThreadActivity::Moves
         };
+        self.judge_idleness(&mut snapshot);
         source_line::add_to(&mut snapshot, &self.process);
         Some(snapshot)
+    }
+
+    /// A process is idle only if no sample found it at work. One that was found both with and without work moves.
+    fn judge_idleness(&self, snapshot: &mut ThreadSnapshot) {
+        let idle_count = self.samples.iter().filter(|sample| sample.has_no_work).count();
+        let seems_idle = matches!(
+            snapshot.engine_state,
+            Some(EngineState::Idle | EngineState::Polling)
+        );
+        if (idle_count > 0 || seems_idle) && !(idle_count == self.samples.len() && seems_idle) {
+            snapshot.activity = ThreadActivity::Moves;
+            snapshot.engine_state = Some(EngineState::Working);
+        }
     }
 
     fn is_majority(&self, count: usize) -> bool {

@@ -5,18 +5,19 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use tracer_analysis::model::process_group::{self, ProcessGroup};
-use tracer_analysis::model::snapshot::{RankSnapshot, ThreadSnapshot};
+use tracer_analysis::model::snapshot::{EngineState, RankSnapshot, ThreadActivity, ThreadSnapshot};
 use tracer_analysis::model::{Diagnose, Diagnostic, Notice, NoticeKind, Rank, Time};
 
 use super::observer::{ProcessObserver, TrainingThread};
 use crate::sources::process_groups::ProcessGroupReader;
 use crate::sources::threads::{QUEUE_THREAD, Thread};
-use crate::target::{Process, Trainer};
+use crate::target::{CommandLine, Process};
 
 /// How long a rank is observed for one snapshot.
 pub(super) const SNAPSHOT_DURATION: Duration = Duration::from_millis(1100);
 /// How often a thread is sampled in that time.
 const SAMPLES: u32 = 20;
+const GLOO_THREAD: &str = "pt_gloo_runloop";
 const MAX_LOADER_WORKERS: usize = 32;
 /// A rank's helpers are its child processes and its other Python threads. They count as busy if they use this share of
 /// a core, or if the rank reads and writes this many bytes during the snapshot.
@@ -47,22 +48,34 @@ struct BackgroundWork {
     io_bytes: u64,
 }
 
-/// Returns `None` if the trainer has exited, even if another process now has its pid.
-pub(super) fn open_process(trainer: &Trainer) -> Option<Process> {
-    Process::open(trainer.rank.pid)
-        .ok()
-        .filter(|process| process.start_time() == trainer.start_time)
+/// A rank or a controller that is to be observed.
+#[derive(Clone)]
+pub(super) struct Subject {
+    pub rank: Rank,
+    pub start_time: u64,
+    /// The pids of the processes that work for it.
+    pub children: Vec<u32>,
 }
 
-/// Observes a rank until `end`. `children` are the pids of all processes under it.
-pub(super) fn observe(trainer: &Trainer, children: &[u32], end: Instant) -> Result<ObservedRank> {
-    let process = open_process(trainer).context("it has exited")?;
+impl Subject {
+    /// Returns `None` if it has exited, even if another process now has its pid.
+    pub fn open_process(&self) -> Option<Process> {
+        Process::open(self.rank.pid)
+            .ok()
+            .filter(|process| process.start_time() == self.start_time)
+    }
+}
+
+/// Observes a process until `end`.
+pub(super) fn observe(subject: &Subject, end: Instant) -> Result<ObservedRank> {
+    let children = &subject.children;
+    let process = subject.open_process().context("it has exited")?;
     process.memory().diagnose(|| {
         Diagnostic::new("may not look into it").with_advice("In a container, npu-trace needs CAP_SYS_PTRACE.")
     })?;
     let started = Instant::now();
     let work_before = BackgroundWork::read(&process, children);
-    let mut observer = ProcessObserver::start(process)?;
+    let mut observer = ProcessObserver::start(process, subject.rank.role.clone())?;
     let TrainingThread {
         thread,
         snapshot: training_before,
@@ -76,7 +89,7 @@ pub(super) fn observe(trainer: &Trainer, children: &[u32], end: Instant) -> Resu
 
     sample_until(end, &mut observer, &thread, &mut workers);
 
-    let training = observer.final_snapshot(&thread).context("it has exited")?;
+    let mut training = observer.final_snapshot(&thread).context("it has exited")?;
     let ThreadsAndGroups { mut threads, groups } = ThreadsAndGroups::read(&mut observer);
     threads.retain(|other| other.tid != training.tid);
 
@@ -86,16 +99,28 @@ pub(super) fn observe(trainer: &Trainer, children: &[u32], end: Instant) -> Resu
         .usage_since_start(|thread| &*thread.name == QUEUE_THREAD)
         .turns
         > 0;
-    let is_advancing =
+    let mut is_advancing =
         (has_queue_run && !has_only_waited) || process_group::has_advanced(&groups_before, &groups);
+    // A loop that looks for work is idle as long as it turns. If it stands still, it is stuck or waits for a rank.
+    if training.engine_state == Some(EngineState::Polling)
+        && (is_advancing || training.activity == ThreadActivity::Moves)
+    {
+        training.engine_state = Some(EngineState::Idle);
+        is_advancing = false;
+    }
 
     let work = BackgroundWork::read(&observer.process, children).since(&work_before);
     let helper_cpu_time = work.children_cpu_time + cpu_time_in_python(&observer, &threads);
     let helper_core_share = helper_cpu_time as f64 / started.elapsed().as_nanos() as f64;
 
+    let mut rank = with_number_from_groups(subject.rank.clone(), &groups);
+    if let Some(role) = &mut rank.role {
+        // Ray puts the running method into the title.
+        role.title = CommandLine::read(rank.pid).title();
+    }
     threads.insert(0, training);
     let snapshot = RankSnapshot {
-        rank: with_number_from_groups(trainer.rank.clone(), &groups),
+        rank,
         threads,
         workers: workers
             .iter_mut()
@@ -132,7 +157,7 @@ fn sample_until(end: Instant, observer: &mut ProcessObserver, thread: &Thread, w
 /// The children that are fetching data for the rank, or that are stopped.
 fn loader_workers(children: &[u32]) -> Vec<LoaderWorker> {
     let as_worker = |pid: &u32| {
-        let mut observer = ProcessObserver::start(Process::open(*pid).ok()?).ok()?;
+        let mut observer = ProcessObserver::start(Process::open(*pid).ok()?, None).ok()?;
         let TrainingThread { thread, snapshot } = observer.training_thread()?;
         let is_wanted = snapshot.is_in("/utils/data/_utils/fetch.py") || snapshot.is_stopped();
         is_wanted.then_some(LoaderWorker { observer, thread })
@@ -184,8 +209,31 @@ impl ThreadsAndGroups {
                 group.pending = None;
             }
         }
+        // Gloo's two threads can finish out of order, and then leave the older number as the last that has finished.
+        if is_gloo_at_rest(&threads) {
+            let gloo_groups = groups.iter_mut().filter(|group| group.backend == "gloo");
+            for pending in gloo_groups.filter_map(|group| group.pending.as_mut()) {
+                pending.clear();
+            }
+        }
         Self { threads, groups }
     }
+}
+
+/// Whether all threads that run Gloo's collectives wait for one.
+fn is_gloo_at_rest(threads: &[ThreadSnapshot]) -> bool {
+    let waits_for_collective = |thread: &ThreadSnapshot| {
+        let innermost = thread
+            .native
+            .iter()
+            .find(|frame| frame.file.starts_with("libtorch_"));
+        thread.blocked.is_some() && innermost.is_some_and(|frame| frame.function.ends_with("Gloo::runLoop"))
+    };
+    let mut runners = threads
+        .iter()
+        .filter(|thread| &*thread.name == GLOO_THREAD)
+        .peekable();
+    runners.peek().is_some() && runners.all(waits_for_collective)
 }
 
 /// The test is by library, because some releases have no symbol for the function that a group's thread runs.
