@@ -24,6 +24,11 @@ impl Frame {
         self.function.rsplit('.').next().unwrap_or_default()
     }
 
+    /// Whether the frame is torch's call of a module, whose first argument is that module.
+    pub fn is_module_call(&self) -> bool {
+        self.bare_function() == "_call_impl" && self.file.ends_with("/torch/nn/modules/module.py")
+    }
+
     /// Whether the frame is in the job's own Python code, and not in Python's library or in the framework.
     pub fn is_user_code(&self) -> bool {
         self.line.is_some() && !vocabulary::is_library(&self.file)

@@ -28,6 +28,7 @@ pub mod quantity;
 mod range_set;
 mod rank;
 mod role;
+pub mod rl;
 mod samples;
 mod slice;
 pub mod snapshot;

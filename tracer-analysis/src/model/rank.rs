@@ -31,6 +31,9 @@ pub struct Rank {
     pub is_rank_inferred: bool,
     /// Its steps could not be aligned with those of the other ranks, and keep their own numbers.
     pub has_own_steps: bool,
+    /// Its steps are those of reinforcement learning: each ends after an update, however many optimizer steps that has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_rl_steps: bool,
     /// The number of ranks in the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub world_size: Option<u32>,
@@ -114,6 +117,11 @@ impl Rank {
             let rates = own.megahertz.into_iter().chain(other.megahertz);
             own.megahertz = rates.reduce(|first, second| (first.0.min(second.0), first.1.max(second.1)));
         }
+    }
+
+    /// Whether the rank is a worker of a server.
+    pub fn is_server(&self) -> bool {
+        self.role.as_ref().is_some_and(|role| role.is_server)
     }
 
     /// Whether the rank ran on a GPU.

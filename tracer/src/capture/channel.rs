@@ -9,6 +9,7 @@ use tracer_analysis::align::SyncPoint;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, Time};
 
 use super::assemble::{StepHints, StepPosition, WindowSpec};
+use crate::sources::rl::ActorStatus;
 
 /// A capture's end of the connection to its group.
 pub struct CaptureChannel {
@@ -38,6 +39,8 @@ pub enum CaptureCommand {
         /// With the shift, this rank's step numbers are those of the other ranks.
         is_aligned: bool,
     },
+    /// Gives up the window that was asked for, and records between these times. They may not be known yet.
+    Follow { from: Option<Time>, until: Option<Time> },
     /// Ends the capture. After a second `Stop`, it no longer waits for the device.
     Stop,
     /// Ends the capture because the other ranks have finished.
@@ -54,6 +57,8 @@ pub struct CaptureStatus {
     pub hints: StepHints,
     /// The time from which steps count. It is set once every source that must run from the start is running.
     pub origin: Option<Time>,
+    /// It is set if the rank is an actor of a reinforcement learning job.
+    pub actor: Option<ActorStatus>,
 }
 
 /// What a capture is doing. The phases follow each other in this order.
@@ -87,11 +92,12 @@ pub enum StopReason {
 impl CaptureCommand {
     /// Moves the command's times to another clock.
     pub fn shift(&mut self, by: Time) {
-        if let Self::Open {
-            not_before: Some(time),
-            ..
-        } = self
-        {
+        let times = match self {
+            Self::Open { not_before, .. } => [not_before.as_mut(), None],
+            Self::Follow { from, until } => [from.as_mut(), until.as_mut()],
+            Self::Stop | Self::GiveUp => [None, None],
+        };
+        for time in times.into_iter().flatten() {
             *time = time.saturating_add(by);
         }
     }
@@ -119,6 +125,9 @@ impl CaptureEvent {
 impl CaptureStatus {
     fn shift(&mut self, by: Time) {
         self.now = self.now.saturating_add(by);
+        if let Some(actor) = &mut self.actor {
+            actor.shift(by);
+        }
         let position = &mut self.position;
         let optional_times = [
             &mut self.origin,

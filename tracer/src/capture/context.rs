@@ -7,6 +7,7 @@ use super::process::TracedProcess;
 use super::schedule::Schedule;
 use crate::os::Clock;
 use crate::sources::ThreadNames;
+use crate::sources::rl::PhaseSampler;
 
 /// What a capture's sources read from and write to. It is passed to each of them, so that none needs to know
 /// the others.
@@ -18,6 +19,8 @@ pub struct CaptureContext {
     pub schedule: Schedule,
     /// Sampled stacks and counters that are not yet in a sealed step.
     pub samples: Samples,
+    /// The phases of reinforcement learning, if the rank is an actor of such a job.
+    pub phases: Option<PhaseSampler>,
     /// All notices so far, in the order in which they were found.
     pub notices: Vec<Notice>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use tracer_analysis::model::{ActivityKind, Category, Slice, StepData, Time, key};
+use tracer_analysis::model::{ActivityKind, Category, Rank, Slice, StepData, Time, key};
 
 use crate::sources::agent::Activities;
 use crate::sources::sampler::SamplingOptions;
@@ -46,6 +46,8 @@ pub struct CaptureOptions {
     pub sampled: SamplingOptions,
     pub python: PythonOptions,
     pub start: StartMode,
+    /// The job also trains. Its servers record for as long as its other ranks do.
+    pub servers_follow: bool,
     /// It is set for a monitor's capture, which records only what these kinds need. With no kinds, that is
     /// steps alone.
     pub monitored_kinds: Option<BTreeSet<ActivityKind>>,
@@ -87,6 +89,29 @@ impl PythonOptions {
 }
 
 impl CaptureOptions {
+    /// Whether this rank follows the others from the start.
+    pub fn is_follower(&self, rank: &Rank) -> bool {
+        self.servers_follow && rank.is_server()
+    }
+
+    /// The options for one rank. A follower's have nothing that is about the steps of the other ranks.
+    pub fn for_rank(&self, rank: &Rank) -> Self {
+        let mut options = self.clone();
+        if self.is_follower(rank) {
+            options.start = StartMode::Following;
+            options.step_marker = None;
+            options.start_step = None;
+            options.python.counts_by_job = false;
+        }
+        options
+    }
+
+    /// Whether the user has left it to us what a step is. The job's own count and the vendor's profiler go by the
+    /// optimizer.
+    pub fn may_have_rl_steps(&self) -> bool {
+        self.step_marker.is_none() && !self.python.counts_by_job && self.python.profiler.is_none()
+    }
+
     /// The Python function that marks steps.
     pub fn marking_function(&self) -> Option<&str> {
         self.step_marker.as_deref()?.strip_prefix(PYTHON_MARKER_PREFIX)
@@ -138,6 +163,8 @@ pub enum StartMode {
     Alone,
     /// The job is running, and the window opens where the ranks agree.
     Agreed,
+    /// The job is running, and this rank records for as long as the others do.
+    Following,
     /// The job has made no step yet. If no window is asked for, the whole job is recorded.
     AtJobStart,
     /// The job was to be recorded from its start, but it was already running when we found it.

@@ -13,7 +13,6 @@ use super::channel::StopReason;
 use super::context::CaptureContext;
 use super::notices;
 use super::options::StartMode;
-use super::schedule::NO_STEP_TIMEOUT;
 use super::source_set::SourceSet;
 
 /// A view of a capture whose sources have stopped and whose steps are all sealed.
@@ -154,7 +153,7 @@ impl FinishedCapture<'_> {
             StopReason::OutputFull => "the output could take no more".into(),
             StopReason::TimedOut => match self.context.schedule.timeout {
                 Some(timeout) => format!("timed out after {} s", seconds(timeout)),
-                None => format!("no step ended for {} s", seconds(NO_STEP_TIMEOUT)),
+                None => format!("no step ended for {} s", seconds(self.context.schedule.no_step_timeout)),
             },
         }
     }

@@ -182,11 +182,8 @@ fn missing_probe_notices(job: &TracedProcess, marker: &StepMarker, plan: &Plan) 
 /// The window that the options ask for. If that needs steps and none can be found, a timed window takes its
 /// place.
 fn choose_window(options: &CaptureOptions, finds_steps: bool, notices: &mut Vec<Notice>) -> WindowSpec {
-    if options.start.is_of_new_job() && !options.has_window() {
-        return WindowSpec {
-            first_step: 0,
-            length: WindowLength::WHOLE_JOB,
-        };
+    if options.start == StartMode::Following || (options.start.is_of_new_job() && !options.has_window()) {
+        return WindowSpec::OPEN_ENDED;
     }
     // Step 0 is under way at the attach, so step 1 is the first that can be recorded whole.
     let can_open_at_once = options.duration.is_some() || options.start == StartMode::AtJobStart;

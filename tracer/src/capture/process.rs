@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use tracer_analysis::model::{Diagnose, Diagnostic, Notice, Rank};
 
 use crate::target::cann::{self, Install, Mspti};
-use crate::target::{Environment, Maps, Process, Trainer, identity};
+use crate::target::{Controller, Environment, Maps, Process, Trainer, identity};
 
 /// What a user accepts with `--allow-old-mspti`.
 pub const OLD_MSPTI_COST: &str = "on CANN 8, loading libmspti cannot be undone: until the job restarts, \
@@ -21,6 +21,8 @@ pub struct TracedProcess {
     /// The CANN that it has loaded.
     pub install: Option<Install>,
     pub rank: Rank,
+    /// The controllers whose phases its capture records.
+    pub controllers: Vec<Controller>,
     /// This file is tied to the address space that it was opened on, so it shows an `exec` too.
     memory: File,
     /// The size of the code of its libraries, as the kernel last gave it.
@@ -43,6 +45,7 @@ impl TracedProcess {
             environment,
             install,
             rank,
+            controllers: Vec::new(),
             memory,
             library_code_size: String::new(),
         })
@@ -58,6 +61,7 @@ impl TracedProcess {
         );
         Ok(Self {
             rank: trainer.rank.clone(),
+            controllers: trainer.controllers.clone(),
             ..Self::examine(process)?
         })
     }

@@ -30,6 +30,7 @@ use super::training_loop::TrainingLoopWatcher;
 use crate::os::Clock;
 use crate::sources::ThreadNames;
 use crate::sources::probes::Probes;
+use crate::sources::rl::PhaseSampler;
 use crate::sources::sampler::Sampler;
 use crate::sources::system::device::read_chip;
 
@@ -72,7 +73,7 @@ impl RankCapture {
         };
         let CapturePlan {
             probes,
-            step_rule,
+            mut step_rule,
             window,
             mut notices,
         } = plan;
@@ -90,7 +91,17 @@ impl RankCapture {
             bail!(Diagnostic::new("BPF cannot be used here, and MSPTI cannot either").with_advice(advice));
         }
 
-        let mut training_loop = TrainingLoopWatcher::open(&job, options, clock.now());
+        let is_monitor = options.monitored_kinds.is_some();
+        let phases = PhaseSampler::start(&job.rank, &job.controllers, options.may_have_rl_steps(), is_monitor, clock)?;
+        job.rank.has_rl_steps = phases.as_ref().is_some_and(PhaseSampler::ends_steps);
+        if job.rank.has_rl_steps {
+            step_rule = StepRule::Function;
+        }
+        let mut training_loop = if job.rank.has_rl_steps {
+            TrainingLoopWatcher::default()
+        } else {
+            TrainingLoopWatcher::open(&job, options, clock.now())
+        };
         let optimizer_count = if step_rule == StepRule::Optimizer {
             training_loop.optimizer_count()
         } else {
@@ -112,10 +123,16 @@ impl RankCapture {
         if device.is_old_generation() {
             assembler.pair_by_order();
         }
-        if options.start == StartMode::Agreed {
-            assembler.hold();
+        match options.start {
+            StartMode::Agreed => assembler.hold(),
+            StartMode::Following => assembler.follow(None, None),
+            _ => {}
         }
         probes.start_counting_steps(&mut notices)?;
+        let mut schedule = Schedule::new(window, options, clock.now());
+        if job.rank.has_rl_steps {
+            schedule.expect_rl_steps();
+        }
 
         Ok(Self {
             sources: SourceSet {
@@ -132,8 +149,9 @@ impl RankCapture {
                 clock,
                 threads: ThreadNames::default(),
                 assembler,
-                schedule: Schedule::new(window, options, clock.now()),
+                schedule,
                 samples: Samples::default(),
+                phases,
                 notices,
             },
             commands: ReceivedCommands::new(matches!(
@@ -142,7 +160,7 @@ impl RankCapture {
             )),
             reporter: Reporter::default(),
             output: RankOutput::new(options.filter.clone()),
-            is_monitor: options.monitored_kinds.is_some(),
+            is_monitor,
         })
     }
 
@@ -181,7 +199,7 @@ impl RankCapture {
         let mut stop_reason = None;
         let mut give_up_at = Time::MAX;
         loop {
-            self.commands.receive(channel, &mut self.context.assembler);
+            self.commands.receive(channel, &mut self.context);
             let watermarks = self.sources.poll(&mut self.context);
             for step in self.context.assembler.advance(watermarks) {
                 self.record(sink, step);
@@ -312,7 +330,7 @@ impl RankCapture {
         while self.is_stopping(since, step_time) && self.commands.stop_count == stop_count {
             self.sources.poll(&mut self.context);
             thread::sleep(STOPPING_POLL_INTERVAL);
-            self.commands.receive(channel, &mut self.context.assembler);
+            self.commands.receive(channel, &mut self.context);
         }
         self.sources.sampler.stop();
         self.sources.poll(&mut self.context);

@@ -6,9 +6,9 @@
 
 use tracer_analysis::model::{MILLISECOND, Time};
 
-use super::assemble::Assembler;
 use super::channel::{CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus};
 use super::context::CaptureContext;
+use crate::sources::rl::PhaseSampler;
 
 const STATUS_INTERVAL: Time = 100 * MILLISECOND;
 
@@ -31,11 +31,17 @@ impl ReceivedCommands {
     }
 
     /// Handles the commands that have come since the last call.
-    pub fn receive(&mut self, channel: &CaptureChannel, assembler: &mut Assembler) {
+    pub fn receive(&mut self, channel: &CaptureChannel, context: &mut CaptureContext) {
+        let CaptureContext { assembler, schedule, .. } = context;
         for command in channel.commands.try_iter() {
             match command {
                 CaptureCommand::GiveUp => self.is_left_behind = true,
                 CaptureCommand::Stop => self.stop_count += 1,
+                CaptureCommand::Follow { from, until } => {
+                    self.is_aligned = false;
+                    schedule.follow();
+                    assembler.follow(from, until);
+                }
                 CaptureCommand::Open {
                     shift,
                     not_before,
@@ -97,6 +103,7 @@ impl Reporter {
             position: context.assembler.position(),
             hints: context.assembler.hints(),
             origin,
+            actor: context.phases.as_ref().map(PhaseSampler::status),
         }));
     }
 }

@@ -21,7 +21,9 @@ const NEAR_STEP_OF_NEW_JOB: u64 = 100;
 /// whole step.
 const ARMING_LEAD: Time = 2 * SECOND;
 /// Without `--timeout`, a capture gives up when no step has ended for this long.
-pub const NO_STEP_TIMEOUT: Time = 600 * SECOND;
+const NO_STEP_TIMEOUT: Time = 600 * SECOND;
+/// The same for the steps of reinforcement learning, in which generation alone can take that long.
+const NO_RL_STEP_TIMEOUT: Time = 7200 * SECOND;
 /// How long calibration waits for a step in a timed window.
 const CALIBRATION_TIMEOUT: Time = SECOND;
 /// How long it waits in a window that stays open until the job ends.
@@ -31,6 +33,8 @@ const WHOLE_JOB_CALIBRATION_TIMEOUT: Time = 30 * SECOND;
 pub struct Schedule {
     pub window: WindowSpec,
     pub timeout: Option<Time>,
+    /// It applies if there is no `timeout`.
+    pub no_step_timeout: Time,
     pub start: StartMode,
     pub start_time: Option<Time>,
     /// The time of the attach, or `start_time` if that is later.
@@ -59,6 +63,7 @@ impl Schedule {
         Self {
             window,
             timeout: options.timeout,
+            no_step_timeout: NO_STEP_TIMEOUT,
             start: options.start,
             start_time: options.start_time,
             attached_at: now.max(options.start_time.unwrap_or(now)),
@@ -69,6 +74,17 @@ impl Schedule {
             stage: ArmingStage::Waiting,
             new_origin: None,
         }
+    }
+
+    /// The steps will be those of reinforcement learning.
+    pub fn expect_rl_steps(&mut self) {
+        self.no_step_timeout = NO_RL_STEP_TIMEOUT;
+    }
+
+    /// From now on, other ranks decide when the window opens and closes.
+    pub fn follow(&mut self) {
+        self.window = WindowSpec::OPEN_ENDED;
+        self.start = StartMode::Following;
     }
 
     /// Returns true once, when arming should begin. For a distant window, it starts counting before that.
@@ -156,7 +172,7 @@ impl Schedule {
         };
         let is_overdue = match self.timeout {
             Some(timeout) => now - self.attached_at > timeout,
-            None => now - position.last_step_end.unwrap_or(self.attached_at) > NO_STEP_TIMEOUT,
+            None => now - position.last_step_end.unwrap_or(self.attached_at) > self.no_step_timeout,
         };
         waits_for_steps && is_overdue
     }

@@ -4,8 +4,10 @@
 //! fetches MSPTI's records first and pushes them last. Without that order, a launch would lose its operator
 //! and perhaps its step.
 
+use std::collections::VecDeque;
+
 use log::info;
-use tracer_analysis::model::event::{Event, ProbeRole};
+use tracer_analysis::model::event::{Entry, Event, ProbeRole};
 use tracer_analysis::model::{Diagnostic, MILLISECOND, Notice, NoticeKind, Overhead, SECOND, StepData, Time};
 
 use super::assemble::Watermarks;
@@ -15,6 +17,7 @@ use super::host_probes::HostProbes;
 use super::options::StartMode;
 use super::python::PythonSource;
 use super::training_loop::TrainingLoopWatcher;
+use crate::sources::rl::PhaseSampler;
 use crate::sources::sampler::Sampler;
 
 /// A probe's event gets its time stamp up to this long before it can be read.
@@ -39,6 +42,8 @@ pub struct SourceSet {
 struct EventRouter<'a> {
     context: &'a mut CaptureContext,
     training_loop: &'a mut TrainingLoopWatcher,
+    /// The ends of RL steps that are not yet pushed, oldest first.
+    rl_step_ends: VecDeque<Entry>,
     event_count: u64,
     task_count: u64,
     /// The job has started a profiler of its own.
@@ -53,6 +58,7 @@ impl EventRouter<'_> {
         match &event {
             Event::Entry(entry) => {
                 self.push_skipped_steps_until(entry.time);
+                self.push_rl_step_ends_until(entry.time);
                 self.training_loop.on_entry(entry);
                 self.saw_other_profiler |=
                     entry.role == ProbeRole::Profiler && !self.context.threads.is_agent_thread(entry.tid);
@@ -62,6 +68,13 @@ impl EventRouter<'_> {
         }
         self.event_count += 1;
         self.context.assembler.push(event);
+    }
+
+    fn push_rl_step_ends_until(&mut self, time: Time) {
+        while let Some(end) = self.rl_step_ends.pop_front_if(|end| end.time <= time) {
+            self.context.announce_thread(end.tid);
+            self.context.assembler.push(Event::Entry(end));
+        }
     }
 
     /// Skipped steps are found by reading the job's memory, and must be sorted in among the probes' events.
@@ -95,11 +108,14 @@ impl SourceSet {
         } else {
             now
         };
-        let calls_until = calls_reported_until - PROBE_LATENCY;
+        let (rl_step_ends, phases_until) = (context.phases.as_ref())
+            .map_or((VecDeque::new(), Time::MAX), PhaseSampler::take_step_ends);
+        let calls_until = phases_until.min(calls_reported_until - PROBE_LATENCY);
 
         let mut router = EventRouter {
             context,
             training_loop: &mut self.training_loop,
+            rl_step_ends,
             event_count: 0,
             task_count: 0,
             saw_other_profiler: false,
@@ -110,6 +126,7 @@ impl SourceSet {
         }
         self.device.decode(&clock, |event| router.push(event));
         router.push_skipped_steps_until(calls_until);
+        router.push_rl_step_ends_until(Time::MAX);
         let EventRouter {
             event_count,
             task_count,
@@ -213,6 +230,9 @@ impl SourceSet {
         let is_last = context.assembler.position().window_end == Some(step.end);
         self.python.add_to(step);
         self.training_loop.add_phases_to(step);
+        if let Some(phases) = &context.phases {
+            phases.add_phases_to(step);
+        }
         context.samples.give_to(step, is_last);
     }
 }

@@ -28,7 +28,7 @@ pub fn start<S: StepSink + Send + 'static>(
         commands,
     };
     let trainer = trainer.clone();
-    let options = options.clone();
+    let options = options.for_rank(&trainer.rank);
     let thread = threads::spawn(format!("rank {}", trainer.rank.rank), move || {
         report_failure(&channel, || {
             RankCapture::attach(TracedProcess::of(&trainer)?, &options)?.run(&mut sink, &channel);

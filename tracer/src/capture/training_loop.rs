@@ -19,7 +19,8 @@ const MIN_SUSPECT_START_STEP: u64 = 20;
 /// The same limit, for a job whose own count is not known.
 const MIN_SUSPECT_START_STEP_WITHOUT_COUNT: u64 = 100;
 
-/// A capture's view of the job's training loop.
+/// A capture's view of the job's training loop. The default one watches nothing.
+#[derive(Default)]
 pub struct TrainingLoopWatcher {
     /// `None` unless the job is a Python program with torch.
     training_loop: Option<TrainingLoop>,

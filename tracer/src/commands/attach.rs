@@ -66,6 +66,7 @@ pub fn run(
     if matches!(rule, WindowRule::Agreed { .. }) {
         attach.options.start = StartMode::Agreed;
     }
+    attach.options.servers_follow = attach.trainers.iter().any(|trainer| !trainer.rank.is_server());
     let result;
     if hosts.is_local() {
         let mut recorder = Recorder::start(writer)?;
@@ -100,6 +101,16 @@ impl Attach<'_> {
         }
     }
 
+    fn captures(&self, session: Session<Capture>, rule: WindowRule) -> Captures<Capture> {
+        let mut captures = Captures::new(session, self.trainers, rule);
+        for (index, trainer) in self.trainers.iter().enumerate() {
+            if self.options.is_follower(&trainer.rank) {
+                captures.group.make_follower(index);
+            }
+        }
+        captures
+    }
+
     fn capture_into(
         &self,
         recorder: &mut Recorder,
@@ -118,7 +129,7 @@ impl Attach<'_> {
                 output: CaptureOutput::Sinks(sinks),
             }
         })?;
-        let mut captures = Captures::new(session, self.trainers, rule);
+        let mut captures = self.captures(session, rule);
         follow(&mut captures, &mut [HostTrace::default()], observer)?;
 
         let mut outcome = captures.group.outcome_of(0..self.trainers.len());
@@ -148,7 +159,7 @@ impl Attach<'_> {
         let session = hosts.start(self.trainers, |_, trainers| {
             self.streamed(trainers, bytes_per_rank)
         })?;
-        let mut captures = Captures::new(session, self.trainers, rule);
+        let mut captures = self.captures(session, rule);
         follow(&mut captures, &mut traces, observer)?;
         drop(hosts);
 

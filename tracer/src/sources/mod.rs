@@ -6,6 +6,7 @@ pub mod bridge;
 pub mod engine_state;
 pub mod probes;
 pub mod process_groups;
+pub mod rl;
 pub mod sampler;
 pub mod stacks;
 pub mod system;

@@ -56,6 +56,7 @@ pub fn identify(
         boot_id: boot_id(),
         is_rank_inferred: rank.is_none(),
         has_own_steps: false,
+        has_rl_steps: false,
         world_size: world_size(environment),
         chip: Chip::default(),
         settings: Rank::SETTINGS

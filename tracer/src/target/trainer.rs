@@ -60,6 +60,16 @@ impl Trainer {
         }
     }
 
+    /// The trainer as it is captured beside `others` of its host. Only the first actor of a job keeps the controllers, so
+    /// that their phases are recorded once.
+    pub fn among<'a>(&self, mut others: impl Iterator<Item = &'a Self>) -> Self {
+        let mut trainer = self.clone();
+        if others.any(|other| other.job == self.job && other.rank.rank < self.rank.rank) {
+            trainer.controllers.clear();
+        }
+        trainer
+    }
+
     /// The label by which metrics and their files name this trainer.
     pub fn label(&self) -> RankLabel {
         RankLabel {

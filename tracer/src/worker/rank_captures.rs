@@ -38,7 +38,7 @@ pub fn run<S: StepSink + Send + 'static>(
                 let _ = end_sender.send((index, event));
             }
         };
-        let (sender, thread) = thread::start(trainer, options, sink, on_event)?;
+        let (sender, thread) = thread::start(&trainer.among(trainers.iter()), options, sink, on_event)?;
         senders.push(sender);
         captures.push(EndedCapture {
             last_event: None,

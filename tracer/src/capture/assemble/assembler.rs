@@ -179,6 +179,12 @@ impl Assembler {
         }
     }
 
+    /// Records between these times, in place of the window that was asked for. Either may not be known yet.
+    pub fn follow(&mut self, from: Option<Time>, until: Option<Time>) {
+        self.store.sync_points = None;
+        self.window.follow(from, until);
+    }
+
     /// The sync points that have been found since the last call. There are none unless the window is held.
     pub fn take_sync_points(&mut self) -> Vec<SyncPoint> {
         let (Some(collector), Some(origin)) = (&mut self.store.sync_points, self.window.origin()) else {

@@ -69,6 +69,8 @@ pub struct Window {
     is_held: bool,
     /// A window that opens in step 0 does so no earlier than this.
     not_before: Time,
+    /// A window that follows those of other ranks closes at this time.
+    closes_at: Time,
     /// Ends of steps that wait for the origin to be chosen, or for the window to be released.
     deferred_ends: Vec<StepEnd>,
 
@@ -96,6 +98,7 @@ impl Window {
             is_from_job_start: false,
             is_held: false,
             not_before: Time::MIN,
+            closes_at: Time::MAX,
             deferred_ends: Vec::new(),
             steps_ended: 0,
             ends_to_ignore: 0,
@@ -182,13 +185,25 @@ impl Window {
 
     /// Lets the window open, with `shift` taken off every step's number.
     ///
-    /// Only a window that goes by time may have a `shift` below 0.
+    /// Only a window that goes by time may have a `shift` below 0. Steps that ended before `not_before` while the
+    /// window was held do not count.
     pub fn release(&mut self, shift: i64, not_before: Option<Time>) {
         self.is_held = false;
         self.not_before = not_before.unwrap_or(Time::MIN);
         self.ends_to_ignore = shift.max(0).unsigned_abs();
+        if self.spec.first_step > 0 {
+            let early_ends = self.deferred_ends.iter().filter(|end| end.time < self.not_before);
+            self.ends_to_ignore += early_ends.count() as u64;
+        }
         self.steps_ended += shift.min(0).unsigned_abs();
         self.replay_deferred_ends();
+    }
+
+    /// Replaces the window that was asked for with one between two times. Either may not be known yet.
+    pub fn follow(&mut self, from: Option<Time>, until: Option<Time>) {
+        self.spec = WindowSpec::OPEN_ENDED;
+        self.closes_at = until.unwrap_or(Time::MAX);
+        self.release(0, Some(from.unwrap_or(Time::MAX)));
     }
 
     /// Whether the next end of a step will raise the count.
@@ -279,7 +294,7 @@ impl Window {
     /// The time at which a timed window will close, once it has opened.
     pub fn deadline(&self) -> Option<Time> {
         match self.spec.length {
-            WindowLength::Time(length) => self.start.map(|start| start.saturating_add(length)),
+            WindowLength::Time(length) => self.start.map(|start| start.saturating_add(length).min(self.closes_at)),
             WindowLength::Steps(_) => None,
         }
     }

@@ -25,6 +25,12 @@ impl WindowLength {
 }
 
 impl WindowSpec {
+    /// The window opens as soon as it may, and does not close by itself.
+    pub const OPEN_ENDED: Self = Self {
+        first_step: 0,
+        length: WindowLength::WHOLE_JOB,
+    };
+
     /// Whether the window opens and closes by the clock, whatever steps there are.
     pub fn is_by_time(self) -> bool {
         self.first_step == 0 && matches!(self.length, WindowLength::Time(_))

@@ -2,6 +2,7 @@
 //!
 //! The group sees only the events of the ranks' captures, so those may be on any host.
 
+mod roles;
 #[cfg(test)]
 mod tests;
 mod window_coordinator;
@@ -10,6 +11,7 @@ use anyhow::{Result, bail};
 use tracer_analysis::align::aligned_by_time_notice;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Rank, SECOND, Time};
 
+use self::roles::Member;
 use self::window_coordinator::WindowCoordinator;
 use super::channel::{CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason};
 
@@ -48,6 +50,8 @@ pub struct CaptureGroup {
     stops_sent: usize,
     /// When most ranks had recorded their windows.
     most_finished_at: Option<Time>,
+    /// What the ranks that follow were last told.
+    told_followers: Option<CaptureCommand>,
 }
 
 /// What the group knows of one rank's capture, and its way to command it.
@@ -58,6 +62,8 @@ pub struct RankHandle {
     pub outcome: Option<RankOutcome>,
     /// How it ends makes no difference to the result.
     pub is_ignored: bool,
+    /// It records for as long as the other ranks do, and has no window of its own.
+    pub follows: bool,
     notices: Vec<Notice>,
     send: Box<dyn Fn(CaptureCommand)>,
 }
@@ -103,6 +109,7 @@ impl CaptureGroup {
             gives_up_on_stalled_ranks: !matches!(rule, WindowRule::Independent),
             stops_sent: 0,
             most_finished_at: None,
+            told_followers: None,
         }
     }
 
@@ -116,9 +123,19 @@ impl CaptureGroup {
             status: None,
             outcome: None,
             is_ignored: false,
+            follows: false,
             notices: Vec::new(),
             send: Box::new(send),
         });
+    }
+
+    /// Makes the rank at this index follow the others.
+    pub fn make_follower(&mut self, index: usize) {
+        self.ranks[index].follows = true;
+        self.told_followers = None;
+        if let Some(coordinator) = &mut self.coordinator {
+            coordinator.leave_out(index);
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -187,11 +204,14 @@ impl CaptureGroup {
     /// Sends the commands that are due, and shows the progress. Call it every few milliseconds.
     pub fn tick(&mut self, now: Time, observer: &mut dyn CaptureObserver) {
         let is_interrupted = observer.interruptions() > self.stops_sent;
-        if let Some(coordinator) = &mut self.coordinator {
+        if roles::has_policy(&self.members()) {
+            self.open_after_update();
+        } else if let Some(coordinator) = &mut self.coordinator {
             for (index, command) in coordinator.decide(now, is_interrupted) {
                 self.ranks[index].send(command);
             }
         }
+        self.lead_followers();
         if self.gives_up_on_stalled_ranks {
             self.give_up_on_stalled_ranks(now);
         }
@@ -200,6 +220,43 @@ impl CaptureGroup {
             self.send_to_all(CaptureCommand::Stop);
         }
         observer.progress(self);
+    }
+
+    fn members(&self) -> Vec<Member<'_>> {
+        let members = self.ranks.iter().map(|handle| Member {
+            status: handle.status.as_ref(),
+            has_ended: handle.outcome.is_some(),
+            follows: handle.follows,
+        });
+        members.collect()
+    }
+
+    /// Takes the coordinator's place in a job of reinforcement learning.
+    fn open_after_update(&mut self) {
+        let Some(coordinator) = &self.coordinator else { return };
+        let Some(opening) = roles::opening(&self.members(), coordinator.clock_error()) else {
+            return;
+        };
+        self.coordinator = None;
+        for index in 0..self.ranks.len() {
+            if opening.leaders.contains(&index) {
+                self.ranks[index].send(opening.command);
+            } else {
+                self.make_follower(index);
+            }
+        }
+    }
+
+    fn lead_followers(&mut self) {
+        if !self.ranks.iter().any(|handle| handle.follows) {
+            return;
+        }
+        let command = roles::command_for_followers(&self.members());
+        if self.told_followers.replace(command) != Some(command) {
+            for follower in self.ranks.iter().filter(|handle| handle.follows) {
+                follower.send(command);
+            }
+        }
     }
 
     fn give_up_on_stalled_ranks(&mut self, now: Time) {

@@ -29,6 +29,7 @@ fn with_stalled_rank(rule: WindowRule) -> (CaptureGroup, Receiver<CaptureCommand
         move |command| sender.send(command).unwrap(),
     );
     let status = CaptureStatus {
+        actor: None,
         phase: CapturePhase::Recording,
         now: 0,
         window: WindowSpec {

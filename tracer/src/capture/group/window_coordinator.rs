@@ -72,6 +72,15 @@ impl WindowCoordinator {
         self.ranks.push(RankState::default());
     }
 
+    /// The rank at this index gets its window in another way.
+    pub fn leave_out(&mut self, index: usize) {
+        self.ranks[index].has_ended = true;
+    }
+
+    pub fn clock_error(&self) -> Time {
+        self.matcher.clock_error
+    }
+
     pub fn on_event(&mut self, index: usize, event: &CaptureEvent, now: Time) {
         if self.has_decided {
             return;
@@ -216,6 +225,7 @@ mod tests {
                 },
                 hints: StepHints::default(),
                 origin: Some(now),
+                actor: None,
             };
             coordinator.add_rank();
             coordinator.on_event(index, &CaptureEvent::Status(status), now);

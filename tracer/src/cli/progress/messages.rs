@@ -48,9 +48,10 @@ impl StepSettings {
     }
 
     /// Says what ends a step of this rank, and how its steps are numbered.
-    pub fn step_rule(&self, rank: &Rank) -> String {
+    pub fn step_rule(&self, rank: &Rank, status: &CaptureStatus) -> String {
         let marker = match &self.marker {
             Some(marker) => printable(marker),
+            None if status.actor.is_some_and(|actor| actor.may_update) => "the update of the policy".into(),
             None if rank.versions.contains_key("mindspore") => "a backward pass's or a graph's start".into(),
             None => "the optimizer's step".into(),
         };
@@ -102,6 +103,8 @@ impl StepSettings {
                  actors' methods are, or inside torch.compile. Name a function that it calls.",
                 printable(function)
             ))
+        } else if status.actor.is_some_and(|actor| actor.may_update) {
+            Some("A step of reinforcement learning can take many minutes, most of them in generation.".into())
         } else if hints.idle_optimizers > 0 && hints.backward_passes == 0 {
             Some("The optimizer runs with no backward pass. Try: --step-marker Optimizer.step".into())
         } else if hints.backward_passes > 0 && self.marker.is_none() {
@@ -117,9 +120,11 @@ impl StepSettings {
 
     /// Says in a few words what a rank's capture is doing.
     pub fn activity(&self, status: &CaptureStatus) -> String {
+        let job_phase = (status.actor.and_then(|actor| actor.phase))
+            .map_or(String::new(), |phase| format!(", now in: {}", phase.name()));
         match status.phase {
-            CapturePhase::Waiting => self.waiting(status),
-            CapturePhase::Recording => recording(status),
+            CapturePhase::Waiting => self.waiting(status) + &job_phase,
+            CapturePhase::Recording => recording(status) + &job_phase,
             CapturePhase::Draining => "waiting for the last records".into(),
             CapturePhase::Writing => "writing".into(),
         }
@@ -157,6 +162,7 @@ fn recording(status: &CaptureStatus) -> String {
             let nth = (position.steps_ended.saturating_sub(first_step) + 1).min(count);
             format!("recording step {} ({nth} of {count})", first_step + nth - 1)
         }
+        WindowLength::WHOLE_JOB => "recording".into(),
         WindowLength::Time(length) => {
             let elapsed = position
                 .window_start

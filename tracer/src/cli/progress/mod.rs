@@ -22,6 +22,8 @@ const MIN_NO_STEP_TIME: Time = 3 * SECOND;
 const NO_SECOND_STEP_TIME: Time = 30 * SECOND;
 /// The same once the length of a step is known, as a number of steps.
 const MAX_MISSED_STEPS: Time = 5;
+/// The same for an actor of reinforcement learning, as a time in which it does nothing.
+const NO_RL_PROGRESS_TIME: Time = 60 * SECOND;
 /// The ranks' notices are collected for this long, so that equal ones are shown as one.
 const NOTICE_DELAY: Duration = Duration::from_millis(500);
 const REDRAW_INTERVAL: Time = 50 * MILLISECOND;
@@ -52,6 +54,7 @@ struct AttachedRank<'a> {
     rank: &'a Rank,
     status: &'a CaptureStatus,
     has_ended: bool,
+    follows: bool,
 }
 
 impl Progress {
@@ -87,7 +90,7 @@ impl Progress {
         terminal::line(&messages::attached(&ranks));
         let first = &attached[0];
         if !first.status.window.is_by_time() {
-            terminal::line(&self.steps.step_rule(first.rank));
+            terminal::line(&self.steps.step_rule(first.rank, first.status));
         }
         self.has_announced = true;
     }
@@ -116,7 +119,7 @@ impl Progress {
 
     fn show_slowest(&mut self, slowest: &AttachedRank, attached: &[AttachedRank], waited: Time) {
         let status = slowest.status;
-        let are_others_ahead = attached.iter().any(|other| other.status.phase > status.phase);
+        let are_others_ahead = attached.iter().any(|other| other.status.phase > status.phase && !other.follows);
         let on_rank = if are_others_ahead {
             format!(" on rank {} of {}", slowest.rank.rank, slowest.rank.host)
         } else {
@@ -177,6 +180,7 @@ impl CaptureObserver for Progress {
                     rank: &handle.rank,
                     status: handle.status.as_ref()?,
                     has_ended: handle.outcome.is_some(),
+                    follows: handle.follows,
                 })
             })
             .collect();
@@ -226,11 +230,12 @@ impl AttachObserver for Progress {
     }
 }
 
-/// The rank that is furthest behind, among those that are still being captured.
+/// The rank that is furthest behind, among those that are still being captured. Ranks that only follow come last.
 fn slowest<'a>(attached: &'a [AttachedRank<'a>]) -> Option<&'a AttachedRank<'a>> {
     attached.iter().filter(|rank| !rank.has_ended).min_by_key(|rank| {
         let status = rank.status;
         (
+            rank.follows || status.actor.is_some_and(|actor| !actor.may_update),
             status.phase,
             status.position.steps_ended,
             status.position.last_step_end,
@@ -249,6 +254,9 @@ fn is_waiting_for_step(status: &CaptureStatus) -> bool {
 /// For how long no step has ended, if that is long enough for the user to need advice.
 fn unusual_time_without_step(status: &CaptureStatus, waited: Time) -> Option<Time> {
     let position = &status.position;
+    if let Some(actor) = status.actor {
+        return Some(status.now - actor.progressed_at).filter(|silence| *silence > NO_RL_PROGRESS_TIME);
+    }
     // Optimizers that run with no backward pass keep moving the end of one endless step.
     let is_stepping = position.step_time.is_some() || status.hints.backward_passes > 0;
     let Some(last_step_end) = position.last_step_end.filter(|_| is_stepping) else {

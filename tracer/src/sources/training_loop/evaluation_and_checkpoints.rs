@@ -180,11 +180,7 @@ impl PhaseTracker {
 
     /// Whether a model that has been seen training now runs in eval mode. Generating text does not count.
     fn runs_model_in_eval_mode(&mut self, python: &mut PythonReader, calls: &[PythonFrame]) -> bool {
-        let is_module_call = |call: &&PythonFrame| {
-            call.frame.bare_function() == "_call_impl"
-                && call.frame.file.ends_with("/torch/nn/modules/module.py")
-        };
-        let outermost = calls.iter().rfind(is_module_call);
+        let outermost = calls.iter().rfind(|call| call.frame.is_module_call());
         let Some(model) = outermost.and_then(|call| python.first_argument(call)) else {
             return false;
         };

@@ -7,9 +7,10 @@ use std::sync::{LazyLock, OnceLock};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
+use tracer_analysis::model::rl::RlPhase;
 use tracer_analysis::model::{Diagnostic, Rank};
 
-use super::entry::{Engine, group};
+use super::entry::{Engine, Pattern, group};
 use crate::os::read_toml_text;
 
 /// In the order in which their processes are tried.
@@ -47,6 +48,14 @@ pub fn catalogue() -> &'static Catalogue {
 /// The catalogue's entry for the engine that a rank works for.
 pub fn engine_of(rank: &Rank) -> Option<&'static Engine> {
     catalogue().engine(&rank.role.as_ref()?.engine)
+}
+
+/// The phase of reinforcement learning that a function stands for, by the first rule of any engine that fits.
+pub fn phase_of(function: &str, file: Option<&str>) -> Option<RlPhase> {
+    let mut rules = catalogue().engines.iter().flat_map(|engine| &engine.phases);
+    let is_in = |files: &Pattern| file.is_some_and(|file| files.0.is_match(file));
+    let rule = rules.find(|rule| rule.function.0.is_match(function) && rule.file.as_ref().is_none_or(is_in))?;
+    Some(rule.name)
 }
 
 /// Adds the texts that [`load`] has returned to this process's catalogue. Only the first call with any text counts.

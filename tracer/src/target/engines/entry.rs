@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use regex_lite::Regex;
 use serde::Deserialize;
+use tracer_analysis::model::rl::RlPhase;
 
 use super::stack_patterns::StackPatterns;
 
@@ -23,6 +24,8 @@ pub struct Engine {
     pub(super) sizes: BTreeMap<String, Vec<String>>,
     /// The dimensions that count only where workers would otherwise have equal ranks.
     pub(super) optional_dimensions: Vec<String>,
+    #[serde(rename = "phase")]
+    pub(super) phases: Vec<PhaseRule>,
 }
 
 /// One `[[engine.NAME.process]]` table, which recognises one kind of the engine's processes.
@@ -37,6 +40,17 @@ pub(super) struct ProcessRule {
     pub is_ray_driver: bool,
     pub role: Option<String>,
     pub kind: ProcessKind,
+}
+
+/// One `[[engine.NAME.phase]]` table, which says that some functions are a phase of reinforcement learning.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PhaseRule {
+    pub name: RlPhase,
+    /// It is matched against a function's name without its class, and against the method in a Ray actor's title.
+    pub function: Pattern,
+    /// With it, only functions in these files are meant, and no titles.
+    pub file: Option<Pattern>,
 }
 
 /// Whether a process of an engine is a rank.

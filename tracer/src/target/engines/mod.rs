@@ -13,7 +13,7 @@ mod stack_patterns;
 #[cfg(test)]
 mod tests;
 
-pub use self::catalogue::{Catalogue, catalogue, engine_of, load, use_files, user_files};
+pub use self::catalogue::{Catalogue, catalogue, engine_of, load, phase_of, use_files, user_files};
 pub use self::entry::Engine;
 pub(super) use self::jobs::EngineJob;
 pub(super) use self::numbering::number_worlds;

@@ -7,7 +7,7 @@ use tracer_analysis::model::{SECOND, Time, quantity};
 
 use super::dump::{DumpInput, RankSteps};
 use super::history::Retention;
-use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job};
+use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job, rl_progress_of_job};
 use super::settings::FlightRecorderSettings;
 use crate::target::jobs::JobKey;
 
@@ -164,6 +164,7 @@ impl FlightRecorder {
         };
         let stalled_for = |rank: &MonitoredRank| {
             let since = rank.last_step_end.or(rank.joined_at)?;
+            let since = since.max(rl_progress_of_job(ranks, rank.job()).unwrap_or(since));
             Some(now - since).filter(|time| *time > timeout)
         };
         self.hung_jobs

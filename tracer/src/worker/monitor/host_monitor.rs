@@ -200,6 +200,7 @@ impl HostMonitor<'_> {
         };
         if let CaptureEvent::Status(status) = &event {
             rank.last_step_end = rank.last_step_end.max(status.position.last_step_end);
+            rank.rl_progressed_at = status.actor.map(|actor| actor.progressed_at);
         }
         for notice in notices_in(event, rank.label.pid) {
             rank.is_mspti_disabled |= notice.kind == NoticeKind::MsptiBacklogFull;
@@ -289,13 +290,17 @@ impl HostMonitor<'_> {
     }
 
     fn start_due_captures(&mut self, now: Time) {
-        for (id, rank) in &mut self.ranks {
-            if !rank.restart.is_due(now) || rank.handover.is_in_progress() {
-                continue;
-            }
+        let is_due = |rank: &MonitoredRank| rank.restart.is_due(now) && !rank.handover.is_in_progress();
+        let trainers = || self.ranks.values().map(|rank| &rank.trainer);
+        let due: Vec<(RankId, Trainer)> = (self.ranks.iter())
+            .filter(|(_, rank)| is_due(rank))
+            .map(|(id, rank)| (*id, rank.trainer.among(trainers())))
+            .collect();
+        for (id, trainer) in due {
+            let Some(rank) = self.ranks.get_mut(&id) else { continue };
             rank.restart.clear();
             let options = self.settings.capture_options();
-            if let Err(error) = rank.handover.start(*id, &rank.trainer, &options, &self.events) {
+            if let Err(error) = rank.handover.start(id, &trainer, &options, &self.events) {
                 let notice = Notice::warning(NoticeKind::RankFailed, Diagnostic::of(&error));
                 (self.send)(MonitorMessage::Notice(notice.for_ranks([rank.label.rank])));
             }

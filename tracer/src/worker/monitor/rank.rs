@@ -26,6 +26,8 @@ pub(super) struct MonitoredRank {
     pub history: StepHistory,
     /// The newest end of a step that a capture has seen. The step's data reaches the history later.
     pub last_step_end: Option<Time>,
+    /// When it was last seen to work, if it is an actor of reinforcement learning.
+    pub rl_progressed_at: Option<Time>,
     /// When its first capture got under way.
     pub joined_at: Option<Time>,
     /// The agent will not start MSPTI again, so a new capture would not bring the device's data back.
@@ -42,6 +44,7 @@ impl MonitoredRank {
             meter: Meter::default(),
             history: StepHistory::default(),
             last_step_end: None,
+            rl_progressed_at: None,
             joined_at: None,
             is_mspti_disabled: false,
         }
@@ -66,4 +69,11 @@ pub(super) fn ranks_of_job<'a>(
     job: &JobKey,
 ) -> impl Iterator<Item = &'a MonitoredRank> {
     ranks.values().filter(move |rank| rank.job() == job)
+}
+
+/// When any rank of a reinforcement learning job last worked. Its roles take turns, so each rightly waits for the others.
+pub(super) fn rl_progress_of_job(ranks: &MonitoredRanks, job: &JobKey) -> Option<Time> {
+    let of_actors = ranks_of_job(ranks, job).filter_map(|rank| rank.rl_progressed_at).max()?;
+    let step_ends = ranks_of_job(ranks, job).filter_map(|rank| rank.last_step_end);
+    Some(step_ends.fold(of_actors, Time::max))
 }

@@ -1,5 +1,7 @@
 //! The job's Python objects: variables, attributes and numbers. As with stacks, anything may change while it is read.
 
+use tracer_analysis::model::Name;
+
 use super::dicts::{DictEntry, DictReader};
 use super::interpreter::{PythonFrame, PythonReader};
 use super::layout::{SIZE, TYPE};
@@ -8,6 +10,8 @@ use super::layout::{SIZE, TYPE};
 const TYPE_NAME: usize = 24;
 /// In a class: its first base.
 const BASE: usize = 256;
+/// In a class: its own `__dict__`.
+const TYPE_DICT: usize = 264;
 /// In a cell: the variable's value.
 const CELL_CONTENT: usize = 16;
 /// What follows the head of an object of varying length: a tuple's items, a list's pointer to its items, an int's
@@ -21,7 +25,6 @@ const MAX_BASES: usize = 16;
 impl PythonReader {
     /// The name of an object's class, then that of the class's first base, and so on.
     pub fn classes(&self, object: u64) -> Vec<String> {
-        let base = |class: &u64| self.memory.word(*class, BASE).filter(|base| *base != 0);
         let name = |class: u64| {
             let bytes = self
                 .memory
@@ -29,10 +32,22 @@ impl PythonReader {
                 .0;
             Some(String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?).into_owned())
         };
-        std::iter::successors(self.memory.word(object, TYPE), base)
-            .take(MAX_BASES)
-            .map_while(name)
-            .collect()
+        self.class_chain(object).map_while(name).collect()
+    }
+
+    fn class_chain(&self, object: u64) -> impl Iterator<Item = u64> {
+        let base = |class: &u64| self.memory.word(*class, BASE).filter(|base| *base != 0);
+        std::iter::successors(self.memory.word(object, TYPE), base).take(MAX_BASES)
+    }
+
+    /// The names of the methods and other attributes that an object has from its [classes](Self::classes).
+    pub fn class_attribute_names(&mut self, object: u64) -> Vec<Name> {
+        let entries: Vec<DictEntry> = self
+            .class_chain(object)
+            .filter_map(|class| self.dicts().entries(self.memory.word(class, TYPE_DICT)?))
+            .flatten()
+            .collect();
+        entries.iter().filter_map(|entry| self.text(entry.key)).collect()
     }
 
     pub fn is_a(&self, object: u64, class: &str) -> bool {
@@ -235,6 +250,7 @@ Engine().wait([State(), -1])
 
             let engine = python.first_argument(&call).unwrap();
             assert_eq!(python.classes(engine), ["Engine", "Base", "object"], "3.{minor}");
+            assert!(python.class_attribute_names(engine).contains(&"wait".into()), "3.{minor}");
             let members = python.items(python.locals(&call)[1]);
             let state = python.attribute(engine, "state").unwrap();
             let seen = python.attribute(engine, "seen").unwrap();
