@@ -21,6 +21,16 @@ groups:
         for: 15m
         annotations:
           summary: "The device of rank {{ $labels.rank }} waits for its host. Try: npu-trace attach --with-stack"
+      - alert: MemoryGrows
+        expr: npu_trace_memory_growth_bytes_per_second > 0
+        for: 15m
+        annotations:
+          summary: "The memory ({{ $labels.kind }}) of rank {{ $labels.rank }} on {{ $labels.host }} grows by {{ $value | humanize1024 }}B a second."
+      - alert: MemoryRunsOut
+        expr: npu_trace_memory_left_seconds < 3600
+        for: 2m
+        annotations:
+          summary: "Rank {{ $labels.rank }} on {{ $labels.host }} runs out of memory ({{ $labels.kind }}) in {{ $value | humanizeDuration }}. Save a checkpoint."
       - alert: DumpWritten
         expr: increase(npu_trace_dumps_total{reason!="demand"}[10m]) > 0
         annotations:

@@ -19,6 +19,7 @@ mod interruptions;
 mod levels;
 mod main_command;
 mod manual;
+mod memory;
 mod monitor;
 mod msmonitor;
 mod packages;

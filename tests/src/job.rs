@@ -225,6 +225,11 @@ impl Job {
         job.env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     }
 
+    /// One process of real torch_npu that leaks memory on request.
+    pub fn memory(arguments: &str) -> JobBuilder {
+        Self::script("torch/bin/python", "memory_job.py", arguments)
+    }
+
     /// Collectives on real torch_npu, under torchrun. It listens on a fixed port, so it must run inside a host.
     pub fn collectives(ranks: u32, arguments: &str) -> JobBuilder {
         let mut job = Self::script("torch/bin/python", "collective_job.py", arguments);

@@ -1,12 +1,14 @@
-"""The part that samples torch_npu's allocator. It only reads: neither the job's peaks nor its history are changed."""
+"""The part that samples torch_npu's allocator. It changes neither the job's peaks nor a history that the job records."""
 
 from __future__ import annotations
 
 import heapq
 import time
+from collections import deque
 from typing import Any, NamedTuple
 
 from .bridge import Part, Refusal, require_module
+from .kept_blocks import BlockComparison, StackRecording
 from .steps import Step, StepListener, StepObserver
 
 MAX_LISTED_BLOCKS = 10
@@ -14,6 +16,8 @@ MAX_LISTED_BLOCKS = 10
 NEW_PEAK_FACTOR = 1.01
 # Listing the blocks takes time in proportion to their number. It may take this share of all time.
 LISTING_SHARE = 0.02
+# The lists at the ends of steps may take this much CPU time besides their share, so that a short capture has them all.
+FREE_COMPARING_S = 0.5
 
 
 class MemoryUsage(NamedTuple):
@@ -26,7 +30,10 @@ class MemoryUsage(NamedTuple):
 
 
 class Main(Part, StepListener):
-    """Sends the totals at every tick and at the important moments of a step, and the largest blocks at each peak."""
+    """Sends the totals at every tick and at the important moments of a step, and the largest blocks at each peak.
+
+    After each step it also sends which lines hold more or less memory than before.
+    """
 
     def start(self, settings: dict[str, Any]) -> None:
         self.npu = require_module("torch_npu").npu
@@ -39,6 +46,18 @@ class Main(Part, StepListener):
         self.listed_peak = 0
         self.next_listing_at = 0.0
         self.emit("memory_before", time=time.time_ns(), bytes=self.usage(self.device).allocated)
+        self.comparison: BlockComparison | None = None
+        # The lists that wait to be compared, each with its time and the number of steps since the list before.
+        self.step_ends: deque[tuple[int, int, Any]] = deque()
+        self.unlisted_steps = 0
+        self.started_at = time.monotonic()
+        self.comparing_s = 0.0
+        obstacle = StackRecording.obstacle()
+        if obstacle:
+            self.emit("no_kept_blocks", text=obstacle)
+        else:
+            StackRecording(self)
+            self.comparison = BlockComparison()
         StepObserver(self, self)
 
     def usage(self, device: int) -> MemoryUsage:
@@ -72,10 +91,26 @@ class Main(Part, StepListener):
         self.sample()
 
     def on_step_end(self, step: Step) -> None:
+        """Only here does every step hold the same tensors. The job waits for the list, and not for the comparison."""
         self.sample()
+        self.unlisted_steps += 1
+        allowed_s = FREE_COMPARING_S + LISTING_SHARE * (time.monotonic() - self.started_at)
+        if self.comparison and self.comparing_s < allowed_s:
+            cpu_time = time.thread_time()
+            self.step_ends.append((time.time_ns(), self.unlisted_steps, self.npu.memory_snapshot()))
+            self.unlisted_steps = 0
+            self.comparing_s += time.thread_time() - cpu_time
 
     def tick(self) -> None:
         self.sample()
+        while self.comparison and self.step_ends:
+            cpu_time = time.thread_time()
+            ended_at, steps, segments = self.step_ends.popleft()
+            blocks = [block for segment in segments if segment["device"] == self.device for block in segment["blocks"]]
+            changes = self.comparison.changes([block for block in blocks if block["state"] == "active_allocated"])
+            if changes is not None:
+                self.emit("kept_blocks", time=ended_at, steps=steps, changes=changes)
+            self.comparing_s += time.thread_time() - cpu_time
 
     def sample(self) -> None:
         now = time.time_ns()

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use harness::{Host, Process, settings, wait_until};
+use harness::{Host, wait_until};
 
+use super::prometheus::Prometheus;
 use super::*;
 use crate::support::read_with;
 
@@ -141,34 +142,11 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
         .under(&host.command_prefix())
         .start();
     running.wait_for("http://127.0.0.1:9410/metrics");
-    let repository = settings::repository().display();
-    let tool = |name| settings::tool(name).display().to_string();
-    let settings = json!({
-        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
-        "rule_files": [format!("{repository}/deploy/alerts.yaml")],
-        "scrape_configs": [{ "job_name": "npu", "static_configs": [{ "targets": ["127.0.0.1:9410"] }] }],
-    });
-    host.write("/run/prometheus.yaml", &settings.to_string());
-    let options = "--config.file /run/prometheus.yaml --storage.tsdb.path /run/data --web.listen-address 127.0.0.1:9090";
-    let _server: Process = host.spawn(&format!("exec {} {options}", tool("prometheus/bin/prometheus")));
-    let query = |path: &str| -> Value {
-        let python = tool("tensorboard/bin/python");
-        let text = host.run(&format!(
-            "{python} {repository}/tests/readers/read.py http 'http://127.0.0.1:9090/api/v1/{path}'"
-        ));
-        serde_json::from_str::<Value>(&text).unwrap()["data"].take()
-    };
+    let prometheus = Prometheus::start(&host);
 
-    let is_match = |alert: &&Value| alert["labels"]["alertname"] == "Straggler";
-    let alert = wait_until("the alert is pending", || {
-        query("alerts")["alerts"]
-            .as_array()?
-            .iter()
-            .find(is_match)
-            .cloned()
-    });
+    let alert = prometheus.await_alert("Straggler");
     assert_eq!(alert["labels"]["rank"], "2");
-    let rules = query("rules");
+    let rules = prometheus.query("rules");
     assert!(
         rules["groups"][0]["rules"]
             .as_array()
@@ -176,7 +154,7 @@ fn a_real_prometheus_scrapes_it_and_the_example_rules_find_the_straggler() {
             .iter()
             .all(|rule| rule["health"] != "err")
     );
-    let ratios = query(
+    let ratios = prometheus.query(
         "query?query=npu_trace_activity_total%7Bkind=%22Communication%22%7D/ignoring(kind)npu_trace_step_seconds_count",
     );
     let ratios: Vec<f64> = ratios["result"]

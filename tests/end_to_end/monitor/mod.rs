@@ -2,7 +2,9 @@
 
 mod exporters;
 mod flight;
+mod memory;
 mod metrics;
+mod prometheus;
 mod running;
 
 use harness::{Job, Outcome, RunningTracer, Stream, Tracer, require};

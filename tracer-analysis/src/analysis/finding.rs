@@ -101,6 +101,8 @@ pub enum FindingKind {
     Compilation,
     /// Device memory is often taken from the driver and returned.
     AllocationChurn,
+    /// Lines of Python hold more device memory after each step.
+    MemoryGrowth,
     /// Many `SyncBatchNorm` layers each make the ranks wait for each other.
     SyncBatchNorm,
 

@@ -11,6 +11,7 @@
 //! - `rules` has the findings that look at one rank at a time.
 //! - `shape` has the parallel layout, the communication matrix and the MFU.
 //! - [`hang`] diagnoses a hang from snapshots, and uses none of the others.
+//! - [`memory_growth`] finds leaks in the readings of a monitor, and uses none of the others either.
 
 mod advice;
 mod breakdown;
@@ -24,6 +25,7 @@ mod kernel_class;
 mod lone_rank;
 mod matching;
 mod membership;
+pub mod memory_growth;
 mod microseconds;
 mod ranks;
 mod replay;
@@ -47,6 +49,7 @@ pub use self::ranks::{
 };
 pub use self::report::Report;
 pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};
+pub(crate) use self::summary::kept_memory::KeptLine;
 pub(crate) use self::summary::memory;
 pub use self::summary::{Arithmetic, FlopsSource, Listing, ListingRow, RankSummary, Summary};
 pub use self::verdict::{Verdict, VerdictKind};

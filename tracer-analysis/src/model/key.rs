@@ -55,12 +55,16 @@ pub const SYMBOL: Name = name!("symbol");
 
 // The next keys come from the bridge to Python, or from an imported capture.
 
+/// The change in the number of blocks of memory that a line holds.
+pub const BLOCKS: Name = name!("blocks");
 /// The total time of the kernels that an operator with FLOPs launched.
 pub const DEVICE_TIME: Name = name!("device_ns");
 /// A flag on a block of memory that was allocated before recording began.
 pub const EARLIER: Name = name!("earlier");
 /// The number of floating-point operations of an operator, or of a kernel in an imported capture.
 pub const FLOPS: Name = name!("flops");
+/// The function that a line of Python is in.
+pub const FUNCTION: Name = name!("function");
 /// The shapes of an operator's inputs, such as `8,16;16`.
 pub const INPUT_SHAPES: Name = name!("input_shapes");
 /// The data types of an operator's inputs, such as `fp16;fp16`.
@@ -69,6 +73,8 @@ pub const INPUT_TYPES: Name = name!("input_types");
 pub const MODULE: Name = name!("module");
 /// The framework's operator that a kernel was launched for.
 pub const OPERATOR: Name = name!("operator");
+/// The number of steps between two lists of the blocks of memory.
+pub const STEPS: Name = name!("steps");
 
 // The next keys are found only in imported captures.
 

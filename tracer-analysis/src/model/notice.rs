@@ -89,6 +89,8 @@ pub enum NoticeKind {
     KernelsUnnamed,
     /// A rank made no step while the other ranks finished their capture.
     LeftBehind,
+    /// A rank's memory grows steadily.
+    MemoryGrows,
     /// MSPTI is not started, because it already holds too many launches that the device never answered.
     MsptiBacklogFull,
     /// MSPTI did not finish stopping in time, so its last records are missing.

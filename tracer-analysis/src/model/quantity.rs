@@ -1,5 +1,6 @@
 //! Formats times, sizes and shares for people.
 
+use super::text::counted;
 use super::time::{MICROSECOND, MILLISECOND, SECOND, Time};
 
 const KIBIBYTE: u64 = 1 << 10;
@@ -24,6 +25,14 @@ pub fn time(time: Time) -> String {
         1
     };
     format!("{number:.decimals$} {symbol}")
+}
+
+/// A long or estimated time as a whole number of a suitable unit, such as `12 minutes`.
+pub fn rough_time(seconds: f64) -> String {
+    const UNITS: [(f64, &str); 3] = [(86400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let fitting = UNITS.into_iter().find(|(length, _)| seconds >= 3.0 * length);
+    let (length, unit) = fitting.unwrap_or((1.0, "second"));
+    counted((seconds / length).round() as usize, unit)
 }
 
 /// A size in a suitable unit, such as `1.5 MiB`.

@@ -1,9 +1,59 @@
 //! The use of device memory, which a capture with `--profile-memory` has.
 
-use crate::analysis::RankSummary;
+use std::cmp::Reverse;
+
+use crate::analysis::{KeptLine, RankSummary};
 use crate::model::quantity::{percent, size};
+use crate::model::text::{counted, printable};
 
 const MAX_BLOCKS: usize = 5;
+const MAX_KEPT_LINES: usize = 5;
+
+/// The lines that keep device memory, on the rank on which they keep most.
+pub(super) struct KeptListing {
+    pub title: String,
+    /// The largest is first.
+    pub lines: Vec<KeptLine>,
+}
+
+/// Returns `None` if no rank has enough steps whose blocks were compared.
+pub(super) fn kept_listing(ranks: &[RankSummary]) -> Option<KeptListing> {
+    let compared = ranks
+        .iter()
+        .filter_map(|rank| Some((rank, rank.summary.memory.kept.lines()?)));
+    let (rank, lines) =
+        compared.min_by_key(|(_, lines)| Reverse(lines.first().map(|line| line.bytes_per_step)))?;
+    let steps = counted(rank.summary.memory.kept.steps(), "step");
+    let title = if lines.is_empty() {
+        format!("No line's allocations stay from step to step, over {steps}")
+    } else if ranks.len() > 1 {
+        format!(
+            "Allocations that stay from step to step on rank {}, over {steps}",
+            rank.rank.rank
+        )
+    } else {
+        format!("Allocations that stay from step to step, over {steps}")
+    };
+    Some(KeptListing { title, lines })
+}
+
+fn kept_lines(ranks: &[RankSummary]) -> Vec<String> {
+    let Some(KeptListing { title, lines: kept }) = kept_listing(ranks) else {
+        return vec!["  What stays from step to step is not known: it takes 3 steps of an optimizer.".into()];
+    };
+    let mut lines = vec![format!("  {title}{}", if kept.is_empty() { '.' } else { ':' })];
+    for line in kept.iter().take(MAX_KEPT_LINES) {
+        lines.push(format!(
+            "  {:>11} a step  {}",
+            size(line.bytes_per_step),
+            printable(&line.name())
+        ));
+    }
+    if kept.len() > MAX_KEPT_LINES {
+        lines.push(format!("    and {} more", kept.len() - MAX_KEPT_LINES));
+    }
+    lines
+}
 
 /// A paragraph about the rank that allocates most, or nothing if no rank's memory is known.
 pub(super) fn lines(ranks: &[RankSummary]) -> Vec<String> {
@@ -54,6 +104,10 @@ pub(super) fn lines(ranks: &[RankSummary]) -> Vec<String> {
     }
     if blocks().any(|block| block.earlier) {
         lines.push("  * It was there before.".into());
+    }
+    // An imported capture has only the peaks.
+    if memory.peak_allocated.is_some() {
+        lines.extend(kept_lines(ranks));
     }
     lines.push(String::new());
     lines

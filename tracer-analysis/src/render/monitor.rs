@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Column, Table};
-use crate::model::metrics::{ActivityTotal, RankMetrics};
+use crate::model::metrics::{ActivityTotal, RankMemory, RankMetrics};
 use crate::model::quantity::{percent, size, time};
-use crate::model::text::{counted, printable};
+use crate::model::text::{counted, printable, wrap};
 use crate::model::{ActivityKind, SECOND, Time};
 
 /// The word that ends the row of a rank for which the others wait.
 pub const STRAGGLER: &str = "STRAGGLER";
+/// The word that ends the row of a rank whose memory grows steadily.
+pub const MEMORY_GROWS: &str = "MEMORY";
 
 /// A rank counts as quiet once no step has ended for this many median steps, and for at least [`MIN_QUIET_TIME`].
 const MIN_QUIET_STEPS: f64 = 3.0;
@@ -18,6 +20,7 @@ const MIN_QUIET_TIME: Time = 3 * SECOND;
 const MIN_MENTIONED_SHARE: f64 = 0.01;
 /// How many stragglers are explained below the table.
 const MAX_EXPLAINED_STRAGGLERS: usize = 2;
+const TABLE_WIDTH: usize = 80;
 const HOST_WIDTH: usize = 9;
 const UNKNOWN: &str = "unknown";
 
@@ -66,6 +69,10 @@ pub fn log_line(rank: &RankMetrics, now: Time) -> String {
     if let Some(reason) = &rank.straggler {
         parts.push(format!("{STRAGGLER}: {reason}"));
     }
+    parts.extend(memory_text(&rank.memory).map(|text| format!("memory {text}")));
+    for growth in &rank.memory.growth {
+        parts.push(format!("{MEMORY_GROWS}: {}", growth.text));
+    }
     let label = &rank.label;
     let prefix = format!(
         "{} {} {} rank {}",
@@ -79,10 +86,16 @@ pub fn log_line(rank: &RankMetrics, now: Time) -> String {
 
 /// The lines of a table of at most `max_ranks` ranks, followed by the activities of all ranks by kind.
 ///
-/// If not all ranks fit, stragglers and quiet ranks are chosen first.
+/// If not all ranks fit, ranks whose memory grows, stragglers and quiet ranks are chosen first.
 pub fn table(ranks: &[&RankMetrics], now: Time, max_ranks: usize) -> Vec<String> {
     let mut shown = ranks.to_vec();
-    shown.sort_by_key(|rank| (rank.straggler.is_none(), quiet_seconds(rank, now).is_none()));
+    shown.sort_by_key(|rank| {
+        (
+            rank.memory.growth.is_empty(),
+            rank.straggler.is_none(),
+            quiet_seconds(rank, now).is_none(),
+        )
+    });
     shown.truncate(max_ranks.max(1));
     shown.sort_by_key(|rank| &rank.label);
     let jobs: BTreeSet<&String> = ranks.iter().map(|rank| &rank.label.job).collect();
@@ -105,6 +118,7 @@ pub fn table(ranks: &[&RankMetrics], now: Time, max_ranks: usize) -> Vec<String>
     }
 
     let mut lines = table.lines();
+    lines.extend(memory_lines(ranks));
     let kinds = kinds_table(ranks);
     if !kinds.is_empty() {
         lines.push(String::new());
@@ -146,6 +160,8 @@ fn rank_cells(rank: &RankMetrics, now: Time) -> [String; 9] {
 fn remark(rank: &RankMetrics, now: Time) -> String {
     if let Some(seconds) = quiet_seconds(rank, now) {
         format!("quiet {seconds}s")
+    } else if !rank.memory.growth.is_empty() {
+        MEMORY_GROWS.into()
     } else if rank.straggler.is_some() {
         STRAGGLER.into()
     } else if rank.skipped_steps > 0 {
@@ -155,6 +171,36 @@ fn remark(rank: &RankMetrics, now: Time) -> String {
     } else {
         other_shares(rank).join(", ")
     }
+}
+
+/// The growth that leaves least time, or else the most memory that any rank uses.
+fn memory_lines(ranks: &[&RankMetrics]) -> Vec<String> {
+    let growing = ranks
+        .iter()
+        .filter_map(|rank| Some((rank.label.rank, rank.memory.growth.first()?)));
+    if let Some((rank, growth)) = growing.min_by_key(|(_, growth)| growth.urgency()) {
+        let text = wrap(
+            &printable(&format!("rank {rank}: {}", growth.text)),
+            0,
+            2,
+            TABLE_WIDTH,
+        );
+        return text.lines().map(String::from).collect();
+    }
+    let most = RankMemory {
+        reserved_bytes: ranks.iter().filter_map(|rank| rank.memory.reserved_bytes).max(),
+        host_bytes: ranks.iter().filter_map(|rank| rank.memory.host_bytes).max(),
+        ..RankMemory::default()
+    };
+    Vec::from_iter(memory_text(&most).map(|text| format!("memory of a rank: up to {text}")))
+}
+
+fn memory_text(memory: &RankMemory) -> Option<String> {
+    let on_host = format!("{} on the host", size(memory.host_bytes?));
+    Some(match memory.reserved_bytes {
+        Some(reserved) => format!("{} on the device, {on_host}", size(reserved)),
+        None => on_host,
+    })
 }
 
 fn kinds_table(ranks: &[&RankMetrics]) -> Table {

@@ -43,7 +43,7 @@ pub struct PythonArgs {
     #[arg(long, help_heading = HEADING)]
     with_modules: bool,
 
-    /// The allocator's metrics, and its largest blocks
+    /// The allocator's metrics, its largest blocks, and the lines that keep memory
     #[arg(long, help_heading = HEADING)]
     profile_memory: bool,
 

@@ -4,6 +4,7 @@
 pub mod agent;
 pub mod bridge;
 pub mod engine_state;
+pub mod memory_use;
 pub mod probes;
 pub mod process_groups;
 pub mod rl;

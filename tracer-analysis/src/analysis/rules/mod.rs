@@ -9,6 +9,7 @@ mod environment;
 mod extra_time;
 mod host;
 mod idle;
+mod memory;
 mod overlap;
 mod rank_view;
 mod start_up;
@@ -25,7 +26,8 @@ use super::ranks::Waiting;
 use super::summary::RankSummary;
 
 /// All rules. Findings of equal cost are reported in this order.
-const RULES: [&[Rule]; 9] = [
+const RULES: [&[Rule]; 10] = [
+    memory::RULES,
     start_up::RULES,
     steps::RULES,
     idle::RULES,

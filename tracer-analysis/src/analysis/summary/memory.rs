@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
+use super::kept_memory::KeptMemory;
 use crate::model::{Slice, StepData, Time, Track, Value, counter, key, memory};
 
 const MAX_BLOCKS: usize = 1024;
@@ -27,6 +28,9 @@ pub struct DeviceMemory {
     pub fragmentation: Option<f64>,
     /// The largest blocks at that peak or near it, with the largest first.
     pub largest: Vec<Block>,
+    /// The lines whose allocations stay from step to step.
+    #[serde(flatten)]
+    pub kept: KeptMemory,
     /// The time at which these blocks were listed.
     #[serde(skip)]
     listed_at: Time,
@@ -61,12 +65,16 @@ impl DeviceMemory {
         if slice.track != Track::Other(memory::TRACK) {
             return;
         }
+        self.kept.add_slice(slice);
         let Some(bytes) = slice.number(key::BYTES) else {
             return;
         };
         if slice.name == memory::BEFORE {
             self.before = Some(bytes as u64);
-        } else if slice.start >= self.listed_at && self.largest.len() < MAX_BLOCKS {
+        } else if slice.name == memory::BLOCK
+            && slice.start >= self.listed_at
+            && self.largest.len() < MAX_BLOCKS
+        {
             if slice.start > self.listed_at {
                 self.largest.clear();
                 self.listed_at = slice.start;

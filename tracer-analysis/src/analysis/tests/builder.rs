@@ -3,7 +3,7 @@
 use crate::analysis::{FindingKind, RankSummary, Report, Summary};
 use crate::model::{
     Category, CounterValue, DeviceCoverage, ImportedDetails, MILLISECOND, Name, Rank, Slice, StepData, Time,
-    Track, Value, name, phase,
+    Track, Value, key, memory, name, phase,
 };
 
 /// A step under construction.
@@ -116,6 +116,17 @@ impl StepBuilder {
     pub fn launched_by_first_slice(mut self) -> Self {
         self.0.slices.last_mut().unwrap().cause = Some(0);
         self
+    }
+
+    /// Says that a line holds one more block of memory than after the step before.
+    pub fn keeping(mut self, bytes: u64) -> Self {
+        for name in [memory::COMPARED, memory::KEPT] {
+            let track = Track::Other(memory::TRACK);
+            self.0
+                .slices
+                .push(Slice::new(Category::Derived, name, track, 0, 0));
+        }
+        self.with(key::BYTES, bytes).with(key::BLOCKS, 1_u64)
     }
 
     pub fn counter(mut self, counter: Name, value: f64) -> Self {

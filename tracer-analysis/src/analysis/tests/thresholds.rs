@@ -185,6 +185,10 @@ fn case_for(kind: FindingKind) -> Case {
         FindingKind::NetworkRetries => case(1.0, 0.9, |rate| {
             job([busy_step().counter(counter::RETRIES, rate)])
         }),
+        FindingKind::MemoryGrowth => case(256.0, 255.0, |kibibytes| {
+            let steps = (0..2).map(|_| busy_step().keeping((kibibytes * 1024.0) as u64));
+            vec![rank(0, steps)]
+        }),
         FindingKind::Environment => case(9_999.0, 10_000.0, |limit| {
             let mut ranks = job([busy_step()]);
             let settings = &mut ranks[0].rank.settings;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::activity::ActivityTotal;
+use super::memory::RankMemory;
 use crate::model::activity_kind::ActivityKind;
 use crate::model::name::Name;
 use crate::model::time::Time;
@@ -77,6 +78,9 @@ pub struct RankMetrics {
     pub straggler: Option<String>,
     /// The number of launches with no kernel, and of events that were dropped.
     pub missing_records: u64,
+    /// The rank's memory at the end of the interval. A monitor of an earlier release does not send it.
+    #[serde(default)]
+    pub memory: RankMemory,
     /// The totals of each kind of activity.
     pub kinds: BTreeMap<ActivityKind, ActivityTotal>,
     /// The totals of the markers of each mstx domain.
@@ -96,6 +100,7 @@ impl RankMetrics {
             last_step_end_ns: self.last_step_end_ns,
             steps: 0,
             skipped_steps: 0,
+            memory: self.memory.clone(),
             ..earlier.clone()
         }
     }

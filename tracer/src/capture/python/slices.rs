@@ -6,6 +6,8 @@
 use tracer_analysis::model::inputs::{self, Input};
 use tracer_analysis::model::{Category, Name, Slice, StepData, Time, Track, key, memory, origins};
 
+use crate::sources::bridge::LineChange;
+
 /// The most operators and modules that are held, however long a step is.
 const MAX_HELD: usize = 4_000_000;
 /// How many of the largest blocks of device memory are shown.
@@ -18,6 +20,8 @@ pub struct PythonSlices {
     calls: Vec<Slice>,
     /// Instants that describe the device's memory. They may be older than the window.
     memory_instants: Vec<Slice>,
+    /// Instants that say which lines kept memory in a step. They belong only to that step.
+    comparisons: Vec<Slice>,
 }
 
 impl PythonSlices {
@@ -59,7 +63,27 @@ impl PythonSlices {
         }
     }
 
+    /// Notes how the device memory of each line has changed in the `steps` steps up to `time`.
+    pub fn add_comparison(&mut self, time: Time, steps: u64, changes: Vec<LineChange>) {
+        let mut compared = instant(memory::COMPARED, time);
+        compared.set(key::STEPS, steps);
+        self.comparisons.push(compared);
+        for change in changes {
+            let (file, line, function) = change.line;
+            let mut kept = instant(memory::KEPT, time);
+            kept.set(key::BYTES, change.bytes);
+            kept.set(key::BLOCKS, change.blocks);
+            if !file.is_empty() {
+                kept.set(key::FILE, file);
+                kept.set(key::LINE, line);
+                kept.set(key::FUNCTION, function);
+            }
+            self.comparisons.push(kept);
+        }
+    }
+
     pub fn forget_before(&mut self, time: Time) {
+        self.comparisons.retain(|instant| instant.start >= time);
         if self.calls.first().is_some_and(|call| call.end < time) {
             self.calls.retain(|call| call.end >= time);
         }
@@ -74,6 +98,11 @@ impl PythonSlices {
         if step.slices.len() > first_added {
             origins::link(step, first_added);
         }
+        let due_comparisons = self
+            .comparisons
+            .extract_if(.., |instant| instant.start < step.end);
+        step.slices
+            .extend(due_comparisons.filter(|instant| instant.start >= step.start));
         for mut instant in self
             .memory_instants
             .extract_if(.., |instant| instant.start < step.end)
@@ -85,8 +114,12 @@ impl PythonSlices {
     }
 }
 
+fn instant(name: Name, time: Time) -> Slice {
+    Slice::new(Category::Derived, name, Track::Other(memory::TRACK), time, time)
+}
+
 fn memory_instant(name: Name, time: Time, bytes: u64) -> Slice {
-    let mut instant = Slice::new(Category::Derived, name, Track::Other(memory::TRACK), time, time);
+    let mut instant = instant(name, time);
     instant.set(key::BYTES, bytes);
     instant
 }

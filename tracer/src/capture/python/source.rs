@@ -299,6 +299,14 @@ impl PythonSource {
             PythonEvent::Blocks { time, largest } => {
                 self.slices.set_largest_blocks(clock.of_wall(time), largest)
             }
+            PythonEvent::KeptBlocks { time, steps, changes } => {
+                self.slices.add_comparison(clock.of_wall(time), steps, changes)
+            }
+            PythonEvent::NoKeptBlocks { text } => {
+                let cause =
+                    Diagnostic::new(text).with_advice("A later release of torch_npu can record them.");
+                self.warn_of_missing("lines that keep memory", cause);
+            }
             PythonEvent::Memory { time, bytes } => add_memory_readings(clock.of_wall(time), bytes, context),
             PythonEvent::Profiling { time, has_op_attr } => {
                 if let Some(profiler) = &mut self.vendor_profiler {

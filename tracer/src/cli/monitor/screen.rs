@@ -13,7 +13,7 @@ use terminal_size::{Height, Width, terminal_size};
 use tracer_analysis::model::metrics::{Dump, Interval, MonitorMessage, RankLabel, RankMetrics};
 use tracer_analysis::model::text::{printable, shorten};
 use tracer_analysis::model::{RangeSet, Time};
-use tracer_analysis::render::monitor::{STRAGGLER, clock_time, log_line, table};
+use tracer_analysis::render::monitor::{MEMORY_GROWS, STRAGGLER, clock_time, log_line, table};
 
 use crate::cli::terminal;
 use crate::cli::warnings::Warnings;
@@ -22,7 +22,7 @@ use crate::os::Clock;
 use crate::worker::monitor::MonitorCommand;
 
 /// The most lines that the table has besides those of the ranks.
-const MAX_OTHER_LINES: usize = 16;
+const MAX_OTHER_LINES: usize = 19;
 /// However low the terminal is, the table is made with room for this many ranks.
 const MIN_RANKS_IN_TABLE: usize = 8;
 const DEFAULT_TERMINAL_SIZE: (Width, Height) = (Width(80), Height(24));
@@ -151,7 +151,7 @@ impl Screen {
         let mut text = String::new();
         for line in &lines {
             let line = shorten(line, width.into());
-            if uses_colour && line.ends_with(STRAGGLER) {
+            if uses_colour && (line.ends_with(STRAGGLER) || line.ends_with(MEMORY_GROWS)) {
                 text += &format!("{BOLD_YELLOW}{line}{RESET_COLOUR}\n");
             } else {
                 text += &format!("{line}\n");

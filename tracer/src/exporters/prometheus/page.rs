@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use tracer_analysis::model::ActivityKind;
-use tracer_analysis::model::metrics::{ActivityTotal, DumpReason, MonitorMessage, RankLabel, RankMetrics};
+use tracer_analysis::model::metrics::{
+    ActivityTotal, DumpReason, MemoryGrowth, MonitorMessage, RankLabel, RankMemory, RankMetrics,
+};
 use tracer_analysis::model::text::printable;
 
 /// The metrics with series for each rank, in the order of the page.
-const RANK_FAMILIES: [Family; 13] = [
+const RANK_FAMILIES: [Family; 23] = [
     Family {
         name: "step_seconds",
         metric_type: "summary",
@@ -90,6 +92,66 @@ const RANK_FAMILIES: [Family; 13] = [
         help: "Their bytes.",
         samples: Samples::ByKind(|kind, total| kind.has_bytes().then_some(total.bytes as f64)),
     },
+    Family {
+        name: "memory_allocated_bytes",
+        metric_type: "gauge",
+        help: "Device memory in the rank's tensors.",
+        samples: Samples::Memory(|memory| memory.allocated_bytes),
+    },
+    Family {
+        name: "memory_reserved_bytes",
+        metric_type: "gauge",
+        help: "Device memory that the rank's allocator holds.",
+        samples: Samples::Memory(|memory| memory.reserved_bytes),
+    },
+    Family {
+        name: "memory_device_used_bytes",
+        metric_type: "gauge",
+        help: "Memory that all processes use on the rank's device.",
+        samples: Samples::Memory(|memory| memory.device_used_bytes),
+    },
+    Family {
+        name: "memory_device_total_bytes",
+        metric_type: "gauge",
+        help: "The size of the device's memory.",
+        samples: Samples::Memory(|memory| memory.device_total_bytes),
+    },
+    Family {
+        name: "memory_host_bytes",
+        metric_type: "gauge",
+        help: "Host memory of the rank's process, without the page cache.",
+        samples: Samples::Memory(|memory| memory.host_bytes),
+    },
+    Family {
+        name: "memory_workers_bytes",
+        metric_type: "gauge",
+        help: "Host memory of the rank's child processes.",
+        samples: Samples::Memory(|memory| memory.workers_bytes),
+    },
+    Family {
+        name: "memory_host_used_bytes",
+        metric_type: "gauge",
+        help: "Host memory in use under the rank's tightest limit.",
+        samples: Samples::Memory(|memory| memory.host_used_bytes),
+    },
+    Family {
+        name: "memory_host_limit_bytes",
+        metric_type: "gauge",
+        help: "That limit, of a cgroup or of the host.",
+        samples: Samples::Memory(|memory| memory.host_limit_bytes),
+    },
+    Family {
+        name: "memory_growth_bytes_per_second",
+        metric_type: "gauge",
+        help: "The rate of a steady growth; absent if there is none.",
+        samples: Samples::ByGrowth(|growth| Some(growth.bytes_per_second)),
+    },
+    Family {
+        name: "memory_left_seconds",
+        metric_type: "gauge",
+        help: "The time until that growth has used up the memory.",
+        samples: Samples::ByGrowth(|growth| growth.seconds_left),
+    },
 ];
 
 /// The current values of all metrics.
@@ -123,6 +185,8 @@ enum Samples {
     StepTime,
     One(fn(&RankSeries) -> Option<f64>),
     ByKind(fn(ActivityKind, &ActivityTotal) -> Option<f64>),
+    Memory(fn(&RankMemory) -> Option<u64>),
+    ByGrowth(fn(&MemoryGrowth) -> Option<f64>),
 }
 
 impl MetricsPage {
@@ -219,6 +283,14 @@ impl Family {
                 write("_count", "", Some(series.steps as f64));
             }
             Samples::One(value_of) => write("", "", value_of(series)),
+            Samples::Memory(bytes_of) => {
+                write("", "", bytes_of(&series.latest.memory).map(|bytes| bytes as f64))
+            }
+            Samples::ByGrowth(value_of) => {
+                for growth in &series.latest.memory.growth {
+                    write("", &format!(",kind=\"{}\"", growth.kind), value_of(growth));
+                }
+            }
             Samples::ByKind(value_of) => {
                 for (kind, total) in &series.kinds {
                     write("", &format!(",kind=\"{kind}\""), value_of(*kind, total));

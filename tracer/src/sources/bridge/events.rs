@@ -5,6 +5,15 @@ use tracer_analysis::model::{Diagnostic, Input, Name};
 
 use super::tensor_events::{ModuleDescription, TensorStep};
 
+/// How much more device memory one line of Python holds than before. The job sends the fields as a list.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct LineChange {
+    /// The file, the line's number and the function. The file is empty if no line is known.
+    pub line: (Name, i64, Name),
+    pub bytes: i64,
+    pub blocks: i64,
+}
+
 /// One event from our code in the job. Its times are nanoseconds on the job's wall clock.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -61,6 +70,14 @@ pub enum PythonEvent {
         /// The size of each, and whether it was already allocated when recording began.
         largest: Vec<(u64, bool)>,
     },
+    /// The blocks of device memory at the end of a step were compared with those `steps` steps earlier.
+    KeptBlocks {
+        time: u64,
+        steps: u64,
+        changes: Vec<LineChange>,
+    },
+    /// The lines that allocate device memory cannot be recorded, for this reason.
+    NoKeptBlocks { text: String },
     /// torch_npu's profiler has started.
     Profiling { time: u64, has_op_attr: bool },
     /// torch_npu's profiler has stopped, and has written to this directory.

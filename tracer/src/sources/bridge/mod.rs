@@ -8,7 +8,7 @@ mod program;
 mod tensor_events;
 
 pub use self::connection::Bridge;
-pub use self::events::PythonEvent;
+pub use self::events::{LineChange, PythonEvent};
 pub use self::tensor_events::{
     JobCount, LayerName, ModuleDescription, RowHeader, SavedInputs, StepTable, TensorShape, TensorStep,
 };

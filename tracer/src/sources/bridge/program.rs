@@ -12,7 +12,7 @@ macro_rules! sources {
 }
 
 /// The name and the text of each module that the loader can import.
-const SOURCES: [(&str, &str); 27] = sources!(
+const SOURCES: [(&str, &str); 28] = sources!(
     "activations",
     "async_outputs",
     "backward_nodes",
@@ -21,6 +21,7 @@ const SOURCES: [(&str, &str); 27] = sources!(
     "collectives",
     "compiler",
     "count",
+    "kept_blocks",
     "layout",
     "marker",
     "memory",

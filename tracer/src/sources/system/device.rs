@@ -8,6 +8,7 @@ use tracer_analysis::model::{self, Name, Rank, Sample, Time, counter, name};
 use super::dcmi::Argument::{self, Number};
 use super::dcmi::{AI_CORE_UTILISATION, Chip, DCMI, Dcmi};
 use super::recorder::CounterRecorder;
+use super::usage::Usage;
 use crate::target::Bytes;
 
 /// A group of the device's counters that the user can query_driver for.
@@ -204,6 +205,32 @@ impl DeviceCounters {
             }
         }
         self.recorder.take_samples()
+    }
+}
+
+/// The reader of the use of one device's memory.
+pub struct DeviceMemory {
+    dcmi: &'static Dcmi,
+    address: Vec<Argument>,
+}
+
+impl DeviceMemory {
+    /// Returns `None` if the driver is not there, or does not know the rank's device.
+    pub fn open(rank: &Rank) -> Option<Self> {
+        let dcmi = DCMI.as_ref().ok()?;
+        let address = locate(dcmi, rank).ok()?;
+        Some(Self { dcmi, address })
+    }
+
+    pub fn read(&self) -> Option<Usage> {
+        const SIZE_OFFSET: usize = 0;
+        const USED_OFFSET: usize = 16;
+        let info = ask_about_device(self.dcmi, &self.address, "get_device_hbm_info", &[OUT]).ok()?;
+        let bytes = |offset| info.word(offset)?.checked_mul(1 << 20);
+        Some(Usage {
+            used: bytes(USED_OFFSET)?,
+            total: bytes(SIZE_OFFSET).filter(|total| *total > 0)?,
+        })
     }
 }
 

@@ -1,17 +1,17 @@
 //! The host's counters, from `/proc` and the job's control groups.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tracer_analysis::model::{MICROSECOND, Notice, NoticeKind, SECOND, Sample, Time, counter};
 
 use super::competitors::{Competitors, QueuedTime};
+use super::control_groups;
+use super::kernel_files::{field, read_text};
 use super::recorder::CounterRecorder;
 use crate::sources::threads::Thread;
 use crate::target::Process;
 
-const CONTROL_GROUPS: &str = "/sys/fs/cgroup";
 const MEGABYTE: f64 = 1e6;
 /// The columns of `/proc/stat` in which a core is busy: user, nice, system, irq, softirq and steal.
 const BUSY_COLUMNS: [usize; 6] = [0, 1, 2, 5, 6, 7];
@@ -38,48 +38,6 @@ pub struct HostCounters {
     recorder: CounterRecorder,
 }
 
-/// The number after a word that starts a line.
-fn field(text: &str, name: &str) -> Option<f64> {
-    let rest = text
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix([' ', ':']))?;
-    rest.split_whitespace().next()?.parse().ok()
-}
-
-/// The text of a file, or nothing if it cannot be read.
-fn read_text(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
-}
-
-/// The `cpu.stat` files of the process's control group and of the groups above it.
-fn find_cpu_stat_files(process: &Process) -> Option<Vec<PathBuf>> {
-    let text = read_text(process.path("cgroup"));
-    // Each line is `ID:CONTROLLERS:PATH`.
-    let entries = || {
-        text.lines().filter_map(|line| {
-            let (_, rest) = line.split_once(':')?;
-            rest.split_once(':')
-        })
-    };
-    // Version 1 has a tree for the CPU's controller. Version 2 has one tree for all, and names no controller.
-    let (controllers, path) = entries()
-        .find(|(controllers, _)| controllers.split(',').any(|name| name == "cpu"))
-        .or_else(|| entries().find(|(controllers, _)| controllers.is_empty()))?;
-    let root = Path::new(CONTROL_GROUPS).join(if controllers.is_empty() { "" } else { "cpu" });
-
-    let mut own = root.join(path.trim_start_matches('/'));
-    if !own.is_dir() || path.contains("..") {
-        // In a container, version 1 shows the container's own group as the root.
-        let is_our_group = read_text("/proc/self/cgroup") == text && root.is_dir();
-        if !is_our_group {
-            return None;
-        }
-        own = root.clone();
-    }
-    let folders = own.ancestors().take_while(|folder| folder.starts_with(&root));
-    Some(folders.map(|folder| folder.join("cpu.stat")).collect())
-}
-
 /// For how many nanoseconds a control group has been throttled. The two versions name that differently.
 fn throttled_time(cpu_stat: &Path) -> Option<f64> {
     let text = read_text(cpu_stat);
@@ -101,8 +59,8 @@ impl HostCounters {
                     "It needs CONFIG_SCHED_INFO.",
                 );
             }
-            match find_cpu_stat_files(process) {
-                Some(files) => cpu_stat_files = files,
+            match control_groups::folders(process, "cpu") {
+                Some(folders) => cpu_stat_files.extend(folders.iter().map(|folder| folder.join("cpu.stat"))),
                 None => report_missing(
                     "no cgroup throttling: the job's group is not under /sys/fs/cgroup",
                     "Run npu-trace on the host, or mount that.",

@@ -1,6 +1,6 @@
 //! What the monitor's thread receives from the threads that it has started.
 
-use tracer_analysis::model::metrics::MonitorMessage;
+use tracer_analysis::model::metrics::{MonitorMessage, RankMemory};
 use tracer_analysis::model::{Notice, Rank, StepData};
 
 use crate::capture::CaptureEvent;
@@ -17,12 +17,15 @@ pub(super) struct CaptureId {
     pub number: u32,
 }
 
-/// An event from a capture, from the trainer watcher, or from the thread that writes a dump.
+/// An event from a capture, from a watcher, or from the thread that writes a dump.
 pub(super) enum MonitorEvent {
     /// A capture is under way. Its first step may have shown the rank's number and device.
     RankIdentified(RankId, Rank),
     Step(CaptureId, StepData),
     Capture(CaptureId, CaptureEvent),
+    MemoryRead(RankId, RankMemory),
+    /// A notice of the memory watcher.
+    Notice(Notice),
     TrainersFound(Vec<Trainer>),
     /// No more trainers will be found. There is a notice if that is because the watcher has failed.
     WatcherEnded(Option<Notice>),

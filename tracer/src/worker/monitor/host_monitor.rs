@@ -11,6 +11,7 @@ use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Rank, StepData, Tim
 use super::event::{CaptureId, MonitorEvent, RankId};
 use super::flight_recorder::FlightRecorder;
 use super::history::StepEnd;
+use super::memory_watcher::MemoryWatcher;
 use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job};
 use super::settings::{LiveSettings, MonitorCommand, MonitorSettings};
 use super::{interval, trainer_watcher};
@@ -45,6 +46,7 @@ struct HostMonitor<'a> {
     ranks: MonitoredRanks,
     last_rank_id: RankId,
     recorder: FlightRecorder,
+    memory_watcher: MemoryWatcher,
     interval_start: Time,
     is_stopping: bool,
     /// Whether more trainers may still be found.
@@ -67,6 +69,7 @@ pub(super) fn run(
         .map_or(Time::MAX, |duration| clock.now() + duration);
     let mut monitor = HostMonitor {
         recorder: FlightRecorder::new(settings.flight_recorder.clone()),
+        memory_watcher: MemoryWatcher::start(clock, event_sender.clone())?,
         settings,
         send,
         clock,
@@ -165,6 +168,12 @@ impl HostMonitor<'_> {
                     self.on_capture_ended(capture);
                 }
             }
+            MonitorEvent::MemoryRead(id, memory) => {
+                if let Some(rank) = self.ranks.get_mut(&id) {
+                    rank.memory = memory;
+                }
+            }
+            MonitorEvent::Notice(notice) => self.send_notice(notice),
             MonitorEvent::TrainersFound(trainers) => self.add_trainers(trainers),
             MonitorEvent::WatcherEnded(failure) => {
                 self.is_watching = false;
@@ -191,6 +200,7 @@ impl HostMonitor<'_> {
             ..identity
         };
         rank.joined_at = Some(self.clock.now());
+        self.memory_watcher.watch(id, &rank.label, &rank.trainer.rank);
         (self.send)(MonitorMessage::Joined(rank.label.clone()));
     }
 
@@ -199,8 +209,11 @@ impl HostMonitor<'_> {
             return;
         };
         if let CaptureEvent::Status(status) = &event {
-            rank.last_step_end = rank.last_step_end.max(status.position.last_step_end);
             rank.rl_progressed_at = status.actor.map(|actor| actor.progressed_at);
+            if status.position.last_step_end > rank.last_step_end {
+                rank.last_step_end = status.position.last_step_end;
+                self.memory_watcher.on_step_ended(id);
+            }
         }
         for notice in notices_in(event, rank.label.pid) {
             rank.is_mspti_disabled |= notice.kind == NoticeKind::MsptiBacklogFull;
@@ -332,6 +345,7 @@ impl HostMonitor<'_> {
         let leaving = self.ranks.iter().filter(|(_, rank)| self.may_leave(rank));
         let leaving: Vec<RankId> = leaving.map(|(id, _)| *id).collect();
         for id in leaving {
+            self.memory_watcher.forget(id);
             if let Some(rank) = self.ranks.remove(&id)
                 && rank.has_joined()
             {

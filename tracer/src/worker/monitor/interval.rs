@@ -24,6 +24,7 @@ pub(super) fn take_metrics(ranks: &mut MonitoredRanks, settings: &LiveSettings) 
                 step: rank.history.newest_whole_step().map(|step| step.number),
                 last_step_end_ns: rank.last_step_end,
                 straggler: straggler_finding.map(|finding| finding.text.clone()),
+                memory: rank.memory.clone(),
                 ..meter.into_metrics(rank.label.clone(), settings)
             });
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tracer_analysis::analysis::{Breakdown, Summary};
-use tracer_analysis::model::metrics::{ActivityRecord, ActivityTotal, RankLabel, RankMetrics};
+use tracer_analysis::model::metrics::{ActivityRecord, ActivityTotal, RankLabel, RankMemory, RankMetrics};
 use tracer_analysis::model::{ActivityKind, Category, Name, Slice, StepData, Time, Track, key, name};
 
 use super::settings::LiveSettings;
@@ -136,7 +136,7 @@ impl Meter {
         }
     }
 
-    /// The metrics of the interval, without the newest step and the straggler, which the meter does not know.
+    /// The metrics of the interval, without the newest step, the straggler and the memory, which the meter does not know.
     pub fn into_metrics(mut self, label: RankLabel, settings: &LiveSettings) -> RankMetrics {
         self.step_times.sort_unstable();
         // A kind that could have been recorded is shown even with a total of zero. A kind that could not is left out,
@@ -165,6 +165,7 @@ impl Meter {
             idle: device.share(device.idle),
             straggler: None,
             missing_records: self.missing_records,
+            memory: RankMemory::default(),
             kinds: self.kinds,
             marker_domains: self.marker_domains,
         }

@@ -2,7 +2,7 @@
 //!
 //! Each rank has a capture that never ends. [`host_monitor`] receives the steps of all ranks. [`meter`] sums them up
 //! for each interval, and [`history`] keeps the newest for the [`flight_recorder`], which decides when to write a
-//! [`dump`].
+//! [`dump`]. The [`memory_watcher`] follows the ranks' memory on a thread of its own.
 
 mod dump;
 mod dump_files;
@@ -12,6 +12,7 @@ mod handover;
 mod history;
 mod host_monitor;
 mod interval;
+mod memory_watcher;
 mod meter;
 mod rank;
 mod request;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tracer_analysis::model::Time;
-use tracer_analysis::model::metrics::RankLabel;
+use tracer_analysis::model::metrics::{RankLabel, RankMemory};
 
 use super::event::RankId;
 use super::handover::CaptureHandover;
@@ -24,6 +24,7 @@ pub(super) struct MonitoredRank {
     pub restart: RestartSchedule,
     pub meter: Meter,
     pub history: StepHistory,
+    pub memory: RankMemory,
     /// The newest end of a step that a capture has seen. The step's data reaches the history later.
     pub last_step_end: Option<Time>,
     /// When it was last seen to work, if it is an actor of reinforcement learning.
@@ -43,6 +44,7 @@ impl MonitoredRank {
             restart: RestartSchedule::new(),
             meter: Meter::default(),
             history: StepHistory::default(),
+            memory: RankMemory::default(),
             last_step_end: None,
             rl_progressed_at: None,
             joined_at: None,

@@ -50,6 +50,7 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
                 }
                 (notices(&outcome.notices))
                 (findings_section(&report.findings, ranks.len()))
+                (tables::kept_memory(ranks, top))
                 (pipeline::section(report))
                 (heat::section(capture))
                 (bars::section(capture))

@@ -1,12 +1,12 @@
-//! The page's tables of communicators, kernels, operators and calls.
+//! The page's tables of communicators, kernels, operators, calls and memory.
 
 use maud::{Markup, html};
 
 use crate::analysis::{Communicator, Listing, RankSummary};
 use crate::model::quantity::{percent, size, time};
 use crate::model::text::shorten;
-use crate::render::listings;
 use crate::render::values::{or_unknown, rank_set};
+use crate::render::{listings, memory};
 
 const MAX_RANK_LIST_WIDTH: usize = 24;
 
@@ -65,6 +65,27 @@ pub(super) fn listing(listing: Listing, ranks: &[RankSummary], top: usize) -> Ma
                             td { (row.count) }
                             td { (time(row.total)) }
                             td { (percent(row.share)) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A section with the first `top` lines that keep device memory, or nothing if there is none.
+pub(super) fn kept_memory(ranks: &[RankSummary], top: usize) -> Markup {
+    html! {
+        @if let Some(listing) = memory::kept_listing(ranks).filter(|listing| !listing.lines.is_empty()) {
+            section #memory {
+                h2 { (listing.title) }
+                table {
+                    (title_row(&["line", "bytes a step", "tensors a step"]))
+                    @for line in listing.lines.iter().take(top) {
+                        tr {
+                            td { (line.name()) }
+                            td { (size(line.bytes_per_step)) }
+                            td { (format!("{:.1}", line.blocks_per_step)) }
                         }
                     }
                 }
