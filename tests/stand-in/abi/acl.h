@@ -54,6 +54,8 @@
     X(aclmdlRICaptureBegin, (struct stream *stream, int mode), (stream, mode), rtStreamBeginCapture(stream, mode)) \
     X(aclmdlRICaptureEnd, (struct stream *stream, struct graph **graph), (stream, graph), \
       rtStreamEndCapture(stream, graph)) \
+    X(aclmdlRICaptureGetInfo, (struct stream *stream, int *status, struct graph **graph), (stream, status, graph), \
+      rtStreamGetCaptureInfo(stream, status, graph)) \
     X(aclmdlRIExecuteAsync, (struct graph *graph, struct stream *stream), (graph, stream), \
       rtModelExecute(graph, stream, 0))
 

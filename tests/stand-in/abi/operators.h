@@ -34,7 +34,8 @@ EXPORT int stand_in_run_generated(struct executor *executor, struct stream *stre
 EXPORT int stand_in_launch_directly(struct kernel_function *function, uint64_t duration, struct stream *stream);
 
 // An executor for one launch of the function, whose duration follows from its name.
-EXPORT struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *), void *data);
+EXPORT struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *, bool),
+                                             void *data);
 
 // Defines the second phase of an operator. Given no executor, it launches one kernel that computes nothing.
 #define DEFINE_OPERATOR(operation)                                                                                  \

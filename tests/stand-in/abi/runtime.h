@@ -34,8 +34,8 @@ struct kernel_function {
 // What a launch's argument block holds.
 struct kernel_arguments {
     uint64_t duration;
-    // Run in stream order; may be NULL.
-    void (*compute)(void *data);
+    // Run in stream order; may be NULL. A kernel of a graph runs again, and so still needs its data.
+    void (*compute)(void *data, bool runs_again);
     void *data;
     // A second kernel that the same call puts ahead of this one, or NULL.
     struct kernel_function *prologue;
@@ -99,4 +99,5 @@ EXPORT int rtProfTrace(const struct device_marker *marker, int32_t size, struct 
 
 EXPORT int rtStreamBeginCapture(struct stream *stream, int mode);
 EXPORT int rtStreamEndCapture(struct stream *stream, struct graph **graph);
+EXPORT int rtStreamGetCaptureInfo(struct stream *stream, int *status, struct graph **graph);
 EXPORT int rtModelExecute(struct graph *graph, struct stream *stream, uint32_t flags);

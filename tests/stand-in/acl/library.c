@@ -33,11 +33,14 @@ EXPORT int aclsysGetCANNVersion(UNUSED int package, char *version) {
         return 0;            \
     }
 
+DEFINE_IGNORED(aclmdlRICaptureThreadExchangeMode)
+DEFINE_IGNORED(aclmdlRIDestroy)
 DEFINE_IGNORED(aclrtCtxSetSysParamOpt)
 DEFINE_IGNORED(aclrtGetSysParamOpt)
 DEFINE_IGNORED(aclrtSetDeviceSatMode)
 DEFINE_IGNORED(aclrtSetOpExecuteTimeOut)
 DEFINE_IGNORED(aclrtSetOpWaitTimeout)
+DEFINE_IGNORED(aclrtSetStreamAttribute)
 DEFINE_IGNORED(aclrtSetStreamFailureMode)
 DEFINE_IGNORED(aclrtSetStreamOverflowSwitch)
 DEFINE_IGNORED(aclrtSetSysParamOpt)

@@ -78,12 +78,14 @@ static bool uses_only_floats(const struct calculation *calculation) {
     return only_floats;
 }
 
-void run_calculations(void *first) {
+void run_calculations(void *first, bool runs_again) {
     for (struct calculation *calculation = first, *next; calculation != NULL; calculation = next) {
         if (uses_only_floats(calculation)) {
             calculation->run(calculation);
         }
         next = calculation->next;
-        free(calculation);
+        if (!runs_again) {
+            free(calculation);
+        }
     }
 }

@@ -29,4 +29,4 @@ void sum_elements(const struct calculation *calculation);
 void multiply_matrices(const struct calculation *calculation);
 
 // Runs and frees a chain of calculations.
-void run_calculations(void *first);
+void run_calculations(void *first, bool runs_again);

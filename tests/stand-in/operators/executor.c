@@ -99,7 +99,7 @@ int NnopbaseRunWithWorkspace(struct executor *executor, struct stream *stream, v
     return NnopbaseExecutorRunWithWorkspace(executor, stream, workspace, size);
 }
 
-struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *), void *data) {
+struct executor *stand_in_plan_kernel(struct kernel_function *function, void (*compute)(void *, bool), void *data) {
     uint64_t duration = 2 * MICROSECOND + hash_text(0, function->name, strlen(function->name)) % (60 * MICROSECOND);
     struct executor *executor = allocate(sizeof *executor);
     executor->launch_count = 1;

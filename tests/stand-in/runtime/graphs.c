@@ -30,6 +30,7 @@ void announce_graphs(void) {
 }
 
 void capture_kernel(struct graph *graph, struct kernel_task *kernel) {
+    kernel->is_in_graph = true;
     number_task(&kernel->task, graph->own_stream);
     pthread_mutex_lock(&lock);
     graph->capturing_thread = thread_id();
@@ -62,6 +63,18 @@ int rtStreamEndCapture(struct stream *stream, struct graph **graph) {
     }
     *graph = stream->capture;
     stream->capture = NULL;
+    return 0;
+}
+
+// The status is 1 while the stream is being captured, and otherwise 0.
+int rtStreamGetCaptureInfo(struct stream *stream, int *status, struct graph **graph) {
+    struct graph *capture = stream == NULL ? NULL : stream->capture;
+    if (status != NULL) {
+        *status = capture != NULL;
+    }
+    if (graph != NULL) {
+        *graph = capture;
+    }
     return 0;
 }
 

@@ -59,7 +59,7 @@ static bool settle_kernel(struct task *task) {
         return false;
     }
     if (kernel->compute != NULL) {
-        kernel->compute(kernel->data);
+        kernel->compute(kernel->data, kernel->is_in_graph);
     }
     task->end = met + kernel->duration;
     return true;

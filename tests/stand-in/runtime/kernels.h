@@ -7,11 +7,12 @@ struct kernel_task {
     struct task task;
     struct kernel_function *function;
     uint64_t duration;
-    void (*compute)(void *data);
+    void (*compute)(void *data, bool runs_again);
     void *data;
     uint64_t (*meet)(uint64_t start);
     // It was launched with no function handle, so the runtime knows no name for it.
     bool is_nameless;
+    bool is_in_graph;
     // For the truth log.
     bool is_fused;
     uint64_t launch;

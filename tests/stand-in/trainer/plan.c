@@ -51,7 +51,7 @@ struct planner {
     double kernel_scale;
     size_t kernel_count;
     size_t operation_count;
-    void (*compute)(void *);
+    void (*compute)(void *, bool);
     void *data;
 };
 
@@ -166,7 +166,7 @@ static double delay(bool slow, const char *cause, double slack) {
     return slow && strcmp(options.slow_cause, cause) == 0 ? options.slow_percent / 100.0 + slack : 0;
 }
 
-struct plan make_plan(bool slow, void (*compute)(void *), void *data) {
+struct plan make_plan(bool slow, void (*compute)(void *, bool), void *data) {
     double step_time = options.host_bound ? 0 : options.step_ms * MILLISECOND;
     double kernel_share = options.collectives > 0 ? KERNEL_SHARE : KERNEL_SHARE_WITHOUT_COLLECTIVES;
     kernel_share += delay(slow, "device", SLOW_DEVICE_SLACK);

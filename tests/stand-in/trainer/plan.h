@@ -35,4 +35,4 @@ struct plan {
     size_t launch_count;
 };
 
-struct plan make_plan(bool slow, void (*compute)(void *), void *data);
+struct plan make_plan(bool slow, void (*compute)(void *, bool), void *data);

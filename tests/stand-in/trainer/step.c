@@ -43,7 +43,7 @@ static uint64_t batch_of(long step) {
     return (uint64_t)rank << 32 | (step + 1);
 }
 
-static void compute_kernel(void *data) {
+static void compute_kernel(void *data, UNUSED bool runs_again) {
     struct device_memory *memory = data;
     memory->result = fold(memory->result, memory->batch[0]);
 }
