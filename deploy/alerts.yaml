@@ -3,7 +3,7 @@ groups:
   - name: npu-trace
     rules:
       - alert: TrainingStands
-        expr: time() - npu_trace_last_step_timestamp_seconds > 600
+        expr: time() - npu_trace_last_step_timestamp_seconds > 600 unless npu_trace_server_idle == 1
         annotations:
           summary: "No step on rank {{ $labels.rank }} of {{ $labels.training }} for ten minutes. Try: npu-trace hang"
       - alert: Straggler
@@ -12,7 +12,7 @@ groups:
         annotations:
           summary: "Rank {{ $labels.rank }} on {{ $labels.host }} holds up {{ $labels.training }}. Try: npu-trace attach"
       - alert: StepsHaveSlowed
-        expr: npu_trace_step_seconds{quantile="0.5"} > 1.1 * quantile_over_time(0.5, npu_trace_step_seconds{quantile="0.5"}[6h])
+        expr: npu_trace_step_seconds{quantile="0.5"} > 1.1 * quantile_over_time(0.5, npu_trace_step_seconds{quantile="0.5"}[6h]) unless ignoring(quantile) npu_trace_server_idle
         for: 15m
         annotations:
           summary: "The steps of {{ $labels.training }} are a tenth longer than over the last six hours."

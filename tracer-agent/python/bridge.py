@@ -62,6 +62,8 @@ class Part:
         self.bridge = bridge
         self.name = name
         self.is_active = True
+        # It is False if all that the part patches is called outside the compiler, as the loop of a server is.
+        self.may_be_compiled = True
         # They are run in reverse order.
         self.undo_actions: list[Callable[[], object]] = []
 
@@ -87,15 +89,16 @@ class Part:
         """Queues an event for the tracer."""
         self.bridge.emit({"kind": kind, "part": self.name, **fields})
 
-    def guarded(self, function: Callable[..., object]) -> Callable[..., None]:
+    def guarded(self, function: Callable[..., object]) -> Callable[..., Any]:
         """Wraps a function so that an error only ends this part. In a forked child it does nothing."""
 
-        def call(*arguments: object) -> None:
+        def call(*arguments: object) -> Any:
             if self.is_active and os.getpid() == self.bridge.pid:
                 try:
-                    function(*arguments)
+                    return function(*arguments)
                 except Exception as error:
                     self.fail(error)
+            return None
 
         return call
 

@@ -25,8 +25,12 @@ Around = Callable[[Callable[..., Any], Any, Any], Any]
 
 def install(part: Part, patch: Patch) -> None:
     """Keeps the patch in place until the part stops."""
-    part.undo_actions.append(lambda: compile_guard.remove(patch))
-    compile_guard.add(patch)
+    if part.may_be_compiled:
+        part.undo_actions.append(lambda: compile_guard.remove(patch))
+        compile_guard.add(patch)
+    else:
+        part.undo_actions.append(patch.remove)
+        patch.apply()
 
 
 def wrap(part: Part, owners: Iterable[tuple[Any, str]], around: Around) -> None:
@@ -58,8 +62,9 @@ def observe(
     `enter` gets the arguments and the keywords. Unless it returns None, `leave` gets what it returned, and the call's
     result. That result is None if the call raised.
     """
-    on_enter = part.hook(enter)
-    on_leave = leave and part.hook(leave)
+    guard = part.hook if part.may_be_compiled else part.guarded
+    on_enter = guard(enter)
+    on_leave = leave and guard(leave)
 
     def around(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         state = on_enter(arguments, keywords)

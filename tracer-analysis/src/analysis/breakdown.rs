@@ -7,6 +7,7 @@ use super::host_phases::Phases;
 use super::microseconds::microseconds;
 use super::statistics::saturating_sum;
 use crate::align::CollectiveKind;
+use crate::model::serving::Batch;
 use crate::model::{Category, DeviceCoverage, Slice, Span, Spans, StepData, Time, phase};
 
 /// Where the time of one step went.
@@ -22,6 +23,9 @@ pub struct Breakdown {
     /// The job skipped the step's update, because the gradients were not finite.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skipped: bool,
+    /// What the step ran, if it is an inference engine's.
+    #[serde(flatten)]
+    pub batch: Option<Batch>,
     /// The step's start and end on the host are not known, so `duration` is measured on the device.
     #[serde(rename = "inferred")]
     pub is_inferred: bool,
@@ -89,6 +93,7 @@ impl Breakdown {
             step: step.step,
             partial: step.partial,
             skipped: phase::is_skipped(step),
+            batch: Batch::of(step),
             is_inferred: step.is_inferred,
             duration: step.end - step.start,
             phases: Phases::of(step),
@@ -202,6 +207,7 @@ impl Breakdown {
             step: None,
             partial: false,
             skipped: false,
+            batch: None,
             is_inferred: counted().any(|step| step.is_inferred),
             duration: mean_of(|step| Some(step.duration)).unwrap_or(0),
             preparing: mean_of(|step| step.preparing),

@@ -65,6 +65,10 @@ pub enum FindingKind {
     UnevenStages,
     /// The slowest rank changes from step to step. The finding's [`Cause`] says why.
     MovingStraggler,
+    /// One data-parallel rank of a server has many more requests than another.
+    UnevenReplicas,
+    /// The experts on some ranks of a server get many more tokens than those on others.
+    UnevenExperts,
     /// One collective takes far longer than its like, and no rank is late for it.
     SlowCollective,
     /// One link is slower than others with the same transfers, and no single rank explains it.
@@ -81,6 +85,10 @@ pub enum FindingKind {
     Evaluation,
     /// The job saved a checkpoint during the capture.
     Checkpoint,
+    /// Some of a server's decode steps replay no graph.
+    GraphFallback,
+    /// A server's requests get their next token late, because the same step reads the prompts of others.
+    PrefillInterference,
 
     // The device is idle, and what the host does meanwhile.
     /// The device is often idle although its kernels were launched in time.

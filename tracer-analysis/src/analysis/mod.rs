@@ -9,6 +9,7 @@
 //! - `replay` rebuilds the steps of all ranks, and replays them with other durations.
 //! - `ranks` uses the replay to find what holds the job up, and what that costs.
 //! - `rules` has the findings that look at one rank at a time.
+//! - `serving` has the numbers and the findings of an inference server.
 //! - `shape` has the parallel layout, the communication matrix and the MFU.
 //! - [`hang`] diagnoses a hang from snapshots, and uses none of the others.
 //! - [`memory_growth`] finds leaks in the readings of a monitor, and uses none of the others either.
@@ -31,6 +32,7 @@ mod ranks;
 mod replay;
 mod report;
 mod rules;
+mod serving;
 mod shape;
 mod statistics;
 mod step_numbers;
@@ -48,8 +50,11 @@ pub use self::ranks::{
     Bar, Communicator, PairTransfers, Pipeline, PipelineStage, ReplayResult, StageRow, Waiting,
 };
 pub use self::report::Report;
+pub(crate) use self::report::is_server;
+pub use self::serving::{PhaseRow, Serving, SlowDecodeStep, StepCause, StepGroup};
 pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};
+pub use self::statistics::percentile;
 pub(crate) use self::summary::kept_memory::KeptLine;
 pub(crate) use self::summary::memory;
-pub use self::summary::{Arithmetic, FlopsSource, Listing, ListingRow, RankSummary, Summary};
+pub use self::summary::{Arithmetic, EngineStep, FlopsSource, Listing, ListingRow, RankSummary, Summary};
 pub use self::verdict::{Verdict, VerdictKind};

@@ -7,6 +7,7 @@ use super::finding::{Finding, slow_rank_set};
 use super::matching::Matching;
 use super::ranks::{self, Communicator, PairTransfers, Pipeline, RankComparison, ReplayResult, Waiting};
 use super::rules;
+use super::serving::{self, Replica, Serving};
 use super::shape::Shape;
 use super::summary::RankSummary;
 use super::verdict::Verdict;
@@ -39,6 +40,8 @@ pub struct Report {
     pub shape: Shape,
     /// The pipeline stage of each rank.
     pub stages: Vec<Option<u32>>,
+    /// What the ranks do that run an inference engine, if there are any.
+    pub serving: Option<Serving>,
 }
 
 impl Report {
@@ -46,16 +49,47 @@ impl Report {
     pub fn of(summaries: &[RankSummary]) -> Self {
         let matching = Matching::of(summaries);
         let waiting = ranks::waiting_by_rank(summaries, &matching.collectives);
-        let mut comparison = RankComparison::of(summaries, &matching, &waiting);
+        let mut comparison = if is_server(summaries) {
+            RankComparison::of_none(summaries)
+        } else {
+            RankComparison::of(summaries, &matching, &waiting)
+        };
         let mut findings = std::mem::take(&mut comparison.findings);
+        let replicas = serving::replicas(summaries);
+        let serving_ranks = RangeSet::of_ranks(replicas.iter().flat_map(|replica| replica.rank_numbers()));
+        findings.retain(|finding| {
+            !finding
+                .rank
+                .is_some_and(|rank| serving_ranks.contains(rank.into()))
+        });
         findings.extend(rules::findings(summaries, &matching.collectives, &waiting));
+
+        let serving = Serving::of(&replicas);
+        let mut has_peers = !replicas.is_empty();
+        for replica in &replicas {
+            let within = compare_within(*replica);
+            has_peers &=
+                within.replay.is_some_and(|replay| replay.trusted) && within.wait_for_absent_ranks.is_none();
+            findings.extend(within.findings.into_iter().filter_map(serving::adapt));
+        }
+        findings.extend(
+            serving
+                .iter()
+                .flat_map(|serving| serving::findings(serving, &replicas)),
+        );
+        serving::drop_explained(&mut findings);
         sort_findings(&mut findings);
+        let verdict = match &serving {
+            Some(serving) if is_server(summaries) => Verdict::of_server(serving, has_peers, &findings),
+            _ => Verdict::of(summaries, &comparison, &waiting, &findings),
+        };
         let stage_count = comparison
             .pipeline
             .as_ref()
             .and_then(|pipeline| pipeline.stage_count);
         Self {
-            verdict: Verdict::of(summaries, &comparison, &waiting, &findings),
+            verdict,
+            serving,
             shape: Shape::of(summaries, &comparison.stages, stage_count, &comparison.transfers),
             findings,
             replay: comparison.replay,
@@ -73,6 +107,21 @@ impl Report {
     pub fn slow_ranks(&self) -> RangeSet {
         slow_rank_set(&self.findings)
     }
+}
+
+/// Whether all ranks run an inference engine.
+pub(crate) fn is_server(summaries: &[RankSummary]) -> bool {
+    !summaries.is_empty() && summaries.iter().all(|rank| rank.rank.serving_engine.is_some())
+}
+
+/// Only the ranks of one replica do the same work in a step, so only they can be compared.
+fn compare_within(replica: Replica) -> RankComparison {
+    if replica.ranks.len() < 2 {
+        return RankComparison::default();
+    }
+    let matching = Matching::of(replica.ranks);
+    let waiting = ranks::waiting_by_rank(replica.ranks, &matching.collectives);
+    RankComparison::of(replica.ranks, &matching, &waiting)
 }
 
 /// Sorts the findings, and the ranks of each.

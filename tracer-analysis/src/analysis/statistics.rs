@@ -26,6 +26,12 @@ pub(super) fn lower_quartile(times: impl IntoIterator<Item = Time>) -> Option<Ti
     Some(*quartile)
 }
 
+/// A percentile of sorted times. It uses the nearest-rank method, so the result is always one of the times.
+pub fn percentile(sorted: &[Time], percent: usize) -> Option<Time> {
+    let index = (sorted.len() * percent).div_ceil(100).checked_sub(1)?;
+    sorted.get(index).copied()
+}
+
 /// `part / whole`, with a `whole` of at least 1.
 pub(super) fn share(part: Time, whole: Time) -> f64 {
     part as f64 / whole.max(1) as f64

@@ -7,6 +7,7 @@ use super::finding::{Finding, FindingKind};
 use super::lone_rank::LoneRank;
 use super::membership::Membership;
 use super::ranks::{self, MAX_UNEXPLAINED_SHARE, RankComparison, Waiting};
+use super::serving::Serving;
 use super::statistics::share;
 use super::summary::RankSummary;
 use crate::model::quantity::{percent, time};
@@ -41,6 +42,8 @@ pub enum VerdictKind {
     HostBound,
     /// The ranks could not be compared, or the one that they wait for may be missing from the capture.
     NotEnoughData,
+    /// The job is a server, and had no request.
+    Idle,
 }
 
 impl Verdict {
@@ -100,6 +103,31 @@ impl Verdict {
         }
     }
 
+    /// The verdict on a job that only serves. `has_peers` says that the ranks of a replica could be compared.
+    pub(super) fn of_server(serving: &Serving, has_peers: bool, findings: &[Finding]) -> Self {
+        let description = serving.describe();
+        if let Some(Self { kind, text }) = Self::of_costliest(findings) {
+            let text = format!("{text} {description}");
+            return Self { kind, text };
+        }
+        let is_host_bound = findings
+            .iter()
+            .any(|finding| finding.kind == FindingKind::HostBound);
+        let (kind, ending) = if serving.is_idle {
+            (VerdictKind::Idle, "")
+        } else if is_host_bound {
+            (VerdictKind::HostBound, " It is host-bound.")
+        } else if has_peers {
+            (VerdictKind::Nobody, " No rank is slow.")
+        } else {
+            (VerdictKind::NotEnoughData, "")
+        };
+        Self {
+            kind,
+            text: description + ending,
+        }
+    }
+
     /// The verdict of the first finding, if that compares ranks.
     fn of_costliest(findings: &[Finding]) -> Option<Self> {
         let first = findings.first()?;
@@ -122,6 +150,9 @@ impl Verdict {
                 VerdictKind::Imbalance,
                 "No rank is always slow, but the ranks take turns to hold the job up.",
             ),
+            FindingKind::UnevenReplicas | FindingKind::UnevenExperts => {
+                verdict(VerdictKind::Imbalance, "The ranks are unevenly loaded.")
+            }
             FindingKind::SlowCollective => verdict(
                 VerdictKind::SlowCommunication,
                 "No rank is late, but one collective is slow.",

@@ -46,6 +46,9 @@ pub struct Rank {
     /// Its role, if it is a worker of a known engine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
+    /// The inference engine whose steps are the rank's steps, such as `vllm`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serving_engine: Option<String>,
     /// Further facts, if the rank comes from another profiler's capture.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<ImportedDetails>,

@@ -14,6 +14,7 @@ mod overview;
 mod rank_json;
 mod replay;
 pub mod report;
+mod serving;
 pub mod summary;
 mod table;
 mod values;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Column, Table};
+use super::{Column, Table, serving};
 use crate::model::metrics::{ActivityTotal, RankMemory, RankMetrics};
 use crate::model::quantity::{percent, size, time};
 use crate::model::text::{counted, printable, wrap};
@@ -36,6 +36,7 @@ pub fn clock_time(time: Time) -> String {
 /// One rank's metrics of the interval that ended at `now`, on one line.
 pub fn log_line(rank: &RankMetrics, now: Time) -> String {
     let mut parts = vec![steps_text(rank, now)];
+    parts.extend(rank.serving.iter().flat_map(serving::monitor::log_parts));
     if rank.skipped_steps > 0 {
         parts.push(format!("{} SKIPPED for overflow", rank.skipped_steps));
     }
@@ -119,10 +120,12 @@ pub fn table(ranks: &[&RankMetrics], now: Time, max_ranks: usize) -> Vec<String>
 
     let mut lines = table.lines();
     lines.extend(memory_lines(ranks));
-    let kinds = kinds_table(ranks);
-    if !kinds.is_empty() {
-        lines.push(String::new());
-        lines.extend(kinds.lines());
+    let servers = ranks.iter().filter_map(|rank| rank.serving.as_ref());
+    for totals in [serving::monitor::table(servers), kinds_table(ranks)] {
+        if !totals.is_empty() {
+            lines.push(String::new());
+            lines.extend(totals.lines());
+        }
     }
     lines
 }
@@ -158,7 +161,9 @@ fn rank_cells(rank: &RankMetrics, now: Time) -> [String; 9] {
 
 /// The one most important thing about a rank that has no column.
 fn remark(rank: &RankMetrics, now: Time) -> String {
-    if let Some(seconds) = quiet_seconds(rank, now) {
+    if is_idle(rank) && rank.steps == 0 {
+        "no requests".into()
+    } else if let Some(seconds) = quiet_seconds(rank, now) {
         format!("quiet {seconds}s")
     } else if !rank.memory.growth.is_empty() {
         MEMORY_GROWS.into()
@@ -203,6 +208,11 @@ fn memory_text(memory: &RankMemory) -> Option<String> {
     })
 }
 
+/// Whether the rank is a server's, and has no request.
+fn is_idle(rank: &RankMetrics) -> bool {
+    rank.serving.as_ref().is_some_and(|serving| serving.idle)
+}
+
 fn kinds_table(ranks: &[&RankMetrics]) -> Table {
     let mut totals: BTreeMap<ActivityKind, ActivityTotal> = BTreeMap::new();
     for (kind, total) in ranks.iter().flat_map(|rank| &rank.kinds) {
@@ -233,9 +243,14 @@ fn kinds_table(ranks: &[&RankMetrics]) -> Table {
 fn steps_text(rank: &RankMetrics, now: Time) -> String {
     if let Some(newest) = rank.step.filter(|_| rank.steps > 0) {
         let steps = counted(rank.steps as usize, "step");
+        if rank.serving.is_some() {
+            return format!("{steps} to step {newest}");
+        }
         let median = time_text(rank.step_median_us);
         let p99 = time_text(rank.step_p99_us);
         format!("{steps} to step {newest}, median {median}, p99 {p99}")
+    } else if is_idle(rank) {
+        "idle, with no request".into()
     } else if let Some(seconds) = quiet_seconds(rank, now) {
         format!("no step for {seconds} s")
     } else {
@@ -245,7 +260,7 @@ fn steps_text(rank: &RankMetrics, now: Time) -> String {
 
 /// For how many seconds no step has ended, if that is unusually long for this rank.
 fn quiet_seconds(rank: &RankMetrics, now: Time) -> Option<Time> {
-    let quiet_time = now - rank.last_step_end_ns?;
+    let quiet_time = now - rank.last_step_end_ns.filter(|_| !is_idle(rank))?;
     let time_of_usual_steps = (MIN_QUIET_STEPS * 1e3 * rank.step_median_us.unwrap_or(0.0)) as Time;
     (quiet_time > time_of_usual_steps.max(MIN_QUIET_TIME)).then_some(quiet_time / SECOND)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::analysis::{Breakdown, RankSummary};
+use crate::analysis::{Breakdown, RankSummary, is_server};
 use crate::model::quantity::{percent, time};
 use crate::model::text::{counted, printable};
 use crate::model::{RangeSet, Time};
@@ -20,6 +20,9 @@ pub(super) fn headline(ranks: &[RankSummary]) -> String {
     };
     let title = printable(&title);
     let mut steps = ranks.iter().flat_map(|rank| &rank.summary.steps);
+    if is_server(ranks) && steps.clone().next().is_none() {
+        return title;
+    }
     if !steps.any(|step| step.computing.is_some()) {
         return format!("{title}: host side only");
     }

@@ -45,6 +45,8 @@ pub enum CaptureCommand {
     Stop,
     /// Ends the capture because the other ranks have finished.
     GiveUp,
+    /// Ends the capture, as a complete one, because the whole server is idle.
+    EndIdle,
 }
 
 /// How far a capture has got.
@@ -59,6 +61,19 @@ pub struct CaptureStatus {
     pub origin: Option<Time>,
     /// It is set if the rank is an actor of a reinforcement learning job.
     pub actor: Option<ActorStatus>,
+    /// It is set if the rank's steps are those of an inference engine.
+    pub engine: Option<EngineStatus>,
+}
+
+/// What a rank's inference engine is doing.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct EngineStatus {
+    /// It has no request.
+    pub is_waiting: bool,
+    /// When it last got work after a wait, on its own host's clock.
+    pub woke_at: Option<Time>,
+    /// The user has asked for no window, so an idle server need not be recorded to the end.
+    pub has_default_window: bool,
 }
 
 /// What a capture is doing. The phases follow each other in this order.
@@ -95,7 +110,7 @@ impl CaptureCommand {
         let times = match self {
             Self::Open { not_before, .. } => [not_before.as_mut(), None],
             Self::Follow { from, until } => [from.as_mut(), until.as_mut()],
-            Self::Stop | Self::GiveUp => [None, None],
+            Self::Stop | Self::GiveUp | Self::EndIdle => [None, None],
         };
         for time in times.into_iter().flatten() {
             *time = time.saturating_add(by);
@@ -123,6 +138,11 @@ impl CaptureEvent {
 }
 
 impl CaptureStatus {
+    /// Whether the rank is a server's, has no request, and has made no step since the attach.
+    pub fn is_idle(&self) -> bool {
+        self.engine.is_some_and(|engine| engine.is_waiting) && self.position.last_step_end.is_none()
+    }
+
     fn shift(&mut self, by: Time) {
         self.now = self.now.saturating_add(by);
         if let Some(actor) = &mut self.actor {

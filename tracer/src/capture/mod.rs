@@ -7,7 +7,7 @@
 //! | To learn | read |
 //! |---|---|
 //! | the life of a capture, from attach to its last event | `rank_capture` |
-//! | what is probed, and which steps are recorded | `options`, `planning`, `schedule` |
+//! | what is probed, and which steps are recorded | `options`, `engine`, `planning`, `schedule` |
 //! | how the sources are armed, polled and stopped | `source_set`, and then `host_probes`, `device` and `python` |
 //! | how events become steps | [`assemble`] |
 //! | what the user is told about missing data | `outcome`, `notices` |
@@ -19,6 +19,7 @@ mod calibration;
 mod channel;
 mod context;
 mod device;
+mod engine;
 pub mod group;
 mod host_probes;
 mod notices;
@@ -39,7 +40,7 @@ mod training_loop;
 mod vendor;
 
 pub use self::channel::{
-    CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason,
+    CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, EngineStatus, StopReason,
 };
 pub use self::options::{CaptureOptions, ProfilerOptions, PythonOptions, SliceFilter, StartMode};
 pub use self::planning::{CapturePlan, advice_naming_trainers};

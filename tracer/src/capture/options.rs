@@ -11,6 +11,8 @@ use crate::sources::sampler::SamplingOptions;
 
 /// A step marker that begins with this names a Python function.
 pub const PYTHON_MARKER_PREFIX: &str = "py:";
+/// A step marker that begins with this names an engine of the catalogue.
+const ENGINE_MARKER_PREFIX: &str = "engine:";
 /// How many launches the device may leave unanswered in a job's whole life, before MSPTI is no longer started
 /// in it.
 const MAX_LOST_LAUNCHES: u64 = 500_000;
@@ -28,7 +30,7 @@ pub struct CaptureOptions {
     pub duration: Option<Time>,
     /// Nothing is counted or recorded before this time.
     pub start_time: Option<Time>,
-    /// What ends a step: a range's name, `LIBRARY:SYMBOL`, or `py:FUNCTION`.
+    /// What ends a step: a range's name, `LIBRARY:SYMBOL`, `py:FUNCTION` or `engine:NAME`.
     pub step_marker: Option<String>,
     /// How long to wait for the window's steps.
     pub timeout: Option<Time>,
@@ -117,6 +119,16 @@ impl CaptureOptions {
         self.step_marker.as_deref()?.strip_prefix(PYTHON_MARKER_PREFIX)
     }
 
+    /// The inference engine whose steps the user has asked for.
+    pub fn marking_engine(&self) -> Option<&str> {
+        self.step_marker.as_deref()?.strip_prefix(ENGINE_MARKER_PREFIX)
+    }
+
+    /// Whether the user's step marker is a range or a native function.
+    pub fn has_probed_marker(&self) -> bool {
+        self.step_marker.is_some() && self.marking_function().is_none() && self.marking_engine().is_none()
+    }
+
     /// Whether the capture needs the bridge to the job's Python from its start.
     pub fn needs_python(&self) -> bool {
         let python = &self.python;
@@ -125,6 +137,7 @@ impl CaptureOptions {
             || python.profiler.is_some()
             || python.follows_operators()
             || self.marking_function().is_some()
+            || self.marking_engine().is_some()
     }
 
     /// What MSPTI is asked to record, which is no more than will be shown.
@@ -138,12 +151,11 @@ impl CaptureOptions {
                 max_lost_launches: MAX_LOST_LAUNCHES,
             };
         };
-        let may_be_marked_by_mstx = self.step_marker.is_some() && self.marking_function().is_none();
         Activities {
             device_work: kinds
                 .iter()
                 .any(|kind| kind.needs_mspti() && *kind != ActivityKind::Marker),
-            markers: kinds.contains(&ActivityKind::Marker) || may_be_marked_by_mstx,
+            markers: kinds.contains(&ActivityKind::Marker) || self.has_probed_marker(),
             collective_markers: false,
             max_lost_launches: MONITOR_MAX_LOST_LAUNCHES,
         }

@@ -153,7 +153,10 @@ impl FinishedCapture<'_> {
             StopReason::OutputFull => "the output could take no more".into(),
             StopReason::TimedOut => match self.context.schedule.timeout {
                 Some(timeout) => format!("timed out after {} s", seconds(timeout)),
-                None => format!("no step ended for {} s", seconds(self.context.schedule.no_step_timeout)),
+                None => format!(
+                    "no step ended for {} s",
+                    seconds(self.context.schedule.no_step_timeout)
+                ),
             },
         }
     }

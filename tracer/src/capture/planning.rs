@@ -3,20 +3,26 @@
 //! The plan follows the options as far as the job's libraries allow. Where it must do with less, it has a
 //! notice. It is an error only if there is nothing to trace, or if the user's step marker cannot be used.
 
+use std::hash::{BuildHasher, RandomState};
+
 use anyhow::{Error, Result, bail};
 use log::info;
 use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, SECOND, StepRule, Time};
 
 use super::assemble::{WindowLength, WindowSpec};
+use super::engine;
 use super::options::{CaptureOptions, StartMode};
 use super::process::TracedProcess;
 use crate::plan::{Plan, StepMarker, catalogue};
 use crate::sources::probes::{BPF_ADVICE, return_probes_are_safe};
+use crate::target::engines::Engine;
 use crate::target::{Maps, Scope, discovery};
 
 /// The length of the window, for a job in which no steps can be found.
 const FALLBACK_DURATION: Time = 5 * SECOND;
+/// The length of a server's default window. One of its steps would say little.
+const SERVER_DURATION: Time = 5 * SECOND;
 /// How many trainers a piece of advice names.
 const MAX_NAMED_TRAINERS: usize = 8;
 
@@ -24,6 +30,8 @@ const MAX_NAMED_TRAINERS: usize = 8;
 pub struct CapturePlan {
     pub probes: Plan,
     pub step_rule: StepRule,
+    /// The inference engine whose steps are followed.
+    pub engine: Option<&'static Engine>,
     pub window: WindowSpec,
     /// What the capture will lack.
     pub notices: Vec<Notice>,
@@ -31,7 +39,12 @@ pub struct CapturePlan {
 
 impl CapturePlan {
     pub fn new(job: &TracedProcess, options: &CaptureOptions) -> Result<Self> {
-        let marker = parse_step_marker(options.step_marker.as_deref(), &job.maps);
+        let found_engine = engine::find(job, options)?;
+        let engine = found_engine.filter(|_| !options.no_agent);
+        let marker = match found_engine {
+            Some(_) => StepMarker::Range(StepRule::ENGINE_RANGE_PREFIX.into()),
+            None => parse_step_marker(options.step_marker.as_deref(), &job.maps),
+        };
         // A return probe hides its caller from a native stack.
         let may_probe_returns =
             return_probes_are_safe(&job.process.status()?) && !options.sampled.native_frames;
@@ -45,7 +58,10 @@ impl CapturePlan {
 
         // A job that is starting may still load the libraries that it lacks.
         let is_job_starting = options.start == StartMode::AtJobStart;
-        let step_rule = choose_step_rule(job, &marker, &probes, is_job_starting)?;
+        let step_rule = match found_engine {
+            Some(_) => StepRule::Engine(format!("{:x}", RandomState::new().hash_one(()))),
+            None => choose_step_rule(job, &marker, &probes, is_job_starting)?,
+        };
         let is_marked_in_python = options.marking_function().is_some();
         if probes.probes.is_empty() && !options.sampled.is_any() && !is_marked_in_python {
             bail!(nothing_to_trace(job));
@@ -53,10 +69,14 @@ impl CapturePlan {
 
         let mut notices = missing_probe_notices(job, &marker, &probes);
         let finds_steps = probes.finds_steps() || is_job_starting || is_marked_in_python;
-        let window = choose_window(options, finds_steps, &mut notices);
+        let window = match found_engine {
+            Some(_) => choose_server_window(options, &mut notices),
+            None => choose_window(options, finds_steps, &mut notices),
+        };
         Ok(Self {
             probes,
             step_rule,
+            engine,
             window,
             notices,
         })
@@ -213,6 +233,25 @@ fn choose_window(options: &CaptureOptions, finds_steps: bool, notices: &mut Vec<
     WindowSpec {
         first_step: 0,
         length: WindowLength::Time(duration),
+    }
+}
+
+/// A server's steps are found by code in its Python. Without the agent, only a timed window is possible.
+fn choose_server_window(options: &CaptureOptions, notices: &mut Vec<Notice>) -> WindowSpec {
+    if options.no_agent {
+        let text = "a server's steps are found by the agent, which this capture does not load";
+        notices.push(Notice {
+            incomplete: options.start_step.is_some() || options.iterations.is_some(),
+            ..Notice::note(NoticeKind::NoSteps, text)
+                .with_advice("Leave out --no-agent, and record the device.")
+        });
+    }
+    if options.start == StartMode::Following || (options.has_window() && !options.no_agent) {
+        return choose_window(options, true, notices);
+    }
+    WindowSpec {
+        first_step: 0,
+        length: WindowLength::Time(options.duration.unwrap_or(SERVER_DURATION)),
     }
 }
 

@@ -21,7 +21,7 @@ use super::outcome::FinishedCapture;
 use super::output::RankOutput;
 use super::planning::CapturePlan;
 use super::process::TracedProcess;
-use super::python::PythonSource;
+use super::python::{FollowedEngine, PythonSource};
 use super::reporter::{ReceivedCommands, Reporter};
 use super::schedule::Schedule;
 use super::sink::StepSink;
@@ -74,6 +74,7 @@ impl RankCapture {
         let CapturePlan {
             probes,
             mut step_rule,
+            engine,
             window,
             mut notices,
         } = plan;
@@ -92,12 +93,18 @@ impl RankCapture {
         }
 
         let is_monitor = options.monitored_kinds.is_some();
-        let phases = PhaseSampler::start(&job.rank, &job.controllers, options.may_have_rl_steps(), is_monitor, clock)?;
+        let phases = PhaseSampler::start(
+            &job.rank,
+            &job.controllers,
+            options.may_have_rl_steps(),
+            is_monitor,
+            clock,
+        )?;
         job.rank.has_rl_steps = phases.as_ref().is_some_and(PhaseSampler::ends_steps);
         if job.rank.has_rl_steps {
             step_rule = StepRule::Function;
         }
-        let mut training_loop = if job.rank.has_rl_steps {
+        let mut training_loop = if job.rank.has_rl_steps || engine.is_some() {
             TrainingLoopWatcher::default()
         } else {
             TrainingLoopWatcher::open(&job, options, clock.now())
@@ -107,7 +114,14 @@ impl RankCapture {
         } else {
             0
         };
-        let python = PythonSource::connect(&job, options, optimizer_count > 1)?;
+        let followed_engine = match (engine, &step_rule) {
+            (Some(engine), StepRule::Engine(tag)) => {
+                Some(FollowedEngine::new(engine, tag, &job, window, options))
+            }
+            _ => None,
+        };
+        job.rank.serving_engine = engine.map(|engine| engine.name.clone());
+        let python = PythonSource::connect(&job, options, followed_engine, optimizer_count > 1)?;
         if options.python.flops {
             match read_chip(&job.rank) {
                 Ok(chip) => job.rank.chip = chip,
@@ -175,8 +189,7 @@ impl RankCapture {
             return;
         }
 
-        self.reporter
-            .report(channel, CapturePhase::Writing, &mut self.context);
+        self.report(channel, CapturePhase::Writing);
         self.context.assembler.finish();
         while let Some(step) = self.context.assembler.take_finished() {
             self.record(sink, step);
@@ -184,11 +197,13 @@ impl RankCapture {
         self.output
             .introduce_once(sink, &mut self.context.job.rank, None, self.commands.is_aligned);
 
+        // The replicas of a server need not make their steps together.
+        let is_server = self.context.job.rank.serving_engine.is_some();
         let finished = FinishedCapture {
             context: &self.context,
             sources: &self.sources,
             stop_reason,
-            has_unaligned_steps: self.output.has_steps && !self.commands.is_aligned,
+            has_unaligned_steps: self.output.has_steps && !self.commands.is_aligned && !is_server,
         };
         (channel.send_event)(CaptureEvent::Ended(finished.outcome(), stop_reason));
     }
@@ -205,9 +220,13 @@ impl RankCapture {
                 self.record(sink, step);
             }
             self.sources.adjust(&mut self.context);
-            self.reporter.report(channel, self.phase(), &mut self.context);
+            self.report(channel, self.phase());
 
             let now = self.context.clock.now();
+            if self.commands.is_server_idle {
+                self.context.assembler.abort(now);
+                give_up_at = now;
+            }
             if let Some(reason) = self.reason_to_stop(now, sink) {
                 self.sources.poll(&mut self.context);
                 if stop_reason.is_none() && self.abort_window(reason) {
@@ -231,6 +250,11 @@ impl RankCapture {
         );
         self.sources.add_to(&mut step, &mut self.context);
         self.output.record(sink, step);
+    }
+
+    fn report(&mut self, channel: &CaptureChannel, phase: CapturePhase) {
+        let engine = self.sources.python.engine_status();
+        self.reporter.report(channel, phase, engine, &mut self.context);
     }
 
     fn has_window_opened(&self) -> bool {
@@ -316,8 +340,7 @@ impl RankCapture {
     /// Stops the sources and takes their last records. A further `Stop` command ends the wait for those.
     fn stop_sources(&mut self, channel: &CaptureChannel) {
         self.sources.begin_stopping(&self.context);
-        self.reporter
-            .report(channel, CapturePhase::Draining, &mut self.context);
+        self.report(channel, CapturePhase::Draining);
 
         let stop_count = self.commands.stop_count;
         let since = self.context.clock.now();

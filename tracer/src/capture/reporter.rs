@@ -6,7 +6,9 @@
 
 use tracer_analysis::model::{MILLISECOND, Time};
 
-use super::channel::{CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus};
+use super::channel::{
+    CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, EngineStatus,
+};
 use super::context::CaptureContext;
 use crate::sources::rl::PhaseSampler;
 
@@ -17,6 +19,8 @@ pub struct ReceivedCommands {
     /// How many times the capture was asked to stop.
     pub stop_count: usize,
     pub is_left_behind: bool,
+    /// No rank of the server has had a request, so there is nothing to record.
+    pub is_server_idle: bool,
     /// This rank's step numbers are those of the other ranks.
     pub is_aligned: bool,
 }
@@ -26,16 +30,20 @@ impl ReceivedCommands {
         Self {
             stop_count: 0,
             is_left_behind: false,
+            is_server_idle: false,
             is_aligned,
         }
     }
 
     /// Handles the commands that have come since the last call.
     pub fn receive(&mut self, channel: &CaptureChannel, context: &mut CaptureContext) {
-        let CaptureContext { assembler, schedule, .. } = context;
+        let CaptureContext {
+            assembler, schedule, ..
+        } = context;
         for command in channel.commands.try_iter() {
             match command {
                 CaptureCommand::GiveUp => self.is_left_behind = true,
+                CaptureCommand::EndIdle => self.is_server_idle = true,
                 CaptureCommand::Stop => self.stop_count += 1,
                 CaptureCommand::Follow { from, until } => {
                     self.is_aligned = false;
@@ -72,7 +80,13 @@ struct SentStatus {
 }
 
 impl Reporter {
-    pub fn report(&mut self, channel: &CaptureChannel, phase: CapturePhase, context: &mut CaptureContext) {
+    pub fn report(
+        &mut self,
+        channel: &CaptureChannel,
+        phase: CapturePhase,
+        engine: Option<EngineStatus>,
+        context: &mut CaptureContext,
+    ) {
         for notice in &context.notices[self.notices_sent..] {
             (channel.send_event)(CaptureEvent::Notice(notice.clone()));
         }
@@ -104,6 +118,7 @@ impl Reporter {
             hints: context.assembler.hints(),
             origin,
             actor: context.phases.as_ref().map(PhaseSampler::status),
+            engine,
         }));
     }
 }

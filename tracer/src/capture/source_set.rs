@@ -108,8 +108,8 @@ impl SourceSet {
         } else {
             now
         };
-        let (rl_step_ends, phases_until) = (context.phases.as_ref())
-            .map_or((VecDeque::new(), Time::MAX), PhaseSampler::take_step_ends);
+        let (rl_step_ends, phases_until) =
+            (context.phases.as_ref()).map_or((VecDeque::new(), Time::MAX), PhaseSampler::take_step_ends);
         let calls_until = phases_until.min(calls_reported_until - PROBE_LATENCY);
 
         let mut router = EventRouter {

@@ -165,7 +165,7 @@ impl CaptureArgs {
                 "Leave out --no-agent.",
             ));
         }
-        let has_non_python_marker = options.step_marker.is_some() && options.marking_function().is_none();
+        let has_non_python_marker = options.has_probed_marker();
         if options.python.profiler.is_some() && has_non_python_marker {
             return Err(Usage::new(
                 "the vendor's profiler starts in the optimizer's step, or in a Python function",

@@ -12,7 +12,7 @@ use crate::target::Trainer;
 /// The flags that say how to treat the job.
 #[derive(clap::Args)]
 pub struct TracingArgs {
-    /// What ends a step instead of the optimizer: a record_function or mstx range, py:FUNCTION, or LIBRARY:SYMBOL
+    /// What ends a step instead of the optimizer: a record_function or mstx range, py:FUNCTION, engine:NAME, or LIBRARY:SYMBOL
     #[arg(long, help_heading = JOB, value_name = "MARKER", value_parser = NonEmptyStringValueParser::new())]
     pub step_marker: Option<String>,
 

@@ -63,6 +63,7 @@ pub fn identify(
             .map(|name| (name.into(), environment.get(name).unwrap_or_default().into()))
             .into(),
         role: None,
+        serving_engine: None,
         imported: None,
     }
 }

@@ -73,14 +73,13 @@ pub struct ReplayResult {
 }
 
 impl RankComparison {
-    /// `waiting` has one entry for each rank.
-    pub fn of(ranks: &[RankSummary], matching: &Matching, waiting: &[Waiting]) -> Self {
+    /// The result if no ranks are compared.
+    pub fn of_none(ranks: &[RankSummary]) -> Self {
         let named_stages: Vec<Option<u32>> = ranks
             .iter()
             .map(|captured| captured.rank.imported.as_ref()?.stage)
             .collect();
-        let mut comparison = Self {
-            findings: on_host::slow_ranks(ranks),
+        Self {
             groups: named_stages
                 .iter()
                 .map(|stage| stage.unwrap_or(0) as usize)
@@ -88,6 +87,14 @@ impl RankComparison {
             stages: named_stages,
             lateness: vec![BTreeMap::new(); ranks.len()],
             ..Self::default()
+        }
+    }
+
+    /// `waiting` has one entry for each rank.
+    pub fn of(ranks: &[RankSummary], matching: &Matching, waiting: &[Waiting]) -> Self {
+        let mut comparison = Self {
+            findings: on_host::slow_ranks(ranks),
+            ..Self::of_none(ranks)
         };
         if let Some(replay) = Replay::of(ranks, matching) {
             comparison.add_ranks(&replay);

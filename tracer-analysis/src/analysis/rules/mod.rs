@@ -23,6 +23,7 @@ use self::rank_view::{CollectiveView, RankView, Rule};
 use super::finding::{Finding, FindingKind};
 use super::matching::MatchedCollective;
 use super::ranks::Waiting;
+use super::serving;
 use super::summary::RankSummary;
 
 /// All rules. Findings of equal cost are reported in this order.
@@ -71,7 +72,11 @@ pub(super) fn findings(
         // One rule can find different kinds on different ranks.
         let mut by_kind: BTreeMap<FindingKind, Vec<Finding>> = BTreeMap::new();
         for view in &views {
-            if let Some(finding) = rule(view) {
+            let found = match view.rank.serving_engine {
+                Some(_) => rule(view).and_then(serving::adapt),
+                None => rule(view),
+            };
+            if let Some(finding) = found {
                 let finding = finding.on_rank(view.rank.rank).with_share_of(view.step.period());
                 by_kind.entry(finding.kind).or_default().push(finding);
             }

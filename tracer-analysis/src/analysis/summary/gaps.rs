@@ -1,6 +1,9 @@
 //! The gaps between the work on a device.
 
-use crate::model::{Slice, Span, StepData, Time};
+use crate::model::{MICROSECOND, Slice, Span, StepData, Time};
+
+/// A shorter gap is only the device's own switch from one kernel to the next.
+pub(super) const MIN_GAP: Time = 10 * MICROSECOND;
 
 /// A time in which the device runs no kernel and no collective.
 #[derive(Clone, Copy)]

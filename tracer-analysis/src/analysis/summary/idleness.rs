@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::gaps::Gap;
+use super::gaps::{Gap, MIN_GAP};
 use super::launches::{GapContext, LaunchTiming};
 use super::lines::LineTotals;
 use super::one_offs::OneOffs;
@@ -10,10 +10,8 @@ use super::stretches::{IdleStretch, MAX_WORK_IN_STRETCH, find_worst_stretch};
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::statistics::CountAndTime;
-use crate::model::{Category, MICROSECOND, MILLISECOND, Slice, Span, Spans, StepData, Time, phase};
+use crate::model::{Category, MILLISECOND, Slice, Span, Spans, StepData, Time, phase};
 
-/// A shorter gap is only the device's own switch from one kernel to the next.
-const MIN_GAP: Time = 10 * MICROSECOND;
 /// A gap of this length in which the host makes no calls is a pause, which looks like a garbage collection.
 const MIN_PAUSE: Time = 200 * MILLISECOND;
 /// A shorter call does not compile its operator, but only launches it.

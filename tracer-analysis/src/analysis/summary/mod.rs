@@ -3,6 +3,7 @@
 mod collectives;
 mod competitors;
 mod counters;
+mod engine_steps;
 mod flops;
 mod gaps;
 mod host_waits;
@@ -23,6 +24,7 @@ mod timeline;
 mod totals;
 
 pub(super) use self::collectives::{CollectiveCall, CollectiveRecord};
+pub use self::engine_steps::{EngineStep, EngineSteps};
 pub use self::flops::Arithmetic;
 pub(super) use self::idleness::{StepIdleness, worst_stretch};
 pub(super) use self::lines::LineTotals;

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::collectives::CollectiveRecords;
 use super::counters::Counters;
+use super::engine_steps::{EngineStep, EngineSteps};
 use super::flops::Arithmetic;
 use super::host_waits::HostWaits;
 use super::idleness::{ActivitySlice, Idleness};
@@ -19,7 +20,7 @@ use crate::analysis::breakdown::Breakdown;
 use crate::analysis::copies::{Copies, CopyVolume};
 use crate::analysis::host_activity::{HostActivity, is_framework_range};
 use crate::analysis::typical_steps::{is_ordinary, typical_indices};
-use crate::model::{Category, Name, Rank, Slice, StepData, Time, kernels, key};
+use crate::model::{Category, Name, Rank, Slice, StepData, Time, kernels, key, serving};
 
 /// The FLOPs of at most this many operators are kept.
 const MAX_ARITHMETIC_OPERATORS: usize = 256;
@@ -51,6 +52,8 @@ pub struct Summary {
     pub counters: Counters,
     /// The device's memory.
     pub memory: DeviceMemory,
+    /// The steps of an inference engine, if the rank runs one.
+    pub engine: EngineSteps,
 
     /// The kernels that compute, by type.
     pub(in crate::analysis) by_kernel: SliceTotals,
@@ -106,6 +109,14 @@ impl RankSummary {
 impl Summary {
     /// Adds the rank's next step.
     pub fn add(&mut self, step: &StepData) {
+        self.engine.recorded = self.engine.recorded.saturating_add(step.end - step.start);
+        self.engine.waiting = self.engine.waiting.saturating_add(serving::waiting_time(step));
+        // A device that has no request to work on is not held up by anything.
+        if serving::only_waits(step) {
+            self.counters.add(step);
+            self.memory.add(step);
+            return;
+        }
         let is_kept = self.kernels + self.collectives < MAX_TIMELINE_ITEMS;
         let mut work: Vec<&Slice> = Vec::with_capacity(step.slices.len() / 2);
         let mut activities = Vec::new();
@@ -154,6 +165,7 @@ impl Summary {
         self.memory.add(step);
         self.copies.push(copies.volume);
         self.slices += step.slices.len() as u64;
+        self.engine.steps.extend(EngineStep::of(step, &breakdown));
         self.steps.push(breakdown);
     }
 

@@ -106,6 +106,11 @@ impl StepBuilder {
         self
     }
 
+    pub fn with_slices(mut self, slices: impl IntoIterator<Item = Slice>) -> Self {
+        self.0.slices.extend(slices);
+        self
+    }
+
     /// Sets an argument of the last slice.
     pub fn with(mut self, key: Name, value: impl Into<Value>) -> Self {
         self.0.slices.last_mut().unwrap().set(key, value);

@@ -5,4 +5,6 @@ mod builder;
 mod false_alarms;
 mod replays;
 mod reports;
+mod server_builder;
+mod servers;
 mod thresholds;

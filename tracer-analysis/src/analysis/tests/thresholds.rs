@@ -6,7 +6,9 @@ use super::builder::{
     StepBuilder, busy_step, finding_kinds, idle_step, imported, in_stages, job, late_step, milliseconds,
     rank, step, twice,
 };
+use super::server_builder::{DECODE, ServerStep, after_usual_steps, worker};
 use crate::analysis::{FindingKind, RankSummary};
+use crate::model::serving::BatchKind;
 use crate::model::{Category, Name, counter, kernels, key, phase};
 
 /// A job with one parameter, and a value of it on each side of a threshold.
@@ -35,6 +37,39 @@ fn case_for(kind: FindingKind) -> Case {
         }),
         FindingKind::UnevenStages => case(44.9, 44.5, |last| {
             in_stages(job([stage_step(40.0, last), stage_step(last, last)]))
+        }),
+        FindingKind::UnevenReplicas => case(13.0, 11.0, |requests| {
+            let busy = ServerStep {
+                requests: requests as u32,
+                ..DECODE
+            };
+            vec![worker(0, 0, [DECODE; 20]), worker(1, 1, [busy; 20])]
+        }),
+        FindingKind::UnevenExperts => case(15.2, 14.8, |busiest| {
+            let with_experts = |experts| ServerStep {
+                experts,
+                communication: 16.0 - experts,
+                ..DECODE
+            };
+            vec![
+                worker(0, 0, [with_experts(10.0); 20]),
+                worker(1, 1, [with_experts(busiest); 20]),
+            ]
+        }),
+        FindingKind::GraphFallback => case(1.0, 0.0, |count| {
+            let eager = ServerStep {
+                replays_graph: false,
+                ..DECODE
+            };
+            vec![worker(0, 0, after_usual_steps(&vec![eager; count as usize]))]
+        }),
+        FindingKind::PrefillInterference => case(30.1, 29.9, |computing| {
+            let mixed = ServerStep {
+                kind: BatchKind::Mixed,
+                computing,
+                ..DECODE
+            };
+            vec![worker(0, 0, after_usual_steps(&[mixed]))]
         }),
         FindingKind::MovingStraggler => case(91.0, 88.0, |slowest| {
             let with_turn = |number: u32| {

@@ -8,6 +8,7 @@ pub struct RankId(pub(super) u32);
 
 /// One record of a trace.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "items are read one at a time")]
 pub enum TraceItem {
     /// How the capture was made. It comes first.
     Provenance(Provenance),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::ActivityTotal;
 use super::memory::RankMemory;
+use super::serving::ServingMetrics;
 use crate::model::activity_kind::ActivityKind;
 use crate::model::name::Name;
 use crate::model::time::Time;
@@ -85,6 +86,9 @@ pub struct RankMetrics {
     pub kinds: BTreeMap<ActivityKind, ActivityTotal>,
     /// The totals of the markers of each mstx domain.
     pub marker_domains: BTreeMap<Name, ActivityTotal>,
+    /// What the rank's inference engine did, if it runs one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serving: Option<ServingMetrics>,
 }
 
 impl RankMetrics {
@@ -101,6 +105,7 @@ impl RankMetrics {
             steps: 0,
             skipped_steps: 0,
             memory: self.memory.clone(),
+            serving: self.serving.clone(),
             ..earlier.clone()
         }
     }

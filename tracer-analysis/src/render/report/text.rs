@@ -2,12 +2,12 @@
 
 use super::analysed::AnalysedCapture;
 use super::shape;
-use crate::analysis::{Breakdown, Communicator, RankSummary};
+use crate::analysis::{Breakdown, Communicator, RankSummary, is_server};
 use crate::model::quantity::{size, time};
 use crate::model::{MILLISECOND, Time};
 use crate::render::table::{Column, Table};
 use crate::render::values::or_unknown;
-use crate::render::{findings, flops, listings, memory, overview, replay};
+use crate::render::{findings, flops, listings, memory, overview, replay, serving};
 
 /// With more steps than this, a rank has one row, for its mean step. With more ranks than this, only some have one.
 const MAX_ROWS: usize = 32;
@@ -29,7 +29,9 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
         let has_steps = ranks
             .iter()
             .any(|rank| rank.summary.whole_steps().next().is_some());
-        let period = if has_steps {
+        let period = if is_server(ranks) {
+            "a typical decode step"
+        } else if has_steps {
             "a typical step"
         } else {
             "the whole capture"
@@ -38,9 +40,14 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
         lines.push(format!("Costs and counts are for {period}, and may overlap."));
     }
     lines.push(String::new());
-    lines.extend(shape::summary_lines(&report.shape, width));
-    lines.extend(replay::lines(report, width));
-    lines.extend(steps(capture));
+    if let Some(server) = &report.serving {
+        lines.extend(serving::lines(server, top, width));
+    }
+    if !is_server(ranks) {
+        lines.extend(shape::summary_lines(&report.shape, width));
+        lines.extend(replay::lines(report, width));
+        lines.extend(steps(capture));
+    }
     lines.extend(communicators(&report.communicators, top));
     lines.extend(shape::matrix_lines(&report.shape, top, width));
     for listing in listings::ALL {

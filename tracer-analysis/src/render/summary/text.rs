@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::{steps, viewer};
-use crate::analysis::{Listing, Report};
+use crate::analysis::{Listing, Report, is_server};
 use crate::merge::WrittenTrace;
 use crate::model::quantity::{size, time};
 use crate::model::text::{printable, quoted};
 use crate::model::{CaptureOutcome, ClockBasis};
-use crate::render::{export, findings, flops, listings, memory, overview};
+use crate::render::{export, findings, flops, listings, memory, overview, serving};
 
 const TOP_KERNELS: usize = 5;
 /// The number of findings, and of rows in every listing but that of the kernels.
@@ -24,6 +24,11 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
     if has_steps {
         lines.push(overview::headline(ranks));
         lines.push(String::new());
+    }
+    if let Some(server) = &report.serving {
+        lines.extend(serving::lines(server, TOP_OTHERS, width));
+    }
+    if has_steps && !is_server(ranks) {
         lines.extend(steps::table(ranks).lines());
         lines.extend(overview::other_device_time(ranks));
         lines.extend(overview::host_phases(ranks));
@@ -34,7 +39,15 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
     lines.extend(listings::lines(Listing::ModulesOnDevice, ranks, TOP_OTHERS));
     lines.extend(flops::lines(ranks, TOP_OTHERS));
     lines.extend(memory::lines(ranks));
-    if has_kernels || !report.findings.is_empty() {
+    if report
+        .serving
+        .as_ref()
+        .is_some_and(|server| server.kinds.is_empty())
+        && is_server(ranks)
+    {
+        lines.extend(findings::lines(report, ranks.len(), 0, false, width));
+        lines.push(String::new());
+    } else if has_kernels || !report.findings.is_empty() || is_server(ranks) {
         lines.extend(first_findings(trace, report, width));
     }
 
@@ -58,7 +71,7 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
 
 fn first_findings(trace: &WrittenTrace, report: &Report, width: usize) -> Vec<String> {
     let mut lines = findings::lines(report, trace.ranks.len(), TOP_OTHERS, false, width);
-    if trace.ranks.len() == 1 {
+    if trace.ranks.len() == 1 && report.serving.is_none() {
         // The verdict on a single rank would repeat the table above and the first finding.
         lines.remove(0);
     }

@@ -17,7 +17,7 @@ use super::order_pairing::OrderPairing;
 use super::readiness::{self, Readiness, Watermarks};
 use super::sealer::{ProbeCoverage, Sealer};
 use super::slice_builder::MissingCounts;
-use super::step_finder::{ConfirmedEnd, StepHints};
+use super::step_finder::{ConfirmedEnd, EndKind, StepHints};
 use super::sync_points::{CountingState, SyncPointCollector};
 use super::window::Window;
 use super::window_spec::WindowSpec;
@@ -66,10 +66,12 @@ pub struct Assembler {
 /// Setting up, and changes in the sources.
 impl Assembler {
     pub fn new(rule: StepRule, window: WindowSpec, now: Time) -> Self {
+        let mut sealer = Sealer::default();
+        sealer.may_rightly_idle = matches!(rule, StepRule::Engine(_));
         Self {
             store: EventStore::new(rule),
             window: Window::new(window, now),
-            sealer: Sealer::default(),
+            sealer,
             coverage: ProbeCoverage {
                 armed_at: None,
                 enqueues_seen_until: Time::MAX,
@@ -149,6 +151,11 @@ impl Assembler {
     /// Says whether the job's Python reports where steps end.
     pub fn set_python_reports_steps(&mut self, reports_steps: bool) {
         self.store.calls.steps.python_reports_steps = reports_steps;
+    }
+
+    /// Says whether an engine waits for work, so that the time since the last end is in no step.
+    pub fn set_engine_waiting(&mut self, is_waiting: bool) {
+        self.window.is_engine_waiting = is_waiting;
     }
 
     /// Whether only the job's Python can end steps now.
@@ -286,8 +293,12 @@ impl Assembler {
     }
 
     fn take_confirmed_ends(&mut self) {
-        while let Some(ConfirmedEnd { end, is_skipped }) = self.store.calls.steps.take_confirmed() {
-            if is_skipped {
+        while let Some(ConfirmedEnd { end, kind }) = self.store.calls.steps.take_confirmed() {
+            if kind == EndKind::Wait && !self.is_step_0_a_wait(end.time) {
+                self.window.on_wait_ended(end.time);
+                continue;
+            }
+            if kind == EndKind::SkippedStep {
                 let issued = end.time - 1;
                 let slice = phase::slice(phase::SKIPPED, issued, end.time);
                 self.store.hold_slices([IssuedSlice { issued, slice }]);
@@ -306,6 +317,14 @@ impl Assembler {
             }
             self.window.on_step_ended(end);
         }
+    }
+
+    /// Whether an engine has waited for work from the origin until `time`. That wait then counts as the step that was
+    /// under way, so that a window which opens with step 1 has the first request's prefill.
+    fn is_step_0_a_wait(&self, time: Time) -> bool {
+        let has_waited_since =
+            |origin| time >= origin && self.recent_ends.back().is_none_or(|end| *end < origin);
+        self.window.opens_at_a_step() && self.window.origin().is_some_and(has_waited_since)
     }
 
     /// Whether the probes were in place for the whole of the step that ends at `step_end`. A step that began

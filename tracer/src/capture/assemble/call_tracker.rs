@@ -149,15 +149,26 @@ impl CallTracker {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
-        self.steps.on_range_opened(&range.slice.name);
+        let start = range.slice.start;
+        if range.slice.name.starts_with(StepRule::ENGINE_RANGE_PREFIX) {
+            let end = StepEnd { time: start, tid };
+            if self.steps.on_engine_range(&range.slice.name, end) {
+                thread.ends_steps = true;
+                // An engine's step closes with whatever it launched last, so all its steps count as closing alike.
+                self.queue.progress.begin_closing();
+                self.queue.progress.watch(end);
+            }
+        } else {
+            self.steps.on_range_opened(&range.slice.name);
+        }
         if self.steps.marks_steps(&range.slice.name) {
             self.queue.progress.begin_closing();
         }
-        let start = range.slice.start;
         thread.open_range(role, range);
         if exit == ExitSeen::Never {
+            let finished_before = self.finished.len();
             self.close_range(tid, role, start);
-            if let Some(range) = self.finished.last_mut() {
+            if let Some(range) = self.finished.get_mut(finished_before) {
                 range.slice.inferred.end = true;
             }
         }
@@ -172,6 +183,9 @@ impl CallTracker {
         let Some(mut range) = open_ranges.pop() else {
             return;
         };
+        if range.slice.name.starts_with(StepRule::ENGINE_RANGE_PREFIX) {
+            return;
+        }
         range.slice.end = time.max(range.slice.start);
 
         let name = &range.slice.name;

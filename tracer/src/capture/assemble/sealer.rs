@@ -38,6 +38,8 @@ pub struct Sealer {
     pub silent_segments: u64,
     /// The steps at whose start or end some launches may have been put in the wrong step.
     pub unsure_steps: BTreeSet<u64>,
+    /// The job is a server, whose device has nothing to report between its steps.
+    pub may_rightly_idle: bool,
     /// When the device finished the work of the sealed segments.
     device_busy_until: Option<Time>,
 }
@@ -75,7 +77,8 @@ impl Sealer {
             .device_recording
             .as_ref()
             .is_some_and(|recording| recording.start <= segment.start && segment.end <= recording.end);
-        let was_silent = was_device_recorded && contents.is_mspti_silent(&segment, store);
+        let expects_work = !self.may_rightly_idle || segment.kind != SegmentKind::Stepless;
+        let was_silent = was_device_recorded && expects_work && contents.is_mspti_silent(&segment, store);
         if was_silent {
             self.silent_segments += 1;
         }

@@ -69,8 +69,17 @@ pub struct StepEnd {
 /// A step's end that can no longer move.
 pub struct ConfirmedEnd {
     pub end: StepEnd,
-    /// The step did not update the weights.
-    pub is_skipped: bool,
+    pub kind: EndKind,
+}
+
+/// What has ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EndKind {
+    Step,
+    /// A step that did not update the weights.
+    SkippedStep,
+    /// An engine's wait for work, which is no step.
+    Wait,
 }
 
 /// A step's end that a further optimizer may still move.
@@ -98,6 +107,8 @@ pub struct StepHints {
 #[derive(Default)]
 pub struct StepFinder {
     rule: StepRule,
+    /// The start and end ranges of [`StepRule::Engine`].
+    engine_ranges: Option<[String; 2]>,
     /// Only the ranges with which the job's Python reports a step's end count.
     pub python_reports_steps: bool,
     /// How many optimizers the job holds. It is 0 once a step has shown whether they all run together.
@@ -129,8 +140,13 @@ pub struct StepFinder {
 
 impl StepFinder {
     pub fn new(rule: StepRule) -> Self {
+        let engine_ranges = match &rule {
+            StepRule::Engine(tag) => Some(StepRule::engine_ranges(tag)),
+            _ => None,
+        };
         Self {
             rule,
+            engine_ranges,
             ..Self::default()
         }
     }
@@ -140,7 +156,7 @@ impl StepFinder {
         let wanted = match &self.rule {
             StepRule::Optimizer => StepRule::OPTIMIZER_RANGE,
             StepRule::Range(wanted) => wanted,
-            StepRule::Function => return false,
+            StepRule::Function | StepRule::Engine(_) => return false,
         };
         match wanted.strip_suffix('*') {
             Some(prefix) => range.starts_with(prefix),
@@ -206,6 +222,17 @@ impl StepFinder {
             self.end_step(end, range == skipped_end);
         }
         is_reported_end
+    }
+
+    /// Takes a range with which some capture's code in an engine marks an edge. Returns whether a step has ended.
+    pub fn on_engine_range(&mut self, range: &str, end: StepEnd) -> bool {
+        let kind = match &self.engine_ranges {
+            Some([start_range, _]) if range == start_range => EndKind::Wait,
+            Some([_, end_range]) if range == end_range => EndKind::Step,
+            _ => return false,
+        };
+        self.confirmed.push_back(ConfirmedEnd { end, kind });
+        kind == EndKind::Step
     }
 
     /// Takes a call or a closed range that may mark steps. Returns whether a step may have ended.
@@ -289,7 +316,7 @@ impl StepFinder {
         if self.keeps_discarding {
             let skipped_steps = self.discards.drain(..).map(|end| ConfirmedEnd {
                 end,
-                is_skipped: true,
+                kind: EndKind::SkippedStep,
             });
             self.confirmed.extend(skipped_steps);
         }
@@ -301,7 +328,12 @@ impl StepFinder {
         self.usual_backward_passes = self.has_ended_a_step.then_some(self.backward_passes);
         self.backward_passes = 0;
         self.has_ended_a_step = true;
-        self.confirmed.push_back(ConfirmedEnd { end, is_skipped });
+        let kind = if is_skipped {
+            EndKind::SkippedStep
+        } else {
+            EndKind::Step
+        };
+        self.confirmed.push_back(ConfirmedEnd { end, kind });
     }
 
     fn follows_optimizers(&self) -> bool {

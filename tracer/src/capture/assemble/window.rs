@@ -59,6 +59,13 @@ struct CountedEnd {
     steps_ended: u64,
 }
 
+/// A time at which one segment ends and a step begins.
+#[derive(Clone, Copy)]
+enum Edge {
+    StepEnd(StepEnd),
+    WaitEnd(Time),
+}
+
 /// The state of a capture's window, and the segments that wait to be sealed.
 pub struct Window {
     spec: WindowSpec,
@@ -72,7 +79,7 @@ pub struct Window {
     /// A window that follows those of other ranks closes at this time.
     closes_at: Time,
     /// Ends of steps that wait for the origin to be chosen, or for the window to be released.
-    deferred_ends: Vec<StepEnd>,
+    deferred_ends: Vec<Edge>,
 
     steps_ended: u64,
     /// This many further ends are not counted.
@@ -84,6 +91,8 @@ pub struct Window {
     cursor: Time,
     /// A step starts there too.
     is_cursor_at_step_start: bool,
+    /// An engine has no request, so no step is under way.
+    pub is_engine_waiting: bool,
     start: Option<Time>,
     end: Option<Time>,
     /// The oldest comes first.
@@ -105,6 +114,7 @@ impl Window {
             counted_ends: VecDeque::new(),
             cursor: now,
             is_cursor_at_step_start: false,
+            is_engine_waiting: false,
             start: None,
             end: None,
             segments: VecDeque::new(),
@@ -113,6 +123,11 @@ impl Window {
 
     pub fn steps_ended(&self) -> u64 {
         self.steps_ended
+    }
+
+    /// Whether the window opens at the start of a step, and not at the origin.
+    pub fn opens_at_a_step(&self) -> bool {
+        self.spec.first_step > 0
     }
 
     pub fn origin(&self) -> Option<Time> {
@@ -167,8 +182,8 @@ impl Window {
     }
 
     fn replay_deferred_ends(&mut self) {
-        for end in mem::take(&mut self.deferred_ends) {
-            self.on_step_ended(end);
+        for edge in mem::take(&mut self.deferred_ends) {
+            self.on_edge(edge);
         }
     }
 
@@ -192,7 +207,10 @@ impl Window {
         self.not_before = not_before.unwrap_or(Time::MIN);
         self.ends_to_ignore = shift.max(0).unsigned_abs();
         if self.spec.first_step > 0 {
-            let early_ends = self.deferred_ends.iter().filter(|end| end.time < self.not_before);
+            let early_ends = self
+                .deferred_ends
+                .iter()
+                .filter(|edge| matches!(edge, Edge::StepEnd(end) if end.time < self.not_before));
             self.ends_to_ignore += early_ends.count() as u64;
         }
         self.steps_ended += shift.min(0).unsigned_abs();
@@ -212,21 +230,36 @@ impl Window {
     }
 
     pub fn on_step_ended(&mut self, end: StepEnd) {
+        self.on_edge(Edge::StepEnd(end));
+    }
+
+    /// An engine has got work again, and begins a step.
+    pub fn on_wait_ended(&mut self, time: Time) {
+        self.on_edge(Edge::WaitEnd(time));
+    }
+
+    fn on_edge(&mut self, edge: Edge) {
         let Some(origin) = self.origin else {
-            self.deferred_ends.push(end);
+            self.deferred_ends.push(edge);
             return;
         };
-        let is_after_origin = end.time >= origin;
+        let (Edge::StepEnd(StepEnd { time, .. }) | Edge::WaitEnd(time)) = edge;
+        let is_after_origin = time >= origin;
         if self.is_held && is_after_origin && self.steps_ended + 1 >= self.spec.first_step {
-            self.deferred_ends.push(end);
+            self.deferred_ends.push(edge);
             return;
         }
         if is_after_origin {
-            self.open_or_close_by_time(end.time);
+            self.open_or_close_by_time(time, matches!(edge, Edge::WaitEnd(_)));
         }
         if self.end.is_some() {
             return;
         }
+        let Edge::StepEnd(end) = edge else {
+            self.end_segment(time, None, self.kind_without_step());
+            self.is_cursor_at_step_start = true;
+            return;
+        };
         let kind = match self.start {
             None => SegmentKind::BeforeWindow,
             Some(_) => SegmentKind::Step {
@@ -270,12 +303,12 @@ impl Window {
         if self.origin.is_none() || self.is_held_back(now) {
             return;
         }
-        self.open_or_close_by_time(now);
+        self.open_or_close_by_time(now, self.is_engine_waiting);
         if self.end.is_some() {
             return;
         }
         let max_length = match self.spec.length {
-            _ if self.start.is_none() => STEPLESS_SEGMENT,
+            _ if self.start.is_none() || self.is_engine_waiting => STEPLESS_SEGMENT,
             WindowLength::Time(_) if self.is_cursor_at_step_start => MAX_TIMED_STEP,
             WindowLength::Time(_) => STEPLESS_SEGMENT,
             WindowLength::Steps(_) => return,
@@ -283,18 +316,23 @@ impl Window {
         // The margin keeps the launches just before a step's end in one segment with that end.
         let margin = STEPLESS_SEGMENT / 2;
         if now - self.cursor > max_length + margin {
-            let kind = match self.start {
-                None => SegmentKind::BeforeWindow,
-                Some(_) => SegmentKind::Stepless,
-            };
-            self.end_segment(self.cursor + max_length, None, kind);
+            self.end_segment(self.cursor + max_length, None, self.kind_without_step());
+        }
+    }
+
+    fn kind_without_step(&self) -> SegmentKind {
+        match self.start {
+            None => SegmentKind::BeforeWindow,
+            Some(_) => SegmentKind::Stepless,
         }
     }
 
     /// The time at which a timed window will close, once it has opened.
     pub fn deadline(&self) -> Option<Time> {
         match self.spec.length {
-            WindowLength::Time(length) => self.start.map(|start| start.saturating_add(length).min(self.closes_at)),
+            WindowLength::Time(length) => self
+                .start
+                .map(|start| start.saturating_add(length).min(self.closes_at)),
             WindowLength::Steps(_) => None,
         }
     }
@@ -305,13 +343,14 @@ impl Window {
         self.advance(now);
         let is_early = self.end.is_none();
         if self.start.is_some() && is_early {
-            self.close_within_step(now);
+            self.close_within_step(now, self.is_engine_waiting);
         }
         is_early
     }
 
-    /// Opens a window that starts at the origin, and closes one that lasts a given time.
-    fn open_or_close_by_time(&mut self, now: Time) {
+    /// Opens a window that starts at the origin, and closes one that lasts a given time. `is_waiting` says that the
+    /// time since the cursor is an engine's wait for work.
+    fn open_or_close_by_time(&mut self, now: Time, is_waiting: bool) {
         let opens_by_time = self.spec.first_step == 0 && self.ends_to_ignore == 0 && self.start.is_none();
         let opening_time = self.origin.map(|origin| origin.max(self.not_before));
         if let Some(opening_time) = opening_time
@@ -328,13 +367,14 @@ impl Window {
             && deadline <= now
             && self.end.is_none()
         {
-            self.close_within_step(deadline);
+            self.close_within_step(deadline, is_waiting);
         }
     }
 
     /// Closes the window at a time at which no step ends.
-    fn close_within_step(&mut self, time: Time) {
+    fn close_within_step(&mut self, time: Time, is_waiting: bool) {
         let is_part_of_step = match self.spec.length {
+            _ if is_waiting => false,
             WindowLength::Steps(_) => true,
             WindowLength::WHOLE_JOB => false,
             WindowLength::Time(_) => self.is_cursor_at_step_start && self.steps_ended > 0,

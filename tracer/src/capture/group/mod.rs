@@ -13,12 +13,16 @@ use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Ran
 
 use self::roles::Member;
 use self::window_coordinator::WindowCoordinator;
+use super::assemble::WindowLength;
 use super::channel::{CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, StopReason};
 
 /// Once most ranks have finished, how long a rank that ends no step is waited for. `tensors` uses it too.
 pub fn stalled_rank_timeout(step_time: Time) -> Time {
     10 * SECOND + 5 * step_time
 }
+
+/// A server's default window ends after this long if no rank has had a request.
+const IDLE_WINDOW: Time = SECOND;
 
 /// The user's side of a capture.
 pub trait CaptureObserver {
@@ -204,14 +208,18 @@ impl CaptureGroup {
     /// Sends the commands that are due, and shows the progress. Call it every few milliseconds.
     pub fn tick(&mut self, now: Time, observer: &mut dyn CaptureObserver) {
         let is_interrupted = observer.interruptions() > self.stops_sent;
+        let is_idle = self.has_seen_enough_idleness();
         if roles::has_policy(&self.members()) {
             self.open_after_update();
         } else if let Some(coordinator) = &mut self.coordinator {
-            for (index, command) in coordinator.decide(now, is_interrupted) {
+            for (index, command) in coordinator.decide(now, is_interrupted || is_idle) {
                 self.ranks[index].send(command);
             }
         }
         self.lead_followers();
+        if is_idle {
+            self.send_to_all(CaptureCommand::EndIdle);
+        }
         if self.gives_up_on_stalled_ranks {
             self.give_up_on_stalled_ranks(now);
         }
@@ -233,7 +241,9 @@ impl CaptureGroup {
 
     /// Takes the coordinator's place in a job of reinforcement learning.
     fn open_after_update(&mut self) {
-        let Some(coordinator) = &self.coordinator else { return };
+        let Some(coordinator) = &self.coordinator else {
+            return;
+        };
         let Some(opening) = roles::opening(&self.members(), coordinator.clock_error()) else {
             return;
         };
@@ -257,6 +267,23 @@ impl CaptureGroup {
                 follower.send(command);
             }
         }
+    }
+
+    /// Whether the job is a server that has had no request since the attach.
+    pub fn is_idle_server(&self) -> bool {
+        let is_idle = |handle: &RankHandle| handle.status.as_ref().is_some_and(CaptureStatus::is_idle);
+        !self.ranks.is_empty() && self.ranks.iter().all(is_idle)
+    }
+
+    fn has_seen_enough_idleness(&self) -> bool {
+        let may_end = |status: &CaptureStatus| {
+            status.engine.is_some_and(|engine| engine.has_default_window)
+                && status.window.length != WindowLength::WHOLE_JOB
+                && status
+                    .origin
+                    .is_some_and(|origin| status.now - origin > IDLE_WINDOW)
+        };
+        self.is_idle_server() && self.ranks.iter().flat_map(|handle| &handle.status).all(may_end)
     }
 
     fn give_up_on_stalled_ranks(&mut self, now: Time) {
@@ -319,7 +346,8 @@ impl CaptureGroup {
     /// Says so if nothing surer than time aligned the ranks' steps.
     pub fn alignment_notice(&self) -> Option<Notice> {
         let mut statuses = self.ranks.iter().flat_map(|handle| &handle.status);
-        let has_steps = statuses.any(|status| status.position.steps_ended > 0);
+        // The report on a server relies on the times of its steps, and not on their numbers.
+        let has_steps = statuses.any(|status| status.position.steps_ended > 0 && status.engine.is_none());
         (has_steps && self.coordinator.as_ref()?.is_aligned_by_time).then(aligned_by_time_notice)
     }
 }

@@ -79,7 +79,10 @@ pub(super) fn command_for_followers(members: &[Member]) -> CaptureCommand {
     let leaders = || members.iter().filter(|member| !member.follows);
     let positions = || leaders().filter_map(|leader| Some(leader.status?.position));
     let have_all_closed = leaders().all(|leader| {
-        leader.has_ended || leader.status.is_some_and(|status| status.position.window_end.is_some())
+        leader.has_ended
+            || leader
+                .status
+                .is_some_and(|status| status.position.window_end.is_some())
     });
     let from = positions().filter_map(|position| position.window_start).min();
     let until = positions().filter_map(|position| position.window_end).max();
@@ -164,7 +167,13 @@ mod tests {
         };
         let follow = |from, until| CaptureCommand::Follow { from, until };
         assert_eq!(command([(None, None); 2]), follow(None, None));
-        assert_eq!(command([(Some(3), Some(8)), (Some(2), None)]), follow(Some(2), None));
-        assert_eq!(command([(Some(3), Some(8)), (Some(2), Some(9))]), follow(Some(2), Some(9)));
+        assert_eq!(
+            command([(Some(3), Some(8)), (Some(2), None)]),
+            follow(Some(2), None)
+        );
+        assert_eq!(
+            command([(Some(3), Some(8)), (Some(2), Some(9))]),
+            follow(Some(2), Some(9))
+        );
     }
 }

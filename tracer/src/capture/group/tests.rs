@@ -42,6 +42,7 @@ fn with_stalled_rank(rule: WindowRule) -> (CaptureGroup, Receiver<CaptureCommand
         },
         hints: Default::default(),
         origin: Some(0),
+        engine: None,
     };
     for index in [0, 1] {
         group.on_event(index, CaptureEvent::Status(status.clone()), 0, &mut Silent);

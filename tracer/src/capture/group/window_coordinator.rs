@@ -226,6 +226,7 @@ mod tests {
                 hints: StepHints::default(),
                 origin: Some(now),
                 actor: None,
+                engine: None,
             };
             coordinator.add_rank();
             coordinator.on_event(index, &CaptureEvent::Status(status), now);

@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 pub enum BridgePart {
     /// Reports the job's own step count.
     Count,
+    /// Marks the steps of an inference engine, and reports their batches.
+    Engine,
     /// Reports the calls of the function that marks steps.
     Marker,
     Memory,
@@ -19,8 +21,9 @@ pub enum BridgePart {
 }
 
 impl BridgePart {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Count,
+        Self::Engine,
         Self::Marker,
         Self::Memory,
         Self::Modules,
@@ -33,6 +36,7 @@ impl BridgePart {
     pub fn name(self) -> &'static str {
         match self {
             Self::Count => "count",
+            Self::Engine => "engine",
             Self::Marker => "marker",
             Self::Memory => "memory",
             Self::Modules => "modules",
@@ -51,10 +55,12 @@ impl BridgePart {
         matches!(self, Self::Count | Self::Marker | Self::Profiler)
     }
 
-    /// Whether the part only adds data to the trace. Such a part runs from arming until the window has
-    /// closed.
-    pub fn only_records(self) -> bool {
-        matches!(self, Self::Memory | Self::Modules | Self::Operators)
+    /// Whether the part is stopped once the window has closed. It then hands over what it still has.
+    pub fn stops_with_window(self) -> bool {
+        matches!(
+            self,
+            Self::Engine | Self::Memory | Self::Modules | Self::Operators
+        )
     }
 }
 

@@ -6,14 +6,17 @@
 use anyhow::Result;
 use serde_json::json;
 use tracer_analysis::model::event::{Entry, Event, ExitSeen, ProbeRole};
+use tracer_analysis::model::serving::Batch;
 use tracer_analysis::model::{
     Category, CounterValue, Diagnostic, Name, Notice, NoticeKind, Sample, Slice, StepData, StepRule, Time,
     counter, memory,
 };
 
+use super::engine_steps::{FollowedEngine, ReportedStep};
 use super::job_counts::{JobCount, JobCounts};
 use super::parts::{BridgePart, PartStates};
 use super::slices::PythonSlices;
+use crate::capture::channel::EngineStatus;
 use crate::capture::context::CaptureContext;
 use crate::capture::options::{CaptureOptions, PYTHON_MARKER_PREFIX, PythonOptions};
 use crate::capture::process::TracedProcess;
@@ -35,6 +38,8 @@ pub struct PythonSource {
     /// The name of the range around each call of the function that marks steps. It is empty if there is no
     /// such function.
     marker_range: Name,
+    /// `None` unless the job is an inference engine whose steps can be followed.
+    engine: Option<FollowedEngine>,
     job_counts: JobCounts,
     slices: PythonSlices,
     pub vendor_profiler: Option<VendorProfiler>,
@@ -59,14 +64,16 @@ impl PythonSource {
     pub fn connect(
         job: &TracedProcess,
         options: &CaptureOptions,
+        engine: Option<FollowedEngine>,
         has_several_optimizers: bool,
     ) -> Result<Self> {
         let mut source = Self {
             options: options.python.clone(),
             no_agent: options.no_agent,
+            engine,
             ..Self::default()
         };
-        if !options.needs_python() {
+        if !options.needs_python() && source.engine.is_none() {
             return Ok(source);
         }
         if let Some(profiler) = &options.python.profiler {
@@ -74,7 +81,8 @@ impl PythonSource {
         }
         let is_essential = options.python.counts_by_job
             || options.marking_function().is_some()
-            || options.python.profiler.is_some();
+            || options.python.profiler.is_some()
+            || source.engine.as_ref().is_some_and(|engine| engine.is_essential);
         match Bridge::connect(&job.process, &job.maps) {
             Ok(bridge) => source.bridge = Some(bridge),
             Err(error) if is_essential => return Err(error),
@@ -102,6 +110,9 @@ impl PythonSource {
                 json!({ "takes_turns": has_several_optimizers }),
             );
         }
+        if let Some(engine) = &self.engine {
+            self.start(BridgePart::Engine, engine.settings());
+        }
         if let Some(function) = function {
             self.marker_range = format!("{PYTHON_MARKER_PREFIX}{function}").into();
             let settings = json!({
@@ -120,6 +131,7 @@ impl PythonSource {
                 "shapes": options.python.shapes,
                 "memory": options.python.memory,
                 "function": function,
+                "engine_functions": self.engine.as_ref().map(|followed| &followed.engine.step.begins),
                 "is_kept": profiler.destination.is_none(),
             });
             self.start(BridgePart::Profiler, settings);
@@ -155,7 +167,7 @@ impl PythonSource {
             .running
             .iter()
             .copied()
-            .filter(|part| part.only_records())
+            .filter(|part| part.stops_with_window())
             .collect();
         for part in &self.parts.awaited {
             bridge.stop(part.name());
@@ -186,6 +198,7 @@ impl PythonSource {
             BridgePart::Count | BridgePart::Marker | BridgePart::Profiler => {
                 self.failure.get_or_insert(cause);
             }
+            BridgePart::Engine => self.on_engine_lost(cause),
             BridgePart::Turns if was_in_use => self.notices.push(each_turn_is_a_step(&cause)),
             BridgePart::Turns => self.warn_of_missing(ANY_PYTHON_DATA, cause),
             BridgePart::Operators => self.warn_of_missing("operators or shapes", cause),
@@ -200,11 +213,21 @@ impl PythonSource {
         if had_turns {
             self.notices.push(each_turn_is_a_step(&cause));
         }
-        let had_only_turns = had_turns && parts.len() == 1;
+        let had_engine = self.engine.is_some();
+        self.on_engine_lost(cause.clone());
+        let had_only_steps = (had_turns || had_engine) && parts.len() <= 1;
         if parts.iter().any(|part| part.is_essential()) {
             self.failure.get_or_insert(cause);
-        } else if !had_only_turns {
+        } else if !had_only_steps {
             self.warn_of_missing(ANY_PYTHON_DATA, cause);
+        }
+    }
+
+    fn on_engine_lost(&mut self, cause: Diagnostic) {
+        match self.engine.take() {
+            Some(engine) if engine.is_essential => drop(self.failure.get_or_insert(cause)),
+            Some(_) => self.warn_of_missing("steps of the server", cause),
+            None => {}
         }
     }
 
@@ -222,6 +245,16 @@ impl PythonSource {
     pub fn poll(&mut self, context: &mut CaptureContext) {
         self.poll_bridge(context);
         context.notices.append(&mut self.notices);
+        if let Some(engine) = &mut self.engine {
+            engine.check_wait(context.clock.now());
+        }
+        let engine = self.engine_status();
+        context
+            .assembler
+            .set_engine_waiting(engine.is_some_and(|engine| engine.is_waiting));
+        if engine.is_none() {
+            context.job.rank.serving_engine = None;
+        }
     }
 
     fn poll_bridge(&mut self, context: &mut CaptureContext) {
@@ -273,6 +306,31 @@ impl PythonSource {
             }
             PythonEvent::MarkerEdge { time, tid, is_start } => {
                 self.on_marker_edge(clock.of_wall(time), tid, is_start, context)
+            }
+            PythonEvent::EngineStep {
+                batch: (kind, requests, tokens),
+                phase_ends,
+            } => {
+                if let Some(engine) = &mut self.engine {
+                    engine.on_step(ReportedStep {
+                        batch: Batch {
+                            kind,
+                            requests,
+                            tokens,
+                        },
+                        phase_ends: phase_ends.map(|end| clock.of_wall(end)),
+                    });
+                }
+            }
+            PythonEvent::EngineWaiting { time } => {
+                if let Some(engine) = &mut self.engine {
+                    engine.on_waiting(clock.of_wall(time));
+                }
+            }
+            PythonEvent::EngineWoke { time, has_waited } => {
+                if let Some(engine) = &mut self.engine {
+                    engine.on_work(clock.of_wall(time), has_waited);
+                }
             }
             PythonEvent::Module { .. } | PythonEvent::Operator { .. } if self.slices.is_full() => {
                 self.dropped_events += 1
@@ -353,11 +411,17 @@ impl PythonSource {
 
     pub fn forget_before(&mut self, time: Time) {
         self.slices.forget_before(time);
+        if let Some(engine) = &mut self.engine {
+            engine.forget_before(time);
+        }
     }
 
-    /// Adds to a sealed step its operators, its modules and what is known about memory.
+    /// Adds to a sealed step its batch, its operators, its modules and what is known about memory.
     pub fn add_to(&mut self, step: &mut StepData) {
         self.slices.move_into(step);
+        if let Some(engine) = &mut self.engine {
+            engine.add_to(step);
+        }
     }
 }
 
@@ -366,6 +430,11 @@ impl PythonSource {
     /// Whether the job's Python reports where its steps end, or has been asked to.
     pub fn reports_steps(&self) -> bool {
         self.bridge.is_some() && self.parts.is_in_use(BridgePart::Turns)
+    }
+
+    /// What the job's inference engine is doing, if its steps are followed.
+    pub fn engine_status(&self) -> Option<EngineStatus> {
+        self.engine.as_ref().map(FollowedEngine::status)
     }
 
     /// Whether a part has not yet confirmed that it has started or stopped.

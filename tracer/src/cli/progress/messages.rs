@@ -50,6 +50,7 @@ impl StepSettings {
     /// Says what ends a step of this rank, and how its steps are numbered.
     pub fn step_rule(&self, rank: &Rank, status: &CaptureStatus) -> String {
         let marker = match &self.marker {
+            _ if status.engine.is_some() => "each batch of the engine".into(),
             Some(marker) => printable(marker),
             None if status.actor.is_some_and(|actor| actor.may_update) => "the update of the policy".into(),
             None if rank.versions.contains_key("mindspore") => "a backward pass's or a graph's start".into(),
@@ -77,11 +78,13 @@ impl StepSettings {
                 .collect();
             lines.push(format!("Ranges seen: {}", names.join(", ")));
         }
-        lines.push(
-            "For inference or a custom loop, name what ends a step with --step-marker RANGE, \
-             py:FUNCTION or LIBRARY:SYMBOL, or record by time with --duration 5s."
-                .into(),
-        );
+        if status.engine.is_none() {
+            lines.push(
+                "For inference or a custom loop, name what ends a step with --step-marker RANGE, \
+                 py:FUNCTION, engine:NAME or LIBRARY:SYMBOL, or record by time with --duration 5s."
+                    .into(),
+            );
+        }
         lines.push(
             "If it may be hung, `npu-trace hang` with the same selectors says where, and on which rank."
                 .into(),
@@ -95,7 +98,14 @@ impl StepSettings {
             .marker
             .as_deref()
             .and_then(|marker| marker.strip_prefix("py:"));
-        if status.position.step_time.is_some() {
+        if let Some(engine) = status.engine {
+            let cause = if engine.is_waiting {
+                "has no request"
+            } else {
+                "has requests, and may be stuck"
+            };
+            Some(format!("The server {cause}."))
+        } else if status.position.step_time.is_some() {
             Some("Steps came before: the job may be evaluating, saving a checkpoint, or stuck.".into())
         } else if let Some(function) = python_function {
             Some(format!(
@@ -138,6 +148,8 @@ impl StepSettings {
                 "waiting {} s for the time to start at",
                 (start_time - status.now) / SECOND + 1
             )
+        } else if status.is_idle() {
+            "waiting for a request".into()
         } else if position.is_held_back {
             "recording, and lining up the ranks' steps".into()
         } else if first_step == 0 {

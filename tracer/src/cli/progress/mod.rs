@@ -24,6 +24,8 @@ const NO_SECOND_STEP_TIME: Time = 30 * SECOND;
 const MAX_MISSED_STEPS: Time = 5;
 /// The same for an actor of reinforcement learning, as a time in which it does nothing.
 const NO_RL_PROGRESS_TIME: Time = 60 * SECOND;
+/// A server is called idle only after this long, so that a stuck scheduler has been looked for.
+const MIN_IDLE_TIME: Time = SECOND;
 /// The ranks' notices are collected for this long, so that equal ones are shown as one.
 const NOTICE_DELAY: Duration = Duration::from_millis(500);
 const REDRAW_INTERVAL: Time = 50 * MILLISECOND;
@@ -37,6 +39,7 @@ pub struct Progress {
     is_quiet: bool,
     has_announced: bool,
     has_advised: bool,
+    has_said_idle: bool,
     first_status_at: Option<Time>,
     last_line: Option<ProgressLine>,
     /// When the oldest notice came that has not been shown.
@@ -66,6 +69,7 @@ impl Progress {
             is_quiet: false,
             has_announced: false,
             has_advised: false,
+            has_said_idle: false,
             first_status_at: None,
             last_line: None,
             notices_pending_since: None,
@@ -119,7 +123,9 @@ impl Progress {
 
     fn show_slowest(&mut self, slowest: &AttachedRank, attached: &[AttachedRank], waited: Time) {
         let status = slowest.status;
-        let are_others_ahead = attached.iter().any(|other| other.status.phase > status.phase && !other.follows);
+        let are_others_ahead = attached
+            .iter()
+            .any(|other| other.status.phase > status.phase && !other.follows);
         let on_rank = if are_others_ahead {
             format!(" on rank {} of {}", slowest.rank.rank, slowest.rank.host)
         } else {
@@ -199,6 +205,10 @@ impl CaptureObserver for Progress {
         };
         let now = slowest.status.now;
         let waited = self.time_waited(now);
+        if !self.has_said_idle && waited > MIN_IDLE_TIME && group.is_idle_server() {
+            self.has_said_idle = true;
+            terminal::line("The server is idle: it has no request.");
+        }
         if is_attaching {
             let text = format!("attaching: {} of {rank_count} ranks", attached.len());
             self.show_line(CapturePhase::Waiting, text, now, waited);
@@ -245,6 +255,7 @@ fn slowest<'a>(attached: &'a [AttachedRank<'a>]) -> Option<&'a AttachedRank<'a>>
 
 fn is_waiting_for_step(status: &CaptureStatus) -> bool {
     match status.phase {
+        _ if status.engine.is_some_and(|engine| engine.is_waiting) => false,
         CapturePhase::Waiting => status.window.first_step > 0,
         CapturePhase::Recording => matches!(status.window.length, WindowLength::Steps(_)),
         CapturePhase::Draining | CapturePhase::Writing => false,

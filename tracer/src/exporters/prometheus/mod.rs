@@ -2,6 +2,7 @@
 
 mod page;
 mod server;
+mod serving;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, PoisonError};

@@ -12,6 +12,8 @@ use tracer_analysis::model::metrics::{
 };
 use tracer_analysis::model::text::printable;
 
+use super::serving::{self, ServingSeries};
+
 /// The metrics with series for each rank, in the order of the page.
 const RANK_FAMILIES: [Family; 23] = [
     Family {
@@ -169,6 +171,7 @@ struct RankSeries {
     step_seconds: f64,
     missing_records: u64,
     kinds: BTreeMap<ActivityKind, ActivityTotal>,
+    serving: ServingSeries,
 }
 
 /// One metric. Its name on the page begins with `npu_trace_`.
@@ -224,11 +227,29 @@ impl MetricsPage {
                 family.write_samples(&mut page, labels, series);
             }
         }
+        if self.ranks.values().any(|series| series.latest.serving.is_some()) {
+            self.write_serving_families(&mut page);
+        }
         page += &header("dumps_total", "counter", "Dumps of the flight recorder.");
         for (reason, count) in &self.dumps_by_reason {
             let _ = writeln!(page, "npu_trace_dumps_total{{reason={}}} {count}", quote(reason));
         }
         page
+    }
+
+    fn write_serving_families(&self, page: &mut String) {
+        for [family, metric_type, help] in serving::FAMILIES {
+            *page += &header(family, metric_type, help);
+            for (labels, series) in &self.ranks {
+                for (name, value) in series.serving.samples_of(family) {
+                    let _ = writeln!(
+                        page,
+                        "npu_trace_{family}{}{{{labels}{}}} {value}",
+                        name.suffix, name.labels
+                    );
+                }
+            }
+        }
     }
 }
 
@@ -242,6 +263,7 @@ impl RankSeries {
             step_seconds: 0.0,
             missing_records: 0,
             kinds: BTreeMap::new(),
+            serving: ServingSeries::default(),
         }
     }
 
@@ -252,6 +274,9 @@ impl RankSeries {
         self.missing_records += metrics.missing_records;
         for (kind, total) in &metrics.kinds {
             self.kinds.entry(*kind).or_default().add(*total);
+        }
+        if let Some(serving) = &metrics.serving {
+            self.serving.add(serving);
         }
         self.latest = metrics.after(&self.latest);
     }

@@ -309,6 +309,25 @@ impl RowWriter {
                 ],
             )?;
         }
+        for (kind, batches) in metrics.serving.iter().flat_map(|serving| &serving.batches) {
+            self.execute(super::schema::BATCHES_TABLE, params![])?;
+            self.execute(
+                "INSERT INTO INTERVAL_BATCHES VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+                params![
+                    interval.end_ns,
+                    label.job,
+                    label.rank,
+                    kind.to_string(),
+                    signed(batches.steps),
+                    batches.total_us,
+                    batches.median_us,
+                    batches.p99_us,
+                    batches.requests.map(signed),
+                    batches.tokens.map(signed),
+                    batches.graph_steps.map(signed)
+                ],
+            )?;
+        }
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The tables of the database: msMonitor's, and our own `INTERVALS`, `INTERVAL_KINDS` and `TENSORS`.
+//! The tables of the database: msMonitor's, and our own `INTERVALS`, `INTERVAL_KINDS`, `INTERVAL_BATCHES` and `TENSORS`.
 
 use std::path::Path;
 
@@ -41,6 +41,10 @@ const SCHEMA: &str = "
     CREATE TABLE INTERVAL_KINDS (endNs INTEGER, job TEXT, rank INTEGER, kind TEXT, count INTEGER, timeNs INTEGER, bytes INTEGER);
     CREATE TABLE TENSORS (timeNs INTEGER, job TEXT, rank INTEGER, step INTEGER, microStep INTEGER, kind TEXT, vppStage INTEGER,
         name TEXT, statistic TEXT, value REAL);";
+/// Only a server has rows for this table, so it is created with the first of them.
+pub(super) const BATCHES_TABLE: &str = "
+    CREATE TABLE IF NOT EXISTS INTERVAL_BATCHES (endNs INTEGER, job TEXT, rank INTEGER, kind TEXT, steps INTEGER,
+        totalUs REAL, medianUs REAL, p99Us REAL, requests INTEGER, tokens INTEGER, graphSteps INTEGER)";
 /// Every HCCL data type that we know has a number below this.
 const DATA_TYPE_LIMIT: u32 = 32;
 

@@ -7,7 +7,9 @@ use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use anyhow::Result;
-use tracer_analysis::model::metrics::{Interval, MonitorMessage, RankLabel, RankMetrics, TensorRow};
+use tracer_analysis::model::metrics::{
+    Interval, MonitorMessage, RankLabel, RankMetrics, ServingMetrics, TensorRow,
+};
 use tracer_analysis::model::{ActivityKind, Time};
 
 use self::event_file::{EventFile, SummaryValue};
@@ -151,12 +153,35 @@ fn device_values(metrics: &RankMetrics) -> Vec<SummaryValue> {
             values.push(SummaryValue::scalar(tag, value));
         }
     }
+    values.extend(metrics.serving.iter().flat_map(serving_values));
     for (kind, total) in &metrics.kinds {
         if !matches!(kind, ActivityKind::Api | ActivityKind::Marker) {
             values.push(SummaryValue::scalar(kind.to_string(), total.time_ns as f64));
         }
     }
     values
+}
+
+/// The values of a server's rank: its steps by kind, their phases, and its waits for work.
+fn serving_values(serving: &ServingMetrics) -> Vec<SummaryValue> {
+    let mut values = vec![("waiting_ms".to_owned(), Some(serving.waiting_us / 1e3))];
+    for (kind, batches) in &serving.batches {
+        let per_step = |sum: Option<u64>| sum.map(|sum| sum as f64 / batches.steps as f64);
+        let of_kind = [
+            ("median_ms", Some(batches.median_us / 1e3)),
+            ("p99_ms", Some(batches.p99_us / 1e3)),
+            ("requests", per_step(batches.requests)),
+            ("tokens", per_step(batches.tokens)),
+            ("in_graph", per_step(batches.graph_steps)),
+        ];
+        values.extend(of_kind.map(|(name, value)| (format!("{kind}_{name}"), value)));
+    }
+    for (phase, times) in &serving.phases {
+        values.push((format!("{phase}_ms"), Some(times.host_us / 1e3)));
+    }
+    let scalar =
+        |(tag, value): (String, Option<f64>)| Some(SummaryValue::scalar(format!("Serving/{tag}"), value?));
+    values.into_iter().filter_map(scalar).collect()
 }
 
 /// The values of the host's run: the time in API calls and in each domain of markers, summed over its ranks.

@@ -1,6 +1,7 @@
 //! The events that the job's Python sends.
 
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::serving::{BatchKind, EnginePhase};
 use tracer_analysis::model::{Diagnostic, Input, Name};
 
 use super::tensor_events::{ModuleDescription, TensorStep};
@@ -41,6 +42,16 @@ pub enum PythonEvent {
     /// A call of the function that marks steps has started or ended.
     #[serde(rename = "edge")]
     MarkerEdge { time: u64, tid: u32, is_start: bool },
+    /// An inference engine has ended a step.
+    EngineStep {
+        /// The kind, and the numbers of requests and of tokens.
+        batch: (BatchKind, Option<u32>, Option<u32>),
+        phase_ends: [u64; EnginePhase::COUNT],
+    },
+    /// The engine has had no request since `time`.
+    EngineWaiting { time: u64 },
+    /// The first batch after that has come. Without `has_waited`, it shows that the engine had requests after all.
+    EngineWoke { time: u64, has_waited: bool },
     /// A call of an `nn.Module` has returned.
     Module {
         /// The start, the end, the thread, the module's name and its class.

@@ -12,15 +12,17 @@ macro_rules! sources {
 }
 
 /// The name and the text of each module that the loader can import.
-const SOURCES: [(&str, &str); 28] = sources!(
+const SOURCES: [(&str, &str); 30] = sources!(
     "activations",
     "async_outputs",
     "backward_nodes",
+    "batches",
     "bridge",
     "clipping",
     "collectives",
     "compiler",
     "count",
+    "engine",
     "kept_blocks",
     "layout",
     "marker",

@@ -122,7 +122,10 @@ mod tests {
             'u' => Some(RlPhase::Update),
             _ => None,
         };
-        letters.chars().map(phase).zip((0..).map(|nth| nth * 100 * MILLISECOND))
+        letters
+            .chars()
+            .map(phase)
+            .zip((0..).map(|nth| nth * 100 * MILLISECOND))
     }
 
     #[test]
@@ -134,11 +137,21 @@ mod tests {
         let slices = log.take((100 * MILLISECOND, 600 * MILLISECOND), None);
         let found: Vec<_> = slices
             .iter()
-            .map(|slice| (slice.name.as_str(), slice.start / MILLISECOND, slice.end / MILLISECOND))
+            .map(|slice| {
+                (
+                    slice.name.as_str(),
+                    slice.start / MILLISECOND,
+                    slice.end / MILLISECOND,
+                )
+            })
             .collect();
         assert_eq!(
             found,
-            [("generation", 100, 250), ("update", 350, 550), ("generation", 550, 600)]
+            [
+                ("generation", 100, 250),
+                ("update", 350, 550),
+                ("generation", 550, 600)
+            ]
         );
     }
 
@@ -146,7 +159,9 @@ mod tests {
     fn updates_in_a_row_make_one_step_which_ends_even_if_no_phase_follows() {
         let mut ender = StepEnder::new(RlPhase::Update);
         let ends: Vec<_> = readings("gu.u.ug.u.....")
-            .filter_map(|(phase, since)| Some((ender.on_phase(phase, since)? / MILLISECOND, since / MILLISECOND)))
+            .filter_map(|(phase, since)| {
+                Some((ender.on_phase(phase, since)? / MILLISECOND, since / MILLISECOND))
+            })
             .collect();
         assert_eq!(ends, [(100, 600), (800, 1100)]);
     }

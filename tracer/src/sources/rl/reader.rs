@@ -98,7 +98,10 @@ impl PhaseReader {
                 is_complete = false;
                 continue;
             };
-            let phases = calls.iter().rev().filter_map(|call| self.phase_of_frame(&call.frame));
+            let phases = calls
+                .iter()
+                .rev()
+                .filter_map(|call| self.phase_of_frame(&call.frame));
             if let Some(phase) = phase_of_calls(phases) {
                 return Some(Reading {
                     phase: Some(phase),
@@ -168,7 +171,10 @@ mod tests {
     fn any_other_phase_includes_what_it_calls() {
         let barrier = "torch/distributed/distributed_c10d.py:barrier";
         let stacks: [&[&str]; 4] = [
-            &["verl/trainer/ppo/ray_trainer.py:_validate", "a.py:generate_sequences"],
+            &[
+                "verl/trainer/ppo/ray_trainer.py:_validate",
+                "a.py:generate_sequences",
+            ],
             &["a.py:compute_ref_log_prob", "a.py:compute_log_prob"],
             &["a.py:update_actor", barrier],
             &["yaml/schema.py:_validate", barrier],

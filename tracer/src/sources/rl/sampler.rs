@@ -186,7 +186,10 @@ impl Followed {
 
     /// Whether a controller has been computing, such as rewards. In its other phases it waits for the ranks.
     fn has_computed(&mut self, now: Time) -> bool {
-        if self.cpu_mark.is_some_and(|(since, _)| now - since < CONTROLLER_WORK_PERIOD) {
+        if self
+            .cpu_mark
+            .is_some_and(|(since, _)| now - since < CONTROLLER_WORK_PERIOD)
+        {
             return false;
         }
         let cpu_time = self.reader.process.cpu_time().unwrap_or(0);
@@ -248,6 +251,12 @@ impl SamplingThread {
 fn step_end(tid: u32, time: Time) -> Entry {
     Entry {
         ends_step: true,
-        ..Entry::unprobed(ProbeRole::Call, name!("end of RL step"), tid, time, ExitSeen::Never)
+        ..Entry::unprobed(
+            ProbeRole::Call,
+            name!("end of RL step"),
+            tid,
+            time,
+            ExitSeen::Never,
+        )
     }
 }

@@ -1,6 +1,8 @@
 //! Samples the training thread's stack, and follows the framework objects that are found on it.
 
-use tracer_analysis::model::{Slice, Time};
+use std::collections::BTreeSet;
+
+use tracer_analysis::model::{Name, Slice, Time};
 
 use super::evaluation_and_checkpoints::PhaseTracker;
 use super::optimizers;
@@ -13,6 +15,7 @@ const MAX_SKIPS_AT_ONCE: u64 = 64;
 /// The methods of DeepSpeed's engine that show that it trains. One that only runs forward passes may be a frozen
 /// model's.
 const TRAINING_METHODS: [&str; 3] = ["backward", "step", "train_batch"];
+const TRAINER_FILE: &str = "/transformers/trainer.py";
 
 /// The reader of one process's training loop.
 pub struct TrainingLoop {
@@ -80,6 +83,24 @@ impl TrainingLoop {
             .map_or(0, |stack| optimizers::count(&mut self.python, &stack.calls))
     }
 
+    /// Whether the loop holds an optimizer, or is in Hugging Face's `Trainer`.
+    pub fn is_training(&mut self) -> bool {
+        self.optimizers() > 0
+            || self
+                .files_on_stacks()
+                .iter()
+                .any(|file| file.ends_with(TRAINER_FILE))
+    }
+
+    /// The files of the calls that any thread is in.
+    pub fn files_on_stacks(&mut self) -> BTreeSet<Name> {
+        let threads = self.python.threads().into_iter();
+        let frames = threads
+            .filter_map(|(_, state)| self.python.stack(state))
+            .flatten();
+        frames.map(|frame| frame.file).collect()
+    }
+
     pub fn backward_started(&mut self, tid: u32, time: Time) {
         if self.tid.is_none() && self.runs_loop(tid) {
             self.tid = Some(tid);
@@ -116,7 +137,7 @@ impl TrainingLoop {
         );
         self.trainer = self
             .trainer
-            .or_else(|| self.owner(calls.iter(), "/transformers/trainer.py", "Trainer"));
+            .or_else(|| self.owner(calls.iter(), TRAINER_FILE, "Trainer"));
         if self.engine.is_none() {
             let training_calls = calls
                 .iter()

@@ -54,7 +54,8 @@ pub fn engine_of(rank: &Rank) -> Option<&'static Engine> {
 pub fn phase_of(function: &str, file: Option<&str>) -> Option<RlPhase> {
     let mut rules = catalogue().engines.iter().flat_map(|engine| &engine.phases);
     let is_in = |files: &Pattern| file.is_some_and(|file| files.0.is_match(file));
-    let rule = rules.find(|rule| rule.function.0.is_match(function) && rule.file.as_ref().is_none_or(is_in))?;
+    let rule =
+        rules.find(|rule| rule.function.0.is_match(function) && rule.file.as_ref().is_none_or(is_in))?;
     Some(rule.name)
 }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tracer_analysis::model::rl::RlPhase;
 
 use super::stack_patterns::StackPatterns;
+use super::step_functions::StepFunctions;
 
 /// One `[engine.NAME]` table. Every field is optional, because a user's table may only add to a built-in one.
 #[derive(Debug, Default, Deserialize)]
@@ -26,6 +27,7 @@ pub struct Engine {
     pub(super) optional_dimensions: Vec<String>,
     #[serde(rename = "phase")]
     pub(super) phases: Vec<PhaseRule>,
+    pub step: StepFunctions,
 }
 
 /// One `[[engine.NAME.process]]` table, which recognises one kind of the engine's processes.

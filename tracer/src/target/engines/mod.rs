@@ -10,6 +10,7 @@ mod numbering;
 mod ray;
 mod server;
 mod stack_patterns;
+mod step_functions;
 #[cfg(test)]
 mod tests;
 

@@ -120,6 +120,7 @@ fn step_marker(plan: &Plan, rule: &StepRule, notices: &[Notice]) -> Check {
     let text = match rule {
         StepRule::Optimizer => "torch's Optimizer.step and backward pass".into(),
         StepRule::Range(name) => format!("ranges are visible; looking for {name}"),
+        StepRule::Engine(_) => "the loop of an inference engine".into(),
         StepRule::Function => "the function can be probed".into(),
     };
     Check::ok(STEP_MARKER_CHECK, text)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tracer_analysis::analysis::Report;
+use tracer_analysis::analysis::hang::HangVerdict;
 use tracer_analysis::merge::{Selection, TracePart, TraceWriter, WrittenTrace, merge};
 use tracer_analysis::model::metrics::{Dump, DumpReason, MonitorMessage};
 use tracer_analysis::model::text::printable;
@@ -14,6 +15,7 @@ use tracer_analysis::model::{
 use tracer_analysis::render;
 
 use super::dump_files::DumpFiles;
+use super::event::MonitorEvent;
 use super::settings::FlightRecorderSettings;
 use crate::os::threads;
 use crate::target::Trainer;
@@ -49,14 +51,13 @@ struct DumpContents {
 }
 
 impl DumpInput {
-    /// Writes the dump. Returns the message that announces it, or a notice of why there is none.
-    pub fn write(&self) -> MonitorMessage {
+    /// Writes the dump. Returns the event that announces it, or that says why there is none.
+    pub fn write(&self) -> MonitorEvent {
         report_outcome(&self.description, || self.write_files())
     }
 
-    fn write_files(&self) -> Result<Dump> {
+    fn write_files(&self) -> Result<MonitorEvent> {
         let first = &self.ranks.first().context("the job has ended")?.trainer;
-        let files = DumpFiles::new(&self.settings.directory, &first.rank.host, self.reason)?;
         let mut contents = DumpContents {
             headline: self.description.clone(),
             paragraphs: vec![self.description.clone()],
@@ -65,8 +66,12 @@ impl DumpInput {
         let mut paths: Vec<PathBuf> = Vec::new();
 
         if self.reason != DumpReason::SlowStep {
-            self.add_hang_diagnosis(&mut contents);
+            let verdict = self.add_hang_diagnosis(&mut contents);
+            if self.reason == DumpReason::Hang && verdict == HangVerdict::Idle {
+                return Ok(MonitorEvent::FoundIdle(first.job.clone()));
+            }
         }
+        let files = DumpFiles::new(&self.settings.directory, &first.rank.host, self.reason)?;
         if self.ranks.iter().any(|rank| !rank.steps.is_empty()) {
             let trace = self.write_trace(&files.path(".pftrace"))?;
             self.add_report(&mut contents, &trace);
@@ -75,17 +80,17 @@ impl DumpInput {
         paths.push(files.write(".txt", &contents.paragraphs.join("\n\n"))?);
         paths.push(files.write(".json", &format!("{:#}", contents.json))?);
         files.enforce_size_limit(self.settings.max_bytes)?;
-        Ok(Dump {
+        Ok(MonitorEvent::DumpEnded(MonitorMessage::Dump(Dump {
             host: first.rank.host.clone(),
             job: first.job.name().into(),
             reason: self.reason,
             text: contents.headline,
             files: paths.iter().map(|path| path.to_string_lossy().into()).collect(),
-        })
+        })))
     }
 
     /// Examines the job as `hang` does, which takes a few seconds.
-    fn add_hang_diagnosis(&self, contents: &mut DumpContents) {
+    fn add_hang_diagnosis(&self, contents: &mut DumpContents) -> HangVerdict {
         let trainers: Vec<Trainer> = self.ranks.iter().map(|rank| rank.trainer.clone()).collect();
         let (snapshot, diagnosis) = hang::examine(|| hang::take_snapshot(&trainers), None, |_, _| true);
         let outcome = CaptureOutcome {
@@ -100,6 +105,7 @@ impl DumpInput {
             .push(render::hang::text(&snapshot, &diagnosis, false, TEXT_WIDTH));
         contents.json["hang"] = hang_json;
         contents.json["last_collectives"] = self.ranks.iter().map(RankSteps::last_collectives).collect();
+        diagnosis.verdict
     }
 
     fn add_report(&self, contents: &mut DumpContents, trace: &WrittenTrace) {
@@ -213,13 +219,16 @@ fn collective_json(collective: &Slice) -> Value {
 }
 
 /// The monitor neither ends nor starts another dump until it has this message, so even a panic must give one.
-fn report_outcome(description: &str, write: impl FnOnce() -> Result<Dump>) -> MonitorMessage {
+fn report_outcome(description: &str, write: impl FnOnce() -> Result<MonitorEvent>) -> MonitorEvent {
     match threads::catch_panic(write) {
-        Ok(dump) => MonitorMessage::Dump(dump),
+        Ok(event) => event,
         Err(error) => {
             let diagnostic =
                 Diagnostic::of(&error).prefixed(format!("{description}, but no dump was written"));
-            MonitorMessage::Notice(Notice::warning(NoticeKind::DumpFailed, diagnostic))
+            MonitorEvent::DumpEnded(MonitorMessage::Notice(Notice::warning(
+                NoticeKind::DumpFailed,
+                diagnostic,
+            )))
         }
     }
 }
@@ -230,7 +239,9 @@ mod tests {
 
     #[test]
     fn a_panic_while_writing_becomes_a_notice() {
-        let MonitorMessage::Notice(notice) = report_outcome("asked for", || panic!("a bug")) else {
+        let MonitorEvent::DumpEnded(MonitorMessage::Notice(notice)) =
+            report_outcome("asked for", || panic!("a bug"))
+        else {
             panic!("no failure was reported")
         };
         assert_eq!(notice.kind, NoticeKind::DumpFailed);

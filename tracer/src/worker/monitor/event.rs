@@ -5,6 +5,7 @@ use tracer_analysis::model::{Notice, Rank, StepData};
 
 use crate::capture::CaptureEvent;
 use crate::target::Trainer;
+use crate::target::jobs::JobKey;
 
 /// The monitor's own number for a process. Rank numbers do not serve, because they repeat between jobs and restarts.
 pub(super) type RankId = u64;
@@ -31,4 +32,6 @@ pub(super) enum MonitorEvent {
     WatcherEnded(Option<Notice>),
     /// The message is the dump, or a notice of why there is none.
     DumpEnded(MonitorMessage),
+    /// No dump was written, because the job that made no step is an idle server.
+    FoundIdle(JobKey),
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tracer_analysis::model::metrics::DumpReason;
+use tracer_analysis::model::serving::BatchKind;
 use tracer_analysis::model::{SECOND, Time, quantity};
 
 use super::dump::{DumpInput, RankSteps};
@@ -25,6 +26,8 @@ pub(super) struct FlightRecorder {
     recent: Vec<RecentDump>,
     /// The jobs that have been dumped as hung, and have not moved since.
     hung_jobs: Vec<JobKey>,
+    /// When each server that makes no step was last found to be idle.
+    found_idle: Vec<(JobKey, Time)>,
 }
 
 /// A dump that has been decided on, and is not being written yet.
@@ -88,6 +91,7 @@ impl FlightRecorder {
             is_writing: false,
             recent: Vec::new(),
             hung_jobs: Vec::new(),
+            found_idle: Vec::new(),
         }
     }
 
@@ -125,8 +129,13 @@ impl FlightRecorder {
         if step.is_explained_by(rank) || !self.may_dump(rank.job(), DumpReason::SlowStep, now) {
             return;
         }
+        let batch = rank
+            .history
+            .newest_batch
+            .filter(|batch| batch.kind != BatchKind::Unknown);
         let mut description = format!(
-            "step {} took {} on rank {}",
+            "{}step {} took {} on rank {}",
+            batch.map(|batch| format!("{} ", batch.kind)).unwrap_or_default(),
             end.number,
             quantity::time(step_time),
             rank.label.rank
@@ -157,15 +166,19 @@ impl FlightRecorder {
         }
     }
 
-    /// Plans one dump each time that a job stops making steps.
+    /// Plans one dump each time that a job stops making steps. A server that has no request need not make any.
     pub fn check_for_hangs(&mut self, ranks: &MonitoredRanks, now: Time) {
         let Some(timeout) = self.settings.no_step_timeout else {
             return;
         };
+        self.found_idle.retain(|(_, time)| now - time <= timeout);
+        let idle_jobs: Vec<JobKey> = self.found_idle.iter().map(|(job, _)| job.clone()).collect();
         let stalled_for = |rank: &MonitoredRank| {
-            let since = rank.last_step_end.or(rank.joined_at)?;
+            let woke_at = rank.engine.and_then(|engine| engine.woke_at);
+            let since = rank.last_step_end.max(woke_at).or(rank.joined_at)?;
             let since = since.max(rl_progress_of_job(ranks, rank.job()).unwrap_or(since));
-            Some(now - since).filter(|time| *time > timeout)
+            Some(now - since)
+                .filter(|time| *time > timeout && !rank.is_waiting() && !idle_jobs.contains(rank.job()))
         };
         self.hung_jobs
             .retain(|job| ranks_of_job(ranks, job).any(|rank| stalled_for(rank).is_some()));
@@ -221,6 +234,12 @@ impl FlightRecorder {
 
     pub fn on_dump_ended(&mut self) {
         self.is_writing = false;
+    }
+
+    /// A job that made no step has turned out to be an idle server. It is examined again after another time-out.
+    pub fn on_found_idle(&mut self, job: JobKey, now: Time) {
+        self.recent.retain(|recent| !recent.is_of(&job, DumpReason::Hang));
+        self.found_idle.push((job, now));
     }
 
     /// Whether no dump is waiting or being written.

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use tracer_analysis::analysis::Breakdown;
+use tracer_analysis::model::serving::{self, Batch};
 use tracer_analysis::model::{SECOND, StepData, Time, phase};
 
-/// The median step time is taken over this many of the newest steps.
-const MAX_STEPS_FOR_MEDIAN: usize = 64;
-const MIN_STEPS_FOR_MEDIAN: usize = 4;
+use super::usual_times::UsualTimes;
+
 /// The steps of different ranks arrive at different times. So short steps are kept for this long, however many they are.
 const MIN_TIME_KEPT: Time = 2 * SECOND;
 /// What a step costs besides its slices, counted in slices. It bounds the number of steps that have no slices.
@@ -39,7 +40,10 @@ pub(super) struct StepHistory {
     /// The sum of [`cost_in_slices`] over `kept`.
     kept_slices: usize,
     newest: Option<StepEnd>,
-    step_times: VecDeque<Time>,
+    /// The batch of the newest step, if that is an engine's.
+    pub newest_batch: Option<Batch>,
+    has_whole_step: bool,
+    usual_times: UsualTimes,
 }
 
 impl StepHistory {
@@ -50,7 +54,7 @@ impl StepHistory {
 
     /// The newest step that was recorded from its start to its end.
     pub fn newest_whole_step(&self) -> Option<StepEnd> {
-        self.newest.filter(|_| !self.step_times.is_empty())
+        self.newest.filter(|_| self.has_whole_step)
     }
 
     /// Replaces the capture's number of a step with the monitor's. Returns the step's time, if `data` ends a whole
@@ -60,7 +64,10 @@ impl StepHistory {
     /// `other_rank` is the newest whole step of such a rank.
     pub fn assign_number(&mut self, data: &mut StepData, other_rank: Option<StepEnd>) -> Option<Time> {
         data.step?;
+        let batch = Batch::of(data);
         let start = match self.newest {
+            // An engine may have waited for work since its last step.
+            _ if batch.is_some() && !data.partial => data.start,
             Some(previous) => previous.time,
             None if !data.partial => data.start,
             None => {
@@ -72,14 +79,18 @@ impl StepHistory {
                 return None;
             }
         };
-        let step_time = (data.end - start).max(1);
+        let step_time = match batch {
+            Some(_) if !data.partial => Breakdown::of(data).period().max(1),
+            _ => (data.end - start).max(1),
+        };
         let previous_number = match (self.newest_whole_step(), other_rank) {
             (Some(previous), _) => previous.number,
-            (None, Some(other)) => {
+            // A server's steps differ in length, so their number cannot be told from a time.
+            (None, Some(other)) if batch.is_none() => {
                 let steps_since_other = ((start - other.time) as f64 / step_time as f64).round() as i64;
                 other.number.saturating_add_signed(steps_since_other)
             }
-            (None, None) => 0,
+            (None, _) => 0,
         };
         let number = previous_number + 1;
         data.step = Some(number);
@@ -87,22 +98,15 @@ impl StepHistory {
             number,
             time: data.end,
         });
-        if self.step_times.len() == MAX_STEPS_FOR_MEDIAN {
-            self.step_times.pop_front();
-        }
-        self.step_times.push_back(step_time);
+        self.has_whole_step = true;
+        self.newest_batch = batch;
+        self.usual_times.add(batch, step_time);
         Some(step_time)
     }
 
-    /// Returns `None` until there are enough steps.
+    /// The median time of the steps that are like the newest. Returns `None` until there are enough of them.
     pub fn median_step_time(&self) -> Option<Time> {
-        if self.step_times.len() < MIN_STEPS_FOR_MEDIAN {
-            return None;
-        }
-        let mut times = Vec::from(self.step_times.clone());
-        let middle = (times.len() - 1) / 2;
-        let (_, median, _) = times.select_nth_unstable(middle);
-        Some(*median)
+        self.usual_times.median_for(self.newest_batch)
     }
 
     /// How much of a span of time went to evaluation or to checkpoints, as far as the kept steps show.
@@ -122,6 +126,9 @@ impl StepHistory {
 
     /// Adds a step, and forgets the old ones that are no longer needed. The newest is kept whatever its size.
     pub fn push(&mut self, data: StepData, retention: Retention) {
+        if serving::only_waits(&data) {
+            return;
+        }
         let since = retention.since.min(data.end - MIN_TIME_KEPT);
         self.kept_slices += cost_in_slices(&data);
         self.kept.push_back(data);

@@ -185,6 +185,10 @@ impl HostMonitor<'_> {
                 self.recorder.on_dump_ended();
                 (self.send)(message);
             }
+            MonitorEvent::FoundIdle(job) => {
+                self.recorder.on_dump_ended();
+                self.recorder.on_found_idle(job, self.clock.now());
+            }
         }
     }
 
@@ -210,6 +214,7 @@ impl HostMonitor<'_> {
         };
         if let CaptureEvent::Status(status) = &event {
             rank.rl_progressed_at = status.actor.map(|actor| actor.progressed_at);
+            rank.engine = status.engine;
             if status.position.last_step_end > rank.last_step_end {
                 rank.last_step_end = status.position.last_step_end;
                 self.memory_watcher.on_step_ended(id);
@@ -310,7 +315,9 @@ impl HostMonitor<'_> {
             .map(|(id, rank)| (*id, rank.trainer.among(trainers())))
             .collect();
         for (id, trainer) in due {
-            let Some(rank) = self.ranks.get_mut(&id) else { continue };
+            let Some(rank) = self.ranks.get_mut(&id) else {
+                continue;
+            };
             rank.restart.clear();
             let options = self.settings.capture_options();
             if let Err(error) = rank.handover.start(id, &trainer, &options, &self.events) {
@@ -326,7 +333,7 @@ impl HostMonitor<'_> {
         };
         let events = self.events.clone();
         let started = threads::spawn("dump", move || {
-            let _ = events.send(MonitorEvent::DumpEnded(dump.write()));
+            let _ = events.send(dump.write());
         });
         if let Err(error) = started {
             self.recorder.on_dump_ended();

@@ -19,12 +19,14 @@ pub(super) fn take_metrics(ranks: &mut MonitoredRanks, settings: &LiveSettings) 
             let straggler_finding = findings
                 .iter()
                 .find(|finding| finding.cause.is_some() && finding.ranks.contains(&rank.label.rank));
-            let meter = std::mem::take(&mut rank.meter);
+            let mut meter = std::mem::take(&mut rank.meter);
+            let serving = std::mem::take(&mut meter.serving);
             all_metrics.push(RankMetrics {
                 step: rank.history.newest_whole_step().map(|step| step.number),
                 last_step_end_ns: rank.last_step_end,
                 straggler: straggler_finding.map(|finding| finding.text.clone()),
                 memory: rank.memory.clone(),
+                serving: rank.engine.map(|engine| serving.into_metrics(engine.is_waiting)),
                 ..meter.into_metrics(rank.label.clone(), settings)
             });
         }

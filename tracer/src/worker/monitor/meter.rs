@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tracer_analysis::analysis::{Breakdown, Summary};
+use tracer_analysis::analysis::{Breakdown, Summary, percentile};
 use tracer_analysis::model::metrics::{ActivityRecord, ActivityTotal, RankLabel, RankMemory, RankMetrics};
-use tracer_analysis::model::{ActivityKind, Category, Name, Slice, StepData, Time, Track, key, name};
+use tracer_analysis::model::{
+    ActivityKind, Category, Name, Slice, StepData, Time, Track, key, name, serving,
+};
 
+use super::serving_meter::{ServingMeter, microseconds};
 use super::settings::LiveSettings;
 
 /// Only the first steps of an interval are searched for a straggler, which bounds the time and the memory for that.
@@ -27,6 +30,7 @@ pub(super) struct Meter {
     has_device_data: bool,
     /// The input of the search for a straggler.
     pub summary: Summary,
+    pub serving: ServingMeter,
 }
 
 /// The parts of the time on the device, summed over the steps in which they are all known.
@@ -70,7 +74,10 @@ impl Meter {
         let breakdown = self.breakdown_of(data);
         self.step_times.extend(step_time);
         self.has_device_data |= data.device.is_some();
-        self.device_time.add(&breakdown);
+        self.serving.add(data, &breakdown);
+        if !serving::only_waits(data) {
+            self.device_time.add(&breakdown);
+        }
         self.skipped_steps += u64::from(breakdown.skipped && step_time.is_some());
         self.evaluation += breakdown.phases.evaluation.unwrap_or(0);
         self.checkpoint += breakdown.phases.checkpoint.unwrap_or(0);
@@ -96,7 +103,8 @@ impl Meter {
 
     /// Also adds the step to the summary, while that has room. The summary computes the breakdown in any case.
     fn breakdown_of(&mut self, data: &StepData) -> Breakdown {
-        if data.device.is_some() && self.summary.steps.len() < MAX_SUMMARISED_STEPS {
+        let has_room = self.summary.steps.len() < MAX_SUMMARISED_STEPS;
+        if data.device.is_some() && has_room && !serving::only_waits(data) {
             self.summary.add(data);
             self.summary.steps.last().cloned().unwrap_or_default()
         } else {
@@ -136,7 +144,7 @@ impl Meter {
         }
     }
 
-    /// The metrics of the interval, without the newest step, the straggler and the memory, which the meter does not know.
+    /// The metrics of the interval, without the newest step, the straggler, the memory and those of an engine.
     pub fn into_metrics(mut self, label: RankLabel, settings: &LiveSettings) -> RankMetrics {
         self.step_times.sort_unstable();
         // A kind that could have been recorded is shown even with a total of zero. A kind that could not is left out,
@@ -168,18 +176,9 @@ impl Meter {
             memory: RankMemory::default(),
             kinds: self.kinds,
             marker_domains: self.marker_domains,
+            serving: None,
         }
     }
-}
-
-/// Uses the nearest-rank method, so the result is always one of the times.
-fn percentile(sorted: &[Time], percent: usize) -> Option<Time> {
-    let index = (sorted.len() * percent).div_ceil(100).checked_sub(1)?;
-    sorted.get(index).copied()
-}
-
-fn microseconds(time: Time) -> f64 {
-    time as f64 / 1e3
 }
 
 #[cfg(test)]

@@ -17,10 +17,12 @@ mod meter;
 mod rank;
 mod request;
 mod restart;
+mod serving_meter;
 mod settings;
 #[cfg(test)]
 mod testing;
 mod trainer_watcher;
+mod usual_times;
 
 pub use self::request::MonitorHost;
 pub use self::settings::{

@@ -10,6 +10,7 @@ use super::handover::CaptureHandover;
 use super::history::StepHistory;
 use super::meter::Meter;
 use super::restart::RestartSchedule;
+use crate::capture::EngineStatus;
 use crate::target::Trainer;
 use crate::target::jobs::JobKey;
 
@@ -29,6 +30,8 @@ pub(super) struct MonitoredRank {
     pub last_step_end: Option<Time>,
     /// When it was last seen to work, if it is an actor of reinforcement learning.
     pub rl_progressed_at: Option<Time>,
+    /// What its inference engine is doing, if it runs one.
+    pub engine: Option<EngineStatus>,
     /// When its first capture got under way.
     pub joined_at: Option<Time>,
     /// The agent will not start MSPTI again, so a new capture would not bring the device's data back.
@@ -47,6 +50,7 @@ impl MonitoredRank {
             memory: RankMemory::default(),
             last_step_end: None,
             rl_progressed_at: None,
+            engine: None,
             joined_at: None,
             is_mspti_disabled: false,
         }
@@ -58,6 +62,11 @@ impl MonitoredRank {
 
     pub fn has_joined(&self) -> bool {
         self.joined_at.is_some()
+    }
+
+    /// Whether it is a server's rank that has no request.
+    pub fn is_waiting(&self) -> bool {
+        self.engine.is_some_and(|engine| engine.is_waiting)
     }
 
     /// Whether it has no capture, and will get none.
@@ -75,7 +84,9 @@ pub(super) fn ranks_of_job<'a>(
 
 /// When any rank of a reinforcement learning job last worked. Its roles take turns, so each rightly waits for the others.
 pub(super) fn rl_progress_of_job(ranks: &MonitoredRanks, job: &JobKey) -> Option<Time> {
-    let of_actors = ranks_of_job(ranks, job).filter_map(|rank| rank.rl_progressed_at).max()?;
+    let of_actors = ranks_of_job(ranks, job)
+        .filter_map(|rank| rank.rl_progressed_at)
+        .max()?;
     let step_ends = ranks_of_job(ranks, job).filter_map(|rank| rank.last_step_end);
     Some(step_ends.fold(of_actors, Time::max))
 }

@@ -10,12 +10,12 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::analysed::AnalysedCapture;
 use super::shape;
-use crate::analysis::Finding;
+use crate::analysis::{Finding, is_server};
 use crate::model::Notice;
 use crate::model::quantity::{percent, time};
 use crate::model::text::printable;
 use crate::render::values::rank_set;
-use crate::render::{findings, listings, overview, replay};
+use crate::render::{findings, listings, overview, replay, serving};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// This many findings show their evidence and advice without a click.
@@ -51,11 +51,14 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
                 (notices(&outcome.notices))
                 (findings_section(&report.findings, ranks.len()))
                 (tables::kept_memory(ranks, top))
-                (pipeline::section(report))
-                (heat::section(capture))
-                (bars::section(capture))
-                (waiting::section(capture))
-                (shape::section(&report.shape))
+                @if let Some(server) = &report.serving { (serving::sections(server, ranks, top)) }
+                @if !is_server(ranks) {
+                    (pipeline::section(report))
+                    (heat::section(capture))
+                    (bars::section(capture))
+                    (waiting::section(capture))
+                    (shape::section(&report.shape))
+                }
                 (tables::communicators(&report.communicators, top))
                 @for listing in listings::ALL {
                     (tables::listing(listing, ranks, top))

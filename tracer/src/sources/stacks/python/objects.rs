@@ -250,7 +250,10 @@ Engine().wait([State(), -1])
 
             let engine = python.first_argument(&call).unwrap();
             assert_eq!(python.classes(engine), ["Engine", "Base", "object"], "3.{minor}");
-            assert!(python.class_attribute_names(engine).contains(&"wait".into()), "3.{minor}");
+            assert!(
+                python.class_attribute_names(engine).contains(&"wait".into()),
+                "3.{minor}"
+            );
             let members = python.items(python.locals(&call)[1]);
             let state = python.attribute(engine, "state").unwrap();
             let seen = python.attribute(engine, "seen").unwrap();
