@@ -24,6 +24,8 @@ use tracer_analysis::model::{MILLISECOND, SECOND, StepRule, Time};
 const QUIET_TIME_IF_USUAL: Time = 200 * MILLISECOND;
 /// How long an end stays tentative while fewer have run.
 const QUIET_TIME_OTHERWISE: Time = 5 * SECOND;
+/// How long after the first `zero_grad` an optimizer is waited for, unless a second one comes.
+const MAX_WAIT_FOR_OPTIMIZER: Time = 60 * SECOND;
 /// Optimizers that go on with no backward pass between them must not make one endless step.
 const MAX_OPTIMIZER_RANGES: u32 = 100_000;
 /// Gradients must be thrown away this often in a row before each time counts as a skipped step.
@@ -134,6 +136,9 @@ pub struct StepFinder {
 
     /// A backward pass has begun, and no `zero_grad` or skipped update has followed it.
     awaits_zero_grad: bool,
+    /// The first `zero_grad` after a backward pass, while it is not known whether the job shows its optimizer. A
+    /// job may throw some gradients away early in each step, so this ends a step only if no optimizer follows.
+    first_zero_grad: Option<StepEnd>,
     jit_calls: u32,
     hints: StepHints,
 }
@@ -184,7 +189,7 @@ impl StepFinder {
         {
             self.end_step(skipped.end, true);
         }
-        self.confirm();
+        self.confirm_optimizer_end();
         self.backward_passes = self.backward_passes.saturating_add(1);
     }
 
@@ -194,6 +199,7 @@ impl StepFinder {
             && !self.no_backward_since_optimizer
             && self.hints.fallback_marker.is_none();
         if may_end_step {
+            self.first_zero_grad = None;
             self.tentative = Some(TentativeEnd {
                 end,
                 optimizer_ranges: 0,
@@ -205,7 +211,7 @@ impl StepFinder {
     /// The training loop says that it has skipped an update. Returns whether a step has ended.
     pub fn on_skipped_update(&mut self, end: StepEnd) -> bool {
         if self.follows_optimizers() {
-            self.confirm();
+            self.confirm_optimizer_end();
             self.end_step(end, true);
             self.no_backward_since_optimizer = false;
             self.awaits_zero_grad = false;
@@ -257,6 +263,7 @@ impl StepFinder {
         let discarded_passes = self.discards.len() as u32 * self.usual_backward_passes.unwrap_or(0);
         self.backward_passes = self.backward_passes.saturating_add(discarded_passes);
         self.discards.clear();
+        self.first_zero_grad = None;
         self.keeps_discarding = false;
 
         if self.rule != StepRule::Optimizer {
@@ -295,6 +302,13 @@ impl StepFinder {
             && !self.has_seen_optimizer
             && self.hints.fallback_marker <= Some(marker);
         let ends_step = is_due && is_best;
+        if ends_step && marker == FallbackMarker::ZeroGrad && self.hints.fallback_marker.is_none() {
+            if self.first_zero_grad.is_none() {
+                self.first_zero_grad = Some(end);
+                return true;
+            }
+            self.confirm_first_zero_grad();
+        }
         if ends_step {
             self.hints.fallback_marker = Some(marker);
             self.end_step(end, false);
@@ -324,6 +338,7 @@ impl StepFinder {
     }
 
     fn end_step(&mut self, end: StepEnd, is_skipped: bool) {
+        self.first_zero_grad = None;
         // The first step was under way at the attach, so some of its backward passes may not have been seen.
         self.usual_backward_passes = self.has_ended_a_step.then_some(self.backward_passes);
         self.backward_passes = 0;
@@ -342,6 +357,12 @@ impl StepFinder {
 
     /// Confirms the tentative end if no optimizer is running, and none has run for long enough.
     pub fn advance(&mut self, now: Time, in_marking_range: bool) {
+        if self
+            .first_zero_grad
+            .is_some_and(|end| now - end.time > MAX_WAIT_FOR_OPTIMIZER)
+        {
+            self.confirm_first_zero_grad();
+        }
         let Some(TentativeEnd {
             end,
             optimizer_ranges,
@@ -363,12 +384,25 @@ impl StepFinder {
         };
         let is_quiet = now - end.time > quiet_time && !in_marking_range;
         if is_quiet || optimizer_ranges > MAX_OPTIMIZER_RANGES {
-            self.confirm();
+            self.confirm_optimizer_end();
         }
     }
 
-    /// Makes the tentative end final. If only a loss scaler has run there, the end is dropped.
+    /// Makes any end final that is not yet.
     pub fn confirm(&mut self) {
+        self.confirm_first_zero_grad();
+        self.confirm_optimizer_end();
+    }
+
+    fn confirm_first_zero_grad(&mut self) {
+        if let Some(end) = self.first_zero_grad.take() {
+            self.hints.fallback_marker = Some(FallbackMarker::ZeroGrad);
+            self.end_step(end, false);
+        }
+    }
+
+    /// If only a loss scaler has run at the tentative end, that end is dropped.
+    fn confirm_optimizer_end(&mut self) {
         let Some(TentativeEnd {
             end,
             optimizer_ranges,
@@ -388,7 +422,11 @@ impl StepFinder {
     }
 
     pub fn tentative_end(&self) -> Option<Time> {
-        self.tentative.map(|tentative| tentative.end.time)
+        let end = self
+            .tentative
+            .map(|tentative| tentative.end)
+            .or(self.first_zero_grad);
+        end.map(|end| end.time)
     }
 
     /// Removes the oldest of the confirmed ends.

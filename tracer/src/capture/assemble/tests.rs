@@ -311,3 +311,33 @@ fn pairing_by_order_recovers_from_a_lost_kernel() {
         "{text}"
     );
 }
+
+/// The start and the end of the first two steps of a script, in microseconds.
+fn two_steps_of(script: &str) -> Vec<[Time; 2]> {
+    let steps = replay_with(2, |_| {}, script);
+    let bounds = |step: &StepData| [step.start, step.end].map(|time| time / MICROSECOND);
+    steps.iter().map(bounds).collect()
+}
+
+#[test]
+fn gradients_that_are_thrown_away_before_the_first_optimizer_is_seen_end_no_step() {
+    let step = |n: u32| {
+        format!(
+            "{n}10 7 backward; {n}20 7 open Optimizer.zero_grad#SGD; {n}30 7 close;
+             {n}40 7 backward; {n}80 7 open Optimizer.step#SGD; {n}90 7 close;"
+        )
+    };
+    assert_eq!(
+        two_steps_of(&[1, 2, 3].map(step).concat()),
+        [[190, 290], [290, 390]]
+    );
+}
+
+#[test]
+fn without_an_optimizer_range_the_first_zero_grad_ends_a_step_too() {
+    let step = |n: u32| format!("{n}10 7 backward; {n}20 7 open Optimizer.zero_grad#SGD; {n}30 7 close;");
+    assert_eq!(
+        two_steps_of(&[1, 2, 3].map(step).concat()),
+        [[130, 230], [230, 330]]
+    );
+}
