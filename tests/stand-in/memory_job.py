@@ -67,7 +67,7 @@ class Job:
         return self.random.randrange(16, 64)
 
     def replace_tensors(self) -> None:
-        self.latest = torch.empty(512 * KIB, device="npu")
+        self.latest = torch.empty(256 * KIB, device="npu")
         self.latest_of_any_size = torch.empty(self.random.randrange(400 * KIB, 800 * KIB), device="npu")
         self.recent.append(torch.empty(300 * KIB, dtype=torch.uint8, device="npu"))
         self.recent_of_any_size.append(torch.empty(self.any_size() * KIB, dtype=torch.uint8, device="npu"))

@@ -5,6 +5,7 @@ The allocator notes the Python stack of each new block while its history is on. 
 
 from __future__ import annotations
 
+import _thread
 import bisect
 import os
 import re
@@ -21,7 +22,7 @@ DEADLOCKING_RELEASES = re.compile(
     r"(2\.1\.0\.post1[346]|2\.5\.1\.post[123]|2\.6\.0(\.post[12])?|2\.[678]\.[01]rc\d+)(\+.*|\.dev.*)?"
 )
 # The allocator checks whether stacks are wanted, and then calls its recorder, with no lock. So the recorder is set
-# this long before stacks are wanted, and stays for as long afterwards.
+# well before stacks are wanted, and stays for this long afterwards.
 SWITCH_PAUSE_S = 0.05
 MAX_REPORTED_LINES = 32
 
@@ -39,18 +40,19 @@ NO_LINE = Line("", 0, "")
 
 
 class StackRecording:
-    """Has the allocator note stacks until `part` stops. A history that the job records by itself is left as it is."""
+    """Has the allocator note stacks from `begin` until `part` stops. A history of the job's own is left as it is."""
 
     def __init__(self, part: Part) -> None:
         self.native = require_module("torch_npu")._C
         self.record = self.native._npu_record_memory_history
         self.is_ours = not self.native._npu_isHistoryEnabled()
+        self.has_begun = False
+        # `stop` takes it for ever, so that a thread of the job cannot begin afterwards.
+        self.lock = _thread.allocate_lock()
         if self.is_ours:
             part.undo_actions.append(self.stop)
             observe(part, [(self.native, "_npu_record_memory_history")], self.on_job_call)
             self.switch("state", None)
-            time.sleep(SWITCH_PAUSE_S)
-            self.switch("state", "state")
 
     @staticmethod
     def obstacle() -> str | None:
@@ -70,7 +72,16 @@ class StackRecording:
     def on_job_call(self, _arguments: Any, _keywords: Any) -> None:
         self.is_ours = False
 
+    def begin(self) -> None:
+        if not self.has_begun and self.lock.acquire(blocking=False):
+            self.has_begun = True
+            try:
+                self.switch("state", "state")
+            finally:
+                self.lock.release()
+
     def stop(self) -> None:
+        self.lock.acquire()
         self.switch("state", None)
         time.sleep(SWITCH_PAUSE_S)
         self.switch(None, None)
@@ -122,11 +133,17 @@ def replacements(freed_sizes: list[int], added: list[tuple[int, Line]]) -> list[
     """Gives each freed block of an unknown line to the line whose new block is nearest in size, equal sizes first.
 
     Without this, a queue of the last hundred results would seem to grow for a hundred steps. `added` must be sorted.
+    If several lines have added more blocks of one size than were freed, any of them may leak, and none is cleared.
     """
+    freed_counts = Counter(freed_sizes)
+    lines_by_size = defaultdict(list)
+    for size, line in added:
+        lines_by_size[size].append(line)
+    unclear = {size for size, lines in lines_by_size.items() if len(set(lines)) > 1 and len(lines) > freed_counts[size]}
+    freed_sizes = [size for size in freed_sizes if size not in unclear]
     added_sizes = [size for size, _ in added]
-    known_sizes = set(added_sizes)
     pairs = []
-    for size in sorted(freed_sizes, key=lambda size: (size not in known_sizes, -size))[: len(added)]:
+    for size in sorted(freed_sizes, key=lambda size: (size not in lines_by_size, -size))[: len(added)]:
         index = bisect.bisect_left(added_sizes, size)
         if index == len(added) or (index > 0 and size * size < added_sizes[index - 1] * added_sizes[index]):
             index -= 1

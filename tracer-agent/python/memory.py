@@ -46,18 +46,16 @@ class Main(Part, StepListener):
         self.listed_peak = 0
         self.next_listing_at = 0.0
         self.emit("memory_before", time=time.time_ns(), bytes=self.usage(self.device).allocated)
-        self.comparison: BlockComparison | None = None
+        self.comparison = BlockComparison()
         # The lists that wait to be compared, each with its time and the number of steps since the list before.
         self.step_ends: deque[tuple[int, int, Any]] = deque()
         self.unlisted_steps = 0
         self.started_at = time.monotonic()
         self.comparing_s = 0.0
         obstacle = StackRecording.obstacle()
+        self.stacks = None if obstacle else StackRecording(self)
         if obstacle:
             self.emit("no_kept_blocks", text=obstacle)
-        else:
-            StackRecording(self)
-            self.comparison = BlockComparison()
         StepObserver(self, self)
 
     def usage(self, device: int) -> MemoryUsage:
@@ -95,7 +93,9 @@ class Main(Part, StepListener):
         self.sample()
         self.unlisted_steps += 1
         allowed_s = FREE_COMPARING_S + LISTING_SHARE * (time.monotonic() - self.started_at)
-        if self.comparison and self.comparing_s < allowed_s:
+        if self.stacks and self.comparing_s < allowed_s:
+            # A job that makes no steps is spared the cost of the stacks.
+            self.stacks.begin()
             cpu_time = time.thread_time()
             self.step_ends.append((time.time_ns(), self.unlisted_steps, self.npu.memory_snapshot()))
             self.unlisted_steps = 0
@@ -103,7 +103,7 @@ class Main(Part, StepListener):
 
     def tick(self) -> None:
         self.sample()
-        while self.comparison and self.step_ends:
+        while self.step_ends:
             cpu_time = time.thread_time()
             ended_at, steps, segments = self.step_ends.popleft()
             blocks = [block for segment in segments if segment["device"] == self.device for block in segment["blocks"]]

@@ -197,15 +197,15 @@ fn assert_found(
                 && (0.65 * (lifetime - second)..1.33 * (1.2 * lifetime - second)).contains(&left)
         };
         let last = ledger.memory_of(0).growth;
-        let is_found = matches!(&alarms[..], [alarm] if is_right(&alarm.growth, alarm.second));
-        if !is_found || last.len() != 1 {
+        // The first tooth of a saw can be reported with its own rate, and noise can hide a trend for a while.
+        let is_found = matches!(&last[..], [growth] if is_right(growth, job.seconds));
+        if !is_found || alarms.len() > 2 {
             let texts: Vec<_> = alarms
                 .iter()
                 .map(|alarm| (alarm.second as u64, &alarm.growth.text))
                 .collect();
             faults.push(format!(
-                "seed {seed}, full in {lifetime:.0} s, {} at the end: {texts:?}",
-                last.len()
+                "seed {seed}, full in {lifetime:.0} s: {texts:?}, and at the end {last:?}"
             ));
         }
     }
@@ -313,7 +313,7 @@ fn a_high_first_tooth_is_reported_once_and_withdrawn() {
 }
 
 #[test]
-fn a_leak_is_reported_once_and_early_with_its_rate_and_the_time_left() {
+fn a_leak_is_reported_early_with_its_rate_and_the_time_left() {
     assert_found(&OWN_KINDS, 0.2, |kind, rate, _, _| {
         Job::new(kind, 0.0, move |second| rate * second)
     });

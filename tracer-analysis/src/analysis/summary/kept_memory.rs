@@ -96,15 +96,20 @@ impl KeptMemory {
             return None;
         }
         let times: Vec<Time> = self.comparisons.keys().copied().collect();
-        let steps = self.steps() as f64;
         let mut lines = Vec::new();
         for (place, changes) in &self.changes {
-            if adds_blocks(changes, &times) || self.grows_evenly(changes) {
-                let total = sum(changes.iter());
+            // In the first comparison no freed block has a line, so some may have been taken off the wrong one.
+            let spans = [&times[1..], &times[..]];
+            let growing_span = spans.into_iter().find(|times| {
+                times.len() >= MIN_COMPARISONS && (adds_blocks(changes, times) || self.grows_evenly(changes))
+            });
+            if let Some(&[first, ..]) = growing_span {
+                let total = sum(changes.iter().filter(|change| change.time >= first));
+                let steps: i64 = self.comparisons.range(first..).map(|(_, steps)| steps).sum();
                 lines.push(KeptLine {
                     place: place.clone(),
-                    bytes_per_step: (total.bytes as f64 / steps).round() as u64,
-                    blocks_per_step: total.blocks as f64 / steps,
+                    bytes_per_step: (total.bytes / steps) as u64,
+                    blocks_per_step: total.blocks as f64 / steps as f64,
                 });
             }
         }
@@ -116,12 +121,12 @@ impl KeptMemory {
     /// batches that differ in size can also grow for some steps, but not evenly.
     fn grows_evenly(&self, changes: &[Change]) -> bool {
         let rate = |change: &Change| Some(change.bytes / self.comparisons.get(&change.time)?);
-        // In the first comparison, the tensor that was replaced may have had no line yet.
-        let later = changes.get(1..).unwrap_or_default();
-        changes.len() == self.comparisons.len()
-            && later.len() >= MIN_COMPARISONS
-            && changes.iter().all(|change| change.bytes > 0)
-            && later.iter().all(|change| rate(change) == rate(&later[0]))
+        let first_time = self.comparisons.keys().next();
+        let later = changes.iter().filter(|change| Some(&change.time) != first_time);
+        let rates: Vec<Option<i64>> = later.map(rate).collect();
+        rates.len() + 1 == self.comparisons.len()
+            && rates.len() >= MIN_COMPARISONS
+            && rates.iter().all(|rate| *rate > Some(0) && *rate == rates[0])
     }
 }
 
@@ -182,7 +187,8 @@ mod tests {
     fn a_line_is_named_if_it_adds_tensors_or_grows_one_evenly() {
         assert_eq!(kept(&[(10, 1), (30, 1)]), Some(vec![20]));
         assert_eq!(kept(&[(8, 0), (8, 0), (8, 0)]), Some(vec![8]));
-        assert_eq!(kept(&[(0, 0), (10, 1)].repeat(3)), Some(vec![5]));
+        assert_eq!(kept(&[(10, 1), (0, 0)].repeat(3)), Some(vec![5]));
+        assert_eq!(kept(&[(-3, 0), (10, 1), (20, 1)]), Some(vec![15]));
     }
 
     #[test]
