@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use harness::{Host, wait_until};
+use harness::Host;
 
 use super::prometheus::Prometheus;
 use super::*;

@@ -1,6 +1,7 @@
 //! The real training stacks, with faults planted while they run. tests/stacks has the jobs.
 
 mod matrix;
+mod memory;
 mod stages;
 mod steps;
 mod tensors;
