@@ -28,6 +28,7 @@ mod ranks;
 mod run;
 mod safety;
 mod sampling;
+mod serving;
 mod stacks;
 mod summary;
 mod support;

@@ -208,6 +208,13 @@ impl Job {
         job
     }
 
+    /// A job of tests/stacks on real torch_npu that sets the titles of its processes.
+    pub fn titled(script: &str, arguments: &str) -> JobBuilder {
+        Self::script("torch/bin/python", &format!("../stacks/{script}"), arguments)
+            .offline(true)
+            .env("PYTHONPATH", settings::tool("setproctitle"))
+    }
+
     /// Any program.
     pub fn program(path: PathBuf, arguments: &str) -> JobBuilder {
         let mut job = Self::builder(Program::Other, arguments);

@@ -68,13 +68,20 @@ impl Server {
 
     /// Starts serving_tree.py, and waits for some steps. The variables are inherited by all its processes.
     pub fn tree(variables: &[(&str, &str)]) -> Self {
-        let host = Host::boot("node");
-        let mut job = Job::script("torch/bin/python", "../stacks/serving_tree.py", "")
-            .offline(true)
-            .env("PYTHONPATH", settings::tool("setproctitle"));
+        let mut job = Job::titled("serving_tree.py", "");
         for (name, value) in variables {
             job = job.env(name, value);
         }
+        Self::start(job)
+    }
+
+    /// Starts serving_graphs.py with these arguments, and waits for some steps.
+    pub fn with_graphs(arguments: &str) -> Self {
+        Self::start(Job::titled("serving_graphs.py", arguments).env("STEP_SLEEP", "0.002"))
+    }
+
+    fn start(job: JobBuilder) -> Self {
+        let host = Host::boot("node");
         let job = job.inside(&host).spawn();
         job.wait_until_steps(4);
         Self { job, host }

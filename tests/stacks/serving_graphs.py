@@ -1,17 +1,22 @@
 """A server like vllm-ascend on torch_npu: its titles, the methods of its worker, its batches, and its ACL graphs.
 
 The same requests arrive in every run, in waves of six. Decode batches of up to GRAPH_SIZE requests replay a graph, and
-all others run eagerly. No wave begins while the file `idle` exists. faults.py's faults are planted in `_prepare_inputs`.
-Each step prints faults.py's line, with `batch KIND REQUESTS TOKENS` in it. SIGUSR1 ends a server of one process.
+all others run eagerly. Each step prints faults.py's line, with `batch KIND REQUESTS TOKENS` in it.
+SIGUSR1 ends a server of one process. Files in the working directory steer it:
+  idle              no wave begins, and the server prints `idle`
+  stuck_scheduler   the next wave is never scheduled, and the server prints `stuck`
+  stall             holds `RANK SECONDS`, for which that rank stalls once in preparing a decode step
+  faults            as faults.py describes; they are planted in preparing too
 """
 
 import argparse
+import contextlib
 import itertools
 import multiprocessing
-import os
 import signal
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -22,11 +27,19 @@ import faults
 
 CONTEXT = multiprocessing.get_context("spawn")
 GRAPH_SIZE = 4
-LAYERS = 40
 PROMPT_TOKENS = 20
 # The step of a wave in which each request arrives, and how many tokens it generates.
 WAVE = [(0, 24), (0, 24), (0, 24), (0, 24), (8, 6), (8, 6)]
 WAVE_STEPS = 24
+
+
+def stall_if_asked():
+    file = Path("stall")
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        rank, seconds = file.read_text().split()
+        if int(rank) == faults.RANK:
+            file.unlink()
+            time.sleep(float(seconds))
 
 
 class NPUModelRunner:
@@ -44,7 +57,7 @@ class NPUModelRunner:
 
     def layers(self):
         hidden = self.inputs
-        for _ in range(LAYERS):
+        for _ in range(self.options.layers):
             hidden = torch.relu(hidden @ self.weights)
         return hidden
 
@@ -52,6 +65,8 @@ class NPUModelRunner:
         self.step = next(self.steps)
         faults.begin_step(self.step)
         self.fault.forward(None)
+        if tokens == GRAPH_SIZE:
+            stall_if_asked()
         self.scale = self.inputs * tokens
 
     def run(self, kind, requests, tokens):
@@ -84,14 +99,14 @@ class NPUModelRunner:
 
 
 class NPUWorker:
-    def __init__(self, options, rank):
+    def __init__(self, options, rank, runner=NPUModelRunner):
         faults.RANK = rank
         torch_npu.npu.set_device(rank)
         ranks = options.tp * options.dp
         if ranks > 1:
             address = "tcp://127.0.0.1:29655"
             torch.distributed.init_process_group("hccl", init_method=address, rank=rank, world_size=ranks)
-        self.model_runner = NPUModelRunner(options, f"npu:{rank}")
+        self.model_runner = runner(options, f"npu:{rank}")
 
     @torch.inference_mode()
     def execute_model(self, scheduler_output):
@@ -156,8 +171,16 @@ def start_workers(options, replica):
 
 
 def _process_input_queue():
-    while os.path.exists("idle"):
+    if Path("idle").exists():
+        faults.say("idle")
+    while Path("idle").exists():
         time.sleep(0.02)
+
+
+def _process_engine_step():
+    if Path("stuck_scheduler").exists():
+        faults.say("stuck")
+        threading.Event().wait()
 
 
 def run_busy_loop(options, replica):
@@ -168,6 +191,7 @@ def run_busy_loop(options, replica):
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     for wave in itertools.count():
         _process_input_queue()
+        _process_engine_step()
         for batch in schedule(wave):
             if stop.is_set():
                 return
@@ -181,6 +205,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--tp", type=int, default=1)
     parser.add_argument("--dp", type=int, default=1)
+    parser.add_argument("--layers", type=int, default=40)
     parser.add_argument("--overlap", action="store_true")
     options = parser.parse_args()
     if options.tp * options.dp == 1:

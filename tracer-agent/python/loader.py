@@ -7,10 +7,19 @@ of every module, and tracers of different releases can be in one job. Only patch
 from __future__ import annotations
 
 import builtins
-from types import ModuleType
+import time
+from types import CodeType, ModuleType
 from typing import Any
 
 modules: dict[str, ModuleType] = {}
+
+
+def compile_and_pause(name: str) -> CodeType:
+    """Compiling keeps the GIL. A server gets it back for much longer afterwards, so that no step waits for two files."""
+    started = time.thread_time()
+    code = compile(globals()["SOURCES"][name], f"<npu-trace>/{name}.py", "exec", dont_inherit=True)
+    time.sleep(globals()["PAUSE_FACTOR"] * (time.thread_time() - started))
+    return code
 
 
 def load(name: str) -> ModuleType:
@@ -18,7 +27,7 @@ def load(name: str) -> ModuleType:
     if name not in modules:
         module = ModuleType(f"npu_trace.{name}")
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_hook}
-        code = compile(globals()["SOURCES"][name], f"<npu-trace>/{name}.py", "exec", dont_inherit=True)
+        code = compile_and_pause(name)
         exec(code, vars(module))
         # torch.compile would try to import the module that a function's globals name.
         del vars(module)["__name__"]
@@ -31,4 +40,5 @@ def import_hook(name: str, scope: Any = None, _locals: Any = None, names: Any = 
     return load(name) if level else builtins.__import__(name, scope, None, names, 0)
 
 
+time.sleep(globals()["PAUSE_FACTOR"] * time.thread_time())
 load("bridge").serve(globals()["STREAM"], globals()["OPERATORS"], load)

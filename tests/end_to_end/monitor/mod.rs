@@ -4,7 +4,7 @@ mod exporters;
 mod flight;
 mod memory;
 mod metrics;
-mod prometheus;
+pub mod prometheus;
 mod running;
 
 use harness::{Job, Outcome, RunningTracer, Stream, Tracer, require};

@@ -116,7 +116,10 @@ pub(crate) fn is_server(summaries: &[RankSummary]) -> bool {
 
 /// Only the ranks of one replica do the same work in a step, so only they can be compared.
 fn compare_within(replica: Replica) -> RankComparison {
-    if replica.ranks.len() < 2 {
+    /// A server's steps are so short that a few of them show mostly noise.
+    const MIN_STEPS: usize = 20;
+
+    if replica.ranks.len() < 2 || replica.steps().len() < MIN_STEPS {
         return RankComparison::default();
     }
     let matching = Matching::of(replica.ranks);

@@ -70,6 +70,8 @@ pub struct CaptureStatus {
 pub struct EngineStatus {
     /// It has no request.
     pub is_waiting: bool,
+    /// It has had none for a second, which is also long enough for a stuck scheduler to be found.
+    pub is_idle: bool,
     /// When it last got work after a wait, on its own host's clock.
     pub woke_at: Option<Time>,
     /// The user has asked for no window, so an idle server need not be recorded to the end.
@@ -140,7 +142,7 @@ impl CaptureEvent {
 impl CaptureStatus {
     /// Whether the rank is a server's, has no request, and has made no step since the attach.
     pub fn is_idle(&self) -> bool {
-        self.engine.is_some_and(|engine| engine.is_waiting) && self.position.last_step_end.is_none()
+        self.engine.is_some_and(|engine| engine.is_idle) && self.position.last_step_end.is_none()
     }
 
     fn shift(&mut self, by: Time) {

@@ -253,7 +253,7 @@ impl RankCapture {
     }
 
     fn report(&mut self, channel: &CaptureChannel, phase: CapturePhase) {
-        let engine = self.sources.python.engine_status();
+        let engine = self.sources.python.engine_status(self.context.clock.now());
         self.reporter.report(channel, phase, engine, &mut self.context);
     }
 

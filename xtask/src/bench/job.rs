@@ -101,6 +101,19 @@ impl Job {
         Self::start(with_cann(&mut python)?, processes, cores)
     }
 
+    /// Starts a server that decodes with a graph.
+    pub fn server(cores: CoreSet) -> Result<Self> {
+        let tests = paths::repository().join("tests");
+        let search_path = env::join_paths([tests.join("stacks"), paths::tools().join("setproctitle")])?;
+        let mut python = command(paths::tools().join("torch/bin/python"), "-B");
+        python
+            .arg(tests.join("bench/serving_steps.py"))
+            .env_clear()
+            .env("PYTHONPATH", search_path);
+        python.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        Self::start(with_cann(&mut python)?, 1, cores)
+    }
+
     /// Starts a transformer, whose baseline is msprobe's Monitor.
     pub fn tensors(options: &str, cores: CoreSet) -> Result<Self> {
         let tests = paths::repository().join("tests");

@@ -14,6 +14,7 @@ mod options;
 mod probes;
 mod process;
 mod results;
+mod serving;
 mod statistics;
 mod steps;
 mod tensors;
@@ -80,6 +81,8 @@ enum Benchmark {
     Report,
     /// `monitor`: the job's step, its own share of a core, and memory over 100,000 steps
     Monitor,
+    /// A server: its decode step under `monitor`, and the longest delay by attaching
+    Serving,
     /// Stacks, shapes, modules, memory and the vendor's profiler, each over level 0
     Options,
     /// Gradient statistics, beside msprobe
@@ -108,6 +111,7 @@ impl Benchmark {
             Self::Merge => merge::many_ranks(bench),
             Self::Report => analysis::report_beside_msprof_analyze(bench),
             Self::Monitor => monitor::cost_and_growth(bench),
+            Self::Serving => serving::decode_steps(bench),
             Self::Options => options::each_option(bench),
             Self::Tensors => tensors::gradients(bench),
         }
@@ -161,13 +165,16 @@ fn prepare(benchmarks: &[Benchmark]) -> Result<()> {
     if benchmarks.contains(&Benchmark::Size) {
         setup::browser()?;
     }
+    if benchmarks.contains(&Benchmark::Serving) {
+        python::setproctitle()?;
+    }
     if benchmarks.contains(&Benchmark::Tensors) {
         python::msprobe()?;
     }
     if benchmarks.iter().any(|benchmark| {
         matches!(
             benchmark,
-            Benchmark::Torch | Benchmark::Start | Benchmark::Options
+            Benchmark::Torch | Benchmark::Serving | Benchmark::Start | Benchmark::Options
         )
     }) {
         build::stand_in_for_torch(&python::torch()?)?;

@@ -170,7 +170,7 @@ fn tool_cost(
 }
 
 /// By how much the longest step of `period` exceeds the median one of `usual`, which must have steps.
-fn delay(job: &Job, usual: &Range<Instant>, period: Range<Instant>) -> f64 {
+pub fn delay(job: &Job, usual: &Range<Instant>, period: Range<Instant>) -> f64 {
     let longest = job.step_times(period).into_iter().fold(f64::NAN, f64::max);
     longest - Estimate::of(job.step_times(usual.clone())).median
 }

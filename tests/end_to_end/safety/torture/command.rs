@@ -49,6 +49,16 @@ const FOR_PYTHON: [&str; 12] = [
     "tensors --duration 1s --interval 2 --alert turbulence=0.5",
 ];
 
+/// A server's steps are found by our Python in it, whatever the command.
+const FOR_SERVER: [&str; 6] = [
+    "attach",
+    "attach --iterations 30",
+    "attach --iterations 3 --with-flops --with-modules --profile-memory",
+    "attach --iterations 3 --l2-cache",
+    "monitor --duration 1500ms",
+    "monitor --duration 1500ms --on-slow-step 1.1x --on-hang 1s --dump-dir dumps",
+];
+
 /// One command line of npu-trace, without the job's pid.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct TracerCommand {
@@ -63,10 +73,17 @@ impl TracerCommand {
             .map(|line| Self { line })
     }
 
+    /// The commands that only a server gets.
+    pub fn for_server() -> impl Iterator<Item = Self> {
+        FOR_SERVER.into_iter().map(|line| Self { line })
+    }
+
     /// Chooses a random command that suits this kind of job.
     pub fn choose(random: &mut Random, kind: JobKind) -> Self {
         let needs_python = kind.has_python() && random.below(3) > 0;
-        let line = if needs_python {
+        let line = if needs_python && kind == JobKind::Server {
+            random.pick(&FOR_SERVER)
+        } else if needs_python {
             random.pick(&FOR_PYTHON)
         } else {
             random.pick(&FOR_ANY_JOB)

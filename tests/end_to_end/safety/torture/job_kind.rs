@@ -11,6 +11,8 @@ pub enum JobKind {
     BadDevice(&'static str, &'static str),
     /// Real torch, with these arguments.
     Torch(&'static str),
+    /// A server of one process on real torch, which replays graphs.
+    Server,
 }
 
 pub const NATIVE: [JobKind; 10] = [
@@ -42,13 +44,16 @@ impl JobKind {
             Self::Native(arguments) => trainer(arguments),
             Self::BadDevice(switch, value) => trainer("--fork-every 2").env(switch, value),
             Self::Torch(arguments) => Job::torch(&format!("--step-ms 5 {arguments}")).with_cann_environment(),
+            Self::Server => Job::titled("serving_graphs.py", "--layers 4")
+                .env("STEP_SLEEP", "0.005")
+                .with_cann_environment(),
         };
         // One of its oldest exit handlers then prints a line.
         job.env("STAND_IN_SLOW_EXIT_MS", "1")
     }
 
     pub fn has_python(self) -> bool {
-        matches!(self, Self::Torch(_))
+        matches!(self, Self::Torch(_) | Self::Server)
     }
 
     pub fn has_seccomp_filter(self) -> bool {

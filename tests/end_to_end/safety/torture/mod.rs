@@ -262,6 +262,31 @@ fn a_short_series_of_disruptions_does_not_harm_real_torch() {
 }
 
 #[test]
+fn a_short_series_of_disruptions_does_not_harm_a_server() {
+    require!(Root, Torch, Setproctitle);
+    let plan = JobPlan {
+        kind: JobKind::Server,
+        disruptions: 4,
+    };
+    torture(vec![plan], 1);
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn two_hundred_disruptions_harm_no_server() {
+    require!(Root, Torch, Setproctitle);
+    let plan = |_| JobPlan {
+        kind: JobKind::Server,
+        disruptions: 25,
+    };
+    let stats = torture((0..8).map(plan).collect(), 2);
+    assert!(
+        TracerCommand::for_server().all(|command| stats.commands.contains_key(&command)),
+        "a command was left out"
+    );
+}
+
+#[test]
 #[ignore = "slow tier"]
 fn five_thousand_attaches_harm_no_job() {
     require!(Root, Torch, Program("gdb"));

@@ -105,7 +105,7 @@ impl StepCause {
             Self::Sampling => "sampling",
             Self::Scheduling => "scheduling",
             Self::Computing => "longer kernels",
-            Self::Forward => "the forward pass on the host",
+            Self::Forward => "the forward pass",
             Self::Communication => "collectives",
             Self::Unknown => "several small delays",
         }

@@ -66,8 +66,7 @@ pub struct Assembler {
 /// Setting up, and changes in the sources.
 impl Assembler {
     pub fn new(rule: StepRule, window: WindowSpec, now: Time) -> Self {
-        let mut sealer = Sealer::default();
-        sealer.may_rightly_idle = matches!(rule, StepRule::Engine(_));
+        let sealer = Sealer::new(matches!(rule, StepRule::Engine(_)));
         Self {
             store: EventStore::new(rule),
             window: Window::new(window, now),

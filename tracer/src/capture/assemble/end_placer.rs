@@ -6,6 +6,8 @@
 //! 2. The launches match those around the reference: see `sequence_match`.
 //! 3. The end is guessed from the neighbouring steps.
 //!
+//! A server's steps differ too much for the last two. If probes did not follow its operators, time alone decides.
+//!
 //! An end that is not sure is reported as such, and the user gets a notice that names the steps.
 
 use std::collections::VecDeque;
@@ -31,6 +33,8 @@ const MIN_ALIKE_STEPS: usize = 3;
 /// Places the end of each segment among the launches, and remembers what earlier steps looked like.
 #[derive(Default)]
 pub struct EndPlacer {
+    /// The steps are a server's, and are not compared with each other.
+    pub are_steps_unlike: bool,
     /// The last launches that were sealed.
     history: Vec<Fingerprint>,
     /// The launches before the last end that probes saw exactly.
@@ -163,7 +167,7 @@ impl EndPlacer {
             is_placed_by_probes = true;
             is_sure = move_unseen_launches(segment, consumer, passage, launches);
         }
-        let late_until = if is_placed_by_probes {
+        let late_until = if is_placed_by_probes || self.are_steps_unlike {
             segment.end
         } else {
             queue.passed_by
@@ -171,7 +175,7 @@ impl EndPlacer {
         let sequence = self.sequence_around(segment, late_until, queue.next_end, launches);
         let mut end = sequence.end_by_time;
 
-        if segment.ends_step() {
+        if segment.ends_step() && !self.are_steps_unlike {
             let last_launch = launches.kernel_launches(Time::MIN, segment.end).next_back();
             let may_have_late_launches = !sequence.late_times.is_empty()
                 || last_launch.is_some_and(|last| may_have_been_queued(last, segment));

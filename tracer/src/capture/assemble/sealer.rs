@@ -39,7 +39,7 @@ pub struct Sealer {
     /// The steps at whose start or end some launches may have been put in the wrong step.
     pub unsure_steps: BTreeSet<u64>,
     /// The job is a server, whose device has nothing to report between its steps.
-    pub may_rightly_idle: bool,
+    may_rightly_idle: bool,
     /// When the device finished the work of the sealed segments.
     device_busy_until: Option<Time>,
 }
@@ -55,6 +55,16 @@ struct SegmentContents {
 }
 
 impl Sealer {
+    pub fn new(is_server: bool) -> Self {
+        let mut end_placer = EndPlacer::default();
+        end_placer.are_steps_unlike = is_server;
+        Self {
+            end_placer,
+            may_rightly_idle: is_server,
+            ..Self::default()
+        }
+    }
+
     /// Removes the oldest segment from `window`. Returns its data, unless it lies before the window.
     pub fn seal_first_segment(
         &mut self,
@@ -167,11 +177,7 @@ impl SegmentContents {
 
         let mut unlinked_until = segment.end.max(linked_end.unwrap_or(0));
         if has_replay {
-            // A graph's kernels have no launches. They go on until the next replay, or until a later launch's
-            // work.
-            let next_replay = store.held_calls.next_replay_start().unwrap_or(Time::MAX);
-            let next_linked = store.launches.next_linked_start().unwrap_or(Time::MAX);
-            unlinked_until = unlinked_until.max(next_replay.min(next_linked));
+            unlinked_until = unlinked_until.max(end_of_graphs(store));
         }
         let mut unlinked = store.launches.take_unlinked_before(unlinked_until);
         let still_missing = missing_kernels_at_end(&launches, &unlinked);
@@ -195,6 +201,24 @@ impl SegmentContents {
         let is_empty = self.launches.is_empty() && self.unlinked.is_empty() && !self.has_replay;
         let is_whole_step = matches!(segment.kind, SegmentKind::Step { is_whole: true, .. });
         is_empty && (is_whole_step || store.launches.has_seen_nothing())
+    }
+}
+
+/// The time up to which the kernels of a sealed segment's graphs run. They have no launches, so they go on until
+/// the work of a later launch begins.
+///
+/// If the next replay comes before any such launch, its kernels cannot be told from the earlier ones. They are
+/// then assumed to start at once.
+fn end_of_graphs(store: &EventStore) -> Time {
+    let next_replay = store.held_calls.next_replay_start().unwrap_or(Time::MAX);
+    let is_launch_first = store
+        .launches
+        .kernel_launches(Time::MIN, next_replay)
+        .next()
+        .is_some();
+    match store.launches.next_linked_start() {
+        Some(next_linked) if is_launch_first => next_linked,
+        next_linked => next_replay.min(next_linked.unwrap_or(Time::MAX)),
     }
 }
 

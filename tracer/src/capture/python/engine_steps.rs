@@ -81,9 +81,10 @@ impl FollowedEngine {
         json!({ "step": self.engine.step, "ranges": self.ranges })
     }
 
-    pub fn status(&self) -> EngineStatus {
+    pub fn status(&self, now: Time) -> EngineStatus {
         EngineStatus {
             is_waiting: self.waiting_since.is_some(),
+            is_idle: self.waiting_since.is_some_and(|since| now - since > UNSURE_TIME),
             woke_at: self.woke_at,
             has_default_window: self.has_default_window,
         }

@@ -83,7 +83,12 @@ impl PythonSource {
             || options.marking_function().is_some()
             || options.python.profiler.is_some()
             || source.engine.as_ref().is_some_and(|engine| engine.is_essential);
-        match Bridge::connect(&job.process, &job.maps) {
+        let connect = if source.engine.is_some() {
+            Bridge::connect_to_server
+        } else {
+            Bridge::connect
+        };
+        match connect(&job.process, &job.maps) {
             Ok(bridge) => source.bridge = Some(bridge),
             Err(error) if is_essential => return Err(error),
             Err(error) => source.on_bridge_failed(Diagnostic::of(&error)),
@@ -245,10 +250,11 @@ impl PythonSource {
     pub fn poll(&mut self, context: &mut CaptureContext) {
         self.poll_bridge(context);
         context.notices.append(&mut self.notices);
+        let now = context.clock.now();
         if let Some(engine) = &mut self.engine {
-            engine.check_wait(context.clock.now());
+            engine.check_wait(now);
         }
-        let engine = self.engine_status();
+        let engine = self.engine_status(now);
         context
             .assembler
             .set_engine_waiting(engine.is_some_and(|engine| engine.is_waiting));
@@ -433,8 +439,8 @@ impl PythonSource {
     }
 
     /// What the job's inference engine is doing, if its steps are followed.
-    pub fn engine_status(&self) -> Option<EngineStatus> {
-        self.engine.as_ref().map(FollowedEngine::status)
+    pub fn engine_status(&self, now: Time) -> Option<EngineStatus> {
+        self.engine.as_ref().map(|engine| engine.status(now))
     }
 
     /// Whether a part has not yet confirmed that it has started or stopped.

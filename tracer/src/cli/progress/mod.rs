@@ -24,8 +24,6 @@ const NO_SECOND_STEP_TIME: Time = 30 * SECOND;
 const MAX_MISSED_STEPS: Time = 5;
 /// The same for an actor of reinforcement learning, as a time in which it does nothing.
 const NO_RL_PROGRESS_TIME: Time = 60 * SECOND;
-/// A server is called idle only after this long, so that a stuck scheduler has been looked for.
-const MIN_IDLE_TIME: Time = SECOND;
 /// The ranks' notices are collected for this long, so that equal ones are shown as one.
 const NOTICE_DELAY: Duration = Duration::from_millis(500);
 const REDRAW_INTERVAL: Time = 50 * MILLISECOND;
@@ -205,7 +203,7 @@ impl CaptureObserver for Progress {
         };
         let now = slowest.status.now;
         let waited = self.time_waited(now);
-        if !self.has_said_idle && waited > MIN_IDLE_TIME && group.is_idle_server() {
+        if !self.has_said_idle && group.is_idle_server() {
             self.has_said_idle = true;
             terminal::line("The server is idle: it has no request.");
         }

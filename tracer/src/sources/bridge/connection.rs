@@ -18,6 +18,8 @@ use crate::target::{Maps, Process};
 
 /// How long the interpreter may take to run our first line.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
+/// Compiling our code takes a twentieth of a server's time, for as long as it lasts.
+const SERVER_PAUSE_FACTOR: u32 = 20;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection to our code in one process's Python. Dropping it makes the job stop every part that was started.
@@ -39,11 +41,20 @@ pub struct Bridge {
 impl Bridge {
     /// Has the agent start our code. It does not wait for the GIL.
     pub fn connect(process: &Process, maps: &Maps) -> Result<Self> {
+        Self::connect_with_pauses(process, maps, 0)
+    }
+
+    /// Like [`Self::connect`], for a job whose steps are too short to wait while all our code is compiled.
+    pub fn connect_to_server(process: &Process, maps: &Maps) -> Result<Self> {
+        Self::connect_with_pauses(process, maps, SERVER_PAUSE_FACTOR)
+    }
+
+    fn connect_with_pauses(process: &Process, maps: &Maps, pause_factor: u32) -> Result<Self> {
         PythonReader::open(process, maps)?;
         let (stream, job_stream) = UnixStream::pair()?;
         stream.set_nonblocking(true)?;
         agent::start_python(process, maps, &job_stream)?;
-        let unsent = program()?;
+        let unsent = program(pause_factor)?;
         let now = Instant::now();
         Ok(Self {
             stream,

@@ -49,13 +49,18 @@ const LOADER: &str = include_str!("../../../../tracer-agent/python/loader.py");
 const FIRST_IMPORT: &str = "import builtins";
 
 /// Returns the program, with the NUL that tells boot.py where it ends.
-pub fn program() -> Result<Vec<u8>> {
+///
+/// After compiling each file, it leaves the GIL to the job for `pause_factor` times as long as that took.
+pub fn program(pause_factor: u32) -> Result<Vec<u8>> {
     let (before, after) = LOADER
         .split_once(FIRST_IMPORT)
         .context("the loader has changed")?;
     // A JSON object of strings is valid Python too.
     let sources = json!(BTreeMap::from(SOURCES));
-    Ok(format!("{before}SOURCES = {sources}\n{FIRST_IMPORT}{after}\0").into_bytes())
+    Ok(
+        format!("{before}SOURCES = {sources}\nPAUSE_FACTOR = {pause_factor}\n{FIRST_IMPORT}{after}\0")
+            .into_bytes(),
+    )
 }
 
 #[cfg(test)]

@@ -64,7 +64,23 @@ impl SlowStep {
 
     fn is_still_expected_from(&self, rank: &MonitoredRank) -> bool {
         let newest = rank.history.newest_step();
-        rank.handover.is_capturing() && newest.is_none_or(|newest| newest.number < self.number)
+        let is_behind = match rank.engine {
+            Some(engine) => !engine.is_idle && newest.is_none_or(|newest| newest.time < self.middle()),
+            None => newest.is_none_or(|newest| newest.number < self.number),
+        };
+        rank.handover.is_capturing() && is_behind
+    }
+
+    /// The number that a rank has given to this step. Each rank of a server counts by itself.
+    fn number_on(&self, rank: &MonitoredRank) -> u64 {
+        match rank.engine {
+            Some(_) => rank.history.newest_step_begun_by(self.middle()).unwrap_or(0),
+            None => self.number,
+        }
+    }
+
+    fn middle(&self) -> Time {
+        self.span.start.midpoint(self.span.end)
     }
 }
 
@@ -117,7 +133,12 @@ impl FlightRecorder {
         if !rule.is_slow(step_time, median) {
             return;
         }
-        let start = end.time - step_time;
+        // An engine's step is timed on the device, which may have finished it after the host.
+        let start = rank
+            .history
+            .newest_start()
+            .filter(|_| rank.engine.is_some())
+            .unwrap_or(end.time - step_time);
         let time_of_earlier_steps = (self.settings.keep_steps as Time + 1) * median.unwrap_or(step_time);
         let step = SlowStep {
             number: end.number,
@@ -204,7 +225,7 @@ impl FlightRecorder {
     }
 
     /// Returns the next dump that has all its steps. After that, it returns none until [`Self::on_dump_ended`].
-    pub fn next_dump(&mut self, ranks: &MonitoredRanks, now: Time) -> Option<DumpInput> {
+    pub fn next_dump<'a>(&mut self, ranks: &'a MonitoredRanks, now: Time) -> Option<DumpInput> {
         if self.is_writing {
             return None;
         }
@@ -217,10 +238,10 @@ impl FlightRecorder {
             self.recent.retain(|recent| !recent.is_of(&dump.job, dump.reason));
             return None;
         }
-        let last_step = dump.slow_step.map(|step| step.number);
-        let steps_of = |rank: &MonitoredRank| RankSteps {
+        let last_step = |rank| dump.slow_step.as_ref().map(|step| step.number_on(rank));
+        let steps_of = |rank: &'a MonitoredRank| RankSteps {
             trainer: rank.trainer.clone(),
-            steps: rank.history.last_steps(self.settings.keep_steps, last_step),
+            steps: rank.history.last_steps(self.settings.keep_steps, last_step(rank)),
         };
         let input = DumpInput {
             reason: dump.reason,

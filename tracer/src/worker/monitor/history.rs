@@ -57,6 +57,20 @@ impl StepHistory {
         self.newest.filter(|_| self.has_whole_step)
     }
 
+    /// When the newest step, or part of one, began.
+    pub fn newest_start(&self) -> Option<Time> {
+        self.kept.back().map(|data| data.start)
+    }
+
+    /// The number of the newest kept step that began no later than `time`.
+    pub fn newest_step_begun_by(&self, time: Time) -> Option<u64> {
+        self.kept
+            .iter()
+            .rev()
+            .filter(|data| data.start <= time)
+            .find_map(|data| data.step)
+    }
+
     /// Replaces the capture's number of a step with the monitor's. Returns the step's time, if `data` ends a whole
     /// step. A very long step comes in several parts, and its time spans them all.
     ///

@@ -26,7 +26,7 @@ pub(super) fn take_metrics(ranks: &mut MonitoredRanks, settings: &LiveSettings) 
                 last_step_end_ns: rank.last_step_end,
                 straggler: straggler_finding.map(|finding| finding.text.clone()),
                 memory: rank.memory.clone(),
-                serving: rank.engine.map(|engine| serving.into_metrics(engine.is_waiting)),
+                serving: rank.engine.map(|engine| serving.into_metrics(engine.is_idle)),
                 ..meter.into_metrics(rank.label.clone(), settings)
             });
         }

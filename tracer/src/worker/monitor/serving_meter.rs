@@ -51,7 +51,7 @@ impl ServingMeter {
         add_known(&mut self.metrics.experts_us, experts);
     }
 
-    /// `idle` says that the engine has no request now.
+    /// `idle` says that the engine has had no request for a while.
     pub fn into_metrics(mut self, idle: bool) -> ServingMetrics {
         for (kind, mut times) in self.step_times {
             times.sort_unstable();
