@@ -58,7 +58,7 @@ pub(in crate::analysis) fn adapt(finding: Finding) -> Option<Finding> {
             Some(finding.with_advice(advice::GARBAGE_COLLECTION))
         }
         (SlowRank | SlowCollective | SlowLink, _)
-        | (Compilation | AllocationChurn | Copies | AiCpu | FormatConversion, _)
+        | (Compilation | AllocationChurn | MemoryGrowth | Copies | AiCpu | FormatConversion, _)
         | (MisalignedTransfers | Retransmission, _)
         | (CpuContention | CpuThrottling | Frequency | NetworkRetries | Environment, _) => Some(finding),
         _ => None,

@@ -214,7 +214,7 @@ impl HostMonitor<'_> {
         };
         if let CaptureEvent::Status(status) = &event {
             rank.rl_progressed_at = status.actor.map(|actor| actor.progressed_at);
-            rank.engine = status.engine;
+            rank.on_engine_status(status);
             if status.position.last_step_end > rank.last_step_end {
                 rank.last_step_end = status.position.last_step_end;
                 self.memory_watcher.on_step_ended(id);

@@ -10,7 +10,7 @@ use super::handover::CaptureHandover;
 use super::history::StepHistory;
 use super::meter::Meter;
 use super::restart::RestartSchedule;
-use crate::capture::EngineStatus;
+use crate::capture::{CaptureStatus, EngineStatus};
 use crate::target::Trainer;
 use crate::target::jobs::JobKey;
 
@@ -62,6 +62,18 @@ impl MonitoredRank {
 
     pub fn has_joined(&self) -> bool {
         self.joined_at.is_some()
+    }
+
+    /// Our code leaves an engine if this process is suspended for long. A new capture then follows the engine again.
+    pub fn on_engine_status(&mut self, status: &CaptureStatus) {
+        if status.engine.is_none() && self.handover.is_in_progress() {
+            return;
+        }
+        let has_worked = self.is_waiting() || status.position.last_step_end.is_some();
+        if self.engine.is_some() && status.engine.is_none() && has_worked {
+            self.restart.plan_now();
+        }
+        self.engine = status.engine;
     }
 
     /// Whether it is a server's rank that has no request.
