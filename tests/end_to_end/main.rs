@@ -23,6 +23,7 @@ mod memory;
 mod monitor;
 mod msmonitor;
 mod packages;
+mod postmortem;
 mod python_options;
 mod ranks;
 mod run;

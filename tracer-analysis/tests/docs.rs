@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use strum::IntoEnumIterator;
 use tracer_analysis::analysis::hang::HangReason;
+use tracer_analysis::analysis::postmortem::MemoryKind;
 use tracer_analysis::analysis::{FindingKind, VerdictKind};
 use tracer_analysis::model::NoticeKind;
+use tracer_analysis::model::logs::Cause;
 
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -69,6 +71,12 @@ fn the_manual_lists_every_verdict_kind() {
 #[test]
 fn the_manual_lists_every_hang_reason() {
     assert_lists_exactly("docs/hangs.md", "`reason`", HangReason::iter());
+}
+
+#[test]
+fn the_manual_lists_every_cause_of_a_death() {
+    assert_lists_exactly("docs/dead-jobs.md", "`cause`", Cause::iter());
+    assert_lists_exactly("docs/dead-jobs.md", "`out_of_memory.kind`", MemoryKind::iter());
 }
 
 /// Adds the Markdown files below `folder`. Hidden folders and build output are left out.

@@ -9,7 +9,7 @@ use harness::{Job, Outcome, Stream, Tracer};
 use serde_json::Value;
 
 /// Waits until so many ranks have ended step 2, after which the jobs hang.
-fn await_hang(job: &Job, ranks: usize) {
+pub fn await_hang(job: &Job, ranks: usize) {
     let count = |lines: &[String]| {
         lines
             .iter()
@@ -44,7 +44,7 @@ fn result_once_stalled(run_hang: impl Fn() -> Outcome) -> Value {
 }
 
 /// The JSON result of `npu-trace hang`, once every rank has stalled.
-fn hang_result(job: &Job, arguments: &str) -> Value {
+pub fn hang_result(job: &Job, arguments: &str) -> Value {
     result_once_stalled(|| run_hang(job, &format!("--json {arguments}")))
 }
 

@@ -37,6 +37,96 @@ fn start_api_server(front: &Host) -> [Process; 2] {
     servers
 }
 
+/// An API server on the cluster's front host.
+pub struct ApiServer<'a> {
+    cluster: &'a Cluster,
+    /// The command that reaches it from there.
+    kubectl: String,
+    _servers: [Process; 2],
+}
+
+impl<'a> ApiServer<'a> {
+    pub fn start(cluster: &'a Cluster) -> Self {
+        Self {
+            cluster,
+            kubectl: format!("{}/{KUBECTL}", settings::tool("kubernetes/bin").display()),
+            _servers: start_api_server(&cluster.front),
+        }
+    }
+
+    fn kubectl(&self, arguments: &str) -> String {
+        self.cluster.front.run(&format!("{} {arguments}", self.kubectl))
+    }
+
+    /// Returns the pod's uid.
+    pub fn create_pod(
+        &self,
+        namespace: &str,
+        name: &str,
+        node: &str,
+        phase: &str,
+        mut pod: serde_json::Value,
+    ) -> String {
+        pod["apiVersion"] = "v1".into();
+        pod["kind"] = "Pod".into();
+        pod["metadata"]["name"] = name.into();
+        pod["spec"]["nodeName"] = node.into();
+        self.cluster.front.write("/run/pod.json", &pod.to_string());
+        self.kubectl(&format!("create -n {namespace} -f /run/pod.json"));
+        let status = format!(
+            "--subresource status --type merge -p '{}'",
+            json!({ "status": { "phase": phase } })
+        );
+        self.kubectl(&format!(
+            "patch -n {namespace} pod {name} {status} -o jsonpath={{.metadata.uid}}"
+        ))
+    }
+
+    pub fn apply_manifest(&self, arguments: &str) {
+        self.cluster.front.run(&format!(
+            "{} manifest {arguments} | {} apply --validate=strict --warnings-as-errors -f -",
+            self.cluster.binary().display(),
+            self.kubectl
+        ));
+    }
+
+    /// Makes the record of the DaemonSet's pod on a node.
+    pub fn start_our_pod(&self, node: &str) {
+        let template = self.kubectl("get -n npu-trace daemonset npu-trace -o jsonpath={.spec.template}");
+        self.create_pod(
+            "npu-trace",
+            &format!("on-{node}"),
+            node,
+            "Running",
+            serde_json::from_str(&template).unwrap(),
+        );
+    }
+
+    /// Gives the command a kubectl that reaches this server.
+    pub fn tracer(&self, tracer: Tracer) -> Tracer {
+        let exec_case = |node: &Host| {
+            format!(
+                "*\"exec --stdin --namespace=npu-trace on-{} -- sh\") exec nsenter -t {} -a sh;;",
+                node.name,
+                node.first_pid()
+            )
+        };
+        let exec_cases: String = self.cluster.nodes.iter().map(exec_case).collect();
+        let script = format!(
+            "#!/bin/sh\ncase \"$*\" in {exec_cases} esac\nexec nsenter -t {} -a {} \"$@\"\n",
+            self.cluster.front.first_pid(),
+            self.kubectl
+        );
+        let on_path = [
+            "sh",
+            "-c",
+            r#"chmod +x kubectl; PATH="$PWD:$PATH" exec "$@""#,
+            "sh",
+        ];
+        tracer.with_file("kubectl", &script).under(&on_path)
+    }
+}
+
 /// A control group of the test's own, in a hierarchy with no controller.
 struct ControlGroup {
     path: PathBuf,
@@ -53,29 +143,20 @@ impl Drop for ControlGroup {
 fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
     require!(Root, Cluster, Kubernetes);
     let cluster = Cluster::boot(2);
-    let front = &cluster.front;
-    let binary = cluster.binary().display().to_string();
-    let _servers = start_api_server(front);
-    let real_kubectl = format!("{}/{KUBECTL}", settings::tool("kubernetes/bin").display());
-    let kubectl = |arguments: &str| front.run(&format!("{real_kubectl} {arguments}"));
-    let create_pod = |namespace: &str, name: &str, node: &str, mut pod: serde_json::Value| {
-        pod["apiVersion"] = "v1".into();
-        pod["kind"] = "Pod".into();
-        pod["metadata"]["name"] = name.into();
-        pod["spec"]["nodeName"] = node.into();
-        front.write("/run/pod.json", &pod.to_string());
-        kubectl(&format!("create -n {namespace} -f /run/pod.json"));
-        let running = r#"--subresource status --type merge -p '{"status":{"phase":"Running"}}'"#;
-        kubectl(&format!(
-            "patch -n {namespace} pod {name} {running} -o jsonpath={{.metadata.uid}}"
-        ))
-    };
+    let api = ApiServer::start(&cluster);
 
     let mut groups = Vec::new();
     let ranks = cluster.start_job(1, LIGHT);
     for (node, rank) in cluster.nodes.iter().zip(&ranks) {
         let pod = json!({ "metadata": { "labels": { "job": "llama" } }, "spec": { "containers": [{ "name": "a", "image": "a" }] } });
-        let uid = create_pod("default", &format!("llama-{}", node.name), &node.name, pod)
+        let uid = api
+            .create_pod(
+                "default",
+                &format!("llama-{}", node.name),
+                &node.name,
+                "Running",
+                pod,
+            )
             .trim()
             .replace('-', "_");
         node.run("mkdir /run/groups; mount -t cgroup -o none,name=npu-trace-test groups /run/groups");
@@ -94,56 +175,18 @@ fn the_manifest_is_accepted_and_pods_are_traced_through_its_daemonset() {
     }
     let neighbour = Job::trainer(LIGHT).inside(&cluster.nodes[0]).start();
 
-    let exec_case = |node: &Host| {
-        format!(
-            "*\"exec --stdin --namespace=npu-trace on-{} -- sh\") exec nsenter -t {} -a sh;;",
-            node.name,
-            node.first_pid()
-        )
-    };
-    let exec_cases: String = cluster.nodes.iter().map(exec_case).collect();
-    let script = format!(
-        "#!/bin/sh\ncase \"$*\" in {exec_cases} esac\nexec nsenter -t {} -a {real_kubectl} \"$@\"\n",
-        front.first_pid()
-    );
-    let tracer = |arguments: &str| {
-        let on_path = [
-            "sh",
-            "-c",
-            r#"chmod +x kubectl; PATH="$PWD:$PATH" exec "$@""#,
-            "sh",
-        ];
-        Tracer::new(arguments)
-            .with_file("kubectl", &script)
-            .under(&on_path)
-            .run()
-    };
+    let tracer = |arguments: &str| api.tracer(Tracer::new(arguments)).run();
     tracer("attach --kube job=llama")
         .expect_status(1)
         .expect_message("npu-trace manifest");
 
-    front.run(&format!(
-        "{binary} manifest --monitor | {real_kubectl} apply --validate=strict --warnings-as-errors -f -"
-    ));
-    front.run(&format!(
-        "{binary} manifest | {real_kubectl} apply --validate=strict --warnings-as-errors -f -"
-    ));
-    let template = kubectl("get -n npu-trace daemonset npu-trace -o jsonpath={.spec.template}");
-    create_pod(
-        "npu-trace",
-        "on-node1",
-        "node1",
-        serde_json::from_str(&template).unwrap(),
-    );
+    api.apply_manifest("--monitor");
+    api.apply_manifest("");
+    api.start_our_pod("node1");
     tracer("list --kube job=llama")
         .expect_status(3)
         .expect_message("node2: no pod of npu-trace's DaemonSet");
-    create_pod(
-        "npu-trace",
-        "on-node2",
-        "node2",
-        serde_json::from_str(&template).unwrap(),
-    );
+    api.start_our_pod("node2");
     tracer("attach --kube job=llama -n npu-trace")
         .expect_status(1)
         .expect_message("no running pod matches");

@@ -1,8 +1,8 @@
 //! Jobs on several hosts, which are namespaces of this machine.
 
 mod identity;
-mod kube;
+pub mod kube;
 mod pods;
-mod slurm;
+pub mod slurm;
 mod ssh;
 mod ssh_command;

@@ -22,7 +22,7 @@ NodeName=node[1-2] CPUs=4 RealMemory=1000
 PartitionName=all Nodes=ALL Default=YES
 ";
 
-fn start_slurm(cluster: &Cluster) -> Vec<Process> {
+pub fn start_slurm(cluster: &Cluster) -> Vec<Process> {
     let start = |(host, daemon): (&harness::Host, &str)| {
         host.write("/etc/slurm/slurm.conf", CONFIGURATION);
         host.spawn(&format!("mkdir /run/slurmd; exec /usr/sbin/{daemon} -D"))

@@ -74,6 +74,7 @@ fn the_commands_for_any_job_work() {
     let job = light_trainer("--ranks 8").inside(&terminal.host).start();
     terminal.install_launchers(&job);
     terminal.prepare_files(MAKE_CAPTURES);
+    terminal.prepare_logs();
 
     let examples = examples_without_sample(|example| !needs_torch(example));
     assert!(examples.len() > 40, "only {} examples were found", examples.len());

@@ -23,6 +23,7 @@ const ON_ONE_TRAINER: &[&str] = &["attach", "doctor", "run", "manifest"];
 const ON_SEVERAL_RANKS: &[&str] = &["list", "monitor"];
 const ON_CAPTURES: &[&str] = &["report", "compare", "convert"];
 const ON_HUNG_JOB: &[&str] = &["hang"];
+const ON_DEAD_JOB: &[&str] = &["postmortem"];
 const ON_DIVERGING_JOB: &[&str] = &["tensors"];
 
 /// Replaces each number by `#`, drops the unit after a number, and puts one space between words.
@@ -154,6 +155,7 @@ fn every_command_has_a_sample_that_a_test_checks() {
         ON_SEVERAL_RANKS,
         ON_CAPTURES,
         ON_HUNG_JOB,
+        ON_DEAD_JOB,
         ON_DIVERGING_JOB,
     ]
     .concat();
@@ -176,6 +178,8 @@ fn the_samples_of_one_trainer_are_true() {
     let job = light_trainer("").inside(&terminal.host).start();
     terminal.install_launchers(&job);
     assert_samples(&terminal, &job, ON_ONE_TRAINER);
+    terminal.prepare_logs();
+    assert_samples(&terminal, &job, ON_DEAD_JOB);
     job.stop();
 }
 

@@ -5,6 +5,7 @@ use std::fs;
 use harness::{Host, Job, Process, Stream, settings};
 
 use super::pages::Example;
+use crate::postmortem::write_logs;
 
 /// `--at-step` is set this many steps ahead, so that the step has not passed when the capture is ready.
 const AT_STEP_LEAD: usize = 250;
@@ -45,6 +46,12 @@ impl Terminal {
     pub fn prepare_files(&self, script: &str) {
         self.host
             .run(&format!("cd /run/files; PATH=/run/home:$PATH\n{script}"));
+    }
+
+    /// Writes the logs of a dead job on two hosts.
+    pub fn prepare_logs(&self) {
+        write_logs(&self.host, "/run/files/logs/node1", 0..2);
+        write_logs(&self.host, "/run/files/logs/node2", 2..4);
     }
 
     /// Starts an example. Only pids, a step number and a function name are replaced, by those of `job`.

@@ -9,7 +9,7 @@ use super::*;
 use crate::support::assert_same_steps;
 
 /// The path of the dump's file whose name ends like this.
-fn dump_file(monitor: &RunningTracer, dump: &Value, suffix: &str) -> PathBuf {
+pub fn dump_file(monitor: &RunningTracer, dump: &Value, suffix: &str) -> PathBuf {
     let mut files = dump["files"]
         .as_array()
         .unwrap()
@@ -20,7 +20,7 @@ fn dump_file(monitor: &RunningTracer, dump: &Value, suffix: &str) -> PathBuf {
         .join(files.find(|name| name.ends_with(suffix)).unwrap())
 }
 
-fn read_json(path: PathBuf) -> Value {
+pub fn read_json(path: PathBuf) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 

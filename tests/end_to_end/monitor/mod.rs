@@ -1,7 +1,7 @@
 //! `monitor`.
 
 mod exporters;
-mod flight;
+pub mod flight;
 mod memory;
 mod metrics;
 pub mod prometheus;
@@ -14,7 +14,7 @@ use crate::support::light_trainer;
 
 const ALL_KINDS: &str = "--mspti-activity-kind Marker,Kernel,API,Hccl,Memory,MemSet,MemCpy,Communication";
 
-fn monitor(job: &Job, arguments: &str) -> Tracer {
+pub fn monitor(job: &Job, arguments: &str) -> Tracer {
     Tracer::on(
         job.pid(),
         "monitor",
@@ -23,7 +23,7 @@ fn monitor(job: &Job, arguments: &str) -> Tracer {
 }
 
 /// The events of one kind among the JSON lines that a monitor printed.
-fn events(text: &str, event: &str) -> Vec<Value> {
+pub fn events(text: &str, event: &str) -> Vec<Value> {
     text.lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
         .filter(|parsed| parsed["event"] == event)
@@ -50,7 +50,7 @@ fn sum(intervals: &[Value], pointer: &str) -> i64 {
 
 /// Waits until `find` finds something in what the monitor has printed.
 #[track_caller]
-fn await_output<T>(monitor: &RunningTracer, find: impl Fn(&str) -> Option<T>) -> T {
+pub fn await_output<T>(monitor: &RunningTracer, find: impl Fn(&str) -> Option<T>) -> T {
     monitor
         .process()
         .wait_for(Stream::Stdout, "what was expected", |lines| {
@@ -60,7 +60,7 @@ fn await_output<T>(monitor: &RunningTracer, find: impl Fn(&str) -> Option<T>) ->
 
 /// Waits for this many further intervals in which rank 0 made steps.
 #[track_caller]
-fn await_intervals(monitor: &RunningTracer, count: usize) -> Value {
+pub fn await_intervals(monitor: &RunningTracer, count: usize) -> Value {
     let known = rank_metrics(&monitor.process().text(Stream::Stdout), 0).len();
     await_output(monitor, |text| {
         rank_metrics(text, 0).into_iter().nth(known + count - 1)

@@ -28,6 +28,7 @@ mod matching;
 mod membership;
 pub mod memory_growth;
 mod microseconds;
+pub mod postmortem;
 mod ranks;
 mod replay;
 mod report;

@@ -10,6 +10,7 @@
 //! - `chrome`: Chrome's trace events in JSON.
 //! - [`ascend`]: the files of the vendor's profilers.
 //! - [`import`]: finds the captures at a path, and chooses the reader for each.
+//! - [`logs`]: the logs of a job.
 
 pub mod ascend;
 pub mod authorship;
@@ -19,6 +20,7 @@ mod draft;
 pub mod folder;
 pub mod fs;
 pub mod import;
+pub mod logs;
 mod microseconds;
 pub mod output;
 mod passed_over;

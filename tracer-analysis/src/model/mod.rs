@@ -15,6 +15,7 @@ pub mod inputs;
 pub mod kernels;
 pub mod key;
 mod layout;
+pub mod logs;
 pub mod memory;
 pub mod metrics;
 mod name;

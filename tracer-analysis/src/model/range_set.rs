@@ -38,6 +38,11 @@ impl RangeSet {
             .any(|&(first, last)| (first..=last).contains(&number))
     }
 
+    /// Its numbers, in order.
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().flat_map(|&(first, last)| first..=last)
+    }
+
     /// Whether the set has no number.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -7,6 +7,7 @@ pub mod export;
 pub mod findings;
 mod flops;
 pub mod hang;
+pub mod postmortem;
 mod listings;
 mod memory;
 pub mod monitor;

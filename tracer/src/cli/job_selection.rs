@@ -1,22 +1,18 @@
 //! The options that choose a job and its ranks, which every command that takes a job shares.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 use clap::value_parser;
-use tracer_analysis::model::{Diagnostic, RangeSet, Time, Usage};
+use std::path::PathBuf;
+use tracer_analysis::model::RangeSet;
 
 use super::headings::{JOB, MSMONITOR};
-use super::quantities::parse_time;
+use super::host_selection::HostSelectionArgs;
 use super::terminal;
 use crate::commands::job::{self, FoundJobs, JobFilter};
-use crate::hosts::{ConnectOptions, ConnectProgress, Hosts, Transport, host_list};
+use crate::hosts::{ConnectProgress, Hosts, Transport};
 use crate::target::{Scope, engines};
 use crate::worker::monitor::TrainerFilter;
-
-const OTHER_HOSTS: &str = "Other hosts";
 
 /// The flags that choose the hosts, the job and its ranks.
 #[derive(clap::Args)]
@@ -42,34 +38,8 @@ pub struct JobSelectionArgs {
     #[arg(long, help_heading = JOB, value_name = "FILE")]
     engines: Vec<PathBuf>,
 
-    /// Over ssh: names, patterns such as node[01-64], or a host file
-    #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "HOSTS", value_parser = NonEmptyStringValueParser::new())]
-    hosts: Vec<String>,
-
-    /// With srun, in this job's allocation
-    #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "ID", value_parser = parse_slurm_job)]
-    slurm_job: Option<String>,
-
-    /// With kubectl: the pods that have these labels, such as job-name=llama
-    #[arg(long, group = "transport", help_heading = OTHER_HOSTS, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
-    kube: Option<String>,
-
-    /// The namespace of those pods [default: kubectl's]
-    #[arg(short, long, help_heading = OTHER_HOSTS, value_name = "NAME", requires = "kube")]
-    namespace: Option<String>,
-
-    /// The ssh command, with any options, such as "ssh -p 2222"
-    #[arg(long, help_heading = OTHER_HOSTS, value_name = "COMMAND", requires = "transport", conflicts_with_all = ["slurm_job", "kube"])]
-    ssh: Option<String>,
-
-    /// Connect to this many hosts at a time
-    #[arg(long, help_heading = OTHER_HOSTS, value_name = "N", default_value_t = 32, requires = "transport")]
-    #[arg(value_parser = value_parser!(u16).range(1..))]
-    parallel: u16,
-
-    /// Give up on a host that does not answer for this long
-    #[arg(long, help_heading = OTHER_HOSTS, value_name = "TIME", value_parser = parse_time, default_value = "20s", requires = "transport")]
-    connect_timeout: Time,
+    #[command(flatten)]
+    hosts: HostSelectionArgs,
 
     /// --pid; 0 is --all
     #[arg(long, help_heading = MSMONITOR, value_name = "LIST", value_delimiter = ',')]
@@ -83,16 +53,6 @@ pub struct JobSelectionArgs {
     /// --hosts with one host; localhost is this one
     #[arg(long, group = "transport", help_heading = MSMONITOR, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
     hostname: Option<String>,
-}
-
-/// `_` and `+` are for the parts of an array job and of a heterogeneous job.
-fn parse_slurm_job(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |character: char| matches!(character, '0'..='9' | '_' | '+');
-    if text.starts_with(|first: char| first.is_ascii_digit()) && text.chars().all(is_allowed) {
-        Ok(text.into())
-    } else {
-        Err("expected a job's id, such as 4711")
-    }
 }
 
 impl JobSelectionArgs {
@@ -110,12 +70,11 @@ impl JobSelectionArgs {
 
     /// Whether the trainers are reached through ssh, Slurm or Kubernetes.
     pub fn is_remote(&self) -> bool {
-        !self.ssh_host_arguments().is_empty() || self.slurm_job.is_some() || self.kube.is_some()
+        self.hosts.is_given() || self.other_hostname().is_some()
     }
 
-    fn ssh_host_arguments(&self) -> Vec<String> {
-        let other_host = self.hostname.iter().filter(|name| *name != "localhost");
-        self.hosts.iter().chain(other_host).cloned().collect()
+    fn other_hostname(&self) -> Option<&String> {
+        self.hostname.as_ref().filter(|name| *name != "localhost")
     }
 
     /// Where on a host to search for trainers.
@@ -149,73 +108,19 @@ impl JobSelectionArgs {
     pub fn find(&self) -> Result<FoundJobs> {
         let engine_files = self.engines.iter().map(|path| engines::load(path));
         engines::use_files(&engine_files.collect::<Result<Vec<_>>>()?)?;
-        let hosts = match self.transport()? {
+        let transport = self.hosts.transport(self.other_hostname(), self.scope())?;
+        let expects_all_ranks = matches!(transport, Some(Transport::Slurm { .. }));
+        let hosts = match transport {
             None => Hosts::local(self.scope())?,
-            Some(transport) => {
-                let options = ConnectOptions {
-                    parallel: self.parallel.into(),
-                    timeout: Duration::from_nanos(self.connect_timeout as u64),
-                };
-                Hosts::connect(&transport, options, show_connected_host)?
-            }
+            Some(transport) => Hosts::connect(&transport, self.hosts.options(), show_connected_host)?,
         };
         let filter = JobFilter {
             name: self.job.clone(),
             ranks: self.ranks.clone(),
             max_ranks_per_host: self.process_limit,
-            expects_all_ranks: self.slurm_job.is_some(),
+            expects_all_ranks,
         };
         job::find(hosts, &filter)
-    }
-
-    /// How to reach the other hosts. It is `None` if the job is on this host.
-    fn transport(&self) -> Result<Option<Transport>, Usage> {
-        let transport = if let Some(job) = self.slurm_job.clone() {
-            Transport::Slurm { job }
-        } else if let Some(selector) = self.kube.clone() {
-            Transport::Kube {
-                selector,
-                namespace: self.namespace.clone(),
-            }
-        } else if self.is_remote() {
-            self.ssh_transport()?
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(transport))
-    }
-
-    fn ssh_transport(&self) -> Result<Transport, Usage> {
-        let hosts =
-            host_list::resolve(&self.ssh_host_arguments()).map_err(|error| Usage(Diagnostic::of(&error)))?;
-        let program = split_ssh_command(self.ssh.as_deref().unwrap_or("ssh"))?;
-        let scope = self.scope();
-        if hosts.len() > 1 && matches!(scope, Scope::Processes(_)) {
-            return Err(Usage::new(
-                "a pid means something on one host only",
-                "Choose with --job or --ranks instead.",
-            ));
-        }
-        Ok(Transport::Ssh {
-            program,
-            hosts,
-            scope,
-        })
-    }
-}
-
-/// Splits the value of `--ssh` into words, as a shell would.
-fn split_ssh_command(command: &str) -> Result<Vec<String>, Usage> {
-    match shlex::split(command) {
-        None => Err(Usage::new(
-            "--ssh has a quote that is not closed",
-            "Write the command as you would in a shell.",
-        )),
-        Some(words) if words.is_empty() => Err(Usage::new(
-            "--ssh names no command",
-            "Give one, such as --ssh \"ssh -p 2222\".",
-        )),
-        Some(words) => Ok(words),
     }
 }
 

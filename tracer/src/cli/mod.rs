@@ -9,6 +9,7 @@ mod compare;
 mod convert;
 mod headings;
 mod outputs;
+mod postmortem;
 mod program;
 mod quantities;
 mod report;
@@ -27,6 +28,7 @@ cfg_if::cfg_if! {
         mod doctor;
         mod export;
         mod hang;
+        mod host_selection;
         mod linux;
         mod list;
         mod manifest;

@@ -12,7 +12,7 @@ use super::linux as platform;
 #[cfg(not(target_os = "linux"))]
 use super::other_systems as platform;
 use super::status::{Status, conclude, print_result};
-use super::{compare, convert, headings, outputs, report, terminal};
+use super::{compare, convert, headings, outputs, postmortem, report, terminal};
 
 #[derive(Parser)]
 #[command(name = "npu-trace", version, about, max_term_width = 100, after_help = platform::EXAMPLES)]
@@ -29,6 +29,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Job(platform::JobCommand),
+    /// Say which rank of a dead job failed first and why, from its logs
+    Postmortem(Box<postmortem::Args>),
     /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
     Report(report::Args),
     /// Say what changed between two runs, two ranks or two steps
@@ -67,6 +69,7 @@ fn parse_and_run() -> u8 {
 
     let result = match cli.command {
         Command::Job(command) => return command.run(),
+        Command::Postmortem(args) => postmortem::run(*args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tracer_analysis::analysis::hang::HangDiagnosis;
+use tracer_analysis::model::logs::LogSummary;
 use tracer_analysis::model::snapshot::JobSnapshot;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
 
@@ -11,6 +12,7 @@ use super::job::FoundJobs;
 use crate::hosts::{HostEvent, Hosts};
 use crate::target::Trainer;
 use crate::worker::hang::{self, TakeSnapshot};
+use crate::worker::logs::ReadTrainerLogs;
 
 /// Takes snapshots until the job advances, `wait` is over, or `should_continue` says no. Returns the last, and the diagnosis.
 pub fn run(
@@ -19,7 +21,24 @@ pub fn run(
     wait: Option<Duration>,
     should_continue: impl FnMut(&HangDiagnosis, Duration) -> bool,
 ) -> (JobSnapshot, HangDiagnosis) {
-    hang::examine(|| snapshot(hosts, trainers), wait, should_continue)
+    let (snapshot, mut diagnosis) = hang::examine(|| snapshot(hosts, trainers), wait, should_continue);
+    if diagnosis.needs_logs() {
+        diagnosis = diagnosis.with_logs(&snapshot, &read_logs(hosts, trainers));
+    }
+    (snapshot, diagnosis)
+}
+
+/// What the trainers' CANN logs say. A host that fails here has failed in the snapshots too.
+fn read_logs(hosts: &Hosts, trainers: &[Trainer]) -> LogSummary {
+    let mut logs = LogSummary::default();
+    if let Ok(mut session) = hosts.start(trainers, |_, trainers| ReadTrainerLogs { trainers }) {
+        while let Some((_, event)) = session.receive() {
+            if let HostEvent::Reply(part) = event {
+                logs.merge(part);
+            }
+        }
+    }
+    logs
 }
 
 /// One snapshot of these trainers, taken on all their hosts at the same time. A host that fails becomes a notice.

@@ -3,6 +3,7 @@
 pub mod compare;
 pub mod convert;
 pub mod overwrite;
+pub mod postmortem;
 pub mod report;
 
 // The commands above only read and write files. The others coordinate the hosts of a running job.

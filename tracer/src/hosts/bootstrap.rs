@@ -1,4 +1,4 @@
-//! Turns a POSIX shell on another host into a worker: finds a binary there or copies one, and runs it as root.
+//! Turns a POSIX shell on another host into a worker: finds a binary there or copies one, and runs it.
 //!
 //! A shell reads ahead, so nothing is sent until it has answered what came before.
 
@@ -37,7 +37,12 @@ pub async fn greet(connection: &Connection, timeout: Duration) -> Result<String>
 }
 
 /// Replaces the shell with `npu-trace serve`.
-pub async fn start_worker(connection: &Connection, answer: &str, timeout: Duration) -> Result<()> {
+pub async fn start_worker(
+    connection: &Connection,
+    answer: &str,
+    timeout: Duration,
+    needs_root: bool,
+) -> Result<()> {
     let [architecture, user, installed] = answer.splitn(3, '/').collect::<Vec<_>>()[..] else {
         bail!("its shell gave an answer that makes no sense: {answer}");
     };
@@ -45,7 +50,7 @@ pub async fn start_worker(connection: &Connection, answer: &str, timeout: Durati
         install(connection, architecture, timeout).await?;
     }
 
-    let needs_sudo = user != "0";
+    let needs_sudo = needs_root && user != "0";
     let sudo = if needs_sudo { "sudo -n" } else { "" };
     connection
         .outbox

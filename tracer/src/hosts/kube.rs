@@ -26,7 +26,7 @@ struct Pod {
 }
 
 /// A way onto each node that runs a pod that matches `selector`.
-pub fn destinations(
+pub(super) fn destinations(
     selector: &str,
     namespace: Option<&str>,
     caller: &Caller,
@@ -40,6 +40,19 @@ pub fn destinations(
         Diagnostic::new(format!("no running pod matches {selector}"))
             .with_advice("`kubectl get pods --show-labels` shows the labels. Is --namespace right?")
     );
+    let mut uids_by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for pod in job_pods {
+        uids_by_node.entry(pod.node).or_default().push(pod.uid);
+    }
+    through_daemon_set(uids_by_node, caller, timeout)
+}
+
+/// A way onto each of these nodes, to the pods with these uids.
+pub(super) fn through_daemon_set(
+    uids_by_node: BTreeMap<String, Vec<String>>,
+    caller: &Caller,
+    timeout: Duration,
+) -> Result<Destinations> {
     let our_pods = list_pods(LABEL, Some(NAMESPACE), caller, timeout)
         .context("cannot list the pods of npu-trace's DaemonSet")?;
     ensure!(
@@ -47,10 +60,6 @@ pub fn destinations(
         Diagnostic::new("npu-trace's DaemonSet is not running in this cluster").with_advice(DEPLOY_ADVICE)
     );
 
-    let mut uids_by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for pod in job_pods {
-        uids_by_node.entry(pod.node).or_default().push(pod.uid);
-    }
     let mut reachable = Vec::new();
     let mut failures = Vec::new();
     for (node, uids) in uids_by_node {
@@ -76,12 +85,24 @@ fn list_pods(
     caller: &Caller,
     timeout: Duration,
 ) -> Result<Vec<Pod>> {
+    Ok(query_pods(selector, namespace, caller, timeout)?
+        .iter()
+        .filter_map(parse_pod)
+        .collect())
+}
+
+/// The pods as `kubectl get pods` describes them.
+pub(super) fn query_pods(
+    selector: &str,
+    namespace: Option<&str>,
+    caller: &Caller,
+    timeout: Duration,
+) -> Result<Vec<Value>> {
     let mut command = words("kubectl get pods --output=json");
     command.push(format!("--selector={selector}"));
     command.extend(namespace.map(|namespace| format!("--namespace={namespace}")));
     let list: Value = serde_json::from_str(&output_of(&command, caller, timeout)?)?;
-    let items = list["items"].as_array().into_iter().flatten();
-    Ok(items.filter_map(parse_pod).collect())
+    Ok(list["items"].as_array().cloned().unwrap_or_default())
 }
 
 /// The way through one of our pods to the job's pods on the same node.

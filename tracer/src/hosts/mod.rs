@@ -14,10 +14,12 @@ mod host_file;
 pub mod host_list;
 mod host_patterns;
 mod kube;
+pub mod kube_pods;
 pub mod manifest;
 mod session;
 mod set;
 mod slurm;
+mod slurm_record;
 #[cfg(test)]
 pub mod testing;
 mod transport;
@@ -26,4 +28,5 @@ pub use self::destination::HostFailure;
 pub use self::host::{ClockEstimate, Host, HostEvent};
 pub use self::session::Session;
 pub use self::set::{ConnectOptions, ConnectProgress, Hosts};
+pub use self::slurm_record::SlurmRecord;
 pub use self::transport::Transport;

@@ -30,6 +30,17 @@ pub struct ConnectOptions {
     pub parallel: usize,
     /// How long each of a host's answers may take, until its worker runs.
     pub timeout: Duration,
+    /// Whether a worker must run as root. Otherwise it runs as the user who logs in.
+    pub needs_root: bool,
+}
+
+impl ConnectOptions {
+    pub fn without_root(self) -> Self {
+        Self {
+            needs_root: false,
+            ..self
+        }
+    }
 }
 
 /// One more host has answered, or has failed.
@@ -61,7 +72,7 @@ impl Hosts {
         limits::allow_many_threads();
         let caller = Arc::new(Caller::find());
         let destinations = transport.destinations(&caller, options.timeout)?;
-        let connect_one = |to| connect(to, caller.clone(), options.timeout);
+        let connect_one = |to| connect(to, caller.clone(), options);
         let mut hosts = Self::gather(destinations.reachable, options.parallel, connect_one, on_progress)?;
         hosts.failures.splice(..0, destinations.failures);
         Ok(hosts)
@@ -237,9 +248,10 @@ fn start_session<R: Request>(
     Session::start(requests)
 }
 
-async fn connect(to: Destination, caller: Arc<Caller>, timeout: Duration) -> Result<Host> {
+async fn connect(to: Destination, caller: Arc<Caller>, options: ConnectOptions) -> Result<Host> {
+    let timeout = options.timeout;
     let (connection, greeting) = dial::dial(&to, &caller, timeout).await?;
-    if let Err(error) = bootstrap::start_worker(&connection, &greeting, timeout).await {
+    if let Err(error) = bootstrap::start_worker(&connection, &greeting, timeout, options.needs_root).await {
         connection.close().await;
         return Err(error);
     }

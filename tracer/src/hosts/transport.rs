@@ -23,6 +23,8 @@ pub enum Transport {
         selector: String,
         namespace: Option<String>,
     },
+    /// These nodes of a Kubernetes cluster, whatever runs on them.
+    KubeNodes(Vec<String>),
 }
 
 impl Transport {
@@ -34,6 +36,10 @@ impl Transport {
                 scope,
             } => hosts.iter().map(|host| by_ssh(program, host, scope)).collect(),
             Self::Slurm { job } => slurm::destinations(job, caller, timeout)?,
+            Self::KubeNodes(nodes) => {
+                let without_pods = nodes.iter().map(|node| (node.clone(), Vec::new()));
+                return kube::through_daemon_set(without_pods.collect(), caller, timeout);
+            }
             Self::Kube { selector, namespace } => {
                 return kube::destinations(selector, namespace.as_deref(), caller, timeout);
             }

@@ -7,6 +7,7 @@ pub mod capture;
 pub mod discover;
 pub mod doctor;
 pub mod hang;
+pub mod logs;
 pub mod monitor;
 pub mod protocol;
 mod rank_captures;

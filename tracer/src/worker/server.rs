@@ -15,6 +15,7 @@ use super::capture::Capture;
 use super::discover::Discover;
 use super::doctor::Examine;
 use super::hang::TakeSnapshot;
+use super::logs::{ReadHostLogs, ReadTrainerLogs};
 use super::monitor::MonitorHost;
 use super::protocol::{self, FromWorker, HEARTBEAT_INTERVAL, SILENCE_TIMEOUT, ToWorker};
 use super::tensors::SampleTensors;
@@ -60,6 +61,8 @@ fn dispatch(name: &str, request: &RawValue, outbox: &Outbox) -> Result<CommandHa
         Discover::NAME => start::<Discover>(request, outbox),
         Examine::NAME => start::<Examine>(request, outbox),
         MonitorHost::NAME => start::<MonitorHost>(request, outbox),
+        ReadHostLogs::NAME => start::<ReadHostLogs>(request, outbox),
+        ReadTrainerLogs::NAME => start::<ReadTrainerLogs>(request, outbox),
         SampleTensors::NAME => start::<SampleTensors>(request, outbox),
         TakeSnapshot::NAME => start::<TakeSnapshot>(request, outbox),
         _ => bail!("there is no request {name}"),

@@ -37,7 +37,7 @@ pub fn report_beside_msprof_analyze(bench: &mut Bench) -> Result<()> {
     let few = bench.repeat(3, |number| compare_tools(bench, number))?;
     copy_rank(&one_rank, MANY_RANKS, "many")?;
     let many = bench.repeat(3, |_| {
-        Tracer::report("many", bench.cores.all)?.finish_with_usage()
+        Tracer::on_files("report", "many", bench.cores.all)?.finish_with_usage()
     })?;
 
     let results = &mut bench.results;
@@ -61,7 +61,7 @@ pub fn report_beside_msprof_analyze(bench: &mut Bench) -> Result<()> {
 }
 
 fn compare_tools(bench: &Bench, round: usize) -> Result<Comparison> {
-    let usage = Tracer::report("few", bench.cores.all)?.finish_with_usage()?;
+    let usage = Tracer::on_files("report", "few", bench.cores.all)?.finish_with_usage()?;
     let cluster = time_msprof_analyze(bench, "cluster", &format!("cluster-{round}"))?;
     let advisor = time_msprof_analyze(bench, "advisor all -l en", &format!("advisor-{round}"))?;
     Ok(Comparison {

@@ -27,7 +27,7 @@ pub fn many_ranks(bench: &mut Bench) -> Result<()> {
     let quarter_merges = merge(bench, &tracer.file, RANKS / 4)?;
     let merges = merge(bench, &tracer.file, RANKS)?;
     let reports = bench.repeat(3, |_| {
-        Tracer::report("merged.pftrace", bench.cores.all)?.finish_with_usage()
+        Tracer::on_files("report", "merged.pftrace", bench.cores.all)?.finish_with_usage()
     })?;
 
     let results = &mut bench.results;

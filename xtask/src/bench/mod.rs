@@ -11,6 +11,7 @@ mod latency;
 mod merge;
 mod monitor;
 mod options;
+mod postmortem;
 mod probes;
 mod process;
 mod results;
@@ -79,6 +80,8 @@ enum Benchmark {
     Merge,
     /// `report` on 64 ranks beside msprof-analyze, and on 1,024
     Report,
+    /// `postmortem` on long logs, on one endless line, and on 10,000 ranks
+    Postmortem,
     /// `monitor`: the job's step, its own share of a core, and memory over 100,000 steps
     Monitor,
     /// A server: its decode step under `monitor`, and the longest delay by attaching
@@ -110,6 +113,7 @@ impl Benchmark {
             Self::Finish => latency::finish(bench),
             Self::Merge => merge::many_ranks(bench),
             Self::Report => analysis::report_beside_msprof_analyze(bench),
+            Self::Postmortem => postmortem::speed_and_memory(bench),
             Self::Monitor => monitor::cost_and_growth(bench),
             Self::Serving => serving::decode_steps(bench),
             Self::Options => options::each_option(bench),

@@ -82,11 +82,11 @@ impl Tracer {
         })
     }
 
-    pub fn report(capture: &str, cores: CoreSet) -> Result<Self> {
-        let mut report = command(paths::tracer(), &format!("report --json {capture}"));
+    pub fn on_files(name: &str, path: &str, cores: CoreSet) -> Result<Self> {
+        let mut reader = command(paths::tracer(), &format!("{name} --json {path}"));
         Ok(Self {
-            process: Process::spawn(&mut report, cores)?,
-            file: capture.into(),
+            process: Process::spawn(&mut reader, cores)?,
+            file: path.into(),
         })
     }
 

@@ -57,6 +57,8 @@ pub enum HangReason {
     Elsewhere,
     /// All ranks of the job wait.
     Device,
+    /// All ranks wait, and CANN's logs show a fault of a device, a link or a rank elsewhere.
+    LoggedFault,
     /// No rank waits, and the work on the hosts goes on.
     Working,
     /// No rank waits, and ranks make no progress on their hosts.

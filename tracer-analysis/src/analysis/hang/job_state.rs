@@ -24,7 +24,7 @@ pub(super) struct JobState<'a> {
     /// The indices of all other ranks.
     pub not_waiting: BTreeSet<usize>,
     /// For at least this long, nothing has finished.
-    time_without_progress: Time,
+    pub time_without_progress: Time,
 }
 
 /// Whether the job advanced so recently that it may only be in the middle of a step.

@@ -5,6 +5,7 @@
 mod diagnosis;
 mod idle;
 mod job_state;
+mod logs;
 mod rules;
 mod severity;
 #[cfg(test)]

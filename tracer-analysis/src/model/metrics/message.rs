@@ -62,11 +62,13 @@ pub enum DumpReason {
     Hang,
     /// The user asked for it.
     Demand,
+    /// A rank has died.
+    Death,
 }
 
 impl DumpReason {
     /// Every reason.
-    pub const ALL: [Self; 3] = [Self::SlowStep, Self::Hang, Self::Demand];
+    pub const ALL: [Self; 4] = [Self::SlowStep, Self::Hang, Self::Demand, Self::Death];
 
     /// The word in the names of files, in JSON and in Prometheus's labels.
     pub fn name(self) -> &'static str {
@@ -74,6 +76,7 @@ impl DumpReason {
             Self::SlowStep => "slow-step",
             Self::Hang => "hang",
             Self::Demand => "demand",
+            Self::Death => "death",
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Writes one dump: a trace of the last steps, and what `report` and `hang` say, as text and as JSON.
+//! Writes one dump: a trace of the last steps, and what `report`, `hang` and `postmortem` say, as text and as JSON.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tracer_analysis::analysis::Report;
 use tracer_analysis::analysis::hang::HangVerdict;
+use tracer_analysis::analysis::postmortem::Run;
 use tracer_analysis::merge::{Selection, TracePart, TraceWriter, WrittenTrace, merge};
 use tracer_analysis::model::metrics::{Dump, DumpReason, MonitorMessage};
 use tracer_analysis::model::text::printable;
@@ -14,12 +15,14 @@ use tracer_analysis::model::{
 };
 use tracer_analysis::render;
 
+use super::deaths;
 use super::dump_files::DumpFiles;
 use super::event::MonitorEvent;
 use super::settings::FlightRecorderSettings;
 use crate::os::threads;
 use crate::target::Trainer;
 use crate::worker::hang;
+use crate::worker::logs::{self, TrainerLogs};
 
 /// The width of the text file, in columns.
 const TEXT_WIDTH: usize = 100;
@@ -31,6 +34,8 @@ pub(super) struct DumpInput {
     pub reason: DumpReason,
     /// What happened, such as which step was slow.
     pub description: String,
+    /// A rank has exited with an unknown status, so the dump is written only if the logs show a failure.
+    pub needs_failure: bool,
     pub ranks: Vec<RankSteps>,
     pub settings: FlightRecorderSettings,
 }
@@ -38,6 +43,7 @@ pub(super) struct DumpInput {
 /// One rank's part of a dump.
 pub(super) struct RankSteps {
     pub trainer: Trainer,
+    pub logs: TrainerLogs,
     pub steps: Vec<StepData>,
 }
 
@@ -65,7 +71,18 @@ impl DumpInput {
         };
         let mut paths: Vec<PathBuf> = Vec::new();
 
-        if self.reason != DumpReason::SlowStep {
+        if self.reason == DumpReason::Death {
+            let ranks: Vec<_> = self
+                .ranks
+                .iter()
+                .map(|rank| (&rank.trainer, &rank.logs))
+                .collect();
+            let run = deaths::examine(&ranks)?;
+            if self.needs_failure && !deaths::is_failure(&run) {
+                return Ok(MonitorEvent::FoundNoFailure);
+            }
+            add_postmortem(&mut contents, run);
+        } else if self.reason != DumpReason::SlowStep {
             let verdict = self.add_hang_diagnosis(&mut contents);
             if self.reason == DumpReason::Hang && verdict == HangVerdict::Idle {
                 return Ok(MonitorEvent::FoundIdle(first.job.clone()));
@@ -92,7 +109,10 @@ impl DumpInput {
     /// Examines the job as `hang` does, which takes a few seconds.
     fn add_hang_diagnosis(&self, contents: &mut DumpContents) -> HangVerdict {
         let trainers: Vec<Trainer> = self.ranks.iter().map(|rank| rank.trainer.clone()).collect();
-        let (snapshot, diagnosis) = hang::examine(|| hang::take_snapshot(&trainers), None, |_, _| true);
+        let (snapshot, mut diagnosis) = hang::examine(|| hang::take_snapshot(&trainers), None, |_, _| true);
+        if diagnosis.needs_logs() {
+            diagnosis = diagnosis.with_logs(&snapshot, &logs::read_running(&trainers).unwrap_or_default());
+        }
         let outcome = CaptureOutcome {
             notices: snapshot.notices.clone(),
             ..CaptureOutcome::default()
@@ -205,6 +225,15 @@ impl RankSteps {
             .collect();
         json!({ "rank": self.trainer.rank.rank, "collectives": newest })
     }
+}
+
+fn add_postmortem(contents: &mut DumpContents, run: Run) {
+    contents.headline += &format!(". {}", run.postmortem.text);
+    let runs = [run];
+    contents
+        .paragraphs
+        .push(render::postmortem::text(&runs, 0, TEXT_WIDTH));
+    contents.json["postmortem"] = render::postmortem::json(&runs, 0, &[]);
 }
 
 fn collective_json(collective: &Slice) -> Value {

@@ -32,6 +32,8 @@ pub(super) enum MonitorEvent {
     WatcherEnded(Option<Notice>),
     /// The message is the dump, or a notice of why there is none.
     DumpEnded(MonitorMessage),
+    /// No dump was written, because the ranks that exited had not failed.
+    FoundNoFailure,
     /// No dump was written, because the job that made no step is an idle server.
     FoundIdle(JobKey),
 }

@@ -6,6 +6,7 @@ use tracer_analysis::model::metrics::DumpReason;
 use tracer_analysis::model::serving::BatchKind;
 use tracer_analysis::model::{SECOND, Time, quantity};
 
+use super::deaths::Deaths;
 use super::dump::{DumpInput, RankSteps};
 use super::history::Retention;
 use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job, rl_progress_of_job};
@@ -28,6 +29,7 @@ pub(super) struct FlightRecorder {
     hung_jobs: Vec<JobKey>,
     /// When each server that makes no step was last found to be idle.
     found_idle: Vec<(JobKey, Time)>,
+    deaths: Deaths,
 }
 
 /// A dump that has been decided on, and is not being written yet.
@@ -36,6 +38,7 @@ struct PendingDump {
     reason: DumpReason,
     description: String,
     slow_step: Option<SlowStep>,
+    needs_failure: bool,
 }
 
 struct RecentDump {
@@ -108,6 +111,7 @@ impl FlightRecorder {
             recent: Vec::new(),
             hung_jobs: Vec::new(),
             found_idle: Vec::new(),
+            deaths: Deaths::default(),
         }
     }
 
@@ -169,6 +173,7 @@ impl FlightRecorder {
             reason: DumpReason::SlowStep,
             description,
             slow_step: Some(step),
+            needs_failure: false,
         };
         self.plan(dump, now);
     }
@@ -182,6 +187,7 @@ impl FlightRecorder {
                     reason: DumpReason::Demand,
                     description: "asked for".into(),
                     slow_step: None,
+                    needs_failure: false,
                 });
             }
         }
@@ -218,8 +224,30 @@ impl FlightRecorder {
                         time / SECOND
                     ),
                     slow_step: None,
+                    needs_failure: false,
                 };
                 self.plan(dump, now);
+            }
+        }
+    }
+
+    /// Plans one dump when ranks of a job have died.
+    pub fn check_for_deaths(&mut self, ranks: &MonitoredRanks, is_stopping: bool, now: Time) {
+        for death in self.deaths.check(ranks, is_stopping, now) {
+            if !self.may_dump(&death.job, DumpReason::Death, now) {
+                continue;
+            }
+            let dump = PendingDump {
+                job: death.job,
+                reason: DumpReason::Death,
+                description: death.description,
+                slow_step: None,
+                needs_failure: !death.is_certain,
+            };
+            if death.is_certain {
+                self.plan(dump, now);
+            } else {
+                self.pending.push(dump);
             }
         }
     }
@@ -241,11 +269,13 @@ impl FlightRecorder {
         let last_step = |rank| dump.slow_step.as_ref().map(|step| step.number_on(rank));
         let steps_of = |rank: &'a MonitoredRank| RankSteps {
             trainer: rank.trainer.clone(),
+            logs: rank.logs.clone(),
             steps: rank.history.last_steps(self.settings.keep_steps, last_step(rank)),
         };
         let input = DumpInput {
             reason: dump.reason,
             description: dump.description,
+            needs_failure: dump.needs_failure,
             ranks: ranks_of_job(ranks, &dump.job).map(steps_of).collect(),
             settings: self.settings.clone(),
         };
@@ -270,7 +300,7 @@ impl FlightRecorder {
 
     /// Whether a dump that is waiting will hold this rank's steps.
     pub fn needs(&self, rank: &MonitoredRank) -> bool {
-        self.pending.iter().any(|dump| dump.job == *rank.job())
+        self.deaths.needs(rank) || self.pending.iter().any(|dump| dump.job == *rank.job())
     }
 
     fn is_pending(&self, job: &JobKey, reason: DumpReason) -> bool {

@@ -185,6 +185,7 @@ impl HostMonitor<'_> {
                 self.recorder.on_dump_ended();
                 (self.send)(message);
             }
+            MonitorEvent::FoundNoFailure => self.recorder.on_dump_ended(),
             MonitorEvent::FoundIdle(job) => {
                 self.recorder.on_dump_ended();
                 self.recorder.on_found_idle(job, self.clock.now());
@@ -289,6 +290,7 @@ impl HostMonitor<'_> {
             self.start_due_captures(now);
             self.recorder.check_for_hangs(&self.ranks, now);
         }
+        self.recorder.check_for_deaths(&self.ranks, self.is_stopping, now);
         self.start_next_dump(now);
 
         // A job's ranks end at about the same time. They leave together, after a last interval.
@@ -345,7 +347,8 @@ impl HostMonitor<'_> {
     }
 
     fn may_leave(&self, rank: &MonitoredRank) -> bool {
-        rank.has_ended() && !self.recorder.needs(rank)
+        let is_exit_settled = self.is_stopping || !rank.logs.is_exiting();
+        rank.has_ended() && is_exit_settled && !self.recorder.needs(rank)
     }
 
     fn remove_ended_ranks(&mut self) {

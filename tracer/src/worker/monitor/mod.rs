@@ -4,6 +4,7 @@
 //! for each interval, and [`history`] keeps the newest for the [`flight_recorder`], which decides when to write a
 //! [`dump`]. The [`memory_watcher`] follows the ranks' memory on a thread of its own.
 
+mod deaths;
 mod dump;
 mod dump_files;
 mod event;

@@ -13,6 +13,7 @@ use super::restart::RestartSchedule;
 use crate::capture::{CaptureStatus, EngineStatus};
 use crate::target::Trainer;
 use crate::target::jobs::JobKey;
+use crate::worker::logs::TrainerLogs;
 
 /// All the ranks of a host, of any job.
 pub(super) type MonitoredRanks = BTreeMap<RankId, MonitoredRank>;
@@ -23,6 +24,7 @@ pub(super) struct MonitoredRank {
     pub label: RankLabel,
     pub handover: CaptureHandover,
     pub restart: RestartSchedule,
+    pub logs: TrainerLogs,
     pub meter: Meter,
     pub history: StepHistory,
     pub memory: RankMemory,
@@ -42,6 +44,7 @@ impl MonitoredRank {
     pub fn new(trainer: Trainer) -> Self {
         Self {
             label: trainer.label(),
+            logs: TrainerLogs::watch(&trainer),
             trainer,
             handover: CaptureHandover::default(),
             restart: RestartSchedule::new(),

@@ -1,0 +1,403 @@
+//! The rules that look at where the waiting ends.
+
+use std::cmp::Reverse;
+
+use super::advice::COLLECT;
+use super::blame::{Blame, Case, place};
+use super::fault::{Fault, catchable_errors};
+use super::links::DEFAULT_EXEC_TIMEOUT;
+use super::own_faults::narrow;
+use super::stalemate::Stalemate;
+use crate::model::logs::{Cause, Event, LogTime, Stage, Symptom};
+
+/// An error can stop a rank this long before the others begin to wait for it.
+const LONGEST_STEP: LogTime = 600;
+/// Two hosts' clocks agree this well, once they are aligned on the set-up of a communicator.
+const CLOCK_ERROR: LogTime = 10;
+/// A host has at most this many ranks.
+const MAX_RANKS_OF_A_HOST: u64 = 16;
+
+/// The ends of the waiting, by kind.
+#[derive(Default)]
+struct Ends {
+    /// Members that have a log, but no time-out in it.
+    silent: Vec<usize>,
+    /// Members that left no log.
+    missing: Vec<usize>,
+    /// Members that waited, although nobody was absent.
+    stuck: Vec<usize>,
+    cycles: Vec<Vec<usize>>,
+}
+
+pub fn end_of_waiting(case: &Case) -> Option<Blame> {
+    let waiting = case.waiting();
+    let first_waiter = *waiting.first()?;
+    let mut ends = Ends::default();
+    for end in case.graph.ends() {
+        match end[..] {
+            [index] if case.job.members[index].is_missing => ends.missing.push(index),
+            [index] if case.job.members[index].is_waiting() => ends.stuck.push(index),
+            [index] => ends.silent.push(index),
+            _ => ends.cycles.push(end),
+        }
+    }
+    // A rank that its launcher stopped afterwards cannot be the one that closed its connections first.
+    let is_disconnected = |index: &usize| {
+        case.main_wait(*index)
+            .is_some_and(|(_, wait)| wait.stage == Stage::Disconnected)
+    };
+    if waiting.iter().all(is_disconnected) {
+        ends.silent.retain(|index| {
+            case.fault(*index).is_some() || !case.job.members[*index].log.has(&Event::StoppedByLauncher)
+        });
+    }
+    ends.missing
+        .sort_by_key(|index| Reverse(case.graph.times_named(*index)));
+
+    let stuck_together = (ends.missing.is_empty() && ends.silent.is_empty()).then(|| ends.stuck.clone());
+    let cores = ends.cycles.iter().cloned().chain(stuck_together);
+    let stalemates: Vec<Stalemate> = cores
+        .filter(|core| !core.is_empty())
+        .take(8)
+        .map(|core| Stalemate::of(case, core))
+        .collect();
+    let blame = unconnected(case, &ends)
+        .or_else(|| silent(case, &ends, true))
+        .or_else(|| stalemates.iter().find_map(|stalemate| stalemate.resolve(case)))
+        .or_else(|| silent(case, &ends, false))
+        .or_else(|| own_device(case, &ends))
+        .or_else(|| cycle(case, &ends))
+        .or_else(|| missing(case, &ends));
+    Some(blame.unwrap_or_else(|| nobody_absent(case, &waiting, first_waiter)))
+}
+
+/// The root of a new communicator lists who connected.
+fn unconnected(case: &Case, ends: &Ends) -> Option<Blame> {
+    let all_ends = ends.silent.iter().chain(&ends.missing).chain(&ends.stuck);
+    let mut absent: Vec<usize> = all_ends
+        .copied()
+        .filter(|index| case.graph.unconnected.contains(index))
+        .collect();
+    absent.sort_unstable();
+    // The others may only have been ended with the one that failed.
+    narrow(&mut absent, |index| recent_fault(case, *index).is_some());
+    if let Some(blame) = with_recent_faults(case, &absent) {
+        return Some(blame);
+    }
+    let (waiters, lines) = case.describe_waiters(*absent.first()?);
+    let text = format!(
+        "{} did not connect to the root of a new communicator in time. {waiters}",
+        case.subject(&absent)
+    );
+    let is_most = 2 * absent.len() > case.job.world_size as usize;
+    let blame = Blame::found(Cause::NeverArrived, absent, text).with_evidence(lines);
+    Some(if is_most {
+        blame.doubted("So many are absent that the root's own network may be the cause.")
+    } else {
+        blame
+    })
+}
+
+/// Whether an error of this member can be why the others waited.
+fn is_recent(case: &Case, index: usize, time: Option<LogTime>) -> bool {
+    let waiter = case.graph.waiters(index).first().map(|(waiter, _)| *waiter);
+    let timed_wait = waiter.and_then(|waiter| Some((waiter, case.main_wait(waiter)?.0.time?)));
+    let Some((time, (waiter, gave_up))) = time.zip(timed_wait) else {
+        return true;
+    };
+    let log = &case.job.members[waiter].log;
+    let timeout = match case.main_wait(waiter) {
+        Some((_, wait)) if wait.stage <= Stage::Linking => log.connect_timeout,
+        _ => log.exec_timeout,
+    };
+    let lead = case
+        .job
+        .delay((index, time), (waiter, gave_up))
+        .unwrap_or(gave_up - time);
+    lead <= timeout.unwrap_or(DEFAULT_EXEC_TIMEOUT) + LONGEST_STEP
+}
+
+/// The member's own fault, if it is known to have ended it or fits the time of the waits.
+fn recent_fault(case: &Case, index: usize) -> Option<Fault> {
+    let last_error = || Fault::of_symptom(catchable_errors(&case.job.members[index].log).next_back()?);
+    let fault = case.fault(index).cloned().or_else(last_error)?;
+    (fault.has_ended || is_recent(case, index, fault.time)).then_some(fault)
+}
+
+fn with_recent_faults(case: &Case, members: &[usize]) -> Option<Blame> {
+    let faults: Option<Vec<(usize, Fault)>> = members
+        .iter()
+        .map(|index| Some((*index, recent_fault(case, *index)?)))
+        .collect();
+    case.blame_for(&faults?)
+}
+
+/// A rank that others waited for, and that never timed out itself. With `is_named`, only if a log names it.
+fn silent(case: &Case, ends: &Ends, is_named: bool) -> Option<Blame> {
+    let mut candidates = ends.silent.clone();
+    candidates.retain(|index| !is_named || case.graph.times_named(*index) > 0);
+    let has_fault = |index: &usize| recent_fault(case, *index).is_some();
+    let is_accused = |index: &usize| case.graph.accusers.contains_key(index);
+    narrow(&mut candidates, has_fault);
+    narrow(&mut candidates, is_accused);
+    keep_first_awaited(case, &mut candidates);
+    let first = *candidates.first()?;
+
+    let blame = with_recent_faults(case, &candidates).unwrap_or_else(|| never_arrived(case, &candidates));
+    let is_explained = has_fault(&first) && !matches!(blame.cause, Cause::Exit | Cause::Signal);
+    if !has_fault(&first)
+        && let Some(blame) = silent_host(case, &candidates)
+    {
+        return Some(blame);
+    }
+    if candidates.len() > 1 && !is_explained {
+        let doubt = "Some of them may only have been ended before their own time-out.";
+        return Some(
+            blame
+                .doubted(doubt)
+                .with_advice(format!("{COLLECT} from their hosts.")),
+        );
+    }
+    let is_rival = |index: &usize| !is_named || case.graph.times_named(*index) > 0;
+    if !is_explained && !is_accused(&first) && ends.missing.iter().any(is_rival) {
+        let doubt = format!(
+            "But it may only have been ended before its own time-out.{}",
+            case.describe_missing()
+        );
+        let mut blame = blame.doubted(&doubt);
+        blame.suspects.extend(listed_missing(case, ends));
+        return Some(blame.with_advice(format!("{COLLECT} from every host.")));
+    }
+    Some(blame)
+}
+
+/// A launcher ends all ranks of its host when one fails. So if none of them timed out, any may be the cause.
+fn silent_host(case: &Case, candidates: &[usize]) -> Option<Blame> {
+    let members = &case.job.members;
+    let host = members[candidates[0]].host.as_ref()?;
+    let is_logged_rank = |index: &usize| members[*index].is_rank() && !members[*index].is_missing;
+    let mut on_host: Vec<usize> = case
+        .job
+        .neighbours(candidates[0])
+        .iter()
+        .copied()
+        .filter(is_logged_rank)
+        .collect();
+    let elsewhere = (0..members.len()).filter(is_logged_rank).count() - on_host.len();
+    let is_silent = on_host.len() > 1 && on_host.iter().all(|index| !members[*index].is_waiting());
+    if !is_silent
+        || 2 * case.waiting().len() <= elsewhere
+        || !candidates.iter().all(|index| on_host.contains(index))
+    {
+        return None;
+    }
+    on_host.sort_by_key(|index| !candidates.contains(index));
+    let (waiters, lines) = case.describe_waiters(candidates[0]);
+    let text = format!(
+        "The failure began on {host}: none of its ranks timed out. {waiters} The host went down, or its launcher ended all \
+         its ranks when one of them failed."
+    );
+    let advice = format!("Add the console and the output of dmesg from {host}. They show which rank failed.");
+    Some(
+        Blame::undecided(Cause::NeverArrived, on_host, text)
+            .with_evidence(lines)
+            .with_advice(advice),
+    )
+}
+
+/// The wait for the cause begins first, and so it also times out first. Launchers then end ranks that still wait.
+fn keep_first_awaited(case: &Case, candidates: &mut Vec<usize>) {
+    let timeouts = |index: usize| {
+        let waiters = case
+            .graph
+            .waiters(index)
+            .into_iter()
+            .take(MAX_RANKS_OF_A_HOST as usize);
+        waiters.filter_map(|(waiter, edge)| {
+            Some((waiter, case.job.members[waiter].log.symptoms[edge.symptom].time?))
+        })
+    };
+    if candidates.iter().any(|index| case.graph.times_named(*index) == 0) {
+        return;
+    }
+    let Some(reference) = candidates.first().and_then(|index| timeouts(*index).next()) else {
+        return;
+    };
+    let first_timeout = |index: &usize| {
+        timeouts(*index)
+            .filter_map(|timeout| case.job.delay(reference, timeout))
+            .min()
+    };
+    let start = candidates.iter().filter_map(first_timeout).min().unwrap_or(0);
+    candidates.retain(|index| first_timeout(index).is_none_or(|time| time <= start + CLOCK_ERROR));
+}
+
+fn never_arrived(case: &Case, members: &[usize]) -> Blame {
+    let first = members[0];
+    let (waiters, mut lines) = case.describe_waiters(first);
+    let accusers = case.graph.accusers.get(&first).into_iter().flatten();
+    let mut accusations =
+        accusers.map(|(accuser, position)| &case.job.members[*accuser].log.symptoms[*position]);
+    let accusation = accusations.next();
+    let state = match accusation.map(|symptom| &symptom.event) {
+        Some(Event::Heartbeat { is_lost: true, .. }) => {
+            "HCCL lost the heartbeat, so the process died or its network failed."
+        }
+        Some(_) => "HCCL's heartbeat reports it too.",
+        None if case.job.members[first].log.has(&Event::StoppedByLauncher) => {
+            "It was still running when its launcher stopped it."
+        }
+        None => "It was stuck, slow or killed before it got there.",
+    };
+    let is_last_words =
+        |symptom: &&Symptom| symptom.event == Event::OtherError && is_recent(case, first, symptom.time);
+    let last_words = case.job.members[first].log.symptoms.iter().rfind(is_last_words);
+    lines.extend(accusation.into_iter().chain(last_words).flat_map(Symptom::lines));
+    let text = format!(
+        "{} never arrived, and logged no time-out. {waiters} {state}",
+        case.subject(members)
+    );
+    Blame::found(Cause::NeverArrived, members.to_vec(), text).with_evidence(lines)
+}
+
+/// All ranks are there, and the named waits end at one that waits for no other rank.
+fn own_device(case: &Case, ends: &Ends) -> Option<Blame> {
+    let named: Vec<usize> = ends
+        .stuck
+        .iter()
+        .copied()
+        .filter(|index| case.graph.times_named(*index) > 0)
+        .collect();
+    let [culprit] = named[..] else { return None };
+    let (_, wait) = case.main_wait(culprit)?;
+    let (waiters, lines) = case.describe_waiters(culprit);
+    let subject = case.subject(&[culprit]);
+    let blame = match wait.stage {
+        Stage::Copying => Blame::found(
+            Cause::CopyError,
+            named,
+            format!("{subject} had a copy between devices fail. {waiters}"),
+        ),
+        Stage::Collective if wait.tag.is_some() => {
+            let text = format!(
+                "{subject} waited {} for its own device, and for no other rank. {waiters}",
+                place(wait)
+            );
+            let advice =
+                "Check that device with `npu-smi info -t health`, and read its logs under debug/device-N.";
+            Blame::found(Cause::Timeout, named, text).with_advice(advice.into())
+        }
+        _ => return None,
+    };
+    ends.missing
+        .is_empty()
+        .then(|| blame.with_evidence(case.wait_lines(culprit)).with_evidence(lines))
+}
+
+fn cycle(case: &Case, ends: &Ends) -> Option<Blame> {
+    let members = ends.cycles.first()?.clone();
+    let (_, wait) = case.main_wait(members[0])?;
+    let text = format!(
+        "{} waited for each other {}.",
+        case.subject(&members),
+        place(wait)
+    );
+    let lines: Vec<_> = members
+        .iter()
+        .take(2)
+        .flat_map(|index| case.wait_lines(*index))
+        .collect();
+    let blame = Blame::found(Cause::WaitCycle, members, text).with_evidence(lines);
+    let advice = format!(
+        "Check the network between them, with `hccn_tool -i DEVICE -link -g` and `-tls -g`. {}",
+        blame.advice
+    );
+    if wait.stage == Stage::Linking && ends.cycles.len() == 1 {
+        return Some(blame.with_advice(advice));
+    }
+    let doubt = "All had arrived, so a link or a device stopped, or their arguments differ.";
+    ends.missing
+        .is_empty()
+        .then(|| blame.doubted(doubt).with_advice(advice))
+}
+
+fn listed_missing(case: &Case, ends: &Ends) -> Vec<usize> {
+    ends.missing
+        .iter()
+        .copied()
+        .filter(|index| Some(*index) != case.graph.unlisted)
+        .collect()
+}
+
+/// A rank without a log may be a victim too. It is the cause only if the logs of all others show that they waited.
+fn missing(case: &Case, ends: &Ends) -> Option<Blame> {
+    let first = *ends.missing.first()?;
+    let (waiters, lines) = case.describe_waiters(first);
+    let mut suspects = listed_missing(case, ends);
+    narrow(&mut suspects, |index| case.graph.accusers.contains_key(index));
+    narrow(&mut suspects, |index| case.graph.times_named(*index) > 0);
+
+    let missing_count = case.job.missing_ranks.count();
+    let witnesses = case.waiting().len() as u64;
+    let is_lost = |index: &usize| case.graph.accusers.contains_key(index);
+    // If its host's other logs are there, its own is not missing because somebody forgot to collect it.
+    let members = &case.job.members;
+    let has_launcher = members.iter().any(|member| member.log.exit().is_some());
+    let is_host_collected = has_launcher || members[first].log.server.is_some();
+    let is_the_only_one =
+        missing_count == 1 && suspects.len() == 1 && witnesses > if is_host_collected { 1 } else { 2 };
+    let is_lost_host = (1..=MAX_RANKS_OF_A_HOST.min(witnesses)).contains(&missing_count)
+        && witnesses > 1
+        && suspects.first().is_some_and(is_lost);
+    if is_the_only_one || is_lost_host {
+        let (waiters, lines) = case.describe_waiters(suspects[0]);
+        let text = format!(
+            "{} left no log, and is absent where all others waited. {waiters}",
+            case.subject(&suspects)
+        );
+        let advice = format!("It ended early, or its host is down. {COLLECT} from its host.");
+        return Some(
+            Blame::found(Cause::NeverArrived, suspects, text)
+                .with_evidence(lines)
+                .with_advice(advice),
+        );
+    }
+    let text = format!(
+        "{waiters} These are the logs of victims only.{}",
+        case.describe_missing()
+    );
+    let whose = match suspects.len() {
+        1..=4 => "the suspect's host first, and then from all others",
+        _ => "every host",
+    };
+    let blame = Blame::undecided(Cause::Timeout, suspects, text).with_evidence(lines);
+    Some(blame.with_advice(format!("{COLLECT} from {whose}.")))
+}
+
+fn nobody_absent(case: &Case, waiting: &[usize], first: usize) -> Blame {
+    let wait = case.main_wait(first).map(|(_, wait)| wait);
+    let deed = if wait.is_some_and(|wait| wait.stage == Stage::Disconnected) {
+        "lost a peer"
+    } else {
+        "timed out"
+    };
+    let place = wait.map(place).unwrap_or_default();
+    let has_all_ranks =
+        case.job.groups.values().any(|group| group.size.is_some()) && case.job.missing_ranks.is_empty();
+    let text = format!("{} {deed} {place}.", case.subject(waiting));
+    let blame = if has_all_ranks {
+        Blame::undecided(
+            Cause::Timeout,
+            Vec::new(),
+            text + " No rank was absent, so a link or a device stopped.",
+        )
+    } else {
+        let text =
+            text + " These are the logs of victims only. The cause is in a rank that they do not show.";
+        let advice = format!(
+            "{COLLECT} from every host. A rank that exits with status 0 too early leaves no line in a console."
+        );
+        Blame::undecided(Cause::Timeout, Vec::new(), text).with_advice(advice)
+    };
+    blame.with_evidence(case.wait_lines(first))
+}

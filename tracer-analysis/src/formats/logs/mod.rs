@@ -1,0 +1,31 @@
+//! Reads CANN's logs, consoles and the kernel's log, and reduces them to a [`LogSummary`](crate::model::logs::LogSummary).
+//!
+//! A module imports only those above it in this list.
+//!
+//! - `fields`, `signatures`, `place`, `prefix`: the values in a line, what its words mean, and whose line it is.
+//! - `scanner`: finds the few lines that are worth reading.
+//! - `identity`, `hccl`, `faults`: what one line of CANN or of torch_npu says.
+//! - `plog`: the processes in CANN's logs.
+//! - `traceback`, `launchers`, `unnamed`, `console`: the processes in a console.
+//! - `host`: the kernel's log, and the devices' addresses.
+//! - `file`: one file, which may mix all of these.
+//! - `reader`: folders and archives.
+
+mod console;
+mod faults;
+mod fields;
+mod file;
+mod hccl;
+mod host;
+mod identity;
+mod launchers;
+mod place;
+mod plog;
+mod prefix;
+mod reader;
+mod scanner;
+mod signatures;
+mod traceback;
+mod unnamed;
+
+pub use self::reader::LogReader;
