@@ -31,7 +31,7 @@ pub use host::Host;
 pub use job::{Job, JobBuilder};
 pub use process::{Process, Stream, wait_until};
 pub use random::Random;
-pub use server::Server;
+pub use server::{Server, with_vllm_variables};
 pub use stand_in::{StandIn, scratch_directory};
 pub use trace::{Slice, Trace};
 pub use tracer::{Outcome, RunningTracer, Tracer};

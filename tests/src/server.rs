@@ -32,7 +32,8 @@ fn vllm_python(script: &str, arguments: &str) -> JobBuilder {
     ))
 }
 
-fn with_vllm_variables(job: JobBuilder) -> JobBuilder {
+/// Sets what vLLM needs to run on the CPU.
+pub fn with_vllm_variables(job: JobBuilder) -> JobBuilder {
     let search_path = env::join_paths([stacks(), stacks().join("cpu_only")]).unwrap();
     job.offline(false)
         .env("PYTHONPATH", search_path)

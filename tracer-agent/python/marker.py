@@ -10,7 +10,7 @@ import time
 from typing import Any, Callable
 
 from .bridge import Part, Refusal
-from .patches import class_tree, holders_by_function, imported_modules, observe
+from .patches import class_tree, find_global, holders_by_function, imported_modules, observe
 
 MAX_FUNCTIONS = 12
 MAX_LISTED_NAMES = 24
@@ -24,6 +24,35 @@ def full_name(holder: Any, name: str) -> str:
 def returns_before_running(function: Any) -> bool:
     checks = [inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction]
     return any(check(function) for check in checks)
+
+
+class CellOwner:
+    """Shows a variable of a closure as an attribute, so that it can be patched like one."""
+
+    __slots__ = ("cell", "name")
+    cell: Any
+    name: str
+
+    def __init__(self, cell: Any, name: str) -> None:
+        object.__setattr__(self, "cell", cell)
+        object.__setattr__(self, "name", name)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        return {self.name: self.cell.cell_contents}
+
+    def __setattr__(self, _name: str, value: Any) -> None:
+        self.cell.cell_contents = value
+
+
+def ray_owners(function: Any, name: str) -> list[tuple[Any, str]]:
+    """Ray does not look an actor's method up in its class. It calls it from a closure that it made at the start."""
+    worker = find_global("ray._private.worker", "global_worker")
+    tasks = getattr(getattr(worker, "function_actor_manager", None), "_function_execution_info", {})
+    executors = (getattr(task, "function", None) for task in list(tasks.values()))
+    own_executors = (executor for executor in executors if getattr(executor, "name", None) == name)
+    cells = (cell for executor in own_executors for cell in getattr(executor, "__closure__", None) or ())
+    return [(CellOwner(cell, name), name) for cell in cells if cell.cell_contents is function]
 
 
 def observe_by_name(part: Part, user_text: str, enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
@@ -49,7 +78,8 @@ def observe_by_name(part: Part, user_text: str, enter: Callable[..., Any], leave
     if len(usable) > MAX_FUNCTIONS:
         raise Refusal(f"{len(usable)} functions are called {wanted}", f"Name one with its class, such as: {listed}")
     for holders in usable:
-        observe(part, [(holder, name) for holder in holders], enter, leave)
+        owners = [(holder, name) for holder in holders]
+        observe(part, owners + ray_owners(vars(holders[0])[name], name), enter, leave)
 
 
 class Main(Part):

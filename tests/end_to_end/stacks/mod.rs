@@ -2,9 +2,11 @@
 
 mod matrix;
 mod memory;
+mod rl;
 mod stages;
 mod steps;
 mod tensors;
+mod verl;
 
 use std::fs;
 
@@ -50,7 +52,6 @@ impl Stack {
     }
 
     /// Starts `ray_rl.py` with these arguments, and waits for one step of its two actors. The job's process is the driver.
-    #[allow(dead_code)]
     pub fn on_ray(arguments: &str) -> Self {
         let host = Host::boot("node");
         let command = format!("ray_rl.py {arguments}");

@@ -69,6 +69,8 @@ pub enum FindingKind {
     UnevenReplicas,
     /// The experts on some ranks of a server get many more tokens than those on others.
     UnevenExperts,
+    /// In reinforcement learning, devices stand idle while other ranks still generate.
+    GenerationTail,
     /// One collective takes far longer than its like, and no rank is late for it.
     SlowCollective,
     /// One link is slower than others with the same transfers, and no single rank explains it.
@@ -97,6 +99,8 @@ pub enum FindingKind {
     DeviceIdle,
     /// The device is often idle because the host launches work too slowly.
     HostBound,
+    /// Reinforcement learning spends long in a phase that neither generates nor trains.
+    SlowPhase,
     /// The job waits for its data loader.
     DataLoading,
     /// Python's garbage collections stop the job.

@@ -10,6 +10,7 @@
 //! - `ranks` uses the replay to find what holds the job up, and what that costs.
 //! - `rules` has the findings that look at one rank at a time.
 //! - `serving` has the numbers and the findings of an inference server.
+//! - `rl` has the phases of reinforcement learning.
 //! - `shape` has the parallel layout, the communication matrix and the MFU.
 //! - [`hang`] diagnoses a hang from snapshots, and uses none of the others.
 //! - [`memory_growth`] finds leaks in the readings of a monitor, and uses none of the others either.
@@ -32,6 +33,7 @@ pub mod postmortem;
 mod ranks;
 mod replay;
 mod report;
+mod rl;
 mod rules;
 mod serving;
 mod shape;
@@ -52,6 +54,7 @@ pub use self::ranks::{
 };
 pub use self::report::Report;
 pub(crate) use self::report::is_server;
+pub use self::rl::{GeneratingRank, Generation, PhaseShare, ReinforcementLearning, RlStep};
 pub use self::serving::{PhaseRow, Serving, SlowDecodeStep, StepCause, StepGroup};
 pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};
 pub use self::statistics::percentile;

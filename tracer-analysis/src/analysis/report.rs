@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::finding::{Finding, slow_rank_set};
 use super::matching::Matching;
 use super::ranks::{self, Communicator, PairTransfers, Pipeline, RankComparison, ReplayResult, Waiting};
+use super::rl::{self, ReinforcementLearning};
 use super::rules;
 use super::serving::{self, Replica, Serving};
 use super::shape::Shape;
@@ -42,6 +43,8 @@ pub struct Report {
     pub stages: Vec<Option<u32>>,
     /// What the ranks do that run an inference engine, if there are any.
     pub serving: Option<Serving>,
+    /// The phases of a job of reinforcement learning. Its ranks are compared only in its updates.
+    pub rl: Option<ReinforcementLearning>,
 }
 
 impl Report {
@@ -49,7 +52,8 @@ impl Report {
     pub fn of(summaries: &[RankSummary]) -> Self {
         let matching = Matching::of(summaries);
         let waiting = ranks::waiting_by_rank(summaries, &matching.collectives);
-        let mut comparison = if is_server(summaries) {
+        let rl = ReinforcementLearning::of(summaries);
+        let mut comparison = if is_server(summaries) || rl.is_some() {
             RankComparison::of_none(summaries)
         } else {
             RankComparison::of(summaries, &matching, &waiting)
@@ -87,9 +91,10 @@ impl Report {
             .pipeline
             .as_ref()
             .and_then(|pipeline| pipeline.stage_count);
-        Self {
+        let report = Self {
             verdict,
             serving,
+            rl: None,
             shape: Shape::of(summaries, &comparison.stages, stage_count, &comparison.transfers),
             findings,
             replay: comparison.replay,
@@ -100,6 +105,36 @@ impl Report {
             lateness: comparison.lateness,
             groups: comparison.groups,
             stages: comparison.stages,
+        };
+        match rl {
+            Some(rl) => report.with_rl(rl, summaries),
+            None => report,
+        }
+    }
+
+    /// Completes a report whose findings so far are those on the servers that generate.
+    fn with_rl(mut self, rl: ReinforcementLearning, summaries: &[RankSummary]) -> Self {
+        let updates = rl::updates(summaries);
+        let of_updates = Self::of(&updates);
+        for (place, update) in updates.iter().enumerate() {
+            let is_same = |summary: &RankSummary| summary.rank.rank == update.rank.rank;
+            if let Some(index) = summaries.iter().position(is_same) {
+                self.lateness[index].clone_from(&of_updates.lateness[place]);
+                self.stages[index] = of_updates.stages[place];
+            }
+        }
+        let mut findings = rl::findings(&rl, summaries, self.findings, of_updates.findings);
+        sort_findings(&mut findings);
+        Self {
+            verdict: Verdict::of_rl(&rl, &of_updates.verdict, &findings),
+            findings,
+            transfers: of_updates.transfers,
+            shape: Shape {
+                mfu: self.shape.mfu,
+                ..of_updates.shape
+            },
+            rl: Some(rl),
+            ..self
         }
     }
 

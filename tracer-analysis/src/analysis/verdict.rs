@@ -7,6 +7,7 @@ use super::finding::{Finding, FindingKind};
 use super::lone_rank::LoneRank;
 use super::membership::Membership;
 use super::ranks::{self, MAX_UNEXPLAINED_SHARE, RankComparison, Waiting};
+use super::rl::ReinforcementLearning;
 use super::serving::Serving;
 use super::statistics::share;
 use super::summary::RankSummary;
@@ -128,6 +129,19 @@ impl Verdict {
         }
     }
 
+    /// The verdict on reinforcement learning. `of_updates` is the one on its updates alone.
+    pub(super) fn of_rl(rl: &ReinforcementLearning, of_updates: &Self, findings: &[Finding]) -> Self {
+        let (kind, opening) = match (Self::of_costliest(findings), of_updates.kind) {
+            (Some(Self { kind, text }), _) => (kind, text + " "),
+            (None, VerdictKind::NotEnoughData) => (VerdictKind::NotEnoughData, String::new()),
+            (None, _) => (VerdictKind::Nobody, "No rank is slow in the update. ".into()),
+        };
+        Self {
+            kind,
+            text: opening + &rl.describe(),
+        }
+    }
+
     /// The verdict of the first finding, if that compares ranks.
     fn of_costliest(findings: &[Finding]) -> Option<Self> {
         let first = findings.first()?;
@@ -152,6 +166,9 @@ impl Verdict {
             ),
             FindingKind::UnevenReplicas | FindingKind::UnevenExperts => {
                 verdict(VerdictKind::Imbalance, "The ranks are unevenly loaded.")
+            }
+            FindingKind::GenerationTail => {
+                verdict(VerdictKind::Imbalance, "The ranks' generations are uneven.")
             }
             FindingKind::SlowCollective => verdict(
                 VerdictKind::SlowCommunication,

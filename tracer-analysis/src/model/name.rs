@@ -97,7 +97,7 @@ impl<'de> Deserialize<'de> for Name {
 }
 
 /// An interner: it turns bytes from a job or a file into names, and equal names share one allocation.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Names(HashMap<Box<[u8]>, Name>);
 
 impl Names {

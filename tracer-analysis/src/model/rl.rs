@@ -17,8 +17,21 @@ const TRACK: Name = name!("RL phases");
 /// What a process of an RL job is doing. JSON and the engine catalogue hold these names, so a variant is never renamed.
 ///
 /// Where phases overlap, the time counts for the one that comes first here.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::EnumIter)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Deserialize,
+    Eq,
+    Ord,
+    PartialEq,
+    PartialOrd,
+    Serialize,
+    strum::Display,
+    strum::EnumIter,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum RlPhase {
     /// The job generates and scores answers to measure the model, and does not train on them.
     Evaluation,

@@ -15,6 +15,7 @@ mod overview;
 mod rank_json;
 mod replay;
 pub mod report;
+mod rl;
 mod serving;
 pub mod summary;
 mod table;

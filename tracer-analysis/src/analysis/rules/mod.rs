@@ -61,9 +61,12 @@ pub(super) fn findings(
             });
         }
     }
+    // In reinforcement learning, a rank that does not serve waits for the other roles during much of each step.
+    let is_rl = ranks.iter().any(|rank| rank.rank.has_rl_steps);
     let views: Vec<RankView> = collectives_by_rank
         .into_iter()
         .enumerate()
+        .filter(|(index, _)| !is_rl || ranks[*index].rank.serving_engine.is_some())
         .filter_map(|(index, collectives)| RankView::new(&ranks[index], &waiting[index], collectives))
         .collect();
 

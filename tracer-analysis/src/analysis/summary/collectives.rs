@@ -16,7 +16,7 @@ const MIN_UNCONTENDED_MB_PER_S: i64 = 14_400;
 const MAX_SHARED_CALLS: usize = 1 << 12;
 
 /// The collectives of one rank.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct CollectiveRecords {
     /// The collectives of the steps that the timeline has, by step and then by start.
     pub records: Vec<CollectiveRecord>,
@@ -47,7 +47,7 @@ pub(in crate::analysis) struct CollectiveCall {
 }
 
 /// One collective on one rank.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::analysis) struct CollectiveRecord {
     pub call: Arc<CollectiveCall>,
     /// The low bits of its sequence number, if all members agree on that.
@@ -75,7 +75,7 @@ impl Deref for CollectiveRecord {
 }
 
 /// One operation in one communicator.
-#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(in crate::analysis) struct OperationKey {
     pub communicator: Name,
     pub operation: Name,

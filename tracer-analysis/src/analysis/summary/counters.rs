@@ -12,7 +12,7 @@ const MAX_COUNTERS: usize = 256;
 const IDLE_MEGAHERTZ: f64 = 800.0;
 
 /// The statistics of each of a rank's counters.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Counters(BTreeMap<Name, CounterStatistics>);
 
 /// The mean and the extremes of one counter.

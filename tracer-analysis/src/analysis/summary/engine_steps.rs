@@ -15,7 +15,7 @@ const EXPERT_KERNELS: [&str; 2] = ["GroupedMatmul", "GroupedMatMul"];
 pub type PhaseTimes = [Time; EnginePhase::COUNT];
 
 /// The whole steps of one rank's engine, and its waits for work.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct EngineSteps {
     /// The steps, in order of time.
     pub steps: Vec<EngineStep>,

@@ -21,7 +21,7 @@ const PIPELINE_FILES: [&str; 3] = [
 const DDP_FILE: &str = "/torch/nn/parallel/distributed.py";
 
 /// What the steps so far have shown about how a rank's host waits.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct HostWaits {
     /// The rank has been seen in a collective, so other ranks can delay it.
     pub uses_collectives: bool,

@@ -20,7 +20,7 @@ const MIN_COMPILATION: Time = 5 * MILLISECOND;
 const MAX_PAUSES_PER_STEP: usize = 16;
 
 /// A rank's idle time on the device, and its causes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct Idleness {
     /// One entry for each entry of the summary's steps.
     pub by_step: Vec<StepIdleness>,
@@ -33,7 +33,7 @@ pub(in crate::analysis) struct Idleness {
 }
 
 /// The idle time of one step. The time in evaluation and checkpoints is left out.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct StepIdleness {
     by_activity: [ActivityIdleness; HostActivity::ALL.len()],
     /// The idle time that does not recur.

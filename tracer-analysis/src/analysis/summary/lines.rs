@@ -10,7 +10,7 @@ use crate::model::{Category, Name, Slice, Spans, StepData, Time, key, vocabulary
 const MAX_LINES: usize = 1 << 12;
 
 /// How often and how long the host was at each Python line. Time counts for the innermost line of the job's own code.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct LineTotals(HashMap<Name, CountAndTime>);
 
 impl LineTotals {

@@ -18,6 +18,7 @@ mod one_offs;
 mod patterns;
 mod rank_summary;
 mod reductions;
+mod rl_phases;
 mod step_flops;
 mod stretches;
 mod timeline;

@@ -21,7 +21,7 @@ const LONG_GAP_FACTOR: Time = 4;
 const MAX_LONG_GAPS: usize = 3;
 
 /// The parts of one rank's capture that do not recur. The times are known only for a capture without steps.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct OneOffs {
     /// The time before the first work on the device.
     pub before: Time,
@@ -37,7 +37,7 @@ pub(in crate::analysis) struct OneOffs {
 }
 
 /// A call that a program makes at its start or at its exit.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::analysis) struct SetUpCall {
     pub name: Name,
     pub duration: Time,

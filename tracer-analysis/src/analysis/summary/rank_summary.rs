@@ -13,6 +13,7 @@ use super::idleness::{ActivitySlice, Idleness};
 use super::memory::DeviceMemory;
 use super::patterns::KernelPatterns;
 use super::reductions::{Reductions, reductions_in};
+use super::rl_phases::RlPhases;
 use super::step_flops::StepFlops;
 use super::timeline::Timeline;
 use super::totals::SliceTotals;
@@ -38,7 +39,7 @@ pub struct RankSummary {
 }
 
 /// All that the analysis keeps of one rank's steps.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Summary {
     /// The breakdown of each step, in the order in which they were added.
     pub steps: Vec<Breakdown>,
@@ -90,6 +91,10 @@ pub struct Summary {
     pub(in crate::analysis) idleness: Idleness,
     pub(in crate::analysis) host_waits: HostWaits,
     pub(in crate::analysis) patterns: KernelPatterns,
+
+    pub(in crate::analysis) rl: RlPhases,
+    /// In reinforcement learning, the summary of the updates alone, with each as a step.
+    pub(in crate::analysis) updates: Option<Box<Summary>>,
 }
 
 impl RankSummary {
@@ -109,6 +114,9 @@ impl RankSummary {
 impl Summary {
     /// Adds the rank's next step.
     pub fn add(&mut self, step: &StepData) {
+        if let Some(update) = self.rl.add(step) {
+            self.updates.get_or_insert_default().add(&update);
+        }
         self.engine.recorded = self.engine.recorded.saturating_add(step.end - step.start);
         self.engine.waiting = self.engine.waiting.saturating_add(serving::waiting_time(step));
         // A device that has no request to work on is not held up by anything.

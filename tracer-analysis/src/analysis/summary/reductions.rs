@@ -12,7 +12,7 @@ use crate::model::{Category, Name, Slice, Time, Track, key};
 const MIN_BYTES: i64 = 4096;
 
 /// The all-reduces and reduce-scatters of one communicator in one step, apart from the very small ones.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct Reductions {
     pub count: u32,
     /// How many have the size of the one before, or have no known size.

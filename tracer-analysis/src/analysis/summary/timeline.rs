@@ -11,7 +11,7 @@ use crate::model::{Category, Name, Slice, StepData, Time, key, name};
 const MAX_TYPES: usize = 1 << 14;
 
 /// The kernels of each step of one rank.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct Timeline {
     /// One entry for each of the summary's first steps.
     pub steps: Vec<StepTimeline>,
@@ -20,14 +20,14 @@ pub(in crate::analysis) struct Timeline {
 }
 
 /// A type of kernel, such as `MatMulV2`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::analysis) struct KernelType {
     pub name: Name,
     pub purpose: Purpose,
 }
 
 /// The kernels of one step.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::analysis) struct StepTimeline {
     /// The step's start, or the end of the work of earlier steps if that is later.
     pub start: Time,

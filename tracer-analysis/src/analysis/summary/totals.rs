@@ -10,11 +10,11 @@ use crate::model::{Name, Slice, Time, name};
 const MAX_NAMES: usize = 1 << 14;
 
 /// The totals of some slices, by name.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct SliceTotals(HashMap<Name, SliceTotal>);
 
 /// The total of the slices that are counted under one name.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::analysis) struct SliceTotal {
     pub count: u64,
     pub time: Time,

@@ -5,6 +5,7 @@ mod builder;
 mod false_alarms;
 mod replays;
 mod reports;
+mod rl;
 mod server_builder;
 mod servers;
 mod thresholds;

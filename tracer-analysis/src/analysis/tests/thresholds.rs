@@ -6,6 +6,7 @@ use super::builder::{
     StepBuilder, busy_step, finding_kinds, idle_step, imported, in_stages, job, late_step, milliseconds,
     rank, step, twice,
 };
+use super::rl;
 use super::server_builder::{DECODE, ServerStep, after_usual_steps, worker};
 use crate::analysis::{FindingKind, RankSummary};
 use crate::model::serving::BatchKind;
@@ -71,6 +72,8 @@ fn case_for(kind: FindingKind) -> Case {
             };
             vec![worker(0, 0, after_usual_steps(&[mixed]))]
         }),
+        FindingKind::GenerationTail => case(398.0, 400.0, |early| rl::job_with(early as i64, 0)),
+        FindingKind::SlowPhase => case(101.0, 100.0, |reward| rl::job_with(500, reward as i64)),
         FindingKind::MovingStraggler => case(91.0, 88.0, |slowest| {
             let with_turn = |number: u32| {
                 let length = |step: u32| if step == number { slowest } else { 80.0 };

@@ -22,6 +22,7 @@ pub fn json(capture: &AnalysedCapture, top: usize) -> String {
         "notices": outcome.notices,
         "verdict": report.verdict,
         "findings": report.findings,
+        "rl": report.rl,
         "serving": report.serving,
         "replay": report.replay,
         "pipeline": report.pipeline,

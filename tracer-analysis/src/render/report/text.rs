@@ -7,7 +7,7 @@ use crate::model::quantity::{size, time};
 use crate::model::{MILLISECOND, Time};
 use crate::render::table::{Column, Table};
 use crate::render::values::or_unknown;
-use crate::render::{findings, flops, listings, memory, overview, replay, serving};
+use crate::render::{findings, flops, listings, memory, overview, replay, rl, serving};
 
 /// With more steps than this, a rank has one row, for its mean step. With more ranks than this, only some have one.
 const MAX_ROWS: usize = 32;
@@ -31,6 +31,12 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
             .any(|rank| rank.summary.whole_steps().next().is_some());
         let period = if is_server(ranks) {
             "a typical decode step"
+        } else if let Some(rl) = &report.rl {
+            if rl.has_whole_steps() {
+                "a mean step"
+            } else {
+                "the whole capture"
+            }
         } else if has_steps {
             "a typical step"
         } else {
@@ -40,6 +46,10 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
         lines.push(format!("Costs and counts are for {period}, and may overlap."));
     }
     lines.push(String::new());
+    if let Some(rl) = &report.rl {
+        lines.extend(rl::phase_lines(rl, width));
+        lines.extend(rl::detail_lines(rl));
+    }
     if let Some(server) = &report.serving {
         lines.extend(serving::lines(server, top, width));
     }

@@ -25,6 +25,7 @@ pub fn json(trace: &WrittenTrace, report: &Report) -> String {
         "ranks": ranks,
         "verdict": report.verdict,
         "findings": report.findings,
+        "rl": report.rl,
         "serving": report.serving,
         "collectives": outcome.collectives,
         "clocks": outcome.clocks,

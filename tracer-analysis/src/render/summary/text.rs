@@ -8,7 +8,7 @@ use crate::merge::WrittenTrace;
 use crate::model::quantity::{size, time};
 use crate::model::text::{printable, quoted};
 use crate::model::{CaptureOutcome, ClockBasis};
-use crate::render::{export, findings, flops, listings, memory, overview, serving};
+use crate::render::{export, findings, flops, listings, memory, overview, rl, serving};
 
 const TOP_KERNELS: usize = 5;
 /// The number of findings, and of rows in every listing but that of the kernels.
@@ -25,10 +25,12 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
         lines.push(overview::headline(ranks));
         lines.push(String::new());
     }
-    if let Some(server) = &report.serving {
+    if let Some(rl) = &report.rl {
+        lines.extend(rl::phase_lines(rl, width));
+    } else if let Some(server) = &report.serving {
         lines.extend(serving::lines(server, TOP_OTHERS, width));
     }
-    if has_steps && !is_server(ranks) {
+    if has_steps && !is_server(ranks) && report.rl.is_none() {
         lines.extend(steps::table(ranks).lines());
         lines.extend(overview::other_device_time(ranks));
         lines.extend(overview::host_phases(ranks));
@@ -47,7 +49,7 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
     {
         lines.extend(findings::lines(report, ranks.len(), 0, false, width));
         lines.push(String::new());
-    } else if has_kernels || !report.findings.is_empty() || is_server(ranks) {
+    } else if has_kernels || !report.findings.is_empty() || is_server(ranks) || report.rl.is_some() {
         lines.extend(first_findings(trace, report, width));
     }
 
@@ -71,7 +73,7 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
 
 fn first_findings(trace: &WrittenTrace, report: &Report, width: usize) -> Vec<String> {
     let mut lines = findings::lines(report, trace.ranks.len(), TOP_OTHERS, false, width);
-    if trace.ranks.len() == 1 && report.serving.is_none() {
+    if trace.ranks.len() == 1 && report.serving.is_none() && report.rl.is_none() {
         // The verdict on a single rank would repeat the table above and the first finding.
         lines.remove(0);
     }

@@ -109,8 +109,8 @@ impl StepSettings {
             Some("Steps came before: the job may be evaluating, saving a checkpoint, or stuck.".into())
         } else if let Some(function) = python_function {
             Some(format!(
-                "No call of {} has been seen. It may be called through a reference that was taken earlier, as Ray's \
-                 actors' methods are, or inside torch.compile. Name a function that it calls.",
+                "No call of {} has been seen. It may be called through a reference that was taken earlier, or \
+                 inside torch.compile. Name a function that it calls.",
                 printable(function)
             ))
         } else if status.actor.is_some_and(|actor| actor.may_update) {
@@ -130,11 +130,9 @@ impl StepSettings {
 
     /// Says in a few words what a rank's capture is doing.
     pub fn activity(&self, status: &CaptureStatus) -> String {
-        let job_phase = (status.actor.and_then(|actor| actor.phase))
-            .map_or(String::new(), |phase| format!(", now in: {}", phase.name()));
         match status.phase {
-            CapturePhase::Waiting => self.waiting(status) + &job_phase,
-            CapturePhase::Recording => recording(status) + &job_phase,
+            CapturePhase::Waiting => self.waiting(status),
+            CapturePhase::Recording => recording(status),
             CapturePhase::Draining => "waiting for the last records".into(),
             CapturePhase::Writing => "writing".into(),
         }

@@ -145,6 +145,10 @@ impl Progress {
         }
 
         let mut text = self.steps.activity(status);
+        let job_phase = attached.iter().filter_map(|rank| rank.status.actor?.phase).min();
+        if let Some(phase) = job_phase.filter(|_| status.phase <= CapturePhase::Recording) {
+            text += &format!(", now in: {}", phase.name());
+        }
         if terminal::is_live() {
             text += &on_rank;
         }

@@ -15,18 +15,35 @@ use tracer_analysis::model::{MILLISECOND, Rank, SECOND, StepData, Time, name};
 use super::phase_log::{ActorStatus, PhaseLog, StepEnder};
 use super::reader::{PhaseReader, Reading};
 use crate::os::{Clock, threads};
+use crate::target::engines::catalogue;
 use crate::target::{Controller, Process};
 
-/// The time between two looks at the titles. Stacks are read when a title changes, and at the intervals below.
-const TICK: Duration = Duration::from_millis(5);
-const STACK_INTERVAL: Time = 10 * MILLISECOND;
+const CAPTURE_PACE: Pace = Pace {
+    title: Duration::from_millis(5),
+    stacks: 10 * MILLISECOND,
+    controller: 3 * MILLISECOND,
+};
 /// A monitor must cost little.
-const MONITOR_TICK: Duration = Duration::from_millis(10);
-const MONITOR_STACK_INTERVAL: Time = 100 * MILLISECOND;
+const MONITOR_PACE: Pace = Pace {
+    title: Duration::from_millis(10),
+    stacks: 100 * MILLISECOND,
+    controller: 50 * MILLISECOND,
+};
 /// A controller that uses this much CPU time in a phase of its own has got on with its work.
 const MIN_CONTROLLER_WORK: Time = 100 * MILLISECOND;
 /// It has this long to do so. Polling and Ray's own threads use less.
 const CONTROLLER_WORK_PERIOD: Time = SECOND;
+
+/// The times between two readings.
+#[derive(Clone, Copy)]
+struct Pace {
+    /// Of the actor's title.
+    title: Duration,
+    /// Of the actor's stacks, which are also read whenever its title changes.
+    stacks: Time,
+    /// Of any two controllers. A job may have dozens, and each is then read less often.
+    controller: Time,
+}
 
 /// The capture's end of the sampling. The thread ends when this is dropped.
 pub struct PhaseSampler {
@@ -61,7 +78,7 @@ struct SamplingThread {
     controllers: Vec<Followed>,
     /// The thread of the job that last ran an update.
     update_tid: u32,
-    stack_interval: Time,
+    pace: Pace,
 }
 
 impl PhaseSampler {
@@ -90,7 +107,16 @@ impl PhaseSampler {
 
         let mut logs = Vec::new();
         let mut followed = Vec::new();
-        for controller in controllers {
+        // The processes of a server are busy with its requests, and have no phases.
+        let serves = |name| {
+            catalogue()
+                .engine(name)
+                .is_some_and(|engine| !engine.step.begins.is_empty())
+        };
+        for controller in controllers
+            .iter()
+            .filter(|controller| !serves(&controller.role.engine))
+        {
             let process = Process::open(controller.pid).ok();
             if let Some(process) = process.filter(|process| process.start_time() == controller.start_time) {
                 let description = format!("{}, pid {}", controller.role.name, controller.pid);
@@ -110,19 +136,14 @@ impl PhaseSampler {
             },
             known_until: clock.now(),
         }));
-        let (tick, stack_interval) = if is_monitor {
-            (MONITOR_TICK, MONITOR_STACK_INTERVAL)
-        } else {
-            (TICK, STACK_INTERVAL)
-        };
         let sampling = SamplingThread {
             own: Followed::new(reader),
             controllers: followed,
             update_tid: rank.inner_pid,
-            stack_interval,
+            pace: if is_monitor { MONITOR_PACE } else { CAPTURE_PACE },
         };
         let samples = Arc::downgrade(&shared);
-        threads::spawn("phases", move || sampling.run(&samples, tick, clock))?;
+        threads::spawn("phases", move || sampling.run(&samples, clock))?;
         Ok(Some(Self { shared }))
     }
 
@@ -200,12 +221,12 @@ impl Followed {
 }
 
 impl SamplingThread {
-    fn run(mut self, samples: &Weak<Mutex<Samples>>, tick: Duration, clock: Clock) {
+    fn run(mut self, samples: &Weak<Mutex<Samples>>, clock: Clock) {
         let result = threads::catch_panic(|| {
             while let Some(samples) = samples.upgrade() {
                 self.sample(&samples, clock);
                 drop(samples);
-                thread::sleep(tick);
+                thread::sleep(self.pace.title);
             }
             Ok(())
         });
@@ -217,9 +238,12 @@ impl SamplingThread {
 
     fn sample(&mut self, samples: &Mutex<Samples>, clock: Clock) {
         let now = clock.now();
-        let mut has_progressed = self.own.look(now, self.stack_interval);
+        let mut has_progressed = self.own.look(now, self.pace.stacks);
+        let interval = self.pace.controller * self.controllers.len() as Time;
         for controller in &mut self.controllers {
-            controller.look(now, self.stack_interval);
+            if now - controller.stacks_read_at >= interval {
+                controller.look(now, interval);
+            }
             has_progressed |= controller.has_computed(now);
         }
 

@@ -9,8 +9,9 @@ use tracer_analysis::model::{SECOND, Time, quantity};
 use super::deaths::Deaths;
 use super::dump::{DumpInput, RankSteps};
 use super::history::Retention;
-use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job, rl_progress_of_job};
-use super::settings::FlightRecorderSettings;
+use super::rank::{MonitoredRank, MonitoredRanks, has_steps_of_job, ranks_of_job, rl_progress_of_job};
+use super::settings::{FlightRecorderSettings, SlowStepRule};
+use crate::target::Controller;
 use crate::target::jobs::JobKey;
 
 /// The limit on the slices that all ranks keep together. One slice takes about 150 bytes.
@@ -65,6 +66,16 @@ impl SlowStep {
         rank.history.evaluation_and_checkpoint_time(&self.span) > self.excess / 2
     }
 
+    /// Whether the extra time of an RL step may be an evaluation, which only the controller's host can see.
+    fn may_be_unseen_evaluation(&self, rank: &MonitoredRank) -> bool {
+        let is_in_charge =
+            |controller: &Controller| ["driver", "controller"].contains(&&*controller.role.name);
+        let usual = self.span.end - self.span.start - self.excess;
+        rank.has_rl_steps()
+            && !rank.trainer.controllers.iter().any(is_in_charge)
+            && rank.history.rl_training_time(&self.span) <= usual
+    }
+
     fn is_still_expected_from(&self, rank: &MonitoredRank) -> bool {
         let newest = rank.history.newest_step();
         let is_behind = match rank.engine {
@@ -91,7 +102,8 @@ impl PendingDump {
     fn is_ready(&self, ranks: &MonitoredRanks, now: Time) -> bool {
         self.slow_step.as_ref().is_none_or(|step| {
             now > step.deadline
-                || !ranks_of_job(ranks, &self.job).any(|rank| step.is_still_expected_from(rank))
+                || !ranks_of_job(ranks, &self.job)
+                    .any(|rank| step.is_still_expected_from(rank) && has_steps_of_job(ranks, rank))
         })
     }
 }
@@ -151,7 +163,9 @@ impl FlightRecorder {
             keep_since: start - time_of_earlier_steps,
             deadline: now + OTHER_RANKS_TIMEOUT + step_time,
         };
-        if step.is_explained_by(rank) || !self.may_dump(rank.job(), DumpReason::SlowStep, now) {
+        let is_harmless = step.is_explained_by(rank)
+            || (matches!(rule, SlowStepRule::TimesTheMedian(_)) && step.may_be_unseen_evaluation(rank));
+        if is_harmless || !self.may_dump(rank.job(), DumpReason::SlowStep, now) {
             return;
         }
         let batch = rank
@@ -276,7 +290,10 @@ impl FlightRecorder {
             reason: dump.reason,
             description: dump.description,
             needs_failure: dump.needs_failure,
-            ranks: ranks_of_job(ranks, &dump.job).map(steps_of).collect(),
+            ranks: ranks_of_job(ranks, &dump.job)
+                .filter(|rank| last_step.is_none() || has_steps_of_job(ranks, rank))
+                .map(steps_of)
+                .collect(),
             settings: self.settings.clone(),
         };
         self.is_writing = true;
@@ -328,11 +345,11 @@ impl FlightRecorder {
 
 #[cfg(test)]
 mod tests {
+    use tracer_analysis::model::rl::RlPhase;
     use tracer_analysis::model::{Rank, StepData, phase};
 
     use super::*;
     use crate::target::Trainer;
-    use crate::worker::monitor::settings::SlowStepRule;
     use crate::worker::monitor::testing::step;
 
     /// A job of two ranks under a recorder. Times are in seconds.
@@ -443,6 +460,28 @@ mod tests {
 
         job.both_step(10, 15);
         assert_eq!(job.dumps_at(15).len(), 1);
+    }
+
+    #[test]
+    fn away_from_its_controller_an_rl_step_is_slow_only_if_its_training_is() {
+        let mut job = RecordedJob::new();
+        job.ranks.get_mut(&0).unwrap().trainer.rank.has_rl_steps = true;
+        let mut dumps_after = |phase: RlPhase, start, end| {
+            let mut data = step(start, end);
+            data.slices.push(phase.slice((data.start, data.end), None));
+            job.add_step(0, data);
+            job.dumps_at(end).len()
+        };
+        assert_eq!(dumps_after(RlPhase::Generation, 5, 10), 0);
+        assert_eq!(dumps_after(RlPhase::Update, 10, 15), 1);
+    }
+
+    #[test]
+    fn the_roles_of_an_rl_job_hang_only_if_none_of_them_works() {
+        let mut job = RecordedJob::new();
+        job.ranks.get_mut(&1).unwrap().rl_progressed_at = Some(300 * SECOND);
+        assert_eq!(job.dumps_at(400).len(), 0);
+        assert_eq!(job.dumps_at(401).len(), 1);
     }
 
     #[test]

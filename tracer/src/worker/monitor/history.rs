@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tracer_analysis::analysis::Breakdown;
+use tracer_analysis::model::rl::{self, RlPhase};
 use tracer_analysis::model::serving::{self, Batch};
 use tracer_analysis::model::{SECOND, StepData, Time, phase};
 
@@ -136,6 +137,19 @@ impl StepHistory {
             }
         }
         total
+    }
+
+    /// How much of a span of time the rank spent in phases of reinforcement learning that no evaluation has.
+    pub fn rl_training_time(&self, span: &Range<Time>) -> Time {
+        let steps = self
+            .kept
+            .iter()
+            .filter(|data| data.end > span.start && data.start < span.end);
+        steps
+            .flat_map(rl::phases)
+            .filter(|found| found.is_own && (RlPhase::Update..=RlPhase::Values).contains(&found.phase))
+            .map(|found| found.span.1 - found.span.0)
+            .sum()
     }
 
     /// Adds a step, and forgets the old ones that are no longer needed. The newest is kept whatever its size.

@@ -12,7 +12,7 @@ use super::event::{CaptureId, MonitorEvent, RankId};
 use super::flight_recorder::FlightRecorder;
 use super::history::StepEnd;
 use super::memory_watcher::MemoryWatcher;
-use super::rank::{MonitoredRank, MonitoredRanks, ranks_of_job};
+use super::rank::{MonitoredRank, MonitoredRanks, has_steps_of_job, ranks_of_job};
 use super::settings::{LiveSettings, MonitorCommand, MonitorSettings};
 use super::{interval, trainer_watcher};
 use crate::capture::CaptureEvent;
@@ -270,15 +270,17 @@ impl HostMonitor<'_> {
             rank.restart.on_device_data_missing(now);
         }
         rank.history.push(data, retention);
-        if let Some(step_time) = step_time {
+        let rank = &self.ranks[&id];
+        if let Some(step_time) = step_time.filter(|_| has_steps_of_job(&self.ranks, rank)) {
             self.recorder.on_step_ended(rank, step_time, now);
         }
     }
 
     /// The newest whole step of any rank in the same job as this one.
     fn newest_step_of_job(&self, id: RankId) -> Option<StepEnd> {
-        let job = self.ranks.get(&id)?.job();
-        ranks_of_job(&self.ranks, job)
+        let rank = self.ranks.get(&id)?;
+        ranks_of_job(&self.ranks, rank.job())
+            .filter(|other| other.has_rl_steps() == rank.has_rl_steps())
             .filter_map(|rank| rank.history.newest_whole_step())
             .max()
     }

@@ -63,6 +63,10 @@ impl MonitoredRank {
         &self.trainer.job
     }
 
+    pub fn has_rl_steps(&self) -> bool {
+        self.trainer.rank.has_rl_steps
+    }
+
     pub fn has_joined(&self) -> bool {
         self.joined_at.is_some()
     }
@@ -104,4 +108,9 @@ pub(super) fn rl_progress_of_job(ranks: &MonitoredRanks, job: &JobKey) -> Option
         .max()?;
     let step_ends = ranks_of_job(ranks, job).filter_map(|rank| rank.last_step_end);
     Some(step_ends.fold(of_actors, Time::max))
+}
+
+/// Whether a rank's steps are the job's. In reinforcement learning, those of a server are a small part of one.
+pub(super) fn has_steps_of_job(ranks: &MonitoredRanks, rank: &MonitoredRank) -> bool {
+    rank.has_rl_steps() || !ranks_of_job(ranks, rank.job()).any(MonitoredRank::has_rl_steps)
 }

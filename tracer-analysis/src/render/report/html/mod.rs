@@ -15,7 +15,7 @@ use crate::model::Notice;
 use crate::model::quantity::{percent, time};
 use crate::model::text::printable;
 use crate::render::values::rank_set;
-use crate::render::{findings, listings, overview, replay, serving};
+use crate::render::{findings, listings, overview, replay, rl, serving};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// This many findings show their evidence and advice without a click.
@@ -50,9 +50,12 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
                 }
                 (notices(&outcome.notices))
                 (findings_section(&report.findings, ranks.len()))
+                @if let Some(rl) = &report.rl { (rl::sections(rl)) }
                 (tables::kept_memory(ranks, top))
                 @if let Some(server) = &report.serving { (serving::sections(server, ranks, top)) }
-                @if !is_server(ranks) {
+                @if report.rl.is_some() {
+                    (shape::section(&report.shape))
+                } @else if !is_server(ranks) {
                     (pipeline::section(report))
                     (heat::section(capture))
                     (bars::section(capture))
