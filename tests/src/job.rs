@@ -255,6 +255,8 @@ impl Job {
     pub fn ray_driver(environment: &str, command: &str) -> JobBuilder {
         Self::stack_in(environment, "", command)
             .env("RAY_USAGE_STATS_ENABLED", "0")
+            // By default, actors get almost no CPU time on a loaded machine.
+            .env("RAY_worker_niceness", "0")
             // On any system, this makes Ray use the loopback address, and not look for a route to the internet.
             .env("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     }

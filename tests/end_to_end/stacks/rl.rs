@@ -116,14 +116,16 @@ fn the_driver_gives_one_trace_of_a_whole_rl_step_with_its_true_phases() {
     assert_eq!(stored["findings"], result["findings"]);
 
     let marked = stack.tracer("attach", "--step-marker py:update_actor").run();
-    let marked = marked.expect_status(0).trace().of_rank(0);
+    let marked = marked.expect_status(0);
+    assert!(phase_time(&marked.json(), "generation") > phase_time(&marked.json(), "weight_transfer"));
+    let marked = marked.trace().of_rank(0);
     assert_eq!(marked.whole_steps().len(), 1);
     assert_eq!(marked.named("Optimizer.step#AdamW.step").len(), 4);
 }
 
 #[test]
 #[ignore = "slow tier"]
-fn a_long_generation_makes_no_slow_rank_but_a_slow_update_does() {
+fn a_long_generation_is_put_down_to_no_rank_but_a_slow_update_is() {
     require!(Root, Ray);
     let stack = Stack::on_ray("--npu --tail 1");
     let capture = || {
@@ -139,7 +141,7 @@ fn a_long_generation_makes_no_slow_rank_but_a_slow_update_does() {
     stack.wait_for_steps(1);
     let slowed = capture();
 
-    assert_eq!(finding(&healthy, "slow_rank"), None);
+    assert_eq!(finding(&healthy, "generation_tail").unwrap()["rank"], Value::Null);
     let steps = healthy["rl"]["steps"].as_array().unwrap();
     assert_ne!(
         steps[0]["longest_generation_ranks"],

@@ -1,6 +1,6 @@
 //! verl's own trainers on the CPU, with real vLLM as their rollout servers. Phases are compared with verl's own timers.
 
-use harness::{SECOND, settings, with_vllm_variables};
+use harness::{MILLISECOND, settings, with_vllm_variables};
 
 use super::rl::{nanoseconds, phase_time};
 use super::*;
@@ -85,7 +85,7 @@ impl Verl {
         for (timer, phase) in TIMERS {
             let time = phase_time(&result, phase);
             let logged = self.times_of(timer);
-            let is_near = |logged: &Time| (logged - time).abs() < SECOND / 5 + time / 10;
+            let is_near = |logged: &Time| (logged - time).abs() < 200 * MILLISECOND + time / 10;
             assert!(
                 logged.iter().any(is_near),
                 "{phase} took {time}, and verl logged {logged:?}"

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use tracer_analysis::model::rl::RlPhase;
 use tracer_analysis::model::{ActivityKind, Category, Rank, Slice, StepData, Time, key};
 
 use crate::sources::agent::Activities;
 use crate::sources::sampler::SamplingOptions;
+use crate::target::engines::phase_of;
 
 /// A step marker that begins with this names a Python function.
 pub const PYTHON_MARKER_PREFIX: &str = "py:";
@@ -106,6 +108,15 @@ impl CaptureOptions {
             options.python.counts_by_job = false;
         }
         options
+    }
+
+    /// Whether the step marker is the function that updates a policy, so that its steps are those of reinforcement
+    /// learning.
+    pub fn marks_updates(&self) -> bool {
+        let name = self
+            .marking_function()
+            .and_then(|function| function.rsplit(['.', ':']).next());
+        name.is_some_and(|name| phase_of(name, None) == Some(RlPhase::Update))
     }
 
     /// Whether the user has left it to us what a step is. The job's own count and the vendor's profiler go by the

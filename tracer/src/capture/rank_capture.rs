@@ -100,10 +100,11 @@ impl RankCapture {
             is_monitor,
             clock,
         )?;
-        job.rank.has_rl_steps = phases.as_ref().is_some_and(PhaseSampler::ends_steps);
-        if job.rank.has_rl_steps {
+        if phases.as_ref().is_some_and(PhaseSampler::ends_steps) {
             step_rule = StepRule::Function;
         }
+        job.rank.has_rl_steps =
+            (phases.as_ref()).is_some_and(|phases| phases.ends_steps() || options.marks_updates());
         let mut training_loop = if job.rank.has_rl_steps || engine.is_some() {
             TrainingLoopWatcher::default()
         } else {

@@ -19,9 +19,9 @@ const DEEPSPEED: &str = "deepspeed==0.20.4";
 const MEGATRON: &str = "megatron-core==0.16.1";
 const RAY: &str = "ray==2.61.0";
 const VERL: &str = "verl==0.9.1";
-pub(super) /// What its trainers import, and its package does not require.
+/// What its trainers import, and its package does not require.
 const VERL_TRAINER: &str = "TransferQueue==0.1.11 cachetools fastapi msgspec pillow pyzmq uvicorn";
-const SITE_PACKAGES: &str = "lib/python3.11/site-packages";
+pub(super) const SITE_PACKAGES: &str = "lib/python3.11/site-packages";
 const SETPROCTITLE: &str = "setproctitle==1.3.8";
 
 /// Returns the interpreter of an environment with torch and torch_npu.

@@ -31,12 +31,13 @@ impl RlPhases {
         let number = step.whole_step().filter(|_| !phases.is_empty())?;
         self.steps.push((number, (step.start, step.end)));
 
-        let updates = phases
-            .iter()
-            .filter(|found| found.is_own && found.phase == RlPhase::Update);
-        let update = updates
+        // With a step marker, sampling may put the last moment of the update before into this step.
+        let own_backwards = phases.iter().rev().filter(|found| found.is_own);
+        let update = own_backwards
+            .skip_while(|found| found.phase != RlPhase::Update)
+            .take_while(|found| found.phase == RlPhase::Update)
             .map(|found| found.span)
-            .reduce(|(start, _), (_, end)| (start, end))?;
+            .reduce(|(_, end), (start, _)| (start, end))?;
         Some(part_of(step, update))
     }
 }

@@ -291,7 +291,7 @@ impl FlightRecorder {
             description: dump.description,
             needs_failure: dump.needs_failure,
             ranks: ranks_of_job(ranks, &dump.job)
-                .filter(|rank| last_step.is_none() || has_steps_of_job(ranks, rank))
+                .filter(|rank| dump.slow_step.is_none() || has_steps_of_job(ranks, rank))
                 .map(steps_of)
                 .collect(),
             settings: self.settings.clone(),
