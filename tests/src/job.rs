@@ -28,7 +28,7 @@ enum Program {
 pub struct JobBuilder {
     program: Program,
     arguments: Vec<String>,
-    variables: Vec<(OsString, OsString)>,
+    variables: Vec<(OsString, Option<OsString>)>,
     stand_in: Option<StandIn>,
     wrapper: Vec<OsString>,
     is_in_host: bool,
@@ -53,7 +53,13 @@ impl JobBuilder {
 
     /// Sets an environment variable of the job.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.variables.push((name.into(), value.as_ref().into()));
+        self.variables.push((name.into(), Some(value.as_ref().into())));
+        self
+    }
+
+    /// Leaves out a variable that the job would have.
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.variables.push((name.into(), None));
         self
     }
 
@@ -83,6 +89,15 @@ impl JobBuilder {
             job = job.env(name, value);
         }
         job
+    }
+
+    /// Keeps Ray on its own host, and with no telemetry.
+    pub fn on_local_ray(self) -> Self {
+        self.env("RAY_USAGE_STATS_ENABLED", "0")
+            // By default, actors get almost no CPU time on a loaded machine.
+            .env("RAY_worker_niceness", "0")
+            // On any system, this makes Ray use the loopback address, and not look for a route to the internet.
+            .env("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     }
 
     /// Runs the job on this stand-in instead of the shared one.
@@ -169,8 +184,14 @@ impl JobBuilder {
             ];
             command.env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap());
         }
+        for (name, value) in self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         Job {
-            process: Process::spawn(command.envs(self.variables)),
+            process: Process::spawn(&mut command),
             program: self.program,
             stand_in,
             directory,
@@ -253,12 +274,7 @@ impl Job {
     /// The driver of a job of tests/stacks that starts its own Ray cluster. It must run inside a host.
     /// `environment` is the tool `ray` or `verl`.
     pub fn ray_driver(environment: &str, command: &str) -> JobBuilder {
-        Self::stack_in(environment, "", command)
-            .env("RAY_USAGE_STATS_ENABLED", "0")
-            // By default, actors get almost no CPU time on a loaded machine.
-            .env("RAY_worker_niceness", "0")
-            // On any system, this makes Ray use the loopback address, and not look for a route to the internet.
-            .env("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        Self::stack_in(environment, "", command).on_local_ray()
     }
 
     fn stack_in(environment: &str, launcher: &str, command: &str) -> JobBuilder {

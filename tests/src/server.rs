@@ -36,6 +36,8 @@ fn vllm_python(script: &str, arguments: &str) -> JobBuilder {
 pub fn with_vllm_variables(job: JobBuilder) -> JobBuilder {
     let search_path = env::join_paths([stacks(), stacks().join("cpu_only")]).unwrap();
     job.offline(false)
+        // OpenCV changes this variable. If it is the first in the environment, setproctitle then sets no title.
+        .without_env("LD_LIBRARY_PATH")
         .env("PYTHONPATH", search_path)
         .env("STEP_SLEEP", "0")
         .env("TORCHDYNAMO_DISABLE", "1")

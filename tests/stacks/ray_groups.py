@@ -18,9 +18,8 @@ FOLDERS = os.getcwd(), os.path.dirname(os.path.abspath(__file__))
 class Group:
     def __init__(self):
         os.chdir(FOLDERS[0])
-        import torch
-
         import faults
+        import torch
 
         self.faults, self.torch, self.model = faults, torch, torch.nn.Linear(8, 8)
         torch.distributed.init_process_group("gloo")
@@ -45,7 +44,7 @@ class Judge:
     async def score(self):
         await asyncio.sleep(0)
         while os.path.exists(f"{FOLDERS[0]}/judge"):
-            time.sleep(0.1)  # the judge's line
+            time.sleep(0.1)  # noqa: ASYNC251
 
 
 def start(group, rank, port, **options):

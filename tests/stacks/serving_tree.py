@@ -8,11 +8,10 @@ import multiprocessing
 import os
 import time
 
+import faults
 import torch
 import torch_npu
 from setproctitle import setproctitle
-
-import faults
 
 CONTEXT = multiprocessing.get_context("spawn")
 WORKERS = 2

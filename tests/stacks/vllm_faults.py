@@ -5,10 +5,9 @@ Give it as `--worker-extension-cls vllm_faults.Faults`. vLLM makes it a base cla
 
 import itertools
 
+import faults
 import torch
 from vllm.model_executor.models import llama
-
-import faults
 
 
 class Faults:

@@ -181,6 +181,11 @@ class Activations:
         for node, indices in exits:
             self.hook_handles.append(node.register_hook(self.part.hook(functools.partial(check, indices))))
 
+    def has_called_no_part(self, module: Any) -> bool:
+        """Whether the module has parts with weights, and no part of it was seen to be called."""
+        parts = [part for part in module.modules() if part is not module]
+        return not any(id(part) in self.called_ids for part in parts) and any(map(has_parameters, parts))
+
     def uncalled_modules(self, module: Any) -> Iterator[Any]:
         """Yields the outermost modules in this one that have work to do, and of which no part was seen to be called."""
         if any(id(inner) in self.called_ids for inner in module.modules()):

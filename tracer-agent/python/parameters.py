@@ -194,6 +194,13 @@ class Parameters:
             elif shard.state and wants_state:
                 table.note_unseen("the state of an optimizer that has not Adam's moments", name)
 
+    def record_weights(self, table: StepTable, models: list[Any]) -> None:
+        """Records the weights of a step that has no update."""
+        for parameter in (parameter for model in models for parameter in model.parameters()):
+            place = self.name_of(parameter)
+            if place and table.is_target(*place):
+                table.add(RowKey("param_origin", *place), parameter)
+
     def record_after_update(self, table: StepTable, updater: Any) -> None:
         """The masters are read, because Megatron copies the new weights to the model only later."""
         if table.settings["weights"]:

@@ -16,6 +16,7 @@ from .clipping import observe_clipping
 from .collectives import Collectives
 from .compiler import compile_guard
 from .count import JobCounter
+from .inference import InferenceSteps, observe_graph_replays
 from .layout import RankLayout, world_sequence_number, world_size
 from .models import CallObserver, ModuleCall, ModuleNames
 from .parameters import Parameters
@@ -79,8 +80,26 @@ class Main(Part, StepListener):
         observe_clipping(self, self.before_clipping, self.metrics.note_clipping_norm)
         self.add_region_listener(self.on_compiled_region)
         self.add_tick_callback(self.find_model_candidates)
+        observe_graph_replays(self, self.on_graph_replay)
+        self.inference = InferenceSteps(self, self.names, settings, self.end_plain_step)
         self.prepare_step()
-        StepObserver(self, self)
+        self.inference.start(self.drop_table)
+        if not self.inference.is_active:
+            StepObserver(self, self)
+
+    def end_plain_step(self) -> None:
+        """Ends a step that has no update."""
+        if self.table and self.table.settings["weights"]:
+            self.parameters.record_weights(self.table, self.names.models())
+        self.on_step_end(Step())
+
+    def drop_table(self) -> None:
+        """The values in a dummy batch mean nothing."""
+        self.table = None
+
+    def on_graph_replay(self, *_: object) -> None:
+        if self.table and needs_module_calls(self.table.settings):
+            self.table.note_unseen("replayed from a graph", "the modules in it")
 
     def current_table(self) -> StepTable | None:
         return self.table
@@ -116,13 +135,16 @@ class Main(Part, StepListener):
     def prepare_step(self) -> None:
         """Makes the table, the patches and the hooks that the step which now begins needs."""
         is_sampled = self.is_step_sampled()
-        settings = self.settings
+        requested = self.settings
+        if self.inference.is_active:
+            requested = {**requested, "forward": requested["forward"] or requested["grads"], "grads": False}
+        settings = requested
         if self.was_last_step_skipped and not settings["forward"]:
             # If the job skips this step too, the module that causes it is found without being asked for.
             settings = {**settings, "forward": True, "backward": True, "every_module": True}
-        self.table = StepTable(settings, self.settings) if is_sampled else None
+        self.table = StepTable(settings, requested) if is_sampled else None
 
-        groups = {MODULE_CALLS} if self.step_number < DISCOVERY_STEPS else set()
+        groups = {MODULE_CALLS} if self.step_number < DISCOVERY_STEPS or self.inference.needs_module_calls() else set()
         if is_sampled and needs_module_calls(settings):
             groups |= {MODULE_CALLS, WAITS}
         if is_sampled and self.settings["collectives"]:
@@ -191,6 +213,11 @@ class Main(Part, StepListener):
         self.layout.note_output(result)
         if call.state:
             self.activations.leave_module(call, result)
+        if call.caller is None:
+            # vLLM runs its compiled code without torch's own wrapper, so only the missing calls show that.
+            if call.state and self.inference.is_active and self.activations.has_called_no_part(call.module):
+                self.callers_of_compiled.add(call.module)
+            self.inference.leave_model(call.module)
 
     def before_clipping(self, parameters: list[Any]) -> None:
         if self.table and self.table.settings["grads"]:
@@ -260,7 +287,7 @@ class Main(Part, StepListener):
             step=self.step_number,
             time=time.time_ns(),
             has_ended=step is not None,
-            count=step and self.counter.read(step),
+            count=None if self.inference.is_active else step and self.counter.read(step),
             sequence=world_sequence_number(),
             stage=self.layout.pipeline_stage(step and step.engine),
             world=world_size(),
@@ -272,6 +299,7 @@ class Main(Part, StepListener):
             self.async_outputs.end_step(table)
             self.note_unseen(table)
         encoded = self.metrics.encode(table, step, list(self.parameters.reduced_rows.values()))
+        encoded["has_no_gradients"] = bool(self.inference.is_active)
         encoded["saved"] = self.input_saver.send(bool(encoded["is_overflow"]))
         encoded["layers"] = [
             [stage, table.shown_name(name_in_stage), table.shown_name(name_in_model)]

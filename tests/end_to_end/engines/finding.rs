@@ -2,7 +2,7 @@
 
 use harness::{Server, Tracer, require};
 
-use super::{result_of, rows};
+use super::{RayCluster, result_of, rows};
 
 const WORKERS: [&str; 2] = ["0 worker VLLM::Worker_TP0", "1 worker VLLM::Worker_TP1"];
 const KEYS: [&str; 3] = ["rank", "role", "title"];
@@ -29,4 +29,35 @@ fn a_servers_workers_get_the_ranks_in_their_titles_and_not_an_inherited_one() {
         rows(&extended["trainers"], &["rank", "engine", "role"]),
         ["0 vllm shard", "1 vllm shard"]
     );
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn a_driver_stands_for_its_actors_although_they_are_children_of_the_raylet() {
+    require!(Root, Cluster, Ray);
+    let cluster = RayCluster::start();
+    let expected = ["0 Policy", "1 Policy", "2 Critic", "3 Critic"];
+
+    let result = result_of("list", cluster.driver.process().child());
+    assert_eq!(rows(&result["trainers"], &["rank", "role"]), expected);
+    let mut controllers = rows(&result["controllers"], &["role"]);
+    controllers.sort();
+    assert_eq!(controllers, ["Judge", "driver"]);
+
+    let all = Tracer::new("list --json --all").under(&cluster.host.command_prefix());
+    assert_eq!(rows(&all.run().json()["trainers"], &["rank", "role"]), expected);
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn data_parallel_workers_of_real_vllm_get_their_ranks_from_their_engine_cores() {
+    require!(Root, Vllm);
+    let server = Server::vllm("-dp 2");
+    let expected = ["0 worker VLLM::Worker", "1 worker VLLM::Worker"];
+
+    for pid in [server.pid(), server.pid_of("VLLM::APIServer_1")] {
+        assert_eq!(rows(&result_of("list", pid)["trainers"], &KEYS), expected);
+    }
+    let second = result_of("list", server.pid_of("VLLM::EngineCore_DP1"));
+    assert_eq!(rows(&second["trainers"], &KEYS), expected[1..]);
 }

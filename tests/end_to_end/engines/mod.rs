@@ -1,9 +1,39 @@
 //! Servers and jobs on Ray: finding their workers, and `hang` and `tensors` on them.
 
 mod finding;
+mod hang;
+mod tensors;
 
-use harness::Tracer;
+use harness::{Host, Job, Tracer, settings};
 use serde_json::Value;
+
+const RAY_START: &str = "start --head --num-cpus 1 --include-dashboard false --disable-usage-stats \
+    --object-store-memory 83886080 --node-ip-address 127.0.0.1";
+
+/// A cluster of Ray that was started before its driver, ray_groups.py.
+struct RayCluster {
+    driver: Job,
+    // The host is dropped last.
+    host: Host,
+}
+
+impl RayCluster {
+    fn start() -> Self {
+        let host = Host::boot("node");
+        for arguments in ["get-auth-token --generate", RAY_START] {
+            let command = Job::program(settings::tool("ray/bin/ray"), arguments);
+            command.offline(false).on_local_ray().inside(&host).spawn().wait();
+        }
+        let driver = Job::ray_driver("ray", "ray_groups.py").inside(&host).start();
+        Self { driver, host }
+    }
+}
+
+/// `pid` is that of a process that the test has started.
+fn signal(pid: u32, signal: i32) {
+    // SAFETY: `kill` touches no memory.
+    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+}
 
 /// The result of a command that puts no probe on the job.
 #[track_caller]

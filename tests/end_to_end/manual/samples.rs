@@ -18,6 +18,9 @@ const UNITS: [&str; 8] = ["ns", "us", "ms", "s", "B", "KiB", "MiB", "GiB"];
 /// These commands print only help, or a script for a shell to read.
 const WITHOUT_SAMPLE: [&str; 2] = ["help", "completions"];
 
+/// The samples of this page are of a server.
+const ENGINES_PAGE: &str = "engines";
+
 // The commands whose samples each test checks.
 const ON_ONE_TRAINER: &[&str] = &["attach", "doctor", "run", "manifest"];
 const ON_SEVERAL_RANKS: &[&str] = &["list", "monitor"];
@@ -88,6 +91,7 @@ fn missing_passage(sample: &str, output: &str) -> Option<String> {
 fn examples_with_sample(subcommands: &[&str]) -> Vec<Example> {
     let mut examples = examples();
     examples.retain(|example| example.sample.is_some() && subcommands.contains(&example.subcommand()));
+    examples.retain(|example| example.page != ENGINES_PAGE);
     examples
 }
 
@@ -232,5 +236,19 @@ fn the_sample_of_a_diverging_job_is_true() {
         // This file makes the job compute a NaN.
         fs::write(job.directory().join("nan"), "").unwrap();
         assert_prints_sample(&process, &example);
+    }
+}
+
+#[test]
+fn the_samples_of_an_idle_server_are_true() {
+    require!(Root, Torch, Setproctitle);
+    let terminal = Terminal::open();
+    let job = Job::titled("serving_tree.py", "").inside(&terminal.host).start();
+    fs::write(job.directory().join("idle"), "").unwrap();
+    for example in examples()
+        .iter()
+        .filter(|example| example.page == ENGINES_PAGE && example.sample.is_some())
+    {
+        assert_prints_sample(&terminal.start(example, &job), example);
     }
 }

@@ -6,8 +6,8 @@ use tracer_analysis::model::snapshot::EngineState;
 use tracer_analysis::model::{Frame, Role};
 
 use super::stacks::PythonReader;
+use crate::target::Process;
 use crate::target::engines::{CallPattern, StackPatterns, catalogue};
-use crate::target::{Maps, Process, Trainer};
 
 /// The files of Python's own queues and pipes, and those of ZeroMQ.
 const QUEUE_FILES: [&str; 5] = [
@@ -53,27 +53,25 @@ impl EngineThread {
     }
 }
 
-/// Whether a worker waits for work at this moment, and none of its controllers has any. It takes milliseconds.
-pub fn is_idle(trainer: &Trainer) -> bool {
-    let state = |pid: u32, role: &Role| {
-        let process = Process::open(pid).ok()?;
-        let mut python = PythonReader::open(&process, &Maps::read(&process).ok()?).ok()?;
-        EngineThread::find(&mut python, &process, role)?.state
-    };
-    let Some(role) = &trainer.rank.role else {
-        return false;
-    };
-    // Under Ray, the controllers of a server's job have work of their own.
-    let mut controllers =
-        (trainer.controllers.iter()).filter(|controller| controller.role.engine == role.engine);
-    matches!(
-        state(trainer.rank.pid, role),
-        Some(EngineState::Idle | EngineState::Polling)
-    ) && controllers.all(|controller| {
-        !matches!(
-            state(controller.pid, &controller.role),
-            Some(EngineState::Working | EngineState::Waiting)
-        )
+/// The role of a rank whose stack shows that it is a server's worker, although it has no title that says so.
+///
+/// Old releases set no title. Nor can setproctitle, once the first variable of the environment has been changed.
+pub fn role_by_stack(main_stack: &[Frame]) -> Option<Role> {
+    let engine = catalogue().engines.iter().find(|engine| {
+        let is_in_loop = |frame: &Frame| {
+            engine
+                .step
+                .loop_files
+                .iter()
+                .any(|file| frame.file.ends_with(file))
+        };
+        !engine.stack.idle.is_empty() && main_stack.iter().any(is_in_loop)
+    })?;
+    Some(Role {
+        engine: engine.name.clone(),
+        name: "worker".into(),
+        is_server: true,
+        ..Role::default()
     })
 }
 

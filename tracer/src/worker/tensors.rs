@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracer_analysis::model::{Diagnostic, Time};
 
 use super::{ForRank, Replies, Request};
@@ -13,6 +13,7 @@ use crate::capture::TracedProcess;
 use crate::os::threads;
 use crate::sources::bridge::{Bridge, PythonEvent};
 use crate::target::Trainer;
+use crate::target::engines::engine_of;
 
 /// The name of the part in tracer-agent/python/.
 const PART: &str = "tensors";
@@ -43,6 +44,8 @@ pub enum TensorEvent {
 #[derive(Deserialize, Serialize)]
 pub struct SampleTensors {
     pub trainers: Vec<Trainer>,
+    /// The Python function whose return ends a step, if the user has named one.
+    pub marker: Option<String>,
 }
 
 impl Request for SampleTensors {
@@ -55,7 +58,7 @@ impl Request for SampleTensors {
         for (index, trainer) in self.trainers.into_iter().enumerate() {
             let replies = replies.clone();
             let send = move |value| replies.send(ForRank { index, value });
-            senders.push(start_relay(trainer, send)?);
+            senders.push(start_relay(trainer, self.marker.clone(), send)?);
         }
         for command in commands {
             if let Some(sender) = senders.get(command.index) {
@@ -75,24 +78,36 @@ impl Request for SampleTensors {
 
 fn start_relay(
     trainer: Trainer,
+    marker: Option<String>,
     send: impl Fn(TensorEvent) + Send + 'static,
 ) -> Result<Sender<TensorCommand>> {
     let (sender, commands) = mpsc::channel();
     threads::spawn(format!("rank {}", trainer.rank.rank), move || {
-        let outcome = threads::catch_panic(|| relay(&trainer, &commands, &send));
+        let outcome = threads::catch_panic(|| relay(&trainer, marker.as_deref(), &commands, &send));
         let failure = outcome.err().map(|error| Diagnostic::of(&error));
         send(TensorEvent::Ended { failure });
     })?;
     Ok(sender)
 }
 
-fn relay(trainer: &Trainer, commands: &Receiver<TensorCommand>, send: &dyn Fn(TensorEvent)) -> Result<()> {
+fn relay(
+    trainer: &Trainer,
+    marker: Option<&str>,
+    commands: &Receiver<TensorCommand>,
+    send: &dyn Fn(TensorEvent),
+) -> Result<()> {
     let traced = TracedProcess::of(trainer)?;
     require_torch(&traced)?;
+    let is_server = trainer.rank.role.as_ref().is_some_and(|role| role.is_server);
+    let engine = engine_of(&trainer.rank).filter(|_| is_server);
     let mut bridge = Bridge::connect(&traced.process, &traced.maps)?;
     loop {
         match commands.recv_timeout(POLL_INTERVAL) {
-            Ok(TensorCommand::Start(settings)) => bridge.start(PART, settings),
+            Ok(TensorCommand::Start(mut settings)) => {
+                settings["marker"] = json!(marker);
+                settings["engine"] = json!(engine.map(|engine| &engine.step));
+                bridge.start(PART, settings);
+            }
             Ok(TensorCommand::Update(settings)) => bridge.send_command(PART, settings),
             Ok(TensorCommand::Stop) => bridge.stop(PART),
             Err(RecvTimeoutError::Timeout) => {}

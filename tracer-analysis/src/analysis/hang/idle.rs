@@ -56,7 +56,7 @@ pub(super) fn diagnose(job: &JobSnapshot) -> HangDiagnosis {
     } else if !waiting.is_empty() && working.is_empty() {
         let ending = "No process that was checked works for it, so the cause may be on another host.";
         diagnosis(Undecided, &waiting, ending)
-    } else if is_server {
+    } else if is_server && !job.controllers.is_empty() {
         diagnosis(Idle, &[], "The server has no requests.")
     } else {
         diagnosis(Idle, &active, "")

@@ -64,6 +64,10 @@ pub struct Args {
     #[arg(long, help_heading = "Window")]
     until_alert: bool,
 
+    /// End a step when this Python function returns; such steps have no gradients
+    #[arg(long, help_heading = "Window", value_name = "py:FUNCTION", value_parser = parse_marker, conflicts_with = "at_step")]
+    step_marker: Option<String>,
+
     /// Give up when no step has ended for this long
     #[arg(long, help_heading = "Window", value_name = "TIME", value_parser = parse_time, default_value = "10m")]
     timeout: Time,
@@ -107,7 +111,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(conflicts_with = "config")]
 struct MeasureArgs {
-    /// Gradients, before and after reduction; the default
+    /// Gradients, before and after reduction; the default, unless the job does not train
     #[arg(long, help_heading = MEASURE_HEADING)]
     grads: bool,
 
@@ -178,6 +182,13 @@ fn parse_start(text: &str) -> Result<u32, &'static str> {
     }
 }
 
+fn parse_marker(text: &str) -> Result<String, &'static str> {
+    let function = text.strip_prefix("py:").filter(|function| !function.is_empty());
+    function
+        .map(Into::into)
+        .ok_or("expected a Python function, such as py:Model.predict")
+}
+
 /// msprobe's names of the rules, such as `AnomalyNan`, are accepted too.
 fn parse_rule(text: &str) -> Result<AlertRule, &'static str> {
     let (name, threshold) = text.split_once('=').unwrap_or((text, "inf"));
@@ -208,6 +219,7 @@ impl Args {
             settings,
             config_file,
             start,
+            marker: self.step_marker.clone(),
             stop_conditions: StopConditions {
                 duration: self.duration,
                 until_alert: self.until_alert,

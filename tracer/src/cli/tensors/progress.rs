@@ -90,8 +90,8 @@ impl TensorObserver for TensorProgress {
             }
             None if !self.has_shown_hint && time_without_step > NO_STEP_HINT_DELAY => {
                 self.has_shown_hint = true;
-                let hint = Diagnostic::new("no optimizer's step has ended in 5 s; still waiting")
-                    .with_advice("If the job may be hung, try `npu-trace hang`.");
+                let hint = Diagnostic::new("no step has ended in 5 s; still waiting")
+                    .with_advice("If the job may be idle or hung, try `npu-trace hang`.");
                 terminal::note(&terminal::with_advice(&hint));
             }
             _ => {}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice};
+use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, RangeSet};
 
 use super::config_file::ConfigFile;
 use super::files;
@@ -27,6 +27,8 @@ pub struct TensorOptions {
     /// msprobe's file, if the settings came from one. Its edits are followed.
     pub config_file: Option<ConfigFile>,
     pub start: WindowStart,
+    /// The Python function whose return ends a step.
+    pub marker: Option<String>,
     pub stop_conditions: StopConditions,
     pub outputs: OutputPaths,
 }
@@ -71,7 +73,8 @@ impl PreparedRun {
     /// Finds what would make the run fail, as far as that is possible without running code in the job.
     pub fn new(mut found: FoundJobs, options: TensorOptions) -> Result<Self> {
         hang::number_ranks(&mut found)?;
-        let trainers = wanted_trainers(found.one_job()?, &options.settings.ranks)?;
+        let mut trainers = wanted_trainers(found.one_job()?, &options.settings.ranks)?;
+        found.notices.extend(keep_first_world(&mut trainers));
         let outputs = &options.outputs;
         for trainer in &trainers {
             files::check_replaceable(&outputs.root, trainer.rank.rank, &options.settings.measurements)?;
@@ -118,7 +121,10 @@ impl PreparedRun {
     pub fn run(mut self, observer: &mut dyn TensorObserver) -> Result<TensorResult> {
         let mut options = self.options;
         let hosts = &self.found.hosts;
-        let session = hosts.start(&self.trainers, |_, trainers| SampleTensors { trainers })?;
+        let session = hosts.start(&self.trainers, |_, trainers| SampleTensors {
+            trainers,
+            marker: options.marker.clone(),
+        })?;
         let mut sampler = TensorSampler::new(options.settings, options.start, hosts.clock_error());
         for (trainer, send) in self.trainers.iter().zip(session.trainer_senders()) {
             sampler.add_rank(trainer.label(), send);
@@ -177,14 +183,29 @@ fn wanted_trainers(trainers: &[Trainer], ranks: &[u32]) -> Result<Vec<Trainer>> 
     Ok(wanted)
 }
 
+/// The worlds of a job on Ray have no steps in common. Returns a notice if ranks are left out.
+fn keep_first_world(trainers: &mut Vec<Trainer>) -> Option<Notice> {
+    let world = |trainer: &Trainer| trainer.rank.role.as_ref().map(|role| role.world.name.clone());
+    let first = world(trainers.first()?);
+    let others = trainers.extract_if(.., |trainer| world(trainer) != first);
+    let left_out: RangeSet = others.map(|trainer| trainer.rank.rank.into()).collect();
+    let text = format!(
+        "not sampled, because the steps there are different ones: {}",
+        left_out.labelled("rank")
+    );
+    let notice = Notice::warning(NoticeKind::NotSeen, text)
+        .with_advice("Choose them with --ranks. `npu-trace list` shows their roles.");
+    (!left_out.is_empty()).then_some(notice)
+}
+
 /// A run that sampled no step is an error, if a rank failed or the run ended early.
 fn explain_no_samples(sampler: &TensorSampler, early_end: Option<EarlyEnd>) -> Result<()> {
     if let Some(failure) = sampler.ranks.iter().find_map(|rank| rank.failure.clone()) {
         bail!(failure);
     }
     if let Some(early_end) = early_end {
-        let advice =
-            "A step ends when the job calls its optimizer. If the job may be hung, try `npu-trace hang`.";
+        let advice = "A step ends when the job calls its optimizer, or when a server has run a batch. Name another \
+                      end with --step-marker py:FUNCTION. If the job may be idle or hung, try `npu-trace hang`.";
         bail!(Diagnostic::new(format!("{early_end}, and no step was sampled")).with_advice(advice));
     }
     Ok(())

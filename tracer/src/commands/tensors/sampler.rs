@@ -107,6 +107,11 @@ impl TensorSampler {
             TensorEvent::Ended { failure } => rank.end(failure),
             TensorEvent::Python(PythonEvent::Step(report)) => {
                 self.first_report_at.get_or_insert(now);
+                if report.table.as_ref().is_some_and(|table| table.has_no_gradients) {
+                    self.samples
+                        .notices
+                        .extend(self.settings.measurements.drop_training());
+                }
                 rank.pending_reports.push(report);
             }
             TensorEvent::Python(PythonEvent::CommandReceived { step }) => rank.on_update_confirmed(step),

@@ -1,6 +1,7 @@
 //! What is measured, how often, and what counts as an anomaly.
 
 use serde::Serialize;
+use tracer_analysis::model::{Notice, NoticeKind};
 
 use super::row_kind;
 
@@ -134,6 +135,29 @@ impl Measurements {
             .into_iter()
             .filter_map(|(kind, is_on)| is_on.then_some(kind));
         kinds.chain(self.collectives.first().copied()).collect()
+    }
+
+    /// Leaves out what only training has, and measures the activations in place of the gradients.
+    ///
+    /// Returns a notice if that changes what the user has asked for.
+    pub(super) fn drop_training(&mut self) -> Option<Notice> {
+        let wanted_optimizer = self.moments || self.updates || self.direction;
+        let text = match (self.grads, wanted_optimizer) {
+            (_, true) => Some("these steps have no optimizer, and no gradients"),
+            (true, false) => Some("these steps have no gradients, so the activations are measured"),
+            (false, false) => None,
+        };
+        self.forward |= self.grads;
+        self.grads = false;
+        self.micro_batches = false;
+        self.backward = false;
+        self.moments = false;
+        self.updates = false;
+        self.direction = false;
+        Some(Notice {
+            incomplete: wanted_optimizer,
+            ..Notice::note(NoticeKind::NoTensors, text?)
+        })
     }
 
     /// Whether nothing at all is asked for.

@@ -12,7 +12,7 @@ macro_rules! sources {
 }
 
 /// The name and the text of each module that the loader can import.
-const SOURCES: [(&str, &str); 30] = sources!(
+const SOURCES: [(&str, &str); 31] = sources!(
     "activations",
     "async_outputs",
     "backward_nodes",
@@ -24,6 +24,7 @@ const SOURCES: [(&str, &str); 30] = sources!(
     "count",
     "engine",
     "kept_blocks",
+    "inference",
     "layout",
     "marker",
     "memory",

@@ -52,6 +52,8 @@ pub struct StepTable {
     pub is_skipped: bool,
     /// The step was skipped with a finite loss and a loss scale that can still be lowered. That is normal in float16.
     pub is_overflow: bool,
+    /// The job does not train, or the step is not that of its optimizer.
+    pub has_no_gradients: bool,
     /// The names in the settings that matched a module or a parameter.
     pub matched: Vec<String>,
     /// The names of what could not be read, by cause.

@@ -100,7 +100,7 @@ impl EngineJob {
         let mut workers: Vec<Trainer> = self
             .members
             .iter()
-            .filter(|(pid, placed)| self.may_be_worker(**pid, &placed.member, tree))
+            .filter(|(pid, _)| self.may_be_worker(**pid, tree))
             .filter_map(|(pid, placed)| describe(*pid, !placed.member.rule.gives_rank()))
             .collect();
         self.keep_ranked(&mut workers);
@@ -120,13 +120,17 @@ impl EngineJob {
         self.members[&pid].member.rule.kind
     }
 
-    fn may_be_worker(&self, pid: u32, member: &Member, tree: &ProcessTree) -> bool {
+    fn may_be_worker(&self, pid: u32, tree: &ProcessTree) -> bool {
+        let PlacedMember { member, placement } = &self.members[&pid];
+        let is_own_worker = |other: u32| {
+            self.kind_of(other) == ProcessKind::Worker
+                && (member.is_ray_driver() || tree.is_under(other, pid))
+        };
         match member.rule.kind {
             ProcessKind::Worker | ProcessKind::WorkerIfRanked => true,
-            ProcessKind::WorkerIfAlone => !self.pids().any(|other| {
-                self.kind_of(other) == ProcessKind::Worker
-                    && (member.is_ray_driver() || tree.is_under(other, pid))
-            }),
+            ProcessKind::WorkerIfAlone => {
+                !self.pids().any(is_own_worker) && !placement.expects_workers(member)
+            }
             ProcessKind::Controller | ProcessKind::Helper => false,
         }
     }

@@ -58,6 +58,14 @@ impl ServerId {
 }
 
 impl Placement {
+    /// Whether the flags ask for a parallelism that the member's title cannot show. It will then start workers.
+    pub fn expects_workers(&self, member: &Member) -> bool {
+        let is_in_title = |name: &str| member.rule.dimensions().any(|own| own == name);
+        self.sizes
+            .iter()
+            .any(|(name, size)| *size > 1 && !is_in_title(name))
+    }
+
     pub fn of(pid: u32, members: &BTreeMap<u32, Member>, tree: &ProcessTree) -> Self {
         let engine = members[&pid].engine;
         let is_of_engine = |pid: &u32| {

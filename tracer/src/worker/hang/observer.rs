@@ -28,7 +28,7 @@ pub(super) struct ProcessObserver {
     /// `None` in a process with no Python.
     python: Option<Result<PythonReader>>,
     /// `None` in a process that is not part of an engine.
-    role: Option<Role>,
+    pub role: Option<Role>,
     threads_at_start: Vec<ThreadAtStart>,
     samples: Vec<Sample>,
 }
@@ -138,6 +138,13 @@ impl ProcessObserver {
         snapshot.blocked = native.call.map(|call| call.describe(&self.process));
         snapshot.native = self.native.stack(&native);
         (snapshot, native.stack)
+    }
+
+    /// Takes the process as a server's worker, if its main thread is in the loop of one.
+    pub fn guess_role(&mut self) {
+        if let Some(main) = Thread::read(&self.process, self.process.pid()) {
+            self.role = engine_state::role_by_stack(&self.python_stack(&main).frames);
+        }
     }
 
     fn engine_thread(&mut self) -> Option<EngineThread> {

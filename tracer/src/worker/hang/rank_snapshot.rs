@@ -76,6 +76,9 @@ pub(super) fn observe(subject: &Subject, end: Instant) -> Result<ObservedRank> {
     let started = Instant::now();
     let work_before = BackgroundWork::read(&process, children);
     let mut observer = ProcessObserver::start(process, subject.rank.role.clone())?;
+    if subject.rank.role.is_none() && subject.rank.is_rank_inferred {
+        observer.guess_role();
+    }
     let TrainingThread {
         thread,
         snapshot: training_before,
@@ -114,6 +117,7 @@ pub(super) fn observe(subject: &Subject, end: Instant) -> Result<ObservedRank> {
     let helper_core_share = helper_cpu_time as f64 / started.elapsed().as_nanos() as f64;
 
     let mut rank = with_number_from_groups(subject.rank.clone(), &groups);
+    rank.role = observer.role.take();
     if let Some(role) = &mut rank.role {
         // Ray puts the running method into the title.
         role.title = CommandLine::read(rank.pid).title();
