@@ -70,6 +70,12 @@ impl Trainer {
         trainer
     }
 
+    /// Whether it is a server's worker that has not yet put its rank into its title.
+    pub fn awaits_title(&self) -> bool {
+        let role = self.rank.role.as_ref();
+        role.is_some_and(|role| role.is_server && role.world.size.is_some() && role.world.rank.is_none())
+    }
+
     /// The label by which metrics and their files name this trainer.
     pub fn label(&self) -> RankLabel {
         RankLabel {

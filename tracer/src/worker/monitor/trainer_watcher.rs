@@ -140,6 +140,7 @@ impl TrainerWatcher {
         let is_ready = trainer.has_device || self.is_restarted_without_npu(trainer);
         let TrainerFilter { ranks, job, .. } = &self.filter;
         is_ready
+            && !trainer.awaits_title()
             && !self.known_trainers.contains_key(&trainer.rank.pid)
             && ranks
                 .as_ref()
