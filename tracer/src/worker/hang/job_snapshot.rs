@@ -62,7 +62,7 @@ pub fn take_snapshot(trainers: &[Trainer]) -> JobSnapshot {
             Ok(observed) => job.controllers.push(observed.snapshot),
             Err(_) if subject.open_process().is_none() => {}
             Err(error) => {
-                let diagnostic = Diagnostic::of(&error).prefixed(&format!("pid {}", subject.rank.pid));
+                let diagnostic = Diagnostic::of(&error).prefixed(format!("pid {}", subject.rank.pid));
                 job.notices
                     .push(Notice::warning(NoticeKind::NoStacks, diagnostic));
             }
