@@ -21,7 +21,7 @@ pub(super) struct CaptureId {
 /// An event from a capture, from a watcher, or from the thread that writes a dump.
 pub(super) enum MonitorEvent {
     /// A capture is under way. Its first step may have shown the rank's number and device.
-    RankIdentified(RankId, Rank),
+    RankIdentified(RankId, Box<Rank>),
     Step(CaptureId, StepData),
     Capture(CaptureId, CaptureEvent),
     MemoryRead(RankId, RankMemory),

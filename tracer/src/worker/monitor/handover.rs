@@ -38,9 +38,10 @@ struct MonitorSink {
 
 impl StepSink for MonitorSink {
     fn introduce(&mut self, rank: &Rank) {
-        let _ = self
-            .events
-            .send(MonitorEvent::RankIdentified(self.capture.rank, rank.clone()));
+        let _ = self.events.send(MonitorEvent::RankIdentified(
+            self.capture.rank,
+            Box::new(rank.clone()),
+        ));
     }
 
     fn record(&mut self, step: StepData) {

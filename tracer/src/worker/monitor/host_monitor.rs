@@ -153,7 +153,7 @@ impl HostMonitor<'_> {
 
     fn on_event(&mut self, event: MonitorEvent) {
         match event {
-            MonitorEvent::RankIdentified(id, identity) => self.on_rank_identified(id, identity),
+            MonitorEvent::RankIdentified(id, identity) => self.on_rank_identified(id, *identity),
             MonitorEvent::Step(capture, data) => {
                 if let Some(rank) = self.ranks.get_mut(&capture.rank)
                     && let Some(data) = rank.handover.on_step(capture.number, data)
