@@ -209,3 +209,36 @@ fn captures_leave_the_losses_of_an_rl_job_unchanged() {
     }
     assert_eq!(texts(&untraced)[..traced.len()], traced);
 }
+
+#[test]
+#[ignore = "slow tier"]
+fn roles_in_actors_of_their_own_get_one_window_with_names_from_a_file() {
+    require!(Root, Ray);
+    let host = Host::boot("node");
+    let job = Job::ray_driver("ray", "ray_roles.py").inside(&host).start();
+    let names = "[[engine.mine.phase]]\nname = 'update'\nfunction = '^train_policy$'\n\
+        [[engine.mine.phase]]\nname = 'generation'\nfunction = '^sample_answers$'\n";
+
+    let result = Tracer::attach_to(job.process().child(), "--json --engines mine.toml --iterations 2")
+        .with_file("mine.toml", names)
+        .run()
+        .expect_status(3)
+        .json();
+
+    assert_eq!(result["ranks"].as_array().unwrap().len(), 3);
+    assert_eq!(result["rl"]["steps"].as_array().unwrap().len(), 2);
+    let times = [
+        (phase_time(&result, "generation"), 800),
+        (phase_time(&result, "controller"), 400),
+        (phase_time(&result, "update"), 300),
+        (nanoseconds(&result["rl"]["generation"]["idle_us"]), 300),
+    ];
+    for (time, expected) in times {
+        assert!((time - expected * MILLISECOND).abs() < TOLERANCE, "{times:?}");
+    }
+    let notices = result["notices"].as_array().unwrap();
+    assert!(
+        notices.iter().all(|notice| notice["kind"] == "no_device_data"),
+        "{notices:?}"
+    );
+}
