@@ -262,16 +262,6 @@ fn a_short_series_of_disruptions_does_not_harm_real_torch() {
 }
 
 #[test]
-fn a_short_series_of_disruptions_does_not_harm_a_server() {
-    require!(Root, Torch, Setproctitle);
-    let plan = JobPlan {
-        kind: JobKind::Server,
-        disruptions: 4,
-    };
-    torture(vec![plan], 1);
-}
-
-#[test]
 #[ignore = "slow tier"]
 fn two_hundred_disruptions_harm_no_server() {
     require!(Root, Torch, Setproctitle);

@@ -14,7 +14,7 @@ use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::statistics::{lower_median, saturating_sum, share};
 use crate::analysis::summary::{EngineStep, RankSummary};
 use crate::analysis::typical_steps::MAX_NORMAL_IDLE_SHARE;
-use crate::model::quantity::{percent, time};
+use crate::model::quantity::time;
 use crate::model::serving::{BatchKind, EnginePhase};
 use crate::model::text::counted;
 use crate::model::{MILLISECOND, RangeSet, Time};
@@ -338,9 +338,9 @@ impl Server<'_> {
         let parts: Vec<String> = phases
             .iter()
             .filter(|(_, part)| *part > idle / 20)
-            .map(|(phase, part)| format!("{} {}", phase.name(), percent(share(*part, idle))))
+            .map(|(phase, part)| format!("{} during {}", time(*part), phase.name()))
             .collect();
-        let mut evidence = format!("The device's idle time divides into {}.", parts.join(", "));
+        let mut evidence = format!("The device is idle for {}.", parts.join(", "));
         if *replays_graph == Some(false) {
             evidence += " No step replays a graph.";
         }
