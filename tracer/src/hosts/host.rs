@@ -12,7 +12,7 @@ use tracer_analysis::model::{Diagnostic, Time};
 use super::connection::{Connection, Inbox, no_answer};
 use super::destination::Destination;
 use crate::os::{Clock, runtime, threads};
-use crate::target::{Scope, Trainer, engines};
+use crate::target::{Scope, Trainer};
 use crate::worker::discover::{Discover, Discovered};
 use crate::worker::protocol::{FromWorker, ToWorker};
 use crate::worker::{Replies, Request};
@@ -72,12 +72,7 @@ pub(super) struct EventSender<Reply> {
 impl Host {
     /// This host, with its trainers.
     pub(super) fn local(scope: Scope) -> Result<Self> {
-        let discovered = Discover {
-            scope: scope.clone(),
-            host_name: None,
-            engine_files: Vec::new(),
-        }
-        .find()?;
+        let discovered = Discover::new(scope.clone(), None).find()?;
         Ok(Self {
             name: discovered.host_name.clone(),
             scope,
@@ -272,11 +267,7 @@ async fn discover(
     silence_timeout: Duration,
 ) -> Result<Discovered> {
     let mut inbox = connection.inbox.lock().await;
-    let request = Discover {
-        scope: to.scope.clone(),
-        host_name: to.host_name.clone(),
-        engine_files: engines::user_files(),
-    };
+    let request = Discover::new(to.scope.clone(), to.host_name.clone());
     connection.outbox.send(&start_message(&request)?);
     let mut discovered = None;
     while let Some(reply) = next_reply::<Discover>(&mut inbox, silence_timeout).await? {

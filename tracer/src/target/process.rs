@@ -96,6 +96,13 @@ impl Process {
         self.pid
     }
 
+    /// Opens a process that was found earlier. It is `None` if that has exited, even if another now has its pid.
+    pub fn open_again(pid: u32, start_time: u64) -> Option<Self> {
+        Self::open(pid)
+            .ok()
+            .filter(|process| process.start_time == start_time)
+    }
+
     pub fn start_time(&self) -> u64 {
         self.start_time
     }

@@ -11,11 +11,11 @@ use crate::target::{Scope, Trainer, discovery, engines, identity};
 /// Finds trainers, and touches none of them.
 #[derive(Deserialize, Serialize)]
 pub struct Discover {
-    pub scope: Scope,
+    scope: Scope,
     /// The name to report, where the host's own is not the one that users know. A pod has its own name, for example.
-    pub host_name: Option<String>,
+    host_name: Option<String>,
     /// The texts of the user's files of engines. The worker keeps them for its later requests.
-    pub engine_files: Vec<String>,
+    engine_files: Vec<String>,
 }
 
 /// What a host has.
@@ -28,6 +28,14 @@ pub struct Discovered {
 }
 
 impl Discover {
+    pub fn new(scope: Scope, host_name: Option<String>) -> Self {
+        Self {
+            scope,
+            host_name,
+            engine_files: engines::user_files(),
+        }
+    }
+
     pub fn find(self) -> Result<Discovered> {
         engines::use_files(&self.engine_files)?;
         let host_name = self.host_name.unwrap_or_else(identity::host_name);

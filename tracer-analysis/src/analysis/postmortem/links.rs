@@ -9,7 +9,7 @@ use crate::model::logs::{Cause, LogLine, LogTime, ProcessLog, Stage, Symptom};
 /// HCCL's time-out for a collective, if the log does not state it.
 pub const DEFAULT_EXEC_TIMEOUT: LogTime = 1836;
 /// A wait can begin this long after the error that causes it.
-const LONGEST_STEP: LogTime = 900;
+pub const LONGEST_STEP: LogTime = 900;
 
 /// A member that could not send to another.
 struct BrokenLink {

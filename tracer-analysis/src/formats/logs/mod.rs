@@ -6,15 +6,18 @@
 //! - `scanner`: finds the few lines that are worth reading.
 //! - `identity`, `hccl`, `faults`: what one line of CANN or of torch_npu says.
 //! - `plog`: the processes in CANN's logs.
-//! - `traceback`, `launchers`, `unnamed`, `console`: the processes in a console.
+//! - `traceback`, `launchers`, `unnamed`, `console`, `console_exceptions`, `console_messages`: the processes in a console.
 //! - `host`: the kernel's log, and the devices' addresses.
 //! - `file`: one file, which may mix all of these.
-//! - `reader`: folders and archives.
+//! - `file_kind`, `reader`: folders and archives.
 
 mod console;
+mod console_exceptions;
+mod console_messages;
 mod faults;
 mod fields;
 mod file;
+mod file_kind;
 mod hccl;
 mod host;
 mod identity;

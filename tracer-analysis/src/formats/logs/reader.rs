@@ -12,6 +12,7 @@ use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use super::file::{FileReader, MAX_PROCESSES};
+use super::file_kind::{OTHER_ARCHIVES, is_log_name, is_text};
 use super::place::Place;
 use super::scanner::Scanner;
 use crate::model::logs::{LogSummary, LogTime, ProcessLog};
@@ -24,43 +25,6 @@ const HEAD_BYTES: u64 = 1024;
 const MAX_ARCHIVE_DEPTH: u32 = 4;
 /// More files that cannot be read are only counted.
 const MAX_NOTICES: usize = 8;
-
-/// Files that lie beside logs, and whose text could be taken for errors. One that the user names is read anyway.
-const OTHER_EXTENSIONS: [&str; 24] = [
-    "py",
-    "pyc",
-    "sh",
-    "md",
-    "rst",
-    "json",
-    "jsonl",
-    "yaml",
-    "yml",
-    "toml",
-    "csv",
-    "html",
-    "ipynb",
-    "c",
-    "cc",
-    "cpp",
-    "h",
-    "safetensors",
-    "pt",
-    "pth",
-    "bin",
-    "ckpt",
-    "distcp",
-    "pftrace",
-];
-/// Archives that are not unpacked: their first bytes, and their name.
-const OTHER_ARCHIVES: [(&[u8], &str); 6] = [
-    (b"\xfd7zXZ", "xz"),
-    (b"BZh9", "bzip2"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"7z\xbc\xaf", "7z"),
-    (b"Rar!", "rar"),
-    (b"PK\x03\x04", "zip"),
-];
 
 /// Reads logs into one summary.
 pub struct LogReader {
@@ -331,19 +295,4 @@ impl Entry {
             depth: self.depth + 1,
         }
     }
-}
-
-/// The monitor's dumps quote the lines of logs, and are no logs themselves.
-fn is_log_name(path: &str) -> bool {
-    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    !OTHER_EXTENSIONS.contains(&extension) && !name.starts_with("npu-trace-dump-") && !name.starts_with("._")
-}
-
-/// Zeros do not count, because a log can have them in front, and UTF-16 is full of them.
-fn is_text(head: &[u8]) -> bool {
-    let is_control = |byte: &&u8| matches!(byte, 1..=6 | 14..=26 | 28..=31);
-    let has_byte_order_mark = head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff");
-    !head.starts_with(b"\x7fELF")
-        && (has_byte_order_mark || head.iter().filter(is_control).count() * 6 <= head.len())
 }

@@ -123,6 +123,7 @@ mod tests {
                 last_update,
                 ..ActorStatus::default()
             }),
+            engine: None,
         }
     }
 

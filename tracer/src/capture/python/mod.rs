@@ -2,6 +2,7 @@
 //! vendor's profile.
 
 mod engine_steps;
+mod events;
 mod job_counts;
 mod parts;
 mod slices;

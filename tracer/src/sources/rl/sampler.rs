@@ -117,8 +117,7 @@ impl PhaseSampler {
             .iter()
             .filter(|controller| !serves(&controller.role.engine))
         {
-            let process = Process::open(controller.pid).ok();
-            if let Some(process) = process.filter(|process| process.start_time() == controller.start_time) {
+            if let Some(process) = Process::open_again(controller.pid, controller.start_time) {
                 let description = format!("{}, pid {}", controller.role.name, controller.pid);
                 logs.push((description, PhaseLog::default()));
                 followed.push(Followed::new(PhaseReader::open(process, true)));

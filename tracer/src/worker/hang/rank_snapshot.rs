@@ -60,9 +60,7 @@ pub(super) struct Subject {
 impl Subject {
     /// Returns `None` if it has exited, even if another process now has its pid.
     pub fn open_process(&self) -> Option<Process> {
-        Process::open(self.rank.pid)
-            .ok()
-            .filter(|process| process.start_time() == self.start_time)
+        Process::open_again(self.rank.pid, self.start_time)
     }
 }
 

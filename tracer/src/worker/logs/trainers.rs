@@ -116,9 +116,7 @@ fn exit_events(exit: Option<Exit>, first_failure: Option<u64>) -> Vec<Event> {
 }
 
 fn open(trainer: &Trainer) -> Option<Process> {
-    Process::open(trainer.rank.pid)
-        .ok()
-        .filter(|process| process.start_time() == trainer.start_time)
+    Process::open_again(trainer.rank.pid, trainer.start_time)
 }
 
 fn on_host<'a>(

@@ -1,7 +1,5 @@
 //! The flight recorder, which decides when a dump is written and which steps it holds.
 
-use std::ops::Range;
-
 use tracer_analysis::model::metrics::DumpReason;
 use tracer_analysis::model::serving::BatchKind;
 use tracer_analysis::model::{SECOND, Time, quantity};
@@ -11,7 +9,7 @@ use super::dump::{DumpInput, RankSteps};
 use super::history::Retention;
 use super::rank::{MonitoredRank, MonitoredRanks, has_steps_of_job, ranks_of_job, rl_progress_of_job};
 use super::settings::{FlightRecorderSettings, SlowStepRule};
-use crate::target::Controller;
+use super::slow_step::SlowStep;
 use crate::target::jobs::JobKey;
 
 /// The limit on the slices that all ranks keep together. One slice takes about 150 bytes.
@@ -46,56 +44,6 @@ struct RecentDump {
     job: JobKey,
     reason: DumpReason,
     time: Time,
-}
-
-/// The step that caused a dump, and that is the last one in it.
-struct SlowStep {
-    number: u64,
-    span: Range<Time>,
-    /// How much longer than the median it took.
-    excess: Time,
-    /// The earliest time that the dump may need.
-    keep_since: Time,
-    /// After this time, the dump no longer waits for the other ranks' data.
-    deadline: Time,
-}
-
-impl SlowStep {
-    /// Whether most of the extra time went to this rank's evaluation or checkpoint, which is no fault.
-    fn is_explained_by(&self, rank: &MonitoredRank) -> bool {
-        rank.history.evaluation_and_checkpoint_time(&self.span) > self.excess / 2
-    }
-
-    /// Whether the extra time of an RL step may be an evaluation, which only the controller's host can see.
-    fn may_be_unseen_evaluation(&self, rank: &MonitoredRank) -> bool {
-        let is_in_charge =
-            |controller: &Controller| ["driver", "controller"].contains(&&*controller.role.name);
-        let usual = self.span.end - self.span.start - self.excess;
-        rank.has_rl_steps()
-            && !rank.trainer.controllers.iter().any(is_in_charge)
-            && rank.history.rl_training_time(&self.span) <= usual
-    }
-
-    fn is_still_expected_from(&self, rank: &MonitoredRank) -> bool {
-        let newest = rank.history.newest_step();
-        let is_behind = match rank.engine {
-            Some(engine) => !engine.is_idle && newest.is_none_or(|newest| newest.time < self.middle()),
-            None => newest.is_none_or(|newest| newest.number < self.number),
-        };
-        rank.handover.is_capturing() && is_behind
-    }
-
-    /// The number that a rank has given to this step. Each rank of a server counts by itself.
-    fn number_on(&self, rank: &MonitoredRank) -> u64 {
-        match rank.engine {
-            Some(_) => rank.history.newest_step_begun_by(self.middle()).unwrap_or(0),
-            None => self.number,
-        }
-    }
-
-    fn middle(&self) -> Time {
-        self.span.start.midpoint(self.span.end)
-    }
 }
 
 impl PendingDump {

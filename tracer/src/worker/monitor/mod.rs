@@ -20,6 +20,7 @@ mod request;
 mod restart;
 mod serving_meter;
 mod settings;
+mod slow_step;
 #[cfg(test)]
 mod testing;
 mod trainer_watcher;
