@@ -116,7 +116,10 @@ fn the_steps_of_tensors_arrive_on_our_clock_from_a_host_whose_clock_is_an_hour_a
     }]);
 
     let mut session = hosts
-        .start(&hosts.trainers(), |_, trainers| SampleTensors { trainers })
+        .start(&hosts.trainers(), |_, trainers| SampleTensors {
+            trainers,
+            marker: None,
+        })
         .unwrap();
 
     let Some((_, HostEvent::Reply(reply))) = session.receive() else {
