@@ -20,6 +20,7 @@ mod breakdown;
 mod comparison;
 mod copies;
 mod finding;
+mod finding_step;
 pub mod hang;
 mod host_activity;
 mod host_phases;
@@ -29,6 +30,7 @@ mod matching;
 mod membership;
 pub mod memory_growth;
 mod microseconds;
+mod peers;
 pub mod postmortem;
 mod ranks;
 mod replay;
@@ -52,6 +54,7 @@ pub use self::finding::{Cause, Finding, FindingKind};
 pub use self::ranks::{
     Bar, Communicator, PairTransfers, Pipeline, PipelineStage, ReplayResult, StageRow, Waiting,
 };
+pub use self::replay::{PathSegment, PathWork};
 pub use self::report::Report;
 pub(crate) use self::report::is_server;
 pub use self::rl::{GeneratingRank, Generation, PhaseShare, ReinforcementLearning, RlStep};

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::finding::{Finding, slow_rank_set};
 use super::matching::Matching;
 use super::ranks::{self, Communicator, PairTransfers, Pipeline, RankComparison, ReplayResult, Waiting};
+use super::replay::PathSegment;
 use super::rl::{self, ReinforcementLearning};
 use super::rules;
 use super::serving::{self, Replica, Serving};
@@ -25,6 +26,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The replay of the job, if at least two ranks have device data.
     pub replay: Option<ReplayResult>,
+    /// The chain of work that decides how long the steps take. It is empty unless a replay can be trusted.
+    pub critical_path: Vec<PathSegment>,
     /// The job's pipeline, if several of its stages were replayed.
     pub pipeline: Option<Pipeline>,
     /// What the ranks send to each other.
@@ -69,11 +72,17 @@ impl Report {
         findings.extend(rules::findings(summaries, &matching.collectives, &waiting));
 
         let serving = Serving::of(&replicas);
+        // A server's ranks wait for each other only within their replica, which has a path of its own.
+        comparison
+            .critical_path
+            .retain(|segment| !serving_ranks.contains(summaries[segment.rank_index].rank.rank.into()));
         let mut has_peers = !replicas.is_empty();
         for replica in &replicas {
             let within = compare_within(*replica);
             has_peers &=
                 within.replay.is_some_and(|replay| replay.trusted) && within.wait_for_absent_ranks.is_none();
+            let path = path_among(within.critical_path, replica.ranks, summaries);
+            comparison.critical_path.extend(path);
             findings.extend(within.findings.into_iter().filter_map(serving::adapt));
         }
         findings.extend(
@@ -98,6 +107,7 @@ impl Report {
             shape: Shape::of(summaries, &comparison.stages, stage_count, &comparison.transfers),
             findings,
             replay: comparison.replay,
+            critical_path: comparison.critical_path,
             pipeline: comparison.pipeline,
             transfers: comparison.transfers,
             communicators: ranks::communicators(summaries, &matching.collectives),
@@ -123,6 +133,8 @@ impl Report {
                 self.stages[index] = of_updates.stages[place];
             }
         }
+        let path = path_among(of_updates.critical_path, &updates, summaries);
+        self.critical_path.extend(path);
         let mut findings = rl::findings(&rl, summaries, self.findings, of_updates.findings);
         sort_findings(&mut findings);
         Self {
@@ -160,6 +172,23 @@ fn compare_within(replica: Replica) -> RankComparison {
     let matching = Matching::of(replica.ranks);
     let waiting = ranks::waiting_by_rank(replica.ranks, &matching.collectives);
     RankComparison::of(replica.ranks, &matching, &waiting)
+}
+
+/// Turns a path through some ranks into one that counts its ranks among all.
+fn path_among(path: Vec<PathSegment>, some: &[RankSummary], all: &[RankSummary]) -> Vec<PathSegment> {
+    let mut indices = BTreeMap::new();
+    let among_all = |segment: PathSegment| {
+        let rank = &some[segment.rank_index].rank;
+        let is_same = |other: &RankSummary| other.rank.rank == rank.rank && other.rank.pid == rank.pid;
+        let index = indices
+            .entry(segment.rank_index)
+            .or_insert_with(|| all.iter().position(is_same));
+        index.map(|rank_index| PathSegment {
+            rank_index,
+            ..segment
+        })
+    };
+    path.into_iter().filter_map(among_all).collect()
 }
 
 /// Sorts the findings, and the ranks of each.

@@ -19,7 +19,7 @@ use super::waiting::Waiting;
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::matching::Matching;
 use crate::analysis::microseconds::microseconds;
-use crate::analysis::replay::{Durations, Replay};
+use crate::analysis::replay::{Durations, PathSegment, Replay};
 use crate::analysis::statistics::{lower_median, share};
 use crate::analysis::summary::RankSummary;
 use crate::model::Time;
@@ -29,6 +29,7 @@ use crate::model::Time;
 pub(in crate::analysis) struct RankComparison {
     pub findings: Vec<Finding>,
     pub replay: Option<ReplayResult>,
+    pub critical_path: Vec<PathSegment>,
     pub pipeline: Option<Pipeline>,
     pub transfers: Vec<PairTransfers>,
     pub stages: Vec<Option<u32>>,
@@ -99,6 +100,7 @@ impl RankComparison {
         if let Some(replay) = Replay::of(ranks, matching) {
             comparison.add_ranks(&replay);
             comparison.add_findings(&replay, waiting);
+            comparison.critical_path = replay.critical_path();
         }
         comparison
     }

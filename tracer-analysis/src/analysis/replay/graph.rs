@@ -28,6 +28,8 @@ pub(in crate::analysis) struct StepGraph {
 pub(in crate::analysis) struct Lane {
     /// When it began, on a clock that all lanes of the step share.
     pub start: Time,
+    /// When it began, on the clock of its rank's summary.
+    pub own_start: Time,
     /// How long it took.
     pub length: Time,
     /// Its steps, as indices into its summary.

@@ -100,6 +100,7 @@ impl Source<'_> {
                     .start
                     .saturating_sub(round.windows[0].start)
                     .clamp(-MAX_CLOCK_OFFSET, MAX_CLOCK_OFFSET),
+                own_start: window.start,
                 host_lead: times.host_lead.min(MAX_CLOCK_OFFSET),
                 launch_pace: times.launch_pace,
                 length: window.end - window.start,

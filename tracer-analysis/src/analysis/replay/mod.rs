@@ -12,10 +12,12 @@
 //! - `simulation` replays a step, and `check` compares that with the capture.
 //! - `building` puts all this together into a `job`.
 //! - `typical`, `even` and `dependent_transfers` make the durations of a job in which one suspect is typical.
+//! - `critical_path` finds the chain of work that decides how long the measured steps take.
 
 mod building;
 mod check;
 mod clocks;
+mod critical_path;
 mod dependent_transfers;
 mod even;
 mod graph;
@@ -35,6 +37,7 @@ mod transfer_times;
 mod transfers;
 mod typical;
 
+pub use self::critical_path::{PathSegment, PathWork};
 pub(super) use self::graph::{Durations, Meeting, StepGraph};
 pub(super) use self::job::Replay;
 pub(super) use self::simulation::Activity;

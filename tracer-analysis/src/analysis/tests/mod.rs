@@ -2,6 +2,7 @@
 
 mod advice;
 mod builder;
+mod critical_path;
 mod false_alarms;
 mod replays;
 mod reports;
