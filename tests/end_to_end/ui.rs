@@ -50,7 +50,10 @@ fn the_ui_shows_a_group_with_steps_then_threads_then_streams_then_communicators(
 
     assert_eq!(page["errors"], 0);
     assert_eq!(page["dialogs"], Value::Array(Vec::new()));
-    assert_eq!(page["slices"], capture.trace.slices.len());
+    assert_eq!(
+        page["slices"],
+        capture.trace.slices.len() + capture.trace.overlay.len()
+    );
     assert_eq!(page["arrows"], capture.trace.arrows().count());
     let groups = names(&page["tracks"]);
     let index = groups

@@ -24,10 +24,11 @@ impl Trace {
         } else {
             &bytes
         };
-        let trace = decode::decode(packets);
+        let mut trace = decode::decode(packets);
         if Prerequisite::TraceProcessor.is_met() {
             processor::assert_agrees(path, &trace);
         }
+        trace.separate_overlay();
         trace
     }
 }

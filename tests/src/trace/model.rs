@@ -14,8 +14,10 @@ pub struct Trace {
     pub titles: Vec<String>,
     /// The pid under which each rank's group is displayed.
     pub displayed_pids: Vec<i32>,
-    /// In order of their start.
+    /// What was captured, in order of start.
     pub slices: Vec<Slice>,
+    /// The findings and the critical path, in order of start.
+    pub overlay: Vec<Slice>,
     pub metadata: BTreeMap<String, Value>,
     /// The time and value of each sample of all ranks, by the name of the counter's track.
     pub counters: BTreeMap<String, Vec<(Time, f64)>>,
@@ -37,6 +39,23 @@ impl Trace {
                 rank["rank"].as_u64()? as u32,
             ))
         })
+    }
+
+    /// Moves the findings and the critical path from `slices` to `overlay`. No arrow touches them.
+    pub(super) fn separate_overlay(&mut self) {
+        let is_overlay = |slice: &Slice| ["Other: Findings", "Other: Critical path"].contains(&&*slice.track);
+        let mut new_indices = Vec::new();
+        for slice in std::mem::take(&mut self.slices) {
+            new_indices.push(self.slices.len());
+            if is_overlay(&slice) {
+                self.overlay.push(slice);
+            } else {
+                self.slices.push(slice);
+            }
+        }
+        for slice in &mut self.slices {
+            slice.cause = slice.cause.map(|old| new_indices[old]);
+        }
     }
 
     /// The slices of one rank.

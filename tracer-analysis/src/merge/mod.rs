@@ -9,6 +9,10 @@ mod imports;
 mod inputs;
 mod merger;
 mod outline;
+mod overlay;
+#[cfg(test)]
+mod overlay_tests;
+mod overview;
 mod part;
 mod rounds;
 mod selection;
@@ -18,11 +22,14 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod trace_writer;
+mod written_trace;
 
 pub use self::export::{Format, export};
 pub use self::inputs::Inputs;
 pub use self::merger::{Merger, merge};
+pub use self::overview::{DrawnRank, TraceOverview};
 pub use self::part::TracePart;
 pub use self::selection::Selection;
 pub use self::target::MergeTarget;
-pub use self::trace_writer::{TraceWriter, WrittenTrace};
+pub use self::trace_writer::TraceWriter;
+pub use self::written_trace::WrittenTrace;

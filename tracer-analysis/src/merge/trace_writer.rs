@@ -2,20 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::overlay::Overlay;
 use super::summary_builder::SummaryBuilder;
 use super::target::MergeTarget;
-use crate::analysis::RankSummary;
+use super::written_trace::{WrittenTrace, keep_flushed_steps, publish};
+use crate::analysis::{RankSummary, Report};
 use crate::formats::authorship::Author;
 use crate::formats::output::{self, Output};
 use crate::formats::perfetto::{PerfettoWriter, RankId};
-use crate::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Provenance, Rank, StepData, Time};
-
-/// The error for an empty capture quotes at most this many of its warnings.
-const MAX_QUOTED_WARNINGS: usize = 3;
+use crate::model::{CaptureOutcome, Notice, NoticeKind, Provenance, Rank, StepData, Time};
 
 /// A trace that is being written.
 ///
@@ -43,23 +43,6 @@ struct WriteState {
     /// A step was left out, as the file had reached its limit.
     was_over_limit: bool,
     error: Option<io::Error>,
-}
-
-/// A finished trace, and the summary of what is in it.
-#[derive(Default)]
-pub struct WrittenTrace {
-    /// Where the trace is. It is empty for a trace that was sent on.
-    pub path: PathBuf,
-    /// The size of the trace.
-    pub bytes: u64,
-    /// The summary of each rank, in order of rank.
-    pub ranks: Vec<RankSummary>,
-    /// How the capture ended, with the notices that writing has added.
-    pub outcome: CaptureOutcome,
-    /// The folders that the trace has been exported to.
-    pub exports: Vec<PathBuf>,
-    /// The trace has been removed, as only the exports were wanted.
-    pub is_removed: bool,
 }
 
 impl TraceWriter {
@@ -182,8 +165,31 @@ impl TraceWriter {
 
     /// Ends the trace, and gives the file its name. Any notice that this adds comes last in the outcome.
     ///
+    /// A trace that is stored gets the findings and the critical path of [its report](WrittenTrace::report) as tracks.
     /// If the disk has filled, the steps that reached it stay under the unfinished name, where they can be opened.
-    pub fn finish(mut self, mut outcome: CaptureOutcome) -> Result<WrittenTrace> {
+    pub fn finish(self, outcome: CaptureOutcome) -> Result<WrittenTrace> {
+        self.finish_with_overlay(outcome, |trace| {
+            Overlay::of(trace.report(), &trace.ranks, &trace.ranks)
+        })
+    }
+
+    /// Like [`Self::finish`], but draws a report that was made from `summaries`, as far as the trace has its ranks and steps.
+    ///
+    /// A rank must have the same number and pid in both, and a step in common. Its clock may differ.
+    pub fn finish_with_report(
+        self,
+        outcome: CaptureOutcome,
+        report: &Report,
+        summaries: &[RankSummary],
+    ) -> Result<WrittenTrace> {
+        self.finish_with_overlay(outcome, |trace| Overlay::of(report, summaries, &trace.ranks))
+    }
+
+    fn finish_with_overlay(
+        mut self,
+        mut outcome: CaptureOutcome,
+        overlay_of: impl FnOnce(&WrittenTrace) -> Overlay,
+    ) -> Result<WrittenTrace> {
         self.state.summaries.add_cross_rank_results(&mut outcome);
         if self.state.was_over_limit {
             let text = format!(
@@ -194,22 +200,31 @@ impl TraceWriter {
                 .with_advice("Raise --max-size, or use a lower --level.");
             outcome.notices.push(notice);
         }
-        let result = self.write_end(&outcome);
-        let path = match (self.output, result) {
-            (None, Ok(())) => PathBuf::new(),
-            (None, Err(error)) => return Err(error.into()),
-            (Some(output), Ok(())) => publish(output, self.state.has_content, &outcome)?,
-            (Some(output), Err(error)) => {
-                keep_flushed_steps(output, &error, self.state.steps_flushed, &mut outcome)?
-            }
-        };
-        Ok(WrittenTrace {
-            path,
-            bytes: self.writer.bytes_written(),
-            ranks: self.state.summaries.into_ranks(),
+        // The capture is whole in the file before the analysis begins, which takes long for a large job.
+        let mut result = self.write_end(&outcome);
+        let mut trace = WrittenTrace {
+            ranks: std::mem::take(&mut self.state.summaries).into_ranks(),
             outcome,
             ..WrittenTrace::default()
-        })
+        };
+        // A panic in the analysis must not cost the capture. The trace then only lacks these tracks.
+        if result.is_ok()
+            && self.output.is_some()
+            && let Ok(overlay) = panic::catch_unwind(AssertUnwindSafe(|| overlay_of(&trace)))
+        {
+            result = self.writer.write_report(&overlay.slices, &overlay.findings);
+        }
+
+        trace.bytes = self.writer.bytes_written();
+        trace.path = match (self.output, result) {
+            (None, Ok(())) => PathBuf::new(),
+            (None, Err(error)) => return Err(error.into()),
+            (Some(output), Ok(())) => publish(output, self.state.has_content, &trace.outcome)?,
+            (Some(output), Err(error)) => {
+                keep_flushed_steps(output, &error, self.state.steps_flushed, &mut trace.outcome)?
+            }
+        };
+        Ok(trace)
     }
 
     /// A rank is described in the file when its first step comes, as its times are stored as differences from then.
@@ -234,7 +249,9 @@ impl TraceWriter {
         for rank_index in 0..self.state.rank_ids.len() {
             self.rank_id(rank_index, start)?;
         }
-        self.writer.finish(outcome)
+        self.writer.finish(outcome)?;
+        self.state.steps_flushed = self.state.steps_written;
+        Ok(())
     }
 }
 
@@ -252,37 +269,4 @@ impl MergeTarget for TraceWriter {
         self.write(rank_index, step);
         Ok(())
     }
-}
-
-/// Gives the file its name. A trace with nothing in it never replaces an earlier file.
-fn publish(output: Output, has_content: bool, outcome: &CaptureOutcome) -> Result<PathBuf> {
-    if !has_content && let Some(earlier) = output.superseded_file() {
-        output.discard();
-        let mut text = format!("nothing was recorded, so {} stays as it was", earlier.display());
-        let warnings = outcome.notices.iter().filter(|notice| notice.incomplete);
-        for warning in warnings.take(MAX_QUOTED_WARNINGS) {
-            text += &format!("; {}", warning.diagnostic.text);
-        }
-        bail!(Diagnostic::new(text));
-    }
-    output.finish()
-}
-
-/// After a failure to write, returns the unfinished file and adds a warning. It is an error if no step is in the file.
-fn keep_flushed_steps(
-    output: Output,
-    error: &io::Error,
-    steps_flushed: usize,
-    outcome: &mut CaptureOutcome,
-) -> Result<PathBuf> {
-    let mut failure = output.write_failure(error);
-    if steps_flushed == 0 {
-        output.discard();
-        bail!(failure);
-    }
-    failure.text += &format!("; the file holds the first {steps_flushed} steps or spans");
-    outcome
-        .notices
-        .push(Notice::warning(NoticeKind::WriteFailed, failure));
-    Ok(output.unfinished_path().into())
 }

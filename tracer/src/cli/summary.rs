@@ -1,6 +1,5 @@
 //! Prints the summary of a trace that has been written.
 
-use tracer_analysis::analysis::Report;
 use tracer_analysis::merge::WrittenTrace;
 use tracer_analysis::render::summary;
 
@@ -14,11 +13,11 @@ pub fn show(trace: &WrittenTrace, warnings: &mut Warnings, as_json: bool) -> Sta
     warnings.add_all(&trace.outcome.notices);
     warnings.finish();
 
-    let report = Report::of(&trace.ranks);
+    let report = trace.report();
     if as_json {
-        terminal::result(&summary::json(trace, &report));
+        terminal::result(&summary::json(trace, report));
     } else {
-        terminal::result(&summary::text(trace, &report, terminal::result_width()));
+        terminal::result(&summary::text(trace, report, terminal::result_width()));
     }
     Status::of(trace.outcome.is_complete())
 }

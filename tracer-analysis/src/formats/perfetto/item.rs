@@ -16,6 +16,6 @@ pub enum TraceItem {
     Rank(RankId, Rank),
     /// One step, or one span of time, of a rank.
     Step(RankId, StepData),
-    /// How the capture ended. It comes last, and a trace that was cut off has none.
+    /// How the capture ended. It is the last item, and a trace that was cut off has none.
     Outcome(CaptureOutcome),
 }

@@ -13,6 +13,8 @@ pub const PROVENANCE_KEY: &str = "npu-trace.capture";
 /// The rank's sequence id follows this key.
 pub const RANK_KEY: &str = "npu-trace.rank.";
 pub const OUTCOME_KEY: &str = "npu-trace.end";
+/// It follows the outcome and the tracks of the report, so a file that has it has those too.
+pub const FINDINGS_KEY: &str = "npu-trace.findings";
 
 /// The category of the slice that stands for a step.
 pub const STEP_CATEGORY: &str = "step";

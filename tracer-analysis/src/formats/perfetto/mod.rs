@@ -5,6 +5,7 @@ mod interner;
 mod item;
 pub(super) mod lanes;
 pub(super) mod layout;
+mod overlay;
 mod packet_writer;
 mod proto;
 mod reader;
@@ -15,5 +16,6 @@ mod tests;
 mod writer;
 
 pub use self::item::{RankId, TraceItem};
+pub use self::overlay::{CRITICAL_PATH_TRACK, FINDINGS_TRACK, FindingPlace, REPORT_GROUP, StoredFinding};
 pub use self::reader::TraceReader;
 pub(crate) use self::writer::PerfettoWriter;

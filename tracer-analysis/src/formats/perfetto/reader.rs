@@ -11,6 +11,7 @@ use prost::Message;
 
 use super::item::{RankId, TraceItem};
 use super::layout;
+use super::overlay::StoredFinding;
 use super::proto::{self, TracePacket, wire_type};
 use super::sequence_reader::SequenceReader;
 use crate::model::{Name, Track};
@@ -25,6 +26,8 @@ pub struct TraceReader<R> {
     /// What is left of the chunk that is being read.
     chunk: io::Cursor<Vec<u8>>,
     command: Option<String>,
+    findings: Option<Vec<StoredFinding>>,
+    drawn_pids: HashMap<RankId, i32>,
     has_version: bool,
     has_failed: bool,
     tracks_by_uuid: HashMap<u64, TrackContent>,
@@ -58,6 +61,8 @@ impl<R: BufRead> TraceReader<R> {
             file,
             chunk: io::Cursor::default(),
             command: None,
+            findings: None,
+            drawn_pids: HashMap::default(),
             has_version: false,
             has_failed: false,
             tracks_by_uuid: HashMap::default(),
@@ -68,6 +73,16 @@ impl<R: BufRead> TraceReader<R> {
     /// The command that wrote the file, if the file names it. It is known once the provenance has been read.
     pub(crate) fn command(&self) -> Option<&str> {
         self.command.as_deref()
+    }
+
+    /// The findings that are drawn in the file, if it has that record. They are known after the last item.
+    pub(crate) fn findings(&self) -> Option<&[StoredFinding]> {
+        self.findings.as_deref()
+    }
+
+    /// The pid under which a rank is drawn. It is known after the rank's first step.
+    pub(crate) fn drawn_pid(&self, id: RankId) -> Option<i32> {
+        self.drawn_pids.get(&id).copied()
     }
 
     fn read_item(&mut self) -> Result<Option<TraceItem>> {
@@ -98,11 +113,14 @@ impl<R: BufRead> TraceReader<R> {
         ensure!(self.has_version, NOT_OURS);
         let sequence = self.sequences.entry(packet.sequence_id()).or_default();
         sequence.update_clocks_and_strings(&mut packet);
-        if let Some(track) = &packet.track_descriptor
-            && track.process.is_none()
-        {
-            self.tracks_by_uuid
-                .insert(track.uuid(), TrackContent::named(track.name())?);
+        if let Some(track) = &packet.track_descriptor {
+            if let Some(process) = &track.process {
+                self.drawn_pids
+                    .insert(RankId(packet.sequence_id()), process.pid());
+            } else {
+                self.tracks_by_uuid
+                    .insert(track.uuid(), TrackContent::named(track.name())?);
+            }
         }
 
         let Some(event) = &packet.track_event else {
@@ -136,6 +154,10 @@ impl<R: BufRead> TraceReader<R> {
             }
             layout::COMMAND_KEY => {
                 self.command = serde_json::from_str(value).ok();
+                return Ok(None);
+            }
+            layout::FINDINGS_KEY => {
+                self.findings = serde_json::from_str(value).ok();
                 return Ok(None);
             }
             layout::PROVENANCE_KEY => serde_json::from_str(value).map(TraceItem::Provenance),

@@ -101,7 +101,7 @@ impl SequenceReader {
         Ok(step.data)
     }
 
-    /// Reads a slice's begin, or an instant. Slices outside any step are the drawn notices, which the outcome holds too.
+    /// Reads a slice's begin, or an instant. Slices outside any step are skipped: they draw the notices and the report.
     pub fn begin_slice(&mut self, event: &TrackEvent, track: &Track, time: Time) -> Result<()> {
         let category = self.string(StringTable::Categories, event.category_iid())?;
         let category =

@@ -1,4 +1,4 @@
-//! Writes the packet sequence of one rank.
+//! Writes one packet sequence: that of a rank, or that of the report.
 //!
 //! A step is written as its own slice's begin, its host events, its device events, its counter values and its own
 //! slice's end, in that order.
@@ -14,18 +14,17 @@ use super::interner::Interner;
 use super::lanes::Lanes;
 use super::layout::{self, DEVICE_CLOCK, HOST_CLOCK, Side, annotation};
 use super::packet_writer::PacketWriter;
-use super::proto::{self, ProcessDescriptor, StringTable, TracePacket, TrackDescriptor};
-use crate::model::{CounterValue, Name, Rank, Slice, StepData, Time, Track, Value};
+use super::proto::{self, StringTable, TracePacket, TrackDescriptor};
+use crate::model::{CounterValue, Name, Slice, StepData, Time, Track, Value};
 
 /// How many causes of causes are followed to find where a slice is drawn.
 const MAX_CAUSE_DEPTH: u32 = 8;
 
-/// The state of one rank's packet sequence: its tracks, interned strings and clocks.
+/// The state of one packet sequence: its tracks, interned strings and clocks.
 pub struct SequenceWriter {
     id: u32,
-    pub rank: u32,
-    process_uuid: u64,
-    step_track_uuid: u64,
+    /// The track that the others are under.
+    group_uuid: u64,
     tracks: HashMap<Track, Lanes>,
     counter_uuids: HashMap<Name, u64>,
     /// Indexed by [`StringTable`].
@@ -62,28 +61,21 @@ struct Flows {
 }
 
 impl SequenceWriter {
-    /// Writes the start of a sequence: its clocks, the rank's record, its process and the track of its steps.
+    /// Writes the start of a sequence: its clocks, and the track that its other tracks are under.
     pub fn start<W: Write>(
         packets: &mut PacketWriter<W>,
         id: u32,
-        rank: &Rank,
-        process: ProcessDescriptor,
+        group: TrackDescriptor,
         start: Time,
     ) -> io::Result<Self> {
         packets.write_packet(&first_packet(id, start))?;
-        packets.write_metadata(&format!("{}{id}", layout::RANK_KEY), rank)?;
-        let process_track = TrackDescriptor {
-            process: Some(process),
+        let group = TrackDescriptor {
             child_ordering: Some(proto::ORDER_EXPLICIT),
-            ..TrackDescriptor::default()
+            ..group
         };
-        let process_uuid = packets.add_track(id, process_track)?;
-        let step_track = child_track(process_uuid, layout::STEP_TRACK.into(), 0);
         Ok(Self {
             id,
-            rank: rank.rank,
-            process_uuid,
-            step_track_uuid: packets.add_track(id, step_track)?,
+            group_uuid: packets.add_track(id, group)?,
             tracks: HashMap::default(),
             counter_uuids: HashMap::default(),
             interners: Default::default(),
@@ -92,20 +84,27 @@ impl SequenceWriter {
         })
     }
 
-    pub fn write_step<W: Write>(&mut self, packets: &mut PacketWriter<W>, step: &StepData) -> io::Result<()> {
+    /// Describes the track of the steps, and returns its uuid.
+    pub fn add_step_track<W: Write>(&self, packets: &mut PacketWriter<W>) -> io::Result<u64> {
+        packets.add_track(
+            self.id,
+            child_track(self.group_uuid, layout::STEP_TRACK.into(), 0),
+        )
+    }
+
+    pub fn write_step<W: Write>(
+        &mut self,
+        packets: &mut PacketWriter<W>,
+        track_uuid: u64,
+        step: &StepData,
+    ) -> io::Result<()> {
         self.describe_step(step);
-        self.emit(
-            packets,
-            proto::SLICE_BEGIN,
-            self.step_track_uuid,
-            step.start,
-            None,
-        )?;
+        self.emit(packets, proto::SLICE_BEGIN, track_uuid, step.start, None)?;
         self.write_slices(packets, &step.slices, step.step)?;
         for value in &step.counter_values {
             self.write_counter_value(packets, value)?;
         }
-        self.emit(packets, proto::SLICE_END, self.step_track_uuid, step.end, None)
+        self.emit(packets, proto::SLICE_END, track_uuid, step.end, None)
     }
 
     pub fn write_slices<W: Write>(
@@ -150,7 +149,7 @@ impl SequenceWriter {
         if !self.counter_uuids.contains_key(&value.counter) {
             let track = TrackDescriptor {
                 name: Some(format!("{}{}", layout::COUNTER_TRACK_PREFIX, value.counter)),
-                parent_uuid: Some(self.process_uuid),
+                parent_uuid: Some(self.group_uuid),
                 counter: Some(()),
                 ..TrackDescriptor::default()
             };
@@ -185,7 +184,7 @@ impl SequenceWriter {
                 let placement = lanes.place(start, end);
                 if placement.lane == lanes.ids.len() {
                     let lane = child_track(
-                        self.process_uuid,
+                        self.group_uuid,
                         layout::track_name(track),
                         layout::track_order(track),
                     );

@@ -6,8 +6,9 @@ use foldhash::HashSet;
 
 use super::item::RankId;
 use super::layout;
+use super::overlay::{REPORT_GROUP, StoredFinding};
 use super::packet_writer::{METADATA_SEQUENCE, PacketWriter};
-use super::proto::ProcessDescriptor;
+use super::proto::{ProcessDescriptor, TrackDescriptor};
 use super::sequence_writer::SequenceWriter;
 use crate::model::{CaptureOutcome, Category, Name, Notice, Provenance, Rank, Slice, StepData, Time, Track};
 
@@ -19,10 +20,16 @@ const FIRST_MADE_UP_PID: u32 = 10_000_000;
 pub struct PerfettoWriter<W: Write> {
     packets: PacketWriter<W>,
     /// One for each rank, in the order of their ids.
-    sequences: Vec<SequenceWriter>,
+    sequences: Vec<RankSequence>,
     /// Perfetto joins processes that have the same pid, so each rank is drawn under a pid of its own.
     drawn_pids: HashSet<u32>,
     highest_rank: u32,
+}
+
+struct RankSequence {
+    rank: u32,
+    step_track_uuid: u64,
+    writer: SequenceWriter,
 }
 
 impl<W: Write> PerfettoWriter<W> {
@@ -58,14 +65,27 @@ impl<W: Write> PerfettoWriter<W> {
             pid: Some(pid as i32),
             name: Some(rank.title_among(self.highest_rank)),
         };
-        let sequence = SequenceWriter::start(&mut self.packets, id, rank, process, start)?;
-        self.sequences.push(sequence);
+        let group = TrackDescriptor {
+            process: Some(process),
+            ..TrackDescriptor::default()
+        };
+        self.packets
+            .write_metadata(&format!("{}{id}", layout::RANK_KEY), rank)?;
+        let writer = SequenceWriter::start(&mut self.packets, id, group, start)?;
+        self.sequences.push(RankSequence {
+            rank: rank.rank,
+            step_track_uuid: writer.add_step_track(&mut self.packets)?,
+            writer,
+        });
         Ok(RankId(id))
     }
 
     /// A rank's steps must come in order, and must not overlap.
     pub fn write_step(&mut self, RankId(id): RankId, step: &StepData) -> io::Result<()> {
-        self.sequences[(id - FIRST_RANK_SEQUENCE) as usize].write_step(&mut self.packets, step)
+        let sequence = &mut self.sequences[(id - FIRST_RANK_SEQUENCE) as usize];
+        sequence
+            .writer
+            .write_step(&mut self.packets, sequence.step_track_uuid, step)
     }
 
     /// Hands everything written so far to the file.
@@ -92,9 +112,27 @@ impl<W: Write> PerfettoWriter<W> {
                 .filter(|notice| notice.ranks.is_empty() || notice.ranks.contains(&sequence.rank))
                 .filter_map(notice_as_slice)
                 .collect();
-            sequence.write_slices(&mut self.packets, &slices, None)?;
+            sequence.writer.write_slices(&mut self.packets, &slices, None)?;
         }
         self.packets.write_metadata(layout::OUTCOME_KEY, outcome)?;
+        self.packets.flush()
+    }
+
+    /// After [`Self::finish`], draws a report and records its findings.
+    ///
+    /// The Perfetto UI sorts processes by their number of slices before their titles. So the report is a group of its
+    /// own, and leaves the order of the ranks as it is.
+    pub fn write_report(&mut self, slices: &[Slice], findings: &[StoredFinding]) -> io::Result<()> {
+        if let Some(start) = slices.iter().map(|slice| slice.start).min() {
+            let id = FIRST_RANK_SEQUENCE + self.sequences.len() as u32;
+            let group = TrackDescriptor {
+                name: Some(layout::track_name(&Track::Other(REPORT_GROUP))),
+                ..TrackDescriptor::default()
+            };
+            let mut sequence = SequenceWriter::start(&mut self.packets, id, group, start)?;
+            sequence.write_slices(&mut self.packets, slices, None)?;
+        }
+        self.packets.write_metadata(layout::FINDINGS_KEY, &findings)?;
         self.packets.flush()
     }
 }

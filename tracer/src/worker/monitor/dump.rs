@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tracer_analysis::analysis::Report;
 use tracer_analysis::analysis::hang::HangVerdict;
 use tracer_analysis::analysis::postmortem::Run;
 use tracer_analysis::merge::{Selection, TracePart, TraceWriter, WrittenTrace, merge};
@@ -129,11 +128,11 @@ impl DumpInput {
     }
 
     fn add_report(&self, contents: &mut DumpContents, trace: &WrittenTrace) {
-        let report = Report::of(&trace.ranks);
+        let report = trace.report();
         contents.json["verdict"] = json!(report.verdict);
         contents.json["findings"] = json!(report.findings);
         contents.json["notices"] = json!(trace.outcome.notices);
-        let findings = render::findings::lines(&report, trace.ranks.len(), usize::MAX, true, TEXT_WIDTH);
+        let findings = render::findings::lines(report, trace.ranks.len(), usize::MAX, true, TEXT_WIDTH);
         contents.paragraphs.push(findings.join("\n"));
         for notice in &trace.outcome.notices {
             contents
