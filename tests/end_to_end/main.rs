@@ -22,6 +22,7 @@ mod manual;
 mod memory;
 mod monitor;
 mod msmonitor;
+mod open;
 mod packages;
 mod postmortem;
 mod python_options;

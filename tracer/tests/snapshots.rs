@@ -11,7 +11,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-const COMMANDS: [&str; 12] = [
+const COMMANDS: [&str; 13] = [
     "attach",
     "run",
     "list",
@@ -20,6 +20,7 @@ const COMMANDS: [&str; 12] = [
     "monitor",
     "tensors",
     "report",
+    "open",
     "compare",
     "convert",
     "manifest",

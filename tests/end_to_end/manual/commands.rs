@@ -16,6 +16,7 @@ const MAKE_CAPTURES: &str = "npu-trace attach --all --start-step 10 --iterations
     npu-trace convert job.pftrace --ranks 4-7 -o node2.pftrace
     npu-trace convert job.pftrace --to text -o profiling/
     cp -r $(ls -d profiling/*_ascend_pt | head -1) rank0_ascend_pt
+    mkdir perfetto-ui; touch perfetto-ui/index.html
     gzip -c rank0_ascend_pt/*/trace_view.json >gpu.pt.trace.json.gz";
 
 fn needs_torch(example: &Example) -> bool {
@@ -38,7 +39,12 @@ fn run_in_order(terminal: &Terminal, job: &Job, examples: &[Example]) {
         }
 
         let process = terminal.start(example, job);
-        if example.contains_any(&["monitor --pid", "monitor --all", "--until-alert"]) {
+        if example.contains_any(&[
+            "monitor --pid",
+            "monitor --all",
+            "--until-alert",
+            "npu-trace open",
+        ]) {
             wait_until_working(&process);
             running = Some(process);
             continue;

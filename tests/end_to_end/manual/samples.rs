@@ -24,7 +24,7 @@ const ENGINES_PAGE: &str = "engines";
 // The commands whose samples each test checks.
 const ON_ONE_TRAINER: &[&str] = &["attach", "doctor", "run", "manifest"];
 const ON_SEVERAL_RANKS: &[&str] = &["list", "monitor"];
-const ON_CAPTURES: &[&str] = &["report", "compare", "convert"];
+const ON_CAPTURES: &[&str] = &["report", "open", "compare", "convert"];
 const ON_HUNG_JOB: &[&str] = &["hang"];
 const ON_DEAD_JOB: &[&str] = &["postmortem"];
 const ON_DIVERGING_JOB: &[&str] = &["tensors"];
@@ -116,7 +116,12 @@ fn assert_prints_sample(process: &Process, example: &Example) {
 #[track_caller]
 fn assert_samples(terminal: &Terminal, job: &Job, subcommands: &[&str]) {
     for example in examples_with_sample(subcommands) {
-        assert_prints_sample(&terminal.start(&example, job), &example);
+        let process = terminal.start(&example, job);
+        if example.subcommand() == "open" {
+            wait_until_working(&process);
+            process.signal_child(libc::SIGINT);
+        }
+        assert_prints_sample(&process, &example);
     }
 }
 

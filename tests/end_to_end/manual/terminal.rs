@@ -75,7 +75,7 @@ impl Terminal {
 /// Waits until a command that does not end by itself has begun its work.
 #[track_caller]
 pub fn wait_until_working(process: &Process) {
-    let signs = ["Attached", "Monitoring", "sampled step"];
+    let signs = ["Attached", "Monitoring", "sampled step", "Serving until"];
     process.wait_for(Stream::Stderr, "that it has begun", |lines| {
         let has_sign = |line: &&String| signs.iter().any(|sign| line.contains(sign));
         lines.iter().find(has_sign).map(drop)

@@ -10,6 +10,7 @@ pub mod hang;
 mod listings;
 mod memory;
 pub mod monitor;
+pub mod open;
 mod overview;
 pub mod postmortem;
 mod rank_json;

@@ -8,6 +8,7 @@
 mod compare;
 mod convert;
 mod headings;
+mod open;
 mod outputs;
 mod postmortem;
 mod program;

@@ -57,7 +57,7 @@ impl SupportCommand {
 fn needs_linux() -> Result<Status> {
     bail!(Usage::new(
         "this command needs Linux",
-        "Run it on the job's host, or on a Linux login node. Here, you can use postmortem, report, compare and convert."
+        "Run it on the job's host, or on a Linux login node. Here, you can use postmortem, report, open, compare and convert."
     ))
 }
 

@@ -12,7 +12,7 @@ use super::linux as platform;
 #[cfg(not(target_os = "linux"))]
 use super::other_systems as platform;
 use super::status::{Status, conclude, print_result};
-use super::{compare, convert, headings, outputs, postmortem, report, terminal};
+use super::{compare, convert, headings, open, outputs, postmortem, report, terminal};
 
 #[derive(Parser)]
 #[command(name = "npu-trace", version, about, max_term_width = 100, after_help = platform::EXAMPLES)]
@@ -33,6 +33,8 @@ enum Command {
     Postmortem(Box<postmortem::Args>),
     /// Say where the time went, which rank is slow and why, in a trace or another profiler's capture
     Report(report::Args),
+    /// Show a trace in the Perfetto UI, at a finding
+    Open(open::Args),
     /// Say what changed between two runs, two ranks or two steps
     Compare(Box<compare::Args>),
     /// Merge traces or cut them, import other profilers' captures, and export to their formats
@@ -71,6 +73,7 @@ fn parse_and_run() -> u8 {
         Command::Job(command) => return command.run(),
         Command::Postmortem(args) => postmortem::run(*args),
         Command::Report(args) => report::run(args),
+        Command::Open(args) => open::run(args),
         Command::Compare(args) => compare::run(*args),
         Command::Convert(args) => convert::run(args),
         Command::Support(command) => command.run(),

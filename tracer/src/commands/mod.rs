@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod convert;
+pub mod open;
 pub mod overwrite;
 pub mod postmortem;
 pub mod report;

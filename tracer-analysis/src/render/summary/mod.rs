@@ -7,3 +7,4 @@ mod viewer;
 
 pub use self::json::json;
 pub use self::text::text;
+pub use self::viewer::MAX_BROWSER_SLICES;

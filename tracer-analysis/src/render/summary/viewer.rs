@@ -9,12 +9,15 @@ use crate::model::{RangeSet, Time};
 use crate::render::values::rank_set;
 
 /// An estimate of what the Perfetto UI can show. It holds a whole trace in the memory of one browser tab.
-const MAX_BROWSER_SLICES: u64 = 2_000_000;
+pub const MAX_BROWSER_SLICES: u64 = 2_000_000;
 
 /// Says where to open the trace, or gives the command that makes a smaller one.
 pub(super) fn how_to_open(trace: &WrittenTrace) -> Vec<String> {
     if count_slices(&trace.ranks) <= MAX_BROWSER_SLICES {
-        return vec!["Open it at https://ui.perfetto.dev, which reads it inside your browser.".into()];
+        return vec![format!(
+            "Open it at https://ui.perfetto.dev, or with: npu-trace open {}",
+            quoted(&trace.path.to_string_lossy())
+        )];
     }
     let ranks = representative_ranks(&trace.ranks);
     let has_all_ranks = ranks.len() == trace.ranks.len();
