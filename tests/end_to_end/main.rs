@@ -8,6 +8,7 @@ mod answers;
 mod compatibility;
 mod convert;
 mod device;
+mod diagnose;
 mod engines;
 mod errors;
 mod files;

@@ -6,11 +6,15 @@ The file `faults` in the working directory holds `KIND RANK [VALUE]`, and is rea
   spike 1      that gradient is a thousand times as large
   slow 1 0.2   the chosen layer sleeps for 0.2 s
   stuck 1      the chosen layer blocks until the file is gone
+  loader 1 0.2 each step waits 0.2 s for a data loader
+  garbage 1    each step collects among a million objects
+  leak 1 4     each step keeps 4 MiB on the device of the chosen layer
 With `once` as its value, a fault lasts for one step.
 
 Each step prints `step N rank R loss L end TIME`, counted from 0. STEPS ends the job after so many.
 """
 
+import gc
 import os
 import sys
 import time
@@ -21,6 +25,7 @@ import torch
 RANK = int(os.environ.get("RANK", "0"))
 FILE = Path("faults")
 state = {"kind": None, "value": ""}
+kept = []
 torch.set_num_threads(1)
 if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD") == "0":
     # The stacks would import it, because it is installed.
@@ -30,6 +35,12 @@ if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD") == "0":
 def say(text):
     sys.stdout.write(f"{text}\n")
     sys.stdout.flush()
+
+
+class SlowSamples(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        time.sleep(float(state["value"]))
+        yield 0
 
 
 def begin_step(step):
@@ -43,6 +54,11 @@ def begin_step(step):
     if value == "once":
         FILE.unlink()
     state.update(kind=kind, value=value)
+    if kind == "loader":
+        next(iter(torch.utils.data.DataLoader(SlowSamples())))
+    if kind == "garbage":
+        kept.extend([] for _ in range(1_000_000 - len(kept)))
+        gc.collect()
     time.sleep(float(os.environ.get("STEP_SLEEP", "0.05")))
 
 
@@ -77,6 +93,8 @@ def plant_in(module):
         kind = state["kind"]
         if kind == "slow":
             time.sleep(float(state["value"]))  # the slow line
+        if kind == "leak":
+            kept.append(torch.empty(int(state["value"]) << 20, dtype=torch.uint8, device=tensor.device))
         if kind == "stuck":
             wait_at_the_gate()
         if kind in ("gradnan", "spike"):

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use strum::IntoEnumIterator;
+use tracer_analysis::analysis::diagnosis::State;
 use tracer_analysis::analysis::hang::HangReason;
 use tracer_analysis::analysis::postmortem::MemoryKind;
 use tracer_analysis::analysis::{FindingKind, VerdictKind};
@@ -66,6 +67,11 @@ fn the_manual_lists_every_finding_kind() {
 #[test]
 fn the_manual_lists_every_verdict_kind() {
     assert_lists_exactly("docs/report.md", "`verdict.kind`", VerdictKind::iter());
+}
+
+#[test]
+fn the_manual_lists_every_state() {
+    assert_lists_exactly("docs/diagnose.md", "`state`", State::iter());
 }
 
 #[test]

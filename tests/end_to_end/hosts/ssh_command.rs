@@ -82,16 +82,16 @@ fn only_the_hosts_of_a_table_are_called_and_a_missing_file_is_no_host() {
 }
 
 #[test]
-fn hosts_need_no_more_open_files_than_the_hard_limit_allows() {
+fn more_hosts_are_reached_than_one_table_of_open_files_could_hold() {
     require!(Root);
-    let list = |limit: &str| {
-        let wrapper = ["sh", "-c", &format!(r#"ulimit {limit} 32; exec "$@""#), "sh"];
-        over_script("list --hosts node[1-16] --parallel 2", LOG_IN)
+    let list = |hosts: u32, limit: u32| {
+        let wrapper = ["sh", "-c", &format!(r#"ulimit -n {limit}; exec "$@""#), "sh"];
+        over_script(&format!("list --hosts node[1-{hosts}] --parallel 2"), LOG_IN)
             .under(&wrapper)
             .run()
     };
-    list("-Sn").expect_status(0);
-    list("-n").expect_status(3).expect_message("ulimit -Hn");
+    list(44, 128).expect_status(0);
+    list(16, 32).expect_status(3).expect_message("ulimit -Hn");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn four_hundred_hosts_are_reached_under_the_usual_limits() {
     require!(Root);
     let tracer = over_script("list --hosts node[1-400] --parallel 2", LOG_IN);
     let outcome = tracer
-        .under(&["sh", "-c", r#"ulimit -Sn 1024; exec "$@""#, "sh"])
+        .under(&["sh", "-c", r#"ulimit -n 1024; exec "$@""#, "sh"])
         .run()
         .expect_status(0);
 

@@ -24,6 +24,7 @@ const ENGINES_PAGE: &str = "engines";
 // The commands whose samples each test checks.
 const ON_ONE_TRAINER: &[&str] = &["attach", "doctor", "run", "manifest"];
 const ON_SEVERAL_RANKS: &[&str] = &["list", "monitor"];
+const ON_SLOW_JOB: &[&str] = &["diagnose"];
 const ON_CAPTURES: &[&str] = &["report", "open", "compare", "convert"];
 const ON_HUNG_JOB: &[&str] = &["hang"];
 const ON_DEAD_JOB: &[&str] = &["postmortem"];
@@ -162,6 +163,7 @@ fn every_command_has_a_sample_that_a_test_checks() {
     let checked = [
         ON_ONE_TRAINER,
         ON_SEVERAL_RANKS,
+        ON_SLOW_JOB,
         ON_CAPTURES,
         ON_HUNG_JOB,
         ON_DEAD_JOB,
@@ -209,6 +211,7 @@ fn the_samples_of_several_ranks_are_true() {
     terminal.prepare_files(
         "npu-trace attach --all --iterations 3 -o today.pftrace; cp today.pftrace job.pftrace",
     );
+    assert_samples(&terminal, &slow_job, ON_SLOW_JOB);
     assert_samples(&terminal, &slow_job, ON_CAPTURES);
     slow_job.stop();
 }

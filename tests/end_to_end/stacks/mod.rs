@@ -1,5 +1,6 @@
 //! The real training stacks, with faults planted while they run. tests/stacks has the jobs.
 
+mod diagnose;
 mod matrix;
 mod memory;
 mod rl;

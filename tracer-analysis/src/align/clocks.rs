@@ -1,6 +1,7 @@
 //! Finds the offsets between hosts' clocks from the collectives that they share, whose members finish together.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::identity::{CollectiveId, CollectiveKind, collectives_in};
 use crate::model::{MICROSECOND, Name, StepData, Time};
@@ -13,16 +14,17 @@ const MIN_ERROR: Time = 20 * MICROSECOND;
 const OUTLIER_DIVISOR: usize = 20;
 
 /// The times at which some collectives ended, by one host's clock.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct ClockAnchors(Vec<Anchor>);
 
+#[derive(Deserialize, Serialize)]
 struct Anchor {
     key: AnchorKey,
     end: Time,
 }
 
 /// The identity of a collective in the whole job.
-#[derive(Eq, Hash, PartialEq)]
+#[derive(Clone, Deserialize, Eq, Hash, PartialEq, Serialize)]
 struct AnchorKey {
     communicator: Name,
     id: CollectiveId,
@@ -69,6 +71,17 @@ impl ClockAnchors {
                 });
             }
         }
+    }
+
+    /// The number of anchors.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Keeps one anchor of each collective. Several ranks of a host end it at the same time.
+    pub fn remove_repeats(&mut self) {
+        let mut seen = HashSet::default();
+        self.0.retain(|anchor| seen.insert(anchor.key.clone()));
     }
 
     /// Adds the anchors of a file whose steps are renumbered by `step_offset`.

@@ -1,11 +1,13 @@
 //! Gives each collective an id that is the same on every rank that takes part in it.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Category, Name, Slice, StepData, Track, key, vocabulary};
 
 /// The id of a collective within its communicator.
-#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum CollectiveId {
     /// The framework's sequence number.
     Sequence {
@@ -21,7 +23,7 @@ pub enum CollectiveId {
 ///
 /// Sends, receives and batches are together called transfers. A transfer repeats the sequence number before it, or
 /// takes a number only on the ranks that make it.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum CollectiveKind {
     /// Every member waits for every other, so they finish together.
     Mutual,

@@ -1,5 +1,6 @@
 //! Divides the time of one step into computing, communication, copies and idle time.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Serialize;
 
 use super::copies::Copies;
@@ -14,7 +15,7 @@ use crate::model::{Category, DeviceCoverage, Slice, Span, Spans, StepData, Time,
 ///
 /// A time is `None` if the data to compute it is missing, so missing data is never shown as an idle device.
 /// The times follow the vendor's `step_trace_time.csv`, except for `duration`, `fused`, `copying` and `idle`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Breakdown {
     /// The step's number. It is `None` for a mean, and for a span of time that is not a step.
     pub step: Option<u64>,

@@ -3,6 +3,8 @@
 //! MSPTI has no record of a copy on the device. A blocking copy lasts as long as its call. An asynchronous copy is
 //! known to run during its call, and later while something waits for it: a kernel that has been launched, or the host.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::host_activity::{is_synchronisation, without_level};
 use super::statistics::saturating_sum;
 use crate::model::{Category, MICROSECOND, Slice, Span, Spans, StepData, Time, key, name, vocabulary};
@@ -17,7 +19,7 @@ const MIN_BYTES_PER_NANOSECOND: i64 = 1;
 const MAX_DISPATCH_TIME: Time = 50 * MICROSECOND;
 
 /// How many large copies a step has, and how much they move.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct CopyVolume {
     pub count: u64,
     pub bytes: i64,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::microseconds::microseconds;
 use super::statistics::share;
-use crate::model::{RangeSet, Time};
+use crate::model::{Name, RangeSet, Time};
 
 /// One problem in a capture, with its cost, the evidence for it, and advice.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -28,6 +28,9 @@ pub struct Finding {
     pub evidence: String,
     /// What the user can do, in whole sentences.
     pub advice: String,
+    /// The line of Python that the evidence names.
+    #[serde(skip)]
+    pub line: Option<Name>,
 }
 
 /// Why a slow rank is slow.
@@ -183,6 +186,7 @@ impl Finding {
             text: text.into(),
             evidence: String::new(),
             advice: String::new(),
+            line: None,
         }
     }
 
@@ -229,6 +233,10 @@ impl Finding {
             advice: advice.into(),
             ..self
         }
+    }
+
+    pub(super) fn at_line(self, line: Option<Name>) -> Self {
+        Self { line, ..self }
     }
 
     /// The ranks that show the finding, as a set.

@@ -1,5 +1,7 @@
 //! The activities of the host that can leave the device idle.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::model::{Category, Slice, Time};
 
 /// The prefixes of the calls that get memory from the driver or return it.
@@ -55,7 +57,7 @@ const ENQUEUE_DURATION: Time = 1;
 /// An activity of the host that can explain why the device is idle.
 ///
 /// If several go on at once, the idle time is attributed to the one that is listed first.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum HostActivity {
     GarbageCollection,
     DataLoading,

@@ -1,5 +1,6 @@
 //! The phases of a step on the host.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Serialize;
 
 use super::host_activity::{HostActivity, is_framework_range};
@@ -10,7 +11,7 @@ use crate::model::{Category, Slice, Spans, StepData, Time, phase};
 ///
 /// The first three leave out the time in evaluation and checkpoints. They are `None` if the framework's ranges were not
 /// recorded, and 0 in a step that has no such phase.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Phases {
     /// The time in the data loader.
     #[serde(rename = "data_loading_us", serialize_with = "microseconds")]

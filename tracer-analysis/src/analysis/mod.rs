@@ -14,11 +14,14 @@
 //! - `shape` has the parallel layout, the communication matrix and the MFU.
 //! - [`hang`] diagnoses a hang from snapshots, and uses none of the others.
 //! - [`memory_growth`] finds leaks in the readings of a monitor, and uses none of the others either.
+//! - [`postmortem`] finds who failed first in a dead job, and [`loss`] judges the loss in a job's console.
+//! - [`diagnosis`] turns the result of any of these into the job's state.
 
 mod advice;
 mod breakdown;
 mod comparison;
 mod copies;
+pub mod diagnosis;
 mod finding;
 mod finding_step;
 pub mod hang;
@@ -26,6 +29,7 @@ mod host_activity;
 mod host_phases;
 mod kernel_class;
 mod lone_rank;
+pub mod loss;
 mod matching;
 mod membership;
 pub mod memory_growth;

@@ -1,5 +1,7 @@
 //! Medians, shares and sums of times.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::model::Time;
 
 /// The median. For an even number of values, it is the upper of the two in the middle.
@@ -48,7 +50,7 @@ pub(super) fn scaled(time: Time, factor: f64) -> Time {
 }
 
 /// A number of occurrences, and their total time.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default)]
 pub(super) struct CountAndTime {
     pub count: u64,
     pub time: Time,

@@ -1,7 +1,6 @@
 //! Finds what to add to each part's times, so that all are on the clock of the first part.
 
 use super::outline::{ClockIdentity, PartOutline};
-use super::part::TracePart;
 use crate::align::{ClockAnchors, ClockOffset, solve_clocks};
 use crate::model::{ClockBasis, HostClock, Notice, NoticeKind, Time};
 
@@ -63,8 +62,10 @@ impl PartClocks {
     }
 
     /// Takes the anchors out of the outlines, whose steps must have been aligned before.
-    pub fn align(&self, parts: &[TracePart], outlines: &mut [PartOutline]) -> ClockAlignment {
-        let corrections = self.solve(parts, outlines);
+    ///
+    /// `measured` has the offset and the error of each part's clock, where its connection has given them.
+    pub fn align(&self, measured: &[Option<(Time, Time)>], outlines: &mut [PartOutline]) -> ClockAlignment {
+        let corrections = self.solve(measured, outlines);
         let mut alignment = ClockAlignment {
             part_offsets: self
                 .clock_of_part
@@ -86,13 +87,13 @@ impl PartClocks {
     }
 
     /// Returns the correction of each clock.
-    fn solve(&self, parts: &[TracePart], outlines: &mut [PartOutline]) -> Vec<Correction> {
+    fn solve(&self, of_parts: &[Option<(Time, Time)>], outlines: &mut [PartOutline]) -> Vec<Correction> {
         let clock_count = self.identities.len().max(1);
         let mut anchors: Vec<ClockAnchors> = (0..clock_count).map(|_| ClockAnchors::default()).collect();
         let mut measured = vec![None; clock_count];
-        for ((part, outline), &clock) in parts.iter().zip(outlines).zip(&self.clock_of_part) {
+        for ((of_part, outline), &clock) in of_parts.iter().zip(outlines).zip(&self.clock_of_part) {
             for rank in &mut outline.ranks {
-                measured[clock] = part.clock.map(|(offset, error)| MeasuredOffset { offset, error });
+                measured[clock] = of_part.map(|(offset, error)| MeasuredOffset { offset, error });
                 let numbering = rank.numbering;
                 let step_offset = i64::try_from(numbering.offset)
                     .ok()

@@ -49,7 +49,8 @@ pub fn merge<'a>(parts: &'a [TracePart], selection: &'a Selection) -> Result<Mer
     if parts.len() > 1 && !parts.iter().all(|part| part.has_aligned_steps) {
         notices = align_steps(&mut outlines, &part_clocks.clock_of_part);
     }
-    let mut clocks = part_clocks.align(parts, &mut outlines);
+    let measured: Vec<_> = parts.iter().map(|part| part.clock).collect();
+    let mut clocks = part_clocks.align(&measured, &mut outlines);
     notices.append(&mut clocks.notices);
     notices.extend(check_selection(selection, &outlines)?);
     Ok(Merger {

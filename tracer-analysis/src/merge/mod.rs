@@ -3,6 +3,7 @@
 //! [`Inputs`] turns the paths that the user names into [`TracePart`]s. [`merge`] aligns those, and gives a [`Merger`],
 //! which sends their steps to a [`MergeTarget`] such as a [`TraceWriter`].
 
+mod by_summaries;
 mod clock_alignment;
 mod export;
 mod imports;
@@ -24,6 +25,7 @@ mod tests;
 mod trace_writer;
 mod written_trace;
 
+pub use self::by_summaries::{HostOutline, SummaryPlan, summarise};
 pub use self::export::{Format, export};
 pub use self::inputs::Inputs;
 pub use self::merger::{Merger, merge};

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::part::TracePart;
 use crate::align::{ClockAnchors, SyncPoint, SyncPointFinder};
@@ -35,7 +36,7 @@ pub struct RankOutline {
 }
 
 /// The lowest and the highest number of a rank's steps.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct StepRange {
     pub first: u64,
     pub last: u64,
@@ -102,7 +103,7 @@ impl PartOutline {
 }
 
 impl RankOutline {
-    fn new(rank: Rank) -> Self {
+    pub fn new(rank: Rank) -> Self {
         Self {
             numbering: StepNumbering {
                 offset: 0,

@@ -20,6 +20,11 @@ pub struct Diagnostic {
 #[error("{0}")]
 pub struct Usage(pub Diagnostic);
 
+/// The job that the user has named does not run. It may have died.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotRunning(pub Diagnostic);
+
 /// A diagnostic on top of the error that caused it.
 #[derive(Debug, thiserror::Error)]
 #[error("{diagnostic}")]
@@ -100,6 +105,7 @@ impl Diagnostic {
         error
             .downcast_ref::<Self>()
             .or_else(in_usage)
+            .or_else(|| error.downcast_ref::<NotRunning>().map(|absence| &absence.0))
             .or_else(in_explained)
     }
 }

@@ -3,12 +3,14 @@
 //! MSPTI names a kernel by its binary's symbol, such as `Axpy_233851a3…_high_performance_210000000`, which changes
 //! with the data types and the tiling. The vendor's profiler names it by its launch, such as `aclnnAdd_AxpyAiCore_Axpy`.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::key;
 use super::name::Name;
 use super::slice::{Category, Slice};
 
 /// What a kernel spends its time on.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Purpose {
     /// The kernel only computes.
     Computing,

@@ -16,6 +16,7 @@ pub mod kernels;
 pub mod key;
 mod layout;
 pub mod logs;
+pub mod loss;
 pub mod memory;
 pub mod metrics;
 mod name;
@@ -43,7 +44,7 @@ pub mod vocabulary;
 
 pub use self::activity_kind::{ActivityKind, NameFilter};
 pub use self::chip::{Chip, CubeCores};
-pub use self::diagnostic::{Diagnose, Diagnostic, Usage};
+pub use self::diagnostic::{Diagnose, Diagnostic, NotRunning, Usage};
 pub use self::frame::Frame;
 pub use self::inputs::Input;
 pub use self::layout::Layout;

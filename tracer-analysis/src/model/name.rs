@@ -1,11 +1,13 @@
 //! Strings that are one word wide and cheap to copy, since the same few names occur millions of times.
 
 use std::borrow::Borrow;
-use std::fmt;
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fmt, io};
 
 use arcstr::ArcStr;
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -92,7 +94,24 @@ impl Serialize for Name {
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(Self::from)
+        <String as Deserialize>::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl BorshSerialize for Name {
+    fn serialize<W: io::Write>(&self, out: &mut W) -> io::Result<()> {
+        BorshSerialize::serialize(self.as_str(), out)
+    }
+}
+
+/// The summaries of thousands of ranks have the same names, which then share one allocation.
+impl BorshDeserialize for Name {
+    fn deserialize_reader<R: io::Read>(input: &mut R) -> io::Result<Self> {
+        thread_local! {
+            static KNOWN: RefCell<Names> = RefCell::default();
+        }
+        let bytes = Vec::<u8>::deserialize_reader(input)?;
+        Ok(KNOWN.with_borrow_mut(|known| known.get(bytes)))
     }
 }
 

@@ -91,6 +91,10 @@ pub enum NoticeKind {
     LeftBehind,
     /// A rank's memory grows steadily.
     MemoryGrows,
+    /// No console of the job shows its loss.
+    LossNotSeen,
+    /// A large job is analysed in only some of the steps that were recorded.
+    StepsLeftOut,
     /// MSPTI is not started, because it already holds too many launches that the device never answered.
     MsptiBacklogFull,
     /// MSPTI did not finish stopping in time, so its last records are missing.

@@ -27,7 +27,7 @@ impl RangeSet {
     }
 
     /// The set of these ranks.
-    pub(crate) fn of_ranks(ranks: impl IntoIterator<Item = u32>) -> Self {
+    pub fn of_ranks(ranks: impl IntoIterator<Item = u32>) -> Self {
         ranks.into_iter().map(u64::from).collect()
     }
 

@@ -3,6 +3,7 @@
 //! A rank has its own phases on one track. A process that is no rank, such as the driver, has its phases on a further
 //! track of one rank on its host. Evaluation and checkpoints are those of [`phase`], as in any other job.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
@@ -18,6 +19,8 @@ const TRACK: Name = name!("RL phases");
 ///
 /// Where phases overlap, the time counts for the one that comes first here.
 #[derive(
+    BorshDeserialize,
+    BorshSerialize,
     Clone,
     Copy,
     Debug,
@@ -62,7 +65,7 @@ pub enum RlPhase {
 }
 
 /// A time that one process spent in one phase.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, PartialEq)]
 pub struct PhaseSpan {
     /// The phase.
     pub phase: RlPhase,

@@ -3,6 +3,7 @@
 //! They are slices on a track of their own. A step has one slice that is named by the kind of its batch, with one for
 //! each phase inside it. The time in which the engine has no request belongs to no step.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
@@ -19,6 +20,8 @@ const TOKENS: Name = name!("tokens");
 
 /// What the requests of a batch need. JSON and traces hold these names, so a variant is never renamed.
 #[derive(
+    BorshDeserialize,
+    BorshSerialize,
     Clone,
     Copy,
     Debug,
@@ -48,7 +51,7 @@ pub enum BatchKind {
 }
 
 /// The work of one step of an engine. A size is `None` if it cannot be read.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Batch {
     /// What its requests need.
     pub kind: BatchKind,

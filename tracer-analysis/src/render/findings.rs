@@ -21,28 +21,37 @@ pub fn lines(
     in_full: bool,
     width: usize,
 ) -> Vec<String> {
-    let wrap_at = |column: usize, text: &str| wrap(&printable(text), column, column, width);
-    let with_cost = |cost: &str, text: &str| format!("{cost:>COST_WIDTH$}  {}", wrap_at(TEXT_COLUMN, text));
-
-    let mut lines = vec![wrap_at(0, &report.verdict.text)];
+    let mut lines = vec![wrap(&printable(&report.verdict.text), 0, 0, width)];
     for finding in report.findings.iter().take(max_findings) {
         if in_full {
             lines.push(String::new());
         }
-        let text = match affected_ranks(finding, rank_count) {
-            Some(ranks) => format!("{} ({ranks})", finding.text),
-            None => finding.text.clone(),
-        };
-        lines.push(with_cost(&cost(finding), &text));
+        lines.push(line(finding, rank_count, width));
         if in_full || finding.kind.compares_ranks() {
-            lines.push(with_cost("", &evidence(finding)));
-            lines.push(with_cost("", &format!("Try: {}", finding.advice)));
+            lines.push(with_cost("", &evidence(finding), width));
+            lines.push(with_cost("", &format!("Try: {}", finding.advice), width));
         }
     }
     if let Some(doubt) = report.replay.as_ref().and_then(replay::doubt) {
-        lines.push(wrap_at(0, &doubt));
+        lines.push(wrap(&printable(&doubt), 0, 0, width));
     }
     lines
+}
+
+/// A finding with its cost, and without its evidence.
+pub(super) fn line(finding: &Finding, rank_count: usize, width: usize) -> String {
+    let text = match affected_ranks(finding, rank_count) {
+        Some(ranks) => format!("{} ({ranks})", finding.text),
+        None => finding.text.clone(),
+    };
+    with_cost(&cost(finding), &text, width)
+}
+
+fn with_cost(cost: &str, text: &str, width: usize) -> String {
+    format!(
+        "{cost:>COST_WIDTH$}  {}",
+        wrap(&printable(text), TEXT_COLUMN, TEXT_COLUMN, width)
+    )
 }
 
 /// Names the ranks of a finding, unless it is about all ranks or it names them itself.

@@ -3,6 +3,7 @@
 //! Each kind of result has a public module. The private modules are parts that several results show.
 
 pub mod comparison;
+pub mod diagnosis;
 pub mod export;
 pub mod findings;
 mod flops;

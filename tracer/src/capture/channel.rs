@@ -47,6 +47,8 @@ pub enum CaptureCommand {
     GiveUp,
     /// Ends the capture, as a complete one, because the whole server is idle.
     EndIdle,
+    /// Ends the capture, as a complete one, because enough has been recorded.
+    End,
 }
 
 /// How far a capture has got.
@@ -112,7 +114,7 @@ impl CaptureCommand {
         let times = match self {
             Self::Open { not_before, .. } => [not_before.as_mut(), None],
             Self::Follow { from, until } => [from.as_mut(), until.as_mut()],
-            Self::Stop | Self::GiveUp | Self::EndIdle => [None, None],
+            Self::Stop | Self::GiveUp | Self::EndIdle | Self::End => [None, None],
         };
         for time in times.into_iter().flatten() {
             *time = time.saturating_add(by);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tracer_analysis::model::rl::RlPhase;
-use tracer_analysis::model::{ActivityKind, Category, Rank, Slice, StepData, Time, key};
+use tracer_analysis::model::{ActivityKind, Category, MILLISECOND, Rank, SECOND, Slice, StepData, Time, key};
 
 use crate::sources::agent::Activities;
 use crate::sources::sampler::SamplingOptions;
@@ -20,6 +20,8 @@ const ENGINE_MARKER_PREFIX: &str = "engine:";
 const MAX_LOST_LAUNCHES: u64 = 500_000;
 /// A monitor gives up earlier, so that someone who has removed the cause can still make a capture.
 const MONITOR_MAX_LOST_LAUNCHES: u64 = 30_000;
+const MIN_STATUS_INTERVAL: Time = 100 * MILLISECOND;
+const MAX_STATUSES_PER_SECOND: Time = 5000;
 
 /// The settings of one rank's capture.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -52,6 +54,8 @@ pub struct CaptureOptions {
     pub start: StartMode,
     /// The job also trains. Its servers record for as long as its other ranks do.
     pub servers_follow: bool,
+    /// How many ranks are captured together.
+    pub group_size: usize,
     /// It is set for a monitor's capture, which records only what these kinds need. With no kinds, that is
     /// steps alone.
     pub monitored_kinds: Option<BTreeSet<ActivityKind>>,
@@ -93,6 +97,11 @@ impl PythonOptions {
 }
 
 impl CaptureOptions {
+    /// How often a capture sends its status. The group gets about as many from a large job as from a middling one.
+    pub fn status_interval(&self) -> Time {
+        MIN_STATUS_INTERVAL.max(self.group_size as Time * SECOND / MAX_STATUSES_PER_SECOND)
+    }
+
     /// Whether this rank follows the others from the start.
     pub fn is_follower(&self, rank: &Rank) -> bool {
         self.servers_follow && rank.is_server()

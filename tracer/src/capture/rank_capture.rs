@@ -173,7 +173,7 @@ impl RankCapture {
                 options.start,
                 StartMode::Alone | StartMode::AtJobStart
             )),
-            reporter: Reporter::default(),
+            reporter: Reporter::new(options.status_interval()),
             output: RankOutput::new(options.filter.clone()),
             is_monitor,
         })
@@ -227,6 +227,10 @@ impl RankCapture {
             if self.commands.is_server_idle {
                 self.context.assembler.abort(now);
                 give_up_at = now;
+            }
+            if self.commands.has_recorded_enough && give_up_at == Time::MAX {
+                self.context.assembler.abort(now);
+                give_up_at = now + DRAIN_TIMEOUT;
             }
             if let Some(reason) = self.reason_to_stop(now, sink) {
                 self.sources.poll(&mut self.context);

@@ -4,15 +4,13 @@
 //! Each notice is sent once. A status is sent at once when the phase changes or counting starts, and
 //! otherwise only at intervals, so that a thousand ranks do not flood the group.
 
-use tracer_analysis::model::{MILLISECOND, Time};
+use tracer_analysis::model::Time;
 
 use super::channel::{
     CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, EngineStatus,
 };
 use super::context::CaptureContext;
 use crate::sources::rl::PhaseSampler;
-
-const STATUS_INTERVAL: Time = 100 * MILLISECOND;
 
 /// The effect of the commands that a capture has received.
 pub struct ReceivedCommands {
@@ -21,6 +19,7 @@ pub struct ReceivedCommands {
     pub is_left_behind: bool,
     /// No rank of the server has had a request, so there is nothing to record.
     pub is_server_idle: bool,
+    pub has_recorded_enough: bool,
     /// This rank's step numbers are those of the other ranks.
     pub is_aligned: bool,
 }
@@ -31,6 +30,7 @@ impl ReceivedCommands {
             stop_count: 0,
             is_left_behind: false,
             is_server_idle: false,
+            has_recorded_enough: false,
             is_aligned,
         }
     }
@@ -44,6 +44,7 @@ impl ReceivedCommands {
             match command {
                 CaptureCommand::GiveUp => self.is_left_behind = true,
                 CaptureCommand::EndIdle => self.is_server_idle = true,
+                CaptureCommand::End => self.has_recorded_enough = true,
                 CaptureCommand::Stop => self.stop_count += 1,
                 CaptureCommand::Follow { from, until } => {
                     self.is_aligned = false;
@@ -66,8 +67,8 @@ impl ReceivedCommands {
 }
 
 /// Sends a capture's group what it does not know yet.
-#[derive(Default)]
 pub struct Reporter {
+    status_interval: Time,
     notices_sent: usize,
     last_status: Option<SentStatus>,
 }
@@ -80,6 +81,14 @@ struct SentStatus {
 }
 
 impl Reporter {
+    pub fn new(status_interval: Time) -> Self {
+        Self {
+            status_interval,
+            notices_sent: 0,
+            last_status: None,
+        }
+    }
+
     pub fn report(
         &mut self,
         channel: &CaptureChannel,
@@ -95,7 +104,7 @@ impl Reporter {
         let now = context.clock.now();
         let origin = context.schedule.origin;
         let is_current = |sent: SentStatus| {
-            sent.phase == phase && sent.had_origin == origin.is_some() && now - sent.at < STATUS_INTERVAL
+            sent.phase == phase && sent.had_origin == origin.is_some() && now - sent.at < self.status_interval
         };
         if self.last_status.is_some_and(is_current) {
             return;

@@ -15,6 +15,7 @@ use super::terminal;
 use super::warnings::Warnings;
 use crate::commands::hang;
 use crate::os::signals::Interruptions;
+use crate::worker::hang::Threads;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,10 +67,16 @@ pub fn run(args: Args) -> Result<Status> {
     interruptions.catch_first_ctrl_c()?;
 
     let wait = args.wait.map(|time| Duration::from_nanos(time as u64));
-    let (mut snapshot, diagnosis) = hang::run(&found.hosts, trainers, wait, |diagnosis, elapsed| {
-        show_progress(diagnosis, elapsed);
-        interruptions.count() == 0
-    });
+    let (mut snapshot, diagnosis) = hang::run(
+        &found.hosts,
+        trainers,
+        Threads::All,
+        wait,
+        |diagnosis, elapsed| {
+            show_progress(diagnosis, elapsed);
+            interruptions.count() == 0
+        },
+    );
     outcome.merge(CaptureOutcome {
         notices: std::mem::take(&mut snapshot.notices),
         ..CaptureOutcome::default()

@@ -60,6 +60,28 @@ impl HostSelectionArgs {
         !self.hosts.is_empty() || self.slurm_job.is_some() || self.kube.is_some()
     }
 
+    pub fn slurm_job(&self) -> Option<&str> {
+        self.slurm_job.as_deref()
+    }
+
+    /// The flags that name the hosts, as the words of another command.
+    pub fn words(&self) -> Vec<String> {
+        let flags = [
+            ("--slurm-job", &self.slurm_job),
+            ("--kube", &self.kube),
+            ("-n", &self.namespace),
+            ("--ssh", &self.ssh),
+        ];
+        let of_hosts = self.hosts.iter().map(|hosts| ("--hosts", hosts));
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
+        of_hosts
+            .chain(given)
+            .flat_map(|(flag, value)| [flag.into(), value.clone()])
+            .collect()
+    }
+
     pub fn options(&self) -> ConnectOptions {
         ConnectOptions {
             parallel: self.parallel.into(),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 use clap::value_parser;
 use std::path::PathBuf;
-use tracer_analysis::model::RangeSet;
+use tracer_analysis::model::{RangeSet, Usage};
 
 use super::headings::{JOB, MSMONITOR};
 use super::host_selection::HostSelectionArgs;
@@ -39,7 +39,7 @@ pub struct JobSelectionArgs {
     engines: Vec<PathBuf>,
 
     #[command(flatten)]
-    hosts: HostSelectionArgs,
+    pub hosts: HostSelectionArgs,
 
     /// --pid; 0 is --all
     #[arg(long, help_heading = MSMONITOR, value_name = "LIST", value_delimiter = ',')]
@@ -77,6 +77,46 @@ impl JobSelectionArgs {
         self.hostname.as_ref().filter(|name| *name != "localhost")
     }
 
+    /// How the other hosts are reached. It is `None` if the job is on this host.
+    pub fn transport(&self) -> Result<Option<Transport>, Usage> {
+        self.hosts.transport(self.other_hostname(), self.scope())
+    }
+
+    /// The flags that name the hosts, as the words of another command.
+    pub fn words_for_hosts(&self) -> Vec<String> {
+        let of_hostname = self
+            .other_hostname()
+            .into_iter()
+            .flat_map(|name| ["--hosts".into(), name.clone()]);
+        of_hostname.chain(self.hosts.words()).collect()
+    }
+
+    /// The flags that name the job. `ranks` takes the place of those that the user chose.
+    pub fn words(&self, ranks: Option<&RangeSet>) -> Vec<String> {
+        let mut words = self.words_for_hosts();
+        match self.scope() {
+            Scope::Processes(pids) => {
+                let pids: Vec<String> = pids.iter().map(u32::to_string).collect();
+                words.extend(["--pid".into(), pids.join(",")]);
+            }
+            _ if words.is_empty() => words.push("--all".into()),
+            _ => {}
+        }
+        words.extend(self.job.iter().flat_map(|job| ["--job".into(), job.clone()]));
+        words.extend(
+            self.engines
+                .iter()
+                .flat_map(|path| ["--engines".into(), path.display().to_string()]),
+        );
+        words.extend(
+            ranks
+                .or(self.ranks.as_ref())
+                .iter()
+                .flat_map(|ranks| ["--ranks".into(), ranks.to_string()]),
+        );
+        words
+    }
+
     /// Where on a host to search for trainers.
     pub fn scope(&self) -> Scope {
         let pids = [&self.pid[..], &self.pids].concat();
@@ -108,7 +148,7 @@ impl JobSelectionArgs {
     pub fn find(&self) -> Result<FoundJobs> {
         let engine_files = self.engines.iter().map(|path| engines::load(path));
         engines::use_files(&engine_files.collect::<Result<Vec<_>>>()?)?;
-        let transport = self.hosts.transport(self.other_hostname(), self.scope())?;
+        let transport = self.transport()?;
         let expects_all_ranks = matches!(transport, Some(Transport::Slurm { .. }));
         let hosts = match transport {
             None => Hosts::local(self.scope())?,

@@ -6,14 +6,15 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use super::status::{Status, conclude, print_result};
-use super::{attach, doctor, hang, list, manifest, monitor, run, tensors, terminal};
+use super::{attach, diagnose, doctor, hang, list, manifest, monitor, run, tensors, terminal};
 use crate::commands;
 use crate::os::{limits, signals, threads};
 use crate::worker::{protocol, server};
 
 pub const EXAMPLES: &str = "\
 Examples:
-  sudo npu-trace list
+  sudo npu-trace diagnose              start here: is the job slow, hung, diverging or dead?
+  npu-trace diagnose --slurm-job 4711
   sudo npu-trace attach --pid 1234 --iterations 2
   npu-trace report job.pftrace
 
@@ -22,6 +23,8 @@ Each command has its own --help.";
 /// The commands that work on a running job.
 #[derive(Subcommand)]
 pub enum JobCommand {
+    /// Say whether a job is healthy, slow, hung, diverging or dead, which ranks cause that, and why
+    Diagnose(Box<diagnose::Args>),
     /// Trace a running job for a window of steps or time: one rank, a host's, or all
     Attach(Box<attach::Args>),
     /// Start a job and trace it from its first step
@@ -48,6 +51,9 @@ pub enum SupportCommand {
     Serve {
         #[arg(long)]
         identify: bool,
+        /// Its number in a Slurm step, whose streams it shares
+        #[arg(long)]
+        task: Option<u32>,
     },
     /// What clears up after a `run` that is killed
     #[command(hide = true)]
@@ -62,6 +68,7 @@ impl JobCommand {
     /// Returns the exit status. That is not a [`Status`], because `run` passes on that of its job.
     pub fn run(self) -> u8 {
         match self {
+            Self::Diagnose(args) => conclude(diagnose::run(&args)),
             Self::Attach(args) => conclude(attach::run(*args)),
             Self::Run(args) => run::run(*args),
             Self::List(args) => conclude(list::run(*args)),
@@ -77,8 +84,8 @@ impl SupportCommand {
     pub fn run(self) -> Result<Status> {
         match self {
             Self::Manifest(args) => print_result(&args.manifest()),
-            Self::Serve { identify: true } => print_result(&format!("{}\n", protocol::identity())),
-            Self::Serve { identify: false } => server::serve().map(|()| Status::Complete),
+            Self::Serve { identify: true, .. } => print_result(&format!("{}\n", protocol::identity())),
+            Self::Serve { task, .. } => server::serve(task).map(|()| Status::Complete),
             Self::Sweep { directory } => commands::run::sweep(&directory).map(|()| Status::Complete),
         }
     }

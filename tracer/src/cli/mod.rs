@@ -26,6 +26,7 @@ cfg_if::cfg_if! {
         mod attach;
         mod capture;
         mod destination;
+        mod diagnose;
         mod doctor;
         mod export;
         mod hang;

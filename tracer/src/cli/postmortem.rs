@@ -81,7 +81,7 @@ fn examine(args: &Args) -> Result<Examined> {
     if let Some(transport) = args.hosts.transport(None, crate::target::Scope::Host)? {
         let is_slurm = matches!(transport, crate::hosts::Transport::Slurm { .. });
         let options = args.hosts.options().without_root();
-        let summary = postmortem::hosts::collect(transport, &args.paths, options, |host| {
+        let summary = postmortem::hosts::collect(transport, &args.paths, None, options, |host| {
             terminal::progress(&format!("host {} of {}, {}", host.done, host.total, host.name));
         })?;
         return postmortem::examine(summary, run, is_slurm);

@@ -9,7 +9,7 @@ use crate::sources::system::{device, host};
 
 const HEADING: &str = "What the host and the device were doing";
 /// In hertz. With 100, the samples would hit the same points of every step that has a round length.
-const DEFAULT_SAMPLE_RATE: u32 = 99;
+pub const DEFAULT_SAMPLE_RATE: u32 = 99;
 const MAX_GC_THRESHOLD_MS: f64 = 1e9;
 
 /// The flags that sample stacks and counters during a capture.

@@ -48,7 +48,7 @@ pub struct ProbeRemoval(Option<Session<Capture>>);
 /// What has arrived from one host.
 #[derive(Default)]
 struct HostTrace {
-    /// `None` for this host.
+    /// `None` if the host sends no trace.
     file: Option<File>,
     is_over: bool,
     /// Why the trace is incomplete.
@@ -62,11 +62,7 @@ pub fn run(
     mut writer: TraceWriter,
     observer: &mut dyn AttachObserver,
 ) -> Result<Attached> {
-    let rule = attach.window_rule(&hosts);
-    if matches!(rule, WindowRule::Agreed { .. }) {
-        attach.options.start = StartMode::Agreed;
-    }
-    attach.options.servers_follow = attach.trainers.iter().any(|trainer| !trainer.rank.is_server());
+    let rule = attach.settle_options(&hosts);
     let result;
     if hosts.is_local() {
         let mut recorder = Recorder::start(writer)?;
@@ -88,7 +84,44 @@ pub fn run(
     }
 }
 
+/// Captures into a trace that each host keeps. It returns when the last probe is out, so the hosts are free again.
+pub fn run_and_keep(
+    mut attach: Attach,
+    hosts: &Hosts,
+    max_bytes_per_rank: u64,
+    observer: &mut dyn AttachObserver,
+) -> Result<CaptureOutcome> {
+    let rule = attach.settle_options(hosts);
+    let mut session = hosts.start(attach.trainers, |_, trainers| Capture {
+        options: attach.options.clone(),
+        output: CaptureOutput::Kept {
+            provenance: attach.provenance.clone(),
+            max_bytes: max_bytes_per_rank * trainers.len() as u64,
+        },
+        trainers,
+    })?;
+    session.give_up_slow_hosts();
+    let mut traces: Vec<HostTrace> = session.hosts.iter().map(|_| HostTrace::default()).collect();
+    let mut captures = attach.captures(session, rule);
+    let followed = follow(&mut captures, &mut traces, observer);
+    let mut outcome = captures.group.outcome_of(0..attach.trainers.len());
+    outcome.notices.extend(captures.group.alignment_notice());
+    ProbeRemoval(Some(captures.session)).wait();
+    followed.map(|()| outcome)
+}
+
 impl Attach<'_> {
+    /// Sets the options that depend on which ranks are captured together.
+    fn settle_options(&mut self, hosts: &Hosts) -> WindowRule {
+        let rule = self.window_rule(hosts);
+        if matches!(rule, WindowRule::Agreed { .. }) {
+            self.options.start = StartMode::Agreed;
+        }
+        self.options.servers_follow = self.trainers.iter().any(|trainer| !trainer.rank.is_server());
+        self.options.group_size = self.trainers.len();
+        rule
+    }
+
     fn window_rule(&self, hosts: &Hosts) -> WindowRule {
         if self.trainers.len() == 1 {
             WindowRule::Independent
@@ -264,7 +297,7 @@ fn follow(
             HostEvent::Failed(error) => Some(error),
         };
         if let Some(error) = failure {
-            let error = lost(captures, host, error);
+            let error = lost(&captures.session.hosts[host].name, trace, error);
             captures.fail_host(host, &error, observer);
             captures.session.hosts[host].abandon();
             trace.is_over = true;
@@ -276,13 +309,14 @@ fn follow(
     check_window_opened(&captures.group, observer)
 }
 
-fn lost(captures: &Captures<Capture>, host: usize, error: Diagnostic) -> Diagnostic {
-    Diagnostic::new(format!(
-        "lost {} during the capture",
-        captures.session.hosts[host].name
-    ))
-    .with_advice("The trace has what had arrived. The job is not affected.")
-    .because_of(error)
+fn lost(host: &str, trace: &HostTrace, error: Diagnostic) -> Diagnostic {
+    let advice = match trace.file {
+        Some(_) => "The trace has what had arrived. The job is not affected.",
+        None => "The job is not affected.",
+    };
+    Diagnostic::new(format!("lost {host} during the capture"))
+        .with_advice(advice)
+        .because_of(error)
 }
 
 /// A time-out with nothing to show is a failure.

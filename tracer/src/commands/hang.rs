@@ -11,17 +11,19 @@ use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
 use super::job::FoundJobs;
 use crate::hosts::{HostEvent, Hosts};
 use crate::target::Trainer;
-use crate::worker::hang::{self, TakeSnapshot};
+use crate::worker::hang::{self, TakeSnapshot, Threads};
 use crate::worker::logs::ReadTrainerLogs;
 
 /// Takes snapshots until the job advances, `wait` is over, or `should_continue` says no. Returns the last, and the diagnosis.
 pub fn run(
     hosts: &Hosts,
     trainers: &[Trainer],
+    threads: Threads,
     wait: Option<Duration>,
     should_continue: impl FnMut(&HangDiagnosis, Duration) -> bool,
 ) -> (JobSnapshot, HangDiagnosis) {
-    let (snapshot, mut diagnosis) = hang::examine(|| snapshot(hosts, trainers), wait, should_continue);
+    let (snapshot, mut diagnosis) =
+        hang::examine(|| snapshot(hosts, trainers, threads), wait, should_continue);
     if diagnosis.needs_logs() {
         diagnosis = diagnosis.with_logs(&snapshot, &read_logs(hosts, trainers));
     }
@@ -42,14 +44,16 @@ fn read_logs(hosts: &Hosts, trainers: &[Trainer]) -> LogSummary {
 }
 
 /// One snapshot of these trainers, taken on all their hosts at the same time. A host that fails becomes a notice.
-pub fn snapshot(hosts: &Hosts, trainers: &[Trainer]) -> JobSnapshot {
-    let mut job = JobSnapshot::default();
-    let mut session = match hosts.start(trainers, |_, trainers| TakeSnapshot { trainers }) {
+pub fn snapshot(hosts: &Hosts, trainers: &[Trainer], threads: Threads) -> JobSnapshot {
+    let mut parts = Vec::new();
+    let mut failures = JobSnapshot::default();
+    let mut session = match hosts.start(trainers, |_, trainers| TakeSnapshot { trainers, threads }) {
         Ok(session) => session,
         Err(error) => {
-            job.notices
+            failures
+                .notices
                 .push(Notice::warning(NoticeKind::HostFailed, Diagnostic::of(&error)));
-            return job;
+            return failures;
         }
     };
     while let Some((host, event)) = session.receive() {
@@ -61,7 +65,7 @@ pub fn snapshot(hosts: &Hosts, trainers: &[Trainer]) -> JobSnapshot {
                     .chain(&part.controllers)
                     .all(|rank| !rank.threads.is_empty()) =>
             {
-                job.merge(part);
+                parts.push(part);
                 continue;
             }
             HostEvent::Reply(_) => "its answer is damaged".into(),
@@ -70,12 +74,12 @@ pub fn snapshot(hosts: &Hosts, trainers: &[Trainer]) -> JobSnapshot {
         };
         let host = &session.hosts[host];
         let ranks = host.trainers.iter().map(|index| trainers[*index].rank.rank);
-        job.notices
+        failures
+            .notices
             .push(Notice::warning(NoticeKind::HostFailed, error.prefixed(&host.name)).for_ranks(ranks));
     }
-    // The hosts answer in any order.
-    job.dead.sort();
-    job
+    parts.push(failures);
+    JobSnapshot::of_hosts(parts)
 }
 
 /// Reads from their process groups the ranks that no variable names, for a command that runs no capture.
@@ -91,7 +95,7 @@ pub fn number_ranks(found: &mut FoundJobs) -> Result<()> {
     if unnamed.is_empty() || is_alone {
         return Ok(());
     }
-    let snapshot = snapshot(&found.hosts, &unnamed);
+    let snapshot = snapshot(&found.hosts, &unnamed, Threads::Main);
     for Trainer { rank, .. } in &mut job.trainers {
         let mut seen = snapshot.ranks.iter().map(|seen| &seen.rank);
         if let Some(seen) = seen.find(|seen| seen.host == rank.host && seen.pid == rank.pid) {

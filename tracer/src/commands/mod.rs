@@ -12,6 +12,7 @@ cfg_if::cfg_if! {
     if #[cfg(target_os = "linux")] {
         pub mod attach;
         mod captures;
+        pub mod diagnose;
         pub mod doctor;
         pub mod finish;
         pub mod hang;

@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
@@ -13,13 +14,16 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{self, Instant};
+use tracer_analysis::model::Diagnostic;
 
-use super::destination::{Destination, cannot_run};
+use super::destination::cannot_run;
 use crate::os::Caller;
 use crate::worker::protocol::{self, FromWorker, HEARTBEAT_INTERVAL, ToWorker};
 
+pub const OUTPUT_BUFFER_BYTES: usize = 16 << 10;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 /// ssh ends with two lines of its own, after those that tell why its jump host failed.
 const KEPT_ERROR_LINES: usize = 4;
@@ -34,12 +38,16 @@ pub struct Connection {
     pub outbox: Outbox,
     /// The request that is running holds the lock.
     pub inbox: Arc<Mutex<Inbox>>,
+    errors: watch::Receiver<VecDeque<String>>,
     child: Option<Child>,
 }
 
 /// The way to the host. Sending never waits.
 #[derive(Clone)]
-pub struct Outbox(mpsc::UnboundedSender<Outgoing>);
+pub struct Outbox {
+    queue: mpsc::UnboundedSender<Outgoing>,
+    is_closed: Arc<AtomicBool>,
+}
 
 enum Outgoing {
     Bytes(Arc<[u8]>),
@@ -52,19 +60,28 @@ pub struct Inbox {
     output: Reader,
     /// The last lines of standard error. The channel closes when that ends.
     errors: watch::Receiver<VecDeque<String>>,
+    /// It has ended, or has been silent for too long.
+    pub has_failed: bool,
 }
 
 impl Connection {
-    /// Starts the destination's command, as the calling user.
-    pub fn open(to: &Destination, caller: &Caller) -> Result<Self> {
-        let program = &to.command[0];
-        let mut command = caller.command(program);
+    /// Starts a command as the calling user. Its pipes belong to the runtime `pipes`.
+    pub async fn open(words: &[String], caller: &Caller, pipes: &Handle) -> Result<Self> {
+        let program = words[0].clone();
+        let mut command = caller.command(&program);
         // In a group of its own, it does not get the Ctrl-C after which the trace is still to be fetched.
-        command.args(&to.command[1..]).process_group(0);
+        command.args(&words[1..]).process_group(0);
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        pipes
+            .spawn(async move { Self::of_child(command, &program) })
+            .await?
+    }
+
+    /// No pipe leaves the tasks of the current runtime, whose thread may have its own table of open files.
+    fn of_child(mut command: Command, program: &str) -> Result<Self> {
         // A child of tokio's would take one more descriptor for each host.
         let mut child = command.spawn().map_err(|error| cannot_run(program, error))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
@@ -72,9 +89,12 @@ impl Connection {
         else {
             bail!("{program} has no pipes");
         };
+        let mut stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
+        let (output, mut copy) = tokio::io::duplex(OUTPUT_BUFFER_BYTES);
+        tokio::spawn(async move { tokio::io::copy(&mut stdout, &mut copy).await });
         let connection = Self::over(
             pipe::Sender::from_owned_fd(stdin.into())?,
-            pipe::Receiver::from_owned_fd(stdout.into())?,
+            output,
             pipe::Receiver::from_owned_fd(stderr.into())?,
         );
         Ok(Self {
@@ -95,25 +115,41 @@ impl Connection {
         tokio::spawn(keep_last_errors(BufReader::new(Box::new(stderr)), error_sender));
         let inbox = Inbox {
             output: BufReader::new(Box::new(stdout)),
-            errors,
+            errors: errors.clone(),
+            has_failed: false,
         };
         Self {
-            outbox: Outbox(sender),
+            outbox: Outbox {
+                queue: sender,
+                is_closed: Arc::default(),
+            },
             inbox: Arc::new(Mutex::new(inbox)),
+            errors,
             child: None,
         }
     }
 
     /// Returns the rest of the first line that has `marker` in it. A login may print anything before it.
-    pub async fn line_with(&self, marker: &str, timeout: Duration) -> Result<String> {
+    pub async fn line_with(&self, marker: &str, since: Instant, timeout: Duration) -> Result<String> {
         let mut inbox = self.inbox.lock().await;
-        let deadline = Instant::now() + timeout;
+        let deadline = since + timeout;
         loop {
             let line = inbox.line(deadline, timeout).await?;
             if let Some((_, rest)) = String::from_utf8_lossy(&line).split_once(marker) {
                 return Ok(rest.trim().into());
             }
         }
+    }
+
+    /// Closes it, and returns what the child has said on standard error, or else `otherwise`.
+    pub async fn close_for_cause(self, otherwise: &str) -> Diagnostic {
+        let lines = Vec::from(self.errors.borrow().clone());
+        self.close().await;
+        Diagnostic::new(if lines.is_empty() {
+            otherwise.into()
+        } else {
+            lines.join(" ")
+        })
     }
 
     /// Tells the other side to go, and waits a moment for the child. Returns its exit code, if it ended by itself.
@@ -139,17 +175,22 @@ impl Outbox {
     }
 
     pub fn send_bytes(&self, bytes: impl Into<Arc<[u8]>>) {
-        let _ = self.0.send(Outgoing::Bytes(bytes.into()));
+        let _ = self.queue.send(Outgoing::Bytes(bytes.into()));
     }
 
     /// From now on there is a worker at the other side, which must be told that we are still here.
     pub fn start_heartbeat(&self) {
-        let _ = self.0.send(Outgoing::StartHeartbeat);
+        let _ = self.queue.send(Outgoing::StartHeartbeat);
     }
 
     /// Closes the other side's standard input, which ends a worker or a shell.
     pub fn close(&self) {
-        let _ = self.0.send(Outgoing::Close);
+        self.is_closed.store(true, Ordering::Relaxed);
+        let _ = self.queue.send(Outgoing::Close);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
     }
 }
 
@@ -168,16 +209,23 @@ impl Inbox {
         }
     }
 
-    /// `timeout` is only for the error's text.
-    async fn line(&mut self, deadline: Instant, timeout: Duration) -> Result<Vec<u8>> {
-        match time::timeout_at(deadline, read_line(&mut self.output)).await {
-            Ok(Some(line)) => Ok(line),
-            Ok(None) => {
+    /// Returns the next line, however long that takes. The end of the stream is an error that tells its cause.
+    pub async fn any_line(&mut self) -> Result<Vec<u8>> {
+        match read_line(&mut self.output).await {
+            Some(line) => Ok(line),
+            None => {
                 let _ = time::timeout(EXIT_TIMEOUT, self.errors.wait_for(|_| false)).await;
                 Err(self.error("the connection closed"))
             }
-            Err(_) => Err(self.error(&no_answer(timeout))),
         }
+    }
+
+    /// `timeout` is only for the error's text.
+    async fn line(&mut self, deadline: Instant, timeout: Duration) -> Result<Vec<u8>> {
+        let line = time::timeout_at(deadline, self.any_line()).await;
+        let line = line.unwrap_or_else(|_| Err(self.error(&no_answer(timeout))));
+        self.has_failed |= line.is_err();
+        line
     }
 
     /// Adds the last lines of standard error, which usually tell the cause.

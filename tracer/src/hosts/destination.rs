@@ -46,9 +46,7 @@ pub(super) fn words(text: &str) -> Vec<String> {
 
 pub(super) fn cannot_run(program: &str, error: io::Error) -> Error {
     let advice = match error.raw_os_error() {
-        Some(libc::EMFILE) => {
-            "Each host takes four open files. Raise the hard limit that `ulimit -Hn` shows."
-        }
+        Some(libc::EMFILE) => "Raise the hard limit on open files, which `ulimit -Hn` shows.",
         Some(libc::EAGAIN) => "Each host takes a process. Raise the hard limit that `ulimit -Hu` shows.",
         Some(libc::ENOENT) => "It must be on your PATH.",
         _ => "",

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use log::info;
+use tokio::runtime::Handle;
 use tracer_analysis::model::Diagnostic;
 
 use super::bootstrap;
@@ -38,11 +39,16 @@ const PERMANENT_ERRORS: [&str; 15] = [
 ];
 
 /// Returns the connection, and the shell's answer to the greeting.
-pub async fn dial(to: &Destination, caller: &Caller, timeout: Duration) -> Result<(Connection, String)> {
+pub async fn dial(
+    to: &Destination,
+    caller: &Caller,
+    pipes: &Handle,
+    timeout: Duration,
+) -> Result<(Connection, String)> {
     let deadline = Instant::now() + timeout;
     let mut attempts = 0;
     loop {
-        let connection = Connection::open(to, caller)?;
+        let connection = Connection::open(&to.command, caller, pipes).await?;
         let error = match bootstrap::greet(&connection, timeout).await {
             Ok(answer) => return Ok((connection, answer)),
             Err(error) => error.to_string(),

@@ -12,7 +12,7 @@ use tracer_analysis::model::{Diagnostic, Time};
 use super::connection::{Connection, Inbox, no_answer};
 use super::destination::Destination;
 use crate::os::{Clock, runtime, threads};
-use crate::target::{Scope, Trainer};
+use crate::target::Scope;
 use crate::worker::discover::{Discover, Discovered};
 use crate::worker::protocol::{FromWorker, ToWorker};
 use crate::worker::{Replies, Request};
@@ -116,8 +116,11 @@ impl Host {
         self.connection.is_none()
     }
 
-    pub(super) fn runs(&self, trainer: &Trainer) -> bool {
-        self.is_local() || self.is(&trainer.rank.host, &trainer.rank.boot_id)
+    /// Whether its connection has failed, or has been given up.
+    pub(super) fn is_lost(&self) -> bool {
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| connection.outbox.is_closed())
     }
 
     pub(super) fn is(&self, host_name: &str, boot_id: &str) -> bool {
@@ -132,6 +135,10 @@ impl Host {
     ) -> Result<CommandSender<R::Command>> {
         match &self.connection {
             None => start_in_process(request, events),
+            Some(_) if self.is_lost() => {
+                events.end(Err(anyhow!("it was lost earlier")));
+                Ok(Arc::new(|_| {}))
+            }
             Some(connection) => self.start_over(connection, request, events),
         }
     }
@@ -147,9 +154,14 @@ impl Host {
         request.shift_times(-offset);
         connection.outbox.send(&start_message(&request)?);
         let inbox = connection.inbox.clone();
+        let outbox = connection.outbox.clone();
         runtime::handle()?.spawn(async move {
             let mut inbox = inbox.lock().await;
-            events.end(forward_replies::<R>(&mut inbox, silence_timeout, offset, &events).await);
+            let outcome = forward_replies::<R>(&mut inbox, silence_timeout, offset, &events).await;
+            if inbox.has_failed {
+                outbox.close();
+            }
+            events.end(outcome);
         });
 
         let outbox = connection.outbox.clone();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use tracer_analysis::model::Diagnostic;
+use tracer_analysis::model::{Diagnostic, NotRunning};
 
 use super::destination::{Destination, Destinations, HostFailure, output_of, words};
 use crate::os::Caller;
@@ -37,8 +37,10 @@ pub(super) fn destinations(
     job_pods.retain(|pod| pod.problem.is_none());
     ensure!(
         !job_pods.is_empty(),
-        Diagnostic::new(format!("no running pod matches {selector}"))
-            .with_advice("`kubectl get pods --show-labels` shows the labels. Is --namespace right?")
+        NotRunning(
+            Diagnostic::new(format!("no running pod matches {selector}"))
+                .with_advice("`kubectl get pods --show-labels` shows the labels. Is --namespace right?")
+        )
     );
     let mut uids_by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for pod in job_pods {

@@ -5,7 +5,9 @@
 //!
 //! A command sees only [`Hosts`] and [`Session`]. They assign trainers to hosts, correct clocks and apply time-outs.
 
+mod binary;
 mod bootstrap;
+mod connecting;
 mod connection;
 mod destination;
 mod dial;
@@ -16,17 +18,21 @@ mod host_patterns;
 mod kube;
 pub mod kube_pods;
 pub mod manifest;
+mod pipe_runtimes;
 mod session;
 mod set;
 mod slurm;
 mod slurm_record;
+mod slurm_step;
+mod slurm_tasks;
 #[cfg(test)]
 pub mod testing;
 mod transport;
 
+pub use self::connecting::ConnectOptions;
 pub use self::destination::HostFailure;
 pub use self::host::{ClockEstimate, Host, HostEvent};
 pub use self::session::Session;
-pub use self::set::{ConnectOptions, ConnectProgress, Hosts};
+pub use self::set::{ConnectProgress, Hosts};
 pub use self::slurm_record::SlurmRecord;
 pub use self::transport::Transport;

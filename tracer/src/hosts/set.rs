@@ -1,46 +1,29 @@
 //! The hosts that a command works on: this one alone, or those of a job.
 
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::mpsc;
 
 use anyhow::Result;
-use tokio::sync::Semaphore;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Time};
 
-use super::destination::{Destination, HostFailure};
+use super::connecting::{ConnectOptions, Connector};
+use super::connection::Connection;
+use super::destination::HostFailure;
 use super::host::Host;
 use super::session::Session;
+use super::slurm_step::{StepStarter, Steps};
 use super::transport::Transport;
-use super::{bootstrap, dial};
-use crate::os::{Caller, limits, runtime};
+use super::{pipe_runtimes, slurm};
+use crate::os::{limits, runtime};
 use crate::target::{Scope, Trainer};
 use crate::worker::Request;
-use crate::worker::protocol::SILENCE_TIMEOUT;
 
 /// The hosts that answered, and those that did not. Dropping it ends the workers on other hosts.
 pub struct Hosts {
     hosts: Vec<Host>,
     pub failures: Vec<HostFailure>,
-}
-
-/// How other hosts are connected to.
-#[derive(Clone, Copy)]
-pub struct ConnectOptions {
-    /// How many are connected to at a time.
-    pub parallel: usize,
-    /// How long each of a host's answers may take, until its worker runs.
-    pub timeout: Duration,
-    /// Whether a worker must run as root. Otherwise it runs as the user who logs in.
-    pub needs_root: bool,
-}
-
-impl ConnectOptions {
-    pub fn without_root(self) -> Self {
-        Self {
-            needs_root: false,
-            ..self
-        }
-    }
+    /// The steps in which the workers of a Slurm job run.
+    slurm_steps: Vec<Connection>,
 }
 
 /// One more host has answered, or has failed.
@@ -58,6 +41,7 @@ impl Hosts {
         Ok(Self {
             hosts: vec![Host::local(scope)?],
             failures: Vec::new(),
+            slurm_steps: Vec::new(),
         })
     }
 
@@ -67,36 +51,56 @@ impl Hosts {
         options: ConnectOptions,
         on_progress: impl FnMut(ConnectProgress),
     ) -> Result<Self> {
-        // A host takes three pipes, a temporary file and a child.
         limits::allow_many_files();
         limits::allow_many_threads();
-        let caller = Arc::new(Caller::find());
-        let destinations = transport.destinations(&caller, options.timeout)?;
-        let connect_one = |to| connect(to, caller.clone(), options);
-        let mut hosts = Self::gather(destinations.reachable, options.parallel, connect_one, on_progress)?;
+        let connector = Connector::new(options);
+        if let Transport::Slurm { job } = transport {
+            return Self::of_slurm_job(job, &connector, options, on_progress);
+        }
+        let destinations = transport.destinations(&connector.caller, options.timeout)?;
+        let pipes = pipe_runtimes::for_hosts(destinations.reachable.len())?;
+        let connecting = destinations.reachable.into_iter().zip(pipes.iter().cycle());
+        let connecting =
+            connecting.map(|(to, pipes)| (to.name.clone(), connector.clone().connect(to, pipes.clone())));
+        let mut hosts = Self::gather(connecting, on_progress)?;
         hosts.failures.splice(..0, destinations.failures);
         Ok(hosts)
     }
 
-    /// Connects to at most `parallel` destinations at a time. The hosts keep the order of the destinations.
+    fn of_slurm_job(
+        job: &str,
+        connector: &Connector,
+        options: ConnectOptions,
+        on_progress: impl FnMut(ConnectProgress),
+    ) -> Result<Self> {
+        let allocations = slurm::allocations(job, &connector.caller, options.timeout)?;
+        let starter = StepStarter {
+            caller: connector.caller.clone(),
+            timeout: options.timeout,
+            needs_root: options.needs_root,
+        };
+        let runtime = runtime::handle()?;
+        let Steps { steps, nodes } = runtime.block_on(runtime.spawn(starter.start(allocations)))??;
+        let meeting = nodes
+            .into_iter()
+            .map(|(to, worker)| (to.name.clone(), connector.clone().meet(to, worker)));
+        let mut hosts = Self::gather(meeting, on_progress)?;
+        hosts.slurm_steps = steps;
+        Ok(hosts)
+    }
+
+    /// Waits for each host, which comes with its name. The hosts keep their order.
     pub(super) fn gather<F: Future<Output = Result<Host>> + Send + 'static>(
-        destinations: Vec<Destination>,
-        parallel: usize,
-        connect: impl Fn(Destination) -> F,
+        connecting: impl Iterator<Item = (String, F)>,
         mut on_progress: impl FnMut(ConnectProgress),
     ) -> Result<Self> {
         let runtime = runtime::handle()?;
-        let names: Vec<String> = destinations.iter().map(|to| to.name.clone()).collect();
-        let slots = Arc::new(Semaphore::new(parallel));
         let (sender, results) = mpsc::channel();
-        for (index, to) in destinations.into_iter().enumerate() {
-            let connecting = connect(to);
-            let slots = slots.clone();
+        let mut names = Vec::new();
+        for (index, (name, host)) in connecting.enumerate() {
+            names.push(name);
             let sender = sender.clone();
-            runtime.spawn(async move {
-                let _slot = slots.acquire().await;
-                let _ = sender.send((index, connecting.await));
-            });
+            runtime.spawn(async move { sender.send((index, host.await)).is_ok() });
         }
         drop(sender);
 
@@ -115,11 +119,12 @@ impl Hosts {
         let mut all = Self {
             hosts: Vec::new(),
             failures: Vec::new(),
+            slurm_steps: Vec::new(),
         };
         let mut duplicates = Vec::new();
         for (name, outcome) in names.into_iter().zip(outcomes) {
             match outcome {
-                Some(Ok(host)) if all.has(&host) => duplicates.push(host),
+                Some(Ok(host)) if all.has(&host) => duplicates.extend(host.connection),
                 Some(Ok(host)) => all.hosts.push(host),
                 Some(Err(error)) => all.failures.push(HostFailure {
                     name,
@@ -178,6 +183,17 @@ impl Hosts {
         }
     }
 
+    /// Those of these trainers whose hosts have not been lost or given up.
+    pub fn still_reached(&self, trainers: &[Trainer]) -> Vec<Trainer> {
+        let reached = self
+            .assign(trainers)
+            .into_iter()
+            .filter(|(host, _)| !host.is_lost());
+        let mut indices: Vec<usize> = reached.flat_map(|(_, indices)| indices).collect();
+        indices.sort_unstable();
+        indices.into_iter().map(|index| trainers[index].clone()).collect()
+    }
+
     /// How many hosts have some of these trainers.
     pub fn count_with(&self, trainers: &[Trainer]) -> usize {
         self.assign(trainers)
@@ -211,10 +227,24 @@ impl Hosts {
 
     /// Each host, with the indices of its trainers.
     fn assign(&self, trainers: &[Trainer]) -> Vec<(&Host, Vec<usize>)> {
+        if let [host] = &self.hosts[..]
+            && host.is_local()
+        {
+            return vec![(host, (0..trainers.len()).collect())];
+        }
+        let mut by_host: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
+        for (index, Trainer { rank, .. }) in trainers.iter().enumerate() {
+            by_host
+                .entry((&rank.host, &rank.boot_id))
+                .or_default()
+                .push(index);
+        }
         let indices_on = |host: &Host| {
-            (0..trainers.len())
-                .filter(|index| host.runs(&trainers[*index]))
-                .collect()
+            let identity = (
+                host.discovered.host_name.as_str(),
+                host.discovered.boot_id.as_str(),
+            );
+            by_host.get(&identity).cloned().unwrap_or_default()
         };
         self.hosts.iter().map(|host| (host, indices_on(host))).collect()
     }
@@ -222,7 +252,8 @@ impl Hosts {
 
 impl Drop for Hosts {
     fn drop(&mut self) {
-        close(std::mem::take(&mut self.hosts));
+        let of_hosts = self.hosts.drain(..).filter_map(|host| host.connection);
+        close(of_hosts.chain(self.slurm_steps.drain(..)).collect());
     }
 }
 
@@ -248,19 +279,8 @@ fn start_session<R: Request>(
     Session::start(requests)
 }
 
-async fn connect(to: Destination, caller: Arc<Caller>, options: ConnectOptions) -> Result<Host> {
-    let timeout = options.timeout;
-    let (connection, greeting) = dial::dial(&to, &caller, timeout).await?;
-    if let Err(error) = bootstrap::start_worker(&connection, &greeting, timeout, options.needs_root).await {
-        connection.close().await;
-        return Err(error);
-    }
-    Host::remote(&to, connection, timeout, SILENCE_TIMEOUT).await
-}
-
 /// Closes all the connections at the same time, and waits for their children.
-fn close(hosts: Vec<Host>) {
-    let connections: Vec<_> = hosts.into_iter().filter_map(|host| host.connection).collect();
+fn close(connections: Vec<Connection>) {
     if connections.is_empty() {
         return;
     }

@@ -1,10 +1,10 @@
-//! Slurm: one `srun` for each node, in the job's own allocation. So a node that is down does not block the others.
+//! Slurm: the nodes of a running job, and the `srun` that starts a task on each, in the job's own allocation.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use tracer_analysis::model::{Diagnose, Diagnostic};
+use tracer_analysis::model::{Diagnose, Diagnostic, NotRunning};
 
 use super::destination::{Destination, output_of, words};
 use super::host_patterns;
@@ -12,8 +12,10 @@ use crate::os::Caller;
 use crate::target::Scope;
 
 /// Our step shares the job's nodes, and takes none of their resources.
-const STEP_OPTIONS: &str = "--overlap --nodes=1 --ntasks=1 --mem=0 --gres=none --cpu-bind=none --mpi=none --chdir=/ \
+const STEP_OPTIONS: &str = "--overlap --ntasks-per-node=1 --mem=0 --gres=none --cpu-bind=none --mpi=none --chdir=/ \
                             --quiet --job-name=npu-trace";
+/// One task's end must not end the others, whatever the cluster's defaults are.
+const TASK_OPTIONS: &str = "--label --input=all --no-kill --kill-on-bad-exit=0 --wait=0";
 
 /// One line of squeue's answer: a job, an element of an array, or a component of a heterogeneous job.
 struct QueueEntry {
@@ -52,8 +54,10 @@ fn running_components(job: &str, caller: &Caller, timeout: Duration) -> Result<V
     }
     ensure!(
         !entries.is_empty(),
-        Diagnostic::new(format!("there is no running Slurm job {job}"))
-            .with_advice("`squeue --me` lists your jobs.")
+        NotRunning(
+            Diagnostic::new(format!("there is no running Slurm job {job}"))
+                .with_advice("`squeue --me` lists your jobs.")
+        )
     );
     if entries.len() > 1 && entries.iter().any(|entry| entry.leader().is_none()) {
         let example = entries
@@ -66,45 +70,93 @@ fn running_components(job: &str, caller: &Caller, timeout: Duration) -> Result<V
         );
     }
     if let Some(entry) = entries.iter().find(|entry| entry.state != "RUNNING") {
-        bail!(
+        let text = format!(
             "Slurm job {} is {}, not running",
             entry.name,
             entry.state.to_lowercase()
         );
+        ensure!(
+            ["PENDING", "CONFIGURING", "SUSPENDED"].contains(&entry.state.as_str()),
+            NotRunning(text.into())
+        );
+        bail!(text);
     }
     Ok(entries)
 }
 
-/// A way onto each node of a running job.
-pub fn destinations(job: &str, caller: &Caller, timeout: Duration) -> Result<Vec<Destination>> {
+/// Some nodes of one component of a job.
+#[derive(Clone)]
+pub struct Allocation {
+    pub nodes: Vec<String>,
+    srun_options: String,
+    scope: Scope,
+}
+
+impl Allocation {
+    /// The command that runs a script once on each node.
+    pub fn command(&self, script: &str) -> Vec<String> {
+        let count = self.nodes.len();
+        let mut command = words(&format!(
+            "srun {} {STEP_OPTIONS} {TASK_OPTIONS} --nodes={count} --ntasks={count} --nodelist={} sh -c",
+            self.srun_options,
+            self.nodes.join(",")
+        ));
+        command.push(script.into());
+        command
+    }
+
+    pub fn with_nodes(&self, nodes: Vec<String>) -> Self {
+        Self {
+            nodes,
+            ..self.clone()
+        }
+    }
+
+    /// One of its nodes. It has no command of its own.
+    pub fn destination(&self, node: &str) -> Destination {
+        let options = &self.srun_options;
+        Destination {
+            name: node.into(),
+            command: Vec::new(),
+            scope: self.scope.clone(),
+            host_name: None,
+            advice: format!(
+                "Check that `srun {options} --overlap -N1 -w {node} true` works: the job must be yours."
+            ),
+            is_ssh: false,
+        }
+    }
+}
+
+/// The nodes of a running job, each once.
+pub fn allocations(job: &str, caller: &Caller, timeout: Duration) -> Result<Vec<Allocation>> {
     let entries = running_components(job, caller, timeout)?;
     let scope = Scope::SlurmJob(entries.iter().map(|entry| entry.id.clone()).collect());
-    let mut destinations = Vec::new();
+    let mut allocations = Vec::new();
     // Components can share a node.
     let mut seen = HashSet::new();
     for entry in &entries {
-        let allocation = entry.srun_options();
-        for node in host_patterns::expand(&entry.nodes)? {
-            if !seen.insert(node.clone()) {
-                continue;
-            }
-            destinations.push(Destination {
-                command: words(&format!("srun {allocation} {STEP_OPTIONS} --nodelist={node} sh")),
-                scope: scope.clone(),
-                host_name: None,
-                advice: format!("Check that `srun {allocation} --overlap -N1 -w {node} true` works: the job must be yours."),
-                is_ssh: false,
-                name: node,
-            });
-        }
+        let mut nodes = host_patterns::expand(&entry.nodes)?;
+        nodes.retain(|node| seen.insert(node.clone()));
+        allocations.push(Allocation {
+            nodes,
+            srun_options: entry.srun_options(),
+            scope: scope.clone(),
+        });
     }
-    Ok(destinations)
+    allocations.retain(|allocation| !allocation.nodes.is_empty());
+    Ok(allocations)
 }
 
 fn query_queue(job: &str, caller: &Caller, timeout: Duration) -> Result<Vec<QueueEntry>> {
     let mut query = words("squeue --noheader --format %A/%T/%N/%i --jobs");
     query.push(job.into());
-    let listing = output_of(&query, caller, timeout).diagnose(|| {
+    // The controller forgets a job some minutes after its end.
+    let listing = match output_of(&query, caller, timeout) {
+        Err(error) if error.to_string().contains("Invalid job id") => Ok(String::new()),
+        listing => listing,
+    };
+    let listing = listing.diagnose(|| {
         Diagnostic::new(format!("cannot look up Slurm job {job}"))
             .with_advice("`squeue --me` lists your jobs.")
     })?;

@@ -50,10 +50,8 @@ pub fn trainer(index: usize) -> Trainer {
 
 /// Connects to a host for each script. A silent one is lost after a fifth of a second.
 pub fn hosts(scripts: Vec<Script>) -> Hosts {
-    let destinations = (0..scripts.len()).map(destination).collect();
-    let scripts = std::sync::Mutex::new(scripts.into_iter().enumerate());
-    let connect = |to: Destination| {
-        let (index, script) = scripts.lock().unwrap().next().unwrap();
+    let connect = |index: usize, script: Script| {
+        let to = destination(index);
         async move {
             let timeout = Duration::from_secs(60);
             let silence_timeout = if script.replies.is_some() {
@@ -75,7 +73,11 @@ pub fn hosts(scripts: Vec<Script>) -> Hosts {
             Ok(host)
         }
     };
-    Hosts::gather(destinations, 32, connect, |_| {}).unwrap()
+    let connecting = scripts
+        .into_iter()
+        .enumerate()
+        .map(|(index, script)| (destination(index).name, connect(index, script)));
+    Hosts::gather(connecting, |_| {}).unwrap()
 }
 
 fn destination(index: usize) -> Destination {

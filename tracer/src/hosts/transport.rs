@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::destination::{Destination, Destinations, words};
-use super::{kube, slurm};
+use super::kube;
 use crate::os::Caller;
 use crate::target::Scope;
 
@@ -28,6 +28,7 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// The nodes of a Slurm job are not reached one by one, so there are none for it.
     pub(super) fn destinations(&self, caller: &Caller, timeout: Duration) -> Result<Destinations> {
         let reachable = match self {
             Self::Ssh {
@@ -35,7 +36,7 @@ impl Transport {
                 hosts,
                 scope,
             } => hosts.iter().map(|host| by_ssh(program, host, scope)).collect(),
-            Self::Slurm { job } => slurm::destinations(job, caller, timeout)?,
+            Self::Slurm { .. } => Vec::new(),
             Self::KubeNodes(nodes) => {
                 let without_pods = nodes.iter().map(|node| (node.clone(), Vec::new()));
                 return kube::through_daemon_set(without_pods.collect(), caller, timeout);

@@ -7,6 +7,11 @@ pub fn allow_many_files() {
     raise(Resource::RLIMIT_NOFILE);
 }
 
+/// How many files may be open now.
+pub fn open_files() -> usize {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(usize::MAX, |(limit, _)| limit.try_into().unwrap_or(usize::MAX))
+}
+
 /// Login nodes often allow a user 4,096 threads and processes by default.
 pub fn allow_many_threads() {
     raise(Resource::RLIMIT_NPROC);

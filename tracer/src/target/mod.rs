@@ -3,6 +3,7 @@
 mod candidate;
 pub mod cann;
 mod command_line;
+pub mod consoles;
 pub mod discovery;
 pub mod elf;
 pub mod engines;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use tracer_analysis::model::Diagnostic;
+use tracer_analysis::model::{Diagnostic, NotRunning};
 
 /// The kernel's own limit on the symbolic links in one path.
 const MAX_LINKS: u32 = 40;
@@ -66,9 +66,11 @@ impl Process {
     pub fn open(pid: u32) -> Result<Self> {
         let status = match Status::read(Path::new(&format!("/proc/{pid}"))) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!(Diagnostic::new(format!("there is no process {pid}")).with_advice(
-                    "Find the trainer with `npu-trace list`. From the host, use its pid on the host, \
+                bail!(NotRunning(
+                    Diagnostic::new(format!("there is no process {pid}")).with_advice(
+                        "Find the trainer with `npu-trace list`. From the host, use its pid on the host, \
                  not the one that it has in its container."
+                    )
                 ))
             }
             status => status.with_context(|| format!("cannot read /proc/{pid}/status"))?,

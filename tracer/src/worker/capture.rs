@@ -1,23 +1,17 @@
 //! The request that captures a window of steps on a host's trainers.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::mpsc::Receiver;
-use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use tracer_analysis::merge::TraceWriter;
 use tracer_analysis::model::{CaptureOutcome, Provenance, Time};
 
-use super::{ForRank, Replies, Request, rank_captures};
+use super::chunks::ChunkSender;
+use super::{ForRank, Replies, Request, kept_trace, rank_captures};
 use crate::capture::{CaptureCommand, CaptureEvent, CaptureOptions, RankSink, Recorder};
 use crate::target::Trainer;
-
-const CHUNK_BYTES: usize = 48 << 10;
-/// The trace's writer waits while more than this is queued, so that events are not held up behind the trace.
-const MAX_BACKLOG_BYTES: usize = 256 << 10;
 
 /// Captures these trainers.
 #[derive(Deserialize, Serialize)]
@@ -35,6 +29,8 @@ pub enum CaptureOutput {
     Sinks(Vec<RankSink>),
     /// Into a trace of this host's ranks, which is sent in chunks while it is written.
     Chunks { provenance: Provenance, max_bytes: u64 },
+    /// Into such a trace, which the worker keeps for the requests of [`kept_trace`].
+    Kept { provenance: Provenance, max_bytes: u64 },
 }
 
 /// What a host sends during a capture.
@@ -53,20 +49,27 @@ impl Request for Capture {
     type Reply = CaptureReply;
 
     fn run(self, commands: Receiver<Self::Command>, replies: Replies<CaptureReply>) -> Result<()> {
+        let record_into = |out: Box<dyn Write + Send>, provenance, max_bytes| {
+            let mut recorder = Recorder::start(TraceWriter::streaming_to(out, max_bytes, &provenance)?)?;
+            let sinks = self.trainers.iter().map(|_| recorder.sink(0)).collect();
+            anyhow::Ok((sinks, Some(recorder)))
+        };
         let (sinks, recorder) = match self.output {
             CaptureOutput::Sinks(sinks) => (sinks, None),
             CaptureOutput::Chunks {
                 provenance,
                 max_bytes,
             } => {
-                let chunks = Box::new(ChunkSender(replies.clone()));
-                let mut recorder =
-                    Recorder::start(TraceWriter::streaming_to(chunks, max_bytes, &provenance)?)?;
-                (
-                    self.trainers.iter().map(|_| recorder.sink(0)).collect(),
-                    Some(recorder),
-                )
+                let chunks = ChunkSender {
+                    replies: replies.clone(),
+                    as_reply: CaptureReply::Chunk,
+                };
+                record_into(Box::new(chunks), provenance, max_bytes)?
             }
+            CaptureOutput::Kept {
+                provenance,
+                max_bytes,
+            } => record_into(Box::new(kept_trace::create()?), provenance, max_bytes)?,
         };
         let events = replies.clone();
         let send_event = move |event| events.send(CaptureReply::Event(event));
@@ -93,23 +96,5 @@ impl Request for Capture {
         if let CaptureReply::Event(event) = reply {
             event.value.shift(offset);
         }
-    }
-}
-
-/// Sends a trace as fast as the connection takes it.
-struct ChunkSender(Replies<CaptureReply>);
-
-impl Write for ChunkSender {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        while self.0.backlog_bytes() > MAX_BACKLOG_BYTES {
-            thread::sleep(Duration::from_millis(1));
-        }
-        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.0.send(CaptureReply::Chunk(BASE64_STANDARD.encode(chunk)));
-        Ok(chunk.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

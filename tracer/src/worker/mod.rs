@@ -4,15 +4,20 @@
 //! `npu-trace serve`, which [`server`] implements and which speaks the [`protocol`].
 
 pub mod capture;
+mod chunks;
 pub mod discover;
 pub mod doctor;
 pub mod hang;
+pub mod kept_trace;
 pub mod logs;
+mod memory_watcher;
 pub mod monitor;
 pub mod protocol;
 mod rank_captures;
 mod request;
 pub mod server;
+mod shared_streams;
 pub mod tensors;
+pub mod watch;
 
 pub use self::request::{ForRank, NoCommand, Replies, Request};

@@ -57,3 +57,16 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
     line.push(b'\n');
     line
 }
+
+/// How the tasks of a Slurm step share its streams.
+///
+/// Every task gets all of the input. That is one deflate stream of lines, each of which is a task's number, a space and a
+/// message. An empty message ends the task. srun puts a task's number before each line of the output, and would cut long
+/// lines. So a message is sent in pieces, each after one of these marks.
+pub mod shared {
+    /// More pieces of this message follow.
+    pub const PIECE: &[u8] = b"+|";
+    pub const LAST_PIECE: &[u8] = b".|";
+    /// Slurm keeps a line whole up to 1,024 bytes.
+    pub const PIECE_BYTES: usize = 1000;
+}

@@ -15,11 +15,13 @@ use super::capture::Capture;
 use super::discover::Discover;
 use super::doctor::Examine;
 use super::hang::TakeSnapshot;
+use super::kept_trace::{SendOutline, SendRanks, SendSummaries};
 use super::logs::{ReadHostLogs, ReadTrainerLogs};
 use super::monitor::MonitorHost;
 use super::protocol::{self, FromWorker, HEARTBEAT_INTERVAL, SILENCE_TIMEOUT, ToWorker};
 use super::tensors::SampleTensors;
-use super::{Replies, Request};
+use super::watch::WatchTrainers;
+use super::{Replies, Request, shared_streams};
 use crate::os::{Clock, threads};
 
 /// Decodes a command and passes it to the request that is running.
@@ -33,14 +35,14 @@ struct Outbox {
 }
 
 /// This thread never waits for the connection to take output, so that it always notices silence.
-pub fn serve() -> Result<()> {
-    let outbox = Outbox::start()?;
+///
+/// `task` is the worker's number in a Slurm step.
+pub fn serve(task: Option<u32>) -> Result<()> {
+    let outbox = Outbox::start(task.is_some())?;
     let (sender, lines) = mpsc::channel();
-    threads::spawn("requests", move || {
-        io::stdin()
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|line| sender.send(line))
+    threads::spawn("requests", move || match task {
+        Some(task) => shared_streams::read_messages(task, io::stdin().lock(), &sender),
+        None => io::stdin().lines().try_for_each(|line| Ok(sender.send(line?)?)),
     })?;
 
     let mut handle_command: CommandHandler = Box::new(|_| Ok(()));
@@ -64,7 +66,11 @@ fn dispatch(name: &str, request: &RawValue, outbox: &Outbox) -> Result<CommandHa
         ReadHostLogs::NAME => start::<ReadHostLogs>(request, outbox),
         ReadTrainerLogs::NAME => start::<ReadTrainerLogs>(request, outbox),
         SampleTensors::NAME => start::<SampleTensors>(request, outbox),
+        SendOutline::NAME => start::<SendOutline>(request, outbox),
+        SendRanks::NAME => start::<SendRanks>(request, outbox),
+        SendSummaries::NAME => start::<SendSummaries>(request, outbox),
         TakeSnapshot::NAME => start::<TakeSnapshot>(request, outbox),
+        WatchTrainers::NAME => start::<WatchTrainers>(request, outbox),
         _ => bail!("there is no request {name}"),
     }
 }
@@ -88,14 +94,14 @@ fn start<R: Request>(request: &RawValue, outbox: &Outbox) -> Result<CommandHandl
 }
 
 impl Outbox {
-    fn start() -> io::Result<Self> {
+    fn start(is_shared: bool) -> io::Result<Self> {
         let (sender, lines) = mpsc::channel();
         let outbox = Self {
             lines: sender,
             backlog_bytes: Arc::default(),
         };
         let backlog_bytes = outbox.backlog_bytes.clone();
-        threads::spawn("replies", move || write_lines(&lines, &backlog_bytes))?;
+        threads::spawn("replies", move || write_lines(&lines, &backlog_bytes, is_shared))?;
         // The first heartbeat tells the coordinator that the shell has become a worker.
         outbox.send(&FromWorker::Heartbeat);
         Ok(outbox)
@@ -119,17 +125,24 @@ impl Outbox {
     }
 }
 
-fn write_lines(lines: &Receiver<Vec<u8>>, backlog_bytes: &AtomicUsize) -> io::Result<()> {
+fn write_lines(lines: &Receiver<Vec<u8>>, backlog_bytes: &AtomicUsize, is_shared: bool) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
+    let mut write = |line: &[u8]| {
+        if is_shared {
+            shared_streams::write_line(line, &mut stdout)?;
+        } else {
+            stdout.write_all(line)?;
+        }
+        stdout.flush()
+    };
     loop {
         match lines.recv_timeout(HEARTBEAT_INTERVAL) {
             Ok(line) => {
-                stdout.write_all(&line)?;
+                write(&line)?;
                 backlog_bytes.fetch_sub(line.len(), Ordering::Relaxed);
             }
-            Err(RecvTimeoutError::Timeout) => stdout.write_all(&protocol::line(&FromWorker::Heartbeat))?,
+            Err(RecvTimeoutError::Timeout) => write(&protocol::line(&FromWorker::Heartbeat))?,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        stdout.flush()?;
     }
 }

@@ -6,6 +6,7 @@
 mod analysis;
 mod context;
 mod cores;
+mod diagnose;
 mod job;
 mod latency;
 mod merge;
@@ -82,6 +83,8 @@ enum Benchmark {
     Report,
     /// `postmortem` on long logs, on one endless line, and on 10,000 ranks
     Postmortem,
+    /// `diagnose` on 128 and on 1,280 hosts that replay a recording
+    Diagnose,
     /// `monitor`: the job's step, its own share of a core, and memory over 100,000 steps
     Monitor,
     /// A server: its decode step under `monitor`, and the longest delay by attaching
@@ -114,6 +117,7 @@ impl Benchmark {
             Self::Merge => merge::many_ranks(bench),
             Self::Report => analysis::report_beside_msprof_analyze(bench),
             Self::Postmortem => postmortem::speed_and_memory(bench),
+            Self::Diagnose => diagnose::many_hosts(bench),
             Self::Monitor => monitor::cost_and_growth(bench),
             Self::Serving => serving::decode_steps(bench),
             Self::Options => options::each_option(bench),
@@ -154,14 +158,10 @@ fn prepare(benchmarks: &[Benchmark]) -> Result<()> {
         install::programs(&[("bpftrace", "bpftrace")])?;
     }
     if benchmarks.contains(&Benchmark::Merge) {
-        // The generator is not measured, so it need not wait for link-time optimisation.
-        cargo(&format!(
-            "build {} --locked --package tracer-analysis",
-            build::QUICK_RELEASE
-        ))
-        .args(["--example", merge::GENERATOR, "--target-dir"])
-        .arg(paths::target())
-        .run()?;
+        build_example("tracer-analysis", merge::GENERATOR)?;
+    }
+    if benchmarks.contains(&Benchmark::Diagnose) {
+        build_example("npu-trace", diagnose::REPLAYED_HOST)?;
     }
     if benchmarks.contains(&Benchmark::Report) {
         python::msprof_analyze()?;
@@ -186,6 +186,16 @@ fn prepare(benchmarks: &[Benchmark]) -> Result<()> {
     command("make", "--silent --directory tests/bench")
         .arg(format!("OUT={}", job::programs().display()))
         .run()
+}
+
+/// An example is not measured, so it need not wait for link-time optimisation.
+fn build_example(package: &str, name: &str) -> Result<()> {
+    let options = build::QUICK_RELEASE;
+    cargo(&format!(
+        "build {options} --locked --package {package} --example {name} --target-dir"
+    ))
+    .arg(paths::target())
+    .run()
 }
 
 fn measure(benchmarks: &[Benchmark], quick: bool) -> Result<()> {

@@ -92,6 +92,7 @@ pub fn for_slow_tests() -> Result<()> {
     let kubernetes = cached(&name, |directory| from_conda(&packages, directory))?;
     link("kubernetes", &kubernetes)?;
     programs(&[
+        ("/usr/bin/python3", "python3"),
         ("git", "git"),
         ("zsh", "zsh"),
         ("fish", "fish"),

@@ -18,6 +18,7 @@ const LONG_RISE: Time = 6 * 3600 * SECOND;
 const SHARE_OF_LONG_RISE: f64 = 0.01;
 /// A rise that sets no records must have taken as much as is left.
 const SHARE_WITHOUT_RECORDS: f64 = 1.0;
+const SOON_SECONDS: f64 = 6.0 * 3600.0;
 const HOLD_TIME_OF_SHORT_RISE: Time = 300 * SECOND;
 /// What counts as free where the size of the memory is not known. It is half of a usual device.
 const ASSUMED_FREE_BYTES: u64 = 32 << 30;
@@ -62,10 +63,17 @@ impl Candidate {
             _ if self.kind == MemoryKind::Tensors => SHARE_FOR_TENSORS,
             _ => SHARE_FOR_HOST,
         };
-        let free = self
-            .outlook
+        self.joint_rate * self.trend.rising_seconds >= min_share * self.free_bytes()
+    }
+
+    /// Whether it uses up the memory within hours. Someone who has asked what is wrong cannot wait for [`Self::matters`].
+    pub fn ends_job_soon(&self) -> bool {
+        self.trend.sets_records && self.joint_rate * SOON_SECONDS >= self.free_bytes()
+    }
+
+    fn free_bytes(&self) -> f64 {
+        self.outlook
             .as_ref()
-            .map_or(ASSUMED_FREE_BYTES, |outlook| outlook.free);
-        self.joint_rate * self.trend.rising_seconds >= min_share * free as f64
+            .map_or(ASSUMED_FREE_BYTES, |outlook| outlook.free) as f64
     }
 }

@@ -18,6 +18,7 @@ const MIN_SHARE_OF_FASTEST: f64 = 0.25;
 pub struct MemoryLedger {
     ranks: BTreeMap<u64, RankAccount>,
     limits: BTreeMap<LimitId, Limit>,
+    is_short_look: bool,
 }
 
 #[derive(Default)]
@@ -49,8 +50,29 @@ struct Trends {
 }
 
 impl MemoryLedger {
+    /// A ledger for a look of under a minute, at a job whose steps are known to be short. It is told of no step.
+    pub fn for_short_look() -> Self {
+        Self {
+            is_short_look: true,
+            ..Self::default()
+        }
+    }
+
+    /// Whether a rank's own memory rises so that a longer look may find a growth.
+    pub fn is_rising(&self, rank: u64) -> bool {
+        let mut all_series = self
+            .ranks
+            .get(&rank)
+            .into_iter()
+            .flat_map(|account| account.series.values());
+        all_series.any(trend::may_begin)
+    }
+
     /// Adds a reading. The times of one rank's readings must not decrease.
     pub fn add(&mut self, rank: u64, time: Time, reading: Reading) {
+        if self.is_short_look {
+            self.on_step_ended(rank);
+        }
         let account = self.ranks.entry(rank).or_default();
         let newest = &mut account.newest;
         let (kind, bytes, peak) = match reading {
@@ -278,10 +300,10 @@ impl MemoryLedger {
     /// Reports the candidates that matter, and renews those that are reported already. Returns the new ones.
     fn report(&mut self, candidates: Vec<(u64, Candidate)>, now: Time) -> Vec<(u64, MemoryGrowth)> {
         let mut new = Vec::new();
-        for (rank, candidate) in candidates
-            .into_iter()
-            .filter(|(_, candidate)| candidate.matters())
-        {
+        for (rank, candidate) in candidates {
+            if !candidate.matters() && !(self.is_short_look && candidate.ends_job_soon()) {
+                continue;
+            }
             let Some(account) = self.ranks.get_mut(&rank) else {
                 continue;
             };

@@ -54,6 +54,18 @@ pub(super) fn find(series: &Series, now: Time) -> Option<Trend> {
         .filter(|trend| trend.bytes_per_second * trend.rising_seconds >= MIN_GROWN_BYTES)
 }
 
+/// Whether the newest floors rise fast enough to become a trend.
+pub(super) fn may_begin(series: &Series) -> bool {
+    let Some([first, _, middle, _, last]) = series.points().last_chunk() else {
+        return false;
+    };
+    let min_rate = MIN_GROWN_BYTES / SHORTEST_WINDOW as f64;
+    let rises = |from: &Point, to: &Point| {
+        to.floor.saturating_sub(from.floor) as f64 > min_rate * (to.end - from.end) as f64 / 2.0
+    };
+    rises(first, middle) && rises(middle, last)
+}
+
 fn in_window(series: &Series, start: Time, duration: Time) -> Option<Trend> {
     let points = series.points();
     let (before, window) = points.split_at(points.partition_point(|point| point.floor_time < start));

@@ -183,5 +183,6 @@ impl<'a> SlowHost<'a> {
             .with_share_of(self.step_time)
             .with_evidence(sentences.join(" "))
             .with_advice(sampled.advice.unwrap_or(advice))
+            .at_line(sampled.line)
     }
 }

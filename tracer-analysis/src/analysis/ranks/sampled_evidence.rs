@@ -20,6 +20,8 @@ pub(super) struct SampledEvidence {
     pub sentences: Vec<String>,
     /// Advice that is more specific than that of the cause.
     pub advice: Option<&'static str>,
+    /// The line of Python at which the rank loses its time.
+    pub line: Option<Name>,
 }
 
 /// A slow rank, and the peers that it is compared with.
@@ -60,7 +62,11 @@ impl SampledEvidence {
                 }
                 evidence.sentences.extend(slow.disk_reads());
                 evidence.sentences.extend(slow.major_faults());
-                evidence.sentences.extend(slow.python_line());
+                if let Some((excess, line)) = slow.python_line() {
+                    let sentence = format!("For {} of that its host is at {line}.", time(excess));
+                    evidence.sentences.push(sentence);
+                    evidence.line = Some(line);
+                }
             }
         }
         evidence
@@ -145,7 +151,8 @@ impl SlowRank<'_> {
         ))
     }
 
-    fn python_line(&self) -> Option<String> {
+    /// How much of the delay the costliest line explains, and that line.
+    fn python_line(&self) -> Option<(Time, Name)> {
         let excess_at = |line: &Name| {
             let time_per_step = |summary: &Summary| {
                 Some(sampled_lines(summary).time_at(line)? as f64 * summary.per_step_factor())
@@ -157,12 +164,8 @@ impl SlowRank<'_> {
             .iter()
             .filter_map(|(line, _)| Some((excess_at(line)?, line)))
             .max()?;
-        self.is_explained_by(excess).then(|| {
-            format!(
-                "For {} of that its host is at {line}.",
-                time(excess.min(self.delay))
-            )
-        })
+        self.is_explained_by(excess)
+            .then(|| (excess.min(self.delay), line.clone()))
     }
 }
 

@@ -75,6 +75,7 @@ impl SlowRanks<'_> {
             .priced(finding, self.lanes, self.saving)
             .with_evidence(sentences.join(" "))
             .with_advice(advice)
+            .at_line(sampled.line)
     }
 
     fn text(&self, replay: &Replay) -> String {

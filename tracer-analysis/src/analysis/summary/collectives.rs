@@ -1,10 +1,12 @@
 //! What is kept of a rank's collectives, to compare them with those of the other ranks.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use borsh::{BorshDeserialize, BorshSerialize};
+use foldhash::{HashMap, HashSet};
 
 use crate::align::{CollectiveId, CollectiveKind, collectives_in};
 use crate::analysis::statistics::{CountAndTime, scaled};
@@ -16,9 +18,10 @@ const MIN_UNCONTENDED_MB_PER_S: i64 = 14_400;
 const MAX_SHARED_CALLS: usize = 1 << 12;
 
 /// The collectives of one rank.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct CollectiveRecords {
     /// The collectives of the steps that the timeline has, by step and then by start.
+    #[borsh(serialize_with = "write_records", deserialize_with = "read_records")]
     pub records: Vec<CollectiveRecord>,
     /// For each of those steps, the index after its last record.
     step_ends: Vec<usize>,
@@ -26,12 +29,14 @@ pub(in crate::analysis) struct CollectiveRecords {
     pub totals: BTreeMap<OperationKey, OperationTotal>,
     /// The collectives that moved data slowly while a matrix product ran, and the time that this cost.
     pub contended: CountAndTime,
+    #[borsh(skip)]
     operation_names: Names,
+    #[borsh(skip)]
     calls: HashSet<Arc<CollectiveCall>>,
 }
 
 /// What many collectives of a rank have in common.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Eq, Hash, PartialEq)]
 pub(in crate::analysis) struct CollectiveCall {
     pub communicator: Name,
     /// The operation, such as `allReduce`.
@@ -75,14 +80,14 @@ impl Deref for CollectiveRecord {
 }
 
 /// One operation in one communicator.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(in crate::analysis) struct OperationKey {
     pub communicator: Name,
     pub operation: Name,
 }
 
 /// The total of the collectives with one [`OperationKey`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default)]
 pub(in crate::analysis) struct OperationTotal {
     pub calls: CountAndTime,
     pub bytes: i64,
@@ -189,6 +194,63 @@ impl CollectiveRecords {
             }
         }
     }
+}
+
+/// A record as it is sent to another host. Small numbers compress well, so its start is a difference.
+#[derive(BorshDeserialize, BorshSerialize)]
+struct SentRecord {
+    /// The position in the table of calls.
+    call: u32,
+    sequence: Option<u32>,
+    launched_kernels: Option<u32>,
+    since_previous_start: Time,
+    duration: Time,
+    transit: Option<Time>,
+}
+
+/// Each call is written once, so that the records share it again when they are read.
+fn write_records(records: &[CollectiveRecord], out: &mut impl io::Write) -> io::Result<()> {
+    let mut calls: Vec<&CollectiveCall> = Vec::new();
+    let mut positions: HashMap<&CollectiveCall, u32> = HashMap::default();
+    let mut sent = Vec::with_capacity(records.len());
+    let mut previous_start: Time = 0;
+    for record in records {
+        let call = *positions.entry(&record.call).or_insert_with(|| {
+            calls.push(&record.call);
+            calls.len() as u32 - 1
+        });
+        sent.push(SentRecord {
+            call,
+            sequence: record.sequence,
+            launched_kernels: record.launched_kernels,
+            since_previous_start: record.start.wrapping_sub(previous_start),
+            duration: record.duration,
+            transit: record.transit,
+        });
+        previous_start = record.start;
+    }
+    (calls, sent).serialize(out)
+}
+
+fn read_records(input: &mut impl io::Read) -> io::Result<Vec<CollectiveRecord>> {
+    let (calls, sent) = <(Vec<Arc<CollectiveCall>>, Vec<SentRecord>)>::deserialize_reader(input)?;
+    let mut records = Vec::with_capacity(sent.len());
+    let mut start: Time = 0;
+    for record in sent {
+        start = start.wrapping_add(record.since_previous_start);
+        let call = calls
+            .get(record.call as usize)
+            .ok_or(io::ErrorKind::InvalidData)?;
+        records.push(CollectiveRecord {
+            call: call.clone(),
+            sequence: record.sequence,
+            launched_kernels: record.launched_kernels,
+            start,
+            duration: record.duration,
+            transit: record.transit,
+        });
+    }
+    Ok(records)
 }
 
 /// The times at which a matrix product runs.

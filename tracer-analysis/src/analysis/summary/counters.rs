@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Serialize;
 
 use super::competitors::{self, CoreUse};
@@ -12,11 +13,11 @@ const MAX_COUNTERS: usize = 256;
 const IDLE_MEGAHERTZ: f64 = 800.0;
 
 /// The statistics of each of a rank's counters.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default, Serialize)]
 pub struct Counters(BTreeMap<Name, CounterStatistics>);
 
 /// The mean and the extremes of one counter.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Serialize)]
 pub(in crate::analysis) struct CounterStatistics {
     /// The mean, in which each value is weighted by how long it held.
     pub mean: f64,

@@ -1,5 +1,6 @@
 //! What is kept of each step of an inference engine.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use strum::IntoEnumIterator;
 
 use super::gaps::{Gap, MIN_GAP};
@@ -15,7 +16,7 @@ const EXPERT_KERNELS: [&str; 2] = ["GroupedMatmul", "GroupedMatMul"];
 pub type PhaseTimes = [Time; EnginePhase::COUNT];
 
 /// The whole steps of one rank's engine, and its waits for work.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub struct EngineSteps {
     /// The steps, in order of time.
     pub steps: Vec<EngineStep>,
@@ -26,7 +27,7 @@ pub struct EngineSteps {
 }
 
 /// One whole step of an engine.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub struct EngineStep {
     /// The step's number.
     pub number: u64,

@@ -1,9 +1,11 @@
 //! Sums of floating-point operations.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::model::{SECOND, Time};
 
 /// The floating-point operations of the calls of one operator.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default)]
 pub struct Arithmetic {
     /// The number of calls.
     pub count: u64,

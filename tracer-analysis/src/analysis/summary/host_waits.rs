@@ -1,5 +1,7 @@
 //! Finds when a rank's host waits for its device or for other ranks. It is used where the device was not recorded.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::analysis::host_activity::is_synchronisation;
 use crate::model::{Category, Slice, Spans, StepData, key};
 
@@ -21,7 +23,7 @@ const PIPELINE_FILES: [&str; 3] = [
 const DDP_FILE: &str = "/torch/nn/parallel/distributed.py";
 
 /// What the steps so far have shown about how a rank's host waits.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct HostWaits {
     /// The rank has been seen in a collective, so other ranks can delay it.
     pub uses_collectives: bool,

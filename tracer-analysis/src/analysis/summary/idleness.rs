@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::gaps::{Gap, MIN_GAP};
 use super::launches::{GapContext, LaunchTiming};
 use super::lines::LineTotals;
@@ -20,7 +22,7 @@ const MIN_COMPILATION: Time = 5 * MILLISECOND;
 const MAX_PAUSES_PER_STEP: usize = 16;
 
 /// A rank's idle time on the device, and its causes.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct Idleness {
     /// One entry for each entry of the summary's steps.
     pub by_step: Vec<StepIdleness>,
@@ -33,7 +35,7 @@ pub(in crate::analysis) struct Idleness {
 }
 
 /// The idle time of one step. The time in evaluation and checkpoints is left out.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct StepIdleness {
     by_activity: [ActivityIdleness; HostActivity::ALL.len()],
     /// The idle time that does not recur.
@@ -53,7 +55,7 @@ pub(in crate::analysis) struct StepIdleness {
 }
 
 /// One activity of the host in one step.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default)]
 pub(in crate::analysis) struct ActivityIdleness {
     /// The idle time that is attributed to the activity.
     pub idle: Time,

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -17,7 +18,7 @@ const PARTS: usize = 3;
 const MIN_COMPARISONS: usize = 2;
 
 /// The changes of each line's memory, by the time of the comparison.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub struct KeptMemory {
     /// The number of steps that each comparison covers.
     comparisons: BTreeMap<Time, i64>,
@@ -25,14 +26,14 @@ pub struct KeptMemory {
 }
 
 /// Where memory was allocated. A thread with no Python, such as that of the backward pass, has none of the three.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 struct Place {
     file: Option<Name>,
     line: Option<i64>,
     function: Option<Name>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug)]
 struct Change {
     time: Time,
     bytes: i64,

@@ -1,5 +1,7 @@
 //! Divides a step's idle time by whether the work that ended it had been launched.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use super::gaps::Gap;
 use crate::analysis::host_activity::is_graph_launch;
 use crate::model::{Category, MICROSECOND, Slice, Spans, StepData, Time, key};
@@ -10,7 +12,7 @@ const MAX_DISPATCH_TIME: Time = 50 * MICROSECOND;
 const MAX_WAKE_UP_TIME: Time = 500 * MICROSECOND;
 
 /// The idle time of one step whose reason the capture shows. The rest of the idle time has no known reason.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default)]
 pub(in crate::analysis) struct LaunchTiming {
     /// The device had nothing to run, because the host had not yet launched the next work.
     pub late: Time,

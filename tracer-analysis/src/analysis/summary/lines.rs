@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 
 use crate::analysis::statistics::CountAndTime;
@@ -10,7 +11,7 @@ use crate::model::{Category, Name, Slice, Spans, StepData, Time, key, vocabulary
 const MAX_LINES: usize = 1 << 12;
 
 /// How often and how long the host was at each Python line. Time counts for the innermost line of the job's own code.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct LineTotals(HashMap<Name, CountAndTime>);
 
 impl LineTotals {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Serialize;
 
 use super::kept_memory::KeptMemory;
@@ -10,7 +11,7 @@ use crate::model::{Slice, StepData, Time, Track, Value, counter, key, memory};
 const MAX_BLOCKS: usize = 1024;
 
 /// The use of one rank's device memory, in bytes. The peaks come from samples, so only the job's own peak is exact.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default, Serialize)]
 pub struct DeviceMemory {
     /// The memory that was already allocated when recording began.
     #[serde(rename = "allocated_before_bytes")]
@@ -37,7 +38,7 @@ pub struct DeviceMemory {
 }
 
 /// One allocated block of device memory.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Serialize)]
 pub struct Block {
     /// The size of the block.
     pub bytes: u64,

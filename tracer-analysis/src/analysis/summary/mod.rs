@@ -15,6 +15,7 @@ mod lines;
 mod listing;
 pub(crate) mod memory;
 mod one_offs;
+mod packing;
 mod patterns;
 mod rank_summary;
 mod reductions;

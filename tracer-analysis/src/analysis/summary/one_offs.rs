@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashSet;
 
 use super::gaps::Gap;
@@ -21,7 +22,7 @@ const LONG_GAP_FACTOR: Time = 4;
 const MAX_LONG_GAPS: usize = 3;
 
 /// The parts of one rank's capture that do not recur. The times are known only for a capture without steps.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct OneOffs {
     /// The time before the first work on the device.
     pub before: Time,
@@ -37,7 +38,7 @@ pub(in crate::analysis) struct OneOffs {
 }
 
 /// A call that a program makes at its start or at its exit.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub(in crate::analysis) struct SetUpCall {
     pub name: Name,
     pub duration: Time,

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
@@ -21,7 +22,7 @@ const MIN_RUN_COUNT: u64 = 6;
 const MAX_SEARCHED_KERNELS: usize = 5000;
 
 /// Patterns in the kernels of one rank.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct KernelPatterns {
     /// The time of the kernels that are not bound by any unit, by type.
     pub unbound: HashMap<Name, Time>,
@@ -39,7 +40,7 @@ pub(in crate::analysis) struct KernelPatterns {
 }
 
 /// A sequence of kernels that repeats in a step, with the device mostly idle between them.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub(in crate::analysis) struct KernelRun {
     /// The types of the kernels, in order.
     pub op_types: Vec<Name>,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 
 use super::collectives::CollectiveRecords;
@@ -39,7 +40,7 @@ pub struct RankSummary {
 }
 
 /// All that the analysis keeps of one rank's steps.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub struct Summary {
     /// The breakdown of each step, in the order in which they were added.
     pub steps: Vec<Breakdown>,

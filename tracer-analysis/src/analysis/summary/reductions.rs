@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::analysis::statistics::share;
 use crate::model::{Category, Name, Slice, Time, Track, key};
 
@@ -12,7 +14,7 @@ use crate::model::{Category, Name, Slice, Time, Track, key};
 const MIN_BYTES: i64 = 4096;
 
 /// The all-reduces and reduce-scatters of one communicator in one step, apart from the very small ones.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct Reductions {
     pub count: u32,
     /// How many have the size of the one before, or have no known size.

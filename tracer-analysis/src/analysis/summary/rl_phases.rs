@@ -1,10 +1,12 @@
 //! What is kept of a rank's phases of reinforcement learning.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::model::rl::{self, PhaseSpan, RlPhase};
 use crate::model::{Category, Span, StepData, phase};
 
 /// The phases that one rank's capture has seen, and the steps that hold them.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub struct RlPhases {
     /// The phases of the rank, and of the controllers that were recorded with it.
     pub spans: Vec<PhaseSpan>,

@@ -1,5 +1,6 @@
 //! The floating-point operations of one step, from whichever source knows the most of them.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Serialize;
 
 use crate::model::{Category, Slice, StepData, Time, key};
@@ -10,7 +11,7 @@ const FLOPS_DOMAIN: &str = "mfu_flops";
 const CUBE_KERNEL_TYPES: [&str; 2] = ["KERNEL_AICORE", "KERNEL_MIX_AIC"];
 
 /// Where a count of FLOPs comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FlopsSource {
     /// The shapes in the vendor's kernel table.
@@ -22,7 +23,7 @@ pub enum FlopsSource {
 }
 
 /// The FLOPs of one step.
-#[derive(Clone, Copy, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug)]
 pub(in crate::analysis) struct StepFlops {
     pub source: FlopsSource,
     pub flops: f64,

@@ -1,12 +1,14 @@
 //! Finds the part of a step in which the device is most idle, and what the host does in it.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 use crate::model::{Category, MILLISECOND, Name, Slice, Span, Spans, StepData, Time};
 
 /// Gaps with no more work than this between them belong to one idle stretch.
 pub(super) const MAX_WORK_IN_STRETCH: Time = MILLISECOND;
 
 /// A run of gaps on the device with very little work between them.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub(in crate::analysis) struct IdleStretch {
     pub step: Option<u64>,
     /// The time from the step's start to the first gap.

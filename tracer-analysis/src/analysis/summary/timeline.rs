@@ -1,5 +1,6 @@
 //! The order and the times of a rank's kernels, which the replay needs. A kernel takes about eight bytes.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 use prost::encoding::{decode_varint, encode_varint};
 
@@ -11,23 +12,24 @@ use crate::model::{Category, Name, Slice, StepData, Time, key, name};
 const MAX_TYPES: usize = 1 << 14;
 
 /// The kernels of each step of one rank.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct Timeline {
     /// One entry for each of the summary's first steps.
     pub steps: Vec<StepTimeline>,
     pub types: Vec<KernelType>,
+    #[borsh(skip)]
     type_indices: HashMap<Name, u32>,
 }
 
 /// A type of kernel, such as `MatMulV2`.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub(in crate::analysis) struct KernelType {
     pub name: Name,
     pub purpose: Purpose,
 }
 
 /// The kernels of one step.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub(in crate::analysis) struct StepTimeline {
     /// The step's start, or the end of the work of earlier steps if that is later.
     pub start: Time,

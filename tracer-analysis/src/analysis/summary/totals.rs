@@ -1,5 +1,6 @@
 //! Counts and times of slices, by name.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 
 use crate::analysis::host_activity::HostActivity;
@@ -10,11 +11,11 @@ use crate::model::{Name, Slice, Time, name};
 const MAX_NAMES: usize = 1 << 14;
 
 /// The totals of some slices, by name.
-#[derive(Clone, Debug, Default)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct SliceTotals(HashMap<Name, SliceTotal>);
 
 /// The total of the slices that are counted under one name.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub(in crate::analysis) struct SliceTotal {
     pub count: u64,
     pub time: Time,

@@ -10,6 +10,7 @@
 //! - `host`: the kernel's log, and the devices' addresses.
 //! - `file`: one file, which may mix all of these.
 //! - `file_kind`, `reader`: folders and archives.
+//! - `loss`: the loss at the end of a console.
 
 mod console;
 mod console_exceptions;
@@ -22,6 +23,7 @@ mod hccl;
 mod host;
 mod identity;
 mod launchers;
+mod loss;
 mod place;
 mod plog;
 mod prefix;
@@ -31,4 +33,5 @@ mod signatures;
 mod traceback;
 mod unnamed;
 
+pub use self::loss::{may_be_console, read_losses, read_losses_at};
 pub use self::reader::LogReader;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::rank::RankSnapshot;
@@ -33,21 +34,27 @@ pub struct DeadRank {
 }
 
 impl JobSnapshot {
-    /// Adds the snapshot of another host.
-    pub fn merge(&mut self, other: Self) {
-        self.ranks.extend(other.ranks);
-        self.controllers.extend(other.controllers);
-        self.dead.extend(other.dead);
-        self.notices.extend(other.notices);
-        self.ranks
-            .sort_by_key(|snapshot| (snapshot.rank.rank, snapshot.rank.pid));
+    /// Puts the snapshots of a job's hosts together. They may come in any order.
+    pub fn of_hosts(hosts: Vec<Self>) -> Self {
+        let mut job = Self::default();
+        for host in hosts {
+            job.ranks.extend(host.ranks);
+            job.controllers.extend(host.controllers);
+            job.dead.extend(host.dead);
+            job.notices.extend(host.notices);
+        }
+        job.ranks
+            .sort_by_cached_key(|snapshot| (snapshot.rank.rank, snapshot.rank.pid));
+        job.dead.sort();
+        job
     }
 
     /// This snapshot, with what a comparison with the previous one shows.
     pub fn after(mut self, earlier: &Self) -> Self {
+        let earlier_ones = earlier.ranks.iter().chain(&earlier.controllers);
+        let by_process: HashMap<_, _> = earlier_ones.map(|before| (before.process(), before)).collect();
         for snapshot in self.ranks.iter_mut().chain(&mut self.controllers) {
-            let mut earlier_ones = earlier.ranks.iter().chain(&earlier.controllers);
-            if let Some(before) = earlier_ones.find(|before| before.is_same_process(snapshot)) {
+            if let Some(before) = by_process.get(&snapshot.process()) {
                 snapshot.compare_with(before);
             }
         }

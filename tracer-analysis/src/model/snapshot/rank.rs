@@ -42,10 +42,9 @@ impl RankSnapshot {
         self.rank.role.as_ref().is_some_and(|role| role.is_server)
     }
 
-    /// Whether both are snapshots of one process.
-    pub fn is_same_process(&self, other: &Self) -> bool {
-        let place = |rank: &Rank| (rank.pid, rank.boot_id.clone(), rank.host.clone());
-        place(&self.rank) == place(&other.rank)
+    /// What two snapshots of one process have in common.
+    pub(super) fn process(&self) -> (u32, String, String) {
+        (self.rank.pid, self.rank.boot_id.clone(), self.rank.host.clone())
     }
 
     /// What the rank does and where, as the rest of a sentence about it, such as `is running, at main (train.py:7)`.

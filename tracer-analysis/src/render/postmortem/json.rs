@@ -28,6 +28,6 @@ pub fn json(runs: &[Run], chosen: usize, notices: &[Notice]) -> Value {
 }
 
 /// A time as its host's clock showed it.
-pub(super) fn local_time(time: LogTime) -> Option<String> {
+pub fn local_time(time: LogTime) -> Option<String> {
     Some(Timestamp::from_second(time).ok()?.strftime("%F %T").to_string())
 }

@@ -3,5 +3,6 @@
 mod json;
 mod text;
 
-pub use self::json::json;
+pub use self::json::{json, local_time};
+pub(super) use self::text::evidence;
 pub use self::text::text;

@@ -96,7 +96,8 @@ fn message(line: &str) -> &str {
     rest
 }
 
-fn evidence(line: &LogLine, width: usize) -> [String; 2] {
+/// The place of a line in a log, and its message.
+pub(in crate::render) fn evidence(line: &LogLine, width: usize) -> [String; 2] {
     let message = message(&line.text);
     let words: Vec<&str> = message.split_whitespace().collect();
     let message = shorten(

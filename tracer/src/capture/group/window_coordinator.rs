@@ -181,8 +181,9 @@ impl WindowCoordinator {
         let last_origin = counting.iter().filter_map(|index| ranks[*index].origin()).max();
         let not_before = last_origin.filter(|_| is_by_time);
 
+        aligned.sort_unstable();
         let command_for = |index: usize| {
-            let is_matched = aligned.contains(&index);
+            let is_matched = aligned.binary_search(&index).is_ok();
             CaptureCommand::Open {
                 shift: if is_matched {
                     common_offset.saturating_sub(offset_of(index))

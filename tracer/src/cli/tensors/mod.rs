@@ -9,7 +9,8 @@ use anyhow::{Result, bail};
 use tracer_analysis::model::Usage;
 
 pub use self::args::Args;
-use self::progress::{TensorProgress, show_notice};
+pub use self::progress::TensorProgress;
+use self::progress::show_notice;
 use super::root::require_root;
 use super::status::Status;
 use super::terminal;

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use jiff::SignedDuration;
@@ -18,14 +19,18 @@ use crate::worker::logs::{HostLogs, PodLogs, ReadHostLogs};
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(10);
 
 /// Reads the job's logs. `paths` are read on each host, in place of the usual places.
+///
+/// Files that were last written before `modified_since` are passed over, unless Slurm knows when the job began.
 pub fn collect(
     transport: Transport,
     paths: &[PathBuf],
+    modified_since: Option<SystemTime>,
     options: ConnectOptions,
     on_progress: impl FnMut(ConnectProgress),
 ) -> Result<LogSummary> {
     let request = ReadHostLogs {
         paths: paths.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
+        modified_since,
         ..ReadHostLogs::default()
     };
     match transport {
@@ -109,7 +114,8 @@ fn pod_logs(pod: &JobPod) -> PodLogs {
     }
 }
 
-fn read_hosts(hosts: &Hosts, request: impl Fn(&str) -> ReadHostLogs) -> Result<LogSummary> {
+/// Reads the logs on hosts that are connected already. `request` gets each host's name.
+pub fn read_hosts(hosts: &Hosts, request: impl Fn(&str) -> ReadHostLogs) -> Result<LogSummary> {
     let mut notices = hosts.notices();
     let mut answers: Vec<(String, HostLogs)> = Vec::new();
     let mut session = hosts.start_everywhere(&[], |host, _| request(&host.name))?;

@@ -28,6 +28,15 @@ const MAX_SNAPSHOTS_WITHOUT_WAIT: u32 = 3;
 #[derive(Deserialize, Serialize)]
 pub struct TakeSnapshot {
     pub trainers: Vec<Trainer>,
+    pub threads: Threads,
+}
+
+/// Which threads of each rank are sent.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+pub enum Threads {
+    All,
+    /// The one that runs the steps, which is all that the verdict needs.
+    Main,
 }
 
 impl Request for TakeSnapshot {
@@ -36,7 +45,13 @@ impl Request for TakeSnapshot {
     type Reply = JobSnapshot;
 
     fn run(self, _: Receiver<NoCommand>, replies: Replies<JobSnapshot>) -> Result<()> {
-        replies.send(take_snapshot(&self.trainers));
+        let mut snapshot = take_snapshot(&self.trainers);
+        if self.threads == Threads::Main {
+            for rank in &mut snapshot.ranks {
+                rank.threads.truncate(1);
+            }
+        }
+        replies.send(snapshot);
         Ok(())
     }
 }

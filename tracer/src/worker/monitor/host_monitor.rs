@@ -5,19 +5,20 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_analysis::analysis::memory_growth::MemoryLedger;
 use tracer_analysis::model::metrics::{Interval, MonitorMessage};
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Rank, StepData, Time};
 
 use super::event::{CaptureId, MonitorEvent, RankId};
 use super::flight_recorder::FlightRecorder;
 use super::history::StepEnd;
-use super::memory_watcher::MemoryWatcher;
 use super::rank::{MonitoredRank, MonitoredRanks, has_steps_of_job, ranks_of_job};
 use super::settings::{LiveSettings, MonitorCommand, MonitorSettings};
 use super::{interval, trainer_watcher};
 use crate::capture::CaptureEvent;
 use crate::os::{Clock, threads};
 use crate::target::{Process, Trainer, identity};
+use crate::worker::memory_watcher::{MemoryEvent, MemoryWatcher};
 
 /// Events are taken in batches at this interval, which wakes the thread less often than one at a time would.
 const TICK: Duration = Duration::from_millis(100);
@@ -67,9 +68,16 @@ pub(super) fn run(
     let end = settings
         .duration
         .map_or(Time::MAX, |duration| clock.now() + duration);
+    let memory_events = event_sender.clone();
+    let on_memory = move |event| {
+        let _ = memory_events.send(match event {
+            MemoryEvent::Read { id, memory, .. } => MonitorEvent::MemoryRead(id, memory),
+            MemoryEvent::Notice(notice) => MonitorEvent::Notice(notice),
+        });
+    };
     let mut monitor = HostMonitor {
         recorder: FlightRecorder::new(settings.flight_recorder.clone()),
-        memory_watcher: MemoryWatcher::start(clock, event_sender.clone())?,
+        memory_watcher: MemoryWatcher::start(clock, MemoryLedger::default(), on_memory)?,
         settings,
         send,
         clock,

@@ -2,7 +2,7 @@
 //!
 //! Each rank has a capture that never ends. [`host_monitor`] receives the steps of all ranks. [`meter`] sums them up
 //! for each interval, and [`history`] keeps the newest for the [`flight_recorder`], which decides when to write a
-//! [`dump`]. The [`memory_watcher`] follows the ranks' memory on a thread of its own.
+//! [`dump`].
 
 mod deaths;
 mod dump;
@@ -13,7 +13,6 @@ mod handover;
 mod history;
 mod host_monitor;
 mod interval;
-mod memory_watcher;
 mod meter;
 mod rank;
 mod request;

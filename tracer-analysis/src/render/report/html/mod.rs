@@ -24,12 +24,11 @@ const MAX_NOTICES: usize = 20;
 
 /// The report as a self-contained page, with `top` rows in each table.
 pub fn html(capture: &AnalysedCapture, top: usize) -> String {
-    let AnalysedCapture {
-        ranks,
-        report,
-        outcome,
-    } = capture;
-    let headline = overview::headline(ranks);
+    document(&overview::headline(&capture.ranks), &body(capture, top))
+}
+
+/// A whole page around a body.
+pub(in crate::render) fn document(title: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,35 +37,10 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
                 meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
                 // `formats::authorship` recognises our pages by these two elements.
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "npu-trace: " (headline) }
+                title { "npu-trace: " (title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body {
-                p .aside { "npu-trace report · " (headline) }
-                h1 .(report.verdict.kind) { (report.verdict.text) }
-                @if let Some(result) = &report.replay {
-                    p .aside { (replay::describe(result)) }
-                    @if let Some(doubt) = replay::doubt(result) { p .notice .incomplete { (doubt) } }
-                }
-                (notices(&outcome.notices))
-                (findings_section(&report.findings, ranks.len()))
-                @if let Some(rl) = &report.rl { (rl::sections(rl)) }
-                (tables::kept_memory(ranks, top))
-                @if let Some(server) = &report.serving { (serving::sections(server, ranks, top)) }
-                @if report.rl.is_some() {
-                    (shape::section(&report.shape))
-                } @else if !is_server(ranks) {
-                    (pipeline::section(report))
-                    (heat::section(capture))
-                    (bars::section(capture))
-                    (waiting::section(capture))
-                    (shape::section(&report.shape))
-                }
-                (tables::communicators(&report.communicators, top))
-                @for listing in listings::ALL {
-                    (tables::listing(listing, ranks, top))
-                }
-            }
+            body { (body) }
         }
     };
     // HTML has no escape for a control character, and someone may print the file in a terminal.
@@ -74,7 +48,41 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
     lines.join("\n")
 }
 
-fn notices(notices: &[Notice]) -> Markup {
+pub(in crate::render) fn body(capture: &AnalysedCapture, top: usize) -> Markup {
+    let AnalysedCapture {
+        ranks,
+        report,
+        outcome,
+    } = capture;
+    html! {
+        p .aside { "npu-trace report · " (overview::headline(ranks)) }
+        h1 .(report.verdict.kind) { (report.verdict.text) }
+        @if let Some(result) = &report.replay {
+            p .aside { (replay::describe(result)) }
+            @if let Some(doubt) = replay::doubt(result) { p .notice .incomplete { (doubt) } }
+        }
+        (notices(&outcome.notices))
+        (findings_section(&report.findings, ranks.len()))
+        @if let Some(rl) = &report.rl { (rl::sections(rl)) }
+        (tables::kept_memory(ranks, top))
+        @if let Some(server) = &report.serving { (serving::sections(server, ranks, top)) }
+        @if report.rl.is_some() {
+            (shape::section(&report.shape))
+        } @else if !is_server(ranks) {
+            (pipeline::section(report))
+            (heat::section(capture))
+            (bars::section(capture))
+            (waiting::section(capture))
+            (shape::section(&report.shape))
+        }
+        (tables::communicators(&report.communicators, top))
+        @for listing in listings::ALL {
+            (tables::listing(listing, ranks, top))
+        }
+    }
+}
+
+pub(in crate::render) fn notices(notices: &[Notice]) -> Markup {
     html! {
         @for notice in notices.iter().take(MAX_NOTICES) {
             p .notice .incomplete[notice.incomplete] {

@@ -1,19 +1,18 @@
-//! Reads the memory of the monitored ranks, and tells the monitor how much they use and what grows.
+//! Reads the memory of some ranks, and tells its owner how much they use and what grows.
 //!
 //! It has a thread of its own, because a call of the driver can take long.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use tracer_analysis::analysis::memory_growth::{self, LimitId, MemoryLedger, Reading};
-use tracer_analysis::model::metrics::RankLabel;
+use tracer_analysis::model::metrics::{RankLabel, RankMemory};
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Rank, Time};
 
-use super::event::{MonitorEvent, RankId};
 use crate::os::{Clock, threads};
 use crate::sources::memory_use::{Allocator, HostUse, Workers, control_group_usage, host_usage};
 use crate::sources::system::device::DeviceMemory;
@@ -28,6 +27,20 @@ const TICKS_PER_ASSESSMENT: u64 = 20;
 const HOST_READINGS_PER_SURVEY: u64 = 10;
 /// A source that a rank lacks is looked for again after this many.
 const HOST_READINGS_PER_SEARCH: u64 = 120;
+
+/// The owner's own number for a process.
+type RankId = u64;
+
+/// What the watcher tells its owner.
+pub(super) enum MemoryEvent {
+    /// A rank's newest readings, once a second.
+    Read {
+        id: RankId,
+        memory: RankMemory,
+        is_rising: bool,
+    },
+    Notice(Notice),
+}
 
 /// The handle to the thread, which ends when this is dropped.
 pub(super) struct MemoryWatcher(Sender<Command>);
@@ -52,25 +65,29 @@ struct WatchedRank {
 
 struct WatcherThread {
     clock: Clock,
-    events: SyncSender<MonitorEvent>,
+    on_event: Box<dyn Fn(MemoryEvent) + Send>,
     ranks: BTreeMap<RankId, WatchedRank>,
     ledger: MemoryLedger,
 }
 
 impl MemoryWatcher {
-    pub fn start(clock: Clock, events: SyncSender<MonitorEvent>) -> Result<Self> {
+    pub fn start(
+        clock: Clock,
+        ledger: MemoryLedger,
+        on_event: impl Fn(MemoryEvent) + Send + 'static,
+    ) -> Result<Self> {
         let (sender, commands) = mpsc::channel();
         let mut watcher = WatcherThread {
             clock,
-            events,
+            on_event: Box::new(on_event),
             ranks: BTreeMap::new(),
-            ledger: MemoryLedger::default(),
+            ledger,
         };
         threads::spawn("memory", move || {
             if let Err(error) = threads::catch_panic(|| watcher.run(&commands)) {
                 let text = Diagnostic::of(&error).prefixed("memory is no longer followed");
                 let notice = Notice::warning(NoticeKind::NoSamples, text);
-                let _ = watcher.events.send(MonitorEvent::Notice(notice));
+                (watcher.on_event)(MemoryEvent::Notice(notice));
             }
         })?;
         Ok(Self(sender))
@@ -103,7 +120,7 @@ impl MemoryWatcher {
 }
 
 impl WatcherThread {
-    /// Returns when the monitor has ended.
+    /// Returns when the owner has dropped its handle.
     fn run(&mut self, commands: &Receiver<Command>) -> Result<()> {
         for tick in 0_u64.. {
             loop {
@@ -124,10 +141,12 @@ impl WatcherThread {
                 if tick.is_multiple_of(TICKS_PER_ASSESSMENT) {
                     self.assess(now);
                 }
-                for id in self.ranks.keys() {
-                    let _ = self
-                        .events
-                        .send(MonitorEvent::MemoryRead(*id, self.ledger.memory_of(*id)));
+                for &id in self.ranks.keys() {
+                    (self.on_event)(MemoryEvent::Read {
+                        id,
+                        memory: self.ledger.memory_of(id),
+                        is_rising: self.ledger.is_rising(id),
+                    });
                 }
             }
             thread::sleep(TICK);
@@ -173,7 +192,7 @@ impl WatcherThread {
     fn assess(&mut self, now: Time) {
         for (id, growth) in self.ledger.assess(now) {
             let notice = memory_growth::notice(&self.ranks[&id].label, &growth);
-            let _ = self.events.send(MonitorEvent::Notice(notice));
+            (self.on_event)(MemoryEvent::Notice(notice));
         }
     }
 }
