@@ -5,7 +5,7 @@ use crate::hosts::manifest::{DRIVER, IMAGE, Manifest};
 /// The arguments of `manifest`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Its pods also run `monitor --all`, with the node's /usr/bin/npu-trace
+    /// Its pods also run `monitor --all`, with the image's npu-trace or else the node's /usr/bin/npu-trace
     #[arg(long)]
     monitor: bool,
 

@@ -12,6 +12,8 @@ use crate::os::Caller;
 use crate::target::Scope;
 
 const NAMESPACE: &str = "npu-trace";
+/// The container that sleeps. A pod may also have the monitor's.
+const CONTAINER: &str = "npu-trace";
 const LABEL: &str = "app.kubernetes.io/name=npu-trace";
 const DEPLOY_ADVICE: &str = "Deploy it with: npu-trace manifest | kubectl apply -f -";
 
@@ -32,16 +34,12 @@ pub(super) fn destinations(
     caller: &Caller,
     timeout: Duration,
 ) -> Result<Destinations> {
-    let mut job_pods =
-        list_pods(selector, namespace, caller, timeout).context("cannot list the job's pods")?;
-    job_pods.retain(|pod| pod.problem.is_none());
-    ensure!(
-        !job_pods.is_empty(),
-        NotRunning(
-            Diagnostic::new(format!("no running pod matches {selector}"))
-                .with_advice("`kubectl get pods --show-labels` shows the labels. Is --namespace right?")
-        )
-    );
+    let items = query_pods(selector, namespace, caller, timeout).context("cannot list the job's pods")?;
+    let (job_pods, other_pods): (Vec<Pod>, Vec<Pod>) = items
+        .iter()
+        .filter_map(parse_pod)
+        .partition(|pod| pod.problem.is_none());
+    ensure!(!job_pods.is_empty(), NotRunning(why_none_runs(selector, &other_pods)));
     let mut uids_by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for pod in job_pods {
         uids_by_node.entry(pod.node).or_default().push(pod.uid);
@@ -55,8 +53,9 @@ pub(super) fn through_daemon_set(
     caller: &Caller,
     timeout: Duration,
 ) -> Result<Destinations> {
-    let our_pods = list_pods(LABEL, Some(NAMESPACE), caller, timeout)
+    let items = query_pods(LABEL, Some(NAMESPACE), caller, timeout)
         .context("cannot list the pods of npu-trace's DaemonSet")?;
+    let our_pods: Vec<Pod> = items.iter().filter_map(parse_our_pod).collect();
     ensure!(
         !our_pods.is_empty(),
         Diagnostic::new("npu-trace's DaemonSet is not running in this cluster").with_advice(DEPLOY_ADVICE)
@@ -81,18 +80,6 @@ pub(super) fn through_daemon_set(
     Ok(Destinations { reachable, failures })
 }
 
-fn list_pods(
-    selector: &str,
-    namespace: Option<&str>,
-    caller: &Caller,
-    timeout: Duration,
-) -> Result<Vec<Pod>> {
-    Ok(query_pods(selector, namespace, caller, timeout)?
-        .iter()
-        .filter_map(parse_pod)
-        .collect())
-}
-
 /// The pods as `kubectl get pods` describes them.
 pub(super) fn query_pods(
     selector: &str,
@@ -113,12 +100,26 @@ fn destination_through(our_pod: &Pod, job_uids: Vec<String>) -> Destination {
     Destination {
         name: our_pod.node.clone(),
         command: words(&format!(
-            "kubectl exec --stdin --namespace={NAMESPACE} {name} -- sh"
+            "kubectl exec --stdin --namespace={NAMESPACE} --container={CONTAINER} {name} -- sh"
         )),
         scope: Scope::Pods(job_uids),
         host_name: Some(our_pod.node.clone()),
         advice: format!("Check that `kubectl -n {NAMESPACE} exec {name} -- true` works."),
         is_ssh: false,
+    }
+}
+
+/// The diagnostic for a selector that matches only these pods, which do not run.
+fn why_none_runs(selector: &str, pods: &[Pod]) -> Diagnostic {
+    let text = format!("no running pod matches {selector}");
+    match pods
+        .iter()
+        .find_map(|pod| Some((&pod.name, pod.problem.as_ref()?)))
+    {
+        Some((name, problem)) => Diagnostic::new(format!("{text} ({name} is {problem})"))
+            .with_advice("If the job has failed, `npu-trace postmortem` with the same --kube says why."),
+        None => Diagnostic::new(text)
+            .with_advice("`kubectl get pods --show-labels` shows the labels. Is --namespace right?"),
     }
 }
 
@@ -141,24 +142,36 @@ fn parse_pod(item: &Value) -> Option<Pod> {
         name: text("/metadata/name")?,
         uid: text("/metadata/uid")?,
         node: text("/spec/nodeName").unwrap_or_default(),
-        problem: why_not_running(&item["status"]),
+        problem: (item["status"]["phase"] != "Running").then(|| describe(&item["status"])),
     })
 }
 
-/// The reason comes from a waiting container if there is one, and otherwise from the pod's own status.
-fn why_not_running(status: &Value) -> Option<String> {
-    let phase = status["phase"].as_str().unwrap_or("Unknown");
-    if phase == "Running" {
-        return None;
+/// A pod's phase does not say whether one can exec into one of its containers, so that container's own state decides.
+fn parse_our_pod(item: &Value) -> Option<Pod> {
+    let mut pod = parse_pod(item)?;
+    let status = &item["status"];
+    if item["metadata"]["deletionTimestamp"].is_string() {
+        pod.problem = Some("Terminating".into());
+    } else if let Some(container) = containers(status).find(|container| container["name"] == CONTAINER) {
+        pod.problem = container["state"]["running"].is_null().then(|| describe(status));
     }
-    let containers = status["containerStatuses"].as_array().into_iter().flatten();
-    let mut states = containers
-        .map(|container| &container["state"]["waiting"])
+    Some(pod)
+}
+
+fn containers(status: &Value) -> impl Iterator<Item = &Value> {
+    status["containerStatuses"].as_array().into_iter().flatten()
+}
+
+/// The phase and its reason, which comes from a container that does not run, and otherwise from the pod's own status.
+fn describe(status: &Value) -> String {
+    let phase = status["phase"].as_str().unwrap_or("Unknown");
+    let mut states = containers(status)
+        .flat_map(|container| [&container["state"]["waiting"], &container["state"]["terminated"]])
         .chain([status]);
     let state = states
         .find(|state| state["reason"].is_string())
         .unwrap_or(&Value::Null);
     let parts = [Some(phase), state["reason"].as_str(), state["message"].as_str()];
     let parts: Vec<&str> = parts.into_iter().flatten().collect();
-    Some(parts.join(": ").replace('\n', " "))
+    parts.join(": ").replace('\n', " ")
 }

@@ -17,6 +17,8 @@ pub struct JobPod {
     pub name: String,
     pub uid: String,
     pub node: String,
+    /// Its IP addresses, which are the node's if it uses the node's network.
+    pub addresses: Vec<String>,
     pub containers: Vec<Container>,
 }
 
@@ -76,6 +78,9 @@ fn parse_pod(pod: &Value) -> Option<JobPod> {
         name: text(pod, "/metadata/name")?,
         uid: text(pod, "/metadata/uid")?,
         node: text(pod, "/spec/nodeName")?,
+        addresses: items(pod, "/status/podIPs")
+            .filter_map(|entry| text(entry, "/ip"))
+            .collect(),
         containers: items(pod, "/spec/containers").map(parse_container).collect(),
     })
 }

@@ -76,7 +76,12 @@ pub fn boot_id() -> String {
         .into()
 }
 
+/// A pod has a name of its own, so our DaemonSet gives its node's name in a variable.
 pub fn host_name() -> String {
+    let given = std::env::var("NPU_TRACE_HOST_NAME").unwrap_or_default();
+    if !given.is_empty() {
+        return given;
+    }
     nix::unistd::gethostname()
         .map(|name| name.to_string_lossy().into_owned())
         .unwrap_or_default()

@@ -111,6 +111,7 @@ fn pod_logs(pod: &JobPod) -> PodLogs {
     PodLogs {
         consoles: format!("/var/log/pods/{}_{}_{}", pod.namespace, pod.name, pod.uid).into(),
         cann: pod.containers.iter().filter_map(on_node).collect(),
+        addresses: pod.addresses.clone(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The request that finds a dead job's logs on a host.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 use std::time::SystemTime;
@@ -37,13 +38,15 @@ pub struct PodLogs {
     pub consoles: PathBuf,
     /// CANN's logs, if the pod writes them into a folder of the node.
     pub cann: Vec<PathBuf>,
+    /// The IP addresses by which CANN's logs know the pod.
+    pub addresses: Vec<String>,
 }
 
 /// What a host's logs say.
 #[derive(Deserialize, Serialize)]
 pub struct HostLogs {
     pub summary: LogSummary,
-    /// The host's IP addresses.
+    /// The IP addresses of the host, or of the job's pods on it.
     pub addresses: Vec<String>,
     /// The positions of the user's paths that exist here.
     pub found_paths: Vec<usize>,
@@ -94,9 +97,16 @@ impl Request for ReadHostLogs {
         let mut summary = reader.finish();
         summary.notices.append(&mut notices);
         summary.rename_files(|file| file.strip_prefix(NODE_ROOT).unwrap_or(file).into());
+        // Our own pod's addresses are in no log of the job.
+        let addresses = if self.pods.is_empty() {
+            own_addresses()
+        } else {
+            let of_pods: BTreeSet<String> = self.pods.into_iter().flat_map(|pod| pod.addresses).collect();
+            of_pods.into_iter().collect()
+        };
         replies.send(HostLogs {
             summary,
-            addresses: own_addresses(),
+            addresses,
             found_paths,
         });
         Ok(())
