@@ -45,7 +45,7 @@ fn the_tarball_traces_on_glibc_2_17_and_has_manual_pages_and_completions() {
         &settings::repository().join("target/dist"),
         "sha256sum --check SHA256SUMS",
     );
-    assert_eq!(sums.matches(": OK").count(), 8);
+    assert_eq!(sums.matches(": OK").count(), 10);
     let run = |script: &str| shell(directory.path(), script);
     run(&format!(
         "tar --strip-components 1 -xf '{}'",
@@ -118,6 +118,32 @@ fn the_wheel_installs_and_traces() {
         ),
     );
     assert_traces(directory.path().join("bin/npu-trace"), &[]);
+}
+
+/// The Kubernetes tests run an image that differs from this one only in its binary.
+#[test]
+#[ignore = "slow tier"]
+fn the_image_traces_with_its_own_libraries() {
+    require!(Root);
+    let directory = scratch_directory();
+    let unpack = format!(
+        "tar -xf '{}'; mkdir root
+         for layer in $(grep -o 'blobs/[^\"]*' manifest.json | tail -n +2); do tar -xf $layer -C root; done
+         chroot root /bin/sh -c 'PATH=/usr/bin; npu-trace --version'",
+        package(&format!("{ARCH}.oci.tar"))
+    );
+    assert!(shell(directory.path(), &unpack).starts_with("npu-trace "));
+
+    let libraries = format!("{}/root/usr/lib/{ARCH}-linux-gnu", directory.path().display());
+    let loader = [
+        shell(directory.path(), &format!("printf %s {libraries}/ld-linux*"))
+            .trim()
+            .into(),
+        "--inhibit-cache".into(),
+        "--library-path".into(),
+        libraries,
+    ];
+    assert_traces(directory.path().join("root/usr/bin/npu-trace"), &loader);
 }
 
 /// This test builds what is committed.

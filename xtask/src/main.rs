@@ -3,9 +3,11 @@
 mod arch;
 mod bench;
 mod build;
+mod debian;
 mod demo;
 mod dist;
 mod ebpf;
+mod images;
 mod install;
 mod lint;
 mod paths;
@@ -31,10 +33,12 @@ enum Task {
     Build,
     /// Start a job on the stand-in, trace two of its steps, and show the result
     Demo,
-    /// Build the tarballs, debs, rpms and wheels, in target/dist/
+    /// Build the tarballs, debs, rpms, wheels and container images, in target/dist/
     Dist(dist::Args),
     /// Build the BPF objects in tracer/bpf/ from tracer-ebpf/
     Ebpf(ebpf::Args),
+    /// Pack the binary and the stand-in as the container images of the Kubernetes tests, in target/images/
+    Images,
     /// Check the format and the imports of the sources, run the linters, and compile for macOS and Windows
     Lint(lint::Args),
     /// Draw docs/trace.png again
@@ -55,6 +59,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Dist(args) => dist::run(&args),
         Task::Ebpf(args) => ebpf::run(&args),
+        Task::Images => images::run(),
         Task::Lint(args) => lint::run(&args),
         Task::Screenshot => screenshot::run(),
         Task::Setup => setup::for_tests(),

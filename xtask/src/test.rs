@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::setup::python;
 use crate::shell::{Run, cargo, heading, is_root};
-use crate::{build, dist, ebpf, paths, setup, variants, vm};
+use crate::{build, dist, ebpf, images, paths, setup, variants, vm};
 
 const END_TO_END_PACKAGE: &str = "npu-trace-tests";
 
@@ -68,6 +68,9 @@ fn prepare(args: &Args) -> Result<()> {
     build::run()?;
     build::stand_in_for_torch(&python::torch()?)?;
     variants::build()?;
+    if args.full {
+        images::run()?;
+    }
     let selects_packages = args
         .filter
         .as_deref()

@@ -1,4 +1,4 @@
-//! The same files as a tarball, a deb, an rpm and a wheel.
+//! The same files as a tarball, a deb, an rpm and a wheel, and the binary as a container image.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::arch::Arch;
+use crate::images::Image;
 use crate::install;
 use crate::setup::python;
 use crate::shell::{Run, command};
@@ -29,7 +30,9 @@ impl PackageContents {
         self.tarball(work, out)?;
         self.deb(&work.join("deb"), out)?;
         self.rpm(&work.join("rpm"), out)?;
-        self.wheel(&work.join("wheel"), out)
+        self.wheel(&work.join("wheel"), out)?;
+        let archive = out.join(format!("npu-trace-{VERSION}-{}.oci.tar", self.arch.name()));
+        Image::of_tracer(&self.binary, self.arch, VERSION).write(&work.join("image"), &archive)
     }
 
     fn lay_out(&self, programs: &Path, prefix: &Path) -> Result<()> {

@@ -64,33 +64,48 @@ fn cluster() -> Result<()> {
         ("setpriv", "util-linux"),
         ("script", "bsdutils"),
     ])?;
+    let packages = ["openssh-server", "sudo", "slurmctld", "slurmd", "slurm-client"];
     let root = cached("cluster-1", |root| {
-        fs::create_dir_all(root)?;
-        as_root("apt-get", "update --quiet").run()?;
-        // As root, because sudo must belong to root.
-        let script = r#"mkdir -p archives/partial etc/slurm usr
-            apt-get install -qq --reinstall --download-only --no-install-recommends -o "Dir::Cache::archives=$PWD/archives" "$@"
-            for package in archives/*.deb; do dpkg-deb --extract "$package" .; done
-            for old in bin lib sbin; do [ ! -d $old ] || cp -a $old usr; done
-            for daemon in usr/sbin/*-wlm; do ln -sfr "$daemon" "${daemon%-wlm}"; done
-            rm -r archives"#;
-        let packages = ["openssh-server", "sudo", "slurmctld", "slurmd", "slurm-client"];
-        as_root("sh", "-ec")
-            .args([script, "sh"])
-            .args(packages)
-            .current_dir(root)
-            .run()
+        unpack_for_hosts(&packages, root)?;
+        let script = r#"mkdir -p etc/slurm; for daemon in usr/sbin/*-wlm; do ln -sfr "$daemon" "${daemon%-wlm}"; done"#;
+        as_root("sh", "-ec").arg(script).current_dir(root).run()
     })?;
     link("cluster", &root)
 }
 
+/// Unpacks packages of this machine's release into `root`, with those that they need and this machine lacks.
+fn unpack_for_hosts(packages: &[&str], root: &Path) -> Result<()> {
+    fs::create_dir_all(root)?;
+    as_root("apt-get", "update --quiet").run()?;
+    // As root, because sudo must belong to root.
+    let script = r#"mkdir -p archives/partial usr
+        apt-get install -qq --reinstall --download-only --no-install-recommends -o "Dir::Cache::archives=$PWD/archives" "$@"
+        for package in archives/*.deb; do dpkg-deb --extract "$package" .; done
+        for old in bin lib sbin; do [ ! -d $old ] || cp -a $old usr; done
+        rm -r archives"#;
+    as_root("sh", "-ec")
+        .args([script, "sh"])
+        .args(packages)
+        .current_dir(root)
+        .run()
+}
+
+/// Installs the control plane and the kubelet, and unpacks containerd for the tests' own hosts.
+fn kubernetes() -> Result<()> {
+    let parts = ["server", "client", "node"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
+    let programs = cached(&format!("kubernetes-node-{KUBERNETES_VERSION}"), |directory| {
+        from_conda(&format!("{} etcd", parts.join(" ")), directory)
+    })?;
+    link("kubernetes", &programs)?;
+    let runtime = cached("containerd-1", |root| {
+        unpack_for_hosts(&["containerd", "runc", "containernetworking-plugins"], root)
+    })?;
+    link("containerd", &runtime)
+}
+
 /// Installs what only the slow tier needs.
 pub fn for_slow_tests() -> Result<()> {
-    let packages =
-        format!("kubernetes-server={KUBERNETES_VERSION} kubernetes-client={KUBERNETES_VERSION} etcd");
-    let name = format!("kubernetes-{KUBERNETES_VERSION}");
-    let kubernetes = cached(&name, |directory| from_conda(&packages, directory))?;
-    link("kubernetes", &kubernetes)?;
+    kubernetes()?;
     programs(&[
         ("/usr/bin/python3", "python3"),
         ("git", "git"),

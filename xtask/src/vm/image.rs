@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::debian;
 use crate::arch::Arch;
 use crate::shell::{Run, cargo, command, heading};
-use crate::{build, install, paths};
+use crate::{build, debian, install, paths};
 
 const LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6"];
 /// About how much slower emulation is, for the tests' time-outs and tolerances.
@@ -60,11 +59,16 @@ pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
         script(tests.context("the tests were not built")?, filters),
     )?;
 
-    let archive = directory.join("initramfs");
+    pack(&root)
+}
+
+/// Writes the archive beside `root`, and returns its path.
+pub fn pack(root: &Path) -> Result<PathBuf> {
+    let archive = root.with_file_name("initramfs");
     command("sh", "-c")
         .arg(r#"find . | "$0" cpio -o -H newc -R 0:0"#)
         .arg(debian::busybox(Arch::HOST)?)
-        .current_dir(&root)
+        .current_dir(root)
         .stdout(File::create(&archive)?)
         .run()?;
     Ok(archive)
@@ -142,7 +146,7 @@ fn executables(arch: Arch, arguments: &str) -> Result<Vec<PathBuf>> {
     Ok(paths.map(PathBuf::from).collect())
 }
 
-fn copy_executable(from: &Path, to: &Path) -> Result<()> {
+pub fn copy_executable(from: &Path, to: &Path) -> Result<()> {
     ensure!(from.exists(), "{} is missing", from.display());
     fs::create_dir_all(to.parent().context("a file has a directory")?)?;
     fs::copy(from, to)?;

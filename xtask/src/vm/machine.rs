@@ -52,7 +52,7 @@ pub const MACHINES: [Machine; 4] = [
 ];
 
 impl Machine {
-    /// Boots with no disk and no network, shows the console, and fails unless `init.sh` reports success on it.
+    /// Boots with no disk and no network, shows the console, and fails unless the machine reports success on it.
     pub fn boot(&self, mut qemu: Command, kernel: &Path, initramfs: &Path) -> Result<()> {
         let mut qemu = self
             .add_options(&mut qemu)

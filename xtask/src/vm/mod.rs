@@ -1,10 +1,11 @@
 //! `cargo xtask vm`: the end-to-end tests under QEMU, on Debian's kernels.
 //!
 //! A VM shows what the machine at hand cannot: another architecture, old verifiers, and probes without `uprobe_multi`.
+//! One more VM runs the monitor's unit under [`systemd`].
 
-mod debian;
 mod image;
 mod machine;
+mod systemd;
 
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use self::machine::{MACHINES, Machine};
+use crate::debian;
 use crate::shell::heading;
 
 /// Emulation is slow, so these are the tests that depend on the kernel or the architecture.
@@ -42,7 +44,7 @@ const SLOW_TESTS: &[&str] = &[
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// The machines to boot [default: all]
-    #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(MACHINES.map(|machine| machine.name)))]
+    #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(MACHINES.iter().map(|machine| machine.name).chain([systemd::NAME])))]
     names: Vec<String>,
 
     /// Run the tests whose names contain this, instead of the usual ones; may be repeated
@@ -51,13 +53,22 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let is_chosen =
-        |machine: &&Machine| args.names.is_empty() || args.names.iter().any(|name| name == machine.name);
+    let is_named = |wanted: &str| args.names.iter().any(|name| name == wanted);
+    let is_chosen = |machine: &&Machine| args.names.is_empty() || is_named(machine.name);
+    ensure!(
+        args.filters.is_empty() || !is_named(systemd::NAME),
+        "--test does not apply to {}, which runs one script",
+        systemd::NAME
+    );
     let mut filters: Vec<&str> = args.filters.iter().map(String::as_str).collect();
     if filters.is_empty() {
         filters = [TESTS, SLOW_TESTS].concat();
     }
-    test_on(MACHINES.iter().filter(is_chosen), &filters)
+    let result = test_on(MACHINES.iter().filter(is_chosen), &filters);
+    if is_named(systemd::NAME) || (args.names.is_empty() && args.filters.is_empty()) {
+        return result.and(systemd::run());
+    }
+    result
 }
 
 /// Runs the part of `cargo xtask test`: on the first machine, or on all of them.
