@@ -18,7 +18,7 @@ pub enum Prerequisite {
     Browser,
     /// sshd, sudo and Slurm, unpacked for the hosts that tests boot.
     Cluster,
-    /// etcd, kube-apiserver and kubectl.
+    /// The control plane, the kubelet, containerd and the tests' images.
     Kubernetes,
     /// The captures from real Ascend machines.
     RealData,
@@ -128,7 +128,6 @@ impl Prerequisite {
                         .all(|name| Self::Program(name).is_present())
             }
             Self::Cluster
-            | Self::Kubernetes
             | Self::MsprofAnalyze
             | Self::Pythons
             | Self::MindSpore
@@ -141,6 +140,13 @@ impl Prerequisite {
             | Self::TensorBoard
             | Self::PySpy
             | Self::Prometheus => settings::tool(self.name()).exists(),
+            Self::Kubernetes => [
+                settings::tool("kubernetes/bin/kubelet"),
+                settings::tool("containerd"),
+                settings::image("stand-in"),
+            ]
+            .iter()
+            .all(|path| path.exists()),
             Self::CpuController => {
                 fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")
                     .is_ok_and(|controllers| controllers.split_whitespace().any(|name| name == "cpu"))

@@ -27,6 +27,11 @@ pub fn stand_in() -> PathBuf {
     path_from("NPU_TRACE_STAND_IN").unwrap_or_else(|| repository().join("target/stand-in"))
 }
 
+/// The archive of a container image that `cargo xtask images` has built.
+pub fn image(name: &str) -> PathBuf {
+    repository().join(format!("target/images/{name}.tar"))
+}
+
 /// A libmspti that takes the place of the stand-in's.
 pub fn libmspti() -> Option<PathBuf> {
     path_from("NPU_TRACE_TEST_LIBMSPTI")

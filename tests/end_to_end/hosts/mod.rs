@@ -1,7 +1,7 @@
 //! Jobs on several hosts, which are namespaces of this machine.
 
 mod identity;
-pub mod kube;
+mod kube;
 mod pods;
 pub mod slurm;
 mod ssh;

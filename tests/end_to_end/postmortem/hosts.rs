@@ -1,10 +1,10 @@
 //! Logs that lie on other hosts.
 
-use harness::{Cluster, Tracer, require, scratch_directory, settings};
+use harness::{Cluster, require, scratch_directory, settings};
 use serde_json::{Value, json};
 
 use super::{verdict, write_logs};
-use crate::hosts::{kube, slurm};
+use crate::hosts::slurm;
 
 #[test]
 fn each_host_reduces_its_own_logs_without_root_and_a_shared_home_counts_once() {
@@ -107,46 +107,4 @@ fn each_fault_is_found_in_slurm_with_and_without_torchrun() {
             );
         }
     }
-}
-
-#[test]
-#[ignore = "slow tier"]
-fn the_logs_of_pods_that_have_failed_are_read_on_their_nodes() {
-    require!(Root, Cluster, Kubernetes);
-    let cluster = Cluster::boot(2);
-    let api = kube::ApiServer::start(&cluster);
-    api.apply_manifest("");
-    for (node, first_rank) in cluster.nodes.iter().zip([0, 2]) {
-        api.start_our_pod(&node.name);
-        let mounts = json!([{ "name": "logs", "mountPath": "/root/ascend" }]);
-        let pod = json!({ "metadata": { "labels": { "job": "llama" } }, "spec": {
-            "containers": [{ "name": "main", "image": "a", "volumeMounts": mounts }],
-            "volumes": [{ "name": "logs", "hostPath": { "path": "/run/job" } }],
-        } });
-        let uid = api.create_pod("default", &node.name, &node.name, "Failed", pod);
-        write_logs(node, "/run/job/log", first_rank..first_rank + 2);
-        let consoles = format!("/var/log/pods/default_{}_{}/main", node.name, uid.trim());
-        node.run(&format!(
-            "mount -t tmpfs logs /var/log; mkdir -p {consoles}; ln -s /run/docker.log {consoles}/0.log"
-        ));
-        let line = json!({ "log": "[rank3]: KeyError: 'label'\n", "stream": "stderr" });
-        node.write(
-            "/run/docker.log",
-            &if first_rank == 2 {
-                format!("{line}\n")
-            } else {
-                String::new()
-            },
-        );
-    }
-
-    let result = api
-        .tracer(Tracer::new("postmortem --json --kube job=llama"))
-        .run()
-        .expect_status(0)
-        .json();
-
-    assert_eq!(verdict(&result), "found python_exception [3]", "{result}");
-    assert_eq!(result["culprits"][0]["host"], "node2");
-    assert_eq!(result["victims"], 3);
 }

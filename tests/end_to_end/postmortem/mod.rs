@@ -2,6 +2,7 @@
 
 mod command;
 mod hosts;
+mod kube;
 mod live_logs;
 mod torch;
 
