@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::{Job, Tracer, require};
+use harness::{Job, Tracer, require, wait_until};
 
 use super::*;
 use crate::support::light_trainer;
@@ -33,7 +33,7 @@ fn a_slow_device_is_named_and_the_folder_has_its_trace_and_no_secret() {
 
     assert_eq!(answer(&outcome), "slow [2] device");
     assert_eq!(outcome.json()["next"], "npu-trace open out/trace.pftrace");
-    assert_eq!(traced_ranks(&trace_of(&outcome)), [1, 2]);
+    assert_eq!(traced_ranks(&trace_of(&outcome)), [0, 1, 2, 3]);
     assert_has_no_secret(&outcome, "out");
     let trace = outcome.directory().join("out/trace.pftrace");
     let exported = Tracer::new("convert --to chrome -o all.json").arg(&trace).run();
@@ -67,10 +67,16 @@ fn a_slow_device_is_named_and_the_folder_has_its_trace_and_no_secret() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn a_hung_job_is_only_looked_at() {
     require!(Root);
     let job = light_trainer("--ranks 3 --hang-rank 1 --hang-how lock --hang-at-step 2").start();
-    job.wait_until_steps(3);
+    wait_until("the job is hung", || {
+        let result = Tracer::new(&format!("hang --json --pid {}", job.pid()))
+            .run()
+            .json();
+        (result["verdict"] == "hung").then_some(())
+    });
 
     let outcome = Tracer::on(job.pid(), "diagnose", "--json").run();
 

@@ -8,6 +8,23 @@ use crate::hosts::slurm::start_slurm;
 const SLOW_JOB: &str = "--step-ms 100 --kernels 20 --slow-cause device --slow-percent 100";
 
 #[test]
+fn only_the_slow_rank_and_a_peer_are_fetched_from_the_hosts() {
+    require!(Root, Cluster);
+    let cluster = Cluster::boot(2).with_ssh();
+    let ranks = cluster.start_job(2, &format!("{SLOW_JOB} --slow-rank 2"));
+
+    let outcome = cluster
+        .tracer("diagnose --json --hosts node[1-2]")
+        .run()
+        .expect_status(0);
+
+    assert_eq!(answer(&outcome), "slow [2] device");
+    assert_eq!(traced_ranks(&trace_of(&outcome)), [1, 2]);
+    Job::finish_all(ranks);
+}
+
+#[test]
+#[ignore = "slow tier"]
 fn a_slurm_job_gets_one_step_and_is_diagnosed_while_it_runs_and_after_a_rank_was_killed() {
     require!(Root, Cluster);
     let cluster = Cluster::boot(2);

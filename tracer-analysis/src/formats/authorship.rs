@@ -88,7 +88,7 @@ pub fn has_written(command: &str, path: &Path) -> bool {
 }
 
 /// Whether the file is one of npu-trace's traces, whatever its name.
-pub(crate) fn is_trace(path: &Path) -> bool {
+pub fn is_trace(path: &Path) -> bool {
     open_regular(path).is_ok_and(|file| possible_authors_of_trace(&file).is_some())
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
+use tracer_analysis::model::text::quoted;
 use tracer_analysis::model::{Diagnostic, Time, Usage};
 
 use super::quantities::parse_time;
@@ -64,7 +65,7 @@ impl HostSelectionArgs {
         self.slurm_job.as_deref()
     }
 
-    /// The flags that name the hosts, as the words of another command.
+    /// The flags that name the hosts, as the quoted words of another command.
     pub fn words(&self) -> Vec<String> {
         let flags = [
             ("--slurm-job", &self.slurm_job),
@@ -78,7 +79,7 @@ impl HostSelectionArgs {
             .filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
         of_hosts
             .chain(given)
-            .flat_map(|(flag, value)| [flag.into(), value.clone()])
+            .flat_map(|(flag, value)| [flag.into(), quoted(value)])
             .collect()
     }
 

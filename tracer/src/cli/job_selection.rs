@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 use clap::value_parser;
 use std::path::PathBuf;
+use tracer_analysis::model::text::quoted;
 use tracer_analysis::model::{RangeSet, Usage};
 
 use super::headings::{JOB, MSMONITOR};
@@ -82,12 +83,12 @@ impl JobSelectionArgs {
         self.hosts.transport(self.other_hostname(), self.scope())
     }
 
-    /// The flags that name the hosts, as the words of another command.
+    /// The flags that name the hosts, as the quoted words of another command.
     pub fn words_for_hosts(&self) -> Vec<String> {
         let of_hostname = self
             .other_hostname()
             .into_iter()
-            .flat_map(|name| ["--hosts".into(), name.clone()]);
+            .flat_map(|name| ["--hosts".into(), quoted(name)]);
         of_hostname.chain(self.hosts.words()).collect()
     }
 
@@ -102,11 +103,11 @@ impl JobSelectionArgs {
             _ if words.is_empty() => words.push("--all".into()),
             _ => {}
         }
-        words.extend(self.job.iter().flat_map(|job| ["--job".into(), job.clone()]));
+        words.extend(self.job.iter().flat_map(|job| ["--job".into(), quoted(job)]));
         words.extend(
             self.engines
                 .iter()
-                .flat_map(|path| ["--engines".into(), path.display().to_string()]),
+                .flat_map(|path| ["--engines".into(), quoted(&path.to_string_lossy())]),
         );
         words.extend(
             ranks

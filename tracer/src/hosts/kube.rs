@@ -39,7 +39,10 @@ pub(super) fn destinations(
         .iter()
         .filter_map(parse_pod)
         .partition(|pod| pod.problem.is_none());
-    ensure!(!job_pods.is_empty(), NotRunning(why_none_runs(selector, &other_pods)));
+    ensure!(
+        !job_pods.is_empty(),
+        NotRunning(why_none_runs(selector, &other_pods))
+    );
     let mut uids_by_node: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for pod in job_pods {
         uids_by_node.entry(pod.node).or_default().push(pod.uid);

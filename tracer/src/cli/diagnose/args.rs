@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "no_agent")]
     pub tensors: bool,
 
-    /// Record for at most this long, if steps are long [default: until 45s after the start]
+    /// Wait this long for a job that stands, or for a whole step [default: less than a minute]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub wait: Option<Time>,
 

@@ -17,7 +17,7 @@ const MAX_NAMED_RANKS: usize = 8;
 /// The command, as it is typed into a shell.
 pub fn command(args: &Args, job: &ExaminedJob) -> String {
     let selectors = &args.selectors;
-    let paths = args.paths.iter().map(|path| path.display().to_string());
+    let paths: Vec<String> = args.paths.iter().map(|path| quoted_path(path)).collect();
     let on_job = |command: &str, ranks: Option<&RangeSet>, options: &str| {
         let sudo = if selectors.is_remote() { "" } else { "sudo " };
         format!("{sudo}{} {options}", typed(command, selectors.words(ranks)))
@@ -31,9 +31,9 @@ pub fn command(args: &Args, job: &ExaminedJob) -> String {
     let first_culprits = Some(&first_culprits).filter(|ranks| can_be_chosen && !ranks.is_empty());
 
     match (job.diagnosis.next, &job.trace) {
-        (NextStep::OpenTrace, Some(trace)) => typed("open", [trace.display().to_string()]),
+        (NextStep::OpenTrace, Some(trace)) => typed("open", vec![quoted_path(trace)]),
         (NextStep::Monitor, Some(trace)) if args.reads_only_files() => {
-            typed("open", [trace.display().to_string()])
+            typed("open", vec![quoted_path(trace)])
         }
         (NextStep::WaitLonger, _) if args.reads_only_files() => on_job("diagnose", None, ""),
         (NextStep::ReadLogs, _) if selectors.is_remote() => typed("postmortem", selectors.words_for_hosts()),
@@ -44,10 +44,7 @@ pub fn command(args: &Args, job: &ExaminedJob) -> String {
         (NextStep::AwaitRequests, _) => on_job("attach", None, "--iterations 100"),
         (NextStep::WaitLonger, _) => on_job("diagnose", None, "--wait 10m"),
         (NextStep::ReadStacks, _) => on_job("hang", first_culprits, "--threads"),
-        (NextStep::FindLayer, _) => {
-            let consoles: Vec<String> = paths.map(|path| quoted(&path)).collect();
-            on_job("diagnose", None, &format!("--tensors {}", consoles.join(" ")))
-        }
+        (NextStep::FindLayer, _) => on_job("diagnose", None, &format!("--tensors {}", paths.join(" "))),
         (NextStep::FollowTensors, _) => on_job(
             "tensors",
             None,
@@ -57,12 +54,13 @@ pub fn command(args: &Args, job: &ExaminedJob) -> String {
     }
 }
 
-fn typed(command: &str, words: impl IntoIterator<Item = String>) -> String {
-    let words: String = words
-        .into_iter()
-        .map(|word| format!(" {}", quoted(&word)))
-        .collect();
-    format!("npu-trace {command}{words}")
+/// `words` are quoted already.
+fn typed(command: &str, words: Vec<String>) -> String {
+    format!("npu-trace {command} {}", words.join(" "))
+}
+
+fn quoted_path(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
 }
 
 /// The logs on this host that showed the failure, or else the usual place of CANN's.
@@ -74,18 +72,14 @@ fn log_paths(job: &ExaminedJob) -> Vec<String> {
         let of_cann = file
             .ancestors()
             .find(|folder| folder.ends_with("debug") || folder.ends_with("run"));
-        of_cann
-            .and_then(Path::parent)
-            .unwrap_or(file)
-            .display()
-            .to_string()
+        quoted_path(of_cann.and_then(Path::parent).unwrap_or(file))
     };
     let mut paths: Vec<String> = files.filter(|file| file.is_file()).map(whole_log).collect();
     paths.sort();
     paths.dedup();
     if paths.is_empty() {
         let usual = cann_log_folder(|name| Caller::find().variable(name).map(PathBuf::from));
-        paths.extend(usual.map(|folder| folder.display().to_string()));
+        paths.extend(usual.map(|folder| quoted_path(&folder)));
     }
     paths
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep, State};
 use tracer_analysis::analysis::postmortem::Verdict;
+use tracer_analysis::formats::authorship::is_trace;
 use tracer_analysis::formats::logs::read_losses_at;
 use tracer_analysis::merge::{Inputs, Selection, TraceWriter, merge};
 use tracer_analysis::model::loss::LossState;
@@ -16,16 +17,10 @@ use super::{folder, gone, summaries};
 use crate::commands::{postmortem, report};
 
 /// Files with these endings are meant as captures, so one that cannot be read is an error.
-const CAPTURE_EXTENSIONS: [&str; 5] = ["pftrace", "partial", "json", "csv", "db"];
+const CAPTURE_ENDINGS: [&str; 6] = [".pftrace", ".partial", ".json", ".csv", ".tsv", ".db"];
 
 /// A failure comes first, then the loss, and then the speed.
 pub fn examine(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
-    let is_capture = |path: &PathBuf| {
-        CAPTURE_EXTENSIONS
-            .iter()
-            .any(|known| path.extension().is_some_and(|extension| extension == *known))
-            || Inputs::find(std::slice::from_ref(path), None).is_ok()
-    };
     let captures: Vec<PathBuf> = paths.iter().filter(|path| is_capture(path)).cloned().collect();
     let logs: Vec<PathBuf> = paths
         .iter()
@@ -58,6 +53,16 @@ pub fn examine(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
         diagnosis: Diagnosis::new(State::Undecided, text, NextStep::WaitLonger),
         ..job
     })
+}
+
+/// A console can begin like JSON, so the content of a file shows only that it is one of our traces.
+fn is_capture(path: &Path) -> bool {
+    if path.is_dir() {
+        return Inputs::find(&[path.into()], None).is_ok();
+    }
+    let name = path.to_string_lossy().to_lowercase();
+    let name = name.trim_end_matches(".gz");
+    CAPTURE_ENDINGS.iter().any(|ending| name.ends_with(ending)) || is_trace(path)
 }
 
 fn of_captures(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
@@ -97,5 +102,7 @@ fn write_trace(
     let merger = merge(&parts, &selection)?;
     let mut writer = TraceWriter::create(path, u64::MAX, &merger.provenance())?;
     let outcome = merger.write(&mut writer)?;
-    Ok(writer.finish(outcome)?.path)
+    Ok(writer
+        .finish_with_report(outcome, &capture.report, &capture.ranks)?
+        .path)
 }

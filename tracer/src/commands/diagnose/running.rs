@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracer_analysis::analysis::Report;
 use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep, State};
-use tracer_analysis::analysis::hang::HangReason;
+use tracer_analysis::analysis::hang::{HangDiagnosis, HangReason, HangVerdict};
 use tracer_analysis::formats::logs::read_losses_at;
 use tracer_analysis::model::loss::LossState;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Provenance, SECOND, Time};
@@ -27,6 +27,8 @@ use crate::worker::watch::{WatchTrainers, Watched};
 /// Without `--wait`, the capture ends this long after the command has begun, but it gets at least the second time.
 const LAST_CAPTURE_TIME: Duration = Duration::from_secs(45);
 const MIN_CAPTURE_TIME: Duration = Duration::from_secs(15);
+/// Without `--wait`, a job that stands is watched for this long.
+const STANDING_TIME: Duration = Duration::from_secs(35);
 const MAX_TRACE_BYTES_PER_RANK: u64 = 64 << 20;
 /// In a larger job, only the thread that runs the steps is sent from each rank.
 const MAX_RANKS_WITH_ALL_THREADS: usize = 256;
@@ -80,8 +82,13 @@ impl RunningJob<'_> {
     fn find_state(&mut self) -> Result<ExaminedJob> {
         let watched_since = Instant::now();
         let watched = self.watch(false)?;
-        let look = self.look_from_outside()?;
-        if look.diagnosis.state != State::Undecided || has_ended(&look) {
+        let patience = self
+            .wait
+            .map_or(STANDING_TIME, |wait| Duration::from_nanos(wait as u64));
+        let look = self.look_from_outside(patience)?;
+        if look.diagnosis.state != State::Undecided
+            || look.hang.as_ref().is_some_and(|(_, hang)| stands(hang))
+        {
             return Ok(look);
         }
         if let Some(diagnosis) = Diagnosis::of_losses(&watched.losses) {
@@ -103,7 +110,7 @@ impl RunningJob<'_> {
             Err(error) => {
                 let cause = Diagnostic::of(&error).prefixed("there is no capture");
                 self.add_notices(vec![Notice::warning(NoticeKind::RankFailed, cause)]);
-                return self.look_from_outside();
+                return self.look_from_outside(Duration::ZERO);
             }
         };
         let mut diagnosis = Diagnosis::of_report(&capture.ranks, &capture.report, &self.outcome);
@@ -134,7 +141,7 @@ impl RunningJob<'_> {
             State::Healthy | State::Undecided | State::Slow
         ) && (self.interruptions)() == 0
         {
-            let look = self.look_from_outside()?;
+            let look = self.look_from_outside(Duration::ZERO)?;
             let has_suspects = step_time.is_none() && !look.diagnosis.suspects.is_empty();
             if look.diagnosis.state.is_problem() || has_suspects {
                 job = look;
@@ -168,7 +175,9 @@ impl RunningJob<'_> {
     }
 
     /// What `hang` says, and if a rank has died, what the logs say.
-    fn look_from_outside(&mut self) -> Result<ExaminedJob> {
+    ///
+    /// A job that stands may be in a long step, so it is watched for up to `patience`.
+    fn look_from_outside(&mut self, patience: Duration) -> Result<ExaminedJob> {
         (self.on_stage)("looking at the job from outside");
         let trainers = self.hosts.still_reached(self.trainers);
         anyhow::ensure!(!trainers.is_empty(), "every host has been lost");
@@ -177,15 +186,24 @@ impl RunningJob<'_> {
         } else {
             Threads::Main
         };
-        let (mut snapshot, hang) = hang::run(self.hosts, &trainers, threads, None, |_, _| {
-            (self.interruptions)() == 0
-        });
+        let goes_on = || (self.interruptions)() == 0;
+        let (mut snapshot, mut hang) = hang::run(self.hosts, &trainers, threads, None, |_, _| goes_on());
+        let is_open = |hang: &HangDiagnosis| {
+            hang.verdict == HangVerdict::Undecided && stands(hang) && !has_dead_ranks(hang) && goes_on()
+        };
+        if is_open(&hang) && !patience.is_zero() {
+            (self.on_stage)("the job stands; waiting to see whether it goes on");
+            (snapshot, hang) = hang::run(self.hosts, &trainers, threads, Some(patience), |hang, _| {
+                is_open(hang)
+            });
+        }
         self.add_notices(without_extras(std::mem::take(&mut snapshot.notices)));
 
         let diagnosis = Diagnosis::of_hang(&snapshot, &hang);
-        let mut job = match hang.reason {
-            HangReason::Dead | HangReason::Ended => self.read_logs(diagnosis)?,
-            _ => ExaminedJob::new(diagnosis),
+        let mut job = if has_dead_ranks(&hang) {
+            self.read_logs(diagnosis)?
+        } else {
+            ExaminedJob::new(diagnosis)
         };
         if snapshot.dead.is_empty() {
             job.ranks = snapshot.ranks.iter().map(|rank| rank.rank.clone()).collect();
@@ -278,10 +296,16 @@ impl RunningJob<'_> {
     }
 }
 
-fn has_ended(job: &ExaminedJob) -> bool {
-    job.hang
-        .as_ref()
-        .is_some_and(|(_, hang)| hang.reason == HangReason::Ended)
+/// Whether its ranks wait, or are gone. Where none waits, only a capture shows whether there are steps.
+fn stands(hang: &HangDiagnosis) -> bool {
+    !matches!(
+        hang.reason,
+        HangReason::Advancing | HangReason::Working | HangReason::Host | HangReason::Controller
+    )
+}
+
+fn has_dead_ranks(hang: &HangDiagnosis) -> bool {
+    matches!(hang.reason, HangReason::Dead | HangReason::Ended)
 }
 
 fn without_extras(mut notices: Vec<Notice>) -> Vec<Notice> {

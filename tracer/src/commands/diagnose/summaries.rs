@@ -17,6 +17,8 @@ use crate::worker::kept_trace::{SendOutline, SendRanks, SendSummaries, SummaryRe
 
 /// The trace has at most this many of the ranks that are named, and a peer of each.
 const MAX_NAMED_RANKS: usize = 4;
+/// A job on one host keeps all its ranks in the trace, up to this many.
+const MAX_RANKS_OF_WHOLE_TRACE: usize = 16;
 
 /// Returns the summaries in order of rank. The outcome gets the clocks, and the hosts that have failed.
 pub fn of_all_ranks(
@@ -84,6 +86,12 @@ pub fn of_all_ranks(
 /// The first of the named ranks, with a healthy peer of each. With none named, it is the rank of the first finding.
 pub fn ranks_to_show<'a>(capture: &'a AnalysedCapture, named: &[u32]) -> Vec<&'a Rank> {
     let AnalysedCapture { ranks, report, .. } = capture;
+    let is_on_one_host = ranks
+        .iter()
+        .all(|summary| summary.rank.host == ranks[0].rank.host);
+    if is_on_one_host && ranks.len() <= MAX_RANKS_OF_WHOLE_TRACE {
+        return ranks.iter().map(|summary| &summary.rank).collect();
+    }
     let worst = report.findings.first().and_then(|finding| finding.rank);
     let mut shown: Vec<u32> = named.to_vec();
     shown.sort_by_key(|rank| Some(*rank) != worst);
@@ -149,7 +157,8 @@ pub fn fetch_trace(
                 (is_about_job || !notice.ranks.is_empty()).then_some(notice)
             });
             outcome.notices.extend(of_shown.chain(failures.clone()));
-            Ok((writer.finish(outcome)?.path, failures))
+            let trace = writer.finish_with_report(outcome, &capture.report, &capture.ranks)?;
+            Ok((trace.path, failures))
         }
         Err(error) => {
             writer.discard();
