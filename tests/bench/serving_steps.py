@@ -48,7 +48,9 @@ def main() -> None:
         worker.execute_model(batch)
         worker.sample_tokens()
         now = time.perf_counter()
-        usage = f"pid {os.getpid()} threads-ms {time.thread_time() * 1e3:.6f} process-ms {time.process_time() * 1e3:.6f}"
+        usage = (
+            f"pid {os.getpid()} threads-ms {time.thread_time() * 1e3:.6f} process-ms {time.process_time() * 1e3:.6f}"
+        )
         os.write(sys.stdout.fileno(), f"step {step} ms {(now - previous) * 1e3:.6f} {usage}\n".encode())
         previous = now
 

@@ -3,9 +3,8 @@
 import itertools
 import sys
 
-import torch
-
 import faults
+import torch
 
 model = faults.tiny_llama().eval()
 if "--lora" in sys.argv:

@@ -19,11 +19,10 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import faults
 import torch
 import torch_npu
 from setproctitle import setproctitle
-
-import faults
 
 CONTEXT = multiprocessing.get_context("spawn")
 GRAPH_SIZE = 4

@@ -57,12 +57,12 @@ class PlatformCPU(PlatformCUDA):
 set_platform(PlatformCPU())
 torch.Tensor.pin_memory = lambda tensor: tensor
 
-from verl.utils import distributed  # noqa: E402
+from verl.utils import distributed
 
 # verl asks for "cpu:gloo,cpu:gloo", which torch refuses.
 distributed.initialize_global_process_group_ray.__defaults__ = (None, "gloo")
 
-from verl.workers.rollout import base, replica  # noqa: E402
+from verl.workers.rollout import base, replica
 
 
 class ServerAdapter(base.BaseRollout):

@@ -28,12 +28,12 @@ Hook = Callable[..., Any]
 
 def find_functions(names: list[str]) -> list[list[tuple[Any, str]]]:
     """Returns the owners of each `module:Class.method` and its overrides, or `module:function`, that the job has."""
-    found = {}
+    found: dict[tuple[tuple[Any, str], ...], list[tuple[Any, str]]] = {}
     for name in names:
         module_name, _, path = name.partition(":")
         class_name, _, function_name = path.rpartition(".")
         module = sys.modules.get(module_name)
-        held = vars(module).get(class_name or function_name) if module else None
+        held: Any = vars(module).get(class_name or function_name) if module else None
         if class_name and issubclass(type(held), type):
             found.update((tuple(owners), owners) for owners in method_owners(held, function_name))
         elif callable(held) and not class_name:
@@ -43,6 +43,7 @@ def find_functions(names: list[str]) -> list[list[tuple[Any, str]]]:
 
 def in_other_classes(rules: dict[str, list[str]]) -> dict[str, list[str]]:
     """Returns the same methods of the classes that can begin a step, for an engine whose classes have been moved."""
+
     def methods(role: str) -> set[str]:
         return {name.rpartition(".")[2] for name in rules[role] if "__" not in name.partition(":")[2]}
 

@@ -21,6 +21,7 @@ pub struct Convert<'a> {
 }
 
 /// What a conversion has written.
+#[allow(clippy::large_enum_variant, reason = "there is one for each run")]
 pub enum Converted {
     Trace(WrittenTrace),
     /// One file, or a folder for each rank.

@@ -14,6 +14,7 @@ use crate::hosts::{HostEvent, Hosts};
 use crate::os::Clock;
 use crate::sources::bridge::{PythonEvent, TensorStep};
 use crate::target::Scope;
+use crate::worker::hang::Threads;
 use crate::worker::tensors::{SampleTensors, TensorEvent};
 use crate::worker::{ForRank, NoCommand, Replies, Request};
 
@@ -41,7 +42,7 @@ fn a_thousand_hosts_are_one_job_and_share_one_thread() {
     let hosts = testing::hosts((0..1000).map(answers_snapshots).collect());
     let found = job::find(hosts, &JobFilter::default()).unwrap();
 
-    let snapshot = hang::snapshot(&found.hosts, found.one_job().unwrap());
+    let snapshot = hang::snapshot(&found.hosts, found.one_job().unwrap(), Threads::All);
 
     let ranks: Vec<u32> = snapshot.ranks.iter().map(|seen| seen.rank.rank).collect();
     assert_eq!(ranks, Vec::from_iter(0..1000));
@@ -60,7 +61,7 @@ fn a_silent_host_is_named_with_its_ranks_and_the_others_answer() {
         answers_snapshots(2),
     ]);
 
-    let snapshot = hang::snapshot(&hosts, &hosts.trainers());
+    let snapshot = hang::snapshot(&hosts, &hosts.trainers(), Threads::All);
 
     assert_eq!(snapshot.ranks.len(), 2);
     let [notice] = &snapshot.notices[..] else {
@@ -86,7 +87,7 @@ fn only_the_hosts_of_the_chosen_ranks_are_asked() {
     };
     let found = job::find(hosts, &filter).unwrap();
 
-    let snapshot = hang::snapshot(&found.hosts, found.one_job().unwrap());
+    let snapshot = hang::snapshot(&found.hosts, found.one_job().unwrap(), Threads::All);
 
     assert_eq!(snapshot.notices, []);
     assert_eq!(found.notices[0].diagnostic.text, "there is no rank 5 here");

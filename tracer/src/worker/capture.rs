@@ -35,6 +35,7 @@ pub enum CaptureOutput {
 
 /// What a host sends during a capture.
 #[derive(Deserialize, Serialize)]
+#[allow(clippy::large_enum_variant, reason = "a reply is sent as soon as it is made")]
 pub enum CaptureReply {
     Event(ForRank<CaptureEvent>),
     /// The next bytes of the host's trace, in Base64.

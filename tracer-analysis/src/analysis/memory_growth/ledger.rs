@@ -301,7 +301,8 @@ impl MemoryLedger {
     fn report(&mut self, candidates: Vec<(u64, Candidate)>, now: Time) -> Vec<(u64, MemoryGrowth)> {
         let mut new = Vec::new();
         for (rank, candidate) in candidates {
-            if !candidate.matters() && !(self.is_short_look && candidate.ends_job_soon()) {
+            let is_worth_reporting = candidate.matters() || (self.is_short_look && candidate.ends_job_soon());
+            if !is_worth_reporting {
                 continue;
             }
             let Some(account) = self.ranks.get_mut(&rank) else {

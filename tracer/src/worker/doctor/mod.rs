@@ -31,6 +31,7 @@ pub struct Examine {
 
 /// What a host sends while it is examined.
 #[derive(Deserialize, Serialize)]
+#[allow(clippy::large_enum_variant, reason = "a reply is sent as soon as it is made")]
 pub enum ExamineReply {
     /// The progress of a trainer's capture.
     Event(ForRank<CaptureEvent>),
