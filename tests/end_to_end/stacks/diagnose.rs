@@ -89,7 +89,12 @@ fn a_stolen_core() {
 
     let outcome = diagnose(&stack);
 
-    assert_eq!(answer(&outcome), "slow [1] host");
+    // Which of the rank's threads starves decides whether its peer waits for it.
+    let answer = answer(&outcome);
+    assert!(
+        ["slow [1] host", "slow [1] cpu_contention"].contains(&answer.as_str()),
+        "{answer}"
+    );
     assert!(outcome.json()["text"].as_str().unwrap().contains("sha256sum"));
 }
 

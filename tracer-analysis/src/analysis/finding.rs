@@ -1,5 +1,7 @@
 //! Findings: the problems that a report names.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
 use super::microseconds::microseconds;
@@ -15,6 +17,9 @@ pub struct Finding {
     pub rank: Option<u32>,
     /// All ranks that show it.
     pub ranks: Vec<u32>,
+    /// Those of them on which it costs less than half as much as on `rank`.
+    #[serde(skip)]
+    pub mild_ranks: Vec<u32>,
     /// Why its ranks are late. A slow rank, uneven stages and a moving straggler have a cause.
     pub cause: Option<Cause>,
     /// The time that it costs in a typical step, or in the whole capture if that has no steps. It may be unknown.
@@ -180,6 +185,7 @@ impl Finding {
             kind,
             rank: None,
             ranks: Vec::new(),
+            mild_ranks: Vec::new(),
             cause: None,
             cost: None,
             share: None,
@@ -246,16 +252,14 @@ impl Finding {
 
     /// Merges the same finding on several ranks into the costliest of them, which then lists all the ranks.
     pub(super) fn merged(findings: impl IntoIterator<Item = Self>) -> Option<Self> {
-        findings.into_iter().reduce(|mut costliest, mut next| {
-            costliest.ranks.append(&mut next.ranks);
-            if next.cost > costliest.cost {
-                Self {
-                    ranks: costliest.ranks,
-                    ..next
-                }
-            } else {
-                costliest
-            }
+        let findings = Vec::from_iter(findings);
+        let costliest = findings.iter().min_by_key(|finding| Reverse(finding.cost))?;
+        let is_mild = |finding: &&Self| finding.cost.map(|cost| 2 * cost) < costliest.cost;
+        let ranks_of = |finding: &Self| finding.ranks.clone();
+        Some(Self {
+            ranks: findings.iter().flat_map(ranks_of).collect(),
+            mild_ranks: findings.iter().filter(is_mild).flat_map(ranks_of).collect(),
+            ..costliest.clone()
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::analysis::report::{Report, is_server};
 use crate::analysis::summary::RankSummary;
 use crate::analysis::verdict::VerdictKind;
 use crate::model::quantity::time;
-use crate::model::{CaptureOutcome, NoticeKind};
+use crate::model::{CaptureOutcome, NoticeKind, RangeSet};
 
 /// The findings that are faults of this run. The others say how a healthy job could be made faster.
 const FAULTS: [FindingKind; 10] = [
@@ -71,7 +71,11 @@ impl Diagnosis {
         };
         let mut notices = outcome.notices.iter();
         if notices.any(|notice| notice.incomplete && RANKS_UNSEEN.contains(&notice.kind)) {
-            let text = "Nothing is wrong with the ranks that were seen, but some were not seen. The warnings name them.";
+            let seen = match report.verdict.kind {
+                VerdictKind::NotEnoughData => &report.verdict.text,
+                _ => "Nothing is wrong with the ranks that were seen.",
+            };
+            let text = format!("{seen} Some ranks were not seen, and the warnings name them.");
             return Self::new(State::Undecided, text, NextStep::WaitLonger);
         }
         let speed = format!("A step takes {}.", time(step.period()));
@@ -100,6 +104,8 @@ impl Diagnosis {
     fn of_finding(finding: &Finding, rank_count: usize, report: &Report) -> Self {
         let alike = report.findings.iter().filter(|other| other.kind == finding.kind);
         let mut named: Vec<u32> = alike.flat_map(|other| other.ranks.iter().copied()).collect();
+        let mild = RangeSet::of_ranks(finding.mild_ranks.iter().copied());
+        named.retain(|rank| !mild.contains((*rank).into()));
         named.sort_unstable();
         named.dedup();
         // In these, no rank is late, or the late one is chance.

@@ -178,10 +178,15 @@ impl RankComparison {
             make_even(replay, &mut ideal, &stages, false);
         }
 
-        // No captured rank holds the job up if all of them wait for another.
         self.wait_for_absent_ranks = describe_wait_for_absent_ranks(replay);
-        if self.wait_for_absent_ranks.is_some() {
-            findings.retain(|finding| finding.kind != FindingKind::SlowRank);
+        if let Some(wait) = &self.wait_for_absent_ranks {
+            // All captured ranks wait for another. So one of them is blamed only if it explains more than that wait.
+            let waited = Some(replay.per_step(replay.wait_for_absent_ranks));
+            let is_slow_rank = |finding: &Finding| finding.kind == FindingKind::SlowRank;
+            findings.retain(|finding| !is_slow_rank(finding) || finding.cost > waited);
+            for finding in findings.iter_mut().filter(|finding| is_slow_rank(finding)) {
+                finding.evidence += &format!(" Another rank may be slower still: {wait}.");
+            }
         }
         self.findings.extend(findings);
         self.pipeline = Pipeline::of(replay, &stages, &ideal);

@@ -1,8 +1,9 @@
 //! How findings are merged and ordered, and what must not cause one.
 
 use super::builder::{busy_step, finding_kinds, idle_step, job, late_step, rank, step};
+use crate::analysis::diagnosis::{Diagnosis, State};
 use crate::analysis::{Cause, FindingKind, Report, VerdictKind};
-use crate::model::{Category, counter, key};
+use crate::model::{CaptureOutcome, Category, counter, key};
 
 #[test]
 fn a_rank_that_only_waits_for_a_core_is_not_listed_as_throttled() {
@@ -22,6 +23,20 @@ fn a_rank_that_only_waits_for_a_core_is_not_listed_as_throttled() {
             (FindingKind::CpuThrottling, vec![1, 2])
         ]
     );
+}
+
+#[test]
+fn a_fault_on_all_ranks_has_culprits_only_if_it_costs_some_far_more() {
+    let culprits = |percents: [f64; 3]| {
+        let ranks = job(percents.map(|percent| idle_step(50.0).counter(counter::THROTTLED, percent)));
+        let diagnosis = Diagnosis::of_report(&ranks, &Report::of(&ranks), &CaptureOutcome::default());
+        assert_eq!(diagnosis.state, State::Slow);
+        diagnosis.culprits
+    };
+
+    assert_eq!(culprits([6.0, 40.0, 8.0]), [1]);
+    assert_eq!(culprits([30.0, 40.0, 8.0]), [0, 1]);
+    assert!(culprits([30.0, 40.0, 35.0]).is_empty());
 }
 
 #[test]
