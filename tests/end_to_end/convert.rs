@@ -111,7 +111,12 @@ fn bad_inputs_are_named_and_nothing_is_lost() {
         .expect_message("would be overwritten");
     assert_eq!(fs::read(&file).unwrap(), bytes);
 
-    fs::write(&other, &bytes[..bytes.len() - 9]).unwrap();
+    // The file ends with the findings, which are no part of the capture. The cut is just before them.
+    let end_of_capture = Vec::from_iter(0..bytes.len()).partition_point(|&length| {
+        fs::write(&other, &bytes[..length]).unwrap();
+        convert(&[&other], "").status.code() != Some(0)
+    });
+    fs::write(&other, &bytes[..end_of_capture - 9]).unwrap();
     let rescued = convert(&[&other], "")
         .expect_status(3)
         .expect_message("was cut off")

@@ -177,6 +177,20 @@ def skipping():
         yield loss, 0
 
 
+def waiting_in_its_scaler():
+    """Its first three steps overflow. It waits inside the scaler's call, as a job does for its device."""
+    scaler = torch.amp.GradScaler("cpu")
+    unscale = scaler.unscale_
+    scaler.unscale_ = lambda updater: (time.sleep(0.3), unscale(updater))
+    for step in itertools.count():
+        optimizer.zero_grad()
+        loss = model(torch.randn(8, 16)).square().mean()
+        scaler.scale(loss * float("inf") if step < 3 else loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        yield loss, 0
+
+
 def evaluating():
     """Every tenth step also evaluates, in a loop that has no function of its own."""
     batches = torch.utils.data.DataLoader(torch.ones(3000, 16))

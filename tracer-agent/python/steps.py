@@ -13,7 +13,7 @@ import weakref
 from typing import Any, Callable
 
 from .bridge import Part, require_module
-from .compiler import compile_guard
+from .compiler import compile_guard, walk_stack
 from .patches import HookTableProxy, find_global, instances_of, method_owners, observe
 from .update_cycle import UpdateCycle, call_site
 
@@ -69,6 +69,15 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def enclosing_scaler() -> Any:
+    """Returns the GradScaler in whose `step` this thread is, if that is enabled."""
+    for frame in walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "step" and frame.f_code.co_filename.endswith("grad_scaler.py"):
+            scaler = frame.f_locals.get("self")
+            return scaler if getattr(scaler, "_enabled", False) else None
+    return None
+
+
 class StepObserver:
     """Patches the job's updaters and its backward pass until `part` stops, and tells the listener what they do."""
 
@@ -87,6 +96,8 @@ class StepObserver:
         self.optimizer_depth = 0
         self.optimizer_calls = 0
         self.is_preparing_gradients = False
+        # The job runs while we patch it. An outer call whose optimizer we could not see would look like a skipped step.
+        self.sees_optimizers = False
         self.patched_frameworks: set[str] = set()
         # The code of the outer calls, to recognise one that began before it was patched.
         self.outer_codes: set[Any] = set()
@@ -103,6 +114,7 @@ class StepObserver:
         self.patch_frameworks()
         HookTableProxy(part, module, "_global_optimizer_pre_hooks", part.hook(self.enter_optimizer))
         HookTableProxy(part, module, "_global_optimizer_post_hooks", part.hook(self.leave_optimizer))
+        self.sees_optimizers = True
         backward = "_engine_run_backward" if hasattr(self.torch.autograd, "_engine_run_backward") else "backward"
         observe(part, [(self.torch.autograd, backward)], self.enter_backward)
         observe(part, [(module.Optimizer, "zero_grad")], self.enter_zero_grad)
@@ -138,7 +150,8 @@ class StepObserver:
         """Observes the calls of a method and its overrides that are not inside another outer call."""
 
         def enter_outermost(arguments: Any, keywords: Any) -> Any:
-            return None if self.outer is not None else enter(*arguments, *keywords.values())
+            is_followed = self.sees_optimizers and self.outer is None
+            return enter(*arguments, *keywords.values()) if is_followed else None
 
         self.patched_frameworks.add(framework)
         for owners in method_owners(base, method):
@@ -230,6 +243,9 @@ class StepObserver:
                 self.optimizer_depth = 0
                 return
             self.begin_update(optimizer)
+            if is_new:
+                # We may have come in the middle of its call. The job's count needs its scale.
+                self.step.scaler = enclosing_scaler()
         self.next_node = self.next_node_number()
         self.optimizer_calls += 1
         if not self.cycle.is_repeated:

@@ -11,12 +11,14 @@ use std::{env, fs};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-const COMMANDS: [&str; 13] = [
+const COMMANDS: [&str; 15] = [
+    "diagnose",
     "attach",
     "run",
     "list",
     "doctor",
     "hang",
+    "postmortem",
     "monitor",
     "tensors",
     "report",

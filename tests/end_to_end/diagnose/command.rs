@@ -102,7 +102,7 @@ fn a_console_shows_a_death_or_a_nan_and_its_secrets_stay_out_of_the_folder() {
         "[rank3]: Traceback (most recent call last):\n[rank3]:   File \"train.py\", line 7, in main\n\
          [rank3]: OSError: <b>cannot</b> open https://me:{SECRET}@store/data with --api-key {SECRET}\n"
     ));
-    assert_eq!(answer(&died), "dead [3] exception");
+    assert_eq!(answer(&died), "dead [3] python_exception");
     assert_has_no_secret(&died, "out");
     assert!(
         !fs::read_to_string(died.directory().join("out/report.html"))

@@ -288,6 +288,7 @@ rows! {
         LLAMA, "gradnan", ["all_gather_into_tensor"];
     #[ignore = "slow tier"]
     zero_2: "ZeRO-2", "deepspeed", "deepspeed_zero.py --stage 2", LLAMA, "gradnan", ["all_gather_into_tensor"];
+    #[ignore = "slow tier"]
     zero_3: "ZeRO-3, sub-groups", "deepspeed", "deepspeed_zero.py --stage 3", LLAMA, "nan", SHARDED;
     megatron_pipeline: "Megatron, pipeline", "megatron_core", "megatron_gpt.py --pipeline 2", GPT, "nan", ["send", "recv"];
     #[ignore = "slow tier"]

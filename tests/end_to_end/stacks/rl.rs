@@ -15,6 +15,8 @@ const PHASES: [(&str, &str); 4] = [
 ];
 /// How far a sampled edge may be from the true one on a loaded machine.
 const TOLERANCE: Time = 150 * MILLISECOND;
+/// The tiny model is so host-bound that a loaded machine would drop the probes on its task queue.
+const EVERY_PROBE: &str = "--overhead-budget 100%";
 
 /// One call of an actor's method, as the job has logged it.
 struct Call {
@@ -66,7 +68,7 @@ fn the_driver_gives_one_trace_of_a_whole_rl_step_with_its_true_phases() {
     require!(Root, Ray);
     let stack = Stack::on_ray("--npu --tail 0.8 --reward 0.3");
 
-    let outcome = stack.tracer("attach", "").run().expect_status(0);
+    let outcome = stack.tracer("attach", EVERY_PROBE).run().expect_status(0);
 
     stack.wait_for_steps(1);
     let trace = outcome.trace();
@@ -115,7 +117,9 @@ fn the_driver_gives_one_trace_of_a_whole_rl_step_with_its_true_phases() {
     assert_eq!(stored["rl"], result["rl"]);
     assert_eq!(stored["findings"], result["findings"]);
 
-    let marked = stack.tracer("attach", "--step-marker py:update_actor").run();
+    let marked = stack
+        .tracer("attach", &format!("--step-marker py:update_actor {EVERY_PROBE}"))
+        .run();
     let marked = marked.expect_status(0);
     assert!(phase_time(&marked.json(), "generation") > phase_time(&marked.json(), "weight_transfer"));
     let marked = marked.trace().of_rank(0);

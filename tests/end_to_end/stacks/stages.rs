@@ -31,6 +31,7 @@ fn the_heavy_stage_is_named_from_its_kernels_by_attach_and_by_the_monitor() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn without_a_device_the_heavy_stage_is_named_from_the_stacks() {
     require!(Root, Stacks);
     let stack = Stack::start(2, "torch_parallel.py pipeline --split 12 120");

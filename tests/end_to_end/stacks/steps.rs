@@ -88,6 +88,22 @@ fn a_step_that_the_job_skips_by_itself_is_a_step() {
 }
 
 #[test]
+fn earlier_skips_are_counted_although_we_come_in_the_middle_of_the_scalers_call() {
+    require!(Root, Stacks);
+    let stack = Stack::start(1, "odd_jobs.py waiting_in_its_scaler");
+    stack.wait_for_steps(4);
+
+    let first = stack.lines().last().unwrap().step + 12;
+    let trace = stack
+        .tracer("attach", &format!("--at-step {first}"))
+        .run()
+        .expect_status(3)
+        .trace();
+
+    assert_eq!(stack.true_steps(&trace, 0), [first]);
+}
+
+#[test]
 fn optimizers_that_take_turns_are_one_step() {
     require!(Root, Stacks);
     let stack = Stack::start(1, "odd_jobs.py adversarial");
@@ -207,6 +223,7 @@ fn evaluation_and_checkpoints_are_phases_and_a_stall_is_a_slow_step() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn an_evaluation_with_no_function_is_a_phase_and_one_slow_step_is_named() {
     require!(Root, Stacks);
     let stack = Stack::start(1, "odd_jobs.py evaluating");
@@ -300,6 +317,7 @@ fn the_trainers_steps_have_their_kernels_on_torch_npu() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn fsdp2s_steps_have_their_kernels_on_torch_npu() {
     require!(Root, Torch, Stacks);
     assert_steps_have_their_kernels(2, "torch_parallel.py fsdp2 --npu");

@@ -138,18 +138,6 @@ fn a_rank_that_is_absent_is_named() {
 }
 
 #[test]
-fn a_slow_rank_is_blamed_beside_an_absent_one_only_if_it_explains_more() {
-    let culprit = |idle_of_absent| {
-        let capture = write_capture(&[HEALTHY, idle_for(100.0), idle_for(idle_of_absent), HEALTHY]);
-        fs::remove_dir_all(capture.path().join("rank2_ascend_pt")).unwrap();
-        slow_rank(&analyse(&capture).report)
-    };
-
-    assert_eq!(culprit(150.0), Some((1, Cause::Host)));
-    assert_eq!(culprit(400.0), None);
-}
-
-#[test]
 fn each_rule_fires_on_its_own_fault_and_the_costliest_comes_first() {
     use FindingKind::{AiCpu, AllocationChurn, Compilation, FormatConversion, GarbageCollection, HostBound};
 

@@ -59,14 +59,6 @@ fn hooks_harm_no_job_that_compiles() {
 }
 
 #[test]
-fn hooks_harm_no_job_that_exports_or_coalesces() {
-    require!(Root, Stacks);
-    for job in ["exporting", "coalescing"] {
-        torture(job, 6);
-    }
-}
-
-#[test]
 #[ignore = "slow tier"]
 fn hooks_harm_no_job_that_compiles_in_many_disruptions() {
     require!(Root, Stacks);

@@ -40,6 +40,26 @@ fn a_fault_on_all_ranks_has_culprits_only_if_it_costs_some_far_more() {
 }
 
 #[test]
+fn a_slow_rank_is_blamed_beside_an_absent_one_only_if_it_explains_more() {
+    let verdict = |arrival_of_absent: f64| {
+        let end = arrival_of_absent + 1.0;
+        let mut ranks = job([100.0, 200.0, 100.0].map(|arrival| {
+            step(end)
+                .kernel("MatMul", 0.0, arrival)
+                .all_reduce("world", arrival, end)
+                .with(key::BYTES, 1024_u32)
+        }));
+        for captured in &mut ranks {
+            captured.rank.world_size = Some(4);
+        }
+        Report::of(&ranks).verdict
+    };
+
+    assert_eq!(verdict(250.0).text, "Rank 1 is slow.");
+    assert_eq!(verdict(500.0).kind, VerdictKind::NotEnoughData);
+}
+
+#[test]
 fn a_clock_that_always_reads_zero_has_not_dropped() {
     assert_eq!(
         finding_kinds(&job([busy_step().counter(counter::CLOCK, 0.0)])),

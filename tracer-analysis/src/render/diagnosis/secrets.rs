@@ -9,13 +9,13 @@ use regex::Regex;
 
 use super::examined::ExaminedJob;
 
-/// In each pattern, the first group is what comes before the secret.
+/// In each pattern, the first group is what comes before the secret, and a second is what follows it.
 const PATTERNS: [&str; 4] = [
     // `--api-key VALUE`, `'--token', 'VALUE'`, `HF_TOKEN=VALUE` and `"password": "VALUE"`. But not `max_tokens` or `KeyError`.
     r#"(?i-u)((?:--[\w-]*(?:token|key|secret|pass(?:w(?:or)?d)?|pwd|credentials?|auth)["']?,?[ =]+|(?:token|[_-]key|apikey|secret\w*|passw(?:or)?d|_pass|pwd|credentials?|_auth|_[as]k)\\?["']?\ ?[:=]\ ?)\\?["']?)(?u-i:[^\s"'\\&]+)"#,
     r"(?i-u)(\b(?:bearer|authorization: basic)\ )[\w.+/=-]{8,}",
     // The password in an address.
-    r"(://[^\s/:@]*:)[^\s/@]+@",
+    r"(://[^\s/:@]*:)[^\s/@]+(@)",
     // Keys that show who issued them.
     r"(?-u)(\b(?:hf_|sk-|gh[opsu]_|glpat-|AKIA))[\w-]{16,}",
 ];
@@ -46,7 +46,7 @@ fn without_secrets(text: &str) -> String {
         LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("the pattern is valid")));
     let mut text = text.to_owned();
     for secret in SECRETS.iter() {
-        text = secret.replace_all(&text, "${1}***").into();
+        text = secret.replace_all(&text, "${1}***${2}").into();
     }
     text
 }
