@@ -12,6 +12,7 @@ mod diagnose;
 mod engines;
 mod errors;
 mod files;
+mod flood;
 mod frameworks;
 mod hang;
 mod hosts;

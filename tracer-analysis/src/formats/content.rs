@@ -12,7 +12,10 @@ use serde_json::error::Category;
 use super::fs::open_regular;
 use crate::model::Diagnostic;
 
-const MAX_BYTES: u64 = 4 << 30;
+/// The limit on what is read into memory at once.
+pub const MAX_BYTES: u64 = 4 << 30;
+/// The limit on what a gzipped timeline is unpacked to, on disk.
+const MAX_LARGE_BYTES: u64 = 256 << 30;
 /// Traces shrink 10 to 40 times. Unpacking stops as soon as what has been read of a file grows far more.
 const MAX_GROWTH: u64 = 100;
 /// A file may unpack to this size however small it is.
@@ -28,7 +31,7 @@ pub struct Content {
     file: File,
     pub is_gzipped: bool,
     /// The size on disk.
-    file_bytes: u64,
+    pub file_bytes: u64,
 }
 
 /// The content of a text file.
@@ -98,13 +101,27 @@ impl Content {
         Ok(file)
     }
 
+    /// Like [`Self::into_unpacked_file`], for content that is read in parts. Also returns whether the gzip data ends early.
+    pub fn into_large_unpacked_file(self) -> Result<(File, bool)> {
+        let mut is_cut_off = false;
+        let mut file = if self.is_gzipped {
+            let mut unpacked = tempfile::tempfile()?;
+            is_cut_off = !self.copy_up_to_cut(&mut unpacked, MAX_LARGE_BYTES)?;
+            unpacked
+        } else {
+            self.file
+        };
+        file.rewind()?;
+        Ok((file, is_cut_off))
+    }
+
     pub fn copy_to(&self, out: &mut impl Write) -> Result<()> {
-        ensure!(self.copy_up_to_cut(out)?, cut_off());
+        ensure!(self.copy_up_to_cut(out, MAX_BYTES)?, cut_off());
         Ok(())
     }
 
     /// Returns false if the gzip data ends early.
-    fn copy_up_to_cut(&self, out: &mut impl Write) -> Result<bool> {
+    fn copy_up_to_cut(&self, out: &mut impl Write, max_bytes: u64) -> Result<bool> {
         let mut reader = self.reader()?;
         let mut total_bytes = 0;
         loop {
@@ -116,7 +133,7 @@ impl Content {
                 Err(error) => return Err(self.explain(error)),
             };
             total_bytes += copied;
-            check_size(total_bytes)?;
+            check_size_against(total_bytes, max_bytes)?;
             let packed_bytes = (&self.file).stream_position()?;
             ensure!(
                 total_bytes <= ALWAYS_ALLOWED_BYTES.max(packed_bytes.saturating_mul(MAX_GROWTH)),
@@ -144,14 +161,11 @@ impl Content {
     fn text(&self) -> Result<FileText> {
         check_size(self.file_bytes)?;
         let mut bytes = Vec::with_capacity(self.file_bytes as usize);
-        let is_cut_off = !self.copy_up_to_cut(&mut bytes)?;
-        let text = if Encoding::for_bom(&bytes).is_some() {
-            decode(&bytes)
-        } else {
-            // A timeline may have gigabytes, so valid UTF-8 is not copied.
-            String::from_utf8(bytes).unwrap_or_else(|error| decode(error.as_bytes()))
-        };
-        Ok(FileText { text, is_cut_off })
+        let is_cut_off = !self.copy_up_to_cut(&mut bytes, MAX_BYTES)?;
+        Ok(FileText {
+            text: text_of(bytes),
+            is_cut_off,
+        })
     }
 
     fn reader(&self) -> io::Result<Box<dyn Read + '_>> {
@@ -169,17 +183,25 @@ impl Content {
             ErrorKind::InvalidInput | ErrorKind::InvalidData if self.is_gzipped => {
                 bad_copy("its gzip data is damaged").into()
             }
+            ErrorKind::StorageFull => Diagnostic::new("there is no room to unpack it")
+                .with_advice("Set TMPDIR to a directory with room, or unpack it first.")
+                .into(),
             _ => error.into(),
         }
     }
 }
 
-fn check_size(bytes: u64) -> Result<()> {
+/// Fails if this is too much to read into memory.
+pub fn check_size(bytes: u64) -> Result<()> {
+    check_size_against(bytes, MAX_BYTES)
+}
+
+fn check_size_against(bytes: u64, max_bytes: u64) -> Result<()> {
     ensure!(
-        bytes <= MAX_BYTES,
+        bytes <= max_bytes,
         Diagnostic::new(format!(
             "it holds more than {} GiB, which is the limit",
-            MAX_BYTES >> 30
+            max_bytes >> 30
         ))
         .with_advice("Capture fewer steps.")
     );
@@ -190,6 +212,15 @@ fn check_size(bytes: u64) -> Result<()> {
 pub fn decode(bytes: &[u8]) -> String {
     let (text, ..) = UTF_8.decode(bytes);
     text.into_owned()
+}
+
+/// Like [`decode`]. A timeline may have gigabytes, so valid UTF-8 is not copied.
+pub fn text_of(bytes: Vec<u8>) -> String {
+    if Encoding::for_bom(&bytes).is_some() {
+        decode(&bytes)
+    } else {
+        String::from_utf8(bytes).unwrap_or_else(|error| decode(error.as_bytes()))
+    }
 }
 
 /// Describes damage to a file that was probably copied badly, or too early.

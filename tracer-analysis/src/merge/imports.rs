@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{panic, thread};
+use std::{iter, panic, thread};
 
 use anyhow::{Context, Result};
 
 use super::rounds::{CaptureOutline, PlannedCapture, RankCapture, Renumbering, plan_joins};
-use crate::formats::import::{Detail, ForeignCapture, ImportedRank};
+use crate::formats::import::{Detail, ForeignCapture, RankStream};
 use crate::model::{Diagnostic, Notice, NoticeKind, RangeSet, Rank, StepData};
 
-/// Each reader holds a whole rank's capture in memory.
+/// Each reader holds a whole rank's capture in memory, or some parts of a large one.
 const MAX_READERS: usize = 8;
 
 /// The ranks of all captures that could be read.
@@ -53,12 +53,17 @@ pub fn import_all<'a, T: Send>(
 ) -> Result<Imports<'a, T>> {
     let results = map_in_parallel(captures, |capture| -> Result<Vec<_>> {
         let mut readings = Vec::new();
-        for (position, ImportedRank { rank, steps, notices }) in capture.read(detail)?.into_iter().enumerate()
-        {
-            let outline = CaptureOutline::of(&steps);
+        for (position, mut stream) in capture.read(detail)?.into_iter().enumerate() {
+            let mut outline = CaptureOutline::default();
+            let rank_so_far = stream.rank.clone();
+            let reduced = reduce(
+                &rank_so_far,
+                &mut stream.by_ref().inspect(|step| outline.add(step)),
+            )?;
+            let (rank, notices) = stream.finish()?;
             let imported = ReducedRank {
                 path: &capture.path,
-                reduced: reduce(&rank, &mut steps.into_iter())?,
+                reduced,
                 rank,
                 notices,
             };
@@ -131,11 +136,24 @@ fn read_process<'a, T>(
         notices.extend(imported.notices.iter().cloned());
     }
     let mut failure = None;
-    let captures = planned.iter().map_while(|PlannedCapture { index, renumbering }| {
-        let steps = readings[*index].read_again(detail, *renumbering);
-        steps.map_err(|error| failure = Some(error)).ok()
-    });
-    let reduced = reduce(&rank, &mut captures.flatten())?;
+    let mut planned = planned.iter();
+    let mut current: Option<(RankStream, Renumbering)> = None;
+    let mut next_step = || -> Result<Option<StepData>> {
+        loop {
+            if let Some((stream, renumbering)) = &mut current
+                && let Some(step) = stream.next()
+            {
+                return Ok(Some(renumbering.apply(step)));
+            }
+            current.take().map(|(stream, _)| stream.finish()).transpose()?;
+            let Some(PlannedCapture { index, renumbering }) = planned.next() else {
+                return Ok(None);
+            };
+            current = Some((readings[*index].read_again(detail)?, *renumbering));
+        }
+    };
+    let mut steps = iter::from_fn(|| next_step().map_err(|error| failure = Some(error)).ok()?).fuse();
+    let reduced = reduce(&rank, &mut steps)?;
     if let Some(error) = failure {
         return Err(error);
     }
@@ -170,15 +188,9 @@ impl<'a, T> FirstReading<'a, T> {
         }
     }
 
-    fn read_again(&self, detail: Detail, renumbering: Renumbering) -> Result<Vec<StepData>> {
-        let imported = self.capture.read(detail)?.into_iter().nth(self.position);
-        let imported =
-            imported.with_context(|| format!("{} changed while it was read", self.capture.path.display()))?;
-        Ok(imported
-            .steps
-            .into_iter()
-            .map(|step| renumbering.apply(step))
-            .collect())
+    fn read_again(&self, detail: Detail) -> Result<RankStream> {
+        let stream = self.capture.read(detail)?.into_iter().nth(self.position);
+        stream.with_context(|| format!("{} changed while it was read", self.capture.path.display()))
     }
 }
 

@@ -14,7 +14,9 @@ use crate::model::{Diagnostic, Name, Notice, NoticeKind, Rank, StepData, Time, T
 const SEQUENCES_PER_ROUND: i64 = 1_000_000_000;
 
 /// What is needed of one rank's capture to place it among the others.
+#[derive(Default)]
 pub struct CaptureOutline {
+    has_step: bool,
     start: Time,
     end: Time,
     steps: Option<StepRange>,
@@ -64,24 +66,30 @@ enum ProcessKey<'a> {
 }
 
 impl CaptureOutline {
-    /// `steps` are in order of time.
-    pub fn of(steps: &[StepData]) -> Self {
-        let numbers = steps.iter().filter_map(|step| step.step);
-        let mut first_sequences = BTreeMap::new();
-        for slice in steps.iter().flat_map(|step| &step.slices) {
+    /// Takes the next step, in order of time.
+    pub fn add(&mut self, step: &StepData) {
+        if !std::mem::replace(&mut self.has_step, true) {
+            self.start = step.start;
+        }
+        self.end = step.end;
+        if let Some(number) = step.step {
+            let range = self.steps.get_or_insert(StepRange {
+                first: number,
+                last: number,
+            });
+            range.first = range.first.min(number);
+            range.last = range.last.max(number);
+        }
+        for slice in &step.slices {
             if let Track::Communicator(communicator) = &slice.track
                 && let Some(sequence) = slice.number(key::SEQUENCE)
             {
-                let first = first_sequences.entry(communicator.clone()).or_insert(sequence);
+                let first = self
+                    .first_sequences
+                    .entry(communicator.clone())
+                    .or_insert(sequence);
                 *first = sequence.min(*first);
             }
-        }
-        let range = numbers.clone().min().zip(numbers.max());
-        Self {
-            start: steps.first().map_or(0, |step| step.start),
-            end: steps.last().map_or(0, |step| step.end),
-            steps: range.map(|(first, last)| StepRange { first, last }),
-            first_sequences,
         }
     }
 

@@ -3,6 +3,7 @@
 //! Entries and exits come in the order in which they happened. MSPTI's records come late and in any order,
 //! but never before the entries and exits that precede them.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Deserialize;
 
 use super::name::Name;
@@ -11,7 +12,7 @@ use super::time::Time;
 use super::{kernels, vocabulary};
 
 /// One thing that the probes or the agent saw in a traced process.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub enum Event {
     /// The name of a thread. It comes before the thread's other events.
     ThreadName {
@@ -53,7 +54,7 @@ impl Event {
 }
 
 /// What a probed function means to the timeline, apart from being a slice.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum ProbeRole {
     /// An ordinary call, with no further meaning.
@@ -109,7 +110,7 @@ pub enum ProbeRole {
 }
 
 /// Whether the exit of a call is reported.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Eq, PartialEq)]
 pub enum ExitSeen {
     /// The exit is not probed, so the call is drawn as an instant.
     Never,
@@ -120,7 +121,7 @@ pub enum ExitSeen {
 }
 
 /// The entry of a thread into a probed function.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub struct Entry {
     /// When the function was entered.
     pub time: Time,
@@ -169,7 +170,7 @@ impl Entry {
 }
 
 /// The exit of a thread from a probed function.
-#[derive(Clone, Copy, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug)]
 pub struct Exit {
     /// When the function was left.
     pub time: Time,
@@ -182,7 +183,7 @@ pub struct Exit {
 }
 
 /// MSPTI's record of a call on the host.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub struct Api {
     /// It is a call into the runtime, and not an operator's launch or a collective.
     pub is_runtime: bool,
@@ -222,7 +223,7 @@ impl Api {
 }
 
 /// The runtime's announcement that it has put a kernel on a stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug)]
 pub struct Task {
     /// When the kernel was announced.
     pub time: Time,
@@ -237,7 +238,7 @@ pub struct Task {
 }
 
 /// MSPTI's record of a kernel or a collective that ran on the device.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub struct Work {
     /// The kernel's symbol, or the collective's name.
     pub name: Name,
@@ -263,7 +264,7 @@ impl Work {
 }
 
 /// The two kinds of [`Work`].
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub enum WorkKind {
     /// A kernel.
     Kernel {
@@ -284,7 +285,7 @@ pub enum WorkKind {
 }
 
 /// One edge of an mstx mark or range.
-#[derive(Clone, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
 pub struct Marker {
     /// The id that all edges of one marker share, on the host and on the device.
     pub id: u64,
@@ -301,7 +302,7 @@ pub struct Marker {
 }
 
 /// Which edge of a marker an event is.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Edge {
     /// A mark, which has no length.
     Instant,
@@ -312,7 +313,7 @@ pub enum Edge {
 }
 
 /// The thread or the stream that a marker is on.
-#[derive(Clone, Copy, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug)]
 pub enum MarkerTrack {
     /// The host thread with this id.
     Thread(u32),
@@ -326,7 +327,7 @@ pub enum MarkerTrack {
 }
 
 /// A number of events that a source dropped, at some time in a span.
-#[derive(Clone, Copy, Debug)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug)]
 pub struct Loss {
     /// The source that dropped them.
     pub source: LossSource,
@@ -339,7 +340,7 @@ pub struct Loss {
 }
 
 /// The sources that can drop events.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum LossSource {
     /// The eBPF probes.
     Probes,

@@ -65,6 +65,8 @@ pub enum NoticeKind {
     FileUnreadable,
     /// The kernel table and the timeline of an imported capture disagree.
     FilesDiffer,
+    /// The parts in which a large timeline was read have more or fewer events than the file.
+    PartsDiffer,
     /// The job started its own profiler, so MSPTI was stopped and the device's data ends there.
     GaveWay,
     /// Some replays of captured graphs show no kernels.

@@ -1,5 +1,6 @@
 //! Slices: named intervals of time on a track.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::Deserialize;
 use smallvec::SmallVec;
 
@@ -29,7 +30,9 @@ pub struct Slice {
 }
 
 /// The kind of a slice. The probe catalogue may name only the first three.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(
+    BorshDeserialize, BorshSerialize, Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Category {
     /// A range or an operator of the framework.
@@ -101,11 +104,11 @@ pub struct Inferred {
 
 /// One argument of a slice, as `(key, value)`.
 pub type Arg = (Name, Value);
-/// The arguments of a slice. Two need no allocation, which is enough for the millions of launches.
-pub type Args = SmallVec<[Arg; 2]>;
+/// The arguments of a slice. Four need no allocation, which is enough for the millions of kernels.
+pub type Args = SmallVec<[Arg; 4]>;
 
 /// The value of a slice's argument.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Value {
     /// An integer.
     Number(i64),
@@ -208,6 +211,7 @@ impl Slice {
     }
 
     /// The value of an argument.
+    #[inline]
     pub fn arg(&self, key: Name) -> Option<&Value> {
         self.args
             .iter()
@@ -232,6 +236,7 @@ impl Slice {
     }
 
     /// Adds an argument, or replaces its value.
+    #[inline]
     pub fn set(&mut self, key: Name, value: impl Into<Value>) {
         match self.args.iter_mut().find(|(name, _)| *name == key) {
             Some((_, known)) => *known = value.into(),

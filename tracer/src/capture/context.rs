@@ -2,7 +2,7 @@
 
 use tracer_analysis::model::{Notice, Samples, Track};
 
-use super::assemble::Assembler;
+use super::deferral::PacedAssembler;
 use super::process::TracedProcess;
 use super::schedule::Schedule;
 use crate::os::Clock;
@@ -15,7 +15,7 @@ pub struct CaptureContext {
     pub job: TracedProcess,
     pub clock: Clock,
     pub threads: ThreadNames,
-    pub assembler: Assembler,
+    pub assembler: PacedAssembler,
     pub schedule: Schedule,
     /// Sampled stacks and counters that are not yet in a sealed step.
     pub samples: Samples,

@@ -12,6 +12,7 @@ use log::info;
 use tracer_analysis::model::event::{Event, ProbeRole};
 use tracer_analysis::model::{ActivityKind, Category, Diagnostic, Notice, NoticeKind, Overhead, Time};
 
+use super::assemble::Assembler;
 use super::budget::{MEASURING_INTERVAL, OverBudget, ProbeCost};
 use super::calibration::Calibration;
 use super::context::CaptureContext;
@@ -100,7 +101,7 @@ impl HostProbes {
         });
         let new_probes = &self.plan.probes[known_count..];
         if new_probes.iter().any(|probe| probe.role == ProbeRole::Collective) {
-            context.assembler.on_probes_added();
+            context.assembler.change(Assembler::on_probes_added);
         }
     }
 
@@ -135,7 +136,7 @@ impl HostProbes {
         };
         self.calibration = final_state;
         info!("calibrated");
-        context.assembler.end_calibration();
+        context.assembler.change(Assembler::end_calibration);
         if let Some(probes) = &mut self.probes {
             probes.detach(&self.plan, &context.clock, |probe| self.plan.calibrates(probe));
         }
@@ -171,7 +172,10 @@ impl HostProbes {
             return;
         };
         let others_were_interrupted = probes.detach(plan, &context.clock, |probe| over_budget.drops(probe));
-        context.assembler.on_probes_removed(over_budget.drops_operators());
+        let drops_operators = over_budget.drops_operators();
+        context
+            .assembler
+            .change(move |assembler| assembler.on_probes_removed(drops_operators));
         context
             .notices
             .extend(over_budget.into_notices(others_were_interrupted, now));

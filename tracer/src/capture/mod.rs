@@ -10,6 +10,7 @@
 //! | what is probed, and which steps are recorded | `options`, `engine`, `planning`, `schedule` |
 //! | how the sources are armed, polled and stopped | `source_set`, and then `host_probes`, `device` and `python` |
 //! | how events become steps | [`assemble`] |
+//! | how a flood of events waits on disk until the window has closed | `deferral` |
 //! | what the user is told about missing data | `outcome`, `notices` |
 //! | how ranks record the same steps | `channel`, [`group`] |
 
@@ -18,6 +19,7 @@ mod budget;
 mod calibration;
 mod channel;
 mod context;
+mod deferral;
 mod device;
 mod engine;
 pub mod group;

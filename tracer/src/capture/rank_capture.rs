@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use log::info;
-use tracer_analysis::model::{Diagnostic, Overhead, SECOND, Samples, StepData, StepRule, Time};
+use tracer_analysis::model::{Diagnostic, MILLISECOND, Overhead, SECOND, Samples, StepData, StepRule, Time};
 
 use super::assemble::{Assembler, WindowLength};
 use super::channel::{CaptureChannel, CaptureEvent, CapturePhase, StopReason};
 use super::context::CaptureContext;
+use super::deferral::PacedAssembler;
 use super::device::DeviceSource;
 use super::host_probes::HostProbes;
 use super::options::{CaptureOptions, StartMode};
@@ -28,17 +29,21 @@ use super::sink::StepSink;
 use super::source_set::SourceSet;
 use super::training_loop::TrainingLoopWatcher;
 use crate::os::Clock;
+use crate::os::cores::AvoidedCores;
 use crate::sources::ThreadNames;
 use crate::sources::probes::Probes;
 use crate::sources::rl::PhaseSampler;
 use crate::sources::sampler::Sampler;
 use crate::sources::system::device::read_chip;
+use crate::sources::threads::Thread;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// Nobody waits for a monitor's capture, and it must cost little.
 const MONITOR_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A monitor polls more often where the time of a skipped step is only as exact as the polling.
 const MONITOR_ENGINE_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// While a backlog is worked off, the sources are still polled this often.
+const CATCH_UP_TIME: Time = 20 * MILLISECOND;
 const STOPPING_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// How long the device is waited for after an interruption or a time-out.
 const DRAIN_TIMEOUT: Time = 2 * SECOND;
@@ -57,12 +62,16 @@ pub struct RankCapture {
     reporter: Reporter,
     output: RankOutput,
     is_monitor: bool,
+    _avoided_cores: AvoidedCores,
 }
 
 impl RankCapture {
     /// Loads the agent, and then places the probes that count steps.
     pub fn attach(mut job: TracedProcess, options: &CaptureOptions) -> Result<Self> {
         let clock = Clock::start();
+        let threads = Thread::all(&job.process);
+        let launching = threads.iter().filter(|thread| thread.launches(&job.process));
+        let avoided_cores = AvoidedCores::of_threads(launching.map(|thread| thread.tid));
         let mut plan = CapturePlan::new(&job, options)?;
         let bpf = match Probes::load(&job.process, clock.now()) {
             Ok(bpf) => Some(bpf),
@@ -163,7 +172,7 @@ impl RankCapture {
                 job,
                 clock,
                 threads: ThreadNames::default(),
-                assembler,
+                assembler: PacedAssembler::new(assembler, clock.now()),
                 schedule,
                 samples: Samples::default(),
                 phases,
@@ -176,6 +185,7 @@ impl RankCapture {
             reporter: Reporter::new(options.status_interval()),
             output: RankOutput::new(options.filter.clone()),
             is_monitor,
+            _avoided_cores: avoided_cores,
         })
     }
 
@@ -191,8 +201,10 @@ impl RankCapture {
         }
 
         self.report(channel, CapturePhase::Writing);
-        self.context.assembler.finish();
-        while let Some(step) = self.context.assembler.take_finished() {
+        self.context.assembler.hurry();
+        self.catch_up(sink, Time::MAX);
+        self.context.assembler.change(Assembler::finish);
+        while let Some(step) = self.context.assembler.change(Assembler::take_finished) {
             self.record(sink, step);
         }
         self.output
@@ -224,12 +236,14 @@ impl RankCapture {
             self.report(channel, self.phase());
 
             let now = self.context.clock.now();
+            let may_defer = !self.is_monitor && self.sources.allow_deferring(&self.context);
+            self.context.assembler.pace(now, may_defer);
             if self.commands.is_server_idle {
-                self.context.assembler.abort(now);
+                self.close_window(now);
                 give_up_at = now;
             }
             if self.commands.has_recorded_enough && give_up_at == Time::MAX {
-                self.context.assembler.abort(now);
+                self.close_window(now);
                 give_up_at = now + DRAIN_TIMEOUT;
             }
             if let Some(reason) = self.reason_to_stop(now, sink) {
@@ -242,8 +256,30 @@ impl RankCapture {
             if now >= give_up_at || self.context.assembler.is_drained(watermarks) {
                 return stop_reason;
             }
-            thread::sleep(self.poll_interval());
+            self.catch_up(sink, now + CATCH_UP_TIME);
+            if !self.context.assembler.is_hurrying() {
+                thread::sleep(self.poll_interval());
+            }
         }
+    }
+
+    /// Assembles records that were deferred, for as long as the pace allows and at most until `deadline`.
+    fn catch_up(&mut self, sink: &mut dyn StepSink, deadline: Time) {
+        while let Some(steps) = self.context.assembler.catch_up() {
+            for step in steps {
+                self.record(sink, step);
+            }
+            if self.context.clock.now() >= deadline && !self.context.assembler.is_backlog_full() {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether the window was still open.
+    fn close_window(&mut self, now: Time) -> bool {
+        self.context
+            .assembler
+            .change(move |assembler| assembler.abort(now))
     }
 
     fn record(&mut self, sink: &mut dyn StepSink, mut step: StepData) {
@@ -326,7 +362,7 @@ impl RankCapture {
 
     /// Closes the window now. Returns whether that is earlier than the user asked for.
     fn abort_window(&mut self, reason: StopReason) -> bool {
-        let was_open = self.context.assembler.abort(self.context.clock.now());
+        let was_open = self.close_window(self.context.clock.now());
         let is_planned_end =
             reason == StopReason::JobEnded && self.context.schedule.window.length == WindowLength::WHOLE_JOB;
         was_open && !is_planned_end

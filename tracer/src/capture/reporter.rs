@@ -6,6 +6,7 @@
 
 use tracer_analysis::model::Time;
 
+use super::assemble::Assembler;
 use super::channel::{
     CaptureChannel, CaptureCommand, CaptureEvent, CapturePhase, CaptureStatus, EngineStatus,
 };
@@ -49,7 +50,7 @@ impl ReceivedCommands {
                 CaptureCommand::Follow { from, until } => {
                     self.is_aligned = false;
                     schedule.follow();
-                    assembler.follow(from, until);
+                    assembler.change(move |assembler| assembler.follow(from, until));
                 }
                 CaptureCommand::Open {
                     shift,
@@ -58,7 +59,7 @@ impl ReceivedCommands {
                 } => {
                     if assembler.is_held() {
                         self.is_aligned = is_aligned;
-                        assembler.release(shift, not_before);
+                        assembler.change(move |assembler| assembler.release(shift, not_before));
                     }
                 }
             }
@@ -115,7 +116,7 @@ impl Reporter {
             at: now,
         });
 
-        let sync_points = context.assembler.take_sync_points();
+        let sync_points = context.assembler.change(Assembler::take_sync_points);
         if !sync_points.is_empty() {
             (channel.send_event)(CaptureEvent::SyncPoints(sync_points));
         }

@@ -10,13 +10,14 @@ use log::info;
 use tracer_analysis::model::event::{Entry, Event, ProbeRole};
 use tracer_analysis::model::{Diagnostic, MILLISECOND, Notice, NoticeKind, Overhead, SECOND, StepData, Time};
 
-use super::assemble::Watermarks;
+use super::assemble::{Assembler, Watermarks};
 use super::context::CaptureContext;
 use super::device::DeviceSource;
 use super::host_probes::HostProbes;
 use super::options::StartMode;
 use super::python::PythonSource;
 use super::training_loop::TrainingLoopWatcher;
+use crate::sources::agent::RawRecord;
 use crate::sources::rl::PhaseSampler;
 use crate::sources::sampler::Sampler;
 
@@ -44,7 +45,8 @@ struct EventRouter<'a> {
     training_loop: &'a mut TrainingLoopWatcher,
     /// The ends of RL steps that are not yet pushed, oldest first.
     rl_step_ends: VecDeque<Entry>,
-    event_count: u64,
+    /// The thread of the last record that had one.
+    last_record_thread: Option<u32>,
     task_count: u64,
     /// The job has started a profiler of its own.
     saw_other_profiler: bool,
@@ -66,8 +68,18 @@ impl EventRouter<'_> {
             Event::Task(_) => self.task_count += 1,
             _ => {}
         }
-        self.event_count += 1;
         self.context.assembler.push(event);
+    }
+
+    /// Does for one of the agent's records what cannot wait until it is decoded.
+    fn on_record(&mut self, record: &RawRecord) {
+        if let Some(tid) = record.thread() {
+            if self.last_record_thread.replace(tid) != Some(tid) {
+                self.context.announce_thread(tid);
+            }
+        } else if let Some(entry) = record.framework_entry(&self.context.clock) {
+            self.push(Event::Entry(entry));
+        }
     }
 
     fn push_rl_step_ends_until(&mut self, time: Time) {
@@ -116,25 +128,28 @@ impl SourceSet {
             context,
             training_loop: &mut self.training_loop,
             rl_step_ends,
-            event_count: 0,
+            last_record_thread: None,
             task_count: 0,
             saw_other_profiler: false,
         };
-        self.probes.poll(&clock, &mut |event| router.push(event));
+        self.probes.poll(&clock, &mut |event| {
+            self.overhead.events += 1;
+            router.push(event);
+        });
         if let Some(loss) = device_loss {
             router.push(loss);
         }
-        self.device.decode(&clock, |event| router.push(event));
+        let records = self.device.skim(&clock, |record| router.on_record(record));
+        self.overhead.events += records.count;
+        router.context.assembler.push_records(records, &clock);
         router.push_skipped_steps_until(calls_until);
         router.push_rl_step_ends_until(Time::MAX);
         let EventRouter {
-            event_count,
             task_count,
             saw_other_profiler,
             ..
         } = router;
 
-        self.overhead.events += event_count;
         self.device.count_tasks(task_count, now);
         self.device
             .yield_to_other_profiler(context, saw_other_profiler, now);
@@ -151,9 +166,7 @@ impl SourceSet {
     pub fn adjust(&mut self, context: &mut CaptureContext) {
         if context.assembler.needs_steps_from_python() && !self.python.reports_steps() {
             self.python.ask_for_steps(&context.job);
-            context
-                .assembler
-                .set_python_reports_steps(self.python.reports_steps());
+            self.python.tell_whether_it_reports_steps(context);
         }
         let now = context.clock.now();
         if context.schedule.should_arm(now, &context.assembler.position()) {
@@ -183,11 +196,19 @@ impl SourceSet {
                 .enforce_budget(context, self.python.follows_operators(), now);
         }
         if let Some(origin) = context.schedule.take_new_origin() {
-            match context.schedule.start {
-                StartMode::AtJobStart => context.assembler.count_from_job_start(origin),
-                _ => context.assembler.count_from(origin),
-            }
+            let count_from = match context.schedule.start {
+                StartMode::AtJobStart => Assembler::count_from_job_start,
+                _ => Assembler::count_from,
+            };
+            context
+                .assembler
+                .change(move |assembler| count_from(assembler, origin));
         }
+    }
+
+    /// Whether no source needs MSPTI's records soon, or would pile up data of its own until steps are sealed.
+    pub fn allow_deferring(&self, context: &CaptureContext) -> bool {
+        !self.probes.calibration.is_running() && !self.python.is_connected() && context.phases.is_none()
     }
 
     /// Starts the sources that take time to start. The probes follow later, as they depend on whether MSPTI
@@ -214,7 +235,7 @@ impl SourceSet {
         let now = context.clock.now();
         info!("armed");
         context.schedule.on_armed(now);
-        context.assembler.on_armed(now);
+        context.assembler.change(move |assembler| assembler.on_armed(now));
     }
 
     /// Asks every source but the sampler to stop. MSPTI and Python still hand over records after that.

@@ -1,4 +1,4 @@
-//! Makes running out of memory end the process with advice, and not with an abort.
+//! Sets how memory is allocated. Running out of it ends the process with advice, and not with an abort.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -9,6 +9,20 @@ const MESSAGE: &str = "error: there is not enough memory\n  \
 
 /// The system's allocator, except that it exits when an allocation fails.
 pub struct Allocator;
+
+/// Keeps freed memory for the next use. Reading one capture after another would otherwise spend a quarter of its time on
+/// getting the same pages from Linux again.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (parameter, bytes) in [
+        (libc::M_MMAP_THRESHOLD, 32 << 20),
+        (libc::M_TRIM_THRESHOLD, 256 << 20),
+        (libc::M_TOP_PAD, 64 << 20),
+    ] {
+        // SAFETY: the call takes only numbers, and refuses those that it does not know.
+        unsafe { libc::mallopt(parameter, bytes) };
+    }
+}
 
 fn exit_if_null(block: *mut u8) -> *mut u8 {
     if block.is_null() {

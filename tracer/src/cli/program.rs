@@ -91,6 +91,13 @@ fn prepare(command: &Command, matches: &ArgMatches) -> Result<()> {
     if !matches!(command, Command::Job(command) if command.starts_job()) {
         platform::adjust_limits()?;
     }
+    #[cfg(target_os = "linux")]
+    if matches!(
+        command,
+        Command::Report(_) | Command::Compare(_) | Command::Convert(_)
+    ) {
+        super::allocator::keep_freed_memory();
+    }
     Ok(())
 }
 

@@ -1,8 +1,9 @@
-//! What npu-trace needs from Linux for itself: the clock, signals, limits, child processes and the calling user.
+//! What npu-trace needs from Linux for itself: the clock, cores, signals, limits, child processes and the calling user.
 
 mod caller;
 pub mod child;
 pub mod clock;
+pub mod cores;
 pub mod limits;
 mod process_tree;
 pub mod runtime;

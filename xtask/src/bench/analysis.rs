@@ -52,7 +52,7 @@ pub fn report_beside_msprof_analyze(bench: &mut Bench) -> Result<()> {
         Target::None,
     );
     let ratios = few.iter().map(|round| round.msprof_analyze / round.npu_trace);
-    results.add("those / report", ratios, RATIO, Target::AtLeast(20.0));
+    results.add("those / report", ratios, RATIO, Target::AtLeast(50.0));
     let times = many.iter().map(|usage| usage.seconds);
     results.add("1,024 ranks", times, SECONDS, Target::AtMost(30.0));
     let peaks = many.iter().map(|usage| usage.peak_megabytes);

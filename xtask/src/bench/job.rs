@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 
 use super::cores::CoreSet;
 use super::process::Process;
+use super::statistics::Estimate;
 use crate::paths;
 use crate::shell::command;
 
@@ -48,10 +49,12 @@ pub struct Job {
     pub pids: Vec<u32>,
 }
 
-/// The mean cost of a step in some period, in milliseconds.
+/// The cost of a step in some period, in milliseconds. It is the mean, unless a field says otherwise.
 #[derive(Clone, Copy)]
 pub struct StepCost {
     pub wall: f64,
+    /// This leaves out the steps that the machine has disturbed, but also those that a tracer has.
+    pub median_wall: f64,
     /// The CPU time of the job's own threads.
     pub threads_cpu: f64,
     /// The CPU time of all threads, including those that the agent and libmspti have added.
@@ -59,10 +62,10 @@ pub struct StepCost {
 }
 
 /// What a job prints about one step.
-struct Step {
+pub struct Step {
     pid: u32,
     /// The CPU times are totals since the start.
-    cost: StepCost,
+    pub cost: StepCost,
 }
 
 /// Where the benchmark's own programs are built.
@@ -99,6 +102,20 @@ impl Job {
             .env("PYTHONPATH", tests.join("stand-in"));
         python.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         Self::start(with_cann(&mut python)?, processes, cores)
+    }
+
+    /// Starts a transformer under Hugging Face's Trainer, whose baseline is torch_npu.profiler.
+    pub fn transformer(cores: CoreSet) -> Result<Self> {
+        let tests = paths::repository().join("tests");
+        let mut python = command(paths::tools().join("stacks/bin/python"), "-B");
+        python
+            .arg(tests.join("bench/trainer_steps.py"))
+            .env_clear()
+            .env("PYTHONPATH", tests.join("stacks"))
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HUB_DISABLE_TELEMETRY", "1");
+        python.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        Self::start(with_cann(&mut python)?, 1, cores)
     }
 
     /// Starts a server that decodes with a graph.
@@ -203,6 +220,7 @@ impl Job {
         let count = (steps.len() - 1) as f64;
         Ok(StepCost {
             wall: steps[1..].iter().map(|step| step.cost.wall).sum::<f64>() / count,
+            median_wall: Estimate::of(steps[1..].iter().map(|step| step.cost.wall)).median,
             threads_cpu: (last.threads_cpu - before.threads_cpu) / count,
             process_cpu: (last.process_cpu - before.process_cpu) / count,
         })
@@ -233,6 +251,17 @@ impl Job {
     }
 }
 
+impl StepCost {
+    pub fn midpoint(self, other: Self) -> Self {
+        Self {
+            wall: self.wall.midpoint(other.wall),
+            median_wall: self.median_wall.midpoint(other.median_wall),
+            threads_cpu: self.threads_cpu.midpoint(other.threads_cpu),
+            process_cpu: self.process_cpu.midpoint(other.process_cpu),
+        }
+    }
+}
+
 impl Workload {
     fn command(self) -> Command {
         let options = format!("--usage --kernels {} {}", self.kernels, self.options);
@@ -248,7 +277,7 @@ fn with_cann(command: &mut Command) -> Result<&mut Command> {
 }
 
 impl Step {
-    fn parse(line: &str) -> Option<Self> {
+    pub fn parse(line: &str) -> Option<Self> {
         let words: Vec<&str> = line.strip_prefix("step ")?.split(' ').collect();
         let field = |name| {
             words.windows(2).find(|pair| pair[0] == name)?[1]
@@ -257,6 +286,7 @@ impl Step {
         };
         let cost = StepCost {
             wall: field("ms")?,
+            median_wall: field("ms")?,
             threads_cpu: field("threads-ms")?,
             process_cpu: field("process-ms")?,
         };

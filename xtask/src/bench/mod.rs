@@ -7,7 +7,9 @@ mod analysis;
 mod context;
 mod cores;
 mod diagnose;
+mod instructions;
 mod job;
+mod large_timeline;
 mod latency;
 mod merge;
 mod monitor;
@@ -35,7 +37,7 @@ use self::cores::Cores;
 use self::results::Results;
 use crate::setup::python;
 use crate::shell::{Run, cargo, command, heading, is_root};
-use crate::{build, install, paths, setup};
+use crate::{build, paths, setup};
 
 /// The options of `cargo xtask bench`.
 #[derive(clap::Args)]
@@ -61,9 +63,13 @@ enum Benchmark {
     RealShaped,
     /// The same on a job that launches as fast as it can
     HostBound,
-    /// Level 1 on real torch, beside torch_npu.profiler
+    /// Level 1 and shapes on real torch, beside torch_npu.profiler
     Torch,
-    /// One probed call, beside an empty BPF program and bpftrace
+    /// Levels 0 and 1 on a transformer under Hugging Face's Trainer
+    Trainer,
+    /// The instructions that a launch costs on aarch64 with Linux 5.10, counted by QEMU
+    Aarch64,
+    /// One probed call, beside an empty BPF program
     Probe,
     /// Eight busy ranks, of which nothing may be lost
     Ranks,
@@ -81,6 +87,8 @@ enum Benchmark {
     Merge,
     /// `report` on 64 ranks beside msprof-analyze, and on 1,024
     Report,
+    /// `report` and `convert` on a timeline of 10 GB
+    LargeTimeline,
     /// `postmortem` on long logs, on one endless line, and on 10,000 ranks
     Postmortem,
     /// `diagnose` on 128 and on 1,280 hosts that replay a recording
@@ -106,7 +114,9 @@ impl Benchmark {
             Self::Waiting => steps::waiting(bench),
             Self::RealShaped => steps::real_shaped(bench),
             Self::HostBound => steps::host_bound(bench),
-            Self::Torch => torch::level_1(bench),
+            Self::Torch => torch::small_model(bench),
+            Self::Trainer => torch::trainer(bench),
+            Self::Aarch64 => instructions::for_each_launch(bench),
             Self::Probe => probes::one_call(bench),
             Self::Ranks => volume::eight_ranks(bench),
             Self::Long => volume::long_capture(bench),
@@ -116,6 +126,7 @@ impl Benchmark {
             Self::Finish => latency::finish(bench),
             Self::Merge => merge::many_ranks(bench),
             Self::Report => analysis::report_beside_msprof_analyze(bench),
+            Self::LargeTimeline => large_timeline::report_and_convert(bench),
             Self::Postmortem => postmortem::speed_and_memory(bench),
             Self::Diagnose => diagnose::many_hosts(bench),
             Self::Monitor => monitor::cost_and_growth(bench),
@@ -154,9 +165,6 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn prepare(benchmarks: &[Benchmark]) -> Result<()> {
     build::product_and_stand_in(build::FULL_RELEASE)?;
-    if benchmarks.contains(&Benchmark::Probe) {
-        install::programs(&[("bpftrace", "bpftrace")])?;
-    }
     if benchmarks.contains(&Benchmark::Merge) {
         build_example("tracer-analysis", merge::GENERATOR)?;
     }
@@ -172,13 +180,23 @@ fn prepare(benchmarks: &[Benchmark]) -> Result<()> {
     if benchmarks.contains(&Benchmark::Serving) {
         python::setproctitle()?;
     }
+    if benchmarks.contains(&Benchmark::Trainer) {
+        python::training_stacks()?;
+    }
+    if benchmarks.contains(&Benchmark::Aarch64) {
+        instructions::prepare()?;
+    }
     if benchmarks.contains(&Benchmark::Tensors) {
         python::msprobe()?;
     }
     if benchmarks.iter().any(|benchmark| {
         matches!(
             benchmark,
-            Benchmark::Torch | Benchmark::Serving | Benchmark::Start | Benchmark::Options
+            Benchmark::Torch
+                | Benchmark::Trainer
+                | Benchmark::Serving
+                | Benchmark::Start
+                | Benchmark::Options
         )
     }) {
         build::stand_in_for_torch(&python::torch()?)?;

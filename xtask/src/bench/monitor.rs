@@ -8,11 +8,13 @@ use anyhow::{Context, Result};
 use super::context::Bench;
 use super::job::{Job, NEARLY_EMPTY, REAL_SHAPED, StepCost, Workload};
 use super::results::{FINE_RATIO, MEGABYTES, MICROSECONDS, RATIO, Results, Target, Unit};
-use super::tracer::{EVERY_PROBE, Tracer};
+use super::tracer::{CALIBRATION_TIME, EVERY_PROBE, Tracer};
 
 const WITH_KERNELS: &str = "--on-slow-step 10s";
 const STEPS_ALONE: &str = "--mspti-activity-kind none";
 const PERIOD: Duration = Duration::from_millis(1100);
+/// This is 0.1% of the real-shaped job's step.
+const MAX_ADDED_MICROSECONDS: f64 = 156.0;
 const BRIEF_STEPS: Workload = Workload {
     options: "--step-ms 0.4",
     kernels: 8,
@@ -56,7 +58,7 @@ pub fn cost_and_growth(bench: &mut Bench) -> Result<()> {
         "step time / untraced, steps alone",
         steps_alone.iter().map(slowdown),
         FINE_RATIO,
-        Target::AtMost(1.001),
+        Target::None,
     );
     let added = nearly_empty
         .iter()
@@ -65,13 +67,13 @@ pub fn cost_and_growth(bench: &mut Bench) -> Result<()> {
         "CPU time that this adds to a nearly empty step",
         added,
         MICROSECONDS,
-        Target::None,
+        Target::AtMost(MAX_ADDED_MICROSECONDS),
     );
     results.add(
         "its share of a core, for 8 ranks",
         core_shares,
         Unit::new("%", 1),
-        Target::AtMost(5.0),
+        Target::AtMost(2.0),
     );
     add_memory(results, "its", memory.early.monitor, memory.late.monitor);
     add_memory(results, "the job's", memory.early.job, memory.late.job);
@@ -115,8 +117,8 @@ fn measure_rounds(
 fn measure_core_shares(bench: &Bench) -> Result<Vec<f64>> {
     let job = Job::ranks(REAL_SHAPED, 8, bench.cores.job)?;
     let monitor = start_monitor(bench, &job, WITH_KERNELS)?;
-    job.observe(PERIOD);
-    let shares = bench.repeat(3, |_| {
+    job.observe(2 * CALIBRATION_TIME);
+    let shares = bench.repeat(7, |_| {
         let started = Instant::now();
         let cpu_time_before = monitor.process.cpu_time()?;
         thread::sleep(2 * PERIOD);

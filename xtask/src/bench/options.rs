@@ -5,13 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::context::Bench;
-use super::job::{Job, SETTLING_TIME};
+use super::job::Job;
 use super::results::{MILLISECONDS, RATIO, Target};
-use super::tracer::{EVERY_PROBE, Tracer};
+use super::tracer::{CALIBRATION_TIME, EVERY_PROBE, Tracer};
 
-const MEASURING_TIME: Duration = Duration::from_millis(400);
-/// The time that the job's Python is given to compile and run our code.
-const BRIDGE_TIME: Duration = Duration::from_millis(400);
+const MEASURING_TIME: Duration = Duration::from_millis(250);
 const OPTIONS: [(&str, Target); 8] = [
     ("--with-stack", Target::AtMost(1.01)),
     ("--step-marker py:Job.train", Target::None),
@@ -23,7 +21,7 @@ const OPTIONS: [(&str, Target); 8] = [
     ("--aic-metrics PipeUtilization", Target::None),
 ];
 
-/// The step times of two captures, one straight after the other, in milliseconds.
+/// The median step time with an option, and that of the captures just before and after it, in milliseconds.
 struct StepTimes {
     level_0: f64,
     with_option: f64,
@@ -50,23 +48,25 @@ pub fn each_option(bench: &mut Bench) -> Result<()> {
 /// Returns the times for each of [`OPTIONS`].
 fn measure_round(bench: &Bench, job: &Job) -> Result<Vec<StepTimes>> {
     let mut round = Vec::new();
+    let mut before = step_time(bench, job, "")?;
     for (option, _) in OPTIONS {
+        let with_option = step_time(bench, job, option)?;
+        let after = step_time(bench, job, "")?;
         round.push(StepTimes {
-            level_0: step_time(bench, job, "")?,
-            with_option: step_time(bench, job, option)?,
+            level_0: before.midpoint(after),
+            with_option,
         });
+        before = after;
     }
     Ok(round)
 }
 
 fn step_time(bench: &Bench, job: &Job, option: &str) -> Result<f64> {
-    let mut window = MEASURING_TIME + SETTLING_TIME;
-    if !option.is_empty() {
-        window += BRIDGE_TIME;
-    }
+    // The job's Python has also compiled and run our code by the time that calibration ends.
+    let window = CALIBRATION_TIME + MEASURING_TIME;
     let options = format!("{option} {EVERY_PROBE}");
     let tracer = Tracer::record(job.pid(), &options, window, bench.cores.tracer)?;
     tracer.finish()?;
     let end = tracer.steady_part(window)?.end;
-    Ok(job.cost(end - MEASURING_TIME..end)?.wall)
+    Ok(job.cost(end - MEASURING_TIME..end)?.median_wall)
 }

@@ -6,11 +6,10 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 
 use super::context::Bench;
-use super::results::{MEGABYTES, RATIO, SECONDS, Target, Unit};
+use super::results::{MEGABYTES, MEGABYTES_PER_SECOND, RATIO, SECONDS, Target};
 use super::tracer::{Tracer, Usage};
 use crate::shell::{Run, command};
 
-const MEGABYTES_PER_SECOND: Unit = Unit::new(" MB/s", 0);
 const LOG_MEGABYTES: usize = 500;
 const RANKS: u32 = 10_000;
 const CULPRIT: u32 = 7777;

@@ -1,5 +1,4 @@
-//! What one call costs its thread when entry and return are recorded: by an empty BPF program, by npu-trace,
-//! and by bpftrace. Each records, or would, the thread, both times, one argument and the result.
+//! What one call costs its thread when entry and return are recorded, by an empty BPF program and by npu-trace.
 
 use std::fs;
 use std::time::Duration;
@@ -8,13 +7,12 @@ use anyhow::{Result, ensure};
 
 use super::context::Bench;
 use super::job::{self, Job, SETTLING_TIME, StepCost};
-use super::process::Process;
-use super::results::{MICROSECONDS, RATIO, Results, Target, Unit};
+use super::results::{MICROSECONDS, RATIO, Results, Target};
 use super::tracer::{EVERY_PROBE, Tracer};
 use crate::shell::command;
 
 const CALLS_A_STEP: u32 = 500;
-const PERIOD: Duration = Duration::from_millis(250);
+const PERIOD: Duration = Duration::from_millis(150);
 const LANDING_PAD: &str = if cfg!(target_arch = "x86_64") {
     "endbr64"
 } else {
@@ -36,12 +34,9 @@ pub fn one_call(bench: &mut Bench) -> Result<()> {
     ] {
         let mut returns = Vec::new();
         let mut exits = Vec::new();
-        let mut bpftrace_costs = Vec::new();
-        for _ in 0..bench.round_count(6) {
+        for _ in 0..bench.round_count(15) {
             let job = start_calls(bench, function, "return")?;
-            let round = measure_round(bench, &job, function, "return")?;
-            bpftrace_costs.push(round.added(under_bpftrace(bench, &job, function)?));
-            returns.push(round);
+            returns.push(measure_round(bench, &job, function, "return")?);
             job.finish()?;
             let job = start_calls(bench, function, "exits")?;
             exits.push(measure_round(bench, &job, function, "exits")?);
@@ -50,41 +45,30 @@ pub fn one_call(bench: &mut Bench) -> Result<()> {
 
         let results = &mut bench.results;
         results.section(&format!("One probed call of a function that starts with {start}"));
-        results.add("bpftrace", bpftrace_costs.clone(), MICROSECONDS, Target::None);
-        add_results(results, "return", &returns, &bpftrace_costs);
-        add_results(results, "exits", &exits, &bpftrace_costs);
+        add_results(results, "return", &returns);
+        add_results(results, "exits", &exits);
     }
     Ok(())
 }
 
-fn add_results(results: &mut Results, end: &str, rounds: &[ProbeRound], bpftrace_costs: &[f64]) {
+fn add_results(results: &mut Results, end: &str, rounds: &[ProbeRound]) {
     let label = |metric| format!("end = {end:?}: {metric}");
     let floor = rounds.iter().map(|round| round.added(round.floor));
     results.add(&label("floor"), floor, MICROSECONDS, Target::None);
     let traced = rounds.iter().map(|round| round.added(round.traced));
-    results.add(&label("npu-trace"), traced.clone(), MICROSECONDS, Target::None);
+    results.add(&label("npu-trace"), traced, MICROSECONDS, Target::None);
     let ratios = rounds
         .iter()
         .map(|round| round.added(round.traced) / round.added(round.floor));
     results.add(&label("npu-trace / floor"), ratios, RATIO, Target::AtMost(1.25));
     let cpu_ratios = rounds.iter().map(ProbeRound::ratio_of_cpu_time);
     results.add(&label("the same in CPU time"), cpu_ratios, RATIO, Target::None);
-    let gains = bpftrace_costs
-        .iter()
-        .zip(traced)
-        .map(|(theirs, ours)| theirs / ours);
-    results.add(
-        &label("bpftrace / npu-trace"),
-        gains,
-        Unit::new("x", 1),
-        Target::AtLeast(5.0),
-    );
 }
 
 impl ProbeRound {
     /// The microseconds that each call takes longer than untraced.
     fn added(&self, cost: StepCost) -> f64 {
-        1e3 * (cost.wall - self.untraced.wall) / f64::from(CALLS_A_STEP)
+        1e3 * (cost.median_wall - self.untraced.median_wall) / f64::from(CALLS_A_STEP)
     }
 
     fn ratio_of_cpu_time(&self) -> f64 {
@@ -102,7 +86,7 @@ fn start_calls(bench: &Bench, function: &str, end: &str) -> Result<Job> {
 }
 
 fn measure_round(bench: &Bench, job: &Job, function: &str, end: &str) -> Result<ProbeRound> {
-    let untraced = job.measure(PERIOD / 5)?;
+    let untraced = job.measure(PERIOD / 3)?;
     let floor = job.measure_baseline(PERIOD)?;
 
     let catalogue = format!(
@@ -125,25 +109,4 @@ fn measure_round(bench: &Bench, job: &Job, function: &str, end: &str) -> Result<
         floor,
         traced: job.cost(steady)?,
     })
-}
-
-/// bpftrace prints one line for each call, which is cheaper than one for each probe.
-fn under_bpftrace(bench: &Bench, job: &Job, function: &str) -> Result<StepCost> {
-    const OUTPUT: &str = "bpftrace.txt";
-    let site = format!("{}:{function}", job::programs().join("calls").display());
-    let script = format!(
-        r#"uprobe:{site} {{ @start[tid] = nsecs; @argument[tid] = arg0; }}
-           uretprobe:{site} {{
-               printf("call %d %lu %lu %lu %lu\n", tid, @start[tid], nsecs, @argument[tid], retval);
-           }}"#
-    );
-    let _ = fs::remove_file(OUTPUT);
-    let mut bpftrace = command("bpftrace", &format!("-p {} -B full -o {OUTPUT} -e", job.pid()));
-    let bpftrace = Process::spawn(bpftrace.arg(script), bench.cores.tracer)?;
-    let has_recorded = || fs::read_to_string(OUTPUT).is_ok_and(|text| text.contains("call "));
-    bpftrace.wait_until("recorded a call", || has_recorded().then_some(()))?;
-    let cost = job.measure(PERIOD);
-    bpftrace.signal(libc::SIGINT);
-    bpftrace.wait_for_success()?;
-    cost
 }

@@ -27,6 +27,7 @@ pub const SECONDS: Unit = Unit::new(" s", 2);
 pub const MILLISECONDS: Unit = Unit::new(" ms", 2);
 pub const MICROSECONDS: Unit = Unit::new(" us", 2);
 pub const MEGABYTES: Unit = Unit::new(" MB", 1);
+pub const MEGABYTES_PER_SECOND: Unit = Unit::new(" MB/s", 0);
 pub const PER_SECOND: Unit = Unit::new("/s", 0);
 
 /// The printer of the results, which counts the targets that were met and missed.

@@ -9,7 +9,7 @@ use super::job::{Job, SETTLING_TIME};
 use super::results::{FINE_RATIO, MILLISECONDS, Target};
 use super::statistics::Estimate;
 use super::torch::delay;
-use super::tracer::Tracer;
+use super::tracer::{CALIBRATION_TIME, Tracer};
 
 const PERIOD: Duration = Duration::from_millis(1500);
 const MAX_DELAY_MS: f64 = 5.0;
@@ -82,6 +82,7 @@ fn measure_round(bench: &Bench) -> Result<ServingRound> {
     let before = median_step();
     let arguments = "monitor --json --report-interval-s 0.5";
     let monitor = Tracer::watch(arguments, &job.pids, r#""decode":"#, bench.cores.tracer)?;
+    job.observe(CALIBRATION_TIME);
     let monitored = median_step();
     monitor.interrupt()?;
     let round = ServingRound {

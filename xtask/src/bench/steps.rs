@@ -10,12 +10,16 @@ use super::context::Bench;
 use super::cores::CoreSet;
 use super::job::{HOST_BOUND, Job, NEARLY_EMPTY, REAL_SHAPED, SETTLING_TIME, StepCost, Workload};
 use super::results::{FINE_RATIO, MICROSECONDS, MILLISECONDS, PER_SECOND, RATIO, Results, Target, Unit};
-use super::tracer::{EVERY_PROBE, Tracer};
+use super::tracer::{CALIBRATION_TIME, EVERY_PROBE, Tracer};
 
 const ROUNDS: usize = 9;
+/// A host-bound job is as fast as the machine, whose speed drifts.
+const HOST_BOUND_ROUNDS: usize = 25;
+/// This is 0.1% of the CPU time of the real-shaped job's step.
+const MAX_IDLE_MICROSECONDS: f64 = 13.0;
 /// This holds several whole steps of the real-shaped job.
 const LONG_PERIOD: Duration = Duration::from_millis(1100);
-const SHORT_PERIOD: Duration = Duration::from_millis(400);
+const SHORT_PERIOD: Duration = Duration::from_millis(300);
 
 /// The cost of a step outside the window, in one process.
 struct IdleRound {
@@ -29,6 +33,8 @@ struct RecordingRound {
     untraced: StepCost,
     /// With an MSPTI client that throws the records away, which is the least that any tracer costs.
     floor: StepCost,
+    /// In the first second, in which every operator is followed through the task queue.
+    calibrating: StepCost,
     traced: StepCost,
 }
 
@@ -69,13 +75,13 @@ pub fn waiting(bench: &mut Bench) -> Result<()> {
         let ratios = real
             .iter()
             .map(|round| cost(round).process_cpu / round.untraced.process_cpu);
-        results.add(&label, ratios, FINE_RATIO, Target::AtMost(1.001));
+        results.add(&label, ratios, FINE_RATIO, Target::None);
 
         let label = format!("{state} - untraced, on a nearly empty step");
         let added = empty
             .iter()
             .map(|round| 1e3 * (cost(round).process_cpu - round.untraced.process_cpu));
-        results.add(&label, added, MICROSECONDS, Target::None);
+        results.add(&label, added, MICROSECONDS, Target::AtMost(MAX_IDLE_MICROSECONDS));
     };
     add_state("waiting", |round| round.waiting);
     add_state("detached", |round| round.detached);
@@ -109,7 +115,13 @@ fn idle_round(bench: &Bench, workload: Workload, period: Duration) -> Result<Idl
 }
 
 pub fn real_shaped(bench: &mut Bench) -> Result<()> {
-    let rounds = recording_rounds(bench, REAL_SHAPED, LONG_PERIOD, Placement::separate(bench))?;
+    let rounds = recording_rounds(
+        bench,
+        ROUNDS,
+        REAL_SHAPED,
+        LONG_PERIOD,
+        Placement::separate(bench),
+    )?;
     let results = &mut bench.results;
     results.section("Level 0, real-shaped job");
     add_launch_rate(results, &rounds, REAL_SHAPED, Target::None);
@@ -123,7 +135,7 @@ pub fn host_bound(bench: &mut Bench) -> Result<()> {
         ("job and tracer sharing all cores", Placement::shared(bench)),
     ];
     for (description, placement) in placements {
-        let rounds = recording_rounds(bench, HOST_BOUND, SHORT_PERIOD, placement)?;
+        let rounds = recording_rounds(bench, HOST_BOUND_ROUNDS, HOST_BOUND, SHORT_PERIOD, placement)?;
         let results = &mut bench.results;
         results.section(&format!("Level 0, host-bound job, {description}"));
         add_launch_rate(results, &rounds, HOST_BOUND, Target::AtLeast(50_000.0));
@@ -134,36 +146,29 @@ pub fn host_bound(bench: &mut Bench) -> Result<()> {
 
 fn recording_rounds(
     bench: &Bench,
+    round_count: usize,
     workload: Workload,
     period: Duration,
     placement: Placement,
 ) -> Result<Vec<RecordingRound>> {
-    bench.repeat(ROUNDS, |number| {
+    bench.repeat(round_count, |_| {
         let job = Job::trainer_with_floor(workload, placement.job)?;
         let untraced = job.measure(period)?;
-        // Calibration lasts until a step has ended.
-        let window = period + SETTLING_TIME + Duration::from_secs_f64(untraced.wall / 1e3);
-        let measure_traced = || {
-            let tracer = Tracer::record(job.pid(), EVERY_PROBE, window, placement.tracer)?;
-            tracer.finish()?;
-            job.cost(tracer.steady_part(window)?)
-        };
-        // The floor and npu-trace take turns at going first.
-        let floor;
-        let traced;
-        if number.is_multiple_of(2) {
-            traced = measure_traced()?;
-            floor = job.measure_baseline(period)?;
-        } else {
-            floor = job.measure_baseline(period)?;
-            traced = measure_traced()?;
-        }
-        job.finish()?;
-        Ok(RecordingRound {
+        // The floor is measured on both sides of the capture, which cancels a steady drift.
+        let floor_before = job.measure_baseline(period)?;
+        let window = CALIBRATION_TIME + period;
+        let tracer = Tracer::record(job.pid(), EVERY_PROBE, window, placement.tracer)?;
+        tracer.finish()?;
+        let floor_after = job.measure_baseline(period)?;
+        let settled = tracer.time_of("armed")? + SETTLING_TIME;
+        let round = RecordingRound {
             untraced,
-            floor,
-            traced,
-        })
+            floor: floor_before.midpoint(floor_after),
+            calibrating: job.cost(settled..settled + CALIBRATION_TIME / 2)?,
+            traced: job.cost(tracer.steady_part(window)?)?,
+        };
+        job.finish()?;
+        Ok(round)
     })
 }
 
@@ -183,6 +188,11 @@ fn add_ratios(results: &mut Results, rounds: &[RecordingRound], unit: Unit, targ
         "step time / floor",
         |round| round.traced.wall / round.floor.wall,
         target,
+    );
+    add(
+        "the same while calibrating",
+        |round| round.calibrating.wall / round.floor.wall,
+        Target::None,
     );
     add(
         "step time / untraced",

@@ -18,6 +18,9 @@ use crate::shell::command;
 /// Without this option a dense job would lose probes, and look cheap.
 pub const EVERY_PROBE: &str = "--overhead-budget 100%";
 
+/// By this time in its window, a capture at level 0 has removed its calibration probes, if it is going to.
+pub const CALIBRATION_TIME: Duration = Duration::from_millis(1300);
+
 /// A running command of npu-trace.
 pub struct Tracer {
     pub process: Process,
@@ -223,10 +226,13 @@ impl Summary {
 
     /// The number of the first rank's slices, including those of the steps themselves.
     pub fn slices(&self) -> Result<f64> {
-        let steps = self.json["ranks"][0]["steps"]
-            .as_array()
-            .context("the summary lacks the steps")?;
-        Ok(self.number("/ranks/0/slices")? + steps.len() as f64)
+        Ok(self.number("/ranks/0/slices")? + self.step_count()? as f64)
+    }
+
+    /// The number of the first rank's steps.
+    pub fn step_count(&self) -> Result<usize> {
+        let steps = self.json["ranks"][0]["steps"].as_array();
+        Ok(steps.context("the summary lacks the steps")?.len())
     }
 
     /// MSPTI confuses a few kernels with those of an earlier subscription, and processes that are not one job share

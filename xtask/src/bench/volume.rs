@@ -1,7 +1,7 @@
-//! Whether npu-trace keeps up with a flood of events, and label it needs for that in time, memory and disk.
+//! Whether npu-trace keeps up with a flood of events, and what it needs for that in time, memory and disk.
 
-use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use super::context::Bench;
 use super::job::{HOST_BOUND, Job, REAL_SHAPED, Workload};
 use super::process::Process;
 use super::results::{COUNT, MEGABYTES, PER_SECOND, RATIO, Target, Unit};
-use super::tracer::{EVERY_PROBE, Tracer};
+use super::tracer::{CALIBRATION_TIME, EVERY_PROBE, Tracer};
 use crate::paths;
 use crate::shell::command;
 
@@ -94,6 +94,7 @@ fn flood_round(bench: &Bench) -> Result<FloodRound> {
 
 /// The measurements of a long capture, and of one a tenth as long. Sizes are in megabytes.
 struct LongRound {
+    microseconds_in_window: f64,
     events_a_cpu_second: f64,
     short_peak: f64,
     long_peak: f64,
@@ -110,10 +111,16 @@ pub fn long_capture(bench: &mut Bench) -> Result<()> {
         bench.results.add(label, rounds.iter().map(metric), unit, target);
     };
     add(
+        "CPU time for an event while the window is open",
+        |round| round.microseconds_in_window,
+        Unit::new(" us", 3),
+        Target::AtMost(0.15),
+    );
+    add(
         "events decoded to file, on one core",
         |round| round.events_a_cpu_second,
         PER_SECOND,
-        Target::AtLeast(1e6),
+        Target::AtLeast(2e6),
     );
     add(
         "the tracer's peak memory",
@@ -151,10 +158,20 @@ fn long_round(bench: &Bench) -> Result<LongRound> {
     let untraced_size = size_of_job("VmRSS")?;
     let idle_tracer = Tracer::record(idle_job.pid(), EVERY_PROBE, window, cores.tracer)?;
     let long_tracer = Tracer::record(job.pid(), EVERY_PROBE, window, cores.tracer)?;
+    let armed = long_tracer.time_of("armed")?;
+    let cpu_time_at = |time: Instant| {
+        thread::sleep(time.saturating_duration_since(Instant::now()));
+        long_tracer.process.cpu_time()
+    };
+    let sampled = armed + CALIBRATION_TIME..armed + window * 3 / 4;
+    let cpu_time_before = cpu_time_at(sampled.start)?;
+    let cpu_time_in_window = cpu_time_at(sampled.end)? - cpu_time_before;
     let long_peak = long_tracer.peak_memory()?;
     let long = long_tracer.finish()?;
     let idle = idle_tracer.finish()?;
     let growth_of_job = size_of_job("VmHWM")? - untraced_size;
+    let step_count = |period| job.step_times(period).len() as f64;
+    let sampled_share = step_count(sampled) / step_count(armed..long_tracer.time_of("MSPTI stopped")?);
     job.finish()?;
     idle_job.finish()?;
 
@@ -165,6 +182,8 @@ fn long_round(bench: &Bench) -> Result<LongRound> {
         .context("idling took more CPU time")?;
     let events_a_cpu_second = (long.summary.events()? - idle.summary.events()?) / cpu_time.as_secs_f64();
     Ok(LongRound {
+        microseconds_in_window: 1e6 * cpu_time_in_window.as_secs_f64()
+            / (sampled_share * long.summary.events()?),
         events_a_cpu_second,
         short_peak,
         long_peak,

@@ -68,7 +68,7 @@ pub fn msprobe() -> Result<()> {
 }
 
 /// Returns an environment with torch and all the training stacks.
-fn training_stacks() -> Result<PathBuf> {
+pub fn training_stacks() -> Result<PathBuf> {
     let python = torch()?;
     let environment = cached(
         &cache_name(&[HUGGING_FACE[0], DEEPSPEED, MEGATRON]),

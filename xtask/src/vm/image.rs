@@ -20,13 +20,15 @@ struct Product {
     stand_in: PathBuf,
 }
 
-/// Returns the archive, whose `/init` runs the tests that `filters` select.
-pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
-    let directory = paths::target().join("vm").join(arch.name());
-    let product = build_product(arch, &directory)?;
-    let root = directory.join("root");
+fn directory(arch: Arch) -> PathBuf {
+    paths::target().join("vm").join(arch.name())
+}
+
+/// Makes a file system with the tracer and the stand-in, whose `/init` runs a `/run-tests.sh` that the caller adds.
+pub fn fill_root(arch: Arch, root: &Path) -> Result<()> {
+    let product = build_product(arch, &directory(arch))?;
     if root.exists() {
-        fs::remove_dir_all(&root)?;
+        fs::remove_dir_all(root)?;
     }
 
     copy_executable(&debian::busybox(arch)?, &root.join("bin/busybox"))?;
@@ -42,7 +44,13 @@ pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
     copy_executable(&product.tracer, &root.join("bin/npu-trace"))?;
     fs::create_dir(root.join("stand-in"))?;
     let parts = ["Ascend", "bin", "site-packages", "spare"].map(|part| product.stand_in.join(part));
-    command("cp", "-a").args(parts).arg(root.join("stand-in")).run()?;
+    command("cp", "-a").args(parts).arg(root.join("stand-in")).run()
+}
+
+/// Returns the archive, whose `/init` runs the tests that `filters` select.
+pub fn assemble(arch: Arch, filters: &[&str]) -> Result<PathBuf> {
+    let root = directory(arch).join("root");
+    fill_root(arch, &root)?;
 
     // The tests know their helper programs by the paths at which they were built.
     let programs = build_tests(arch)?;

@@ -54,6 +54,27 @@ pub const MACHINES: [Machine; 4] = [
 impl Machine {
     /// Boots with no disk and no network, shows the console, and fails unless the machine reports success on it.
     pub fn boot(&self, mut qemu: Command, kernel: &Path, initramfs: &Path) -> Result<()> {
+        qemu.args(["-smp", "2"]);
+        self.run(qemu, kernel, initramfs, io::stderr())
+    }
+
+    /// Boots with one core, whose clock advances by a nanosecond with each instruction. Returns the console's text.
+    pub fn boot_counting_instructions(
+        &self,
+        mut qemu: Command,
+        kernel: &Path,
+        initramfs: &Path,
+    ) -> Result<String> {
+        qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]);
+        let mut console = Vec::new();
+        let result = self.run(qemu, kernel, initramfs, &mut console);
+        let console = String::from_utf8_lossy(&console).into_owned();
+        result.with_context(|| console.clone())?;
+        Ok(console)
+    }
+
+    /// Copies the console to `echo`.
+    fn run(&self, mut qemu: Command, kernel: &Path, initramfs: &Path, echo: impl Write) -> Result<()> {
         let mut qemu = self
             .add_options(&mut qemu)
             .arg("-kernel")
@@ -64,7 +85,7 @@ impl Machine {
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start QEMU")?;
-        let log = follow_console(qemu.stdout.take().context("QEMU has no console")?);
+        let log = follow_console(qemu.stdout.take().context("QEMU has no console")?, echo);
         qemu.kill()?;
         qemu.wait()?;
 
@@ -86,7 +107,7 @@ impl Machine {
             Arch::X86_64 => ("q35", "ttyS0"),
         };
         qemu.args(["-machine", board, "-accel", "tcg", "-cpu", self.cpu])
-            .args(["-smp", "2", "-m", "3G", "-nodefaults", "-no-reboot"])
+            .args(["-m", "3G", "-nodefaults", "-no-reboot"])
             .args(["-nic", "none", "-display", "none", "-serial", "stdio"])
             .args(["-append", &format!("console={console} quiet oops=panic panic=-1")])
     }
@@ -98,8 +119,8 @@ struct ConsoleLog {
     has_timed_out: bool,
 }
 
-/// Shows the console until it closes or stays silent for too long.
-fn follow_console(mut console: ChildStdout) -> ConsoleLog {
+/// Copies the console to `echo` until it closes or stays silent for too long.
+fn follow_console(mut console: ChildStdout, mut echo: impl Write) -> ConsoleLog {
     let (sender, chunks) = mpsc::channel();
     thread::spawn(move || {
         let mut chunk = [0; 4096];
@@ -111,7 +132,7 @@ fn follow_console(mut console: ChildStdout) -> ConsoleLog {
     loop {
         match chunks.recv_timeout(SILENCE_TIMEOUT) {
             Ok(chunk) => {
-                let _ = io::stderr().write_all(&chunk);
+                let _ = echo.write_all(&chunk);
                 bytes.extend(chunk);
             }
             Err(error) => {

@@ -3,7 +3,7 @@
 //! A VM shows what the machine at hand cannot: another architecture, old verifiers, and probes without `uprobe_multi`.
 //! One more VM runs the monitor's unit under [`systemd`].
 
-mod image;
+pub mod image;
 mod machine;
 mod systemd;
 
@@ -12,7 +12,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
-use self::machine::{MACHINES, Machine};
+pub use self::machine::MACHINES;
+use self::machine::Machine;
 use crate::debian;
 use crate::shell::heading;
 

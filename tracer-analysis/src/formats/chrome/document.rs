@@ -1,6 +1,7 @@
 //! Looks things up in a parsed file of trace events, and turns its events into slices.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -41,6 +42,23 @@ impl<'a> Document<'a> {
 
     pub fn events(&self) -> &[TraceEvent<'a>] {
         &self.file.events
+    }
+
+    /// What the events' times count from.
+    pub fn base_time(&self) -> Time {
+        self.base_time
+    }
+
+    /// Drops the events that begin outside `times`, except labels and the last `kept_count`. The times do not count
+    /// from [`Self::base_time`].
+    pub(super) fn keep_events_in(&mut self, times: &Range<Time>, kept_count: usize) {
+        let mut remaining = self.file.events.len();
+        self.file.events.retain(|event| {
+            remaining -= 1;
+            remaining < kept_count
+                || event.phase == phase::METADATA
+                || microseconds::parse(event.time.unquoted()).is_none_or(|time| times.contains(&time))
+        });
     }
 
     /// A member of the file's outermost object.
@@ -95,7 +113,7 @@ impl<'a> Document<'a> {
 
     pub fn copy_args(&self, event: &TraceEvent, slice: &mut Slice, names: &mut Names) {
         for Member { key, value } in self.args(event) {
-            if RESERVED_ARGS.contains(&key.unquoted()) {
+            if RESERVED_ARGS.contains(&&**key) {
                 continue;
             }
             let value = match value.as_written() {
@@ -106,7 +124,7 @@ impl<'a> Document<'a> {
                     Err(_) => Value::Text(names.get(&*value.text())),
                 },
             };
-            slice.args.push((names.get(&*key.text()), value));
+            slice.args.push((names.get(&**key), value));
         }
     }
 
@@ -152,8 +170,6 @@ fn parse_time(event: &TraceEvent, value: RawJson, key: &str) -> Result<Time> {
 }
 
 fn look_up<'a>(members: &[Member<'a>], name: &str) -> Option<RawJson<'a>> {
-    // Comparing the lengths first is quicker. A key is written with two quotes.
-    let is_wanted = |key: RawJson| key.as_written().len() == name.len() + 2 && key.unquoted() == name;
-    let member = members.iter().find(|member| is_wanted(member.key))?;
+    let member = members.iter().find(|member| member.key == name)?;
     Some(member.value)
 }

@@ -9,11 +9,19 @@ use super::repair::repair;
 use crate::formats::content::{FileText, cut_off, read_text_up_to_cut};
 use crate::formats::draft::Detail;
 
-/// Parses the file, and gives it to `read`. Only a file that is not valid JSON is repaired, and parsed a second time.
+/// Parses the file, and gives it to `read`.
 pub fn read_document<T>(path: &Path, detail: Detail, read: impl FnOnce(&Document) -> Result<T>) -> Result<T> {
-    let FileText { text, is_cut_off } = read_text_up_to_cut(path)?;
+    parse_or_repair(read_text_up_to_cut(path)?, detail, |document| read(document))
+}
+
+/// Only a text that is not valid JSON is repaired, and parsed a second time.
+pub(super) fn parse_or_repair<T>(
+    FileText { text, is_cut_off }: FileText,
+    detail: Detail,
+    read: impl FnOnce(&mut Document) -> Result<T>,
+) -> Result<T> {
     let first_error = match Document::parse(&text, detail) {
-        Ok(document) => return read(&document),
+        Ok(mut document) => return read(&mut document),
         Err(error) => error,
     };
     let repaired = repair(text).ok_or(first_error)?;
@@ -25,5 +33,5 @@ pub fn read_document<T>(path: &Path, detail: Detail, read: impl FnOnce(&Document
     }
     let mut document = parsed?;
     document.is_cut_off = is_cut_off;
-    read(&document)
+    read(&mut document)
 }

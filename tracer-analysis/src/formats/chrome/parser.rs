@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use serde::Deserialize;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -37,9 +38,14 @@ pub struct RawJson<'a>(&'a str);
 
 /// A key of a JSON object, and its value.
 pub struct Member<'a> {
-    pub key: RawJson<'a>,
+    pub key: Cow<'a, str>,
     pub value: RawJson<'a>,
 }
+
+/// A key of a JSON object. It is copied only if it has an escape.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// One trace event.
 #[derive(Clone, Debug, Default)]
@@ -67,6 +73,10 @@ pub struct ParsedFile<'a> {
 }
 
 impl<'a> RawJson<'a> {
+    pub(super) fn of(value: &'a RawValue) -> Self {
+        Self(value.get())
+    }
+
     /// The value exactly as it is written.
     pub fn as_written(self) -> &'a str {
         self.0
@@ -132,13 +142,14 @@ impl<'a> ParsedFile<'a> {
             .deserialize_any(FileVisitor(&mut file))
             .map_err(explain_json_error)?;
         json.end().map_err(explain_json_error)?;
-        ensure!(
-            has_events,
-            Diagnostic::new("it is JSON, but not a trace: it has no traceEvents")
-                .with_advice("Name trace_view.json, or the folder that holds the capture.")
-        );
+        ensure!(has_events, no_events());
         Ok(file)
     }
+}
+
+pub(super) fn no_events() -> Diagnostic {
+    Diagnostic::new("it is JSON, but not a trace: it has no traceEvents")
+        .with_advice("Name trace_view.json, or the folder that holds the capture.")
 }
 
 /// Parses a number. A script that rewrote the file may have written a whole number as `3.0`.
@@ -186,12 +197,12 @@ impl<'a> Visitor<'a> for FileVisitor<'_, 'a> {
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<bool, M::Error> {
         let Self(file) = self;
         let mut has_events = false;
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            if key.get() == "\"traceEvents\"" {
+        while let Some(Key(key)) = map.next_key()? {
+            if key == "traceEvents" {
                 has_events = map.next_value_seed(FileVisitor(file))?;
             } else {
                 file.fields.push(Member {
-                    key: RawJson(key.get()),
+                    key,
                     value: RawJson::with_depth_checked(map.next_value()?)?,
                 });
             }
@@ -222,13 +233,13 @@ impl<'a> Visitor<'a> for EventVisitor<'_, 'a> {
         let Self(file) = self;
         let mut event = TraceEvent::default();
         let first_arg = file.args.len() as u32;
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            if key.get() == "\"args\"" {
+        while let Some(Key(key)) = map.next_key()? {
+            if key == "args" {
                 map.next_value_seed(ArgsVisitor(&mut file.args))?;
                 continue;
             }
             let value = RawJson::with_depth_checked(map.next_value()?)?;
-            match RawJson(key.get()).unquoted() {
+            match &*key {
                 "ph" => event.phase = value.unquoted().bytes().next().unwrap_or(0),
                 "name" => event.name = value,
                 "cat" => event.category = value,
@@ -269,9 +280,9 @@ impl<'a> Visitor<'a> for ArgsVisitor<'_, 'a> {
     }
 
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+        while let Some((Key(key), value)) = map.next_entry()? {
             self.0.push(Member {
-                key: RawJson(key.get()),
+                key,
                 value: RawJson::with_depth_checked(value)?,
             });
         }

@@ -88,13 +88,17 @@ impl Draft {
 
     /// Notes that the file at `path` ends early, and that the draft has what came before the cut.
     pub fn note_cut(&mut self, path: &Path) {
+        self.notices.push(Self::cut_notice(path));
+        self.is_cut_off = true;
+    }
+
+    /// The notice that the file at `path` ends early.
+    pub fn cut_notice(path: &Path) -> Notice {
         let text = format!(
             "{}: it is cut off, so only the events before the cut were read",
             path.display()
         );
-        self.notices
-            .push(Notice::warning(NoticeKind::CutOff, bad_copy(text)));
-        self.is_cut_off = true;
+        Notice::warning(NoticeKind::CutOff, bad_copy(text))
     }
 
     /// Whether the draft has a kernel or a collective.

@@ -6,6 +6,7 @@ use crate::model::{Category, Name, Slice, Time, Track, key};
 pub const UNKNOWN_DEVICE: u32 = u32::MAX;
 
 /// A slice, with what its file says about its step and its cause.
+#[derive(Clone)]
 pub struct DraftSlice {
     /// While the draft is being finished, the slice's cause is an index into all of the draft's slices.
     pub slice: Slice,

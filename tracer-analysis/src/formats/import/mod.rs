@@ -3,13 +3,19 @@
 mod candidate;
 mod find;
 mod identify;
+mod large_timeline;
 mod listing;
+mod part_reader;
+mod rank_stream;
 mod search;
 mod source;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::find::find;
 pub(crate) use self::identify::InputFile;
+pub(crate) use self::rank_stream::RankStream;
 pub(crate) use self::source::ForeignCapture;
-pub(crate) use super::draft::{Detail, ImportedRank};
+pub(crate) use super::draft::Detail;
 #[cfg(feature = "sqlite")]
 pub use super::sqlite::{Database, DatabaseRow};

@@ -131,7 +131,9 @@ fn scan_block(block: &[u8], number: &mut u64, reader: &mut impl LineReader) {
             let is_triggered = trigger.is_some_and(|trigger| trigger < end);
             reader.read_line(
                 *number,
-                &String::from_utf8_lossy(&block[start..end]),
+                &encoding_rs::UTF_8
+                    .decode_without_bom_handling(&block[start..end])
+                    .0,
                 is_triggered,
             );
         }

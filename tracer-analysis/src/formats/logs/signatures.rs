@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use self::Sign::{Fatal, Fault, Relay, Waiting};
 use crate::model::logs::Cause::{
@@ -89,8 +89,13 @@ const BOILERPLATE: [&str; 5] = [
     "following reasons",
 ];
 
+/// With more words than this, a search cannot use the processor's vector instructions.
+const MAX_WORDS_IN_QUICK_SEARCH: usize = 48;
+
 /// Finds the first row of a table whose words a line has.
 struct Table {
+    /// Together these find any of the words, which most lines do not have.
+    quick_searches: Vec<AhoCorasick>,
     words: AhoCorasick,
     /// For each word, its row's position and sign.
     signs: Vec<(usize, Sign)>,
@@ -104,11 +109,26 @@ impl Table {
             words.extend_from_slice(row_words);
             signs.resize(words.len(), (position, *sign));
         }
-        let words = AhoCorasick::new(words).expect("the table is small");
-        Self { words, signs }
+        let search = |words, kind| {
+            AhoCorasick::builder()
+                .match_kind(kind)
+                .build(words)
+                .expect("the table is small")
+        };
+        Self {
+            quick_searches: words
+                .chunks(MAX_WORDS_IN_QUICK_SEARCH)
+                .map(|some_words| search(some_words, MatchKind::LeftmostFirst))
+                .collect(),
+            words: search(&words, MatchKind::Standard),
+            signs,
+        }
     }
 
     fn find(&self, text: &str) -> Option<Sign> {
+        if !self.quick_searches.iter().any(|search| search.is_match(text)) {
+            return None;
+        }
         let hits = self.words.find_overlapping_iter(text);
         let hits = hits.filter(|hit| is_meant(text, hit.start(), hit.end()));
         let (_, sign) = hits

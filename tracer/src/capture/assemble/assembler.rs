@@ -384,6 +384,26 @@ impl Assembler {
     }
 }
 
+/// Standing in for an assembler that is given its events later.
+impl Assembler {
+    /// Whether only the probes' events decide where the window ends from now on.
+    pub fn can_be_followed(&self) -> bool {
+        let is_window_open = self.window.start().is_some() && self.window.end().is_none();
+        is_window_open && !self.is_held() && self.store.has_probes && self.store.order_pairing.is_none()
+    }
+
+    /// A copy that holds no launches. Given only the probes' events, it finds the same steps and the same window.
+    pub fn follower(&self) -> Self {
+        Self {
+            store: self.store.without_records(),
+            window: self.window.clone(),
+            sealer: Sealer::default(),
+            recent_ends: self.recent_ends.clone(),
+            ..*self
+        }
+    }
+}
+
 /// What has been seen so far.
 impl Assembler {
     pub fn position(&self) -> StepPosition {

@@ -14,6 +14,7 @@ use super::task_queue::{TaskQueue, is_collective};
 use super::thread_calls::{HostCall, ThreadCalls};
 
 /// All that is known from the probed calls of a process.
+#[derive(Clone)]
 pub struct CallTracker {
     threads: HashMap<u32, ThreadCalls>,
     last_serial: u64,

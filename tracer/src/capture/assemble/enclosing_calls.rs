@@ -4,6 +4,7 @@
 //! they end. A record belongs to the innermost of them that contains its time. A record that is in none has
 //! no operator and no enqueue, and only its own time decides its step.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use tracer_analysis::model::event::ProbeRole;
@@ -42,6 +43,7 @@ pub struct CollectiveCall {
 }
 
 /// A collective that was called inside a group. It is launched only when the group ends.
+#[derive(Clone)]
 struct GroupedCollective {
     call: EnclosingCall,
     /// The serial number of the call that ended the group.
@@ -49,13 +51,15 @@ struct GroupedCollective {
 }
 
 /// One thread's recent calls in which launches may have been made.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct EnclosingCalls {
     /// In order of start.
     calls: VecDeque<EnclosingCall>,
     group_depth: u32,
     /// In order of start.
     grouped: VecDeque<GroupedCollective>,
+    /// What [`Self::count_started_by`] returned last.
+    last_started_count: Cell<usize>,
 }
 
 /// Whether a call with this role launches collectives.
@@ -134,9 +138,25 @@ impl EnclosingCalls {
         last.call.enqueued
     }
 
+    /// How many of the calls began no later than `time`. Records come in order, so it is mostly the same as last time.
+    fn count_started_by(&self, time: Time) -> usize {
+        let has_started = |call: &EnclosingCall| call.start <= time;
+        let last_count = self.last_started_count.get();
+        let is_same = last_count
+            .checked_sub(1)
+            .and_then(|index| self.calls.get(index))
+            .is_some_and(has_started)
+            && !self.calls.get(last_count).is_some_and(has_started);
+        if !is_same {
+            self.last_started_count
+                .set(self.calls.partition_point(has_started));
+        }
+        self.last_started_count.get()
+    }
+
     /// The innermost call that the thread was in at `time`.
     pub fn at(&self, time: Time) -> Option<&EnclosingCall> {
-        let started = self.calls.partition_point(|call| call.start <= time);
+        let started = self.count_started_by(time);
         let mut newest_first = self.calls.range(..started).rev().take(MAX_SEARCHED);
         // Between two launches of one operator, the calls just before are the operator's earlier launches.
         let nearest = newest_first.find(|call| call.end >= time || call.role != ProbeRole::Launch)?;
@@ -149,7 +169,7 @@ impl EnclosingCalls {
     /// calls is given out once. All sends and receives of a group become one batch, whose only call is the
     /// end of the group.
     pub fn claim_collective(&mut self, name: &str, time: Time) -> Option<CollectiveCall> {
-        let started = self.calls.partition_point(|call| call.start <= time);
+        let started = self.count_started_by(time);
         let can_launch = |call: &&EnclosingCall| launches_collectives(call.role);
         let before = self
             .calls

@@ -52,6 +52,24 @@ impl EventStore {
         }
     }
 
+    /// A copy of all that is known from the probes, and of no record of MSPTI's.
+    pub fn without_records(&self) -> Self {
+        let mut launches = LaunchTable::default();
+        launches.last_stale_id = self.launches.last_stale_id;
+        launches.arrived_work_count = self.launches.arrived_work_count;
+        Self {
+            calls: self.calls.clone(),
+            held_calls: self.held_calls.clone(),
+            launches,
+            losses: LossLog::default(),
+            markers: MarkerJoiner::default(),
+            order_pairing: None,
+            sync_points: None,
+            device_recording: self.device_recording.clone(),
+            has_probes: self.has_probes,
+        }
+    }
+
     /// Takes one event. `now` is used only to date a loss.
     pub fn push(&mut self, event: Event, now: Time) {
         let is_full = self.launches.size().max(self.held_calls.count()) >= MAX_HELD;

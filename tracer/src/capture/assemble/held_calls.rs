@@ -10,7 +10,7 @@ use tracer_analysis::model::{Category, Time, Track};
 
 use super::thread_calls::HostCall;
 
-#[derive(Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
 struct CallKey {
     issued: Time,
     serial: u64,
@@ -27,7 +27,7 @@ impl CallKey {
 }
 
 /// The host calls that have ended and are not yet sealed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct HeldCalls {
     calls: BTreeMap<CallKey, HostCall>,
     has_seen_replay: bool,

@@ -10,12 +10,15 @@ use std::mem;
 use foldhash::HashMap;
 use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::kernels::{self, Purpose};
-use tracer_analysis::model::{Name, Slice, Spans, key, name};
+use tracer_analysis::model::{Name, Names, Slice, Spans, key, name};
 
 use super::launch::Launch;
 
 /// The name of a kernel that has none, or that MSPTI reported with another kernel's.
 pub const UNIDENTIFIED: Name = name!("(unidentified kernel)");
+
+/// A job may put a counter in its names, so a table of parsed names starts over at this size.
+pub const MAX_PARSED_NAMES: usize = 1 << 14;
 
 /// What a kernel's launch says about the kernel.
 #[derive(Clone, Default)]
@@ -36,6 +39,7 @@ struct KernelType {
 pub struct KernelNamer {
     type_by_symbol: HashMap<Name, KernelType>,
     operator_by_label: HashMap<Name, Option<Name>>,
+    names: Names,
 }
 
 impl KernelOrigin {
@@ -64,7 +68,10 @@ impl KernelNamer {
     }
 
     fn operator_in(&mut self, label: &Name) -> Option<Name> {
-        let parse = |label: &Name| kernels::launch_parts(label).map(|(operator, _)| operator.into());
+        if self.operator_by_label.len() == MAX_PARSED_NAMES {
+            self.operator_by_label.clear();
+        }
+        let parse = |label: &Name| kernels::launch_parts(label).map(|(operator, _)| self.names.get(operator));
         self.operator_by_label
             .entry(label.clone())
             .or_insert_with_key(parse)
@@ -72,10 +79,13 @@ impl KernelNamer {
     }
 
     fn type_of(&mut self, symbol: &Name) -> &KernelType {
+        if self.type_by_symbol.len() == MAX_PARSED_NAMES {
+            self.type_by_symbol.clear();
+        }
         self.type_by_symbol
             .entry(symbol.clone())
             .or_insert_with_key(|symbol| KernelType {
-                name: kernels::type_in(symbol).into(),
+                name: self.names.get(kernels::type_in(symbol)),
                 purpose: Purpose::of_name(symbol),
             })
     }

@@ -7,10 +7,12 @@
 //! Work whose id leads to no launch is kept as *unlinked*, and goes in a step by its own time. Work that
 //! comes after its launch was sealed is dropped, since it has been counted as missing.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::mem;
 
+use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use smallvec::smallvec;
 use tracer_analysis::model::event::{Api, Work};
@@ -19,6 +21,7 @@ use tracer_analysis::model::{Name, Time, kernels};
 use super::call_tracker::CallTracker;
 use super::id_map::IdMap;
 use super::issue_order::{IssueKey, IssueOrder};
+use super::kernel_names::MAX_PARSED_NAMES;
 use super::launch::{Launch, LaunchWithWork, MAX_ID_DISORDER, MAX_KERNEL_LEAD, UnlinkedWork, WorkList};
 use super::mislabelled::MislabelDetector;
 use super::sequence_match::{Fingerprint, UNKNOWN};
@@ -55,6 +58,8 @@ pub struct LaunchTable {
     unlinked: BTreeMap<UnlinkedKey, UnlinkedWork>,
     /// How many kernels and collectives `work` and `unlinked` hold together.
     held_work_count: usize,
+    /// By symbol. It saves parsing the symbol of every kernel.
+    fingerprints: RefCell<HashMap<Name, Fingerprint>>,
     mislabel_detector: MislabelDetector,
     /// The ids that were sealed without their work.
     given_up: BTreeSet<u64>,
@@ -263,10 +268,15 @@ impl LaunchTable {
     }
 
     pub fn fingerprint(&self, launch: &Launch) -> Fingerprint {
-        match self.work.get(launch.record.id).and_then(|work| work.first()) {
-            Some(kernel) => FixedState::default().hash_one(kernels::type_in(&kernel.name)),
-            None => UNKNOWN,
+        let Some(kernel) = self.work.get(launch.record.id).and_then(|work| work.first()) else {
+            return UNKNOWN;
+        };
+        let mut known = self.fingerprints.borrow_mut();
+        if known.len() == MAX_PARSED_NAMES {
+            known.clear();
         }
+        let of_symbol = |symbol: &Name| FixedState::default().hash_one(kernels::type_in(symbol));
+        *known.entry(kernel.name.clone()).or_insert_with_key(of_symbol)
     }
 
     /// Moves launches into the step that ends at `end`, by giving them an issue time just before it.

@@ -16,7 +16,7 @@ use super::step_finder::StepEnd;
 const MAX_WATCHED_ENDS: usize = 1 << 14;
 
 /// The ends of steps that are not yet sealed, each with when the task queue passed it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct QueueProgress {
     /// In order of time.
     ends: VecDeque<WatchedEnd>,
@@ -24,6 +24,7 @@ pub struct QueueProgress {
     closing_hash: u64,
 }
 
+#[derive(Clone)]
 struct WatchedEnd {
     end: StepEnd,
     closing_hash: u64,

@@ -11,6 +11,7 @@ use tracer_analysis::model::{DeviceCoverage, StepData, Time};
 
 use super::end_placer::{EndPlacer, QueueAtEnd};
 use super::event_store::EventStore;
+use super::kernel_names::KernelNamer;
 use super::launch::{LaunchWithWork, UnlinkedWork};
 use super::readiness::queue_passed_by;
 use super::slice_builder::{MissingCounts, SegmentSlices, SliceBuilder};
@@ -38,6 +39,7 @@ pub struct Sealer {
     pub silent_segments: u64,
     /// The steps at whose start or end some launches may have been put in the wrong step.
     pub unsure_steps: BTreeSet<u64>,
+    namer: KernelNamer,
     /// The job is a server, whose device has nothing to report between its steps.
     may_rightly_idle: bool,
     /// When the device finished the work of the sealed segments.
@@ -102,6 +104,7 @@ impl Sealer {
         let mut builder = SliceBuilder::new(
             &store.calls,
             &mut self.missing_counts,
+            &mut self.namer,
             host_calls,
             is_paired_by_order,
         );

@@ -14,9 +14,6 @@ use super::kernel_names::{KernelNamer, KernelOrigin, UNIDENTIFIED, mark_fused_se
 use super::launch::{Launch, LaunchWithWork, MAX_KERNEL_LEAD, StreamId, UnlinkedWork};
 use super::thread_calls::HostCall;
 
-/// A kernel's slice usually has no more arguments than this.
-const KERNEL_ARGS: usize = 4;
-
 /// How many of a capture's launches and kernels lack something.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct MissingCounts {
@@ -74,7 +71,7 @@ pub struct SliceBuilder<'a> {
     slices: Vec<Slice>,
     /// From a host call's serial number to the index of its slice.
     index_by_serial: HashMap<u64, u32>,
-    namer: KernelNamer,
+    namer: &'a mut KernelNamer,
     unnamed_count: u64,
     without_work: Vec<LaunchWithoutWork>,
     linked_by_stream: HashMap<StreamId, Vec<LinkedWork>>,
@@ -87,6 +84,7 @@ impl<'a> SliceBuilder<'a> {
     pub fn new(
         calls: &'a CallTracker,
         counts: &'a mut MissingCounts,
+        namer: &'a mut KernelNamer,
         host_calls: Vec<HostCall>,
         is_paired_by_order: bool,
     ) -> Self {
@@ -116,7 +114,7 @@ impl<'a> SliceBuilder<'a> {
             is_paired_by_order,
             slices,
             index_by_serial,
-            namer: KernelNamer::default(),
+            namer,
             unnamed_count: 0,
             without_work: Vec::new(),
             linked_by_stream: HashMap::default(),
@@ -235,8 +233,7 @@ impl<'a> SliceBuilder<'a> {
             WorkKind::Kernel { kernel_type } => {
                 let track = Track::Stream { device, id: stream };
                 let mut slice = Slice::new(Category::Kernel, name, track, start, end);
-                slice.args.reserve_exact(KERNEL_ARGS);
-                slice.set(key::KERNEL_TYPE, kernel_type);
+                slice.args.push((key::KERNEL_TYPE, kernel_type.into()));
                 if !self.namer.describe(&mut slice, origin) {
                     self.unnamed_count += 1;
                 }

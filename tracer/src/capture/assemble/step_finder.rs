@@ -69,6 +69,7 @@ pub struct StepEnd {
 }
 
 /// A step's end that can no longer move.
+#[derive(Clone)]
 pub struct ConfirmedEnd {
     pub end: StepEnd,
     pub kind: EndKind,
@@ -106,7 +107,7 @@ pub struct StepHints {
 }
 
 /// The state machine that turns ranges, backward passes and loss scalers into the ends of steps.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StepFinder {
     rule: StepRule,
     /// The start and end ranges of [`StepRule::Engine`].

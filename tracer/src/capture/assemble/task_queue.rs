@@ -32,7 +32,7 @@ pub struct MatchedTask {
 }
 
 /// Our copy of the framework's task queue, built from what the probes see go in and come out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TaskQueue {
     waiting: VecDeque<QueuedTask>,
     /// The thread that ran the last task.

@@ -15,7 +15,7 @@ use super::task_queue::{MatchedTask, QueuedTask, TaskQueue, is_collective};
 const MAX_DEPTH: usize = 512;
 
 /// A slice on the host, with what is needed to put it in a step and to link it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HostCall {
     pub slice: Slice,
     /// Numbers the calls of all threads, in the order of their entries.
@@ -32,6 +32,7 @@ pub struct HostCall {
 }
 
 /// A call whose exit has not been seen yet.
+#[derive(Clone)]
 pub struct OpenCall {
     pub call: HostCall,
     /// When the task that the call belongs to was enqueued.
@@ -49,6 +50,7 @@ pub struct OpenCall {
 }
 
 /// The open calls and ranges of one thread.
+#[derive(Clone)]
 pub struct ThreadCalls {
     pub track: Track,
     /// The name for the thread's next enqueue or operator.

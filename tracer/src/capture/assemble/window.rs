@@ -54,6 +54,7 @@ impl Segment {
 }
 
 /// A step's end, with our count of the steps that had ended by then.
+#[derive(Clone)]
 struct CountedEnd {
     time: Time,
     steps_ended: u64,
@@ -67,6 +68,7 @@ enum Edge {
 }
 
 /// The state of a capture's window, and the segments that wait to be sealed.
+#[derive(Clone)]
 pub struct Window {
     spec: WindowSpec,
     origin: Option<Time>,

@@ -4,9 +4,11 @@
 //! with a silent device. A device counts as silent when both many launches and much time have gone by without
 //! a record.
 
-use tracer_analysis::model::event::Event;
 use tracer_analysis::model::{SECOND, Time};
 use tracer_common::control::MAX_LAUNCHES_IN_ONE_CALL;
+
+use crate::os::Clock;
+use crate::sources::agent::RawRecord;
 
 /// A device that only stalls makes the host wait after some thousands of launches, when its queues are full.
 const MAX_UNANSWERED_LAUNCHES: u64 = 20_000;
@@ -23,18 +25,15 @@ pub struct SilenceDetector {
 }
 
 impl SilenceDetector {
-    pub fn on_event(&mut self, event: &Event) {
-        match event {
-            Event::Work(_) => {
-                self.unanswered_launches = 0;
-                self.first_unanswered_at = None;
-            }
-            Event::Api(record) if record.id > self.last_id => {
-                let launches = (record.id - self.last_id).min(MAX_LAUNCHES_IN_ONE_CALL);
-                self.count_launches(launches, record.start);
-                self.last_id = record.id;
-            }
-            _ => {}
+    pub fn on_record(&mut self, record: &RawRecord, clock: &Clock) {
+        let id = record.header.id;
+        if record.is_work() {
+            self.unanswered_launches = 0;
+            self.first_unanswered_at = None;
+        } else if record.is_call() && id > self.last_id {
+            let launches = (id - self.last_id).min(MAX_LAUNCHES_IN_ONE_CALL);
+            self.count_launches(launches, record.start(clock));
+            self.last_id = id;
         }
     }
 

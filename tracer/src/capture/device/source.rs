@@ -8,13 +8,13 @@ use tracer_analysis::model::event::Event;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, SECOND, Time};
 
 use super::silence::SilenceDetector;
-use crate::capture::assemble::Assembler;
 use crate::capture::context::CaptureContext;
+use crate::capture::deferral::PacedAssembler;
 use crate::capture::notices::SILENT_DEVICE_ADVICE;
 use crate::capture::options::CaptureOptions;
 use crate::capture::process::TracedProcess;
 use crate::os::Clock;
-use crate::sources::agent::{Activities, Agent, AgentEvent, CHECK_INSTALL};
+use crate::sources::agent::{Activities, Agent, AgentEvent, CHECK_INSTALL, RawRecord, Records};
 use crate::sources::vendor_profiler_is_running;
 use crate::target::cann::{self, Mspti};
 
@@ -156,8 +156,9 @@ impl DeviceSource {
     }
 
     /// Stops MSPTI without waiting for the device.
-    fn abandon(&mut self, assembler: &mut Assembler, unanswered_launches: u64, now: Time) {
-        assembler.device_stopped(self.mspti_watermark());
+    fn abandon(&mut self, assembler: &mut PacedAssembler, unanswered_launches: u64, now: Time) {
+        let known_until = self.mspti_watermark();
+        assembler.change(move |assembler| assembler.device_stopped(known_until));
         self.stop_with(now, |agent| agent.abandon(unanswered_launches));
     }
 
@@ -208,7 +209,7 @@ impl DeviceSource {
         context.notices.extend(notice);
     }
 
-    fn handle_agent_event(&mut self, assembler: &mut Assembler, now: Time) -> Option<Notice> {
+    fn handle_agent_event(&mut self, assembler: &mut PacedAssembler, now: Time) -> Option<Notice> {
         let Some(event) = self.agent.as_mut()?.next_event() else {
             return self.check_start_timeout(assembler, now);
         };
@@ -229,7 +230,7 @@ impl DeviceSource {
                     self.on_failure(assembler);
                     return Some(cann::unusable("MSPTI refused to record kernels", CHECK_INSTALL));
                 }
-                assembler.device_started(now, last_stale_id);
+                assembler.change(move |assembler| assembler.device_started(now, last_stale_id));
                 self.state = MsptiState::Running;
                 (!has_collectives).then(no_collectives)
             }
@@ -256,7 +257,7 @@ impl DeviceSource {
         }
     }
 
-    fn check_start_timeout(&mut self, assembler: &mut Assembler, now: Time) -> Option<Notice> {
+    fn check_start_timeout(&mut self, assembler: &mut PacedAssembler, now: Time) -> Option<Notice> {
         let has_timed_out =
             matches!(self.state, MsptiState::Starting { since } if now - since > START_TIMEOUT);
         if !has_timed_out {
@@ -268,11 +269,12 @@ impl DeviceSource {
     }
 
     /// Gives up on MSPTI for the rest of the capture.
-    fn on_failure(&mut self, assembler: &mut Assembler) {
+    fn on_failure(&mut self, assembler: &mut PacedAssembler) {
         if self.state != MsptiState::Finished
             && let Some(agent) = &mut self.agent
         {
-            assembler.device_stopped(agent.watermark());
+            let known_until = agent.watermark();
+            assembler.change(move |assembler| assembler.device_stopped(known_until));
             agent.abandon(0);
         }
         self.state = MsptiState::Finished;
@@ -283,14 +285,15 @@ impl DeviceSource {
         self.agent.as_mut()?.fetch(clock)
     }
 
-    /// Passes the events of the fetched records to `emit`.
-    pub fn decode(&mut self, clock: &Clock, mut emit: impl FnMut(Event)) {
-        if let Some(agent) = &mut self.agent {
-            agent.decode(clock, |event| {
-                self.silence.on_event(&event);
-                emit(event);
-            });
-        }
+    /// Returns the fetched records, and shows each to `visit`.
+    pub fn skim(&mut self, clock: &Clock, mut visit: impl FnMut(&RawRecord)) -> Records<'_> {
+        let Some(agent) = &self.agent else {
+            return Records::default();
+        };
+        Records::skim(agent.fetched(), |record| {
+            self.silence.on_record(record, clock);
+            visit(record);
+        })
     }
 
     /// Before CANN 9, MSPTI has no record of most launches, and the probes count them as tasks instead.

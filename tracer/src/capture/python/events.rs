@@ -23,9 +23,10 @@ impl PythonSource {
             engine.check_wait(now);
         }
         let engine = self.engine_status(now);
+        let is_waiting = engine.is_some_and(|engine| engine.is_waiting);
         context
             .assembler
-            .set_engine_waiting(engine.is_some_and(|engine| engine.is_waiting));
+            .change(move |assembler| assembler.set_engine_waiting(is_waiting));
         if engine.is_none() {
             context.job.rank.serving_engine = None;
         }
@@ -50,7 +51,7 @@ impl PythonSource {
             }
             self.parts.awaited.clear();
         }
-        context.assembler.set_python_reports_steps(self.reports_steps());
+        self.tell_whether_it_reports_steps(context);
     }
 
     fn on_event(&mut self, event: PythonEvent, context: &mut CaptureContext) {

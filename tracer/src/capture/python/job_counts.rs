@@ -53,7 +53,10 @@ impl JobCounts {
     /// Gives the assembler each count whose step it has seen end.
     pub fn apply(&mut self, context: &mut CaptureContext, notices: &mut Vec<Notice>) {
         while let Some(&JobCount { time, finished }) = self.pending.front() {
-            let Some(counts_agree) = context.assembler.count_by_job(time, finished) else {
+            let agreement = context
+                .assembler
+                .change(move |assembler| assembler.count_by_job(time, finished));
+            let Some(counts_agree) = agreement else {
                 return;
             };
             self.pending.pop_front();

@@ -246,6 +246,18 @@ impl PythonSource {
         self.bridge.is_some() && self.parts.is_in_use(BridgePart::Turns)
     }
 
+    pub fn tell_whether_it_reports_steps(&self, context: &mut CaptureContext) {
+        let reports_steps = self.reports_steps();
+        context
+            .assembler
+            .change(move |assembler| assembler.set_python_reports_steps(reports_steps));
+    }
+
+    /// Whether our code runs in the job's Python.
+    pub fn is_connected(&self) -> bool {
+        self.bridge.is_some()
+    }
+
     /// What the job's inference engine is doing, if its steps are followed.
     pub fn engine_status(&self, now: Time) -> Option<EngineStatus> {
         self.engine.as_ref().map(|engine| engine.status(now))

@@ -12,7 +12,6 @@ use tracer_common::ring::kind;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::channel::{Channel, Received};
-use super::decode::Decoder;
 use super::exit;
 use super::handshake::{self, ensure_not_exiting};
 use super::replies::{AgentEvent, SILENT_TRACER_TIMEOUT_MS, explain_refusal, text_before_nul};
@@ -53,9 +52,6 @@ impl Activities {
 pub struct Agent {
     channel: Channel,
     ring: Ring,
-    decoder: Decoder,
-    /// What the last [`Self::fetch`] took out of the ring.
-    fetched: Vec<u8>,
     /// Host records before this time have been fetched.
     watermark: Time,
     dropped_so_far: u64,
@@ -88,8 +84,6 @@ impl Agent {
         Ok(Self {
             channel,
             ring,
-            decoder: Decoder::default(),
-            fetched: Vec::new(),
             watermark: 0,
             dropped_so_far: 0,
             has_gone: false,
@@ -171,7 +165,7 @@ impl Agent {
     /// Empties the ring. Every probe hit that precedes these records is by now in the probes' own ring.
     /// Returns the loss since the last call, if any.
     pub fn fetch(&mut self, clock: &Clock) -> Option<Event> {
-        let status = self.ring.read_into(&mut self.fetched);
+        let status = self.ring.read();
         let from = self.watermark;
         let now = clock.now();
         self.watermark = clock.of_wall(status.flushed_at).clamp(from.min(now), now);
@@ -188,10 +182,9 @@ impl Agent {
         }))
     }
 
-    /// Passes on what [`Self::fetch`] took.
-    pub fn decode(&mut self, clock: &Clock, emit: impl FnMut(Event)) {
-        self.decoder.decode(&self.fetched, clock, emit);
-        self.fetched.clear();
+    /// The records that the last [`Self::fetch`] took.
+    pub fn fetched(&self) -> &[u8] {
+        self.ring.last_read()
     }
 
     pub fn has_gone(&self) -> bool {

@@ -1,41 +1,36 @@
-//! Turns the ring's bytes into events. They come from the job, so any bytes must be harmless.
+//! Turns MSPTI's records into events. They come from the job, so any bytes must be harmless.
 
-use tracer_analysis::model::event::{
-    Api, Edge, Entry, Event, ExitSeen, Marker, MarkerTrack, ProbeRole, Work, WorkKind,
-};
-use tracer_analysis::model::{Name, Names, Time, name};
+use tracer_analysis::model::event::{Api, Edge, Event, Marker, MarkerTrack, Work, WorkKind};
+use tracer_analysis::model::{Name, Names, name};
 use tracer_common::ring::{Record, kind};
-use zerocopy::FromBytes;
 
+use super::records::{RawRecord, split};
 use crate::os::Clock;
 
 /// The decoder of the agent's records. It keeps one copy of each name that it has seen.
 #[derive(Default)]
 pub struct Decoder {
     names: Names,
+    /// It is empty between two calls, and is kept for its memory.
+    works: Vec<Work>,
 }
 
 impl Decoder {
-    /// Emits the events of whole records. The device's work comes last, in the order in which it ran.
-    pub fn decode(&mut self, mut bytes: &[u8], clock: &Clock, mut emit: impl FnMut(Event)) {
-        let mut works = Vec::new();
-        while let Ok((record, rest)) = Record::read_from_prefix(bytes) {
-            bytes = rest;
-            let mut texts = [const { name!("") }; 3];
-            for (text, length) in texts.iter_mut().zip(record.text_bytes) {
-                if length > 0 {
-                    let text_bytes = bytes.split_off(..bytes.len().min(length.into()));
-                    *text = self.names.get(text_bytes.unwrap_or_default());
-                }
-            }
-            match event(&record, texts, clock) {
-                Some(Event::Work(work)) => works.push(work),
+    /// Emits the events of MSPTI's records. The device's work comes last, in the order in which it ran.
+    pub fn decode(&mut self, bytes: &[u8], clock: &Clock, mut emit: impl FnMut(Event)) {
+        for RawRecord { header, texts } in split(bytes) {
+            let texts = texts.map(|text| match text {
+                [] => name!(""),
+                _ => self.names.get(text),
+            });
+            match event(&header, texts, clock) {
+                Some(Event::Work(work)) => self.works.push(work),
                 Some(other) => emit(other),
                 None => {}
             }
         }
-        works.sort_by_key(|work| work.start);
-        for work in works {
+        self.works.sort_by_key(|work| work.start);
+        for work in self.works.drain(..) {
             emit(Event::Work(work));
         }
     }
@@ -71,16 +66,6 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
                 end,
                 id,
             }));
-        }
-        kind::RANGE_OPEN => return Some(framework_entry(ProbeRole::RangeOpen, name, tid, start)),
-        kind::RANGE_CLOSE => return Some(framework_entry(ProbeRole::RangeClose, name, tid, start)),
-        kind::BACKWARD => {
-            return Some(framework_entry(
-                ProbeRole::Backward,
-                "backward".into(),
-                tid,
-                start,
-            ));
         }
         kind::MARKER => {
             let edge = marker_edge(detail)?;
@@ -121,21 +106,11 @@ fn marker_edge(flag: u64) -> Option<Edge> {
     }
 }
 
-/// What a probe on torch's function would have reported.
-fn framework_entry(role: ProbeRole, name: Name, tid: u32, time: Time) -> Event {
-    let exit = if role == ProbeRole::RangeOpen {
-        ExitSeen::Usually
-    } else {
-        ExitSeen::Never
-    };
-    Event::Entry(Entry::unprobed(role, name, tid, time, exit))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use tracer_analysis::model::SECOND;
+    use tracer_analysis::model::{SECOND, Time};
     use zerocopy::IntoBytes;
 
     use super::*;

@@ -7,9 +7,12 @@ mod exit;
 mod handshake;
 mod image;
 mod inject;
+mod records;
 mod replies;
 mod ring;
 
 pub use self::client::{Activities, Agent, start_python};
+pub use self::decode::Decoder;
 pub use self::inject::check_can_load_agent;
+pub use self::records::{RawRecord, Records};
 pub use self::replies::{AgentEvent, CHECK_INSTALL, GIL_ADVICE};

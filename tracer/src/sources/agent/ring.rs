@@ -1,21 +1,30 @@
 //! The reading side of the agent's ring. The job can write all of it, so bytes are copied out before they are read.
+//!
+//! Only the header is mapped. The records are read through the file, which keeps their pages out of our memory.
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering;
 
-use memmap2::MmapRaw;
+use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::SealFlag;
 use tracer_common::ring::{DATA_BYTES, DATA_OFFSET, FILE_BYTES, Header};
 
 use super::image;
 
+/// After a larger read, the buffer shrinks to this size again.
+const USUAL_BUFFER_BYTES: usize = 1 << 20;
+
 /// The memory file that the agent writes its records to.
 pub struct Ring {
     file: File,
-    memory: MmapRaw,
+    header: MmapRaw,
     /// How many bytes have been read in all.
     read: u64,
+    buffer: Vec<u8>,
+    /// How much of the buffer the last read filled.
+    filled: usize,
 }
 
 /// What the ring's header said at a read.
@@ -32,9 +41,11 @@ impl Ring {
         file.set_len(FILE_BYTES as u64)?;
         image::seal(&file, SealFlag::empty())?;
         Ok(Self {
-            memory: MmapRaw::map_raw(&file)?,
+            header: MmapOptions::new().len(DATA_OFFSET).map_raw(&file)?,
             file,
             read: 0,
+            buffer: Vec::new(),
+            filled: 0,
         })
     }
 
@@ -42,35 +53,43 @@ impl Ring {
         &self.file
     }
 
-    /// Appends the unread records to `bytes`.
-    pub fn read_into(&mut self, bytes: &mut Vec<u8>) -> RingStatus {
+    /// Takes the unread records out of the ring. [`Self::last_read`] returns them.
+    pub fn read(&mut self) -> RingStatus {
         // SAFETY: the mapping is page-aligned and cannot shrink, and the header is all atomics.
-        let header = unsafe { &*self.memory.as_ptr().cast::<Header>() };
+        let header = unsafe { &*self.header.as_ptr().cast::<Header>() };
         let flushed_at = header.flushed_at.load(Ordering::Acquire);
         let unread = header
             .written
             .load(Ordering::Acquire)
             .wrapping_sub(self.read)
             .min(DATA_BYTES as u64) as usize;
-        let start = self.read as usize % DATA_BYTES;
-        let before_wrap = unread.min(DATA_BYTES - start);
-        bytes.reserve(unread);
-        // SAFETY: both parts lie in the data area and fit the reserved room. If the job changes them meanwhile,
-        // the copy holds other bytes, and any bytes are valid.
-        unsafe {
-            let data = self.memory.as_ptr().add(DATA_OFFSET);
-            let end = bytes.as_mut_ptr().add(bytes.len());
-            end.copy_from_nonoverlapping(data.add(start), before_wrap);
-            end.add(before_wrap)
-                .copy_from_nonoverlapping(data, unread - before_wrap);
-            bytes.set_len(bytes.len() + unread);
-        }
-        self.read = self.read.wrapping_add(unread as u64);
+        // After an error the records stay in the ring, and the next read tries again.
+        let has_copied = self.copy_out(unread).is_ok();
+        self.filled = if has_copied { unread } else { 0 };
+        self.read = self.read.wrapping_add(self.filled as u64);
         header.read.store(self.read, Ordering::Release);
         header.heartbeat.fetch_add(1, Ordering::Relaxed);
         RingStatus {
             dropped: header.dropped.load(Ordering::Relaxed),
-            flushed_at,
+            flushed_at: if has_copied { flushed_at } else { 0 },
         }
+    }
+
+    fn copy_out(&mut self, length: usize) -> io::Result<()> {
+        if length > self.buffer.len() {
+            self.buffer.resize(length, 0);
+        } else if length <= USUAL_BUFFER_BYTES {
+            self.buffer.truncate(USUAL_BUFFER_BYTES);
+            self.buffer.shrink_to(USUAL_BUFFER_BYTES);
+        }
+        let start = self.read as usize % DATA_BYTES;
+        let (before_wrap, after_wrap) = self.buffer[..length].split_at_mut(length.min(DATA_BYTES - start));
+        self.file
+            .read_exact_at(before_wrap, (DATA_OFFSET + start) as u64)?;
+        self.file.read_exact_at(after_wrap, DATA_OFFSET as u64)
+    }
+
+    pub fn last_read(&self) -> &[u8] {
+        &self.buffer[..self.filled]
     }
 }

@@ -12,7 +12,7 @@ use super::settings::{FlightRecorderSettings, SlowStepRule};
 use super::slow_step::SlowStep;
 use crate::target::jobs::JobKey;
 
-/// The limit on the slices that all ranks keep together. One slice takes about 150 bytes.
+/// The limit on the slices that all ranks keep together. One slice takes about 170 bytes.
 const MAX_SLICES: usize = 500_000;
 /// The other ranks' data of a slow step is waited for this long, plus as long as the step took.
 const OTHER_RANKS_TIMEOUT: Time = 5 * SECOND;

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::communicators::Transfers;
 #[cfg(feature = "sqlite")]
 use super::database;
 use super::files::{self, FolderFiles};
 use super::join::join_table;
+use super::surroundings::Surroundings;
 use super::{kernel_table, sidecars, timeline};
 #[cfg(not(feature = "sqlite"))]
 use crate::formats::ascend::no_sqlite as database;
@@ -32,19 +34,8 @@ pub fn is_capture_database(path: &Path) -> bool {
 
 /// Reads a rank's folder, or the folder of results in it. A damaged file becomes a notice if another can be read.
 pub fn read_folder(path: &Path, detail: Detail) -> Result<Draft> {
-    let is_output_folder = path
-        .canonicalize()
-        .is_ok_and(|path| files::is_output_folder(&path));
-    let root: PathBuf = if is_output_folder {
-        path.join("..")
-    } else {
-        path.into()
-    };
-    let mut reader = FolderReader {
-        files: FolderFiles::list(&root),
-        errors: Vec::new(),
-        passed_over: PassedOver::default(),
-    };
+    let root = root_of(path);
+    let mut reader = FolderReader::new(&root);
 
     let table = reader.read_newest(files::is_table, kernel_table::read);
     let mut events = reader.read_newest(files::is_timeline, |path, draft| {
@@ -84,6 +75,52 @@ pub fn read_folder(path: &Path, detail: Detail) -> Result<Draft> {
     Ok(draft)
 }
 
+/// The rank's folder, which `path` is or is the folder of results in.
+fn root_of(path: &Path) -> PathBuf {
+    let is_output_folder = path
+        .canonicalize()
+        .is_ok_and(|path| files::is_output_folder(&path));
+    if is_output_folder {
+        path.join("..")
+    } else {
+        path.into()
+    }
+}
+
+/// The timeline of a rank's folder, if that is one file.
+pub fn timeline_in_folder(path: &Path) -> Option<PathBuf> {
+    let files = FolderFiles::list(&root_of(path));
+    match files.choose(files::is_timeline).newest[..] {
+        [timeline] => Some(timeline.into()),
+        _ => None,
+    }
+}
+
+/// Reads all of a rank's folder but its timeline.
+pub fn read_around_timeline(path: &Path) -> Surroundings {
+    let root = root_of(path);
+    let mut reader = FolderReader::new(&root);
+    let mut draft = reader
+        .read_newest(files::is_table, kernel_table::read)
+        .unwrap_or_default();
+    // This only notes the timelines that are passed over.
+    reader.read_newest(files::is_timeline, |_, _| Ok(()));
+    let rows = std::mem::take(&mut draft.slices);
+    draft
+        .notices
+        .extend(reader.errors.iter().map(sidecars::unreadable_file));
+    draft.notices.extend(reader.passed_over.notices());
+    let transfers = sidecars::read(&root, &reader.files, &mut draft);
+    Surroundings::new(draft, rows, transfers)
+}
+
+/// Reads what says which rank a timeline is of, if the timeline was named by itself.
+pub fn read_around_lone_timeline(path: &Path) -> Result<Surroundings> {
+    let mut draft = Draft::default();
+    let transfers = read_around_lone_file(path, &mut draft)?;
+    Ok(Surroundings::new(draft, Vec::new(), transfers))
+}
+
 /// Reads a kernel table that was named by itself.
 pub fn read_lone_table(path: &Path) -> Result<Draft> {
     read_lone_file(path, |draft| kernel_table::read(path, draft))
@@ -103,21 +140,34 @@ pub fn read_lone_timeline(path: &Path, document: &Document) -> Result<Draft> {
 fn read_lone_file(path: &Path, read: impl FnOnce(&mut Draft) -> Result<()>) -> Result<Draft> {
     let mut draft = Draft::default();
     read(&mut draft)?;
+    read_around_lone_file(path, &mut draft)?;
+    Ok(draft)
+}
+
+fn read_around_lone_file(path: &Path, draft: &mut Draft) -> Result<Transfers> {
     let real_path = path.canonicalize()?;
     let output_folder = real_path
         .parent()
         .filter(|folder| files::is_output_folder(folder));
-    match output_folder.and_then(Path::parent) {
-        Some(root) => sidecars::read(root, &FolderFiles::list(root), &mut draft),
-        None => sidecars::read(Path::new(""), &FolderFiles::default(), &mut draft),
-    }
+    let transfers = match output_folder.and_then(Path::parent) {
+        Some(root) => sidecars::read(root, &FolderFiles::list(root), draft),
+        None => sidecars::read(Path::new(""), &FolderFiles::default(), draft),
+    };
     if draft.rank.is_rank_inferred {
         draft.set_rank(files::rank_in_name(path));
     }
-    Ok(draft)
+    Ok(transfers)
 }
 
 impl FolderReader {
+    fn new(root: &Path) -> Self {
+        Self {
+            files: FolderFiles::list(root),
+            errors: Vec::new(),
+            passed_over: PassedOver::default(),
+        }
+    }
+
     /// Reads the newest files of one kind into one draft. Returns `None` if that fails, or gives no slice.
     fn read_newest(
         &mut self,

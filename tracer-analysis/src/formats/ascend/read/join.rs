@@ -9,7 +9,7 @@ use crate::formats::draft::{Draft, DraftSlice};
 use crate::model::{Category, MILLISECOND, Name, Notice, NoticeKind, Time, Track};
 
 /// A row and its slice start less than this far apart.
-const MAX_START_DIFFERENCE: u64 = MILLISECOND as u64;
+pub const MAX_START_DIFFERENCE: u64 = MILLISECOND as u64;
 /// This many slices before and after a row's start are tried.
 const NEIGHBOURS: usize = 2;
 

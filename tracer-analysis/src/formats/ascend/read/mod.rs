@@ -15,11 +15,14 @@ mod links;
 mod peers;
 mod rank_facts;
 mod sidecars;
+mod surroundings;
 mod timeline;
 mod timeline_peers;
 
 pub use self::capture::{
-    is_capture_database, read_folder, read_lone_database, read_lone_table, read_lone_timeline,
+    is_capture_database, read_around_lone_timeline, read_around_timeline, read_folder, read_lone_database,
+    read_lone_table, read_lone_timeline, timeline_in_folder,
 };
 pub use self::kernel_table::is_kernel_table;
+pub use self::surroundings::Surroundings;
 pub use self::timeline::is_vendor_timeline;

@@ -22,7 +22,9 @@ const CLUSTER_GROUP_PATHS: [&str; 2] = [
 ];
 
 /// Adds what the small files say to a draft that has its slices. A file that cannot be read becomes a notice.
-pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
+///
+/// Returns the transfers, for [`describe_slices`] on slices that are read later.
+pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) -> Transfers {
     read_folder_name(root, draft);
     let has_communication_json = files.iter().any(|file| file.name == COMMUNICATION_FILE);
     let mut transfers = Transfers::default();
@@ -47,7 +49,13 @@ pub fn read(root: &Path, files: &FolderFiles, draft: &mut Draft) {
         read_cluster_groups(root, draft);
     }
     links.store_in(draft);
-    describe_collectives(&transfers, draft);
+    describe_slices(&transfers, draft);
+    transfers
+}
+
+/// Adds to the collectives of a draft what the small files have said about them and about the draft's rank.
+pub fn describe_slices(transfers: &Transfers, draft: &mut Draft) {
+    describe_collectives(transfers, draft);
     describe_transfers(draft);
 }
 
