@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::{Job, RunningTracer, Trace, Tracer, require};
+use harness::{Job, RunningTracer, Tracer, require};
 use serde_json::Value;
 
 use crate::support::Capture;
@@ -81,7 +81,15 @@ fn a_kill_while_records_wait_leaves_a_trace_that_opens() {
     tracer.signal(libc::SIGKILL);
     let _outcome = tracer.wait();
 
-    assert!(!Trace::load(&partial).whole_steps().is_empty());
+    // The file may end within a step, which the report leaves out.
+    let report = Tracer::new("report --json")
+        .arg(&partial)
+        .run()
+        .expect_status(3)
+        .json();
+    let step_count = report["ranks"][0]["steps"].as_array().unwrap().len() as u64;
+    assert!(step_count > 0);
+    assert_has_every_kernel(&report, step_count);
     job.wait_for_steps(2);
     job.stop();
 }
