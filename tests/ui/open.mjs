@@ -65,6 +65,7 @@ async function describe() {
   return {
     tracks: workspace.tracks.children.map(tree),
     slices: await number("select count(*) as n from slice"),
+    rankSlices: await number("select count(*) as n from slice join process_track on slice.track_id = process_track.id"),
     arrows: await number("select count(*) as n from flow"),
     errors: await number("select count(*) as n from stats where value > 0 and severity != 'info'"),
     dialogs: [...document.querySelectorAll(".pf-modal-dialog")].map((dialog) => dialog.innerText),

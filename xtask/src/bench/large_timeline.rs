@@ -22,6 +22,8 @@ const PERIOD_MICROSECONDS: u64 = 160_000;
 const IDS_PER_COPY: u64 = 100_000;
 /// These stand in a template where a number goes that differs from copy to copy.
 const MARK: char = '\u{1}';
+/// These stand next to quotes that are to be removed, because the value is a number.
+const UNQUOTE: &str = "\u{2}";
 
 /// The text of some events, cut at the numbers that differ from copy to copy.
 #[derive(Default)]
@@ -105,7 +107,8 @@ fn mark_number(value: &mut Value, prefix: &str, increment: u64) {
     };
     let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
     if !digits.is_empty() {
-        *value = format!("{prefix}{MARK}{digits} {increment}{MARK}{after}").into();
+        let edge = if value.is_string() { "" } else { UNQUOTE };
+        *value = format!("{edge}{prefix}{MARK}{digits} {increment}{MARK}{after}{edge}").into();
     }
 }
 
@@ -142,6 +145,7 @@ impl Template {
             mark_numbers(&mut event);
             // The profiler puts a space after each comma and colon.
             let json = format!("{event}, ").replace("\":", "\": ").replace(",\"", ", \"");
+            let json = json.replace("\"\\u0002", "").replace("\\u0002\"", "");
             for (index, part) in json.split("\\u0001").enumerate() {
                 let numbers = part.split_once(' ').filter(|_| index % 2 == 1);
                 match numbers.and_then(|(first, increment)| first.parse().ok().zip(increment.parse().ok())) {

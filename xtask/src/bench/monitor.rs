@@ -106,6 +106,7 @@ fn measure_rounds(
         let job = Job::trainer(workload, bench.cores.job)?;
         let untraced = job.measure(period)?;
         let monitor = start_monitor(bench, &job, options)?;
+        job.observe(CALIBRATION_TIME);
         let monitored = job.measure(period)?;
         monitor.interrupt()?;
         job.finish()?;

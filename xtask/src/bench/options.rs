@@ -29,7 +29,7 @@ struct StepTimes {
 
 pub fn each_option(bench: &mut Bench) -> Result<()> {
     let job = Job::torch("", 1, bench.cores.job)?;
-    let rounds = bench.repeat(5, |_| measure_round(bench, &job))?;
+    let rounds = bench.repeat(3, |_| measure_round(bench, &job))?;
     job.finish()?;
 
     let results = &mut bench.results;

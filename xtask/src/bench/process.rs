@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::cores::CoreSet;
 
-const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(400);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// An error message quotes this many of the process's last lines.
 const QUOTED_LINES: usize = 12;

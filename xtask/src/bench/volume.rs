@@ -232,7 +232,7 @@ fn slices_in_ui(bench: &Bench, tracer: &Tracer) -> Result<f64> {
         "the Perfetto UI reports {} errors",
         page["errors"]
     );
-    page["slices"]
+    page["rankSlices"]
         .as_f64()
         .context("the Perfetto UI gave no count of slices")
 }
