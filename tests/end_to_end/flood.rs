@@ -52,7 +52,7 @@ fn deferred_kernels_are_in_their_true_steps_after_ctrl_c() {
 fn a_window_of_steps_ends_where_it_should_with_or_without_room_for_the_records() {
     require!(Root);
     const STEPS: u64 = 900;
-    for (directory, has_room) in [("/var/tmp", true), ("/no/such/directory", false)] {
+    for (directory, exists) in [("/var/tmp", true), ("/no/such/directory", false)] {
         let job = job_without_truth();
         let tracer = Tracer::attach(&job, &format!("{OPTIONS} --json --iterations {STEPS}"));
         let mut outcome = tracer
@@ -60,7 +60,7 @@ fn a_window_of_steps_ends_where_it_should_with_or_without_room_for_the_records()
             .run()
             .expect_status(0)
             .expect_message(DEFERRING);
-        if !has_room {
+        if !exists {
             outcome = outcome.expect_message("cannot spool records");
         }
 

@@ -43,7 +43,9 @@ fn real_vllm_is_captured_with_no_options_and_gives_the_same_answers() {
         event["ranks"][0]["serving"]["batches"]["mixed"].is_object()
     });
     let busy = server.tracer("attach", "--json").run().json();
-    assert_eq!(steps_of_kind(&busy, "mixed")["mean_tokens"], 61.0);
+    // A mixed step has 60 + 1 tokens. When the other client sends its next request, it may have 4 + 1.
+    let mean_tokens = steps_of_kind(&busy, "mixed")["mean_tokens"].as_f64().unwrap();
+    assert!((50.0..=61.0).contains(&mean_tokens), "{mean_tokens}");
     assert_eq!(steps_of_kind(&busy, "decode")["max_requests"], 2);
     drop(clients);
 
