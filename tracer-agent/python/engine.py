@@ -59,6 +59,11 @@ def in_other_classes(rules: dict[str, list[str]]) -> dict[str, list[str]]:
     return {role: [f"{cls}.{method}" for cls in classes for method in methods(role)] for role in rules}
 
 
+def find_beginning_functions(names: list[str]) -> list[list[tuple[Any, str]]]:
+    """Returns the functions that begin a step, wherever their classes are."""
+    return find_functions(names) or find_functions(in_other_classes({"begins": names})["begins"])
+
+
 def is_any_running(functions: list[list[tuple[Any, str]]]) -> bool:
     """Whether some thread is inside one of these functions. Decorators hide a function's code, so its name is used."""
     places = set()

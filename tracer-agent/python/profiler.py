@@ -14,7 +14,7 @@ import time
 from typing import Any
 
 from .bridge import Part, Refusal, require_module
-from .engine import find_functions
+from .engine import find_beginning_functions
 from .marker import observe_by_name
 from .patches import observe
 from .steps import Step, StepListener, StepObserver
@@ -43,7 +43,7 @@ class Main(Part, StepListener):
         if settings["function"]:
             observe_by_name(self.step_hooks, settings["function"], lambda *_: True, lambda *_: self.on_step_end(None))
         elif settings["engine_functions"]:
-            for owners in find_functions(settings["engine_functions"]):
+            for owners in find_beginning_functions(settings["engine_functions"]):
                 observe(self.step_hooks, owners, lambda *_: True, lambda *_: self.on_step_end(None))
         else:
             StepObserver(self.step_hooks, self)

@@ -243,3 +243,17 @@ fn a_real_prometheus_scrapes_a_servers_steps_by_kind() {
         outcome.stderr
     );
 }
+
+#[test]
+#[ignore = "slow tier"]
+fn the_vendors_profiler_follows_an_engine_whose_classes_are_in_other_modules() {
+    require!(Root, Torch, Setproctitle);
+    let server = Server::with_graphs("--layers 4");
+
+    let outcome = server
+        .tracer("attach", "--iterations 3 --l2-cache --timeout 20s")
+        .run()
+        .expect_message("kernels and counters are in");
+
+    assert_eq!(outcome.trace().whole_steps().len(), 3);
+}

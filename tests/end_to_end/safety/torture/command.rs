@@ -88,6 +88,12 @@ impl TracerCommand {
         } else {
             random.pick(&FOR_ANY_JOB)
         };
+        // A server has no backward pass, so the capture would rightly wait for one.
+        let line = if kind == JobKind::Server {
+            line.trim_end_matches(" --step-marker backward")
+        } else {
+            line
+        };
         // The capability that BPF takes is also the one that reads a filter, and without it such a job is refused.
         let line = if kind.has_seccomp_filter() {
             line.trim_start_matches(WITHOUT_BPF)
