@@ -246,7 +246,7 @@ fn a_real_prometheus_scrapes_a_servers_steps_by_kind() {
 
 #[test]
 #[ignore = "slow tier"]
-fn the_vendors_profiler_follows_an_engine_whose_classes_are_in_other_modules() {
+fn the_vendors_profile_is_copied_out_of_the_container_of_an_engine_whose_classes_have_moved() {
     require!(Root, Torch, Setproctitle);
     let server = Server::with_graphs("--layers 4");
 

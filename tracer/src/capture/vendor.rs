@@ -142,7 +142,7 @@ impl VendorProfiler {
         let parent = job
             .process
             .resolve(directory)
-            .and_then(|path| open_without_following(&path).ok())
+            .and_then(|path| open_without_following(&job.process.in_root(&path)).ok())
             .context("it cannot be found")?;
         let name = names_in(&parent)?.into_iter().next().context("it is empty")?;
         let profile = open_without_following(&handle(&parent).join(&name))?;

@@ -226,7 +226,7 @@ impl Process {
     }
 
     /// The path by which we reach what the process calls `path`.
-    pub(super) fn in_root(&self, path: &Path) -> PathBuf {
+    pub fn in_root(&self, path: &Path) -> PathBuf {
         self.path("root").join(path.strip_prefix("/").unwrap_or(path))
     }
 }
