@@ -68,6 +68,18 @@ fn assert_skipped_steps_are_steps(ranks: u32, command: &str, layer: &str, has_ow
     assert!((first["step"] == step || !has_own_count), "{first}");
 }
 
+/// Asserts that `--at-step` records the step that the job gives that number, some steps from now.
+#[track_caller]
+fn assert_at_step_is_the_jobs_own(stack: &Stack, steps_ahead: u64) {
+    let first = stack.lines().last().unwrap().step + steps_ahead;
+    let trace = stack
+        .tracer("attach", &format!("--at-step {first}"))
+        .run()
+        .expect_status(3)
+        .trace();
+    assert_eq!(stack.true_steps(&trace, 0), [first]);
+}
+
 #[test]
 fn a_step_that_deepspeed_skips_is_a_step() {
     require!(Root, Stacks);
@@ -93,14 +105,7 @@ fn earlier_skips_are_counted_although_we_come_in_the_middle_of_the_scalers_call(
     let stack = Stack::start(1, "odd_jobs.py waiting_in_its_scaler");
     stack.wait_for_steps(4);
 
-    let first = stack.lines().last().unwrap().step + 12;
-    let trace = stack
-        .tracer("attach", &format!("--at-step {first}"))
-        .run()
-        .expect_status(3)
-        .trace();
-
-    assert_eq!(stack.true_steps(&trace, 0), [first]);
+    assert_at_step_is_the_jobs_own(&stack, 12);
 }
 
 #[test]
@@ -149,13 +154,7 @@ fn at_step_takes_the_count_of_whichever_optimizer_has_one() {
         "optimizers that run together need nothing in the job"
     );
 
-    let first = stack.lines().last().unwrap().step + 40;
-    let trace = stack
-        .tracer("attach", &format!("--at-step {first}"))
-        .run()
-        .expect_status(3)
-        .trace();
-    assert_eq!(stack.true_steps(&trace, 0), [first]);
+    assert_at_step_is_the_jobs_own(&stack, 40);
     stack
         .tracer("tensors", "")
         .run()

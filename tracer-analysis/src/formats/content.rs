@@ -90,23 +90,21 @@ impl Content {
 
     /// A file that holds the unpacked content, positioned at its start.
     pub fn into_unpacked_file(self) -> Result<File> {
-        let mut file = if self.is_gzipped {
-            let mut unpacked = tempfile::tempfile()?;
-            self.copy_to(&mut unpacked)?;
-            unpacked
-        } else {
-            self.file
-        };
-        file.rewind()?;
+        let (file, is_cut_off) = self.unpack_up_to_cut(MAX_BYTES)?;
+        ensure!(!is_cut_off, cut_off());
         Ok(file)
     }
 
     /// Like [`Self::into_unpacked_file`], for content that is read in parts. Also returns whether the gzip data ends early.
     pub fn into_large_unpacked_file(self) -> Result<(File, bool)> {
+        self.unpack_up_to_cut(MAX_LARGE_BYTES)
+    }
+
+    fn unpack_up_to_cut(self, max_bytes: u64) -> Result<(File, bool)> {
         let mut is_cut_off = false;
         let mut file = if self.is_gzipped {
             let mut unpacked = tempfile::tempfile()?;
-            is_cut_off = !self.copy_up_to_cut(&mut unpacked, MAX_LARGE_BYTES)?;
+            is_cut_off = !self.copy_up_to_cut(&mut unpacked, max_bytes)?;
             unpacked
         } else {
             self.file

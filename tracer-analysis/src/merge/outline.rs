@@ -42,6 +42,20 @@ pub struct StepRange {
     pub last: u64,
 }
 
+impl StepRange {
+    /// Makes a range include a step, if that has a number.
+    pub(super) fn widen(range: &mut Option<Self>, step: &StepData) {
+        if let Some(number) = step.step {
+            let range = range.get_or_insert(Self {
+                first: number,
+                last: number,
+            });
+            range.first = range.first.min(number);
+            range.last = range.last.max(number);
+        }
+    }
+}
+
 /// How a rank's step numbers in its part become those in the merged trace.
 #[derive(Clone, Copy)]
 pub struct StepNumbering {
@@ -117,14 +131,7 @@ impl RankOutline {
     }
 
     fn add_step(&mut self, step: &StepData, finder: &mut SyncPointFinder) {
-        if let Some(number) = step.step {
-            let range = self.steps.get_or_insert(StepRange {
-                first: number,
-                last: number,
-            });
-            range.first = range.first.min(number);
-            range.last = range.last.max(number);
-        }
+        StepRange::widen(&mut self.steps, step);
         self.anchors.add_step_data(step);
         finder.add_step_data(step);
         self.sync_points.extend(finder.take());

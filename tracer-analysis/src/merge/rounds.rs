@@ -72,14 +72,7 @@ impl CaptureOutline {
             self.start = step.start;
         }
         self.end = step.end;
-        if let Some(number) = step.step {
-            let range = self.steps.get_or_insert(StepRange {
-                first: number,
-                last: number,
-            });
-            range.first = range.first.min(number);
-            range.last = range.last.max(number);
-        }
+        StepRange::widen(&mut self.steps, step);
         for slice in &step.slices {
             if let Track::Communicator(communicator) = &slice.track
                 && let Some(sequence) = slice.number(key::SEQUENCE)
