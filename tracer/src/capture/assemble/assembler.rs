@@ -162,8 +162,8 @@ impl Assembler {
         self.store.calls.steps.python_reports_steps
     }
 
-    /// Says how many optimizers the job holds. If the first step runs fewer, they take turns, and
-    /// [`Self::needs_steps_from_python`] becomes true.
+    /// Says how many optimizers the job holds. If fewer follow the first backward pass, they take
+    /// turns, and [`Self::needs_steps_from_python`] becomes true.
     pub fn expect_optimizers(&mut self, count: usize) {
         self.store.calls.steps.expected_optimizers = count.try_into().unwrap_or(u32::MAX);
     }

@@ -414,6 +414,11 @@ impl StepFinder {
         if optimizer_ranges == 0 {
             return;
         }
+        // The probes may have come between two optimizers of one step. Only the next step can tell.
+        let may_have_missed_optimizer = self.backward_passes == 0 && !self.has_ended_a_step;
+        if may_have_missed_optimizer && optimizer_ranges < self.expected_optimizers {
+            return;
+        }
         self.usual_optimizer_ranges = Some(optimizer_ranges);
         let optimizers_take_turns = optimizer_ranges < mem::take(&mut self.expected_optimizers);
         self.python_reports_steps |= optimizers_take_turns;

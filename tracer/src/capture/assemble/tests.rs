@@ -185,6 +185,28 @@ fn chained_nested_and_accumulating_optimizers_make_one_step() {
 }
 
 #[test]
+fn optimizers_do_not_take_turns_because_the_probes_came_between_them() {
+    let take_turns = |script: &str| {
+        let window = WindowSpec {
+            first_step: 1,
+            length: WindowLength::Steps(2),
+        };
+        let mut assembler = Assembler::new(StepRule::Optimizer, window, 0);
+        assembler.expect_optimizers(2);
+        for line in script.split(';') {
+            assembler.push(event(line));
+        }
+        assembler.needs_steps_from_python()
+    };
+    let start = "1 7 open Optimizer.step#B; 2 7 close; 3 7 backward; 4 7 open Optimizer.step#A; 5 7 close";
+
+    assert!(take_turns(&format!("{start}; 8 7 backward")));
+    assert!(!take_turns(&format!(
+        "{start}; 6 7 open Optimizer.step#B; 7 7 close; 8 7 backward"
+    )));
+}
+
+#[test]
 fn a_window_that_is_cut_short_keeps_the_part_of_its_last_step() {
     let script =
         "1 7 close; 2 7 open Optimizer.step; 3 7 close; 4 7 backward; 5 7 open Optimizer.step; 6 7 close";
