@@ -3,6 +3,7 @@
 use crate::plan::getter_offset;
 use crate::target::{MappedFile, Maps, Memory};
 
+pub const GLOO: &str = "gloo";
 const MAX_MEMBER_OFFSET: usize = 8192;
 /// An object points this far into its class's virtual table, past the offset to the top and the type information.
 const VIRTUAL_TABLE_HEAD_BYTES: u64 = 16;
@@ -20,7 +21,7 @@ const BACKENDS: [Backend; 2] = [
         mangled_class: "8c10d_npu16ProcessGroupHCCL",
     },
     Backend {
-        name: "gloo",
+        name: GLOO,
         library: "libtorch_cpu.so",
         mangled_class: "4c10d16ProcessGroupGloo",
     },

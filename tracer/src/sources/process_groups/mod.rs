@@ -4,6 +4,7 @@
 //! from a version number: a field is found by the code of its getter, or by a pattern of values that nothing else has.
 
 mod classes;
+mod gloo_workers;
 mod objects;
 mod operations;
 mod reader;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use tracer_analysis::model::process_group::ProcessGroup;
 use tracer_analysis::model::{MILLISECOND, Time};
 
-use super::classes::{GroupClass, op_type_offset};
+use super::classes::{GLOO, GroupClass, op_type_offset};
+use super::gloo_workers::GlooWorkers;
 use super::objects::{Heap, RemoteObject, STRING_BYTES};
 use super::status::GroupStatus;
 use super::work::{WorkListReader, set_pending};
@@ -118,6 +119,11 @@ impl<'a> ProcessGroupReader<'a> {
         }
         if let Some(status) = GroupStatus::find(self.heap, &object, group.issued) {
             status.apply_to(&mut group);
+        }
+        if class.backend == GLOO
+            && let Some(workers) = GlooWorkers::read(self.heap, &object, class.sequence_offset)
+        {
+            workers.drop_finished(&mut group);
         }
         if let Some(works) = self
             .work_list_reader(class)
