@@ -20,8 +20,9 @@ const WRITE_BYTES: usize = 512 << 10;
 /// The spool is short of room when its file has this size. The file may still grow while it is being emptied.
 const ROOMY_FILE_BYTES: u64 = 1 << 30;
 const MAX_FILE_BYTES: u64 = 2 << 30;
-/// The spool is also short of room when less than this share of the disk is free.
-const MIN_FREE_PERCENT: u64 = 20;
+/// The spool is also short of room if its largest file would leave less than this share of the disk free. That is where
+/// Kubernetes starts to evict.
+const MIN_FREE_PERCENT: u64 = 15;
 /// The limit on what waits in memory because the disk does not take it.
 const MAX_MEMORY_BYTES: usize = 16 << 20;
 
@@ -114,6 +115,7 @@ impl Spool {
 
 fn is_on_roomy_disk(file: &File) -> io::Result<bool> {
     let disk = fstatfs(file)?;
-    let has_room = disk.blocks_available() >= disk.blocks() / 100 * MIN_FREE_PERCENT;
+    let own_blocks = MAX_FILE_BYTES / disk.block_size().max(1) as u64;
+    let has_room = disk.blocks_available() >= own_blocks + disk.blocks() / 100 * MIN_FREE_PERCENT;
     Ok(has_room && disk.filesystem_type() != TMPFS_MAGIC)
 }
