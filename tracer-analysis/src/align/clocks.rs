@@ -14,10 +14,10 @@ const MIN_ERROR: Time = 20 * MICROSECOND;
 const OUTLIER_DIVISOR: usize = 20;
 
 /// The times at which some collectives ended, by one host's clock.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct ClockAnchors(Vec<Anchor>);
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 struct Anchor {
     key: AnchorKey,
     end: Time,

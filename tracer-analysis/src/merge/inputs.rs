@@ -8,15 +8,17 @@ use anyhow::{Result, ensure};
 
 use super::imports::{Steps, import_all};
 use super::merger::merge;
+use super::outline::{PartOutline, RankOutline};
 use super::part::TracePart;
 use super::selection::Selection;
 use super::summary_builder::SummaryBuilder;
+use crate::align::SyncPointFinder;
 use crate::analysis::{RankSummary, Summary};
 use crate::formats::authorship::Author;
 use crate::formats::fs::is_same_file;
 use crate::formats::import::{self, Detail, ForeignCapture, InputFile};
 use crate::formats::perfetto::PerfettoWriter;
-use crate::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, Provenance, RangeSet, Rank};
+use crate::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, RangeSet, Rank};
 
 /// The captures that were found at the named paths. None of them has been read yet.
 #[derive(Default)]
@@ -91,11 +93,15 @@ impl Inputs {
         )?;
         let mut parts = Vec::new();
         for imported in imports.ranks {
-            let mut part = TracePart::new(imported.path.display().to_string(), imported.reduced);
+            let (file, outline) = imported.reduced;
+            let mut part = TracePart::new(imported.path.display().to_string(), file);
             // Another profiler's steps have the job's own numbers.
             part.has_aligned_steps = true;
             part.outcome.notices = imported.notices;
-            part.rank = Some(imported.rank);
+            part.imported = Some(RankOutline {
+                rank: imported.rank,
+                ..outline
+            });
             parts.push(part);
         }
         for OpenTrace { path, file } in self.traces {
@@ -188,21 +194,21 @@ fn is_earlier_output_file(path: &Path, output: &Path, named: &Path) -> bool {
     path != named && !path.is_dir() && is_same_file(path, output)
 }
 
-fn write_temporary_trace(rank: &Rank, steps: Steps) -> io::Result<File> {
+fn write_temporary_trace(rank: &Rank, steps: Steps) -> io::Result<(File, RankOutline)> {
     let file = tempfile::tempfile()?;
-    let provenance = Provenance {
-        tool_version: env!("CARGO_PKG_VERSION").into(),
-        ..Provenance::default()
-    };
+    let provenance = PartOutline::provenance_of_import();
     let out = BufWriter::new(file.try_clone()?);
     let mut writer = PerfettoWriter::new(out, &Author::current().command, &provenance)?;
     // The file is soon removed, so speed matters more than size.
     writer.set_behind(true);
     let mut steps = steps.peekable();
     let id = writer.add_rank(rank, steps.peek().map_or(0, |step| step.start))?;
+    let mut outline = RankOutline::new(rank.clone());
+    let mut sync_points = SyncPointFinder::default();
     for step in steps {
         writer.write_step(id, &step)?;
+        outline.add_step(&step, &mut sync_points);
     }
     writer.flush()?;
-    Ok(file)
+    Ok((file, outline))
 }

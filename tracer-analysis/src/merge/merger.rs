@@ -41,7 +41,7 @@ struct WrittenSpan {
 
 /// Reads the parts once, and aligns them. It fails if a process is in two parts, or if nothing selected is there.
 pub fn merge<'a>(parts: &'a [TracePart], selection: &'a Selection) -> Result<Merger<'a>> {
-    let mut outlines = parts.iter().map(PartOutline::read).collect::<Result<Vec<_>>>()?;
+    let mut outlines = parts.iter().map(TracePart::outline).collect::<Result<Vec<_>>>()?;
     refuse_repeated_processes(parts, &outlines)?;
 
     let part_clocks = PartClocks::of(&outlines);
@@ -126,8 +126,8 @@ impl Merger<'_> {
             .iter()
             .map(|outline| outline.numbering);
         let mut selected_ranks = HashMap::default();
-        for item in self.parts[part_index].items()? {
-            match item? {
+        self.parts[part_index].read_ahead(|item| {
+            match item {
                 TraceItem::Rank(id, mut rank) => {
                     if let Some(numbering) = numberings.next()
                         && self.selection.keeps_rank(rank.rank)
@@ -138,7 +138,7 @@ impl Merger<'_> {
                 }
                 TraceItem::Step(id, mut step) => {
                     let Some(&(rank_index, numbering)) = selected_ranks.get(&id) else {
-                        continue;
+                        return Ok(());
                     };
                     step.step = step.step.map(|number| numbering.apply(number));
                     if self.selection.keeps_step(step.step) {
@@ -149,8 +149,8 @@ impl Merger<'_> {
                 }
                 TraceItem::Provenance(_) | TraceItem::Outcome(_) => {}
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// How a part's capture ended, with its times on the merged trace's clock.

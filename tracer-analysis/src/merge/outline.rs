@@ -4,7 +4,6 @@ use anyhow::Result;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::part::TracePart;
 use crate::align::{ClockAnchors, SyncPoint, SyncPointFinder};
 use crate::formats::perfetto::TraceItem;
 use crate::model::{CaptureOutcome, ClockBasis, Provenance, Rank, StepData};
@@ -23,6 +22,7 @@ pub struct PartOutline {
 }
 
 /// One rank of a part without its slices.
+#[derive(Clone)]
 pub struct RankOutline {
     pub rank: Rank,
     /// `None` for a rank that has no numbered step.
@@ -73,10 +73,10 @@ pub struct ClockIdentity {
 }
 
 impl PartOutline {
-    pub fn read(part: &TracePart) -> Result<Self> {
+    pub fn read(items: impl Iterator<Item = Result<TraceItem>>) -> Result<Self> {
         let mut outline = Self::default();
         let mut ranks_by_id = HashMap::default();
-        for item in part.items()? {
+        for item in items {
             match item? {
                 TraceItem::Provenance(provenance) => outline.provenance = provenance,
                 TraceItem::Outcome(outcome) => outline.outcome = Some(outcome),
@@ -92,6 +92,22 @@ impl PartOutline {
             }
         }
         Ok(outline)
+    }
+
+    /// The outline of the temporary trace of an imported rank.
+    pub fn of_import(rank: RankOutline) -> Self {
+        Self {
+            provenance: Self::provenance_of_import(),
+            ranks: vec![rank],
+            outcome: None,
+        }
+    }
+
+    pub fn provenance_of_import() -> Provenance {
+        Provenance {
+            tool_version: env!("CARGO_PKG_VERSION").into(),
+            ..Provenance::default()
+        }
     }
 
     pub fn rank_numbers(&self) -> impl Iterator<Item = u32> {
@@ -130,7 +146,7 @@ impl RankOutline {
         }
     }
 
-    fn add_step(&mut self, step: &StepData, finder: &mut SyncPointFinder) {
+    pub fn add_step(&mut self, step: &StepData, finder: &mut SyncPointFinder) {
         StepRange::widen(&mut self.steps, step);
         self.anchors.add_step_data(step);
         finder.add_step_data(step);
