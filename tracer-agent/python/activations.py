@@ -7,13 +7,13 @@ from typing import Any, Iterator
 
 from .async_outputs import AsyncOutputs
 from .backward_nodes import NodeRange
-from .bridge import Part
 from .compiler import compile_guard
 from .models import ModuleCall, has_parameters
+from .sampling import StepSampler
 from .saved_inputs import InputSaver
 from .statistics import attention_statistics, matrix_statistics, torch
 from .steps import NO_BACKWARD_PASS
-from .table import RowKey, StepTable, job_stack, squashed
+from .table import RowKey, StepTable, squashed
 
 # A module's result is searched for tensors in at most this many items of each list.
 MAX_ITEMS = 64
@@ -33,7 +33,7 @@ def tensors_in(value: Any, max_items: int | None = MAX_ITEMS) -> list[Any]:
 
 
 def shapes_of(tensors: list[Any]) -> list[object]:
-    return [[list(tensor.shape), str(tensor.dtype)] for tensor in tensors if not tensor.is_nested]
+    return [[list(tensor.shape), str(tensor.dtype), tensor.requires_grad] for tensor in tensors if not tensor.is_nested]
 
 
 def is_in_backward() -> bool:
@@ -61,13 +61,11 @@ class CallState:
 class Activations:
     """Adds the rows of modules' calls, and the hooks that add the rows of their gradients."""
 
-    def __init__(self, part: Part, async_outputs: AsyncOutputs, input_saver: InputSaver) -> None:
+    def __init__(self, part: StepSampler, async_outputs: AsyncOutputs, input_saver: InputSaver) -> None:
         self.part = part
         self.async_outputs = async_outputs
         self.input_saver = input_saver
         self.hook_handles: list[Any] = []
-        # The stage and the name of each module whose structure has been sent.
-        self.described: set[tuple[int, str]] = set()
         # The ids of the modules that were called in this step.
         self.called_ids: set[int] = set()
 
@@ -100,17 +98,8 @@ class Activations:
             self.input_saver.check_forward(call, outputs)
         if state.nodes:
             self.hook_exits(table, call, state.nodes.close(outputs))
-        if (settings["structure"] or settings["stacks"]) and (call.stage, call.name) not in self.described:
-            self.described.add((call.stage, call.name))
-            self.part.emit(
-                "structure",
-                inputs=shapes_of(state.inputs),
-                outputs=shapes_of(outputs),
-                stage=call.stage,
-                name=call.name,
-                type=type(call.module).__name__,
-                stack=job_stack() if settings["stacks"] else [],
-            )
+        if self.part.needs_description(table, call):
+            self.part.describe(table, call, shapes_of(state.inputs), shapes_of(outputs))
 
     def is_wanted(self, table: StepTable, call: ModuleCall) -> bool:
         return table.is_target(call.stage, call.name) or bool(table.settings["every_module"])
@@ -133,9 +122,11 @@ class Activations:
         measures_gradients = self.measures_gradients(table, call)
         for index, tensor in enumerate(tensors):
             name = f"{call.name}.{side}_{index}" if len(tensors) > 1 else f"{call.name}.{side}"
-            if table.settings["forward"] and not is_in_backward():
+            measures_value = table.settings["forward"] and not is_in_backward()
+            if measures_value and table.is_chosen(call.stage, call.name, side, index):
                 self.async_outputs.add(table, table.next_key("actv", call.stage, name), tensor)
-            if measures_gradients and tensor.requires_grad:
+            has_gradient = measures_gradients and tensor.requires_grad
+            if has_gradient and table.is_chosen(call.stage, call.name, f"{side}_grad", index):
                 hook = functools.partial(self.record_gradient, table, call.stage, name)
                 self.hook_handles.append(tensor.register_hook(self.part.hook(hook)))
 

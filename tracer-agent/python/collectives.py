@@ -11,9 +11,10 @@ import os
 import sys
 from typing import Any, Callable
 
-from .activations import tensors_in
+from .activations import shapes_of, tensors_in
 from .async_outputs import FUNCTIONAL_COLLECTIVES, AsyncOutputs
 from .bridge import Part, require_module
+from .layout import ranks_of
 from .patches import alias_owners, find_global, has_subclass_instances, observe
 from .table import RowKey, StepTable, job_stack
 
@@ -62,6 +63,7 @@ FUNCTIONS = {
     "all_to_all_single": "all_to_all_single",
     "all_to_all_single_autograd": "all_to_all_single",
 }
+MAX_DESCRIBED_SITES = 1024
 # These files only pass a call on. A collective is named after the innermost frame that is in none of them.
 FORWARDING_FILES = [
     "/distributed_c10d.py[",
@@ -82,6 +84,11 @@ FORWARDING_FILES = [
 ]
 
 
+def calling_frames(frames: list[str]) -> list[str]:
+    """Returns the frames that do more than pass a call on. There is at least one."""
+    return [frame for frame in frames if not any(file in frame for file in FORWARDING_FILES)] or frames[-1:]
+
+
 def is_root(group: Any, arguments: Any) -> bool:
     """Whether this rank is the root of a broadcast or a reduce. The third argument is the root, or options with it."""
     if len(arguments) <= 2:
@@ -96,7 +103,10 @@ def is_root(group: Any, arguments: Any) -> bool:
 class Collectives:
     """Adds a row for each tensor that goes into or comes out of a collective, a send or a receive."""
 
-    def __init__(self, current_table: Callable[[], StepTable | None], async_outputs: AsyncOutputs) -> None:
+    def __init__(self, part: Part, current_table: Callable[[], StepTable | None], async_outputs: AsyncOutputs) -> None:
+        self.part = part
+        # The function and the stack of each call that has been described to the tracer.
+        self.described_sites: set[tuple[str, ...]] = set()
         self.current_table = current_table
         self.async_outputs = async_outputs
         self.distributed = require_module("torch.distributed")
@@ -137,11 +147,23 @@ class Collectives:
         wanted_lines = table.settings["collective_lines"]
         if wanted_lines and not any(line in frame for line in wanted_lines for frame in frames):
             return []
-        caller = next((frame for frame in frames if not any(file in frame for file in FORWARDING_FILES)), frames[-1])
-        path_and_line, _, _ = caller.rpartition(" ")
+        path_and_line, _, _ = calling_frames(frames)[0].rpartition(" ")
         name = f"{function}@{os.path.basename(path_and_line)}"
         names = [f"{name}_{index}" for index in range(len(tensors))] if len(tensors) > 1 else [name]
         return [(table.next_key(kind, 0, row_name), tensor) for row_name, tensor in zip(names, tensors)]
+
+    def describe_site(self, function: str, value: Any, group: Any) -> None:
+        """Tells the tracer of each place that starts a collective, once. The group is None if it is not known."""
+        table = self.current_table()
+        if table is None or not table.settings["collective_sites"] or len(self.described_sites) >= MAX_DESCRIBED_SITES:
+            return
+        stack = calling_frames(job_stack())
+        if (function, *stack) not in self.described_sites:
+            self.described_sites.add((function, *stack))
+            is_listed = group is not None and group in self.distributed.distributed_c10d._world.pg_group_ranks
+            ranks = ranks_of(group) if is_listed else []
+            tensors = shapes_of(tensors_in(value))
+            self.part.emit("collective_site", function=function, tensors=tensors, ranks=ranks, stack=stack)
 
     def record(self, keyed_tensors: list[tuple[RowKey, Any]]) -> None:
         table = self.current_table()
@@ -153,6 +175,7 @@ class Collectives:
         """Records the inputs, and returns the outputs."""
         function, input_index, output_index = METHODS[method]
         arguments = (*arguments, *keywords.values())
+        self.describe_site(function, arguments[input_index or output_index or 0], arguments[0])
         # Only the root has the input of a broadcast and the output of a reduce. Elsewhere that tensor is just a buffer.
         if input_index and (function != "broadcast" or is_root(arguments[0], arguments)):
             self.record(self.keyed_tensors("cc_pre", function, arguments[input_index]))
@@ -162,6 +185,7 @@ class Collectives:
 
     def enter_batch(self, arguments: Any, _keywords: Any) -> list[tuple[RowKey, Any]]:
         """Records what HCCL's `batch_isend_irecv` sends, and returns what it receives."""
+        self.describe_site("batch_isend_irecv", arguments[2], None)
         transfers = list(zip(arguments[1], arguments[2]))
         self.record(self.keyed_tensors("cc_pre", "send", [tensor for kind, tensor in transfers if "send" in kind]))
         return self.keyed_tensors("cc_post", "recv", [tensor for kind, tensor in transfers if "recv" in kind])
@@ -189,6 +213,7 @@ class Collectives:
             return None
         self.is_in_function = True
         first_argument = (*arguments, *keywords.values())[0]
+        self.describe_site(function, first_argument, None)
         self.record(self.keyed_tensors("cc_pre", function, first_argument))
         return function
 

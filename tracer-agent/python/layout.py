@@ -25,6 +25,27 @@ def world_sequence_number() -> int | None:
         return None
 
 
+def ranks_of(group: Any) -> list[int]:
+    """Returns the ranks of a process group. None stands for the group of all ranks."""
+    return list(torch.distributed.get_process_group_ranks(group or torch.distributed.group.WORLD))
+
+
+def megatron_state(getter: str) -> Any:
+    """Returns what a function of Megatron's parallel state says, or None if the job has no such state."""
+    with contextlib.suppress(Exception):
+        return getattr(sys.modules["megatron.core.parallel_state"], getter)()
+    return None
+
+
+def is_later_replica(model: Any) -> bool:
+    """Under a distributed optimizer, each rank has another part of the gradients."""
+    if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        return bool(model.process_group.rank())
+    config = vars(model).get("ddp_config")
+    is_replicated = config is not None and not getattr(config, "use_distributed_optimizer", True)
+    return is_replicated and bool(megatron_state("get_data_parallel_rank"))
+
+
 def name_in_whole_model(name: str, module: Any) -> str | None:
     """Megatron names each stage's layers from 0. Returns a layer's name in the whole model, if that is different."""
     list_name, _, index = name.rpartition(".")
@@ -44,6 +65,9 @@ class RankLayout:
         # The first of this rank's stages in torch's own pipeline, and the number of that pipeline's ranks.
         self.torch_stage: int | None = None
         self.pipeline_size = 0
+        self.torch_pipeline_ranks: list[int] = []
+        # Whether an earlier rank of the data-parallel group has the same reduced gradients.
+        self.is_later_replica = False
         self.has_float16 = False
         self.has_ddp = False
         # The virtual stage of each layer that has two names, its name in that stage, and its name in the whole model.
@@ -59,6 +83,7 @@ class RankLayout:
         if self.torch_stage is None or stage.stage_index < self.torch_stage:
             self.torch_stage = stage.stage_index
         self.pipeline_size = stage.group_size
+        self.torch_pipeline_ranks = ranks_of(stage.group)
 
     def note_output(self, result: Any) -> None:
         self.has_float16 = self.has_float16 or (isinstance(result, torch.Tensor) and result.dtype == torch.float16)
@@ -67,6 +92,7 @@ class RankLayout:
         models = self.names.models()
         self.renamed_layers = []
         self.has_ddp = any(isinstance(model, torch.nn.parallel.DistributedDataParallel) for model in models)
+        self.is_later_replica = any(map(is_later_replica, models))
         for stage, model in enumerate(models):
             if not self.has_float16:
                 self.has_float16 = any(parameter.dtype == torch.float16 for parameter in model.parameters())
@@ -78,13 +104,27 @@ class RankLayout:
 
     def pipeline_stage(self, engine: Any) -> int | None:
         """Returns the stage in Megatron's, DeepSpeed's or torch's pipeline, or None if the job has none."""
-        with contextlib.suppress(Exception):
-            megatron = sys.modules["megatron.core.parallel_state"]
-            if megatron.get_pipeline_model_parallel_world_size() > 1:
-                return int(megatron.get_pipeline_model_parallel_rank())
+        if (megatron_state("get_pipeline_model_parallel_world_size") or 1) > 1:
+            return int(megatron_state("get_pipeline_model_parallel_rank"))
         if engine and vars(engine).get("num_stages", 1) > 1:
             return int(engine.stage_id)
         return self.torch_stage
+
+    def pipeline_ranks(self, engine: Any) -> list[int]:
+        """Returns the ranks of this rank's pipeline, in the order of their stages. It is empty if the job has none."""
+        if (megatron_state("get_pipeline_model_parallel_world_size") or 1) > 1:
+            with contextlib.suppress(Exception):
+                return ranks_of(megatron_state("get_pipeline_model_parallel_group"))
+        if engine and vars(engine).get("num_stages", 1) > 1:
+            return list(getattr(engine.grid, "pp_group", []))
+        return self.torch_pipeline_ranks
+
+    def is_duplicate(self, parameter: Any) -> bool:
+        """Whether an earlier rank has the same reduced gradient. Megatron's experts have groups of their own."""
+        if not getattr(parameter, "allreduce", True):
+            return False
+        is_split = getattr(parameter, "tensor_model_parallel", False)
+        return self.is_later_replica or (not is_split and bool(megatron_state("get_tensor_model_parallel_rank")))
 
     def replica_count(self, spec: Any, has_dtensors: bool) -> int | None:
         """Returns how many ranks have the same reduced gradient, if that is known.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import re
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from .bridge import Part, require_module
 from .patches import observe
@@ -34,6 +34,13 @@ class ModuleNames:
         self.model_references: list[weakref.ref[Any]] = []
         self.on_new_model = on_new_model
 
+    def named_parts(self, model: Any) -> Iterator[tuple[str, Any]]:
+        """Yields the model and all modules in it, each after its path. The model's own path is empty."""
+        return ((without_wrappers(path), module) for path, module in model.named_modules())
+
+    def has_parameters(self, module: Any) -> bool:
+        return has_parameters(module)
+
     def models(self) -> list[Any]:
         models = (reference() for reference in self.model_references)
         return [model for model in models if model is not None]
@@ -41,10 +48,10 @@ class ModuleNames:
     def add_model(self, model: Any) -> None:
         if len(self.entries) > MAX_KNOWN_MODULES:
             self.entries.clear()
-        for path, module in model.named_modules():
-            name = without_wrappers(path) or type(module).__name__
+        for path, module in self.named_parts(model):
+            name = path or type(module).__name__
             self.entries[id(module)] = weakref.ref(module), weakref.ref(model), name
-        if has_parameters(model):
+        if self.has_parameters(model):
             # What was taken for a model may have turned out to be a part of this one.
             others = [other for other in self.models() if other is not model and self.model_of(other) is other]
             self.model_references = [weakref.ref(kept) for kept in [*others, model]]
@@ -81,17 +88,14 @@ class ModuleCall:
         self.state: Any = None
 
 
-class CallObserver:
-    """Observes all modules' calls. `enter` gets each call, its arguments and its keywords; `leave` gets its result."""
+class CallStack:
+    """Follows the calls of modules. `enter` gets each call, its arguments and its keywords; `leave` gets its result."""
 
-    def __init__(
-        self, part: Part, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]
-    ) -> None:
+    def __init__(self, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]) -> None:
         self.names = names
         self.on_enter = enter
         self.on_leave = leave
         self.innermost_by_thread: dict[int, ModuleCall | None] = {}
-        observe(part, [(require_module("torch").nn.Module, "_call_impl")], self.enter, self.leave)
 
     def current_call(self) -> ModuleCall | None:
         return self.innermost_by_thread.get(_thread.get_ident())
@@ -100,7 +104,7 @@ class CallObserver:
         module = arguments[0]
         caller = self.current_call()
         model, name = self.names.find(module)
-        if model is None and caller and not has_parameters(module):
+        if model is None and caller and not self.names.has_parameters(module):
             # It belongs to no model, and may serve every layer. So it is named after its caller.
             call = ModuleCall(module, caller, caller.stage, f"{caller.name}.{type(module).__name__}")
         else:
@@ -115,3 +119,13 @@ class CallObserver:
     def leave(self, call: ModuleCall, result: Any) -> None:
         self.innermost_by_thread[_thread.get_ident()] = call.caller
         self.on_leave(call, result)
+
+
+class CallObserver(CallStack):
+    """Follows the calls of all torch's modules, until `part` stops."""
+
+    def __init__(
+        self, part: Part, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]
+    ) -> None:
+        super().__init__(names, enter, leave)
+        observe(part, [(require_module("torch").nn.Module, "_call_impl")], self.enter, self.leave)

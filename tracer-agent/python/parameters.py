@@ -38,9 +38,12 @@ def fsdp_records(model: Any) -> Iterator[Any]:
 class Parameters:
     """Knows the names of the models' parameters, and adds their rows. Every id here is that of a parameter."""
 
-    def __init__(self, part: Part, current_table: Callable[[], StepTable | None]) -> None:
+    def __init__(
+        self, part: Part, current_table: Callable[[], StepTable | None], is_duplicate: Callable[[Any], bool]
+    ) -> None:
         self.part = part
         self.current_table = current_table
+        self.is_duplicate = is_duplicate
         self.named: dict[int, NamedParameter] = {}
         # The names that we made up, for the parameters that belong to no model.
         self.made_up_names: dict[int, str] = {}
@@ -171,6 +174,7 @@ class Parameters:
                 row = table.add(RowKey("grad_reduced", stage, name), shard.gradient)
                 if row:
                     row.is_scaled = is_scaled
+                    row.is_check = table.settings["skip_duplicates"] and self.is_duplicate(shard.parameter)
                     self.reduced_rows[id(shard.parameter)] = row, getattr(shard.gradient, "_spec", None)
 
     def record_before_update(self, table: StepTable, updater: Any, is_skipped: bool = False) -> None:

@@ -7,12 +7,9 @@ import math
 from typing import Any, Iterator
 
 from .bridge import require_module
+from .table import HISTOGRAM_BINS, OUTSIDE_HISTOGRAM
 
 torch = require_module("torch")
-# The tracer's rows.rs has the same number.
-HISTOGRAM_BINS = 30
-# A histogram covers -1 to 1. NaN becomes this, and so is not counted.
-OUTSIDE_HISTOGRAM = 2.0
 POWER_ITERATIONS = 16
 
 

@@ -10,7 +10,6 @@ import sys
 from typing import Any, Callable, NamedTuple
 
 from .compiler import OUR_FILES, walk_stack
-from .statistics import fetch, hidden_from_job, is_capturing, readable, summarise, torch, unwrapped
 
 # msprobe's `squash_name` keeps a name from the first of these words that it has.
 SQUASH_PATTERNS = [
@@ -19,6 +18,10 @@ SQUASH_PATTERNS = [
 # These statistics are proportional to the loss scale.
 SCALED_OPS = ["norm", "min", "max", "mean"]
 MAX_UNSEEN_NAMES = 64
+# The tracer's rows.rs has the same number.
+HISTOGRAM_BINS = 30
+# A histogram covers -1 to 1. NaN becomes this, and so is not counted.
+OUTSIDE_HISTOGRAM = 2.0
 # The kinds of row that are measured without being asked for, to find a NaN, with the setting that asks for each.
 SETTING_BY_KIND = {"actv": "forward", "actv_grad": "backward"}
 
@@ -30,6 +33,11 @@ def squashed(name: str) -> str:
         if match:
             return match[1]
     return name
+
+
+def spellings_of(stage: int, name: str) -> list[str]:
+    """Returns the names by which the user may choose a module or a parameter."""
+    return [spelling for form in (name, squashed(name)) for spelling in (form, f"{stage}:{form}")]
 
 
 def job_stack() -> list[str]:
@@ -44,7 +52,7 @@ def encode_doubles(numbers: list[float]) -> str:
 
 
 class RowKey(NamedTuple):
-    """Says which tensor a row is about. The kinds are listed in the tracer's row_kind.rs."""
+    """Says which tensor a row is about. The kinds are listed in row_kind.rs."""
 
     kind: str
     # The index of the tensor's model among the rank's models.
@@ -56,11 +64,11 @@ class RowKey(NamedTuple):
 class Row:
     """The statistics of one tensor. The values are tensors on the device until the table is fetched."""
 
-    def __init__(self, key: RowKey, tensor: Any, values: list[Any]) -> None:
+    def __init__(self, key: RowKey, shape: list[int], data_type: str, values: list[Any]) -> None:
         self.key = key
         self.values = values
-        self.shape = [] if tensor.is_nested else list(tensor.shape)
-        self.data_type = str(tensor.dtype)
+        self.shape = shape
+        self.data_type = data_type
         # The row is only there to find where a NaN began, and is dropped if it is finite.
         self.is_check = False
         # The tensor still has the loss scale.
@@ -68,7 +76,7 @@ class Row:
 
 
 class StepTable:
-    """Collects the rows of one sampled step."""
+    """Collects the rows of one sampled step. Each framework has a subclass, which computes their values."""
 
     def __init__(self, settings: dict[str, Any], requested: dict[str, Any]) -> None:
         """`settings` may have more switched on than the user `requested`. Those further rows are only checks."""
@@ -85,15 +93,25 @@ class StepTable:
         # The names of what could not be read, by cause.
         self.unseen: dict[str, set[str]] = {}
 
-    def is_target(self, stage: int, name: str) -> bool:
-        """Whether the user's targets include this module or parameter. It also notes which of them matched."""
+    def targets_with(self, stage: int, name: str) -> list[str]:
+        """Returns the user's targets that include this module or parameter, and notes that they have matched."""
+        spellings = [f"{spelling}." for spelling in spellings_of(stage, name)]
         targets = self.settings["targets"]
-        if not targets:
-            return True
-        spellings = [spelling for form in (name, squashed(name)) for spelling in (f"{form}.", f"{stage}:{form}.")]
         matching = [target for target in targets if any(spelling.startswith(f"{target}.") for spelling in spellings)]
         self.matched_names.update(matching)
-        return bool(matching)
+        return matching
+
+    def is_target(self, stage: int, name: str) -> bool:
+        return not self.settings["targets"] or bool(self.targets_with(stage, name))
+
+    def is_chosen(self, stage: int, name: str, side: str, index: int) -> bool:
+        """Whether the user wants this tensor of a target. `side` is input, output, input_grad or output_grad."""
+        choices = self.settings["choices"]
+        if not choices or self.settings["every_module"] or not self.settings["targets"]:
+            return True
+        if any(target not in choices for target in self.targets_with(stage, name)):
+            return True
+        return any(choices.get(spelling, {}).get(side) == index for spelling in spellings_of(stage, name))
 
     def shown_name(self, name: str) -> str:
         return squashed(name) if self.settings["squash"] else name
@@ -114,40 +132,34 @@ class StepTable:
 
     def add(self, key: RowKey, tensor: Any) -> Row | None:
         """Adds a row with the statistics that the user chose."""
-        return self.add_computed(key, [tensor], lambda elements: summarise(elements, self.ops, self.settings["eps"]))
+        return self.add_computed(key, [tensor], lambda elements: self.summarise(elements, self.ops))
 
     def add_check(self, key: RowKey, tensor: Any) -> None:
         """Adds a row that is sent only if the tensor is not finite."""
-        row = self.add_computed(key, [tensor], lambda elements: summarise(elements, ["norm"], 0))
+        row = self.add_computed(key, [tensor], lambda elements: self.summarise(elements, ["norm"]))
         if row:
             row.is_check = True
 
+    def summarise(self, tensor: Any, ops: list[str]) -> list[Any]:
+        """Returns a scalar tensor for each statistic in `ops`."""
+        raise NotImplementedError
+
     def add_computed(self, key: RowKey, tensors: list[Any], formula: Callable[..., Any]) -> Row | None:
         """Adds a row with the values that `formula` gives for the tensors. There is none if one is None or empty."""
-        if any(tensor is None for tensor in tensors):
-            return None
-        with hidden_from_job():
-            inputs = [readable(tensor) for tensor in tensors]
-            if any(tensor is None for tensor in inputs):
-                self.note_unseen(f"a {type(unwrapped(tensors[0])).__name__} whose elements cannot be read", key.name)
-            elif is_capturing(inputs[0]):
-                self.note_unseen("in a graph that is being captured", key.name)
-            elif all(tensor.numel() for tensor in inputs):
-                self.rows.append(Row(key, unwrapped(tensors[0]), formula(*inputs)))
-                return self.rows[-1]
-        return None
+        raise NotImplementedError
+
+    def to_numbers(self, values: list[Any]) -> list[Any]:
+        """Turns the scalar tensors among the values into numbers, in one transfer. The other values stay."""
+        raise NotImplementedError
 
     def fetch(self, extras: list[Any]) -> tuple[list[Row], list[Any]]:
-        """Takes the rows out. Their values, and the tensors among `extras`, become numbers in one transfer."""
+        """Takes the rows out. Their values, and the tensors among `extras`, become numbers."""
         rows = self.rows
         self.rows = []
-        with hidden_from_job():
-            scalars = [readable(extra).reshape(()) for extra in extras if isinstance(extra, torch.Tensor)]
-            numbers = iter(fetch([*scalars, *(value for row in rows for value in row.values)]))
-        extras = [next(numbers) if isinstance(extra, torch.Tensor) else extra for extra in extras]
+        numbers = iter(self.to_numbers([*(value for row in rows for value in row.values), *extras]))
         for row in rows:
             row.values = [next(numbers) for _ in row.values]
-        return rows, extras
+        return rows, list(numbers)
 
     def encode(self, rows: list[Row], loss_scale: float | None) -> dict[str, object]:
         """Returns fetched rows as the tracer reads them."""

@@ -1,11 +1,7 @@
-"""The part that takes statistics of a model's tensors, in the steps that the tracer's plan names.
-
-Steps are counted from 0, which is the step during which we came. New settings and plans take effect between steps.
-"""
+"""The part that takes statistics of a torch model's tensors, in the steps that the tracer's plan names."""
 
 from __future__ import annotations
 
-import time
 import weakref
 from typing import Any
 
@@ -21,18 +17,15 @@ from .layout import RankLayout, world_sequence_number, world_size
 from .models import CallObserver, ModuleCall, ModuleNames
 from .parameters import Parameters
 from .patches import instances_of
+from .sampling import StepSampler
 from .saved_inputs import InputSaver
 from .shards import is_engine, plain_shard
 from .statistics import torch
 from .step_metrics import StepMetrics
 from .steps import Step, StepListener, StepObserver
 from .table import StepTable
+from .torch_table import TorchTable
 
-# A step is reported in parts if it has more rows than this.
-MAX_ROWS = 100_000
-# The same holds if it has taken this long, and also this many times as long as the step before it.
-OVERDUE_S = 10
-OVERDUE_FACTOR = 10
 # The models are looked for in this many steps. We see only a part of the first.
 DISCOVERY_STEPS = 2
 
@@ -47,23 +40,19 @@ def needs_module_calls(settings: dict[str, Any]) -> bool:
     return settings["linear"] is not None or any(settings[switch] for switch in switches)
 
 
-class Main(Part, StepListener):
+class Main(StepSampler, StepListener):
     """Fills a table in each sampled step, and reports the end of every step to the tracer."""
 
     def start(self, settings: dict[str, Any]) -> None:
-        self.settings = settings["settings"]
-        self.plan = settings["plan"]
-        self.step_number = 0
+        super().start(settings)
         self.counter = JobCounter()
-        # It is None in a step that is not sampled.
-        self.table: StepTable | None = None
         self.names = ModuleNames(self.on_new_model)
         self.async_outputs = AsyncOutputs(self.current_table)
         self.input_saver = InputSaver(self)
         self.layout = RankLayout(self.names)
-        self.parameters = Parameters(self, self.current_table)
+        self.parameters = Parameters(self, self.current_table, self.layout.is_duplicate)
         self.activations = Activations(self, self.async_outputs, self.input_saver)
-        self.collectives = Collectives(self.current_table, self.async_outputs)
+        self.collectives = Collectives(self, self.current_table, self.async_outputs)
         self.metrics = StepMetrics(self.layout)
         self.call_observer: CallObserver | None = None
         # In this step: the modules in whose call a compiled function ran, and whether one ran outside all modules.
@@ -73,8 +62,6 @@ class Main(Part, StepListener):
         self.model_candidates: list[weakref.ref[Any]] = []
         self.has_searched_for_models = False
         self.was_last_step_skipped = False
-        self.reported_at = time.monotonic()
-        self.last_step_seconds = 0.0
         self.patch_groups: dict[str, Part] = {}
         self.undo_actions += [self.parameters.unhook, self.activations.unhook, lambda: self.set_patch_groups(set())]
         observe_clipping(self, self.before_clipping, self.metrics.note_clipping_norm)
@@ -101,17 +88,6 @@ class Main(Part, StepListener):
         if self.table and needs_module_calls(self.table.settings):
             self.table.note_unseen("replayed from a graph", "the modules in it")
 
-    def current_table(self) -> StepTable | None:
-        return self.table
-
-    def on_command(self, command: dict[str, Any]) -> None:
-        # No call comes between the two assignments, because the job's thread could begin a step during one.
-        settings = command.get("settings", self.settings)
-        plan = command.get("plan", self.plan)
-        self.settings = settings
-        self.plan = plan
-        self.emit("heard", step=self.step_number)
-
     def set_patch_groups(self, wanted: set[str]) -> None:
         """Removes the groups of patches that are not wanted, and installs those that are missing."""
         for group in set(self.patch_groups) - wanted:
@@ -127,11 +103,6 @@ class Main(Part, StepListener):
             else:
                 self.collectives.observe_calls(part)
 
-    def is_step_sampled(self) -> bool:
-        plan = self.plan
-        is_in_window = plan["first"] <= self.step_number <= plan["last"]
-        return bool(is_in_window and (self.step_number - plan["first"]) % plan["interval"] == 0)
-
     def prepare_step(self) -> None:
         """Makes the table, the patches and the hooks that the step which now begins needs."""
         is_sampled = self.is_step_sampled()
@@ -142,12 +113,12 @@ class Main(Part, StepListener):
         if self.was_last_step_skipped and not settings["forward"]:
             # If the job skips this step too, the module that causes it is found without being asked for.
             settings = {**settings, "forward": True, "backward": True, "every_module": True}
-        self.table = StepTable(settings, requested) if is_sampled else None
+        self.table = TorchTable(settings, requested) if is_sampled else None
 
         groups = {MODULE_CALLS} if self.step_number < DISCOVERY_STEPS or self.inference.needs_module_calls() else set()
         if is_sampled and needs_module_calls(settings):
             groups |= {MODULE_CALLS, WAITS}
-        if is_sampled and self.settings["collectives"]:
+        if is_sampled and (self.settings["collectives"] or self.settings["collective_sites"]):
             groups |= {COLLECTIVES, WAITS}
         self.set_patch_groups(groups)
         self.update_gradient_hooks()
@@ -254,7 +225,6 @@ class Main(Part, StepListener):
             for updater in step.updaters:
                 self.parameters.record_before_update(self.table, updater, is_skipped=True)
         self.was_last_step_skipped = is_skipped
-        self.last_step_seconds = time.monotonic() - self.reported_at
         self.report(step)
         self.step_number += 1
         self.begin_step()
@@ -271,25 +241,19 @@ class Main(Part, StepListener):
         self.has_compiled_outside_modules = False
         self.prepare_step()
 
-    def report_if_overdue(self) -> None:
-        """A job may leave out its update for ever, in a way that we cannot see."""
-        timeout = max(OVERDUE_S, OVERDUE_FACTOR * self.last_step_seconds)
-        if self.table and (len(self.table.rows) > MAX_ROWS or time.monotonic() - self.reported_at > timeout):
-            self.report(None)
+    def report_unfinished_step(self) -> None:
+        self.report(None)
 
     def report(self, step: Step | None) -> None:
         """Reports a step that has ended. With None, it reports the rows so far of a step that has not."""
         table = self.table
         encoded_table = self.encode_table(table, step) if table else None
-        self.reported_at = time.monotonic()
-        self.emit(
-            "step",
-            step=self.step_number,
-            time=time.time_ns(),
+        self.emit_step(
             has_ended=step is not None,
             count=None if self.inference.is_active else step and self.counter.read(step),
             sequence=world_sequence_number(),
             stage=self.layout.pipeline_stage(step and step.engine),
+            pipeline_ranks=self.layout.pipeline_ranks(step and step.engine),
             world=world_size(),
             sheet=encoded_table,
         )
@@ -327,8 +291,3 @@ class Main(Part, StepListener):
     def holds_target(self, table: StepTable, module: Any) -> bool:
         inner_names = [self.names.find(inner) for inner in module.modules()]
         return any(table.is_target(self.names.stage_of(model), name) for model, name in inner_names)
-
-    def at_exit(self) -> None:
-        """Many jobs end themselves at the first NaN, before their optimizer runs."""
-        if self.table and self.table.rows:
-            self.report(None)

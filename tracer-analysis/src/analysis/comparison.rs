@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
 use super::breakdown::Breakdown;
+use super::finding::Finding;
 use super::kernel_class::kernel_class;
+use super::report::Report;
 use super::statistics::CountAndTime;
-use super::summary::{Listing, RankSummary, Summary};
+use super::summary::{Listing, RankSummary, ShapeTotals, Summary};
 use crate::model::{Name, Time, kernels, name};
 
 const IDLE: Name = name!("idle");
@@ -25,8 +25,8 @@ pub struct Change {
 }
 
 /// The lists of changes in a comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Section {
     /// The parts of a step, such as computing and idle time.
     Breakdown,
@@ -36,10 +36,14 @@ pub enum Section {
     Kernels,
     /// Operators, by the time of their kernels.
     Operators,
+    /// Modules, by the time of the kernels that they launched themselves.
+    Modules,
     /// Collectives by operation.
     Communication,
     /// Operators and ranges, by their time on the host.
     HostOperators,
+    /// Modules, by their time on the host.
+    HostModules,
     /// Calls into the runtime.
     ApiCalls,
     /// The device's memory.
@@ -56,6 +60,26 @@ pub struct Comparison {
     ///
     /// The breakdown is the first section. The sections that explain its largest change are next.
     pub sections: Vec<(Section, Vec<Change>)>,
+    /// The first finding of each side that compares its ranks.
+    pub hold_ups: [Option<Finding>; 2],
+}
+
+/// Which kernels and operators of two captures are taken for the same.
+#[derive(Clone, Debug, Default)]
+pub struct Pairing {
+    /// A name that is a key here is listed under its value, on both sides.
+    pub name_map: BTreeMap<String, String>,
+    /// They must also have inputs of the same shapes.
+    pub by_shape: bool,
+}
+
+/// A finding that only the slower side has, or has far worse, and that accounts for much of the difference.
+#[derive(Clone, Copy)]
+pub struct LateRanks<'a> {
+    /// 0 for A, and 1 for B.
+    pub side: usize,
+    /// The finding on that side.
+    pub finding: &'a Finding,
 }
 
 /// The ranks of capture A, and those of capture B.
@@ -95,7 +119,7 @@ impl Change {
 
 impl Comparison {
     /// Compares the ranks of capture A with those of capture B.
-    pub fn of(sides: Sides) -> Self {
+    pub fn of(sides: Sides, pairing: &Pairing) -> Self {
         let has_inferred_steps =
             |rank: &RankSummary| rank.summary.mean().is_some_and(|step| step.is_inferred);
         let is_device_span = sides.into_iter().flatten().any(has_inferred_steps);
@@ -107,7 +131,11 @@ impl Comparison {
         let mut comparison = Self {
             step,
             is_device_span,
-            sections: sections(sides, is_device_span),
+            sections: sections(sides, is_device_span, pairing),
+            hold_ups: sides.map(|ranks| {
+                let mut findings = Report::of(ranks).findings.into_iter();
+                findings.find(|finding| finding.kind.compares_ranks())
+            }),
         };
         for (_, changes) in &mut comparison.sections {
             changes.sort_by(|one, other| other.magnitude().total_cmp(&one.magnitude()));
@@ -131,6 +159,23 @@ impl Comparison {
             .max_by(|one, other| contribution(one).total_cmp(&contribution(other)))
     }
 
+    /// The ranks that hold up the slower side, if that is what changed.
+    pub fn late_ranks(&self) -> Option<LateRanks<'_>> {
+        const MIN_EXPLAINED_SHARE: f64 = 0.5;
+        const MIN_STEP_CHANGE: f64 = 0.02;
+
+        let difference = self.step.difference()?;
+        let side = usize::from(difference > 0.0);
+        let finding = self.hold_ups[side].as_ref()?;
+        let on_other_side = self.hold_ups[1 - side]
+            .as_ref()
+            .filter(|other| other.ranks == finding.ranks);
+        let added_cost = finding.cost? - on_other_side.and_then(|other| other.cost).unwrap_or(0);
+        let explains = self.step.ratio()?.abs() > MIN_STEP_CHANGE
+            && added_cost as f64 > MIN_EXPLAINED_SHARE * difference.abs();
+        explains.then_some(LateRanks { side, finding })
+    }
+
     fn put_explaining_sections_first(&mut self) {
         let explaining: &[Section] = match self.explanation() {
             Some(change) if change.name == IDLE => &[Section::HostOperators, Section::ApiCalls],
@@ -141,34 +186,83 @@ impl Comparison {
     }
 }
 
-fn sections(sides: Sides, is_device_span: bool) -> Vec<(Section, Vec<Change>)> {
-    let listed =
-        |listing: Listing| if_on_both_sides(changes_by_name(sides, |summary| listing.entries(summary)));
-    let kernels_by = |group_of: fn(&str) -> Name| {
+impl Pairing {
+    fn mapped(&self, name: &str) -> Name {
+        self.name_map.get(name).map_or(name, String::as_str).into()
+    }
+
+    /// The entries of one rank under the names by which they are paired. `by_shape` has those of them that have shapes.
+    fn entries(
+        &self,
+        all: Vec<(Name, CountAndTime)>,
+        by_shape: Option<&ShapeTotals>,
+    ) -> Vec<(Name, CountAndTime)> {
+        let mut entries = Vec::new();
+        let mut without_shapes: BTreeMap<Name, CountAndTime> = BTreeMap::new();
+        for (name, total) in all {
+            without_shapes.entry(name).or_default().add(total);
+        }
+        for (name, shapes, total) in by_shape
+            .iter()
+            .filter(|_| self.by_shape)
+            .flat_map(|totals| totals.iter())
+        {
+            if let Some(rest) = without_shapes.get_mut(name) {
+                rest.count = rest.count.saturating_sub(total.count);
+                rest.time -= total.time;
+                entries.push((format!("{} [{shapes}]", self.mapped(name)).into(), total));
+            }
+        }
+        let rest = without_shapes.into_iter().filter(|(_, total)| total.count > 0);
+        entries.extend(rest.map(|(name, total)| (self.mapped(&name), total)));
+        entries
+    }
+}
+
+impl Summary {
+    /// Whether any kernel or operator has the shapes of its inputs.
+    pub fn has_shapes(&self) -> bool {
+        !self.kernel_shapes.is_empty() || !self.operator_shapes.is_empty()
+    }
+}
+
+fn sections(sides: Sides, is_device_span: bool, pairing: &Pairing) -> Vec<(Section, Vec<Change>)> {
+    let listed = |listing: Listing| {
+        if_on_both_sides(changes_by_name(sides, |summary| {
+            let by_shape = match listing {
+                Listing::OperatorsOnDevice => Some(&summary.launching_operator_shapes),
+                Listing::OperatorsOnHost => Some(&summary.operator_shapes),
+                _ => None,
+            };
+            pairing.entries(listing.entries(summary), by_shape)
+        }))
+    };
+    let kernels_by = |group_of: fn(&str) -> Name, by_shape: bool| {
         if_on_both_sides(changes_by_name(sides, |summary| {
             let entries = Listing::Kernels.entries(summary).into_iter();
-            entries
-                .map(|(kernel, total)| (group_of(&kernel), total))
-                .collect()
+            let grouped = entries.map(|(kernel, total)| (group_of(&kernel), total));
+            pairing.entries(grouped.collect(), by_shape.then_some(&summary.kernel_shapes))
         }))
     };
     let only_if = |condition: bool, changes: Vec<Change>| if condition { changes } else { Vec::new() };
 
-    // A GPU and an NPU have different names for their kernels and calls.
+    // A GPU and an NPU have different names for their kernels and calls, unless the user has paired them.
     let [is_a_gpu, is_b_gpu] = sides.map(|ranks| ranks.iter().any(|captured| captured.rank.is_gpu()));
-    let is_same_device = is_a_gpu == is_b_gpu;
+    let is_same_device = is_a_gpu == is_b_gpu || !pairing.name_map.is_empty();
     let computing = Change::of_steps(name!("computing"), sides, |step| step.computing);
     let has_device_data = computing.difference().is_some();
     let breakdown = breakdown_changes(sides, computing, is_device_span);
-    let kernel_types = kernels_by(|kernel| kernels::type_in(kernel).into());
+    let kernel_types = kernels_by(|kernel| kernels::type_in(kernel).into(), true);
     let collectives = changes_by_name(sides, collective_entries);
     vec![
         (Section::Breakdown, breakdown),
-        (Section::KernelClasses, kernels_by(kernel_class)),
+        (Section::KernelClasses, kernels_by(kernel_class, false)),
         (Section::Kernels, only_if(is_same_device, kernel_types)),
         (Section::Operators, listed(Listing::OperatorsOnDevice)),
+        (Section::Modules, listed(Listing::ModulesOnDevice)),
         (Section::Communication, only_if(has_device_data, collectives)),
         (Section::HostOperators, listed(Listing::OperatorsOnHost)),
+        (Section::HostModules, listed(Listing::ModulesOnHost)),
         (Section::ApiCalls, only_if(is_same_device, listed(Listing::Calls))),
         (Section::Memory, memory_changes(sides)),
     ]

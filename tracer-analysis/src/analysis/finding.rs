@@ -133,8 +133,16 @@ pub enum FindingKind {
     AiCpu,
     /// Much of the computing only converts tensors between formats.
     FormatConversion,
+    /// Sequences of operators, such as those of an RMS norm, have a fused form on Ascend.
+    FusedForms,
     /// Kernels keep none of their core's units busy.
     UnboundKernels,
+    /// Kernels have a number of blocks that leaves some cores without work.
+    IdleCores,
+    /// Matrix products or attention have sizes that are no multiples of what the cores work on.
+    UnalignedShapes,
+    /// Most steps bring shapes that no earlier step had.
+    ChangingShapes,
     /// A sequence of small kernels repeats, and could be one fused kernel.
     FusibleRun,
 

@@ -71,6 +71,7 @@ fn is_data_loading(range: &str) -> bool {
     HostActivity::of(Category::Framework, range) == Some(HostActivity::DataLoading)
 }
 
-fn is_backward(range: &str) -> bool {
+/// Whether a range of this name is a backward pass, or a part of one.
+pub(crate) fn is_backward(range: &str) -> bool {
     range == "backward" || range.starts_with("autograd::engine::evaluate_function")
 }

@@ -46,6 +46,7 @@ mod shape;
 mod statistics;
 mod step_numbers;
 mod summary;
+pub mod tensors;
 #[cfg(test)]
 mod tests;
 mod typical_steps;
@@ -53,14 +54,15 @@ mod verdict;
 mod workload;
 
 pub use self::breakdown::Breakdown;
-pub use self::comparison::{Change, Comparison, Section};
+pub use self::comparison::{Change, Comparison, LateRanks, Pairing, Section};
 pub use self::finding::{Cause, Finding, FindingKind};
+pub(crate) use self::host_phases::is_backward;
 pub use self::ranks::{
     Bar, Communicator, PairTransfers, Pipeline, PipelineStage, ReplayResult, StageRow, Waiting,
 };
 pub use self::replay::{PathSegment, PathWork};
 pub use self::report::Report;
-pub(crate) use self::report::is_server;
+pub(crate) use self::report::{has_only_totals, is_server};
 pub use self::rl::{GeneratingRank, Generation, PhaseShare, ReinforcementLearning, RlStep};
 pub use self::serving::{PhaseRow, Serving, SlowDecodeStep, StepCause, StepGroup};
 pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 
 use super::finding::{Finding, slow_rank_set};
 use super::matching::Matching;
-use super::ranks::{self, Communicator, PairTransfers, Pipeline, RankComparison, ReplayResult, Waiting};
+use super::ranks::{
+    self, Communicator, PairTransfers, Pipeline, RankComparison, ReplayResult, TotalsComparison, Waiting,
+};
 use super::replay::PathSegment;
 use super::rl::{self, ReinforcementLearning};
 use super::rules;
 use super::serving::{self, Replica, Serving};
-use super::shape::Shape;
+use super::shape::{Matrix, Shape};
 use super::summary::RankSummary;
 use super::verdict::Verdict;
 use crate::model::{RangeSet, Time};
@@ -53,6 +55,9 @@ pub struct Report {
 impl Report {
     /// Analyses the summaries of all ranks of a capture.
     pub fn of(summaries: &[RankSummary]) -> Self {
+        if has_only_totals(summaries) {
+            return Self::of_totals(summaries);
+        }
         let matching = Matching::of(summaries);
         let waiting = ranks::waiting_by_rank(summaries, &matching.collectives);
         let rl = ReinforcementLearning::of(summaries);
@@ -122,6 +127,37 @@ impl Report {
         }
     }
 
+    fn of_totals(summaries: &[RankSummary]) -> Self {
+        let RankComparison { groups, stages, .. } = RankComparison::of_none(summaries);
+        let mut comparison = TotalsComparison::of(summaries);
+        sort_findings(&mut comparison.findings);
+        let stage_count = stages
+            .iter()
+            .max()
+            .copied()
+            .flatten()
+            .map(|last| last.saturating_add(1));
+        Self {
+            verdict: Verdict::of_totals(summaries, &comparison),
+            findings: comparison.findings,
+            replay: None,
+            critical_path: Vec::new(),
+            pipeline: None,
+            transfers: Vec::new(),
+            communicators: Vec::new(),
+            waiting: vec![Waiting::default(); summaries.len()],
+            lateness: comparison.lateness,
+            shape: Shape {
+                matrix: Matrix::of_totals(summaries),
+                ..Shape::of(summaries, &stages, stage_count, &[])
+            },
+            groups,
+            stages,
+            serving: None,
+            rl: None,
+        }
+    }
+
     /// Completes a report whose findings so far are those on the servers that generate.
     fn with_rl(mut self, rl: ReinforcementLearning, summaries: &[RankSummary]) -> Self {
         let updates = rl::updates(summaries);
@@ -154,6 +190,13 @@ impl Report {
     pub fn slow_ranks(&self) -> RangeSet {
         slow_rank_set(&self.findings)
     }
+}
+
+/// Whether the ranks are known only from msprof-analyze's summary.
+pub(crate) fn has_only_totals(summaries: &[RankSummary]) -> bool {
+    summaries
+        .iter()
+        .any(|captured| captured.rank.cluster_totals().is_some())
 }
 
 /// Whether all ranks run an inference engine.

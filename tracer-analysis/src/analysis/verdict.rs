@@ -6,7 +6,7 @@ use super::breakdown::Breakdown;
 use super::finding::{Finding, FindingKind};
 use super::lone_rank::LoneRank;
 use super::membership::Membership;
-use super::ranks::{self, MAX_UNEXPLAINED_SHARE, RankComparison, Waiting};
+use super::ranks::{self, MAX_UNEXPLAINED_SHARE, RankComparison, TotalsComparison, Waiting};
 use super::rl::ReinforcementLearning;
 use super::serving::Serving;
 use super::statistics::share;
@@ -101,6 +101,38 @@ impl Verdict {
         Self {
             kind: VerdictKind::Nobody,
             text: format!("No slow rank{among}: nobody holds the others up by 5% of a step."),
+        }
+    }
+
+    /// The verdict on msprof-analyze's summary.
+    pub(super) fn of_totals(ranks: &[RankSummary], comparison: &TotalsComparison) -> Self {
+        if let Some(verdict) = Self::of_costliest(&comparison.findings) {
+            return verdict;
+        }
+        let world_size = ranks
+            .iter()
+            .filter_map(|captured| captured.rank.world_size)
+            .max()
+            .unwrap_or(0);
+        let reason = if comparison.lacks_stages {
+            "the ranks form a pipeline, and the summary does not say which stage each is in".into()
+        } else if comparison.compared_count == 0 {
+            "no two ranks of the summary do the same work".into()
+        } else if ranks.len() < world_size as usize {
+            format!(
+                "only {} of the job's {world_size} ranks are here, and none of these is slow",
+                ranks.len()
+            )
+        } else {
+            return Self {
+                kind: VerdictKind::Nobody,
+                text: "No slow rank: by the totals of its steps, nobody holds the others up by 5% of a step."
+                    .into(),
+            };
+        };
+        Self {
+            kind: VerdictKind::NotEnoughData,
+            text: format!("Not enough data to name a slow rank: {reason}."),
         }
     }
 

@@ -3,7 +3,7 @@
 //! A file is known by its content, so one that was copied or renamed keeps its author.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -17,8 +17,20 @@ use crate::model::Usage;
 const CHROME_HEAD: &str = "{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1,\"tid\":0,\"args\":{\"name\":\"rank ";
 /// What the page of `report --html` has near its beginning.
 const PAGE_TITLE: &str = "initial-scale=1\"><title>npu-trace: ";
-/// Both of the above are within this many bytes of a file's start.
+/// What that title goes on with in the page of `compare`.
+const COMPARISON_TITLE: &str = "npu-trace: compare</title>";
+/// The first lines of the tables of `report --csv` and `compare --csv`.
+const FINDINGS_HEADER: &str = "\u{feff}kind,ranks,cost_us,share,text,evidence,advice\n";
+const CHANGES_HEADER: &str = "section,name,unit,a,b,change,a_count,b_count\n";
+/// All of the above are within this many bytes of a file's start.
 const HEAD_BYTES: u64 = 512;
+
+/// The keys of an entry in a file of anomalies, and in `module_struct.json`.
+const ANOMALY_KEYS: [&str; 3] = ["tag_name", "step", "rank"];
+const MODULE_KEYS: [&str; 3] = ["type", "input", "output"];
+/// SQLite's `application_id` of a database that holds only what `convert` has put there.
+pub const CONVERTED_DATABASE_ID: i32 = i32::from_be_bytes(*b"NPTC");
+const APPLICATION_ID_OFFSET: u64 = 68;
 
 /// A process runs one command, so it has one author.
 static AUTHOR: OnceLock<Author> = OnceLock::new();
@@ -80,9 +92,18 @@ pub fn has_written(command: &str, path: &Path) -> bool {
         return false;
     }
     match command {
-        "convert" => read_head(&file).starts_with(CHROME_HEAD),
-        "report" => read_head(&file).contains(PAGE_TITLE),
-        "tensors" => is_output_of_tensors(&file),
+        "convert" => read_head(&file).starts_with(CHROME_HEAD) || is_converted_database(&file),
+        "report" => {
+            let head = read_head(&file);
+            (head.contains(PAGE_TITLE) && !head.contains(COMPARISON_TITLE))
+                || head.starts_with(FINDINGS_HEADER)
+                || (!path.ends_with("anomaly.json") && has_entries_with(&file, &[ANOMALY_KEYS]))
+        }
+        "compare" => {
+            let head = read_head(&file);
+            head.contains(COMPARISON_TITLE) || head.starts_with(CHANGES_HEADER)
+        }
+        "tensors" => has_entries_with(&file, &[ANOMALY_KEYS, MODULE_KEYS]),
         _ => false,
     }
 }
@@ -113,15 +134,22 @@ fn possible_authors_of_trace(file: &File) -> Option<Vec<String>> {
     Some(commands.iter().map(ToString::to_string).collect())
 }
 
-/// Whether the file is an `anomaly.json` or a `module_struct.json`.
-fn is_output_of_tensors(file: &File) -> bool {
-    const ANOMALY_KEYS: [&str; 3] = ["tag_name", "step", "rank"];
-    const MODULE_KEYS: [&str; 3] = ["type", "input", "output"];
+fn is_converted_database(mut file: &File) -> bool {
+    let mut id = [0; 4];
+    let read = file
+        .seek(SeekFrom::Start(APPLICATION_ID_OFFSET))
+        .and_then(|_| file.read_exact(&mut id));
+    read.is_ok() && i32::from_be_bytes(id) == CONVERTED_DATABASE_ID
+}
+
+/// Whether the file is a JSON object, and each of its entries has one of these sets of keys.
+fn has_entries_with(mut file: &File, key_sets: &[[&str; 3]]) -> bool {
+    let _ = file.rewind();
     let Ok(entries) = serde_json::from_reader::<_, Map<String, Value>>(BufReader::new(file)) else {
         return false;
     };
-    let has_keys = |entry: &Value, keys: [&str; 3]| keys.iter().all(|key| entry.get(key).is_some());
+    let has_keys = |entry: &Value, keys: &[&str; 3]| keys.iter().all(|key| entry.get(key).is_some());
     entries
         .values()
-        .all(|entry| has_keys(entry, ANOMALY_KEYS) || has_keys(entry, MODULE_KEYS))
+        .all(|entry| key_sets.iter().any(|keys| has_keys(entry, keys)))
 }

@@ -1,4 +1,4 @@
-//! Folders that appear in a directory whole or not at all, and never replace what is there.
+//! Folders that appear in a directory whole or not at all, and replace what is there only if that is asked for.
 //!
 //! They are filled in a private staging directory, since root may be writing where other users can write too.
 
@@ -21,9 +21,16 @@ pub struct Folders {
     /// The directory as the user named it.
     path: PathBuf,
     names: Vec<String>,
+    /// The name of the one folder that may exist already.
+    replaced_name: Option<String>,
 }
 
 impl Folders {
+    /// Makes the directory at `path` if it does not exist, and adds nothing to it.
+    pub fn make_directory(path: &Path) -> Result<()> {
+        Self::within(path)?.finish().map(drop)
+    }
+
     /// Prepares to add folders to the directory at `path`, and makes that directory if it does not exist.
     pub fn within(path: &Path) -> Result<Self> {
         Self::open(path).diagnose(|| {
@@ -42,6 +49,7 @@ impl Folders {
             directory,
             path: path.into(),
             names: Vec::new(),
+            replaced_name: None,
         })
     }
 
@@ -55,6 +63,16 @@ impl Folders {
                 .all(|parent| parent.path().join(name).symlink_metadata().is_err())
         };
         let name = (first_number..).map(name_with).find(is_free).unwrap_or_default();
+        self.stage(name)
+    }
+
+    /// Adds a folder that will replace any of the same name, and returns where to fill it.
+    pub fn add_replacing(&mut self, name: &str) -> io::Result<PathBuf> {
+        self.replaced_name = Some(name.into());
+        self.stage(name.into())
+    }
+
+    fn stage(&mut self, name: String) -> io::Result<PathBuf> {
         let path = self.staging.path().join(&name);
         fs::create_dir(&path)?;
         self.names.push(name);
@@ -75,6 +93,11 @@ impl Folders {
         let staged = self.staging.path().join(name);
         let destination = self.directory.path().join(name);
         let shown_path = self.path.join(name);
+        if self.replaced_name.as_deref() == Some(name) && destination.symlink_metadata().is_ok() {
+            // The earlier folder is removed with the staging directory.
+            fs::rename(&destination, staged.with_added_extension("replaced"))
+                .with_context(|| format!("cannot replace {}", shown_path.display()))?;
+        }
         ensure!(
             destination.symlink_metadata().is_err(),
             "{} has just been made by someone else",

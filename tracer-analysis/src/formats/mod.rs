@@ -11,6 +11,7 @@
 //! - [`ascend`]: the files of the vendor's profilers.
 //! - [`import`]: finds the captures at a path, and chooses the reader for each.
 //! - [`logs`]: the logs of a job.
+//! - [`monitor_output`]: the statistics of tensors, as `tensors` and msprobe's Monitor write them.
 
 pub mod ascend;
 pub mod authorship;
@@ -22,6 +23,7 @@ pub mod fs;
 pub mod import;
 pub mod logs;
 mod microseconds;
+pub mod monitor_output;
 pub mod output;
 mod passed_over;
 pub mod perfetto;

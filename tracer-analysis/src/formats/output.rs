@@ -19,9 +19,15 @@ pub enum OutputOption {
     /// `-o`, which nearly every command has.
     #[strum(serialize = "-o")]
     Output,
-    /// `--html` of `report`.
+    /// `--html` of `report` and `compare`.
     #[strum(serialize = "--html")]
     Html,
+    /// `--csv` of `report` and `compare`.
+    #[strum(serialize = "--csv")]
+    Csv,
+    /// `--anomalies` of `report`.
+    #[strum(serialize = "--anomalies")]
+    Anomalies,
 }
 
 /// An output file that is being written. It ends with [`Self::finish`] or [`Self::discard`].
@@ -254,6 +260,8 @@ fn write_failure(path: &Path, option: OutputOption, error: &io::Error) -> Diagno
         _ => Diagnostic::new(error.to_string()).with_advice(match option {
             OutputOption::Output => "Choose a writable place with -o, such as -o /var/tmp/job.pftrace.",
             OutputOption::Html => "Choose a writable place with --html.",
+            OutputOption::Csv => "Choose a writable place with --csv.",
+            OutputOption::Anomalies => "Choose a writable place with --anomalies.",
         }),
     };
     diagnostic.prefixed(format_args!("cannot write {}", path.display()))

@@ -67,9 +67,15 @@ impl Database {
             return Ok(());
         }
         let is_present = |column: &str| present.iter().any(|name| name.eq_ignore_ascii_case(column));
-        let selected: Vec<&str> = columns
+        let selected: Vec<String> = columns
             .split(' ')
-            .map(|column| if is_present(column) { column } else { "NULL" })
+            .map(|column| {
+                if is_present(column) {
+                    format!("[{column}]")
+                } else {
+                    "NULL".into()
+                }
+            })
             .collect();
         let query = format!("SELECT {} FROM {table}", selected.join(","));
         let mut statement = self.connection.prepare(&query).map_err(damaged)?;
@@ -78,6 +84,19 @@ impl Database {
             visit(DatabaseRow(row)).with_context(|| format!("in its table {table}"))?;
         }
         Ok(())
+    }
+
+    /// The entries of the vendor's table `META_DATA` whose values are JSON.
+    pub(crate) fn metadata(&self) -> Result<serde_json::Map<String, serde_json::Value>> {
+        let mut metadata = serde_json::Map::new();
+        self.visit("META_DATA", "name value", |row| {
+            if let Some((name, text)) = row.text(0).zip(row.text(1))
+                && let Ok(value) = serde_json::from_str(&text)
+            {
+                metadata.insert(name, value);
+            }
+        })?;
+        Ok(metadata)
     }
 
     fn column_names(&self, table: &str) -> rusqlite::Result<Vec<String>> {

@@ -195,7 +195,7 @@ impl<'a, T> FirstReading<'a, T> {
 }
 
 /// Returns the results in the order of `items`. The calling thread works too, so it needs no other thread to start.
-fn map_in_parallel<'a, I: Sync, T: Send>(items: &'a [I], work: impl Fn(&'a I) -> T + Sync) -> Vec<T> {
+pub fn map_in_parallel<'a, I: Sync, T: Send>(items: &'a [I], work: impl Fn(&'a I) -> T + Sync) -> Vec<T> {
     let next_index = AtomicUsize::new(0);
     let work_until_done = || {
         let mut results = BTreeMap::new();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::imports::{Steps, import_all};
 use super::merger::merge;
@@ -14,9 +14,10 @@ use super::selection::Selection;
 use super::summary_builder::SummaryBuilder;
 use crate::align::SyncPointFinder;
 use crate::analysis::{RankSummary, Summary};
+use crate::formats::ascend::cluster::{SummarisedRank, read_summary};
 use crate::formats::authorship::Author;
 use crate::formats::fs::is_same_file;
-use crate::formats::import::{self, Detail, ForeignCapture, InputFile};
+use crate::formats::import::{self, CaptureForm, Detail, ForeignCapture, InputFile};
 use crate::formats::perfetto::PerfettoWriter;
 use crate::model::{CaptureOutcome, Diagnose, Diagnostic, Notice, RangeSet, Rank};
 
@@ -26,6 +27,8 @@ pub struct Inputs {
     traces: Vec<OpenTrace>,
     foreign: Vec<ForeignCapture>,
     passed_over: Vec<Notice>,
+    /// The main file of each summary by msprof-analyze that is named in place of captures.
+    cluster_summaries: Vec<PathBuf>,
     /// A named directory holds the output as one of its captures.
     pub holds_output: bool,
 }
@@ -50,6 +53,7 @@ impl Inputs {
         for named in paths {
             let found = import::find(named)?;
             inputs.passed_over.extend(found.passed_over);
+            inputs.cluster_summaries.extend(found.summary);
             for input in found.inputs {
                 if output.is_some_and(|output| is_earlier_export(&input, output, named)) {
                     continue;
@@ -75,11 +79,34 @@ impl Inputs {
     /// The path of each capture.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         let traces = self.traces.iter().map(|trace| trace.path.as_path());
-        traces.chain(self.foreign.iter().map(|capture| capture.path.as_path()))
+        let foreign = self.foreign.iter().map(|capture| capture.path.as_path());
+        traces
+            .chain(foreign)
+            .chain(self.cluster_summaries.iter().map(PathBuf::as_path))
+    }
+
+    /// The folders of the vendor's profilers.
+    pub(super) fn folders(&self) -> impl Iterator<Item = &Path> {
+        let folders = self
+            .foreign
+            .iter()
+            .filter(|capture| capture.form == CaptureForm::Folder);
+        folders.map(|capture| capture.path.as_path())
+    }
+
+    /// The notices about what was found and will not be read.
+    pub(super) fn into_notices(self) -> Vec<Notice> {
+        self.passed_over
     }
 
     /// Prepares the captures for merging. Each imported rank is written to a temporary trace.
     pub fn into_parts(self) -> Result<Vec<TracePart>> {
+        if let Some(summary) = self.cluster_summaries.first() {
+            bail!(
+                Diagnostic::new(format!("{} is msprof-analyze's summary, which has no kernels", summary.display()))
+                    .with_advice("Name the ranks' own captures. `report` and `compare` read a summary, if it is named alone.")
+            );
+        }
         let imports = import_all(
             &self.foreign,
             self.passed_over,
@@ -116,7 +143,12 @@ impl Inputs {
 
     /// Returns the summaries of the selected ranks and steps, in order of rank, and the outcome of them all.
     pub fn summarize(self, selection: &Selection) -> Result<(Vec<RankSummary>, CaptureOutcome)> {
-        if self.traces.is_empty() {
+        if let [summary] = &self.cluster_summaries[..]
+            && self.paths().count() == 1
+        {
+            return summarize_totals(summary, selection);
+        }
+        if self.traces.is_empty() && self.cluster_summaries.is_empty() {
             return self.summarize_foreign(selection);
         }
         let parts = self.into_parts()?;
@@ -160,6 +192,27 @@ impl Inputs {
         }
         Ok((summaries, outcome))
     }
+}
+
+fn summarize_totals(file: &Path, selection: &Selection) -> Result<(Vec<RankSummary>, CaptureOutcome)> {
+    let (mut ranks, mut notices) = read_summary(file)?;
+    let present_ranks = RangeSet::of_ranks(ranks.iter().map(|summarised| summarised.rank.rank));
+    ranks.retain(|summarised| selection.keeps_rank(summarised.rank.rank));
+    let steps = ranks.iter().flat_map(|summarised| &summarised.steps);
+    notices.extend(selection.check(&present_ranks, &steps.filter_map(|step| step.step).collect())?);
+
+    let summaries = ranks.into_iter().map(|SummarisedRank { rank, mut steps }| {
+        steps.retain(|step| selection.keeps_step(step.step));
+        RankSummary {
+            rank,
+            summary: Summary::of_totals(steps),
+        }
+    });
+    let outcome = CaptureOutcome {
+        notices,
+        ..CaptureOutcome::default()
+    };
+    Ok((summaries.collect(), outcome))
 }
 
 impl SummarizedSteps {

@@ -5,6 +5,7 @@
 
 mod by_summaries;
 mod clock_alignment;
+mod cluster_export;
 mod export;
 mod imports;
 mod inputs;
@@ -26,6 +27,7 @@ mod trace_writer;
 mod written_trace;
 
 pub use self::by_summaries::{HostOutline, SummaryPlan, summarise};
+pub use self::cluster_export::export_cluster;
 pub use self::export::{Format, export};
 pub use self::inputs::Inputs;
 pub use self::merger::{Merger, merge};

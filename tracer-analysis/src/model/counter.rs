@@ -21,6 +21,8 @@ pub const CLOCK: Name = name!("NPU clock (MHz)");
 pub const TEMPERATURE: Name = name!("NPU temperature (C)");
 /// The share of the time in which the AI Cores are busy.
 pub const UTILISATION: Name = name!("NPU AI Core utilisation (%)");
+/// The device memory that is in use, as the driver counts it.
+pub const HBM_USED: Name = name!("NPU HBM used (MB)");
 /// The device memory that tensors use.
 pub const ALLOCATED: Name = name!("NPU memory allocated (MiB)");
 /// The device memory that the framework's allocator has taken from the driver.

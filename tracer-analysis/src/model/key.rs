@@ -18,6 +18,8 @@ pub const COUNT: Name = name!("count");
 pub const DATA_TYPE: Name = name!("data_type");
 /// The id of the device, where the track does not give it.
 pub const DEVICE: Name = name!("device");
+/// Whether a copy goes to the device, from it or within it.
+pub const DIRECTION: Name = name!("direction");
 /// The mstx domain of a marker.
 pub const DOMAIN: Name = name!("domain");
 /// The source file of a Python frame.
@@ -78,6 +80,10 @@ pub const STEPS: Name = name!("steps");
 
 // The next keys are found only in imported captures.
 
+/// The number of blocks that a kernel's work is divided into. A core runs one block at a time.
+pub const BLOCK_DIM: Name = name!("block_dim");
+/// The shapes of the inputs of the operator that a kernel was launched for, which may differ from the kernel's.
+pub const OPERATOR_SHAPES: Name = name!("operator_shapes");
 /// Whether a kernel's shapes are `static` or `dynamic`.
 pub const OP_STATE: Name = name!("op_state");
 /// The type of a kernel's operator, such as `MatMulV2`.
@@ -86,9 +92,15 @@ pub const OP_TYPE: Name = name!("op_type");
 pub const OPERATION: Name = name!("operation");
 /// The share of a kernel's time, in thousandths, for which the busiest unit of its core worked.
 pub const PIPE_PERMILLE: Name = name!("busiest_pipe_permille");
+/// The unit of a kernel's core that comes nearest to its target of use, such as `mte2`.
+pub const PIPE: Name = name!("pipe");
+/// How much of its target that unit reaches, in thousandths.
+pub const PIPE_TARGET_PERMILLE: Name = name!("pipe_target_permille");
 /// How long after the framework's request a kernel or a collective started, if the capture lacks its launch.
 pub const REQUEST_DELAY: Name = name!("request_delay_ns");
 /// The rate at which a collective moved data by SDMA.
 pub const SDMA_RATE: Name = name!("sdma_mb_per_s");
+/// The cells of a kernel's row that no other argument holds, separated by `|`. The rank names their columns.
+pub const TABLE_CELLS: Name = name!("table_cells");
 /// How long a collective moved data.
 pub const TRANSIT: Name = name!("transit_ns");

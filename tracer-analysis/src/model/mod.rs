@@ -55,7 +55,7 @@ pub use self::notice::{Notice, NoticeKind};
 pub use self::outcome::{CaptureOutcome, ClockBasis, CollectiveMatching, HostClock, Overhead};
 pub use self::provenance::Provenance;
 pub use self::range_set::RangeSet;
-pub use self::rank::{ImportedDetails, MeasuredLink, Rank};
+pub use self::rank::{ClusterTotals, ImportedDetails, LinkTotal, MeasuredLink, Rank};
 pub use self::role::{Role, World};
 pub use self::samples::{Sample, Samples};
 pub use self::slice::{Arg, Args, Category, Inferred, Slice, Track, Value};

@@ -8,7 +8,7 @@ use super::step_data::StepData;
 use super::time::Time;
 
 /// Some of a step's host slices, arranged to find those that enclose a given instant on a thread.
-struct CallTree {
+pub(crate) struct CallTree {
     /// In order of thread and start, with a caller before what it calls.
     nodes: Vec<CallNode>,
 }
@@ -25,9 +25,12 @@ struct CallNode {
 
 impl CallTree {
     /// `is_wanted` gets the index of each slice, and the slice.
-    fn of(slices: &[Slice], is_wanted: impl Fn(usize, &Slice) -> bool) -> Self {
+    pub fn of<'a>(
+        slices: impl IntoIterator<Item = &'a Slice>,
+        is_wanted: impl Fn(usize, &Slice) -> bool,
+    ) -> Self {
         let mut nodes = Vec::new();
-        for (index, slice) in slices.iter().enumerate() {
+        for (index, slice) in slices.into_iter().enumerate() {
             if is_wanted(index, slice)
                 && let Some(thread) = slice.thread_id()
             {
@@ -57,8 +60,11 @@ impl CallTree {
 
     /// The indices of the slices that were open on `slice`'s thread when it started, with the innermost first.
     fn enclosing(&self, slice: &Slice) -> impl Iterator<Item = usize> + use<'_> {
-        let thread = slice.thread_id();
-        let time = slice.start;
+        self.open_at(slice.thread_id(), slice.start)
+    }
+
+    /// The indices of the slices that were open on a thread at an instant, with the innermost first.
+    pub fn open_at(&self, thread: Option<u32>, time: Time) -> impl Iterator<Item = usize> + use<'_> {
         let last_started = self
             .nodes
             .partition_point(|node| (Some(node.thread), node.start) <= (thread, time))
@@ -76,9 +82,9 @@ impl CallTree {
 pub fn link(step: &mut StepData, first: usize) {
     let slices = &mut step.slices[..];
     let is_module = |slice: &Slice| slice.arg(key::MODULE).is_some();
-    let operators = CallTree::of(slices, |index, slice| index >= first && !is_module(slice));
-    let modules = CallTree::of(slices, |index, slice| index >= first && is_module(slice));
-    let queued_calls = CallTree::of(slices, |_, slice| {
+    let operators = CallTree::of(&*slices, |index, slice| index >= first && !is_module(slice));
+    let modules = CallTree::of(&*slices, |index, slice| index >= first && is_module(slice));
+    let queued_calls = CallTree::of(&*slices, |_, slice| {
         slice.category == Category::Api && slice.cause.is_some()
     });
     keep_only_innermost_flops(slices, first);
@@ -123,7 +129,7 @@ pub fn link(step: &mut StepData, first: usize) {
 
 /// Removes the FLOPs from each operator that calls another with FLOPs, so that they count once.
 fn keep_only_innermost_flops(slices: &mut [Slice], first: usize) {
-    let tree = CallTree::of(slices, |index, slice| {
+    let tree = CallTree::of(&*slices, |index, slice| {
         index >= first && slice.arg(key::FLOPS).is_some()
     });
     for parent in tree.nodes.iter().filter_map(|node| node.parent) {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::chip::Chip;
 use super::layout::Layout;
 use super::role::{Role, World};
+use super::time::Time;
 
 /// One traced process: which rank of the job it is, and where it runs.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -79,6 +80,32 @@ pub struct ImportedDetails {
     /// The traffic that the profiler measured on the rank's links.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<MeasuredLink>,
+    /// The columns of the kernel table whose cells each kernel keeps for an export.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub table_columns: Vec<String>,
+    /// It is set if the rank is known only from msprof-analyze's summary, which has no kernels.
+    #[serde(skip)]
+    pub totals: Option<ClusterTotals>,
+}
+
+/// What msprof-analyze's summary has about a rank, apart from the times of its steps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterTotals {
+    /// What the rank sent to others.
+    pub links: Vec<LinkTotal>,
+}
+
+/// All that one rank sent to another in a mean step, over one kind of link.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LinkTotal {
+    /// The receiver's rank.
+    pub to: u32,
+    /// The kind of link, such as `HCCS` or `RDMA`.
+    pub transport: String,
+    /// How much was sent.
+    pub bytes: u64,
+    /// How long the data moved.
+    pub transit: Time,
 }
 
 /// The traffic between two members of a communicator.
@@ -125,6 +152,11 @@ impl Rank {
     /// Whether the rank is a worker of a server.
     pub fn is_server(&self) -> bool {
         self.role.as_ref().is_some_and(|role| role.is_server)
+    }
+
+    /// What msprof-analyze's summary says, if the rank is known from nothing else.
+    pub fn cluster_totals(&self) -> Option<&ClusterTotals> {
+        self.imported.as_ref()?.totals.as_ref()
     }
 
     /// Whether the rank ran on a GPU.

@@ -5,9 +5,10 @@ use crate::analysis::{Listing, RankSummary};
 use crate::model::quantity::time;
 
 /// The listings of a report, in the order in which it shows them.
-pub(super) const ALL: [Listing; 7] = [
+pub(super) const ALL: [Listing; 8] = [
     Listing::IdleLines,
     Listing::Kernels,
+    Listing::Fusions,
     Listing::OperatorsOnDevice,
     Listing::OperatorsOnHost,
     Listing::ModulesOnDevice,
@@ -20,6 +21,7 @@ pub(super) fn title(listing: Listing) -> &'static str {
     match listing {
         Listing::IdleLines => "Python lines, while the device is idle",
         Listing::Kernels => "top kernels",
+        Listing::Fusions => "sequences that torch_npu has a fused form of",
         Listing::OperatorsOnDevice => "top operators, on the device",
         Listing::OperatorsOnHost => "top operators and ranges, on the host",
         Listing::ModulesOnDevice => "top modules, by their own kernels in forward",
@@ -33,6 +35,7 @@ pub(super) fn json_key(listing: Listing) -> &'static str {
     match listing {
         Listing::IdleLines => "idle_lines",
         Listing::Kernels => "top_kernels",
+        Listing::Fusions => "fusions",
         Listing::OperatorsOnDevice => "top_operators",
         Listing::OperatorsOnHost => "top_host_operators",
         Listing::ModulesOnDevice => "top_modules",

@@ -21,6 +21,7 @@ mod rl;
 mod serving;
 pub mod summary;
 mod table;
+pub mod tensors;
 mod values;
 
 pub use self::table::{Column, Table};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::analysis::{Breakdown, RankSummary, is_server};
+use crate::analysis::{Breakdown, RankSummary, has_only_totals, is_server};
 use crate::model::quantity::{percent, time};
 use crate::model::text::{counted, printable};
 use crate::model::{RangeSet, Time};
@@ -22,6 +22,9 @@ pub(super) fn headline(ranks: &[RankSummary]) -> String {
     let mut steps = ranks.iter().flat_map(|rank| &rank.summary.steps);
     if is_server(ranks) && steps.clone().next().is_none() {
         return title;
+    }
+    if has_only_totals(ranks) {
+        return format!("{title}: totals from msprof-analyze's summary, with no kernels");
     }
     if !steps.any(|step| step.computing.is_some()) {
         return format!("{title}: host side only");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{ValueEnum, value_parser};
 use tracer_analysis::model::{MILLISECOND, Provenance, SECOND, Time, Usage};
 
@@ -17,6 +17,8 @@ use crate::os::Clock;
 use crate::plan::catalogue;
 
 const DETAIL: &str = "Detail";
+/// The number of iterations of a window that does not end after any number of steps.
+const ENDLESS: i64 = -1;
 /// A start time that is further ahead than a year is probably in the wrong unit.
 const MAX_START_DELAY: Time = 366 * 86_400 * SECOND;
 
@@ -33,18 +35,18 @@ pub struct CaptureArgs {
     #[arg(value_parser = value_parser!(i64).range(-1..=u32::MAX.into()))]
     start_step: Option<i64>,
 
-    /// Record this many steps [default: 1]
+    /// Record this many steps; -1 goes on until the job ends, or until you interrupt it [default: 1]
     #[arg(
         long,
         help_heading = WINDOW,
         value_name = "N",
         allow_negative_numbers = true
     )]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    iterations: Option<u32>,
+    #[arg(value_parser = parse_iterations)]
+    iterations: Option<i64>,
 
     /// Record for a time instead, such as 5s or 500ms; seconds if there is no unit
-    #[arg(long, help_heading = WINDOW, value_name = "TIME", value_parser = parse_time, conflicts_with = "iterations")]
+    #[arg(long, help_heading = WINDOW, value_name = "TIME", value_parser = parse_time)]
     duration: Option<Time>,
 
     /// Stop waiting for steps this long after the attach [default: when none has ended for 10m]
@@ -55,8 +57,7 @@ pub struct CaptureArgs {
     pub target: TracingArgs,
 
     /// 0: steps, kernels, collectives, syncs, copies; 1: also operators and ACL calls; 2: also the runtime's calls
-    #[arg(long, help_heading = DETAIL, default_value_t = 0)]
-    #[arg(value_parser = value_parser!(u8).range(0..=catalogue::MAX_LEVEL.into()))]
+    #[arg(long, help_heading = DETAIL, default_value_t = 0, value_parser = parse_level)]
     level: u8,
 
     /// Also probe the functions that this TOML file lists; may be repeated
@@ -78,7 +79,7 @@ pub struct CaptureArgs {
     python: PythonArgs,
 
     /// --duration, in milliseconds
-    #[arg(long, help_heading = MSMONITOR, value_name = "MS", conflicts_with_all = ["iterations", "duration"])]
+    #[arg(long, help_heading = MSMONITOR, value_name = "MS", conflicts_with = "duration")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     duration_ms: Option<u32>,
 
@@ -126,9 +127,30 @@ enum ProfilerLevel {
     Level2,
 }
 
+fn parse_iterations(text: &str) -> Result<i64, &'static str> {
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count| *count == ENDLESS || (1..=u32::MAX.into()).contains(count));
+    count.ok_or("expected 1 or more, or -1")
+}
+
+/// The vendor's tools write `level1` or `Level1`.
+fn parse_level(text: &str) -> Result<u8, String> {
+    let level = text.to_lowercase().trim_start_matches("level").parse().ok();
+    let level = level.filter(|level| *level <= catalogue::MAX_LEVEL);
+    level.ok_or_else(|| format!("expected a level from 0 to {}", catalogue::MAX_LEVEL))
+}
+
 impl CaptureArgs {
     /// Checks the flags, and reads the files that they name.
     pub fn options(&self) -> Result<CaptureOptions> {
+        if self.iterations > Some(0) && self.duration().is_some() {
+            bail!(Usage::new(
+                "--iterations cannot be used with a duration",
+                "Choose steps or time."
+            ));
+        }
         let filter = self.filter();
         // Only MSPTI knows a marker's domain, and its time on the device.
         let wants_markers =
@@ -136,7 +158,9 @@ impl CaptureArgs {
         let options = CaptureOptions {
             start_step: self.first_step(),
             iterations: self.iterations(),
-            duration: self.duration(),
+            duration: self
+                .duration()
+                .or((self.iterations == Some(ENDLESS)).then_some(Time::MAX)),
             start_time: self.start_time()?,
             step_marker: self.target.step_marker.clone(),
             timeout: self.timeout,
@@ -201,7 +225,7 @@ impl CaptureArgs {
     fn iterations(&self) -> Option<u64> {
         let has_first_step = self.start_step.is_some() || self.python.at_step.is_some();
         match self.iterations {
-            Some(count) => Some(count.into()),
+            Some(count) => count.try_into().ok(),
             None if has_first_step && self.duration().is_none() => Some(1),
             None => None,
         }

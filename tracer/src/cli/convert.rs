@@ -7,14 +7,14 @@ use clap::ValueEnum;
 use tracer_analysis::formats::ascend::Layout;
 use tracer_analysis::merge::Format;
 use tracer_analysis::model::Usage;
-use tracer_analysis::render::export;
 
 use super::outputs::{Force, check_name_of_trace, has_extension};
 use super::status::Status;
+use super::stored_tensors::{self, TensorSelectionArgs};
 use super::trace_selection::TraceSelectionArgs;
 use super::warnings::Warnings;
-use super::{summary, terminal};
-use crate::commands::convert::{self, Convert, Converted};
+use super::{export_result, summary};
+use crate::commands::convert::{self, Convert, Converted, Target};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,6 +22,8 @@ Examples:
   npu-trace convert all.pftrace --ranks 0,17 --steps 11 -o part.pftrace
   npu-trace convert profiling/ -o profiling.pftrace
   npu-trace convert all.pftrace --to text -o export/
+  npu-trace convert profiling/ --to cluster -o profiling/
+  npu-trace convert monitor_output --to tensorboard -o board
 
 Exit status: 0 complete, 1 failed, 2 wrong usage, 3 written but incomplete.";
 
@@ -29,7 +31,7 @@ Exit status: 0 complete, 1 failed, 2 wrong usage, 3 written but incomplete.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Traces, other profilers' captures, or directories of them
+    /// Traces, other profilers' captures, directories of them, or monitor_output
     #[arg(required = true, value_name = "CAPTURE")]
     captures: Vec<PathBuf>,
 
@@ -50,6 +52,9 @@ pub struct Args {
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    tensors: TensorSelectionArgs,
 }
 
 /// The values of `--to`.
@@ -61,42 +66,60 @@ enum FormatName {
     /// *_ascend_pt folders of CSV and JSON, for msprof-analyze and MindStudio Insight
     #[value(aliases = ["ascend", "ascend-text"])]
     Text,
-    /// The same as SQLite
-    #[value(alias = "ascend-db")]
+    /// The same as SQLite; for monitor_output, one database with the table TENSORS
+    #[value(aliases = ["ascend-db", "sqlite"])]
     Db,
-    /// PROF_* folders with op_summary, op_statistic and api_statistic
+    /// PROF_* folders with msprof's timeline, database and tables
     #[value(alias = "csv")]
     Msprof,
+    /// cluster_analysis_output, as msprof-analyze writes it for MindStudio Insight
+    Cluster,
     /// Chrome's trace events, in one JSON file
     #[value(alias = "json")]
     Chrome,
+    /// For monitor_output: a TensorBoard run for each rank and kind
+    Tensorboard,
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let format = args.export_format()?;
+    let is_for_tensorboard = matches!(args.to, Some(FormatName::Tensorboard));
+    if let Some(tensors) = args
+        .tensors
+        .find(&args.captures, &args.selection, is_for_tensorboard)?
+    {
+        return stored_tensors::convert(&tensors, &args.output, args.wants_database()?, args.json);
+    }
+    let target = args.target()?;
     let converted = convert::run(Convert {
         captures: &args.captures,
         selection: args.selection.into(),
         output: &args.output,
-        format,
+        target,
     })?;
     match converted {
         Converted::Trace(trace) => Ok(summary::show(&trace, &mut Warnings::default(), args.json)),
         Converted::Export { files, outcome } => {
-            Warnings::show_all(&outcome, files.len() > 1);
-            if args.json {
-                terminal::result(&export::json(&files, &outcome));
-            } else {
-                terminal::result(&(export::line(&files, &args.output) + "\n"));
-            }
-            Ok(Status::of(outcome.is_complete()))
+            Ok(export_result::show(&files, &args.output, &outcome, args.json))
         }
     }
 }
 
 impl Args {
-    /// The format that `--to` or the output's name asks for. `None` is our own trace.
-    fn export_format(&self) -> Result<Option<Format>, Usage> {
+    /// Whether the statistics of tensors become a database, and not TensorBoard's files.
+    fn wants_database(&self) -> Result<bool, Usage> {
+        match self.to {
+            Some(FormatName::Db) => Ok(true),
+            Some(FormatName::Tensorboard) => Ok(false),
+            None if has_extension(&self.output, &["db", "sqlite", "sqlite3"]) => Ok(true),
+            _ => Err(Usage::new(
+                "a monitor_output folder has statistics of tensors, and no timeline",
+                "Convert it with --to tensorboard or --to db.",
+            )),
+        }
+    }
+
+    /// The format that `--to` or the output's name asks for.
+    fn target(&self) -> Result<Target, Usage> {
         let name = match self.to {
             Some(name) => name,
             None if has_extension(&self.output, &["json"]) => FormatName::Chrome,
@@ -108,11 +131,18 @@ impl Args {
             }
         };
         Ok(match name {
-            FormatName::Perfetto => None,
-            FormatName::Text => Some(Format::Ascend(Layout::Text)),
-            FormatName::Db => Some(Format::Ascend(Layout::Db)),
-            FormatName::Msprof => Some(Format::Ascend(Layout::Msprof)),
-            FormatName::Chrome => Some(Format::Chrome),
+            FormatName::Perfetto => Target::Trace,
+            FormatName::Text => Target::Export(Format::Ascend(Layout::Text)),
+            FormatName::Db => Target::Export(Format::Ascend(Layout::Db)),
+            FormatName::Msprof => Target::Export(Format::Ascend(Layout::Msprof)),
+            FormatName::Cluster => Target::Cluster,
+            FormatName::Chrome => Target::Export(Format::Chrome),
+            FormatName::Tensorboard => {
+                return Err(Usage::new(
+                    "--to tensorboard is for a monitor_output folder",
+                    "Choose another format.",
+                ));
+            }
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::commands::finish::ExportRequest;
 /// The flags that ask for an export beside the trace.
 #[derive(clap::Args)]
 pub struct ExportArgs {
-    /// Also write a *_ascend_pt folder for each rank, beside the trace
+    /// Also write a *_ascend_pt folder for each rank, or with Msprof a PROF_* folder, beside the trace
     #[arg(long, help_heading = MSMONITOR, value_name = "TYPE", ignore_case = true)]
     export_type: Option<ExportType>,
 
@@ -31,12 +31,14 @@ pub struct ExportArgs {
 enum ExportType {
     Text,
     Db,
+    Msprof,
 }
 
 impl ExportArgs {
     fn layout(&self) -> Option<Layout> {
         match self.export_type {
             Some(ExportType::Db) => Some(Layout::Db),
+            Some(ExportType::Msprof) => Some(Layout::Msprof),
             Some(ExportType::Text) => Some(Layout::Text),
             None => self.analyse.then_some(Layout::Text),
         }

@@ -74,6 +74,11 @@ impl JobSelectionArgs {
         self.hosts.is_given() || self.other_hostname().is_some()
     }
 
+    /// Whether the host is named as msMonitor names it.
+    pub fn has_hostname(&self) -> bool {
+        self.hostname.is_some()
+    }
+
     fn other_hostname(&self) -> Option<&String> {
         self.hostname.as_ref().filter(|name| *name != "localhost")
     }

@@ -5,8 +5,11 @@
 // Some of the shared code is used only by commands that need Linux.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+mod alert_rule;
 mod compare;
 mod convert;
+mod documents;
+mod export_result;
 mod headings;
 mod open;
 mod outputs;
@@ -15,9 +18,11 @@ mod program;
 mod quantities;
 mod report;
 mod status;
+mod stored_tensors;
 mod summary;
 mod terminal;
 mod trace_selection;
+mod vendor;
 mod warnings;
 
 cfg_if::cfg_if! {

@@ -11,9 +11,12 @@ use super::headings::OUTPUT;
 use crate::commands::overwrite::input_overwritten;
 
 /// The ids of the arguments, in any command, that name a file or a directory to write.
-const OUTPUT_ARGUMENTS: [&str; 8] = [
+const OUTPUT_ARGUMENTS: [&str; 11] = [
     "output",
+    "anomalies",
+    "detach",
     "html",
+    "csv",
     "jsonl",
     "sqlite",
     "tensorboard",

@@ -1,5 +1,6 @@
 //! Parses the command line, and runs the command that it names.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,10 +13,14 @@ use super::linux as platform;
 #[cfg(not(target_os = "linux"))]
 use super::other_systems as platform;
 use super::status::{Status, conclude, print_result};
+use super::vendor::{self, Translation};
 use super::{compare, convert, headings, open, outputs, postmortem, report, terminal};
 
+const PROGRAM_NAME: &str = "npu-trace";
+
 #[derive(Parser)]
-#[command(name = "npu-trace", version, about, max_term_width = 100, after_help = platform::EXAMPLES)]
+#[command(name = PROGRAM_NAME, version, about, max_term_width = 100)]
+#[command(after_help = format!("{}\n\n{}", platform::EXAMPLES, vendor::HELP))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -54,7 +59,20 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> u8 {
-    let matches = match definition().try_get_matches() {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let definition = definition();
+    let translation = match vendor::translate(&words, &definition) {
+        Ok(translation) => translation,
+        Err(usage) => return conclude(Err(usage.into())),
+    };
+    if let Some(translation) = &translation {
+        translation.show_notes();
+        if translation.words().is_empty() {
+            return conclude(Ok(Status::Complete));
+        }
+        words = [vec![PROGRAM_NAME.into()], translation.words()].concat();
+    }
+    let matches = match definition.try_get_matches_from(words) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => error.exit(),
         // clap returns the help and the version as errors too. They are results, and writing them can fail.
@@ -64,7 +82,7 @@ fn parse_and_run() -> u8 {
         }
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if let Err(error) = prepare(&cli.command, &matches) {
+    if let Err(error) = prepare(&cli.command, &matches, translation.as_ref()) {
         return conclude(Err(error));
     }
     terminal::start_logging(cli.verbose);
@@ -83,7 +101,10 @@ fn parse_and_run() -> u8 {
     conclude(result)
 }
 
-fn prepare(command: &Command, matches: &ArgMatches) -> Result<()> {
+fn prepare(command: &Command, matches: &ArgMatches, translation: Option<&Translation>) -> Result<()> {
+    if let Some(translation) = translation {
+        translation.prepare()?;
+    }
     if let Some((name, arguments)) = matches.subcommand() {
         outputs::prepare(name, arguments)?;
     }
@@ -102,7 +123,7 @@ fn prepare(command: &Command, matches: &ArgMatches) -> Result<()> {
 }
 
 /// All commands and flags, as clap describes them.
-fn definition() -> clap::Command {
+pub(super) fn definition() -> clap::Command {
     Cli::command().mut_subcommands(move_msmonitor_flags_last)
 }
 
@@ -121,7 +142,7 @@ fn move_msmonitor_flags_last(mut command: clap::Command) -> clap::Command {
 
 fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut definition(), "npu-trace", &mut script);
+    clap_complete::generate(shell, &mut definition(), PROGRAM_NAME, &mut script);
     String::from_utf8_lossy(&script).into()
 }
 

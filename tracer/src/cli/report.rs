@@ -3,12 +3,14 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tracer_analysis::analysis::Peak;
+use tracer_analysis::model::Usage;
 use tracer_analysis::render;
 
-use super::outputs::Force;
+use super::documents::{self, DocumentArgs};
 use super::status::Status;
+use super::stored_tensors::{Presentation, TensorReportArgs};
 use super::terminal;
 use super::trace_selection::TraceSelectionArgs;
 use super::warnings::Warnings;
@@ -28,6 +30,7 @@ Examples:
   npu-trace report job.pftrace
   npu-trace report profiling/ --html report.html
   npu-trace report rank0_ascend_pt --steps 50 --top 20 --json
+  npu-trace report monitor_output --alert turbulence=0.5 --html norms.html
 
 Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 done, but the capture is incomplete;
 4 a finding, with --fail-on-finding.";
@@ -36,14 +39,14 @@ Exit status: 0 done, whatever was found; 1 failed; 2 wrong usage; 3 done, but th
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Traces, *_ascend_pt, *_ascend_ms or PROF_* folders, kernel tables, Chrome JSON, or directories of them
+    /// Traces, *_ascend_pt, *_ascend_ms or PROF_* folders, kernel tables, Chrome JSON, directories of them, cluster_analysis_output or monitor_output
     #[arg(required = true, value_name = "CAPTURE")]
     captures: Vec<PathBuf>,
 
     #[command(flatten)]
     selection: TraceSelectionArgs,
 
-    /// How many kernels, operators, calls and communicators to list [default: 5, and 20 in JSON and HTML]
+    /// How many kernels, operators, calls and communicators to list [default: 5, and 20 in JSON and HTML], or anomalies [8]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
@@ -51,12 +54,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = parse_peak)]
     peak_tflops: Option<f64>,
 
-    /// Also write one self-contained page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-
     #[command(flatten)]
-    force: Force,
+    documents: DocumentArgs,
 
     /// Exit with status 4 if there is a finding, other than start-up, an evaluation or a checkpoint
     #[arg(long)]
@@ -65,6 +64,9 @@ pub struct Args {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    tensors: TensorReportArgs,
 }
 
 fn parse_peak(text: &str) -> Result<f64, String> {
@@ -73,7 +75,24 @@ fn parse_peak(text: &str) -> Result<f64, String> {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let mut capture = report::run(&args.captures, &args.selection.into(), args.html.as_deref())?;
+    let documents = args.documents.documents()?;
+    if let Some(tensors) = args.tensors.find(&args.captures, &args.selection)? {
+        ensure!(
+            documents.table.is_none() && args.peak_tflops.is_none(),
+            Usage::new(
+                "--csv and --peak-tflops are for captures, and this is a monitor_output folder",
+                "Leave them out."
+            )
+        );
+        let presentation = Presentation {
+            top: args.top,
+            page: documents.page.as_deref(),
+            json: args.json,
+            fail_on_finding: args.fail_on_finding,
+        };
+        return args.tensors.report(&tensors, &presentation);
+    }
+    let mut capture = report::run(&args.captures, &args.selection.into(), &documents)?;
     Warnings::show_all(&capture.outcome, capture.ranks.len() > 1);
     if let Some(teraflops) = args.peak_tflops {
         match &mut capture.report.shape.mfu {
@@ -93,10 +112,11 @@ pub fn run(args: Args) -> Result<Status> {
             terminal::result_width(),
         ));
     }
-    if let Some(path) = &args.html {
-        report::save_page(path, &render::report::html(&capture, top_in_json_and_html))?;
-        terminal::line(&format!("Page: {}", path.display()));
-    }
+    documents::save(
+        &documents,
+        || render::report::html(&capture, top_in_json_and_html),
+        || render::report::csv(&capture),
+    )?;
 
     let fails = args.fail_on_finding && report::has_problem(&capture.report);
     Ok(Status::of(capture.outcome.is_complete()).or_finding(fails))

@@ -36,8 +36,12 @@ pub struct SamplingArgs {
     host_sys: Vec<HostSource>,
 
     /// The device's utilisation, HBM, clock, power and temperature; also taken with the two below and --host-sys
-    #[arg(long, alias = "sys-hardware-mem", help_heading = HEADING)]
+    #[arg(long, help_heading = HEADING)]
     npu_sys: bool,
+
+    /// Samples a second, of the device's counters [default: 10]
+    #[arg(long, help_heading = HEADING, value_name = "HZ", value_parser = value_parser!(u32).range(1..=100))]
+    npu_sys_rate: Option<u32>,
 
     /// The device's network port: bytes, pauses and retries
     #[arg(long, help_heading = HEADING)]
@@ -77,6 +81,12 @@ impl SamplingArgs {
                 "Add --with-stack or --host-sys osrt.",
             ));
         }
+        if self.npu_sys_rate.is_some() && self.device_counters().is_empty() {
+            return Err(Usage::new(
+                "--npu-sys-rate has nothing to sample",
+                "Add --npu-sys.",
+            ));
+        }
         Ok(SamplingOptions {
             stacks,
             native_frames: self.with_native_stack,
@@ -85,6 +95,7 @@ impl SamplingArgs {
             collections: self.gc_detect_threshold,
             host: self.host_counters(),
             device: self.device_counters(),
+            device_rate: self.npu_sys_rate,
             state_is_extra: !self.npu_sys,
         })
     }
@@ -122,6 +133,7 @@ impl SamplingArgs {
         let in_milliseconds = |time: Time| time as f64 / MILLISECOND as f64;
         flags.switch("with-stack", self.with_stack);
         flags.switch("with-native-stack", self.with_native_stack);
+        flags.value("npu-sys-rate", self.npu_sys_rate);
         flags.value("sample-rate", self.sample_rate);
         flags.value(
             "gc-detect-threshold",

@@ -5,10 +5,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tracer_analysis::analysis::Comparison;
+use tracer_analysis::analysis::{Comparison, Pairing};
 use tracer_analysis::merge::{Inputs, Selection};
 use tracer_analysis::model::{Diagnose, Diagnostic, Notice, NoticeKind};
 use tracer_analysis::render::comparison::{ComparedCaptures, RegressionCheck, Side};
+
+use super::documents::Documents;
 
 /// A step that is longer by exactly the limit passes, however the division rounds.
 const ROUNDING_TOLERANCE: f64 = 1e-12;
@@ -20,6 +22,8 @@ pub struct Compare {
     pub b: SideSource,
     /// By how much B's step may be longer, as a share of A's.
     pub limit: Option<f64>,
+    pub pairing: Pairing,
+    pub documents: Documents,
 }
 
 /// Where one side of a comparison is read from.
@@ -31,8 +35,8 @@ pub struct SideSource {
 impl Compare {
     /// Reads A and B.
     pub fn read(&self) -> Result<[Side; 2]> {
-        let side_a = self.a.read("A")?;
-        let mut side_b = self.b.read("B")?;
+        let side_a = self.a.read("A", &self.documents)?;
+        let mut side_b = self.b.read("B", &self.documents)?;
         let side_without_steps = [&side_a, &side_b].into_iter().find(|side| !has_whole_step(side));
         if let Some(side) = side_without_steps {
             // Two whole runs can be judged, but not two windows whose lengths the user chose.
@@ -55,7 +59,14 @@ impl Compare {
 
     /// Compares the sides that [`Self::read`] returned, and checks B against the limit.
     pub fn judge(&self, sides: [Side; 2]) -> Result<ComparedCaptures> {
-        let comparison = Comparison::of([&sides[0].ranks, &sides[1].ranks]);
+        for side in sides.iter().filter(|_| self.pairing.by_shape) {
+            ensure!(
+                side.ranks.iter().any(|rank| rank.summary.has_shapes()),
+                Diagnostic::new(format!("{} has no shapes to compare by", side.path.display()))
+                    .with_advice("Capture with --record-shapes, or leave out --by-shape.")
+            );
+        }
+        let comparison = Comparison::of([&sides[0].ranks, &sides[1].ranks], &self.pairing);
         let regression = match self.limit {
             Some(limit) => Some(check_regression(comparison.step.ratio(), limit)?),
             None => None,
@@ -69,8 +80,9 @@ impl Compare {
 }
 
 impl SideSource {
-    fn read(&self, label: &str) -> Result<Side> {
+    fn read(&self, label: &str, documents: &Documents) -> Result<Side> {
         let inputs = Inputs::find(std::slice::from_ref(&self.path), None)?;
+        documents.check(&inputs)?;
         let (ranks, mut outcome) = inputs.summarize(&self.selection)?;
         ensure!(
             ranks.iter().any(|rank| !rank.summary.steps.is_empty()),

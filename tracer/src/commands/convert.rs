@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tracer_analysis::formats::authorship::{Author, has_written};
 use tracer_analysis::formats::output::Output;
-use tracer_analysis::merge::{Format, Inputs, Selection, TraceWriter, WrittenTrace, export, merge};
+use tracer_analysis::merge::{
+    Format, Inputs, Selection, TraceWriter, WrittenTrace, export, export_cluster, merge,
+};
 use tracer_analysis::model::CaptureOutcome;
 
 use super::overwrite::{check_inputs_survive, input_overwritten};
@@ -16,8 +18,17 @@ pub struct Convert<'a> {
     pub selection: Selection,
     /// The file, or the directory for the ranks' folders.
     pub output: &'a Path,
-    /// `None` is our own trace.
-    pub format: Option<Format>,
+    pub target: Target,
+}
+
+/// What `convert` writes.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// Our own trace.
+    Trace,
+    Export(Format),
+    /// msprof-analyze's summary of all ranks.
+    Cluster,
 }
 
 /// What a conversion has written.
@@ -35,6 +46,11 @@ pub enum Converted {
 pub fn run(convert: Convert) -> Result<Converted> {
     let output = convert.output;
     let inputs = Inputs::find(convert.captures, Some(output))?;
+    if matches!(convert.target, Target::Cluster) {
+        let (folder, outcome) = export_cluster(inputs, &convert.selection, output)?;
+        let files = vec![folder];
+        return Ok(Converted::Export { files, outcome });
+    }
     check_inputs_survive(&inputs, output, "-o")?;
     let is_output_in_input_directory = inputs.holds_output;
     let parts = inputs.into_parts()?;
@@ -45,7 +61,7 @@ pub fn run(convert: Convert) -> Result<Converted> {
         input_overwritten(output, "-o")
     );
 
-    if let Some(format) = convert.format {
+    if let Target::Export(format) = convert.target {
         let (files, outcome) = export(merger, format, output)?;
         return Ok(Converted::Export { files, outcome });
     }

@@ -2,10 +2,12 @@
 
 pub mod compare;
 pub mod convert;
+pub mod documents;
 pub mod open;
 pub mod overwrite;
 pub mod postmortem;
 pub mod report;
+pub mod stored_tensors;
 
 // The commands above only read and write files. The others coordinate the hosts of a running job.
 cfg_if::cfg_if! {
@@ -19,6 +21,7 @@ cfg_if::cfg_if! {
         pub mod job;
         pub mod monitor;
         pub mod run;
+        pub mod tensor_export;
         pub mod tensors;
     }
 }

@@ -21,12 +21,21 @@ pub fn input_overwritten(path: &Path, option: &str) -> Usage {
 ///
 /// Every file in a capture's folder counts as an input, except those that this command wrote.
 pub(super) fn check_inputs_survive(inputs: &Inputs, output: &Path, option: &str) -> Result<()> {
+    check_paths_survive(inputs.paths(), output, option)
+}
+
+/// The same, for inputs that are no captures.
+pub(super) fn check_paths_survive<'a>(
+    inputs: impl Iterator<Item = &'a Path>,
+    output: &Path,
+    option: &str,
+) -> Result<()> {
     let is_own = |path: &Path| has_written(&Author::current().command, path);
     let replaced_file = output
         .canonicalize()
         .ok()
         .filter(|path| path.is_file() && !is_own(path));
-    for input in inputs.paths() {
+    for input in inputs {
         let holds_output = replaced_file
             .as_ref()
             .is_some_and(|file| input.canonicalize().is_ok_and(|folder| file.starts_with(folder)));

@@ -104,6 +104,7 @@ fn the_steps_of_tensors_arrive_on_our_clock_from_a_host_whose_clock_is_an_hour_a
         count: None,
         sequence: None,
         stage: None,
+        pipeline_ranks: Vec::new(),
         world_size: 1,
         table: None,
     };

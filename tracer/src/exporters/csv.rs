@@ -24,6 +24,8 @@ pub struct Csv {
     pub digits: Option<u8>,
     /// How many steps share one file.
     pub steps_per_file: u64,
+    /// The folder of an earlier run that each of these ranks adds to.
+    pub continued_folders: BTreeMap<u32, PathBuf>,
 }
 
 impl Csv {
@@ -35,11 +37,15 @@ impl Csv {
             start_time: jiff::Zoned::now().strftime("%b%d_%H-%M-%S").to_string(),
             digits: None,
             steps_per_file: 1,
+            continued_folders: BTreeMap::new(),
         })
     }
 
     /// The folder of one rank's files.
     pub fn folder(&self, label: &RankLabel) -> PathBuf {
+        if let Some(folder) = self.continued_folders.get(&label.rank) {
+            return folder.clone();
+        }
         let unique_id = label.pid ^ (std::process::id() << 10);
         self.root
             .join(format!("{}-rank{}-{unique_id:08x}", self.start_time, label.rank))
@@ -86,7 +92,7 @@ impl Csv {
         let file = folder.append_to(&format!("{stem}.csv"))?;
         // The columns can change while a file is being filled. Rows with the new columns go to another file.
         let first_line = BufReader::new(&file).lines().next().transpose()?;
-        if first_line.is_some_and(|line| line != header.join(",")) {
+        if first_line.is_some_and(|line| line.trim_end() != header.join(",")) {
             return folder.append_to(&format!("{stem}.from-{step}.csv"));
         }
         Ok(file)
@@ -146,7 +152,7 @@ fn round_to_digits(value: f64, digits: u8) -> f64 {
 }
 
 /// A shape as Python prints it: `(2, 3)`, or `(2,)` with one dimension.
-fn python_tuple(shape: &[u64]) -> String {
+pub fn python_tuple(shape: &[u64]) -> String {
     let sizes: Vec<String> = shape.iter().map(u64::to_string).collect();
     let trailing_comma = if sizes.len() == 1 { "," } else { "" };
     format!("({}{trailing_comma})", sizes.join(", "))
@@ -163,6 +169,7 @@ mod tests {
             start_time: String::new(),
             digits: None,
             steps_per_file: 1,
+            continued_folders: BTreeMap::new(),
         };
         assert_eq!(csv.number(3.711_712_3e-8), "3.71171e-8");
         assert_eq!(csv.number(12.345_678_9), "12.345679");

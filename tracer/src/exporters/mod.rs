@@ -17,7 +17,7 @@ mod tensorboard;
 #[cfg(test)]
 mod tests;
 
-pub use self::csv::Csv;
+pub use self::csv::{Csv, python_tuple};
 pub use self::directory::{Directory, file_name_part};
 pub use self::exporter::Exporter;
 pub use self::health::ExporterHealth;
@@ -26,4 +26,4 @@ pub use self::per_process::{FileFormat, PerProcess};
 pub use self::prometheus::Prometheus;
 pub use self::set::Exporters;
 pub use self::sqlite::Sqlite;
-pub use self::tensorboard::TensorBoard;
+pub use self::tensorboard::{RunsByKind, TensorBoard};

@@ -15,8 +15,9 @@ use crate::sources::bridge::{Bridge, PythonEvent};
 use crate::target::Trainer;
 use crate::target::engines::engine_of;
 
-/// The name of the part in tracer-agent/python/.
-const PART: &str = "tensors";
+/// The names of the parts in tracer-agent/python/.
+const TORCH_PART: &str = "tensors";
+const MINDSPORE_PART: &str = "mindspore_tensors";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A command for the part `tensors` in one rank's Python.
@@ -97,7 +98,7 @@ fn relay(
     send: &dyn Fn(TensorEvent),
 ) -> Result<()> {
     let traced = TracedProcess::of(trainer)?;
-    require_torch(&traced)?;
+    let part = part_for(&traced)?;
     let is_server = trainer.rank.role.as_ref().is_some_and(|role| role.is_server);
     let engine = engine_of(&trainer.rank).filter(|_| is_server);
     let mut bridge = Bridge::connect(&traced.process, &traced.maps)?;
@@ -106,10 +107,10 @@ fn relay(
             Ok(TensorCommand::Start(mut settings)) => {
                 settings["marker"] = json!(marker);
                 settings["engine"] = json!(engine.map(|engine| &engine.step));
-                bridge.start(PART, settings);
+                bridge.start(part, settings);
             }
-            Ok(TensorCommand::Update(settings)) => bridge.send_command(PART, settings),
-            Ok(TensorCommand::Stop) => bridge.stop(PART),
+            Ok(TensorCommand::Update(settings)) => bridge.send_command(part, settings),
+            Ok(TensorCommand::Stop) => bridge.stop(part),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
@@ -134,14 +135,15 @@ fn relay(
     }
 }
 
-fn require_torch(traced: &TracedProcess) -> Result<()> {
+fn part_for(traced: &TracedProcess) -> Result<&'static str> {
+    let has_mindspore = traced.rank.versions.contains_key("mindspore");
+    // A MindSpore job may load torch too, for its data or through transformers. Then it does not load torch_npu.
+    if has_mindspore && !traced.rank.versions.contains_key("torch_npu") {
+        return Ok(MINDSPORE_PART);
+    }
     if traced.has_torch() {
-        return Ok(());
+        return Ok(TORCH_PART);
     }
-    if traced.rank.versions.contains_key("mindspore") {
-        let text = "the tensors of MindSpore cannot be read, only those of PyTorch";
-        bail!(Diagnostic::new(text).with_advice("msprobe's Monitor can, after a restart."));
-    }
-    let text = format!("pid {} has not loaded PyTorch", traced.rank.pid);
+    let text = format!("pid {} has loaded neither PyTorch nor MindSpore", traced.rank.pid);
     bail!(Diagnostic::new(text).with_advice("`npu-trace list` shows the trainers."))
 }

@@ -8,11 +8,13 @@
 //! | A link, or one collective | `links` and `slow_collective`, with `like_transfers` |
 //! | A rank that was not captured | `absent` |
 //! | A host, in a capture that has no device data and so no replay | `on_host` |
+//! | Any of these, in msprof-analyze's summary | `by_totals` |
 //!
 //! The *index* of a rank is its position among the summaries, and its *lane* is its position in the replay.
 
 mod absent;
 mod advice;
+mod by_totals;
 mod cause;
 mod communicators;
 mod cost;
@@ -37,6 +39,7 @@ mod variation;
 mod waiting;
 
 pub(super) use self::absent::MAX_UNEXPLAINED_SHARE;
+pub(super) use self::by_totals::TotalsComparison;
 pub use self::communicators::Communicator;
 pub(super) use self::communicators::communicators;
 pub(super) use self::on_host::can_compare_hosts;

@@ -1,4 +1,4 @@
-//! Rules for copies and kernels that should not be there, or should be faster.
+//! Rules for copies and kernels that should not be there.
 
 use super::rank_view::{RankView, Rule, StepTotal};
 use crate::analysis::advice;
@@ -7,11 +7,11 @@ use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::share;
 use crate::analysis::summary::SliceTotal;
 use crate::analysis::typical_steps::typical_indices;
-use crate::model::quantity::{percent, size, time};
+use crate::model::quantity::{percent, size};
 use crate::model::text::shorten;
 use crate::model::{MICROSECOND, Name, Time, kernels};
 
-pub(super) const RULES: &[Rule] = &[copies, ai_cpu, format_conversion, unbound_kernels, fusible_run];
+pub(super) const RULES: &[Rule] = &[copies, ai_cpu, format_conversion, fusible_run];
 
 fn copies(view: &RankView) -> Option<Finding> {
     const MIN_COST_SHARE: f64 = 0.05;
@@ -118,29 +118,6 @@ fn format_conversion(view: &RankView) -> Option<Finding> {
     Some(
         Finding::new(FindingKind::FormatConversion, text)
             .with_cost(cost)
-            .with_evidence(evidence)
-            .with_advice(advice),
-    )
-}
-
-fn unbound_kernels(view: &RankView) -> Option<Finding> {
-    const MIN_COMPUTING_SHARE: f64 = 0.05;
-
-    let patterns = &view.summary.patterns;
-    let saving = view.time_per_step(patterns.unbound_saving);
-    if share(saving, view.step.computing?) <= MIN_COMPUTING_SHARE {
-        return None;
-    }
-    let (costliest, _) = patterns.unbound.iter().max_by_key(|&(name, time)| (time, name))?;
-    let total = time(view.time_per_step(patterns.unbound.values().sum()));
-    let evidence =
-        format!("In {total} of kernels no unit is busy for 80% of the time, most of it in {costliest}.");
-    let text = "kernels leave their cores' units underused";
-    let advice = "Use shapes that are multiples of 16 or 256, or a fused operator. \
-        The cost is what reaching 80% would save.";
-    Some(
-        Finding::new(FindingKind::UnboundKernels, text)
-            .with_cost(saving)
             .with_evidence(evidence)
             .with_advice(advice),
     )

@@ -9,6 +9,7 @@ mod environment;
 mod extra_time;
 mod host;
 mod idle;
+mod kernels;
 mod memory;
 mod overlap;
 mod rank_view;
@@ -27,13 +28,14 @@ use super::serving;
 use super::summary::RankSummary;
 
 /// All rules. Findings of equal cost are reported in this order.
-const RULES: [&[Rule]; 10] = [
+const RULES: [&[Rule]; 11] = [
     memory::RULES,
     start_up::RULES,
     steps::RULES,
     idle::RULES,
     host::RULES,
     device::RULES,
+    kernels::RULES,
     overlap::RULES,
     communication::RULES,
     system::RULES,

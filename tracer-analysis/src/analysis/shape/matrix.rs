@@ -98,13 +98,20 @@ impl Matrix {
             count if count == ranks.len() => MatrixSource::Measured,
             _ => MatrixSource::Mixed,
         };
-        let cells = sums.cells();
-        (!cells.is_empty()).then_some(Self {
-            source,
-            is_partial: sums.is_partial,
-            ranks_per_block: sums.ranks_per_block,
-            cells,
-        })
+        sums.into_matrix(source)
+    }
+
+    /// The matrix of ranks that are known only from msprof-analyze's summary.
+    pub(in crate::analysis) fn of_totals(ranks: &[RankSummary]) -> Option<Self> {
+        let mut sums = Sums::new(1);
+        for RankSummary { rank, .. } in ranks {
+            let links = &rank.cluster_totals()?.links;
+            sums.is_partial |= links.is_empty();
+            for link in links {
+                sums.add(rank.rank, link.to, link.bytes as f64);
+            }
+        }
+        sums.into_matrix(MatrixSource::Measured)
     }
 
     /// The same matrix, with blocks that are so large that it has at most `max_blocks` rows and columns.
@@ -196,6 +203,16 @@ impl Sums {
                 }
             }
         }
+    }
+
+    fn into_matrix(self, source: MatrixSource) -> Option<Matrix> {
+        let cells = self.cells();
+        (!cells.is_empty()).then_some(Matrix {
+            source,
+            is_partial: self.is_partial,
+            ranks_per_block: self.ranks_per_block,
+            cells,
+        })
     }
 
     fn cells(&self) -> Vec<MatrixCell> {

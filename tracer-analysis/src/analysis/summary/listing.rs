@@ -27,6 +27,8 @@ pub enum Listing {
     ModulesOnHost,
     /// Python lines, with the time for which the device was idle while the host was at them.
     IdleLines,
+    /// Sequences of operators that have a fused form, with the time of their kernels, or else their time on the host.
+    Fusions,
 }
 
 /// One entry of a [`Listing`], summed over all steps and ranks.
@@ -85,6 +87,12 @@ impl Listing {
             }
             Self::ModulesOnDevice => summary.by_launching_module.entries().collect(),
             Self::ModulesOnHost => summary.by_module.entries().collect(),
+            Self::Fusions => {
+                let totals = summary.fusions.totals.iter();
+                totals
+                    .map(|(form, total)| (format!("{}: {}", form.name(), form.operator()).into(), *total))
+                    .collect()
+            }
             Self::IdleLines => {
                 let lines = summary.idleness.idle_lines.iter();
                 lines.map(|(line, total)| (line.clone(), *total)).collect()
@@ -101,7 +109,8 @@ impl Listing {
                 .sum()
                 .time
                 .saturating_add(summary.by_fused_kernel.sum().time),
-            Self::OperatorsOnDevice | Self::ModulesOnDevice => summary.by_kernel.sum().time,
+            Self::Fusions if summary.by_kernel.is_empty() => Self::OperatorsOnHost.whole_time(summary),
+            Self::OperatorsOnDevice | Self::ModulesOnDevice | Self::Fusions => summary.by_kernel.sum().time,
             Self::IdleLines => saturating_sum(steps.filter_map(|step| step.idle)),
             Self::OperatorsOnHost | Self::Calls | Self::ModulesOnHost => {
                 saturating_sum(steps.map(|step| step.duration))

@@ -1,10 +1,12 @@
 //! The summary of one rank: all that is kept of its steps once their slices are gone.
 
+mod by_shape;
 mod collectives;
 mod competitors;
 mod counters;
 mod engine_steps;
 mod flops;
+mod fusions;
 mod gaps;
 mod host_waits;
 mod idleness;
@@ -25,6 +27,7 @@ mod stretches;
 mod timeline;
 mod totals;
 
+pub(super) use self::by_shape::ShapeTotals;
 pub(super) use self::collectives::{CollectiveCall, CollectiveRecord};
 pub use self::engine_steps::{EngineStep, EngineSteps};
 pub use self::flops::Arithmetic;

@@ -6,12 +6,15 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
+use crate::analysis::statistics::scaled;
 use crate::model::{Category, MICROSECOND, Name, Slice, StepData, Time, kernels, key};
 
-/// A kernel that keeps one unit of its core busy for this many thousandths of its time is bound by that unit.
+/// The target for the busiest unit of a kernel, in thousandths of its time, where a trace has nothing but that unit's use.
 const BOUND_PERMILLE: i64 = 800;
 /// The use of the units is checked only for kernels that take this long.
 const MIN_CHECKED_DURATION: Time = 20 * MICROSECOND;
+/// With this many different kernels in a table, further ones are kept without their shapes, or not at all.
+const MAX_KINDS: usize = 1 << 12;
 /// The numbers of kernels in the runs that are searched for.
 const RUN_LENGTHS: [usize; 5] = [2, 3, 4, 6, 10];
 /// A run wastes time if the device is busy for less than this share of it.
@@ -24,10 +27,10 @@ const MAX_SEARCHED_KERNELS: usize = 5000;
 /// Patterns in the kernels of one rank.
 #[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
 pub(in crate::analysis) struct KernelPatterns {
-    /// The time of the kernels that are not bound by any unit, by type.
-    pub unbound: HashMap<Name, Time>,
-    /// The time that these kernels would save if they were bound.
-    pub unbound_saving: Time,
+    /// The kernels in which no unit reaches its target.
+    pub unbound: HashMap<KernelInputs, UnboundKernels>,
+    /// The time of the kernels whose number of blocks is known.
+    pub by_blocks: HashMap<KernelBlocks, Time>,
     /// For each step, whether it has a kernel on the AI CPU.
     pub uses_ai_cpu: Vec<bool>,
     pub has_static_kernels: bool,
@@ -37,6 +40,31 @@ pub(in crate::analysis) struct KernelPatterns {
     /// The run that wastes the most time. Only the first complete step that has work is searched.
     pub worst_run: Option<KernelRun>,
     has_searched_runs: bool,
+}
+
+/// A type of kernel with the shapes of its inputs.
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(in crate::analysis) struct KernelInputs {
+    pub op_type: Name,
+    pub shapes: Option<Name>,
+}
+
+/// Kernels of one type and shape that leave their units underused.
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Default)]
+pub(in crate::analysis) struct UnboundKernels {
+    pub time: Time,
+    /// The time that they would save if a unit reached its target.
+    pub saving: Time,
+    /// The unit that comes nearest to its target.
+    pub pipe: Option<Name>,
+}
+
+/// A type of kernel with the number of blocks that its work is divided into.
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(in crate::analysis) struct KernelBlocks {
+    pub op_type: Name,
+    pub blocks: u32,
+    pub is_on_vector_cores: bool,
 }
 
 /// A sequence of kernels that repeats in a step, with the device mostly idle between them.
@@ -86,12 +114,9 @@ impl KernelPatterns {
     }
 
     fn add_kernel(&mut self, kernel: &Slice) {
-        let duration = kernel.duration();
-        if duration >= MIN_CHECKED_DURATION
-            && let Some(permille @ 0..=BOUND_PERMILLE) = kernel.number(key::PIPE_PERMILLE)
-        {
-            *self.unbound.entry(kernels::op_type(kernel).into()).or_default() += duration;
-            self.unbound_saving += duration / BOUND_PERMILLE * (BOUND_PERMILLE - permille);
+        if kernel.duration() >= MIN_CHECKED_DURATION {
+            self.add_use_of_units(kernel);
+            self.add_blocks(kernel);
         }
         match kernel.text(key::OP_STATE).map(Name::as_str) {
             Some("static") => self.has_static_kernels = true,
@@ -100,6 +125,52 @@ impl KernelPatterns {
         }
         if let Some(shapes) = kernel.text(key::INPUT_SHAPES) {
             self.input_elements += shapes.split(';').map(element_count).sum::<f64>();
+        }
+    }
+
+    fn add_use_of_units(&mut self, kernel: &Slice) {
+        let Some(busiest) = kernel.number(key::PIPE_PERMILLE) else {
+            return;
+        };
+        let of_target = match kernel.number(key::PIPE_TARGET_PERMILLE) {
+            Some(permille) => permille as f64 / 1e3,
+            None => busiest as f64 / BOUND_PERMILLE as f64,
+        };
+        if !(0.0..1.0).contains(&of_target) {
+            return;
+        }
+        let inputs = KernelInputs {
+            op_type: kernels::op_type(kernel).into(),
+            shapes: kernel
+                .text(key::INPUT_SHAPES)
+                .filter(|_| self.unbound.len() < MAX_KINDS)
+                .cloned(),
+        };
+        let unbound = self.unbound.entry(inputs).or_default();
+        unbound.time += kernel.duration();
+        unbound.saving += scaled(kernel.duration(), 1.0 - of_target);
+        unbound.pipe = kernel.text(key::PIPE).cloned();
+    }
+
+    fn add_blocks(&mut self, kernel: &Slice) {
+        let Some(blocks) = kernel
+            .number(key::BLOCK_DIM)
+            .and_then(|blocks| u32::try_from(blocks).ok())
+        else {
+            return;
+        };
+        let is_on_vector_cores = match kernel.text(key::KERNEL_TYPE).map(Name::as_str) {
+            Some("KERNEL_AICORE" | "KERNEL_MIX_AIC") => false,
+            Some("KERNEL_AIVEC") => true,
+            _ => return,
+        };
+        let kind = KernelBlocks {
+            op_type: kernels::op_type(kernel).into(),
+            blocks,
+            is_on_vector_cores,
+        };
+        if self.by_blocks.len() < MAX_KINDS || self.by_blocks.contains_key(&kind) {
+            *self.by_blocks.entry(kind).or_default() += kernel.duration();
         }
     }
 }

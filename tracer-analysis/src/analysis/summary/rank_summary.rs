@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 
+use super::by_shape::ShapeTotals;
 use super::collectives::CollectiveRecords;
 use super::counters::Counters;
 use super::engine_steps::{EngineStep, EngineSteps};
 use super::flops::Arithmetic;
+use super::fusions::Fusions;
 use super::host_waits::HostWaits;
 use super::idleness::{ActivitySlice, Idleness};
 use super::memory::DeviceMemory;
@@ -76,6 +78,11 @@ pub struct Summary {
     pub(super) by_module: SliceTotals,
     /// The calls into the runtime.
     pub(in crate::analysis) by_call: SliceTotals,
+    /// The kernels, their operators, and the operators on the host, by the shapes of their inputs.
+    pub(in crate::analysis) kernel_shapes: ShapeTotals,
+    pub(in crate::analysis) launching_operator_shapes: ShapeTotals,
+    pub(in crate::analysis) operator_shapes: ShapeTotals,
+    pub(in crate::analysis) fusions: Fusions,
     /// The FLOPs of each operator.
     pub(super) arithmetic: HashMap<Name, Arithmetic>,
     /// The FLOPs of each step.
@@ -113,6 +120,17 @@ impl RankSummary {
 }
 
 impl Summary {
+    /// The summary of a rank of which only the times of its steps are known.
+    pub fn of_totals(steps: Vec<Breakdown>) -> Self {
+        let mut summary = Self::default();
+        summary.flops.resize(steps.len(), None);
+        summary.copies.resize(steps.len(), CopyVolume::default());
+        summary.idleness.by_step.resize(steps.len(), Default::default());
+        summary.patterns.uses_ai_cpu.resize(steps.len(), false);
+        summary.steps = steps;
+        summary
+    }
+
     /// Adds the rank's next step.
     pub fn add(&mut self, step: &StepData) {
         if let Some(update) = self.rl.add(step) {
@@ -162,6 +180,7 @@ impl Summary {
         self.collective_records.add(step, &work, is_kept);
         let earlier_elements = self.patterns.input_elements;
         self.patterns.add(step, &work);
+        self.fusions.add(step, &work);
         if is_kept {
             self.timeline
                 .add(step, &work, self.patterns.input_elements - earlier_elements);
@@ -192,6 +211,8 @@ impl Summary {
         }
         let name = listed_name(kernel);
         self.by_kernel.add(kernel, &name);
+        let shapes = kernel.text(key::INPUT_SHAPES);
+        self.kernel_shapes.add(kernel, &name, shapes, self.steps.len());
         if is_on_ai_cpu {
             self.on_ai_cpu.add(kernel, &name);
         }
@@ -202,6 +223,9 @@ impl Summary {
         }
         if let Some(operator) = kernel.text(key::OPERATOR) {
             self.by_launching_operator.add(kernel, operator);
+            let shapes = kernel.text(key::OPERATOR_SHAPES).or(shapes);
+            self.launching_operator_shapes
+                .add(kernel, operator, shapes, self.steps.len());
         }
     }
 
@@ -218,10 +242,13 @@ impl Summary {
             arithmetic.add_call(flops as f64, slice.number(key::DEVICE_TIME));
         }
         match slice.category {
-            Category::Framework if let Some(module) = slice.text(key::MODULE) => {
+            Category::Framework | Category::Python if let Some(module) = slice.text(key::MODULE) => {
                 self.by_module.add(slice, module).activity
             }
             Category::Framework | Category::Api if is_operator(slice) => {
+                let shapes = slice.text(key::INPUT_SHAPES);
+                self.operator_shapes
+                    .add(slice, &slice.name, shapes, self.steps.len());
                 self.by_operator.add(slice, &slice.name).activity
             }
             Category::Api => self.add_call(slice),

@@ -171,6 +171,31 @@ fn case_for(kind: FindingKind) -> Case {
         FindingKind::UnboundKernels => case(759.0, 761.0, |permille| {
             job([busy_step().with(key::PIPE_PERMILLE, permille as i64)])
         }),
+        FindingKind::FusedForms => case(0.6, 0.4, |length| {
+            let step = idle_step(2.0 * length).kernel("Swish", 0.0, length);
+            job([step.kernel("Mul", length, 2.0 * length)])
+        }),
+        FindingKind::IdleCores => case(22.0, 23.0, |blocks| {
+            let step = busy_step().with(key::BLOCK_DIM, blocks as i64);
+            let mut ranks = job([step.with(key::KERNEL_TYPE, Name::new("KERNEL_AICORE"))]);
+            ranks[0].rank.chip.cores = Some(24);
+            ranks
+        }),
+        FindingKind::UnalignedShapes => case(1000.0, 1024.0, |size| {
+            job([busy_step().with(key::INPUT_SHAPES, Name::from(format!("100,512;512,{size}")))])
+        }),
+        FindingKind::ChangingShapes => case(4.0, 3.0, |count| {
+            let with_length = |length: u32| {
+                let mut step = idle_step(4.0);
+                for nth in 0..count as u32 {
+                    step = step
+                        .kernel("Add", nth.into(), f64::from(nth + 1))
+                        .with(key::INPUT_SHAPES, Name::from(format!("{nth},{length}")));
+                }
+                step
+            };
+            vec![rank(0, [10, 11, 12].map(with_length))]
+        }),
         FindingKind::FusibleRun => case(6.0, 5.0, |count| {
             let mut step = idle_step(20.0);
             for start in (0..count as u32).map(|nth| 2.0 * f64::from(nth)) {

@@ -3,6 +3,8 @@
 // Some helpers and fields serve only the databases.
 #![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
 
+pub(crate) mod cluster;
+mod kept_columns;
 pub mod names;
 #[cfg(not(feature = "sqlite"))]
 mod no_sqlite;

@@ -11,6 +11,9 @@ const CORES: [(&str, &str); 5] = [
     ("KERNEL_MIX_AIV", "MIX_AIV"),
 ];
 
+/// What stands between the inputs of an operator in a timeline.
+pub(crate) const INPUT_SEPARATOR: &str = ";\r\n";
+
 /// What a name like `hcom_allReduce__586_2_1` says about a collective.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CollectiveName<'a> {
@@ -44,6 +47,39 @@ pub fn group_hash(communicator: &str) -> u64 {
         })
     };
     u64::from(hash_with(29)) << 32 | u64::from(hash_with(131))
+}
+
+/// Whether an entry of a communication matrix repeats one collective of the entry that ends in `-total`.
+pub(crate) fn is_sample(entry: &str) -> bool {
+    ["-top", "-middle", "-bottom"]
+        .iter()
+        .any(|sample| entry.contains(sample))
+}
+
+/// A list of types such as `fp16;bf16`, as a kernel table has them.
+pub(crate) fn kernel_data_types(types: &str) -> String {
+    let spelled = types.split(';').map(|data_type| match data_type {
+        "fp32" => "FLOAT".into(),
+        "fp16" => "FLOAT16".into(),
+        "fp64" => "DOUBLE".into(),
+        "bf16" => "DT_BF16".into(),
+        other => other.to_uppercase(),
+    });
+    spelled.collect::<Vec<_>>().join(";")
+}
+
+/// The same list as torch's profilers write it on an operator.
+pub(crate) fn operator_data_types(types: &str) -> String {
+    let spelled = types.split(';').map(|data_type| match data_type {
+        "fp32" => "float",
+        "fp16" => "c10::Half",
+        "fp64" => "double",
+        "bf16" => "c10::BFloat16",
+        "int32" => "int",
+        "int64" => "long int",
+        other => other,
+    });
+    spelled.collect::<Vec<_>>().join(INPUT_SEPARATOR)
 }
 
 /// Whether the name is that of a collective, and not of a kernel.

@@ -8,6 +8,7 @@ pub const METADATA_FILE: &str = "profiler_metadata.json";
 /// Our own entry in [`METADATA_FILE`]: the notices of the trace that was exported.
 pub const NOTICES_KEY: &str = "npu_trace_notices";
 pub const COMMUNICATION_FILE: &str = "communication.json";
+pub const MATRIX_FILE: &str = "communication_matrix.json";
 pub const MEMORY_RECORD_FILE: &str = "memory_record.csv";
 /// What the vendor writes for a number that it does not have.
 pub const NO_NUMBER: u32 = u32::MAX;

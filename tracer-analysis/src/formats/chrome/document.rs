@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::parser::{Member, ParsedFile, RawJson, TraceEvent, phase};
-use crate::formats::draft::{Detail, DraftStep};
+use crate::formats::draft::{Detail, DraftStep, INPUT_DIMS, shapes_of_dims};
 use crate::formats::microseconds;
 use crate::formats::perfetto::layout::annotation;
-use crate::model::{Category, Names, Slice, Time, Track, Value};
+use crate::model::{Category, Names, Slice, Time, Track, Value, key};
 
 /// These arguments are not copied, as they have a meaning of their own in our trace.
 const RESERVED_ARGS: [&str; 3] = ["step", "inferred", "shifted_ns"];
@@ -107,6 +107,13 @@ impl<'a> Document<'a> {
         slice.inferred.end = is_begin && event.duration.is_absent();
         if self.detail == Detail::Everything {
             self.copy_args(event, &mut slice, names);
+        }
+        if category == Category::Framework
+            && let Some(shapes) = self
+                .arg(event, INPUT_DIMS)
+                .and_then(|dims| shapes_of_dims(&dims.text()))
+        {
+            slice.set(key::INPUT_SHAPES, names.get(shapes));
         }
         Ok(slice)
     }

@@ -8,9 +8,11 @@ mod cut;
 mod graphs;
 mod groups;
 mod requests;
+mod shapes;
 mod slice;
 mod steps;
 
 pub use self::builder::{Detail, Draft, ImportedRank};
 pub use self::groups::{DraftGroup, describe_transfers, position_among};
+pub use self::shapes::{INPUT_DIMS, shapes_of_dims};
 pub use self::slice::{DraftSlice, DraftStep, Link, ThreadTime, UNKNOWN_DEVICE, unnamed_thread};

@@ -7,9 +7,12 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::slice::{DraftSlice, ThreadTime};
+use crate::model::origins::CallTree;
 use crate::model::{Category, Name, Slice, Time, Track, key, vocabulary};
 
 const OPERATOR_NAMESPACES: [&str; 3] = ["aten::", "npu::", "c10d::"];
+/// How torch's profilers name the call of a module, in a capture with stacks or modules.
+const MODULE_PREFIX: &str = "nn.Module: ";
 
 /// Some of the framework's slices, by thread and in order. Of slices that lie within each other, it has the outermost.
 struct OutermostSlices(HashMap<u32, Vec<IndexedSpan>>);
@@ -53,10 +56,18 @@ impl OutermostSlices {
     }
 }
 
-/// Returns when each slice was asked for, where that is known. Kernels and collectives are given their operators.
+/// Returns when each slice was asked for, where that is known. Kernels and collectives are given their operators and modules.
 pub fn trace_requests(slices: &mut [DraftSlice]) -> Vec<Option<Time>> {
     let dequeues = OutermostSlices::new(slices, |slice| slice.cause.is_some());
     let operators = OutermostSlices::new(slices, is_operator);
+    for DraftSlice { slice, .. } in slices.iter_mut() {
+        if let Some(module) = slice.name.strip_prefix(MODULE_PREFIX) {
+            slice.set(key::MODULE, Name::new(module));
+        }
+    }
+    let modules = CallTree::of(slices.iter().map(|draft| &draft.slice), |_, slice| {
+        slice.name.starts_with(MODULE_PREFIX)
+    });
 
     let mut times = Vec::with_capacity(slices.len());
     for index in 0..slices.len() {
@@ -66,11 +77,19 @@ pub fn trace_requests(slices: &mut [DraftSlice]) -> Vec<Option<Time>> {
         if let Some(origin) = origin.filter(|_| slice.cause.is_none()) {
             slice.set(key::REQUEST_DELAY, slice.start.saturating_sub(origin.time));
         }
-        if slices[index].is_work()
-            && let Some(operator) = request.and_then(|request| operators.running_at(request))
-        {
+        let Some(request) = request.filter(|_| slices[index].is_work()) else {
+            continue;
+        };
+        if let Some(operator) = operators.running_at(request) {
             let name = slices[operator].slice.name.clone();
             set_operator(&mut slices[index].slice, name);
+            if let Some(shapes) = slices[operator].slice.text(key::INPUT_SHAPES).cloned() {
+                slices[index].slice.set(key::OPERATOR_SHAPES, shapes);
+            }
+        }
+        let module = modules.open_at(Some(request.thread), request.time).next();
+        if let Some(name) = module.and_then(|module| slices[module].slice.text(key::MODULE).cloned()) {
+            slices[index].slice.set(key::MODULE, name);
         }
     }
     times

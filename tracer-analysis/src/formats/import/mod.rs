@@ -15,7 +15,7 @@ mod tests;
 pub(crate) use self::find::find;
 pub(crate) use self::identify::InputFile;
 pub(crate) use self::rank_stream::RankStream;
-pub(crate) use self::source::ForeignCapture;
+pub(crate) use self::source::{CaptureForm, ForeignCapture};
 pub(crate) use super::draft::Detail;
 #[cfg(feature = "sqlite")]
 pub use super::sqlite::{Database, DatabaseRow};

@@ -102,7 +102,7 @@ impl ForeignCapture {
             Ok(ascend::is_vendor_timeline(document))
         });
         let surroundings = match (self.form, is_vendor_timeline.while_reading(path)?) {
-            (CaptureForm::Folder, _) => Some(ascend::read_around_timeline(&self.path)),
+            (CaptureForm::Folder, _) => Some(ascend::read_around_timeline(&self.path, detail)),
             (_, true) => Some(ascend::read_around_lone_timeline(path).while_reading(path)?),
             (_, false) => None,
         };
@@ -119,7 +119,7 @@ impl ForeignCapture {
         let drafts = match self.form {
             // The errors of a folder name the file in it.
             CaptureForm::Folder => vec![ascend::read_folder(path, detail)?],
-            CaptureForm::Table => vec![ascend::read_lone_table(path).while_reading(path)?],
+            CaptureForm::Table => vec![ascend::read_lone_table(path, detail).while_reading(path)?],
             CaptureForm::Database => vec![ascend::read_lone_database(path, detail).while_reading(path)?],
             CaptureForm::Json => {
                 chrome::read_document(path, detail, |document| read_trace_events(path, document))

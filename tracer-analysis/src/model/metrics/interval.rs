@@ -12,7 +12,7 @@ use crate::model::name::Name;
 use crate::model::time::Time;
 
 /// The labels that identify one monitored process.
-#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct RankLabel {
     /// The job's name.
     pub job: String,

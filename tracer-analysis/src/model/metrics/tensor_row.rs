@@ -26,4 +26,15 @@ pub struct TensorRow {
 impl TensorRow {
     /// The kind of the rows that hold the metrics of a whole step, such as its loss.
     pub const TRAINING_KIND: &str = "training";
+
+    /// The row of one such metric.
+    pub fn of_metric(name: &str, value: f64) -> Self {
+        Self {
+            kind: Self::TRAINING_KIND.into(),
+            name: name.into(),
+            columns: vec!["value".into()],
+            values: vec![value],
+            ..Self::default()
+        }
+    }
 }

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use crate::analysis::{Comparison, RankSummary, Section};
 use crate::model::CaptureOutcome;
 
+/// The letters by which the user knows the sides.
+pub(super) const LABELS: [&str; 2] = ["A", "B"];
+
 /// Two captures, with the results of comparing them.
 pub struct ComparedCaptures {
     /// The baseline A, and then B.
@@ -37,7 +40,7 @@ pub struct RegressionCheck {
 impl ComparedCaptures {
     /// Each side with the letter by which the user knows it.
     pub(super) fn labelled_sides(&self) -> impl Iterator<Item = (&'static str, &Side)> {
-        ["A", "B"].into_iter().zip(&self.sides)
+        LABELS.into_iter().zip(&self.sides)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The sentences that say what changed between two captures, and why.
 
-use super::compared::ComparedCaptures;
-use crate::analysis::{Comparison, Report, Section};
+use super::compared::{ComparedCaptures, LABELS};
+use crate::analysis::{Comparison, LateRanks, Section};
 use crate::model::Time;
 use crate::model::quantity::{percent, time};
 use crate::model::text::shorten;
@@ -12,12 +12,27 @@ const MAX_NAME_WIDTH: usize = 70;
 
 /// Says how the step time changed, what explains that, and whether a side has a slow rank.
 pub(super) fn conclusion(compared: &ComparedCaptures) -> String {
-    let mut text = step_change(&compared.comparison);
+    let comparison = &compared.comparison;
+    let mut text = step_change(comparison);
+    let late = comparison.late_ranks();
+    match late {
+        Some(LateRanks { side, finding }) => {
+            let label = LABELS[side];
+            let cost = time(finding.cost.unwrap_or(0));
+            text += &format!(
+                " What changed is that in {label}, {}. That costs {cost} a step.",
+                finding.text
+            );
+        }
+        None => text.extend(largest_part(comparison)),
+    }
     // A slow rank matters here, because it causes the time that the others spend in collectives.
-    for (label, side) in compared.labelled_sides() {
-        let findings = Report::of(&side.ranks).findings;
-        if let Some(slow_rank) = findings.iter().find(|finding| finding.kind.compares_ranks()) {
-            text += &format!(" In {label}, {}.", slow_rank.text);
+    for (side, finding) in comparison.hold_ups.iter().enumerate() {
+        if let Some(finding) = finding
+            .as_ref()
+            .filter(|_| late.is_none_or(|late| late.side != side))
+        {
+            text += &format!(" In {}, {}.", LABELS[side], finding.text);
         }
     }
     text
@@ -47,17 +62,21 @@ fn step_change(comparison: &Comparison) -> String {
     if difference.abs() < 1.0 {
         return "B takes as long as A.".into();
     }
-    let direction = if difference > 0.0 { "longer" } else { "less" };
-    format!(
-        "B takes {} {direction} than A: {}.{}",
-        percent(ratio.abs()),
-        signed(difference, mean_time),
-        largest_part(comparison).unwrap_or_default()
-    )
+    let share = percent(ratio.abs());
+    let change = signed(difference, mean_time);
+    if difference > 0.0 {
+        format!("B takes {share} longer than A: {change}.")
+    } else {
+        format!("B takes {share} less than A: {change}.")
+    }
 }
 
 /// Names the part of a step that changed most, and its main contributor. The text starts with a space.
 fn largest_part(comparison: &Comparison) -> Option<String> {
+    comparison
+        .step
+        .difference()
+        .filter(|difference| difference.abs() >= 1.0)?;
     let part = comparison.explanation()?;
     let part_difference = part.difference()?;
     let text = format!(

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::compared::{ComparedCaptures, Side, shows_all_rows};
+use super::compared::{ComparedCaptures, LABELS, Side, shows_all_rows};
 use super::conclusion::conclusion;
-use crate::analysis::{Change, Section};
+use crate::analysis::{Change, LateRanks, Section};
 
 /// The comparison as JSON, with the `top` largest changes of each kind.
 pub fn json(compared: &ComparedCaptures, top: usize) -> String {
@@ -17,18 +17,22 @@ pub fn json(compared: &ComparedCaptures, top: usize) -> String {
         "step": change_json(&comparison.step, Section::Breakdown),
         "timed_on": if comparison.is_device_span { "device" } else { "host" },
         "explanation": comparison.explanation().map(|change| &change.name),
+        "late": comparison.late_ranks().map(late_json),
         "regression": compared.regression.map(|check| check.has_failed),
     });
     for (section, changes) in &comparison.sections {
         let max_rows = if shows_all_rows(*section) { usize::MAX } else { top };
-        let key = json!(section);
-        result[key.as_str().unwrap_or_default()] = changes
+        result[section.to_string()] = changes
             .iter()
             .take(max_rows)
             .map(|change| change_json(change, *section))
             .collect();
     }
     format!("{result:#}\n")
+}
+
+fn late_json(LateRanks { side, finding }: LateRanks) -> Value {
+    json!({ "side": LABELS[side].to_lowercase(), "ranks": finding.ranks, "finding": finding })
 }
 
 fn side_json(side: &Side) -> Value {

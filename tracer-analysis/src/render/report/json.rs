@@ -44,7 +44,8 @@ fn rank_entry(capture: &AnalysedCapture, index: usize, top: usize) -> Value {
     let peak_allocated = rank.peak_allocated();
     let peak_reserved = rank.peak_reserved();
     let mut entry = rank_json(rank, top);
-    entry["waiting"] = json!(capture.report.waiting[index]);
+    let is_waiting_known = rank.rank.cluster_totals().is_none();
+    entry["waiting"] = json!(is_waiting_known.then_some(&capture.report.waiting[index]));
     entry["peer_group"] = json!(capture.report.groups[index]);
     entry["stage"] = json!(capture.report.stages[index]);
     entry["peak_allocated_bytes"] = json!(peak_allocated);

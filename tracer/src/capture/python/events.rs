@@ -161,6 +161,7 @@ impl PythonSource {
             PythonEvent::CommandReceived { .. }
             | PythonEvent::Step(_)
             | PythonEvent::Structure(_)
+            | PythonEvent::CollectiveSite(_)
             | PythonEvent::FilePiece { .. } => {}
         }
     }

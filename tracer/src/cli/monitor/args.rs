@@ -109,6 +109,10 @@ pub struct StartArgs {
     #[arg(long, help_heading = MEASURE, value_name = "PERCENT", value_parser = parse_share, default_value = "5%")]
     pub overhead_budget: f64,
 
+    /// Return once the monitor runs. It goes on in the background, and prints to a new file in this directory
+    #[arg(long, help_heading = OUTPUTS, value_name = "DIR")]
+    pub detach: Option<PathBuf>,
+
     /// Serve /metrics on this port of loopback, or on ADDRESS:PORT
     #[arg(long, help_heading = OUTPUTS, value_name = "ADDR", value_parser = parse_address)]
     prometheus: Vec<SocketAddr>,
@@ -153,7 +157,7 @@ pub struct StartArgs {
     #[arg(long, help_heading = FLIGHT_RECORDER, value_name = "SIZE", value_parser = parse_size, default_value = "1GiB")]
     max_size: u64,
 
-    /// With no other selector, --all
+    /// With no other selector, --all. With --detach, it updates the monitor that it has already started
     #[arg(long, help_heading = MSMONITOR)]
     pub npu_monitor_start: bool,
 

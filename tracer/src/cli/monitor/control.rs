@@ -20,19 +20,25 @@ use crate::worker::monitor::{FlightRecorderSettings, SlowStepRule};
 const MAX_RANKS_IN_TABLE: usize = 32;
 
 pub fn run(args: &Args) -> Result<Status> {
-    if args.selectors.is_remote() {
+    if args.update && !args.live.is_any_given() {
+        let advice = "Give --report-interval-s, --mspti-activity-kind or --filter.";
+        bail!(Usage::new("what is to change?", advice));
+    }
+    let selectors = &args.selectors;
+    if !selectors.is_remote() {
+        require_root("monitor --status")?;
+    }
+    let mut found = control::find(&selectors.scope())?;
+    if selectors.is_remote() || (selectors.has_hostname() && !args.status) {
+        found.keep_msmonitors_of(&selectors.words_for_hosts());
+    }
+    if selectors.is_remote() && found.monitors.is_empty() {
         let advice = "Run this there, without the options for other hosts.";
         bail!(Usage::new(
             "a monitor is reached on the host where it was started",
             advice
         ));
     }
-    if args.update && !args.live.is_any_given() {
-        let advice = "Give --report-interval-s, --mspti-activity-kind or --filter.";
-        bail!(Usage::new("what is to change?", advice));
-    }
-    require_root("monitor --status")?;
-    let mut found = control::find(&args.selectors.scope())?;
     for failure in &found.failures {
         terminal::warning(&terminal::with_advice(failure));
     }
@@ -48,15 +54,19 @@ pub fn run(args: &Args) -> Result<Status> {
 
 fn send_command(args: &Args, monitor: &mut RunningMonitor) -> Result<()> {
     if args.update {
-        let settings = args
-            .live
-            .apply_to(monitor.status.live.clone(), monitor.status.has_agent)?;
-        monitor.update(settings)
+        update(args, monitor)
     } else if args.dump {
         monitor.dump()
     } else {
         monitor.stop()
     }
+}
+
+pub fn update(args: &Args, monitor: &mut RunningMonitor) -> Result<()> {
+    let settings = args
+        .live
+        .apply_to(monitor.status.live.clone(), monitor.status.has_agent)?;
+    monitor.update(settings)
 }
 
 fn output(args: &Args, statuses: &[MonitorStatus]) -> String {

@@ -2,6 +2,7 @@
 
 mod args;
 mod control;
+mod detach;
 mod screen;
 mod values;
 
@@ -27,10 +28,14 @@ const DEFAULT_INTERVAL_FOR_TABLE: Time = 2 * SECOND;
 
 pub fn run(args: Args) -> Result<Status> {
     if args.is_for_running_monitor() {
-        control::run(&args)
-    } else {
-        start_monitor(args)
+        return control::run(&args);
     }
+    match &args.start.detach {
+        Some(_) if detach::is_background_process() => detach::leave_terminal()?,
+        Some(directory) => return detach::start(&args, directory),
+        None => {}
+    }
+    start_monitor(args)
 }
 
 fn start_monitor(args: Args) -> Result<Status> {
@@ -88,7 +93,8 @@ fn start_monitor(args: Args) -> Result<Status> {
         flight_recorder,
     };
 
-    let result = monitor::run(&found.hosts, &settings, exporters, commands);
+    let msmonitor_hosts = start.npu_monitor_start.then(|| selectors.words_for_hosts());
+    let result = monitor::run(&found.hosts, &settings, msmonitor_hosts, exporters, commands);
     show_notices(result.last_notices);
     match result.error {
         Some(error) => Err(error),

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
+use tracer_analysis::analysis::tensors::{AlertRule, row_kind};
 use tracer_analysis::model::Time;
 
+use crate::cli::alert_rule::parse_rule;
 use crate::cli::job_selection::JobSelectionArgs;
 use crate::cli::outputs::Force;
 use crate::cli::quantities::parse_time;
 use crate::commands::tensors::{
-    ATTENTION_ORDERS, AlertRule, ConfigFile, Measurements, OutputPaths, STATISTICS, StopConditions,
-    TensorOptions, TensorSettings, WindowStart, row_kind, without_wrappers,
+    ATTENTION_ORDERS, ConfigFile, Measurements, OutputPaths, STATISTICS, StopConditions, TensorOptions,
+    TensorSettings, WindowStart, without_wrappers,
 };
 
 const EXAMPLES: &str = "\
@@ -91,6 +93,14 @@ pub struct Args {
     #[arg(long, help_heading = "Output", value_name = "FILE")]
     sqlite: Option<PathBuf>,
 
+    /// Also add a line of JSON for each tensor and step to this file
+    #[arg(long, help_heading = "Output", value_name = "FILE")]
+    jsonl: Option<PathBuf>,
+
+    /// Leave out a reduced gradient that an earlier rank of its data-parallel or tensor-parallel group has too
+    #[arg(long, help_heading = "Output")]
+    skip_duplicates: bool,
+
     /// Keep the inputs of the first module that makes a NaN or an infinity; slow, and implies --activations
     #[arg(long, help_heading = "Output", value_name = "DIR", conflicts_with = "config")]
     save_inputs: Option<PathBuf>,
@@ -151,6 +161,10 @@ struct MeasureArgs {
     #[arg(long, help_heading = MEASURE_HEADING)]
     print_struct: bool,
 
+    /// Show each place that starts a collective, with its tensors, its group and its stack
+    #[arg(long, help_heading = MEASURE_HEADING)]
+    print_collectives: bool,
+
     /// Write the Python stack of each module's first call
     #[arg(long, help_heading = MEASURE_HEADING)]
     stack_info: bool,
@@ -189,22 +203,11 @@ fn parse_marker(text: &str) -> Result<String, &'static str> {
         .ok_or("expected a Python function, such as py:Model.predict")
 }
 
-/// msprobe's names of the rules, such as `AnomalyNan`, are accepted too.
-fn parse_rule(text: &str) -> Result<AlertRule, &'static str> {
-    let (name, threshold) = text.split_once('=').unwrap_or((text, "inf"));
-    let name = name.to_lowercase();
-    match (name.trim_start_matches("anomaly"), threshold.parse::<f64>()) {
-        ("turbulence", Ok(share)) if share.is_finite() && share >= 0.0 => Ok(AlertRule::Turbulence(share)),
-        ("nan", Ok(limit)) if limit >= 0.0 => Ok(AlertRule::Limit(limit)),
-        _ => Err("expected a rule with its threshold, such as turbulence=0.5 or nan=1e4"),
-    }
-}
-
 impl Args {
     /// Reads msprobe's file, if one is given.
     pub fn options(&self) -> Result<TensorOptions> {
         let config_file = match &self.config {
-            Some(path) => Some(ConfigFile::open(path, self.iterations)?),
+            Some(path) => Some(ConfigFile::open(path, self.iterations, self.skip_duplicates)?),
             None => None,
         };
         let settings = match &config_file {
@@ -239,6 +242,7 @@ impl Args {
                 .unwrap_or(DEFAULT_OUTPUT.into()),
             tensorboard: self.tensorboard.clone(),
             sqlite: self.sqlite.clone(),
+            jsonl: self.jsonl.clone(),
             saved_inputs: self.save_inputs.clone(),
         }
     }
@@ -247,7 +251,10 @@ impl Args {
         let has_other_end = self.duration.is_some() || self.until_alert;
         let default_count = if has_other_end { None } else { Some(1) };
         TensorSettings {
-            measurements: self.measure.measurements(self.save_inputs.is_some()),
+            measurements: Measurements {
+                skip_duplicates: self.skip_duplicates,
+                ..self.measure.measurements(self.save_inputs.is_some())
+            },
             rules: self.measure.alert.clone(),
             interval: self.measure.interval.unwrap_or(1).into(),
             step_count: self.iterations.or(default_count),
@@ -274,6 +281,7 @@ impl MeasureArgs {
             linear: self.linear.as_deref().map(clean_names),
             structure: self.print_struct,
             stacks: self.stack_info,
+            collective_sites: self.print_collectives,
             ..Measurements::default()
         };
         if !self.ops.is_empty() {

@@ -1,8 +1,9 @@
 //! The result of `tensors` as JSON.
 
 use serde_json::{Map, Value, json};
+use tracer_analysis::render::tensors::first_anomalies;
 
-use crate::commands::tensors::{Anomaly, METRIC_NAMES, Numbering, StepMetrics, TensorResult};
+use crate::commands::tensors::{METRIC_NAMES, Numbering, StepMetrics, TensorResult};
 
 pub fn render(result: &TensorResult) -> String {
     let samples = &result.samples;
@@ -19,6 +20,13 @@ pub fn render(result: &TensorResult) -> String {
     });
     let steps = samples.training.steps.iter();
     let training: Value = steps.map(|(step, metrics)| step_json(*step, metrics)).collect();
+    let ranks_with_sites = samples
+        .ranks
+        .iter()
+        .filter(|rank| !rank.collective_sites.is_empty());
+    let sites: Value = ranks_with_sites
+        .map(|rank| (rank.label.rank.to_string(), json!(rank.collective_sites)))
+        .collect();
     let document = json!({
         "directory": result.root.to_string_lossy(),
         "complete": result.outcome.is_complete(),
@@ -29,23 +37,12 @@ pub fn render(result: &TensorResult) -> String {
         "rows": samples.row_counts,
         "anomaly_count": samples.alerts.count,
         "anomalies": samples.alerts.anomalies,
-        "first": firsts_json(&samples.alerts.firsts()),
+        "first": first_anomalies(&samples.alerts),
         "training": training,
+        "collective_sites": sites,
         "saved_inputs": result.saved_inputs,
     });
     format!("{document:#}\n")
-}
-
-fn firsts_json(firsts: &[&Anomaly]) -> Value {
-    firsts
-        .iter()
-        .map(|anomaly| {
-            (
-                anomaly.rule.to_string(),
-                format!("first {}: {anomaly}", anomaly.rule),
-            )
-        })
-        .collect()
 }
 
 fn step_json(step: u64, metrics: &StepMetrics) -> Value {

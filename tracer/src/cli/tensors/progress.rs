@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use tracer_analysis::analysis::tensors::AnomalyRule;
 use tracer_analysis::model::text::{counted, printable};
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, SECOND, Time};
 
@@ -9,7 +10,7 @@ use crate::capture::counts_from_now;
 use crate::cli::terminal;
 use crate::cli::warnings::Warnings;
 use crate::commands::tensors::{
-    AnomalyRule, Numbering, TensorObserver, TensorSampler, TensorSamples, TensorWindow, WindowStart,
+    Numbering, TensorObserver, TensorSampler, TensorSamples, TensorWindow, WindowStart,
 };
 use crate::os::signals::Interruptions;
 

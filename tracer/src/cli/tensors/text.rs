@@ -1,14 +1,15 @@
 //! The result of `tensors` as text.
 
 use foldhash::HashSet;
+use tracer_analysis::analysis::tensors::Anomaly;
+use tracer_analysis::analysis::tensors::row_kind::{self, NORM};
 use tracer_analysis::model::RangeSet;
 use tracer_analysis::model::metrics::TensorRow;
 use tracer_analysis::model::text::{counted, printable, shorten, wrap};
+use tracer_analysis::render::tensors::{first_anomaly, verdict};
 use tracer_analysis::render::{Column, Table};
 
-use crate::commands::tensors::{
-    Anomaly, METRIC_NAMES, NORM, StepMetrics, TensorResult, TensorSamples, row_kind,
-};
+use crate::commands::tensors::{METRIC_NAMES, StepMetrics, TensorResult, TensorSamples};
 use crate::sources::bridge::TensorShape;
 
 const MAX_LARGEST_ROWS: usize = 5;
@@ -32,11 +33,12 @@ pub fn render(result: &TensorResult, width: usize) -> String {
     if result.settings.measurements.structure {
         lines.extend(module_list(samples));
     }
+    lines.extend(collective_list(samples));
     lines.push(headline(result));
 
     let firsts = samples.alerts.firsts();
     for anomaly in &firsts {
-        let sentence = printable(&format!("first {}: {anomaly}", anomaly.rule));
+        let sentence = printable(&first_anomaly(anomaly));
         lines.push(wrap(&sentence, 0, HANGING_INDENT, width));
     }
     for remark in remarks(result, firsts.first().copied()) {
@@ -84,6 +86,34 @@ fn module_list(samples: &TensorSamples) -> Vec<String> {
     lines
 }
 
+/// The places from which the first rank that has any starts collectives.
+fn collective_list(samples: &TensorSamples) -> Vec<String> {
+    let Some(rank) = samples
+        .ranks
+        .iter()
+        .find(|rank| !rank.collective_sites.is_empty())
+    else {
+        return Vec::new();
+    };
+    let mut lines = vec![format!(
+        "The collectives of rank {}, as they start:",
+        rank.label.rank
+    )];
+    for site in &rank.collective_sites {
+        let group = RangeSet::of_ranks(site.ranks.iter().copied());
+        let group = if group.is_empty() {
+            String::new()
+        } else {
+            group.labelled("rank")
+        };
+        let heading = format!("{}  {}  {group}", site.function, shape_list(&site.tensors));
+        lines.push(printable(heading.trim_end()));
+        lines.extend(site.stack.iter().map(|frame| printable(&format!("    {frame}"))));
+    }
+    lines.push(String::new());
+    lines
+}
+
 /// For example, `float32[4,16] int64[4]`.
 fn shape_list(shapes: &[TensorShape]) -> String {
     let describe = |shape: &TensorShape| {
@@ -95,26 +125,19 @@ fn shape_list(shapes: &[TensorShape]) -> String {
 
 fn headline(result: &TensorResult) -> String {
     let samples = &result.samples;
-    let ranks: RangeSet = samples
-        .ranks
-        .iter()
-        .map(|rank| u64::from(rank.label.rank))
-        .collect();
-    let steps: RangeSet = samples.steps.iter().copied().collect();
-    let steps = shorten(&steps.labelled("step"), MAX_STEP_LIST_WIDTH);
-    let tensors = counted(samples.tensor_count as usize, "tensor");
-    let verdict = match samples.alerts.count {
-        _ if samples.tensor_count == 0 => "no statistics".into(),
-        0 if result.outcome.is_complete() => format!("{tensors}, and no anomaly"),
-        0 => format!("{tensors} that are in order, but not all were seen"),
-        1 => format!("{tensors}, of which 1 is an anomaly"),
-        count => format!("{tensors}, of which {count} are anomalies"),
-    };
-    format!("{}, {steps}: {verdict}.", ranks.labelled("rank"))
+    let ranks = RangeSet::of_ranks(samples.ranks.iter().map(|rank| rank.label.rank));
+    let is_complete = result.outcome.is_complete();
+    verdict(
+        &ranks,
+        &samples.steps,
+        samples.tensor_count,
+        samples.alerts.count,
+        is_complete,
+    )
 }
 
 /// What the reader should know about the skipped steps and the first anomaly.
-fn remarks(result: &TensorResult, first_anomaly: Option<&Anomaly>) -> Vec<String> {
+fn remarks(result: &TensorResult, earliest: Option<&Anomaly>) -> Vec<String> {
     let samples = &result.samples;
     let mut remarks = Vec::new();
     let skipped: RangeSet = samples.training.skipped_steps().collect();
@@ -123,7 +146,7 @@ fn remarks(result: &TensorResult, first_anomaly: Option<&Anomaly>) -> Vec<String
         let steps = shorten(&skipped.to_string(), MAX_STEP_LIST_WIDTH);
         remarks.push(format!("The job skipped the update in {count}: {steps}."));
     }
-    let Some(first) = first_anomaly else {
+    let Some(first) = earliest else {
         if let Some(overflow) = &samples.alerts.first_overflow {
             remarks.push(printable(&format!(
                 "Its loss scale overflowed, which is by design. First: {overflow}"

@@ -14,6 +14,7 @@ use tracer_analysis::render::diagnosis::ExaminedJob;
 use tracer_analysis::render::report::AnalysedCapture;
 
 use super::{folder, gone, summaries};
+use crate::commands::documents::Documents;
 use crate::commands::{postmortem, report};
 
 /// Files with these endings are meant as captures, so one that cannot be read is an error.
@@ -66,7 +67,7 @@ fn is_capture(path: &Path) -> bool {
 }
 
 fn of_captures(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
-    let capture = report::run(paths, &Selection::default(), None)?;
+    let capture = report::run(paths, &Selection::default(), &Documents::default())?;
     let mut job = ExaminedJob::new(Diagnosis::of_report(
         &capture.ranks,
         &capture.report,

@@ -71,6 +71,7 @@ fn options(directory: &Path) -> TensorOptions {
             root: directory.join(folder::TENSORS),
             tensorboard: None,
             sqlite: None,
+            jsonl: None,
             saved_inputs: None,
         },
     }

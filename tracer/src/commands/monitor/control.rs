@@ -57,6 +57,12 @@ pub fn find(scope: &Scope) -> Result<FoundMonitors> {
 }
 
 impl FoundMonitors {
+    /// Keeps the monitors that msMonitor's command has started for these hosts.
+    pub fn keep_msmonitors_of(&mut self, hosts: &[String]) {
+        self.monitors
+            .retain(|monitor| monitor.status.msmonitor_hosts.as_deref() == Some(hosts));
+    }
+
     /// The monitors that a command is for. It is an error if there is none, or if there are several and the user has
     /// not said which.
     pub fn chosen(&mut self, has_user_chosen: bool) -> Result<&mut [RunningMonitor]> {

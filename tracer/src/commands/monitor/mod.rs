@@ -59,10 +59,11 @@ impl Default for CommandQueue {
 pub fn run(
     hosts: &Hosts,
     settings: &MonitorSettings,
+    msmonitor_hosts: Option<Vec<String>>,
     exporters: Exporters,
     commands: CommandQueue,
 ) -> MonitorResult {
-    let state = SharedState::new(settings, exporters, commands.sender);
+    let state = SharedState::new(settings, msmonitor_hosts, exporters, commands.sender);
     let mut error = accept_commands(&state)
         .and_then(|()| monitor_hosts(hosts, settings, commands.receiver, &state))
         .err();

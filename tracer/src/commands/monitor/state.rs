@@ -31,7 +31,12 @@ struct MonitorState {
 }
 
 impl SharedState {
-    pub fn new(settings: &MonitorSettings, exporters: Exporters, commands: Sender<MonitorCommand>) -> Self {
+    pub fn new(
+        settings: &MonitorSettings,
+        msmonitor_hosts: Option<Vec<String>>,
+        exporters: Exporters,
+        commands: Sender<MonitorCommand>,
+    ) -> Self {
         let status = MonitorStatus {
             pid: std::process::id(),
             started_ns: Clock::start().now(),
@@ -43,6 +48,7 @@ impl SharedState {
             metrics: Vec::new(),
             dumps: 0,
             last_dump: None,
+            msmonitor_hosts,
         };
         Self(Arc::new(Mutex::new(MonitorState {
             exporters,

@@ -31,4 +31,7 @@ pub struct MonitorStatus {
     /// How many dumps it has written.
     pub dumps: u64,
     pub last_dump: Option<Dump>,
+    /// If `--npu-monitor-start` started it: the flags that name its hosts, of which this host has none.
+    #[serde(default)]
+    pub msmonitor_hosts: Option<Vec<String>>,
 }

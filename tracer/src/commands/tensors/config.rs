@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::row_kind;
-use super::settings::{
-    ATTENTION_ORDERS, AlertRule, Measurements, STATISTICS, TensorSettings, without_wrappers,
-};
+use tracer_analysis::analysis::tensors::{AlertRule, row_kind};
+use tracer_analysis::formats::monitor_output::TimeRange;
+
+use super::settings::{ATTENTION_ORDERS, Measurements, STATISTICS, TensorSettings, without_wrappers};
 
 /// Every row has these two, so they need not be asked for.
 const IMPLIED_OPS: [&str; 2] = ["shape", "dtype"];
+/// What a target can choose among its module's tensors.
+const SIDES: [&str; 4] = ["input", "output", "input_grad", "output_grad"];
 
 /// The content of msprobe Monitor's file.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +32,10 @@ pub struct MonitorConfig {
 pub struct OutputFormat {
     /// TensorBoard's files are written beside the CSV files.
     pub is_tensorboard: bool,
+    /// JSON lines are written beside them, in place of what the job's script would fetch with msprobe's API.
+    pub is_api: bool,
+    /// Each rank adds to its folder from a run in this range, if it has one.
+    pub appends_to: Option<TimeRange>,
     /// The number of decimals.
     pub digits: Option<u8>,
     pub steps_per_file: Option<u64>,
@@ -99,7 +105,10 @@ impl ConfigParser {
 
     fn take_measurements(&mut self) -> Result<Measurements> {
         let defaults = Measurements::default();
-        let targets = self.take_targets()?;
+        let targets: BTreeMap<String, Value> = self.top.take_or_default("targets")?;
+        let only_logs_collectives: bool = self.collectives.take_or_default("cc_log_only")?;
+        let collectives = self.take_collective_kinds()?;
+        let collective_lines: Vec<String> = self.collectives.take_or_default("cc_codeline")?;
         let ops = self.take_ops()?;
 
         let activations: bool = self.top.take_or_default("xy_distribution")?;
@@ -125,19 +134,30 @@ impl ConfigParser {
         Ok(Measurements {
             ops: if ops.is_empty() { defaults.ops } else { ops },
             eps: self.top.take("eps")?.unwrap_or(defaults.eps),
-            targets,
+            targets: target_names(&targets),
+            choices: self.choices_within(&targets)?,
             every_module: self.top.take_or_default("all_xy")?,
             squash: self.top.take_or_default("squash_name")?,
             weights: self.top.take_or_default("param_distribution")?,
             grads: self.top.take_or_default("wg_distribution")?,
             micro_batches: self.top.take_or_default("monitor_mbs_grad")?,
+            skip_duplicates: false,
             forward: activations && !backward_only,
             backward: activations && !forward_only,
             moments: self.top.take_or_default("mv_distribution")?,
             updates: self.top.take_or_default("ur_distribution")?,
             direction: self.top.take_or_default("mg_direction")?,
-            collectives: self.take_collective_kinds()?,
-            collective_lines: self.collectives.take_or_default("cc_codeline")?,
+            collective_sites: only_logs_collectives && !collectives.is_empty(),
+            collectives: if only_logs_collectives {
+                Vec::new()
+            } else {
+                collectives
+            },
+            // msprobe takes them for regular expressions, as in `train.py\[23\]`.
+            collective_lines: collective_lines
+                .iter()
+                .map(|line| line.replace('\\', ""))
+                .collect(),
             attention: attention.unwrap_or_default(),
             attention_order,
             linear,
@@ -147,16 +167,28 @@ impl ConfigParser {
         })
     }
 
-    fn take_targets(&mut self) -> Result<Vec<String>> {
-        let targets: BTreeMap<String, Value> = self.top.take_or_default("targets")?;
-        let mut choices = targets.values().filter_map(Value::as_object);
-        if choices.any(|choice| !choice.is_empty()) {
-            self.ignored
-                .push("the choices within targets: all of a module's inputs and outputs are taken".into());
+    fn choices_within(
+        &mut self,
+        targets: &BTreeMap<String, Value>,
+    ) -> Result<BTreeMap<String, BTreeMap<String, usize>>> {
+        let mut choices: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
+        for (target, sides) in targets {
+            for (side, choice) in sides.as_object().into_iter().flatten() {
+                if !SIDES.contains(&side.as_str()) {
+                    self.ignored
+                        .push(format!("targets.{target}.{side}: it is not known"));
+                    continue;
+                }
+                let index = choice.as_str().and_then(chosen_index).with_context(|| {
+                    format!("targets.{target}.{side} must be tensor, or an element such as tuple[2]:0")
+                })?;
+                choices
+                    .entry(without_wrappers(target))
+                    .or_default()
+                    .insert(side.clone(), index);
+            }
         }
-        let names: Vec<String> = targets.keys().map(|name| without_wrappers(name)).collect();
-        let has_whole_model = names.iter().any(String::is_empty);
-        Ok(if has_whole_model { Vec::new() } else { names })
+        Ok(choices)
     }
 
     fn take_ops(&mut self) -> Result<Vec<String>> {
@@ -202,16 +234,27 @@ impl ConfigParser {
 
     fn take_output_format(&mut self) -> Result<OutputFormat> {
         let format: Option<String> = self.top.take("format")?;
-        let is_tensorboard = match format.as_deref() {
-            Some("tensorboard") => true,
-            Some("csv") | None => false,
-            Some(other) => {
-                self.ignored.push(format!("format {other}: CSV is written"));
-                false
-            }
+        let format = format.unwrap_or_default();
+        if !["", "csv", "tensorboard", "api"].contains(&format.as_str()) {
+            self.ignored.push(format!("format {format}: CSV is written"));
+        }
+        let times: Vec<String> = self.top.take_or_default("append_output")?;
+        let time = |text: &String| {
+            text.parse()
+                .map_err(|cause| anyhow!("append_output is wrong: {cause}"))
+        };
+        let appends_to = match &times[..] {
+            [] => None,
+            [since, until] => Some(TimeRange {
+                since: Some(time(since)?),
+                until: Some(time(until)?),
+            }),
+            _ => bail!("append_output must have two times"),
         };
         Ok(OutputFormat {
-            is_tensorboard,
+            is_tensorboard: format == "tensorboard",
+            is_api: format == "api",
+            appends_to,
             steps_per_file: self.top.take("step_count_per_record")?,
             digits: self.top.take("ndigits")?,
         })
@@ -222,7 +265,7 @@ impl ConfigParser {
             for (key, value) in &section.entries {
                 if !is_switched_off(value) {
                     self.ignored
-                        .push(format!("{}{key}: {}", section.prefix, why_ignored(key)));
+                        .push(format!("{}{key}: it is not known", section.prefix));
                 }
             }
         }
@@ -276,12 +319,25 @@ fn is_switched_off(value: &Value) -> bool {
     }
 }
 
-fn why_ignored(key: &str) -> &'static str {
-    match key {
-        "cc_log_only" => "it would end the job",
-        "append_output" => "each run has folders of its own",
-        _ => "it is not known",
+/// There are none if the whole model is among them.
+fn target_names(targets: &BTreeMap<String, Value>) -> Vec<String> {
+    let names: Vec<String> = targets.keys().map(|name| without_wrappers(name)).collect();
+    let has_whole_model = names.iter().any(String::is_empty);
+    if has_whole_model { Vec::new() } else { names }
+}
+
+/// Parses `tensor`, or `tuple[2]:1`, which is the second of two elements.
+fn chosen_index(choice: &str) -> Option<usize> {
+    let choice = choice.replace(' ', "").to_lowercase();
+    if choice == "tensor" {
+        return Some(0);
     }
+    let (_, numbers) = choice.split_once('[')?;
+    let (length, index) = numbers.split_once("]:")?;
+    index
+        .parse()
+        .ok()
+        .filter(|index| length.parse().is_ok_and(|length: usize| *index < length))
 }
 
 #[cfg(test)]
@@ -291,8 +347,8 @@ mod tests {
     #[test]
     fn the_keys_that_are_not_honoured_are_named() {
         let text = r#"{
-            "targets": {"0:module.a": {"input": "tensor"}}, "ops": ["max", "id"], "wg_distribution": true,
-            "format": "api", "cc_distribution": {"enable": true, "cc_log_only": true}, "append_output": [], "colour": 1,
+            "targets": {"0:module.a": {"input": "tuple[2]:1", "bias": "tensor"}}, "ops": ["max", "id"], "wg_distribution": true,
+            "format": "xml", "cc_distribution": {"enable": true, "cc_codeline": ["a.py\\[3\\]"]}, "append_output": [], "colour": 1,
             "alert": {"rules": [{"rule_name": "AnomalyTurbulence", "args": {"threshold": 0.5}}], "dump": true}
         }"#;
         let with_byte_order_mark = format!("\u{feff}{text}");
@@ -300,22 +356,15 @@ mod tests {
         let config = MonitorConfig::parse(with_byte_order_mark.as_bytes()).unwrap();
 
         assert_eq!(config.settings.measurements.targets, ["0:a"]);
+        assert_eq!(config.settings.measurements.choices["0:a"]["input"], 1);
+        assert_eq!(config.settings.measurements.collective_lines, ["a.py[3]"]);
         assert_eq!(config.settings.rules, [AlertRule::Turbulence(0.5)]);
         let keys: Vec<&str> = config
             .ignored
             .iter()
             .map(|line| line.split(':').next().unwrap())
             .collect();
-        assert_eq!(
-            keys,
-            [
-                "the choices within targets",
-                "ops.id",
-                "format api",
-                "colour",
-                "cc_distribution.cc_log_only"
-            ]
-        );
+        assert_eq!(keys, ["ops.id", "targets.0", "format xml", "colour"]);
     }
 
     #[test]
@@ -323,6 +372,11 @@ mod tests {
         for (text, expected) in [
             (r#"{"ops": "norm"}"#, "ops"),
             (r#"{"step_interval": 0}"#, "step_interval"),
+            (
+                r#"{"targets": {"a": {"input": "tuple[2]:2"}}}"#,
+                "targets.a.input",
+            ),
+            (r#"{"append_output": ["Dec03_21-34-40"]}"#, "append_output"),
             ("[]", "JSON object"),
         ] {
             let error = MonitorConfig::parse(text.as_bytes()).unwrap_err();

@@ -21,6 +21,8 @@ pub struct ConfigFile {
     path: PathBuf,
     /// The number of steps from the command line, which overrides the file's.
     step_count: Option<u64>,
+    /// The file has no key for this, so it comes from the command line.
+    skip_duplicates: bool,
     is_paused: bool,
     /// The content that was last parsed, whether or not it was valid.
     parsed_bytes: Vec<u8>,
@@ -38,7 +40,7 @@ pub(super) struct ConfigEdit {
 
 impl ConfigFile {
     /// Reads the file. `step_count` takes the place of its `collect_times`, now and after every edit.
-    pub fn open(path: &Path, step_count: Option<u64>) -> Result<Self> {
+    pub fn open(path: &Path, step_count: Option<u64>, skip_duplicates: bool) -> Result<Self> {
         let unusable = || {
             Diagnostic::new(format!("cannot use {}", path.display()))
                 .with_advice("Give --config an msprobe Monitor file.")
@@ -58,6 +60,7 @@ impl ConfigFile {
             config,
             path: path.into(),
             step_count,
+            skip_duplicates,
             is_paused: false,
             parsed_bytes: bytes.clone(),
             polled_bytes: bytes,
@@ -69,6 +72,7 @@ impl ConfigFile {
     pub fn settings(&self) -> TensorSettings {
         let mut settings = self.config.settings.clone();
         settings.step_count = self.step_count.or(settings.step_count);
+        settings.measurements.skip_duplicates = self.skip_duplicates;
         settings
     }
 

@@ -10,12 +10,12 @@ use tracer_analysis::formats::output::{self, Output};
 use tracer_analysis::model::text::escape_formula;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Usage};
 
-use super::anomaly::Anomaly;
 use super::samples::{RankSamples, TensorSamples};
 use super::settings::Measurements;
 use super::training::{METRIC_NAMES, TrainingMetrics};
-use crate::exporters::{Csv, Directory};
+use crate::exporters::{Csv, Directory, python_tuple};
 use crate::sources::bridge::{ModuleDescription, TensorShape};
+use tracer_analysis::analysis::tensors::{Anomaly, RecordedAnomaly};
 
 fn anomaly_path(root: &Path, rank: u32) -> PathBuf {
     root.join(format!("anomaly_detected/rank{rank}/anomaly.json"))
@@ -73,26 +73,8 @@ fn write_anomalies(path: &Path, anomalies: &[&Anomaly]) -> Result<()> {
     let earlier = std::fs::read(path).unwrap_or_default();
     let mut entries: Map<String, Value> = serde_json::from_slice(&earlier).unwrap_or_default();
     for anomaly in anomalies {
-        let tag = format!(
-            "{}:{}/rank{}/{}_{}",
-            anomaly.vpp_stage, anomaly.name, anomaly.rank, anomaly.kind, anomaly.statistic
-        );
-        // msprobe's own reader accepts no other keys.
-        let entry = json!({
-            "rank": anomaly.rank,
-            "step": anomaly.step,
-            "micro_step": anomaly.micro_step.unwrap_or(0),
-            "pp_stage": anomaly.pp_stage,
-            "vpp_stage": anomaly.vpp_stage,
-            "call_id": anomaly.call_id,
-            "tag_name": tag,
-            "message": format!("{}: {anomaly}", anomaly.rule),
-            "group_mates": [anomaly.rank],
-        });
-        entries.insert(
-            format!("{tag}_step_{}_call_{}", anomaly.step, anomaly.call_id),
-            entry,
-        );
+        let recorded = RecordedAnomaly::from(*anomaly);
+        entries.insert(recorded.key(), json!(recorded));
     }
     write_json(path, entries)
 }
@@ -102,19 +84,29 @@ fn write_structure(path: &Path, modules: &[ModuleDescription]) -> Result<()> {
     for module in modules {
         let entry = json!({
             "type": module.class,
-            "input": shapes_json(&module.inputs),
-            "output": shapes_json(&module.outputs),
+            "input": tuple_json(&module.inputs, |_| true),
+            "output": tuple_json(&module.outputs, |_| true),
+            "input_grad": tuple_json(&module.inputs, |shape| shape.has_gradient),
+            "output_grad": tuple_json(&module.outputs, |shape| shape.has_gradient),
         });
         entries.insert(staged_name(module), entry);
     }
     write_json(path, entries)
 }
 
-fn shapes_json(shapes: &[TensorShape]) -> Value {
-    shapes
-        .iter()
-        .map(|shape| json!({ "shape": shape.sizes, "dtype": shape.data_type }))
-        .collect()
+/// Describes some tensors, or their gradients, as msprobe does.
+fn tuple_json(shapes: &[TensorShape], exists: impl Fn(&TensorShape) -> bool) -> Value {
+    let mut entries = Map::new();
+    entries.insert("config".into(), json!(format!("tuple[{}]", shapes.len())));
+    for (index, shape) in shapes.iter().enumerate() {
+        let description = if exists(shape) {
+            format!("size={}, dtype={}", python_tuple(&shape.sizes), shape.data_type)
+        } else {
+            "<class 'NoneType'>".into()
+        };
+        entries.insert(index.to_string(), json!(description));
+    }
+    Value::Object(entries)
 }
 
 fn staged_name(module: &ModuleDescription) -> String {

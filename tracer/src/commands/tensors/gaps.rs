@@ -5,10 +5,10 @@ use std::fmt;
 use tracer_analysis::model::text::counted;
 use tracer_analysis::model::{Notice, NoticeKind, SECOND, Time};
 
-use super::row_kind;
 use super::sampler::TensorSampler;
 use super::samples::{TensorSamples, UnseenTensors};
 use super::settings::Measurements;
+use tracer_analysis::analysis::tensors::row_kind;
 
 const MAX_LISTED_NAMES: usize = 4;
 /// msprobe's files ask for this many steps, or more, to say that there is no end.

@@ -3,17 +3,13 @@
 //! Each rank's Python computes the statistics. This command chooses the same steps on all ranks, checks the values
 //! against the alert rules, and writes the files. `run.rs` is the place to start reading.
 
-mod alerts;
 mod alignment;
-mod anomaly;
 mod config;
 mod config_file;
-mod detector;
 mod files;
 mod gaps;
 mod observer;
 mod rank;
-pub mod row_kind;
 mod rows;
 mod run;
 mod sampler;
@@ -26,15 +22,12 @@ mod training;
 mod watch;
 mod window;
 
-pub use self::anomaly::{Anomaly, AnomalyRule};
 pub use self::config_file::ConfigFile;
 pub use self::observer::TensorObserver;
 pub use self::run::{OutputPaths, PreparedRun, TensorOptions, TensorResult};
 pub use self::sampler::TensorSampler;
 pub use self::samples::TensorSamples;
-pub use self::settings::{
-    ATTENTION_ORDERS, AlertRule, Measurements, NORM, STATISTICS, TensorSettings, without_wrappers,
-};
+pub use self::settings::{ATTENTION_ORDERS, Measurements, STATISTICS, TensorSettings, without_wrappers};
 pub use self::training::{METRIC_NAMES, StepMetrics};
 pub use self::watch::StopConditions;
 pub use self::window::{Numbering, TensorWindow, WindowStart};

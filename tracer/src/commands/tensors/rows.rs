@@ -4,13 +4,11 @@ use foldhash::HashSet;
 use tracer_analysis::model::Name;
 use tracer_analysis::model::metrics::TensorRow;
 
-use super::row_kind;
-use super::settings::{Measurements, NORM};
+use super::settings::Measurements;
 use crate::sources::bridge::StepTable;
+use tracer_analysis::analysis::tensors::row_kind::{self, BIN_PREFIX, NORM};
 
-/// The columns of a histogram are this prefix and a number.
-pub const BIN_PREFIX: &str = "bin_";
-/// As in tracer-agent/python/statistics.py.
+/// As in tracer-agent/python/table.py.
 const HISTOGRAM_BINS: usize = 30;
 const HEX_DIGITS_PER_DOUBLE: usize = 16;
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use tracer_analysis::formats::monitor_output::rank_folders;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, RangeSet};
 
 use super::config_file::ConfigFile;
@@ -17,9 +18,12 @@ use super::watch::{StopConditions, WatchLoop};
 use super::window::{Numbering, WindowStart};
 use crate::commands::hang;
 use crate::commands::job::FoundJobs;
-use crate::exporters::{Csv, Exporters, Sqlite, TensorBoard};
+use crate::exporters::{Csv, Exporters, Jsonl, Rotation, Sqlite, TensorBoard};
 use crate::target::Trainer;
 use crate::worker::tensors::SampleTensors;
+
+/// The JSON lines that stand in for msprobe's `"format": "api"`.
+const API_FILE: &str = "tensors.jsonl";
 
 /// What the user asks of a run.
 pub struct TensorOptions {
@@ -39,6 +43,7 @@ pub struct OutputPaths {
     pub root: PathBuf,
     pub tensorboard: Option<PathBuf>,
     pub sqlite: Option<PathBuf>,
+    pub jsonl: Option<PathBuf>,
     /// The folder for the inputs of a module that makes a NaN or an infinity.
     pub saved_inputs: Option<PathBuf>,
 }
@@ -82,12 +87,20 @@ impl PreparedRun {
 
         let mut csv = Csv::open(&outputs.root)?;
         let mut tensorboard = outputs.tensorboard.as_ref();
+        let mut jsonl = outputs.jsonl.clone();
         if let Some(file) = &options.config_file {
             let format = &file.config.output_format;
             csv.digits = format.digits;
             csv.steps_per_file = format.steps_per_file.unwrap_or(1);
             if format.is_tensorboard {
                 tensorboard.get_or_insert(&outputs.root);
+            }
+            if format.is_api {
+                jsonl.get_or_insert(outputs.root.join(API_FILE));
+            }
+            if let Some(times) = &format.appends_to {
+                let folders = rank_folders(&outputs.root, times).into_iter();
+                csv.continued_folders = folders.map(|folder| (folder.rank, folder.path)).collect();
             }
         }
         let mut exporters = Exporters::default();
@@ -100,6 +113,12 @@ impl PreparedRun {
         }
         if let Some(path) = &outputs.sqlite {
             exporters.add(format!("--sqlite {}", path.display()), Sqlite::open(path)?)?;
+        }
+        if let Some(path) = &jsonl {
+            exporters.add(
+                format!("--jsonl {}", path.display()),
+                Jsonl::open(path, Rotation::default())?,
+            )?;
         }
         let inputs_writer = outputs
             .saved_inputs

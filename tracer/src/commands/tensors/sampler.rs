@@ -116,6 +116,9 @@ impl TensorSampler {
             }
             TensorEvent::Python(PythonEvent::CommandReceived { step }) => rank.on_update_confirmed(step),
             TensorEvent::Python(PythonEvent::Structure(module)) => self.samples.add_module(index, module),
+            TensorEvent::Python(PythonEvent::CollectiveSite(site)) => {
+                self.samples.ranks[index].collective_sites.push(site)
+            }
             TensorEvent::Python(_) => {}
         }
     }

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use tracer_analysis::model::metrics::{MonitorMessage, RankLabel, TensorRow};
 use tracer_analysis::model::{Name, Notice, NoticeKind};
 
-use super::alerts::Alerts;
 use super::alignment::end_time;
-use super::detector::RowOrigin;
 use super::rows;
 use super::settings::TensorSettings;
 use super::training::TrainingMetrics;
-use crate::sources::bridge::{ModuleDescription, TensorStep};
+use crate::sources::bridge::{CollectiveSite, ModuleDescription, TensorStep};
+use tracer_analysis::analysis::tensors::{Alerts, RowOrigin};
 
 const MAX_MODULES_PER_RANK: usize = 1 << 16;
 
@@ -39,6 +38,8 @@ pub struct RankSamples {
     pub label: RankLabel,
     /// Its modules, in the order in which their first calls returned.
     pub modules: Vec<ModuleDescription>,
+    /// The places from which it has started collectives, if those were asked for.
+    pub collective_sites: Vec<CollectiveSite>,
     /// The rows of its newest step.
     pub last_rows: Vec<TensorRow>,
 }
@@ -55,6 +56,7 @@ impl TensorSamples {
         self.ranks.push(RankSamples {
             label,
             modules: Vec::new(),
+            collective_sites: Vec::new(),
             last_rows: Vec::new(),
         });
     }
@@ -87,6 +89,7 @@ impl TensorSamples {
             rank: label.rank,
             step,
             pipeline_stage: report.stage,
+            pipeline_ranks: &report.pipeline_ranks,
             is_distributed: report.world_size > 1,
             is_overflow: table.is_overflow,
             layers: &table.layers,

@@ -1,13 +1,13 @@
 //! What is measured, how often, and what counts as an anomaly.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use tracer_analysis::model::{Notice, NoticeKind};
 
-use super::row_kind;
+use tracer_analysis::analysis::tensors::AlertRule;
+use tracer_analysis::analysis::tensors::row_kind::{self, MEAN, NORM};
 
-/// The statistic that is always computed, because it shows every NaN and infinity.
-pub const NORM: &str = "norm";
-pub const MEAN: &str = "mean";
 /// The statistics that the user can choose. msprobe calls them ops.
 pub const STATISTICS: [&str; 6] = [NORM, "min", "max", MEAN, "nans", "zeros"];
 /// The possible orders of sequence, batch, head and head size in queries and keys. The first is the default.
@@ -43,6 +43,9 @@ pub struct Measurements {
     pub eps: f64,
     /// Modules or parameters, each with everything below it. An empty list means all.
     pub targets: Vec<String>,
+    /// For some of the targets: the index of the one tensor to measure as `input`, `output`, `input_grad` or
+    /// `output_grad`. What is not named there is left out, and so are the modules below that target.
+    pub choices: BTreeMap<String, BTreeMap<String, usize>>,
     /// The activations of all modules are measured, whatever the targets are.
     pub every_module: bool,
     /// Names are shortened as by msprobe's `squash_name`.
@@ -51,6 +54,8 @@ pub struct Measurements {
     pub grads: bool,
     /// Unreduced gradients are measured after each micro-batch, and not only after the last.
     pub micro_batches: bool,
+    /// A reduced gradient that an earlier rank has too is left out.
+    pub skip_duplicates: bool,
     /// Activations.
     pub forward: bool,
     /// The gradients of activations.
@@ -65,6 +70,8 @@ pub struct Measurements {
     pub collectives: Vec<&'static str>,
     /// If there are any, only collectives with one of these texts in their stack are measured.
     pub collective_lines: Vec<String>,
+    /// The stack, the tensors and the group of each place that starts a collective.
+    pub collective_sites: bool,
     /// The modules whose first two inputs are queries and keys.
     pub attention: Vec<String>,
     /// One of [`ATTENTION_ORDERS`].
@@ -79,26 +86,19 @@ pub struct Measurements {
     pub save_inputs: bool,
 }
 
-/// A rule by which a finite value is an anomaly.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AlertRule {
-    /// msprobe's AnomalyNan: a statistic is larger than this.
-    Limit(f64),
-    /// msprobe's AnomalyTurbulence: a norm or a mean is above its history by this share.
-    Turbulence(f64),
-}
-
 impl Default for Measurements {
     fn default() -> Self {
         Self {
             ops: vec![NORM.into()],
             eps: 1e-8,
             targets: Vec::new(),
+            choices: BTreeMap::new(),
             every_module: false,
             squash: false,
             weights: false,
             grads: false,
             micro_batches: false,
+            skip_duplicates: false,
             forward: false,
             backward: false,
             moments: false,
@@ -106,6 +106,7 @@ impl Default for Measurements {
             direction: false,
             collectives: Vec::new(),
             collective_lines: Vec::new(),
+            collective_sites: false,
             attention: Vec::new(),
             attention_order: ATTENTION_ORDERS[0].into(),
             linear: None,
@@ -162,7 +163,7 @@ impl Measurements {
 
     /// Whether nothing at all is asked for.
     pub fn is_empty(&self) -> bool {
-        self.expected_kinds().is_empty() && !self.structure && !self.stacks
+        self.expected_kinds().is_empty() && !self.structure && !self.stacks && !self.collective_sites
     }
 }
 

@@ -87,6 +87,7 @@ impl Fixture {
                 count: rank.has_count.then_some(count),
                 sequence: Some(job_step * rank.collectives_per_step),
                 stage: None,
+                pipeline_ranks: Vec::new(),
                 world_size: self.ranks.len() as u32,
                 table: Some(Box::default()),
             };

@@ -59,7 +59,7 @@ impl TrainingMetrics {
 
         METRIC_NAMES
             .into_iter()
-            .filter_map(|name| Some(metric_row(name, metric(name)?)))
+            .filter_map(|name| Some(TensorRow::of_metric(name, metric(name)?)))
             .collect()
     }
 
@@ -88,15 +88,5 @@ impl SumOverRanks {
             self.sum += value;
             self.ranks += 1;
         }
-    }
-}
-
-fn metric_row(name: &str, value: f64) -> TensorRow {
-    TensorRow {
-        kind: TensorRow::TRAINING_KIND.into(),
-        name: name.into(),
-        columns: vec!["value".into()],
-        values: vec![value],
-        ..TensorRow::default()
     }
 }

@@ -3,11 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tracer_analysis::formats::ascend::names::vendor_data_type;
-use tracer_analysis::model::metrics::{ActivityRecord, ActivityTrack, Interval, RankLabel, RankMetrics};
+use tracer_analysis::model::metrics::{
+    ActivityRecord, ActivityTrack, Interval, RankLabel, RankMetrics, TensorRow,
+};
 use tracer_analysis::model::{ActivityKind, Time};
 
 const RANK_KIND: &str = "rank_device_map";
 const INTERVAL_KIND: &str = "Interval";
+const TENSOR_KIND: &str = "Tensor";
 /// How a line that we wrote can begin, if it is the first of its file.
 const LINE_STARTS: [&[u8]; 2] = [b"{\"kind\":", b"{\"device\":"];
 
@@ -57,6 +60,43 @@ enum KindFields<'a> {
         id: Option<i64>,
         source_kind: &'a str,
     },
+}
+
+/// The line of one tensor in one step. JSON has no NaN and no infinity, so those are written as text.
+#[derive(Serialize)]
+pub(super) struct TensorLine<'a> {
+    kind: &'static str,
+    rank: u32,
+    step: u64,
+    tensor_kind: &'a str,
+    vpp_stage: u32,
+    name: &'a str,
+    micro_step: Option<u32>,
+    shape: &'a [u64],
+    dtype: &'a str,
+    statistics: Value,
+}
+
+pub(super) fn tensor_line<'a>(label: &RankLabel, step: u64, row: &'a TensorRow) -> TensorLine<'a> {
+    let values = row.values.iter().map(|value| {
+        if value.is_finite() {
+            json!(value)
+        } else {
+            json!(value.to_string())
+        }
+    });
+    TensorLine {
+        kind: TENSOR_KIND,
+        rank: label.rank,
+        step,
+        tensor_kind: &row.kind,
+        vpp_stage: row.stage,
+        name: &row.name,
+        micro_step: row.micro_step,
+        shape: &row.shape,
+        dtype: &row.data_type,
+        statistics: row.columns.iter().map(ToString::to_string).zip(values).collect(),
+    }
 }
 
 pub(super) fn record_line<'a>(label: &RankLabel, record: &'a ActivityRecord) -> RecordLine<'a> {
@@ -124,7 +164,7 @@ pub(super) fn interval_line(interval: &Interval, metrics: &RankMetrics) -> Value
 /// Whether the first line of a file is one of ours. A line that is all of its file may be unfinished.
 pub(super) fn is_own_line(line: &[u8], is_whole_file: bool) -> bool {
     match serde_json::from_slice::<Value>(line) {
-        Ok(line) => is_own_kind(&line["kind"]) && line["rank"].is_u64(),
+        Ok(line) => (is_own_kind(&line["kind"]) || line["kind"] == TENSOR_KIND) && line["rank"].is_u64(),
         Err(error) => {
             error.is_eof() && is_whole_file && LINE_STARTS.iter().any(|start| line.starts_with(start))
         }

@@ -152,6 +152,13 @@ impl Exporter for Jsonl {
                     self.add_line(&lines::interval_line(interval, metrics))?;
                 }
             }
+            MonitorMessage::Tensors {
+                label, step, rows, ..
+            } => {
+                for row in rows {
+                    self.add_line(&lines::tensor_line(label, *step, row))?;
+                }
+            }
             _ => {}
         }
         Ok(())

@@ -11,6 +11,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, OpenFlags};
+use tracer_analysis::formats::authorship::CONVERTED_DATABASE_ID;
 use tracer_analysis::model::metrics::MonitorMessage;
 use tracer_analysis::model::{Diagnose, Diagnostic};
 
@@ -45,6 +46,14 @@ impl Sqlite {
             rows,
             uncommitted_items: 0,
         })
+    }
+
+    /// Says that the database holds only what `convert` has put there, so that the next conversion may replace it.
+    pub fn mark_as_converted(&self) -> Result<()> {
+        Ok(self
+            .rows
+            .connection
+            .pragma_update(None, "application_id", CONVERTED_DATABASE_ID)?)
     }
 
     fn is_in_transaction(&self) -> bool {
@@ -110,6 +119,8 @@ fn connect(path: &Path, metadata: &Metadata) -> Result<Connection> {
         schema::create(&connection)?;
     }
     schema::check_version(&connection)?;
+    // What is added now could not be converted again.
+    connection.pragma_update(None, "application_id", 0)?;
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
     Ok(connection)
 }

@@ -101,10 +101,12 @@ impl EventFile {
         } else {
             FILE_NAME.into()
         };
-        let mut created = Self {
-            file: directory.append_to(&name)?,
-            points: 0,
-        };
+        Self::begin(directory.append_to(&name)?, time)
+    }
+
+    /// Starts the events in a file that is open for appending.
+    pub fn begin(file: File, time: Time) -> Result<Self> {
+        let mut created = Self { file, points: 0 };
         created.write(&Event {
             wall_time: time as f64 / 1e9,
             file_version: Some(FILE_VERSION.into()),

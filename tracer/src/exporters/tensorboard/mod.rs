@@ -1,5 +1,6 @@
 //! Writes TensorBoard's event files in msMonitor's layout: a run for each device, and one for the host.
 
+mod by_kind;
 mod event_file;
 
 use std::collections::BTreeMap;
@@ -7,11 +8,13 @@ use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use anyhow::Result;
+use tracer_analysis::analysis::tensors::row_kind::BIN_PREFIX;
 use tracer_analysis::model::metrics::{
     Interval, MonitorMessage, RankLabel, RankMetrics, ServingMetrics, TensorRow,
 };
 use tracer_analysis::model::{ActivityKind, Time};
 
+pub use self::by_kind::RunsByKind;
 use self::event_file::{EventFile, SummaryValue};
 use super::directory::{Directory, file_name_part};
 use super::exporter::Exporter;
@@ -208,15 +211,17 @@ fn tensor_values(rank: u32, row: &TensorRow) -> Vec<SummaryValue> {
         .map(|number| format!(":{number}"))
         .unwrap_or_default();
     let tag = format!("{}:{}{micro_step}/rank{rank}/{}", row.stage, row.name, row.kind);
-    let is_histogram = row
-        .columns
-        .first()
-        .is_some_and(|column| column.starts_with("bin_"));
-    if is_histogram {
+    if is_histogram(row) {
         return vec![SummaryValue::histogram(tag, &row.values)];
     }
     let statistics = row.columns.iter().zip(&row.values);
     statistics
         .map(|(column, value)| SummaryValue::scalar(format!("{tag}_{column}"), *value))
         .collect()
+}
+
+fn is_histogram(row: &TensorRow) -> bool {
+    row.columns
+        .first()
+        .is_some_and(|column| column.starts_with(BIN_PREFIX))
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tracer_analysis::model::serving::{BatchKind, EnginePhase};
 use tracer_analysis::model::{Diagnostic, Input, Name};
 
-use super::tensor_events::{ModuleDescription, TensorStep};
+use super::tensor_events::{CollectiveSite, ModuleDescription, TensorStep};
 
 /// How much more device memory one line of Python holds than before. The job sends the fields as a list.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -99,6 +99,8 @@ pub enum PythonEvent {
     Step(TensorStep),
     /// The part `tensors` describes a module, after its first call.
     Structure(ModuleDescription),
+    /// The part `tensors` describes a place that starts a collective.
+    CollectiveSite(CollectiveSite),
     /// A piece of the file of saved inputs, in base64. The next step says what the file holds.
     #[serde(rename = "piece")]
     FilePiece { bytes: String },

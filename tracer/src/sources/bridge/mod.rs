@@ -10,5 +10,5 @@ mod tensor_events;
 pub use self::connection::Bridge;
 pub use self::events::{LineChange, PythonEvent};
 pub use self::tensor_events::{
-    JobCount, LayerName, ModuleDescription, RowHeader, SavedInputs, StepTable, TensorShape, TensorStep,
+    CollectiveSite, JobCount, ModuleDescription, RowHeader, SavedInputs, StepTable, TensorShape, TensorStep,
 };

@@ -12,7 +12,7 @@ macro_rules! sources {
 }
 
 /// The name and the text of each module that the loader can import.
-const SOURCES: [(&str, &str); 31] = sources!(
+const SOURCES: [(&str, &str); 37] = sources!(
     "activations",
     "async_outputs",
     "backward_nodes",
@@ -28,6 +28,10 @@ const SOURCES: [(&str, &str); 31] = sources!(
     "layout",
     "marker",
     "memory",
+    "mindspore_cells",
+    "mindspore_optimizers",
+    "mindspore_table",
+    "mindspore_tensors",
     "models",
     "modules",
     "operators",
@@ -35,6 +39,7 @@ const SOURCES: [(&str, &str); 31] = sources!(
     "patch_chain",
     "patches",
     "profiler",
+    "sampling",
     "saved_inputs",
     "shards",
     "statistics",
@@ -42,6 +47,7 @@ const SOURCES: [(&str, &str); 31] = sources!(
     "steps",
     "table",
     "tensors",
+    "torch_table",
     "turns",
     "update_cycle"
 );

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
+use tracer_analysis::analysis::tensors::LayerName;
 use tracer_analysis::model::Name;
 
 /// The report of one step of one rank. A step that will not end, or is too large to keep, is reported in parts.
@@ -20,6 +21,9 @@ pub struct TensorStep {
     pub sequence: Option<u64>,
     /// The rank's pipeline stage, if the job has a pipeline.
     pub stage: Option<u32>,
+    /// The ranks of that pipeline, if they are known.
+    #[serde(default)]
+    pub pipeline_ranks: Vec<u32>,
     /// The number of the job's ranks.
     #[serde(rename = "world")]
     pub world_size: u32,
@@ -75,15 +79,6 @@ pub struct RowHeader {
     pub data_type: Name,
 }
 
-/// The two names of a layer in a pipeline.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct LayerName {
-    /// The index of the layer's model among the rank's models.
-    pub virtual_stage: u32,
-    pub in_stage: Name,
-    pub in_model: Name,
-}
-
 /// What a file of saved inputs holds: the inputs of a module that made a NaN or an infinity.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct SavedInputs {
@@ -112,6 +107,19 @@ pub struct ModuleDescription {
 pub struct TensorShape {
     pub sizes: Vec<u64>,
     pub data_type: Name,
+    pub has_gradient: bool,
+}
+
+/// A place in the job's code that starts a collective, as its first call showed it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct CollectiveSite {
+    /// Such as `all_reduce`.
+    pub function: Name,
+    pub tensors: Vec<TensorShape>,
+    /// The ranks of its group. It is empty if they are not known.
+    pub ranks: Vec<u32>,
+    /// The Python stack of the call, with the innermost frame first.
+    pub stack: Vec<String>,
 }
 
 /// A step can have 100,000 rows, so a worker passes them on as lists too, without the names of the fields.

@@ -1,6 +1,6 @@
 //! The host's and the device's counters, as sources of samples.
 
-use tracer_analysis::model::{MILLISECOND, Sample, Time};
+use tracer_analysis::model::{MILLISECOND, SECOND, Sample, Time};
 
 use super::source::SampleSource;
 use super::thread_list::ThreadList;
@@ -8,7 +8,8 @@ use crate::sources::system::device::DeviceCounters;
 use crate::sources::system::host::HostCounters;
 
 const HOST_INTERVAL: Time = 20 * MILLISECOND;
-const DEVICE_INTERVAL: Time = 100 * MILLISECOND;
+/// In hertz.
+const DEFAULT_DEVICE_RATE: u32 = 10;
 
 /// The host's counters, with the threads whose wait for a core is measured.
 pub struct HostSource {
@@ -27,12 +28,18 @@ impl SampleSource for HostSource {
     }
 }
 
-impl SampleSource for DeviceCounters {
+/// The device's counters, with how often they are read in a second.
+pub struct DeviceSource {
+    pub counters: DeviceCounters,
+    pub rate: Option<u32>,
+}
+
+impl SampleSource for DeviceSource {
     fn interval(&self) -> Time {
-        DEVICE_INTERVAL
+        SECOND / Time::from(self.rate.unwrap_or(DEFAULT_DEVICE_RATE).max(1))
     }
 
     fn sample(&mut self, now: Time) -> Vec<Sample> {
-        self.read(now)
+        self.counters.read(now)
     }
 }

@@ -20,6 +20,8 @@ pub struct SamplingOptions {
     pub collections: Option<Time>,
     pub host: Vec<host::HostCounterGroup>,
     pub device: Vec<device::DeviceCounterGroup>,
+    /// How often the device's counters are read in a second, if the user has said.
+    pub device_rate: Option<u32>,
     /// The device's state is sampled although the user did not ask for it, so its absence leaves the trace complete.
     pub state_is_extra: bool,
 }

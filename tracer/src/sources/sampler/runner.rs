@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, Rank, SECOND, Sample, Time};
 
-use super::counters::HostSource;
+use super::counters::{DeviceSource, HostSource};
 use super::garbage_collections::GcSource;
 use super::options::SamplingOptions;
 use super::source::SampleSource;
@@ -77,7 +77,7 @@ impl Sampler {
             sampler.add("the host's counters", source);
         }
         for &group in &options.device {
-            if let Some(missing) = sampler.add_device_counters(rank, group) {
+            if let Some(missing) = sampler.add_device_counters(rank, group, options.device_rate) {
                 let is_extra = options.state_is_extra && group == device::DeviceCounterGroup::State;
                 notices.push(Notice {
                     incomplete: !is_extra,
@@ -131,11 +131,16 @@ impl Sampler {
     }
 
     /// Returns what is missing, if the driver refuses some or all of the counters.
-    fn add_device_counters(&mut self, rank: &Rank, group: device::DeviceCounterGroup) -> Option<Diagnostic> {
+    fn add_device_counters(
+        &mut self,
+        rank: &Rank,
+        group: device::DeviceCounterGroup,
+        rate: Option<u32>,
+    ) -> Option<Diagnostic> {
         match DeviceCounters::open(rank, group) {
             Ok(counters) => {
                 let refusals = counters.refusals.join("; ");
-                self.add("the device's counters", counters);
+                self.add("the device's counters", DeviceSource { counters, rate });
                 let text = format!("some of the device's counters are missing: {refusals}");
                 (!refusals.is_empty()).then(|| Diagnostic::new(text))
             }

@@ -83,7 +83,7 @@ static STATE: [Query; 5] = [
         function: "get_device_hbm_info",
         arguments: &[OUT],
         fields: &[
-            field(name!("NPU HBM used (MB)"), 16, Encoding::U64, 1.0),
+            field(counter::HBM_USED, 16, Encoding::U64, 1.0),
             field(name!("NPU HBM bandwidth (%)"), 28, Encoding::I32, 1.0),
         ],
     },

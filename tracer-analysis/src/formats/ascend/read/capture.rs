@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::communicators::Transfers;
 #[cfg(feature = "sqlite")]
 use super::database;
-use super::files::{self, FolderFiles};
+use super::files::{self, FolderFiles, root_of};
 use super::join::join_table;
 use super::surroundings::Surroundings;
 use super::{kernel_table, sidecars, timeline};
@@ -37,7 +37,9 @@ pub fn read_folder(path: &Path, detail: Detail) -> Result<Draft> {
     let root = root_of(path);
     let mut reader = FolderReader::new(&root);
 
-    let table = reader.read_newest(files::is_table, kernel_table::read);
+    let table = reader.read_newest(files::is_table, |path, draft| {
+        kernel_table::read(path, detail, draft)
+    });
     let mut events = reader.read_newest(files::is_timeline, |path, draft| {
         read_document(path, detail, |document| {
             if document.is_cut_off {
@@ -75,18 +77,6 @@ pub fn read_folder(path: &Path, detail: Detail) -> Result<Draft> {
     Ok(draft)
 }
 
-/// The rank's folder, which `path` is or is the folder of results in.
-fn root_of(path: &Path) -> PathBuf {
-    let is_output_folder = path
-        .canonicalize()
-        .is_ok_and(|path| files::is_output_folder(&path));
-    if is_output_folder {
-        path.join("..")
-    } else {
-        path.into()
-    }
-}
-
 /// The timeline of a rank's folder, if that is one file.
 pub fn timeline_in_folder(path: &Path) -> Option<PathBuf> {
     let files = FolderFiles::list(&root_of(path));
@@ -97,11 +87,13 @@ pub fn timeline_in_folder(path: &Path) -> Option<PathBuf> {
 }
 
 /// Reads all of a rank's folder but its timeline.
-pub fn read_around_timeline(path: &Path) -> Surroundings {
+pub fn read_around_timeline(path: &Path, detail: Detail) -> Surroundings {
     let root = root_of(path);
     let mut reader = FolderReader::new(&root);
     let mut draft = reader
-        .read_newest(files::is_table, kernel_table::read)
+        .read_newest(files::is_table, |path, draft| {
+            kernel_table::read(path, detail, draft)
+        })
         .unwrap_or_default();
     // This only notes the timelines that are passed over.
     reader.read_newest(files::is_timeline, |_, _| Ok(()));
@@ -122,8 +114,8 @@ pub fn read_around_lone_timeline(path: &Path) -> Result<Surroundings> {
 }
 
 /// Reads a kernel table that was named by itself.
-pub fn read_lone_table(path: &Path) -> Result<Draft> {
-    read_lone_file(path, |draft| kernel_table::read(path, draft))
+pub fn read_lone_table(path: &Path, detail: Detail) -> Result<Draft> {
+    read_lone_file(path, |draft| kernel_table::read(path, detail, draft))
 }
 
 /// Reads a database that was named by itself.

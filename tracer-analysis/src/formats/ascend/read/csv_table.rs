@@ -1,5 +1,7 @@
 //! Reads a CSV file of the vendor's, as the profiler wrote it or as a spreadsheet saved it again.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, ensure};
 use csv::{Reader, ReaderBuilder, StringRecord};
 
@@ -102,11 +104,30 @@ impl<'a> CsvTable<'a> {
         self.column(keys).diagnose(|| missing_column(usual_name))
     }
 
-    /// All columns whose key is wanted.
-    pub fn columns(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<usize> {
-        (0..self.header.len())
-            .filter(|column| is_wanted(&self.header[*column].key))
+    /// All columns whose key `meaning_of` knows, each with its meaning.
+    pub fn columns<T>(&self, meaning_of: impl Fn(&str) -> Option<T>) -> Vec<(usize, T)> {
+        let columns = self.header.iter().enumerate();
+        columns
+            .filter_map(|(index, name)| Some((index, meaning_of(&name.key)?)))
             .collect()
+    }
+
+    /// A column's name as the file has it.
+    pub fn name_of(&self, column: usize) -> &str {
+        unescape_formula(&self.header[column].as_written)
+    }
+
+    /// A cell as the profiler would have written it: with a decimal point, if it is a number with a fraction.
+    pub fn plain_cell(&self, column: usize) -> Cow<'_, str> {
+        let cell = unescape_formula(self.row.get(column).unwrap_or_default().trim());
+        let may_be_fraction = self.has_decimal_comma && !self.header[column].key.ends_with("shapes");
+        match self
+            .number(Some(column))
+            .filter(|_| may_be_fraction && cell.contains([',', '%']))
+        {
+            Some(number) => number.to_string().into(),
+            None => cell.into(),
+        }
     }
 
     /// Moves to the next row that holds anything. Returns `false` at the end.
@@ -216,6 +237,14 @@ impl<'a> CsvTable<'a> {
         }
     }
 
+    /// A number that may also be NaN or infinite.
+    pub fn any_float(&self, column: usize) -> Result<f64> {
+        let as_written = self.text(Some(column)).and_then(|text| text.parse().ok());
+        as_written
+            .or_else(|| self.number(Some(column)))
+            .diagnose(|| self.bad_number(column, "a number, nan or inf"))
+    }
+
     /// A time or a duration in a column of microseconds.
     pub fn time(&self, column: usize) -> Result<Time> {
         let text = self.text(Some(column)).unwrap_or_default();
@@ -232,7 +261,8 @@ impl<'a> CsvTable<'a> {
         number.is_finite().then_some(number)
     }
 
-    fn bad_number(&self, column: usize, unit: &str) -> Diagnostic {
+    /// The error for a cell that does not hold what `unit` says.
+    pub fn bad_number(&self, column: usize, unit: &str) -> Diagnostic {
         let cell = self.text(Some(column)).unwrap_or_default();
         let quoted: String = cell.chars().take(MAX_QUOTED_CHARACTERS).collect();
         let column_name = &self.header[column].as_written;
@@ -280,7 +310,7 @@ pub fn missing_column(usual_name: &str) -> Diagnostic {
         .with_advice("Use the file as the profiler wrote it.")
 }
 
-fn column_key(name: &str) -> String {
+pub fn column_key(name: &str) -> String {
     name.replace(['µ', 'μ'], "u")
         .chars()
         .filter(char::is_ascii_alphanumeric)

@@ -9,17 +9,28 @@ use foldhash::HashMap;
 
 use super::chip::CoreUse;
 use super::kernel_flops::{CubeKernel, TensorList};
-use super::kernel_table::is_pipe_ratio;
 use super::peers::{TaskEnds, has_one_peer, set_peer};
+use super::pipes::{Pipe, PipeUse};
 use super::rank_facts::{MemoryPeaks, store_clock_rates, store_metadata};
+use crate::formats::ascend::kept_columns::join_cells;
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::{ApiType, NO_NUMBER};
-use crate::formats::draft::{Detail, Draft, DraftStep, Link, UNKNOWN_DEVICE, unnamed_thread};
+use crate::formats::draft::{Detail, Draft, DraftStep, Link, UNKNOWN_DEVICE, shapes_of_dims, unnamed_thread};
 use crate::formats::sqlite::{Database, DatabaseRow};
 use crate::model::kernels::carries_collective;
 use crate::model::{Args, Category, Chip, Diagnostic, Name, Slice, Track, key, name};
 
 const UNNAMED: Name = name!("(unnamed)");
+/// The kernel table's names for what [`CaptureDatabase::kept_cells`] gives.
+const KEPT_COLUMNS: [&str; 7] = [
+    "Block Dim",
+    "Mix Block Dim",
+    "Input Data Types",
+    "Input Formats",
+    "Output Shapes",
+    "Output Data Types",
+    "Output Formats",
+];
 
 /// A table of strings by their ids. Other tables hold the ids in place of the strings.
 struct StringIds(HashMap<i64, Name>);
@@ -67,10 +78,14 @@ pub fn is_capture_database(path: &Path) -> bool {
 /// Adds all that the database holds to the draft.
 pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
     let capture = CaptureDatabase::open(path)?;
-    let devices = capture.read_tasks(&capture.read_kernel_info(&mut draft.rank.chip)?, draft)?;
+    let kernels = capture.read_kernel_info(detail, &mut draft.rank.chip)?;
+    if detail == Detail::Everything {
+        draft.imported().table_columns = KEPT_COLUMNS.map(String::from).into();
+    }
+    let devices = capture.read_tasks(&kernels, draft)?;
     capture.read_collectives(&devices, draft)?;
     capture.read_cann_calls(draft)?;
-    capture.read_framework_calls(detail, draft)?;
+    capture.read_framework_calls(draft)?;
     capture.read_markers_and_collections(draft)?;
     capture.read_steps(draft)?;
     capture.read_rank_facts(draft)
@@ -96,11 +111,11 @@ impl CaptureDatabase {
     }
 
     /// Returns the kernels by their task ids.
-    fn read_kernel_info(&self, chip: &mut Chip) -> Result<HashMap<i64, KernelInfo>> {
-        let busiest_pipes = self.read_busiest_pipes()?;
+    fn read_kernel_info(&self, detail: Detail, chip: &mut Chip) -> Result<HashMap<i64, KernelInfo>> {
+        let pipes_by_task = self.read_pipes()?;
         let mut kernels = HashMap::default();
         let columns = "globalTaskId name taskType opType opState inputShapes \
-                       inputFormats outputShapes outputFormats blockDim";
+                       inputFormats outputShapes outputFormats blockDim mixBlockDim inputDataTypes outputDataTypes";
         self.database.visit("COMPUTE_TASK_INFO", columns, |row| {
             let Some(task_id) = row.integer(0) else { return };
             let name = self.strings.get(&row, 1).unwrap_or(UNNAMED);
@@ -117,8 +132,17 @@ impl CaptureDatabase {
             if carries_collective(&name) || core.is_some_and(|core| names::is_communicating_core(&core)) {
                 args.push((key::IN_COLLECTIVE, true.into()));
             }
-            if let Some(permille) = busiest_pipes.get(&task_id) {
-                args.push((key::PIPE_PERMILLE, (*permille).into()));
+            if let Some(pipes) = pipes_by_task.get(&task_id) {
+                pipes.describe(&self.strings.get(&row, 3).unwrap_or_default(), &mut args);
+            }
+            if let Some(blocks) = row
+                .integer::<u32>(9)
+                .filter(|blocks| (1..NO_NUMBER).contains(blocks))
+            {
+                args.push((key::BLOCK_DIM, blocks.into()));
+            }
+            if detail == Detail::Everything {
+                args.push((key::TABLE_CELLS, self.kept_cells(&row).into()));
             }
             if let Some(flops) = self.read_cube_kernel(&row, chip) {
                 args.push((key::FLOPS, flops.into()));
@@ -145,21 +169,28 @@ impl CaptureDatabase {
         kind.count(tensors(0), tensors(2))
     }
 
-    /// Returns, by task id, the thousandths of a kernel's time for which its busiest pipe worked.
-    fn read_busiest_pipes(&self) -> Result<HashMap<i64, i64>> {
-        let is_pipe = |name: Name| name.ends_with("ratio") && is_pipe_ratio(&name.replace('_', ""));
-        let mut busiest: HashMap<i64, i64> = HashMap::default();
+    /// The cells of [`KEPT_COLUMNS`], from a row of [`Self::read_kernel_info`].
+    fn kept_cells(&self, row: &DatabaseRow) -> Name {
+        let numbers = [9, 10].map(|index| row.text(index).unwrap_or_default());
+        let texts =
+            [11, 6, 7, 12, 8].map(|index| self.strings.get(row, index).unwrap_or_default().to_string());
+        join_cells(numbers.iter().chain(&texts))
+    }
+
+    /// Returns the use of each kernel's units, by task id.
+    fn read_pipes(&self) -> Result<HashMap<i64, PipeUse>> {
+        let mut by_task: HashMap<i64, PipeUse> = HashMap::default();
         self.database
             .visit("TASK_PMU_INFO", "globalTaskId name value", |row| {
                 if let Some(ratio) = row.real(2).filter(|ratio| *ratio > 0.0)
-                    && self.strings.get(&row, 1).is_some_and(is_pipe)
+                    && let Some(name) = self.strings.get(&row, 1).filter(|name| name.ends_with("ratio"))
+                    && let Some(pipe) = Pipe::of_column(&name.replace('_', ""))
                     && let Some(task_id) = row.integer(0)
                 {
-                    let permille = busiest.entry(task_id).or_default();
-                    *permille = (*permille).max((1e3 * ratio).round() as i64);
+                    by_task.entry(task_id).or_default().add(pipe, ratio);
                 }
             })?;
-        Ok(busiest)
+        Ok(by_task)
     }
 
     fn read_tasks(&self, kernels: &HashMap<i64, KernelInfo>, draft: &mut Draft) -> Result<TaskDevices> {
@@ -263,7 +294,7 @@ impl CaptureDatabase {
         })
     }
 
-    fn read_framework_calls(&self, detail: Detail, draft: &mut Draft) -> Result<()> {
+    fn read_framework_calls(&self, draft: &mut Draft) -> Result<()> {
         let mut connection_ids: HashMap<i64, i64> = HashMap::default();
         self.database.visit("CONNECTION_IDS", "id connectionId", |row| {
             if let Some((id, connection_id)) = row.integer(0).zip(row.integer(1)) {
@@ -282,10 +313,8 @@ impl CaptureDatabase {
                 Category::Framework
             };
             let mut slice = slice_of(&row, category, self.strings.get(&row, 2), thread_of(&row, 3))?;
-            if detail == Detail::Everything
-                && let Some(shapes) = self.strings.get(&row, 6)
-            {
-                slice.set(key::INPUT_SHAPES, shapes);
+            if let Some(shapes) = self.strings.get(&row, 6).as_deref().and_then(shapes_of_dims) {
+                slice.set(key::INPUT_SHAPES, Name::from(shapes));
             }
             let mut link = None;
             if has_type(ApiType::Queue)
@@ -356,15 +385,7 @@ impl CaptureDatabase {
         })?;
         peaks.store_in(draft);
 
-        let mut metadata = serde_json::Map::new();
-        database.visit("META_DATA", "name value", |row| {
-            if let Some((name, text)) = row.text(0).zip(row.text(1))
-                && let Ok(value) = serde_json::from_str(&text)
-            {
-                metadata.insert(name, value);
-            }
-        })?;
-        store_metadata(&metadata.into(), draft);
+        store_metadata(&database.metadata()?.into(), draft);
         Ok(())
     }
 }

@@ -70,6 +70,23 @@ pub fn is_output_folder(path: &Path) -> bool {
     path.ends_with(OUTPUT_FOLDER) || path.ends_with(MSPROF_FOLDER)
 }
 
+/// The rank's folder, which `path` is or is the folder of results in.
+pub fn root_of(path: &Path) -> PathBuf {
+    if path.canonicalize().is_ok_and(|path| is_output_folder(&path)) {
+        path.join("..")
+    } else {
+        path.into()
+    }
+}
+
+/// The rank in a name such as `profiler_info_3.json`.
+pub fn rank_in_info_name(name: &str) -> Option<u32> {
+    name.strip_prefix("profiler_info_")?
+        .strip_suffix(".json")?
+        .parse()
+        .ok()
+}
+
 /// Whether a profiler made the folder, for one rank. `entry_names` are the names of what is in it.
 pub fn is_capture_folder(path: &Path, entry_names: &[&str]) -> bool {
     let path = path.canonicalize().unwrap_or_default();

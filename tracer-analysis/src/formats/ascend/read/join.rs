@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::formats::ascend::names;
 use crate::formats::draft::{Draft, DraftSlice};
-use crate::model::{Category, MILLISECOND, Name, Notice, NoticeKind, Time, Track};
+use crate::model::{Category, MILLISECOND, Name, Notice, NoticeKind, Time, Track, key};
 
 /// A row and its slice start less than this far apart.
 pub const MAX_START_DIFFERENCE: u64 = MILLISECOND as u64;
@@ -22,12 +22,16 @@ struct JoinCandidate {
 }
 
 /// A row goes with the slice of its name that starts nearest to it. A row that has no slice is added.
-pub fn join_table(mut draft: Draft, table: Draft) -> Draft {
+pub fn join_table(mut draft: Draft, mut table: Draft) -> Draft {
     let mut candidates_by_name = candidates_by_name(&draft.slices);
     let had_work = draft.has_work();
     let was_cut_off = draft.is_cut_off;
     if was_cut_off {
         make_up_for_cut(&mut draft, &table);
+    }
+    let kept_columns = std::mem::take(&mut table.imported().table_columns);
+    if !kept_columns.is_empty() {
+        draft.imported().table_columns = kept_columns;
     }
     draft.rank.chip = table.rank.chip.merged(draft.rank.chip);
     let mut added_rows = 0;
@@ -101,5 +105,7 @@ fn add_details(target: &mut DraftSlice, row: DraftSlice) {
         for (key, value) in row.slice.args {
             target.slice.set(key, value);
         }
+    } else if let Some(cells) = row.slice.text(key::TABLE_CELLS) {
+        target.slice.set(key::TABLE_CELLS, cells.clone());
     }
 }

@@ -6,18 +6,31 @@ use anyhow::{Context, Result, ensure};
 
 use super::csv_table::CsvTable;
 use super::cube_columns::CubeColumns;
+use super::pipes::{Pipe, PipeUse};
+use crate::formats::ascend::kept_columns::join_cells;
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::NO_NUMBER;
 use crate::formats::content::{bad_copy, read_text};
-use crate::formats::draft::{Draft, DraftSlice, UNKNOWN_DEVICE};
+use crate::formats::draft::{Detail, Draft, DraftSlice, UNKNOWN_DEVICE};
 use crate::model::kernels::carries_collective;
 use crate::model::{Category, Diagnose, Diagnostic, MICROSECOND, Name, Names, Slice, Time, Track, key};
 
 const START_KEYS: [&str; 3] = ["starttimeus", "taskstarttimeus", "taskstarttime"];
 const DURATION_KEYS: [&str; 2] = ["durationus", "taskdurationus"];
 const NAME_KEYS: [&str; 2] = ["name", "opname"];
-/// The pipes of an AI Core, for each of which the table may have a ratio.
-const PIPES: [&str; 7] = ["mac", "vec", "scalar", "mte1", "mte2", "mte3", "fixpipe"];
+/// The model has what these columns say, so an export writes them anew.
+const MODELLED_KEYS: [&str; 10] = [
+    "stepid",
+    "deviceid",
+    "streamid",
+    "type",
+    "optype",
+    "opstate",
+    "acceleratorcore",
+    "tasktype",
+    "taskwaittimeus",
+    "waittimeus",
+];
 
 /// A time that counts from 1970 is above this.
 const MIN_EPOCH_TIME: Time = 1_000_000_000_000_000_000;
@@ -39,7 +52,8 @@ struct KernelColumns {
     core: Option<usize>,
     /// The columns that become arguments as they are, each with the argument's key.
     texts: [(Name, Option<usize>); 3],
-    pipe_ratios: Vec<usize>,
+    blocks: Option<usize>,
+    pipe_ratios: Vec<(usize, Pipe)>,
 }
 
 /// Whether a file that begins with `head` is a kernel table.
@@ -50,17 +64,8 @@ pub fn is_kernel_table(head: &str) -> bool {
         .is_some_and(|table| table.column(&DURATION_KEYS).is_some() && table.column(&NAME_KEYS).is_some())
 }
 
-/// Whether a column's key is that of the share of time for which one of a core's pipes worked.
-pub fn is_pipe_ratio(key: &str) -> bool {
-    let pipe = key
-        .trim_start_matches("aic")
-        .trim_start_matches("aiv")
-        .strip_suffix("ratio");
-    pipe.is_some_and(|pipe| PIPES.contains(&pipe))
-}
-
 /// Adds a slice to the draft for each row.
-pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
+pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
     let text = read_text(path)?;
     let mut table = CsvTable::open(&text, &START_KEYS).diagnose(|| {
         Diagnostic::new("it is not a trace, nor a table with a column Start Time(us) or Task Start Time(us)")
@@ -68,6 +73,11 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
     })?;
     let columns = KernelColumns::find(&table)?;
     let cube_columns = CubeColumns::find(&table);
+    let kept_columns = kept_columns(&table, detail);
+    draft.imported().table_columns = kept_columns
+        .iter()
+        .map(|column| table.name_of(*column).into())
+        .collect();
 
     let mut names = Names::default();
     let earlier_slices = draft.slices.len();
@@ -78,6 +88,10 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
         }
         let mut slice = columns.read_row(&table, &mut names)?;
         cube_columns.read_row(&table, &mut slice, &mut draft.rank.chip);
+        if !kept_columns.is_empty() {
+            let cells = kept_columns.iter().map(|column| table.plain_cell(*column));
+            slice.set(key::TABLE_CELLS, join_cells(cells));
+        }
         draft.push(slice, None).step = table.integer(columns.step);
     }
 
@@ -91,6 +105,13 @@ pub fn read(path: &Path, draft: &mut Draft) -> Result<()> {
         rounded_times()
     );
     Ok(())
+}
+
+fn kept_columns(table: &CsvTable, detail: Detail) -> Vec<usize> {
+    let modelled = [&START_KEYS[..], &DURATION_KEYS, &NAME_KEYS, &MODELLED_KEYS].concat();
+    let is_kept = |key: &str| detail == Detail::Everything && !key.is_empty() && !modelled.contains(&key);
+    let columns = table.columns(|key| is_kept(key).then_some(()));
+    columns.into_iter().map(|(column, ())| column).collect()
 }
 
 impl KernelColumns {
@@ -108,7 +129,8 @@ impl KernelColumns {
                 (key::OP_STATE, table.column(&["opstate"])),
                 (key::INPUT_SHAPES, table.column(&["inputshapes"])),
             ],
-            pipe_ratios: table.columns(is_pipe_ratio),
+            blocks: table.column(&["blockdim", "blocknum"]),
+            pipe_ratios: table.columns(Pipe::of_column),
         })
     }
 
@@ -160,14 +182,15 @@ impl KernelColumns {
                 kernel.set(key.clone(), names.get(text.trim_matches('"')));
             }
         }
-        let ratios = self
-            .pipe_ratios
-            .iter()
-            .filter_map(|column| table.number(Some(*column)));
-        let busiest_pipe = ratios.fold(0.0, f64::max);
-        if busiest_pipe > 0.0 {
-            kernel.set(key::PIPE_PERMILLE, (1e3 * busiest_pipe).round() as i64);
+        if let Some(blocks) = table.integer::<u32>(self.blocks).filter(|blocks| *blocks > 0) {
+            kernel.set(key::BLOCK_DIM, blocks);
         }
+        let mut pipes = PipeUse::default();
+        for (column, pipe) in &self.pipe_ratios {
+            pipes.add(*pipe, table.number(Some(*column)).unwrap_or(0.0));
+        }
+        let op_type = kernel.text(key::OP_TYPE).cloned().unwrap_or_default();
+        pipes.describe(&op_type, &mut kernel.args);
     }
 }
 

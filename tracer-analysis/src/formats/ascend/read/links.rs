@@ -7,14 +7,10 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::rank_facts::json_number;
-use crate::formats::ascend::names::group_hash;
+use crate::formats::ascend::names::{group_hash, is_sample};
 use crate::formats::content::read_json;
 use crate::formats::draft::Draft;
 use crate::model::MeasuredLink;
-
-pub const MATRIX_FILE: &str = "communication_matrix.json";
-/// An entry whose name has one of these repeats one collective of the entry that ends in `-total`.
-const SAMPLES: [&str; 3] = ["-top", "-middle", "-bottom"];
 
 /// The sums of one rank's file. All forms of the file hold the same, so each replaces any that was read before.
 #[derive(Default)]
@@ -79,7 +75,7 @@ impl Links {
     fn add(&mut self, step: &str, operation: &str, key: Option<LinkKey>, megabytes: Option<f64>) {
         if let Some(key) = key
             && let Some(megabytes) = megabytes.filter(|size| *size >= 0.0)
-            && !SAMPLES.iter().any(|sample| operation.contains(sample))
+            && !is_sample(operation)
         {
             *self.megabytes.entry(key).or_default() += megabytes;
             self.steps.insert(step.into());

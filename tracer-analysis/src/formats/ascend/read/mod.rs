@@ -3,7 +3,7 @@
 mod capture;
 mod chip;
 mod communicators;
-mod csv_table;
+pub mod csv_table;
 mod cube_columns;
 #[cfg(feature = "sqlite")]
 mod database;
@@ -13,7 +13,8 @@ mod kernel_flops;
 mod kernel_table;
 mod links;
 mod peers;
-mod rank_facts;
+mod pipes;
+pub(super) mod rank_facts;
 mod sidecars;
 mod surroundings;
 mod timeline;
@@ -24,5 +25,6 @@ pub use self::capture::{
     read_lone_table, read_lone_timeline, timeline_in_folder,
 };
 pub use self::kernel_table::is_kernel_table;
+pub use self::sidecars::unreadable_file;
 pub use self::surroundings::Surroundings;
 pub use self::timeline::is_vendor_timeline;

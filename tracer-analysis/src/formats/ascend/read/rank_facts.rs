@@ -114,7 +114,7 @@ fn layout_of(arguments: &Value) -> Layout {
 }
 
 /// A list of ranks. It is empty if any entry is not a rank.
-fn json_ranks(list: &Value) -> Vec<u32> {
+pub fn json_ranks(list: &Value) -> Vec<u32> {
     let ranks: Option<Vec<u32>> = list.as_array().into_iter().flatten().map(json_integer).collect();
     ranks.unwrap_or_default()
 }

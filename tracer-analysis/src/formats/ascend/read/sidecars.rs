@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::chip::store_device_info;
 use super::communicators::{Transfers, describe_collectives};
 use super::csv_table::{CsvTable, missing_column};
-use super::files::{FolderFile, FolderFiles, TIMESTAMP_DIGITS};
-use super::links::{Links, MATRIX_FILE};
+use super::files::{FolderFile, FolderFiles, TIMESTAMP_DIGITS, rank_in_info_name};
+use super::links::Links;
 use super::rank_facts::{MemoryPeaks, json_integer, store_cluster_groups, store_metadata};
-use crate::formats::ascend::schema::{COMMUNICATION_FILE, MEMORY_RECORD_FILE, METADATA_FILE};
+use crate::formats::ascend::schema::{COMMUNICATION_FILE, MATRIX_FILE, MEMORY_RECORD_FILE, METADATA_FILE};
 use crate::formats::content::{WhileReading, read_json, read_text};
 use crate::formats::draft::{Draft, describe_transfers};
 use crate::model::{Diagnostic, Notice, NoticeKind};
@@ -99,10 +99,7 @@ fn is_rank_info(name: &str) -> bool {
 
 /// The rank in the file's name counts even if its content is damaged.
 fn read_rank_info(name: &str, path: &Path, draft: &mut Draft) -> Result<()> {
-    let digits = name
-        .strip_prefix("profiler_info_")
-        .and_then(|rest| rest.strip_suffix(".json"));
-    draft.set_rank(digits.and_then(|digits| digits.parse().ok()));
+    draft.set_rank(rank_in_info_name(name));
     let info = read_json(path)?;
     draft.set_rank(json_integer(&info["rank_id"]));
     // msprof's `info.json.N` is about device N, and names the process.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -15,6 +15,33 @@ pub type CsvWriter = csv::Writer<File>;
 
 /// How a step's time was spent, in the order of the vendor's columns.
 pub type StepTimes = [Option<Time>; 9];
+
+/// Where the tables of one rank go. msprof puts a time into each name.
+#[derive(Clone)]
+pub struct TableNames {
+    folder: PathBuf,
+    ending: String,
+}
+
+impl TableNames {
+    pub fn plain(folder: &Path) -> Self {
+        Self {
+            folder: folder.into(),
+            ending: ".csv".into(),
+        }
+    }
+
+    pub fn stamped(folder: &Path, stamp: u64) -> Self {
+        Self {
+            folder: folder.into(),
+            ending: format!("_{stamp}.csv"),
+        }
+    }
+
+    pub fn path(&self, table: &str) -> PathBuf {
+        self.folder.join(format!("{table}{}", self.ending))
+    }
+}
 
 /// Creates a CSV file with its header, whose names are separated by commas.
 pub fn create_csv(path: &Path, header: &str) -> Result<CsvWriter> {

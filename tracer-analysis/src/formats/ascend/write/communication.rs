@@ -59,7 +59,7 @@ impl CollectiveList {
                 .entry(entry.step.as_str())
                 .or_insert_with(|| json!({ "p2p": {}, "collective": { TOTAL_KEY: total_json(0.0) } }));
             let list = &mut step[entry.kind];
-            list[format!("{}@{}", entry.name, entry.group_hash)] = entry.to_json();
+            list[entry.key()] = entry.to_json();
             let earlier_ms = list[TOTAL_KEY][TIMES_KEY][ELAPSED_KEY].as_f64().unwrap_or(0.0);
             list[TOTAL_KEY] = total_json(earlier_ms + entry.elapsed_ms);
         }
@@ -68,7 +68,11 @@ impl CollectiveList {
 }
 
 impl CollectiveEntry {
-    fn to_json(&self) -> Value {
+    pub fn key(&self) -> String {
+        format!("{}@{}", self.name, self.group_hash)
+    }
+
+    pub fn to_json(&self) -> Value {
         let mut times = json!({ "Start Timestamp(us)": self.start_us, ELAPSED_KEY: self.elapsed_ms });
         if let Some(transit_ms) = self.transit_ms {
             times["Transit Time(ms)"] = transit_ms.into();

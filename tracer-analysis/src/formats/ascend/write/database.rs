@@ -1,20 +1,23 @@
-//! Writes `ascend_pytorch_profiler_N.db` and `analysis.db`.
+//! Writes `ascend_pytorch_profiler_N.db` or `msprof_*.db`, and `analysis.db`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use rusqlite::{Connection, MAIN_DB, Params, ToSql};
+use rusqlite::{ToSql, params_from_iter};
 use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use super::columns::{StepTimes, step_times};
 use super::communication::CollectiveList;
 use super::database_schema::{ANALYSIS_SCHEMA, MAIN_SCHEMA, MEMORY_SCHEMA, SCHEMA_VERSION};
-use super::memory::{ALLOCATOR_COMPONENT, block_name, collect_blocks};
+use super::kernel_table::known_cell;
+use super::memory::{ALLOCATOR_COMPONENT, block_name, collect_blocks, device_memory_samples};
+use super::unnamed_database::UnnamedDatabase;
 use super::work::Work;
 use crate::analysis::memory::{DeviceMemory, samples};
+use crate::formats::ascend::kept_columns::KeptColumns;
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::ApiType;
 use crate::formats::draft::unnamed_thread;
@@ -22,11 +25,24 @@ use crate::model::{Category, Name, Rank, Slice, StepData, Time, Track, key, voca
 
 /// The number of every `HcclDataType` is below this.
 const DATA_TYPE_LIMIT: u32 = 32;
+/// The columns of the kernel table that describe tensors, in the order of `COMPUTE_TASK_INFO`.
+const TENSOR_COLUMNS: [&str; 6] = [
+    "Input Formats",
+    "Input Data Types",
+    "Input Shapes",
+    "Output Formats",
+    "Output Data Types",
+    "Output Shapes",
+];
+/// The numbers in `ENUM_MSTX_EVENT_TYPE`.
+const MARK: i64 = 0;
+const RANGE: i64 = 2;
 
 /// The two databases of one rank.
 pub struct DatabaseWriter {
-    folder: PathBuf,
+    path: PathBuf,
     rank: Rank,
+    kept: Rc<KeptColumns>,
     main: UnnamedDatabase,
     string_ids: HashMap<Name, i64>,
     step_rows: Vec<StepRow>,
@@ -44,36 +60,11 @@ struct StepRow {
     times: StepTimes,
 }
 
-/// A database that is built with no name and then copied. SQLite would reopen a file by its path, which others may change.
-struct UnnamedDatabase(Connection);
-
-impl UnnamedDatabase {
-    fn new(schema: &str) -> Result<Self> {
-        let connection = Connection::open("")?;
-        connection.execute_batch(&format!(
-            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -256; BEGIN; {schema}"
-        ))?;
-        Ok(Self(connection))
-    }
-
-    /// `statement` is what follows `INSERT INTO`.
-    fn insert(&self, statement: &str, values: impl Params) -> Result<()> {
-        self.0
-            .prepare_cached(&format!("INSERT INTO {statement}"))?
-            .execute(values)?;
-        Ok(())
-    }
-
-    fn save(mut self, path: &Path) -> Result<()> {
-        self.0.execute_batch("COMMIT")?;
-        Ok(fs::write(path, &*self.0.serialize(MAIN_DB)?)?)
-    }
-}
-
 impl DatabaseWriter {
-    pub fn create(folder: &Path, rank: &Rank) -> Result<Self> {
+    pub fn create(path: PathBuf, rank: &Rank) -> Result<Self> {
         Ok(Self {
-            folder: folder.into(),
+            path,
+            kept: KeptColumns::of(rank).into(),
             rank: rank.clone(),
             main: UnnamedDatabase::new(MAIN_SCHEMA)?,
             string_ids: HashMap::default(),
@@ -118,17 +109,11 @@ impl DatabaseWriter {
         Ok(())
     }
 
-    pub fn finish(mut self, collectives: &CollectiveList, metadata: &Value) -> Result<()> {
+    pub fn finish(mut self, metadata: &Value) -> Result<()> {
         self.write_memory_blocks()?;
         self.write_dictionaries()?;
         self.write_rank_facts(metadata)?;
-        let analysis = self.build_analysis(collectives)?;
-        self.main.save(
-            &self
-                .folder
-                .join(format!("ascend_pytorch_profiler_{}.db", self.rank.rank)),
-        )?;
-        analysis.save(&self.folder.join("analysis.db"))
+        self.main.save(&self.path)
     }
 
     fn write_collective(&mut self, work: &Work, communicator: &Name) -> Result<()> {
@@ -166,10 +151,25 @@ impl DatabaseWriter {
         let op_type = self.string_id(&work.op_type());
         let core = self.string_id(work.core());
         let op_state = self.string_id_of_arg(slice, key::OP_STATE);
-        let shapes = self.string_id_of_arg(slice, key::INPUT_SHAPES);
+        let kept = Rc::clone(&self.kept);
+        let kept = kept.cells_of(slice);
+        let cell = |column| known_cell(column, &kept, slice);
+        let number = |column| cell(column)?.parse::<i64>().ok();
+        let mut values = vec![
+            name,
+            Some(id),
+            number("Block Dim"),
+            number("Mix Block Dim"),
+            core,
+            op_type,
+        ];
+        for column in TENSOR_COLUMNS {
+            values.push(cell(column).and_then(|text| self.string_id(&text)));
+        }
+        values.push(op_state);
         self.main.insert(
-            "COMPUTE_TASK_INFO (name, globalTaskId, taskType, opType, inputShapes, opState) VALUES (?,?,?,?,?,?)",
-            (name, id, core, op_type, shapes, op_state),
+            "COMPUTE_TASK_INFO VALUES (?,?,?,?,?,?,?,?,?,?,?,?,NULL,?,NULL)",
+            params_from_iter(values),
         )?;
         let task_type = self.string_id_of_arg(slice, key::KERNEL_TYPE);
         self.write_task(slice, id, task_type, work.stream())
@@ -196,6 +196,7 @@ impl DatabaseWriter {
         match (&slice.track, slice.category) {
             (_, Category::System) => Ok(()),
             (Track::Thread { id: thread, .. }, Category::Api) => self.write_cann_call(slice, id, *thread),
+            (Track::Thread { id: thread, .. }, Category::Marker) => self.write_marker(slice, id, *thread),
             (Track::Thread { id: thread, .. }, _) => self.write_framework_call(slice, id, *thread),
             (Track::Stream { id: stream, .. }, Category::Task) => {
                 let task_type = self.string_id(&slice.name);
@@ -216,13 +217,36 @@ impl DatabaseWriter {
             id,
             name,
         );
-        self.main.insert("CANN_API VALUES (?,?,?,?,?,?)", values)
+        self.main.insert("CANN_API VALUES (?,?,?,?,?,?)", values)?;
+        if let Some((direction, bytes)) = slice.text(key::DIRECTION).zip(slice.number(key::BYTES)) {
+            self.main.insert(
+                "MEMCPY_INFO VALUES (?, ?, ifnull((SELECT id FROM ENUM_MEMCPY_OPERATION WHERE name = ?), 65535))",
+                (id, bytes, direction.as_str()),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write_marker(&mut self, slice: &Slice, id: i64, thread: u32) -> Result<()> {
+        let event_type = if slice.duration() == 0 { MARK } else { RANGE };
+        let message = self.string_id(&slice.name);
+        let domain = self.string_id_of_arg(slice, key::DOMAIN);
+        let values = (
+            slice.start,
+            slice.end,
+            event_type,
+            message,
+            self.global_tid(thread),
+            domain,
+            id,
+        );
+        self.main
+            .insert("MSTX_EVENTS VALUES (?1,?2,?3,NULL,NULL,?4,?5,?5,?6,?7)", values)
     }
 
     fn write_framework_call(&mut self, slice: &Slice, id: i64, thread: u32) -> Result<()> {
         let api_type = match slice.category {
             Category::Python => ApiType::Trace,
-            Category::Marker => ApiType::Mstx,
             _ if slice.name.starts_with("Enqueue") || slice.name.starts_with("Dequeue") => ApiType::Queue,
             _ => ApiType::Op,
         };
@@ -266,6 +290,10 @@ impl DatabaseWriter {
     }
 
     fn write_memory_records(&mut self, step: &StepData) -> Result<()> {
+        for (time, bytes) in device_memory_samples(step) {
+            let values = (self.string_id("device"), bytes, time, self.rank.device);
+            self.main.insert("NPU_MEM VALUES (?,NULL,?,?,?)", values)?;
+        }
         collect_blocks(&mut self.memory, step);
         for (time, [allocated, reserved, ..]) in samples(step) {
             self.create_memory_tables()?;
@@ -300,7 +328,7 @@ impl DatabaseWriter {
 
     fn create_memory_tables(&mut self) -> Result<()> {
         if !self.has_memory_tables {
-            self.main.0.execute_batch(MEMORY_SCHEMA)?;
+            self.main.create_tables(MEMORY_SCHEMA)?;
             self.has_memory_tables = true;
         }
         Ok(())
@@ -340,7 +368,7 @@ impl DatabaseWriter {
         Ok(())
     }
 
-    fn build_analysis(&self, collectives: &CollectiveList) -> Result<UnnamedDatabase> {
+    pub fn write_analysis(&self, path: &Path, collectives: &CollectiveList) -> Result<()> {
         let analysis = UnnamedDatabase::new(ANALYSIS_SCHEMA)?;
         for row in &self.step_rows {
             let step = row.number.map(|number| number.to_string());
@@ -361,7 +389,7 @@ impl DatabaseWriter {
             );
             analysis.insert("CommAnalyzerTime VALUES (?,?,?,?,?,NULL,NULL,NULL,?,?)", values)?;
         }
-        Ok(analysis)
+        analysis.save(path)
     }
 
     /// A string's id in `STRING_IDS`. An empty string means that the value is not known, and has none.

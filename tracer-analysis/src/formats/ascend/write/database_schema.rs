@@ -27,6 +27,15 @@ pub const MAIN_SCHEMA: &str = "
     CREATE TABLE SESSION_TIME_INFO (startTimeNs INTEGER, endTimeNs INTEGER);
     CREATE TABLE ENUM_API_TYPE (id INTEGER PRIMARY KEY, name TEXT);
     CREATE TABLE ENUM_HCCL_DATA_TYPE (id INTEGER PRIMARY KEY, name TEXT);
+    CREATE TABLE MSTX_EVENTS (startNs INTEGER, endNs INTEGER, eventType INTEGER, rangeId INTEGER, category INTEGER,
+        message INTEGER, globalTid INTEGER, endGlobalTid INTEGER, domainId INTEGER, connectionId INTEGER);
+    CREATE TABLE ENUM_MSTX_EVENT_TYPE (id INTEGER PRIMARY KEY, name TEXT);
+    INSERT INTO ENUM_MSTX_EVENT_TYPE VALUES (0, 'marker'), (1, 'push/pop'), (2, 'start/end'), (3, 'marker_ex');
+    CREATE TABLE MEMCPY_INFO (globalTaskId INTEGER PRIMARY KEY, size NUMERIC, memcpyOperation INTEGER);
+    CREATE TABLE ENUM_MEMCPY_OPERATION (id INTEGER PRIMARY KEY, name TEXT);
+    INSERT INTO ENUM_MEMCPY_OPERATION VALUES (0, 'host to host'), (1, 'host to device'), (2, 'device to host'),
+        (3, 'device to device'), (65535, 'other');
+    CREATE TABLE NPU_MEM (type INTEGER, ddr NUMERIC, hbm NUMERIC, timestampNs INTEGER, deviceId INTEGER);
     CREATE TABLE NPU_TRACE_STEP (id INTEGER, firstWorkId INTEGER, partial INTEGER, missing INTEGER);";
 
 /// The tables of `analysis.db`.

@@ -72,7 +72,7 @@ impl AscendExport {
     }
 }
 
-fn write_failure(directory: &Path) -> Diagnostic {
+pub fn write_failure(directory: &Path) -> Diagnostic {
     Diagnostic::new(format!("cannot write in {}", directory.display()))
         .with_advice("Free some space, or name another directory with -o.")
 }

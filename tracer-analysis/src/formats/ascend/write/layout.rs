@@ -7,6 +7,6 @@ pub enum Layout {
     Text,
     /// The same profiler's files, as SQLite.
     Db,
-    /// msprof's tables.
+    /// msprof's timeline, database and tables.
     Msprof,
 }

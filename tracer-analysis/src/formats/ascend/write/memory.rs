@@ -2,15 +2,12 @@
 //!
 //! npu-trace sees no single allocation. So the second file has only the largest blocks, with no operator and no times.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::Result;
 
-use super::columns::{CsvWriter, cell, create_csv, timestamp_cell};
+use super::columns::{CsvWriter, TableNames, cell, create_csv, timestamp_cell};
 use crate::analysis::memory::{Block, DeviceMemory, samples};
-use crate::formats::ascend::schema::MEMORY_RECORD_FILE;
 use crate::model::memory::MEBIBYTE;
-use crate::model::{Category, Rank, StepData};
+use crate::model::{Category, Rank, StepData, Time, counter};
 
 /// The vendor's name for the allocator of PyTorch on Ascend.
 pub const ALLOCATOR_COMPONENT: &str = "PTA";
@@ -24,7 +21,7 @@ const UNKNOWN_BLOCK_COLUMNS: usize = 12;
 
 /// The two tables of one rank. Neither is written if the rank has no sample of its memory.
 pub struct MemoryTables {
-    folder: PathBuf,
+    names: TableNames,
     device: String,
     /// The file is made with the first sample.
     records: Option<CsvWriter>,
@@ -32,9 +29,9 @@ pub struct MemoryTables {
 }
 
 impl MemoryTables {
-    pub fn new(folder: &Path, rank: &Rank) -> Self {
+    pub fn new(names: TableNames, rank: &Rank) -> Self {
         Self {
-            folder: folder.into(),
+            names,
             device: format!("NPU:{}", cell(rank.device)),
             records: None,
             memory: DeviceMemory::default(),
@@ -48,7 +45,7 @@ impl MemoryTables {
                 Some(records) => records,
                 None => self
                     .records
-                    .insert(create_csv(&self.folder.join(MEMORY_RECORD_FILE), RECORDS_HEADER)?),
+                    .insert(create_csv(&self.names.path("memory_record"), RECORDS_HEADER)?),
             };
             let megabytes = |bytes: Option<u64>| cell(bytes.map(|bytes| bytes as f64 / MEBIBYTE));
             records.write_record([
@@ -69,7 +66,7 @@ impl MemoryTables {
             return Ok(());
         };
         records.flush()?;
-        let mut blocks = create_csv(&self.folder.join("operator_memory.csv"), BLOCKS_HEADER)?;
+        let mut blocks = create_csv(&self.names.path("operator_memory"), BLOCKS_HEADER)?;
         for block in &self.memory.largest {
             let kilobytes = (block.bytes as f64 / 1024.0).to_string();
             let mut cells = vec![block_name(block), &kilobytes];
@@ -79,6 +76,15 @@ impl MemoryTables {
         }
         Ok(blocks.flush()?)
     }
+}
+
+/// The device memory that was in use at each sample of a step, in bytes, as the driver counts it.
+pub fn device_memory_samples(step: &StepData) -> impl Iterator<Item = (Time, i64)> {
+    let samples = step
+        .counter_values
+        .iter()
+        .filter(|sample| sample.counter == counter::HBM_USED);
+    samples.map(|sample| (sample.time, (sample.value * MEBIBYTE) as i64))
 }
 
 /// Adds to `memory` what a step says about the largest blocks.

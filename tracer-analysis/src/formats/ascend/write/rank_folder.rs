@@ -9,20 +9,20 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
+use super::columns::TableNames;
 use super::communication::CollectiveList;
 #[cfg(feature = "sqlite")]
 use super::database::DatabaseWriter;
 use super::layout::Layout;
 use super::memory::MemoryTables;
-use super::tables::KernelTables;
+use super::metadata::metadata_with_notices;
+use super::tables::Tables;
 use super::timeline::TimelineWriter;
 use super::work::work_of;
 use crate::formats::ascend::names::host_in_folder_name;
-use crate::formats::ascend::schema::{
-    COMMUNICATION_FILE, METADATA_FILE, MSPROF_FOLDER, NOTICES_KEY, OUTPUT_FOLDER,
-};
+use crate::formats::ascend::schema::{COMMUNICATION_FILE, METADATA_FILE, MSPROF_FOLDER, OUTPUT_FOLDER};
 use crate::formats::folder::Folders;
-use crate::model::{CaptureOutcome, Notice, Rank, StepData, Time};
+use crate::model::{CaptureOutcome, Rank, StepData, Time};
 
 /// A folder's name has at most this many characters of the host's name.
 const MAX_HOST_CHARACTERS: usize = 64;
@@ -31,7 +31,7 @@ const MAX_HOST_CHARACTERS: usize = 64;
 pub struct RankFolder {
     layout: Layout,
     root: PathBuf,
-    tables: Option<KernelTables>,
+    tables: Option<Tables>,
     memory: Option<MemoryTables>,
     timeline: Option<TimelineWriter>,
     #[cfg(feature = "sqlite")]
@@ -65,16 +65,31 @@ impl RankFolder {
         };
         match layout {
             Layout::Text => {
-                folder.tables = Some(KernelTables::of_profiler(&output, rank)?);
-                folder.memory = Some(MemoryTables::new(&output, rank));
-                folder.timeline = Some(TimelineWriter::create(&output, rank)?);
+                folder.tables = Some(Tables::of_profiler(&output, rank)?);
+                folder.memory = Some(MemoryTables::new(TableNames::plain(&output), rank));
+                folder.timeline = Some(TimelineWriter::create(&output.join("trace_view.json"), rank)?);
             }
             #[cfg(feature = "sqlite")]
-            Layout::Db => folder.database = Some(DatabaseWriter::create(&output, rank)?),
+            Layout::Db => {
+                let path = output.join(format!("ascend_pytorch_profiler_{}.db", rank.rank));
+                folder.database = Some(DatabaseWriter::create(path, rank)?);
+            }
             #[cfg(not(feature = "sqlite"))]
             Layout::Db => anyhow::bail!(crate::formats::ascend::no_sqlite::refusal()),
             Layout::Msprof => {
-                folder.tables = Some(KernelTables::of_msprof(&output, rank, millisecond_stamp / 1000)?)
+                let stamp = millisecond_stamp / 1000;
+                let names = TableNames::stamped(&output, stamp);
+                folder.tables = Some(Tables::of_msprof(names.clone(), rank)?);
+                folder.memory = Some(MemoryTables::new(names, rank));
+                folder.timeline = Some(TimelineWriter::create(
+                    &output.join(format!("msprof_{stamp}.json")),
+                    rank,
+                )?);
+                #[cfg(feature = "sqlite")]
+                {
+                    let path = folder.root.join(format!("msprof_{stamp}.db"));
+                    folder.database = Some(DatabaseWriter::create(path, rank)?);
+                }
             }
         }
         Ok(folder)
@@ -102,7 +117,7 @@ impl RankFolder {
     }
 
     pub fn finish(self, rank: &Rank, outcome: &CaptureOutcome) -> Result<()> {
-        let metadata = metadata(rank, outcome);
+        let metadata = metadata_with_notices(rank, outcome);
         if let Some(tables) = self.tables {
             tables.finish()?;
         }
@@ -114,7 +129,11 @@ impl RankFolder {
         }
         #[cfg(feature = "sqlite")]
         if let Some(database) = self.database {
-            database.finish(&self.collectives, &metadata)?;
+            if self.layout == Layout::Db {
+                let path = self.root.join(OUTPUT_FOLDER).join("analysis.db");
+                database.write_analysis(&path, &self.collectives)?;
+            }
+            database.finish(&metadata)?;
         }
         if self.layout == Layout::Text && !self.collectives.entries.is_empty() {
             let path = self.root.join(OUTPUT_FOLDER).join(COMMUNICATION_FILE);
@@ -139,24 +158,6 @@ fn folder_name(layout: Layout, rank: &Rank, stamp: u64) -> String {
         Layout::Text | Layout::Db => format!("{host}_{}_{stamp}_ascend_pt", rank.pid),
         Layout::Msprof => format!("PROF_{:06}_{stamp}_{host}", rank.rank),
     }
-}
-
-/// The content of `profiler_metadata.json`: the notices that concern the rank, and its settings.
-fn metadata(rank: &Rank, outcome: &CaptureOutcome) -> Value {
-    let notices: Vec<Notice> = outcome
-        .notices
-        .iter()
-        .filter(|notice| notice.ranks.is_empty() || notice.ranks.contains(&rank.rank))
-        .map(|notice| Notice {
-            span: None,
-            ..notice.clone().for_ranks([])
-        })
-        .collect();
-    let mut metadata = json!({ NOTICES_KEY: notices });
-    if !rank.settings.is_empty() {
-        metadata["ENV_VARIABLES"] = json!(rank.settings);
-    }
-    metadata
 }
 
 /// The content of `profiler_info_N.json`.

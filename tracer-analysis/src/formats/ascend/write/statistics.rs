@@ -1,4 +1,4 @@
-//! Writes `op_statistic.csv` and `api_statistic.csv`: the durations of each type of operator, and of each call to CANN.
+//! Writes the tables of statistics: the durations of each type of operator, of collective, and of call to CANN.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::columns::create_csv;
+use super::columns::{CsvWriter, create_csv};
 use super::work::Work;
 use crate::formats::ascend::schema::ApiType;
 use crate::formats::microseconds::Microseconds;
@@ -15,13 +15,17 @@ use crate::model::{Category, StepData, Time};
 
 const OPERATORS_HEADER: &str =
     "Device_id,OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us),Ratio(%)";
+const COLLECTIVES_HEADER: &str =
+    "Device_id,OP Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us),Ratio(%)";
 const CALLS_HEADER: &str = "Device_id,Level,API Name,Time(us),Count,Avg(us),Min(us),Max(us),Variance";
 
 /// The durations of one rank's operators and calls.
 #[derive(Default)]
 pub struct Statistics {
     /// By type of operator and by core.
-    operators: BTreeMap<(String, String), Durations>,
+    operators: BTreeMap<[String; 2], Durations>,
+    /// By type.
+    collectives: BTreeMap<[String; 1], Durations>,
     /// By the name of the call's [`ApiType`] and by its own name.
     calls: BTreeMap<(&'static str, String), Durations>,
 }
@@ -41,9 +45,15 @@ impl Statistics {
         for work in all_work.iter().filter(|work| work.slice.is_computing()) {
             let durations = self
                 .operators
-                .entry((work.op_type(), work.core().into()))
+                .entry([work.op_type(), work.core().into()])
                 .or_default();
             durations.add(work.slice.duration());
+        }
+        for work in all_work.iter().filter(|work| work.group_hash.is_some()) {
+            self.collectives
+                .entry([work.op_type()])
+                .or_default()
+                .add(work.slice.duration());
         }
         for call in step.slices.iter().filter(|slice| slice.category == Category::Api) {
             let (api_type, name) = ApiType::of_call(&call.name);
@@ -52,31 +62,16 @@ impl Statistics {
         }
     }
 
-    /// Writes the operators, the costliest first.
     pub fn write_operators(&self, path: &Path, device: &str) -> Result<()> {
-        let mut table = create_csv(path, OPERATORS_HEADER)?;
-        let total_of_all: f64 = self
-            .operators
-            .values()
-            .map(|durations| durations.total as f64)
-            .sum();
-        let mut operators: Vec<_> = self.operators.iter().collect();
-        operators.sort_by_key(|(_, durations)| Reverse(durations.total));
-        for ((op_type, core), durations) in operators {
-            let percent = 100.0 * durations.total as f64 / total_of_all.max(1.0);
-            table.write_record([
-                device,
-                &escape_formula(op_type),
-                &escape_formula(core),
-                &durations.count.to_string(),
-                &duration_cell(durations.total),
-                &duration_cell(durations.min),
-                &duration_cell(durations.mean()),
-                &duration_cell(durations.max),
-                &format!("{percent:.3}"),
-            ])?;
+        write_by_cost(create_csv(path, OPERATORS_HEADER)?, device, &self.operators)
+    }
+
+    /// Writes no file if there was no collective.
+    pub fn write_collectives(&self, path: &Path, device: &str) -> Result<()> {
+        if self.collectives.is_empty() {
+            return Ok(());
         }
-        Ok(table.flush()?)
+        write_by_cost(create_csv(path, COLLECTIVES_HEADER)?, device, &self.collectives)
     }
 
     pub fn write_calls(&self, path: &Path) -> Result<()> {
@@ -96,6 +91,29 @@ impl Statistics {
         }
         Ok(table.flush()?)
     }
+}
+
+/// Writes a row for each entry, the costliest first. An entry's key is its first cells.
+fn write_by_cost<const N: usize>(
+    mut table: CsvWriter,
+    device: &str,
+    entries: &BTreeMap<[String; N], Durations>,
+) -> Result<()> {
+    let total_of_all: f64 = entries.values().map(|durations| durations.total as f64).sum();
+    let mut entries: Vec<_> = entries.iter().collect();
+    entries.sort_by_key(|(_, durations)| Reverse(durations.total));
+    for (names, durations) in entries {
+        let mut cells = vec![device.to_owned()];
+        cells.extend(names.iter().map(|name| escape_formula(name).into_owned()));
+        cells.push(durations.count.to_string());
+        cells.extend([durations.total, durations.min, durations.mean(), durations.max].map(duration_cell));
+        cells.push(format!(
+            "{:.3}",
+            100.0 * durations.total as f64 / total_of_all.max(1.0)
+        ));
+        table.write_record(cells)?;
+    }
+    Ok(table.flush()?)
 }
 
 impl Durations {

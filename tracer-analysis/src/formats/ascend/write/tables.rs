@@ -1,66 +1,59 @@
-//! Writes the CSV files of kernels and of steps, and has the statistics written.
+//! The CSV files of one rank, except those of memory. Which there are depends on the profiler that is imitated.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
-use super::columns::{CsvWriter, cell, create_csv, step_times, timestamp_cell};
+use super::columns::{CsvWriter, TableNames, cell, create_csv, step_times};
+use super::kernel_table::KernelTable;
+use super::msprof_tables::MsprofTables;
 use super::statistics::Statistics;
 use super::work::Work;
 use crate::formats::microseconds::Microseconds;
-use crate::model::text::escape_formula;
-use crate::model::{Rank, StepData, Time, key};
+use crate::model::{Rank, StepData};
 
-const KERNEL_DETAILS_HEADER: &str = "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,\
-    Start Time(us),Duration(us),Wait Time(us),Block Dim,Input Shapes";
-const OP_SUMMARY_HEADER: &str = "Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,\
-    Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Dim,Input Shapes,Step Id";
 const STEPS_HEADER: &str = "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,\
     Bubble,Communication(Not Overlapped and Exclude Receive),Preparing";
 
-/// The CSV files of one rank, except those of memory.
-pub struct KernelTables {
+pub struct Tables {
+    names: TableNames,
     device: String,
-    kernels: CsvWriter,
-    /// Only the framework's profiler has this table. It also has the step in the kernels' first column, not the last.
-    steps: Option<CsvWriter>,
-    previous_end: Option<Time>,
+    kernels: KernelTable,
     statistics: Statistics,
-    operators_path: PathBuf,
-    calls_path: PathBuf,
+    /// Only the framework's profiler has this table.
+    steps: Option<CsvWriter>,
+    of_msprof: Option<MsprofTables>,
 }
 
-impl KernelTables {
+impl Tables {
     /// Starts the tables of Ascend PyTorch Profiler.
     pub fn of_profiler(folder: &Path, rank: &Rank) -> Result<Self> {
+        let names = TableNames::plain(folder);
         Ok(Self {
             device: cell(rank.device),
-            kernels: create_csv(&folder.join("kernel_details.csv"), KERNEL_DETAILS_HEADER)?,
-            steps: Some(create_csv(&folder.join("step_trace_time.csv"), STEPS_HEADER)?),
-            previous_end: None,
+            kernels: KernelTable::create(&names.path("kernel_details"), rank, false)?,
             statistics: Statistics::default(),
-            operators_path: folder.join("op_statistic.csv"),
-            calls_path: folder.join("api_statistic.csv"),
+            steps: Some(create_csv(&names.path("step_trace_time"), STEPS_HEADER)?),
+            of_msprof: None,
+            names,
         })
     }
 
-    /// Starts the tables of msprof, which have the time `stamp` in their names.
-    pub fn of_msprof(folder: &Path, rank: &Rank, stamp: u64) -> Result<Self> {
+    pub fn of_msprof(names: TableNames, rank: &Rank) -> Result<Self> {
         Ok(Self {
             device: cell(rank.device),
-            kernels: create_csv(&folder.join(format!("op_summary_{stamp}.csv")), OP_SUMMARY_HEADER)?,
-            steps: None,
-            previous_end: None,
+            kernels: KernelTable::create(&names.path("op_summary"), rank, true)?,
             statistics: Statistics::default(),
-            operators_path: folder.join(format!("op_statistic_{stamp}.csv")),
-            calls_path: folder.join(format!("api_statistic_{stamp}.csv")),
+            steps: None,
+            of_msprof: Some(MsprofTables::create(names.clone(), rank)?),
+            names,
         })
     }
 
     pub fn write(&mut self, step: &StepData, all_work: &[Work]) -> Result<()> {
         let step_cell = cell(step.step);
         for work in all_work {
-            self.write_kernel(work, &step_cell)?;
+            self.kernels.write(work, &step_cell)?;
         }
         self.statistics.add(step, all_work);
         if let Some(steps) = &mut self.steps
@@ -70,49 +63,24 @@ impl KernelTables {
             cells.extend(times.map(|time| cell(time.map(Microseconds))));
             steps.write_record(cells)?;
         }
+        if let Some(tables) = &mut self.of_msprof {
+            tables.write(step, all_work)?;
+        }
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        self.kernels.flush()?;
-        if let Some(steps) = &mut self.steps {
+    pub fn finish(self) -> Result<()> {
+        self.kernels.finish()?;
+        if let Some(mut steps) = self.steps {
             steps.flush()?;
         }
-        self.statistics
-            .write_operators(&self.operators_path, &self.device)?;
-        self.statistics.write_calls(&self.calls_path)
-    }
-
-    fn write_kernel(&mut self, work: &Work, step_cell: &str) -> Result<()> {
-        const UNKNOWN: &str = "";
-        let slice = work.slice;
-        let wait = self.previous_end.map_or(0, |end| (slice.start - end).max(0));
-        self.previous_end = Some(slice.end);
-        let op_type = work.op_type();
-        let op_state = cell(slice.text(key::OP_STATE));
-        let shapes = slice
-            .text(key::INPUT_SHAPES)
-            .map(|shapes| format!("\"{shapes}\""));
-        let cells: [&str; _] = [
-            &self.device,
-            UNKNOWN, // Model ID
-            UNKNOWN, // Task ID
-            &cell(work.stream()),
-            &escape_formula(&work.name),
-            &escape_formula(&op_type),
-            &escape_formula(&op_state),
-            &escape_formula(work.core()),
-            &timestamp_cell(slice.start),
-            &Microseconds(slice.duration()).to_string(),
-            &Microseconds(wait).to_string(),
-            UNKNOWN, // Block Dim
-            shapes.as_deref().unwrap_or(UNKNOWN),
-        ];
-        if self.steps.is_some() {
-            self.kernels.write_record([step_cell].into_iter().chain(cells))?;
-        } else {
-            self.kernels.write_record(cells.into_iter().chain([step_cell]))?;
+        if let Some(tables) = self.of_msprof {
+            tables.finish()?;
+            self.statistics
+                .write_collectives(&self.names.path("communication_statistic"), &self.device)?;
         }
-        Ok(())
+        self.statistics
+            .write_operators(&self.names.path("op_statistic"), &self.device)?;
+        self.statistics.write_calls(&self.names.path("api_statistic"))
     }
 }

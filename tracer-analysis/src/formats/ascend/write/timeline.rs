@@ -1,4 +1,4 @@
-//! Writes `trace_view.json`, with the processes, categories and arrows that the vendor's tools look for.
+//! Writes `trace_view.json` or `msprof_*.json`, with the processes, categories and arrows that the vendor's tools look for.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -11,6 +11,7 @@ use super::work::Work;
 use crate::formats::ascend::names;
 use crate::formats::ascend::schema::ApiType;
 use crate::formats::chrome::{EventWriter, FlowPoint, TimeFormat, ViewerThread, json_args};
+use crate::formats::draft::INPUT_DIMS;
 use crate::formats::perfetto::layout::{self, annotation};
 use crate::model::{Category, Rank, Slice, Spans, StepData, Track, key};
 
@@ -43,8 +44,8 @@ pub struct TimelineWriter {
 }
 
 impl TimelineWriter {
-    pub fn create(folder: &Path, rank: &Rank) -> io::Result<Self> {
-        let file = BufWriter::new(File::create(folder.join("trace_view.json"))?);
+    pub fn create(path: &Path, rank: &Rank) -> io::Result<Self> {
+        let file = BufWriter::new(File::create(path)?);
         let mut events = EventWriter::open(file, TimeFormat::Quoted)?;
         let framework_pid = rank.pid.into();
         let device = rank.device.map_or("NPU".into(), |device| format!("NPU {device}"));
@@ -135,7 +136,7 @@ impl TimelineWriter {
     fn write_work(&mut self, step: &StepData, work: &Work) -> io::Result<()> {
         let slice = work.slice;
         let thread = self.thread_of(slice)?;
-        let mut args = args_without_connection_id(slice);
+        let mut args = timeline_args(slice);
         if let Some(launch_index) = slice.cause {
             let launch = &step.slices[launch_index as usize];
             let from = FlowPoint {
@@ -171,7 +172,7 @@ impl TimelineWriter {
 
     fn write_other_slice(&mut self, slice: &Slice, id: u64) -> io::Result<()> {
         let thread = self.thread_of(slice)?;
-        let mut args = args_without_connection_id(slice);
+        let mut args = timeline_args(slice);
         let mut name = slice.name.to_string();
         match slice.category {
             Category::Api => {
@@ -179,6 +180,16 @@ impl TimelineWriter {
                 name = format!("{}@{call}", api_type.timeline_prefix());
                 args.insert("level".into(), api_type.name().into());
                 args.insert(CONNECTION_ID.into(), id.into());
+            }
+            Category::Framework => {
+                if let Some(shapes) = slice.text(key::INPUT_SHAPES) {
+                    args.entry(INPUT_DIMS)
+                        .or_insert(shapes.replace(';', names::INPUT_SEPARATOR).into());
+                }
+                if let Some(types) = slice.text(key::INPUT_TYPES) {
+                    args.entry("Input type")
+                        .or_insert(names::operator_data_types(types).into());
+                }
             }
             Category::Marker => {
                 args.insert(TASK_TYPE.into(), "MsTx".into());
@@ -256,10 +267,11 @@ impl TimelineWriter {
     }
 }
 
-/// An imported slice has the connection id of its first file, which means nothing in this one.
-fn args_without_connection_id(slice: &Slice) -> Map<String, Json> {
+/// An imported slice has the connection id of its first file, which means nothing in this one. Its row is in the table.
+fn timeline_args(slice: &Slice) -> Map<String, Json> {
     let mut args = json_args(&slice.args);
     args.remove(CONNECTION_ID);
+    args.remove(key::TABLE_CELLS.as_str());
     args
 }
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::model::text::shorten;
+use crate::model::{Name, RangeSet};
 use serde::{Serialize, Serializer};
-use tracer_analysis::model::text::shorten;
-use tracer_analysis::model::{Name, RangeSet};
 
 use super::row_kind;
 
@@ -15,13 +15,16 @@ const MAX_RANK_LIST_WIDTH: usize = 40;
 /// A statistic of one tensor that broke a rule.
 #[derive(Clone, Debug, Serialize)]
 pub struct Anomaly {
+    /// The rule that it broke.
     #[serde(serialize_with = "as_text")]
     pub rule: AnomalyRule,
     /// The rank on which it was seen.
     pub rank: u32,
     /// The tensor is the result of a reduction or a transfer, so any rank may have made the value.
     pub from_any_rank: bool,
+    /// The step, by the number that the user sees.
     pub step: u64,
+    /// The micro-batch, if the row is for only one.
     pub micro_step: Option<u32>,
     /// The rank's pipeline stage.
     pub pp_stage: u32,
@@ -33,8 +36,10 @@ pub struct Anomaly {
     pub name: Name,
     /// The name with the layer's number in the whole model, which a pipeline stage may number differently.
     pub name_in_model: Name,
+    /// When in the step the tensor was computed.
     #[serde(serialize_with = "as_text")]
     pub phase: StepPhase,
+    /// The statistic that broke the rule, such as `norm`.
     pub statistic: Name,
     /// JSON has no NaN, so it holds this as text.
     #[serde(serialize_with = "as_text")]
@@ -43,8 +48,12 @@ pub struct Anomaly {
     pub history: Option<f64>,
     /// The index of the row among its rank's rows of the step.
     pub call_id: usize,
+    /// The job is known to have a pipeline.
     #[serde(skip)]
     pub is_in_pipeline: bool,
+    /// The ranks of the rank's pipeline, if they are known.
+    #[serde(skip)]
+    pub pipeline_ranks: Vec<u32>,
     /// Further ranks whose first anomaly is in the same tensor. Nothing shows which of them made it.
     #[serde(skip)]
     pub other_ranks: BTreeSet<u32>,
@@ -55,17 +64,24 @@ pub struct Anomaly {
 /// The rule that an anomaly broke.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum AnomalyRule {
+    /// A value is NaN.
     Nan,
+    /// A value is infinite.
     Infinity,
+    /// A value is above the limit of a rule.
     Limit,
+    /// A value is far above its history.
     Turbulence,
 }
 
 /// The parts of a training step, in the order in which they run.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum StepPhase {
+    /// The forward pass.
     Forward,
+    /// The backward pass.
     Backward,
+    /// The reduction of the gradients, and the update.
     Optimizer,
 }
 
@@ -81,6 +97,31 @@ pub(super) struct ExecutionOrder {
     /// The tensor only came in from elsewhere, so whatever made it is earlier.
     pub is_inherited: bool,
     pub row_index: usize,
+}
+
+impl ExecutionOrder {
+    /// `stages` are the virtual stage and the pipeline stage.
+    pub fn new(
+        micro_batch: u32,
+        phase: StepPhase,
+        stages: (u32, u32),
+        is_inherited: bool,
+        row_index: usize,
+    ) -> Self {
+        let direction = if phase == StepPhase::Forward { 1 } else { -1 };
+        Self {
+            micro_batch: if phase == StepPhase::Optimizer {
+                u32::MAX
+            } else {
+                micro_batch
+            },
+            phase,
+            virtual_stage: direction * i64::from(stages.0),
+            pipeline_stage: direction * i64::from(stages.1),
+            is_inherited,
+            row_index,
+        }
+    }
 }
 
 /// Which of a module's tensors a row is about.
@@ -100,7 +141,8 @@ pub(super) fn split_side(name: &str) -> (&str, Option<ModuleSide>) {
 }
 
 impl Anomaly {
-    pub(super) fn is_not_finite(&self) -> bool {
+    /// Whether the value is NaN or infinite.
+    pub fn is_not_finite(&self) -> bool {
         matches!(self.rule, AnomalyRule::Nan | AnomalyRule::Infinity)
     }
 
@@ -165,7 +207,11 @@ impl fmt::Display for Anomaly {
         } else {
             &ranks
         };
-        let owner = self.owner_in(&self.name_in_model);
+        let owner = match self.owner_in(&self.name_in_model) {
+            // msprobe gives the model no name.
+            "" => "the model",
+            owner => owner,
+        };
         write!(formatter, "{origin}, step {}, {owner}, {}", self.step, self.phase)?;
 
         write!(formatter, " ({}", self.tensor_description())?;
@@ -218,7 +264,8 @@ fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S:
     serializer.collect_str(value)
 }
 
-fn short_number(number: f64) -> String {
+/// A number with three decimals, and an exponent if it is very small or large.
+pub fn short_number(number: f64) -> String {
     if (1e-3..1e6).contains(&number.abs()) {
         format!("{number:.3}")
     } else {

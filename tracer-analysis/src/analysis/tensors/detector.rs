@@ -2,29 +2,54 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::Name;
+use crate::model::metrics::TensorRow;
 use foldhash::HashMap;
-use tracer_analysis::model::Name;
-use tracer_analysis::model::metrics::TensorRow;
+use serde::{Deserialize, Serialize};
 
 use super::anomaly::{Anomaly, AnomalyRule, ExecutionOrder, ModuleSide, StepPhase, split_side};
 use super::row_kind;
-use super::rows::BIN_PREFIX;
-use super::settings::{AlertRule, MEAN, NORM};
-use crate::sources::bridge::LayerName;
+use super::row_kind::{BIN_PREFIX, MEAN, NORM};
 
 /// How far a history moves towards each new value, as in msprobe.
 const HISTORY_RATE: f64 = 0.01;
 
+/// A rule by which a finite value is an anomaly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AlertRule {
+    /// msprobe's AnomalyNan: a statistic is larger than this.
+    Limit(f64),
+    /// msprobe's AnomalyTurbulence: a norm or a mean is above its history by this share.
+    Turbulence(f64),
+}
+
+/// The two names of a layer in a pipeline.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct LayerName {
+    /// The index of the layer's model among the rank's models.
+    pub virtual_stage: u32,
+    /// Its name in its stage, which numbers its layers from 0.
+    pub in_stage: Name,
+    /// Its name in the whole model.
+    pub in_model: Name,
+}
+
 /// The rank and the step that some rows come from.
 #[derive(Default)]
 pub struct RowOrigin<'a> {
+    /// The rank.
     pub rank: u32,
+    /// The step, by the number that the user sees.
     pub step: u64,
+    /// The rank's stage, if the job is known to have a pipeline.
     pub pipeline_stage: Option<u32>,
+    /// The ranks of that pipeline, if they are known.
+    pub pipeline_ranks: &'a [u32],
     /// The job has more than one rank.
     pub is_distributed: bool,
     /// The loss scaler skipped this step, which is normal from time to time.
     pub is_overflow: bool,
+    /// The layers that the stage numbers differently from the whole model.
     pub layers: &'a [LayerName],
 }
 
@@ -155,19 +180,14 @@ impl RowOrigin<'_> {
         phase: StepPhase,
         micro_batch: u32,
     ) -> ExecutionOrder {
-        let direction = if phase == StepPhase::Forward { 1 } else { -1 };
-        ExecutionOrder {
-            micro_batch: if phase == StepPhase::Optimizer {
-                u32::MAX
-            } else {
-                micro_batch
-            },
+        let stages = (row.stage, self.pipeline_stage.unwrap_or(0));
+        ExecutionOrder::new(
+            micro_batch,
             phase,
-            virtual_stage: direction * i64::from(row.stage),
-            pipeline_stage: direction * i64::from(self.pipeline_stage.unwrap_or(0)),
-            is_inherited: is_inherited(row),
+            stages,
+            is_inherited(&row.kind, &row.name),
             row_index,
-        }
+        )
     }
 
     fn anomaly(
@@ -194,6 +214,7 @@ impl RowOrigin<'_> {
             history: violation.history,
             call_id: order.row_index,
             is_in_pipeline: self.pipeline_stage.is_some(),
+            pipeline_ranks: self.pipeline_ranks.to_vec(),
             other_ranks: BTreeSet::new(),
             order,
         }
@@ -222,7 +243,7 @@ impl RowOrigin<'_> {
     }
 }
 
-fn phase_of(kind: &str) -> StepPhase {
+pub(super) fn phase_of(kind: &str) -> StepPhase {
     match kind {
         row_kind::ACTIVATION | row_kind::ATTENTION | row_kind::LINEAR | row_kind::LOSS_CHECK => {
             StepPhase::Forward
@@ -235,9 +256,9 @@ fn phase_of(kind: &str) -> StepPhase {
 }
 
 /// Whether the tensor was given to its module or rank, and not made there.
-fn is_inherited(row: &TensorRow) -> bool {
-    let (_, side) = split_side(&row.name);
-    match &*row.kind {
+pub(super) fn is_inherited(kind: &str, name: &str) -> bool {
+    let (_, side) = split_side(name);
+    match kind {
         row_kind::ACTIVATION => side == Some(ModuleSide::Input),
         row_kind::ACTIVATION_GRADIENT => side == Some(ModuleSide::Output),
         row_kind::COLLECTIVE_OUTPUT | row_kind::LOSS_CHECK => true,

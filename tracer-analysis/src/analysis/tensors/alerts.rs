@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::metrics::TensorRow;
 use foldhash::{HashMap, HashSet};
-use tracer_analysis::model::metrics::TensorRow;
 
 use super::anomaly::{Anomaly, AnomalyRule, StepPhase};
-use super::detector::{AnomalyDetector, RowOrigin};
+use super::detector::{AlertRule, AnomalyDetector, RowOrigin};
 use super::row_kind;
-use super::settings::AlertRule;
 
 const MAX_KEPT_PER_RULE: usize = 64;
 /// If lowering the loss scale this often in a row has not ended the overflows, the scale is not their cause.
@@ -38,7 +37,7 @@ struct OverflowStreak {
 
 impl Alerts {
     /// Checks the rows of one step of one rank. Only the first rule that a row breaks counts.
-    pub(super) fn check(&mut self, rules: &[AlertRule], origin: &RowOrigin, rows: &[TensorRow]) {
+    pub fn check(&mut self, rules: &[AlertRule], origin: &RowOrigin, rows: &[TensorRow]) {
         let mut found = self.detector.find(rules, origin, rows);
         if origin.is_overflow && only_gradients_overflow(&found) {
             found = self.on_overflow(origin.rank, found);

@@ -1,0 +1,13 @@
+//! Reads a `monitor_output` folder, whether `tensors` or msprobe's Monitor wrote it.
+//!
+//! It has a folder of CSV files for each rank and run, such as `Dec03_21-34-40-rank0-1a2b3c4d`. The anomalies that were
+//! found while the job ran are in `anomaly_detected/rankN/anomaly.json`.
+
+mod anomalies;
+mod folder_time;
+mod folders;
+mod steps;
+
+pub use self::anomalies::anomalies_json;
+pub use self::folder_time::{FolderTime, TimeRange};
+pub use self::folders::{MonitorOutput, RankFolder, TensorSelection, rank_folders};
