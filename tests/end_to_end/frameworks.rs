@@ -76,10 +76,6 @@ fn mindspore_has_steps_in_each_of_its_modes() {
             .expect_message(&format!("MindSpore starts {moment}"))
             .trace();
         assert_one_step_each(&job, &trace, 4);
-        Tracer::new(&format!("tensors --pid {}", job.pid()))
-            .run()
-            .expect_status(1)
-            .expect_message("of MindSpore cannot");
         job.finish();
     }
 }

@@ -90,6 +90,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--recompute", action="store_true")
     parser.add_argument("--assert-finite", action="store_true", help="end at the first NaN, before the optimizer")
     parser.add_argument("--msprobe", help="run under the real msprobe Monitor, with this file")
+    parser.add_argument("--nan-at", type=int, help="plant a NaN in this step")
     parser.add_argument("--say-norms", action="store_true", help="print the norms of the gradients")
     return parser.parse_args()
 
@@ -131,7 +132,7 @@ def main() -> None:
             # `print` writes the newline apart, and another rank's line could come between.
             sys.stdout.write(f"planted in {step}\n")
             sys.stdout.flush()
-        vars(mlp)["factor"] = float("nan") if fault == "nan" else 1.0
+        vars(mlp)["factor"] = float("nan") if fault == "nan" or step == options.nan_at else 1.0
         spike = mlp.get_parameter("up.weight").register_hook(lambda it: it * 1000) if fault == "spike" else None  # type: ignore[no-untyped-call]
         time.sleep(options.step_ms / 1000)
         for _ in range(options.accumulate):

@@ -11,6 +11,8 @@
 
 #![deny(missing_docs)]
 
+rust_i18n::i18n!("locales");
+
 pub mod align;
 pub mod analysis;
 pub mod formats;

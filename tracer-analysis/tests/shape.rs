@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tracer_analysis::analysis::Report;
 use tracer_analysis::merge::{Inputs, Selection};
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::render::report::{self, AnalysedCapture};
 
 /// One step of 2 ms, with a product of 2^37 FLOPs whose cycles are those of 20 cores at 1800 MHz.
@@ -21,7 +22,7 @@ fn analyse(folder: &Path) -> AnalysedCapture {
     let inputs = Inputs::find(&[folder.into()], None).unwrap();
     let (ranks, outcome) = inputs.summarize(&Selection::default()).unwrap();
     AnalysedCapture {
-        report: Report::of(&ranks),
+        report: Bilingual::of(|| Report::of(&ranks)),
         ranks,
         outcome,
     }

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use tracer_analysis::analysis::{RankSummary, Report, Summary};
 use tracer_analysis::merge::{HostOutline, Inputs, Selection, SummaryPlan, TraceWriter, merge, summarise};
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::model::{CaptureOutcome, Provenance};
 use tracer_analysis::render::report::{AnalysedCapture, json};
 
 fn report_as_json(ranks: Vec<RankSummary>) -> String {
     let capture = AnalysedCapture {
-        report: Report::of(&ranks),
+        report: Bilingual::of(|| Report::of(&ranks)),
         ranks,
         outcome: CaptureOutcome::default(),
     };

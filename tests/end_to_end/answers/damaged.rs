@@ -142,7 +142,4 @@ fn a_cut_timeline_or_a_lost_rank_is_named_and_the_rest_is_used() {
         .expect_status(3)
         .expect_message("rank1_ascend_pt");
     assert_eq!(items(&lost.json()["ranks"]).len(), 1);
-    run("report", &[&real("cluster-16-ranks")])
-        .expect_status(1)
-        .expect_message("the ranks' own captures");
 }

@@ -1,5 +1,7 @@
 //! `report`, `compare`, and the vendor's formats in both directions.
 
+mod advice;
+mod cluster;
 mod compare;
 mod damaged;
 mod export;

@@ -4,3 +4,4 @@ mod commands;
 mod pages;
 mod samples;
 mod terminal;
+mod translations;

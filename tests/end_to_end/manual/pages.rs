@@ -34,6 +34,8 @@ pub fn examples() -> Vec<Example> {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        // A translated page has the same commands, as `translations` checks.
+        .filter(|path| !path.to_string_lossy().ends_with(".zh-CN.md"))
         .collect();
     paths.push(settings::repository().join("README.md"));
     paths.sort();

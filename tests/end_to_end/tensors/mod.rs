@@ -2,7 +2,9 @@
 
 mod alerts;
 mod config;
+mod mindspore;
 mod statistics;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::fs;

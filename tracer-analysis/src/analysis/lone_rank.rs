@@ -7,6 +7,7 @@ use super::finding::{Finding, FindingKind};
 use super::statistics::share;
 use super::summary::RankSummary;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 
 /// A smaller part of a step is not mentioned.
@@ -27,11 +28,8 @@ impl LoneRank {
         let mut sentences = vec![time_use(captured)];
         sentences.extend(main_problem(findings));
         sentences.push(match waited {
-            Some(waited) => format!(
-                "It spends {} in collectives with no data moving. To see whom it waits for, capture more ranks.",
-                time(waited)
-            ),
-            None => "Comparing ranks needs more of them.".into(),
+            Some(waited) => tr!("It spends {time} in collectives with no data moving. To see whom it waits for, capture more ranks.", time = time(waited)),
+            None => phrase("Comparing ranks needs more of them.").into(),
         });
         Self {
             is_host_bound: findings
@@ -45,41 +43,45 @@ impl LoneRank {
 fn time_use(RankSummary { rank, summary }: &RankSummary) -> String {
     let rank = rank.rank;
     let Some(step) = summary.typical() else {
-        return format!("Nothing was recorded of rank {rank}.");
+        return tr!("Nothing was recorded of rank {rank}.", rank);
     };
     let length = time(step.period());
     let opening = if summary.has_whole_steps() {
-        format!("A step of rank {rank} takes {length}")
+        tr!("A step of rank {rank} takes {length}", rank, length)
     } else {
-        format!("Rank {rank} was recorded for {length}")
+        tr!("Rank {rank} was recorded for {length}", rank, length)
     };
     if step.computing.is_none() {
-        format!("{opening}, and the capture does not show what its device does.")
+        tr!(
+            "{opening}, and the capture does not show what its device does.",
+            opening
+        )
     } else if step.idle.is_none() {
-        format!(
-            "{opening}: at least {}. Some of its device's records are missing.",
-            parts(&step).join(", ")
+        tr!(
+            "{opening}: at least {parts}. Some of its device's records are missing.",
+            opening,
+            parts = parts(&step).join(", ")
         )
     } else if summary.kernels == 0 && summary.collectives == 0 {
-        format!("{opening}, and its device runs nothing.")
+        tr!("{opening}, and its device runs nothing.", opening)
     } else {
-        format!("{opening}: {}.", parts(&step).join(", "))
+        tr!("{opening}: {parts}.", opening, parts = parts(&step).join(", "))
     }
 }
 
 /// The parts of a step on the device, with the largest first. Computing is always among them.
 fn parts(step: &Breakdown) -> Vec<String> {
     let others = [
-        (step.exposed_communication, "in exposed communication"),
-        (step.fused, "in kernels that compute and communicate"),
-        (step.copying, "copying"),
-        (step.idle, "idle"),
+        (step.exposed_communication, phrase("in exposed communication")),
+        (step.fused, phrase("in kernels that compute and communicate")),
+        (step.copying, phrase("copying")),
+        (step.idle, phrase("idle")),
     ];
     let mut parts: Vec<(Time, &str)> = others
         .into_iter()
         .filter_map(|(part, words)| Some((part?, words)))
         .filter(|&(part, _)| share(part, step.period()) >= MIN_PART_SHARE)
-        .chain([(step.computing.unwrap_or(0), "computing")])
+        .chain([(step.computing.unwrap_or(0), phrase("computing"))])
         .collect();
     parts.sort_by_key(|&(part, _)| Reverse(part));
     parts
@@ -96,15 +98,19 @@ fn main_problem(findings: &[Finding]) -> Option<String> {
         .filter(|&(_, share)| share >= MIN_PROBLEM_SHARE)
         .min_by_key(|(finding, _)| Reverse(finding.cost));
     if let Some((finding, share)) = costliest {
-        let text = finding.text.replace("host-bound: ", "it is host-bound, so ");
-        return Some(format!(
-            "Its main problem costs {} of that time: {text}.",
-            percent(share)
+        let text = finding
+            .text
+            .replace(phrase("host-bound: "), phrase("it is host-bound, so "));
+        return Some(tr!(
+            "Its main problem costs {percent} of that time: {text}.",
+            percent = percent(share),
+            text
         ));
     }
     let unusual = findings
         .iter()
         .find(|finding| finding.kind.is_about_single_steps())?;
-    let (first, rest) = unusual.text.split_at_checked(1)?;
-    Some(format!("{}{rest}.", first.to_uppercase()))
+    let mut characters = unusual.text.chars();
+    let first = characters.next()?.to_uppercase();
+    Some(tr!("{first}{rest}.", first, rest = characters.as_str()))
 }

@@ -11,6 +11,7 @@ use super::rl::ReinforcementLearning;
 use super::serving::Serving;
 use super::statistics::share;
 use super::summary::RankSummary;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::shorten;
 use crate::model::{RangeSet, Time};
@@ -73,7 +74,7 @@ impl Verdict {
         if let Some(reason) = missing_data(ranks, comparison, waited, &mean_steps) {
             return Self {
                 kind: VerdictKind::NotEnoughData,
-                text: format!("Not enough data to name a slow rank: {reason}."),
+                text: tr!("Not enough data to name a slow rank: {reason}.", reason),
             };
         }
 
@@ -82,7 +83,11 @@ impl Verdict {
             .larger_world_size
             .map_or(ranks.len(), |size| size as usize);
         let among = if compared < total {
-            format!(" among the {compared} of {total} that could be compared")
+            tr!(
+                " among the {compared} of {total} that could be compared",
+                compared,
+                total
+            )
         } else {
             String::new()
         };
@@ -92,15 +97,19 @@ impl Verdict {
         if are_all_host_bound && let Some(idle_share) = min_idle_share(&mean_steps) {
             return Self {
                 kind: VerdictKind::HostBound,
-                text: format!(
-                    "No slow rank{among}: every rank is host-bound, with its device idle {} of the time or more.",
-                    percent(idle_share)
+                text: tr!(
+                    "No slow rank{among}: every rank is host-bound, with its device idle {percent} of the time or more.",
+                    among,
+                    percent = percent(idle_share)
                 ),
             };
         }
         Self {
             kind: VerdictKind::Nobody,
-            text: format!("No slow rank{among}: nobody holds the others up by 5% of a step."),
+            text: tr!(
+                "No slow rank{among}: nobody holds the others up by 5% of a step.",
+                among
+            ),
         }
     }
 
@@ -115,24 +124,27 @@ impl Verdict {
             .max()
             .unwrap_or(0);
         let reason = if comparison.lacks_stages {
-            "the ranks form a pipeline, and the summary does not say which stage each is in".into()
+            phrase("the ranks form a pipeline, and the summary does not say which stage each is in").into()
         } else if comparison.compared_count == 0 {
-            "no two ranks of the summary do the same work".into()
+            phrase("no two ranks of the summary do the same work").into()
         } else if ranks.len() < world_size as usize {
-            format!(
-                "only {} of the job's {world_size} ranks are here, and none of these is slow",
-                ranks.len()
+            tr!(
+                "only {count} of the job's {world_size} ranks are here, and none of these is slow",
+                count = ranks.len(),
+                world_size
             )
         } else {
             return Self {
                 kind: VerdictKind::Nobody,
-                text: "No slow rank: by the totals of its steps, nobody holds the others up by 5% of a step."
-                    .into(),
+                text: phrase(
+                    "No slow rank: by the totals of its steps, nobody holds the others up by 5% of a step.",
+                )
+                .into(),
             };
         };
         Self {
             kind: VerdictKind::NotEnoughData,
-            text: format!("Not enough data to name a slow rank: {reason}."),
+            text: tr!("Not enough data to name a slow rank: {reason}.", reason),
         }
     }
 
@@ -149,9 +161,9 @@ impl Verdict {
         let (kind, ending) = if serving.is_idle {
             (VerdictKind::Idle, "")
         } else if is_host_bound {
-            (VerdictKind::HostBound, " It is host-bound.")
+            (VerdictKind::HostBound, phrase(" It is host-bound."))
         } else if has_peers {
-            (VerdictKind::Nobody, " No rank is slow.")
+            (VerdictKind::Nobody, phrase(" No rank is slow."))
         } else {
             (VerdictKind::NotEnoughData, "")
         };
@@ -166,7 +178,10 @@ impl Verdict {
         let (kind, opening) = match (Self::of_costliest(findings), of_updates.kind) {
             (Some(Self { kind, text }), _) => (kind, text + " "),
             (None, VerdictKind::NotEnoughData) => (VerdictKind::NotEnoughData, String::new()),
-            (None, _) => (VerdictKind::Nobody, "No rank is slow in the update. ".into()),
+            (None, _) => (
+                VerdictKind::Nobody,
+                phrase("No rank is slow in the update. ").into(),
+            ),
         };
         Self {
             kind,
@@ -188,27 +203,31 @@ impl Verdict {
         };
         match first.kind {
             FindingKind::SlowRank if ranks.count() == 1 => {
-                verdict(VerdictKind::SlowRank, &format!("Rank {list} is slow."))
+                verdict(VerdictKind::SlowRank, &tr!("Rank {list} is slow.", list))
             }
-            FindingKind::SlowRank => verdict(VerdictKind::SlowRank, &format!("Ranks {list} are slow.")),
-            FindingKind::UnevenStages => verdict(VerdictKind::Imbalance, "The pipeline's stages are uneven."),
+            FindingKind::SlowRank => verdict(VerdictKind::SlowRank, &tr!("Ranks {list} are slow.", list)),
+            FindingKind::UnevenStages => verdict(
+                VerdictKind::Imbalance,
+                phrase("The pipeline's stages are uneven."),
+            ),
             FindingKind::MovingStraggler => verdict(
                 VerdictKind::Imbalance,
-                "No rank is always slow, but the ranks take turns to hold the job up.",
+                phrase("No rank is always slow, but the ranks take turns to hold the job up."),
             ),
             FindingKind::UnevenReplicas | FindingKind::UnevenExperts => {
-                verdict(VerdictKind::Imbalance, "The ranks are unevenly loaded.")
+                verdict(VerdictKind::Imbalance, phrase("The ranks are unevenly loaded."))
             }
-            FindingKind::GenerationTail => {
-                verdict(VerdictKind::Imbalance, "The ranks' generations are uneven.")
-            }
+            FindingKind::GenerationTail => verdict(
+                VerdictKind::Imbalance,
+                phrase("The ranks' generations are uneven."),
+            ),
             FindingKind::SlowCollective => verdict(
                 VerdictKind::SlowCommunication,
-                "No rank is late, but one collective is slow.",
+                phrase("No rank is late, but one collective is slow."),
             ),
             FindingKind::SlowLink => verdict(
                 VerdictKind::SlowCommunication,
-                "No rank is late, but a link is slow.",
+                phrase("No rank is late, but a link is slow."),
             ),
             _ => None,
         }
@@ -223,23 +242,23 @@ fn missing_data(
     mean_steps: &[Breakdown],
 ) -> Option<String> {
     if mean_steps.iter().all(|step| step.computing.is_none()) {
-        let mut reason = String::from("the capture has no kernels or collectives");
+        let mut reason = String::from(phrase("the capture has no kernels or collectives"));
         if ranks::can_compare_hosts(ranks) {
-            reason += ", and no rank's host is slower than the others'";
+            reason += phrase(", and no rank's host is slower than the others'");
         }
         Some(reason)
     } else if let Some(reason) = &comparison.wait_for_absent_ranks {
         Some(reason.clone())
     } else if let Some(waited) = waited {
-        Some(format!(
-            "every rank here spends {} or more in collectives with no data moving, \
+        Some(tr!(
+            "every rank here spends {time} or more in collectives with no data moving, \
              so the one that they wait for may not have been captured",
-            time(waited)
+            time = time(waited)
         ))
     } else if comparison.compared_count == 0 {
-        Some("no two ranks share a collective in a step that was recorded whole".into())
+        Some(phrase("no two ranks share a collective in a step that was recorded whole").into())
     } else if comparison.replay.as_ref().is_some_and(|replay| !replay.trusted) {
-        Some("the ranks' collectives do not fit together, so the step cannot be replayed".into())
+        Some(phrase("the ranks' collectives do not fit together, so the step cannot be replayed").into())
     } else {
         None
     }

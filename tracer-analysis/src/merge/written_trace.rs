@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 
 use crate::analysis::{RankSummary, Report};
 use crate::formats::output::Output;
+use crate::model::language::Bilingual;
 use crate::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind};
 
 /// The error for an empty capture quotes at most this many of its warnings.
@@ -28,13 +29,14 @@ pub struct WrittenTrace {
     pub exports: Vec<PathBuf>,
     /// The trace has been removed, as only the exports were wanted.
     pub is_removed: bool,
-    pub(crate) report: OnceLock<Report>,
+    pub(crate) report: OnceLock<Bilingual<Report>>,
 }
 
 impl WrittenTrace {
-    /// The report on the trace's own ranks. It is made only once.
+    /// The report on the trace's own ranks, in the current language. It is made only once.
     pub fn report(&self) -> &Report {
-        self.report.get_or_init(|| Report::of(&self.ranks))
+        self.report
+            .get_or_init(|| Bilingual::of(|| Report::of(&self.ranks)))
     }
 }
 

@@ -14,6 +14,7 @@ mod frame;
 pub mod inputs;
 pub mod kernels;
 pub mod key;
+pub mod language;
 mod layout;
 pub mod logs;
 pub mod loss;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::time::Time;
+use crate::model::language::{phrase, tr};
 
 /// The operation of a batch of sends and receives.
 ///
@@ -50,10 +51,10 @@ pub struct PendingWork {
 impl ProcessGroup {
     /// How messages name the group, such as `group 14 (PIPELINE_MODEL_PARALLEL_GROUP)`.
     pub fn title(&self) -> String {
-        let name = self.name.as_deref().unwrap_or("with no name");
+        let name = self.name.as_deref().unwrap_or(phrase("with no name"));
         match &self.description {
-            Some(description) => format!("group {name} ({description})"),
-            None => format!("group {name}"),
+            Some(description) => tr!("group {name} ({description})", name, description),
+            None => tr!("group {name}", name),
         }
     }
 

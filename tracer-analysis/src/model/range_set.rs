@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::language::Language;
+
 /// A set of numbers, such as ranks or steps, that is written as `0,4-7`.
 ///
 /// It stores inclusive ranges as `(first, last)`. They are in order, with gaps between them.
@@ -73,7 +75,8 @@ impl RangeSet {
 
     /// The set after a noun in the singular or the plural, such as `rank 3` or `ranks 0-7`.
     pub fn labelled(&self, noun: &str) -> String {
-        format!("{noun}{} {self}", if self.count() == 1 { "" } else { "s" })
+        let is_plural = self.count() != 1 && Language::current() == Language::English;
+        format!("{noun}{} {self}", if is_plural { "s" } else { "" })
     }
 }
 

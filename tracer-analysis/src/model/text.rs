@@ -5,8 +5,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use textwrap::core::Word;
 use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::language::{Language, replace_patterns, translation};
 
 /// Escapes the characters with which text from a job or a file could control a terminal.
 pub fn printable(text: &str) -> String {
@@ -43,6 +46,9 @@ pub fn quoted(word: &str) -> String {
 
 /// A number with its noun, such as `1 step`, `2 steps` or `2 anomalies`.
 pub fn counted(count: usize, noun: &str) -> String {
+    if let Some(pattern) = translation(&format!("{{count}} {noun}")) {
+        return replace_patterns(pattern, &["count"], &[count.to_string()]);
+    }
     if count == 1 {
         return format!("1 {noun}");
     }
@@ -103,6 +109,21 @@ fn find_layer(name: &str) -> Option<Range<usize>> {
     None
 }
 
+/// Chinese has no spaces, so a line may also end after any wide character, unless punctuation forbids that.
+fn chinese_words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let mut words = Vec::new();
+    let mut start = 0;
+    for ((_, previous), (offset, next)) in line.char_indices().zip(line.char_indices().skip(1)) {
+        let is_after_wide = previous.width() == Some(2) && !"（“".contains(previous);
+        if (previous == ' ' || is_after_wide) && !" ，。；：、）”".contains(next) {
+            words.push(Word::from(&line[start..offset]));
+            start = offset;
+        }
+    }
+    words.push(Word::from(&line[start..]));
+    Box::new(words.into_iter())
+}
+
 /// Makes text [`printable`], and breaks its lines at spaces so that they fit into `width` columns.
 ///
 /// The caller has already filled the first line up to `column`. Every later line is indented by `indent`. Empty
@@ -113,7 +134,10 @@ pub fn wrap(text: &str, column: usize, indent: usize, width: usize) -> String {
     let options = Options::new(width)
         .subsequent_indent(&indent)
         .break_words(false)
-        .word_separator(WordSeparator::AsciiSpace)
+        .word_separator(match Language::current() {
+            Language::English => WordSeparator::AsciiSpace,
+            Language::Chinese => WordSeparator::Custom(chinese_words),
+        })
         .word_splitter(WordSplitter::NoHyphenation)
         .wrap_algorithm(WrapAlgorithm::FirstFit);
 

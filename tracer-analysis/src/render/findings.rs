@@ -2,6 +2,7 @@
 
 use super::replay;
 use crate::analysis::{Finding, FindingKind, Report};
+use crate::model::language::tr;
 use crate::model::quantity::{percent, time};
 use crate::model::text::{printable, shorten, wrap};
 
@@ -29,7 +30,11 @@ pub fn lines(
         lines.push(line(finding, rank_count, width));
         if in_full || finding.kind.compares_ranks() {
             lines.push(with_cost("", &evidence(finding), width));
-            lines.push(with_cost("", &format!("Try: {}", finding.advice), width));
+            lines.push(with_cost(
+                "",
+                &tr!("Try: {advice}", advice = finding.advice),
+                width,
+            ));
         }
     }
     if let Some(doubt) = report.replay.as_ref().and_then(replay::doubt) {
@@ -68,7 +73,7 @@ pub(super) fn evidence(finding: &Finding) -> String {
     let is_about_one = finding.kind == FindingKind::SlowRank || !finding.kind.compares_ranks();
     match finding.rank {
         Some(rank) if finding.ranks.len() > 1 && is_about_one => {
-            format!("On rank {rank}: {}", finding.evidence)
+            tr!("On rank {rank}: {evidence}", rank, evidence = finding.evidence)
         }
         _ => finding.evidence.clone(),
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::table::{Column, Table};
 use super::values::or_unknown;
 use crate::analysis::{Arithmetic, RankSummary};
+use crate::model::language::phrase;
 
 /// One for each power of 1,000.
 const PREFIXES: [&str; 6] = [" ", "k", "M", "G", "T", "P"];
@@ -12,8 +13,8 @@ const PREFIXES: [&str; 6] = [" ", "k", "M", "G", "T", "P"];
 /// A table of the first `top` operators and an empty line, or nothing if no operator has a count.
 pub(super) fn lines(ranks: &[RankSummary], top: usize) -> Vec<String> {
     let mut table = Table::new([
-        Column::left("arithmetic").width(48).shorten_to(47),
-        Column::right("count").width(8),
+        Column::left(phrase("arithmetic")).width(48).shorten_to(47),
+        Column::right(phrase("count")).width(8),
         Column::right("FLOP").width(11),
         Column::right("FLOP/s").width(11),
     ]);

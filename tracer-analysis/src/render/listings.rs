@@ -2,6 +2,7 @@
 
 use super::table::{Column, Table};
 use crate::analysis::{Listing, RankSummary};
+use crate::model::language::phrase;
 use crate::model::quantity::time;
 
 /// The listings of a report, in the order in which it shows them.
@@ -19,14 +20,14 @@ pub(super) const ALL: [Listing; 8] = [
 /// The title of a listing in text and in HTML.
 pub(super) fn title(listing: Listing) -> &'static str {
     match listing {
-        Listing::IdleLines => "Python lines, while the device is idle",
-        Listing::Kernels => "top kernels",
-        Listing::Fusions => "sequences that torch_npu has a fused form of",
-        Listing::OperatorsOnDevice => "top operators, on the device",
-        Listing::OperatorsOnHost => "top operators and ranges, on the host",
-        Listing::ModulesOnDevice => "top modules, by their own kernels in forward",
-        Listing::ModulesOnHost => "top modules, on the host",
-        Listing::Calls => "top API calls",
+        Listing::IdleLines => phrase("Python lines, while the device is idle"),
+        Listing::Kernels => phrase("top kernels"),
+        Listing::Fusions => phrase("sequences that torch_npu has a fused form of"),
+        Listing::OperatorsOnDevice => phrase("top operators, on the device"),
+        Listing::OperatorsOnHost => phrase("top operators and ranges, on the host"),
+        Listing::ModulesOnDevice => phrase("top modules, by their own kernels in forward"),
+        Listing::ModulesOnHost => phrase("top modules, on the host"),
+        Listing::Calls => phrase("top API calls"),
     }
 }
 
@@ -48,9 +49,9 @@ pub(super) fn json_key(listing: Listing) -> &'static str {
 pub(super) fn lines(listing: Listing, ranks: &[RankSummary], top: usize) -> Vec<String> {
     let mut table = Table::new([
         Column::left(title(listing)).width(51).shorten_to(50),
-        Column::right("count").width(8),
-        Column::right("total").width(12),
-        Column::right("share").width(7),
+        Column::right(phrase("count")).width(8),
+        Column::right(phrase("total")).width(12),
+        Column::right(phrase("share")).width(7),
     ]);
     for row in listing.top(ranks, top) {
         table.push([

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::analysis::{KeptLine, RankSummary};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, size};
 use crate::model::text::{counted, printable};
 
@@ -25,32 +26,38 @@ pub(super) fn kept_listing(ranks: &[RankSummary]) -> Option<KeptListing> {
         compared.min_by_key(|(_, lines)| Reverse(lines.first().map(|line| line.bytes_per_step)))?;
     let steps = counted(rank.summary.memory.kept.steps(), "step");
     let title = if lines.is_empty() {
-        format!("No line's allocations stay from step to step, over {steps}")
+        tr!(
+            "No line's allocations stay from step to step, over {steps}",
+            steps
+        )
     } else if ranks.len() > 1 {
-        format!(
-            "Allocations that stay from step to step on rank {}, over {steps}",
-            rank.rank.rank
+        tr!(
+            "Allocations that stay from step to step on rank {rank}, over {steps}",
+            rank = rank.rank.rank,
+            steps
         )
     } else {
-        format!("Allocations that stay from step to step, over {steps}")
+        tr!("Allocations that stay from step to step, over {steps}", steps)
     };
     Some(KeptListing { title, lines })
 }
 
 fn kept_lines(ranks: &[RankSummary]) -> Vec<String> {
     let Some(KeptListing { title, lines: kept }) = kept_listing(ranks) else {
-        return vec!["  What stays from step to step is not known: it takes 3 steps of an optimizer.".into()];
+        return vec![
+            phrase("  What stays from step to step is not known: it takes 3 steps of an optimizer.").into(),
+        ];
     };
     let mut lines = vec![format!("  {title}{}", if kept.is_empty() { '.' } else { ':' })];
     for line in kept.iter().take(MAX_KEPT_LINES) {
-        lines.push(format!(
-            "  {:>11} a step  {}",
-            size(line.bytes_per_step),
-            printable(&line.name())
+        lines.push(tr!(
+            "  {size} a step  {printable}",
+            size = format_args!("{:>11}", size(line.bytes_per_step)),
+            printable = printable(&line.name())
         ));
     }
     if kept.len() > MAX_KEPT_LINES {
-        lines.push(format!("    and {} more", kept.len() - MAX_KEPT_LINES));
+        lines.push(tr!("    and {number} more", number = kept.len() - MAX_KEPT_LINES));
     }
     lines
 }
@@ -65,33 +72,33 @@ pub(super) fn lines(ranks: &[RankSummary]) -> Vec<String> {
     };
     let reserved = rank.peak_reserved();
 
-    let mut headline = String::from("Device memory");
+    let mut headline = String::from(phrase("Device memory"));
     if ranks.len() > 1 {
-        headline += &format!(" of rank {}", rank.rank.rank);
+        headline += &tr!(" of rank {rank}", rank = rank.rank.rank);
     }
-    headline += &format!(": up to {} seen allocated", size(allocated));
+    headline += &tr!(": up to {size} seen allocated", size = size(allocated));
     if let Some(reserved) = reserved {
-        headline += &format!(", of {} reserved", size(reserved));
+        headline += &tr!(", of {size} reserved", size = size(reserved));
     }
 
     let memory = &rank.summary.memory;
     let mut lines = vec![headline + "."];
     if let Some(bytes) = memory.before {
-        lines.push(format!(
-            "  {} was allocated before recording began; by whom is not known.",
-            size(bytes)
+        lines.push(tr!(
+            "  {size} was allocated before recording began; by whom is not known.",
+            size = size(bytes)
         ));
     }
     if let Some(bytes) = memory.job_peak {
-        lines.push(format!(
-            "  The job's own peak, which misses no instant, is {}.",
-            size(bytes)
+        lines.push(tr!(
+            "  The job's own peak, which misses no instant, is {size}.",
+            size = size(bytes)
         ));
     }
     if let Some(share) = memory.fragmentation {
-        lines.push(format!(
-            "  Fragmentation: {} of the reserved is free in split blocks.",
-            percent(share)
+        lines.push(tr!(
+            "  Fragmentation: {percent} of the reserved is free in split blocks.",
+            percent = percent(share)
         ));
     }
 
@@ -100,10 +107,10 @@ pub(super) fn lines(ranks: &[RankSummary]) -> Vec<String> {
         .map(|block| size(block.bytes) + if block.earlier { "*" } else { "" })
         .collect();
     if !sizes.is_empty() {
-        lines.push(format!("  Largest: {}", sizes.join(", ")));
+        lines.push(tr!("  Largest: {sizes}", sizes = sizes.join(", ")));
     }
     if blocks().any(|block| block.earlier) {
-        lines.push("  * It was there before.".into());
+        lines.push(phrase("  * It was there before.").into());
     }
     // An imported capture has only the peaks.
     if memory.peak_allocated.is_some() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::{Breakdown, RankSummary, has_only_totals, is_server};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::{counted, printable};
 use crate::model::{RangeSet, Time};
@@ -24,14 +25,22 @@ pub(super) fn headline(ranks: &[RankSummary]) -> String {
         return title;
     }
     if has_only_totals(ranks) {
-        return format!("{title}: totals from msprof-analyze's summary, with no kernels");
+        return tr!(
+            "{title}: totals from msprof-analyze's summary, with no kernels",
+            title
+        );
     }
     if !steps.any(|step| step.computing.is_some()) {
-        return format!("{title}: host side only");
+        return tr!("{title}: host side only", title);
     }
     let kernels: u64 = ranks.iter().map(|rank| rank.summary.kernels).sum();
     let collectives: u64 = ranks.iter().map(|rank| rank.summary.collectives).sum();
-    format!("{title}: {kernels} kernels, {collectives} collectives")
+    tr!(
+        "{title}: {kernels} kernels, {collectives} collectives",
+        title,
+        kernels,
+        collectives
+    )
 }
 
 /// Such as `16 ranks · 2 hosts · steps 3-4`.
@@ -43,7 +52,7 @@ fn title_of_many(ranks: &[RankSummary]) -> String {
         .filter(|host| !host.is_empty())
         .collect();
     if hosts.len() > 1 {
-        parts.push(format!("{} hosts", hosts.len()));
+        parts.push(tr!("{count} hosts", count = hosts.len()));
     } else {
         parts.extend(hosts.into_iter().cloned());
     }
@@ -81,11 +90,11 @@ pub(super) fn host_phases(ranks: &[RankSummary]) -> Option<String> {
         (sum > 0).then(|| format!("{name} {}", time(sum / steps.len() as Time)))
     };
     let phases = [
-        describe("data loading", |step| step.phases.data_loading),
-        describe("backward", |step| step.phases.backward),
-        describe("optimizer", |step| step.phases.optimizer),
+        describe(phrase("data loading"), |step| step.phases.data_loading),
+        describe(phrase("backward"), |step| step.phases.backward),
+        describe(phrase("optimizer"), |step| step.phases.optimizer),
     ];
-    sentence("On the host", phases)
+    sentence(phrase("On the host"), phases)
 }
 
 /// Says how much device time goes to what the tables of steps have no column for, as a mean over the ranks.
@@ -105,14 +114,14 @@ pub(super) fn other_device_time(ranks: &[RankSummary]) -> Option<String> {
         })
     };
     let parts = [
-        describe("kernels that compute and communicate", |step| step.fused),
-        describe("copies", |step| step.copying),
+        describe(phrase("kernels that compute and communicate"), |step| step.fused),
+        describe(phrase("copies"), |step| step.copying),
     ];
-    sentence("Also on the device", parts)
+    sentence(phrase("Also on the device"), parts)
 }
 
 /// Lists the items that exist, or gives `None` if none does.
 fn sentence(introduction: &str, items: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     let items: Vec<String> = items.into_iter().flatten().collect();
-    (!items.is_empty()).then(|| format!("{introduction}: {}.", items.join(", ")))
+    (!items.is_empty()).then(|| tr!("{introduction}: {items}.", introduction, items = items.join(", ")))
 }

@@ -3,6 +3,7 @@
 use super::table::{Column, Table};
 use crate::analysis::{Pipeline, PipelineStage, ReplayResult, Report};
 use crate::model::RangeSet;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::{counted, shorten, wrap};
 
@@ -22,9 +23,9 @@ pub(super) fn lines(report: &Report, width: usize) -> Vec<String> {
     lines.push(wrap(&describe_bubble(pipeline), 0, 0, width));
     let mut table = Table::new([
         Column::left("stage").width(6),
-        Column::left("ranks").width(MAX_RANK_LIST_WIDTH),
-        Column::right("computing").width(11),
-        Column::right("waits for stages").width(18),
+        Column::left(phrase("ranks")).width(MAX_RANK_LIST_WIDTH),
+        Column::right(phrase("computing")).width(11),
+        Column::right(phrase("waits for stages")).width(18),
     ]);
     for stage in &pipeline.stages {
         let number = stage.stage.map_or("?".into(), |number| number.to_string());
@@ -44,27 +45,28 @@ pub(super) fn lines(report: &Report, width: usize) -> Vec<String> {
 
 /// Compares the measured step with its replay, and with the ideal step.
 pub(super) fn describe(result: &ReplayResult) -> String {
-    let mut text = format!(
-        "A step takes {}, and its replay {}.",
-        time(result.step),
-        time(result.replayed)
+    let mut text = tr!(
+        "A step takes {time}, and its replay {time_2}.",
+        time = time(result.step),
+        time_2 = time(result.replayed)
     );
     if let Some((ideal, slowdown)) = result.ideal.zip(result.slowdown) {
-        text += &format!(
-            " With even work, no pauses and typical transfers it would take {}: the slowdown is {slowdown:.3}.",
-            time(ideal)
+        text += &tr!(
+            " With even work, no pauses and typical transfers it would take {time}: the slowdown is {slowdown}.",
+            time = time(ideal),
+            slowdown = format_args!("{slowdown:.3}")
         );
     }
     if result.lacks_ranks {
-        text += &format!(
-            " Only {} of the job could be replayed, so the costs are estimates.",
-            counted(result.ranks, "rank")
+        text += &tr!(
+            " Only {ranks} of the job could be replayed, so the costs are estimates.",
+            ranks = counted(result.ranks, "rank")
         );
     }
     if result.unmatched_steps > 0 {
-        text += &format!(
-            " In {}, the collectives could not be matched. These are left out.",
-            counted(result.unmatched_steps, "step")
+        text += &tr!(
+            " In {steps}, the collectives could not be matched. These are left out.",
+            steps = counted(result.unmatched_steps, "step")
         );
     }
     text
@@ -76,27 +78,28 @@ pub(super) fn doubt(result: &ReplayResult) -> Option<String> {
         return None;
     }
     let reason = if result.is_close {
-        format!(
-            "{} of each step is in calls that could not be matched across ranks",
-            time(result.unmatched)
+        tr!(
+            "{time} of each step is in calls that could not be matched across ranks",
+            time = time(result.unmatched)
         )
     } else {
-        format!(
-            "it takes {}, and the measured step {}",
-            time(result.replayed),
-            time(result.step)
+        tr!(
+            "it takes {time}, and the measured step {time_2}",
+            time = time(result.replayed),
+            time_2 = time(result.step)
         )
     };
-    Some(format!(
-        "The replay of the step cannot be trusted: {reason}. So no cost is given for a rank, a stage or a link."
+    Some(tr!(
+        "The replay of the step cannot be trusted: {reason}. So no cost is given for a rank, a stage or a link.",
+        reason
     ))
 }
 
 pub(super) fn describe_bubble(pipeline: &Pipeline) -> String {
-    format!(
-        "The pipeline's bubble is {} of a step. Its schedule alone would give {}.",
-        percent(pipeline.bubble),
-        percent(pipeline.ideal_bubble)
+    tr!(
+        "The pipeline's bubble is {percent} of a step. Its schedule alone would give {percent_2}.",
+        percent = percent(pipeline.bubble),
+        percent_2 = percent(pipeline.ideal_bubble)
     )
 }
 

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::table::{Column, Table};
 use crate::analysis::{Generation, PhaseShare, ReinforcementLearning, RlStep};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::rl::RlPhase;
 use crate::model::text::wrap;
@@ -22,9 +23,9 @@ const MAX_UNKNOWN_SHARE: f64 = 0.1;
 
 fn title(rl: &ReinforcementLearning) -> &'static str {
     match rl.steps.len() {
-        _ if !rl.has_whole_steps() => "phases, in a part of a step",
-        1 => "phases of the step",
-        _ => "phases of a mean step",
+        _ if !rl.has_whole_steps() => phrase("phases, in a part of a step"),
+        1 => phrase("phases of the step"),
+        _ => phrase("phases of a mean step"),
     }
 }
 
@@ -36,26 +37,20 @@ fn shown_overlap(phase: &PhaseShare, step_time: Time) -> Option<String> {
 fn notes(rl: &ReinforcementLearning) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(generation) = &rl.generation {
-        notes.push(format!(
-            "Behind the longest generation, a device stands idle for {} on average: {} of {}.",
-            time(generation.idle),
-            percent(generation.idle_share),
-            rl.period()
-        ));
+        notes.push(tr!("Behind the longest generation, a device stands idle for {time} on average: {percent} of {period}.", time = time(generation.idle), percent = percent(generation.idle_share), period = rl.period()));
         let without_ranks = PhaseShare::time_of(&rl.phases, RlPhase::Generation) - generation.time;
         if without_ranks as f64 > MAX_UNKNOWN_SHARE * rl.step_time as f64 {
-            notes.push(format!(
-                "For {} of the generation, no traced rank generates. The job may wait for tools, for rewards, \
-                 or for its controller to notice the answers.",
-                time(without_ranks)
-            ));
+            notes.push(tr!("For {time} of the generation, no traced rank generates. The job may wait for tools, for rewards, \
+                 or for its controller to notice the answers.", time = time(without_ranks)));
         }
     }
     if (rl.phases.iter()).any(|phase| phase.phase.is_none() && phase.share > MAX_UNKNOWN_SHARE) {
         notes.push(
-            "In the time of \"other\", no known function ran. It may be on a host that was not traced, \
-             or need a name from --engines FILE."
-                .into(),
+            phrase(
+                "In the time of \"other\", no known function ran. It may be on a host that was not traced, \
+             or need a name from --engines FILE.",
+            )
+            .into(),
         );
     }
     notes
@@ -66,16 +61,16 @@ pub(super) fn phase_lines(rl: &ReinforcementLearning, width: usize) -> Vec<Strin
     let has_overlap = (rl.phases.iter()).any(|phase| shown_overlap(phase, rl.step_time).is_some());
     let columns = [
         Column::left(title(rl)).width(29),
-        Column::right("time").width(11),
-        Column::right("share").width(7),
+        Column::right(phrase("time")).width(11),
+        Column::right(phrase("share")).width(7),
     ];
-    let overlap_column = has_overlap.then(|| Column::right("also beside others").width(20));
+    let overlap_column = has_overlap.then(|| Column::right(phrase("also beside others")).width(20));
     let mut table = Table::new(columns.into_iter().chain(overlap_column));
     for phase in &rl.phases {
         let cells = [phase.name(), time(phase.time), percent(phase.share)];
         table.push(cells.into_iter().chain(shown_overlap(phase, rl.step_time)));
     }
-    table.push(["total".into(), time(rl.step_time)]);
+    table.push([phrase("total").into(), time(rl.step_time)]);
     let mut lines = table.lines();
     lines.extend(notes(rl).iter().map(|note| wrap(note, 0, 0, width)));
     lines.push(String::new());
@@ -85,13 +80,13 @@ pub(super) fn phase_lines(rl: &ReinforcementLearning, width: usize) -> Vec<Strin
 /// The tables of the ranks that generate and of the steps, each with an empty line.
 pub(super) fn detail_lines(rl: &ReinforcementLearning) -> Vec<String> {
     let elided = |mut table: Table| {
-        table.elide_middle(MAX_ROWS, |hidden| format!("({hidden} more: see --json)"));
+        table.elide_middle(MAX_ROWS, |hidden| tr!("({hidden} more: see --json)", hidden));
         table.paragraph()
     };
     let mut ranks = Table::new([
-        Column::left("generation by rank").width(29),
-        Column::right("generating").width(11),
-        Column::right("idle").width(11),
+        Column::left(phrase("generation by rank")).width(29),
+        Column::right(phrase("generating")).width(11),
+        Column::right(phrase("idle")).width(11),
     ]);
     for rank in rl.generation.iter().flat_map(|generation| &generation.ranks) {
         ranks.push([rank.rank.to_string(), time(rank.generating), time(rank.idle)]);
@@ -99,11 +94,11 @@ pub(super) fn detail_lines(rl: &ReinforcementLearning) -> Vec<String> {
 
     let mut steps = Table::new([
         Column::left("RL step").width(7),
-        Column::right("duration").width(11),
-        Column::right("generation").width(12),
-        Column::right("idle in it").width(12),
-        Column::right("update").width(11),
-        Column::left("longest on").gap(2),
+        Column::right(phrase("duration")).width(11),
+        Column::right(phrase("generation")).width(12),
+        Column::right(phrase("idle in it")).width(12),
+        Column::right(phrase("update")).width(11),
+        Column::left(phrase("longest on")).gap(2),
     ]);
     for step in rl.steps.iter().filter(|_| rl.steps.len() > 1) {
         let time_in = |phase| time(PhaseShare::time_of(&step.phases, phase));
@@ -133,7 +128,7 @@ pub(super) fn sections(rl: &ReinforcementLearning) -> Markup {
         section #phases {
             h2 { (title(rl)) }
             table {
-                tr { th { "phase" } th { "time" } th { "share" } th { "also beside others" } }
+                tr { th { (phrase("phase")) } th { (phrase("time")) } th { (phrase("share")) } th { (phrase("also beside others")) } }
                 @for phase in &rl.phases {
                     tr {
                         td .legend { i class=(class_of(phase)) {} (phase.name()) }
@@ -145,14 +140,14 @@ pub(super) fn sections(rl: &ReinforcementLearning) -> Markup {
             }
             div .bars {
                 @for step in rl.steps.iter().take(MAX_BARS) {
-                    span { (step.step.map_or("recorded".into(), |number| format!("step {number}"))) }
+                    span { (step.step.map_or(phrase("recorded").into(), |number| format!("step {number}"))) }
                     div .bar {
                         @for phase in &step.phases { (segment(&class_of(phase), &phase.name(), phase.time, longest)) }
                     }
                     span { (time(step.duration)) }
                 }
             }
-            (left_out(rl.steps.len(), "steps"))
+            (left_out(rl.steps.len(), phrase("steps")))
             @for note in notes(rl) { p .aside { (note) } }
         }
         @if let Some(generation) = &rl.generation { (generation_section(generation)) }
@@ -162,26 +157,26 @@ pub(super) fn sections(rl: &ReinforcementLearning) -> Markup {
 fn generation_section(generation: &Generation) -> Markup {
     html! {
         section #generation {
-            h2 { "Generation by rank" }
-            p .legend { i .rl-generation {} "generating " i .rl-other {} "idle while others generate" }
+            h2 { (phrase("Generation by rank")) }
+            p .legend { i .rl-generation {} (phrase("generating ")) i .rl-other {} (phrase("idle while others generate")) }
             div .bars {
                 @for rank in generation.ranks.iter().take(MAX_BARS) {
                     span { "rank " (rank.rank) }
                     div .bar {
-                        (segment("rl-generation", "generating", rank.generating, generation.time))
-                        (segment("rl-other", "idle", rank.idle, generation.time))
+                        (segment("rl-generation", phrase("generating"), rank.generating, generation.time))
+                        (segment("rl-other", phrase("idle"), rank.idle, generation.time))
                     }
                     span { (time(rank.generating + rank.idle)) }
                 }
             }
-            (left_out(generation.ranks.len(), "ranks"))
+            (left_out(generation.ranks.len(), phrase("ranks")))
         }
     }
 }
 
 fn left_out(count: usize, things: &str) -> Markup {
     html! {
-        @if count > MAX_BARS { p .aside { (count - MAX_BARS) " more " (things) " are in the JSON report." } }
+        @if count > MAX_BARS { p .aside { (tr!("{more} more {things} are in the JSON report.", more = count - MAX_BARS, things)) } }
     }
 }
 

@@ -8,6 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 use tracer_analysis::analysis::{Pairing, Section};
 use tracer_analysis::merge::Selection;
+use tracer_analysis::model::language::in_chosen_language;
 use tracer_analysis::model::{RangeSet, Usage};
 use tracer_analysis::render::comparison;
 
@@ -130,8 +131,7 @@ pub fn run(args: Args) -> Result<Status> {
         let is_wanted = |section: &Section| *section == Section::Breakdown || args.sections.contains(section);
         compared
             .comparison
-            .sections
-            .retain(|(section, _)| is_wanted(section));
+            .update(|comparison| comparison.sections.retain(|(section, _)| is_wanted(section)));
     }
 
     if args.json {
@@ -141,12 +141,14 @@ pub fn run(args: Args) -> Result<Status> {
         ));
     } else {
         let top = args.top.unwrap_or(DEFAULT_TOP_IN_TEXT);
-        terminal::result(&comparison::text(&compared, top, terminal::result_width()));
+        terminal::result(&in_chosen_language(|| {
+            comparison::text(&compared, top, terminal::result_width())
+        }));
     }
     let top = args.top.unwrap_or(DEFAULT_TOP_IN_JSON_AND_HTML);
     documents::save(
         &compare.documents,
-        || comparison::html(&compared, top),
+        || in_chosen_language(|| comparison::html(&compared, top)),
         || comparison::csv(&compared),
     )?;
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tracer_analysis::analysis::hang::{HangDiagnosis, HangVerdict};
+use tracer_analysis::model::language::in_chosen_language;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Time};
 use tracer_analysis::render;
 
@@ -98,7 +99,9 @@ pub fn run(args: Args) -> Result<Status> {
         ));
     } else {
         let width = terminal::result_width();
-        terminal::result(&render::hang::text(&snapshot, &diagnosis, args.threads, width));
+        terminal::result(&in_chosen_language(|| {
+            render::hang::text(&snapshot, &diagnosis, args.threads, width)
+        }));
     }
     let fails = args.fail_on_finding && diagnosis.verdict == HangVerdict::Hung;
     Ok(Status::of(outcome.is_complete()).or_finding(fails))

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use tracer_analysis::analysis::postmortem::Verdict;
+use tracer_analysis::model::language::in_chosen_language;
 use tracer_analysis::model::{CaptureOutcome, Usage};
 use tracer_analysis::render;
 
@@ -69,7 +70,9 @@ pub fn run(args: Args) -> Result<Status> {
             render::postmortem::json(&runs, chosen, &outcome.notices)
         ));
     } else {
-        terminal::result(&render::postmortem::text(&runs, chosen, terminal::result_width()));
+        terminal::result(&in_chosen_language(|| {
+            render::postmortem::text(&runs, chosen, terminal::result_width())
+        }));
     }
     let fails = args.fail_on_finding && runs[chosen].postmortem.verdict != Verdict::NoFailure;
     Ok(Status::of(outcome.is_complete()).or_finding(fails))

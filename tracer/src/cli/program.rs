@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
+use tracer_analysis::model::language::Language;
 
 #[cfg(target_os = "linux")]
 use super::linux as platform;
@@ -28,6 +29,10 @@ struct Cli {
     /// Say what is being done; twice, also every probe and every hit
     #[arg(short, long, action = ArgAction::Count, global = true)]
     verbose: u8,
+
+    /// The language of verdicts, findings and advice: en or zh. JSON, warnings and errors stay English
+    #[arg(long, global = true, value_name = "LANGUAGE", env = "NPU_TRACE_LANG", default_value = "en", value_parser = parse_language)]
+    lang: Language,
 }
 
 #[derive(Subcommand)]
@@ -51,6 +56,15 @@ enum Command {
     /// Write the manual pages into a directory
     #[command(hide = true)]
     ManPages { directory: PathBuf },
+}
+
+/// The name of a locale is accepted too, such as `zh_CN.UTF-8`, and so is msprof-analyze's `cn`.
+fn parse_language(text: &str) -> Result<Language, &'static str> {
+    match text.to_lowercase().split(['_', '-', '.']).next() {
+        Some("en" | "") => Ok(Language::English),
+        Some("zh" | "cn" | "中文") => Ok(Language::Chinese),
+        _ => Err("expected en or zh"),
+    }
 }
 
 /// Runs the whole program.
@@ -86,6 +100,7 @@ fn parse_and_run() -> u8 {
         return conclude(Err(error));
     }
     terminal::start_logging(cli.verbose);
+    cli.lang.choose();
 
     let result = match cli.command {
         Command::Job(command) => return command.run(),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use tracer_analysis::analysis::Peak;
 use tracer_analysis::model::Usage;
+use tracer_analysis::model::language::in_chosen_language;
 use tracer_analysis::render;
 
 use super::documents::{self, DocumentArgs};
@@ -95,10 +96,14 @@ pub fn run(args: Args) -> Result<Status> {
     let mut capture = report::run(&args.captures, &args.selection.into(), &documents)?;
     Warnings::show_all(&capture.outcome, capture.ranks.len() > 1);
     if let Some(teraflops) = args.peak_tflops {
-        match &mut capture.report.shape.mfu {
-            Some(mfu) => mfu.peak = Some(Peak::Given(teraflops * 1e12)),
-            None => terminal::line(NO_FLOPS),
+        if capture.report.shape.mfu.is_none() {
+            terminal::line(NO_FLOPS);
         }
+        capture.report.update(|report| {
+            if let Some(mfu) = &mut report.shape.mfu {
+                mfu.peak = Some(Peak::Given(teraflops * 1e12));
+            }
+        });
     }
 
     let top_in_text = args.top.unwrap_or(DEFAULT_TOP_IN_TEXT);
@@ -106,16 +111,14 @@ pub fn run(args: Args) -> Result<Status> {
     if args.json {
         terminal::result(&render::report::json(&capture, top_in_json_and_html));
     } else {
-        terminal::result(&render::report::text(
-            &capture,
-            top_in_text,
-            terminal::result_width(),
-        ));
+        terminal::result(&in_chosen_language(|| {
+            render::report::text(&capture, top_in_text, terminal::result_width())
+        }));
     }
     documents::save(
         &documents,
-        || render::report::html(&capture, top_in_json_and_html),
-        || render::report::csv(&capture),
+        || in_chosen_language(|| render::report::html(&capture, top_in_json_and_html)),
+        || in_chosen_language(|| render::report::csv(&capture)),
     )?;
 
     let fails = args.fail_on_finding && report::has_problem(&capture.report);

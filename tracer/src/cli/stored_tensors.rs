@@ -10,6 +10,7 @@ use tracer_analysis::formats::monitor_output::{
 };
 use tracer_analysis::formats::output::{Output, OutputOption};
 use tracer_analysis::model::Usage;
+use tracer_analysis::model::language::in_chosen_language;
 use tracer_analysis::render;
 
 use super::alert_rule::parse_rule;
@@ -124,18 +125,15 @@ impl TensorReportArgs {
         if presentation.json {
             terminal::result(&render::tensors::json(&health, &outcome, top));
         } else {
-            terminal::result(&render::tensors::text(
-                &health,
-                &outcome,
-                top,
-                terminal::result_width(),
-            ));
+            terminal::result(&in_chosen_language(|| {
+                render::tensors::text(&health, &outcome, top, terminal::result_width())
+            }));
         }
         if let Some(path) = presentation.page {
             Output::save(
                 path,
                 OutputOption::Html,
-                render::tensors::html(&health, &outcome, top).as_bytes(),
+                in_chosen_language(|| render::tensors::html(&health, &outcome, top)).as_bytes(),
             )?;
             terminal::line(&format!("Page: {}", path.display()));
         }

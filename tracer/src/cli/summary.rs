@@ -1,6 +1,7 @@
 //! Prints the summary of a trace that has been written.
 
 use tracer_analysis::merge::WrittenTrace;
+use tracer_analysis::model::language::in_chosen_language;
 use tracer_analysis::render::summary;
 
 use super::status::Status;
@@ -13,11 +14,12 @@ pub fn show(trace: &WrittenTrace, warnings: &mut Warnings, as_json: bool) -> Sta
     warnings.add_all(&trace.outcome.notices);
     warnings.finish();
 
-    let report = trace.report();
     if as_json {
-        terminal::result(&summary::json(trace, report));
+        terminal::result(&summary::json(trace, trace.report()));
     } else {
-        terminal::result(&summary::text(trace, report, terminal::result_width()));
+        terminal::result(&in_chosen_language(|| {
+            summary::text(trace, trace.report(), terminal::result_width())
+        }));
     }
     Status::of(trace.outcome.is_complete())
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tracer_analysis::analysis::{Comparison, Pairing};
 use tracer_analysis::merge::{Inputs, Selection};
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::model::{Diagnose, Diagnostic, Notice, NoticeKind};
 use tracer_analysis::render::comparison::{ComparedCaptures, RegressionCheck, Side};
 
@@ -66,7 +67,7 @@ impl Compare {
                     .with_advice("Capture with --record-shapes, or leave out --by-shape.")
             );
         }
-        let comparison = Comparison::of([&sides[0].ranks, &sides[1].ranks], &self.pairing);
+        let comparison = Bilingual::of(|| Comparison::of([&sides[0].ranks, &sides[1].ranks], &self.pairing));
         let regression = match self.limit {
             Some(limit) => Some(check_regression(comparison.step.ratio(), limit)?),
             None => None,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tracer_analysis::analysis::hang::HangDiagnosis;
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::model::logs::LogSummary;
 use tracer_analysis::model::snapshot::JobSnapshot;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind};
@@ -21,12 +22,16 @@ pub fn run(
     threads: Threads,
     wait: Option<Duration>,
     should_continue: impl FnMut(&HangDiagnosis, Duration) -> bool,
-) -> (JobSnapshot, HangDiagnosis) {
-    let (snapshot, mut diagnosis) =
-        hang::examine(|| snapshot(hosts, trainers, threads), wait, should_continue);
-    if diagnosis.needs_logs() {
-        diagnosis = diagnosis.with_logs(&snapshot, &read_logs(hosts, trainers));
-    }
+) -> (JobSnapshot, Bilingual<HangDiagnosis>) {
+    let (snapshot, seen) = hang::examine(|| snapshot(hosts, trainers, threads), wait, should_continue);
+    let logs = seen.needs_logs().then(|| read_logs(hosts, trainers));
+    let diagnosis = Bilingual::of(|| {
+        let seen = HangDiagnosis::of(&snapshot).finalized(&snapshot);
+        match &logs {
+            Some(logs) => seen.with_logs(&snapshot, logs),
+            None => seen,
+        }
+    });
     (snapshot, diagnosis)
 }
 

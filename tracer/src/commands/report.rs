@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tracer_analysis::analysis::{FindingKind, Report};
 use tracer_analysis::merge::{Inputs, Selection};
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::render::report::AnalysedCapture;
 
 use super::documents::Documents;
@@ -14,7 +15,7 @@ pub fn run(captures: &[PathBuf], selection: &Selection, documents: &Documents) -
     let inputs = Inputs::find(captures, None)?;
     documents.check(&inputs)?;
     let (ranks, outcome) = inputs.summarize(selection)?;
-    let report = Report::of(&ranks);
+    let report = Bilingual::of(|| Report::of(&ranks));
     Ok(AnalysedCapture {
         ranks,
         report,

@@ -3,6 +3,7 @@
 use super::result::{Diagnosis, NextStep, State};
 use crate::analysis::loss;
 use crate::model::RangeSet;
+use crate::model::language::{phrase, tr};
 use crate::model::loss::{LossState, LossTrouble};
 use crate::model::metrics::{MemoryGrowth, MemoryKind};
 use crate::model::text::shorten;
@@ -23,13 +24,17 @@ impl Diagnosis {
         let culprits = loss::first_ranks(states, state.quantity);
         let mut text = describe(state, trouble);
         if !culprits.is_empty() {
-            text += &format!(" That began on {}, before the other ranks.", list(&culprits));
+            text += &tr!(
+                " That began on {list}, before the other ranks.",
+                list = list(&culprits)
+            );
         }
         let (cause, next) = match trouble.spike {
             Some(_) => ("loss_spike", NextStep::FollowTensors),
             None => ("not_finite", NextStep::FindLayer),
         };
-        let advice = "Keep the last checkpoint from before that step, because later ones may be spoiled.";
+        let advice =
+            phrase("Keep the last checkpoint from before that step, because later ones may be spoiled.");
         Some(Self {
             culprits,
             cause: Some(cause.into()),
@@ -46,15 +51,17 @@ impl Diagnosis {
         let alike = growths.iter().filter(|(_, growth)| growth.kind == soonest.kind);
         let mut ranks: Vec<u32> = alike.map(|(rank, _)| *rank).collect();
         ranks.sort_unstable();
-        let mut text = format!("On rank {rank}, {}.", soonest.text);
+        let mut text = tr!("On rank {rank}, {text}.", rank, text = soonest.text);
         if ranks.len() > 1 {
-            text += &format!(" That memory grows on {}.", list(&ranks));
+            text += &tr!(" That memory grows on {list}.", list = list(&ranks));
         }
         let next = match soonest.kind {
             MemoryKind::Tensors => NextStep::ProfileMemory,
             _ => NextStep::Monitor,
         };
-        let advice = "Save a checkpoint in time. A buffer that fills for the first time looks the same, and then the growth ends.";
+        let advice = phrase(
+            "Save a checkpoint in time. A buffer that fills for the first time looks the same, and then the growth ends.",
+        );
         Some(Self {
             // Any process on the host or on the device can cause the other kinds.
             culprits: match soonest.kind {
@@ -78,15 +85,30 @@ fn list(ranks: &[u32]) -> String {
 fn describe(state: &LossState, trouble: LossTrouble) -> String {
     let since = trouble
         .first_step
-        .map(|step| format!(" since step {step}"))
+        .map(|step| tr!(" since step {step}", step))
         .unwrap_or_default();
     let now = match trouble.spike {
-        Some(value) => format!("has been high{since}, and is now {value:.3}"),
-        None => format!("has been NaN or infinite{since}"),
+        Some(value) => tr!(
+            "has been high{since}, and is now {value}",
+            since,
+            value = format_args!("{value:.3}")
+        ),
+        None => tr!("has been NaN or infinite{since}", since),
     };
     let before = trouble
         .before
-        .map(|value| format!(" Before that, it was {value:.3}."))
+        .map(|value| {
+            tr!(
+                " Before that, it was {value}.",
+                value = format_args!("{value:.3}")
+            )
+        })
         .unwrap_or_default();
-    format!("In {}, the {} {now}.{before}", state.file, state.quantity)
+    tr!(
+        "In {file}, the {quantity} {now}.{before}",
+        file = state.file,
+        quantity = phrase(&state.quantity.to_string()),
+        now,
+        before
+    )
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::analysis::microseconds::microseconds;
 use crate::model::Time;
+use crate::model::language::{Bilingual, phrase};
 
 /// What is the matter with a job.
 #[derive(Clone, Debug, Serialize)]
@@ -86,6 +87,11 @@ impl State {
 }
 
 impl Diagnosis {
+    /// The answer that there is none, with a fixed text that says why.
+    pub fn undecided(text: &str, next: NextStep) -> Bilingual<Self> {
+        Bilingual::of(|| Self::new(State::Undecided, phrase(text), next))
+    }
+
     /// A diagnosis that names no rank, cause or line.
     pub fn new(state: State, text: impl Into<String>, next: NextStep) -> Self {
         Self {

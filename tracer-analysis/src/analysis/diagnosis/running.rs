@@ -6,6 +6,7 @@ use crate::analysis::ranks::can_compare_hosts;
 use crate::analysis::report::{Report, is_server};
 use crate::analysis::summary::RankSummary;
 use crate::analysis::verdict::VerdictKind;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::model::{CaptureOutcome, NoticeKind, RangeSet};
 
@@ -66,27 +67,31 @@ impl Diagnosis {
             .find(|rank| rank.summary.has_whole_steps())
             .and_then(|rank| rank.summary.typical())
         else {
-            let text = "No whole step was recorded, so the job's speed is not known.";
+            let text = phrase("No whole step was recorded, so the job's speed is not known.");
             return Self::new(State::Undecided, text, NextStep::WaitLonger);
         };
         let mut notices = outcome.notices.iter();
         if notices.any(|notice| notice.incomplete && RANKS_UNSEEN.contains(&notice.kind)) {
             let seen = match report.verdict.kind {
                 VerdictKind::NotEnoughData => &report.verdict.text,
-                _ => "Nothing is wrong with the ranks that were seen.",
+                _ => phrase("Nothing is wrong with the ranks that were seen."),
             };
-            let text = format!("{seen} Some ranks were not seen, and the warnings name them.");
+            let text = tr!(
+                "{seen} Some ranks were not seen, and the warnings name them.",
+                seen
+            );
             return Self::new(State::Undecided, text, NextStep::WaitLonger);
         }
-        let speed = format!("A step takes {}.", time(step.period()));
+        let speed = tr!("A step takes {time}.", time = time(step.period()));
         let has_no_device_data = step.computing.is_none() && report.replay.is_none();
         let is_alone = ranks.len() == 1 && ranks[0].rank.world_size.unwrap_or(1) == 1;
         let text = match report.verdict.kind {
             _ if is_server(ranks) || report.rl.is_some() => report.verdict.text.clone(),
-            VerdictKind::NotEnoughData if is_alone => format!("{speed} No fault was found."),
+            VerdictKind::NotEnoughData if is_alone => tr!("{speed} No fault was found.", speed),
             VerdictKind::NotEnoughData if has_no_device_data && can_compare_hosts(ranks) => {
-                format!(
-                    "{speed} No rank's host is slower than the others'. There is no data from the devices."
+                tr!(
+                    "{speed} No rank's host is slower than the others'. There is no data from the devices.",
+                    speed
                 )
             }
             VerdictKind::NotEnoughData => {
@@ -121,7 +126,11 @@ impl Diagnosis {
         } else {
             (named, Vec::new())
         };
-        let mut text = format!("{}. {}", finding.text, finding.evidence);
+        let mut text = tr!(
+            "{text}. {evidence}",
+            text = finding.text,
+            evidence = finding.evidence
+        );
         if let Some(first_letter) = text.get_mut(..1) {
             first_letter.make_ascii_uppercase();
         }

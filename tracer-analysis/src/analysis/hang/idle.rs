@@ -3,6 +3,7 @@
 use super::diagnosis::HangVerdict::{Hung, Idle, Undecided};
 use super::diagnosis::{HangDiagnosis, HangReason};
 use super::severity::{NO_PROGRESS_TIMEOUT, StallSeverity};
+use crate::model::language::{phrase, tr};
 use crate::model::snapshot::{EngineState, JobSnapshot, RankSnapshot, WaitKind};
 
 const MAX_DESCRIBED_CONTROLLERS: usize = 3;
@@ -24,7 +25,7 @@ pub(super) fn diagnose(job: &JobSnapshot) -> HangDiagnosis {
             HangReason::Controller
         };
         let described = describe(controllers);
-        let sentences = [OPENING, &described, ending]
+        let sentences = [phrase(OPENING), &described, ending]
             .into_iter()
             .filter(|sentence| !sentence.is_empty());
         HangDiagnosis::new(verdict, reason, sentences.collect::<Vec<_>>().join(" "))
@@ -41,7 +42,7 @@ pub(super) fn diagnose(job: &JobSnapshot) -> HangDiagnosis {
         return if is_certain || (job.length > NO_PROGRESS_TIMEOUT && !job.has_any_rank_advanced()) {
             diagnosis(Hung, &stalled, "")
         } else {
-            diagnosis(Undecided, &stalled, "It may only be slow.")
+            diagnosis(Undecided, &stalled, phrase("It may only be slow."))
         };
     }
     let waiting = among(&|controller| controller.main_thread().is_waiting());
@@ -51,13 +52,13 @@ pub(super) fn diagnose(job: &JobSnapshot) -> HangDiagnosis {
         diagnosis(
             Undecided,
             &working,
-            "It has requests, and gives the ranks no work.",
+            phrase("It has requests, and gives the ranks no work."),
         )
     } else if !waiting.is_empty() && working.is_empty() {
-        let ending = "No process that was checked works for it, so the cause may be on another host.";
+        let ending = phrase("No process that was checked works for it, so the cause may be on another host.");
         diagnosis(Undecided, &waiting, ending)
     } else if is_server && !job.controllers.is_empty() {
-        diagnosis(Idle, &[], "The server has no requests.")
+        diagnosis(Idle, &[], phrase("The server has no requests."))
     } else {
         diagnosis(Idle, &active, "")
     }
@@ -85,10 +86,11 @@ fn describe(controllers: &[&RankSnapshot]) -> String {
             .as_ref()
             .map(|role| role.name.replace('_', " "));
         let name = role.unwrap_or_default().replace("api ", "API ");
-        format!(
-            "The {name} (pid {}) {}.",
-            controller.rank.pid,
-            controller.description()
+        tr!(
+            "The {name} (pid {pid}) {description}.",
+            name,
+            pid = controller.rank.pid,
+            description = controller.description()
         )
     };
     let sentences: Vec<String> = controllers

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::severity::{NO_PROGRESS_TIMEOUT, StallSeverity};
 use super::transfers;
 use super::waits::{self, PendingCollective};
+use crate::model::language::{Language, phrase, tr};
 use crate::model::snapshot::{JobSnapshot, RankSnapshot};
 use crate::model::{RangeSet, SECOND, Time};
 
@@ -154,13 +155,15 @@ impl<'a> JobState<'a> {
         plural: &str,
     ) -> String {
         let mut text = self.clause(indices, singular, plural);
-        text[..1].make_ascii_uppercase();
+        if Language::current() == Language::English {
+            text[..1].make_ascii_uppercase();
+        }
         text
     }
 
     pub fn describe_time_without_progress(&self) -> String {
         let seconds = self.time_without_progress.max(SECOND) / SECOND;
-        format!("Nothing has finished for at least {seconds} s.")
+        tr!("Nothing has finished for at least {seconds} s.", seconds)
     }
 
     /// What some ranks do, and which collective they have not entered. Ranks that do the same are described together.
@@ -176,15 +179,20 @@ impl<'a> JobState<'a> {
         for (activity, indices) in by_activity.iter().take(MAX_DESCRIBED_ACTIVITIES) {
             let ranks = RangeSet::of_ranks(self.rank_numbers(indices));
             sentences.push(match (indices.len(), ranks.count()) {
-                (1, _) => format!("Rank {ranks} {activity}."),
-                (process_count, 1) => format!("Each of {process_count} processes {activity}."),
-                _ => format!("Each of ranks {ranks} {activity}."),
+                (1, _) => tr!("Rank {ranks} {activity}.", ranks, activity),
+                (process_count, 1) => tr!(
+                    "Each of {process_count} processes {activity}.",
+                    process_count,
+                    activity
+                ),
+                _ => tr!("Each of ranks {ranks} {activity}.", ranks, activity),
             });
             if let Some(missed) = self.missed_collective(indices[0]) {
-                let others_wait = self.clause(missed.waiting.keys(), "waits", "wait");
-                sentences.push(format!(
-                    "It has not entered {}, in which {others_wait}.",
-                    missed.name()
+                let others_wait = self.clause(missed.waiting.keys(), phrase("waits"), phrase("wait"));
+                sentences.push(tr!(
+                    "It has not entered {name}, in which {others_wait}.",
+                    name = missed.name(),
+                    others_wait
                 ));
             }
         }

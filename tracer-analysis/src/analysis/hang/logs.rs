@@ -4,6 +4,7 @@ use super::diagnosis::{HangDiagnosis, HangReason, HangVerdict};
 use super::job_state::JobState;
 use crate::analysis::postmortem::{Party, Verdict, examine_waiting};
 use crate::model::SECOND;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{LogSummary, LogTime};
 use crate::model::snapshot::JobSnapshot;
 
@@ -30,7 +31,7 @@ impl HangDiagnosis {
             |parties: &[Party]| -> Vec<u32> { parties.iter().filter_map(|party| party.rank).collect() };
         let mut text = finding.text;
         if let Some(line) = finding.evidence.first() {
-            text += &format!(" See {}:{}.", line.file, line.line);
+            text += &tr!(" See {file}:{line}.", file = line.file, line = line.line);
         }
         if is_recent && finding.verdict == Verdict::Found {
             return Self {
@@ -40,9 +41,9 @@ impl HangDiagnosis {
             };
         }
         let lead = if is_recent {
-            "CANN's logs say more."
+            phrase("CANN's logs say more.")
         } else {
-            "CANN's logs have an error that may be older than the wait."
+            phrase("CANN's logs have an error that may be older than the wait.")
         };
         Self {
             suspects: [ranks(&finding.culprits), ranks(&finding.suspects)].concat(),

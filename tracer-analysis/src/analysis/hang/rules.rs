@@ -10,6 +10,7 @@ use super::job_state::JobState;
 use super::severity::StallSeverity;
 use super::waits::{self, RanksByOperation};
 use crate::model::RangeSet;
+use crate::model::language::{phrase, tr};
 use crate::model::snapshot::JobSnapshot;
 
 const RULES: [fn(&JobState) -> Option<HangDiagnosis>; 6] =
@@ -29,18 +30,19 @@ fn dead_rank(job: &JobState) -> Option<HangDiagnosis> {
         return None;
     }
     if job.snapshot.ranks.is_empty() {
-        let text = "Every rank that was found has exited since.";
+        let text = phrase("Every rank that was found has exited since.");
         return Some(HangDiagnosis::new(Undecided, HangReason::Ended, text));
     }
-    let text = format!(
-        "No process of {} is left on {host}: it is dead. Look for the cause in its log, and in dmesg.",
-        RangeSet::of_ranks(job.dead_ranks()).labelled("rank")
+    let text = tr!(
+        "No process of {ranks} is left on {host}: it is dead. Look for the cause in its log, and in dmesg.",
+        ranks = RangeSet::of_ranks(job.dead_ranks()).labelled("rank"),
+        host
     );
     let diagnosis = if job.waiting.is_empty() {
         HangDiagnosis::new(
             Undecided,
             HangReason::Dead,
-            text + " No other rank waits for it yet.",
+            text + phrase(" No other rank waits for it yet."),
         )
     } else {
         HangDiagnosis::new(Hung, HangReason::Dead, text)
@@ -55,14 +57,19 @@ fn progress(job: &JobState) -> Option<HangDiagnosis> {
     if advancing.is_empty() {
         return None;
     }
-    let text = job.sentence_start(&advancing, "is", "are") + " issuing collectives or launching work.";
+    let text = job.sentence_start(&advancing, phrase("is"), phrase("are"))
+        + phrase(" issuing collectives or launching work.");
     let stalled = job.stalled(&job.not_waiting, StallSeverity::Permanent);
     let mut suspects = job.rank_numbers(&stalled);
     suspects.extend(job.dead_ranks());
     if suspects.is_empty() {
         return Some(HangDiagnosis::new(Progressing, HangReason::Advancing, text));
     }
-    let text = format!("{text} Not all are. {}", job.describe_ranks(&stalled));
+    let text = tr!(
+        "{text} Not all are. {describe_ranks}",
+        text,
+        describe_ranks = job.describe_ranks(&stalled)
+    );
     Some(HangDiagnosis::new(Undecided, HangReason::PartlyAdvancing, text).naming(suspects))
 }
 
@@ -75,7 +82,11 @@ fn blame_minority(
 ) -> HangDiagnosis {
     let mut text = opening.to_owned();
     for (operation, indices) in operations {
-        text += &format!(" {} in {operation}.", job.sentence_start(indices, "is", "are"));
+        text += &tr!(
+            " {sentence_start} in {operation}.",
+            sentence_start = job.sentence_start(indices, phrase("is"), phrase("are")),
+            operation
+        );
     }
     let max_count = operations.values().map(BTreeSet::len).max().unwrap_or(0);
     let largest: Vec<&BTreeSet<usize>> = operations
@@ -83,7 +94,11 @@ fn blame_minority(
         .filter(|indices| indices.len() == max_count)
         .collect();
     let [majority] = largest[..] else {
-        return HangDiagnosis::new(Hung, reason, text + " Nothing says which of them is right.");
+        return HangDiagnosis::new(
+            Hung,
+            reason,
+            text + phrase(" Nothing says which of them is right."),
+        );
     };
     let minority: BTreeSet<&usize> = operations
         .values()
@@ -96,10 +111,10 @@ fn blame_minority(
 fn mismatch(job: &JobState) -> Option<HangDiagnosis> {
     job.collectives.iter().find_map(|collective| {
         let operations = collective.disagreement()?;
-        let opening = format!(
-            "The ranks are in different collectives at #{} of group {}.",
-            collective.sequence,
-            collective.group.name.as_deref().unwrap_or_default()
+        let opening = tr!(
+            "The ranks are in different collectives at #{sequence} of group {name}.",
+            sequence = collective.sequence,
+            name = collective.group.name.as_deref().unwrap_or_default()
         );
         Some(blame_minority(job, &operations, HangReason::Mismatch, &opening))
     })
@@ -132,8 +147,8 @@ fn held_up(job: &JobState) -> Option<HangDiagnosis> {
         }
         wait_sentences = job.describe_transfers();
         if wait_sentences.is_empty() {
-            let start = job.sentence_start(&job.waiting, "waits", "wait");
-            wait_sentences.push(format!("{start} for the device or for other ranks."));
+            let start = job.sentence_start(&job.waiting, phrase("waits"), phrase("wait"));
+            wait_sentences.push(tr!("{start} for the device or for other ranks.", start));
         }
     }
 
@@ -143,7 +158,7 @@ fn held_up(job: &JobState) -> Option<HangDiagnosis> {
     let mut sentences = vec![job.describe_ranks(&named)];
     sentences.extend(wait_sentences);
     if verdict == Undecided {
-        sentences.push("It may only be slow.".into());
+        sentences.push(phrase("It may only be slow.").into());
         sentences.push(job.describe_time_without_progress());
     }
     Some(
@@ -172,7 +187,7 @@ fn deadlock(job: &JobState) -> Option<HangDiagnosis> {
             operations.entry(function.to_string()).or_default().insert(index);
         }
     }
-    let opening = "The ranks wait for each other in different collectives.";
+    let opening = phrase("The ranks wait for each other in different collectives.");
     (operations.len() > 1).then(|| blame_minority(job, &operations, HangReason::Deadlock, opening))
 }
 
@@ -192,10 +207,10 @@ fn all_wait(job: &JobState) -> Option<HangDiagnosis> {
         })
         .collect();
     if !behind_own_device.is_empty() {
-        let text = format!(
-            "{} Its own device has not finished earlier work. {}",
-            job.describe_ranks(&behind_own_device),
-            job.describe_time_without_progress()
+        let text = tr!(
+            "{describe_ranks} Its own device has not finished earlier work. {describe_time_without_progress}",
+            describe_ranks = job.describe_ranks(&behind_own_device),
+            describe_time_without_progress = job.describe_time_without_progress()
         );
         let diagnosis = HangDiagnosis::new(verdict, HangReason::OwnDevice, text);
         return Some(diagnosis.naming(job.rank_numbers(&behind_own_device)));
@@ -212,14 +227,14 @@ fn all_wait(job: &JobState) -> Option<HangDiagnosis> {
         HangReason::Elsewhere
     } else if unseen.is_empty() {
         let sentence =
-            "No rank is missing, so the device is at work, or a device or the network has stopped.";
+            phrase("No rank is missing, so the device is at work, or a device or the network has stopped.");
         sentences.push(sentence.into());
         HangReason::Device
     } else {
-        sentences.push(format!(
-            "No rank that was checked blocks them, so the cause may be on another host, in {}. \
+        sentences.push(tr!(
+            "No rank that was checked blocks them, so the cause may be on another host, in {ranks}. \
              Look at every rank, with --hosts, --slurm-job or --kube.",
-            unseen.labelled("rank")
+            ranks = unseen.labelled("rank")
         ));
         HangReason::Elsewhere
     };
@@ -235,10 +250,13 @@ fn describe_common_wait(job: &JobState) -> String {
         .find(|collective| collective.has_unseen_members);
     match with_unseen_members.or(job.collectives.first()) {
         Some(collective) => {
-            let start = job.sentence_start(collective.waiting.keys(), "waits", "wait");
-            format!("{start} in {}.", collective.name())
+            let start = job.sentence_start(collective.waiting.keys(), phrase("waits"), phrase("wait"));
+            tr!("{start} in {name}.", start, name = collective.name())
         }
-        None => job.sentence_start(&job.waiting, "waits", "wait") + " for the device or for other ranks.",
+        None => {
+            job.sentence_start(&job.waiting, phrase("waits"), phrase("wait"))
+                + phrase(" for the device or for other ranks.")
+        }
     }
 }
 
@@ -256,14 +274,18 @@ fn nobody_waits(job: &JobState) -> HangDiagnosis {
     let ranks = &job.not_waiting;
     let Some(mildest) = ranks.iter().map(|&index| job.severity(index)).min() else {
         return if job.idle.is_empty() {
-            HangDiagnosis::new(Undecided, HangReason::Unseen, "No rank could be looked at.")
+            HangDiagnosis::new(
+                Undecided,
+                HangReason::Unseen,
+                phrase("No rank could be looked at."),
+            )
         } else {
             HangDiagnosis::new(Idle, HangReason::Idle, "")
         };
     };
     let stuck = job.stalled(ranks, StallSeverity::Stuck);
     if mildest == StallSeverity::Working && stuck.is_empty() {
-        let text = "The host's work goes on, and no rank waits for another.";
+        let text = phrase("The host's work goes on, and no rank waits for another.");
         return HangDiagnosis::new(Progressing, HangReason::Working, text);
     }
 
@@ -275,16 +297,19 @@ fn nobody_waits(job: &JobState) -> HangDiagnosis {
         let others = if job.idle.is_empty() {
             String::new()
         } else {
-            format!(" {} for work.", job.sentence_start(&job.idle, "waits", "wait"))
+            tr!(
+                " {sentence_start} for work.",
+                sentence_start = job.sentence_start(&job.idle, phrase("waits"), phrase("wait"))
+            )
         };
         HangDiagnosis::new(Hung, HangReason::Host, text + &others).naming(job.rank_numbers(&stuck))
     } else if mildest < StallSeverity::Stuck {
-        let text = text + " No rank waits for another, so this may be a long step.";
+        let text = text + phrase(" No rank waits for another, so this may be a long step.");
         HangDiagnosis::new(Undecided, HangReason::Host, text).naming(job.rank_numbers(&stuck))
     } else if ranks.len() == 1 {
         HangDiagnosis::new(Hung, HangReason::Host, text).naming(job.rank_numbers(&stuck))
     } else {
-        let text = text + " Every rank is stuck on its host, so look for what they share.";
+        let text = text + phrase(" Every rank is stuck on its host, so look for what they share.");
         HangDiagnosis::new(Hung, HangReason::Host, text)
     }
 }

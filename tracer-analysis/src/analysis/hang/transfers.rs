@@ -1,6 +1,7 @@
 //! Finds the send or receive that a rank waits in, as the stages of a pipeline do, and the peer of that transfer.
 
 use crate::model::Frame;
+use crate::model::language::{phrase, tr};
 use crate::model::process_group::{BATCH, ProcessGroup};
 use crate::model::snapshot::RankSnapshot;
 
@@ -118,13 +119,19 @@ fn peer(all_ranks: &[RankSnapshot], rank: &RankSnapshot) -> Option<u32> {
 /// A sentence such as `Rank 0 waits to receive from rank 1, in group 14.`, if `rank` waits in a transfer.
 pub(super) fn describe(all_ranks: &[RankSnapshot], rank: &RankSnapshot) -> Option<String> {
     let action = match awaited_transfer(rank)? {
-        TransferKind::Send => "to send to",
-        TransferKind::Receive => "to receive from",
-        TransferKind::Batch => "in a batch of transfers with",
+        TransferKind::Send => phrase("to send to"),
+        TransferKind::Receive => phrase("to receive from"),
+        TransferKind::Batch => phrase("in a batch of transfers with"),
     };
-    let peer = peer(all_ranks, rank).map_or("another rank".into(), |peer| format!("rank {peer}"));
+    let peer = peer(all_ranks, rank).map_or(phrase("another rank").into(), |peer| format!("rank {peer}"));
     let group = transfer_group(rank)
-        .map(|group| format!(", in {}", group.title()))
+        .map(|group| tr!(", in {title}", title = group.title()))
         .unwrap_or_default();
-    Some(format!("Rank {} waits {action} {peer}{group}.", rank.rank.rank))
+    Some(tr!(
+        "Rank {rank} waits {action} {peer}{group}.",
+        rank = rank.rank.rank,
+        action,
+        peer,
+        group
+    ))
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::transfers::awaited_transfer;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::process_group::{PendingWork, ProcessGroup};
 use crate::model::snapshot::RankSnapshot;
 
@@ -193,8 +194,13 @@ impl<'a> PendingCollective<'a> {
             .waiting
             .values()
             .find_map(|call| call.operation)
-            .unwrap_or("collective");
-        format!("{operation} #{} of {}", self.sequence, self.group.title())
+            .unwrap_or(phrase("collective"));
+        tr!(
+            "{operation} #{sequence} of {title}",
+            operation,
+            sequence = self.sequence,
+            title = self.group.title()
+        )
     }
 
     /// The waiting ranks by what they have issued, if they have not all issued the same.
@@ -207,7 +213,9 @@ impl<'a> PendingCollective<'a> {
         for (&index, call) in &self.waiting {
             let Some(operation) = call.operation else { continue };
             let description = match call.elements {
-                Some(elements) if must_sizes_match => format!("{operation} of {elements} elements"),
+                Some(elements) if must_sizes_match => {
+                    tr!("{operation} of {elements} elements", operation, elements)
+                }
                 _ => operation.to_owned(),
             };
             operations.entry(description).or_default().insert(index);

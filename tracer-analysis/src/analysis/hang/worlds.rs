@@ -6,6 +6,7 @@ use super::diagnosis::HangVerdict::{Hung, Idle, Progressing, Undecided};
 use super::diagnosis::{HangDiagnosis, HangReason};
 use super::job_state::{JobState, is_in_grace_period};
 use super::{idle, rules};
+use crate::model::language::phrase;
 use crate::model::snapshot::{JobSnapshot, RankSnapshot};
 
 impl HangDiagnosis {
@@ -43,7 +44,7 @@ impl HangDiagnosis {
     pub fn finalized(self, snapshot: &JobSnapshot) -> Self {
         let shows_no_fault = self.verdict == Idle || (self.verdict == Undecided && self.suspects.is_empty());
         if shows_no_fault && is_in_grace_period(snapshot) {
-            let text = "It issued collectives or launched work while it was watched.";
+            let text = phrase("It issued collectives or launched work while it was watched.");
             return Self::new(Progressing, HangReason::Advancing, text);
         }
         self

@@ -3,6 +3,7 @@
 use super::blame::{Blame, Case};
 use super::fault::{Fault, catchable_errors};
 use super::links::{DEFAULT_EXEC_TIMEOUT, LONGEST_STEP};
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, Event, LogTime, Stage, Symptom};
 
 /// Two hosts' clocks agree this well, once they are aligned on the set-up of a communicator.
@@ -66,11 +67,16 @@ pub fn silent_host(case: &Case, candidates: &[usize]) -> Option<Blame> {
     }
     on_host.sort_by_key(|index| !candidates.contains(index));
     let (waiters, lines) = case.describe_waiters(candidates[0]);
-    let text = format!(
+    let text = tr!(
         "The failure began on {host}: none of its ranks timed out. {waiters} The host went down, or its launcher ended all \
-         its ranks when one of them failed."
+         its ranks when one of them failed.",
+        host,
+        waiters
     );
-    let advice = format!("Add the console and the output of dmesg from {host}. They show which rank failed.");
+    let advice = tr!(
+        "Add the console and the output of dmesg from {host}. They show which rank failed.",
+        host
+    );
     Some(
         Blame::undecided(Cause::NeverArrived, on_host, text)
             .with_evidence(lines)
@@ -114,21 +120,23 @@ pub fn never_arrived(case: &Case, members: &[usize]) -> Blame {
     let accusation = accusations.next();
     let state = match accusation.map(|symptom| &symptom.event) {
         Some(Event::Heartbeat { is_lost: true, .. }) => {
-            "HCCL lost the heartbeat, so the process died or its network failed."
+            phrase("HCCL lost the heartbeat, so the process died or its network failed.")
         }
-        Some(_) => "HCCL's heartbeat reports it too.",
+        Some(_) => phrase("HCCL's heartbeat reports it too."),
         None if case.job.members[first].log.has(&Event::StoppedByLauncher) => {
-            "It was still running when its launcher stopped it."
+            phrase("It was still running when its launcher stopped it.")
         }
-        None => "It was stuck, slow or killed before it got there.",
+        None => phrase("It was stuck, slow or killed before it got there."),
     };
     let is_last_words =
         |symptom: &&Symptom| symptom.event == Event::OtherError && is_recent(case, first, symptom.time);
     let last_words = case.job.members[first].log.symptoms.iter().rfind(is_last_words);
     lines.extend(accusation.into_iter().chain(last_words).flat_map(Symptom::lines));
-    let text = format!(
-        "{} never arrived, and logged no time-out. {waiters} {state}",
-        case.subject(members)
+    let text = tr!(
+        "{subject} never arrived, and logged no time-out. {waiters} {state}",
+        subject = case.subject(members),
+        waiters,
+        state
     );
     Blame::found(Cause::NeverArrived, members.to_vec(), text).with_evidence(lines)
 }

@@ -6,6 +6,7 @@ use super::job::Job;
 use super::memory::OutOfMemory;
 use super::result::Verdict;
 use crate::model::RangeSet;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, LogLine, Stage, Symptom, Wait};
 
 /// More members than this are counted, and not named.
@@ -82,13 +83,13 @@ impl Case<'_> {
             return list_of_ranks(&RangeSet::of_ranks(ranks));
         }
         if members.len() > MAX_NAMED {
-            return format!("{} processes", members.len());
+            return tr!("{count} processes", count = members.len());
         }
         let names: Vec<String> = members
             .iter()
             .map(|index| self.job.members[*index].party().short_name())
             .collect();
-        names.join(" and ")
+        names.join(phrase(" and "))
     }
 
     /// [`Self::names`], at the start of a sentence.
@@ -139,12 +140,17 @@ impl Case<'_> {
         members.dedup();
         let name = self.names(&[index]);
         let deed = match symptom.wait() {
-            None => format!("reported {name} through HCCL's heartbeat"),
-            Some(wait) if edge.is_named => format!("waited for {name} {}", place(wait)),
-            Some(wait) if wait.stage == Stage::Disconnected => format!("lost a peer {}", place(wait)),
-            Some(wait) => format!("timed out {}", place(wait)),
+            None => tr!("reported {name} through HCCL's heartbeat", name),
+            Some(wait) if edge.is_named => tr!("waited for {name} {place}", name, place = place(wait)),
+            Some(wait) if wait.stage == Stage::Disconnected => {
+                tr!("lost a peer {place}", place = place(wait))
+            }
+            Some(wait) => tr!("timed out {place}", place = place(wait)),
         };
-        (format!("{} {deed}.", self.subject(&members)), symptom.lines())
+        (
+            tr!("{subject} {deed}.", subject = self.subject(&members), deed),
+            symptom.lines(),
+        )
     }
 
     /// A sentence about the ranks without a log, with a space in front. It is empty if there are none.
@@ -152,7 +158,10 @@ impl Case<'_> {
         if self.job.missing_ranks.is_empty() {
             return String::new();
         }
-        format!(" There is no log of {}.", list_of_ranks(&self.job.missing_ranks))
+        tr!(
+            " There is no log of {list_of_ranks}.",
+            list_of_ranks = list_of_ranks(&self.job.missing_ranks)
+        )
     }
 }
 
@@ -162,7 +171,7 @@ fn list_of_ranks(ranks: &RangeSet) -> String {
         .get(..MAX_LIST_LENGTH)
         .and_then(|start| start.rsplit_once(','))
     {
-        Some((start, _)) => format!("{start} and more ({} in all)", ranks.count()),
+        Some((start, _)) => tr!("{start} and more ({count} in all)", start, count = ranks.count()),
         None => list,
     }
 }
@@ -173,16 +182,16 @@ pub fn place(wait: &Wait) -> String {
     let location = wait
         .location
         .as_ref()
-        .map(|frame| format!(", called in {frame}"))
+        .map(|frame| tr!(", called in {frame}", frame))
         .unwrap_or_default();
     match (wait.stage, &wait.operation) {
-        (Stage::Gathering | Stage::Joining, _) => "while a communicator was set up".into(),
-        (Stage::Linking, Some(operation)) => format!("while a link for {operation} was set up"),
-        (Stage::Linking, None) => "while a link was set up".into(),
-        (Stage::Sending, _) => "until RDMA gave up".into(),
-        (Stage::Copying, _) => "in a copy that failed".into(),
-        (_, Some(operation)) => format!("in {operation}{index}{location}"),
-        (Stage::Unknown, None) => "in a call that waits for the device or for other ranks".into(),
-        (_, None) => "in a collective".into(),
+        (Stage::Gathering | Stage::Joining, _) => phrase("while a communicator was set up").into(),
+        (Stage::Linking, Some(operation)) => tr!("while a link for {operation} was set up", operation),
+        (Stage::Linking, None) => phrase("while a link was set up").into(),
+        (Stage::Sending, _) => phrase("until RDMA gave up").into(),
+        (Stage::Copying, _) => phrase("in a copy that failed").into(),
+        (_, Some(operation)) => tr!("in {operation}{index}{location}", operation, index, location),
+        (Stage::Unknown, None) => phrase("in a call that waits for the device or for other ranks").into(),
+        (_, None) => phrase("in a collective").into(),
     }
 }

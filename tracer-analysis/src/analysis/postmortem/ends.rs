@@ -9,6 +9,7 @@ use super::advice::COLLECT;
 use super::blame::{Blame, Case, place};
 use super::own_faults::narrow;
 use super::stalemate::Stalemate;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, Event, Stage};
 
 /// The ends of the waiting, by kind.
@@ -79,14 +80,17 @@ fn unconnected(case: &Case, ends: &Ends) -> Option<Blame> {
         return Some(blame);
     }
     let (waiters, lines) = case.describe_waiters(*absent.first()?);
-    let text = format!(
-        "{} did not connect to the root of a new communicator in time. {waiters}",
-        case.subject(&absent)
+    let text = tr!(
+        "{subject} did not connect to the root of a new communicator in time. {waiters}",
+        subject = case.subject(&absent),
+        waiters
     );
     let is_most = 2 * absent.len() > case.job.world_size as usize;
     let blame = Blame::found(Cause::NeverArrived, absent, text).with_evidence(lines);
     Some(if is_most {
-        blame.doubted("So many are absent that the root's own network may be the cause.")
+        blame.doubted(phrase(
+            "So many are absent that the root's own network may be the cause.",
+        ))
     } else {
         blame
     })
@@ -111,22 +115,22 @@ fn silent(case: &Case, ends: &Ends, is_named: bool) -> Option<Blame> {
         return Some(blame);
     }
     if candidates.len() > 1 && !is_explained {
-        let doubt = "Some of them may only have been ended before their own time-out.";
+        let doubt = phrase("Some of them may only have been ended before their own time-out.");
         return Some(
             blame
                 .doubted(doubt)
-                .with_advice(format!("{COLLECT} from their hosts.")),
+                .with_advice(tr!("{collect} from their hosts.", collect = phrase(COLLECT))),
         );
     }
     let is_rival = |index: &usize| !is_named || case.graph.times_named(*index) > 0;
     if !is_explained && !is_accused(&first) && ends.missing.iter().any(is_rival) {
-        let doubt = format!(
-            "But it may only have been ended before its own time-out.{}",
-            case.describe_missing()
+        let doubt = tr!(
+            "But it may only have been ended before its own time-out.{describe_missing}",
+            describe_missing = case.describe_missing()
         );
         let mut blame = blame.doubted(&doubt);
         blame.suspects.extend(listed_missing(case, ends));
-        return Some(blame.with_advice(format!("{COLLECT} from every host.")));
+        return Some(blame.with_advice(tr!("{collect} from every host.", collect = phrase(COLLECT))));
     }
     Some(blame)
 }
@@ -147,15 +151,22 @@ fn own_device(case: &Case, ends: &Ends) -> Option<Blame> {
         Stage::Copying => Blame::found(
             Cause::CopyError,
             named,
-            format!("{subject} had a copy between devices fail. {waiters}"),
+            tr!(
+                "{subject} had a copy between devices fail. {waiters}",
+                subject,
+                waiters
+            ),
         ),
         Stage::Collective if wait.tag.is_some() => {
-            let text = format!(
-                "{subject} waited {} for its own device, and for no other rank. {waiters}",
-                place(wait)
+            let text = tr!(
+                "{subject} waited {place} for its own device, and for no other rank. {waiters}",
+                subject,
+                place = place(wait),
+                waiters
             );
-            let advice =
-                "Check that device with `npu-smi info -t health`, and read its logs under debug/device-N.";
+            let advice = phrase(
+                "Check that device with `npu-smi info -t health`, and read its logs under debug/device-N.",
+            );
             Blame::found(Cause::Timeout, named, text).with_advice(advice.into())
         }
         _ => return None,
@@ -168,10 +179,10 @@ fn own_device(case: &Case, ends: &Ends) -> Option<Blame> {
 fn cycle(case: &Case, ends: &Ends) -> Option<Blame> {
     let members = ends.cycles.first()?.clone();
     let (_, wait) = case.main_wait(members[0])?;
-    let text = format!(
-        "{} waited for each other {}.",
-        case.subject(&members),
-        place(wait)
+    let text = tr!(
+        "{subject} waited for each other {place}.",
+        subject = case.subject(&members),
+        place = place(wait)
     );
     let lines: Vec<_> = members
         .iter()
@@ -179,14 +190,14 @@ fn cycle(case: &Case, ends: &Ends) -> Option<Blame> {
         .flat_map(|index| case.wait_lines(*index))
         .collect();
     let blame = Blame::found(Cause::WaitCycle, members, text).with_evidence(lines);
-    let advice = format!(
-        "Check the network between them, with `hccn_tool -i DEVICE -link -g` and `-tls -g`. {}",
-        blame.advice
+    let advice = tr!(
+        "Check the network between them, with `hccn_tool -i DEVICE -link -g` and `-tls -g`. {advice}",
+        advice = blame.advice
     );
     if wait.stage == Stage::Linking && ends.cycles.len() == 1 {
         return Some(blame.with_advice(advice));
     }
-    let doubt = "All had arrived, so a link or a device stopped, or their arguments differ.";
+    let doubt = phrase("All had arrived, so a link or a device stopped, or their arguments differ.");
     ends.missing
         .is_empty()
         .then(|| blame.doubted(doubt).with_advice(advice))
@@ -222,51 +233,62 @@ fn missing(case: &Case, ends: &Ends) -> Option<Blame> {
         && suspects.first().is_some_and(is_lost);
     if is_the_only_one || is_lost_host {
         let (waiters, lines) = case.describe_waiters(suspects[0]);
-        let text = format!(
-            "{} left no log, and is absent where all others waited. {waiters}",
-            case.subject(&suspects)
+        let text = tr!(
+            "{subject} left no log, and is absent where all others waited. {waiters}",
+            subject = case.subject(&suspects),
+            waiters
         );
-        let advice = format!("It ended early, or its host is down. {COLLECT} from its host.");
+        let advice = tr!(
+            "It ended early, or its host is down. {collect} from its host.",
+            collect = phrase(COLLECT)
+        );
         return Some(
             Blame::found(Cause::NeverArrived, suspects, text)
                 .with_evidence(lines)
                 .with_advice(advice),
         );
     }
-    let text = format!(
-        "{waiters} These are the logs of victims only.{}",
-        case.describe_missing()
+    let text = tr!(
+        "{waiters} These are the logs of victims only.{describe_missing}",
+        waiters,
+        describe_missing = case.describe_missing()
     );
     let whose = match suspects.len() {
-        1..=4 => "the suspect's host first, and then from all others",
-        _ => "every host",
+        1..=4 => phrase("the suspect's host first, and then from all others"),
+        _ => phrase("every host"),
     };
     let blame = Blame::undecided(Cause::Timeout, suspects, text).with_evidence(lines);
-    Some(blame.with_advice(format!("{COLLECT} from {whose}.")))
+    Some(blame.with_advice(tr!("{collect} from {whose}.", collect = phrase(COLLECT), whose)))
 }
 
 fn nobody_absent(case: &Case, waiting: &[usize], first: usize) -> Blame {
     let wait = case.main_wait(first).map(|(_, wait)| wait);
     let deed = if wait.is_some_and(|wait| wait.stage == Stage::Disconnected) {
-        "lost a peer"
+        phrase("lost a peer")
     } else {
-        "timed out"
+        phrase("timed out")
     };
     let place = wait.map(place).unwrap_or_default();
     let has_all_ranks =
         case.job.groups.values().any(|group| group.size.is_some()) && case.job.missing_ranks.is_empty();
-    let text = format!("{} {deed} {place}.", case.subject(waiting));
+    let text = tr!(
+        "{subject} {deed} {place}.",
+        subject = case.subject(waiting),
+        deed,
+        place
+    );
     let blame = if has_all_ranks {
         Blame::undecided(
             Cause::Timeout,
             Vec::new(),
-            text + " No rank was absent, so a link or a device stopped.",
+            text + phrase(" No rank was absent, so a link or a device stopped."),
         )
     } else {
-        let text =
-            text + " These are the logs of victims only. The cause is in a rank that they do not show.";
-        let advice = format!(
-            "{COLLECT} from every host. A rank that exits with status 0 too early leaves no line in a console."
+        let text = text
+            + phrase(" These are the logs of victims only. The cause is in a rank that they do not show.");
+        let advice = tr!(
+            "{collect} from every host. A rank that exits with status 0 too early leaves no line in a console.",
+            collect = phrase(COLLECT)
         );
         Blame::undecided(Cause::Timeout, Vec::new(), text).with_advice(advice)
     };

@@ -1,5 +1,6 @@
 //! Decides whether a process failed by itself, or only because another did.
 
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{
     AllocatorState, Cause, Event, Exception, ExitStatus, LogLine, LogTime, ProcessLog, Stage, Symptom,
 };
@@ -53,7 +54,7 @@ impl Fault {
         };
         Some(Self {
             cause: *cause,
-            meaning: meaning.to_string(),
+            meaning: translated_meaning(meaning),
             is_certain: *is_fatal,
             has_ended: *is_fatal,
             time: symptom.time,
@@ -168,7 +169,7 @@ fn exception(log: &ProcessLog) -> Option<Fault> {
 
     let mut fault = explanation.and_then(Fault::of_symptom).unwrap_or(Fault {
         cause: Cause::PythonException,
-        meaning: format!("raised {text}"),
+        meaning: tr!("raised {text}", text),
         is_certain: false,
         has_ended: false,
         time: log.exit().and_then(|(exit, _)| exit.time),
@@ -176,7 +177,11 @@ fn exception(log: &ProcessLog) -> Option<Fault> {
         allocator: None,
     });
     if let Some(location) = location {
-        fault.meaning = format!("{}, in {location}", fault.meaning.trim_end_matches(['.', ' ']));
+        fault.meaning = tr!(
+            "{trim_end_matches}, in {location}",
+            trim_end_matches = fault.meaning.trim_end_matches(['.', ' ']),
+            location
+        );
     }
     let own_lines = raised.lines();
     fault.evidence.retain(|line| !own_lines.contains(line));
@@ -227,4 +232,19 @@ fn exit(log: &ProcessLog) -> Option<Fault> {
         return Some(error);
     }
     Some(fault)
+}
+
+/// The logs were read in English, perhaps on another host. Two kinds of meaning end with words from the log.
+fn translated_meaning(meaning: &str) -> String {
+    if let Some((meaning, kernel)) = meaning.split_once(", in the kernel ") {
+        tr!(
+            "{meaning}, in the kernel {kernel}",
+            meaning = phrase(meaning),
+            kernel
+        )
+    } else if let Some(reason) = meaning.strip_prefix("was cancelled by Slurm, due to ") {
+        tr!("was cancelled by Slurm, due to {reason}", reason)
+    } else {
+        phrase(meaning).into()
+    }
 }

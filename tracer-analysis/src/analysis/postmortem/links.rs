@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::advice::COLLECT;
 use super::blame::{Blame, Case};
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, LogLine, LogTime, ProcessLog, Stage, Symptom};
 
 /// HCCL's time-out for a collective, if the log does not state it.
@@ -54,9 +55,13 @@ pub fn broken_links(case: &Case) -> Option<Blame> {
     let to_peers = if peers.is_empty() {
         String::new()
     } else {
-        format!(" to {}", case.names(&peers))
+        tr!(" to {names}", names = case.names(&peers))
     };
-    let failure = format!("RDMA gave up sending from {}{to_peers}.", case.names(&senders));
+    let failure = tr!(
+        "RDMA gave up sending from {names}{to_peers}.",
+        names = case.names(&senders),
+        to_peers
+    );
 
     let on_one_host = |indices: &[usize]| {
         let host = |index: &usize| &members[*index].host;
@@ -66,14 +71,16 @@ pub fn broken_links(case: &Case) -> Option<Blame> {
                 .all(|index| host(index).is_some() && host(index) == host(&indices[0]))
     };
     let blame = if let Some(common) = common_end(&links) {
-        let text = format!(
-            "{failure} All these links end at {}, so its port has failed, or it has died.",
-            case.names(&[common])
+        let text = tr!(
+            "{failure} All these links end at {names}, so its port has failed, or it has died.",
+            failure,
+            names = case.names(&[common])
         );
         Blame::found(Cause::LinkError, vec![common], text)
     } else if senders.len() > 1 && on_one_host(&senders) && !on_one_host(&peers) {
-        let text = format!(
-            "{failure} The senders share a host, so look at its ports first. Peers that have died cause this too."
+        let text = tr!(
+            "{failure} The senders share a host, so look at its ports first. Peers that have died cause this too.",
+            failure
         );
         Blame {
             suspects: peers,
@@ -87,15 +94,23 @@ pub fn broken_links(case: &Case) -> Option<Blame> {
             Blame::found(
                 Cause::LinkError,
                 ends,
-                format!("{failure} Both ends were alive, so the link between them failed."),
+                tr!(
+                    "{failure} Both ends were alive, so the link between them failed.",
+                    failure
+                ),
             )
         } else {
-            let text = format!(
-                "{failure} Either the link failed, or the peer had died.{}",
-                case.describe_missing()
+            let text = tr!(
+                "{failure} Either the link failed, or the peer had died.{describe_missing}",
+                failure,
+                describe_missing = case.describe_missing()
             );
             let blame = Blame::undecided(Cause::LinkError, ends, text);
-            let advice = format!("{COLLECT} from the peer's host. {}", blame.advice);
+            let advice = tr!(
+                "{collect} from the peer's host. {advice}",
+                collect = phrase(COLLECT),
+                advice = blame.advice
+            );
             blame.with_advice(advice)
         }
     };

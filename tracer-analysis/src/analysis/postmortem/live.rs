@@ -5,6 +5,7 @@ use super::graph::WaitGraph;
 use super::job::Job;
 use super::result::Postmortem;
 use super::{links, members, own_faults, same_process, verdict};
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, Event, LogLine, LogSummary, LogTime, Symptom};
 
 /// Looks at the lines of the last `max_age` seconds.
@@ -37,7 +38,11 @@ fn fatal_error(case: &Case) -> Option<Blame> {
     let mut blame = own_faults::certain_faults(case)?;
     let culprit = *blame.culprits.first()?;
     let fault = case.fault(culprit)?;
-    blame.text = format!("{} {}.", case.subject(&[culprit]), fault.meaning);
+    blame.text = tr!(
+        "{subject} {meaning}.",
+        subject = case.subject(&[culprit]),
+        meaning = fault.meaning
+    );
     blame.evidence.clone_from(&fault.evidence);
     Some(blame)
 }
@@ -69,21 +74,22 @@ fn most_accused(case: &Case, wants_lost: bool) -> Option<Blame> {
     let is_one_host = accused.iter().all(|index| host(index) == host(&accused[0]));
     let is_clear = accused.len() == 1 || is_one_host && accused.len() < case.waiting().len();
     let blame = if wants_lost {
-        let text = format!(
-            "HCCL has lost the heartbeat of {names}, so a process has died or its network has failed."
+        let text = tr!(
+            "HCCL has lost the heartbeat of {names}, so a process has died or its network has failed.",
+            names
         );
         Blame::found(Cause::LinkError, accused, text)
     } else {
         Blame::found(
             Cause::NeverArrived,
             accused,
-            format!("HCCL's heartbeat reports {names} as stuck or failed."),
+            tr!("HCCL's heartbeat reports {names} as stuck or failed.", names),
         )
     };
     let blame = blame.with_evidence(lines);
     Some(if is_clear {
         blame
     } else {
-        blame.doubted("Nothing says which of them is the cause.")
+        blame.doubted(phrase("Nothing says which of them is the cause."))
     })
 }

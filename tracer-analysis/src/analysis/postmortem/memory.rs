@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::model::language::{phrase, tr};
 use crate::model::logs::AllocatorState;
 use crate::model::quantity::size;
 
@@ -60,73 +61,99 @@ impl OutOfMemory {
     /// The figures that matter, in whole sentences.
     pub(super) fn text(&self) -> String {
         let figures = &self.figures;
-        let request = format!("It asked for {}", size(figures.requested));
+        let request = tr!("It asked for {size}", size = size(figures.requested));
         let known = |bytes: Option<u64>| size(bytes.unwrap_or(0));
         let total = known(figures.total);
         let tensors = known(figures.allocated);
         let outside = known(outside(figures));
         match self.kind {
-            MemoryKind::LargeRequest if figures.total.is_none() => format!("{request} at once."),
-            MemoryKind::LargeRequest => format!("{request} in one large request, on a device of {total}."),
-            MemoryKind::Limit => format!(
-                "{request}, and reached its limit of {}, although {} were free.",
-                known(figures.allowed),
-                known(figures.free)
+            MemoryKind::LargeRequest if figures.total.is_none() => tr!("{request} at once.", request),
+            MemoryKind::LargeRequest => tr!(
+                "{request} in one large request, on a device of {total}.",
+                request,
+                total
             ),
-            MemoryKind::Fragmentation => format!(
-                "{request}. The cause is fragmentation: the allocator held {} that no tensor used, but not in one piece. \
+            MemoryKind::Limit => tr!(
+                "{request}, and reached its limit of {known}, although {known_2} were free.",
+                request,
+                known = known(figures.allowed),
+                known_2 = known(figures.free)
+            ),
+            MemoryKind::Fragmentation => tr!(
+                "{request}. The cause is fragmentation: the allocator held {known} that no tensor used, but not in one piece. \
                  Tensors used {tensors} of {total}.",
-                known(unused(figures))
+                request,
+                known = known(unused(figures)),
+                tensors,
+                total
             ),
-            MemoryKind::HeldForStreams => format!(
-                "{request}, while {} were freed but still held for another stream. Tensors used {tensors} of {total}.",
-                known(held(figures))
+            MemoryKind::HeldForStreams => tr!(
+                "{request}, while {known} were freed but still held for another stream. Tensors used {tensors} of {total}.",
+                request,
+                known = known(held(figures)),
+                tensors,
+                total
             ),
-            MemoryKind::OutsideAllocator => format!(
-                "{request}, while {outside} of {total} were in use outside torch's allocator. Tensors used {tensors}."
+            MemoryKind::OutsideAllocator => tr!(
+                "{request}, while {outside} of {total} were in use outside torch's allocator. Tensors used {tensors}.",
+                request,
+                outside,
+                total,
+                tensors
             ),
-            MemoryKind::OtherProcess => format!(
+            MemoryKind::OtherProcess => tr!(
                 "{request}, while {outside} of {total} were in use outside torch's allocator, probably by another process. \
-                 Its own tensors used only {tensors}."
+                 Its own tensors used only {tensors}.",
+                request,
+                outside,
+                total,
+                tensors
             ),
-            MemoryKind::Tensors => format!("{request}, while its tensors already used {tensors} of {total}."),
+            MemoryKind::Tensors => tr!(
+                "{request}, while its tensors already used {tensors} of {total}.",
+                request,
+                tensors,
+                total
+            ),
             MemoryKind::Unknown if figures.free.is_some() => {
-                format!(
-                    "{request} for an operator's workspace, while {} of {total} were free.",
-                    known(figures.free)
+                tr!(
+                    "{request} for an operator's workspace, while {known} of {total} were free.",
+                    request,
+                    known = known(figures.free),
+                    total
                 )
             }
-            MemoryKind::Unknown => format!("{request}."),
+            MemoryKind::Unknown => tr!("{request}.", request),
         }
     }
 
     /// The remedy that fits.
     pub(super) fn advice(&self) -> &'static str {
         match self.kind {
-            MemoryKind::LargeRequest => {
-                "Check the shapes at that line. Look for a sequence that is too long, a mask of full size or an unwanted broadcast."
-            }
+            MemoryKind::LargeRequest => phrase(
+                "Check the shapes at that line. Look for a sequence that is too long, a mask of full size or an unwanted broadcast.",
+            ),
             MemoryKind::Limit => {
-                "Raise the share that the job gives to torch.npu.set_per_process_memory_fraction."
+                phrase("Raise the share that the job gives to torch.npu.set_per_process_memory_fraction.")
             }
             MemoryKind::Fragmentation => {
-                "Start the job with PYTORCH_NPU_ALLOC_CONF=expandable_segments:True."
+                phrase("Start the job with PYTORCH_NPU_ALLOC_CONF=expandable_segments:True.")
             }
-            MemoryKind::HeldForStreams => {
-                "Start the job with MULTI_STREAM_MEMORY_REUSE=1 or 2, or let fewer collectives overlap with computing."
-            }
-            MemoryKind::OutsideAllocator => {
+            MemoryKind::HeldForStreams => phrase(
+                "Start the job with MULTI_STREAM_MEMORY_REUSE=1 or 2, or let fewer collectives overlap with computing.",
+            ),
+            MemoryKind::OutsideAllocator => phrase(
                 "Lower HCCL_BUFFSIZE, which each communicator takes twice, or create fewer communicators. \
-                 Also check with `npu-smi info` that no other process uses the device."
-            }
-            MemoryKind::OtherProcess => {
-                "Find the process with `npu-smi info`. It may be left from an earlier job, or be a rank that chose the wrong device."
-            }
-            MemoryKind::Tensors => {
+                 Also check with `npu-smi info` that no other process uses the device.",
+            ),
+            MemoryKind::OtherProcess => phrase(
+                "Find the process with `npu-smi info`. It may be left from an earlier job, or be a rank that chose the wrong device.",
+            ),
+            MemoryKind::Tensors => phrase(
                 "Lower the micro-batch size or the sequence length, recompute activations, or shard more. \
-                 If the job ran for long before, look for a leak with `npu-trace attach --profile-memory`."
-            }
-            MemoryKind::Unknown => "Leave more of the device free, for example with a smaller batch.",
+                 If the job ran for long before, look for a leak with `npu-trace attach --profile-memory`.",
+            ),
+            MemoryKind::Unknown => phrase("Leave more of the device free, for example with a smaller batch."),
         }
     }
 }

@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::blame::{Blame, Case};
 use super::fault::Fault;
 use super::memory::OutOfMemory;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, Event, LogTime, ProcessLog};
 
 /// A fault that comes this much later than another is an effect of the job's end.
@@ -44,13 +45,20 @@ impl Case<'_> {
             Some(rest) if alike.len() > 1 => format!("were {rest}"),
             _ => fault.meaning.clone(),
         };
-        let mut text = format!("{} {}.", self.subject(&alike), meaning.trim_end_matches('.'));
+        let mut text = tr!(
+            "{subject} {trim_end_matches}.",
+            subject = self.subject(&alike),
+            trim_end_matches = meaning.trim_end_matches('.')
+        );
         let out_of_memory = fault.allocator.map(OutOfMemory::of);
         if let Some(memory) = &out_of_memory {
             text += &format!(" {}", memory.text());
         }
         if !others.is_empty() {
-            text += &format!(" {} failed in a similar way.", self.subject(&others));
+            text += &tr!(
+                " {subject} failed in a similar way.",
+                subject = self.subject(&others)
+            );
         }
         let (waiters, waiters_lines) = self.describe_waiters(first);
         let mut blame = Blame::found(fault.cause, [alike, others].concat(), format!("{text} {waiters}"));
@@ -108,7 +116,7 @@ impl Case<'_> {
         let suspects = suspects
             .into_iter()
             .filter(|index| self.job.members[*index].is_rank());
-        let doubt = "The log does not say which rank that was.";
+        let doubt = phrase("The log does not say which rank that was.");
         Blame {
             suspects: suspects.collect(),
             ..blame.doubted(doubt)
@@ -139,9 +147,9 @@ pub fn likely_faults(case: &Case) -> Option<Blame> {
     if !is_one_of_many && (!may_be_victim || case.job.missing_ranks.is_empty()) {
         return Some(blame);
     }
-    Some(blame.doubted(&format!(
-        "A victim ends in the same way.{}",
-        case.describe_missing()
+    Some(blame.doubted(&tr!(
+        "A victim ends in the same way.{describe_missing}",
+        describe_missing = case.describe_missing()
     )))
 }
 
@@ -152,11 +160,14 @@ pub fn stopped(case: &Case) -> Option<Blame> {
     let stop = stops
         .filter_map(Fault::of_symptom)
         .min_by_key(|stop| !stop.is_certain)?;
-    let text = format!("The job {}. No rank failed before that.", stop.meaning);
+    let text = tr!(
+        "The job {meaning}. No rank failed before that.",
+        meaning = stop.meaning
+    );
     let blame = if stop.is_certain {
         Blame::found(Cause::Stopped, Vec::new(), text)
     } else {
-        let text = text + " A scheduler also does this when a rank on another host has failed.";
+        let text = text + phrase(" A scheduler also does this when a rank on another host has failed.");
         Blame::undecided(Cause::Stopped, Vec::new(), text)
     };
     Some(blame.with_evidence(stop.evidence))
@@ -164,7 +175,7 @@ pub fn stopped(case: &Case) -> Option<Blame> {
 
 /// The logs end with an error, but nothing shows that it ended the job.
 pub fn last_errors(case: &Case) -> Option<Blame> {
-    let doubt = "Jobs can go on after such an error, and no log shows that this one ended.";
+    let doubt = phrase("Jobs can go on after such an error, and no log shows that this one ended.");
     if let Some(blame) = case.blame_faults(case.earliest(case.with_fault(|_| true))) {
         return Some(blame.doubted(doubt));
     }
@@ -186,12 +197,15 @@ pub fn last_errors(case: &Case) -> Option<Blame> {
         .unzip();
     let is_relay = |index: &usize| case.job.members[*index].log.has(&Event::Relay);
     if suspects.iter().any(is_relay) {
-        let text = "A launcher or a driver reports that a process under it failed, but the logs lack that process's own words.";
+        let text = phrase(
+            "A launcher or a driver reports that a process under it failed, but the logs lack that process's own words.",
+        );
         return Some(Blame::undecided(Cause::Exit, Vec::new(), text.into()).with_evidence(lines));
     }
-    let text = format!(
-        "{} logged an error whose meaning is not known. {doubt}",
-        case.subject(&suspects)
+    let text = tr!(
+        "{subject} logged an error whose meaning is not known. {doubt}",
+        subject = case.subject(&suspects),
+        doubt
     );
     (!suspects.is_empty()).then(|| Blame::undecided(Cause::OtherError, suspects, text).with_evidence(lines))
 }

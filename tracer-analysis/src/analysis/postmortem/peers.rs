@@ -2,6 +2,7 @@
 
 use super::job::{Group, Job, Member};
 use crate::model::Name;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{AddressOwner, Peer};
 
 impl Job<'_> {
@@ -70,7 +71,7 @@ impl Job<'_> {
         }
         match self.global_rank(group, rank) {
             Some(global) => self.with_rank(global),
-            None => Some(self.with_name(format!("rank {rank} of {name}"))),
+            None => Some(self.with_name(tr!("rank {rank} of {name}", rank, name))),
         }
     }
 
@@ -114,7 +115,7 @@ impl Job<'_> {
             .copied()
             .find(|index| device.is_some() && self.members[*index].log.device == device);
         known.unwrap_or_else(|| {
-            let index = self.with_name(format!("the owner of {address}"));
+            let index = self.with_name(tr!("the owner of {address}", address));
             self.members[index].host = host;
             self.members[index].log.device = device;
             index
@@ -153,9 +154,10 @@ impl Job<'_> {
         });
         let index = match rank.and_then(|rank| self.with_rank(rank)) {
             Some(index) => index,
-            None => self.with_name(format!(
-                "device {device} of {}",
-                host.as_deref().unwrap_or("the same host")
+            None => self.with_name(tr!(
+                "device {device} of {host}",
+                device,
+                host = host.as_deref().unwrap_or(phrase("the same host"))
             )),
         };
         let member = &mut self.members[index];

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::memory::OutOfMemory;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, LogLine, LogTime};
 
 /// Who failed first in one run, and why.
@@ -94,14 +95,14 @@ impl Party {
         let on_host = self
             .host
             .as_ref()
-            .map(|host| format!(" on {host}"))
+            .map(|host| tr!(" on {host}", host))
             .unwrap_or_default();
         match (self.rank, self.device, self.pid, &self.named_as) {
             (Some(rank), ..) => format!("rank {rank}"),
-            (_, Some(device), ..) => format!("device {device}{on_host}"),
+            (_, Some(device), ..) => tr!("device {device}{on_host}", device, on_host),
             (_, _, Some(pid), _) => format!("pid {pid}{on_host}"),
             (.., Some(name)) => name.clone(),
-            _ => format!("a process{on_host}"),
+            _ => tr!("a process{on_host}", on_host),
         }
     }
 }
@@ -111,7 +112,7 @@ impl fmt::Display for Party {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let logical = || {
             self.logical_device
-                .map(|device| format!("logical device {device}"))
+                .map(|device| tr!("logical device {device}", device))
         };
         let parts = [
             self.rank
@@ -123,7 +124,7 @@ impl fmt::Display for Party {
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();
         if parts.is_empty() {
-            return formatter.write_str("a process that the log does not name");
+            return formatter.write_str(phrase("a process that the log does not name"));
         }
         formatter.write_str(&parts.join(" · "))
     }

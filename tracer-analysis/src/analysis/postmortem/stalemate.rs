@@ -6,6 +6,7 @@ use super::blame::{Blame, Case, place};
 use super::fault::{Fault, catchable_errors};
 use super::links::DEFAULT_EXEC_TIMEOUT;
 use crate::model::Name;
+use crate::model::language::{phrase, tr};
 use crate::model::logs::{Cause, Event, LogTime, Stage, Wait};
 
 const DEFAULT_CONNECT_TIMEOUT: LogTime = 120;
@@ -98,12 +99,12 @@ fn is_transfer(wait: &Wait) -> bool {
 /// Such as `Rank 1 waited in AllGather #2, and ranks 0,2 in AllReduce #3.`
 fn contrast(case: &Case, cause: Cause, odd: Vec<usize>, others: &[usize]) -> Option<Blame> {
     let (first, second) = (*odd.first()?, *others.first()?);
-    let text = format!(
-        "{} waited {}, but {} waited {}.",
-        case.subject(&odd),
-        place(case.main_wait(first)?.1),
-        case.names(others),
-        place(case.main_wait(second)?.1)
+    let text = tr!(
+        "{subject} waited {place}, but {names} waited {place_2}.",
+        subject = case.subject(&odd),
+        place = place(case.main_wait(first)?.1),
+        names = case.names(others),
+        place_2 = place(case.main_wait(second)?.1)
     );
     Some(
         Blame::found(cause, odd, text)
@@ -132,9 +133,9 @@ fn cut_off(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
     if most == 0 || counts.iter().filter(|(count, _)| *count == most).count() > 1 {
         return None;
     }
-    let text = format!(
-        "Other ranks lost the heartbeat of {} while it was still running, so its network failed.",
-        case.names(&[culprit])
+    let text = tr!(
+        "Other ranks lost the heartbeat of {names} while it was still running, so its network failed.",
+        names = case.names(&[culprit])
     );
     let lines = early_accusers(culprit).next()?.lines();
     Some(
@@ -155,10 +156,10 @@ fn own_error(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
     };
     let (culprits, faults): (Vec<usize>, Vec<Fault>) = stalemate.all.iter().filter_map(error_of).unzip();
     let fault = faults.into_iter().next().filter(|_| stalemate.is_set_up(case))?;
-    let text = format!(
-        "{} {}. The links could then not be set up.",
-        case.subject(&culprits),
-        fault.meaning
+    let text = tr!(
+        "{subject} {meaning}. The links could then not be set up.",
+        subject = case.subject(&culprits),
+        meaning = fault.meaning
     );
     let lines = case.wait_lines(culprits[0]);
     Some(
@@ -171,12 +172,12 @@ fn own_error(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
 fn encryption(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
     let sets = stalemate.sorted_by(case, |index, _| case.job.members[index].log.uses_tls);
     let (odd, _) = minority(&sets).filter(|_| stalemate.is_set_up(case))?;
-    let text = format!(
-        "The TLS switch of {} differs from that of the other ranks, so they cannot connect.",
-        case.names(&odd)
+    let text = tr!(
+        "The TLS switch of {names} differs from that of the other ranks, so they cannot connect.",
+        names = case.names(&odd)
     );
     let lines = case.wait_lines(odd[0]);
-    let advice = "Give all devices the same switch. `hccn_tool -i DEVICE -tls -g` shows it.";
+    let advice = phrase("Give all devices the same switch. `hccn_tool -i DEVICE -tls -g` shows it.");
     Some(
         Blame::found(Cause::SetUpError, odd, text)
             .with_evidence(lines)
@@ -223,7 +224,7 @@ fn other_operation(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
         Some((odd, others)) => contrast(case, Cause::CollectiveMismatch, odd, others)?,
         None => {
             let mut blame = contrast(case, Cause::CollectiveMismatch, first, &second)?;
-            blame.text += " Each waited for the other, and nothing says which of them is right.";
+            blame.text += phrase(" Each waited for the other, and nothing says which of them is right.");
             blame.culprits.clone_from(&stalemate.core);
             blame
         }
@@ -236,7 +237,11 @@ fn other_operation(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
     if let [first, second] = &counts[..]
         && first != second
     {
-        blame.text += &format!(" Their counts of elements are {first} and {second}.");
+        blame.text += &tr!(
+            " Their counts of elements are {first} and {second}.",
+            first,
+            second
+        );
     }
     Some(blame)
 }
@@ -267,11 +272,12 @@ fn late(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
     if latecomers.is_empty() || 2 * latecomers.len() > delays.len() {
         return None;
     }
-    let text = format!(
-        "{} arrived {} s after {}, which had given up by then. The time-out is {timeout} s.",
-        case.subject(&latecomers),
-        end - start,
-        case.names(&[first])
+    let text = tr!(
+        "{subject} arrived {number} s after {names}, which had given up by then. The time-out is {timeout} s.",
+        subject = case.subject(&latecomers),
+        number = end - start,
+        names = case.names(&[first]),
+        timeout
     );
     let lines = [case.wait_lines(first), case.wait_lines(last)].concat();
     Some(Blame::found(Cause::NeverArrived, latecomers, text).with_evidence(lines))
@@ -291,10 +297,10 @@ fn other_group(stalemate: &Stalemate, case: &Case) -> Option<Blame> {
             let other = sets.values().find(|set| *set != largest)?;
             let mut blame = contrast(case, Cause::WaitCycle, other.clone(), largest)?;
             blame.culprits.clone_from(&stalemate.core);
-            blame.doubted("Nothing says which of them took the wrong order.")
+            blame.doubted(phrase("Nothing says which of them took the wrong order."))
         }
     };
-    blame.text += " They waited for each other in different communicators.";
+    blame.text += phrase(" They waited for each other in different communicators.");
     Some(blame)
 }
 
@@ -319,19 +325,19 @@ pub fn other_arguments(case: &Case) -> Option<Blame> {
     let reporters: Vec<usize> = lines.keys().copied().collect();
     let blame = match minority(&sets) {
         Some((odd, others)) => {
-            let text = format!(
-                "{} called a collective with other arguments than {}.",
-                case.subject(&odd),
-                case.names(others)
+            let text = tr!(
+                "{subject} called a collective with other arguments than {names}.",
+                subject = case.subject(&odd),
+                names = case.names(others)
             );
             let evidence = [lines[&odd[0]].clone(), lines[&others[0]].clone()];
             Blame::found(Cause::CollectiveMismatch, odd, text).with_evidence(evidence)
         }
         None => {
-            let text = format!(
-                "{} found that a peer calls a collective with other arguments. Nothing says which side is right.{}",
-                case.subject(&reporters),
-                case.describe_missing()
+            let text = tr!(
+                "{subject} found that a peer calls a collective with other arguments. Nothing says which side is right.{describe_missing}",
+                subject = case.subject(&reporters),
+                describe_missing = case.describe_missing()
             );
             Blame::undecided(Cause::CollectiveMismatch, reporters, text).with_evidence(lines.into_values())
         }

@@ -5,6 +5,7 @@ use super::graph::WaitGraph;
 use super::job::Job;
 use super::result::{Postmortem, Run, Verdict};
 use super::{ends, kernel, links, members, own_faults, runs, same_process, stalemate};
+use crate::model::language::phrase;
 use crate::model::logs::{Cause, LogLine, LogSummary, ProcessLog, Stage};
 
 /// The answer must fit on one screen.
@@ -118,12 +119,14 @@ fn no_failure(case: &Case) -> Postmortem {
         .iter()
         .any(|member| !member.log.symptoms.is_empty());
     let text = if has_errors {
-        "The logs show no failure. They have errors, but the job went on after them."
+        phrase("The logs show no failure. They have errors, but the job went on after them.")
     } else {
-        "The logs show no failure."
+        phrase("The logs show no failure.")
     };
-    let advice = "A job that SIGKILL ends leaves no line in CANN's logs. If the job did die, add its console and the \
-                  output of dmesg. If it still runs but makes no steps, use `npu-trace hang`.";
+    let advice = phrase(
+        "A job that SIGKILL ends leaves no line in CANN's logs. If the job did die, add its console and the \
+                  output of dmesg. If it still runs but makes no steps, use `npu-trace hang`.",
+    );
     Postmortem {
         verdict: Verdict::NoFailure,
         cause: None,

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::graph::{Edge, Node, WaitGraph};
 use super::job::Job;
 use crate::model::Name;
+use crate::model::language::phrase;
 use crate::model::logs::{Event, Peer, Stage, Symptom, Wait};
 
 /// If more ranks of a communicator left no log, they are not listed one by one.
@@ -176,7 +177,7 @@ impl WaitGraph {
             absent.push(
                 *self
                     .unlisted
-                    .get_or_insert_with(|| job.with_name("the ranks without a log".into())),
+                    .get_or_insert_with(|| job.with_name(phrase("the ranks without a log").into())),
             );
         } else {
             absent.extend(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::replay::Replay;
+use crate::model::language::{phrase, tr};
 use crate::model::{Name, RangeSet, Time};
 
 /// The captured ranks wait for others if their own work leaves more than this share of a step unexplained.
@@ -30,14 +31,16 @@ pub(super) fn describe_wait_for_absent_ranks(replay: &Replay) -> Option<String> 
     let (communicator, (_, lanes)) = by_communicator.into_iter().max_by_key(|(_, (time, _))| *time)?;
     let absent = RangeSet::of_ranks(replay.membership.absent_members(communicator));
     let suggestion = if absent.is_empty() {
-        "its other members".into()
+        phrase("its other members").into()
     } else {
         absent.labelled("rank")
     };
-    Some(format!(
-        "{} of each step is spent waiting for ranks that were not captured, or on a slow link to them, \
-         most of all by {} in communicator {communicator}. Capture {suggestion} too",
-        replay.time(waited),
-        replay.rank_list(&Vec::from_iter(lanes))
+    Some(tr!(
+        "{time} of each step is spent waiting for ranks that were not captured, or on a slow link to them, \
+         most of all by {rank_list} in communicator {communicator}. Capture {suggestion} too",
+        time = replay.time(waited),
+        rank_list = replay.rank_list(&Vec::from_iter(lanes)),
+        communicator,
+        suggestion
     ))
 }

@@ -13,6 +13,7 @@ use crate::analysis::statistics::{lower_median, scaled, share};
 use crate::analysis::summary::RankSummary;
 use crate::analysis::typical_steps::MAX_NORMAL_IDLE_SHARE;
 use crate::analysis::workload::Workload;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::{LinkTotal, RangeSet, Time};
 
@@ -130,28 +131,30 @@ fn slow_rank(member: &Member, baseline: &Member) -> Option<Finding> {
     let peer = baseline.captured.rank.rank;
     let extra_computing = member.step.computing? - baseline.step.computing?;
     let finding = if 2 * extra_computing > extra_work {
-        let evidence = format!(
-            "It computes {} longer than rank {peer}, which spends {} more in communication. Its device is slower, or it has more work.",
-            time(extra_computing),
-            time(extra_wait)
+        let evidence = tr!(
+            "It computes {time} longer than rank {peer}, which spends {time_2} more in communication. Its device is slower, or it has more work.",
+            time = time(extra_computing),
+            peer,
+            time_2 = time(extra_wait)
         );
         Finding::new(
             FindingKind::SlowRank,
-            format!("rank {rank} computes longer than its peers"),
+            tr!("rank {rank} computes longer than its peers", rank),
         )
         .on_rank(rank)
         .with_evidence(evidence)
-        .with_advice(LOOK_CLOSER)
+        .with_advice(phrase(LOOK_CLOSER))
     } else {
-        let evidence = format!(
-            "Its device is idle {} longer than that of rank {peer}, which spends {} more in communication.",
-            time(extra_work - extra_computing),
-            time(extra_wait)
+        let evidence = tr!(
+            "Its device is idle {time} longer than that of rank {peer}, which spends {time_2} more in communication.",
+            time = time(extra_work - extra_computing),
+            peer,
+            time_2 = time(extra_wait)
         );
         Finding::slow_rank(
             rank,
             Cause::Host,
-            format!("the host of rank {rank} keeps its device waiting"),
+            tr!("the host of rank {rank} keeps its device waiting", rank),
         )
         .with_evidence(evidence)
         .with_advice(advice::for_cause(Cause::Host, Workload::default()))
@@ -171,10 +174,10 @@ fn uneven_stages(stages: &BTreeMap<Option<u32>, Vec<Member>>) -> Option<Finding>
     if share(most - mean, period) <= MIN_SLOW_SHARE {
         return None;
     }
-    let evidence = format!(
-        "It computes for {} in a step, and the mean stage for {}.",
-        time(most),
-        time(mean)
+    let evidence = tr!(
+        "It computes for {time} in a step, and the mean stage for {time_2}.",
+        time = time(most),
+        time_2 = time(mean)
     );
     let finding = Finding {
         cause: Some(Cause::UnevenWork),
@@ -182,7 +185,7 @@ fn uneven_stages(stages: &BTreeMap<Option<u32>, Vec<Member>>) -> Option<Finding>
         ranks: members.iter().map(|member| member.captured.rank.rank).collect(),
         ..Finding::new(
             FindingKind::UnevenStages,
-            format!("stage {stage} has more work than the others"),
+            tr!("stage {stage} has more work than the others", stage),
         )
     };
     Some(
@@ -190,7 +193,7 @@ fn uneven_stages(stages: &BTreeMap<Option<u32>, Vec<Member>>) -> Option<Finding>
             .with_cost(most - mean)
             .with_share_of(period)
             .with_evidence(evidence)
-            .with_advice("Move layers from this stage to the others."),
+            .with_advice(phrase("Move layers from this stage to the others.")),
     )
 }
 
@@ -216,11 +219,11 @@ fn slow_link(members: &[&Member]) -> Option<Finding> {
             continue;
         }
         let from = member.captured.rank.rank;
-        let evidence = format!(
-            "It moves {:.2} GB/s, and the median {} link with as much traffic moves {:.2} GB/s.",
-            rate(link),
-            link.transport,
-            usual_rate
+        let evidence = tr!(
+            "It moves {rate} GB/s, and the median {transport} link with as much traffic moves {usual_rate} GB/s.",
+            rate = format_args!("{:.2}", rate(link)),
+            transport = link.transport,
+            usual_rate = format_args!("{usual_rate:.2}")
         );
         let finding = Finding {
             rank: Some(from),
@@ -230,7 +233,11 @@ fn slow_link(members: &[&Member]) -> Option<Finding> {
                 .collect(),
             ..Finding::new(
                 FindingKind::SlowLink,
-                format!("the link from rank {from} to rank {} is slow", link.to),
+                tr!(
+                    "the link from rank {from} to rank {to} is slow",
+                    from,
+                    to = link.to
+                ),
             )
         };
         findings.push(
@@ -251,15 +258,15 @@ fn idle_device(members: &[&Member]) -> Option<Finding> {
             .filter(|free| share(*free, step.period()) > MAX_NORMAL_IDLE_SHARE)?;
         let finding = Finding::new(
             FindingKind::DeviceIdle,
-            "the device is often idle, for an unknown reason",
+            phrase("the device is often idle, for an unknown reason"),
         )
         .on_rank(captured.rank.rank)
         .with_cost(free)
         .with_share_of(step.period())
-        .with_evidence(
+        .with_evidence(phrase(
             "The summary does not show whether the device waits for its host, for copies or for events.",
-        );
-        Some(finding.with_advice(LOOK_CLOSER))
+        ));
+        Some(finding.with_advice(phrase(LOOK_CLOSER)))
     };
     Finding::merged(members.iter().filter_map(of_member))
 }
@@ -277,17 +284,17 @@ fn poor_overlap(members: &[&Member]) -> Option<Finding> {
     if share(cost, step.period()) <= MIN_SLOW_SHARE || overlap_share >= MIN_GOOD_OVERLAP_SHARE {
         return None;
     }
-    let evidence = format!(
-        "No rank spends less than {} in collectives with no kernel beside them. Kernels run beside {} of this rank's collectives. Waiting for other ranks may be in that time.",
-        time(exposed),
-        percent(overlap_share)
+    let evidence = tr!(
+        "No rank spends less than {time} in collectives with no kernel beside them. Kernels run beside {percent} of this rank's collectives. Waiting for other ranks may be in that time.",
+        time = time(exposed),
+        percent = percent(overlap_share)
     );
     let finding = Finding {
         rank: Some(captured.rank.rank),
         ranks: members.iter().map(|member| member.captured.rank.rank).collect(),
         ..Finding::new(
             FindingKind::PoorOverlap,
-            "communication is not hidden behind computing",
+            phrase("communication is not hidden behind computing"),
         )
     };
     Some(
@@ -295,6 +302,6 @@ fn poor_overlap(members: &[&Member]) -> Option<Finding> {
             .with_cost(cost)
             .with_share_of(step.period())
             .with_evidence(evidence)
-            .with_advice(LOOK_CLOSER),
+            .with_advice(phrase(LOOK_CLOSER)),
     )
 }

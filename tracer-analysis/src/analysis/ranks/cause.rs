@@ -11,6 +11,7 @@ use crate::analysis::replay::{Profile, Replay};
 use crate::analysis::statistics::{median, share};
 use crate::analysis::summary::{Summary, worst_stretch};
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::percent;
 
 /// Inputs count as equally large if they differ by less than this share.
@@ -78,16 +79,22 @@ impl Compared {
 impl Explanation {
     pub fn new(cause: Cause, evidence: String) -> Self {
         let reason = match cause {
-            Cause::Device => ["its device is slower", "their devices are slower"],
-            Cause::UnevenWork => ["it has more work", "they have more work"],
-            Cause::DataLoading => ["it waits for its data", "they wait for their data"],
-            Cause::GarbageCollection => ["Python collects garbage"; 2],
-            Cause::Copies => [
-                "its copies of memory take longer",
-                "their copies of memory take longer",
+            Cause::Device => [phrase("its device is slower"), phrase("their devices are slower")],
+            Cause::UnevenWork => [phrase("it has more work"), phrase("they have more work")],
+            Cause::DataLoading => [
+                phrase("it waits for its data"),
+                phrase("they wait for their data"),
             ],
-            Cause::Host => ["its host is slow to launch", "their hosts are slow to launch"],
-            Cause::Link => ["its link is slower", "their links are slower"],
+            Cause::GarbageCollection => [phrase("Python collects garbage"); 2],
+            Cause::Copies => [
+                phrase("its copies of memory take longer"),
+                phrase("their copies of memory take longer"),
+            ],
+            Cause::Host => [
+                phrase("its host is slow to launch"),
+                phrase("their hosts are slow to launch"),
+            ],
+            Cause::Link => [phrase("its link is slower"), phrase("their links are slower")],
         };
         Self {
             cause,
@@ -174,7 +181,12 @@ impl Suspect<'_> {
             let (own, usual) = (replay.time(own.work.computing), replay.time(usual.work.computing));
             Explanation::new(
                 cause,
-                format!("It computes for {own} against their {usual}, {detail}"),
+                tr!(
+                    "It computes for {own} against their {usual}, {detail}",
+                    own,
+                    usual,
+                    detail
+                ),
             )
         };
         let shareable = |detail: &str, advice| Explanation {
@@ -185,40 +197,52 @@ impl Suspect<'_> {
         let kernels = self.compare(|lane, step| replay.steps[step].lanes[lane].kernel_count as i64);
         if kernels.growth() > MIN_SLOW_SHARE {
             let (own, usual) = (replay.per_step(kernels.own), replay.per_step(kernels.usual));
-            return explanation(Cause::UnevenWork, &format!("in {own} kernels against {usual}."));
+            return explanation(
+                Cause::UnevenWork,
+                &tr!("in {own} kernels against {usual}.", own, usual),
+            );
         }
 
         let slower = SlowerKernels::of(replay, self.lane, self.peers, own, usual);
         if slower.are_the_experts {
             return Explanation {
-                reason: ["its experts are overloaded", "their experts are overloaded"],
+                reason: [
+                    phrase("its experts are overloaded"),
+                    phrase("their experts are overloaded"),
+                ],
                 ..shareable(
-                    "and the difference is in the experts' kernels between the all-to-alls.",
-                    BALANCE_EXPERTS,
+                    phrase("and the difference is in the experts' kernels between the all-to-alls."),
+                    phrase(BALANCE_EXPERTS),
                 )
             };
         }
         let elements = self.compare_summaries(|summary, step| summary.timeline.steps[step].input_elements);
         if elements.growth() > MIN_SLOW_SHARE {
             return shareable(
-                &format!("on inputs that are {} larger.", percent(elements.growth())),
-                BALANCE_SEQUENCES,
+                &tr!(
+                    "on inputs that are {percent} larger.",
+                    percent = percent(elements.growth())
+                ),
+                phrase(BALANCE_SEQUENCES),
             );
         }
         if slower.are_mostly_attention {
             return shareable(
-                "and attention slows down most, as longer sequences would make it.",
-                BALANCE_SEQUENCES,
+                phrase("and attention slows down most, as longer sequences would make it."),
+                phrase(BALANCE_SEQUENCES),
             );
         }
         if elements.usual > 0 && elements.growth().abs() < MAX_EQUAL_INPUT_SHARE {
-            return explanation(Cause::Device, "in the same kernels on inputs of the same size.");
+            return explanation(
+                Cause::Device,
+                phrase("in the same kernels on inputs of the same size."),
+            );
         }
         // A slow device slows down most kernels.
         if slower.share < 0.5 {
-            let detail = format!(
-                "but only {} of the computing is slower, as larger inputs would make it.",
-                percent(slower.share)
+            let detail = tr!(
+                "but only {percent} of the computing is slower, as larger inputs would make it.",
+                percent = percent(slower.share)
             );
             return Explanation {
                 is_shareable: true,
@@ -226,8 +250,10 @@ impl Suspect<'_> {
             };
         }
         let detail = match elements.usual {
-            0 => "in the same kernels. The capture has no shapes, so larger inputs would look the same.",
-            _ => "in the same kernels on inputs of about the same size.",
+            0 => phrase(
+                "in the same kernels. The capture has no shapes, so larger inputs would look the same.",
+            ),
+            _ => phrase("in the same kernels on inputs of about the same size."),
         };
         explanation(Cause::Device, detail)
     }
@@ -240,13 +266,13 @@ impl Suspect<'_> {
             let (own, usual) = (replay.time(copying.own), replay.time(copying.usual));
             return Explanation::new(
                 Cause::Copies,
-                format!("It copies for {own} against their {usual}."),
+                tr!("It copies for {own} against their {usual}.", own, usual),
             );
         }
 
-        let evidence = format!(
-            "Its device is idle for {} more than theirs",
-            replay.time(extra_idle)
+        let evidence = tr!(
+            "Its device is idle for {time} more than theirs",
+            time = replay.time(extra_idle)
         );
         let excess_in = |activity| {
             self.compare_summaries(|summary, step| time_in_activity(summary, step, activity))
@@ -259,7 +285,15 @@ impl Suspect<'_> {
             && excess_in(activity) > extra_idle / 2
         {
             let part = replay.time(excess_in(activity).min(extra_idle));
-            return Explanation::new(cause, format!("{evidence}, {part} of it {words}."));
+            return Explanation::new(
+                cause,
+                tr!(
+                    "{evidence}, {part} of it {words}.",
+                    evidence,
+                    part,
+                    words = phrase(words)
+                ),
+            );
         }
         let by_step = &replay.ranks[self.lane].summary.idleness.by_step;
         let own_steps = self
@@ -267,8 +301,11 @@ impl Suspect<'_> {
             .iter()
             .flat_map(|&step| &by_step[replay.steps[step].lanes[self.lane].steps.clone()]);
         match worst_stretch(own_steps).and_then(|stretch| stretch.during.as_ref()) {
-            Some(range) => Explanation::new(Cause::Host, format!("{evidence}, longest during {range}.")),
-            None => Explanation::new(Cause::Host, format!("{evidence}.")),
+            Some(range) => Explanation::new(
+                Cause::Host,
+                tr!("{evidence}, longest during {range}.", evidence, range),
+            ),
+            None => Explanation::new(Cause::Host, tr!("{evidence}.", evidence)),
         }
     }
 }

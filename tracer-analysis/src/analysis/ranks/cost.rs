@@ -5,6 +5,7 @@ use crate::analysis::finding::Finding;
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{median, scaled, share};
 use crate::analysis::workload::Workload;
+use crate::model::language::tr;
 use crate::model::quantity::time;
 use crate::model::text::shorten;
 use crate::model::{RangeSet, Time};
@@ -47,7 +48,7 @@ impl Replay<'_> {
     /// Such as ` by 2.00 ms`, or nothing if the replay cannot be trusted.
     pub(super) fn by_time(&self, saving: Time) -> String {
         if self.check.is_trusted() {
-            format!(" by {}", self.time(saving))
+            tr!(" by {time}", time = self.time(saving))
         } else {
             String::new()
         }

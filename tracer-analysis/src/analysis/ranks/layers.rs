@@ -3,6 +3,7 @@
 use super::stage_work::Stage;
 use crate::analysis::replay::Replay;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::text::counted;
 
 /// How many of the `heavy` stage's layers make up its computing beyond `mean`, such as `3 of its 7 layers`.
@@ -26,11 +27,16 @@ pub(super) fn layers_to_move(replay: &Replay, stages: &[Stage], heavy: &Stage, m
     let own_layers = layers(heavy).round() as usize;
     let moved = ((heavy.work.computing - mean) as f64 / layer_time).round() as usize;
     let unit = if replay.stages.is_interleaved {
-        " in each model chunk"
+        phrase(" in each model chunk")
     } else {
         ""
     };
-    (1..=own_layers)
-        .contains(&moved)
-        .then(|| format!("{moved} of the {}{unit}", counted(own_layers, "layer")))
+    (1..=own_layers).contains(&moved).then(|| {
+        tr!(
+            "{moved} of the {layers}{unit}",
+            moved,
+            layers = counted(own_layers, "layer"),
+            unit
+        )
+    })
 }

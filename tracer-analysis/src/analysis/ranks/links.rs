@@ -12,6 +12,7 @@ use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{lower_median, share};
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 
 /// Transfers are slow if they take more than this many times as long as usual.
@@ -82,9 +83,10 @@ fn finding(replay: &Replay, like: &LikeTransfers, times: &[LinkTimes], is_slow: 
     let slow: Vec<usize> = (0..is_slow.len()).filter(|&index| is_slow[index]).collect();
     let describe = |&index: &usize| {
         let slowdown = share(times[index].own, times[index].usual);
-        format!(
-            "{} take {slowdown:.1} times as long",
-            replay.rank_list(&like.links[index].lanes)
+        tr!(
+            "{rank_list} take {slowdown} times as long",
+            rank_list = replay.rank_list(&like.links[index].lanes),
+            slowdown = format_args!("{slowdown:.1}")
         )
     };
     let descriptions = slow
@@ -92,11 +94,12 @@ fn finding(replay: &Replay, like: &LikeTransfers, times: &[LinkTimes], is_slow: 
         .take(MAX_DESCRIBED_LINKS)
         .map(describe)
         .collect::<Vec<_>>()
-        .join(", and ");
+        .join(phrase(", and "));
     let links: Vec<&Link> = slow.iter().map(|&index| &like.links[index]).collect();
     if let Some(lane) = only_common_lane(&links) {
-        let evidence = format!(
-            "Only it is in all the groups whose transfers are slower than in similar groups: {descriptions}."
+        let evidence = tr!(
+            "Only it is in all the groups whose transfers are slower than in similar groups: {descriptions}.",
+            descriptions
         );
         return Some(blame_link(replay, lane, saving, evidence));
     }
@@ -106,15 +109,21 @@ fn finding(replay: &Replay, like: &LikeTransfers, times: &[LinkTimes], is_slow: 
         .iter()
         .all(|link| link.communicator == links[0].communicator)
     {
-        format!(
-            "transfers of {} in communicator {} are slow",
-            replay.rank_list(&lanes),
-            links[0].communicator
+        tr!(
+            "transfers of {rank_list} in communicator {communicator} are slow",
+            rank_list = replay.rank_list(&lanes),
+            communicator = links[0].communicator
         )
     } else {
-        format!("transfers of {} are slow", replay.rank_list(&lanes))
+        tr!(
+            "transfers of {rank_list} are slow",
+            rank_list = replay.rank_list(&lanes)
+        )
     };
-    let evidence = format!("Once all have come, {descriptions} as other groups do for the same transfers.");
+    let evidence = tr!(
+        "Once all have come, {descriptions} as other groups do for the same transfers.",
+        descriptions
+    );
     let finding = replay.priced(Finding::new(FindingKind::SlowLink, text), &lanes, saving);
     Some(
         finding
@@ -135,9 +144,10 @@ fn only_common_lane(links: &[&Link]) -> Option<usize> {
 
 fn blame_link(replay: &Replay, lane: usize, saving: Time, evidence: String) -> Finding {
     let number = replay.rank_number(lane);
-    let text = format!(
-        "rank {number} holds the others up{}: its link is slower",
-        replay.by_time(saving)
+    let text = tr!(
+        "rank {number} holds the others up{by_time}: its link is slower",
+        number,
+        by_time = replay.by_time(saving)
     );
     let finding = replay.priced(Finding::slow_rank(number, Cause::Link, text), &[lane], saving);
     finding
@@ -172,10 +182,10 @@ pub(super) fn find_slow_transit(replay: &Replay, waiting: &[Waiting]) -> Option<
         }
     }
     let saving = replay.saving(&durations);
-    let evidence = format!(
-        "It moves data for {} where the other members take {}.",
-        time(usual_transit + extra_transit),
-        time(usual_transit)
+    let evidence = tr!(
+        "It moves data for {time} where the other members take {time_2}.",
+        time = time(usual_transit + extra_transit),
+        time_2 = time(usual_transit)
     );
     replay
         .is_costly(saving)

@@ -15,6 +15,7 @@ use crate::analysis::host_activity::HostActivity;
 use crate::analysis::replay::{Durations, Replay};
 use crate::analysis::statistics::share;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::percent;
 use crate::model::text::counted;
 
@@ -73,12 +74,13 @@ impl Variation {
             Kind::Computing => self.explain_computing(replay, base),
             Kind::Pauses => self.explain_pauses(replay, base, &turns),
         };
-        let text = format!("the slowest rank changes from step to step: {reason}");
-        let evidence = format!(
-            "In {} of {}, {} take turns. {evidence}",
-            turns.len(),
-            counted(replay.steps.len(), "step"),
-            replay.rank_list(&lanes)
+        let text = tr!("the slowest rank changes from step to step: {reason}", reason);
+        let evidence = tr!(
+            "In {count} of {steps}, {rank_list} take turns. {evidence}",
+            count = turns.len(),
+            steps = counted(replay.steps.len(), "step"),
+            rank_list = replay.rank_list(&lanes),
+            evidence
         );
         let finding = Finding {
             cause: Some(cause),
@@ -187,24 +189,25 @@ impl Variation {
         if in_experts > 0.8 * in_all {
             return TurnCause {
                 cause: Cause::UnevenWork,
-                reason: "the experts' load is uneven",
-                evidence: "The differences are in the experts' kernels between the all-to-alls.".into(),
-                advice: BALANCE_EXPERTS,
+                reason: phrase("the experts' load is uneven"),
+                evidence: phrase("The differences are in the experts' kernels between the all-to-alls.")
+                    .into(),
+                advice: phrase(BALANCE_EXPERTS),
             };
         }
         let evidence = if most_growth > COMPUTING_NOISE {
-            format!(
-                "In one step, a rank computes for up to {} longer than the mean of its peers.",
-                percent(most_growth)
+            tr!(
+                "In one step, a rank computes for up to {percent} longer than the mean of its peers.",
+                percent = percent(most_growth)
             )
         } else {
-            "The same work takes different times from one micro-batch or layer to the next.".into()
+            phrase("The same work takes different times from one micro-batch or layer to the next.").into()
         };
         TurnCause {
             cause: Cause::UnevenWork,
-            reason: "the batches are uneven",
+            reason: phrase("the batches are uneven"),
             evidence,
-            advice: BALANCE_SEQUENCES,
+            advice: phrase(BALANCE_SEQUENCES),
         }
     }
 
@@ -229,25 +232,31 @@ impl Variation {
             share(late().map(explained).sum(), total)
         };
         let longest = replay.time(late().map(pause).max().unwrap_or(0));
-        let evidence = |rest: &str| format!("A rank pauses for up to {longest} in one step{rest}.");
+        let evidence = |rest: &str| {
+            tr!(
+                "A rank pauses for up to {longest} in one step{rest}.",
+                longest,
+                rest
+            )
+        };
         if share_of(HostActivity::GarbageCollection) > 0.5 {
             TurnCause {
                 cause: Cause::GarbageCollection,
-                reason: "the ranks collect garbage at different times",
-                evidence: evidence(", in Python's collector"),
-                advice: advice::GARBAGE_COLLECTION,
+                reason: phrase("the ranks collect garbage at different times"),
+                evidence: evidence(phrase(", in Python's collector")),
+                advice: phrase(advice::GARBAGE_COLLECTION),
             }
         } else if share_of(HostActivity::DataLoading) > 0.5 {
             TurnCause {
                 cause: Cause::DataLoading,
-                reason: "the ranks wait for data in turn",
-                evidence: evidence(", in its data loader"),
-                advice: ROAMING_LOADER,
+                reason: phrase("the ranks wait for data in turn"),
+                evidence: evidence(phrase(", in its data loader")),
+                advice: phrase(ROAMING_LOADER),
             }
         } else {
             TurnCause {
                 cause: Cause::Host,
-                reason: "the hosts pause at different times",
+                reason: phrase("the hosts pause at different times"),
                 evidence: evidence(""),
                 advice: advice::host_pause(replay.workload()),
             }

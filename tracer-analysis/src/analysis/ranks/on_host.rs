@@ -10,6 +10,7 @@ use crate::analysis::statistics::{lower_median, median, scaled, share};
 use crate::analysis::summary::{RankSummary, Summary};
 use crate::analysis::typical_steps::typical_indices;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 
 /// This is higher than with device data, because stacks are sampled and hosts are noisy.
@@ -136,23 +137,27 @@ impl<'a> SlowHost<'a> {
     /// The finding has no cost, because only a replay could say what even stages would save.
     fn to_stage_finding(&self, usual_wait: Time) -> Finding {
         let rank = self.rank.rank.rank;
-        let text = format!("the stage of rank {rank} has more work than the pipeline's other stages");
+        let text = tr!(
+            "the stage of rank {rank} has more work than the pipeline's other stages",
+            rank
+        );
         let finding = Finding {
             cause: Some(Cause::UnevenWork),
             ..Finding::new(FindingKind::UnevenStages, text).on_rank(rank)
         };
         finding
             .with_evidence(
-                self.describe_waiting(usual_wait) + " It spends longer at the lines that all stages run.",
+                self.describe_waiting(usual_wait)
+                    + phrase(" It spends longer at the lines that all stages run."),
             )
-            .with_advice("Move layers from that stage to the lighter stages.")
+            .with_advice(phrase("Move layers from that stage to the lighter stages."))
     }
 
     fn describe_waiting(&self, usual_wait: Time) -> String {
-        format!(
-            "There is no device data, but the others' hosts wait for {} a step, and its own for {} less.",
-            time(usual_wait),
-            time(self.delay)
+        tr!(
+            "There is no device data, but the others' hosts wait for {time} a step, and its own for {time_2} less.",
+            time = time(usual_wait),
+            time_2 = time(self.delay)
         )
     }
 
@@ -162,21 +167,23 @@ impl<'a> SlowHost<'a> {
         let advice;
         if self.waits_for_data(peers) {
             cause = Cause::DataLoading;
-            reason = "it waits for its data";
-            advice = "Check this rank's shard, its storage and its loader workers.";
+            reason = phrase("it waits for its data");
+            advice = phrase("Check this rank's shard, its storage and its loader workers.");
         } else {
             cause = Cause::Host;
-            reason = "its host is slow";
-            advice = "Look for work that only it does. --with-stack --host-sys cpu shows which.";
+            reason = phrase("its host is slow");
+            advice = phrase("Look for work that only it does. --with-stack --host-sys cpu shows which.");
         }
         let sampled = SampledEvidence::of(cause, self.rank, peers, self.delay);
         let mut sentences = vec![self.describe_waiting(usual_wait)];
         sentences.extend(sampled.sentences);
 
         let rank = self.rank.rank.rank;
-        let text = format!(
-            "rank {rank} holds the others up by {}: {reason}",
-            time(self.delay)
+        let text = tr!(
+            "rank {rank} holds the others up by {time}: {reason}",
+            rank,
+            time = time(self.delay),
+            reason
         );
         Finding::slow_rank(rank, cause, text)
             .with_cost(self.delay)

@@ -23,6 +23,7 @@ use crate::analysis::replay::{Durations, PathSegment, Replay};
 use crate::analysis::statistics::{lower_median, share};
 use crate::analysis::summary::RankSummary;
 use crate::model::Time;
+use crate::model::language::tr;
 
 /// How the ranks of a capture compare. The lists `stages`, `groups` and `lateness` have one entry for each rank.
 #[derive(Default)]
@@ -185,7 +186,7 @@ impl RankComparison {
             let is_slow_rank = |finding: &Finding| finding.kind == FindingKind::SlowRank;
             findings.retain(|finding| !is_slow_rank(finding) || finding.cost > waited);
             for finding in findings.iter_mut().filter(|finding| is_slow_rank(finding)) {
-                finding.evidence += &format!(" Another rank may be slower still: {wait}.");
+                finding.evidence += &tr!(" Another rank may be slower still: {wait}.", wait);
             }
         }
         self.findings.extend(findings);

@@ -4,6 +4,7 @@ use crate::analysis::advice;
 use crate::analysis::finding::Cause;
 use crate::analysis::statistics::share;
 use crate::analysis::summary::{LineTotals, RankSummary, Summary};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::model::{Name, Time, counter};
 
@@ -52,18 +53,22 @@ impl SampledEvidence {
             Cause::Host | Cause::DataLoading | Cause::GarbageCollection | Cause::Link => {
                 if let Some(sentence) = slow.throttling() {
                     evidence.sentences.push(sentence);
-                    evidence.advice = Some(advice::CPU_THROTTLING);
+                    evidence.advice = Some(phrase(advice::CPU_THROTTLING));
                 } else if let Some(sentence) = slow.cpu_contention() {
                     evidence.sentences.push(sentence);
                     evidence
                         .sentences
                         .extend(slow.summary.counters.describe_competitors());
-                    evidence.advice = Some(advice::CPU_CONTENTION);
+                    evidence.advice = Some(phrase(advice::CPU_CONTENTION));
                 }
                 evidence.sentences.extend(slow.disk_reads());
                 evidence.sentences.extend(slow.major_faults());
                 if let Some((excess, line)) = slow.python_line() {
-                    let sentence = format!("For {} of that its host is at {line}.", time(excess));
+                    let sentence = tr!(
+                        "For {time} of that its host is at {line}.",
+                        time = time(excess),
+                        line
+                    );
                     evidence.sentences.push(sentence);
                     evidence.line = Some(line);
                 }
@@ -112,42 +117,54 @@ impl SlowRank<'_> {
             .compare_counter(counter::CLOCK)
             .filter(|clock| clock.own <= LOW_CLOCK_SHARE * clock.usual)?;
         let temperature = match self.compare_counter(counter::TEMPERATURE) {
-            Some(ComparedValue { own, usual }) => format!(", at {own:.0} C against {usual:.0}"),
+            Some(ComparedValue { own, usual }) => tr!(
+                ", at {own} C against {usual}",
+                own = format_args!("{own:.0}"),
+                usual = format_args!("{usual:.0}")
+            ),
             None => String::new(),
         };
-        Some(format!(
-            "Its clock is {own:.0} MHz against their {usual:.0}{temperature}."
+        Some(tr!(
+            "Its clock is {own} MHz against their {usual}{temperature}.",
+            own = format_args!("{own:.0}"),
+            usual = format_args!("{usual:.0}"),
+            temperature
         ))
     }
 
     fn throttling(&self) -> Option<String> {
         let excess = self.excess_time(|summary| summary.counters.throttled_share())?;
-        Some(format!(
-            "Its cgroup is throttled for {} more a step.",
-            time(excess)
+        Some(tr!(
+            "Its cgroup is throttled for {time} more a step.",
+            time = time(excess)
         ))
     }
 
     fn cpu_contention(&self) -> Option<String> {
         let excess = self.excess_time(|summary| Some(summary.counters.worst_run_queue_wait()?.share))?;
         let thread = self.summary.counters.worst_run_queue_wait()?.thread;
-        Some(format!(
-            "Its thread {thread} waits {} more a step for a core.",
-            time(excess)
+        Some(tr!(
+            "Its thread {thread} waits {time} more a step for a core.",
+            thread,
+            time = time(excess)
         ))
     }
 
     fn disk_reads(&self) -> Option<String> {
         let ComparedValue { own, usual } = self.high_rate(counter::DISK_READ)?;
-        Some(format!(
-            "It reads {own:.0} MB/s from disk against their {usual:.0}."
+        Some(tr!(
+            "It reads {own} MB/s from disk against their {usual}.",
+            own = format_args!("{own:.0}"),
+            usual = format_args!("{usual:.0}")
         ))
     }
 
     fn major_faults(&self) -> Option<String> {
         let ComparedValue { own, usual } = self.high_rate(counter::MAJOR_FAULTS)?;
-        Some(format!(
-            "It has {own:.0} major page faults a second against their {usual:.0}."
+        Some(tr!(
+            "It has {own} major page faults a second against their {usual}.",
+            own = format_args!("{own:.0}"),
+            usual = format_args!("{usual:.0}")
         ))
     }
 

@@ -9,6 +9,7 @@ use super::like_transfers::{LikeTransfers, Transfer};
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{median, share};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{size, time};
 use crate::model::text::counted;
 
@@ -95,38 +96,42 @@ pub(super) fn find_slow_collectives(
     let lanes = Vec::from_iter(lanes);
     let steps: Vec<usize> = worst.iter().map(|transfer| transfer.step).collect();
     let when = if steps.len() == replay.steps.len() {
-        "each step".into()
+        phrase("each step").into()
     } else {
         replay.step_list(lanes[0], &steps)
     };
-    let text = format!(
-        "the {} of {} like {} calls in {when} takes {} instead of {}",
-        ordinal(nth + 1),
-        counts[&(worst[0].step, link, class)],
-        what.operation,
-        time(median(worst.iter().map(|transfer| transfer.time))?),
-        time(worst[0].usual)
+    let text = tr!(
+        "the {ordinal} of {counts} like {operation} calls in {when} takes {time} instead of {time_2}",
+        ordinal = ordinal(nth + 1),
+        counts = counts[&(worst[0].step, link, class)],
+        operation = what.operation,
+        when,
+        time = time(median(worst.iter().map(|transfer| transfer.time))?),
+        time_2 = time(worst[0].usual)
     );
-    let mut evidence = format!(
-        "It takes that long after {} have all come, in communicator {}. ",
-        replay.rank_list(&like.links[link].lanes),
-        what.communicator
+    let mut evidence = tr!(
+        "It takes that long after {rank_list} have all come, in communicator {communicator}. ",
+        rank_list = replay.rank_list(&like.links[link].lanes),
+        communicator = what.communicator
     );
     evidence += &match what.bytes.filter(|_| worst[0].has_size) {
-        Some(bytes) => format!("Like the others, it moves {}.", size(bytes.unsigned_abs())),
-        None => "The capture has no sizes, so it may also be larger than the others.".into(),
+        Some(bytes) => tr!(
+            "Like the others, it moves {size}.",
+            size = size(bytes.unsigned_abs())
+        ),
+        None => phrase("The capture has no sizes, so it may also be larger than the others.").into(),
     };
     if slow().count() > 1 {
-        evidence += &format!(
-            " The cost includes {}.",
-            counted(slow().count() - 1, "other slow collective")
+        evidence += &tr!(
+            " The cost includes {collectives}.",
+            collectives = counted(slow().count() - 1, "other slow collective")
         );
     }
     let finding = replay.priced(Finding::new(FindingKind::SlowCollective, text), &lanes, saving);
     Some(
         finding
             .with_evidence(evidence)
-            .with_advice(advice::SLOW_COLLECTIVE),
+            .with_advice(phrase(advice::SLOW_COLLECTIVE)),
     )
 }
 
@@ -138,5 +143,5 @@ fn ordinal(number: usize) -> String {
         (_, 2) => "nd",
         _ => "rd",
     };
-    format!("{number}{suffix}")
+    tr!("{number}{suffix}", number, suffix)
 }

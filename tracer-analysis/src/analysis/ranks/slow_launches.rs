@@ -9,6 +9,7 @@ use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::{lower_median, lower_quartile, scaled, share};
 use crate::model::Time;
+use crate::model::language::tr;
 use crate::model::quantity::time;
 
 /// A host is slow if a launch takes it this many times as long as the median host, in three of four steps.
@@ -60,12 +61,12 @@ pub(super) fn find_slow_launches(replay: &Replay, findings: &[Finding]) -> Optio
         }
     }
     let saving = replay.saving(&durations);
-    let evidence = format!(
-        "Its host launches a kernel every {} against their {}, and its device is idle for {} against their {}.",
-        time(paces[worst]?),
-        time(usual_pace),
-        replay.time(idle(worst)),
-        replay.time(usual_idle)
+    let evidence = tr!(
+        "Its host launches a kernel every {time} against their {time_2}, and its device is idle for {time_3} against their {time_4}.",
+        time = time(paces[worst]?),
+        time_2 = time(usual_pace),
+        time_3 = replay.time(idle(worst)),
+        time_4 = replay.time(usual_idle)
     );
     let slow_ranks = SlowRanks {
         lanes: &slow,

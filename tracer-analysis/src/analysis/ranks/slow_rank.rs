@@ -10,6 +10,7 @@ use crate::analysis::finding::{Cause, Finding};
 use crate::analysis::replay::Replay;
 use crate::analysis::statistics::share;
 use crate::analysis::summary::RankSummary;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::{counted, shorten};
 use crate::model::{Name, Time};
@@ -68,7 +69,7 @@ impl SlowRanks<'_> {
         let advice = sampled
             .advice
             .or(self.explanation.advice)
-            .or(is_slow_host.then_some(advice::SLOW_HOST));
+            .or(is_slow_host.then_some(phrase(advice::SLOW_HOST)));
         let advice = advice.unwrap_or_else(|| advice::for_cause(cause, replay.workload()));
         let finding = Finding::slow_rank(replay.rank_number(self.worst), cause, self.text(replay));
         replay
@@ -82,21 +83,30 @@ impl SlowRanks<'_> {
         let is_one = self.lanes.len() == 1;
         let mut ranks = replay.rank_list(self.lanes);
         if let Some(hosts) = replay.whole_hosts(self.lanes) {
-            ranks += &format!(", all those of {},", shorten(&hosts.join(", "), MAX_NAME_WIDTH));
+            ranks += &tr!(
+                ", all those of {shorten},",
+                shorten = shorten(&hosts.join(", "), MAX_NAME_WIDTH)
+            );
         }
         let [of_one, of_several] = self.explanation.reason;
         let reason = if is_one { of_one } else { of_several };
         if self.steps.len() < replay.steps.len() {
             let steps = replay.step_list(self.worst, self.steps);
-            return format!(
-                "{ranks} held the others up by {} in {steps}: {reason}",
-                time(self.delay)
+            return tr!(
+                "{ranks} held the others up by {time} in {steps}: {reason}",
+                ranks,
+                time = time(self.delay),
+                steps,
+                reason
             );
         }
         let verb = if is_one { "holds" } else { "hold" };
-        format!(
-            "{ranks} {verb} the others up{}: {reason}",
-            replay.by_time(self.saving)
+        tr!(
+            "{ranks} {verb} the others up{by_time}: {reason}",
+            ranks,
+            verb,
+            by_time = replay.by_time(self.saving),
+            reason
         )
     }
 
@@ -105,27 +115,30 @@ impl SlowRanks<'_> {
         let waits = self.waits(replay);
         if waits.meeting_count == 0 {
             return vec![
-                "It shares no collective with a captured rank, which therefore waits through others.".into(),
+                phrase("It shares no collective with a captured rank, which therefore waits through others.")
+                    .into(),
             ];
         }
         // One long wait brings the ranks together for the collectives after it, so the count alone says little.
         let subject = if self.lanes.len() == 1 {
-            "It"
+            phrase("It")
         } else {
-            "It or another of them"
+            phrase("It or another of them")
         };
-        let mut sentences = vec![format!(
-            "{subject} is last into {} of {} collectives, which hold {} of their members' waiting.",
-            waits.last_count,
-            waits.meeting_count,
-            percent(share(waits.for_slow, waits.total))
+        let mut sentences = vec![tr!(
+            "{subject} is last into {last_count} of {meeting_count} collectives, which hold {percent} of their members' waiting.",
+            subject,
+            last_count = waits.last_count,
+            meeting_count = waits.meeting_count,
+            percent = percent(share(waits.for_slow, waits.total))
         )];
         if let Some((kernel, &hidden)) = waits.in_kernels.iter().max_by_key(|&(_, time)| time)
             && 4 * hidden > waits.for_slow
         {
             let kernel = shorten(kernel, MAX_NAME_WIDTH);
-            sentences.push(format!(
-                "They wait inside the kernel {kernel}, which starts apart and ends together."
+            sentences.push(tr!(
+                "They wait inside the kernel {kernel}, which starts apart and ends together.",
+                kernel
             ));
         }
         let longest = waits.by_lane.values().copied().max().unwrap_or(0);
@@ -137,10 +150,10 @@ impl SlowRanks<'_> {
             .collect();
         let indirect_count = replay.ranks.len() - self.lanes.len() - direct.len();
         if indirect_count > 0 && !direct.is_empty() {
-            sentences.push(format!(
-                "The delay passes through {} to {}.",
-                replay.rank_list(&direct),
-                counted(indirect_count, "other rank")
+            sentences.push(tr!(
+                "The delay passes through {rank_list} to {ranks}.",
+                rank_list = replay.rank_list(&direct),
+                ranks = counted(indirect_count, "other rank")
             ));
         }
         sentences

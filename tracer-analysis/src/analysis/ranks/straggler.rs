@@ -13,6 +13,7 @@ use crate::analysis::finding::{Cause, Finding};
 use crate::analysis::replay::{Durations, Replay};
 use crate::analysis::statistics::{lower_median, lower_quartile, median, scaled, share};
 use crate::model::Time;
+use crate::model::language::tr;
 use crate::model::quantity::percent;
 
 /// A suspect's own work is longer than that of its peers by this share of it, in three of four steps.
@@ -130,9 +131,9 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
         };
         let mut finding = slow.into_finding(replay);
         if joint_saving > 2 * saving && replay.check.is_trusted() {
-            finding.evidence += &format!(
-                " Other slow ranks hide its cost. Fixing all saves {}.",
-                replay.time(joint_saving)
+            finding.evidence += &tr!(
+                " Other slow ranks hide its cost. Fixing all saves {time}.",
+                time = replay.time(joint_saving)
             );
         }
         findings.push(finding);
@@ -146,9 +147,9 @@ pub(super) fn find_stragglers(replay: &Replay) -> Stragglers {
 /// The suspects of a stage whose devices are all slow.
 fn suspects_of_group<'a>(replay: &Replay, group: &SlowGroup<'a>) -> Vec<Suspect<'a>> {
     let steps = replay.all_steps();
-    let evidence = format!(
-        "Its kernels take {} longer than the same types do in other stages.",
-        percent(group.rate)
+    let evidence = tr!(
+        "Its kernels take {percent} longer than the same types do in other stages.",
+        percent = percent(group.rate)
     );
     let suspect = |&lane: &usize| Suspect {
         lane,

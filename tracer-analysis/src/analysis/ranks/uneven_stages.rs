@@ -7,6 +7,7 @@ use super::stage_work::{Stage, add_idle_time, make_even, mean_of};
 use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::replay::{OwnWork, Replay};
 use crate::analysis::statistics::{median, scaled, share};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::percent;
 use crate::model::{RangeSet, Time};
 
@@ -89,9 +90,16 @@ fn uneven_stages(replay: &Replay, stages: &[Stage], heavy: &[&Stage], saving: Ti
             format!("{} ({})", numbers.labelled("stage"), replay.rank_list(&lanes)),
             if count == 1 { "has" } else { "have" },
         ),
-        (false, _) => (format!("the stage of {}", replay.rank_list(&lanes)), "has"),
+        (false, _) => (
+            tr!("the stage of {rank_list}", rank_list = replay.rank_list(&lanes)),
+            "has",
+        ),
     };
-    let text = format!("{name} {verb} more work than the pipeline's other stages");
+    let text = tr!(
+        "{name} {verb} more work than the pipeline's other stages",
+        name,
+        verb
+    );
 
     let heaviest = heavy
         .iter()
@@ -106,21 +114,22 @@ fn uneven_stages(replay: &Replay, stages: &[Stage], heavy: &[&Stage], saving: Ti
     let range = if least == most {
         least
     } else {
-        format!("{least} to {most}")
+        tr!("{least} to {most}", least, most)
     };
     let mean = mean_of(stages, |work| work.computing);
-    let evidence = format!(
-        "It computes for {} in a step, and the others for {range}. Even stages would each compute for {}.",
-        replay.time(heaviest.work.computing),
-        replay.time(mean)
+    let evidence = tr!(
+        "It computes for {time} in a step, and the others for {range}. Even stages would each compute for {time_2}.",
+        time = replay.time(heaviest.work.computing),
+        range,
+        time_2 = replay.time(mean)
     );
     let excess_share = share(heaviest.work.computing - mean, heaviest.work.computing);
     let amount = layers_to_move(replay, stages, heaviest, mean)
-        .unwrap_or_else(|| format!("{} of its work", percent(excess_share)));
+        .unwrap_or_else(|| tr!("{percent} of its work", percent = percent(excess_share)));
     let source = if replay.stages.are_numbered {
         format!("stage {}", heaviest.number)
     } else {
-        "that stage".into()
+        phrase("that stage").into()
     };
     let finding = Finding {
         cause: Some(Cause::UnevenWork),
@@ -130,7 +139,11 @@ fn uneven_stages(replay: &Replay, stages: &[Stage], heavy: &[&Stage], saving: Ti
     replay
         .priced(finding, &lanes, saving)
         .with_evidence(evidence)
-        .with_advice(format!("Move {amount} from {source} to the lighter stages."))
+        .with_advice(tr!(
+            "Move {amount} from {source} to the lighter stages.",
+            amount,
+            source
+        ))
 }
 
 /// The finding for stages that take longest because their devices are idle.

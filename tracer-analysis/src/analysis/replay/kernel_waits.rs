@@ -15,6 +15,7 @@ use super::rounds::Round;
 use crate::align::CollectiveKind;
 use crate::analysis::summary::{CollectiveCall, Kernel};
 use crate::model::kernels::Purpose;
+use crate::model::language::tr;
 use crate::model::{MICROSECOND, Span, Spans, Time};
 
 /// A lane is compared with the lanes that are this many before it. The members of a group are spaced evenly.
@@ -132,7 +133,12 @@ pub(super) fn waiting_kernels(
                 WaitingKernel::Duplicate
             } else {
                 WaitingKernel::Call(Arc::new(CollectiveCall {
-                    communicator: format!("{operation} of rank {}", source.ranks[group[0]].rank.rank).into(),
+                    communicator: tr!(
+                        "{operation} of rank {rank}",
+                        operation,
+                        rank = source.ranks[group[0]].rank.rank
+                    )
+                    .into(),
                     operation,
                     kind: CollectiveKind::Mutual,
                     bytes: None,

@@ -4,6 +4,7 @@ use super::report::{PhaseShare, ReinforcementLearning};
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::{scaled, share};
 use crate::analysis::summary::RankSummary;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::rl::RlPhase;
 use crate::model::text::shorten;
@@ -39,12 +40,12 @@ pub fn findings(
         .filter(|finding| !irrelevant.contains(&finding.kind))
     {
         let cost = finding.share.map(|share| scaled(generating_time(rl), share));
-        findings.push(in_phase("generation", finding.with_cost(cost)));
+        findings.push(in_phase(phrase("generation"), finding.with_cost(cost)));
     }
     // An update has no loader of its own, and its length follows those of the answers.
     let applies = |kind: FindingKind| kind != FindingKind::DataLoading && !kind.is_about_single_steps();
     let on_updates = on_updates.into_iter().filter(|finding| applies(finding.kind));
-    findings.extend(on_updates.map(|finding| in_phase("the update", finding)));
+    findings.extend(on_updates.map(|finding| in_phase(phrase("the update"), finding)));
     let with_shares = findings
         .into_iter()
         .map(|finding| finding.with_share_of(rl.step_time));
@@ -53,7 +54,7 @@ pub fn findings(
 
 fn in_phase(phase: &str, finding: Finding) -> Finding {
     Finding {
-        text: format!("in {phase}: {}", finding.text),
+        text: tr!("in {phase}: {text}", phase, text = finding.text),
         ..finding
     }
 }
@@ -70,18 +71,20 @@ fn generation_tail(rl: &ReinforcementLearning) -> Option<Finding> {
     if generation.idle_share <= MAX_IDLE_SHARE {
         return None;
     }
-    let evidence = format!(
-        "The ranks generate for {}. On average, each has no work for {} of that time. {}",
-        time(generation.time),
-        percent(share(generation.idle, generation.time)),
-        where_longest(rl)
+    let evidence = tr!(
+        "The ranks generate for {time}. On average, each has no work for {percent} of that time. {where_longest}",
+        time = time(generation.time),
+        percent = percent(share(generation.idle, generation.time)),
+        where_longest = where_longest(rl)
     );
-    let advice = "A few long answers usually cause this. Lower the limit on an answer's length \
+    let advice = phrase(
+        "A few long answers usually cause this. Lower the limit on an answer's length \
         (data.max_response_length in verl), give each replica more prompts, or use an asynchronous trainer, \
-        which trains while the last answers are generated.";
+        which trains while the last answers are generated.",
+    );
     let finding = Finding::new(
         FindingKind::GenerationTail,
-        "devices stand idle behind the longest generation",
+        phrase("devices stand idle behind the longest generation"),
     );
     Some(Finding {
         ranks: generation.ranks.iter().map(|rank| rank.rank).collect(),
@@ -95,38 +98,47 @@ fn generation_tail(rl: &ReinforcementLearning) -> Option<Finding> {
 fn where_longest(rl: &ReinforcementLearning) -> String {
     let longest = |index: usize| RangeSet::of_ranks(rl.steps[index].longest_generation_ranks.iter().copied());
     if (1..rl.steps.len()).any(|index| longest(index) != longest(0)) {
-        return "The longest generation moves from rank to rank.".into();
+        return phrase("The longest generation moves from rank to rank.").into();
     }
     let ranks = shorten(&longest(0).labelled("rank"), MAX_RANK_LIST_WIDTH);
     match rl.steps.len() {
-        count @ MIN_STEPS_FOR_PATTERN.. => format!(
-            "The longest generation is on {ranks} in all {count} steps, so compare the prompts and the speed there."
+        count @ MIN_STEPS_FOR_PATTERN.. => tr!(
+            "The longest generation is on {ranks} in all {count} steps, so compare the prompts and the speed there.",
+            ranks,
+            count
         ),
-        _ => format!("The longest generation is on {ranks}, which may only have had the longest answers."),
+        _ => tr!(
+            "The longest generation is on {ranks}, which may only have had the longest answers.",
+            ranks
+        ),
     }
 }
 
 fn side_phase(phase: &PhaseShare) -> Option<Finding> {
     let (text, advice) = match phase.phase.filter(|_| phase.share > MAX_SIDE_PHASE_SHARE)? {
         RlPhase::Reward => (
-            "the job waits for its rewards",
-            "Score each answer as soon as it is finished, and in more processes (reward.num_workers in verl).",
+            phrase("the job waits for its rewards"),
+            phrase(
+                "Score each answer as soon as it is finished, and in more processes (reward.num_workers in verl).",
+            ),
         ),
         RlPhase::WeightTransfer => (
-            "the job waits for the transfer of its weights",
-            "Send larger buckets (update_weights_bucket_megabytes in verl). If the device has room, \
+            phrase("the job waits for the transfer of its weights"),
+            phrase(
+                "Send larger buckets (update_weights_bucket_megabytes in verl). If the device has room, \
              keep the weights on it and do not offload them.",
+            ),
         ),
         RlPhase::Controller | RlPhase::Advantages => (
-            "the job waits for its controller",
-            "One process prepares each batch. `npu-trace hang` shows the line that it is running.",
+            phrase("the job waits for its controller"),
+            phrase("One process prepares each batch. `npu-trace hang` shows the line that it is running."),
         ),
         _ => return None,
     };
-    let evidence = format!(
-        "The phase \"{}\" takes {}, in which no rank generates or trains.",
-        phase.name(),
-        time(phase.time)
+    let evidence = tr!(
+        "The phase \"{name}\" takes {time}, in which no rank generates or trains.",
+        name = phrase(&phase.name()),
+        time = time(phase.time)
     );
     Some(
         Finding::new(FindingKind::SlowPhase, text)

@@ -10,6 +10,7 @@ use crate::analysis::microseconds::microseconds;
 use crate::analysis::statistics::share;
 use crate::analysis::summary::RankSummary;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::percent;
 use crate::model::rl::RlPhase;
 
@@ -116,22 +117,22 @@ impl ReinforcementLearning {
     pub fn describe(&self) -> String {
         let phases = self.phases.iter().filter(|phase| phase.phase.is_some());
         match phases.max_by_key(|phase| phase.time) {
-            Some(longest) => format!(
-                "The longest phase is {}, with {} of {}.",
-                longest.name(),
-                percent(longest.share),
-                self.period()
+            Some(longest) => tr!(
+                "The longest phase is {name}, with {percent} of {period}.",
+                name = longest.name(),
+                percent = percent(longest.share),
+                period = self.period()
             ),
-            None => "No phase of reinforcement learning was seen.".into(),
+            None => phrase("No phase of reinforcement learning was seen.").into(),
         }
     }
 
     /// The words for the time that the figures are about.
     pub fn period(&self) -> &'static str {
         if self.has_whole_steps() {
-            "a step"
+            phrase("a step")
         } else {
-            "the capture"
+            phrase("the capture")
         }
     }
 }
@@ -146,7 +147,7 @@ impl PhaseShare {
     /// The name of its phase in text.
     pub fn name(&self) -> String {
         self.phase
-            .map_or("other".into(), |phase| phase.name().to_string())
+            .map_or(phrase("other").into(), |phase| phrase(&phase.name()).into())
     }
 }
 

@@ -6,6 +6,7 @@ use crate::analysis::advice;
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::CountAndTime;
 use crate::analysis::summary::CollectiveRecord;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{size, time};
 use crate::model::{SECOND, Time};
 
@@ -29,13 +30,20 @@ fn small_collectives(view: &RankView) -> Option<Finding> {
     if count < MIN_COUNT || !is_over_a_fifth || view.share_of_step(cost) <= MIN_COST_SHARE {
         return None;
     }
-    let evidence = format!("{count} of {total_count} move under 1 MB, where the latency outweighs the data.");
+    let evidence = tr!(
+        "{count} of {total_count} move under 1 MB, where the latency outweighs the data.",
+        count,
+        total_count
+    );
     let advice = advice::small_collectives(view.workload);
     Some(
-        Finding::new(FindingKind::SmallCollectives, "many collectives are small")
-            .with_cost(cost)
-            .with_evidence(evidence)
-            .with_advice(advice),
+        Finding::new(
+            FindingKind::SmallCollectives,
+            phrase("many collectives are small"),
+        )
+        .with_cost(cost)
+        .with_evidence(evidence)
+        .with_advice(advice),
     )
 }
 
@@ -57,14 +65,15 @@ fn misaligned_transfers(view: &RankView) -> Option<Finding> {
         .iter()
         .filter_map(|collective| misaligned_size(collective.record))
         .max()?;
-    let evidence = format!(
-        "{} of them, the largest of {largest} bytes ({}), take {}.",
-        misaligned.count,
-        size(largest as u64),
-        time(misaligned.time)
+    let evidence = tr!(
+        "{count} of them, the largest of {largest} bytes ({size}), take {time}.",
+        count = misaligned.count,
+        largest,
+        size = size(largest as u64),
+        time = time(misaligned.time)
     );
-    let text = "some collectives' sizes are no multiple of 512 bytes";
-    let advice = "Pad those buffers to a multiple of 512 bytes, which SDMA moves faster.";
+    let text = phrase("some collectives' sizes are no multiple of 512 bytes");
+    let advice = phrase("Pad those buffers to a multiple of 512 bytes, which SDMA moves faster.");
     Some(
         Finding::new(FindingKind::MisalignedTransfers, text)
             .with_evidence(evidence)
@@ -82,19 +91,24 @@ fn retransmission(view: &RankView) -> Option<Finding> {
         .map(|collective| collective.record)
         .max_by_key(|record| record.transit)?;
     let transit = worst.transit.filter(|&transit| transit > RDMA_TIMEOUT)?;
-    let evidence = format!(
-        "{} in {} moves data for {}, which is longer than RDMA's time-out.",
-        worst.operation,
-        worst.communicator,
-        time(transit)
+    let evidence = tr!(
+        "{operation} in {communicator} moves data for {time}, which is longer than RDMA's time-out.",
+        operation = worst.operation,
+        communicator = worst.communicator,
+        time = time(transit)
     );
-    let advice = "Check that the switches' PFC and ECN match HCCL_RDMA_TC and HCCL_RDMA_SL, \
-        and the links' error counters.";
+    let advice = phrase(
+        "Check that the switches' PFC and ECN match HCCL_RDMA_TC and HCCL_RDMA_SL, \
+        and the links' error counters.",
+    );
     Some(
-        Finding::new(FindingKind::Retransmission, "RDMA packets seem to be sent again")
-            .with_cost(view.time_per_step(transit))
-            .with_evidence(evidence)
-            .with_advice(advice),
+        Finding::new(
+            FindingKind::Retransmission,
+            phrase("RDMA packets seem to be sent again"),
+        )
+        .with_cost(view.time_per_step(transit))
+        .with_evidence(evidence)
+        .with_advice(advice),
     )
 }
 
@@ -106,13 +120,15 @@ fn bandwidth_contention(view: &RankView) -> Option<Finding> {
     if view.share_of_step(cost) <= MIN_COST_SHARE {
         return None;
     }
-    let text = "collectives and matrix products compete for memory";
-    let evidence =
-        format!("{count} of the capture's collectives move under 14.4 GB/s by SDMA while one runs.");
+    let text = phrase("collectives and matrix products compete for memory");
+    let evidence = tr!(
+        "{count} of the capture's collectives move under 14.4 GB/s by SDMA while one runs.",
+        count
+    );
     Some(
         Finding::new(FindingKind::BandwidthContention, text)
             .with_cost(cost)
             .with_evidence(evidence)
-            .with_advice("Compare the step's time with the overlap turned off."),
+            .with_advice(phrase("Compare the step's time with the overlap turned off.")),
     )
 }

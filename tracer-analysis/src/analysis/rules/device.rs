@@ -7,6 +7,7 @@ use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::share;
 use crate::analysis::summary::SliceTotal;
 use crate::analysis::typical_steps::typical_indices;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, size};
 use crate::model::text::shorten;
 use crate::model::{MICROSECOND, Name, Time, kernels};
@@ -28,17 +29,23 @@ fn copies(view: &RankView) -> Option<Finding> {
     let blocking = per_step(|volume| volume.blocking as f64);
     let moved = match per_step(|volume| volume.bytes as f64) {
         0 => String::new(),
-        bytes => format!(" move {}, and", size(bytes)),
+        bytes => tr!(" move {size}, and", size = size(bytes)),
     };
-    let evidence = format!(
-        "{count} large copies{moved} run with no kernel beside them. {blocking} of them block the host."
+    let evidence = tr!(
+        "{count} large copies{moved} run with no kernel beside them. {blocking} of them block the host.",
+        count,
+        moved,
+        blocking
     );
     let remedy = advice::copies(view.workload, 2 * blocking > count);
     Some(
-        Finding::new(FindingKind::Copies, "the device waits for copies of memory")
-            .with_cost(cost)
-            .with_evidence(evidence)
-            .with_advice(format!("{remedy} Keep on the device what need not move.")),
+        Finding::new(
+            FindingKind::Copies,
+            phrase("the device waits for copies of memory"),
+        )
+        .with_cost(cost)
+        .with_evidence(evidence)
+        .with_advice(tr!("{remedy} Keep on the device what need not move.", remedy)),
     )
 }
 
@@ -67,11 +74,17 @@ fn ai_cpu(view: &RankView) -> Option<Finding> {
         time: cost,
         costliest,
     } = view.total_per_step(&summary.on_ai_cpu, is_fallback)?;
-    let evidence = format!("{count} of them, with most of the time in {costliest}.");
-    let advice = "Give these operators a type that the AI Core has, \
-        such as int32 or float32 for int64 or float64, or use others.";
+    let evidence = tr!(
+        "{count} of them, with most of the time in {costliest}.",
+        count,
+        costliest
+    );
+    let advice = phrase(
+        "Give these operators a type that the AI Core has, \
+        such as int32 or float32 for int64 or float64, or use others.",
+    );
     Some(
-        Finding::new(FindingKind::AiCpu, "kernels fall back to the AI CPU")
+        Finding::new(FindingKind::AiCpu, phrase("kernels fall back to the AI CPU"))
             .with_cost(cost)
             .with_evidence(evidence)
             .with_advice(advice),
@@ -107,13 +120,16 @@ fn format_conversion(view: &RankView) -> Option<Finding> {
         return None;
     }
     let operator = main_operator(view, costliest)
-        .map(|operator| format!(", above all for {operator}"))
+        .map(|operator| tr!(", above all for {operator}", operator))
         .unwrap_or_default();
-    let evidence = format!(
-        "{count} TransData and Transpose kernels are {} of the computing, most of it {costliest}{operator}.",
-        percent(computing_share)
+    let evidence = tr!(
+        "{count} TransData and Transpose kernels are {percent} of the computing, most of it {costliest}{operator}.",
+        count,
+        percent = percent(computing_share),
+        costliest,
+        operator
     );
-    let text = "tensors keep being converted between formats";
+    let text = phrase("tensors keep being converted between formats");
     let advice = advice::format_conversion(view.workload);
     Some(
         Finding::new(FindingKind::FormatConversion, text)
@@ -133,14 +149,14 @@ fn fusible_run(view: &RankView) -> Option<Finding> {
     if !view.shows_pattern() || view.share_of_step(cost) <= MIN_COST_SHARE {
         return None;
     }
-    let evidence = format!(
-        "{} kernels from {} to {} come {} times, with the device under 40% busy.",
-        run.op_types.len(),
-        shorten(run.op_types.first()?, MAX_NAME_WIDTH),
-        shorten(run.op_types.last()?, MAX_NAME_WIDTH),
-        run.count
+    let evidence = tr!(
+        "{count} kernels from {shorten} to {shorten_2} come {count_2} times, with the device under 40% busy.",
+        count = run.op_types.len(),
+        shorten = shorten(run.op_types.first()?, MAX_NAME_WIDTH),
+        shorten_2 = shorten(run.op_types.last()?, MAX_NAME_WIDTH),
+        count_2 = run.count
     );
-    let text = "a run of small kernels is launched again and again";
+    let text = phrase("a run of small kernels is launched again and again");
     let advice = advice::fusion(view.workload);
     Some(
         Finding::new(FindingKind::FusibleRun, text)

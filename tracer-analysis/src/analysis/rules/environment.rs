@@ -2,6 +2,7 @@
 
 use super::rank_view::{IdleReason, RankView, Rule};
 use crate::analysis::finding::{Finding, FindingKind};
+use crate::model::language::{phrase, tr};
 
 pub(super) const RULES: &[Rule] = &[environment];
 
@@ -15,7 +16,7 @@ fn environment(view: &RankView) -> Option<Finding> {
     for (name, value) in &view.rank.settings {
         if let Some(remedy) = remedy_for(view, name, value) {
             settings.push(if value.is_empty() {
-                format!("{name} is not set")
+                tr!("{name} is not set", name)
             } else {
                 format!("{name}={value}")
             });
@@ -27,9 +28,12 @@ fn environment(view: &RankView) -> Option<Finding> {
     }
     remedies.dedup();
     Some(
-        Finding::new(FindingKind::Environment, "the job's variables may slow it down")
-            .with_evidence(settings.join(", ") + ".")
-            .with_advice(remedies.join(" ")),
+        Finding::new(
+            FindingKind::Environment,
+            phrase("the job's variables may slow it down"),
+        )
+        .with_evidence(settings.join(", ") + ".")
+        .with_advice(remedies.join(" ")),
     )
 }
 
@@ -39,26 +43,28 @@ fn remedy_for(view: &RankView, name: &str, value: &str) -> Option<&'static str> 
         view.idle_reason() == Some(IdleReason::LateLaunches) && view.summary.patterns.has_dynamic_kernels;
     let remedy = match name {
         "ASCEND_LAUNCH_BLOCKING" if value == "1" => {
-            "Unset ASCEND_LAUNCH_BLOCKING, which waits for every kernel."
+            phrase("Unset ASCEND_LAUNCH_BLOCKING, which waits for every kernel.")
         }
         "ASCEND_GLOBAL_LOG_LEVEL" if matches!(value, "0" | "1" | "2") => {
-            "Set ASCEND_GLOBAL_LOG_LEVEL=3, to log only errors."
+            phrase("Set ASCEND_GLOBAL_LOG_LEVEL=3, to log only errors.")
         }
         "ACLNN_CACHE_LIMIT"
             if value
                 .parse()
                 .is_ok_and(|limit: u64| limit < MIN_ACLNN_CACHE_LIMIT) =>
         {
-            "Raise ACLNN_CACHE_LIMIT to 10000 or more."
+            phrase("Raise ACLNN_CACHE_LIMIT to 10000 or more.")
         }
         "HOST_CACHE_CAPACITY" if matches!(value, "" | "0") && needs_host_cache => {
-            "Set HOST_CACHE_CAPACITY=20, which caches the host's work for dynamic shapes."
+            phrase("Set HOST_CACHE_CAPACITY=20, which caches the host's work for dynamic shapes.")
         }
         "PYTORCH_NPU_ALLOC_CONF" if !value.contains("expandable_segments:True") && is_fragmented(view) => {
-            "Add expandable_segments:True to PYTORCH_NPU_ALLOC_CONF: a fifth of the reserved memory is never used."
+            phrase(
+                "Add expandable_segments:True to PYTORCH_NPU_ALLOC_CONF: a fifth of the reserved memory is never used.",
+            )
         }
         "HCCL_ALGO" | "HCCL_RDMA_TC" | "HCCL_RDMA_SL" if !value.is_empty() => {
-            "Keep HCCL's own defaults, unless these suit the network."
+            phrase("Keep HCCL's own defaults, unless these suit the network.")
         }
         _ => return None,
     };

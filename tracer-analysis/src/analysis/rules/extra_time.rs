@@ -4,6 +4,7 @@ use super::rank_view::RankView;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::host_activity::HostActivity;
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 
 /// A sentence that names the first part of a slow step that holds more than half of its `extra` time.
@@ -17,32 +18,45 @@ pub(super) fn explain_extra_time(view: &RankView, step_index: usize, extra: Time
         .as_ref()
         .and_then(|stretch| stretch.during.as_ref())
     {
-        Some(range) => format!("with the device idle, during {range}"),
-        None => "with the device idle".into(),
+        Some(range) => tr!("with the device idle, during {range}", range),
+        None => phrase("with the device idle").into(),
     };
     let in_set_up = match &view.summary.idleness.one_offs.longest_set_up {
-        Some(call) => format!("in set-up such as {}", call.name),
-        None => "in set-up".into(),
+        Some(call) => tr!("in set-up such as {name}", name = call.name),
+        None => phrase("in set-up").into(),
     };
     let parts = [
-        (idle_in(HostActivity::GarbageCollection), "in garbage collections"),
-        (excess(|step| step.phases.data_loading), "in the data loader"),
-        (idle_in(HostActivity::Compilation), "while operators compile"),
+        (
+            idle_in(HostActivity::GarbageCollection),
+            phrase("in garbage collections"),
+        ),
+        (
+            excess(|step| step.phases.data_loading),
+            phrase("in the data loader"),
+        ),
+        (
+            idle_in(HostActivity::Compilation),
+            phrase("while operators compile"),
+        ),
         (Some(idleness.one_off), in_set_up.as_str()),
-        (excess(|step| step.computing), "computing"),
-        (excess(|step| step.exposed_communication), "in collectives"),
+        (excess(|step| step.computing), phrase("computing")),
+        (
+            excess(|step| step.exposed_communication),
+            phrase("in collectives"),
+        ),
         (
             excess(|step| step.fused),
-            "in kernels that compute and communicate",
+            phrase("in kernels that compute and communicate"),
         ),
-        (excess(|step| step.copying), "copying"),
+        (excess(|step| step.copying), phrase("copying")),
         (excess(|step| step.idle), with_device_idle.as_str()),
     ];
     parts.into_iter().find_map(|(part, words)| {
         let part = part.filter(|&part| part > extra / 2)?;
-        Some(format!(
-            "Of the extra time, {} is spent {words}.",
-            time(part.min(extra))
+        Some(tr!(
+            "Of the extra time, {time} is spent {words}.",
+            time = time(part.min(extra)),
+            words
         ))
     })
 }

@@ -6,6 +6,7 @@ use crate::analysis::advice;
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::statistics::CountAndTime;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::model::{MILLISECOND, Time};
 
@@ -56,10 +57,13 @@ fn data_loading(view: &RankView) -> Option<Finding> {
     }
     let advice = advice::data_loading(view.workload);
     Some(
-        Finding::new(FindingKind::DataLoading, "the job waits for its data loader")
-            .with_cost(cost)
-            .with_evidence(format!("The longest fetch takes {}.", time(longest)))
-            .with_advice(advice),
+        Finding::new(
+            FindingKind::DataLoading,
+            phrase("the job waits for its data loader"),
+        )
+        .with_cost(cost)
+        .with_evidence(tr!("The longest fetch takes {time}.", time = time(longest)))
+        .with_advice(advice),
     )
 }
 
@@ -75,13 +79,17 @@ fn garbage_collection(view: &RankView) -> Option<Finding> {
         return None;
     }
     let cost = idle_cost(view, HostActivity::GarbageCollection).filter(|&cost| cost > 0);
-    let evidence = format!("The longest of the capture's {count} takes {}.", time(longest));
-    let text = "Python's garbage collections stop the job";
+    let evidence = tr!(
+        "The longest of the capture's {count} takes {time}.",
+        count,
+        time = time(longest)
+    );
+    let text = phrase("Python's garbage collections stop the job");
     Some(
         Finding::new(FindingKind::GarbageCollection, text)
             .with_cost(cost)
             .with_evidence(evidence)
-            .with_advice(advice::GARBAGE_COLLECTION),
+            .with_advice(phrase(advice::GARBAGE_COLLECTION)),
     )
 }
 
@@ -95,17 +103,20 @@ fn host_pause(view: &RankView) -> Option<Finding> {
         return None;
     }
     let cost = view.typical_value(|step| step.pauses.time) as Time;
-    let evidence = format!(
-        "In {} of the capture's gaps, {} in all, the host calls nothing.",
-        pauses.count,
-        time(pauses.time)
+    let evidence = tr!(
+        "In {count} of the capture's gaps, {time} in all, the host calls nothing.",
+        count = pauses.count,
+        time = time(pauses.time)
     );
     let advice = advice::host_pause(view.workload);
     Some(
-        Finding::new(FindingKind::HostPause, "the host makes no calls for over 200 ms")
-            .with_cost((cost > 0).then_some(cost))
-            .with_evidence(evidence)
-            .with_advice(advice),
+        Finding::new(
+            FindingKind::HostPause,
+            phrase("the host makes no calls for over 200 ms"),
+        )
+        .with_cost((cost > 0).then_some(cost))
+        .with_evidence(evidence)
+        .with_advice(advice),
     )
 }
 
@@ -124,11 +135,13 @@ fn synchronisation(view: &RankView) -> Option<Finding> {
     if count < MIN_COUNT || !view.shows_pattern() || !(follows_most_kernels || is_costly) {
         return None;
     }
-    let evidence = format!(
-        "{count} waits for the device, for {kernels} kernels. After each it is idle until the next launch."
+    let evidence = tr!(
+        "{count} waits for the device, for {kernels} kernels. After each it is idle until the next launch.",
+        count,
+        kernels
     );
     let advice = advice::synchronisation(view.workload, follows_most_kernels);
-    let text = "the host keeps waiting for the device to finish its work";
+    let text = phrase("the host keeps waiting for the device to finish its work");
     Some(
         Finding::new(FindingKind::Synchronisation, text)
             .with_cost(idle_cost(view, activity))
@@ -155,17 +168,25 @@ fn compilation(view: &RankView) -> Option<Finding> {
     if count < MIN_COUNT && view.share_of_step(call_time) <= MIN_TIME_SHARE {
         return None;
     }
-    let mut evidence = format!("{count} calls of {name} take {}.", time(call_time));
+    let mut evidence = tr!(
+        "{count} calls of {name} take {time}.",
+        count,
+        name,
+        time = time(call_time)
+    );
     let patterns = &view.summary.patterns;
     if patterns.has_dynamic_kernels && !patterns.has_static_kernels {
-        evidence += " Every kernel has dynamic shapes.";
+        evidence += phrase(" Every kernel has dynamic shapes.");
     }
     let advice = advice::compilation(view.workload);
     Some(
-        Finding::new(FindingKind::Compilation, "operators are compiled at run time")
-            .with_cost(idle_cost(view, HostActivity::Compilation))
-            .with_evidence(evidence)
-            .with_advice(advice),
+        Finding::new(
+            FindingKind::Compilation,
+            phrase("operators are compiled at run time"),
+        )
+        .with_cost(idle_cost(view, HostActivity::Compilation))
+        .with_evidence(evidence)
+        .with_advice(advice),
     )
 }
 
@@ -186,11 +207,13 @@ fn allocation_churn(view: &RankView) -> Option<Finding> {
     if !view.shows_pattern() || (count < MIN_COUNT && !is_slow) {
         return None;
     }
-    let evidence = format!(
-        "{count} calls take {}, most of it in {costliest}.",
-        time(call_time)
+    let evidence = tr!(
+        "{count} calls take {time}, most of it in {costliest}.",
+        count,
+        time = time(call_time),
+        costliest
     );
-    let text = "device memory is allocated and freed too often";
+    let text = phrase("device memory is allocated and freed too often");
     let advice = advice::allocation(view.workload);
     Some(
         Finding::new(FindingKind::AllocationChurn, text)
@@ -209,15 +232,17 @@ fn sync_batch_norm(view: &RankView) -> Option<Finding> {
     if calls.count < MIN_COUNT {
         return None;
     }
-    let text = "SyncBatchNorm makes the ranks wait for each other in every layer";
-    let evidence = format!(
-        "{} calls, each with a collective and a wait on the host.",
-        calls.count
+    let text = phrase("SyncBatchNorm makes the ranks wait for each other in every layer");
+    let evidence = tr!(
+        "{count} calls, each with a collective and a wait on the host.",
+        count = calls.count
     );
     Some(
         Finding::new(FindingKind::SyncBatchNorm, text)
             .with_cost(calls.time)
             .with_evidence(evidence)
-            .with_advice("Use plain BatchNorm where each rank's batch is large enough."),
+            .with_advice(phrase(
+                "Use plain BatchNorm where each rank's batch is large enough.",
+            )),
     )
 }

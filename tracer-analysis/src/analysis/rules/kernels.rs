@@ -10,6 +10,7 @@ use crate::analysis::statistics::{saturating_sum, scaled, share};
 use crate::analysis::typical_steps::typical_indices;
 use crate::analysis::workload::Framework;
 use crate::model::Name;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::shorten;
 
@@ -44,24 +45,24 @@ fn fused_forms(view: &RankView) -> Option<Finding> {
         .collect();
     let operators: Vec<&str> = forms.iter().map(|(form, _)| form.operator()).collect();
     let evidence = if has_kernels {
-        format!(
-            "Their kernels take: {}. Their backward passes are not counted.",
-            times.join(", ")
+        tr!(
+            "Their kernels take: {times}. Their backward passes are not counted.",
+            times = times.join(", ")
         )
     } else {
-        format!(
-            "On the host they take: {}. Their backward passes are not counted.",
-            times.join(", ")
+        tr!(
+            "On the host they take: {times}. Their backward passes are not counted.",
+            times = times.join(", ")
         )
     };
-    let advice = format!(
-        "Use these of torch_npu, in this order: {}. The cost is the time that the sequences take now.",
-        operators.join(", ")
+    let advice = tr!(
+        "Use these of torch_npu, in this order: {operators}. The cost is the time that the sequences take now.",
+        operators = operators.join(", ")
     );
     Some(
         Finding::new(
             FindingKind::FusedForms,
-            "sequences of operators have a fused form on Ascend",
+            phrase("sequences of operators have a fused form on Ascend"),
         )
         .with_cost(cost)
         .with_evidence(evidence)
@@ -79,20 +80,27 @@ fn unbound_kernels(view: &RankView) -> Option<Finding> {
         .iter()
         .max_by_key(|&(inputs, kernels)| (kernels.saving, inputs))?;
     let total = time(view.time_per_step(saturating_sum(unbound.values().map(|kernels| kernels.time))));
-    let mut evidence = format!(
-        "In {total} of kernels no unit reaches its target. Most would be saved in {}.",
-        with_shapes(&inputs.op_type, inputs.shapes.as_ref())
+    let mut evidence = tr!(
+        "In {total} of kernels no unit reaches its target. Most would be saved in {with_shapes}.",
+        total,
+        with_shapes = with_shapes(&inputs.op_type, inputs.shapes.as_ref())
     );
     if let Some(pipe) = &worst.pipe {
         let reached = percent(1.0 - share(worst.saving, worst.time));
-        evidence += &format!(" There {pipe} comes nearest, at {reached} of its target.");
+        evidence += &tr!(
+            " There {pipe} comes nearest, at {reached} of its target.",
+            pipe,
+            reached
+        );
     }
-    let advice = "Use shapes that are multiples of 16 or 256, or a fused operator. \
-        The cost is what reaching the targets would save.";
+    let advice = phrase(
+        "Use shapes that are multiples of 16 or 256, or a fused operator. \
+        The cost is what reaching the targets would save.",
+    );
     Some(
         Finding::new(
             FindingKind::UnboundKernels,
-            "kernels leave their cores' units underused",
+            phrase("kernels leave their cores' units underused"),
         )
         .with_cost(saving)
         .with_evidence(evidence)
@@ -123,16 +131,20 @@ fn idle_cores(view: &RankView) -> Option<Finding> {
         return None;
     }
     let (_, worst, cores) = losses.into_iter().max()?;
-    let evidence = format!(
-        "Their number of blocks is no multiple of the number of cores. Most is lost in {}, with {} blocks on {cores} cores.",
-        worst.op_type, worst.blocks
+    let evidence = tr!(
+        "Their number of blocks is no multiple of the number of cores. Most is lost in {op_type}, with {blocks} blocks on {cores} cores.",
+        op_type = worst.op_type,
+        blocks = worst.blocks,
+        cores
     );
-    let advice = "Try a larger batch or other sizes for these operators, or tune their tiling. \
-        The cost is what all cores at work would save at most.";
+    let advice = phrase(
+        "Try a larger batch or other sizes for these operators, or tune their tiling. \
+        The cost is what all cores at work would save at most.",
+    );
     Some(
         Finding::new(
             FindingKind::IdleCores,
-            "kernels leave some of the cores without work",
+            phrase("kernels leave some of the cores without work"),
         )
         .with_cost(cost)
         .with_evidence(evidence)
@@ -155,16 +167,18 @@ fn unaligned_shapes(view: &RankView) -> Option<Finding> {
         return None;
     }
     let (_, op_type, shapes, (size, unit)) = unaligned.into_iter().max()?;
-    let evidence = format!(
-        "Such kernels take {}, most of it in {}, where {size} is no multiple of {unit}.",
-        time(total),
-        with_shapes(op_type, Some(shapes))
+    let evidence = tr!(
+        "Such kernels take {time}, most of it in {with_shapes}, where {size} is no multiple of {unit}.",
+        time = time(total),
+        with_shapes = with_shapes(op_type, Some(shapes)),
+        size,
+        unit
     );
-    let advice = "Pad the vocabulary, the hidden sizes or the sequences to such a multiple.";
+    let advice = phrase("Pad the vocabulary, the hidden sizes or the sequences to such a multiple.");
     Some(
         Finding::new(
             FindingKind::UnalignedShapes,
-            "matrix products or attention have sizes that do not suit the cores",
+            phrase("matrix products or attention have sizes that do not suit the cores"),
         )
         .with_evidence(evidence)
         .with_advice(advice),
@@ -227,16 +241,21 @@ fn changing_shapes(view: &RankView) -> Option<Finding> {
     let (name, count) = shapes_by_name
         .into_iter()
         .max_by_key(|&(name, count)| (count, name))?;
-    let evidence = format!(
-        "{changed} of the {} steps after the first have shapes that no step before them had. {name} has the most, with {count}.",
-        later_steps.len()
+    let evidence = tr!(
+        "{changed} of the {count_2} steps after the first have shapes that no step before them had. {name} has the most, with {count}.",
+        changed,
+        count_2 = later_steps.len(),
+        name,
+        count
     );
-    let advice = "Pad the inputs to a few fixed lengths. Each new shape is tiled anew, \
-        or compiled if jit_compile is on, and fragments the memory.";
+    let advice = phrase(
+        "Pad the inputs to a few fixed lengths. Each new shape is tiled anew, \
+        or compiled if jit_compile is on, and fragments the memory.",
+    );
     Some(
         Finding::new(
             FindingKind::ChangingShapes,
-            "the operators' shapes change from step to step",
+            phrase("the operators' shapes change from step to step"),
         )
         .with_evidence(evidence)
         .with_advice(advice),

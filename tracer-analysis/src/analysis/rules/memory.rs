@@ -2,6 +2,7 @@
 
 use super::rank_view::{RankView, Rule};
 use crate::analysis::finding::{Finding, FindingKind};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::size;
 use crate::model::text::counted;
 
@@ -21,15 +22,20 @@ fn memory_growth(view: &RankView) -> Option<Finding> {
     if total < MIN_BYTES_PER_STEP {
         return None;
     }
-    let text = format!("tensors from {} stay from step to step", largest.name());
-    let evidence = format!(
-        "Over {}, device memory grew by {} a step, and this line allocated {} of it.",
-        counted(kept.steps(), "step"),
-        size(total),
-        size(largest.bytes_per_step)
+    let text = tr!(
+        "tensors from {name} stay from step to step",
+        name = largest.name()
     );
-    let advice = "Find the list, cache or sum that holds these tensors, and store `.item()` or `.detach().cpu()` in it. \
-                  If the job empties it later, `npu-trace monitor` shows no lasting growth.";
+    let evidence = tr!(
+        "Over {steps}, device memory grew by {size} a step, and this line allocated {size_2} of it.",
+        steps = counted(kept.steps(), "step"),
+        size = size(total),
+        size_2 = size(largest.bytes_per_step)
+    );
+    let advice = phrase(
+        "Find the list, cache or sum that holds these tensors, and store `.item()` or `.detach().cpu()` in it. \
+                  If the job empties it later, `npu-trace monitor` shows no lasting growth.",
+    );
     Some(
         Finding::new(FindingKind::MemoryGrowth, text)
             .with_evidence(evidence)

@@ -8,6 +8,7 @@ use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::{CountAndTime, share};
 use crate::analysis::workload::{Framework, Workload};
 use crate::model::Name;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 
 pub(super) const RULES: &[Rule] = &[poor_overlap];
@@ -54,22 +55,22 @@ fn poor_overlap(view: &RankView) -> Option<Finding> {
     }
     let (traffic, _) = by_traffic.into_iter().max_by_key(|(_, total)| total.time)?;
 
-    let mut evidence = format!(
-        "Transfers take {}, and kernels run beside {} of the communication.",
-        time(transfer),
-        percent(share(overlapped, communication))
+    let mut evidence = tr!(
+        "Transfers take {time}, and kernels run beside {percent} of the communication.",
+        time = time(transfer),
+        percent = percent(share(overlapped, communication))
     );
     let has_transit_times = view
         .collectives
         .iter()
         .any(|collective| collective.record.transit.is_some());
     if view.waiting.shared == 0 && !has_transit_times {
-        evidence += " With no other member captured, waiting for them is in that.";
+        evidence += phrase(" With no other member captured, waiting for them is in that.");
     }
     Some(
         Finding::new(
             FindingKind::PoorOverlap,
-            "communication is not hidden behind computing",
+            phrase("communication is not hidden behind computing"),
         )
         .with_cost(cost)
         .with_evidence(evidence)
@@ -108,30 +109,30 @@ impl Traffic {
 
     fn advice(self, workload: Workload) -> String {
         let general = match self {
-            Self::Tensor => {
+            Self::Tensor => phrase(
                 "The collectives in each layer cost most, and the next kernel needs their result. Keep each \
-                 tensor-parallel group on one host, make it smaller, or fuse its collectives with the matrix products."
-            }
-            Self::AllToAll => {
+                 tensor-parallel group on one host, make it smaller, or fuse its collectives with the matrix products.",
+            ),
+            Self::AllToAll => phrase(
                 "The all-to-all exchanges cost most. Keep their group on few hosts, \
-                 or split the batch so that one part computes while another is exchanged."
-            }
-            Self::Shards => {
+                 or split the batch so that one part computes while another is exchanged.",
+            ),
+            Self::Shards => phrase(
                 "The all-gathers and reduce-scatters in each layer cost most. \
-                 Start each all-gather a layer ahead, or shard over fewer ranks."
-            }
-            Self::Gradients => "Let gradients be reduced during the backward pass, in several parts.",
-            Self::Unknown => {
-                "Start the collectives on a second stream, beside kernels that do not need their result."
-            }
+                 Start each all-gather a layer ahead, or shard over fewer ranks.",
+            ),
+            Self::Gradients => phrase("Let gradients be reduced during the backward pass, in several parts."),
+            Self::Unknown => phrase(
+                "Start the collectives on a second stream, beside kernels that do not need their result.",
+            ),
         };
         let setting = match (self, workload.framework) {
             (Self::Gradients, _) if workload.uses_megatron => {
-                " Megatron has --overlap-grad-reduce and --overlap-param-gather for that."
+                phrase(" Megatron has --overlap-grad-reduce and --overlap-param-gather for that.")
             }
-            (Self::Gradients, Some(Framework::Torch)) => " In DDP, lower bucket_cap_mb.",
+            (Self::Gradients, Some(Framework::Torch)) => phrase(" In DDP, lower bucket_cap_mb."),
             (Self::Gradients, Some(Framework::MindSpore)) => {
-                " In MindSpore, all_reduce_fusion_config sets the parts."
+                phrase(" In MindSpore, all_reduce_fusion_config sets the parts.")
             }
             _ => "",
         };

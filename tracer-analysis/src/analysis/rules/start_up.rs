@@ -5,6 +5,7 @@ use super::rank_view::{RankView, Rule};
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::host_activity::HostActivity;
 use crate::analysis::typical_steps::{MAX_NORMAL_IDLE_SHARE, outlier_indices};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::model::text::counted;
 use crate::model::{RangeSet, Time};
@@ -55,20 +56,20 @@ fn slow_first_steps(view: &RankView) -> Option<Finding> {
         .iter()
         .filter_map(|&index| view.summary.steps[index].step)
         .collect();
-    let text = format!(
-        "start-up took {}, once, in {}",
-        time(extra),
-        numbers.labelled("step")
+    let text = tr!(
+        "start-up took {time}, once, in {steps}",
+        time = time(extra),
+        steps = numbers.labelled("step")
     );
-    let mut sentences = vec![format!(
-        "Only the capture's beginning is slow, and a later step takes {}.",
-        time(view.step.period())
+    let mut sentences = vec![tr!(
+        "Only the capture's beginning is slow, and a later step takes {time}.",
+        time = time(view.step.period())
     )];
     sentences.extend(explain_extra_time(view, first, extra_time(view, first)));
     Some(
         Finding::new(FindingKind::StartUp, text)
             .with_evidence(sentences.join(" "))
-            .with_advice(WARM_UP_ADVICE),
+            .with_advice(phrase(WARM_UP_ADVICE)),
     )
 }
 
@@ -78,11 +79,14 @@ fn set_up_in_steps(view: &RankView) -> Option<Finding> {
     if view.share_of_step(idle) <= MAX_NORMAL_IDLE_SHARE {
         return None;
     }
-    let text = format!("set-up left the device idle for {} in one step", time(idle));
+    let text = tr!(
+        "set-up left the device idle for {time} in one step",
+        time = time(idle)
+    );
     Some(
         Finding::new(FindingKind::StartUp, text)
             .with_evidence(describe_longest_set_up(view, 0)?)
-            .with_advice(WARM_UP_ADVICE),
+            .with_advice(phrase(WARM_UP_ADVICE)),
     )
 }
 
@@ -96,13 +100,13 @@ fn around_the_work(view: &RankView) -> Option<Finding> {
     let first_runs = counted(one_offs.first_runs.count as usize, "kernel");
     let long_gaps = counted(one_offs.long_gaps.count as usize, "long gap");
     let parts = [
-        (one_offs.before, "before the first kernel".into()),
+        (one_offs.before, phrase("before the first kernel").into()),
         (
             one_offs.first_runs.time,
-            format!("before the first run of {first_runs}"),
+            tr!("before the first run of {first_runs}", first_runs),
         ),
-        (one_offs.long_gaps.time, format!("in {long_gaps}")),
-        (one_offs.after, "after the last kernel".into()),
+        (one_offs.long_gaps.time, tr!("in {long_gaps}", long_gaps)),
+        (one_offs.after, phrase("after the last kernel").into()),
     ];
     let listed: Vec<String> = parts
         .into_iter()
@@ -111,14 +115,14 @@ fn around_the_work(view: &RankView) -> Option<Finding> {
         .collect();
     let mut sentences = Vec::new();
     if !listed.is_empty() {
-        sentences.push(format!("The program spends {}.", listed.join(", ")));
+        sentences.push(tr!("The program spends {listed}.", listed = listed.join(", ")));
     }
     sentences.extend(describe_longest_set_up(view, idle / 10));
-    let text = format!(
-        "start-up, exit and other work that does not recur leave the device idle for {}",
-        time(idle)
+    let text = tr!(
+        "start-up, exit and other work that does not recur leave the device idle for {time}",
+        time = time(idle)
     );
-    let advice = "To measure the kernels without it, run them in a loop, and profile only that loop.";
+    let advice = phrase("To measure the kernels without it, run them in a loop, and profile only that loop.");
     Some(
         Finding::new(FindingKind::StartUp, text)
             .with_evidence(sentences.join(" "))
@@ -128,5 +132,11 @@ fn around_the_work(view: &RankView) -> Option<Finding> {
 
 fn describe_longest_set_up(view: &RankView, min_duration: Time) -> Option<String> {
     let call = view.summary.idleness.one_offs.longest_set_up.as_ref()?;
-    (call.duration >= min_duration).then(|| format!("{} takes {}.", call.name, time(call.duration)))
+    (call.duration >= min_duration).then(|| {
+        tr!(
+            "{name} takes {time}.",
+            name = call.name,
+            time = time(call.duration)
+        )
+    })
 }

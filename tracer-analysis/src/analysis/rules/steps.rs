@@ -7,6 +7,7 @@ use crate::analysis::advice;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::typical_steps::outlier_indices;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::model::text::{counted, shorten};
 use crate::model::{RangeSet, Time};
@@ -20,7 +21,7 @@ const PHASE_EVIDENCE: &str = "This time is not training, so it is left out of th
 fn step_list<'a>(steps: impl Iterator<Item = &'a Breakdown>) -> String {
     let numbers: RangeSet = steps.filter_map(|step| step.step).collect();
     if numbers.is_empty() {
-        "the capture".into()
+        phrase("the capture").into()
     } else {
         shorten(&numbers.labelled("step"), MAX_STEP_LIST_WIDTH)
     }
@@ -34,16 +35,19 @@ fn skipped_steps(view: &RankView) -> Option<Finding> {
         return None;
     }
     let step_count = steps.iter().filter(|step| step.step.is_some()).count();
-    let text = format!(
-        "the job skipped its update in {skipped_count} of {}",
-        counted(step_count, "step")
+    let text = tr!(
+        "the job skipped its update in {skipped_count} of {steps}",
+        skipped_count,
+        steps = counted(step_count, "step")
     );
-    let evidence = format!(
-        "The optimizer did not run in {}, as gradients were not finite.",
-        step_list(skipped)
+    let evidence = tr!(
+        "The optimizer did not run in {step_list}, as gradients were not finite.",
+        step_list = step_list(skipped)
     );
-    let advice = "A loss scale sometimes does that. \
-        If it goes on, `npu-trace tensors --grads --activations` finds the cause.";
+    let advice = phrase(
+        "A loss scale sometimes does that. \
+        If it goes on, `npu-trace tensors --grads --activations` finds the cause.",
+    );
     Some(
         Finding::new(FindingKind::SkippedSteps, text)
             .with_evidence(evidence)
@@ -60,18 +64,18 @@ fn slow_step(view: &RankView) -> Option<Finding> {
     let slowest_index = *outliers.iter().max_by_key(|&&index| steps[index].duration)?;
     let slowest = &steps[slowest_index];
     let usual = view.step.duration.max(1);
-    let text = format!(
-        "step {} took {}, {:.1} times as long as a typical one",
-        slowest.step?,
-        time(slowest.duration),
-        slowest.duration as f64 / usual as f64
+    let text = tr!(
+        "step {step} took {time}, {number} times as long as a typical one",
+        step = slowest.step?,
+        time = time(slowest.duration),
+        number = format_args!("{:.1}", slowest.duration as f64 / usual as f64)
     );
 
-    let mut sentences = vec![format!("A typical step takes {}.", time(usual))];
+    let mut sentences = vec![tr!("A typical step takes {time}.", time = time(usual))];
     sentences.extend(explain_extra_time(view, slowest_index, slowest.duration - usual));
     if outliers.len() > 1 {
         let list = step_list(outliers.iter().map(|&index| &steps[index]));
-        sentences.push(format!("The slow ones are {list}."));
+        sentences.push(tr!("The slow ones are {list}.", list));
     }
     let advice = advice::slow_step(view.workload);
     Some(
@@ -85,15 +89,21 @@ fn slow_step(view: &RankView) -> Option<Finding> {
 fn describe_phase(view: &RankView, time_of: fn(&Breakdown) -> Option<Time>) -> Option<String> {
     let steps = view.summary.steps.iter().filter(|step| time_of(step).is_some());
     let total = steps.clone().filter_map(time_of).reduce(Time::saturating_add)?;
-    Some(format!("for {}, in {}", time(total), step_list(steps)))
+    Some(tr!(
+        "for {time}, in {step_list}",
+        time = time(total),
+        step_list = step_list(steps)
+    ))
 }
 
 fn evaluation(view: &RankView) -> Option<Finding> {
     let when = describe_phase(view, |step| step.phases.evaluation)?;
     Some(
-        Finding::new(FindingKind::Evaluation, format!("the job evaluated {when}"))
-            .with_evidence(PHASE_EVIDENCE)
-            .with_advice("If that is too long, evaluate less often or on fewer samples."),
+        Finding::new(FindingKind::Evaluation, tr!("the job evaluated {when}", when))
+            .with_evidence(phrase(PHASE_EVIDENCE))
+            .with_advice(phrase(
+                "If that is too long, evaluate less often or on fewer samples.",
+            )),
     )
 }
 
@@ -102,9 +112,9 @@ fn checkpoint(view: &RankView) -> Option<Finding> {
     Some(
         Finding::new(
             FindingKind::Checkpoint,
-            format!("the job saved a checkpoint {when}"),
+            tr!("the job saved a checkpoint {when}", when),
         )
-        .with_evidence(PHASE_EVIDENCE)
-        .with_advice("If that is too long, save less often, or asynchronously."),
+        .with_evidence(phrase(PHASE_EVIDENCE))
+        .with_advice(phrase("If that is too long, save less often, or asynchronously.")),
     )
 }

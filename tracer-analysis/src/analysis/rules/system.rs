@@ -4,6 +4,7 @@ use super::rank_view::{RankView, Rule};
 use crate::analysis::advice;
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::statistics::scaled;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::percent;
 use crate::model::{Time, counter};
 
@@ -31,11 +32,14 @@ fn cpu_throttling(view: &RankView) -> Option<Finding> {
     Some(
         Finding::new(
             FindingKind::CpuThrottling,
-            "the job's cgroup runs out of CPU time",
+            phrase("the job's cgroup runs out of CPU time"),
         )
         .with_cost(blocked_cost(view, share))
-        .with_evidence(format!("It is throttled for {} of the time.", percent(share)))
-        .with_advice(advice::CPU_THROTTLING),
+        .with_evidence(tr!(
+            "It is throttled for {percent} of the time.",
+            percent = percent(share)
+        ))
+        .with_advice(phrase(advice::CPU_THROTTLING)),
     )
 }
 
@@ -45,19 +49,22 @@ fn cpu_contention(view: &RankView) -> Option<Finding> {
         .counters
         .worst_run_queue_wait()
         .filter(|wait| wait.share > MIN_BLOCKED_SHARE)?;
-    let mut evidence = format!(
-        "Thread {} is in the run queue for {} of the time.",
-        wait.thread,
-        percent(wait.share)
+    let mut evidence = tr!(
+        "Thread {thread} is in the run queue for {percent} of the time.",
+        thread = wait.thread,
+        percent = percent(wait.share)
     );
     if let Some(competitors) = view.summary.counters.describe_competitors() {
         evidence += &format!(" {competitors}");
     }
     Some(
-        Finding::new(FindingKind::CpuContention, "a launching thread waits for a core")
-            .with_cost(blocked_cost(view, wait.share))
-            .with_evidence(evidence)
-            .with_advice(advice::cpu_contention(view.workload)),
+        Finding::new(
+            FindingKind::CpuContention,
+            phrase("a launching thread waits for a core"),
+        )
+        .with_cost(blocked_cost(view, wait.share))
+        .with_evidence(evidence)
+        .with_advice(advice::cpu_contention(view.workload)),
     )
 }
 
@@ -82,14 +89,17 @@ fn frequency(view: &RankView) -> Option<Finding> {
     }
     let temperature = counters
         .get(&counter::TEMPERATURE)
-        .map(|temperature| format!(", at up to {} C", temperature.max))
+        .map(|temperature| tr!(", at up to {temperature} C", temperature = temperature.max))
         .unwrap_or_default();
     Some(
-        Finding::new(FindingKind::Frequency, "the AI Cores' clock drops")
-            .with_evidence(format!(
-                "It goes down to {lowest} MHz, from {highest}{temperature}."
+        Finding::new(FindingKind::Frequency, phrase("the AI Cores' clock drops"))
+            .with_evidence(tr!(
+                "It goes down to {lowest} MHz, from {highest}{temperature}.",
+                lowest,
+                highest,
+                temperature
             ))
-            .with_advice("Check the card's temperature and power with npu-smi."),
+            .with_advice(phrase("Check the card's temperature and power with npu-smi.")),
     )
 }
 
@@ -101,8 +111,16 @@ fn network_retries(view: &RankView) -> Option<Finding> {
         return None;
     }
     Some(
-        Finding::new(FindingKind::NetworkRetries, "the device's network loses packets")
-            .with_evidence(format!("Its port sends {rate:.0} packets a second again."))
-            .with_advice("Check the port with hccn_tool -i DEVICE -stat -g, and the switch's PFC and ECN."),
+        Finding::new(
+            FindingKind::NetworkRetries,
+            phrase("the device's network loses packets"),
+        )
+        .with_evidence(tr!(
+            "Its port sends {rate} packets a second again.",
+            rate = format_args!("{rate:.0}")
+        ))
+        .with_advice(phrase(
+            "Check the port with hccn_tool -i DEVICE -stat -g, and the switch's PFC and ECN.",
+        )),
     )
 }

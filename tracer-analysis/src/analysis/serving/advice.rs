@@ -1,6 +1,7 @@
 //! The advice for a server. An engine's option is named only to that engine's users.
 
 use super::slow_steps::StepCause;
+use crate::model::language::phrase;
 use crate::model::serving::EnginePhase;
 
 /// The options of one engine that the advice refers to. Each is a sentence, or is empty.
@@ -17,37 +18,39 @@ impl EngineOptions {
     pub fn of(engine: &str) -> Self {
         match engine.to_lowercase().as_str() {
             "vllm" => Self {
-                graphs: "Leave out --enforce-eager, and set cudagraph_mode to FULL_DECODE_ONLY.",
-                graph_sizes: "See cudagraph_capture_sizes and --max-num-seqs.",
-                overlap: "See --async-scheduling.",
-                prefill_size: "See --max-num-batched-tokens.",
-                experts: "See the engine's expert load balancer, EPLB.",
+                graphs: phrase("Leave out --enforce-eager, and set cudagraph_mode to FULL_DECODE_ONLY."),
+                graph_sizes: phrase("See cudagraph_capture_sizes and --max-num-seqs."),
+                overlap: phrase("See --async-scheduling."),
+                prefill_size: phrase("See --max-num-batched-tokens."),
+                experts: phrase("See the engine's expert load balancer, EPLB."),
             },
             "sglang" => Self {
-                graphs: "Leave out --disable-cuda-graph.",
-                graph_sizes: "See --cuda-graph-max-bs and --max-running-requests.",
-                overlap: "Leave out --disable-overlap-schedule.",
-                prefill_size: "See --chunked-prefill-size.",
-                experts: "See --enable-eplb.",
+                graphs: phrase("Leave out --disable-cuda-graph."),
+                graph_sizes: phrase("See --cuda-graph-max-bs and --max-running-requests."),
+                overlap: phrase("Leave out --disable-overlap-schedule."),
+                prefill_size: phrase("See --chunked-prefill-size."),
+                experts: phrase("See --enable-eplb."),
             },
             _ => Self::default(),
         }
     }
 
     pub fn graph_fallback(self) -> String {
-        let advice = "Capture graphs for the largest batches too, or let fewer requests run at a time.";
+        let advice =
+            phrase("Capture graphs for the largest batches too, or let fewer requests run at a time.");
         joined(advice, self.graph_sizes)
     }
 
     pub fn prefill_interference(self) -> String {
-        let advice =
-            "If the time between tokens matters most, read prompts in smaller chunks, or on other devices.";
+        let advice = phrase(
+            "If the time between tokens matters most, read prompts in smaller chunks, or on other devices.",
+        );
         joined(advice, self.prefill_size)
     }
 
     pub fn uneven_experts(self) -> String {
         joined(
-            "Move the busiest experts to different ranks, or give them copies.",
+            phrase("Move the busiest experts to different ranks, or give them copies."),
             self.experts,
         )
     }
@@ -55,12 +58,14 @@ impl EngineOptions {
     /// For a device that waits for its host, mostly during this phase.
     pub fn host_bound(self, phase: EnginePhase) -> String {
         match phase {
-            EnginePhase::Forward => joined("Run all of a decode step as one graph.", self.graphs),
+            EnginePhase::Forward => joined(phrase("Run all of a decode step as one graph."), self.graphs),
             EnginePhase::Scheduling | EnginePhase::Preparing => joined(
-                "Let the engine prepare the next batch while the device runs, and give it cores of its own.",
+                phrase(
+                    "Let the engine prepare the next batch while the device runs, and give it cores of its own.",
+                ),
                 self.overlap,
             ),
-            EnginePhase::Sampling => SAMPLING.into(),
+            EnginePhase::Sampling => phrase(SAMPLING).into(),
         }
     }
 
@@ -68,18 +73,18 @@ impl EngineOptions {
         match cause {
             StepCause::NoGraph => self.graph_fallback(),
             StepCause::PrefillElsewhere => self.prefill_interference(),
-            StepCause::GarbageCollection => GARBAGE_COLLECTION.into(),
+            StepCause::GarbageCollection => phrase(GARBAGE_COLLECTION).into(),
             StepCause::Scheduling => {
-                "Look at the process that schedules: whether it has a core of its own, and what it logs.".into()
+                phrase("Look at the process that schedules: whether it has a core of its own, and what it logs.").into()
             }
-            StepCause::Computing => "Compare the kernels of that step with those of the next one.".into(),
-            StepCause::Communication => "Capture all ranks of the server, and check the links.".into(),
+            StepCause::Computing => phrase("Compare the kernels of that step with those of the next one.").into(),
+            StepCause::Communication => phrase("Capture all ranks of the server, and check the links.").into(),
             StepCause::Preparing
             | StepCause::Sampling
             | StepCause::Forward
             | StepCause::LargeBatch
             | StepCause::Unknown => {
-                "Capture with --with-stack --gc-detect-threshold 1 --host-sys cpu, to see what the host does then."
+                phrase("Capture with --with-stack --gc-detect-threshold 1 --host-sys cpu, to see what the host does then.")
                     .into()
             }
         }

@@ -14,6 +14,7 @@ use crate::analysis::finding::{Cause, Finding, FindingKind};
 use crate::analysis::statistics::{lower_median, saturating_sum, share};
 use crate::analysis::summary::{EngineStep, RankSummary};
 use crate::analysis::typical_steps::MAX_NORMAL_IDLE_SHARE;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::model::serving::{BatchKind, EnginePhase};
 use crate::model::text::counted;
@@ -55,7 +56,7 @@ pub(in crate::analysis) fn adapt(finding: Finding) -> Option<Finding> {
     match (finding.kind, finding.cause) {
         (SlowRank, Some(Cause::UnevenWork | Cause::DataLoading)) => None,
         (GarbageCollection, _) | (SlowRank, Some(Cause::GarbageCollection)) => {
-            Some(finding.with_advice(advice::GARBAGE_COLLECTION))
+            Some(finding.with_advice(phrase(advice::GARBAGE_COLLECTION)))
         }
         (SlowRank | SlowCollective | SlowLink, _)
         | (Compilation | AllocationChurn | MemoryGrowth | Copies | AiCpu | FormatConversion, _)
@@ -82,7 +83,7 @@ fn describe_requests(group: &StepGroup) -> Option<String> {
     Some(if min == max {
         most
     } else {
-        format!("{min} to {most}")
+        tr!("{min} to {most}", min, most)
     })
 }
 
@@ -116,29 +117,30 @@ impl Server<'_> {
             return None;
         }
         let label = |load: &ReplicaLoad| RangeSet::of_ranks(load.ranks.iter().copied()).labelled("rank");
-        let mut evidence = format!(
-            "The replica on {} runs {:.1} requests at a time, and the one on {} runs {:.1}.",
-            label(busiest),
-            requests(busiest),
-            label(lightest),
-            requests(lightest)
+        let mut evidence = tr!(
+            "The replica on {label} runs {requests} requests at a time, and the one on {label_2} runs {requests_2}.",
+            label = label(busiest),
+            requests = format_args!("{:.1}", requests(busiest)),
+            label_2 = label(lightest),
+            requests_2 = format_args!("{:.1}", requests(lightest))
         );
         if lightest.dummy_steps > 0 {
-            evidence += &format!(
-                " {} of its {} steps are dummy batches.",
-                lightest.dummy_steps, lightest.steps
+            evidence += &tr!(
+                " {dummy_steps} of its {steps} steps are dummy batches.",
+                dummy_steps = lightest.dummy_steps,
+                steps = lightest.steps
             );
         }
-        let text = format!(
-            "the data-parallel ranks are unevenly loaded, with most requests on {}",
-            label(busiest)
+        let text = tr!(
+            "the data-parallel ranks are unevenly loaded, with most requests on {label}",
+            label = label(busiest)
         );
         Some(Finding {
             rank: busiest.ranks.first().copied(),
             ranks: busiest.ranks.clone(),
             ..Finding::new(FindingKind::UnevenReplicas, text)
                 .with_evidence(evidence)
-                .with_advice(advice::UNEVEN_REPLICAS)
+                .with_advice(phrase(advice::UNEVEN_REPLICAS))
         })
     }
 
@@ -159,22 +161,25 @@ impl Server<'_> {
         {
             return None;
         }
-        let evidence = format!(
-            "The busiest rank of a layer computes {:.1} times as long as the mean one. \
-             In a step, the experts take {} on rank {} and {} on rank {}.",
-            experts.imbalance,
-            time(busiest.time),
-            busiest.rank,
-            time(lightest.time),
-            lightest.rank
+        let evidence = tr!(
+            "The busiest rank of a layer computes {imbalance} times as long as the mean one. \
+             In a step, the experts take {time} on rank {rank} and {time_2} on rank {rank_2}.",
+            imbalance = format_args!("{:.1}", experts.imbalance),
+            time = time(busiest.time),
+            rank = busiest.rank,
+            time_2 = time(lightest.time),
+            rank_2 = lightest.rank
         );
         Some(
-            Finding::new(FindingKind::UnevenExperts, "the experts are unevenly loaded")
-                .on_rank(busiest.rank)
-                .with_cost(experts.cost)
-                .with_share_of(experts.step)
-                .with_evidence(evidence)
-                .with_advice(self.options.uneven_experts()),
+            Finding::new(
+                FindingKind::UnevenExperts,
+                phrase("the experts are unevenly loaded"),
+            )
+            .on_rank(busiest.rank)
+            .with_cost(experts.cost)
+            .with_share_of(experts.step)
+            .with_evidence(evidence)
+            .with_advice(self.options.uneven_experts()),
         )
     }
 
@@ -205,18 +210,18 @@ impl Server<'_> {
         }
         let main = by_cause.values().max_by_key(|steps| lost_in(steps))?;
 
-        let text = format!(
-            "{} of {} decode steps took over twice as long as usual, mostly because of {}",
-            stalls.len(),
-            decode.steps,
-            main[0].describe_cause()
+        let text = tr!(
+            "{count} of {steps} decode steps took over twice as long as usual, mostly because of {describe_cause}",
+            count = stalls.len(),
+            steps = decode.steps,
+            describe_cause = main[0].describe_cause()
         );
-        let evidence = format!(
-            "The slowest is step {}, with {} instead of {}, because of {}.",
-            slowest.step,
-            time(slowest.duration),
-            time(slowest.usual),
-            slowest.describe_cause()
+        let evidence = tr!(
+            "The slowest is step {step}, with {time} instead of {time_2}, because of {describe_cause}.",
+            step = slowest.step,
+            time = time(slowest.duration),
+            time_2 = time(slowest.usual),
+            describe_cause = slowest.describe_cause()
         );
         let finding = Finding::new(FindingKind::SlowStep, text)
             .with_cost(lost_in(&stalls) / decode.steps as Time)
@@ -246,19 +251,19 @@ impl Server<'_> {
         let graph = StepGroup::of(&graph_steps)?;
         let count = eager.steps + graph.steps;
         let describe = |group: &StepGroup| match describe_requests(group) {
-            Some(requests) => format!("{} with {requests}", time(group.median)),
+            Some(requests) => tr!("{time} with {requests}", time = time(group.median), requests),
             None => time(group.median),
         };
-        let evidence = format!(
-            "They take {}. Steps that replay a graph take {}.",
-            describe(&eager),
-            describe(&graph)
+        let evidence = tr!(
+            "They take {describe}. Steps that replay a graph take {describe_2}.",
+            describe = describe(&eager),
+            describe_2 = describe(&graph)
         );
         let advice = if eager.min_requests > graph.max_requests {
             self.options.graph_fallback()
         } else {
-            "They are not larger than the graphs. Look for requests that use a feature which graphs lack, \
-             and for a prefill on another data-parallel rank at the same time."
+            phrase("They are not larger than the graphs. Look for requests that use a feature which graphs lack, \
+             and for a prefill on another data-parallel rank at the same time.")
                 .into()
         };
         // Their kernels would take as long in a graph. Only the waits for their launches would go.
@@ -274,7 +279,11 @@ impl Server<'_> {
             .map(|(without, with)| {
                 (without - with).max(0).saturating_mul(eager.steps as Time) / count as Time
             });
-        let text = format!("{} of {count} decode steps fell out of graph mode", eager.steps);
+        let text = tr!(
+            "{steps} of {count} decode steps fell out of graph mode",
+            steps = eager.steps,
+            count
+        );
         let finding = Finding::new(FindingKind::GraphFallback, text)
             .with_cost(cost)
             .with_share_of(eager.total.saturating_add(graph.total) / count as Time)
@@ -295,15 +304,16 @@ impl Server<'_> {
         {
             return None;
         }
-        let evidence = format!(
-            "In {} of {count} steps that generate, prompts are read too. Those take {}, and a decode step {}.",
-            mixed.steps,
-            time(mixed.median),
-            time(decode.median)
+        let evidence = tr!(
+            "In {steps} of {count} steps that generate, prompts are read too. Those take {time}, and a decode step {time_2}.",
+            steps = mixed.steps,
+            count,
+            time = time(mixed.median),
+            time_2 = time(decode.median)
         );
         let finding = Finding::new(
             FindingKind::PrefillInterference,
-            "new prompts delay the requests that are generating",
+            phrase("new prompts delay the requests that are generating"),
         )
         .with_evidence(evidence)
         .with_advice(self.options.prefill_interference());
@@ -338,18 +348,24 @@ impl Server<'_> {
         let parts: Vec<String> = phases
             .iter()
             .filter(|(_, part)| *part > idle / 20)
-            .map(|(phase, part)| format!("{} during {}", time(*part), phase.name()))
+            .map(|(phase, part)| {
+                tr!(
+                    "{time} during {name}",
+                    time = time(*part),
+                    name = phrase(&phase.name())
+                )
+            })
             .collect();
-        let mut evidence = format!("The device is idle for {}.", parts.join(", "));
+        let mut evidence = tr!("The device is idle for {parts}.", parts = parts.join(", "));
         if *replays_graph == Some(false) {
-            evidence += " No step replays a graph.";
+            evidence += phrase(" No step replays a graph.");
         }
         if let Some((line, _)) = rank.summary.idleness.idle_lines.costliest() {
-            evidence += &format!(" The host is most often at {line} then.");
+            evidence += &tr!(" The host is most often at {line} then.", line);
         }
-        let text = format!(
-            "host-bound: the device waits for the host, mostly for {}",
-            worst.name()
+        let text = tr!(
+            "host-bound: the device waits for the host, mostly for {name}",
+            name = phrase(&worst.name())
         );
         Some(
             Finding::new(FindingKind::HostBound, text)

@@ -10,6 +10,7 @@ use crate::analysis::microseconds::microseconds;
 use crate::analysis::statistics::saturating_sum;
 use crate::analysis::summary::{EngineStep, EngineSteps, RankSummary};
 use crate::model::Time;
+use crate::model::language::tr;
 use crate::model::quantity::{percent, time};
 use crate::model::serving::BatchKind;
 use crate::model::text::counted;
@@ -119,10 +120,11 @@ impl Serving {
         let recorded = time(self.recorded);
         let Some(main) = self.main_steps() else {
             return if self.is_idle {
-                format!("The server is idle: it had no request in {recorded}.")
+                tr!("The server is idle: it had no request in {recorded}.", recorded)
             } else {
-                format!(
-                    "The server finished no step in {recorded}. `npu-trace hang` says whether it is stuck."
+                tr!(
+                    "The server finished no step in {recorded}. `npu-trace hang` says whether it is stuck.",
+                    recorded
                 )
             };
         };
@@ -130,16 +132,17 @@ impl Serving {
             BatchKind::Unknown => "step".into(),
             kind => format!("{kind} step"),
         };
-        let mut text = format!(
-            "A {noun} takes {} (p99 {}, over {}).",
-            time(main.median),
-            time(main.p99),
-            counted(main.steps, "step")
+        let mut text = tr!(
+            "A {noun} takes {time} (p99 {time_2}, over {steps}).",
+            noun,
+            time = time(main.median),
+            time_2 = time(main.p99),
+            steps = counted(main.steps, "step")
         );
         if self.waiting_share() >= MIN_MENTIONED_WAITING_SHARE {
-            text += &format!(
-                " The server waits for work {} of the time.",
-                percent(self.waiting_share())
+            text += &tr!(
+                " The server waits for work {percent} of the time.",
+                percent = percent(self.waiting_share())
             );
         }
         text

@@ -10,6 +10,7 @@ use super::tables::{StepClass, grouped};
 use crate::analysis::microseconds::microseconds;
 use crate::analysis::statistics::lower_median;
 use crate::analysis::summary::{EngineStep, RankSummary};
+use crate::model::language::{phrase, tr};
 use crate::model::serving::{BatchKind, EnginePhase};
 use crate::model::{MILLISECOND, Time};
 
@@ -97,17 +98,17 @@ impl StepCause {
     /// Completes the sentence "The step was slow because of ...".
     pub fn description(self) -> &'static str {
         match self {
-            Self::NoGraph => "running without a graph",
-            Self::LargeBatch => "a large batch",
-            Self::GarbageCollection => "garbage collection",
-            Self::PrefillElsewhere => "another replica's prefill",
-            Self::Preparing => "preparing inputs",
-            Self::Sampling => "sampling",
-            Self::Scheduling => "scheduling",
-            Self::Computing => "longer kernels",
-            Self::Forward => "the forward pass",
-            Self::Communication => "collectives",
-            Self::Unknown => "several small delays",
+            Self::NoGraph => phrase("running without a graph"),
+            Self::LargeBatch => phrase("a large batch"),
+            Self::GarbageCollection => phrase("garbage collection"),
+            Self::PrefillElsewhere => phrase("another replica's prefill"),
+            Self::Preparing => phrase("preparing inputs"),
+            Self::Sampling => phrase("sampling"),
+            Self::Scheduling => phrase("scheduling"),
+            Self::Computing => phrase("longer kernels"),
+            Self::Forward => phrase("the forward pass"),
+            Self::Communication => phrase("collectives"),
+            Self::Unknown => phrase("several small delays"),
         }
     }
 }
@@ -116,7 +117,11 @@ impl SlowDecodeStep {
     /// The cause in words, with its rank.
     pub fn describe_cause(&self) -> String {
         match self.cause_rank {
-            Some(rank) => format!("{} on rank {rank}", self.cause.description()),
+            Some(rank) => tr!(
+                "{description} on rank {rank}",
+                description = self.cause.description(),
+                rank
+            ),
             None => self.cause.description().into(),
         }
     }

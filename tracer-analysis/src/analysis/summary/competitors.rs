@@ -1,6 +1,7 @@
 //! Names the processes that use the core for which a launching thread waits.
 
 use crate::model::counter;
+use crate::model::language::{phrase, tr};
 use crate::model::text::counted;
 
 /// Processes of one name are named if they run for this share of the time that the thread waits.
@@ -37,7 +38,12 @@ pub(super) fn describe(mut uses: Vec<CoreUse>) -> Option<String> {
         .take(MAX_NAMES)
         .map(name_with_pids)
         .collect();
-    (!named.is_empty()).then(|| format!("That core is used by {}.", named.join(", and by ")))
+    (!named.is_empty()).then(|| {
+        tr!(
+            "That core is used by {named}.",
+            named = named.join(phrase(", and by "))
+        )
+    })
 }
 
 fn name_with_pids(group: &[CoreUse]) -> String {
@@ -45,7 +51,7 @@ fn name_with_pids(group: &[CoreUse]) -> String {
     let noun = if group.len() == 1 { "pid" } else { "pids" };
     let others = match group.len() - pids.len() {
         0 => String::new(),
-        count => format!(" and {}", counted(count, "other")),
+        count => tr!(" and {others}", others = counted(count, "other")),
     };
     format!("{} ({noun} {}{others})", group[0].name, pids.join(", "))
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::model::language::{phrase, tr};
 use crate::model::text::shorten;
 use crate::model::{Name, RangeSet};
 use serde::{Serialize, Serializer};
@@ -176,18 +177,18 @@ impl Anomaly {
         let (_, side) = split_side(&self.name);
         let is_input = side == Some(ModuleSide::Input);
         match &*self.kind {
-            row_kind::ACTIVATION if is_input => "its input",
-            row_kind::ACTIVATION => "its output",
-            row_kind::ACTIVATION_GRADIENT if is_input => "its input's gradient",
-            row_kind::ACTIVATION_GRADIENT => "its output's gradient",
-            row_kind::BACKWARD_CHECK => "a gradient that it made",
-            row_kind::LOSS_CHECK => "what backward starts from",
-            row_kind::UNREDUCED_GRADIENT => "gradient before reduction",
-            row_kind::REDUCED_GRADIENT => "gradient after reduction",
-            row_kind::WEIGHT_BEFORE_UPDATE => "weight before the update",
-            row_kind::WEIGHT_AFTER_UPDATE => "weight after the update",
-            row_kind::COLLECTIVE_INPUT => "collective's input",
-            row_kind::COLLECTIVE_OUTPUT => "collective's output",
+            row_kind::ACTIVATION if is_input => phrase("its input"),
+            row_kind::ACTIVATION => phrase("its output"),
+            row_kind::ACTIVATION_GRADIENT if is_input => phrase("its input's gradient"),
+            row_kind::ACTIVATION_GRADIENT => phrase("its output's gradient"),
+            row_kind::BACKWARD_CHECK => phrase("a gradient that it made"),
+            row_kind::LOSS_CHECK => phrase("what backward starts from"),
+            row_kind::UNREDUCED_GRADIENT => phrase("gradient before reduction"),
+            row_kind::REDUCED_GRADIENT => phrase("gradient after reduction"),
+            row_kind::WEIGHT_BEFORE_UPDATE => phrase("weight before the update"),
+            row_kind::WEIGHT_AFTER_UPDATE => phrase("weight after the update"),
+            row_kind::COLLECTIVE_INPUT => phrase("collective's input"),
+            row_kind::COLLECTIVE_OUTPUT => phrase("collective's output"),
             kind => kind,
         }
     }
@@ -203,35 +204,47 @@ impl fmt::Display for Anomaly {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ranks = self.rank_list();
         let origin = if self.from_any_rank {
-            "rank unknown"
+            phrase("rank unknown")
         } else {
             &ranks
         };
         let owner = match self.owner_in(&self.name_in_model) {
             // msprobe gives the model no name.
-            "" => "the model",
+            "" => phrase("the model"),
             owner => owner,
         };
-        write!(formatter, "{origin}, step {}, {owner}, {}", self.step, self.phase)?;
+        formatter.write_str(&tr!(
+            "{origin}, step {step}, {owner}, {phase}",
+            origin,
+            step = self.step,
+            owner,
+            phase = self.phase
+        ))?;
 
         write!(formatter, " ({}", self.tensor_description())?;
         if let Some(micro_batch @ 1..) = self.micro_step {
-            write!(formatter, ", micro-batch {micro_batch}")?;
+            formatter.write_str(&tr!(", micro-batch {micro_batch}", micro_batch))?;
         }
         if self.value.is_finite() {
             write!(formatter, ": {} {}", self.statistic, short_number(self.value))?;
         }
         if let Some(history) = self.history {
-            write!(formatter, ", usually {}", short_number(history))?;
+            formatter.write_str(&tr!(
+                ", usually {short_number}",
+                short_number = short_number(history)
+            ))?;
         }
         if self.from_any_rank {
-            write!(formatter, "; seen on {ranks}")?;
+            formatter.write_str(&tr!("; seen on {ranks}", ranks))?;
         }
         if self.is_in_pipeline {
-            write!(formatter, "; pipeline stage {}", self.pp_stage)?;
+            formatter.write_str(&tr!("; pipeline stage {pp_stage}", pp_stage = self.pp_stage))?;
         }
         if self.name != self.name_in_model {
-            write!(formatter, ", which calls it {}", self.owner_in(&self.name))?;
+            formatter.write_str(&tr!(
+                ", which calls it {owner_in}",
+                owner_in = self.owner_in(&self.name)
+            ))?;
         }
         write!(formatter, ")")
     }
@@ -242,9 +255,9 @@ impl fmt::Display for AnomalyRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Nan => "NaN",
-            Self::Infinity => "infinity",
-            Self::Limit => "limit",
-            Self::Turbulence => "turbulence",
+            Self::Infinity => phrase("infinity"),
+            Self::Limit => phrase("limit"),
+            Self::Turbulence => phrase("turbulence"),
         })
     }
 }
@@ -253,9 +266,9 @@ impl fmt::Display for AnomalyRule {
 impl fmt::Display for StepPhase {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
-            Self::Forward => "forward",
-            Self::Backward => "backward",
-            Self::Optimizer => "optimizer",
+            Self::Forward => phrase("forward"),
+            Self::Backward => phrase("backward"),
+            Self::Optimizer => phrase("optimizer"),
         })
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::language::tr;
+
 /// The signals that end processes: the number, the name, and the words of shells and of Slurm.
 const SIGNALS: [(u32, &str, &str); 9] = [
     (1, "SIGHUP", "Hangup"),
@@ -58,10 +60,12 @@ impl ExitStatus {
 impl fmt::Display for ExitStatus {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Code(code) => write!(formatter, "exited with status {code}"),
+            Self::Code(code) => formatter.write_str(&tr!("exited with status {code}", code)),
             Self::Signal(signal) => match SIGNALS.iter().find(|(number, ..)| *number == signal) {
-                Some((_, name, _)) => write!(formatter, "was ended by signal {signal} ({name})"),
-                None => write!(formatter, "was ended by signal {signal}"),
+                Some((_, name, _)) => {
+                    formatter.write_str(&tr!("was ended by signal {signal} ({name})", signal, name))
+                }
+                None => formatter.write_str(&tr!("was ended by signal {signal}", signal)),
             },
         }
     }

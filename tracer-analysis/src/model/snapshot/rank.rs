@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::thread::{EngineState, ThreadSnapshot};
+use crate::model::language::tr;
 use crate::model::process_group::{self, ProcessGroup};
 use crate::model::rank::Rank;
 
@@ -53,16 +54,20 @@ impl RankSnapshot {
         let location = at_location(thread);
         if thread.is_loading() {
             match self.workers.first() {
-                Some(worker) => format!(
-                    "waits for its data loader, whose worker (pid {}) {}{}",
-                    worker.pid,
-                    worker.description(),
-                    at_location(worker)
+                Some(worker) => tr!(
+                    "waits for its data loader, whose worker (pid {pid}) {description}{location}",
+                    pid = worker.pid,
+                    description = worker.description(),
+                    location = at_location(worker)
                 ),
-                None => format!("is in its data loader, and {}{location}", thread.description()),
+                None => tr!(
+                    "is in its data loader, and {description}{location}",
+                    description = thread.description(),
+                    location
+                ),
             }
         } else if thread.is_endless {
-            format!("is in an endless loop{location}")
+            tr!("is in an endless loop{location}", location)
         } else {
             format!("{}{location}", thread.description())
         }
@@ -87,6 +92,6 @@ impl RankSnapshot {
 fn at_location(thread: &ThreadSnapshot) -> String {
     thread
         .location()
-        .map(|frame| format!(", at {frame}"))
+        .map(|frame| tr!(", at {frame}", frame))
         .unwrap_or_default()
 }

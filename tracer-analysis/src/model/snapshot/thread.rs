@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::frame::Frame;
+use crate::model::language::{phrase, tr};
 use crate::model::name::Name;
 use crate::model::time::{SECOND, Time};
 
@@ -190,17 +191,17 @@ impl ThreadSnapshot {
     /// What the thread does, as the rest of a sentence about it, such as `is in read of /data/x`.
     pub fn description(&self) -> String {
         match (self.state, &self.blocked) {
-            ('T', _) => "is stopped by a signal".into(),
-            ('t', _) => "is stopped by a debugger".into(),
-            _ if self.engine_state == Some(EngineState::Idle) => "waits for work".into(),
+            ('T', _) => phrase("is stopped by a signal").into(),
+            ('t', _) => phrase("is stopped by a debugger").into(),
+            _ if self.engine_state == Some(EngineState::Idle) => phrase("waits for work").into(),
             _ if self.waits_for_device_or_group() => match self.waiting_function() {
-                Some(function) => format!("waits in {function}"),
-                None => "waits for the device".into(),
+                Some(function) => tr!("waits in {function}", function),
+                None => phrase("waits for the device").into(),
             },
-            _ if self.is_waiting() => "waits for another process".into(),
-            (_, None) => "is running".into(),
-            _ if self.waits_for_gil() => "waits for the GIL".into(),
-            ('D', Some(blocked)) => format!("is in uninterruptible I/O, in {}", blocked.call),
+            _ if self.is_waiting() => phrase("waits for another process").into(),
+            (_, None) => phrase("is running").into(),
+            _ if self.waits_for_gil() => phrase("waits for the GIL").into(),
+            ('D', Some(blocked)) => tr!("is in uninterruptible I/O, in {call}", call = blocked.call),
             (_, Some(blocked)) => blocked.description(),
         }
     }
@@ -247,16 +248,19 @@ impl BlockedCall {
         let call = &self.call;
         let limit = match self.timeout {
             Some(timeout) if timeout >= SECOND => {
-                format!(", for up to {:.0} s", timeout as f64 / SECOND as f64)
+                tr!(
+                    ", for up to {number} s",
+                    number = format_args!("{:.0}", timeout as f64 / SECOND as f64)
+                )
             }
             _ => String::new(),
         };
         match self.kind {
-            WaitKind::Sleep => format!("sleeps in {call}{limit}"),
-            WaitKind::Lock => format!("waits on a lock, in {call}{limit}"),
-            WaitKind::Io => format!("waits for I/O, in {call}{limit}"),
-            WaitKind::Child => format!("waits for a child process, in {call}"),
-            WaitKind::Other => format!("is in {call}"),
+            WaitKind::Sleep => tr!("sleeps in {call}{limit}", call, limit),
+            WaitKind::Lock => tr!("waits on a lock, in {call}{limit}", call, limit),
+            WaitKind::Io => tr!("waits for I/O, in {call}{limit}", call, limit),
+            WaitKind::Child => tr!("waits for a child process, in {call}", call),
+            WaitKind::Other => tr!("is in {call}", call),
         }
     }
 }

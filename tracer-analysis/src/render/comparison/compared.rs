@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::analysis::{Comparison, RankSummary, Section};
 use crate::model::CaptureOutcome;
+use crate::model::language::Bilingual;
 
 /// The letters by which the user knows the sides.
 pub(super) const LABELS: [&str; 2] = ["A", "B"];
@@ -13,7 +14,7 @@ pub struct ComparedCaptures {
     /// The baseline A, and then B.
     pub sides: [Side; 2],
     /// What changed from A to B.
-    pub comparison: Comparison,
+    pub comparison: Bilingual<Comparison>,
     /// It is `None` unless the user set a limit.
     pub regression: Option<RegressionCheck>,
 }

@@ -3,6 +3,7 @@
 use super::compared::{ComparedCaptures, LABELS};
 use crate::analysis::{Comparison, LateRanks, Section};
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::shorten;
 
@@ -19,9 +20,11 @@ pub(super) fn conclusion(compared: &ComparedCaptures) -> String {
         Some(LateRanks { side, finding }) => {
             let label = LABELS[side];
             let cost = time(finding.cost.unwrap_or(0));
-            text += &format!(
-                " What changed is that in {label}, {}. That costs {cost} a step.",
-                finding.text
+            text += &tr!(
+                " What changed is that in {label}, {text}. That costs {cost} a step.",
+                label,
+                text = finding.text,
+                cost
             );
         }
         None => text.extend(largest_part(comparison)),
@@ -32,7 +35,11 @@ pub(super) fn conclusion(compared: &ComparedCaptures) -> String {
             .as_ref()
             .filter(|_| late.is_none_or(|late| late.side != side))
         {
-            text += &format!(" In {}, {}.", LABELS[side], finding.text);
+            text += &tr!(
+                " In {labels}, {text}.",
+                labels = LABELS[side],
+                text = finding.text
+            );
         }
     }
     text
@@ -57,17 +64,17 @@ pub(super) fn mean_time(nanoseconds: f64) -> String {
 
 fn step_change(comparison: &Comparison) -> String {
     let Some((difference, ratio)) = comparison.step.difference().zip(comparison.step.ratio()) else {
-        return "The step time of one side is not known.".into();
+        return phrase("The step time of one side is not known.").into();
     };
     if difference.abs() < 1.0 {
-        return "B takes as long as A.".into();
+        return phrase("B takes as long as A.").into();
     }
     let share = percent(ratio.abs());
     let change = signed(difference, mean_time);
     if difference > 0.0 {
-        format!("B takes {share} longer than A: {change}.")
+        tr!("B takes {share} longer than A: {change}.", share, change)
     } else {
-        format!("B takes {share} less than A: {change}.")
+        tr!("B takes {share} less than A: {change}.", share, change)
     }
 }
 
@@ -79,10 +86,10 @@ fn largest_part(comparison: &Comparison) -> Option<String> {
         .filter(|difference| difference.abs() >= 1.0)?;
     let part = comparison.explanation()?;
     let part_difference = part.difference()?;
-    let text = format!(
-        " The largest part is {}, {}",
-        part.name,
-        signed(part_difference, mean_time)
+    let text = tr!(
+        " The largest part is {name}, {signed}",
+        name = phrase(&part.name),
+        signed = signed(part_difference, mean_time)
     );
 
     let detail_sections: &[Section] = match &*part.name {
@@ -99,9 +106,11 @@ fn largest_part(comparison: &Comparison) -> Option<String> {
             && difference / part_difference > MIN_CONTRIBUTION
         {
             let name = shorten(&detail.name, MAX_NAME_WIDTH);
-            return Some(format!(
-                "{text}, led by {name}, {}.",
-                signed(difference, mean_time)
+            return Some(tr!(
+                "{text}, led by {name}, {signed}.",
+                text,
+                name,
+                signed = signed(difference, mean_time)
             ));
         }
     }

@@ -6,6 +6,7 @@ use super::compared::ComparedCaptures;
 use super::conclusion::conclusion;
 use super::rows::{cells, missing_note, regression_line, shown, timing_note, title};
 use crate::analysis::{Change, Section};
+use crate::model::language::phrase;
 use crate::render::report::{html_document, html_notices};
 use crate::render::{findings, overview};
 
@@ -19,7 +20,7 @@ pub fn html(compared: &ComparedCaptures, top: usize) -> String {
         h1 { (conclusion(compared)) }
         @if let Some(late) = comparison.late_ranks() {
             p { (findings::evidence(late.finding)) }
-            p { b { "Try: " } (late.finding.advice) }
+            p { b { (phrase("Try: ")) } (late.finding.advice) }
         }
         @if let Some(check) = compared.regression {
             p .notice .incomplete[check.has_failed] { (regression_line(check)) }
@@ -42,7 +43,7 @@ fn section_table(section: Section, rows: &[&Change]) -> Markup {
             section {
                 h2 { (title(section)) }
                 table .changes {
-                    tr { th { "name" } th { "A" } th { "B" } th { "change" } th {} th {} }
+                    tr { th { (phrase("name")) } th { "A" } th { "B" } th { (phrase("change")) } th {} th {} }
                     @for change in rows {
                         @let [name, a, b, difference, counts] = cells(change, section);
                         @let share = change.difference().unwrap_or(0.0) / largest;

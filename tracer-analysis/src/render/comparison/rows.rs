@@ -3,21 +3,22 @@
 use super::compared::{RegressionCheck, shows_all_rows};
 use super::conclusion::{mean_time, signed};
 use crate::analysis::{Change, Comparison, Section};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::size;
 use crate::render::values::or_unknown;
 
 pub(super) fn title(section: Section) -> &'static str {
     match section {
-        Section::Breakdown => "a step of the mean rank",
-        Section::KernelClasses => "kinds of kernel",
-        Section::Kernels => "kernels",
-        Section::Operators => "operators, on the device",
-        Section::Modules => "modules, by their own kernels",
-        Section::HostModules => "modules, on the host",
-        Section::Communication => "collectives, with their waiting",
-        Section::HostOperators => "operators and ranges, on the host",
-        Section::ApiCalls => "API calls",
-        Section::Memory => "memory",
+        Section::Breakdown => phrase("a step of the mean rank"),
+        Section::KernelClasses => phrase("kinds of kernel"),
+        Section::Kernels => phrase("kernels"),
+        Section::Operators => phrase("operators, on the device"),
+        Section::Modules => phrase("modules, by their own kernels"),
+        Section::HostModules => phrase("modules, on the host"),
+        Section::Communication => phrase("collectives, with their waiting"),
+        Section::HostOperators => phrase("operators and ranges, on the host"),
+        Section::ApiCalls => phrase("API calls"),
+        Section::Memory => phrase("memory"),
     }
 }
 
@@ -40,9 +41,9 @@ pub(super) fn shown<'a>(
 
 /// What the reader must know about how the steps were timed, if anything.
 pub(super) fn timing_note(comparison: &Comparison) -> Option<&'static str> {
-    comparison.is_device_span.then_some(
+    comparison.is_device_span.then_some(phrase(
         "A capture lacks its steps' starts on the host, so both are timed from the first kernel to the last.",
-    )
+    ))
 }
 
 /// Names the sections that cannot be compared, if there are any. Most captures have no modules, so those are left out.
@@ -57,9 +58,9 @@ pub(super) fn missing_note(comparison: &Comparison) -> Option<String> {
         .map(|(section, _)| title(*section))
         .collect();
     (!titles.is_empty()).then(|| {
-        format!(
-            "Not in both captures, or not alike in them: {}.",
-            titles.join("; ")
+        tr!(
+            "Not in both captures, or not alike in them: {titles}.",
+            titles = titles.join("; ")
         )
     })
 }
@@ -73,11 +74,17 @@ pub(super) fn cells(change: &Change, section: Section) -> [String; 5] {
     let [value_a, value_b] = change.values.map(|value| or_unknown(value.map(format)));
     let difference = change.difference().map(|difference| signed(difference, format));
     let counts = match change.counts.map(|counts| counts.map(f64::round)) {
-        Some([count_a, count_b]) if count_a != count_b => format!("{count_a} > {count_b} times"),
+        Some([count_a, count_b]) if count_a != count_b => {
+            tr!("{count_a} > {count_b} times", count_a, count_b)
+        }
         _ => String::new(),
     };
     [
-        change.name.to_string(),
+        // The names in the other sections are the job's.
+        match section {
+            Section::Breakdown | Section::KernelClasses | Section::Memory => phrase(&change.name).into(),
+            _ => change.name.to_string(),
+        },
         value_a,
         value_b,
         difference.unwrap_or_default(),
@@ -89,8 +96,8 @@ pub(super) fn regression_line(check: RegressionCheck) -> String {
     // Rounding to six decimals gives back the number that the user typed.
     let percent = (check.limit * 1e8).round() / 1e6;
     if check.has_failed {
-        format!("FAILED: B is slower by more than {percent}%.")
+        tr!("FAILED: B is slower by more than {percent}%.", percent)
     } else {
-        format!("Passed: B is not slower by more than {percent}%.")
+        tr!("Passed: B is not slower by more than {percent}%.", percent)
     }
 }

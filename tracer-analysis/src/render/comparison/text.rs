@@ -4,6 +4,7 @@ use super::compared::ComparedCaptures;
 use super::conclusion::conclusion;
 use super::rows::{cells, missing_note, regression_line, shown, timing_note, title};
 use crate::analysis::{Change, Section};
+use crate::model::language::phrase;
 use crate::model::text::{printable, wrap};
 use crate::render::overview;
 use crate::render::table::{Column, Table};
@@ -51,7 +52,7 @@ fn section_table(section: Section, rows: &[&Change]) -> Table {
         },
         Column::right("A").width(11),
         Column::right("B").width(11),
-        Column::right("change").width(12),
+        Column::right(phrase("change")).width(12),
         Column::left("").gap(2),
     ]);
     for change in rows {

@@ -4,6 +4,7 @@ use maud::html;
 
 use super::examined::ExaminedJob;
 use super::text::answer;
+use crate::model::language::phrase;
 use crate::render::{hang, postmortem, report};
 
 /// The columns to which the text of `hang` and `postmortem` is fitted.
@@ -21,15 +22,15 @@ pub fn page(job: &ExaminedJob, next: &str) -> String {
     let runs = job
         .run
         .iter()
-        .map(|run| postmortem::text(std::slice::from_ref(run), 0, TEXT_WIDTH));
+        .map(|run| postmortem::text(std::slice::from_ref(&**run), 0, TEXT_WIDTH));
     let body = html! {
         p .aside { "npu-trace diagnose" }
-        h1 .(diagnosis.state) { "State: " (diagnosis.state) }
+        h1 .(diagnosis.state) { (phrase("State: ")) (phrase(&diagnosis.state.to_string())) }
         p { (diagnosis.text) }
         dl .answer {
             @for (label, value) in answer(job, TEXT_WIDTH).iter().skip(1) { dt { (label) } dd { (value) } }
-            @if let Some(advice) = &diagnosis.advice { dt { "try" } dd { (advice) } }
-            dt { "next" } dd { code { (next) } }
+            @if let Some(advice) = &diagnosis.advice { dt { (phrase("try")) } dd { (advice) } }
+            dt { (phrase("next")) } dd { code { (next) } }
         }
         @match &job.capture {
             Some(capture) => (report::html_body(capture, TOP)),

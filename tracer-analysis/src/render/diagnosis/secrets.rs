@@ -23,12 +23,15 @@ const PATTERNS: [&str; 4] = [
 impl ExaminedJob {
     /// Cleans every text that quotes the job's logs or its code.
     pub fn remove_secrets(&mut self) {
-        self.diagnosis.text = without_secrets(&self.diagnosis.text);
+        self.diagnosis
+            .update(|diagnosis| diagnosis.text = without_secrets(&diagnosis.text));
         if let Some(run) = &mut self.run {
-            run.postmortem.text = without_secrets(&run.postmortem.text);
-            for line in &mut run.postmortem.evidence {
-                line.text = without_secrets(&line.text).into();
-            }
+            run.update(|run| {
+                run.postmortem.text = without_secrets(&run.postmortem.text);
+                for line in &mut run.postmortem.evidence {
+                    line.text = without_secrets(&line.text).into();
+                }
+            });
         }
         if let Some((snapshot, _)) = &mut self.hang {
             for rank in snapshot.ranks.iter_mut().chain(&mut snapshot.controllers) {

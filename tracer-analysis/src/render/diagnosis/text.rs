@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::examined::ExaminedJob;
 use crate::analysis::diagnosis::State;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
-use crate::model::text::{printable, shorten, wrap};
+use crate::model::text::{padded, printable, shorten, wrap};
 use crate::render::values::rank_set;
 use crate::render::{findings, postmortem};
 
@@ -22,14 +23,14 @@ pub fn text(job: &ExaminedJob, next: &str, directory: &Path, width: usize) -> St
     let mut explanation = vec![wrap(&printable(&diagnosis.text), 0, 0, width)];
     explanation.extend(evidence(job, width));
     let advice = diagnosis.advice.iter();
-    explanation.extend(advice.map(|advice| wrap(&printable(&format!("Try: {advice}")), 0, 0, width)));
+    explanation.extend(advice.map(|advice| wrap(&printable(&tr!("Try: {advice}", advice)), 0, 0, width)));
 
     let mut rows = answer(job, width - LABEL_WIDTH.min(width));
-    rows.push(("folder", directory.display().to_string()));
-    rows.push(("next", next.into()));
+    rows.push((phrase("folder"), directory.display().to_string()));
+    rows.push((phrase("next"), next.into()));
     let rows = rows
         .iter()
-        .map(|(label, value)| format!("{label:LABEL_WIDTH$}{}", printable(value)));
+        .map(|(label, value)| padded(label, LABEL_WIDTH) + &printable(value));
     let paragraphs = [explanation, other_findings(job, width), rows.collect()];
     let paragraphs = paragraphs.iter().filter(|lines| !lines.is_empty());
     paragraphs
@@ -43,17 +44,26 @@ pub(super) fn answer(job: &ExaminedJob, width: usize) -> Vec<(&'static str, Stri
     let diagnosis = &job.diagnosis;
     let cost = diagnosis.cost.zip(diagnosis.share);
     let parts = [
-        ("state", Some(diagnosis.state.to_string().to_uppercase())),
-        ("culprit", culprits(job, width)),
-        ("suspect", ranks(job, &diagnosis.suspects, width)),
         (
-            "cause",
+            phrase("state"),
+            Some(phrase(&diagnosis.state.to_string()).to_uppercase()),
+        ),
+        (phrase("culprit"), culprits(job, width)),
+        (phrase("suspect"), ranks(job, &diagnosis.suspects, width)),
+        (
+            phrase("cause"),
             diagnosis.cause.as_ref().map(|cause| cause.replace('_', " ")),
         ),
-        ("where", diagnosis.location.clone()),
+        (phrase("where"), diagnosis.location.clone()),
         (
-            "cost",
-            cost.map(|(cost, share)| format!("{} in each step, which is {}", time(cost), percent(share))),
+            phrase("cost"),
+            cost.map(|(cost, share)| {
+                tr!(
+                    "{time} in each step, which is {percent}",
+                    time = time(cost),
+                    percent = percent(share)
+                )
+            }),
         ),
     ];
     parts
@@ -113,8 +123,8 @@ fn other_findings(job: &ExaminedJob, width: usize) -> Vec<String> {
         .collect();
     if !lines.is_empty() {
         let title = match job.diagnosis.state {
-            State::Healthy => "What could make it faster:",
-            _ => "Also found:",
+            State::Healthy => phrase("What could make it faster:"),
+            _ => phrase("Also found:"),
         };
         lines.insert(0, title.into());
     }

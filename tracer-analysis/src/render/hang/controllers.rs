@@ -1,6 +1,7 @@
 //! What the controllers of an engine do, as text.
 
 use super::stacks::{self, INDENT};
+use crate::model::language::tr;
 use crate::model::snapshot::{JobSnapshot, RankSnapshot};
 use crate::model::text::{printable, shorten, wrap};
 
@@ -35,9 +36,9 @@ pub(super) fn lines(job: &JobSnapshot, with_stacks: bool, in_full: bool, width: 
         }
     }
     if controllers.len() > max_controllers {
-        lines.push(format!(
-            "({} more; add --threads)",
-            controllers.len() - max_controllers
+        lines.push(tr!(
+            "({number} more; add --threads)",
+            number = controllers.len() - max_controllers
         ));
     }
     lines

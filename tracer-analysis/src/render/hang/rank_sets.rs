@@ -1,6 +1,7 @@
 //! Groups the ranks that are at the same point of their code, so that each stack is shown once.
 
 use crate::analysis::hang::{HangDiagnosis, HangVerdict};
+use crate::model::language::phrase;
 use crate::model::snapshot::{JobSnapshot, RankSnapshot};
 
 /// The part that a rank has in a hang.
@@ -34,9 +35,9 @@ impl Role {
     /// The word for it in text and in JSON.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Culprit => "culprit",
-            Self::Suspect => "suspect",
-            Self::Victim => "victim",
+            Self::Culprit => phrase("culprit"),
+            Self::Suspect => phrase("suspect"),
+            Self::Victim => phrase("victim"),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::Frame;
+use crate::model::language::{phrase, tr};
 use crate::model::snapshot::{RankSnapshot, ThreadSnapshot};
 use crate::render::table::{Column, Table};
 
@@ -34,7 +35,7 @@ pub(super) fn lines(rank: &RankSnapshot, in_full: bool) -> Vec<String> {
     }
     if in_full {
         for thread in other_threads {
-            lines.extend(titled_stack("thread", thread, max_frames));
+            lines.extend(titled_stack(phrase("thread"), thread, max_frames));
         }
     } else {
         lines.extend(count_by_kind(other_threads));
@@ -80,7 +81,7 @@ fn push_frames(table: &mut Table, label: &str, frames: &[Frame], thread: &Thread
         }
     }
     if hidden > 0 {
-        table.push(["", &format!("({hidden} more)")]);
+        table.push(["", &tr!("({hidden} more)", hidden)]);
     }
 }
 
@@ -92,7 +93,7 @@ fn count_by_kind(threads: &[ThreadSnapshot]) -> Vec<String> {
     }
     let mut table = labelled_list();
     for (kind, count) in counts.iter().take(MAX_THREAD_KINDS) {
-        let label = if table.is_empty() { "threads" } else { "" };
+        let label = if table.is_empty() { phrase("threads") } else { "" };
         let description = match count {
             1 => kind.description.clone(),
             _ => format!("{count} x {}", kind.description),
@@ -100,18 +101,24 @@ fn count_by_kind(threads: &[ThreadSnapshot]) -> Vec<String> {
         table.push([label, &description]);
     }
     if counts.len() > MAX_THREAD_KINDS {
-        table.push(["", &format!("({} more)", counts.len() - MAX_THREAD_KINDS)]);
+        table.push([
+            "",
+            &tr!("({number} more)", number = counts.len() - MAX_THREAD_KINDS),
+        ]);
     }
     table.lines()
 }
 
 impl ThreadKind {
     fn of(thread: &ThreadSnapshot) -> Self {
-        let call = thread.blocked.as_ref().map_or("running", |blocked| &blocked.call);
+        let call = thread
+            .blocked
+            .as_ref()
+            .map_or(phrase("running"), |blocked| &blocked.call);
         let mut description = format!("{}: {call}", thread.name);
         let python_location = thread.location().filter(|_| !thread.python.is_empty());
         if let Some(location) = python_location {
-            description += &format!(", at {location}");
+            description += &tr!(", at {location}", location);
         }
         Self {
             is_native_only: python_location.is_none(),

@@ -7,6 +7,7 @@ use super::rank_sets::{SimilarRanks, similar_ranks};
 use super::stacks::{self, INDENT};
 use crate::analysis::hang::{HangDiagnosis, HangReason, HangVerdict};
 use crate::model::SECOND;
+use crate::model::language::{phrase, tr};
 use crate::model::process_group::ProcessGroup;
 use crate::model::snapshot::{JobSnapshot, RankSnapshot};
 use crate::model::text::{counted, printable, shorten, wrap};
@@ -32,7 +33,7 @@ pub fn text(job: &JobSnapshot, diagnosis: &HangDiagnosis, in_full: bool, width: 
         wrap(&printable(&diagnosis.text), 0, 0, width),
     ];
     if diagnosis.verdict == HangVerdict::Progressing && !in_full {
-        lines.push("If it is slow, `npu-trace attach` says why.".into());
+        lines.push(phrase("If it is slow, `npu-trace attach` says why.").into());
         return lines.join("\n") + "\n";
     }
 
@@ -61,12 +62,13 @@ pub fn text(job: &JobSnapshot, diagnosis: &HangDiagnosis, in_full: bool, width: 
     lines.extend(controller_lines);
     if !in_full {
         let omitted = match sets.len().saturating_sub(MAX_RANK_SETS) {
-            0 => "every thread".into(),
-            hidden => format!("{hidden} more sets of ranks, and every thread"),
+            0 => phrase("every thread").into(),
+            hidden => tr!("{hidden} more sets of ranks, and every thread", hidden),
         };
         lines.push(String::new());
-        lines.push(format!(
-            "The innermost frames come first. For {omitted}, add --threads."
+        lines.push(tr!(
+            "The innermost frames come first. For {omitted}, add --threads.",
+            omitted
         ));
     }
     lines.join("\n") + "\n"
@@ -75,13 +77,13 @@ pub fn text(job: &JobSnapshot, diagnosis: &HangDiagnosis, in_full: bool, width: 
 fn headline(job: &JobSnapshot, diagnosis: &HangDiagnosis) -> String {
     let culprits = rank_set(&diagnosis.culprits);
     match diagnosis.verdict {
-        HangVerdict::Hung if culprits.is_empty() => "HUNG, with no rank to blame.".into(),
-        HangVerdict::Hung => format!("HUNG. Culprit: {}.", culprits.labelled("rank")),
-        HangVerdict::Progressing => "PROGRESSING.".into(),
-        HangVerdict::Idle => "IDLE.".into(),
-        HangVerdict::Undecided => format!(
-            "UNDECIDED after {} s. To look for longer, use --wait 2m.",
-            job.length / SECOND
+        HangVerdict::Hung if culprits.is_empty() => phrase("HUNG, with no rank to blame.").into(),
+        HangVerdict::Hung => tr!("HUNG. Culprit: {ranks}.", ranks = culprits.labelled("rank")),
+        HangVerdict::Progressing => phrase("PROGRESSING.").into(),
+        HangVerdict::Idle => phrase("IDLE.").into(),
+        HangVerdict::Undecided => tr!(
+            "UNDECIDED after {number} s. To look for longer, use --wait 2m.",
+            number = job.length / SECOND
         ),
     }
 }
@@ -126,7 +128,7 @@ fn details(set: &SimilarRanks, in_full: bool, width: usize) -> Vec<String> {
         return lines;
     }
     if first.groups.is_empty() {
-        lines.push("no process group can be read".into());
+        lines.push(phrase("no process group can be read").into());
     }
     for line in stacks::lines(first, in_full) {
         lines.push(shorten(&printable(&line), max_width - INDENT.len()));
@@ -167,20 +169,25 @@ fn describe_group(group: &ProcessGroup) -> String {
 
     let progress = match group.pending.as_deref() {
         None => String::new(),
-        Some([]) => ", finished".into(),
+        Some([]) => phrase(", finished").into(),
         Some([oldest, ..]) => {
-            let operation = oldest.operation.as_deref().unwrap_or("collective");
+            let operation = oldest.operation.as_deref().unwrap_or(phrase("collective"));
             match oldest.sequence {
-                Some(sequence) => format!("; unfinished from {operation} #{sequence} on"),
-                None => format!("; unfinished from {operation} on"),
+                Some(sequence) => tr!(
+                    "; unfinished from {operation} #{sequence} on",
+                    operation,
+                    sequence
+                ),
+                None => tr!("; unfinished from {operation} on", operation),
             }
         }
     };
-    format!(
-        "group {} ({}): last issued {} #{}{progress}",
-        group.name.as_deref().unwrap_or("with no name"),
-        properties.join(", "),
-        group.last_operation.as_deref().unwrap_or("collective"),
-        group.issued
+    tr!(
+        "group {name} ({properties}): last issued {last_operation} #{issued}{progress}",
+        name = group.name.as_deref().unwrap_or(phrase("with no name")),
+        properties = properties.join(", "),
+        last_operation = group.last_operation.as_deref().unwrap_or(phrase("collective")),
+        issued = group.issued,
+        progress
     )
 }

@@ -2,6 +2,7 @@
 
 use super::json::local_time;
 use crate::analysis::postmortem::{Party, Postmortem, Run, Verdict};
+use crate::model::language::{phrase, tr};
 use crate::model::logs::LogLine;
 use crate::model::text::{counted, printable, shorten, wrap};
 
@@ -41,26 +42,30 @@ fn headline(postmortem: &Postmortem) -> String {
         .map(|cause| cause.to_string())
         .unwrap_or_default();
     match (postmortem.verdict, &postmortem.culprits[..]) {
-        (Verdict::Found, []) => format!("FOUND: {cause}."),
+        (Verdict::Found, []) => tr!("FOUND: {cause}.", cause),
         (Verdict::Found, [culprit]) => {
-            format!("FOUND: {cause}. Culprit: {}.", printable(&culprit.short_name()))
+            tr!(
+                "FOUND: {cause}. Culprit: {printable}.",
+                cause,
+                printable = printable(&culprit.short_name())
+            )
         }
-        (Verdict::Found, culprits) => format!("FOUND: {cause}. {} culprits.", culprits.len()),
-        (Verdict::Undecided, _) => format!("UNDECIDED: {cause}."),
-        (Verdict::NoFailure, _) => "NO FAILURE.".into(),
+        (Verdict::Found, culprits) => tr!("FOUND: {cause}. {count} culprits.", cause, count = culprits.len()),
+        (Verdict::Undecided, _) => tr!("UNDECIDED: {cause}.", cause),
+        (Verdict::NoFailure, _) => phrase("NO FAILURE.").into(),
     }
 }
 
 fn parties(postmortem: &Postmortem, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     for (role, parties) in [
-        ("culprit", &postmortem.culprits),
-        ("suspect", &postmortem.suspects),
+        (phrase("culprit"), &postmortem.culprits),
+        (phrase("suspect"), &postmortem.suspects),
     ] {
         let shown = parties.iter().take(MAX_PARTIES);
         lines.extend(shown.map(|party| format!("{role}  {}", printable(&party.to_string()))));
         if let Some(more @ 1..) = parties.len().checked_sub(MAX_PARTIES) {
-            lines.push(format!("{role}  and {more} more, which --json lists"));
+            lines.push(tr!("{role}  and {more} more, which --json lists", role, more));
         }
     }
     let mut chain: Vec<String> = postmortem.chain.iter().map(Party::short_name).collect();
@@ -73,7 +78,7 @@ fn parties(postmortem: &Postmortem, width: usize) -> Vec<String> {
             chain.join(" → "),
             counted(postmortem.victims, "victim")
         );
-        lines.push(format!("waiting  {}", wrap(&text, 9, 9, width)));
+        lines.push(tr!("waiting  {wrap}", wrap = wrap(&text, 9, 9, width)));
     }
     lines
 }
@@ -114,10 +119,10 @@ fn other_runs(runs: &[Run], chosen: usize) -> Vec<String> {
     if runs.len() == 1 {
         return Vec::new();
     }
-    let mut lines = vec![format!(
-        "This is run {} of {} in these logs. Choose another with --run:",
-        chosen + 1,
-        runs.len()
+    let mut lines = vec![tr!(
+        "This is run {number} of {count} in these logs. Choose another with --run:",
+        number = chosen + 1,
+        count = runs.len()
     )];
     let others = runs
         .iter()
@@ -128,18 +133,24 @@ fn other_runs(runs: &[Run], chosen: usize) -> Vec<String> {
         let end = run
             .end
             .and_then(local_time)
-            .map(|time| format!(" until {time}"))
+            .map(|time| tr!(" until {time}", time))
             .unwrap_or_default();
         let outcome = run
             .postmortem
             .cause
-            .map_or("no failure".into(), |cause| cause.to_string());
+            .map_or(phrase("no failure").into(), |cause| cause.to_string());
         let processes = if run.processes == 1 {
-            "1 process".into()
+            phrase("1 process").into()
         } else {
-            format!("{} processes", run.processes)
+            tr!("{processes} processes", processes = run.processes)
         };
-        lines.push(format!("  run {}: {processes}{end}, {outcome}", position + 1));
+        lines.push(tr!(
+            "  run {number}: {processes}{end}, {outcome}",
+            number = position + 1,
+            processes,
+            end,
+            outcome
+        ));
     }
     lines
 }

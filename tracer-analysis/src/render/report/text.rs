@@ -3,6 +3,7 @@
 use super::analysed::AnalysedCapture;
 use super::shape;
 use crate::analysis::{Breakdown, Communicator, RankSummary, is_server};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{size, time};
 use crate::model::{MILLISECOND, Time};
 use crate::render::table::{Column, Table};
@@ -30,20 +31,20 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
             .iter()
             .any(|rank| rank.summary.whole_steps().next().is_some());
         let period = if is_server(ranks) {
-            "a typical decode step"
+            phrase("a typical decode step")
         } else if let Some(rl) = &report.rl {
             if rl.has_whole_steps() {
-                "a mean step"
+                phrase("a mean step")
             } else {
-                "the whole capture"
+                phrase("the whole capture")
             }
         } else if has_steps {
-            "a typical step"
+            phrase("a typical step")
         } else {
-            "the whole capture"
+            phrase("the whole capture")
         };
         lines.push(String::new());
-        lines.push(format!("Costs and counts are for {period}, and may overlap."));
+        lines.push(tr!("Costs and counts are for {period}, and may overlap.", period));
     }
     lines.push(String::new());
     if let Some(rl) = &report.rl {
@@ -66,7 +67,7 @@ pub fn text(capture: &AnalysedCapture, top: usize, width: usize) -> String {
     lines.extend(flops::lines(ranks, top));
     lines.extend(memory::lines(ranks));
     if !outcome.is_complete() {
-        lines.push("The capture is incomplete: see the warnings.".into());
+        lines.push(phrase("The capture is incomplete: see the warnings.").into());
     }
     lines.join("\n").trim_end().to_owned() + "\n"
 }
@@ -84,7 +85,7 @@ fn steps(capture: &AnalysedCapture) -> Vec<String> {
             }
         }
         if all_steps().any(|step| step.partial && step.step.is_some()) {
-            notes.push("* Only a part of it was recorded.".into());
+            notes.push(phrase("* Only a part of it was recorded.").into());
         }
     } else {
         let shown = shown_ranks(capture);
@@ -94,23 +95,28 @@ fn steps(capture: &AnalysedCapture) -> Vec<String> {
             }
         }
         if shown.len() < ranks.len() {
-            notes.push(format!(
-                "These are the {LATEST_RANKS} ranks that wait least and the {EARLIEST_RANKS} that wait most."
+            notes.push(tr!(
+                "These are the {latest_ranks} ranks that wait least and the {earliest_ranks} that wait most.",
+                latest_ranks = LATEST_RANKS,
+                earliest_ranks = EARLIEST_RANKS
             ));
         }
-        notes.push("For each step and rank, use --ranks and --steps, --json or --html.".into());
+        notes.push(phrase("For each step and rank, use --ranks and --steps, --json or --html.").into());
     }
     if all_steps().any(|step| step.is_inferred) {
-        notes
-            .push("Where the capture lacks a step's start on the host, its duration is the device's.".into());
+        notes.push(
+            phrase("Where the capture lacks a step's start on the host, its duration is the device's.")
+                .into(),
+        );
     }
     if all_steps().any(|step| step.missing_device_records > 0) {
         notes.push(
-            "Where idle is unknown, records are missing, and the other figures are lower bounds.".into(),
+            phrase("Where idle is unknown, records are missing, and the other figures are lower bounds.")
+                .into(),
         );
     }
 
-    let mut lines = vec!["steps, in ms".to_owned()];
+    let mut lines = vec![phrase("steps, in ms").to_owned()];
     lines.extend(table.lines());
     lines.extend(overview::other_device_time(ranks));
     lines.extend(overview::host_phases(ranks));
@@ -137,13 +143,13 @@ fn empty_step_table() -> Table {
         Column::left("step").width(5).gap(1),
     ];
     let times = [
-        "duration",
-        "computing",
-        "comm.",
-        "overlap",
-        "idle",
+        phrase("duration"),
+        phrase("computing"),
+        phrase("comm."),
+        phrase("overlap"),
+        phrase("idle"),
         "stage",
-        "bubble",
+        phrase("bubble"),
     ]
     .map(|title| Column::right(title).width(10));
     Table::new(labels.into_iter().chain(times))
@@ -169,7 +175,7 @@ fn step_label(step: &Breakdown) -> String {
     match step.step {
         Some(number) if step.partial => format!("{number}*"),
         Some(number) => number.to_string(),
-        None => "none".into(),
+        None => phrase("none").into(),
     }
 }
 
@@ -177,7 +183,7 @@ fn step_label(step: &Breakdown) -> String {
 fn mean_label(rank: &RankSummary) -> String {
     let whole_steps: Vec<&Breakdown> = rank.summary.whole_steps().collect();
     match whole_steps[..] {
-        [] => "all".into(),
+        [] => phrase("all").into(),
         [only] => step_label(only),
         _ => "mean".into(),
     }
@@ -186,14 +192,14 @@ fn mean_label(rank: &RankSummary) -> String {
 /// A table of the first `top` communicators and an empty line, or nothing if there is none to show.
 fn communicators(communicators: &[Communicator], top: usize) -> Vec<String> {
     let mut table = Table::new([
-        Column::left("communicators, mean member")
+        Column::left(phrase("communicators, mean member"))
             .width(26)
             .shorten_to(26),
-        Column::right("ranks").width(6),
-        Column::right("count").width(7),
-        Column::right("bytes").width(11),
-        Column::right("transfer").width(11),
-        Column::right("waiting").width(11),
+        Column::right(phrase("ranks")).width(6),
+        Column::right(phrase("count")).width(7),
+        Column::right(phrase("bytes")).width(11),
+        Column::right(phrase("transfer")).width(11),
+        Column::right(phrase("waiting")).width(11),
         Column::right("GB/s").width(8),
     ]);
     for communicator in communicators.iter().take(top) {
@@ -212,7 +218,10 @@ fn communicators(communicators: &[Communicator], top: usize) -> Vec<String> {
         ]);
     }
     if top > 0 && communicators.len() > top {
-        table.push_line(format!("({} more: raise --top)", communicators.len() - top));
+        table.push_line(tr!(
+            "({number} more: raise --top)",
+            number = communicators.len() - top
+        ));
     }
     table.paragraph()
 }

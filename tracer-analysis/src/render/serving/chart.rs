@@ -9,6 +9,7 @@ use maud::{Markup, html};
 
 use crate::analysis::{EngineStep, RankSummary, Serving};
 use crate::model::Time;
+use crate::model::language::phrase;
 use crate::model::quantity::time;
 use crate::model::serving::BatchKind;
 
@@ -61,10 +62,10 @@ pub(super) fn section(serving: &Serving, ranks: &[RankSummary]) -> Markup {
     };
     html! {
         section #steps {
-            h2 { "Steps over time" }
+            h2 { (phrase("Steps over time")) }
             p .legend {
                 @for group in &serving.kinds { i .(group.kind) {} (group.kind) " " }
-                span .aside { " The height is the time of a step, on a logarithmic scale." }
+                span .aside { (phrase(" The height is the time of a step, on a logarithmic scale.")) }
             }
             div .chart {
                 div .levels { @for level in 0..LEVELS { span { (time(scale.duration_at(level))) } } }

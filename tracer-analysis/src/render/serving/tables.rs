@@ -2,6 +2,7 @@
 
 use crate::analysis::{Serving, StepGroup};
 use crate::model::RangeSet;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, time};
 use crate::model::text::shorten;
 use crate::render::values::or_unknown;
@@ -32,7 +33,7 @@ impl Grid {
 
     /// Whether a column after the first holds words, and not numbers.
     pub fn is_text(&self, column: usize) -> bool {
-        self.columns[column] == CAUSE
+        self.columns[column] == phrase(CAUSE)
     }
 }
 
@@ -74,15 +75,15 @@ fn kinds(serving: &Serving) -> Grid {
         ]
     };
     let columns = [
-        "steps by kind",
-        "count",
-        "median",
+        phrase("steps by kind"),
+        phrase("count"),
+        phrase("median"),
         "p99",
-        "requests",
-        "tokens",
-        "in graph",
+        phrase("requests"),
+        phrase("tokens"),
+        phrase("in graph"),
     ];
-    Grid::new("Steps by kind", &columns, serving.kinds.iter().map(row))
+    Grid::new(phrase("Steps by kind"), &columns, serving.kinds.iter().map(row))
 }
 
 fn decode_sizes(serving: &Serving) -> Option<Grid> {
@@ -99,11 +100,17 @@ fn decode_sizes(serving: &Serving) -> Option<Grid> {
             graph_share(group),
         ]
     };
-    let columns = ["decode by requests", "count", "median", "p99", "in graph"];
+    let columns = [
+        phrase("decode by requests"),
+        phrase("count"),
+        phrase("median"),
+        "p99",
+        phrase("in graph"),
+    ];
     let groups = &serving.decode_sizes;
     (groups.len() > 1).then(|| {
         Grid::new(
-            "Decode steps by their number of requests",
+            phrase("Decode steps by their number of requests"),
             &columns,
             groups.iter().map(row),
         )
@@ -113,23 +120,23 @@ fn decode_sizes(serving: &Serving) -> Option<Grid> {
 fn phases(serving: &Serving) -> Option<Grid> {
     let rows = serving.phases.iter().map(|row| {
         vec![
-            row.phase.name().to_string(),
+            phrase(&row.phase.name()).into(),
             time(row.on_host),
             or_unknown(row.device_idle.map(time)),
         ]
     });
     let columns = [
-        &format!("mean {} step", serving.phases_of?),
-        "on host",
-        "device idle",
+        &tr!("mean {phases_of} step", phases_of = serving.phases_of?),
+        phrase("on host"),
+        phrase("device idle"),
     ];
     Some(Grid {
-        note: Some(format!(
-            "Between steps, the server waited for work for {}, which is {} of the capture.",
-            time(serving.waiting),
-            percent(serving.waiting_share())
+        note: Some(tr!(
+            "Between steps, the server waited for work for {time}, which is {percent} of the capture.",
+            time = time(serving.waiting),
+            percent = percent(serving.waiting_share())
         )),
-        ..Grid::new("Where a step goes", &columns, rows)
+        ..Grid::new(phrase("Where a step goes"), &columns, rows)
     })
 }
 
@@ -137,7 +144,7 @@ fn slowest(serving: &Serving, top: usize) -> Grid {
     let rows = serving.slow_decode_steps.iter().take(top).map(|step| {
         let label = match serving.replicas.len() {
             1 => format!("step {}", step.step),
-            _ => format!("step {}, rank {}", step.step, step.rank),
+            _ => tr!("step {step}, rank {rank}", step = step.step, rank = step.rank),
         };
         let requests = or_unknown(step.requests.map(|requests| requests.to_string()));
         vec![
@@ -149,8 +156,14 @@ fn slowest(serving: &Serving, top: usize) -> Grid {
         ]
     });
     Grid::new(
-        "The slowest decode steps",
-        &["slowest decode", "took", "usual", "requests", CAUSE],
+        phrase("The slowest decode steps"),
+        &[
+            phrase("slowest decode"),
+            phrase("took"),
+            phrase("usual"),
+            phrase("requests"),
+            phrase(CAUSE),
+        ],
         rows,
     )
 }
@@ -165,9 +178,9 @@ fn extremes<T>(items: &[T], load_of: impl Fn(&T) -> f64) -> (Vec<&T>, Option<Str
         indices.sort_unstable();
     }
     let note = is_cut.then(|| {
-        format!(
-            "These have the highest and the lowest load of {}. --json has all.",
-            items.len()
+        tr!(
+            "These have the highest and the lowest load of {count}. --json has all.",
+            count = items.len()
         )
     });
     (indices.into_iter().map(|index| &items[index]).collect(), note)
@@ -186,10 +199,17 @@ fn replicas(serving: &Serving) -> Option<Grid> {
             percent(load.waiting_share),
         ]
     });
-    let columns = ["replicas", "steps", "dummy", "requests", "tokens", "waiting"];
+    let columns = [
+        phrase("replicas"),
+        phrase("steps"),
+        "dummy",
+        phrase("requests"),
+        phrase("tokens"),
+        phrase("waiting"),
+    ];
     (serving.replicas.len() > 1 && !serving.is_idle).then(|| Grid {
         note,
-        ..Grid::new("The load of the data-parallel ranks", &columns, rows)
+        ..Grid::new(phrase("The load of the data-parallel ranks"), &columns, rows)
     })
 }
 
@@ -200,6 +220,10 @@ fn experts(serving: &Serving) -> Option<Grid> {
         .map(|rank| vec![format!("rank {}", rank.rank), time(rank.time)]);
     Some(Grid {
         note,
-        ..Grid::new("The load of the experts", &["experts", "time in a step"], rows)
+        ..Grid::new(
+            phrase("The load of the experts"),
+            &[phrase("experts"), phrase("time in a step")],
+            rows,
+        )
     })
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{steps, viewer};
 use crate::analysis::{Listing, Report, is_server};
 use crate::merge::WrittenTrace;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{size, time};
 use crate::model::text::{printable, quoted};
 use crate::model::{CaptureOutcome, ClockBasis};
@@ -57,12 +58,12 @@ pub fn text(trace: &WrittenTrace, report: &Report, width: usize) -> String {
     lines.extend(clock_correction(
         &trace.outcome,
         ClockBasis::Collectives,
-        "collectives",
+        phrase("collectives"),
     ));
     lines.extend(clock_correction(
         &trace.outcome,
         ClockBasis::Connection,
-        "round trips",
+        phrase("round trips"),
     ));
     if has_steps && ranks.iter().any(|rank| rank.rank.imported.is_none()) {
         lines.push(overhead(&trace.outcome, has_kernels));
@@ -86,8 +87,9 @@ fn first_findings(trace: &WrittenTrace, report: &Report, width: usize) -> Vec<St
     } else {
         quoted(&capture.to_string_lossy())
     };
-    lines.push(format!(
-        "For all findings, with evidence and advice: npu-trace report {argument}"
+    lines.push(tr!(
+        "For all findings, with evidence and advice: npu-trace report {argument}",
+        argument
     ));
     lines.push(String::new());
     lines
@@ -102,12 +104,15 @@ fn matched_collectives(outcome: &CaptureOutcome) -> Option<String> {
     if counts.matched + counts.unmatched + counts.alone == 0 {
         return None;
     }
-    let mut line = format!("Collectives: {} matched across ranks", counts.matched);
+    let mut line = tr!(
+        "Collectives: {matched} matched across ranks",
+        matched = counts.matched
+    );
     if counts.unmatched > 0 {
-        line += &format!(", {} not", counts.unmatched);
+        line += &tr!(", {unmatched} not", unmatched = counts.unmatched);
     }
     if counts.alone > 0 {
-        line += &format!(", {} with no traced partner", counts.alone);
+        line += &tr!(", {alone} with no traced partner", alone = counts.alone);
     }
     Some(line + ".")
 }
@@ -122,23 +127,33 @@ fn clock_correction(outcome: &CaptureOutcome, basis: ClockBasis, method: &str) -
     let reference_host = clocks_with(ClockBasis::Reference)
         .next()
         .map_or("", |clock| &clock.host);
-    Some(printable(&format!(
-        "Clocks: {} moved by up to {} to {reference_host}'s, within {}, by {method}.",
-        clocks_with(basis).count(),
-        time(max_offset),
-        time(max_error)
+    Some(printable(&tr!(
+        "Clocks: {count} moved by up to {time} to {reference_host}'s, within {time_2}, by {method}.",
+        count = clocks_with(basis).count(),
+        time = time(max_offset),
+        reference_host,
+        time_2 = time(max_error),
+        method
     )))
 }
 
 fn overhead(outcome: &CaptureOutcome, has_kernels: bool) -> String {
     let percent = 100.0 * outcome.overhead.busiest_thread_share;
     let share = if percent < 0.01 {
-        "under 0.01%".into()
+        phrase("under 0.01%").into()
     } else {
-        format!("about {percent:.2}%")
+        tr!("about {percent}%", percent = format_args!("{percent:.2}"))
     };
-    let mspti = if has_kernels { ", and MSPTI's own" } else { "" };
-    format!("Overhead: {share} of the busiest thread for probes{mspti}.")
+    let mspti = if has_kernels {
+        phrase(", and MSPTI's own")
+    } else {
+        ""
+    };
+    tr!(
+        "Overhead: {share} of the busiest thread for probes{mspti}.",
+        share,
+        mspti
+    )
 }
 
 /// Says where the trace and its export are, and how to open the trace.
@@ -149,10 +164,10 @@ fn files(trace: &WrittenTrace) -> Vec<String> {
     }
     if !trace.is_removed {
         let path = printable(&trace.path.to_string_lossy());
-        lines.push(format!("Trace: {path} ({})", size(trace.bytes)));
+        lines.push(tr!("Trace: {path} ({size})", path, size = size(trace.bytes)));
     }
     if !trace.outcome.is_complete() {
-        lines.push("It is incomplete: see the warnings.".into());
+        lines.push(phrase("It is incomplete: see the warnings.").into());
     }
     if !trace.is_removed {
         lines.extend(viewer::how_to_open(trace));

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::sentences::{first_anomaly, headline, lists, remarks};
 use crate::analysis::tensors::{NormGrid, TensorHealth, row_kind, short_number};
 use crate::model::CaptureOutcome;
+use crate::model::language::{phrase, tr};
 use crate::model::metrics::TensorRow;
 use crate::render::report::{html_document, html_notices};
 
@@ -37,12 +38,12 @@ pub fn html(health: &TensorHealth, outcome: &CaptureOutcome, top: usize) -> Stri
         @for remark in remarks(health) { p .aside { (remark) } }
         (html_notices(&outcome.notices))
         @if !plots.is_empty() {
-            h2 { "Norms by layer and step" }
-            p .aside { "A cell is the largest norm of the layer's tensors on any rank, against the layer's usual norm." }
+            h2 { (phrase("Norms by layer and step")) }
+            p .aside { (phrase("A cell is the largest norm of the layer's tensors on any rank, against the layer's usual norm.")) }
             p .aside .legend {
-                i .above {} (format!("{DARKEST_RATIO} times as large"))
-                i .below {} (format!("{DARKEST_RATIO} times as small"))
-                i .broken {} "NaN or infinite"
+                i .above {} (tr!("{darkest_ratio} times as large", darkest_ratio = DARKEST_RATIO))
+                i .below {} (tr!("{darkest_ratio} times as small", darkest_ratio = DARKEST_RATIO))
+                i .broken {} (phrase("NaN or infinite"))
             }
         }
         @for (kind, grid) in plots { (plot(kind, grid)) }
@@ -60,14 +61,14 @@ fn plot(kind: &str, grid: &NormGrid) -> Markup {
     html! {
         h3 { (kind) }
         @if grid.steps_per_column > 1 {
-            p .aside { (format!("A column shows the largest of {} steps.", grid.steps_per_column)) }
+            p .aside { (tr!("A column shows the largest of {steps_per_column} steps.", steps_per_column = grid.steps_per_column)) }
         }
         div .norms style=(format!("--columns: {}", grid.columns.len())) {
             span { "step" }
             @for (index, step) in grid.columns.keys().enumerate() {
                 span { @if index % columns_per_label == 0 { (step) } }
             }
-            span .usual { "usual" }
+            span .usual { (phrase("usual")) }
             @for (layer, name) in layers.iter().take(MAX_LAYERS) {
                 @let usual = grid.usual_norm(*layer);
                 span .layer title=(name) { (name) }
@@ -76,7 +77,7 @@ fn plot(kind: &str, grid: &NormGrid) -> Markup {
             }
         }
         @if layers.len() > MAX_LAYERS {
-            p .aside { (format!("{} more layers are not shown.", layers.len() - MAX_LAYERS)) }
+            p .aside { (tr!("{number} more layers are not shown.", number = layers.len() - MAX_LAYERS)) }
         }
     }
 }

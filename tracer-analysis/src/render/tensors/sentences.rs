@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::analysis::tensors::{Anomaly, RecordedAnomaly, StepPhase, TensorHealth};
 use crate::model::RangeSet;
+use crate::model::language::{phrase, tr};
 use crate::model::text::{counted, shorten};
 
 const MAX_LIST_WIDTH: usize = 40;
@@ -20,31 +21,43 @@ pub fn verdict(
         &steps.iter().copied().collect::<RangeSet>().labelled("step"),
         MAX_LIST_WIDTH,
     );
-    let scope = format!("{}, {steps}", ranks.labelled("rank"));
+    let scope = tr!("{ranks}, {steps}", ranks = ranks.labelled("rank"), steps);
     let has_tensors = tensors > 0;
     let tensors = counted(tensors as usize, "tensor");
     match anomalies {
-        _ if !has_tensors => format!("{scope}: no statistics."),
-        0 if is_complete => format!("{scope}: {tensors}, and no anomaly."),
-        0 => format!("{scope}: {tensors} that are in order, but not all were seen."),
-        1 => format!("{scope}: {tensors}, of which 1 is an anomaly."),
-        count => format!("{scope}: {tensors}, of which {count} are anomalies."),
+        _ if !has_tensors => tr!("{scope}: no statistics.", scope),
+        0 if is_complete => tr!("{scope}: {tensors}, and no anomaly.", scope, tensors),
+        0 => tr!(
+            "{scope}: {tensors} that are in order, but not all were seen.",
+            scope,
+            tensors
+        ),
+        1 => tr!("{scope}: {tensors}, of which 1 is an anomaly.", scope, tensors),
+        count => tr!(
+            "{scope}: {tensors}, of which {count} are anomalies.",
+            scope,
+            tensors,
+            count
+        ),
     }
 }
 
 /// The line about the earliest anomaly of a rule.
 pub fn first_anomaly(anomaly: &Anomaly) -> String {
-    format!("first {}: {anomaly}", anomaly.rule)
+    tr!("first {rule}: {anomaly}", rule = anomaly.rule, anomaly)
 }
 
 pub(super) fn headline(health: &TensorHealth, is_complete: bool) -> String {
     let recorded = counted(health.recorded.len(), "anomaly");
     if health.steps.is_empty() {
-        return format!("The job recorded {recorded}.");
+        return tr!("The job recorded {recorded}.", recorded);
     }
     let ranks = RangeSet::of_ranks(health.ranks.iter().copied());
     if health.alerts.count == 0 && !health.recorded.is_empty() {
-        return format!("The job recorded {recorded}. The rules of this report find none in its statistics.");
+        return tr!(
+            "The job recorded {recorded}. The rules of this report find none in its statistics.",
+            recorded
+        );
     }
     verdict(
         &ranks,
@@ -60,23 +73,26 @@ pub(super) fn remarks(health: &TensorHealth) -> Vec<String> {
     let firsts = health.alerts.firsts();
     if let Some(first) = firsts.first() {
         if health.steps.first() == Some(&first.step) {
-            remarks.push("That is in the first step sampled, so it may have begun earlier.".into());
+            remarks.push(phrase("That is in the first step sampled, so it may have begun earlier.").into());
         }
         if health.has_float16 && first.is_not_finite() && first.phase != StepPhase::Forward {
             remarks.push(
-                "The job uses float16. Its loss scale makes gradients overflow now and then, by design."
-                    .into(),
+                phrase(
+                    "The job uses float16. Its loss scale makes gradients overflow now and then, by design.",
+                )
+                .into(),
             );
         }
     } else if let Some(overflow) = &health.alerts.first_overflow {
-        remarks.push(format!(
-            "Its loss scale overflowed, which is by design. First: {overflow}"
+        remarks.push(tr!(
+            "Its loss scale overflowed, which is by design. First: {overflow}",
+            overflow
         ));
     }
     if health.false_alarms > 0 {
-        remarks.push(format!(
-            "msprobe writes NaN for a gradient that does not exist. Left out for that reason: {}.",
-            counted(health.false_alarms, "recorded anomaly")
+        remarks.push(tr!(
+            "msprobe writes NaN for a gradient that does not exist. Left out for that reason: {anomalies}.",
+            anomalies = counted(health.false_alarms, "recorded anomaly")
         ));
     }
     remarks
@@ -85,14 +101,17 @@ pub(super) fn remarks(health: &TensorHealth) -> Vec<String> {
 /// The title and the lines of the anomalies that the rules have found now, and of those that the job recorded.
 pub(super) fn lists(health: &TensorHealth, top: usize) -> Vec<(String, Vec<String>)> {
     let found = health.alerts.anomalies.iter().take(top);
-    let found = found.map(|anomaly| format!("{}: {anomaly}", anomaly.rule));
+    let found = found.map(|anomaly| tr!("{rule}: {anomaly}", rule = anomaly.rule, anomaly));
     let recorded = health.recorded.iter().take(top).map(recorded_line);
-    let recorded_title = format!(
-        "The first of the {} that the job recorded",
-        counted(health.recorded.len(), "anomaly")
+    let recorded_title = tr!(
+        "The first of the {anomalies} that the job recorded",
+        anomalies = counted(health.recorded.len(), "anomaly")
     );
     let mut lists: Vec<(String, Vec<String>)> = vec![
-        ("The first anomalies in the statistics".into(), found.collect()),
+        (
+            phrase("The first anomalies in the statistics").into(),
+            found.collect(),
+        ),
         (recorded_title, recorded.collect()),
     ];
     lists.retain(|(_, lines)| !lines.is_empty());

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tracer_analysis::analysis::diagnosis::NextStep;
+use tracer_analysis::model::language::{in_chosen_language, phrase};
 use tracer_analysis::model::{CaptureOutcome, Diagnose, Diagnostic, NotRunning, Notice, NoticeKind};
 use tracer_analysis::render::diagnosis::{self as render, ExaminedJob};
 
@@ -49,10 +50,12 @@ pub fn run(args: &Args) -> Result<Status> {
     if args.json {
         terminal::result(&result);
     } else {
-        terminal::result(&render::text(&job, &next, &folder.path, terminal::result_width()));
+        terminal::result(&in_chosen_language(|| {
+            render::text(&job, &next, &folder.path, terminal::result_width())
+        }));
     }
     folder.save(folder::RESULT, &result)?;
-    folder.save(folder::PAGE, &render::page(&job, &next))?;
+    folder.save(folder::PAGE, &in_chosen_language(|| render::page(&job, &next)))?;
     let fails = args.fail_on_finding && job.diagnosis.state.is_problem();
     Ok(Status::of(job.outcome.is_complete()).or_finding(fails))
 }
@@ -79,10 +82,12 @@ fn examine_job(args: &Args, directory: &Path, started_at: Instant) -> Result<Exa
     }
     let mut job = gone::of_logs(logs, is_slurm || !args.paths.is_empty())?;
     if matches!(args.selectors.scope(), Scope::Processes(_)) && args.paths.is_empty() {
-        job.diagnosis.text.insert_str(
-            0,
-            "That process is gone, so this is about the last job in the host's logs. ",
-        );
+        job.diagnosis.update(|diagnosis| {
+            diagnosis.text.insert_str(
+                0,
+                phrase("That process is gone, so this is about the last job in the host's logs. "),
+            )
+        });
     }
     Ok(job)
 }

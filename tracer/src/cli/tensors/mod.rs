@@ -7,6 +7,7 @@ mod text;
 
 use anyhow::{Result, bail};
 use tracer_analysis::model::Usage;
+use tracer_analysis::model::language::in_chosen_language;
 
 pub use self::args::Args;
 pub use self::progress::TensorProgress;
@@ -40,7 +41,9 @@ pub fn run(args: Args) -> Result<Status> {
     if args.json {
         terminal::result(&json::render(&result));
     } else {
-        terminal::result(&text::render(&result, terminal::result_width()));
+        terminal::result(&in_chosen_language(|| {
+            text::render(&result, terminal::result_width())
+        }));
     }
     let has_finding = args.fail_on_finding && result.samples.alerts.count > 0;
     Ok(Status::of(result.outcome.is_complete()).or_finding(has_finding))

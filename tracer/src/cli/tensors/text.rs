@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use tracer_analysis::analysis::tensors::Anomaly;
 use tracer_analysis::analysis::tensors::row_kind::{self, NORM};
 use tracer_analysis::model::RangeSet;
+use tracer_analysis::model::language::{phrase, tr};
 use tracer_analysis::model::metrics::TensorRow;
 use tracer_analysis::model::text::{counted, printable, shorten, wrap};
 use tracer_analysis::render::tensors::{first_anomaly, verdict};
@@ -46,9 +47,11 @@ pub fn render(result: &TensorResult, width: usize) -> String {
     }
     for file in &result.saved_inputs {
         if firsts.iter().any(|anomaly| anomaly.rank == file.rank) {
-            lines.push(printable(&format!(
-                "Inputs of {} on rank {}: {}",
-                file.module, file.rank, file.path
+            lines.push(printable(&tr!(
+                "Inputs of {module} on rank {rank}: {path}",
+                module = file.module,
+                rank = file.rank,
+                path = file.path
             )));
         }
     }
@@ -61,7 +64,7 @@ pub fn render(result: &TensorResult, width: usize) -> String {
         lines.extend(table.lines());
     }
     lines.push(String::new());
-    lines.push(printable(&format!("Files: {}", result.root.display())));
+    lines.push(printable(&tr!("Files: {root}", root = result.root.display())));
     lines.join("\n") + "\n"
 }
 
@@ -70,9 +73,9 @@ fn module_list(samples: &TensorSamples) -> Vec<String> {
     let Some(rank) = samples.ranks.iter().find(|rank| !rank.modules.is_empty()) else {
         return Vec::new();
     };
-    let mut lines = vec![format!(
-        "The modules of rank {}, as they return:",
-        rank.label.rank
+    let mut lines = vec![tr!(
+        "The modules of rank {rank}, as they return:",
+        rank = rank.label.rank
     )];
     for module in &rank.modules {
         let inputs = shape_list(&module.inputs);
@@ -95,9 +98,9 @@ fn collective_list(samples: &TensorSamples) -> Vec<String> {
     else {
         return Vec::new();
     };
-    let mut lines = vec![format!(
-        "The collectives of rank {}, as they start:",
-        rank.label.rank
+    let mut lines = vec![tr!(
+        "The collectives of rank {rank}, as they start:",
+        rank = rank.label.rank
     )];
     for site in &rank.collective_sites {
         let group = RangeSet::of_ranks(site.ranks.iter().copied());
@@ -144,28 +147,34 @@ fn remarks(result: &TensorResult, earliest: Option<&Anomaly>) -> Vec<String> {
     if !skipped.is_empty() {
         let count = counted(skipped.count() as usize, "step");
         let steps = shorten(&skipped.to_string(), MAX_STEP_LIST_WIDTH);
-        remarks.push(format!("The job skipped the update in {count}: {steps}."));
+        remarks.push(tr!(
+            "The job skipped the update in {count}: {steps}.",
+            count,
+            steps
+        ));
     }
     let Some(first) = earliest else {
         if let Some(overflow) = &samples.alerts.first_overflow {
-            remarks.push(printable(&format!(
-                "Its loss scale overflowed, which is by design. First: {overflow}"
+            remarks.push(printable(&tr!(
+                "Its loss scale overflowed, which is by design. First: {overflow}",
+                overflow
             )));
         }
         return remarks;
     };
 
     if samples.steps.first() == Some(&first.step) {
-        remarks.push("That is in the first step sampled, so it may have begun earlier.".into());
+        remarks.push(phrase("That is in the first step sampled, so it may have begun earlier.").into());
     }
     let wanted = &result.settings.measurements;
     let names_its_module = matches!(&*first.kind, row_kind::ACTIVATION | row_kind::BACKWARD_CHECK);
     if first.from_any_rank && !(wanted.forward && wanted.grads) {
         remarks.push(
-            "Any rank may have made it. --grads and --activations look before the ranks share it.".into(),
+            phrase("Any rank may have made it. --grads and --activations look before the ranks share it.")
+                .into(),
         );
     } else if !wanted.forward && !names_its_module {
-        remarks.push("With --activations, it is traced to the module that made it.".into());
+        remarks.push(phrase("With --activations, it is traced to the module that made it.").into());
     }
     remarks
 }
@@ -198,7 +207,7 @@ fn last_steps_table(samples: &TensorSamples) -> Option<Table> {
         let mut cells = vec![step.to_string()];
         cells.extend(shown_metrics.iter().map(|index| metric_cell(values[*index])));
         if metrics.is_skipped {
-            cells.push("skipped".into());
+            cells.push(phrase("skipped").into());
         }
         table.push(cells);
     }
@@ -228,7 +237,7 @@ fn largest_norms_table(samples: &TensorSamples) -> Option<Table> {
     norms.retain(|entry| seen_names.insert(&entry.row.name));
 
     let mut table = Table::new([
-        Column::left(format!("largest {kind}, in the last step"))
+        Column::left(tr!("largest {kind}, in the last step", kind))
             .width(NAME_WIDTH)
             .shorten_to(NAME_WIDTH - 1),
         Column::right("rank").width(6),

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep, State};
+use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep};
 use tracer_analysis::analysis::postmortem::Verdict;
 use tracer_analysis::formats::authorship::is_trace;
 use tracer_analysis::formats::logs::read_losses_at;
 use tracer_analysis::merge::{Inputs, Selection, TraceWriter, merge};
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::model::loss::LossState;
 use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, RangeSet};
 use tracer_analysis::render::diagnosis::ExaminedJob;
@@ -43,7 +44,7 @@ pub fn examine(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
         .flat_map(|path| read_losses_at(path))
         .map(LossState::of)
         .collect();
-    if let Some(diagnosis) = Diagnosis::of_losses(&losses) {
+    if let Some(diagnosis) = Bilingual::of(|| Diagnosis::of_losses(&losses)).transpose() {
         return Ok(ExaminedJob::new(diagnosis));
     }
     if !captures.is_empty() {
@@ -51,7 +52,7 @@ pub fn examine(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
     }
     let text = "These files show no failure, and no trouble with the loss. They cannot show whether the job is slow or hung.";
     of_logs.map(|job| ExaminedJob {
-        diagnosis: Diagnosis::new(State::Undecided, text, NextStep::WaitLonger),
+        diagnosis: Diagnosis::undecided(text, NextStep::WaitLonger),
         ..job
     })
 }
@@ -68,11 +69,9 @@ fn is_capture(path: &Path) -> bool {
 
 fn of_captures(paths: &[PathBuf], directory: &Path) -> Result<ExaminedJob> {
     let capture = report::run(paths, &Selection::default(), &Documents::default())?;
-    let mut job = ExaminedJob::new(Diagnosis::of_report(
-        &capture.ranks,
-        &capture.report,
-        &capture.outcome,
-    ));
+    let mut job = ExaminedJob::new(Bilingual::of(|| {
+        Diagnosis::of_report(&capture.ranks, &capture.report, &capture.outcome)
+    }));
     job.outcome = capture.outcome.clone();
     job.ranks = capture.ranks.iter().map(|summary| summary.rank.clone()).collect();
     match write_trace(paths, &capture, &job.diagnosis, &directory.join(folder::TRACE)) {

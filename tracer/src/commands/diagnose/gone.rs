@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep, State};
+use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep};
 use tracer_analysis::analysis::postmortem::Run;
+use tracer_analysis::model::language::{Bilingual, tr};
 use tracer_analysis::model::logs::LogSummary;
 use tracer_analysis::render::diagnosis::ExaminedJob;
 use tracer_analysis::render::postmortem::local_time;
@@ -39,7 +40,7 @@ pub fn collect_logs(
 /// With `prefers_console`, a run without a console is probably another job's.
 pub fn of_logs(logs: LogSummary, prefers_console: bool) -> Result<ExaminedJob> {
     let Examined {
-        mut runs,
+        runs,
         chosen,
         notices,
     } = postmortem::examine(logs, None, prefers_console)?;
@@ -47,11 +48,12 @@ pub fn of_logs(logs: LogSummary, prefers_console: bool) -> Result<ExaminedJob> {
         2 * later.processes > runs[chosen].processes && (later.has_console || !runs[chosen].has_console)
     };
     let newest = (chosen + 1..runs.len()).rfind(|position| has_run_again(&runs[*position]));
-    let run = runs.swap_remove(newest.unwrap_or(chosen));
-    let mut job = match Diagnosis::of_postmortem(&run.postmortem) {
+    let run = Bilingual::of(|| runs[newest.unwrap_or(chosen)].clone());
+    let mut job = match Bilingual::of(|| Diagnosis::of_postmortem(&run.postmortem)).transpose() {
         Some(mut diagnosis) => {
             if let Some(end) = run.end.and_then(local_time) {
-                diagnosis.text += &format!(" The logs of this run end at {end}.");
+                diagnosis
+                    .update(|diagnosis| diagnosis.text += &tr!(" The logs of this run end at {end}.", end));
             }
             ExaminedJob {
                 run: Some(run),
@@ -60,7 +62,7 @@ pub fn of_logs(logs: LogSummary, prefers_console: bool) -> Result<ExaminedJob> {
         }
         None => {
             let text = "The logs of the last run show no failure. The job may have finished, or not have opened its devices yet.";
-            ExaminedJob::new(Diagnosis::new(State::Undecided, text, NextStep::ReadLogs))
+            ExaminedJob::new(Diagnosis::undecided(text, NextStep::ReadLogs))
         }
     };
     job.outcome.notices = notices;

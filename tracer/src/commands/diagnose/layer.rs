@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use tracer_analysis::analysis::diagnosis::NextStep;
+use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep};
+use tracer_analysis::model::language::tr;
 use tracer_analysis::model::text::counted;
 use tracer_analysis::model::{SECOND, Time};
 use tracer_analysis::render::diagnosis::ExaminedJob;
@@ -11,8 +12,8 @@ use tracer_analysis::render::diagnosis::ExaminedJob;
 use super::folder;
 use crate::commands::job::FoundJobs;
 use crate::commands::tensors::{
-    Measurements, OutputPaths, PreparedRun, StopConditions, TensorObserver, TensorOptions, TensorSettings,
-    WindowStart,
+    Measurements, OutputPaths, PreparedRun, StopConditions, TensorObserver, TensorOptions, TensorSamples,
+    TensorSettings, WindowStart,
 };
 
 /// `tensors` takes an overflow under loss scaling for an anomaly only after many steps in a row.
@@ -29,19 +30,26 @@ pub fn find(
 ) -> Result<()> {
     let result = PreparedRun::new(found, options(directory))?.run(observer)?;
     job.outcome.merge(result.outcome);
-    let diagnosis = &mut job.diagnosis;
+    job.diagnosis
+        .update(|diagnosis| add_first_anomaly(diagnosis, &result.samples));
+    Ok(())
+}
+
+fn add_first_anomaly(diagnosis: &mut Diagnosis, samples: &TensorSamples) {
     diagnosis.next = NextStep::FollowTensors;
-    let Some(&first) = result.samples.alerts.firsts().first() else {
-        let steps = counted(result.samples.steps.len(), "step");
-        diagnosis.text += &format!(" In {steps}, no activation and no gradient was NaN or infinite.");
-        return Ok(());
+    let Some(&first) = samples.alerts.firsts().first() else {
+        let steps = counted(samples.steps.len(), "step");
+        diagnosis.text += &tr!(
+            " In {steps}, no activation and no gradient was NaN or infinite.",
+            steps
+        );
+        return;
     };
-    diagnosis.text += &format!(" The first {} is now in {first}.", first.rule);
+    diagnosis.text += &tr!(" The first {rule} is now in {first}.", rule = first.rule, first);
     diagnosis.location = Some(first.name_in_model.to_string());
     if !first.from_any_rank && first.other_ranks.is_empty() {
         diagnosis.culprits = vec![first.rank];
     }
-    Ok(())
 }
 
 fn options(directory: &Path) -> TensorOptions {

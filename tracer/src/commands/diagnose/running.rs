@@ -9,6 +9,7 @@ use tracer_analysis::analysis::Report;
 use tracer_analysis::analysis::diagnosis::{Diagnosis, NextStep, State};
 use tracer_analysis::analysis::hang::{HangDiagnosis, HangReason, HangVerdict};
 use tracer_analysis::formats::logs::read_losses_at;
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::model::loss::LossState;
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Notice, NoticeKind, Provenance, SECOND, Time};
 use tracer_analysis::render::diagnosis::ExaminedJob;
@@ -91,7 +92,7 @@ impl RunningJob<'_> {
         {
             return Ok(look);
         }
-        if let Some(diagnosis) = Diagnosis::of_losses(&watched.losses) {
+        if let Some(diagnosis) = Bilingual::of(|| Diagnosis::of_losses(&watched.losses)).transpose() {
             return Ok(ExaminedJob::new(diagnosis));
         }
         if (self.interruptions)() > 0 {
@@ -103,7 +104,7 @@ impl RunningJob<'_> {
         let mut watched = self.watch(false)?;
         if !watched.exited.is_empty() {
             let text = "Ranks have exited during the diagnosis, and their logs show no failure. The job may have finished.";
-            return self.read_logs(Diagnosis::new(State::Undecided, text, NextStep::ReadLogs));
+            return self.read_logs(Diagnosis::undecided(text, NextStep::ReadLogs));
         }
         let capture = match capture {
             Ok(capture) => capture,
@@ -113,7 +114,8 @@ impl RunningJob<'_> {
                 return self.look_from_outside(Duration::ZERO);
             }
         };
-        let mut diagnosis = Diagnosis::of_report(&capture.ranks, &capture.report, &self.outcome);
+        let mut diagnosis =
+            Bilingual::of(|| Diagnosis::of_report(&capture.ranks, &capture.report, &self.outcome));
         let whole_steps = capture
             .ranks
             .iter()
@@ -121,9 +123,13 @@ impl RunningJob<'_> {
         let step_time = whole_steps.map(|step| step.duration).max();
         if step_time.is_some_and(|time| time <= MAX_STEP_TIME_FOR_MEMORY) {
             watched = self.follow_memory(watched, watched_since)?;
-            diagnosis = Diagnosis::of_memory(&watched.growths).unwrap_or(diagnosis);
+            diagnosis = Bilingual::of(|| Diagnosis::of_memory(&watched.growths))
+                .transpose()
+                .unwrap_or(diagnosis);
         }
-        diagnosis = Diagnosis::of_losses(&watched.losses).unwrap_or(diagnosis);
+        diagnosis = Bilingual::of(|| Diagnosis::of_losses(&watched.losses))
+            .transpose()
+            .unwrap_or(diagnosis);
         if watched.losses.is_empty() && capture.report.serving.is_none() {
             let notice = Notice::note(
                 NoticeKind::LossNotSeen,
@@ -199,7 +205,7 @@ impl RunningJob<'_> {
         }
         self.add_notices(without_extras(std::mem::take(&mut snapshot.notices)));
 
-        let diagnosis = Diagnosis::of_hang(&snapshot, &hang);
+        let diagnosis = Bilingual::of(|| Diagnosis::of_hang(&snapshot, &hang));
         let mut job = if has_dead_ranks(&hang) {
             self.read_logs(diagnosis)?
         } else {
@@ -213,7 +219,7 @@ impl RunningJob<'_> {
     }
 
     /// `seen` is the answer unless the logs give a better one.
-    fn read_logs(&mut self, seen: Diagnosis) -> Result<ExaminedJob> {
+    fn read_logs(&mut self, seen: Bilingual<Diagnosis>) -> Result<ExaminedJob> {
         (self.on_stage)("reading the logs");
         thread::sleep(LAUNCHER_TIME);
         let logs = self.watch(true)?.logs;
@@ -248,7 +254,7 @@ impl RunningJob<'_> {
         let ranks = summaries::of_all_ranks(self.hosts, &trainers, &mut self.outcome)?;
         (self.on_stage)("comparing the ranks");
         Ok(AnalysedCapture {
-            report: Report::of(&ranks),
+            report: Bilingual::of(|| Report::of(&ranks)),
             ranks,
             outcome: CaptureOutcome::default(),
         })

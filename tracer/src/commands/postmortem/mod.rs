@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tracer_analysis::analysis::postmortem::{Run, examine_runs};
 use tracer_analysis::formats::logs::LogReader;
+use tracer_analysis::model::language::Bilingual;
 use tracer_analysis::model::logs::LogSummary;
 use tracer_analysis::model::text::counted;
 use tracer_analysis::model::{Diagnostic, Notice, Usage};
 
 /// The runs in some logs, and the one that is shown.
 pub struct Examined {
-    pub runs: Vec<Run>,
+    pub runs: Bilingual<Vec<Run>>,
     pub chosen: usize,
     pub notices: Vec<Notice>,
 }
@@ -45,7 +46,7 @@ pub fn examine(mut summary: LogSummary, run: Option<usize>, prefers_console: boo
         );
         return Err(cause.into_iter().fold(diagnostic, Diagnostic::because_of).into());
     }
-    let runs = examine_runs(summary);
+    let runs = Bilingual::of(|| examine_runs(summary.clone()));
     let with_console = runs.iter().rposition(|run| prefers_console && run.has_console);
     let chosen = run.map_or(with_console.unwrap_or(Run::default_among(&runs)), |number| {
         number - 1

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use crate::analysis::Breakdown;
 use crate::model::Time;
+use crate::model::language::phrase;
 use crate::model::quantity::time;
 use crate::render::report::analysed::AnalysedCapture;
 
@@ -64,19 +65,19 @@ pub(super) fn section(capture: &AnalysedCapture) -> Markup {
     let slow_ranks = capture.report.slow_ranks();
     html! {
         section #breakdown {
-            h2 { "Where a step goes" }
+            h2 { (phrase("Where a step goes")) }
             p .legend {
                 @for (index, name) in SEGMENTS.iter().enumerate() {
                     @if bars.iter().any(|bar| bar.segments()[index] > 0) {
-                        i class={ "p" (index) } {} (name) " "
+                        i class={ "p" (index) } {} (phrase(name)) " "
                     }
                 }
             }
             @if bars.len() > MAX_BARS {
                 (column_chart(&bars, longest))
                 p .aside {
-                    "Above, every rank. Below, the six with the least exposed communication, "
-                    "the median, and the two with the most."
+                    (phrase("Above, every rank. Below, the six with the least exposed communication, "))
+                    (phrase("the median, and the two with the most."))
                 }
             }
             div .bars {
@@ -115,13 +116,13 @@ fn draw_bar(bar: &Bar, longest: Time) -> Markup {
                     @let width = percent_of(length, longest);
                     i class={ "p" (index) }
                         style=(format!("width:{width:.2}%"))
-                        title={ (SEGMENTS[index]) " " (time(length)) }
+                        title={ (phrase(SEGMENTS[index])) " " (time(length)) }
                     {
                         @if width > MAX_UNLABELLED_PERCENT { (time(length)) }
                     }
                 }
             }
-            @if bar.step.idle.is_none() { span .aside { " the rest is unknown" } }
+            @if bar.step.idle.is_none() { span .aside { (phrase(" the rest is unknown")) } }
         }
     }
 }

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use crate::analysis::{Breakdown, RankSummary};
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::render::report::analysed::AnalysedCapture;
 use crate::render::values::or_unknown;
@@ -68,15 +69,15 @@ pub(super) fn section(capture: &AnalysedCapture) -> Markup {
         .unwrap_or(LATENESS);
     html! {
         section #heat {
-            h2 { "Ranks by steps" }
+            h2 { (phrase("Ranks by steps")) }
             p .aside {
-                "A rank is late by as much as its own part of a step is longer than that of the typical rank "
-                "with the same work. Hatched cells are unknown."
-                @if rows.len() < steps.len() { " A row of several steps shows the worst." }
+                (phrase("A rank is late by as much as its own part of a step is longer than that of the typical rank "))
+                (phrase("with the same work. Hatched cells are unknown."))
+                @if rows.len() < steps.len() { (phrase(" A row of several steps shows the worst.")) }
             }
             @for (metric, name) in METRICS.iter().enumerate() {
                 input type="radio" name="figure" id={ "f" (metric) } checked[metric == first_known_metric];
-                label for={ "f" (metric) } { (name) }
+                label for={ "f" (metric) } { (phrase(name)) }
             }
             @for (metric, scale) in scales.iter().enumerate() {
                 span class={ "scale s" (metric) } { (time(scale.min)) i {} (time(scale.max)) }
@@ -104,9 +105,9 @@ fn step_numbers(ranks: &[RankSummary]) -> Vec<Option<u64>> {
 
 fn row_label(steps: &[Option<u64>]) -> String {
     match steps {
-        [Some(first), .., Some(last)] => format!("steps {first}–{last}"),
+        [Some(first), .., Some(last)] => tr!("steps {first}–{last}", first, last),
         [Some(only)] => format!("step {only}"),
-        _ => "all".into(),
+        _ => phrase("all").into(),
     }
 }
 
@@ -193,7 +194,7 @@ fn shades(cell: &HeatCell, scales: &[Scale]) -> String {
 fn tooltip(rank: u32, row_label: &str, cell: &HeatCell) -> String {
     let mut text = format!("rank {rank}, {row_label}");
     for (name, value) in METRICS.iter().zip(cell) {
-        text += &format!("\n{name} {}", or_unknown(value.map(time)));
+        text += &format!("\n{} {}", phrase(name), or_unknown(value.map(time)));
     }
     text
 }

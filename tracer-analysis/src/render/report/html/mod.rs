@@ -12,6 +12,7 @@ use super::analysed::AnalysedCapture;
 use super::shape;
 use crate::analysis::{Finding, is_server};
 use crate::model::Notice;
+use crate::model::language::{Language, phrase};
 use crate::model::quantity::{percent, time};
 use crate::model::text::printable;
 use crate::render::values::rank_set;
@@ -31,7 +32,7 @@ pub fn html(capture: &AnalysedCapture, top: usize) -> String {
 pub(in crate::render) fn document(title: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
-        html lang="en" {
+        html lang=(Language::current().tag()) {
             head {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
@@ -87,7 +88,7 @@ pub(in crate::render) fn notices(notices: &[Notice]) -> Markup {
         @for notice in notices.iter().take(MAX_NOTICES) {
             p .notice .incomplete[notice.incomplete] {
                 b {
-                    @if notice.incomplete { "Incomplete" } @else { "Note" }
+                    @if notice.incomplete { (phrase("Incomplete")) } @else { (phrase("Note")) }
                     @if !notice.ranks.is_empty() { ", " (rank_set(&notice.ranks).labelled("rank")) }
                     ": "
                 }
@@ -95,7 +96,7 @@ pub(in crate::render) fn notices(notices: &[Notice]) -> Markup {
             }
         }
         @if notices.len() > MAX_NOTICES {
-            p .aside { (notices.len() - MAX_NOTICES) " more warnings are in the JSON report." }
+            p .aside { (notices.len() - MAX_NOTICES) (phrase(" more warnings are in the JSON report.")) }
         }
     }
 }
@@ -103,12 +104,12 @@ pub(in crate::render) fn notices(notices: &[Notice]) -> Markup {
 fn findings_section(findings: &[Finding], rank_count: usize) -> Markup {
     html! {
         section #findings {
-            h2 { "Findings" }
+            h2 { (phrase("Findings")) }
             p .aside {
                 @if findings.is_empty() {
-                    "None."
+                    (phrase("None."))
                 } @else {
-                    "Costs are for a typical step, or with no steps for the whole capture, and may overlap."
+                    (phrase("Costs are for a typical step, or with no steps for the whole capture, and may overlap."))
                 }
             }
             @for (index, finding) in findings.iter().enumerate() {
@@ -135,7 +136,7 @@ fn finding_details(finding: &Finding, rank_count: usize, is_open: bool) -> Marku
                 }
             }
             p { (findings::evidence(finding)) }
-            p { b { "Try: " } (finding.advice) }
+            p { b { (phrase("Try: ")) } (finding.advice) }
         }
     }
 }

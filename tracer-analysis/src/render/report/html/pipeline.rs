@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use crate::analysis::{Bar, Pipeline, Report, StageRow};
+use crate::model::language::phrase;
 use crate::model::quantity::time;
 use crate::model::{RangeSet, Time};
 use crate::render::replay::describe_bubble;
@@ -21,13 +22,13 @@ pub(super) fn section(report: &Report) -> Markup {
     let slow_ranks = report.slow_ranks();
     html! {
         section #pipeline {
-            h2 { "Pipeline" }
-            p .aside { (describe_bubble(pipeline)) " Each row is one rank in one step. In the gaps it waits for other stages." }
-            p .legend .aside { i .p0 {} "its own work" i .p3 {} "collectives within its stage" }
-            p { b { "As measured" } }
+            h2 { (phrase("Pipeline")) }
+            p .aside { (describe_bubble(pipeline)) (phrase(" Each row is one rank in one step. In the gaps it waits for other stages.")) }
+            p .legend .aside { i .p0 {} (phrase("its own work")) i .p3 {} (phrase("collectives within its stage")) }
+            p { b { (phrase("As measured")) } }
             (rows(pipeline, measured, length, &slow_ranks, true))
             @if report.replay.as_ref().is_some_and(|result| result.trusted) {
-                p { b { "With even work" } }
+                p { b { (phrase("With even work")) } }
                 (rows(pipeline, ideal, length, &RangeSet::default(), false))
             }
         }
@@ -56,7 +57,7 @@ fn rows(
                 svg viewBox={ "0 0 " (WIDTH) " 1" } preserveAspectRatio="none" {
                     @for bar in &row.bars { (rectangle(bar, length, is_slow)) }
                 }
-                span .aside { @if has_totals { "computes for " (time(stage.computing)) } }
+                span .aside { @if has_totals { (phrase("computes for ")) (time(stage.computing)) } }
             }
             span {}
             div .axis { @for label in 0..AXIS_LABELS { span { (time(length / AXIS_LABELS * label)) } } }

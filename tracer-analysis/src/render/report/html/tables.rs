@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use crate::analysis::{Communicator, Listing, RankSummary};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::{percent, size, time};
 use crate::model::text::shorten;
 use crate::render::values::{or_unknown, rank_set};
@@ -15,15 +16,15 @@ pub(super) fn communicators(communicators: &[Communicator], top: usize) -> Marku
     html! {
         @if !communicators.is_empty() {
             section #communicators {
-                h2 { "Communicators" }
+                h2 { (phrase("Communicators")) }
                 p .aside {
-                    "The mean member, over the whole capture."
+                    (phrase("The mean member, over the whole capture."))
                     @if communicators.len() > top {
-                        " These are the " (top) " of " (communicators.len()) " that take longest."
+                        " " (tr!("These are the {shown} of {count} that take longest.", shown = top, count = communicators.len()))
                     }
                 }
                 table {
-                    (title_row(&["name", "ranks", "count", "bytes", "transfer", "waiting", "GB/s"]))
+                    (title_row(&[phrase("name"), phrase("ranks"), phrase("count"), phrase("bytes"), phrase("transfer"), phrase("waiting"), "GB/s"]))
                     @for communicator in communicators.iter().take(top) {
                         (communicator_row(communicator))
                     }
@@ -58,7 +59,7 @@ pub(super) fn listing(listing: Listing, ranks: &[RankSummary], top: usize) -> Ma
             section {
                 h2 { (listings::title(listing)) }
                 table {
-                    (title_row(&["name", "count", "total", "share"]))
+                    (title_row(&[phrase("name"), phrase("count"), phrase("total"), phrase("share")]))
                     @for row in &rows {
                         tr {
                             td { (&*row.name) }
@@ -80,7 +81,7 @@ pub(super) fn kept_memory(ranks: &[RankSummary], top: usize) -> Markup {
             section #memory {
                 h2 { (listing.title) }
                 table {
-                    (title_row(&["line", "bytes a step", "tensors a step"]))
+                    (title_row(&[phrase("line"), phrase("bytes a step"), phrase("tensors a step")]))
                     @for line in listing.lines.iter().take(top) {
                         tr {
                             td { (line.name()) }

@@ -6,6 +6,7 @@ use maud::{Markup, html};
 
 use crate::analysis::{RankSummary, Waiting};
 use crate::model::Time;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::time;
 use crate::render::report::analysed::AnalysedCapture;
 
@@ -32,7 +33,11 @@ impl WaitingRanks<'_> {
 
     fn name(&self) -> String {
         match self.ranks {
-            [first, .., last] => format!("one of ranks {}–{}", first.rank.rank, last.rank.rank),
+            [first, .., last] => tr!(
+                "one of ranks {rank}–{rank_2}",
+                rank = first.rank.rank,
+                rank_2 = last.rank.rank
+            ),
             _ => format!("rank {}", self.ranks[0].rank.rank),
         }
     }
@@ -43,9 +48,9 @@ pub(super) fn section(capture: &AnalysedCapture) -> Markup {
     let late_indices = most_awaited_ranks(capture);
     html! {
         section #waiting {
-            h2 { "Who waits for whom" }
+            h2 { (phrase("Who waits for whom")) }
             @if late_indices.is_empty() {
-                p .aside { "No two ranks of this capture share a collective in which one waits." }
+                p .aside { (phrase("No two ranks of this capture share a collective in which one waits.")) }
             } @else {
                 (matrix(capture, &late_indices))
             }
@@ -80,13 +85,13 @@ fn matrix(capture: &AnalysedCapture, late_indices: &[usize]) -> Markup {
     let slow_ranks = report.slow_ranks();
     html! {
         p .aside {
-            "A row is a rank that came last into collectives, "
-            "and a cell is how long the column's rank waited for it in a step. "
-            "A rank can be last because it waited elsewhere itself."
+            (phrase("A row is a rank that came last into collectives, "))
+            (phrase("and a cell is how long the column's rank waited for it in a step. "))
+            (phrase("A rank can be last because it waited elsewhere itself."))
             span .scale { "0" i {} (time(darkest)) }
         }
         div .band .wide style={ "--columns:" (columns.len()) } {
-            span .label { "waiting rank" }
+            span .label { (phrase("waiting rank")) }
             @for (index, column) in columns.iter().enumerate() {
                 span .tick {
                     @if index % label_interval == 0 { (column.ranks[0].rank.rank) }
@@ -96,15 +101,15 @@ fn matrix(capture: &AnalysedCapture, late_indices: &[usize]) -> Markup {
             @for &late_index in late_indices {
                 @let rank = ranks[late_index].rank.rank;
                 @let waiting = &report.waiting[late_index];
-                span .label .named[slow_ranks.contains(rank.into())] { "for rank " (rank) }
+                span .label .named[slow_ranks.contains(rank.into())] { (phrase("for rank ")) (rank) }
                 @for column in &columns {
                     @let waited = column.waited_for(late_index);
                     @let shade = 100 * i128::from(waited) / i128::from(darkest);
-                    b style={ "--shade:" (shade) "%" } title={ (column.name()) " waits " (time(waited)) } {}
+                    b style={ "--shade:" (shade) "%" } title={ (column.name()) (phrase(" waits ")) (time(waited)) } {}
                 }
                 span .sum {
-                    "last into " (waiting.last_into) " of " (waiting.shared)
-                    ", and waits " (time(waiting.waited))
+                    (phrase("last into ")) (waiting.last_into) " of " (waiting.shared)
+                    (phrase(", and waits ")) (time(waiting.waited))
                 }
             }
         }

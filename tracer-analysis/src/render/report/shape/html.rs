@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::sentences;
 use crate::analysis::{Matrix, Shape};
+use crate::model::language::phrase;
 use crate::model::quantity::size;
 
 /// With more ranks than this, neighbours share a row and a column.
@@ -20,7 +21,7 @@ pub fn section(shape: &Shape) -> Markup {
     html! {
         @if layout.is_some() || shape.mfu.is_some() || shape.matrix.is_some() {
             section #shape {
-                h2 { "The job's shape" }
+                h2 { (phrase("The job's shape")) }
                 @if let Some(layout) = layout { p { (layout) } }
                 @if let Some(mfu) = &shape.mfu { p { (sentences::mfu(mfu)) } }
                 @if let Some(matrix) = &shape.matrix { (heat_map(&matrix.coarsened(MAX_BLOCKS))) }
@@ -37,20 +38,20 @@ fn heat_map(matrix: &Matrix) -> Markup {
     let rows = matrix.cells.chunk_by(|one, next| one.from == next.from);
     html! {
         p .aside {
-            "A cell is what the row's rank sends to the column's rank in a step. "
+            (phrase("A cell is what the row's rank sends to the column's rank in a step. "))
             @if matrix.ranks_per_block > 1 {
-                "Each row and each column is the sum of " (matrix.ranks_per_block) " ranks. "
+                (phrase("Each row and each column is the sum of ")) (matrix.ranks_per_block) (phrase(" ranks. "))
             }
             (sentences::matrix_origin(matrix))
             span .scale { "0" i {} (size(largest)) }
         }
         div .band .matrix .wide[is_wide] style={ "--columns:" (blocks.len()) } {
-            span .label { "to rank" }
+            span .label { (phrase("to rank")) }
             @for (index, to) in blocks.iter().enumerate() {
                 span .tick { @if index % label_interval == 0 { (to) } }
             }
             @for (index, from) in rows.map(|cells| cells[0].from).enumerate() {
-                span .label { @if index % label_interval == 0 { "from rank " (from) } }
+                span .label { @if index % label_interval == 0 { (phrase("from rank ")) (from) } }
                 @for &to in &blocks { (cell(matrix, from, to, largest, is_wide)) }
             }
         }
@@ -65,7 +66,7 @@ fn cell(matrix: &Matrix, from: u32, to: u32, largest: u64, shows_size: bool) -> 
         @if bytes == 0 {
             b {}
         } @else {
-            b .dark[shade > 65.0] style={ "--shade:" (shade) "%" } title={ "from " (from) " to " (to) ": " (size(bytes)) } {
+            b .dark[shade > 65.0] style={ "--shade:" (shade) "%" } title={ (phrase("from ")) (from) (phrase(" to ")) (to) ": " (size(bytes)) } {
                 @if shows_size { (size(bytes)) }
             }
         }

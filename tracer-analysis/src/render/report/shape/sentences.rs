@@ -2,13 +2,14 @@
 
 use crate::analysis::{FlopsSource, JobLayout, LayoutSource, Matrix, MatrixSource, Mfu, Peak};
 use crate::model::Layout;
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::percent;
 
 /// Such as `Layout: tensor 2 × data 4, from the capture's metadata.` It is `None` if no degree is known to exceed 1.
 pub fn layout(layout: &JobLayout) -> Option<String> {
     let source = match layout.source? {
-        LayoutSource::Metadata => "from the capture's metadata",
-        LayoutSource::Inferred => "inferred from the groups and their traffic",
+        LayoutSource::Metadata => phrase("from the capture's metadata"),
+        LayoutSource::Inferred => phrase("inferred from the groups and their traffic"),
     };
     let named =
         |(name, degree): (&str, Option<u32>)| Some(format!("{name} {}", degree.filter(|size| *size > 1)?));
@@ -23,39 +24,46 @@ pub fn layout(layout: &JobLayout) -> Option<String> {
         None if factors.is_empty() => return None,
         None => factors.join(" × "),
         Some(expert) if factors.is_empty() => expert,
-        Some(expert) => format!("{}, with {expert}", factors.join(" × ")),
+        Some(expert) => tr!("{factors}, with {expert}", factors = factors.join(" × "), expert),
     };
     let is_complete = layout.degrees.degrees()[..4].iter().all(Option::is_some);
     let rest = if is_complete {
         ""
     } else {
-        " The other degrees are not known."
+        phrase(" The other degrees are not known.")
     };
-    Some(format!("Layout: {degrees}, {source}.{rest}"))
+    Some(tr!("Layout: {degrees}, {source}.{rest}", degrees, source, rest))
 }
 
 /// The MFU with the peak that it is measured against, or the rate alone if the peak is not known.
 pub fn mfu(mfu: &Mfu) -> String {
-    let at_least = if mfu.is_lower_bound() { "at least " } else { "" };
+    let at_least = if mfu.is_lower_bound() {
+        phrase("at least ")
+    } else {
+        ""
+    };
     let rate = format!("{at_least}{}", rate(mfu.flops_per_second));
     let mut text = match mfu.utilisation().zip(mfu.peak.as_ref()) {
-        Some((utilisation, known_peak)) => format!(
-            "MFU: {at_least}{}. The mean rank does {rate}, against a peak of {}.",
-            percent(utilisation),
-            peak(known_peak)
+        Some((utilisation, known_peak)) => tr!(
+            "MFU: {at_least}{percent}. The mean rank does {rate}, against a peak of {peak}.",
+            at_least,
+            percent = percent(utilisation),
+            rate,
+            peak = peak(known_peak)
         ),
-        None => format!(
-            "MFU: unknown. The mean rank does {rate}, but the chip's peak is not known. Give it with --peak-tflops."
+        None => tr!(
+            "MFU: unknown. The mean rank does {rate}, but the chip's peak is not known. Give it with --peak-tflops.",
+            rate
         ),
     };
     if mfu.is_lower_bound() {
         text += &match (mfu.counted_share, mfu.source) {
-            (Some(share), _) => format!(
-                " The FLOPs of {} of the cube kernels' time are not known.",
-                percent(1.0 - share)
+            (Some(share), _) => tr!(
+                " The FLOPs of {percent} of the cube kernels' time are not known.",
+                percent = percent(1.0 - share)
             ),
-            (None, FlopsSource::Ranges) => " The mfu_flops ranges cover only some operators.".into(),
-            (None, _) => " Some operators may have no count.".into(),
+            (None, FlopsSource::Ranges) => phrase(" The mfu_flops ranges cover only some operators.").into(),
+            (None, _) => phrase(" Some operators may have no count.").into(),
         };
     }
     text
@@ -66,7 +74,12 @@ fn peak(peak: &Peak) -> String {
         Peak::Given(_) => "--peak-tflops".into(),
         Peak::OfChip { name, cube } => {
             let name = name.as_ref().map(|name| format!("{name}, ")).unwrap_or_default();
-            format!("{name}{} cores at {} MHz", cube.cores, cube.megahertz)
+            tr!(
+                "{name}{cores} cores at {megahertz} MHz",
+                name,
+                cores = cube.cores,
+                megahertz = cube.megahertz
+            )
         }
     };
     format!("{} ({origin})", rate(peak.flops_per_second()))
@@ -82,12 +95,12 @@ fn rate(flops_per_second: f64) -> String {
 /// Where the matrix comes from, and what it lacks.
 pub fn matrix_origin(matrix: &Matrix) -> String {
     let source = match matrix.source {
-        MatrixSource::Measured => "The profiler measured these bytes.",
-        MatrixSource::Modelled => "These bytes are estimated from the sizes of the collectives.",
-        MatrixSource::Mixed => "These bytes are measured on some ranks, and estimated on the others.",
+        MatrixSource::Measured => phrase("The profiler measured these bytes."),
+        MatrixSource::Modelled => phrase("These bytes are estimated from the sizes of the collectives."),
+        MatrixSource::Mixed => phrase("These bytes are measured on some ranks, and estimated on the others."),
     };
     let gap = if matrix.is_partial {
-        " Traffic whose size or receiver is not known is left out."
+        phrase(" Traffic whose size or receiver is not known is left out.")
     } else {
         ""
     };

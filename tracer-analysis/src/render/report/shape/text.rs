@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::sentences;
 use crate::analysis::{Matrix, Shape};
+use crate::model::language::{phrase, tr};
 use crate::model::quantity::size;
 use crate::model::text::wrap;
 use crate::render::table::{Column, Table};
@@ -55,10 +56,10 @@ fn grid(matrix: &Matrix, blocks: &[u32]) -> Vec<String> {
         .unwrap_or(GRID_UNITS.len() - 1);
 
     let receivers = blocks.iter().map(|to| {
-        let title = format!("to {}", sentences::block(matrix, *to));
+        let title = tr!("to {block}", block = sentences::block(matrix, *to));
         Column::right(title).min_width(7).gap(1)
     });
-    let mut table = Table::new([Column::left("from")].into_iter().chain(receivers));
+    let mut table = Table::new([Column::left(phrase("from"))].into_iter().chain(receivers));
     for senders_cells in matrix.cells.chunk_by(|one, next| one.from == next.from) {
         let from = senders_cells[0].from;
         let cells = blocks.iter().map(|to| match matrix.bytes(from, *to) {
@@ -67,7 +68,10 @@ fn grid(matrix: &Matrix, blocks: &[u32]) -> Vec<String> {
         });
         table.push([sentences::block(matrix, from)].into_iter().chain(cells));
     }
-    let mut lines = vec![format!("sent between ranks in a step, in {}", GRID_UNITS[unit])];
+    let mut lines = vec![tr!(
+        "sent between ranks in a step, in {grid_units}",
+        grid_units = GRID_UNITS[unit]
+    )];
     lines.extend(table.lines());
     lines
 }
@@ -76,15 +80,18 @@ fn heaviest_pairs(matrix: &Matrix, top: usize) -> Vec<String> {
     let mut cells = matrix.cells.clone();
     cells.sort_by_key(|cell| Reverse(cell.bytes));
     let mut table = Table::new([
-        Column::left("sent between ranks in a step").min_width(30),
-        Column::right("bytes").min_width(11),
+        Column::left(phrase("sent between ranks in a step")).min_width(30),
+        Column::right(phrase("bytes")).min_width(11),
     ]);
     for cell in cells.iter().take(top) {
         let [from, to] = [cell.from, cell.to].map(|first| sentences::block(matrix, first));
-        table.push([format!("from {from} to {to}"), size(cell.bytes)]);
+        table.push([tr!("from {from} to {to}", from, to), size(cell.bytes)]);
     }
     if cells.len() > top {
-        table.push_line(format!("({} more: use --html or --json)", cells.len() - top));
+        table.push_line(tr!(
+            "({number} more: use --html or --json)",
+            number = cells.len() - top
+        ));
     }
     table.lines()
 }
