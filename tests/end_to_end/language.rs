@@ -83,7 +83,7 @@ fn a_live_jobs_verdict_is_in_chinese_and_its_trace_is_not() {
     assert_chinese(&outcome.stdout);
     assert!(outcome.stdout.contains("rank 2 是慢卡。"), "{}", outcome.stdout);
     assert_chinese(&hang.stdout);
-    let trace = String::from_utf8_lossy(&fs::read(outcome.file()).unwrap()).into_owned();
+    let trace = format!("{:?}", outcome.trace().overlay);
     assert!(trace.contains("holds the others up") && !trace.contains("拖慢"));
 }
 

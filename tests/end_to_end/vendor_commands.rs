@@ -74,7 +74,7 @@ fn dynos_traces_work_without_a_daemon_or_a_pid() {
         on_host(&host, &format!("{DYNO} status"))
             .expect_status(0)
             .stdout
-            .contains("npu:1")
+            .contains("2 ranks")
     );
     assert!(
         on_host(&host, &format!("{DYNO} version"))

@@ -1,10 +1,16 @@
 """Prints as JSON what others' readers find: `tensorboard DIR`, `sqlite FILE QUERY` or `http URL`."""
 
 import json
+import math
 import sqlite3
 import sys
 import urllib.request
 from importlib import import_module
+
+
+def number(value: float) -> object:
+    """JSON has no NaN and no infinity."""
+    return value if math.isfinite(value) else str(value)
 
 
 def tensorboard(directory: str) -> object:
@@ -12,7 +18,7 @@ def tensorboard(directory: str) -> object:
     events = import_module("tensorboard.backend.event_processing.event_multiplexer").EventMultiplexer()
     events.AddRunsFromDirectory(directory).Reload()
     return {
-        run: {tag: [[point.step, point.value] for point in events.Scalars(run, tag)] for tag in tags["scalars"]}
+        run: {tag: [[point.step, number(point.value)] for point in events.Scalars(run, tag)] for tag in tags["scalars"]}
         for run, tags in events.Runs().items()
     }
 

@@ -92,7 +92,7 @@ def main(mode: str) -> None:
 
     one_step = nn.TrainOneStepCell(model, optimizer)
     train = {"jit": mindspore.jit(compiled), "graph": one_step, "cell": one_step}.get(mode, by_hand)
-    batch = [mindspore.Tensor(numpy.full((8, 16), INPUT_SIZE, numpy.float32)), mindspore.ops.ones((8, 4))]
+    batch = [mindspore.Tensor(numpy.full((8, width), size, numpy.float32)) for width, size in [(16, INPUT_SIZE), (4, 1)]]
     stop = threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     for step in itertools.count():

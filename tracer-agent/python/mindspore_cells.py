@@ -86,6 +86,9 @@ class CellActivations:
         inputs = list(filter(is_tensor, (*arguments, *keyword_values)))
         call.state = table, inputs
         self.record(table, call, "input", inputs)
+        is_recomputed = getattr(call.module, "_recompute_cell", None) is not None
+        if is_recomputed and table.settings["backward"] and table.is_target(call.stage, call.name):
+            table.note_unseen("the gradients inside a cell that is recomputed", call.name)
 
     def leave_cell(self, call: ModuleCall, result: Any) -> None:
         table, inputs = call.state

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
 from typing import Any, Callable, Iterator
 
 from .bridge import require_module
 from .table import HISTOGRAM_BINS, OUTSIDE_HISTOGRAM, Row, RowKey, StepTable
 
 mindspore = require_module("mindspore")
-executor = require_module("mindspore.common.api")._pynative_executor
+# Newer releases have moved this module.
+api: Any = sys.modules.get("mindspore.graph.api") or require_module("mindspore.common.api")
+executor = api._pynative_executor
 # A tensor is cast to float32 in pieces of this many elements, so that we need little of the device's memory.
 PIECE_ELEMENTS = 1 << 24
 # MindSpore stacks only so many tensors in one operator.
@@ -45,6 +49,16 @@ def count_of(conditions: Any) -> Any:
     return conditions.astype(mindspore.float32).sum()
 
 
+def of_whole(op: str, partial: tuple[Any, ...], element_count: int) -> Any:
+    """Returns a statistic from the extremes or the sums of a tensor's pieces."""
+    if op in ("min", "max"):
+        return functools.reduce(mindspore.ops.minimum if op == "min" else mindspore.ops.maximum, partial)
+    total = functools.reduce(mindspore.ops.add, partial)
+    if op == "norm":
+        return total.sqrt()
+    return total if op == "nans" else total / float(element_count)
+
+
 def histogram(tensor: Any) -> list[Any]:
     elements = mindspore.ops.masked_fill(tensor, mindspore.ops.isnan(tensor), OUTSIDE_HISTOGRAM)
     counts = mindspore.ops.histc(elements, HISTOGRAM_BINS, -1.0, 1.0).astype(mindspore.float32)
@@ -63,16 +77,8 @@ class MindSporeTable(StepTable):
             "nans": lambda piece: count_of(mindspore.ops.isnan(piece)),
             "zeros": lambda piece: count_of(piece.abs() < self.settings["eps"]),
         }
-        of_whole = {
-            "norm": lambda partial: partial.sum().sqrt(),
-            "min": lambda partial: partial.min(),
-            "max": lambda partial: partial.max(),
-            "mean": lambda partial: partial.sum() / float(tensor.size),
-            "nans": lambda partial: partial.sum(),
-            "zeros": lambda partial: partial.sum() / float(tensor.size),
-        }
         by_piece = [[of_piece[op](piece) for op in ops] for piece in pieces_of(tensor)]
-        return [of_whole[op](mindspore.ops.stack(partial)) for op, partial in zip(ops, zip(*by_piece))]
+        return [of_whole(op, partial, tensor.size) for op, partial in zip(ops, zip(*by_piece))]
 
     def add_computed(self, key: RowKey, tensors: list[Any], formula: Callable[..., Any]) -> Row | None:
         if any(tensor is None for tensor in tensors):

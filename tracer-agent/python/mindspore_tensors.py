@@ -10,10 +10,10 @@ import math
 import sys
 from typing import Any
 
-from .bridge import Refusal, require_module
+from .bridge import Refusal
 from .mindspore_cells import CellActivations, CellNames
 from .mindspore_optimizers import Update, learning_rate, loss_scale, optimizer_classes, update_count
-from .mindspore_table import MindSporeTable, executor, hidden_from_job, is_tensor, mindspore
+from .mindspore_table import MindSporeTable, api, executor, hidden_from_job, is_tensor, mindspore
 from .models import CallStack, ModuleCall
 from .patches import find_global, instances_of, observe
 from .sampling import StepSampler
@@ -44,7 +44,7 @@ def check_supported(settings: dict[str, Any]) -> None:
         raise Refusal(f"{' and '.join(unsupported)} cannot be used on MindSpore", "Leave that out.")
 
 
-def check_job(api: Any) -> None:
+def check_job() -> None:
     if mindspore.get_context("mode") == mindspore.GRAPH_MODE:
         raise Refusal("the job runs MindSpore in graph mode", NO_GRAPHS)
     # That compiler reads whatever Python the job calls, which would include ours.
@@ -74,8 +74,7 @@ class Main(StepSampler):
 
     def start(self, settings: dict[str, Any]) -> None:
         super().start(settings)
-        api = require_module("mindspore.common.api")
-        check_job(api)
+        check_job()
         check_supported(self.settings)
         if settings["marker"]:
             raise Refusal("--step-marker cannot be used on MindSpore", "A step ends when the job calls its optimizer.")
@@ -122,7 +121,8 @@ class Main(StepSampler):
             self.leave_update(*state)
 
     def enter_cell(self, call: ModuleCall, arguments: Any, keywords: Any) -> None:
-        if self.table:
+        # With one rank, TrainOneStepCell passes the gradients through a plain cell of this name.
+        if self.table and call.name != "grad_reducer":
             if call.caller is None:
                 self.report_if_overdue()
             self.activations.enter_cell(self.table, call, arguments, keywords)

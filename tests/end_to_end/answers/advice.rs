@@ -49,7 +49,7 @@ fn the_sequences_with_a_fused_form_are_counted_in_real_models_and_compared_by_sh
         expected(&[
             ("Adam", 1),
             ("GELU", 2),
-            ("add and layer norm", 5),
+            ("add and layer norm", 4),
             ("attention", 2)
         ])
     );

@@ -70,6 +70,8 @@ fn the_summary_equals_the_real_tools_on_real_captures() {
     ] {
         let (directory, copy) = copy_of(name);
         let ours = run("convert --to cluster -o .", &[&copy]).expect_status(0);
+        // The real tool reads no compressed file.
+        Process::output_of(Command::new("gunzip").arg("-rq").arg(&copy));
         let mut real_tool = Command::new(settings::tool("msprof-analyze/bin/msprof-analyze"));
         Process::output_of(
             real_tool

@@ -16,6 +16,8 @@ const MAKE_CAPTURES: &str = "npu-trace attach --all --start-step 10 --iterations
     npu-trace convert job.pftrace --ranks 4-7 -o node2.pftrace
     npu-trace convert job.pftrace --to text -o profiling/
     cp -r $(ls -d profiling/*_ascend_pt | head -1) rank0_ascend_pt
+    mkdir -p monitor_output/Dec03_21-34-40-rank0-0
+    printf 'vpp_stage,name,step,norm\\n0,a,1,2\\n' >monitor_output/Dec03_21-34-40-rank0-0/grad_reduced_1-1.csv
     mkdir perfetto-ui; touch perfetto-ui/index.html
     gzip -c rank0_ascend_pt/*/trace_view.json >gpu.pt.trace.json.gz";
 

@@ -110,7 +110,6 @@ fn chosen_tensors_json_lines_collective_sites_and_appending_work_on_two_ranks() 
         .with_file("c.json", &config.to_string())
         .run()
         .expect_status(0);
-    job.stop();
     assert_eq!(folder_count(), folders_before);
     assert_eq!(names(0, "actv").len(), 2);
 }

@@ -111,7 +111,7 @@ fn our_own_folder_gives_afterwards_what_the_rules_find_live() {
     running.wait_for("sampled step");
     fs::write(job.directory().join("spike"), "").unwrap();
     let live = running.wait().expect_status(0);
-    job.stop();
+    drop(job);
     let folder = live.directory().join("monitor_output");
 
     let later = on(&folder, "report --json --alert turbulence=20")

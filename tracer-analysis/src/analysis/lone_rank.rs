@@ -28,7 +28,11 @@ impl LoneRank {
         let mut sentences = vec![time_use(captured)];
         sentences.extend(main_problem(findings));
         sentences.push(match waited {
-            Some(waited) => tr!("It spends {time} in collectives with no data moving. To see whom it waits for, capture more ranks.", time = time(waited)),
+            Some(waited) => tr!(
+                "It spends {time} in collectives with no data moving. \
+             To see whom it waits for, capture more ranks.",
+                time = time(waited)
+            ),
             None => phrase("Comparing ranks needs more of them.").into(),
         });
         Self {

@@ -51,9 +51,9 @@ fn kept_lines(ranks: &[RankSummary]) -> Vec<String> {
     let mut lines = vec![format!("  {title}{}", if kept.is_empty() { '.' } else { ':' })];
     for line in kept.iter().take(MAX_KEPT_LINES) {
         lines.push(tr!(
-            "  {size} a step  {printable}",
+            "  {size} a step  {name}",
             size = format_args!("{:>11}", size(line.bytes_per_step)),
-            printable = printable(&line.name())
+            name = printable(&line.name())
         ));
     }
     if kept.len() > MAX_KEPT_LINES {

@@ -46,9 +46,9 @@ pub(super) fn lines(report: &Report, width: usize) -> Vec<String> {
 /// Compares the measured step with its replay, and with the ideal step.
 pub(super) fn describe(result: &ReplayResult) -> String {
     let mut text = tr!(
-        "A step takes {time}, and its replay {time_2}.",
+        "A step takes {time}, and its replay {other_time}.",
         time = time(result.step),
-        time_2 = time(result.replayed)
+        other_time = time(result.replayed)
     );
     if let Some((ideal, slowdown)) = result.ideal.zip(result.slowdown) {
         text += &tr!(
@@ -84,9 +84,9 @@ pub(super) fn doubt(result: &ReplayResult) -> Option<String> {
         )
     } else {
         tr!(
-            "it takes {time}, and the measured step {time_2}",
+            "it takes {time}, and the measured step {other_time}",
             time = time(result.replayed),
-            time_2 = time(result.step)
+            other_time = time(result.step)
         )
     };
     Some(tr!(
@@ -97,9 +97,9 @@ pub(super) fn doubt(result: &ReplayResult) -> Option<String> {
 
 pub(super) fn describe_bubble(pipeline: &Pipeline) -> String {
     tr!(
-        "The pipeline's bubble is {percent} of a step. Its schedule alone would give {percent_2}.",
+        "The pipeline's bubble is {percent} of a step. Its schedule alone would give {other_percent}.",
         percent = percent(pipeline.bubble),
-        percent_2 = percent(pipeline.ideal_bubble)
+        other_percent = percent(pipeline.ideal_bubble)
     )
 }
 

@@ -37,7 +37,13 @@ fn shown_overlap(phase: &PhaseShare, step_time: Time) -> Option<String> {
 fn notes(rl: &ReinforcementLearning) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(generation) = &rl.generation {
-        notes.push(tr!("Behind the longest generation, a device stands idle for {time} on average: {percent} of {period}.", time = time(generation.idle), percent = percent(generation.idle_share), period = rl.period()));
+        notes.push(tr!(
+            "Behind the longest generation, a device stands idle for {time} on average: \
+             {percent} of {period}.",
+            time = time(generation.idle),
+            percent = percent(generation.idle_share),
+            period = rl.period()
+        ));
         let without_ranks = PhaseShare::time_of(&rl.phases, RlPhase::Generation) - generation.time;
         if without_ranks as f64 > MAX_UNKNOWN_SHARE * rl.step_time as f64 {
             notes.push(tr!("For {time} of the generation, no traced rank generates. The job may wait for tools, for rewards, \

@@ -17,7 +17,8 @@ use crate::install::{cached, from_apt, from_conda, link, programs};
 use crate::shell::{Run, as_root, cargo, command, heading};
 
 const KUBERNETES_VERSION: &str = "1.34";
-const MINDSPORE: &str = "mindspore==2.10.0";
+/// It asks for any NumPy, but parts of it were built for NumPy 1.
+const MINDSPORE: [&str; 2] = ["mindspore==2.10.0", "numpy==1.26.4"];
 const TENSORBOARD: &str = "tensorboard==2.22.0";
 const PY_SPY: &str = "py-spy==0.4.1";
 const PLAYWRIGHT: &str = "playwright-core@1.66.1";
@@ -116,7 +117,7 @@ pub fn for_slow_tests() -> Result<()> {
     wheels::for_slow_tests()?;
     python::verl()?;
     vllm::install()?;
-    link("mindspore", &python::environment_with(&[MINDSPORE])?)
+    link("mindspore", &python::environment_with(&MINDSPORE)?)
 }
 
 pub fn compilers() -> Result<()> {

@@ -66,9 +66,9 @@ fn progress(job: &JobState) -> Option<HangDiagnosis> {
         return Some(HangDiagnosis::new(Progressing, HangReason::Advancing, text));
     }
     let text = tr!(
-        "{text} Not all are. {describe_ranks}",
+        "{text} Not all are. {activities}",
         text,
-        describe_ranks = job.describe_ranks(&stalled)
+        activities = job.describe_ranks(&stalled)
     );
     Some(HangDiagnosis::new(Undecided, HangReason::PartlyAdvancing, text).naming(suspects))
 }
@@ -83,8 +83,8 @@ fn blame_minority(
     let mut text = opening.to_owned();
     for (operation, indices) in operations {
         text += &tr!(
-            " {sentence_start} in {operation}.",
-            sentence_start = job.sentence_start(indices, phrase("is"), phrase("are")),
+            " {subject} in {operation}.",
+            subject = job.sentence_start(indices, phrase("is"), phrase("are")),
             operation
         );
     }
@@ -208,9 +208,9 @@ fn all_wait(job: &JobState) -> Option<HangDiagnosis> {
         .collect();
     if !behind_own_device.is_empty() {
         let text = tr!(
-            "{describe_ranks} Its own device has not finished earlier work. {describe_time_without_progress}",
-            describe_ranks = job.describe_ranks(&behind_own_device),
-            describe_time_without_progress = job.describe_time_without_progress()
+            "{activities} Its own device has not finished earlier work. {standstill}",
+            activities = job.describe_ranks(&behind_own_device),
+            standstill = job.describe_time_without_progress()
         );
         let diagnosis = HangDiagnosis::new(verdict, HangReason::OwnDevice, text);
         return Some(diagnosis.naming(job.rank_numbers(&behind_own_device)));
@@ -298,8 +298,8 @@ fn nobody_waits(job: &JobState) -> HangDiagnosis {
             String::new()
         } else {
             tr!(
-                " {sentence_start} for work.",
-                sentence_start = job.sentence_start(&job.idle, phrase("waits"), phrase("wait"))
+                " {subject} for work.",
+                subject = job.sentence_start(&job.idle, phrase("waits"), phrase("wait"))
             )
         };
         HangDiagnosis::new(Hung, HangReason::Host, text + &others).naming(job.rank_numbers(&stuck))

@@ -29,10 +29,10 @@ pub(super) fn growth(candidate: &Candidate) -> MemoryGrowth {
         seconds_observed,
         seconds_left: outlook.map(Outlook::seconds_left),
         text: tr!(
-            "{subject} has grown by {rate} for {rough_time}; {consequence}",
+            "{subject} has grown by {rate} for {time}; {consequence}",
             subject,
             rate = rate(trend.bytes_per_second),
-            rough_time = rough_time(seconds_observed),
+            time = rough_time(seconds_observed),
             consequence
         ),
     }

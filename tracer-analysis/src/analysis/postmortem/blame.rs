@@ -159,8 +159,8 @@ impl Case<'_> {
             return String::new();
         }
         tr!(
-            " There is no log of {list_of_ranks}.",
-            list_of_ranks = list_of_ranks(&self.job.missing_ranks)
+            " There is no log of {ranks}.",
+            ranks = list_of_ranks(&self.job.missing_ranks)
         )
     }
 }

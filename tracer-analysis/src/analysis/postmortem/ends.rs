@@ -119,18 +119,18 @@ fn silent(case: &Case, ends: &Ends, is_named: bool) -> Option<Blame> {
         return Some(
             blame
                 .doubted(doubt)
-                .with_advice(tr!("{collect} from their hosts.", collect = phrase(COLLECT))),
+                .with_advice(tr!("{logs} from their hosts.", logs = phrase(COLLECT))),
         );
     }
     let is_rival = |index: &usize| !is_named || case.graph.times_named(*index) > 0;
     if !is_explained && !is_accused(&first) && ends.missing.iter().any(is_rival) {
         let doubt = tr!(
-            "But it may only have been ended before its own time-out.{describe_missing}",
-            describe_missing = case.describe_missing()
+            "But it may only have been ended before its own time-out.{missing_logs}",
+            missing_logs = case.describe_missing()
         );
         let mut blame = blame.doubted(&doubt);
         blame.suspects.extend(listed_missing(case, ends));
-        return Some(blame.with_advice(tr!("{collect} from every host.", collect = phrase(COLLECT))));
+        return Some(blame.with_advice(tr!("{logs} from every host.", logs = phrase(COLLECT))));
     }
     Some(blame)
 }
@@ -239,8 +239,8 @@ fn missing(case: &Case, ends: &Ends) -> Option<Blame> {
             waiters
         );
         let advice = tr!(
-            "It ended early, or its host is down. {collect} from its host.",
-            collect = phrase(COLLECT)
+            "It ended early, or its host is down. {logs} from its host.",
+            logs = phrase(COLLECT)
         );
         return Some(
             Blame::found(Cause::NeverArrived, suspects, text)
@@ -249,16 +249,16 @@ fn missing(case: &Case, ends: &Ends) -> Option<Blame> {
         );
     }
     let text = tr!(
-        "{waiters} These are the logs of victims only.{describe_missing}",
+        "{waiters} These are the logs of victims only.{missing_logs}",
         waiters,
-        describe_missing = case.describe_missing()
+        missing_logs = case.describe_missing()
     );
     let whose = match suspects.len() {
         1..=4 => phrase("the suspect's host first, and then from all others"),
         _ => phrase("every host"),
     };
     let blame = Blame::undecided(Cause::Timeout, suspects, text).with_evidence(lines);
-    Some(blame.with_advice(tr!("{collect} from {whose}.", collect = phrase(COLLECT), whose)))
+    Some(blame.with_advice(tr!("{logs} from {whose}.", logs = phrase(COLLECT), whose)))
 }
 
 fn nobody_absent(case: &Case, waiting: &[usize], first: usize) -> Blame {
@@ -287,8 +287,8 @@ fn nobody_absent(case: &Case, waiting: &[usize], first: usize) -> Blame {
         let text = text
             + phrase(" These are the logs of victims only. The cause is in a rank that they do not show.");
         let advice = tr!(
-            "{collect} from every host. A rank that exits with status 0 too early leaves no line in a console.",
-            collect = phrase(COLLECT)
+            "{logs} from every host. A rank that exits with status 0 too early leaves no line in a console.",
+            logs = phrase(COLLECT)
         );
         Blame::undecided(Cause::Timeout, Vec::new(), text).with_advice(advice)
     };

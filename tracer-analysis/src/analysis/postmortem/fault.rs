@@ -178,8 +178,8 @@ fn exception(log: &ProcessLog) -> Option<Fault> {
     });
     if let Some(location) = location {
         fault.meaning = tr!(
-            "{trim_end_matches}, in {location}",
-            trim_end_matches = fault.meaning.trim_end_matches(['.', ' ']),
+            "{meaning}, in {location}",
+            meaning = fault.meaning.trim_end_matches(['.', ' ']),
             location
         );
     }

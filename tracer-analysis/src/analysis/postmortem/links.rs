@@ -101,14 +101,14 @@ pub fn broken_links(case: &Case) -> Option<Blame> {
             )
         } else {
             let text = tr!(
-                "{failure} Either the link failed, or the peer had died.{describe_missing}",
+                "{failure} Either the link failed, or the peer had died.{missing_logs}",
                 failure,
-                describe_missing = case.describe_missing()
+                missing_logs = case.describe_missing()
             );
             let blame = Blame::undecided(Cause::LinkError, ends, text);
             let advice = tr!(
-                "{collect} from the peer's host. {advice}",
-                collect = phrase(COLLECT),
+                "{logs} from the peer's host. {advice}",
+                logs = phrase(COLLECT),
                 advice = blame.advice
             );
             blame.with_advice(advice)

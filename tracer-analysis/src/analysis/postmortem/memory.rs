@@ -74,23 +74,23 @@ impl OutOfMemory {
                 total
             ),
             MemoryKind::Limit => tr!(
-                "{request}, and reached its limit of {known}, although {known_2} were free.",
+                "{request}, and reached its limit of {size}, although {other_size} were free.",
                 request,
-                known = known(figures.allowed),
-                known_2 = known(figures.free)
+                size = known(figures.allowed),
+                other_size = known(figures.free)
             ),
             MemoryKind::Fragmentation => tr!(
-                "{request}. The cause is fragmentation: the allocator held {known} that no tensor used, but not in one piece. \
+                "{request}. The cause is fragmentation: the allocator held {size} that no tensor used, but not in one piece. \
                  Tensors used {tensors} of {total}.",
                 request,
-                known = known(unused(figures)),
+                size = known(unused(figures)),
                 tensors,
                 total
             ),
             MemoryKind::HeldForStreams => tr!(
-                "{request}, while {known} were freed but still held for another stream. Tensors used {tensors} of {total}.",
+                "{request}, while {size} were freed but still held for another stream. Tensors used {tensors} of {total}.",
                 request,
-                known = known(held(figures)),
+                size = known(held(figures)),
                 tensors,
                 total
             ),
@@ -117,9 +117,9 @@ impl OutOfMemory {
             ),
             MemoryKind::Unknown if figures.free.is_some() => {
                 tr!(
-                    "{request} for an operator's workspace, while {known} of {total} were free.",
+                    "{request} for an operator's workspace, while {size} of {total} were free.",
                     request,
-                    known = known(figures.free),
+                    size = known(figures.free),
                     total
                 )
             }

@@ -46,9 +46,9 @@ impl Case<'_> {
             _ => fault.meaning.clone(),
         };
         let mut text = tr!(
-            "{subject} {trim_end_matches}.",
+            "{subject} {meaning}.",
             subject = self.subject(&alike),
-            trim_end_matches = meaning.trim_end_matches('.')
+            meaning = meaning.trim_end_matches('.')
         );
         let out_of_memory = fault.allocator.map(OutOfMemory::of);
         if let Some(memory) = &out_of_memory {
@@ -148,8 +148,8 @@ pub fn likely_faults(case: &Case) -> Option<Blame> {
         return Some(blame);
     }
     Some(blame.doubted(&tr!(
-        "A victim ends in the same way.{describe_missing}",
-        describe_missing = case.describe_missing()
+        "A victim ends in the same way.{missing_logs}",
+        missing_logs = case.describe_missing()
     )))
 }
 

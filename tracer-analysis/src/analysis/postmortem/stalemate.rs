@@ -100,11 +100,11 @@ fn is_transfer(wait: &Wait) -> bool {
 fn contrast(case: &Case, cause: Cause, odd: Vec<usize>, others: &[usize]) -> Option<Blame> {
     let (first, second) = (*odd.first()?, *others.first()?);
     let text = tr!(
-        "{subject} waited {place}, but {names} waited {place_2}.",
+        "{subject} waited {place}, but {names} waited {other_place}.",
         subject = case.subject(&odd),
         place = place(case.main_wait(first)?.1),
         names = case.names(others),
-        place_2 = place(case.main_wait(second)?.1)
+        other_place = place(case.main_wait(second)?.1)
     );
     Some(
         Blame::found(cause, odd, text)
@@ -335,9 +335,9 @@ pub fn other_arguments(case: &Case) -> Option<Blame> {
         }
         None => {
             let text = tr!(
-                "{subject} found that a peer calls a collective with other arguments. Nothing says which side is right.{describe_missing}",
+                "{subject} found that a peer calls a collective with other arguments. Nothing says which side is right.{missing_logs}",
                 subject = case.subject(&reporters),
-                describe_missing = case.describe_missing()
+                missing_logs = case.describe_missing()
             );
             Blame::undecided(Cause::CollectiveMismatch, reporters, text).with_evidence(lines.into_values())
         }

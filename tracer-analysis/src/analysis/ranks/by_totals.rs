@@ -132,10 +132,10 @@ fn slow_rank(member: &Member, baseline: &Member) -> Option<Finding> {
     let extra_computing = member.step.computing? - baseline.step.computing?;
     let finding = if 2 * extra_computing > extra_work {
         let evidence = tr!(
-            "It computes {time} longer than rank {peer}, which spends {time_2} more in communication. Its device is slower, or it has more work.",
+            "It computes {time} longer than rank {peer}, which spends {other_time} more in communication. Its device is slower, or it has more work.",
             time = time(extra_computing),
             peer,
-            time_2 = time(extra_wait)
+            other_time = time(extra_wait)
         );
         Finding::new(
             FindingKind::SlowRank,
@@ -146,10 +146,10 @@ fn slow_rank(member: &Member, baseline: &Member) -> Option<Finding> {
         .with_advice(phrase(LOOK_CLOSER))
     } else {
         let evidence = tr!(
-            "Its device is idle {time} longer than that of rank {peer}, which spends {time_2} more in communication.",
+            "Its device is idle {time} longer than that of rank {peer}, which spends {other_time} more in communication.",
             time = time(extra_work - extra_computing),
             peer,
-            time_2 = time(extra_wait)
+            other_time = time(extra_wait)
         );
         Finding::slow_rank(
             rank,
@@ -175,9 +175,9 @@ fn uneven_stages(stages: &BTreeMap<Option<u32>, Vec<Member>>) -> Option<Finding>
         return None;
     }
     let evidence = tr!(
-        "It computes for {time} in a step, and the mean stage for {time_2}.",
+        "It computes for {time} in a step, and the mean stage for {other_time}.",
         time = time(most),
-        time_2 = time(mean)
+        other_time = time(mean)
     );
     let finding = Finding {
         cause: Some(Cause::UnevenWork),

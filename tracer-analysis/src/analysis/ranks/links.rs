@@ -183,9 +183,9 @@ pub(super) fn find_slow_transit(replay: &Replay, waiting: &[Waiting]) -> Option<
     }
     let saving = replay.saving(&durations);
     let evidence = tr!(
-        "It moves data for {time} where the other members take {time_2}.",
+        "It moves data for {time} where the other members take {other_time}.",
         time = time(usual_transit + extra_transit),
-        time_2 = time(usual_transit)
+        other_time = time(usual_transit)
     );
     replay
         .is_costly(saving)

@@ -155,9 +155,9 @@ impl<'a> SlowHost<'a> {
 
     fn describe_waiting(&self, usual_wait: Time) -> String {
         tr!(
-            "There is no device data, but the others' hosts wait for {time} a step, and its own for {time_2} less.",
+            "There is no device data, but the others' hosts wait for {time} a step, and its own for {other_time} less.",
             time = time(usual_wait),
-            time_2 = time(self.delay)
+            other_time = time(self.delay)
         )
     }
 

@@ -101,13 +101,13 @@ pub(super) fn find_slow_collectives(
         replay.step_list(lanes[0], &steps)
     };
     let text = tr!(
-        "the {ordinal} of {counts} like {operation} calls in {when} takes {time} instead of {time_2}",
+        "the {ordinal} of {counts} like {operation} calls in {when} takes {time} instead of {other_time}",
         ordinal = ordinal(nth + 1),
         counts = counts[&(worst[0].step, link, class)],
         operation = what.operation,
         when,
         time = time(median(worst.iter().map(|transfer| transfer.time))?),
-        time_2 = time(worst[0].usual)
+        other_time = time(worst[0].usual)
     );
     let mut evidence = tr!(
         "It takes that long after {rank_list} have all come, in communicator {communicator}. ",

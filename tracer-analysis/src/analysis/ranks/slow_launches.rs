@@ -62,11 +62,11 @@ pub(super) fn find_slow_launches(replay: &Replay, findings: &[Finding]) -> Optio
     }
     let saving = replay.saving(&durations);
     let evidence = tr!(
-        "Its host launches a kernel every {time} against their {time_2}, and its device is idle for {time_3} against their {time_4}.",
+        "Its host launches a kernel every {time} against their {other_time}, and its device is idle for {idle_time} against their {usual_idle_time}.",
         time = time(paces[worst]?),
-        time_2 = time(usual_pace),
-        time_3 = replay.time(idle(worst)),
-        time_4 = replay.time(usual_idle)
+        other_time = time(usual_pace),
+        idle_time = replay.time(idle(worst)),
+        usual_idle_time = replay.time(usual_idle)
     );
     let slow_ranks = SlowRanks {
         lanes: &slow,

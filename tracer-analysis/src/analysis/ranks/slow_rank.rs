@@ -84,8 +84,8 @@ impl SlowRanks<'_> {
         let mut ranks = replay.rank_list(self.lanes);
         if let Some(hosts) = replay.whole_hosts(self.lanes) {
             ranks += &tr!(
-                ", all those of {shorten},",
-                shorten = shorten(&hosts.join(", "), MAX_NAME_WIDTH)
+                ", all those of {name},",
+                name = shorten(&hosts.join(", "), MAX_NAME_WIDTH)
             );
         }
         let [of_one, of_several] = self.explanation.reason;

@@ -118,10 +118,10 @@ fn uneven_stages(replay: &Replay, stages: &[Stage], heavy: &[&Stage], saving: Ti
     };
     let mean = mean_of(stages, |work| work.computing);
     let evidence = tr!(
-        "It computes for {time} in a step, and the others for {range}. Even stages would each compute for {time_2}.",
+        "It computes for {time} in a step, and the others for {range}. Even stages would each compute for {other_time}.",
         time = replay.time(heaviest.work.computing),
         range,
-        time_2 = replay.time(mean)
+        other_time = replay.time(mean)
     );
     let excess_share = share(heaviest.work.computing - mean, heaviest.work.computing);
     let amount = layers_to_move(replay, stages, heaviest, mean)

@@ -150,11 +150,11 @@ fn fusible_run(view: &RankView) -> Option<Finding> {
         return None;
     }
     let evidence = tr!(
-        "{count} kernels from {shorten} to {shorten_2} come {count_2} times, with the device under 40% busy.",
+        "{count} kernels from {name} to {other_name} come {other_count} times, with the device under 40% busy.",
         count = run.op_types.len(),
-        shorten = shorten(run.op_types.first()?, MAX_NAME_WIDTH),
-        shorten_2 = shorten(run.op_types.last()?, MAX_NAME_WIDTH),
-        count_2 = run.count
+        name = shorten(run.op_types.first()?, MAX_NAME_WIDTH),
+        other_name = shorten(run.op_types.last()?, MAX_NAME_WIDTH),
+        other_count = run.count
     );
     let text = phrase("a run of small kernels is launched again and again");
     let advice = advice::fusion(view.workload);

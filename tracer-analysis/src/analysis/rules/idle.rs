@@ -108,10 +108,10 @@ fn describe_worst_stretch(view: &RankView) -> String {
         .map(|range| tr!(", during {range}", range))
         .unwrap_or_default();
     tr!(
-        " The worst stretch is {time} long and {percent} idle, from {time_2} into {step}{during}.",
+        " The worst stretch is {time} long and {percent} idle, from {other_time} into {step}{during}.",
         time = time(stretch.length),
         percent = percent(share(stretch.idle, stretch.length)),
-        time_2 = time(stretch.offset),
+        other_time = time(stretch.offset),
         step,
         during
     )

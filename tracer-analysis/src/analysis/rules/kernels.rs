@@ -81,9 +81,9 @@ fn unbound_kernels(view: &RankView) -> Option<Finding> {
         .max_by_key(|&(inputs, kernels)| (kernels.saving, inputs))?;
     let total = time(view.time_per_step(saturating_sum(unbound.values().map(|kernels| kernels.time))));
     let mut evidence = tr!(
-        "In {total} of kernels no unit reaches its target. Most would be saved in {with_shapes}.",
+        "In {total} of kernels no unit reaches its target. Most would be saved in {kernel}.",
         total,
-        with_shapes = with_shapes(&inputs.op_type, inputs.shapes.as_ref())
+        kernel = with_shapes(&inputs.op_type, inputs.shapes.as_ref())
     );
     if let Some(pipe) = &worst.pipe {
         let reached = percent(1.0 - share(worst.saving, worst.time));
@@ -168,9 +168,9 @@ fn unaligned_shapes(view: &RankView) -> Option<Finding> {
     }
     let (_, op_type, shapes, (size, unit)) = unaligned.into_iter().max()?;
     let evidence = tr!(
-        "Such kernels take {time}, most of it in {with_shapes}, where {size} is no multiple of {unit}.",
+        "Such kernels take {time}, most of it in {kernel}, where {size} is no multiple of {unit}.",
         time = time(total),
-        with_shapes = with_shapes(op_type, Some(shapes)),
+        kernel = with_shapes(op_type, Some(shapes)),
         size,
         unit
     );
@@ -242,9 +242,9 @@ fn changing_shapes(view: &RankView) -> Option<Finding> {
         .into_iter()
         .max_by_key(|&(name, count)| (count, name))?;
     let evidence = tr!(
-        "{changed} of the {count_2} steps after the first have shapes that no step before them had. {name} has the most, with {count}.",
+        "{changed} of the {other_count} steps after the first have shapes that no step before them had. {name} has the most, with {count}.",
         changed,
-        count_2 = later_steps.len(),
+        other_count = later_steps.len(),
         name,
         count
     );

@@ -27,10 +27,10 @@ fn memory_growth(view: &RankView) -> Option<Finding> {
         name = largest.name()
     );
     let evidence = tr!(
-        "Over {steps}, device memory grew by {size} a step, and this line allocated {size_2} of it.",
+        "Over {steps}, device memory grew by {size} a step, and this line allocated {other_size} of it.",
         steps = counted(kept.steps(), "step"),
         size = size(total),
-        size_2 = size(largest.bytes_per_step)
+        other_size = size(largest.bytes_per_step)
     );
     let advice = phrase(
         "Find the list, cache or sum that holds these tensors, and store `.item()` or `.detach().cpu()` in it. \

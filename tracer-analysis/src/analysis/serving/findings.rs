@@ -118,11 +118,11 @@ impl Server<'_> {
         }
         let label = |load: &ReplicaLoad| RangeSet::of_ranks(load.ranks.iter().copied()).labelled("rank");
         let mut evidence = tr!(
-            "The replica on {label} runs {requests} requests at a time, and the one on {label_2} runs {requests_2}.",
+            "The replica on {label} runs {requests} requests at a time, and the one on {other_label} runs {other_requests}.",
             label = label(busiest),
             requests = format_args!("{:.1}", requests(busiest)),
-            label_2 = label(lightest),
-            requests_2 = format_args!("{:.1}", requests(lightest))
+            other_label = label(lightest),
+            other_requests = format_args!("{:.1}", requests(lightest))
         );
         if lightest.dummy_steps > 0 {
             evidence += &tr!(
@@ -163,12 +163,12 @@ impl Server<'_> {
         }
         let evidence = tr!(
             "The busiest rank of a layer computes {imbalance} times as long as the mean one. \
-             In a step, the experts take {time} on rank {rank} and {time_2} on rank {rank_2}.",
+             In a step, the experts take {time} on rank {rank} and {other_time} on rank {other_rank}.",
             imbalance = format_args!("{:.1}", experts.imbalance),
             time = time(busiest.time),
             rank = busiest.rank,
-            time_2 = time(lightest.time),
-            rank_2 = lightest.rank
+            other_time = time(lightest.time),
+            other_rank = lightest.rank
         );
         Some(
             Finding::new(
@@ -211,17 +211,17 @@ impl Server<'_> {
         let main = by_cause.values().max_by_key(|steps| lost_in(steps))?;
 
         let text = tr!(
-            "{count} of {steps} decode steps took over twice as long as usual, mostly because of {describe_cause}",
+            "{count} of {steps} decode steps took over twice as long as usual, mostly because of {cause}",
             count = stalls.len(),
             steps = decode.steps,
-            describe_cause = main[0].describe_cause()
+            cause = main[0].describe_cause()
         );
         let evidence = tr!(
-            "The slowest is step {step}, with {time} instead of {time_2}, because of {describe_cause}.",
+            "The slowest is step {step}, with {time} instead of {other_time}, because of {cause}.",
             step = slowest.step,
             time = time(slowest.duration),
-            time_2 = time(slowest.usual),
-            describe_cause = slowest.describe_cause()
+            other_time = time(slowest.usual),
+            cause = slowest.describe_cause()
         );
         let finding = Finding::new(FindingKind::SlowStep, text)
             .with_cost(lost_in(&stalls) / decode.steps as Time)
@@ -255,9 +255,9 @@ impl Server<'_> {
             None => time(group.median),
         };
         let evidence = tr!(
-            "They take {describe}. Steps that replay a graph take {describe_2}.",
-            describe = describe(&eager),
-            describe_2 = describe(&graph)
+            "They take {times}. Steps that replay a graph take {other_times}.",
+            times = describe(&eager),
+            other_times = describe(&graph)
         );
         let advice = if eager.min_requests > graph.max_requests {
             self.options.graph_fallback()
@@ -305,11 +305,11 @@ impl Server<'_> {
             return None;
         }
         let evidence = tr!(
-            "In {steps} of {count} steps that generate, prompts are read too. Those take {time}, and a decode step {time_2}.",
+            "In {steps} of {count} steps that generate, prompts are read too. Those take {time}, and a decode step {other_time}.",
             steps = mixed.steps,
             count,
             time = time(mixed.median),
-            time_2 = time(decode.median)
+            other_time = time(decode.median)
         );
         let finding = Finding::new(
             FindingKind::PrefillInterference,

@@ -133,10 +133,10 @@ impl Serving {
             kind => format!("{kind} step"),
         };
         let mut text = tr!(
-            "A {noun} takes {time} (p99 {time_2}, over {steps}).",
+            "A {noun} takes {time} (p99 {other_time}, over {steps}).",
             noun,
             time = time(main.median),
-            time_2 = time(main.p99),
+            other_time = time(main.p99),
             steps = counted(main.steps, "step")
         );
         if self.waiting_share() >= MIN_MENTIONED_WAITING_SHARE {

@@ -229,10 +229,7 @@ impl fmt::Display for Anomaly {
             write!(formatter, ": {} {}", self.statistic, short_number(self.value))?;
         }
         if let Some(history) = self.history {
-            formatter.write_str(&tr!(
-                ", usually {short_number}",
-                short_number = short_number(history)
-            ))?;
+            formatter.write_str(&tr!(", usually {value}", value = short_number(history)))?;
         }
         if self.from_any_rank {
             formatter.write_str(&tr!("; seen on {ranks}", ranks))?;
@@ -241,10 +238,7 @@ impl fmt::Display for Anomaly {
             formatter.write_str(&tr!("; pipeline stage {pp_stage}", pp_stage = self.pp_stage))?;
         }
         if self.name != self.name_in_model {
-            formatter.write_str(&tr!(
-                ", which calls it {owner_in}",
-                owner_in = self.owner_in(&self.name)
-            ))?;
+            formatter.write_str(&tr!(", which calls it {name}", name = self.owner_in(&self.name)))?;
         }
         write!(formatter, ")")
     }

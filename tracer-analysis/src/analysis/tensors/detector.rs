@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::Name;
-use crate::model::metrics::TensorRow;
+use crate::model::metrics::{LayerName, TensorRow};
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::anomaly::{Anomaly, AnomalyRule, ExecutionOrder, ModuleSide, StepPhase, split_side};
 use super::row_kind;
@@ -21,17 +20,6 @@ pub enum AlertRule {
     Limit(f64),
     /// msprobe's AnomalyTurbulence: a norm or a mean is above its history by this share.
     Turbulence(f64),
-}
-
-/// The two names of a layer in a pipeline.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct LayerName {
-    /// The index of the layer's model among the rank's models.
-    pub virtual_stage: u32,
-    /// Its name in its stage, which numbers its layers from 0.
-    pub in_stage: Name,
-    /// Its name in the whole model.
-    pub in_model: Name,
 }
 
 /// The rank and the step that some rows come from.

@@ -11,7 +11,7 @@ mod stored_order;
 
 pub use self::alerts::Alerts;
 pub use self::anomaly::{Anomaly, AnomalyRule, StepPhase, short_number};
-pub use self::detector::{AlertRule, LayerName, RowOrigin};
+pub use self::detector::{AlertRule, RowOrigin};
 pub use self::health::{StoredStep, TensorHealth};
 pub use self::norms::NormGrid;
 pub use self::recorded::RecordedAnomaly;

@@ -4,10 +4,14 @@
 //! found while the job ran are in `anomaly_detected/rankN/anomaly.json`.
 
 mod anomalies;
+mod contents;
 mod folder_time;
-mod folders;
+mod rank_folder;
+mod selection;
 mod steps;
 
 pub use self::anomalies::anomalies_json;
+pub use self::contents::MonitorOutput;
 pub use self::folder_time::{FolderTime, TimeRange};
-pub use self::folders::{MonitorOutput, RankFolder, TensorSelection, rank_folders};
+pub use self::rank_folder::{RankFolder, rank_folders};
+pub use self::selection::TensorSelection;

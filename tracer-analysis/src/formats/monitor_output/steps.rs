@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::folders::{RankFolder, TensorSelection};
+use super::rank_folder::RankFolder;
+use super::selection::TensorSelection;
 use crate::analysis::tensors::StoredStep;
 use crate::formats::ascend::read::csv_table::{CsvTable, missing_column};
 use crate::formats::content::read_text;
@@ -113,7 +114,7 @@ pub(super) fn read(
 }
 
 pub(super) fn unreadable_file(path: &Path, error: &anyhow::Error) -> Notice {
-    let diagnostic = Diagnostic::of(error).prefixed(&format!("cannot read {}", path.display()));
+    let diagnostic = Diagnostic::of(error).prefixed(format!("cannot read {}", path.display()));
     Notice::warning(NoticeKind::FileUnreadable, diagnostic)
 }
 

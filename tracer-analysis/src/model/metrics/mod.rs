@@ -12,4 +12,4 @@ pub use self::interval::{Interval, RankLabel, RankMetrics};
 pub use self::memory::{MemoryGrowth, MemoryKind, RankMemory};
 pub use self::message::{Dump, DumpReason, MonitorMessage};
 pub use self::serving::{BatchMetrics, PhaseMetrics, ServingMetrics};
-pub use self::tensor_row::TensorRow;
+pub use self::tensor_row::{LayerName, TensorRow};

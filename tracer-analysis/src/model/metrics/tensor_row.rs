@@ -1,5 +1,7 @@
 //! The statistics of a tensor.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::name::Name;
 
 /// One tensor's statistics in one step.
@@ -21,6 +23,17 @@ pub struct TensorRow {
     pub columns: Vec<Name>,
     /// The values of the statistics, in the order of `columns`.
     pub values: Vec<f64>,
+}
+
+/// The two names of a layer in a pipeline.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct LayerName {
+    /// The index of the layer's model among the rank's models.
+    pub virtual_stage: u32,
+    /// Its name in its stage, which numbers its layers from 0.
+    pub in_stage: Name,
+    /// Its name in the whole model.
+    pub in_model: Name,
 }
 
 impl TensorRow {

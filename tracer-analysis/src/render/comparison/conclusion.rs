@@ -35,11 +35,7 @@ pub(super) fn conclusion(compared: &ComparedCaptures) -> String {
             .as_ref()
             .filter(|_| late.is_none_or(|late| late.side != side))
         {
-            text += &tr!(
-                " In {labels}, {text}.",
-                labels = LABELS[side],
-                text = finding.text
-            );
+            text += &tr!(" In {label}, {text}.", label = LABELS[side], text = finding.text);
         }
     }
     text

@@ -25,7 +25,7 @@ pub fn text(compared: &ComparedCaptures, top: usize, width: usize) -> String {
     }
     lines.push(String::new());
     lines.push(wrapped(&conclusion(compared)));
-    lines.extend(timing_note(comparison).map(|note| wrapped(&note)));
+    lines.extend(timing_note(comparison).map(wrapped));
 
     for (section, changes) in &comparison.sections {
         let table = section_table(*section, &shown(comparison, *section, changes, top));

@@ -45,9 +45,9 @@ fn headline(postmortem: &Postmortem) -> String {
         (Verdict::Found, []) => tr!("FOUND: {cause}.", cause),
         (Verdict::Found, [culprit]) => {
             tr!(
-                "FOUND: {cause}. Culprit: {printable}.",
+                "FOUND: {cause}. Culprit: {name}.",
                 cause,
-                printable = printable(&culprit.short_name())
+                name = printable(&culprit.short_name())
             )
         }
         (Verdict::Found, culprits) => tr!("FOUND: {cause}. {count} culprits.", cause, count = culprits.len()),
@@ -78,7 +78,7 @@ fn parties(postmortem: &Postmortem, width: usize) -> Vec<String> {
             chain.join(" → "),
             counted(postmortem.victims, "victim")
         );
-        lines.push(tr!("waiting  {wrap}", wrap = wrap(&text, 9, 9, width)));
+        lines.push(tr!("waiting  {chain}", chain = wrap(&text, 9, 9, width)));
     }
     lines
 }

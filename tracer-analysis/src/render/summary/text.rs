@@ -128,11 +128,11 @@ fn clock_correction(outcome: &CaptureOutcome, basis: ClockBasis, method: &str) -
         .next()
         .map_or("", |clock| &clock.host);
     Some(printable(&tr!(
-        "Clocks: {count} moved by up to {time} to {reference_host}'s, within {time_2}, by {method}.",
+        "Clocks: {count} moved by up to {time} to {reference_host}'s, within {other_time}, by {method}.",
         count = clocks_with(basis).count(),
         time = time(max_offset),
         reference_host,
-        time_2 = time(max_error),
+        other_time = time(max_error),
         method
     )))
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
-use tracer_analysis::analysis::tensors::LayerName;
 use tracer_analysis::model::Name;
+use tracer_analysis::model::metrics::LayerName;
 
 /// The report of one step of one rank. A step that will not end, or is too large to keep, is reported in parts.
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -6,6 +6,7 @@ use super::check::Check;
 use crate::capture::{CaptureOptions, CapturePlan, OLD_MSPTI_COST, TracedProcess, advice_naming_trainers};
 use crate::plan::Plan;
 use crate::sources::agent::check_can_load_agent;
+use crate::sources::system::device::read_chip;
 use crate::sources::vendor_profiler_is_running;
 
 const STEP_MARKER_CHECK: &str = "step marker";
@@ -23,6 +24,7 @@ pub(super) fn checks(trainer: &TracedProcess, options: &CaptureOptions) -> Vec<C
         mspti(trainer, options),
         agent(trainer),
     ];
+    checks.extend(chip(trainer));
     match CapturePlan::new(trainer, options) {
         Ok(plan) => {
             checks.push(step_marker(&plan.probes, &plan.step_rule, &plan.notices));
@@ -76,6 +78,26 @@ fn mspti(trainer: &TracedProcess, options: &CaptureOptions) -> Check {
     } else {
         Check::warning(NAME, OLD_MSPTI_COST).with_advice("Accept that with --allow-old-mspti.")
     }
+}
+
+/// There is a check only if the driver names a chip for which MSPTI has no records.
+fn chip(trainer: &TracedProcess) -> Option<Check> {
+    trainer.install.as_ref()?;
+    let name = read_chip(&trainer.rank)
+        .ok()?
+        .name
+        .filter(|name| lacks_device_records(name))?;
+    let check = Check::warning("chip", format!("MSPTI gives no kernels or collectives on {name}"));
+    Some(check.with_advice("A trace will have the host's side only. msprof records this chip's kernels."))
+}
+
+/// These are the first 910 and the inference chips other than the 310B. The 910B family has a digit after the B.
+fn lacks_device_records(chip_name: &str) -> bool {
+    let model = chip_name.trim_start_matches("Ascend");
+    matches!(model, "310" | "910" | "910B")
+        || ["310P", "910A", "910Pr"]
+            .iter()
+            .any(|start| model.starts_with(start))
 }
 
 /// A notice's diagnostic, without the words on what a capture would lack.
@@ -146,5 +168,26 @@ fn library(plan: &Plan, names: &[String]) -> Check {
         .with_advice("-vv lists them."),
         1 => Check::ok(name, "1 function can be probed"),
         count => Check::ok(name, format!("{count} functions can be probed")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_older_chips_lack_device_records() {
+        let names = [
+            "Ascend310P3",
+            "Ascend910ProB",
+            "Ascend910B",
+            "Ascend910B3",
+            "Ascend910_9391",
+            "Ascend310B1",
+        ];
+        assert_eq!(
+            names.map(lacks_device_records),
+            [true, true, true, false, false, false]
+        );
     }
 }

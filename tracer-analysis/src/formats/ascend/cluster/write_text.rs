@@ -20,7 +20,9 @@ use super::totals::totals_of;
 const POSITION_COLUMNS: [&str; 3] = ["DP Index", "PP Index", "TP Index"];
 
 /// The entries of a file: by the ranks of a communicator, by step, by operation, and by rank or link.
-struct Entries<T>(IndexMap<String, IndexMap<String, IndexMap<String, IndexMap<String, T>>>>);
+struct Entries<T>(ByName<ByName<ByName<ByName<T>>>>);
+
+type ByName<T> = IndexMap<String, T>;
 
 impl<T: Serialize> Entries<T> {
     fn of_operation(&mut self, groups: &Groups, id: &OperationId) -> &mut IndexMap<String, T> {

@@ -34,9 +34,9 @@ impl WaitingRanks<'_> {
     fn name(&self) -> String {
         match self.ranks {
             [first, .., last] => tr!(
-                "one of ranks {rank}–{rank_2}",
+                "one of ranks {rank}–{other_rank}",
                 rank = first.rank.rank,
-                rank_2 = last.rank.rank
+                other_rank = last.rank.rank
             ),
             _ => format!("rank {}", self.ranks[0].rank.rank),
         }

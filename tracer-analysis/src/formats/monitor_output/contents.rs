@@ -1,4 +1,4 @@
-//! Finds the ranks' folders, and chooses among them.
+//! Finds the files at the paths that the user named, and reads the chosen ones.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,89 +6,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::anomalies;
-use super::folder_time::{FolderTime, TimeRange};
+use super::folder_time::TimeRange;
+use super::rank_folder::{RankFolder, keep_in_order, rank_folders};
+use super::selection::TensorSelection;
 use super::steps::{self, StatisticsFile, unreadable_file};
 use crate::analysis::tensors::{RecordedAnomaly, StoredStep};
 use crate::model::{Diagnostic, Notice, NoticeKind, RangeSet};
-
-/// The folder of one rank in one run.
-#[derive(Clone, Debug)]
-pub struct RankFolder {
-    /// Where it is.
-    pub path: PathBuf,
-    /// When its run began, unless it has been renamed.
-    pub time: Option<FolderTime>,
-    /// Its rank.
-    pub rank: u32,
-}
-
-/// The part of the statistics that the user wants. What is `None` or empty leaves nothing out.
-#[derive(Clone, Default)]
-pub struct TensorSelection {
-    /// The ranks.
-    pub ranks: Option<RangeSet>,
-    /// The steps.
-    pub steps: Option<RangeSet>,
-    /// The times of the runs.
-    pub times: TimeRange,
-    /// The kinds of row, such as `grad_reduced`.
-    pub kinds: Vec<String>,
-}
 
 /// The files of one or more `monitor_output` folders.
 pub struct MonitorOutput {
     /// In the order of their runs, and then of their ranks.
     folders: Vec<RankFolder>,
     anomaly_files: Vec<PathBuf>,
-}
-
-impl RankFolder {
-    fn at(path: PathBuf) -> Option<Self> {
-        let full_path = path.canonicalize().ok()?;
-        let (time, rest) = full_path.file_name()?.to_str()?.split_once("-rank")?;
-        let (rank, _) = rest.split_once('-')?;
-        let (time, rank) = (time.parse().ok(), rank.parse().ok()?);
-        path.is_dir().then_some(Self { path, time, rank })
-    }
-}
-
-/// The ranks' folders in a `monitor_output` folder whose times are in the range, with the earliest run first.
-pub fn rank_folders(root: &Path, times: &TimeRange) -> Vec<RankFolder> {
-    let entries = root.read_dir().into_iter().flatten().flatten();
-    let mut folders = entries.filter_map(|entry| RankFolder::at(entry.path())).collect();
-    keep_in_order(&mut folders, times);
-    folders
-}
-
-fn keep_in_order(folders: &mut Vec<RankFolder>, range: &TimeRange) {
-    let times: BTreeSet<FolderTime> = folders.iter().filter_map(|folder| folder.time).collect();
-    let times = Vec::from_iter(times);
-    let first = FolderTime::first_of(times.iter().copied());
-    folders.retain(|folder| range.contains(folder.time, &times));
-    folders.sort_by_cached_key(|folder| {
-        let age = folder
-            .time
-            .zip(first)
-            .map(|(time, first)| time.seconds_after(first));
-        (age, folder.rank, folder.path.canonicalize().ok())
-    });
-    folders.dedup_by_key(|folder| folder.path.canonicalize().ok());
-}
-
-impl TensorSelection {
-    fn has_rank(&self, rank: u32) -> bool {
-        self.ranks
-            .as_ref()
-            .is_none_or(|ranks| ranks.contains(rank.into()))
-    }
-
-    pub(super) fn has_step(&self, step: u64) -> bool {
-        self.steps.as_ref().is_none_or(|steps| steps.contains(step))
-    }
-
-    pub(super) fn has_kind(&self, kind: &str) -> bool {
-        self.kinds.is_empty() || self.kinds.iter().any(|wanted| wanted.eq_ignore_ascii_case(kind))
-    }
 }
 
 impl MonitorOutput {
