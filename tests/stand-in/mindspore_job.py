@@ -80,7 +80,7 @@ def main(mode: str) -> None:
             # A loss scaler throws these gradients away.
             differentiate(inputs, targets, 1e9)
         loss, gradients = differentiate(inputs, targets, 1.0)
-        for weight, gradient in zip(optimizer.parameters, gradients):
+        for weight, gradient in zip(optimizer.parameters, gradients, strict=True):
             figures[f"grad_reduced {weight.name}"] = norm_of(gradient)
         optimizer(gradients)
         return loss
@@ -92,7 +92,9 @@ def main(mode: str) -> None:
 
     one_step = nn.TrainOneStepCell(model, optimizer)
     train = {"jit": mindspore.jit(compiled), "graph": one_step, "cell": one_step}.get(mode, by_hand)
-    batch = [mindspore.Tensor(numpy.full((8, width), size, numpy.float32)) for width, size in [(16, INPUT_SIZE), (4, 1)]]
+    batch = [
+        mindspore.Tensor(numpy.full((8, width), size, numpy.float32)) for width, size in [(16, INPUT_SIZE), (4, 1)]
+    ]
     stop = threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     for step in itertools.count():

@@ -91,7 +91,8 @@ class CellActivations:
             table.note_unseen("the gradients inside a cell that is recomputed", call.name)
 
     def leave_cell(self, call: ModuleCall, result: Any) -> None:
-        table, inputs = call.state
+        table: StepTable = call.state[0]
+        inputs = call.state[1]
         outputs = tensors_in(result)
         # TrainOneStepCell returns after its step has been reported.
         if table is self.part.table:
@@ -107,7 +108,11 @@ class CellActivations:
             if table.settings["forward"] and table.is_chosen(call.stage, call.name, side, index):
                 table.add(table.next_key("actv", call.stage, name), tensor)
             can_hook = self.may_hook and has_gradient(tensor) and not isinstance(tensor, mindspore.Parameter)
-            if can_hook and table.settings["backward"] and table.is_chosen(call.stage, call.name, f"{side}_grad", index):
+            if (
+                can_hook
+                and table.settings["backward"]
+                and table.is_chosen(call.stage, call.name, f"{side}_grad", index)
+            ):
                 record = self.part.guarded(functools.partial(record_gradient, table, call.stage, name))
                 self.hook_handles.append(tensor.register_hook(passing_on(record)))
 

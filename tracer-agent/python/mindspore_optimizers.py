@@ -23,7 +23,7 @@ def optimizer_classes() -> tuple[type, ...]:
 
 def update_count(optimizer: Any) -> int | None:
     """Returns how many updates the optimizer has made, if it counts them. This waits for the device."""
-    counts = [getattr(optimizer, name, None) for name in COUNT_NAMES]
+    counts: list[Any] = [getattr(optimizer, name, None) for name in COUNT_NAMES]
     return next((int(count.asnumpy().item()) for count in counts if is_tensor(count) and count.size == 1), None)
 
 
@@ -112,7 +112,9 @@ class Update:
                 table.add(RowKey("exp_avg", stage, name), first_moment)
                 table.add(RowKey("exp_avg_sq", stage, name), second_moment)
             if settings["direction"]:
-                table.add_computed(RowKey("mg_direction", stage, name), [gradients[index], first_moment], sign_agreement)
+                table.add_computed(
+                    RowKey("mg_direction", stage, name), [gradients[index], first_moment], sign_agreement
+                )
             for kind, formula in formulas.items():
                 table.add_computed(RowKey(kind, stage, name), [first_moment, second_moment], formula)
 

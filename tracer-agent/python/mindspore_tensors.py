@@ -51,7 +51,9 @@ def check_job() -> None:
     if hasattr(api, "PIJitCaptureContext") and instances_of(api.PIJitCaptureContext):
         raise Refusal("the job uses mindspore.jit with capture_mode bytecode", NO_GRAPHS)
     if "msadapter" in sys.modules or "mindtorch" in sys.modules:
-        raise Refusal("the job's modules are msadapter's, and not MindSpore's cells", "msprobe's Monitor can read them.")
+        raise Refusal(
+            "the job's modules are msadapter's, and not MindSpore's cells", "msprobe's Monitor can read them."
+        )
 
 
 def world_size() -> int:
@@ -192,7 +194,9 @@ class Main(StepSampler):
         if self.table is None:
             return None
         has_gradients = arguments and isinstance(arguments[0], (tuple, list))
-        gradients = arguments[0] if has_gradients else [getattr(weight, "grad", None) for weight in optimizer.parameters]
+        gradients = (
+            arguments[0] if has_gradients else [getattr(weight, "grad", None) for weight in optimizer.parameters]
+        )
         update = Update(self.table, optimizer, self.names.name_of)
         if self.table.settings["grads"]:
             self.reduced_rows += update.record_gradients(gradients)

@@ -12,6 +12,8 @@
 #![deny(missing_docs)]
 
 rust_i18n::i18n!("locales");
+// Without this, Cargo would not build the crate again when only a translation has changed.
+const _: &str = include_str!("../locales/zh-CN.yml");
 
 pub mod align;
 pub mod analysis;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::rank_folder::RankFolder;
 use super::selection::TensorSelection;
@@ -13,16 +13,22 @@ use crate::formats::content::read_text;
 use crate::model::metrics::TensorRow;
 use crate::model::{Diagnose, Diagnostic, Name, Notice, NoticeKind};
 
-/// The keys of the columns that hold no statistic.
-const LABEL_KEYS: [&str; 8] = [
-    "",
-    "vppstage",
-    "name",
-    "modulename",
-    "step",
-    "microstep",
-    "shape",
-    "dtype",
+/// The keys of the columns that hold a statistic, besides a histogram's. Any other column is the user's own.
+const STATISTIC_KEYS: [&str; 14] = [
+    "norm",
+    "min",
+    "max",
+    "mean",
+    "nans",
+    "zeros",
+    "entropy",
+    "softmax",
+    "softmaxmax",
+    "sr",
+    "kernelnorm",
+    "mgdirection",
+    "routerweightsimilarity",
+    "pertokenexpertentropy",
 ];
 
 pub(super) struct StatisticsFile {
@@ -118,6 +124,13 @@ pub(super) fn unreadable_file(path: &Path, error: &anyhow::Error) -> Notice {
     Notice::warning(NoticeKind::FileUnreadable, diagnostic)
 }
 
+fn is_statistic(key: &str) -> bool {
+    STATISTIC_KEYS.contains(&key)
+        || key
+            .strip_prefix("bin")
+            .is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
 fn read_rows(file: &StatisticsFile, steps: &mut Steps) -> Result<()> {
     let text = read_text(&file.path)?;
     let mut table = CsvTable::open(&text, &["vppstage"]).diagnose(|| missing_column("vpp_stage"))?;
@@ -125,7 +138,8 @@ fn read_rows(file: &StatisticsFile, steps: &mut Steps) -> Result<()> {
     let step_column = table.required_column(&["step"], "step")?;
     let [stage, micro_step, shape, data_type] =
         ["vppstage", "microstep", "shape", "dtype"].map(|key| table.column(&[key]));
-    let statistics = table.columns(|key| (!LABEL_KEYS.contains(&key)).then_some(()));
+    let statistics = table.columns(|key| is_statistic(key).then_some(()));
+    ensure!(!statistics.is_empty(), missing_column("norm"));
     let columns: Vec<Name> = statistics
         .iter()
         .map(|(column, ())| table.name_of(*column).to_lowercase().into())
@@ -173,7 +187,11 @@ fn read_metrics(path: &Path, steps: &mut Steps) -> Result<()> {
     let mut table = CsvTable::open(&text, &["skipped"]).diagnose(|| missing_column("skipped"))?;
     let [step, skipped, loss, loss_scale] =
         ["step", "skipped", "loss", "lossscale"].map(|key| table.column(&[key]));
-    let metrics = table.columns(|key| (!["", "step", "skipped"].contains(&key)).then_some(()));
+    let metrics = table.columns(|key| {
+        ["loss", "gradientnorm", "learningrate", "lossscale"]
+            .contains(&key)
+            .then_some(())
+    });
     while table.advance()? {
         let Some(step) = table.integer(step) else { continue };
         let stored = steps.entry(step).or_default();

@@ -32,6 +32,6 @@ pub struct MonitorStatus {
     pub dumps: u64,
     pub last_dump: Option<Dump>,
     /// If `--npu-monitor-start` started it: the flags that name its hosts, of which this host has none.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub msmonitor_hosts: Option<Vec<String>>,
 }

@@ -10,7 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::analysed::AnalysedCapture;
 use super::shape;
-use crate::analysis::{Finding, is_server};
+use crate::analysis::{Finding, has_only_totals, is_server};
 use crate::model::Notice;
 use crate::model::language::{Language, phrase};
 use crate::model::quantity::{percent, time};
@@ -73,7 +73,7 @@ pub(in crate::render) fn body(capture: &AnalysedCapture, top: usize) -> Markup {
             (pipeline::section(report))
             (heat::section(capture))
             (bars::section(capture))
-            (waiting::section(capture))
+            @if !has_only_totals(ranks) { (waiting::section(capture)) }
             (shape::section(&report.shape))
         }
         (tables::communicators(&report.communicators, top))
