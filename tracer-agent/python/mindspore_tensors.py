@@ -91,7 +91,8 @@ class Main(StepSampler):
         self.has_float16 = False
         self.is_in_update = False
         self.is_in_backward = False
-        self.has_seen_update = False
+        # Until an update has been seen: the job's optimizers, one of which may run inside a compiled function.
+        self.unseen_optimizers = [optimizer for base in self.optimizer_classes for optimizer in instances_of(base)]
         self.begin_step()
         self.undo_actions.append(self.activations.unhook)
         jit_executor = next(getattr(api, name) for name in JIT_EXECUTORS if hasattr(api, name))
@@ -173,10 +174,7 @@ class Main(StepSampler):
         settings = self.table.settings if self.table else {}
         if self.table and is_in_model and (settings["forward"] or settings["backward"] or settings["structure"]):
             self.table.note_unseen("inside mindspore.jit", call.name if call else arguments[0].fn.__name__)
-        if self.has_seen_update or is_in_model:
-            return None
-        optimizers = [optimizer for base in self.optimizer_classes for optimizer in instances_of(base)]
-        return [(optimizer, update_count(optimizer)) for optimizer in optimizers]
+        return None if is_in_model else [(optimizer, update_count(optimizer)) for optimizer in self.unseen_optimizers]
 
     def leave_compiled(self, counts: list[tuple[Any, int | None]], _result: Any) -> None:
         if any(update_count(optimizer) != count for optimizer, count in counts):
@@ -186,7 +184,7 @@ class Main(StepSampler):
         if self.cycle.begin_update(optimizer, self.has_forward):
             self.end_step()
         self.is_in_update = True
-        self.has_seen_update = True
+        self.unseen_optimizers = []
         self.has_forward = False
         if self.cycle.is_repeated:
             return None

@@ -214,11 +214,13 @@ fn a_name_stays_text_in_a_spreadsheet_a_database_and_a_terminal() {
     let files = entries(&entries(&tables.directory().join("out"))[0].join("mindstudio_profiler_output"));
     let texts: Vec<String> = files
         .iter()
+        .filter(|file| file.extension().unwrap() == "csv")
         .map(|file| fs::read_to_string(file).unwrap())
+        .filter(|text| text.contains("cmd"))
         .collect();
     assert_eq!(texts.len(), 3);
     assert!(
-        texts[1..]
+        texts
             .iter()
             .all(|text| text.contains(",\"'=cmd") && !text.contains("\"=cmd")),
         "{texts:?}"

@@ -205,12 +205,12 @@ fn an_npus_statistics_come_back_in_one_transfer_a_step() {
 }
 
 #[test]
-fn what_is_not_pytorch_is_refused() {
+fn a_job_with_no_framework_is_refused() {
     require!(Root, Pythons);
     let job = Job::script("pythons/3.11/bin/python", "python_job.py", "serve").start();
     tensors(&job, "")
         .run()
         .expect_status(1)
-        .expect_message("has not loaded PyTorch");
+        .expect_message("neither PyTorch nor MindSpore");
     assert!(!job.has_agent());
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use tracer_analysis::analysis::tensors::AlertRule;
-use tracer_analysis::formats::authorship::Author;
 use tracer_analysis::formats::monitor_output::{
     FolderTime, MonitorOutput, TensorSelection, TimeRange, anomalies_json,
 };
@@ -116,8 +115,13 @@ impl TensorReportArgs {
                 advice
             ));
         }
-        for path in presentation.page.into_iter().chain(self.anomalies.as_deref()) {
-            Author::current().check(path)?;
+        for (path, option) in [
+            (presentation.page, OutputOption::Html),
+            (self.anomalies.as_deref(), OutputOption::Anomalies),
+        ] {
+            if let Some(path) = path {
+                stored_tensors::check_output(&chosen.stored, path, option)?;
+            }
         }
         let (health, outcome) = stored_tensors::check(&chosen.stored, &chosen.selection, self.alert)?;
         Warnings::show_all(&outcome, health.ranks.len() > 1);
