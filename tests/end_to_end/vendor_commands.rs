@@ -130,7 +130,7 @@ fn msprofs_and_mindspeeds_options_start_a_job_and_write_their_folders() {
     let profiled = run(&format!("--output=output {switches}"))
         .run()
         .expect_status(0)
-        .expect_message("--level=2");
+        .expect_message(" --export-type=Msprof --level=2 -- ");
     for name in [
         "op_summary_",
         "api_statistic_",
