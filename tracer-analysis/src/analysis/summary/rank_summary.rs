@@ -133,6 +133,15 @@ impl Summary {
 
     /// Adds the rank's next step.
     pub fn add(&mut self, step: &StepData) {
+        self.add_step(step, true);
+    }
+
+    /// Adds the step without searching it for sequences that have a fused form. A monitor never shows those.
+    pub fn add_without_fusions(&mut self, step: &StepData) {
+        self.add_step(step, false);
+    }
+
+    fn add_step(&mut self, step: &StepData, seeks_fusions: bool) {
         if let Some(update) = self.rl.add(step) {
             self.updates.get_or_insert_default().add(&update);
         }
@@ -180,7 +189,9 @@ impl Summary {
         self.collective_records.add(step, &work, is_kept);
         let earlier_elements = self.patterns.input_elements;
         self.patterns.add(step, &work);
-        self.fusions.add(step, &work);
+        if seeks_fusions {
+            self.fusions.add(step, &work);
+        }
         if is_kept {
             self.timeline
                 .add(step, &work, self.patterns.input_elements - earlier_elements);

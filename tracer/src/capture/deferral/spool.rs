@@ -20,9 +20,9 @@ const WRITE_BYTES: usize = 512 << 10;
 /// The spool is short of room when its file has this size. The file may still grow while it is being emptied.
 const ROOMY_FILE_BYTES: u64 = 1 << 30;
 const MAX_FILE_BYTES: u64 = 2 << 30;
-/// The spool is also short of room if its largest file would leave less than this share of the disk free. That is where
-/// Kubernetes starts to evict.
-const MIN_FREE_PERCENT: u64 = 15;
+/// The spool is also short of room if its largest file would take the disk's free share below one of these. Kubernetes
+/// starts to evict at the first two.
+const FREE_PERCENT_MARKS: [u64; 4] = [15, 10, 5, 0];
 /// The limit on what waits in memory because the disk does not take it.
 const MAX_MEMORY_BYTES: usize = 16 << 20;
 
@@ -116,6 +116,10 @@ impl Spool {
 fn is_on_roomy_disk(file: &File) -> io::Result<bool> {
     let disk = fstatfs(file)?;
     let own_blocks = MAX_FILE_BYTES / disk.block_size().max(1) as u64;
-    let has_room = disk.blocks_available() >= own_blocks + disk.blocks() / 100 * MIN_FREE_PERCENT;
+    let would_cross = |percent: &u64| {
+        let mark = disk.blocks() / 100 * percent;
+        (mark..mark + own_blocks).contains(&disk.blocks_available())
+    };
+    let has_room = !FREE_PERCENT_MARKS.iter().any(would_cross);
     Ok(has_room && disk.filesystem_type() != TMPFS_MAGIC)
 }
