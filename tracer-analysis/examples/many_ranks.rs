@@ -61,7 +61,7 @@ fn write_copy(items: &[TraceItem], rank: u32, path: &Path) -> Result<()> {
                 step.shift(Time::from(host) * CLOCK_SKEW);
                 writer.write(0, &step);
             }
-            TraceItem::Provenance(_) | TraceItem::Outcome(_) => {}
+            TraceItem::Provenance(_) | TraceItem::AmendedRank(..) | TraceItem::Outcome(_) => {}
         }
     }
     writer.finish(CaptureOutcome::default())?;

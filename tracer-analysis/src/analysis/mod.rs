@@ -68,6 +68,6 @@ pub use self::serving::{PhaseRow, Serving, SlowDecodeStep, StepCause, StepGroup}
 pub use self::shape::{JobLayout, LayoutSource, Matrix, MatrixCell, MatrixSource, Mfu, Peak, Shape};
 pub use self::statistics::percentile;
 pub(crate) use self::summary::kept_memory::KeptLine;
-pub(crate) use self::summary::memory;
 pub use self::summary::{Arithmetic, EngineStep, FlopsSource, Listing, ListingRow, RankSummary, Summary};
+pub(crate) use self::summary::{KernelStore, memory};
 pub use self::verdict::{Verdict, VerdictKind};

@@ -10,29 +10,38 @@ pub const MAX_TIME: Time = 4_000_000_000_000_000_000;
 /// Parses microseconds into nanoseconds. Returns `None` for what is no number, or is out of range.
 pub fn parse(text: &str) -> Option<Time> {
     let text = text.trim_ascii();
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-    let time = if !whole.is_empty() && is_digits(whole) && is_digits(fraction) {
-        let microseconds: Time = whole.parse().ok()?;
-        microseconds
-            .checked_mul(1000)?
-            .checked_add(rounded_nanoseconds(fraction))?
-    } else {
-        // It has a sign or an exponent.
+    let time = parse_decimal(text.as_bytes()).or_else(|| {
+        // It has a sign or an exponent, if it is a number in range at all.
         let microseconds = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
-        (microseconds * 1e3).round() as Time
-    };
+        Some((microseconds * 1e3).round() as Time)
+    })?;
     (-MAX_TIME..=MAX_TIME).contains(&time).then_some(time)
 }
 
-/// `fraction` holds the digits after the decimal point of a number of microseconds.
-fn rounded_nanoseconds(fraction: &str) -> Time {
-    let digit = |index| {
-        fraction
-            .as_bytes()
-            .get(index)
-            .map_or(0, |byte| Time::from(byte - b'0'))
+/// Parses digits, with or without a fraction.
+fn parse_decimal(text: &[u8]) -> Option<Time> {
+    let mut microseconds: Time = 0;
+    let mut rest = text;
+    while let [digit @ b'0'..=b'9', after @ ..] = rest
+        && microseconds <= MAX_TIME / 1000
+    {
+        microseconds = 10 * microseconds + Time::from(digit - b'0');
+        rest = after;
+    }
+    let fraction = match rest {
+        _ if rest.len() == text.len() => return None,
+        [] => rest,
+        [b'.', fraction @ ..] if fraction.iter().all(u8::is_ascii_digit) => fraction,
+        _ => return None,
     };
+    microseconds
+        .checked_mul(1000)?
+        .checked_add(rounded_nanoseconds(fraction))
+}
+
+/// `fraction` holds the digits after the decimal point of a number of microseconds.
+fn rounded_nanoseconds(fraction: &[u8]) -> Time {
+    let digit = |index: usize| fraction.get(index).map_or(0, |byte| Time::from(byte - b'0'));
     100 * digit(0) + 10 * digit(1) + digit(2) + Time::from(digit(3) >= 5)
 }
 

@@ -3,7 +3,7 @@
 //! A module imports only those above it in this list.
 //!
 //! - [`fs`]: the file system calls that differ between operating systems.
-//! - `content`, `microseconds`, `passed_over`, `sqlite`: what the readers of several formats share.
+//! - `content`, `microseconds`, `parallel`, `passed_over`, `shared_file`, `sqlite`: what the readers of several formats share.
 //! - `draft`: a capture as a reader finds it, and how that is split into steps.
 //! - [`perfetto`]: npu-trace's own traces.
 //! - [`authorship`], [`output`], [`folder`]: write results without harming what is there.
@@ -25,7 +25,9 @@ pub mod logs;
 mod microseconds;
 pub mod monitor_output;
 pub mod output;
+pub(crate) mod parallel;
 mod passed_over;
 pub mod perfetto;
+mod shared_file;
 #[cfg(feature = "sqlite")]
 mod sqlite;

@@ -78,7 +78,7 @@ impl HostOutline {
                         outline.ranks[index].add(&step, &mut anchors[index]);
                     }
                 }
-                TraceItem::Provenance(_) | TraceItem::Outcome(_) => {}
+                TraceItem::Provenance(_) | TraceItem::AmendedRank(..) | TraceItem::Outcome(_) => {}
             }
         }
         for (size, anchors) in outline.ranks.iter().zip(anchors) {
@@ -190,7 +190,7 @@ pub fn summarise(part: &TracePart, steps: Option<RangeSet>, offset: Time) -> Res
                     summaries.add_step(index, &step);
                 }
             }
-            TraceItem::Provenance(_) | TraceItem::Outcome(_) => {}
+            TraceItem::Provenance(_) | TraceItem::AmendedRank(..) | TraceItem::Outcome(_) => {}
         }
     }
     Ok(summaries.into_ranks())

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::imports::map_in_parallel;
 use super::inputs::Inputs;
 use super::merger::merge;
 use super::selection::Selection;
 use super::target::MergeTarget;
 use crate::formats::ascend::cluster::{ComputedTables, RankTables, write_summary};
+use crate::formats::parallel::map_in_parallel;
 use crate::model::{CaptureOutcome, Diagnostic, RangeSet, Rank, StepData};
 
 /// Writes `cluster_analysis_output` in `directory`. Returns its path, and the notices about the captures.

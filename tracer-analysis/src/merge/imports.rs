@@ -1,18 +1,15 @@
 //! Reads other profilers' captures side by side, and gives each of their ranks a number.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::iter;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{iter, panic, thread};
 
 use anyhow::{Context, Result};
 
 use super::rounds::{CaptureOutline, PlannedCapture, RankCapture, Renumbering, plan_joins};
 use crate::formats::import::{Detail, ForeignCapture, RankStream};
+use crate::formats::parallel::map_in_parallel;
 use crate::model::{Diagnostic, Notice, NoticeKind, RangeSet, Rank, StepData};
-
-/// Each reader holds a whole rank's capture in memory, or some parts of a large one.
-const MAX_READERS: usize = 8;
 
 /// The ranks of all captures that could be read.
 pub struct Imports<'a, T> {
@@ -192,38 +189,6 @@ impl<'a, T> FirstReading<'a, T> {
         let stream = self.capture.read(detail)?.into_iter().nth(self.position);
         stream.with_context(|| format!("{} changed while it was read", self.capture.path.display()))
     }
-}
-
-/// Returns the results in the order of `items`. The calling thread works too, so it needs no other thread to start.
-pub fn map_in_parallel<'a, I: Sync, T: Send>(items: &'a [I], work: impl Fn(&'a I) -> T + Sync) -> Vec<T> {
-    let next_index = AtomicUsize::new(0);
-    let work_until_done = || {
-        let mut results = BTreeMap::new();
-        loop {
-            let index = next_index.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else {
-                return results;
-            };
-            results.insert(index, work(item));
-        }
-    };
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let thread_count = cores.min(MAX_READERS).min(items.len());
-    thread::scope(|scope| {
-        let threads: Vec<_> = (1..thread_count)
-            .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work_until_done).ok())
-            .collect();
-        let mut results = work_until_done();
-        for thread in threads {
-            // To go on after a panic would silently leave out all that the thread had read.
-            results.extend(
-                thread
-                    .join()
-                    .unwrap_or_else(|payload| panic::resume_unwind(payload)),
-            );
-        }
-        results.into_values().collect()
-    })
 }
 
 /// Gives the captures that name no rank the lowest free numbers, and sorts all by rank. Returns a notice if that matters.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::imports::{Steps, import_all};
+use super::lone_timeline::LoneTimeline;
 use super::merger::merge;
 use super::outline::{PartOutline, RankOutline};
 use super::part::TracePart;
@@ -99,6 +100,18 @@ impl Inputs {
         self.passed_over
     }
 
+    /// Starts to read the only capture, if there is only one and it is a large timeline.
+    pub fn lone_timeline(&self) -> Result<Option<LoneTimeline>> {
+        let ([capture], 1) = (&self.foreign[..], self.paths().count()) else {
+            return Ok(None);
+        };
+        let steps = capture.read_if_large(Detail::Everything)?;
+        Ok(steps.map(|steps| LoneTimeline {
+            steps,
+            passed_over: self.passed_over.clone(),
+        }))
+    }
+
     /// Prepares the captures for merging. Each imported rank is written to a temporary trace.
     pub fn into_parts(self) -> Result<Vec<TracePart>> {
         if let Some(summary) = self.cluster_summaries.first() {
@@ -111,12 +124,7 @@ impl Inputs {
             &self.foreign,
             self.passed_over,
             Detail::Everything,
-            |rank, steps| {
-                write_temporary_trace(rank, steps).diagnose(|| {
-                    Diagnostic::new("cannot write a temporary file")
-                        .with_advice("Set TMPDIR to a directory with room.")
-                })
-            },
+            |rank, steps| write_temporary_trace(rank, steps).diagnose(Diagnostic::no_temporary_file),
         )?;
         let mut parts = Vec::new();
         for imported in imports.ranks {

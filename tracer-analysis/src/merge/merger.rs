@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 
 use super::clock_alignment::{ClockAlignment, PartClocks};
-use super::outline::PartOutline;
+use super::outline::{PartOutline, RankOutline};
 use super::part::TracePart;
 use super::selection::Selection;
 use super::step_alignment::align_steps;
@@ -120,20 +120,20 @@ impl Merger<'_> {
         target: &mut dyn MergeTarget,
         written: &mut Option<WrittenSpan>,
     ) -> Result<()> {
-        // The ranks come in the same order as in the first reading.
-        let mut numberings = self.outlines[part_index]
-            .ranks
-            .iter()
-            .map(|outline| outline.numbering);
+        // The ranks come in the same order as in the first reading, which has found their final descriptions.
+        let mut outlines = self.outlines[part_index].ranks.iter();
         let mut selected_ranks = HashMap::default();
         self.parts[part_index].read_ahead(|item| {
             match item {
-                TraceItem::Rank(id, mut rank) => {
-                    if let Some(numbering) = numberings.next()
+                TraceItem::Rank(id, _) => {
+                    if let Some(RankOutline { rank, numbering, .. }) = outlines.next()
                         && self.selection.keeps_rank(rank.rank)
                     {
-                        rank.has_own_steps = numbering.has_own_steps;
-                        selected_ranks.insert(id, (target.on_rank(rank)?, numbering));
+                        let rank = Rank {
+                            has_own_steps: numbering.has_own_steps,
+                            ..rank.clone()
+                        };
+                        selected_ranks.insert(id, (target.on_rank(rank)?, *numbering));
                     }
                 }
                 TraceItem::Step(id, mut step) => {
@@ -147,7 +147,7 @@ impl Merger<'_> {
                         target.on_step(rank_index, &step)?;
                     }
                 }
-                TraceItem::Provenance(_) | TraceItem::Outcome(_) => {}
+                TraceItem::Provenance(_) | TraceItem::AmendedRank(..) | TraceItem::Outcome(_) => {}
             }
             Ok(())
         })

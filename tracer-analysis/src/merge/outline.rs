@@ -84,6 +84,11 @@ impl PartOutline {
                     ranks_by_id.insert(id, (outline.ranks.len(), SyncPointFinder::default()));
                     outline.ranks.push(RankOutline::new(rank));
                 }
+                TraceItem::AmendedRank(id, rank) => {
+                    if let Some((index, _)) = ranks_by_id.get(&id) {
+                        outline.ranks[*index].rank = rank;
+                    }
+                }
                 TraceItem::Step(id, step) => {
                     if let Some((index, finder)) = ranks_by_id.get_mut(&id) {
                         outline.ranks[*index].add_step(&step, finder);

@@ -84,7 +84,7 @@ impl TraceOverview {
                     span = Some((start.min(step.start), ends.fold(end.max(step.end), Ord::max)));
                 }
                 TraceItem::Outcome(stored) => outcome = stored,
-                TraceItem::Provenance(_) => {}
+                TraceItem::Provenance(_) | TraceItem::AmendedRank(..) => {}
             }
         }
         let drawn = |(id, rank)| {

@@ -55,12 +55,7 @@ impl TracePart {
         let context = || format!("cannot read {}", self.name);
         (&self.file).rewind().with_context(context)?;
         let reader = TraceReader::new(BufReader::with_capacity(READ_BUFFER_BYTES, &self.file));
-        Ok(
-            reader.map(move |item| match (item.with_context(context)?, &self.imported) {
-                (TraceItem::Rank(id, _), Some(outline)) => Ok(TraceItem::Rank(id, outline.rank.clone())),
-                (item, _) => Ok(item),
-            }),
-        )
+        Ok(reader.map(move |item| item.with_context(context)))
     }
 
     /// Gives `take` each item of the trace, while another thread reads the next.

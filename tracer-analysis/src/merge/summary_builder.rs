@@ -1,10 +1,14 @@
 //! Sums up the steps of any number of ranks, and matches their collectives.
 
+use std::fs::File;
+use std::sync::Arc;
+
 use anyhow::Result;
 
+use super::kernel_file::KernelFile;
 use super::target::MergeTarget;
 use crate::align::CollectiveMatcher;
-use crate::analysis::{RankSummary, Summary};
+use crate::analysis::{KernelStore, RankSummary, Summary};
 use crate::model::{CaptureOutcome, CollectiveMatching, Notice, NoticeKind, Rank, StepData};
 
 /// These notices are about the ranks together. They are found again whenever ranks are put together.
@@ -19,9 +23,15 @@ pub const CROSS_RANK_NOTICES: [NoticeKind; 3] = [
 pub struct SummaryBuilder {
     ranks: Vec<RankSummary>,
     matcher: CollectiveMatcher,
+    kernel_store: Option<Arc<dyn KernelStore>>,
 }
 
 impl SummaryBuilder {
+    /// Gives the summaries an empty file for what grows with each kernel.
+    pub fn keep_kernels_in(&mut self, file: File) {
+        self.kernel_store = Some(Arc::new(KernelFile::new(file)));
+    }
+
     /// Returns the index by which the rank's steps are given.
     pub fn add_rank(&mut self, rank: Rank) -> usize {
         self.matcher.add_rank();
@@ -36,9 +46,16 @@ impl SummaryBuilder {
         &self.ranks[rank_index].rank
     }
 
+    pub fn replace_rank(&mut self, rank_index: usize, rank: Rank) {
+        self.ranks[rank_index].rank = rank;
+    }
+
     pub fn add_step(&mut self, rank_index: usize, step: &StepData) {
         let RankSummary { rank, summary } = &mut self.ranks[rank_index];
         summary.add(step);
+        if let Some(store) = &self.kernel_store {
+            summary.store_newest_kernels(store);
+        }
         self.matcher.add_step_data(rank_index, step, !rank.has_own_steps);
     }
 
@@ -98,4 +115,94 @@ fn unmatched_collectives(matching: &CollectiveMatching) -> Option<Notice> {
         matching.unmatched
     );
     Some(Notice::note(NoticeKind::CollectivesUnmatched, text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Report;
+    use crate::model::{Category, DeviceCoverage, MICROSECOND, SECOND, Slice, Time, Track, key};
+
+    const KERNELS_IN_STEP: Time = 10_000;
+
+    /// The ranks meet at the end of each step. Rank 1 computes for longer.
+    fn step(rank: u32, number: u64) -> StepData {
+        let start = number as Time * SECOND;
+        let pace = (60 + 30 * Time::from(rank)) * MICROSECOND;
+        let kernel = |index| {
+            let track = Track::Stream { device: rank, id: 1 };
+            let kernel_start = start + index * pace;
+            Slice::new(
+                Category::Kernel,
+                "MatMul".into(),
+                track,
+                kernel_start,
+                kernel_start + pace,
+            )
+        };
+        let mut slices: Vec<Slice> = (0..KERNELS_IN_STEP).map(kernel).collect();
+        let collective = slices.push_mut(Slice::new(
+            Category::Collective,
+            "hcom_allReduce_".into(),
+            Track::Communicator("world".into()),
+            start + KERNELS_IN_STEP * pace,
+            start + SECOND,
+        ));
+        collective.set(key::SEQUENCE, number);
+        StepData {
+            step: Some(number),
+            start,
+            end: start + SECOND,
+            device: Some(DeviceCoverage::default()),
+            slices,
+            ..StepData::default()
+        }
+    }
+
+    fn summaries(kernel_file: Option<File>) -> Vec<RankSummary> {
+        let mut builder = SummaryBuilder::default();
+        if let Some(file) = kernel_file {
+            builder.keep_kernels_in(file);
+        }
+        for rank in 0..2 {
+            let index = builder.add_rank(Rank {
+                rank,
+                ..Rank::default()
+            });
+            for number in 1..=8 {
+                builder.add_step(index, &step(rank, number));
+            }
+        }
+        builder.into_ranks()
+    }
+
+    fn findings(summaries: &[RankSummary]) -> Vec<String> {
+        let findings = Report::of(summaries).findings;
+        findings.into_iter().map(|finding| finding.text).collect()
+    }
+
+    #[test]
+    fn kernels_in_a_file_give_the_same_report_and_so_do_those_that_the_file_does_not_take() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let in_memory = summaries(None);
+        let mut in_file = summaries(Some(file.reopen().unwrap()));
+        let read_only = File::open(file.path()).unwrap();
+
+        assert!(read_only.metadata().unwrap().len() > 0);
+        assert_eq!(Report::of(&in_memory).slow_ranks().to_string(), "1");
+        assert_eq!(findings(&in_file), findings(&in_memory));
+        assert_eq!(findings(&summaries(Some(read_only))), findings(&in_memory));
+        for RankSummary { summary, .. } in &mut in_file {
+            *summary = Summary::unpack(&summary.pack().unwrap()).unwrap();
+        }
+        assert_eq!(findings(&in_file), findings(&in_memory));
+    }
+
+    #[test]
+    fn kernels_that_cannot_be_read_back_are_not_replayed_as_idle_time() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let write_only = File::create(file.path()).unwrap();
+
+        assert!(Report::of(&summaries(Some(write_only))).replay.is_none());
+    }
 }

@@ -83,10 +83,13 @@ impl TraceWriter {
         provenance: &Provenance,
     ) -> Result<Self> {
         match Self::streaming_to(out, max_bytes, provenance) {
-            Ok(writer) => Ok(Self {
-                output: Some(output),
-                ..writer
-            }),
+            Ok(mut writer) => {
+                if let Ok(file) = output.scratch_file() {
+                    writer.state.summaries.keep_kernels_in(file);
+                }
+                writer.output = Some(output);
+                Ok(writer)
+            }
             Err(error) => {
                 let error = output::explain(output.path(), &error);
                 output.discard();
@@ -104,6 +107,17 @@ impl TraceWriter {
     pub fn add_rank(&mut self, rank: Rank) -> usize {
         self.state.rank_ids.push(None);
         self.state.summaries.add_rank(rank)
+    }
+
+    /// Replaces the description of a rank, for a reader that has learnt more about it from its steps.
+    pub(super) fn amend_rank(&mut self, rank_index: usize, rank: Rank) {
+        if let Some(id) = self.state.rank_ids[rank_index]
+            && *self.state.summaries.rank(rank_index) != rank
+            && self.state.error.is_none()
+        {
+            self.state.error = self.writer.amend_rank(id, &rank).err();
+        }
+        self.state.summaries.replace_rank(rank_index, rank);
     }
 
     /// Writes the next step of a rank, unless the trace [is full](Self::is_full).

@@ -49,6 +49,11 @@ impl Diagnostic {
         }
     }
 
+    /// The failure to create or fill a file in `TMPDIR`.
+    pub(crate) fn no_temporary_file() -> Self {
+        Self::new("cannot write a temporary file").with_advice("Set TMPDIR to a directory with room.")
+    }
+
     /// Adds advice, on a line after any that it already has.
     pub fn with_advice(self, advice: impl Into<String>) -> Self {
         let advice = advice.into();

@@ -272,16 +272,20 @@ pub enum WorkKind {
         kernel_type: Name,
     },
     /// A collective.
-    Collective {
-        /// The name of its communicator.
-        communicator: Name,
-        /// The algorithm that HCCL chose.
-        algorithm: Name,
-        /// The `HcclDataType` of its elements.
-        data_type: u32,
-        /// The number of its elements.
-        count: u64,
-    },
+    Collective(Box<CollectiveDetails>),
+}
+
+/// What only a collective has. It is boxed, because all the kernels that wait for their step would grow by its size.
+#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
+pub struct CollectiveDetails {
+    /// The name of its communicator.
+    pub communicator: Name,
+    /// The algorithm that HCCL chose.
+    pub algorithm: Name,
+    /// The `HcclDataType` of its elements.
+    pub data_type: u32,
+    /// The number of its elements.
+    pub count: u64,
 }
 
 /// One edge of an mstx mark or range.

@@ -21,6 +21,7 @@ pub mod loss;
 pub mod memory;
 pub mod metrics;
 mod name;
+mod name_map;
 mod notice;
 pub mod origins;
 mod outcome;
@@ -52,6 +53,7 @@ pub use self::layout::Layout;
 #[doc(hidden)]
 pub use self::name::literal;
 pub use self::name::{Name, Names, name};
+pub use self::name_map::{NameCache, NameMap};
 pub use self::notice::{Notice, NoticeKind};
 pub use self::outcome::{CaptureOutcome, ClockBasis, CollectiveMatching, HostClock, Overhead};
 pub use self::provenance::Provenance;

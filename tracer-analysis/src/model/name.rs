@@ -2,13 +2,14 @@
 
 use std::borrow::Borrow;
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, io};
 
 use arcstr::ArcStr;
 use borsh::{BorshDeserialize, BorshSerialize};
-use foldhash::HashMap;
+use foldhash::HashSet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// An immutable, shared string.
@@ -38,11 +39,13 @@ impl Name {
     }
 
     /// The text of the name.
+    #[inline]
     pub fn as_str(&self) -> &str {
         self
     }
 
     /// The address of the text. All clones of one name have the same address, for as long as one of them lives.
+    #[inline]
     pub fn address(&self) -> usize {
         self.0.as_ptr().addr()
     }
@@ -63,6 +66,7 @@ impl From<String> for Name {
 impl Deref for Name {
     type Target = str;
 
+    #[inline]
     fn deref(&self) -> &str {
         &self.0
     }
@@ -117,7 +121,23 @@ impl BorshDeserialize for Name {
 
 /// An interner: it turns bytes from a job or a file into names, and equal names share one allocation.
 #[derive(Clone, Debug, Default)]
-pub struct Names(HashMap<Box<[u8]>, Name>);
+pub struct Names(HashSet<NameByBytes>);
+
+/// A name that a table finds by its bytes, which then need not be checked for being UTF-8.
+#[derive(Clone, Debug, Eq, PartialEq)]
+struct NameByBytes(Name);
+
+impl Borrow<[u8]> for NameByBytes {
+    fn borrow(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl Hash for NameByBytes {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.as_bytes().hash(hasher);
+    }
+}
 
 impl Names {
     /// A job may put a counter in its names, so the table is cleared when it reaches this size.
@@ -129,21 +149,29 @@ impl Names {
 
     /// The name with these bytes. Invalid UTF-8 is replaced.
     pub fn get(&mut self, bytes: impl AsRef<[u8]>) -> Name {
-        static LEAKED_BYTES: AtomicUsize = AtomicUsize::new(0);
         let bytes = bytes.as_ref();
-        if let Some(name) = self.0.get(bytes) {
-            return name.clone();
+        match self.0.get(bytes) {
+            Some(NameByBytes(name)) => name.clone(),
+            None => self.add(bytes),
         }
+    }
+
+    #[cold]
+    fn add(&mut self, bytes: &[u8]) -> Name {
+        static LEAKED_BYTES: AtomicUsize = AtomicUsize::new(0);
+        let Ok(text) = str::from_utf8(bytes) else {
+            return self.get(&*String::from_utf8_lossy(bytes));
+        };
         if self.0.len() == Self::CAPACITY {
             self.0.clear();
         }
-        let name = Name::new(&String::from_utf8_lossy(bytes));
+        let name = Name::new(text);
         if LEAKED_BYTES.fetch_add(name.len() + Self::BYTES_PER_NAME, Ordering::Relaxed)
             < Self::MAX_LEAKED_BYTES
         {
             name.0.leak();
         }
-        self.0.insert(bytes.into(), name.clone());
+        self.0.insert(NameByBytes(name.clone()));
         name
     }
 }

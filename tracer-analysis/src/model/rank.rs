@@ -140,6 +140,9 @@ impl Rank {
         self.world_size = self.world_size.or(other.world_size);
         if let Some((own, other)) = self.imported.as_mut().zip(other.imported.as_ref()) {
             own.stage = own.stage.or(other.stage);
+            if own.table_columns.is_empty() {
+                own.table_columns.clone_from(&other.table_columns);
+            }
             own.roles.extend(other.roles.clone());
             own.members.extend(other.members.clone());
             own.peak_allocated_bytes = own.peak_allocated_bytes.max(other.peak_allocated_bytes);

@@ -8,7 +8,7 @@ use tracer_analysis::formats::output::Output;
 use tracer_analysis::merge::{
     Format, Inputs, Selection, TraceWriter, WrittenTrace, export, export_cluster, merge,
 };
-use tracer_analysis::model::CaptureOutcome;
+use tracer_analysis::model::{CaptureOutcome, Provenance};
 
 use super::overwrite::{check_inputs_survive, input_overwritten};
 
@@ -51,8 +51,19 @@ pub fn run(convert: Convert) -> Result<Converted> {
         let files = vec![folder];
         return Ok(Converted::Export { files, outcome });
     }
-    check_inputs_survive(&inputs, output, "-o")?;
+    check_inputs_survive(inputs.paths(), output, "-o")?;
     let is_output_in_input_directory = inputs.holds_output;
+    let is_whole_trace = matches!(convert.target, Target::Trace) && convert.selection == Selection::default();
+    if is_whole_trace
+        && !is_output_in_input_directory
+        && let Some(timeline) = inputs.lone_timeline()?
+    {
+        let provenance = timeline.provenance();
+        return write_trace(output, has_written("convert", output), &provenance, |writer| {
+            timeline.write(writer)
+        });
+    }
+
     let parts = inputs.into_parts()?;
     let merger = merge(&parts, &convert.selection)?;
     let is_earlier_output = has_written("convert", output) || merger.is_source_of(output);
@@ -66,11 +77,22 @@ pub fn run(convert: Convert) -> Result<Converted> {
         return Ok(Converted::Export { files, outcome });
     }
 
+    let provenance = merger.provenance();
+    write_trace(output, is_earlier_output, &provenance, |writer| {
+        merger.write(writer)
+    })
+}
+
+fn write_trace(
+    output: &Path,
+    is_earlier_output: bool,
+    provenance: &Provenance,
+    write: impl FnOnce(&mut TraceWriter) -> Result<CaptureOutcome>,
+) -> Result<Converted> {
     let mut author = Author::current().clone();
     author.is_forced |= is_earlier_output;
-    let mut writer =
-        TraceWriter::from_output(Output::create_as(author, output)?, u64::MAX, &merger.provenance())?;
-    match merger.write(&mut writer) {
+    let mut writer = TraceWriter::from_output(Output::create_as(author, output)?, u64::MAX, provenance)?;
+    match write(&mut writer) {
         Ok(outcome) => Ok(Converted::Trace(writer.finish(outcome)?)),
         Err(error) => {
             writer.discard();

@@ -24,7 +24,7 @@ use crate::analysis::summary::RankSummary;
 use crate::model::Time;
 
 impl<'a> Replay<'a> {
-    /// Returns `None` unless at least two ranks have a step with device data in common.
+    /// Returns `None` unless at least two ranks have a step with device data in common, and their kernels can be read.
     pub fn of(all_ranks: &'a [RankSummary], matching: &Matching) -> Option<Self> {
         let Rounds { rank_indices, rounds } = Rounds::of(all_ranks, matching);
         if rank_indices.len() < 2 {
@@ -91,7 +91,8 @@ impl<'a> Replay<'a> {
         }
         replay.usual_host_times = replay.median_host_times();
         replay.baseline = replay.step_times(&replay.durations);
-        Some(replay)
+        let has_lost_kernels = |rank: &&RankSummary| rank.summary.timeline.has_lost_kernels();
+        (!replay.ranks.iter().any(has_lost_kernels)).then_some(replay)
     }
 
     fn remove_waits_for_absent_ranks(&mut self) {

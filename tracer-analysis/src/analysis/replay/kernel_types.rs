@@ -28,12 +28,12 @@ impl KernelTypes {
         let mut indices = Vec::new();
         for rank in ranks {
             let mut own_indices = Vec::new();
-            for own in &rank.summary.timeline.types {
-                own_indices.push(*by_name.entry(&own.name).or_insert_with(|| {
+            for (name, purpose) in rank.summary.timeline.types.entries() {
+                own_indices.push(*by_name.entry(name).or_insert_with(|| {
                     all.push(JobKernelType {
-                        name: own.name.clone(),
-                        purpose: own.purpose,
-                        is_attention: kernel_class(&own.name).as_str() == "attention",
+                        name: name.clone(),
+                        purpose: *purpose,
+                        is_attention: kernel_class(name).as_str() == "attention",
                     });
                     all.len() as u32 - 1
                 }));

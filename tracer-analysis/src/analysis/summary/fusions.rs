@@ -5,18 +5,16 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use foldhash::HashMap;
-use regex::Regex;
+use regex::{Captures, Regex};
 use strum::VariantArray;
 
 use crate::analysis::statistics::CountAndTime;
-use crate::model::{Category, Name, Slice, StepData, Time, Track, kernels, key};
-
-/// A job may put a counter in its names, so the table of their words is emptied when it has this many.
-const MAX_KNOWN_NAMES: usize = 1 << 12;
+use crate::model::{Category, Name, NameCache, Slice, StepData, Time, Track, kernels, key};
 
 /// Each word, with the names that it stands for, as [`plain_name`] gives them.
 const WORDS: [(&str, &[&str]); 25] = [
@@ -126,7 +124,18 @@ pub(in crate::analysis) struct Fusions {
     pub totals: BTreeMap<FusedForm, CountAndTime>,
     /// The word for each name. A transparent operator has none.
     #[borsh(skip)]
-    words: HashMap<Name, Option<&'static str>>,
+    words: NameCache<Option<&'static str>>,
+    /// What each line of the last step had. Most steps run the same as the one before.
+    #[borsh(skip)]
+    occurrences_by_line: BTreeMap<String, Vec<Occurrence>>,
+}
+
+/// A sequence in a line.
+#[derive(Clone, Debug)]
+struct Occurrence {
+    form: FusedForm,
+    /// Indices of the line's operators.
+    operators: Range<usize>,
 }
 
 /// What one stream or thread ran in a step.
@@ -230,54 +239,61 @@ impl Fusions {
         for &kernel in work.iter().filter(|slice| slice.is_computing()) {
             add(kernel, kernel.text(key::OP_TYPE).unwrap_or(&kernel.name));
         }
-        for line in lines.values() {
-            self.search(line);
+        let mut earlier = mem::take(&mut self.occurrences_by_line);
+        for line in lines.into_values() {
+            let occurrences = earlier.remove(&line.text).unwrap_or_else(|| line.search());
+            for occurrence in &occurrences {
+                self.totals
+                    .entry(occurrence.form)
+                    .or_default()
+                    .add_one(line.time_of(occurrence));
+            }
+            self.occurrences_by_line.insert(line.text, occurrences);
         }
     }
 
     fn word_for(&mut self, name: &Name, slice: &Slice) -> Option<&'static str> {
-        let word = match self.words.get(name) {
-            Some(word) => *word,
-            None => {
-                if self.words.len() == MAX_KNOWN_NAMES {
-                    self.words.clear();
-                }
-                *self.words.entry(name.clone()).or_insert(word_of(name))
-            }
-        };
+        let word = *self.words.get(name, |name| word_of(name));
         match slice.text(key::INPUT_SHAPES).filter(|_| word == Some("mul")) {
             Some(shapes) if shapes.split_once(';').is_some_and(|(left, right)| left == right) => Some(GATING),
             Some(_) => Some("mul_scale"),
             None => word,
         }
     }
-
-    fn search(&mut self, line: &Line) {
-        for groups in FORMS.captures_iter(&line.text) {
-            let mut forms = FusedForm::VARIANTS.iter().zip(groups.iter().skip(1));
-            let Some((&form, found)) = forms.find_map(|(form, group)| Some((form, group?))) else {
-                continue;
-            };
-            let index_at = |offset| {
-                line.operators
-                    .partition_point(|operator| operator.offset < offset)
-            };
-            let operators = &line.operators[index_at(found.start())..index_at(found.end())];
-            // A layer's matrix product stays, except within attention.
-            let fused = operators
-                .iter()
-                .filter(|operator| !operator.is_product || form == FusedForm::Attention);
-            let between = operators[1..].iter().map(|operator| operator.time_before);
-            let time = fused
-                .map(|operator| operator.time)
-                .chain(between)
-                .fold(0, Time::saturating_add);
-            self.totals.entry(form).or_default().add_one(time);
-        }
-    }
 }
 
 impl Line {
+    fn search(&self) -> Vec<Occurrence> {
+        let index_at = |offset| {
+            self.operators
+                .partition_point(|operator| operator.offset < offset)
+        };
+        let occurrence_in = |groups: Captures| {
+            let mut forms = FusedForm::VARIANTS.iter().zip(groups.iter().skip(1));
+            let (&form, found) = forms.find_map(|(form, group)| Some((form, group?)))?;
+            let operators = index_at(found.start())..index_at(found.end());
+            Some(Occurrence { form, operators })
+        };
+        FORMS
+            .captures_iter(&self.text)
+            .filter_map(occurrence_in)
+            .collect()
+    }
+
+    /// The time of what the fused operator would replace.
+    fn time_of(&self, occurrence: &Occurrence) -> Time {
+        let operators = &self.operators[occurrence.operators.clone()];
+        // A layer's matrix product stays, except within attention.
+        let fused = operators
+            .iter()
+            .filter(|operator| !operator.is_product || occurrence.form == FusedForm::Attention);
+        let between = operators[1..].iter().map(|operator| operator.time_before);
+        fused
+            .map(|operator| operator.time)
+            .chain(between)
+            .fold(0, Time::saturating_add)
+    }
+
     fn push(&mut self, word: Option<&'static str>, time: Time) {
         let Some(word) = word else {
             self.transparent_time = self.transparent_time.saturating_add(time);
@@ -287,7 +303,7 @@ impl Line {
             offset: self.text.len(),
             is_product: word == "matmul",
             time,
-            time_before: std::mem::take(&mut self.transparent_time),
+            time_before: mem::take(&mut self.transparent_time),
         });
         self.text.extend([word, " "]);
     }

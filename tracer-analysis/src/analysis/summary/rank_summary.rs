@@ -1,6 +1,7 @@
 //! Adds each step of a rank to its summary.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
@@ -13,6 +14,7 @@ use super::flops::Arithmetic;
 use super::fusions::Fusions;
 use super::host_waits::HostWaits;
 use super::idleness::{ActivitySlice, Idleness};
+use super::kernel_store::KernelStore;
 use super::memory::DeviceMemory;
 use super::patterns::KernelPatterns;
 use super::reductions::{Reductions, reductions_in};
@@ -24,7 +26,7 @@ use crate::analysis::breakdown::Breakdown;
 use crate::analysis::copies::{Copies, CopyVolume};
 use crate::analysis::host_activity::{HostActivity, is_framework_range};
 use crate::analysis::typical_steps::{is_ordinary, typical_indices};
-use crate::model::{Category, Name, Rank, Slice, StepData, Time, kernels, key, serving};
+use crate::model::{Category, Name, NameCache, Rank, Slice, StepData, Time, kernels, key, serving};
 
 /// The FLOPs of at most this many operators are kept.
 const MAX_ARITHMETIC_OPERATORS: usize = 256;
@@ -61,6 +63,8 @@ pub struct Summary {
 
     /// The kernels that compute, by type.
     pub(in crate::analysis) by_kernel: SliceTotals,
+    #[borsh(skip)]
+    listed_names: NameCache<Name>,
     /// The same kernels by their full names, which differ with the sizes of their inputs.
     pub(in crate::analysis) by_symbol: SliceTotals,
     /// The same kernels by their operator, where the capture names it.
@@ -133,15 +137,6 @@ impl Summary {
 
     /// Adds the rank's next step.
     pub fn add(&mut self, step: &StepData) {
-        self.add_step(step, true);
-    }
-
-    /// Adds the step without searching it for sequences that have a fused form. A monitor never shows those.
-    pub fn add_without_fusions(&mut self, step: &StepData) {
-        self.add_step(step, false);
-    }
-
-    fn add_step(&mut self, step: &StepData, seeks_fusions: bool) {
         if let Some(update) = self.rl.add(step) {
             self.updates.get_or_insert_default().add(&update);
         }
@@ -189,9 +184,7 @@ impl Summary {
         self.collective_records.add(step, &work, is_kept);
         let earlier_elements = self.patterns.input_elements;
         self.patterns.add(step, &work);
-        if seeks_fusions {
-            self.fusions.add(step, &work);
-        }
+        self.fusions.add(step, &work);
         if is_kept {
             self.timeline
                 .add(step, &work, self.patterns.input_elements - earlier_elements);
@@ -208,6 +201,14 @@ impl Summary {
         self.steps.push(breakdown);
     }
 
+    /// Offers the store the kernels of the step that was added last.
+    pub(crate) fn store_newest_kernels(&mut self, store: &Arc<dyn KernelStore>) {
+        self.timeline.store_newest(store);
+        if let Some(updates) = &mut self.updates {
+            updates.store_newest_kernels(store);
+        }
+    }
+
     fn add_kernel(&mut self, kernel: &Slice) {
         self.kernels += 1;
         let is_on_ai_cpu = kernel
@@ -215,12 +216,13 @@ impl Summary {
             .is_some_and(|core| core.as_str() == kernels::AI_CPU);
         // A fused operator has a second kernel on the AI CPU that runs beside it, which would double its time.
         if kernel.is_fused() && !is_on_ai_cpu {
-            self.by_fused_kernel.add(kernel, &listed_name(kernel));
+            let name = self.listed_name(kernel);
+            self.by_fused_kernel.add(kernel, &name);
         }
         if !kernel.is_computing() {
             return;
         }
-        let name = listed_name(kernel);
+        let name = self.listed_name(kernel);
         self.by_kernel.add(kernel, &name);
         let shapes = kernel.text(key::INPUT_SHAPES);
         self.kernel_shapes.add(kernel, &name, shapes, self.steps.len());
@@ -238,6 +240,18 @@ impl Summary {
             self.launching_operator_shapes
                 .add(kernel, operator, shapes, self.steps.len());
         }
+    }
+
+    /// The name under which a kernel is listed, which is its type.
+    ///
+    /// In a stored trace of an earlier release, a kernel has only its symbol or the name of its launch. The name of a
+    /// launch is then kept whole, because it names the operator.
+    fn listed_name(&mut self, kernel: &Slice) -> Name {
+        let type_in = |name: &Name| kernels::type_in_symbol(name).map_or_else(|| name.clone(), Name::new);
+        let op_type = kernel.text(key::OP_TYPE);
+        op_type
+            .unwrap_or_else(|| self.listed_names.get(&kernel.name, type_in))
+            .clone()
     }
 
     /// Adds a slice on the host to its totals, and returns its activity.
@@ -323,17 +337,6 @@ fn is_operator(slice: &Slice) -> bool {
             && !BOOKKEEPING_RANGES
                 .iter()
                 .any(|prefix| slice.name.starts_with(prefix))
-    }
-}
-
-/// The name under which a kernel is listed, which is its type.
-///
-/// In a stored trace of an earlier release, a kernel has only its symbol or the name of its launch. The name of a
-/// launch is then kept whole, because it names the operator.
-fn listed_name(kernel: &Slice) -> Name {
-    match kernel.text(key::OP_TYPE) {
-        Some(op_type) => op_type.clone(),
-        None => kernels::type_in_symbol(&kernel.name).map_or_else(|| kernel.name.clone(), Name::new),
     }
 }
 

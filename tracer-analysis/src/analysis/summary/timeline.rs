@@ -1,12 +1,16 @@
 //! The order and the times of a rank's kernels, which the replay needs. A kernel takes about eight bytes.
 
+use std::io::Cursor;
+use std::sync::Arc;
+
 use borsh::{BorshDeserialize, BorshSerialize};
-use foldhash::HashMap;
+use prost::bytes::Buf;
 use prost::encoding::{decode_varint, encode_varint};
 
+use super::kernel_store::{KernelBytes, KernelStore};
 use super::launch_times::{LaunchTime, LaunchTimes};
 use crate::model::kernels::Purpose;
-use crate::model::{Category, Name, Slice, StepData, Time, key, name};
+use crate::model::{Category, NameMap, Slice, StepData, Time, key, name};
 
 /// A job may put a counter in its names. After this many types, all new ones count as one.
 const MAX_TYPES: usize = 1 << 14;
@@ -16,16 +20,8 @@ const MAX_TYPES: usize = 1 << 14;
 pub(in crate::analysis) struct Timeline {
     /// One entry for each of the summary's first steps.
     pub steps: Vec<StepTimeline>,
-    pub types: Vec<KernelType>,
-    #[borsh(skip)]
-    type_indices: HashMap<Name, u32>,
-}
-
-/// A type of kernel, such as `MatMulV2`.
-#[derive(BorshDeserialize, BorshSerialize, Clone, Debug)]
-pub(in crate::analysis) struct KernelType {
-    pub name: Name,
-    pub purpose: Purpose,
+    /// The types of kernel, such as `MatMulV2`.
+    pub types: NameMap<Purpose>,
 }
 
 /// The kernels of one step.
@@ -44,7 +40,7 @@ pub(in crate::analysis) struct StepTimeline {
     /// The number of elements in its kernels' inputs. It is 0 if the capture has no shapes.
     pub input_elements: i64,
     /// For each kernel, four varints: its type, the time since the start before it, its duration, and its launch.
-    encoded: Box<[u8]>,
+    encoded: KernelBytes,
 }
 
 /// One kernel of a timeline.
@@ -84,36 +80,37 @@ impl Timeline {
             host_lead: start.saturating_sub(step.start),
             launch_pace: launches.pace,
             input_elements: input_elements as i64,
-            encoded: encoded.into(),
+            encoded: KernelBytes::InMemory(encoded.into()),
         });
     }
 
+    /// Offers the store the kernels of the newest step.
+    pub fn store_newest(&mut self, store: &Arc<dyn KernelStore>) {
+        if let Some(step) = self.steps.last_mut() {
+            step.encoded.offer_to(store);
+        }
+    }
+
+    /// Whether a store has failed to give kernels back, so that a step may have seemed to have none.
+    pub fn has_lost_kernels(&self) -> bool {
+        self.steps.iter().any(|step| step.encoded.has_store_failed())
+    }
+
     fn type_index(&mut self, kernel: &Slice) -> u32 {
-        let mut name = kernel.text(key::OP_TYPE).unwrap_or(&kernel.name);
-        if let Some(&index) = self.type_indices.get(name) {
-            return index;
-        }
-        let others = name!("(others)");
-        if self.types.len() >= MAX_TYPES {
-            name = &others;
-        }
-        *self.type_indices.entry(name.clone()).or_insert_with(|| {
-            self.types.push(KernelType {
-                name: name.clone(),
-                purpose: Purpose::of(kernel),
-            });
-            self.types.len() as u32 - 1
-        })
+        let name = kernel.text(key::OP_TYPE).unwrap_or(&kernel.name);
+        let is_left_out = self.types.entries().len() >= MAX_TYPES && self.types.index_of(name).is_none();
+        let name = if is_left_out { &name!("(others)") } else { name };
+        self.types.index_or_insert_with(name, || Purpose::of(kernel)) as u32
     }
 }
 
 impl StepTimeline {
     /// The kernels, in order of start.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
-        let mut rest = &self.encoded[..];
+        let mut rest = Cursor::new(self.encoded.read().unwrap_or_default());
         let mut start = self.work_start;
         std::iter::from_fn(move || {
-            if rest.is_empty() {
+            if !rest.has_remaining() {
                 return None;
             }
             let mut next = || decode_varint(&mut rest).ok();

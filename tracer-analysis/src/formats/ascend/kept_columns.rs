@@ -2,7 +2,7 @@
 
 use crate::model::{Name, Rank, Slice, key};
 
-const SEPARATOR: &str = "|";
+const SEPARATOR: char = '|';
 
 /// Finds the cells that a rank's kernels have kept.
 pub struct KeptColumns {
@@ -18,8 +18,14 @@ pub struct KeptCells<'a> {
 
 /// Makes one argument of a row's cells. They take a tenth of the memory that an argument for each would.
 pub fn join_cells(cells: impl Iterator<Item = impl AsRef<str>>) -> Name {
-    let cells: Vec<String> = cells.map(|cell| cell.as_ref().replace(SEPARATOR, "/")).collect();
-    cells.join(SEPARATOR).into()
+    let mut joined = String::new();
+    for cell in cells {
+        let without_separator = |character| if character == SEPARATOR { '/' } else { character };
+        joined.extend(cell.as_ref().chars().map(without_separator));
+        joined.push(SEPARATOR);
+    }
+    joined.pop();
+    joined.into()
 }
 
 impl KeptColumns {

@@ -1,6 +1,7 @@
 //! Looks things up in a parsed file of trace events, and turns its events into slices.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
@@ -10,7 +11,7 @@ use super::parser::{Member, ParsedFile, RawJson, TraceEvent, phase};
 use crate::formats::draft::{Detail, DraftStep, INPUT_DIMS, shapes_of_dims};
 use crate::formats::microseconds;
 use crate::formats::perfetto::layout::annotation;
-use crate::model::{Category, Names, Slice, Time, Track, Value, key};
+use crate::model::{Category, Name, Names, Slice, Time, Track, Value, key};
 
 /// These arguments are not copied, as they have a meaning of their own in our trace.
 const RESERVED_ARGS: [&str; 3] = ["step", "inferred", "shifted_ns"];
@@ -23,6 +24,8 @@ pub struct Document<'a> {
     /// What the events' times count from.
     base_time: Time,
     detail: Detail,
+    /// Most operators have the same inputs as an earlier one.
+    shapes_by_dims: RefCell<HashMap<RawJson<'a>, Option<Name>>>,
     /// The file ends early, and these are the events before the cut.
     pub is_cut_off: bool,
 }
@@ -36,6 +39,7 @@ impl<'a> Document<'a> {
             file,
             base_time: base_time.unwrap_or(0),
             detail,
+            shapes_by_dims: RefCell::default(),
             is_cut_off: false,
         })
     }
@@ -109,18 +113,24 @@ impl<'a> Document<'a> {
             self.copy_args(event, &mut slice, names);
         }
         if category == Category::Framework
-            && let Some(shapes) = self
-                .arg(event, INPUT_DIMS)
-                .and_then(|dims| shapes_of_dims(&dims.text()))
+            && let Some(shapes) = self.input_shapes(event, names)
         {
-            slice.set(key::INPUT_SHAPES, names.get(shapes));
+            slice.set(key::INPUT_SHAPES, shapes);
         }
         Ok(slice)
     }
 
+    fn input_shapes(&self, event: &TraceEvent, names: &mut Names) -> Option<Name> {
+        let dims = self.arg(event, INPUT_DIMS)?;
+        let parse = || shapes_of_dims(&dims.text()).map(|shapes| names.get(shapes));
+        let mut known = self.shapes_by_dims.borrow_mut();
+        known.entry(dims).or_insert_with(parse).clone()
+    }
+
     pub fn copy_args(&self, event: &TraceEvent, slice: &mut Slice, names: &mut Names) {
         for Member { key, value } in self.args(event) {
-            if RESERVED_ARGS.contains(&&**key) {
+            let key = key.text();
+            if RESERVED_ARGS.contains(&&*key) {
                 continue;
             }
             let value = match value.as_written() {
@@ -131,7 +141,7 @@ impl<'a> Document<'a> {
                     Err(_) => Value::Text(names.get(&*value.text())),
                 },
             };
-            slice.args.push((names.get(&**key), value));
+            slice.args.push((names.get(&*key), value));
         }
     }
 
@@ -176,7 +186,8 @@ fn parse_time(event: &TraceEvent, value: RawJson, key: &str) -> Result<Time> {
     })
 }
 
+/// `name` must be one that JSON writes with no escape.
 fn look_up<'a>(members: &[Member<'a>], name: &str) -> Option<RawJson<'a>> {
-    let member = members.iter().find(|member| member.key == name)?;
+    let member = members.iter().find(|member| member.key.unquoted() == name)?;
     Some(member.value)
 }

@@ -2,6 +2,7 @@
 //!
 //! The vendor's timeline is in this format too, and uses the parser and the writer from here.
 
+mod cursor;
 mod document;
 mod export;
 mod export_reader;

@@ -1,20 +1,17 @@
 //! Parses a file of trace events in one pass. Values stay pieces of the file's text until someone asks for them.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use jiter::Peek;
+use serde::de::DeserializeOwned;
 
-use crate::formats::content::explain_json_error;
+use super::cursor::{JsonCursor, JsonFault, JsonResult};
+use crate::formats::content::{bad_copy, cut_off};
 use crate::model::Diagnostic;
 
-/// How deep the lists and objects in one value may nest.
-const MAX_DEPTH: usize = 64;
 /// An estimate, by which room for the events is reserved.
 const BYTES_PER_EVENT: usize = 256;
 
@@ -38,14 +35,9 @@ pub struct RawJson<'a>(&'a str);
 
 /// A key of a JSON object, and its value.
 pub struct Member<'a> {
-    pub key: Cow<'a, str>,
+    pub key: RawJson<'a>,
     pub value: RawJson<'a>,
 }
-
-/// A key of a JSON object. It is copied only if it has an escape.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// One trace event.
 #[derive(Clone, Debug, Default)]
@@ -73,10 +65,6 @@ pub struct ParsedFile<'a> {
 }
 
 impl<'a> RawJson<'a> {
-    pub(super) fn of(value: &'a RawValue) -> Self {
-        Self(value.get())
-    }
-
     /// The value exactly as it is written.
     pub fn as_written(self) -> &'a str {
         self.0
@@ -111,16 +99,6 @@ impl<'a> RawJson<'a> {
     pub fn parse<T: DeserializeOwned>(self) -> Option<T> {
         serde_json::from_str(self.0).ok()
     }
-
-    fn with_depth_checked<E: de::Error>(value: &'a RawValue) -> Result<Self, E> {
-        let text = value.get();
-        if text.len() > MAX_DEPTH && text.starts_with(['[', '{']) && nesting_depth(text) > MAX_DEPTH {
-            return Err(E::custom(format_args!(
-                "a value is nested more than {MAX_DEPTH} deep, which is the limit,"
-            )));
-        }
-        Ok(Self(text))
-    }
 }
 
 impl TraceEvent<'_> {
@@ -132,23 +110,31 @@ impl TraceEvent<'_> {
 impl<'a> ParsedFile<'a> {
     /// Parses a list of events, or an object that has one as its `traceEvents`.
     pub fn parse(text: &'a str) -> Result<Self> {
-        let mut file = Self {
-            events: Vec::with_capacity(text.len() / BYTES_PER_EVENT),
-            args: Vec::new(),
-            fields: Vec::new(),
+        let mut parser = FileParser {
+            text,
+            file: Self {
+                events: Vec::with_capacity(text.len() / BYTES_PER_EVENT),
+                args: Vec::new(),
+                fields: Vec::new(),
+            },
         };
-        let mut json = serde_json::Deserializer::from_str(text);
-        let has_events = json
-            .deserialize_any(FileVisitor(&mut file))
-            .map_err(explain_json_error)?;
-        json.end().map_err(explain_json_error)?;
+        let has_events = parser.read_file().map_err(|fault| match fault {
+            JsonFault::EndsEarly => cut_off(),
+            JsonFault::Invalid(reason) => bad_copy(format!("it is not valid JSON: {reason}")),
+            JsonFault::Unexpected(reason) => not_a_trace(&reason),
+            JsonFault::TooDeep(_) => Diagnostic::new(fault.to_string()),
+        })?;
         ensure!(has_events, no_events());
-        Ok(file)
+        Ok(parser.file)
     }
 }
 
 pub(super) fn no_events() -> Diagnostic {
-    Diagnostic::new("it is JSON, but not a trace: it has no traceEvents")
+    not_a_trace("it has no traceEvents")
+}
+
+fn not_a_trace(reason: &str) -> Diagnostic {
+    Diagnostic::new(format!("it is JSON, but not a trace: {reason}"))
         .with_advice("Name trace_view.json, or the folder that holds the capture.")
 }
 
@@ -157,143 +143,74 @@ pub fn parse_number<T: FromStr>(text: &str) -> Option<T> {
     text.strip_suffix(".0").unwrap_or(text).parse().ok()
 }
 
-fn nesting_depth(json: &str) -> usize {
-    let mut depth = 0;
-    let mut max_depth = 0;
-    let mut in_string = false;
-    let mut bytes = json.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => {
-                bytes.next();
-            }
-            b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => {
-                depth += 1;
-                max_depth = max_depth.max(depth);
-            }
-            b']' | b'}' if !in_string => depth -= 1,
-            _ => {}
-        }
-    }
-    max_depth
+/// Fills a [`ParsedFile`] with pieces of its text.
+struct FileParser<'a> {
+    text: &'a str,
+    file: ParsedFile<'a>,
 }
 
-/// Reads the whole file, or its list of events. It returns whether there was such a list.
-struct FileVisitor<'f, 'a>(&'f mut ParsedFile<'a>);
-
-impl<'a> Visitor<'a> for FileVisitor<'_, 'a> {
-    type Value = bool;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a list of trace events")
-    }
-
-    fn visit_seq<S: SeqAccess<'a>>(self, mut events: S) -> Result<bool, S::Error> {
-        while events.next_element_seed(EventVisitor(self.0))?.is_some() {}
-        Ok(true)
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<bool, M::Error> {
-        let Self(file) = self;
-        let mut has_events = false;
-        while let Some(Key(key)) = map.next_key()? {
-            if key == "traceEvents" {
-                has_events = map.next_value_seed(FileVisitor(file))?;
-            } else {
-                file.fields.push(Member {
-                    key,
-                    value: RawJson::with_depth_checked(map.next_value()?)?,
-                });
-            }
+impl<'a> FileParser<'a> {
+    /// Returns whether the file has a list of events.
+    fn read_file(&mut self) -> JsonResult<bool> {
+        let mut json = JsonCursor::new(self.text.as_bytes());
+        let mut has_events = json.peek()? == Peek::Array;
+        if has_events {
+            json.for_each_element(|json| self.read_event(json))?;
+        } else {
+            json.for_each_member(|json, key| {
+                if &self.text[key.clone()] == "traceEvents" {
+                    has_events = true;
+                    return json.for_each_element(|json| self.read_event(json));
+                }
+                let field = self.read_member(json, key)?;
+                self.file.fields.push(field);
+                Ok(())
+            })?;
         }
+        json.finish()?;
         Ok(has_events)
     }
-}
 
-impl<'a> DeserializeSeed<'a> for FileVisitor<'_, 'a> {
-    type Value = bool;
-
-    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<bool, D::Error> {
-        json.deserialize_seq(self)
-    }
-}
-
-/// Reads one event, and adds it to the file.
-struct EventVisitor<'f, 'a>(&'f mut ParsedFile<'a>);
-
-impl<'a> Visitor<'a> for EventVisitor<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a trace event")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-        let Self(file) = self;
+    fn read_event(&mut self, json: &mut JsonCursor) -> JsonResult<()> {
         let mut event = TraceEvent::default();
-        let first_arg = file.args.len() as u32;
-        while let Some(Key(key)) = map.next_key()? {
-            if key == "args" {
-                map.next_value_seed(ArgsVisitor(&mut file.args))?;
-                continue;
+        let first_arg = self.file.args.len() as u32;
+        json.for_each_member(|json, key| {
+            let key = &self.text.as_bytes()[key];
+            if key == b"args" && json.peek()? != Peek::Null {
+                return self.read_args(json);
             }
-            let value = RawJson::with_depth_checked(map.next_value()?)?;
-            match &*key {
-                "ph" => event.phase = value.unquoted().bytes().next().unwrap_or(0),
-                "name" => event.name = value,
-                "cat" => event.category = value,
-                "pid" => event.pid = value,
-                "tid" => event.tid = value,
-                "id" => event.id = value,
-                "ts" => event.time = value,
-                "dur" => event.duration = value,
+            let value = RawJson(&self.text[json.pass_shallow_value()?]);
+            match key {
+                b"ph" => event.phase = value.unquoted().bytes().next().unwrap_or(0),
+                b"name" => event.name = value,
+                b"cat" => event.category = value,
+                b"pid" => event.pid = value,
+                b"tid" => event.tid = value,
+                b"id" => event.id = value,
+                b"ts" => event.time = value,
+                b"dur" => event.duration = value,
                 _ => {}
             }
-        }
-        event.args = first_arg..file.args.len() as u32;
-        file.events.push(event);
-        Ok(())
-    }
-}
-
-impl<'a> DeserializeSeed<'a> for EventVisitor<'_, 'a> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_map(self)
-    }
-}
-
-/// Reads an event's arguments, which may be null, and appends them.
-struct ArgsVisitor<'f, 'a>(&'f mut Vec<Member<'a>>);
-
-impl<'a> Visitor<'a> for ArgsVisitor<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an event's arguments")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
+            Ok(())
+        })?;
+        event.args = first_arg..self.file.args.len() as u32;
+        self.file.events.push(event);
         Ok(())
     }
 
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-        while let Some((Key(key), value)) = map.next_entry()? {
-            self.0.push(Member {
-                key,
-                value: RawJson::with_depth_checked(value)?,
-            });
-        }
-        Ok(())
+    fn read_args(&mut self, json: &mut JsonCursor) -> JsonResult<()> {
+        json.for_each_member(|json, key| {
+            let arg = self.read_member(json, key)?;
+            self.file.args.push(arg);
+            Ok(())
+        })
     }
-}
 
-impl<'a> DeserializeSeed<'a> for ArgsVisitor<'_, 'a> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_any(self)
+    #[inline]
+    fn read_member(&self, json: &mut JsonCursor, key: Range<usize>) -> JsonResult<Member<'a>> {
+        Ok(Member {
+            key: RawJson(&self.text[key.start - 1..key.end + 1]),
+            value: RawJson(&self.text[json.pass_shallow_value()?]),
+        })
     }
 }

@@ -219,6 +219,7 @@ fn split_by_device(mut slices: Vec<DraftSlice>, devices: &[u32]) -> Vec<Vec<Requ
     let request_times = trace_requests(&mut slices);
     let mut lists: Vec<Vec<RequestedSlice>> = Vec::new();
     lists.resize_with(devices.len().max(1), Vec::new);
+    lists[0].reserve(slices.len());
     for ((draft_slice, requested_at), draft_index) in slices.into_iter().zip(request_times).zip(0..) {
         let list = draft_slice
             .device()

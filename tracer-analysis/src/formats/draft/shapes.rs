@@ -21,7 +21,9 @@ pub fn shapes_of_dims(dims: &str) -> Option<String> {
         };
         inputs.iter().map(shape_of).collect::<Vec<_>>().join(";")
     } else {
-        dims.replace(['\r', '\n', ' ', '"'], "")
+        dims.chars()
+            .filter(|character| !matches!(character, '\r' | '\n' | ' ' | '"'))
+            .collect()
     };
     shapes.truncate(shapes.trim_end_matches(';').len());
     (!shapes.is_empty()).then_some(shapes)

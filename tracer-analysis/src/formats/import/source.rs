@@ -48,16 +48,24 @@ impl ForeignCapture {
 
     /// Reads the capture. A file that holds several devices or ranks gives a rank for each.
     pub fn read(&self, detail: Detail) -> Result<Vec<RankStream>> {
+        match self.read_if_large(detail)? {
+            Some(rank) => Ok(vec![rank]),
+            None => self.read_whole(detail),
+        }
+    }
+
+    /// Starts to read the capture in parts. Returns `None` if it is to be read at once.
+    pub fn read_if_large(&self, detail: Detail) -> Result<Option<RankStream>> {
         let Some((path, content)) = self.large_timeline() else {
-            return self.read_whole(detail);
+            return Ok(None);
         };
         let may_be_read_whole = content.file_bytes <= MAX_BYTES;
         match self.read_in_parts(&path, content, PART_BYTES, detail) {
-            Ok(rank) => Ok(vec![rank]),
+            Ok(rank) => Ok(Some(rank)),
             // More can be done with all of a file at hand: it can be repaired, or divided among its devices.
             Err(error) if may_be_read_whole || self.form == CaptureForm::Folder => {
                 info!("{error:#}");
-                self.read_whole(detail)
+                Ok(None)
             }
             Err(error) => Err(error),
         }
@@ -76,6 +84,17 @@ impl ForeignCapture {
             LARGE_BYTES
         };
         (content.file_bytes > limit).then_some((path, content))
+    }
+
+    /// Reads a timeline of any size in parts of about this size.
+    #[cfg(test)]
+    pub fn read_in_parts_of(&self, part_bytes: u64) -> Result<RankStream> {
+        self.read_in_parts(
+            &self.path,
+            Content::open(&self.path)?,
+            part_bytes,
+            Detail::Everything,
+        )
     }
 
     /// `content` is that of the capture's timeline, which is at `path`.

@@ -52,8 +52,7 @@ fn reading(mut stream: RankStream) -> Reading {
 }
 
 fn read_in_parts(path: &Path) -> anyhow::Result<Reading> {
-    let stream = capture(path).read_in_parts(path, Content::open(path)?, PART_BYTES, Detail::Everything)?;
-    Ok(reading(stream))
+    capture(path).read_in_parts_of(PART_BYTES).map(reading)
 }
 
 fn capture(path: &Path) -> ForeignCapture {
@@ -131,9 +130,14 @@ fn each_part_of_a_folders_timeline_gets_its_rows_of_the_table_and_the_folders_ra
     let output = directory.path().join("ASCEND_PROFILER_OUTPUT");
     fs::create_dir(&output).unwrap();
     let events = timeline(true, |_| 30_000);
-    let mut table = String::from("Name,Start Time(us),Duration(us),Input Shapes\n");
-    for kernel in events.iter().filter(|event| event["name"] == "MatMul1") {
-        table += &format!("MatMul1,{0},900,{0}\n", kernel["ts"].as_str().unwrap());
+    // A spreadsheet has saved it with a title, in another order, and with no end to its last line.
+    let mut table =
+        String::from("Kernels\r\nName;Start Time(us);Duration(us);Input Shapes;Note\r\nTotal;;9;;");
+    for kernel in events.iter().rev().filter(|event| event["name"] == "MatMul1") {
+        table += &format!(
+            "\r\nMatMul1;{0};900;{0};\"a;\r\nb\"",
+            kernel["ts"].as_str().unwrap()
+        );
     }
     let path = output.join("trace_view.json");
     fs::write(&path, serde_json::to_vec(&events).unwrap()).unwrap();
@@ -148,10 +152,10 @@ fn each_part_of_a_folders_timeline_gets_its_rows_of_the_table_and_the_folders_ra
         &path,
         Content::open(&path).unwrap(),
         PART_BYTES,
-        Detail::ForAnalysis,
+        Detail::Everything,
     );
     let parts = reading(stream.unwrap());
-    let whole = reading(folder.read_whole(Detail::ForAnalysis).unwrap().remove(0));
+    let whole = reading(folder.read_whole(Detail::Everything).unwrap().remove(0));
 
     assert_eq!(parts.rank.rank, 5);
     assert!(

@@ -16,6 +16,8 @@ pub enum TraceItem {
     Rank(RankId, Rank),
     /// One step, or one span of time, of a rank.
     Step(RankId, StepData),
+    /// A description that replaces the rank's first one. It comes after that rank's steps, and few traces have it.
+    AmendedRank(RankId, Rank),
     /// How the capture ended. It is the last item, and a trace that was cut off has none.
     Outcome(CaptureOutcome),
 }

@@ -12,6 +12,8 @@ pub const COMMAND_KEY: &str = "npu-trace.command";
 pub const PROVENANCE_KEY: &str = "npu-trace.capture";
 /// The rank's sequence id follows this key.
 pub const RANK_KEY: &str = "npu-trace.rank.";
+/// The same, after the rank's steps. It replaces the first description.
+pub const AMENDED_RANK_KEY: &str = "npu-trace.amended-rank.";
 pub const OUTCOME_KEY: &str = "npu-trace.end";
 /// It follows the outcome and the tracks of the report, so a file that has it has those too.
 pub const FINDINGS_KEY: &str = "npu-trace.findings";

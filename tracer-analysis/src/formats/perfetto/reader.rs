@@ -162,13 +162,15 @@ impl<R: BufRead> TraceReader<R> {
             }
             layout::PROVENANCE_KEY => serde_json::from_str(value).map(TraceItem::Provenance),
             layout::OUTCOME_KEY => serde_json::from_str(value).map(TraceItem::Outcome),
-            _ => {
-                let Some(sequence_id) = name.strip_prefix(layout::RANK_KEY) else {
-                    return Ok(None);
-                };
-                let id = RankId(sequence_id.parse().context("a rank has no sequence")?);
+            _ if let Some(id) = name.strip_prefix(layout::RANK_KEY) => {
+                let id = parse_rank_id(id)?;
                 serde_json::from_str(value).map(|rank| TraceItem::Rank(id, rank))
             }
+            _ if let Some(id) = name.strip_prefix(layout::AMENDED_RANK_KEY) => {
+                let id = parse_rank_id(id)?;
+                serde_json::from_str(value).map(|rank| TraceItem::AmendedRank(id, rank))
+            }
+            _ => return Ok(None),
         };
         item.map(Some).with_context(|| format!("damaged record {name:?}"))
     }
@@ -185,6 +187,10 @@ impl TrackContent {
         let track = layout::parse_track(name).with_context(|| format!("unknown track {name:?}"))?;
         Ok(Self::Slices(track))
     }
+}
+
+fn parse_rank_id(text: &str) -> Result<RankId> {
+    Ok(RankId(text.parse().context("a rank has no sequence")?))
 }
 
 fn decompress(compressed: &[u8]) -> io::Result<Vec<u8>> {

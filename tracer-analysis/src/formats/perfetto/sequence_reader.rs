@@ -158,6 +158,7 @@ impl SequenceReader {
         }
     }
 
+    #[inline]
     fn string(&self, table: StringTable, iid: u64) -> Result<Name> {
         let string = self.strings[table as usize].get(&iid);
         string

@@ -80,6 +80,12 @@ impl<W: Write> PerfettoWriter<W> {
         Ok(RankId(id))
     }
 
+    /// Stores a description that replaces a rank's first one. The rank's title stays.
+    pub fn amend_rank(&mut self, RankId(id): RankId, rank: &Rank) -> io::Result<()> {
+        self.packets
+            .write_metadata(&format!("{}{id}", layout::AMENDED_RANK_KEY), rank)
+    }
+
     /// A rank's steps must come in order, and must not overlap.
     pub fn write_step(&mut self, RankId(id): RankId, step: &StepData) -> io::Result<()> {
         let sequence = &mut self.sequences[(id - FIRST_RANK_SEQUENCE) as usize];

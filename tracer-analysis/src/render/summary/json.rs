@@ -1,10 +1,10 @@
 //! The summary of a trace, for programs.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::analysis::Report;
 use crate::merge::WrittenTrace;
-use crate::render::rank_json::rank_json;
+use crate::render::rank_json::{rank_json, with_ranks};
 
 const LISTING_ROWS: usize = 20;
 
@@ -12,7 +12,7 @@ const LISTING_ROWS: usize = 20;
 pub fn json(trace: &WrittenTrace, report: &Report) -> String {
     let outcome = &trace.outcome;
     let exports: Vec<_> = trace.exports.iter().map(|path| path.to_string_lossy()).collect();
-    let ranks: Vec<Value> = trace
+    let ranks = trace
         .ranks
         .iter()
         .map(|rank| rank_json(rank, LISTING_ROWS))
@@ -22,7 +22,6 @@ pub fn json(trace: &WrittenTrace, report: &Report) -> String {
         "bytes": trace.bytes,
         "exports": exports,
         "complete": outcome.is_complete(),
-        "ranks": ranks,
         "verdict": report.verdict,
         "findings": report.findings,
         "rl": report.rl,
@@ -33,5 +32,5 @@ pub fn json(trace: &WrittenTrace, report: &Report) -> String {
         "notices": outcome.notices,
         "overhead": outcome.overhead,
     });
-    format!("{result:#}\n")
+    with_ranks(result, ranks)
 }

@@ -9,6 +9,7 @@ use super::communicators::Transfers;
 use super::database;
 use super::files::{self, FolderFiles, root_of};
 use super::join::join_table;
+use super::sorted_table::SortedTable;
 use super::surroundings::Surroundings;
 use super::{kernel_table, sidecars, timeline};
 #[cfg(not(feature = "sqlite"))]
@@ -90,20 +91,25 @@ pub fn timeline_in_folder(path: &Path) -> Option<PathBuf> {
 pub fn read_around_timeline(path: &Path, detail: Detail) -> Surroundings {
     let root = root_of(path);
     let mut reader = FolderReader::new(&root);
-    let mut draft = reader
-        .read_newest(files::is_table, |path, draft| {
-            kernel_table::read(path, detail, draft)
-        })
-        .unwrap_or_default();
+    let mut draft = Draft::default();
+    let paths = reader.newest(files::is_table);
+    let open = |path: &PathBuf| SortedTable::open(path, detail, &mut draft.rank).while_reading(path);
+    let tables = paths
+        .iter()
+        .map(open)
+        .collect::<Result<_>>()
+        .unwrap_or_else(|error| {
+            reader.errors.push(error);
+            Vec::new()
+        });
     // This only notes the timelines that are passed over.
-    reader.read_newest(files::is_timeline, |_, _| Ok(()));
-    let rows = std::mem::take(&mut draft.slices);
+    reader.newest(files::is_timeline);
     draft
         .notices
         .extend(reader.errors.iter().map(sidecars::unreadable_file));
     draft.notices.extend(reader.passed_over.notices());
     let transfers = sidecars::read(&root, &reader.files, &mut draft);
-    Surroundings::new(draft, rows, transfers)
+    Surroundings::new(draft, tables, transfers)
 }
 
 /// Reads what says which rank a timeline is of, if the timeline was named by itself.
@@ -160,12 +166,8 @@ impl FolderReader {
         }
     }
 
-    /// Reads the newest files of one kind into one draft. Returns `None` if that fails, or gives no slice.
-    fn read_newest(
-        &mut self,
-        is_wanted: fn(&str) -> bool,
-        read: impl Fn(&Path, &mut Draft) -> Result<()>,
-    ) -> Option<Draft> {
+    /// Returns the newest files of one kind, and notes that the others are passed over.
+    fn newest(&mut self, is_wanted: fn(&str) -> bool) -> Vec<PathBuf> {
         let choice = self.files.choose(is_wanted);
         for path in choice.older {
             // Outside msprof's folders, a file with an earlier time in its name may be another rank's.
@@ -179,9 +181,18 @@ impl FolderReader {
         for path in choice.of_other_captures {
             self.passed_over.add(SkipReason::OtherCapture, path);
         }
+        choice.newest.into_iter().map(PathBuf::from).collect()
+    }
+
+    /// Reads the newest files of one kind into one draft. Returns `None` if that fails, or gives no slice.
+    fn read_newest(
+        &mut self,
+        is_wanted: fn(&str) -> bool,
+        read: impl Fn(&Path, &mut Draft) -> Result<()>,
+    ) -> Option<Draft> {
         let mut draft = Draft::default();
-        for path in choice.newest {
-            if let Err(error) = read(path, &mut draft).while_reading(path) {
+        for path in self.newest(is_wanted) {
+            if let Err(error) = read(&path, &mut draft).while_reading(&path) {
                 self.errors.push(error);
                 return None;
             }

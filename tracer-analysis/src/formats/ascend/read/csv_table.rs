@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
-use csv::{Reader, ReaderBuilder, StringRecord};
+use csv::{Position, Reader, ReaderBuilder, StringRecord};
 
 use crate::formats::ascend::names::known_value;
 use crate::formats::content::bad_copy;
@@ -41,6 +41,7 @@ const SUMMARY_LABELS: [&str; 12] = [
 pub struct CsvTable<'a> {
     reader: Reader<&'a [u8]>,
     header: Vec<ColumnName>,
+    header_bytes: usize,
     title_lines: u64,
     /// The file's text from the header on.
     text: &'a str,
@@ -84,6 +85,7 @@ impl<'a> CsvTable<'a> {
             })
             .collect();
         Some(Self {
+            header_bytes: reader.position().byte() as usize,
             reader,
             header,
             title_lines,
@@ -173,6 +175,17 @@ impl<'a> CsvTable<'a> {
         is_last_row
             && !self.text.ends_with(LINE_ENDS)
             && absent_columns.any(|name| !name.as_written.is_empty())
+    }
+
+    /// The header as it is written.
+    pub fn header_text(&self) -> &'a str {
+        &self.text[..self.header_bytes]
+    }
+
+    /// The row as it is written. It may begin or end with ends of lines.
+    pub fn row_text(&self) -> &'a str {
+        let start = self.row.position().map_or(0, Position::byte);
+        &self.text[start as usize..self.reader.position().byte() as usize]
     }
 
     /// The number of the row's line, as an editor shows it.

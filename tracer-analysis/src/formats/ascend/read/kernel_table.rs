@@ -13,7 +13,7 @@ use crate::formats::ascend::schema::NO_NUMBER;
 use crate::formats::content::{bad_copy, read_text};
 use crate::formats::draft::{Detail, Draft, DraftSlice, UNKNOWN_DEVICE};
 use crate::model::kernels::carries_collective;
-use crate::model::{Category, Diagnose, Diagnostic, MICROSECOND, Name, Names, Slice, Time, Track, key};
+use crate::model::{Category, Diagnose, Diagnostic, MICROSECOND, Name, Names, Rank, Slice, Time, Track, key};
 
 const START_KEYS: [&str; 3] = ["starttimeus", "taskstarttimeus", "taskstarttime"];
 const DURATION_KEYS: [&str; 2] = ["durationus", "taskdurationus"];
@@ -66,42 +66,66 @@ pub fn is_kernel_table(head: &str) -> bool {
 
 /// Adds a slice to the draft for each row.
 pub fn read(path: &Path, detail: Detail, draft: &mut Draft) -> Result<()> {
-    let text = read_text(path)?;
-    let mut table = CsvTable::open(&text, &START_KEYS).diagnose(|| {
+    read_from_text(&read_text(path)?, detail, draft)
+}
+
+/// Like [`read`], for a table that is in memory.
+pub(super) fn read_from_text(text: &str, detail: Detail, draft: &mut Draft) -> Result<()> {
+    read_rows(&mut open(text)?, detail, &mut draft.rank, |row, _| {
+        draft.slices.push(row)
+    })
+}
+
+pub(super) fn open(text: &str) -> Result<CsvTable<'_>> {
+    CsvTable::open(text, &START_KEYS).diagnose(|| {
         Diagnostic::new("it is not a trace, nor a table with a column Start Time(us) or Task Start Time(us)")
             .with_advice("Name kernel_details.csv or op_summary_*.csv, or the folder that holds the capture.")
-    })?;
-    let columns = KernelColumns::find(&table)?;
-    let cube_columns = CubeColumns::find(&table);
-    let kept_columns = kept_columns(&table, detail);
-    draft.imported().table_columns = kept_columns
+    })
+}
+
+/// Gives `take` each row, with its text. What the table says about the rank goes to `rank`.
+pub(super) fn read_rows<'a>(
+    table: &mut CsvTable<'a>,
+    detail: Detail,
+    rank: &mut Rank,
+    mut take: impl FnMut(DraftSlice, &'a str),
+) -> Result<()> {
+    let columns = KernelColumns::find(table)?;
+    let cube_columns = CubeColumns::find(table);
+    let kept_columns = kept_columns(table, detail);
+    rank.imported.get_or_insert_default().table_columns = kept_columns
         .iter()
         .map(|column| table.name_of(*column).into())
         .collect();
 
     let mut names = Names::default();
-    let earlier_slices = draft.slices.len();
+    let mut row_count = 0;
+    let mut do_all_look_rounded = true;
     while table.advance()? {
         // A kernel may be called Sum too, but it has a start time.
         if table.has_summary_label() && table.time(columns.start).is_err() {
             continue;
         }
-        let mut slice = columns.read_row(&table, &mut names)?;
-        cube_columns.read_row(&table, &mut slice, &mut draft.rank.chip);
+        let mut slice = columns.read_row(table, &mut names)?;
+        cube_columns.read_row(table, &mut slice, &mut rank.chip);
         if !kept_columns.is_empty() {
             let cells = kept_columns.iter().map(|column| table.plain_cell(*column));
             slice.set(key::TABLE_CELLS, join_cells(cells));
         }
-        draft.push(slice, None).step = table.integer(columns.step);
+        row_count += 1;
+        do_all_look_rounded &= slice.start > MIN_EPOCH_TIME && slice.start % SPREADSHEET_RESOLUTION == 0;
+        let row = DraftSlice {
+            slice,
+            step: table.integer(columns.step),
+            origin: None,
+            link: None,
+        };
+        take(row, table.row_text());
     }
 
-    let rows = &draft.slices[earlier_slices..];
-    ensure!(!rows.is_empty(), bad_copy("it has a header and no rows"));
-    let looks_rounded = |DraftSlice { slice, .. }: &DraftSlice| {
-        slice.start > MIN_EPOCH_TIME && slice.start % SPREADSHEET_RESOLUTION == 0
-    };
+    ensure!(row_count > 0, bad_copy("it has a header and no rows"));
     ensure!(
-        rows.len() < MIN_ROWS_TO_DETECT_ROUNDING || !rows.iter().all(looks_rounded),
+        row_count < MIN_ROWS_TO_DETECT_ROUNDING || !do_all_look_rounded,
         rounded_times()
     );
     Ok(())

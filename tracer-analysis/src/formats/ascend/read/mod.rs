@@ -16,6 +16,7 @@ mod peers;
 mod pipes;
 pub(super) mod rank_facts;
 mod sidecars;
+mod sorted_table;
 mod surroundings;
 mod timeline;
 mod timeline_peers;

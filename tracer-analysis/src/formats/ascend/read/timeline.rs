@@ -1,6 +1,7 @@
 //! Reads the timeline: `trace_view.json`, or msprof's `msprof_*.json`.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -44,6 +45,16 @@ struct ThreadKey<'a> {
     tid: &'a str,
 }
 
+/// What all events of one row have in common.
+struct Row {
+    layer: Layer,
+    device: Option<u32>,
+    tid: u32,
+    name: Name,
+    /// The track of its slices that are on no thread and no stream.
+    other_track: Track,
+}
+
 /// The point at which a slice starts, and so at which an arrow to it ends.
 #[derive(Eq, Hash, PartialEq)]
 struct SliceStart<'a> {
@@ -71,6 +82,7 @@ struct TimelineReader<'d, 'a> {
     processes_by_pid: HashMap<&'a str, TimelineProcess>,
     devices_by_pid: HashMap<&'a str, u32>,
     thread_names: HashMap<ThreadKey<'a>, Cow<'a, str>>,
+    rows: HashMap<ThreadKey<'a>, Rc<Row>>,
     /// The index in the draft of each kernel and collective.
     work_indices: HashMap<SliceStart<'a>, usize>,
     flows_by_id: HashMap<&'a str, OperatorFlow<'a>>,
@@ -100,6 +112,9 @@ pub fn is_vendor_timeline(document: &Document) -> bool {
 pub fn read(document: &Document, draft: &mut Draft) -> Result<()> {
     let earlier_steps = draft.steps.len();
     let mut reader = TimelineReader::new(document);
+    draft
+        .slices
+        .reserve(document.events().iter().filter(|event| event.is_slice()).count());
     for event in document.events() {
         reader.read_event(event, draft)?;
     }
@@ -162,6 +177,7 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
                 .labels("thread_name", "name")
                 .map(|(event, name)| (ThreadKey::of(event), name))
                 .collect(),
+            rows: HashMap::default(),
             work_indices: HashMap::default(),
             flows_by_id: HashMap::default(),
             megahertz: Vec::new(),
@@ -194,19 +210,33 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
         Ok(())
     }
 
-    fn read_slice(&mut self, event: &'d TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
+    fn row_of(&mut self, event: &TraceEvent<'a>) -> Rc<Row> {
         let thread = ThreadKey::of(event);
-        let process = self.processes_by_pid.get(thread.pid).cloned().unwrap_or_default();
-        let device = self.devices_by_pid.get(thread.pid).copied();
+        let row = self.rows.entry(thread).or_insert_with(|| {
+            let process = self.processes_by_pid.get(thread.pid).cloned().unwrap_or_default();
+            let name = self.thread_names.get(&thread).map_or(thread.tid, |name| name);
+            Rc::new(Row {
+                layer: process.layer,
+                device: self.devices_by_pid.get(thread.pid).copied(),
+                tid: event.tid.number::<i64>().unwrap_or(0) as u32,
+                name: Name::new(name),
+                other_track: Track::Other(self.names.get(format!("{} {name}", process.name))),
+            })
+        });
+        Rc::clone(row)
+    }
+
+    fn read_slice(&mut self, event: &'d TraceEvent<'a>, draft: &mut Draft) -> Result<()> {
+        let row = self.row_of(event);
         let Classification {
             category,
             track,
             link,
-        } = self.classify(event, &process, device);
+        } = self.classify(event, &row);
         let mut slice = self.document.slice(event, category, track, &mut self.names)?;
         match category {
             Category::Kernel => self.describe_kernel(event, &mut slice),
-            Category::Collective => self.describe_collective(event, &mut slice, device),
+            Category::Collective => self.describe_collective(event, &mut slice, row.device),
             Category::Marker if let Some(domain) = self.text_arg(event, "domain") => {
                 slice.set(key::DOMAIN, self.names.get(domain));
             }
@@ -220,7 +250,7 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
         if category.is_work() {
             self.work_indices.insert(
                 SliceStart {
-                    thread,
+                    thread: ThreadKey::of(event),
                     time: slice.start,
                 },
                 draft.slices.len(),
@@ -229,41 +259,33 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
         if let Some(step) = DraftStep::of_profiler_range(&slice) {
             draft.steps.push(self.document.with_completeness(event, step));
         }
-        if process.layer == Layer::Hardware && event.category.unquoted() == "Iteration Time" {
+        if row.layer == Layer::Hardware && event.category.unquoted() == "Iteration Time" {
             let number = self.document.number_arg(event, "Iteration ID");
             self.iterations.push(DraftStep::spanning(&slice, number));
         }
-        if process.layer == Layer::Framework && draft.rank.pid == 0 {
+        if row.layer == Layer::Framework && draft.rank.pid == 0 {
             draft.rank.pid = event.pid.number().unwrap_or(0);
         }
         draft.push(slice, link);
         Ok(())
     }
 
-    fn classify(
-        &mut self,
-        event: &TraceEvent<'a>,
-        process: &TimelineProcess,
-        device: Option<u32>,
-    ) -> Classification {
+    fn classify(&self, event: &TraceEvent<'a>, row: &Row) -> Classification {
         let name = event.name.unquoted();
-        let tid = event.tid.number::<i64>().unwrap_or(0) as u32;
-        let thread = ThreadKey::of(event);
-        let thread_name = || self.thread_names.get(&thread).map_or(thread.tid, |name| name);
         let correlation_id = || self.document.number_arg(event, "correlation_id");
         let connection_id = || self.document.number_arg(event, "connection_id");
         let on_thread = |category, link| Classification {
             category,
-            track: unnamed_thread(tid),
+            track: unnamed_thread(row.tid),
             link,
         };
-        let mut on_other_track = |category| Classification {
+        let on_other_track = |category| Classification {
             category,
-            track: Track::Other(self.names.get(format!("{} {}", process.name, thread_name()))),
+            track: row.other_track.clone(),
             link: None,
         };
 
-        match process.layer {
+        match row.layer {
             Layer::Framework => match event.category.unquoted() {
                 "python_function" => on_thread(Category::Python, None),
                 "enqueue" => on_thread(Category::Framework, correlation_id().map(Link::Enqueue)),
@@ -274,7 +296,7 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
             Layer::GarbageCollector => on_thread(Category::Python, None),
             Layer::Cann => on_thread(Category::Api, connection_id().map(Link::Launch)),
             // This row shows a graph's iterations and their phases, and is no stream.
-            Layer::Hardware if thread_name().starts_with("Step Trace") => on_other_track(Category::Derived),
+            Layer::Hardware if row.name.starts_with("Step Trace") => on_other_track(Category::Derived),
             Layer::Hardware => {
                 let task_type = self
                     .document
@@ -285,13 +307,13 @@ impl<'d, 'a> TimelineReader<'d, 'a> {
                 Classification {
                     category,
                     track: Track::Stream {
-                        device: device.unwrap_or(UNKNOWN_DEVICE),
-                        id: tid,
+                        device: row.device.unwrap_or(UNKNOWN_DEVICE),
+                        id: row.tid,
                     },
                     link: connection_id().filter(|_| has_launch).map(Link::Launched),
                 }
             }
-            Layer::Communication if names::is_collective(name) || thread_name().contains("Communication") => {
+            Layer::Communication if names::is_collective(name) || row.name.contains("Communication") => {
                 Classification {
                     category: Category::Collective,
                     track: Track::Communicator(Name::default()),

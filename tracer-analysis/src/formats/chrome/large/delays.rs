@@ -13,7 +13,7 @@ const SAMPLING: u64 = 16;
 /// Arrows that have only one end cannot fill the memory.
 const MAX_OPEN_ARROWS: usize = 1 << 21;
 /// These arrows lead from a forward operator to its backward operator, and no reader follows them.
-const BACKWARD_CATEGORIES: [&str; 2] = ["fwdbwd", "forward_backward"];
+const BACKWARD_CATEGORIES: [&[u8]; 2] = [b"fwdbwd", b"forward_backward"];
 
 /// The longest delay so far, and the arrows of which only one end has been seen.
 #[derive(Default)]
@@ -31,12 +31,32 @@ enum OpenArrow {
     Ambiguous,
 }
 
-impl DelayMeter {
-    pub fn add_end(&mut self, category: &str, id: &str, is_start: bool, time: Time) {
+/// The start or the end of an arrow that is measured.
+pub struct ArrowEnd {
+    /// A hash of the arrow's category and id.
+    hash: u64,
+    is_start: bool,
+    time: Time,
+}
+
+impl ArrowEnd {
+    /// Returns `None` if the arrow is not among those that are measured.
+    pub fn sampled(category: &[u8], id: &[u8], is_start: bool, time: Time) -> Option<Self> {
         let hash = FixedState::default().hash_one((category, id));
-        if !hash.is_multiple_of(SAMPLING) || BACKWARD_CATEGORIES.contains(&category) {
-            return;
+        let is_measured = hash.is_multiple_of(SAMPLING) && !BACKWARD_CATEGORIES.contains(&category);
+        is_measured.then_some(Self { hash, is_start, time })
+    }
+}
+
+impl DelayMeter {
+    /// The ends must come in the order of the file.
+    pub fn add_ends(&mut self, ends: impl IntoIterator<Item = ArrowEnd>) {
+        for end in ends {
+            self.add_end(end);
         }
+    }
+
+    fn add_end(&mut self, ArrowEnd { hash, is_start, time }: ArrowEnd) {
         let has_room = self.open.len() < MAX_OPEN_ARROWS;
         match self.open.entry(hash) {
             Entry::Occupied(mut open) => match (*open.get(), is_start) {
@@ -68,8 +88,15 @@ mod tests {
         for (is_start, offset) in [(true, 0), (false, 7)] {
             for number in 0..1000 {
                 let time = 1000 * number + offset;
-                meter.add_end("unique", &number.to_string(), is_start, time);
-                meter.add_end("repeating", &(number % 200).to_string(), is_start, time);
+                for (category, id) in [("unique", number), ("repeating", number % 200)] {
+                    let id = id.to_string();
+                    meter.add_ends(ArrowEnd::sampled(
+                        category.as_bytes(),
+                        id.as_bytes(),
+                        is_start,
+                        time,
+                    ));
+                }
             }
         }
         assert_eq!(meter.longest, 7);

@@ -1,9 +1,6 @@
 //! An open large file, from which the document of any part can be read.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
@@ -14,11 +11,12 @@ use crate::formats::chrome::document::Document;
 use crate::formats::chrome::file::parse_or_repair;
 use crate::formats::content::{Content, FileText, check_size, text_of};
 use crate::formats::draft::Detail;
+use crate::formats::shared_file::SharedFile;
 use crate::model::Time;
 
 /// A file of trace events, with its index.
 pub struct LargeFile {
-    unpacked: Mutex<File>,
+    unpacked: SharedFile,
     index: FileIndex,
     /// In order of time.
     pub parts: Vec<PartPlan>,
@@ -28,7 +26,8 @@ impl LargeFile {
     /// Reads the whole file once. Each part gets about `part_bytes`, or more if its steps or their delays need that.
     pub fn open(content: Content, part_bytes: u64) -> Result<Self> {
         let (unpacked, is_cut_off) = content.into_large_unpacked_file()?;
-        let mut index = scan(&unpacked)?;
+        let unpacked = SharedFile::new(unpacked);
+        let mut index = scan(&unpacked, part_bytes)?;
         index.is_cut_off |= is_cut_off;
         let parts = plan_parts(&index, part_bytes);
         for part in &parts {
@@ -36,7 +35,7 @@ impl LargeFile {
                 .context("a part of it cannot be divided, as it is one step or is not in order of time")?;
         }
         Ok(Self {
-            unpacked: Mutex::new(unpacked),
+            unpacked,
             index,
             parts,
         })
@@ -75,12 +74,12 @@ impl LargeFile {
         read: impl FnOnce(&Document) -> Result<T>,
     ) -> Result<T> {
         let mut text = Vec::with_capacity(part.bytes as usize + (1 << 20));
-        text.extend(format!("{{{}\"traceEvents\":[", self.index.fields).as_bytes());
+        text.extend([b"{", &self.index.fields[..], b"\"traceEvents\":["].concat());
         self.append_blocks(&part.read, &mut text)?;
-        text.extend(self.index.labels.as_bytes());
+        text.extend(&self.index.labels);
         let steps = self.steps_around(&part.read);
         for step in steps {
-            text.extend(step.json.as_bytes());
+            text.extend(&step.json);
             text.push(b',');
         }
         text.pop_if(|last| *last == b',');
@@ -97,15 +96,13 @@ impl LargeFile {
     }
 
     fn append_blocks(&self, times: &Range<Time>, text: &mut Vec<u8>) -> Result<()> {
-        let mut file = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
         for block in self
             .index
             .blocks
             .iter()
             .filter(|block| block.may_have_events_in(times))
         {
-            file.seek(SeekFrom::Start(block.bytes.start))?;
-            file.by_ref().take(block.length()).read_to_end(text)?;
+            self.unpacked.append_to(text, block.bytes.start, block.length())?;
             text.push(b',');
         }
         Ok(())

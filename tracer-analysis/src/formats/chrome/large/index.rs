@@ -8,9 +8,9 @@ use crate::model::Time;
 #[derive(Default)]
 pub struct FileIndex {
     /// The members of the outermost object except the events, as JSON. A comma follows each.
-    pub fields: String,
+    pub fields: Vec<u8>,
     /// The events that name processes and threads, in the same form.
-    pub labels: String,
+    pub labels: Vec<u8>,
     /// The events that stand for steps, in order of time.
     pub steps: Vec<StepEvent>,
     /// The other events, in the order of the file.
@@ -33,7 +33,18 @@ pub struct Block {
 /// An event that stands for a step.
 pub struct StepEvent {
     pub start: Time,
-    pub json: String,
+    pub json: Vec<u8>,
+}
+
+impl FileIndex {
+    /// Adds what has been found out about the next events of the file.
+    pub fn append(&mut self, later: Self) {
+        self.labels.extend(later.labels);
+        self.steps.extend(later.steps);
+        self.blocks.extend(later.blocks);
+        self.slice_count += later.slice_count;
+        self.is_cut_off |= later.is_cut_off;
+    }
 }
 
 impl Block {

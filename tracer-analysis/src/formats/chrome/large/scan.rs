@@ -1,61 +1,51 @@
-//! Reads a file of trace events once, for its index. Of each event it needs only the kind and the time.
-
-use std::io::Read;
+//! Reads a file of trace events once, for its index.
+//!
+//! Several stretches of the list of events are read at the same time. Where all but the first of them start is a
+//! guess. So a stretch counts only if the one before it turns out to end exactly there.
 
 use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::delays::DelayMeter;
-use super::index::{Block, FileIndex, StepEvent};
-use super::json_stream::{JsonStream, Parsed, parse_first};
-use crate::formats::chrome::parser::{RawJson, no_events, phase};
+use super::index::FileIndex;
+use super::json_stream::JsonStream;
+use super::stretch::{Stretch, guess_event_start};
+use crate::formats::chrome::cursor::JsonCursor;
+use crate::formats::chrome::parser::no_events;
 use crate::formats::content::{bad_copy, cut_off};
-use crate::formats::microseconds;
-use crate::model::Time;
+use crate::formats::parallel::{map_in_parallel, reader_count};
+use crate::formats::shared_file::SharedFile;
 
-const BLOCK_BYTES: u64 = 128 << 10;
 /// The limit on the labels and the fields together. Every part has them all.
 const MAX_SHARED_BYTES: usize = 64 << 20;
 
-/// The members of an event that the index needs.
-#[derive(Deserialize)]
-struct EventHead<'a> {
-    #[serde(borrow)]
-    ph: Option<&'a RawValue>,
-    #[serde(borrow)]
-    name: Option<&'a RawValue>,
-    #[serde(borrow)]
-    cat: Option<&'a RawValue>,
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    #[serde(borrow)]
-    ts: Option<&'a RawValue>,
-}
-
-#[derive(Default)]
-struct Scanner {
+struct Scanner<'f> {
+    file: &'f SharedFile,
+    json: JsonStream<'f>,
+    stretch_bytes: u64,
     index: FileIndex,
-    /// The next event may join the last block.
-    is_block_open: bool,
     delays: DelayMeter,
 }
 
 /// Reads a list of events, or an object that has one as its `traceEvents`.
-pub fn scan(input: impl Read) -> Result<FileIndex> {
-    let mut json = JsonStream::new(input);
-    let mut scanner = Scanner::default();
-    match json.peek()? {
+pub fn scan(file: &SharedFile, stretch_bytes: u64) -> Result<FileIndex> {
+    let mut scanner = Scanner {
+        file,
+        json: JsonStream::at(file, 0),
+        stretch_bytes,
+        index: FileIndex::default(),
+        delays: DelayMeter::default(),
+    };
+    match scanner.json.peek()? {
         // The format lets a bare list stay open after a whole event.
-        Some('[') => scanner.scan_events(&mut json)?,
-        Some('{') => scanner.scan_object(&mut json)?,
+        Some(b'[') => scanner.scan_events()?,
+        Some(b'{') => scanner.scan_object()?,
         _ => bail!(no_events()),
     }
     ensure!(
-        scanner.index.is_cut_off || json.peek()?.is_none(),
+        scanner.index.is_cut_off || scanner.json.peek()?.is_none(),
         bad_copy(format!(
             "it is not valid JSON: it goes on after its end, at byte {}",
-            json.offset()
+            scanner.json.offset()
         ))
     );
     let mut index = scanner.index;
@@ -66,32 +56,17 @@ pub fn scan(input: impl Read) -> Result<FileIndex> {
     Ok(index)
 }
 
-fn unquoted(value: Option<&RawValue>) -> &str {
-    value.map_or("", |value| RawJson::of(value).unquoted())
-}
-
-/// Returns `None` if the file ends first.
-fn take_text(json: &mut JsonStream<impl Read>) -> Result<Option<String>> {
-    let mut taken = None;
-    json.peek()?;
-    json.take_value(|text| {
-        taken = parse_first::<&RawValue>(text)?.map(|parsed| parsed.text.to_owned());
-        Ok(taken.as_ref().map(String::len))
-    })?;
-    Ok(taken)
-}
-
-impl Scanner {
-    fn scan_object(&mut self, json: &mut JsonStream<impl Read>) -> Result<()> {
-        json.pass_bracket();
-        while json.peek()? != Some('}') {
-            let key = take_text(json)?;
-            if key.as_deref() == Some("\"traceEvents\"") && json.peek()? == Some('[') {
-                self.scan_events(json)?;
+impl Scanner<'_> {
+    fn scan_object(&mut self) -> Result<()> {
+        self.json.pass_bracket();
+        while self.json.peek()? != Some(b'}') {
+            let key = self.take_text()?;
+            if key.as_deref() == Some(b"\"traceEvents\"") && self.json.peek()? == Some(b'[') {
+                self.scan_events()?;
             } else if let Some(key) = key
-                && let Some(value) = take_text(json)?
+                && let Some(value) = self.take_text()?
             {
-                self.index.fields += &format!("{key}:{value},");
+                self.index.fields.extend([&key[..], b":", &value, b","].concat());
                 self.check_shared_size()?;
             } else {
                 self.index.is_cut_off = true;
@@ -100,29 +75,56 @@ impl Scanner {
                 return Ok(());
             }
         }
-        json.pass_bracket();
+        self.json.pass_bracket();
         Ok(())
     }
 
-    fn scan_events(&mut self, json: &mut JsonStream<impl Read>) -> Result<()> {
-        json.pass_bracket();
-        while let Some(character) = json.peek()? {
-            if character == ']' {
-                json.pass_bracket();
-                break;
+    /// Returns `None` if the file ends first.
+    fn take_text(&mut self) -> Result<Option<Vec<u8>>> {
+        let mut taken = Vec::new();
+        self.json.peek()?;
+        let is_whole = self.json.take_value(|text| {
+            taken = text[JsonCursor::new(text).pass_value()?].to_vec();
+            Ok(taken.len())
+        })?;
+        Ok(is_whole.then_some(taken))
+    }
+
+    fn scan_events(&mut self) -> Result<()> {
+        self.json.pass_bracket();
+        let file = self.file;
+        let mut offset = self.json.offset();
+        loop {
+            let bounds = self.guess_stretches(offset)?;
+            let stretches = map_in_parallel(&bounds, |&[start, limit]| Stretch::read(file, start, limit));
+            for ([start, _], stretch) in bounds.into_iter().zip(stretches) {
+                if start != offset {
+                    break;
+                }
+                let stretch = stretch?;
+                offset = stretch.end;
+                self.index.append(stretch.index);
+                self.delays.add_ends(stretch.arrow_ends);
+                self.check_shared_size()?;
+                if stretch.is_last {
+                    self.json = JsonStream::at(file, offset);
+                    return Ok(());
+                }
             }
-            let offset = json.offset();
-            let is_whole = json.take_value(|text| {
-                let event = parse_first(text)?;
-                Ok(event.map(|event| self.add_event(&event, offset)))
-            })?;
-            if !is_whole {
-                self.index.is_cut_off = true;
-                break;
-            }
-            self.check_shared_size()?;
         }
-        Ok(())
+    }
+
+    /// The start and the limit of the next stretches. There is at least one.
+    fn guess_stretches(&self, mut start: u64) -> Result<Vec<[u64; 2]>> {
+        let mut bounds = Vec::new();
+        for _ in 0..reader_count() {
+            let earliest_end = start + self.stretch_bytes;
+            let next_start = guess_event_start(self.file, earliest_end)?;
+            bounds.push([start, next_start.unwrap_or(earliest_end)]);
+            let Some(next_start) = next_start else { break };
+            start = next_start;
+        }
+        Ok(bounds)
     }
 
     fn check_shared_size(&self) -> Result<()> {
@@ -133,52 +135,38 @@ impl Scanner {
         );
         Ok(())
     }
+}
 
-    /// Returns the event's length.
-    fn add_event(&mut self, Parsed { value: head, text }: &Parsed<EventHead>, offset: u64) -> usize {
-        let phase = unquoted(head.ph).bytes().next().unwrap_or(0);
-        let category = unquoted(head.cat);
-        let is_slice = matches!(phase, phase::COMPLETE | phase::BEGIN);
-        self.index.slice_count += u64::from(is_slice);
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
 
-        // The readers say what is wrong with an event that needs a time and has none.
-        let time = microseconds::parse(unquoted(head.ts)).filter(|_| phase != phase::METADATA);
-        let Some(time) = time else {
-            self.index.labels.extend([text, ","]);
-            self.is_block_open = false;
-            return text.len();
-        };
-        let is_profiler_step =
-            unquoted(head.name).starts_with("ProfilerStep#") && category != "gpu_user_annotation";
-        if phase == phase::COMPLETE && (is_profiler_step || category == "Iteration Time") {
-            self.index.steps.push(StepEvent {
-                start: time,
-                json: (*text).into(),
-            });
-            self.is_block_open = false;
-            return text.len();
-        }
-        if matches!(phase, phase::FLOW_START | phase::FLOW_END) {
-            self.delays
-                .add_end(category, unquoted(head.id), phase == phase::FLOW_START, time);
-        }
-        self.add_to_block(offset, text.len() as u64, time);
-        text.len()
-    }
+    use super::*;
 
-    fn add_to_block(&mut self, offset: u64, length: u64, time: Time) {
-        match self.index.blocks.last_mut() {
-            Some(block) if self.is_block_open && block.length() < BLOCK_BYTES => {
-                block.bytes.end = offset + length;
-                block.earliest = block.earliest.min(time);
-                block.latest = block.latest.max(time);
-            }
-            _ => self.index.blocks.push(Block {
-                bytes: offset..offset + length,
-                earliest: time,
-                latest: time,
-            }),
+    #[test]
+    fn text_inside_an_event_that_looks_like_the_next_event_is_not_taken_for_one() {
+        let decoy = r#"{"ph": "X", "ts": 0, "dur": 1}"#;
+        let events: Vec<String> = (1..=50)
+            .map(|time| {
+                let args = format!(r#"{{"list": [{decoy}, {decoy}, {decoy}], "text": "}}, {{ ]"}}"#);
+                format!(r#"{{"ph": "X", "ts": {time}, "dur": 1, "args": {args}}}"#)
+            })
+            .collect();
+        let mut file = tempfile::tempfile().unwrap();
+        write!(
+            file,
+            r#"{{"traceEvents": [{}], "more": [{decoy}, {decoy}]}}"#,
+            events.join(", ")
+        )
+        .unwrap();
+        let file = SharedFile::new(file);
+
+        for stretch_bytes in (1..400).step_by(7) {
+            let index = scan(&file, stretch_bytes).unwrap();
+
+            assert_eq!(index.slice_count, 50, "{stretch_bytes}");
+            assert!(index.blocks.iter().all(|block| block.earliest > 0));
+            assert!(index.fields.starts_with(b"\"more\":[") && !index.is_cut_off);
         }
-        self.is_block_open = true;
     }
 }
