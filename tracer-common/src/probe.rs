@@ -30,14 +30,22 @@ pub struct Settings {
 pub struct Site {
     /// Reported back in [`Hit::site`].
     pub id: u32,
-    /// 1 at a function's entry, which gives an [`EntryHit`]; 0 at an exit, which gives an [`ExitHit`].
-    pub is_entry: u8,
+    /// Which hit it gives: one of [`hit_kind`].
+    pub hit_kind: u8,
     /// 1 if arguments that are passed on the stack are wanted.
     pub reads_stack: u8,
     /// Position, from 1, of the argument that points to text; 0 for none. It makes the hit a [`TextHit`].
     pub text_position: u8,
     /// What that argument points to: one of [`text_kind`].
     pub text_kind: u8,
+}
+
+/// The values of [`Site::hit_kind`].
+pub mod hit_kind {
+    pub const EXIT: u8 = 0;
+    pub const ENTRY: u8 = 1;
+    /// Only x86-64 has these.
+    pub const BRANCH: u8 = 2;
 }
 
 /// The values of [`Site::text_kind`].
@@ -68,6 +76,16 @@ pub struct ExitHit {
     pub hit: Hit,
     /// The register that holds an integer result.
     pub result: u64,
+}
+
+/// A hit at a branch after which a function may return. Its `frame` is the stack pointer at the branch.
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub struct BranchHit {
+    pub hit: Hit,
+    pub flags: u64,
+    /// rax, rbx, rbp and r12 to r15. A function keeps its result and its frame in these while it calls others.
+    pub registers: [u64; 7],
 }
 
 /// A hit at a function's entry, with its integer arguments.

@@ -18,7 +18,7 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_log_ebpf::{debug, warn};
 use tracer_common::probe::{
     EntryHit, ExitHit, Hit, MAX_ARGS, MAX_SITES, RETURN_SITE, STRUCTURE_BYTES, Settings, Site, TEXT_BYTES,
-    TextHit, text_kind,
+    TextHit, hit_kind, text_kind,
 };
 
 use crate::registers::{ARGUMENTS, INSTRUCTION, RESULT, RETURN_ADDRESS_BYTES, STACK};
@@ -55,7 +55,18 @@ pub fn instruction(context: ProbeContext) -> u32 {
     };
     debug!(&context, "thread {} hit site {}", tid, site.id);
 
-    if site.is_entry == 0 {
+    #[cfg(bpf_target_arch = "x86_64")]
+    if site.hit_kind == hit_kind::BRANCH {
+        emit(|branch: &mut tracer_common::probe::BranchHit| {
+            branch.hit = hit;
+            branch.flags = registers::read(&context, registers::FLAGS);
+            for (value, register) in branch.registers.iter_mut().zip(registers::AT_BRANCH) {
+                *value = registers::read(&context, register);
+            }
+        });
+        return 0;
+    }
+    if site.hit_kind == hit_kind::EXIT {
         let result = registers::read(&context, RESULT);
         emit(|exit: &mut ExitHit| *exit = ExitHit { hit, result });
     } else if site.text_position == 0 {

@@ -11,6 +11,9 @@ mod layout {
     pub const STACK: usize = 19;
     /// What a call pushes: it lies between the stack pointer and the stack arguments, and is gone on return.
     pub const RETURN_ADDRESS_BYTES: u64 = 8;
+    pub const FLAGS: usize = 18;
+    /// rax, rbx, rbp, r12, r13, r14, r15.
+    pub const AT_BRANCH: [usize; 7] = [10, 5, 4, 3, 2, 1, 0];
 }
 
 #[cfg(bpf_target_arch = "aarch64")]

@@ -6,6 +6,7 @@ use tracer_analysis::model::Name;
 use tracer_analysis::model::event::{ExitSeen, ProbeRole};
 
 use super::catalogue::CatalogueRow;
+use super::code::ReturningBranch;
 
 /// One function of a catalogue row, as found in one file.
 #[derive(Debug)]
@@ -45,7 +46,7 @@ pub struct Site {
     pub is_emulated: bool,
 }
 
-/// What a hit at a site means. FunctionSites are attached in this order, so that no call is entered whose exit
+/// What a hit at a site means. Sites are attached in this order, so that no call is entered whose exit
 /// would go unseen.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum SiteKind {
@@ -53,6 +54,8 @@ pub enum SiteKind {
     ReturnProbe,
     /// A return instruction.
     Return,
+    /// The last branch before a return instruction, where that is cheaper to probe.
+    Branch(ReturningBranch),
     /// A jump out of the function, which may be a tail call.
     Jump,
     Entry,

@@ -194,6 +194,7 @@ impl Plan {
         let code = elf.code(symbol).ok_or("its code cannot be read")?;
         let chosen = code::choose_sites(&code, code.len() as u64 == symbol.size)?;
         let returns = chosen.returns.iter().map(|at| (SiteKind::Return, *at));
+        let branches = (chosen.branches.iter()).map(|(at, branch)| (SiteKind::Branch(*branch), *at));
         let jumps = chosen.jumps.iter().map(|at| (SiteKind::Jump, *at));
         let site = |(kind, at): (SiteKind, u64)| {
             let offset = elf.code_offset(symbol.address.checked_add(at)?)?;
@@ -207,6 +208,7 @@ impl Plan {
         };
         let all = std::iter::once((SiteKind::Entry, chosen.entry))
             .chain(returns)
+            .chain(branches)
             .chain(jumps);
         all.map(site)
             .collect::<Option<_>>()

@@ -2,7 +2,10 @@
 
 #[cfg(any(target_arch = "aarch64", test))]
 pub(super) mod aarch64;
+mod epilogue;
 mod instruction;
+#[cfg(any(target_arch = "x86_64", test))]
+mod last_branches;
 mod sites;
 #[cfg(test)]
 mod tests;
@@ -13,6 +16,7 @@ pub(super) mod x86_64;
 pub use self::aarch64::{choose_sites, is_emulated};
 #[cfg(target_arch = "aarch64")]
 use self::aarch64::{decode, loaded_member};
+pub use self::epilogue::ReturningBranch;
 use self::instruction::Flow;
 #[cfg(target_arch = "x86_64")]
 pub use self::x86_64::{choose_sites, is_emulated};

@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 
+use super::epilogue::ReturningBranch;
 use super::instruction::{Decode, Flow, StackEffect};
 
 /// The instructions at which a function may be probed, as offsets from its start.
@@ -15,6 +16,8 @@ use super::instruction::{Decode, Flow, StackEffect};
 pub struct FunctionSites {
     pub entry: u64,
     pub returns: Vec<u64>,
+    /// Branches that are probed in place of the returns that they lead to.
+    pub branches: Vec<(u64, ReturningBranch)>,
     /// Jumps out of the function that may be tail calls.
     pub jumps: Vec<u64>,
     /// The function has a jump table, behind which it may have more exits.

@@ -6,6 +6,7 @@ use iced_x86::{
 };
 
 use super::instruction::{Flow, Instruction, StackEffect};
+use super::last_branches::move_returns;
 use super::sites::{self, FunctionSites};
 
 /// How far into a function its entry site may move.
@@ -24,10 +25,14 @@ const ENTRY_REGISTERS: [Register; 7] = [
 
 /// Chooses where to probe a function. `is_whole` says that `code` is the function and nothing else.
 pub fn choose_sites(code: &[u8], is_whole: bool) -> Result<FunctionSites, &'static str> {
-    match first_emulated_instruction(code).filter(|_| is_whole) {
+    let mut sites = match first_emulated_instruction(code).filter(|_| is_whole) {
         Some(entry) => sites::walk(decode, code, entry),
         None => sites::choose_with(decode, code, is_whole),
+    }?;
+    if !sites.returns.is_empty() {
+        move_returns(code, &mut sites);
     }
+    Ok(sites)
 }
 
 fn instruction_at(code: &[u8], offset: u64) -> Option<iced_x86::Instruction> {

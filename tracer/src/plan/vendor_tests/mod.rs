@@ -98,7 +98,7 @@ fn check_sites(row: &CatalogueRow, code: &[u8], architecture: &str, function_lab
         !sites.has_jump_table,
         "{function_label} may have exits behind a jump table"
     );
-    let has_exit = !(sites.returns.is_empty() && sites.jumps.is_empty());
+    let has_exit = !(sites.returns.is_empty() && sites.branches.is_empty() && sites.jumps.is_empty());
     let has_exact_end =
         !row.continues_in.is_empty() || (has_exit && (sites.jumps.is_empty() || row.ends_at_jump));
     assert!(

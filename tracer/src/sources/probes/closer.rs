@@ -3,20 +3,14 @@
 //! While other captures of this process go on, a thread closes them. The last capture leaves the rest to a child
 //! process, whose exit closes them after the user has got the prompt back.
 
-use std::fs::{self, DirEntry};
-use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::fs;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashSet;
 
 use super::link::Link;
 use crate::os::threads;
-
-/// What `/proc/self/fd` shows for a descriptor that holds a probe.
-const PROBE_DESCRIPTORS: [&str; 3] = [
-    "anon_inode:[perf_event]",
-    "anon_inode:bpf_link",
-    "anon_inode:bpf-link",
-];
 
 /// The links that wait to be closed, from all captures of this process.
 struct CloseQueue {
@@ -73,21 +67,7 @@ fn close_one_by_one() {
     }
 }
 
-fn holds_probe(descriptor: &DirEntry) -> bool {
-    let target = fs::read_link(descriptor.path()).unwrap_or_default();
-    PROBE_DESCRIPTORS.iter().any(|kind| target == Path::new(kind))
-}
-
-fn descriptor_numbers(descriptors: &[DirEntry]) -> Vec<i32> {
-    descriptors
-        .iter()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
-}
-
 /// Forks a child that holds the links until we have closed our copies, so that its exit does the slow part.
-///
-/// `links` must be all the links that this process has.
 fn close_in_child(links: Vec<Link>) {
     // The child reads from this pipe, and so waits until this function returns.
     let Ok((pipe_reader, _pipe_writer)) = nix::unistd::pipe() else {
@@ -96,31 +76,26 @@ fn close_in_child(links: Vec<Link>) {
     let Ok(entries) = fs::read_dir("/proc/self/fd") else {
         return;
     };
-    let (probes, others): (Vec<_>, Vec<_>) = entries.flatten().partition(holds_probe);
-    let probes = descriptor_numbers(&probes);
-    let others = descriptor_numbers(&others);
+    let kept: HashSet<RawFd> = links
+        .iter()
+        .chain([&pipe_reader])
+        .map(AsRawFd::as_raw_fd)
+        .collect();
+    let others: Vec<RawFd> = entries
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|descriptor| !kept.contains(descriptor))
+        .collect();
 
-    // SAFETY: the child makes only system calls. The parent closes the links' descriptors itself, after
-    // forgetting the links, whose own drop would wait for each probe to be removed.
+    // SAFETY: the child makes only system calls, and never returns to code that uses the descriptors it has closed.
     unsafe {
-        match libc::fork() {
-            0 => {
-                for other in others
-                    .into_iter()
-                    .filter(|other| *other != pipe_reader.as_raw_fd())
-                {
-                    libc::close(other);
-                }
-                libc::read(pipe_reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
-                libc::_exit(0);
+        if libc::fork() == 0 {
+            for other in &others {
+                libc::close(*other);
             }
-            1.. => {
-                std::mem::forget(links);
-                for probe in probes {
-                    libc::close(probe);
-                }
-            }
-            _ => {}
+            libc::read(pipe_reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
+            libc::_exit(0);
         }
     }
+    drop(links);
 }

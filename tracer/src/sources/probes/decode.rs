@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use tracer_analysis::model::event::{Entry, Event, Exit, ProbeRole, Task};
 use tracer_analysis::model::{Category, Name, Names, Time, key};
-use tracer_common::probe::{EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
+use tracer_common::probe::{BranchHit, EntryHit, ExitHit, Hit, RETURN_SITE, TEXT_BYTES, TextHit};
 use zerocopy::FromBytes;
 
 use super::contention::Contention;
@@ -87,6 +87,15 @@ impl Decoder {
         }
         self.recent.charge(tid, probe, cost);
         self.total.charge(tid, probe, cost);
+        if let SiteKind::Branch(branch) = kind {
+            let returning = branch.outcome(BranchHit::ref_from_bytes(bytes).ok()?)?;
+            return Some(Event::Exit(Exit {
+                time,
+                tid,
+                frame: returning.frame,
+                result: Some(returning.status.into()),
+            }));
+        }
         if kind != SiteKind::Entry {
             let result = ExitHit::ref_from_bytes(bytes).ok()?.result;
             return Some(Event::Exit(Exit {

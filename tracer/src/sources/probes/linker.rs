@@ -1,19 +1,18 @@
 //! Attaches and detaches probes: many at a time where the kernel can, else with one perf event each.
 
-use std::num::NonZeroU32;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
-use aya::programs::uprobe::UProbeScope;
 use log::info;
 
 use super::closer::Lease;
 use super::link::Link;
-use super::multi;
 use super::object::PROGRAMS;
+use super::{multi, perf_event};
 
 /// A thread that only closes a link needs little stack, and there can be hundreds of them.
 const CLOSING_STACK_BYTES: usize = 64 << 10;
@@ -65,19 +64,15 @@ impl Linker {
 
     /// One link for all the offsets, if the kernel has such links and takes every one of the instructions.
     pub fn link_all(&self, pid: u32, file: &Path, offsets: &[u64], on_return: bool) -> Option<Link> {
-        Some(Box::new(
-            self.multi.as_ref()?.attach(file, offsets, pid, on_return).ok()?,
-        ))
+        self.multi.as_ref()?.attach(file, offsets, pid, on_return).ok()
     }
 
     pub fn link_one(&mut self, pid: u32, file: &Path, offset: u64, on_return: bool) -> Result<Link> {
         if let Some(multi) = &self.multi {
-            return Ok(Box::new(multi.attach(file, &[offset], pid, on_return)?));
+            return Ok(multi.attach(file, &[offset], pid, on_return)?);
         }
-        let scope = UProbeScope::OneProcess(NonZeroU32::new(pid).context("pid 0")?);
         let program = program(&mut self.ebpf, PROGRAMS[usize::from(on_return)])?;
-        let id = program.attach(offset, file, scope)?;
-        Ok(Box::new(program.take_link(id)?))
+        perf_event::attach(program.fd()?.as_fd(), file, offset, pid, on_return)
     }
 
     /// Closes a link on a thread of its own, so that the waits of several overlap.

@@ -10,6 +10,7 @@ mod link;
 mod linker;
 mod multi;
 mod object;
+mod perf_event;
 mod returns;
 mod set;
 mod trial;

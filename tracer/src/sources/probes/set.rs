@@ -10,7 +10,7 @@ use log::{Level, Log, debug, info, log_enabled};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_analysis::model::Time;
 use tracer_analysis::model::event::{Event, ExitSeen, Loss, LossSource, ProbeRole};
-use tracer_common::probe::{ExitHit, Settings, Site, text_kind};
+use tracer_common::probe::{ExitHit, Settings, Site, hit_kind, text_kind};
 
 use super::contention::Contention;
 use super::cost::{HitCosts, ProbeCosts};
@@ -328,7 +328,11 @@ fn table_entry(id: u32, kind: SiteKind, Probe { row, .. }: &Probe) -> Site {
         .chain(row.text.map(|text| text.at));
     Site {
         id,
-        is_entry: (kind == SiteKind::Entry).into(),
+        hit_kind: match kind {
+            SiteKind::Entry => hit_kind::ENTRY,
+            SiteKind::Branch(_) => hit_kind::BRANCH,
+            SiteKind::ReturnProbe | SiteKind::Return | SiteKind::Jump => hit_kind::EXIT,
+        },
         reads_stack: positions.any(|position| position.is_on_stack()).into(),
         text_position: row.text.map_or(0, |text| text.at.here()),
         text_kind: match row.text.map(|text| text.kind).unwrap_or_default() {

@@ -1,16 +1,13 @@
 //! Probes two functions of npu-trace itself, to learn whether probes work here and what a hit costs.
 
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::cost::{HitCosts, TRIAL_FUNCTIONS};
 use super::link::Link;
 use super::linker::Linker;
 use crate::target::{Maps, Process};
-
-const EVENT_SOURCE: &str = "/sys/bus/event_source/devices/uprobe";
 
 /// One success serves every capture of this process. Trials at the same time would slow each other down.
 pub fn measure_hit_costs(linker: &mut Linker) -> Result<HitCosts> {
@@ -19,10 +16,6 @@ pub fn measure_hit_costs(linker: &mut Linker) -> Result<HitCosts> {
     if let Some(hit_costs) = *measured {
         return Ok(hit_costs);
     }
-    ensure!(
-        linker.is_multi() || Path::new(EVENT_SOURCE).exists(),
-        "there is no {EVENT_SOURCE}"
-    );
     let maps = Maps::read(&Process::open(std::process::id())?)?;
     let link = |function: extern "C" fn()| {
         let (file, offset) = maps
