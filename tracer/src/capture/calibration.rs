@@ -9,8 +9,8 @@ use tracer_analysis::model::Time;
 
 use super::context::CaptureContext;
 
-/// A probe that takes less than this share of a thread's time costs almost nothing.
-const NEGLIGIBLE_SHARE: f64 = 0.02;
+/// Probes that together take less than this share of a thread's time cost almost nothing.
+const NEGLIGIBLE_SHARE: f64 = 0.01;
 
 /// The state of a capture's calibration probes.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,13 +18,30 @@ pub enum Calibration {
     /// Calibration has not begun, or the capture's level follows operators anyway.
     Off,
     Running {
-        /// The largest share of a thread's time that one of the probes took, once that has been measured.
-        thread_share: Option<f64>,
+        /// `None` until it has been measured.
+        cost: Option<CalibrationCost>,
     },
     /// The probes were removed because they were no longer needed.
     Finished,
     /// The probes were removed because they cost more than the budget.
     OverBudget,
+}
+
+/// The shares of a thread's time that the calibration probes took.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct CalibrationCost {
+    /// That of the costliest probe, which is what the budget limits.
+    largest: f64,
+    total: f64,
+}
+
+impl CalibrationCost {
+    pub fn of(shares: impl Iterator<Item = f64>) -> Self {
+        shares.fold(Self::default(), |cost, share| Self {
+            largest: cost.largest.max(share),
+            total: cost.total + share,
+        })
+    }
 }
 
 impl Calibration {
@@ -42,19 +59,16 @@ impl Calibration {
         is_monitor: bool,
         now: Time,
     ) -> Option<Self> {
-        let Self::Running {
-            thread_share: Some(share),
-        } = self
-        else {
+        let Self::Running { cost: Some(cost) } = self else {
             return None;
         };
         let assembler = &context.assembler;
         let has_calibrated_end = assembler.has_calibrated_end();
         let is_overdue = context.schedule.is_calibration_overdue(now);
-        if share > budget && (has_calibrated_end || is_overdue) {
+        if cost.largest > budget && (has_calibrated_end || is_overdue) {
             return Some(Self::OverBudget);
         }
-        let is_costly = share > NEGLIGIBLE_SHARE || is_monitor;
+        let is_costly = cost.total > NEGLIGIBLE_SHARE || is_monitor;
         let has_learnt_enough = has_calibrated_end && assembler.can_do_without_calibration();
         let has_no_steps = is_overdue && assembler.position().last_step_end.is_none();
         (is_costly && (has_learnt_enough || has_no_steps)).then_some(Self::Finished)

@@ -14,7 +14,7 @@ use tracer_analysis::model::{ActivityKind, Category, Diagnostic, Notice, NoticeK
 
 use super::assemble::Assembler;
 use super::budget::{MEASURING_INTERVAL, OverBudget, ProbeCost};
-use super::calibration::Calibration;
+use super::calibration::{Calibration, CalibrationCost};
 use super::context::CaptureContext;
 use super::notices;
 use super::options::CaptureOptions;
@@ -78,7 +78,7 @@ impl HostProbes {
         let can_calibrate =
             self.plan.finds_steps() && self.plan.probes.iter().any(|probe| self.plan.calibrates(probe));
         if has_mspti && can_calibrate {
-            self.calibration = Calibration::Running { thread_share: None };
+            self.calibration = Calibration::Running { cost: None };
             self.attach(context, Plan::calibrates);
         }
     }
@@ -159,13 +159,11 @@ impl HostProbes {
             })
             .collect();
         probes.restart_recent_costs(now);
-        if let Calibration::Running { thread_share } = &mut self.calibration {
+        if let Calibration::Running { cost } = &mut self.calibration {
             let calibration_costs = costs.iter().filter(|cost| plan.calibrates(cost.probe));
-            *thread_share = Some(
-                calibration_costs
-                    .map(|cost| cost.thread_share)
-                    .fold(0.0, f64::max),
-            );
+            *cost = Some(CalibrationCost::of(
+                calibration_costs.map(|cost| cost.thread_share),
+            ));
         }
 
         let Some(over_budget) = OverBudget::find(costs, self.budget, plan, needs_operators) else {

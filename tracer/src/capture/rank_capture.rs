@@ -14,7 +14,7 @@ use tracer_analysis::model::{Diagnostic, MILLISECOND, Overhead, SECOND, Samples,
 use super::assemble::{Assembler, WindowLength};
 use super::channel::{CaptureChannel, CaptureEvent, CapturePhase, StopReason};
 use super::context::CaptureContext;
-use super::deferral::PacedAssembler;
+use super::deferral::{PacedAssembler, Turn};
 use super::device::DeviceSource;
 use super::host_probes::HostProbes;
 use super::options::{CaptureOptions, StartMode};
@@ -38,6 +38,8 @@ use crate::sources::system::device::read_chip;
 use crate::sources::threads::Thread;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Records that wait on disk gain nothing from being fetched sooner.
+const DEFERRING_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Nobody waits for a monitor's capture, and it must cost little.
 const MONITOR_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A monitor polls more often where the time of a skipped step is only as exact as the polling.
@@ -201,12 +203,7 @@ impl RankCapture {
         }
 
         self.report(channel, CapturePhase::Writing);
-        self.context.assembler.hurry();
-        self.catch_up(sink, Time::MAX);
-        self.context.assembler.change(Assembler::finish);
-        while let Some(step) = self.context.assembler.change(Assembler::take_finished) {
-            self.record(sink, step);
-        }
+        self.record_remaining_steps(sink);
         self.output
             .introduce_once(sink, &mut self.context.job.rank, None, self.commands.is_aligned);
 
@@ -229,7 +226,8 @@ impl RankCapture {
         loop {
             self.commands.receive(channel, &mut self.context);
             let watermarks = self.sources.poll(&mut self.context);
-            for step in self.context.assembler.advance(watermarks) {
+            self.context.assembler.advance(watermarks);
+            while let Some(step) = self.context.assembler.take_ready(watermarks) {
                 self.record(sink, step);
             }
             self.sources.adjust(&mut self.context);
@@ -263,10 +261,20 @@ impl RankCapture {
         }
     }
 
+    fn record_remaining_steps(&mut self, sink: &mut dyn StepSink) {
+        self.context.assembler.hurry();
+        let _turn = self.context.assembler.has_backlog().then(Turn::wait);
+        self.catch_up(sink, Time::MAX);
+        self.context.assembler.change(Assembler::finish);
+        while let Some(step) = self.context.assembler.change(Assembler::take_finished) {
+            self.record(sink, step);
+        }
+    }
+
     /// Assembles records that were deferred, for as long as the pace allows and at most until `deadline`.
     fn catch_up(&mut self, sink: &mut dyn StepSink, deadline: Time) {
-        while let Some(steps) = self.context.assembler.catch_up() {
-            for step in steps {
+        while let Some(replayed) = self.context.assembler.catch_up() {
+            if let Some(step) = replayed.step {
                 self.record(sink, step);
             }
             if self.context.clock.now() >= deadline && !self.context.assembler.is_backlog_full() {
@@ -319,7 +327,9 @@ impl RankCapture {
     }
 
     fn poll_interval(&self) -> Duration {
-        if !self.is_monitor {
+        if self.context.assembler.has_backlog() {
+            DEFERRING_POLL_INTERVAL
+        } else if !self.is_monitor {
             POLL_INTERVAL
         } else if self.sources.training_loop.follows_engine() {
             MONITOR_ENGINE_POLL_INTERVAL

@@ -20,7 +20,7 @@ use super::sink::StepSink;
 use crate::os::threads;
 
 /// When more slices than this wait for the disk, the captures wait too.
-const MAX_QUEUED_SLICES: usize = 50_000;
+const MAX_QUEUED_SLICES: usize = 20_000;
 /// When more than this wait, the writer is told that it is behind.
 const BEHIND_SLICES: usize = MAX_QUEUED_SLICES / 4;
 /// How often a waiting capture checks for room in the queue.

@@ -1,8 +1,8 @@
 //! Joins the stages of assembly, and is all that the rest of a capture sees of them.
 //!
-//! The caller pushes events, and calls [`Assembler::advance`] after each poll of the sources. When the window
-//! has closed and [`Assembler::is_drained`] holds, it stops the sources, calls [`Assembler::finish`], and
-//! takes the steps that are left. To end early, it calls [`Assembler::abort`] first.
+//! The caller pushes events. After each poll of the sources, it calls [`Assembler::advance`] and takes the steps
+//! that are ready. When the window has closed and [`Assembler::is_drained`] holds, it stops the sources, calls
+//! [`Assembler::finish`], and takes the steps that are left. To end early, it calls [`Assembler::abort`] first.
 
 use std::collections::VecDeque;
 
@@ -251,11 +251,8 @@ impl Assembler {
         self.store.push(event, self.now);
     }
 
-    /// Takes note of how far the sources have got, and returns the steps that are ready.
-    ///
-    /// Once the window has closed, the rest waits for [`Self::finish`], because stopping MSPTI can bring more
-    /// records.
-    pub fn advance(&mut self, watermarks: Watermarks) -> Vec<StepData> {
+    /// Takes note of how far the sources have got.
+    pub fn advance(&mut self, watermarks: Watermarks) {
         self.now = watermarks.probes;
         self.store.calls.advance(self.now);
         self.advance_window();
@@ -278,12 +275,19 @@ impl Assembler {
         if let Some(horizon) = readiness::horizon(&self.store, &self.window) {
             self.store.launches.horizon = Some(horizon);
         }
+    }
 
-        let mut sealed = Vec::new();
+    /// Seals the next step, if it is ready. Steps come one at a time, because a sealed step takes more memory.
+    ///
+    /// Once the window has closed, the rest waits for [`Self::finish`], because stopping MSPTI can bring more
+    /// records.
+    pub fn take_ready(&mut self, watermarks: Watermarks) -> Option<StepData> {
         while self.window.end().is_none() && self.readiness(watermarks).can_seal_first_segment() {
-            sealed.extend(self.seal_first_segment());
+            if let Some(step) = self.seal_first_segment() {
+                return Some(step);
+            }
         }
-        sealed
+        None
     }
 
     fn advance_window(&mut self) {
@@ -372,8 +376,7 @@ impl Assembler {
         }
     }
 
-    /// Seals the next of the steps that are left after [`Self::finish`]. They come one at a time, to save
-    /// memory.
+    /// Seals the next of the steps that are left after [`Self::finish`].
     pub fn take_finished(&mut self) -> Option<StepData> {
         while !self.window.segments.is_empty() {
             if let Some(step) = self.seal_first_segment() {

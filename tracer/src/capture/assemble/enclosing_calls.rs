@@ -203,6 +203,10 @@ impl EnclosingCalls {
 
     pub fn forget_before(&mut self, time: Time) {
         while self.calls.pop_front_if(|call| call.end < time).is_some() {}
+        // There are far fewer calls once calibration has ended.
+        if self.calls.len() < self.calls.capacity() / 8 {
+            self.calls.shrink_to(2 * self.calls.len());
+        }
         let oldest_serial = self.calls.front().map_or(u64::MAX, |call| call.serial);
         let is_forgotten =
             |grouped: &mut GroupedCollective| grouped.group_end.is_some_and(|serial| serial < oldest_serial);

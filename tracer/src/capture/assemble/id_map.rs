@@ -1,16 +1,22 @@
 //! A map whose keys are correlation ids.
 //!
 //! The ids come nearly in order and nearly without gaps. So the values are kept in pages, which keeps the
-//! tree small and neighbours close in memory. Scattered ids still work, but each takes a whole page: see
+//! table small and neighbours close in memory. Scattered ids still work, but each takes a whole page: see
 //! [`IdMap::capacity`].
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 const PAGE_SIZE: u64 = 32;
+const MAX_SPARE_PAGES: usize = 64;
 
 /// A map from correlation ids to values, in order of id.
 pub struct IdMap<V> {
-    pages: BTreeMap<u64, Page<V>>,
+    pages: HashMap<u64, Page<V>>,
+    page_numbers: BTreeSet<u64>,
+    /// Pages that have become empty, for the next ids.
+    spare_pages: Vec<Page<V>>,
 }
 
 /// The values of [`PAGE_SIZE`] consecutive ids.
@@ -32,7 +38,9 @@ impl<V> Page<V> {
 impl<V> Default for IdMap<V> {
     fn default() -> Self {
         Self {
-            pages: BTreeMap::new(),
+            pages: HashMap::default(),
+            page_numbers: BTreeSet::new(),
+            spare_pages: Vec::new(),
         }
     }
 }
@@ -59,7 +67,10 @@ impl<V> IdMap<V> {
     }
 
     pub fn insert(&mut self, id: u64, value: V) {
-        let page = self.pages.entry(page_number(id)).or_insert_with(Page::empty);
+        let page = self.pages.entry(page_number(id)).or_insert_with_key(|number| {
+            self.page_numbers.insert(*number);
+            self.spare_pages.pop().unwrap_or_else(Page::empty)
+        });
         if page.slots[slot_index(id)].replace(value).is_none() {
             page.used += 1;
         }
@@ -70,15 +81,17 @@ impl<V> IdMap<V> {
         let value = page.slots[slot_index(id)].take()?;
         page.used -= 1;
         if page.used == 0 {
-            self.pages.remove(&page_number(id));
+            self.page_numbers.remove(&page_number(id));
+            self.spare_pages.extend(self.pages.remove(&page_number(id)));
+            self.spare_pages.truncate(MAX_SPARE_PAGES);
         }
         Some(value)
     }
 
     /// The ids and their values, in order of id.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &V)> {
-        self.pages.iter().flat_map(|(number, page)| {
-            let slots = page.slots.iter().zip(0..);
+        self.page_numbers.iter().flat_map(|number| {
+            let slots = self.pages[number].slots.iter().zip(0..);
             slots.filter_map(move |(slot, index)| Some((number * PAGE_SIZE + index, slot.as_ref()?)))
         })
     }

@@ -7,18 +7,14 @@
 
 use std::mem;
 
-use foldhash::HashMap;
 use tracer_analysis::model::event::ProbeRole;
 use tracer_analysis::model::kernels::{self, Purpose};
-use tracer_analysis::model::{Name, Names, Slice, Spans, key, name};
+use tracer_analysis::model::{Name, NameCache, Names, Slice, Spans, key, name};
 
 use super::launch::Launch;
 
 /// The name of a kernel that has none, or that MSPTI reported with another kernel's.
 pub const UNIDENTIFIED: Name = name!("(unidentified kernel)");
-
-/// A job may put a counter in its names, so a table of parsed names starts over at this size.
-pub const MAX_PARSED_NAMES: usize = 1 << 14;
 
 /// What a kernel's launch says about the kernel.
 #[derive(Clone, Default)]
@@ -37,8 +33,8 @@ struct KernelType {
 /// Names kernels. The same few symbols and labels come again and again, so it parses each only once.
 #[derive(Default)]
 pub struct KernelNamer {
-    type_by_symbol: HashMap<Name, KernelType>,
-    operator_by_label: HashMap<Name, Option<Name>>,
+    type_by_symbol: NameCache<KernelType>,
+    operator_by_label: NameCache<Option<Name>>,
     names: Names,
 }
 
@@ -68,26 +64,15 @@ impl KernelNamer {
     }
 
     fn operator_in(&mut self, label: &Name) -> Option<Name> {
-        if self.operator_by_label.len() == MAX_PARSED_NAMES {
-            self.operator_by_label.clear();
-        }
         let parse = |label: &Name| kernels::launch_parts(label).map(|(operator, _)| self.names.get(operator));
-        self.operator_by_label
-            .entry(label.clone())
-            .or_insert_with_key(parse)
-            .clone()
+        self.operator_by_label.get(label, parse).clone()
     }
 
     fn type_of(&mut self, symbol: &Name) -> &KernelType {
-        if self.type_by_symbol.len() == MAX_PARSED_NAMES {
-            self.type_by_symbol.clear();
-        }
-        self.type_by_symbol
-            .entry(symbol.clone())
-            .or_insert_with_key(|symbol| KernelType {
-                name: self.names.get(kernels::type_in(symbol)),
-                purpose: Purpose::of_name(symbol),
-            })
+        self.type_by_symbol.get(symbol, |symbol| KernelType {
+            name: self.names.get(kernels::type_in(symbol)),
+            purpose: Purpose::of_name(symbol),
+        })
     }
 
     /// Renames a kernel whose name is MSPTI's symbol, and adds its purpose and operator. Returns whether

@@ -40,8 +40,8 @@ pub struct Launch {
     pub is_collective: bool,
     /// The launch was made within MSPTI's record of a collective, so its kernel carries that collective out.
     pub is_for_collective: bool,
-    /// The probed call in which the launch was made.
-    pub enclosing_call: Option<EnclosingCall>,
+    /// The probed call in which the launch was made. Most launches at level 0 have none.
+    pub enclosing_call: Option<Box<EnclosingCall>>,
     /// No probed call contains the launch, so the nearest was chosen.
     pub is_call_inferred: bool,
     /// The time that decides its step: that of its enqueue if that was seen, or else its own.

@@ -12,16 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::mem;
 
-use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use smallvec::smallvec;
 use tracer_analysis::model::event::{Api, Work};
-use tracer_analysis::model::{Name, Time, kernels};
+use tracer_analysis::model::{Name, NameCache, Time, kernels};
 
 use super::call_tracker::CallTracker;
 use super::id_map::IdMap;
 use super::issue_order::{IssueKey, IssueOrder};
-use super::kernel_names::MAX_PARSED_NAMES;
 use super::launch::{Launch, LaunchWithWork, MAX_ID_DISORDER, MAX_KERNEL_LEAD, UnlinkedWork, WorkList};
 use super::mislabelled::MislabelDetector;
 use super::sequence_match::{Fingerprint, UNKNOWN};
@@ -59,7 +57,7 @@ pub struct LaunchTable {
     /// How many kernels and collectives `work` and `unlinked` hold together.
     held_work_count: usize,
     /// By symbol. It saves parsing the symbol of every kernel.
-    fingerprints: RefCell<HashMap<Name, Fingerprint>>,
+    fingerprints: RefCell<NameCache<Fingerprint>>,
     mislabel_detector: MislabelDetector,
     /// The ids that were sealed without their work.
     given_up: BTreeSet<u64>,
@@ -163,7 +161,7 @@ impl LaunchTable {
             label,
             is_collective,
             is_for_collective: false,
-            enclosing_call,
+            enclosing_call: enclosing_call.map(Box::new),
             is_call_inferred,
             issued,
             was_moved: false,
@@ -271,12 +269,8 @@ impl LaunchTable {
         let Some(kernel) = self.work.get(launch.record.id).and_then(|work| work.first()) else {
             return UNKNOWN;
         };
-        let mut known = self.fingerprints.borrow_mut();
-        if known.len() == MAX_PARSED_NAMES {
-            known.clear();
-        }
         let of_symbol = |symbol: &Name| FixedState::default().hash_one(kernels::type_in(symbol));
-        *known.entry(kernel.name.clone()).or_insert_with_key(of_symbol)
+        *self.fingerprints.borrow_mut().get(&kernel.name, of_symbol)
     }
 
     /// Moves launches into the step that ends at `end`, by giving them an issue time just before it.

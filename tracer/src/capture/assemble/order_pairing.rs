@@ -97,7 +97,7 @@ impl OrderPairing {
     /// Gives work the id of its launch. The kernels of a stream must come in order.
     pub fn renumber_work(&mut self, work: Work) -> Work {
         let id = match work.kind {
-            WorkKind::Collective { .. } => self.collective_id(work.id),
+            WorkKind::Collective(_) => self.collective_id(work.id),
             WorkKind::Kernel { .. } => self.take_task(&work).unwrap_or(0),
         };
         Work { id, ..work }

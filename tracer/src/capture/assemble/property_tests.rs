@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use tracer_analysis::analysis::Breakdown;
 use tracer_analysis::model::event::{
-    Api, Edge, Entry, Event, ExitSeen, Marker, MarkerTrack, ProbeRole, Work, WorkKind,
+    Api, CollectiveDetails, Edge, Entry, Event, ExitSeen, Marker, MarkerTrack, ProbeRole, Work, WorkKind,
 };
 use tracer_analysis::model::{Name, SECOND, StepRule, Time};
 
@@ -72,12 +72,12 @@ fn work(fields: Fields, is_kernel: bool) -> Event {
             kernel_type: "".into(),
         }
     } else {
-        WorkKind::Collective {
+        WorkKind::Collective(Box::new(CollectiveDetails {
             communicator: "".into(),
             algorithm: "".into(),
             data_type,
             count,
-        }
+        }))
     };
     Event::Work(Work {
         name,
@@ -175,7 +175,9 @@ proptest! {
             assembler.push(event);
         }
         let long_after = WINDOW_START + 9 * SECOND;
-        let mut steps = assembler.advance(Watermarks { probes: long_after, mspti: long_after });
+        let watermarks = Watermarks { probes: long_after, mspti: long_after };
+        assembler.advance(watermarks);
+        let mut steps: Vec<_> = std::iter::from_fn(|| assembler.take_ready(watermarks)).collect();
         assembler.finish();
         steps.extend(std::iter::from_fn(|| assembler.take_finished()));
 

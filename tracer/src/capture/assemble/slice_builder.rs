@@ -5,7 +5,7 @@
 //! an idle device.
 
 use foldhash::HashMap;
-use tracer_analysis::model::event::{ProbeRole, Work, WorkKind};
+use tracer_analysis::model::event::{CollectiveDetails, ProbeRole, Work, WorkKind};
 use tracer_analysis::model::{Category, Name, Slice, Time, Track, Value, key, vocabulary};
 
 use super::call_tracker::CallTracker;
@@ -239,12 +239,13 @@ impl<'a> SliceBuilder<'a> {
                 }
                 slice
             }
-            WorkKind::Collective {
-                communicator,
-                algorithm,
-                data_type,
-                count,
-            } => {
+            WorkKind::Collective(details) => {
+                let CollectiveDetails {
+                    communicator,
+                    algorithm,
+                    data_type,
+                    count,
+                } = *details;
                 let track = Track::Communicator(communicator.clone());
                 let mut slice = Slice::new(Category::Collective, name, track, start, end);
                 slice.set(key::COMMUNICATOR, communicator.clone());

@@ -65,13 +65,13 @@ impl SyncPointCollector {
     }
 
     pub fn on_work_ended(&mut self, work: &Work) {
-        if let WorkKind::Collective { communicator, .. } = &work.kind
+        if let WorkKind::Collective(details) = &work.kind
             && self.collectives.len() < MAX_WAITING
         {
             self.collectives.push(EndedCollective {
                 id: work.id,
                 name: work.name.clone(),
-                communicator: communicator.clone(),
+                communicator: details.communicator.clone(),
                 end: work.end,
             });
         }

@@ -10,15 +10,17 @@ use tracer_analysis::model::{SECOND, StepData, Time};
 use super::spool::Spool;
 use crate::capture::assemble::{Assembler, Watermarks};
 use crate::os::Clock;
-use crate::sources::agent::{Decoder, Records};
+use crate::sources::agent::{Decoder, RecordPacker, Records};
 
 /// One thing that the assembler is to be told.
 enum Entry {
     /// Events that are not from the agent, in Borsh.
     Events(Batch),
-    /// The agent's records as they came, with the clock that their times are converted by.
+    /// The agent's records, packed, with the clock that their times are converted by.
     Records(Batch, Clock),
     Advance(Watermarks),
+    /// The steps that an advance has made ready.
+    TakeReady(Watermarks),
     Change(Box<dyn Fn(&mut Assembler)>),
 }
 
@@ -34,10 +36,11 @@ struct Batch {
 pub struct Journal {
     entries: VecDeque<Entry>,
     pub spool: Spool,
+    packer: RecordPacker,
     /// The newest events, which are in no entry yet.
     open_events: Vec<u8>,
     open_event_count: u64,
-    /// The bytes of the batch that is being replayed.
+    /// The bytes of the batch that is being packed or replayed.
     batch_bytes: Vec<u8>,
     /// The time that the replay has reached.
     replayed_until: Time,
@@ -46,7 +49,7 @@ pub struct Journal {
 /// The result of replaying one entry.
 #[derive(Default)]
 pub struct Replayed {
-    pub steps: Vec<StepData>,
+    pub step: Option<StepData>,
     pub record_count: u64,
 }
 
@@ -55,6 +58,7 @@ impl Journal {
         Self {
             entries: VecDeque::new(),
             spool,
+            packer: RecordPacker::default(),
             open_events: Vec::new(),
             open_event_count: 0,
             batch_bytes: Vec::new(),
@@ -70,12 +74,14 @@ impl Journal {
     }
 
     pub fn add_records(&mut self, records: Records, clock: Clock) {
+        self.batch_bytes.clear();
+        self.packer.pack(records.bytes, &mut self.batch_bytes);
         let batch = Batch {
-            length: records.bytes.len(),
+            length: self.batch_bytes.len(),
             count: records.count,
         };
         self.add(Entry::Records(batch, clock));
-        self.spool.push(records.bytes);
+        self.spool.push(&self.batch_bytes);
     }
 
     pub fn add_advance(&mut self, watermarks: Watermarks) {
@@ -116,14 +122,24 @@ impl Journal {
             }
             Entry::Records(batch, clock) => {
                 match self.read(batch) {
-                    Ok(bytes) => decoder.decode(bytes, &clock, |event| assembler.push(event)),
+                    Ok(()) => {
+                        let records = self.packer.unpack(&self.batch_bytes);
+                        decoder.decode(records, &clock, |event| assembler.push(event));
+                    }
                     Err(_) => assembler.push(self.loss(LossSource::Agent, batch)),
                 }
                 replayed.record_count = batch.count;
             }
             Entry::Advance(watermarks) => {
                 self.replayed_until = watermarks.probes;
-                replayed.steps = assembler.advance(watermarks);
+                assembler.advance(watermarks);
+                self.entries.push_front(Entry::TakeReady(watermarks));
+            }
+            Entry::TakeReady(watermarks) => {
+                replayed.step = assembler.take_ready(watermarks);
+                if replayed.step.is_some() {
+                    self.entries.push_front(Entry::TakeReady(watermarks));
+                }
             }
             Entry::Change(change) => change(assembler),
         }
@@ -131,20 +147,18 @@ impl Journal {
     }
 
     fn replay_events(&mut self, batch: Batch, assembler: &mut Assembler) -> io::Result<()> {
-        let mut bytes = self.read(batch)?;
+        self.read(batch)?;
+        let mut bytes = &self.batch_bytes[..];
         while !bytes.is_empty() {
             assembler.push(Event::deserialize(&mut bytes)?);
         }
         Ok(())
     }
 
-    fn read(&mut self, batch: Batch) -> io::Result<&[u8]> {
-        if self.batch_bytes.len() < batch.length {
-            self.batch_bytes.resize(batch.length, 0);
-        }
-        let bytes = &mut self.batch_bytes[..batch.length];
-        self.spool.pop_into(bytes)?;
-        Ok(bytes)
+    /// Fills `batch_bytes`.
+    fn read(&mut self, batch: Batch) -> io::Result<()> {
+        self.batch_bytes.resize(batch.length, 0);
+        self.spool.pop_into(&mut self.batch_bytes)
     }
 
     fn loss(&self, source: LossSource, batch: Batch) -> Event {

@@ -10,5 +10,7 @@ mod paced_assembler;
 mod spool;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 pub use self::paced_assembler::PacedAssembler;
+pub use self::turn::Turn;

@@ -13,7 +13,7 @@ use tracer_analysis::model::event::Event;
 use tracer_analysis::model::{StepData, Time};
 
 use super::allowance::Allowance;
-use super::journal::Journal;
+use super::journal::{Journal, Replayed};
 use super::spool::Spool;
 use crate::capture::assemble::{Assembler, Watermarks};
 use crate::os::Clock;
@@ -75,12 +75,15 @@ impl PacedAssembler {
             return;
         }
         match &mut self.backlog {
-            Some(backlog) => backlog.journal.add_records(records, *clock),
+            Some(backlog) => {
+                backlog.journal.add_records(records, *clock);
+                self.allowance.spend_on_deferring(records.count);
+            }
             None => self.allowance.spend(records.count),
         }
         if self.backlog.is_none() || self.present.position().window_end.is_some() {
             self.decoder
-                .decode(records.bytes, clock, |event| self.present.push(event));
+                .decode(records.iter(), clock, |event| self.present.push(event));
         }
     }
 
@@ -95,16 +98,21 @@ impl PacedAssembler {
         result
     }
 
-    /// Like [`Assembler::advance`]. While there is a backlog, the steps come from [`Self::catch_up`] instead.
-    pub fn advance(&mut self, watermarks: Watermarks) -> Vec<StepData> {
-        let steps = self.present.advance(watermarks);
-        match &mut self.backlog {
-            Some(backlog) => {
-                backlog.journal.add_advance(watermarks);
-                Vec::new()
-            }
-            None => steps,
+    pub fn advance(&mut self, watermarks: Watermarks) {
+        self.present.advance(watermarks);
+        if let Some(backlog) = &mut self.backlog {
+            backlog.journal.add_advance(watermarks);
         }
+    }
+
+    /// Like [`Assembler::take_ready`]. While there is a backlog, the steps come from [`Self::catch_up`] instead.
+    pub fn take_ready(&mut self, watermarks: Watermarks) -> Option<StepData> {
+        if self.backlog.is_none() {
+            return self.present.take_ready(watermarks);
+        }
+        // The follower's steps are sealed only to free their memory.
+        while self.present.take_ready(watermarks).is_some() {}
+        None
     }
 
     /// Starts a backlog if the allowance is used up. It is called after each poll.
@@ -133,6 +141,10 @@ impl PacedAssembler {
         self.is_in_a_hurry = true;
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.is_some()
+    }
+
     /// Whether there is a backlog that is being worked off as fast as possible.
     pub fn is_hurrying(&self) -> bool {
         self.is_in_a_hurry && self.backlog.is_some()
@@ -145,9 +157,8 @@ impl PacedAssembler {
             .is_some_and(|backlog| backlog.journal.spool.is_full())
     }
 
-    /// Works off a little of the backlog, and returns the steps which that has sealed. Returns `None` if there is no
-    /// backlog, or no allowance.
-    pub fn catch_up(&mut self) -> Option<Vec<StepData>> {
+    /// Works off a little of the backlog. Returns `None` if there is no backlog, or no allowance.
+    pub fn catch_up(&mut self) -> Option<Replayed> {
         let Backlog { assembler, journal } = self.backlog.as_mut()?;
         if self.allowance.is_used_up() && !self.is_in_a_hurry {
             return None;
@@ -157,6 +168,6 @@ impl PacedAssembler {
             return None;
         };
         self.allowance.spend(replayed.record_count);
-        Some(replayed.steps)
+        Some(replayed)
     }
 }

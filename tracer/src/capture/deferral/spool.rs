@@ -16,15 +16,15 @@ use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 /// `/tmp` is often in memory.
 const DEFAULT_DIRECTORY: &str = "/var/tmp";
 /// Bytes go to the disk once this many wait in memory.
-const WRITE_BYTES: usize = 512 << 10;
+const WRITE_BYTES: usize = 128 << 10;
 /// The spool is short of room when its file has this size. The file may still grow while it is being emptied.
-const ROOMY_FILE_BYTES: u64 = 1 << 30;
-const MAX_FILE_BYTES: u64 = 2 << 30;
+const ROOMY_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 512 << 20;
 /// The spool is also short of room if its largest file would take the disk's free share below one of these. Kubernetes
 /// starts to evict at the first two.
 const FREE_PERCENT_MARKS: [u64; 4] = [15, 10, 5, 0];
 /// The limit on what waits in memory because the disk does not take it.
-const MAX_MEMORY_BYTES: usize = 16 << 20;
+const MAX_MEMORY_BYTES: usize = 4 << 20;
 
 /// The oldest bytes are in the file, and the newest in memory.
 pub struct Spool {

@@ -101,15 +101,16 @@ fn capture(spool_directory: Option<PathBuf>) -> Outcome {
             probes: now,
             mspti: now,
         };
-        steps.extend(paced.advance(watermarks));
+        paced.advance(watermarks);
+        steps.extend(std::iter::from_fn(|| paced.take_ready(watermarks)));
         // A change must reach the assembler in its turn, and not early.
         if step == 45 {
             paced.change(move |assembler| assembler.device_stopped(now));
         }
         paced.pace(now, may_defer);
-        while let Some(replayed_steps) = paced.catch_up() {
+        while let Some(replayed) = paced.catch_up() {
             has_replayed = true;
-            steps.extend(replayed_steps);
+            steps.extend(replayed.step);
         }
         if paced.is_drained(watermarks) {
             break;
@@ -119,7 +120,7 @@ fn capture(spool_directory: Option<PathBuf>) -> Outcome {
 
     let early_step_count = steps.len();
     paced.hurry();
-    steps.extend(std::iter::from_fn(|| paced.catch_up()).flatten());
+    steps.extend(std::iter::from_fn(|| paced.catch_up()).filter_map(|replayed| replayed.step));
     paced.change(Assembler::finish);
     steps.extend(std::iter::from_fn(|| paced.change(Assembler::take_finished)));
     Outcome {

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use tracer_analysis::model::event::Event;
-use tracer_analysis::model::{Diagnostic, Notice, NoticeKind, SECOND, Time};
+use tracer_analysis::model::{Diagnostic, MILLISECOND, Notice, NoticeKind, SECOND, Time};
 
 use super::silence::SilenceDetector;
 use crate::capture::context::CaptureContext;
@@ -28,6 +28,9 @@ const MONITOR_PROFILER_CHECK_INTERVAL: Time = 3 * SECOND;
 /// How often the agent makes MSPTI hand over its records, in milliseconds.
 const FLUSH_INTERVAL_MS: u32 = 20;
 const MONITOR_FLUSH_INTERVAL_MS: u32 = 50;
+/// Records cost less in large batches. So a monitor lets them wait for this long, unless they reach this size first.
+const MONITOR_BATCH_TIME: Time = 250 * MILLISECOND;
+const MONITOR_BATCH_BYTES: usize = 256 << 10;
 
 /// The source of a capture's kernels and collectives. Without BPF, it is also the source of torch's ranges.
 pub struct DeviceSource {
@@ -42,6 +45,11 @@ pub struct DeviceSource {
     saw_job_exit: bool,
     profiler_checked_at: Time,
     profiler_check_interval: Time,
+    /// Whether records may wait until there is a batch of them.
+    fetches_in_batches: bool,
+    fetched_at: Time,
+    /// The last poll has fetched records, and has not left them waiting.
+    has_fetched: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,6 +118,9 @@ impl DeviceSource {
             } else {
                 PROFILER_CHECK_INTERVAL
             },
+            fetches_in_batches: is_monitor && !reports_steps,
+            fetched_at: 0,
+            has_fetched: false,
         })
     }
 
@@ -282,12 +293,21 @@ impl DeviceSource {
 
     /// Copies the agent's new records out of the job. Returns the loss, if the agent has dropped some.
     pub fn fetch(&mut self, clock: &Clock) -> Option<Event> {
-        self.agent.as_mut()?.fetch(clock)
+        let now = clock.now();
+        let may_wait =
+            self.fetches_in_batches && self.is_running() && now - self.fetched_at < MONITOR_BATCH_TIME;
+        let agent = self.agent.as_mut()?;
+        self.has_fetched = !may_wait || agent.waiting_bytes() >= MONITOR_BATCH_BYTES;
+        if !self.has_fetched {
+            return None;
+        }
+        self.fetched_at = now;
+        agent.fetch(clock)
     }
 
     /// Returns the fetched records, and shows each to `visit`.
     pub fn skim(&mut self, clock: &Clock, mut visit: impl FnMut(&RawRecord)) -> Records<'_> {
-        let Some(agent) = &self.agent else {
+        let Some(agent) = self.agent.as_ref().filter(|_| self.has_fetched) else {
             return Records::default();
         };
         Records::skim(agent.fetched(), |record| {

@@ -182,6 +182,11 @@ impl Agent {
         }))
     }
 
+    /// How many bytes of records wait to be fetched.
+    pub fn waiting_bytes(&self) -> usize {
+        self.ring.unread_bytes()
+    }
+
     /// The records that the last [`Self::fetch`] took.
     pub fn fetched(&self) -> &[u8] {
         self.ring.last_read()

@@ -1,11 +1,16 @@
 //! Turns MSPTI's records into events. They come from the job, so any bytes must be harmless.
 
-use tracer_analysis::model::event::{Api, Edge, Event, Marker, MarkerTrack, Work, WorkKind};
+use tracer_analysis::model::event::{
+    Api, CollectiveDetails, Edge, Event, Marker, MarkerTrack, Work, WorkKind,
+};
 use tracer_analysis::model::{Name, Names, name};
 use tracer_common::ring::{Record, kind};
 
-use super::records::{RawRecord, split};
+use super::records::RawRecord;
 use crate::os::Clock;
+
+/// After a larger batch, the memory for more kernels than these is given back.
+const USUAL_BATCH: usize = 2048;
 
 /// The decoder of the agent's records. It keeps one copy of each name that it has seen.
 #[derive(Default)]
@@ -17,8 +22,13 @@ pub struct Decoder {
 
 impl Decoder {
     /// Emits the events of MSPTI's records. The device's work comes last, in the order in which it ran.
-    pub fn decode(&mut self, bytes: &[u8], clock: &Clock, mut emit: impl FnMut(Event)) {
-        for RawRecord { header, texts } in split(bytes) {
+    pub fn decode<'a>(
+        &mut self,
+        records: impl Iterator<Item = RawRecord<'a>>,
+        clock: &Clock,
+        mut emit: impl FnMut(Event),
+    ) {
+        for RawRecord { header, texts, .. } in records {
             let texts = texts.map(|text| match text {
                 [] => name!(""),
                 _ => self.names.get(text),
@@ -33,6 +43,7 @@ impl Decoder {
         for work in self.works.drain(..) {
             emit(Event::Work(work));
         }
+        self.works.shrink_to(USUAL_BATCH);
     }
 }
 
@@ -51,12 +62,12 @@ fn event(record: &Record, [name, second, third]: [Name; 3], clock: &Clock) -> Op
     let tid = stream;
     let kind = match record.kind {
         kind::KERNEL => WorkKind::Kernel { kernel_type: second },
-        kind::COMMUNICATION => WorkKind::Collective {
+        kind::COMMUNICATION => WorkKind::Collective(Box::new(CollectiveDetails {
             communicator: second,
             algorithm: third,
             data_type: detail as u32,
             count,
-        },
+        })),
         kind::API | kind::RUNTIME_API => {
             return Some(Event::Api(Api {
                 is_runtime: record.kind == kind::RUNTIME_API,
@@ -113,6 +124,7 @@ mod tests {
     use tracer_analysis::model::{SECOND, Time};
     use zerocopy::IntoBytes;
 
+    use super::super::records::split;
     use super::*;
 
     const NOW: Time = 1_800_000_000 * SECOND;
@@ -147,7 +159,7 @@ mod tests {
 
     fn decode(bytes: &[u8]) -> Vec<Event> {
         let mut events = Vec::new();
-        Decoder::default().decode(bytes, &Clock::start(), |event| events.push(event));
+        Decoder::default().decode(split(bytes), &Clock::start(), |event| events.push(event));
         events
     }
 

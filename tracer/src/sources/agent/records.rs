@@ -18,6 +18,8 @@ pub struct Records<'a> {
 pub struct RawRecord<'a> {
     pub header: Record,
     pub texts: [&'a [u8]; 3],
+    /// The header and the texts, as they were written. For an unpacked record, these are its template's.
+    pub(super) bytes: &'a [u8],
 }
 
 impl<'a> Records<'a> {
@@ -31,6 +33,10 @@ impl<'a> Records<'a> {
         let count = split(bytes).inspect(|record| visit(record)).count() as u64;
         Self { bytes, count }
     }
+
+    pub fn iter(self) -> impl Iterator<Item = RawRecord<'a>> {
+        split(self.bytes)
+    }
 }
 
 pub(super) fn split(mut bytes: &[u8]) -> impl Iterator<Item = RawRecord<'_>> {
@@ -40,8 +46,8 @@ pub(super) fn split(mut bytes: &[u8]) -> impl Iterator<Item = RawRecord<'_>> {
         for (text, length) in texts.iter_mut().zip(header.text_bytes) {
             (*text, rest) = rest.split_at(rest.len().min(length.into()));
         }
-        bytes = rest;
-        Some(RawRecord { header, texts })
+        let bytes = bytes.split_off(..bytes.len() - rest.len())?;
+        Some(RawRecord { header, texts, bytes })
     })
 }
 

@@ -14,7 +14,7 @@ use tracer_common::ring::{DATA_BYTES, DATA_OFFSET, FILE_BYTES, Header};
 use super::image;
 
 /// After a larger read, the buffer shrinks to this size again.
-const USUAL_BUFFER_BYTES: usize = 1 << 20;
+const USUAL_BUFFER_BYTES: usize = 512 << 10;
 
 /// The memory file that the agent writes its records to.
 pub struct Ring {
@@ -53,20 +53,21 @@ impl Ring {
         &self.file
     }
 
+    /// How many bytes the agent has written that have not been read.
+    pub fn unread_bytes(&self) -> usize {
+        let written = header_in(&self.header).written.load(Ordering::Acquire);
+        written.wrapping_sub(self.read).min(DATA_BYTES as u64) as usize
+    }
+
     /// Takes the unread records out of the ring. [`Self::last_read`] returns them.
     pub fn read(&mut self) -> RingStatus {
-        // SAFETY: the mapping is page-aligned and cannot shrink, and the header is all atomics.
-        let header = unsafe { &*self.header.as_ptr().cast::<Header>() };
-        let flushed_at = header.flushed_at.load(Ordering::Acquire);
-        let unread = header
-            .written
-            .load(Ordering::Acquire)
-            .wrapping_sub(self.read)
-            .min(DATA_BYTES as u64) as usize;
+        let flushed_at = header_in(&self.header).flushed_at.load(Ordering::Acquire);
+        let unread = self.unread_bytes();
         // After an error the records stay in the ring, and the next read tries again.
         let has_copied = self.copy_out(unread).is_ok();
         self.filled = if has_copied { unread } else { 0 };
         self.read = self.read.wrapping_add(self.filled as u64);
+        let header = header_in(&self.header);
         header.read.store(self.read, Ordering::Release);
         header.heartbeat.fetch_add(1, Ordering::Relaxed);
         RingStatus {
@@ -92,4 +93,9 @@ impl Ring {
     pub fn last_read(&self) -> &[u8] {
         &self.buffer[..self.filled]
     }
+}
+
+fn header_in(mapping: &MmapRaw) -> &Header {
+    // SAFETY: a ring's mapping is page-aligned and cannot shrink, and the header is all atomics.
+    unsafe { &*mapping.as_ptr().cast::<Header>() }
 }

@@ -105,7 +105,7 @@ impl Meter {
     fn breakdown_of(&mut self, data: &StepData) -> Breakdown {
         let has_room = self.summary.steps.len() < MAX_SUMMARISED_STEPS;
         if data.device.is_some() && has_room && !serving::only_waits(data) {
-            self.summary.add_without_fusions(data);
+            self.summary.add(data);
             self.summary.steps.last().cloned().unwrap_or_default()
         } else {
             Breakdown::of(data)
