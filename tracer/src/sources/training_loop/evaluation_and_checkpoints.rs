@@ -65,6 +65,7 @@ pub struct PhaseTracker {
     spans: VecDeque<PhaseSpan>,
     /// The models that have been seen in training mode.
     trained: BTreeSet<u64>,
+    unconfirmed: Option<UnconfirmedEvaluation>,
     /// Functions that have a phase's name, but in which the job trains.
     misnamed: BTreeSet<Name>,
     last_backward: Time,
@@ -81,6 +82,13 @@ struct PhaseSpan {
     end: Time,
     /// A shorter span is no phase. A model is also put in eval mode for a moment, to serve in the training of another.
     min_length: Time,
+}
+
+/// The last stretch of time in a model in eval mode that has never been seen training. The model may be frozen, or the
+/// samples may have missed its short forward passes.
+struct UnconfirmedEvaluation {
+    model: u64,
+    span: PhaseSpan,
 }
 
 impl PhaseSpan {
@@ -128,6 +136,7 @@ fn phase_of(frame: &Frame) -> Option<Name> {
 impl PhaseTracker {
     /// Adds a sample that stands for a span of time. `calls` are the innermost first.
     pub fn add(&mut self, python: &mut PythonReader, calls: &[PythonFrame], time: Range<Time>) {
+        self.confirm_evaluation(python);
         let by_name = calls
             .iter()
             .rev()
@@ -136,7 +145,10 @@ impl PhaseTracker {
             .find_map(|frame| Some((phase_of(frame)?, frame.function.clone())));
         if let Some((name, function)) = by_name {
             self.extend_or_start(name, Some(function), time);
-        } else if self.runs_model_in_eval_mode(python, calls) {
+        } else if let Some(model) = self.model_in_eval_mode(python, calls) {
+            if !self.trained.contains(&model) {
+                return self.note_unconfirmed(model, time);
+            }
             self.extend_or_start(phase::EVALUATION, None, time);
         } else {
             return;
@@ -160,6 +172,10 @@ impl PhaseTracker {
             last.end = time.end;
             return;
         }
+        self.spans.push_back(self.new_span(name, function, time));
+    }
+
+    fn new_span(&self, name: Name, function: Option<Name>, time: Range<Time>) -> PhaseSpan {
         let start = self
             .spans
             .back()
@@ -169,31 +185,61 @@ impl PhaseTracker {
         } else {
             self.between_backwards
         };
-        self.spans.push_back(PhaseSpan {
+        PhaseSpan {
             name,
             function,
             start,
             end: time.end,
             min_length,
-        });
+        }
     }
 
-    /// Whether a model that has been seen training now runs in eval mode. Generating text does not count.
-    fn runs_model_in_eval_mode(&mut self, python: &mut PythonReader, calls: &[PythonFrame]) -> bool {
-        let outermost = calls.iter().rfind(|call| call.frame.is_module_call());
-        let Some(model) = outermost.and_then(|call| python.first_argument(call)) else {
-            return false;
+    fn note_unconfirmed(&mut self, model: u64, time: Range<Time>) {
+        match &mut self.unconfirmed {
+            Some(last) if last.model == model && last.span.end >= self.last_backward => {
+                last.span.end = time.end
+            }
+            _ => {
+                let span = self.new_span(phase::EVALUATION, None, time);
+                self.unconfirmed = Some(UnconfirmedEvaluation { model, span });
+            }
+        }
+    }
+
+    /// Accepts the unconfirmed evaluation once its model is in training mode. The model need not be running for that.
+    fn confirm_evaluation(&mut self, python: &mut PythonReader) {
+        let is_training =
+            |last: &mut UnconfirmedEvaluation| python.number_attribute(last.model, "training") == Some(1);
+        let Some(UnconfirmedEvaluation { model, mut span }) = self.unconfirmed.take_if(is_training) else {
+            return;
         };
-        match python.number_attribute(model, "training") {
-            Some(0) => {
-                self.trained.contains(&model)
-                    && calls.iter().all(|call| call.frame.bare_function() != "generate")
+        self.note_trained(model);
+        // A phase that has been seen since, such as a checkpoint, keeps its time.
+        let index = self.spans.partition_point(|other| other.start <= span.start);
+        if let Some(next) = self.spans.get(index) {
+            span.end = span.end.min(next.start);
+        }
+        self.spans.insert(index, span);
+    }
+
+    fn note_trained(&mut self, model: u64) {
+        if self.trained.len() < MAX_KEPT {
+            self.trained.insert(model);
+        }
+    }
+
+    /// The model that is running, if it is in eval mode. Generating text does not count.
+    fn model_in_eval_mode(&mut self, python: &mut PythonReader, calls: &[PythonFrame]) -> Option<u64> {
+        let outermost = calls.iter().rfind(|call| call.frame.is_module_call())?;
+        let model = python.first_argument(outermost)?;
+        let is_generating = calls.iter().any(|call| call.frame.bare_function() == "generate");
+        match python.number_attribute(model, "training")? {
+            0 if !is_generating => Some(model),
+            1 => {
+                self.note_trained(model);
+                None
             }
-            Some(1) if self.trained.len() < MAX_KEPT => {
-                self.trained.insert(model);
-                false
-            }
-            _ => false,
+            _ => None,
         }
     }
 

@@ -51,16 +51,29 @@ fn instances(python: &PythonReader, calls: &[PythonFrame], classes: &[&str]) -> 
     objects
 }
 
-/// How many different optimizers there are. Wrappers of one optimizer share its `param_groups`, and count once.
-pub fn count(python: &mut PythonReader, calls: &[PythonFrame]) -> usize {
-    let mut parameter_groups = BTreeSet::new();
+/// The optimizers that there are, without their wrappers.
+fn unwrapped(python: &mut PythonReader, calls: &[PythonFrame]) -> Vec<u64> {
+    let mut found = Vec::new();
     for mut object in instances(python, calls, &["Optimizer", "DeepSpeedEngine"]) {
         for _ in 0..MAX_WRAPPERS {
             object = python.attribute(object, "optimizer").unwrap_or(object);
         }
-        parameter_groups.extend(python.attribute(object, "param_groups"));
+        found.push(object);
     }
-    parameter_groups.len()
+    found
+}
+
+/// How many different optimizers there are. Wrappers of one optimizer share its `param_groups`, and count once.
+pub fn count(python: &mut PythonReader, calls: &[PythonFrame]) -> usize {
+    let optimizers = unwrapped(python, calls).into_iter();
+    let parameter_groups = optimizers.filter_map(|optimizer| python.attribute(optimizer, "param_groups"));
+    parameter_groups.collect::<BTreeSet<u64>>().len()
+}
+
+/// Whether any optimizer is torch's. Some of MindSpore's have the same class name, and `param_groups` too.
+pub fn has_one_of_torch(python: &mut PythonReader, calls: &[PythonFrame]) -> bool {
+    let mut optimizers = unwrapped(python, calls).into_iter();
+    optimizers.any(|optimizer| python.attribute(optimizer, "_zero_grad_profile_name").is_some())
 }
 
 /// The address of a DeepSpeed engine that has an optimizer.

@@ -83,6 +83,12 @@ impl TrainingLoop {
             .map_or(0, |stack| optimizers::count(&mut self.python, &stack.calls))
     }
 
+    /// Whether the loop's variables lead to an optimizer of torch's.
+    pub fn has_torch_optimizer(&mut self) -> bool {
+        self.stack()
+            .is_some_and(|stack| optimizers::has_one_of_torch(&mut self.python, &stack.calls))
+    }
+
     /// Whether the loop holds an optimizer, or is in Hugging Face's `Trainer`.
     pub fn is_training(&mut self) -> bool {
         self.optimizers() > 0
