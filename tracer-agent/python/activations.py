@@ -13,10 +13,8 @@ from .sampling import StepSampler
 from .saved_inputs import InputSaver
 from .statistics import attention_statistics, matrix_statistics, torch
 from .steps import NO_BACKWARD_PASS
-from .table import RowKey, StepTable, squashed
+from .table import MAX_ITEMS, RowKey, StepTable, leaves_of, spellings_of
 
-# A module's result is searched for tensors in at most this many items of each list.
-MAX_ITEMS = 64
 # The sequence, the batch, the head and the head's size.
 ATTENTION_DIMENSIONS = 4
 # The names under which a module may have its matrix.
@@ -25,11 +23,7 @@ MATRIX_NAMES = ["weight", "wg"]
 
 def tensors_in(value: Any, max_items: int | None = MAX_ITEMS) -> list[Any]:
     """Returns the tensors in nested lists, tuples and dicts."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value[:max_items] for tensor in tensors_in(item, max_items)]
-    return [value] if isinstance(value, torch.Tensor) else []
+    return [leaf for leaf in leaves_of(value, max_items) if isinstance(leaf, torch.Tensor)]
 
 
 def shapes_of(tensors: list[Any]) -> list[object]:
@@ -84,7 +78,7 @@ class Activations:
             caller_state = call.caller.state if call.caller else None
             state.nodes = NodeRange(caller_state.nodes if caller_state else None)
         if not is_in_backward():
-            spellings = {call.name, squashed(call.name), f"{call.stage}:{call.name}"}
+            spellings = set(spellings_of(call.stage, call.name))
             self.record_attention(table, call, spellings, state.inputs)
             self.record_matrix(table, call, spellings)
 

@@ -41,7 +41,9 @@ def is_later_replica(model: Any) -> bool:
     """Under a distributed optimizer, each rank has another part of the gradients."""
     if isinstance(model, torch.nn.parallel.DistributedDataParallel):
         return bool(model.process_group.rank())
-    config = vars(model).get("ddp_config")
+    # Megatron's wrapper may lie inside another.
+    configs = (vars(module)["ddp_config"] for module in model.modules() if "ddp_config" in vars(module))
+    config = next(configs, None)
     is_replicated = config is not None and not getattr(config, "use_distributed_optimizer", True)
     return is_replicated and bool(megatron_state("get_data_parallel_rank"))
 
@@ -83,7 +85,7 @@ class RankLayout:
         if self.torch_stage is None or stage.stage_index < self.torch_stage:
             self.torch_stage = stage.stage_index
         self.pipeline_size = stage.group_size
-        self.torch_pipeline_ranks = ranks_of(stage.group)
+        self.torch_pipeline_ranks = self.torch_pipeline_ranks or ranks_of(stage.group)
 
     def note_output(self, result: Any) -> None:
         self.has_float16 = self.has_float16 or (isinstance(result, torch.Tensor) and result.dtype == torch.float16)

@@ -9,21 +9,10 @@ from typing import Any, Callable, Iterator
 from .mindspore_table import executor, is_tensor, mindspore
 from .models import ModuleCall, ModuleNames
 from .sampling import StepSampler
-from .table import StepTable
+from .table import StepTable, leaves_of
 
 # What TrainOneStepCell and WithLossCell add to a name.
 WRAPPER_NAMES = re.compile(r"^((network|_backbone)\b\.?)+")
-# A cell's result is searched for tensors in at most this many items of each list.
-MAX_ITEMS = 64
-
-
-def tensors_in(value: Any) -> list[Any]:
-    """Returns the tensors in nested lists, tuples and dicts."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value[:MAX_ITEMS] for tensor in tensors_in(item)]
-    return [value] if is_tensor(value) else []
 
 
 def has_gradient(tensor: Any) -> bool:
@@ -93,7 +82,7 @@ class CellActivations:
     def leave_cell(self, call: ModuleCall, result: Any) -> None:
         table: StepTable = call.state[0]
         inputs = call.state[1]
-        outputs = tensors_in(result)
+        outputs = list(filter(is_tensor, leaves_of(result)))
         # TrainOneStepCell returns after its step has been reported.
         if table is self.part.table:
             self.record(table, call, "output", outputs)

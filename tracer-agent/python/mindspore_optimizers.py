@@ -7,13 +7,11 @@ from typing import Any, Callable
 
 from .mindspore_table import histogram, is_tensor, mindspore
 from .patches import find_global
-from .table import Row, RowKey, StepTable
+from .table import STATE_SETTINGS, Row, RowKey, StepTable
 
 # The names under which an optimizer may have Adam's first and second moments.
 MOMENT_NAMES = [("moment1", "moment2"), ("moments1", "moments2"), ("exp_avg", "exp_avg_sq")]
 COUNT_NAMES = ["global_step", "state_step"]
-# The settings that need the optimizer's state.
-STATE_SETTINGS = ["moments", "direction", "updates"]
 
 
 def optimizer_classes() -> tuple[type, ...]:

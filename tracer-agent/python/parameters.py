@@ -11,10 +11,7 @@ from .compiler import compile_guard
 from .models import without_wrappers
 from .shards import Shard, engine_shards, is_engine, megatron_masters, megatron_optimizers, plain_shard, torch_shards
 from .statistics import hidden_from_job, histogram, torch
-from .table import Row, RowKey, StepTable
-
-# The settings that need the optimizer's state.
-STATE_SETTINGS = ["moments", "direction", "updates"]
+from .table import STATE_SETTINGS, Row, RowKey, StepTable
 
 
 class NamedParameter(NamedTuple):

@@ -24,6 +24,19 @@ HISTOGRAM_BINS = 30
 OUTSIDE_HISTOGRAM = 2.0
 # The kinds of row that are measured without being asked for, to find a NaN, with the setting that asks for each.
 SETTING_BY_KIND = {"actv": "forward", "actv_grad": "backward"}
+# The settings that need the optimizer's state.
+STATE_SETTINGS = ["moments", "direction", "updates"]
+# A module's result is searched for tensors in at most this many items of each list.
+MAX_ITEMS = 64
+
+
+def leaves_of(value: Any, max_items: int | None = MAX_ITEMS) -> list[Any]:
+    """Returns what nested lists, tuples and dicts hold."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [leaf for item in value[:max_items] for leaf in leaves_of(item, max_items)]
+    return [value]
 
 
 @functools.lru_cache(1 << 16)

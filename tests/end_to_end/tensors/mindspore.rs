@@ -110,3 +110,18 @@ fn what_is_compiled_is_refused_or_named_and_the_job_goes_on() {
         job.finish();
     }
 }
+
+#[test]
+#[ignore = "slow tier"]
+fn a_torch_job_that_only_imports_mindspore_is_read_as_torchs() {
+    require!(Root, Torch, MindSpore);
+    let job = Job::script("torch/bin/python", "torch_beside_mindspore.py", "--step-ms 50")
+        .env("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        .env("MINDSPORE_ENVIRONMENT", harness::settings::tool("mindspore"))
+        .start();
+
+    let outcome = tensors(&job, "--iterations 2 --grads").run().expect_status(0);
+
+    assert!(outcome.json()["rows"]["grad_reduced"].as_u64().unwrap() > 0);
+    job.finish();
+}

@@ -17,6 +17,7 @@ use super::status::Status;
 use super::terminal;
 use super::trace_selection::TraceSelectionArgs;
 use super::warnings::Warnings;
+use crate::commands::overwrite::check_output;
 use crate::commands::stored_tensors;
 
 const HEADING: &str = "For a monitor_output folder";
@@ -120,7 +121,7 @@ impl TensorReportArgs {
             (self.anomalies.as_deref(), OutputOption::Anomalies),
         ] {
             if let Some(path) = path {
-                stored_tensors::check_output(&chosen.stored, path, option)?;
+                check_output(chosen.stored.paths(), path, &option.to_string())?;
             }
         }
         let (health, outcome) = stored_tensors::check(&chosen.stored, &chosen.selection, self.alert)?;

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tracer_analysis::formats::authorship::Author;
 use tracer_analysis::formats::output::{Output, OutputOption};
 use tracer_analysis::merge::Inputs;
 
-use super::overwrite::check_inputs_survive;
+use super::overwrite::check_output;
 
 /// Where the documents go that the user has asked for.
 #[derive(Clone, Default)]
@@ -17,12 +16,11 @@ pub struct Documents {
 }
 
 impl Documents {
-    /// Refuses a name that must not be written. Call it before the inputs are read, which can take minutes.
+    /// Refuses a name that must not be written.
     pub fn check(&self, inputs: &Inputs) -> Result<()> {
         for (path, option) in [(&self.page, OutputOption::Html), (&self.table, OutputOption::Csv)] {
             if let Some(path) = path {
-                check_inputs_survive(inputs, path, &option.to_string())?;
-                Author::current().check(path)?;
+                check_output(inputs.paths(), path, &option.to_string())?;
             }
         }
         Ok(())

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use tracer_analysis::formats::authorship::{Author, has_written};
 use tracer_analysis::formats::fs::is_same_file;
 use tracer_analysis::formats::output::is_partial_of;
-use tracer_analysis::merge::Inputs;
 use tracer_analysis::model::Usage;
 
 /// The error for an output that is also an input. `option` is the one with which the user named the output.
@@ -17,15 +16,18 @@ pub fn input_overwritten(path: &Path, option: &str) -> Usage {
     )
 }
 
+/// Refuses a name that must not be written, whether an input or another program's file has it.
+///
+/// Call it before the inputs are read, which can take minutes.
+pub fn check_output<'a>(inputs: impl Iterator<Item = &'a Path>, output: &Path, option: &str) -> Result<()> {
+    check_inputs_survive(inputs, output, option)?;
+    Ok(Author::current().check(output)?)
+}
+
 /// It is an error if writing `output` would replace or remove an input.
 ///
 /// Every file in a capture's folder counts as an input, except those that this command wrote.
-pub(super) fn check_inputs_survive(inputs: &Inputs, output: &Path, option: &str) -> Result<()> {
-    check_paths_survive(inputs.paths(), output, option)
-}
-
-/// The same, for inputs that are no captures.
-pub(super) fn check_paths_survive<'a>(
+pub(super) fn check_inputs_survive<'a>(
     inputs: impl Iterator<Item = &'a Path>,
     output: &Path,
     option: &str,

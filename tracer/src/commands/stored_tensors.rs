@@ -1,26 +1,16 @@
 //! `report` on a `monitor_output` folder: orders the recorded anomalies, and runs the alert rules over the statistics.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use tracer_analysis::analysis::tensors::{AlertRule, TensorHealth};
-use tracer_analysis::formats::authorship::Author;
 use tracer_analysis::formats::monitor_output::{MonitorOutput, TensorSelection};
-use tracer_analysis::formats::output::OutputOption;
 use tracer_analysis::merge::Inputs;
 use tracer_analysis::model::CaptureOutcome;
-
-use super::overwrite::check_paths_survive;
 
 /// Returns the statistics at these paths. Captures that lie beside them go first, unless tensors `are_asked_for`.
 pub fn find(paths: &[PathBuf], are_asked_for: bool) -> Option<MonitorOutput> {
     MonitorOutput::find(paths).filter(|_| are_asked_for || Inputs::find(paths, None).is_err())
-}
-
-/// Refuses a name that must not be written. Call it before the statistics are read.
-pub fn check_output(stored: &MonitorOutput, path: &Path, option: OutputOption) -> Result<()> {
-    check_paths_survive(stored.paths(), path, &option.to_string())?;
-    Ok(Author::current().check(path)?)
 }
 
 /// NaN and infinity are looked for without any rule.

@@ -5,13 +5,12 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use tracer_analysis::formats::authorship::Author;
 use tracer_analysis::formats::monitor_output::{MonitorOutput, TensorSelection};
 use tracer_analysis::formats::output::{self, Output};
 use tracer_analysis::model::metrics::{MonitorMessage, RankLabel};
 use tracer_analysis::model::{CaptureOutcome, Diagnostic, Time};
 
-use super::overwrite::check_paths_survive;
+use super::overwrite::check_output;
 use crate::exporters::{Directory, Exporter, RunsByKind, Sqlite};
 
 /// Writes a run for each rank and kind below `directory`.
@@ -31,8 +30,7 @@ pub fn to_database(
     path: &Path,
 ) -> Result<CaptureOutcome> {
     require_statistics(stored)?;
-    check_paths_survive(stored.paths(), path, "-o")?;
-    Author::current().check(path)?;
+    check_output(stored.paths(), path, "-o")?;
     let (directory, _) = Directory::of_file(path)?;
     let scratch = tempfile::tempdir_in(directory.pinned("").canonicalize()?)
         .map_err(|error| output::explain(path, &error))?;

@@ -12,6 +12,7 @@ use super::{ForRank, Replies, Request};
 use crate::capture::TracedProcess;
 use crate::os::threads;
 use crate::sources::bridge::{Bridge, PythonEvent};
+use crate::sources::training_loop::TrainingLoop;
 use crate::target::Trainer;
 use crate::target::engines::engine_of;
 
@@ -137,8 +138,13 @@ fn relay(
 
 fn part_for(traced: &TracedProcess) -> Result<&'static str> {
     let has_mindspore = traced.rank.versions.contains_key("mindspore");
-    // A MindSpore job may load torch too, for its data or through transformers. Then it does not load torch_npu.
-    if has_mindspore && !traced.rank.versions.contains_key("torch_npu") {
+    // A job may load both frameworks, for its data or through transformers.
+    let trains_with_torch = || {
+        traced.rank.versions.contains_key("torch_npu")
+            || TrainingLoop::open(&traced.process, &traced.maps, 0)
+                .is_some_and(|mut python| python.has_torch_optimizer())
+    };
+    if has_mindspore && !trains_with_torch() {
         return Ok(MINDSPORE_PART);
     }
     if traced.has_torch() {

@@ -22,7 +22,7 @@ use crate::exporters::{Csv, Exporters, Jsonl, Rotation, Sqlite, TensorBoard};
 use crate::target::Trainer;
 use crate::worker::tensors::SampleTensors;
 
-/// The JSON lines that stand in for msprobe's `"format": "api"`.
+/// The JSON lines that take the place of msprobe's `"format": "api"`.
 const API_FILE: &str = "tensors.jsonl";
 
 /// What the user asks of a run.
