@@ -125,4 +125,6 @@ for step in itertools.count():
         scaler.step(optimizer)
     scaler.update()
     model.zero_grad()
-    faults.end_step(step, None if loss is None else loss.item(), f"scale {scaler.get_scale()} ")
+    loss_value = None if loss is None else loss.item()
+    # The stand-in's kernels compute nothing, so its loss is whatever the memory held, which may be a NaN.
+    faults.end_step(step, None if options.npu else loss_value, f"scale {scaler.get_scale()} ")

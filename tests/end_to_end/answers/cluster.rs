@@ -61,6 +61,7 @@ fn assert_same(ours: &Value, theirs: &Value, place: &str) {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn the_summary_equals_the_real_tools_on_real_captures() {
     require!(RealData, MsprofAnalyze);
     for (name, file_count) in [

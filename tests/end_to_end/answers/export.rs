@@ -132,6 +132,7 @@ fn msprof_analyze_reads_the_text_export_and_agrees() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn msprof_analyze_reads_the_database_export_and_agrees() {
     require!(Root, MsprofAnalyze);
     let (outcome, ours) = export("Db");

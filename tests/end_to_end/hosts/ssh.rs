@@ -194,6 +194,7 @@ fn ctrl_c_fetches_what_was_seen_and_a_kill_stops_the_remote_captures() {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn a_host_whose_cable_is_pulled_stops_by_itself_and_keeps_what_it_had_sent() {
     require!(Root, Cluster);
     let cluster = Cluster::boot(2).with_ssh();

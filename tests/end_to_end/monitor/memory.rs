@@ -54,6 +54,7 @@ fn assert_rate(growth: &Value, text: &str, mebibytes_per_step: f64) {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn a_leak_on_the_device_is_reported_with_the_time_left_and_a_saw_is_not() {
     require!(Root, Torch);
     // The stand-in's device memory costs nothing until it is written to.

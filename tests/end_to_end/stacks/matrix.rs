@@ -290,6 +290,7 @@ rows! {
     zero_2: "ZeRO-2", "deepspeed", "deepspeed_zero.py --stage 2", LLAMA, "gradnan", ["all_gather_into_tensor"];
     #[ignore = "slow tier"]
     zero_3: "ZeRO-3, sub-groups", "deepspeed", "deepspeed_zero.py --stage 3", LLAMA, "nan", SHARDED;
+    #[ignore = "slow tier"]
     megatron_pipeline: "Megatron, pipeline", "megatron_core", "megatron_gpt.py --pipeline 2", GPT, "nan", ["send", "recv"];
     #[ignore = "slow tier"]
     megatron_experts: "Megatron, distributed optimizer, experts", "megatron_core",
@@ -304,6 +305,7 @@ rows! {
     #[ignore = "slow tier"]
     fsdp2_recomputing: "FSDP2, selective recomputation", "torch", "torch_parallel.py fsdp2 --recompute selective",
         BLOCKS, "nan", SHARDED;
+    #[ignore = "slow tier"]
     pipelining: "Pipelining, 1F1B", "torch", "torch_parallel.py pipeline", BLOCKS, "gradnan", ["send", "recv"];
     #[ignore = "slow tier"]
     tensor_parallel: "Tensor parallel, recomputation", "torch", "torch_parallel.py tensor --recompute reentrant",

@@ -81,6 +81,7 @@ fn assert_at_step_is_the_jobs_own(stack: &Stack, steps_ahead: u64) {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn a_step_that_deepspeed_skips_is_a_step() {
     require!(Root, Stacks);
     assert_skipped_steps_are_steps(2, "deepspeed_zero.py --stage 2", "model.layers.1.mlp", true);

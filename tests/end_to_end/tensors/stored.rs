@@ -23,6 +23,7 @@ fn with_msprobe(directory: &Path, arguments: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn msprobes_own_folder_gives_the_nan_its_tensorboard_files_and_its_order_of_anomalies() {
     require!(Torch, Msprobe);
     let scratch = harness::scratch_directory();

@@ -14,6 +14,7 @@ use clap::builder::PossibleValuesParser;
 
 pub use self::machine::MACHINES;
 use self::machine::Machine;
+use crate::arch::Arch;
 use crate::debian;
 use crate::shell::heading;
 
@@ -72,12 +73,14 @@ pub fn run(args: &Args) -> Result<()> {
     result
 }
 
-/// Runs the part of `cargo xtask test`: on the first machine, or on all of them.
+/// Runs the part of `cargo xtask test`: on all machines, or on the first that needs no cross-compiling, which would
+/// take ten minutes.
 pub fn for_tests(all: bool) -> Result<()> {
     if all {
         run(&Args::default())
     } else {
-        test_on(MACHINES.iter().take(1), TESTS)
+        let native = MACHINES.iter().filter(|machine| machine.arch == Arch::HOST);
+        test_on(native.take(1), TESTS)
     }
 }
 

@@ -51,6 +51,7 @@ fn torture(job: &str, disruptions: usize) {
 }
 
 #[test]
+#[ignore = "slow tier"]
 fn hooks_harm_no_job_that_compiles() {
     require!(Root, Stacks);
     for job in ["compiled_optimizer", "compiling_anew"] {
