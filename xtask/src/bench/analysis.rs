@@ -9,6 +9,7 @@ use super::context::Bench;
 use super::job::{Job, REAL_SHAPED};
 use super::process::Process;
 use super::results::{MEGABYTES, RATIO, SECONDS, Target};
+use super::statistics::Estimate;
 use super::tracer::{EVERY_PROBE, Tracer};
 use crate::paths;
 use crate::setup::python;
@@ -17,6 +18,7 @@ use crate::shell::command;
 const OUTPUT: &str = "ASCEND_PROFILER_OUTPUT";
 const FEW_RANKS: usize = 64;
 const MANY_RANKS: usize = 1024;
+const RUNS_AT_A_TIME: usize = 3;
 
 /// The seconds that each tool takes for the same ranks.
 struct Comparison {
@@ -34,7 +36,7 @@ pub fn report_beside_msprof_analyze(bench: &mut Bench) -> Result<()> {
         None => exported_rank(bench)?,
     };
     copy_rank(&one_rank, FEW_RANKS, "few")?;
-    let few = bench.repeat(3, |number| compare_tools(bench, number))?;
+    let few = bench.repeat(6, |number| compare_tools(bench, number))?;
     copy_rank(&one_rank, MANY_RANKS, "many")?;
     let many = bench.repeat(3, |_| {
         Tracer::on_files("report", "many", bench.cores.all)?.finish_with_usage()
@@ -61,11 +63,22 @@ pub fn report_beside_msprof_analyze(bench: &mut Bench) -> Result<()> {
 }
 
 fn compare_tools(bench: &Bench, round: usize) -> Result<Comparison> {
-    let usage = Tracer::on_files("report", "few", bench.cores.all)?.finish_with_usage()?;
+    // One run of ours is too short to have the machine's usual speed. So several are made around each of theirs.
+    let mut our_times = Vec::new();
+    let mut time_report = || -> Result<()> {
+        for _ in 0..RUNS_AT_A_TIME {
+            let usage = Tracer::on_files("report", "few", bench.cores.all)?.finish_with_usage()?;
+            our_times.push(usage.seconds);
+        }
+        Ok(())
+    };
+    time_report()?;
     let cluster = time_msprof_analyze(bench, "cluster", &format!("cluster-{round}"))?;
+    time_report()?;
     let advisor = time_msprof_analyze(bench, "advisor all -l en", &format!("advisor-{round}"))?;
+    time_report()?;
     Ok(Comparison {
-        npu_trace: usage.seconds,
+        npu_trace: Estimate::of(our_times).median,
         msprof_analyze: cluster + advisor,
     })
 }

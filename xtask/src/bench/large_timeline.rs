@@ -1,4 +1,5 @@
-//! `report` and `convert` on one rank's `trace_view.json` of 10 GB, which is a real step repeated.
+//! `report` and `convert` on one rank's `trace_view.json` of 10 GB, which is a real step repeated. Also `convert` on
+//! that rank's folder, whose large tables are repeated too.
 
 use std::env;
 use std::fs::{self, File};
@@ -13,8 +14,11 @@ use super::results::{MEGABYTES, MEGABYTES_PER_SECOND, Target};
 use super::tracer::Tracer;
 use crate::paths;
 
-const REAL_TIMELINE: &str = "alexnet-text-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/trace_view.json";
+const REAL_OUTPUT: &str = "alexnet-text-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT";
+const FOLDER: &str = "ASCEND_PROFILER_OUTPUT";
 const FILE: &str = "trace_view.json";
+/// The tables that npu-trace reads, and that grow with the steps.
+const TABLES: [&str; 2] = ["kernel_details.csv", "memory_record.csv"];
 const BYTES: u64 = 10_000_000_000;
 /// The time from one copy of the step to the next.
 const PERIOD_MICROSECONDS: u64 = 160_000;
@@ -25,7 +29,7 @@ const MARK: char = '\u{1}';
 /// These stand next to quotes that are to be removed, because the value is a number.
 const UNQUOTE: &str = "\u{2}";
 
-/// The text of some events, cut at the numbers that differ from copy to copy.
+/// The text of some events or rows, cut at the numbers that differ from copy to copy.
 #[derive(Default)]
 struct Template {
     pieces: Vec<Piece>,
@@ -42,7 +46,8 @@ struct Piece {
 
 pub fn report_and_convert(bench: &mut Bench) -> Result<()> {
     let real_data = env::var_os("NPU_TRACE_REAL_DATA").context("NPU_TRACE_REAL_DATA is not set")?;
-    let original = paths::repository().join(real_data).join(REAL_TIMELINE);
+    let real_output = paths::repository().join(real_data).join(REAL_OUTPUT);
+    let original = real_output.join(FILE);
     let copies = if bench.quick { BYTES / 10 } else { BYTES } / fs::metadata(&original)?.len();
     write_copies(&original, copies)?;
     let megabytes = fs::metadata(FILE)?.len() as f64 / 1e6;
@@ -51,27 +56,40 @@ pub fn report_and_convert(bench: &mut Bench) -> Result<()> {
     let report_usage = report.finish_with_usage()?;
     let convert = Tracer::convert(FILE, bench.cores.all)?;
     let convert_usage = convert.finish_with_usage()?;
-    for tracer in [&report, &convert] {
+    fs::remove_file(&convert.file)?;
+
+    fs::create_dir(FOLDER)?;
+    fs::rename(FILE, Path::new(FOLDER).join(FILE))?;
+    for table in TABLES {
+        write_table_copies(&real_output.join(table), &Path::new(FOLDER).join(table), copies)?;
+    }
+    let of_folder = Tracer::convert(FOLDER, bench.cores.all)?;
+    let folder_usage = of_folder.finish_with_usage()?;
+    for tracer in [&report, &convert, &of_folder] {
         let step_count = tracer.summary()?.step_count()?;
         ensure!(
             step_count as u64 == copies,
             "{step_count} of {copies} steps were read"
         );
     }
-    fs::remove_file(&convert.file)?;
-    fs::remove_file(FILE)?;
+    fs::remove_file(&of_folder.file)?;
+    fs::remove_dir_all(FOLDER)?;
 
     let results = &mut bench.results;
     results.section(&format!(
         "One rank's timeline of {megabytes:.0} MB, with {copies} steps"
     ));
-    for (command, usage) in [("report", report_usage), ("convert", convert_usage)] {
-        results.add(
-            command,
-            [megabytes / usage.seconds],
-            MEGABYTES_PER_SECOND,
-            Target::AtLeast(200.0),
-        );
+    let fast = Target::AtLeast(200.0);
+    for (command, usage, target) in [
+        ("report", report_usage, fast),
+        ("convert", convert_usage, fast),
+        (
+            "convert of its folder, with the tables",
+            folder_usage,
+            Target::None,
+        ),
+    ] {
+        results.add(command, [megabytes / usage.seconds], MEGABYTES_PER_SECOND, target);
         results.add(
             "  its peak memory",
             [usage.peak_megabytes],
@@ -99,16 +117,48 @@ fn write_copies(original: &Path, copies: u64) -> Result<()> {
     Ok(file.flush()?)
 }
 
+/// Repeats a table's rows, with later times and step numbers. In the real tables, no cell before the time has a comma.
+fn write_table_copies(original: &Path, path: &Path, copies: u64) -> Result<()> {
+    let text = fs::read_to_string(original)?;
+    let (header, rows) = text.split_once('\n').context("the table has no rows")?;
+    let increment_of = |column| match column {
+        "Step Id" => 1,
+        "Start Time(us)" | "Timestamp(us)" => PERIOD_MICROSECONDS,
+        _ => 0,
+    };
+    let increments: Vec<u64> = header.split(',').map(increment_of).collect();
+    let mut marked = String::new();
+    for row in rows.lines() {
+        let mark = |(index, cell): (usize, &str)| match increments.get(index) {
+            None | Some(0) => cell.to_owned(),
+            Some(increment) => with_marked_number(cell, *increment).unwrap_or_else(|| cell.to_owned()),
+        };
+        marked += &row.split(',').enumerate().map(mark).collect::<Vec<_>>().join(",");
+        marked.push('\n');
+    }
+
+    let template = Template::of_marked(&marked);
+    let mut file = BufWriter::new(File::create(path)?);
+    writeln!(file, "{header}")?;
+    for copy in 0..copies {
+        template.write(copy, &mut file)?;
+    }
+    Ok(file.flush()?)
+}
+
+/// Marks the digits with which a text begins, if it has any.
+fn with_marked_number(text: &str, increment: u64) -> Option<String> {
+    let (digits, after) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    (!digits.is_empty()).then(|| format!("{MARK}{digits} {increment}{MARK}{after}"))
+}
+
 /// Marks the number that stands in a text after `prefix`.
 fn mark_number(value: &mut Value, prefix: &str, increment: u64) {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let Some(rest) = text.strip_prefix(prefix) else {
-        return;
-    };
-    let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-    if !digits.is_empty() {
+    let rest = text.strip_prefix(prefix);
+    if let Some(marked) = rest.and_then(|rest| with_marked_number(rest, increment)) {
         let edge = if value.is_string() { "" } else { UNQUOTE };
-        *value = format!("{edge}{prefix}{MARK}{digits} {increment}{MARK}{after}{edge}").into();
+        *value = format!("{edge}{prefix}{marked}{edge}").into();
     }
 }
 
@@ -138,27 +188,31 @@ fn mark_numbers(event: &mut Value) {
 
 impl Template {
     fn of(events: &[Value]) -> Self {
-        let mut template = Self::default();
-        let mut text = String::new();
+        let mut marked = String::new();
         for event in events {
             let mut event = event.clone();
             mark_numbers(&mut event);
             // The profiler puts a space after each comma and colon.
             let json = format!("{event}, ").replace("\":", "\": ").replace(",\"", ", \"");
             let json = json.replace("\"\\u0002", "").replace("\\u0002\"", "");
-            for (index, part) in json.split("\\u0001").enumerate() {
-                let numbers = part.split_once(' ').filter(|_| index % 2 == 1);
-                match numbers.and_then(|(first, increment)| first.parse().ok().zip(increment.parse().ok())) {
-                    Some((first_number, increment)) => template.pieces.push(Piece {
-                        text: std::mem::take(&mut text),
-                        first_number,
-                        increment,
-                    }),
-                    None => text += part,
-                }
+            marked += &json.replace("\\u0001", &MARK.to_string());
+        }
+        Self::of_marked(&marked)
+    }
+
+    fn of_marked(marked: &str) -> Self {
+        let mut template = Self::default();
+        for (index, part) in marked.split(MARK).enumerate() {
+            let numbers = part.split_once(' ').filter(|_| index % 2 == 1);
+            match numbers.and_then(|(first, increment)| first.parse().ok().zip(increment.parse().ok())) {
+                Some((first_number, increment)) => template.pieces.push(Piece {
+                    text: std::mem::take(&mut template.end),
+                    first_number,
+                    increment,
+                }),
+                None => template.end += part,
             }
         }
-        template.end = text;
         template
     }
 

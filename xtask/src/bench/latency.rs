@@ -104,7 +104,7 @@ pub fn hold(bench: &mut Bench) -> Result<()> {
     bench.results.section("The hold of one thread, to load the agent");
     for (label, options) in [
         ("a job with an idle thread", "--step-ms 20"),
-        ("a job with none", "--step-ms 20 --poll"),
+        ("a job with none", "--step-ms 20 --poll --busy-threads 1"),
     ] {
         let holds = bench.repeat(9, |_| {
             let job = Job::trainer(Workload { options, kernels: 86 }, bench.cores.job)?;

@@ -39,15 +39,16 @@ struct MemoryGrowth {
 }
 
 pub fn cost_and_growth(bench: &mut Bench) -> Result<()> {
-    let with_kernels = measure_rounds(bench, REAL_SHAPED, WITH_KERNELS, PERIOD)?;
-    let steps_alone = measure_rounds(bench, REAL_SHAPED, STEPS_ALONE, PERIOD)?;
-    let nearly_empty = measure_rounds(bench, NEARLY_EMPTY, STEPS_ALONE, PERIOD / 5)?;
-    let core_shares = measure_core_shares(bench)?;
+    let with_kernels = measure_rounds(bench, 15, REAL_SHAPED, WITH_KERNELS, PERIOD)?;
+    let steps_alone = measure_rounds(bench, 7, REAL_SHAPED, STEPS_ALONE, PERIOD)?;
+    let nearly_empty = measure_rounds(bench, 7, NEARLY_EMPTY, STEPS_ALONE, PERIOD / 5)?;
+    let core_shares = measure_core_shares(bench, WITH_KERNELS)?;
+    let floor_shares = measure_core_shares(bench, STEPS_ALONE)?;
     let memory = measure_memory(bench)?;
 
     let results = &mut bench.results;
     results.section("monitor, real-shaped job");
-    let slowdown = |round: &MonitorRound| round.monitored.wall / round.untraced.wall;
+    let slowdown = |round: &MonitorRound| round.monitored.median_wall / round.untraced.median_wall;
     results.add(
         "step time / untraced, kernels and recorder",
         with_kernels.iter().map(slowdown),
@@ -75,6 +76,12 @@ pub fn cost_and_growth(bench: &mut Bench) -> Result<()> {
         Unit::new("%", 1),
         Target::AtMost(2.0),
     );
+    results.add(
+        "  the floor: the same with steps alone",
+        floor_shares,
+        Unit::new("%", 1),
+        Target::None,
+    );
     add_memory(results, "its", memory.early.monitor, memory.late.monitor);
     add_memory(results, "the job's", memory.early.job, memory.late.job);
     Ok(())
@@ -98,11 +105,12 @@ fn start_monitor(bench: &Bench, job: &Job, options: &str) -> Result<Tracer> {
 
 fn measure_rounds(
     bench: &Bench,
+    round_count: usize,
     workload: Workload,
     options: &str,
     period: Duration,
 ) -> Result<Vec<MonitorRound>> {
-    bench.repeat(7, |_| {
+    bench.repeat(round_count, |_| {
         let job = Job::trainer(workload, bench.cores.job)?;
         let untraced = job.measure(period)?;
         let monitor = start_monitor(bench, &job, options)?;
@@ -115,9 +123,9 @@ fn measure_rounds(
 }
 
 /// Returns the percentage of a core that the monitor uses in each round.
-fn measure_core_shares(bench: &Bench) -> Result<Vec<f64>> {
+fn measure_core_shares(bench: &Bench, options: &str) -> Result<Vec<f64>> {
     let job = Job::ranks(REAL_SHAPED, 8, bench.cores.job)?;
-    let monitor = start_monitor(bench, &job, WITH_KERNELS)?;
+    let monitor = start_monitor(bench, &job, options)?;
     job.observe(2 * CALIBRATION_TIME);
     let shares = bench.repeat(7, |_| {
         let started = Instant::now();

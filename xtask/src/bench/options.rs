@@ -10,6 +10,9 @@ use super::results::{MILLISECONDS, RATIO, Target};
 use super::tracer::{CALIBRATION_TIME, EVERY_PROBE, Tracer};
 
 const MEASURING_TIME: Duration = Duration::from_millis(250);
+/// An option with a target needs more rounds, to show on which side of the target it is.
+const ROUNDS_WITH_TARGET: usize = 21;
+const ROUNDS: usize = 3;
 const OPTIONS: [(&str, Target); 8] = [
     ("--with-stack", Target::AtMost(1.01)),
     ("--step-marker py:Job.train", Target::None),
@@ -29,36 +32,37 @@ struct StepTimes {
 
 pub fn each_option(bench: &mut Bench) -> Result<()> {
     let job = Job::torch("", 1, bench.cores.job)?;
-    let rounds = bench.repeat(3, |_| measure_round(bench, &job))?;
+    let mut rounds_by_option = Vec::new();
+    for (option, target) in OPTIONS {
+        let round_count = match target {
+            Target::None => ROUNDS,
+            _ => ROUNDS_WITH_TARGET,
+        };
+        rounds_by_option.push(alternate(bench, &job, option, round_count)?);
+    }
     job.finish()?;
 
     let results = &mut bench.results;
     results.section("Step time with an option / at level 0, real torch and torch_npu");
-    let level_0 = rounds.iter().flatten().map(|times| times.level_0);
+    let level_0 = rounds_by_option.iter().flatten().map(|times| times.level_0);
     results.add("step time at level 0", level_0, MILLISECONDS, Target::None);
-    for (index, (option, target)) in OPTIONS.into_iter().enumerate() {
-        let ratios = rounds
-            .iter()
-            .map(|round| round[index].with_option / round[index].level_0);
+    for ((option, target), rounds) in OPTIONS.into_iter().zip(rounds_by_option) {
+        let ratios = rounds.iter().map(|times| times.with_option / times.level_0);
         results.add(option, ratios, RATIO, target);
     }
     Ok(())
 }
 
-/// Returns the times for each of [`OPTIONS`].
-fn measure_round(bench: &Bench, job: &Job) -> Result<Vec<StepTimes>> {
-    let mut round = Vec::new();
+/// Captures with the option and without it, in turns.
+fn alternate(bench: &Bench, job: &Job, option: &str, round_count: usize) -> Result<Vec<StepTimes>> {
     let mut before = step_time(bench, job, "")?;
-    for (option, _) in OPTIONS {
+    bench.repeat(round_count, |_| {
         let with_option = step_time(bench, job, option)?;
         let after = step_time(bench, job, "")?;
-        round.push(StepTimes {
-            level_0: before.midpoint(after),
-            with_option,
-        });
+        let level_0 = before.midpoint(after);
         before = after;
-    }
-    Ok(round)
+        Ok(StepTimes { level_0, with_option })
+    })
 }
 
 fn step_time(bench: &Bench, job: &Job, option: &str) -> Result<f64> {

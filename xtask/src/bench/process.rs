@@ -138,6 +138,17 @@ impl Process {
         Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
     }
 
+    /// The megabytes that Linux counts twice in its resident size, because it maps a BPF ring twice in a row.
+    pub fn memory_counted_twice(&self) -> f64 {
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap_or_default();
+        let length_of = |line: &str| {
+            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+            Some(u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?)
+        };
+        let is_ring = |line: &&str| line.ends_with("bpf-map") && line.contains(" r--s ");
+        maps.lines().filter(is_ring).filter_map(length_of).sum::<u64>() as f64 / 2e6
+    }
+
     /// The CPU time that all its threads have used so far.
     pub fn cpu_time(&self) -> Result<Duration> {
         // This is how the kernel numbers the CPU clock of a process.

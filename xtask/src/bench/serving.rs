@@ -12,13 +12,14 @@ use super::torch::delay;
 use super::tracer::{CALIBRATION_TIME, Tracer};
 
 const PERIOD: Duration = Duration::from_millis(1500);
+/// The monitor is started this often on each server, and measured for this long.
+const ALTERNATIONS: usize = 3;
+const SHORT_PERIOD: Duration = Duration::from_millis(400);
 const MAX_DELAY_MS: f64 = 5.0;
 
 /// The measurements on one new server, in milliseconds.
 struct ServingRound {
-    /// The median step before and after the monitor, averaged.
-    untraced: f64,
-    monitored: f64,
+    alternations: Vec<MedianSteps>,
     /// The delay that the machine causes by itself.
     noise: f64,
     /// From the start of the first command on this server, until it records.
@@ -26,28 +27,37 @@ struct ServingRound {
     delay_of_leaving: f64,
 }
 
+/// The median step under the monitor, and the mean of those just before and after it, in milliseconds.
+struct MedianSteps {
+    untraced: f64,
+    monitored: f64,
+}
+
 pub fn decode_steps(bench: &mut Bench) -> Result<()> {
     let rounds = bench.repeat(9, |_| measure_round(bench))?;
 
-    bench
-        .results
-        .section("A server that replays graphs, real torch and torch_npu");
-    let mut add = |label, metric: fn(&ServingRound) -> f64, unit, target| {
-        bench.results.add(label, rounds.iter().map(metric), unit, target);
-    };
-    let brief = Target::AtMost(MAX_DELAY_MS);
-    add(
+    let results = &mut bench.results;
+    results.section("A server that replays graphs, real torch and torch_npu");
+    let alternations = || rounds.iter().flat_map(|round| &round.alternations);
+    let untraced = alternations().map(|steps| steps.untraced);
+    results.add(
         "median decode step, untraced",
-        |round| round.untraced,
+        untraced,
         MILLISECONDS,
         Target::None,
     );
-    add(
+    let ratios = alternations().map(|steps| steps.monitored / steps.untraced);
+    results.add(
         "under monitor / untraced",
-        |round| round.monitored / round.untraced,
+        ratios,
         FINE_RATIO,
         Target::AtMost(1.01),
     );
+
+    let mut add = |label, metric: fn(&ServingRound) -> f64, unit, target| {
+        results.add(label, rounds.iter().map(metric), unit, target);
+    };
+    let brief = Target::AtMost(MAX_DELAY_MS);
     add(
         "longest delay of a step, untraced",
         |round| round.noise,
@@ -71,7 +81,6 @@ pub fn decode_steps(bench: &mut Bench) -> Result<()> {
 
 fn measure_round(bench: &Bench) -> Result<ServingRound> {
     let job = Job::server(bench.cores.job)?;
-    let median_step = || Estimate::of(job.step_times(job.observe(PERIOD))).median;
 
     let quiet = job.observe(PERIOD);
     let window = PERIOD / 2 + SETTLING_TIME;
@@ -79,19 +88,26 @@ fn measure_round(bench: &Bench) -> Result<ServingRound> {
     let gone = job.await_step(tracer.finish()?.exit.at)?;
     let recording = tracer.steady_part(window)?;
 
-    let before = median_step();
-    let arguments = "monitor --json --report-interval-s 0.5";
-    let monitor = Tracer::watch(arguments, &job.pids, r#""decode":"#, bench.cores.tracer)?;
-    job.observe(CALIBRATION_TIME);
-    let monitored = median_step();
-    monitor.interrupt()?;
     let round = ServingRound {
-        untraced: before.midpoint(median_step()),
-        monitored,
+        alternations: bench.repeat(ALTERNATIONS, |_| alternate(bench, &job))?,
         noise: delay(&job, &quiet, quiet.clone()),
         delay_of_attaching: delay(&job, &quiet, tracer.process.started..recording.start),
         delay_of_leaving: delay(&job, &quiet, recording.end..gone),
     };
     job.finish()?;
     Ok(round)
+}
+
+fn alternate(bench: &Bench, job: &Job) -> Result<MedianSteps> {
+    let median_step = || Estimate::of(job.step_times(job.observe(SHORT_PERIOD))).median;
+    let before = median_step();
+    let arguments = "monitor --json --report-interval-s 0.5";
+    let monitor = Tracer::watch(arguments, &job.pids, r#""decode":"#, bench.cores.tracer)?;
+    job.observe(CALIBRATION_TIME);
+    let monitored = median_step();
+    monitor.interrupt()?;
+    Ok(MedianSteps {
+        untraced: before.midpoint(median_step()),
+        monitored,
+    })
 }

@@ -15,6 +15,8 @@ use super::tracer::{CALIBRATION_TIME, EVERY_PROBE, Tracer};
 const ROUNDS: usize = 9;
 /// A host-bound job is as fast as the machine, whose speed drifts.
 const HOST_BOUND_ROUNDS: usize = 25;
+/// These rounds are short, and the target is only a few microseconds.
+const EMPTY_STEP_ROUNDS: usize = 31;
 /// This is 0.1% of the CPU time of the real-shaped job's step.
 const MAX_IDLE_MICROSECONDS: f64 = 13.0;
 /// This holds several whole steps of the real-shaped job.
@@ -63,7 +65,9 @@ impl Placement {
 
 pub fn waiting(bench: &mut Bench) -> Result<()> {
     let real = bench.repeat(ROUNDS, |_| idle_round(bench, REAL_SHAPED, LONG_PERIOD))?;
-    let empty = bench.repeat(ROUNDS, |_| idle_round(bench, NEARLY_EMPTY, SHORT_PERIOD / 2))?;
+    let empty = bench.repeat(EMPTY_STEP_ROUNDS, |_| {
+        idle_round(bench, NEARLY_EMPTY, SHORT_PERIOD / 2)
+    })?;
 
     let results = &mut bench.results;
     results.section("The job's CPU time a step, outside the window");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::cores::CoreSet;
@@ -173,6 +173,15 @@ impl Tracer {
             self.process.wait_for_success()?;
         }
         Ok(Capture { exit, summary })
+    }
+
+    /// Fails if records could not wait on disk. That depends on the machine, and would be taken for our speed.
+    pub fn check_spooled(&self) -> Result<()> {
+        let stderr = &self.process.stderr;
+        match stderr.find(self.process.started, |line| line.contains("] cannot spool")) {
+            Some(line) => bail!("{}\nSet TMPDIR to another disk.", line.text),
+            None => Ok(()),
+        }
     }
 
     /// Like [`Self::finish`], but returns the time and the memory that the tracer took.

@@ -32,6 +32,8 @@ const MAX_MEMORY_GROWTH: f64 = 1.1;
 struct FloodRound {
     events_a_second: f64,
     peak_megabytes: f64,
+    /// The part of the peak that is the same memory as another part.
+    megabytes_counted_twice: f64,
     lost_events: f64,
     /// How many kernels the ranks have more or fewer than were launched.
     wrong_kernels: f64,
@@ -64,6 +66,13 @@ pub fn eight_ranks(bench: &mut Bench) -> Result<()> {
         MEGABYTES,
         Target::AtMost(128.0),
     );
+    let counted_twice = rounds.iter().map(|round| round.megabytes_counted_twice);
+    results.add(
+        "  of which Linux has counted twice",
+        counted_twice,
+        MEGABYTES,
+        Target::None,
+    );
     Ok(())
 }
 
@@ -72,9 +81,12 @@ fn flood_round(bench: &Bench) -> Result<FloodRound> {
     let job = Job::ranks(FLOOD, 8, bench.cores.all)?;
     let options = format!("--iterations {steps} {EVERY_PROBE}");
     let tracer = Tracer::attach_with(&job.pids, &options, bench.cores.all, |_| {})?;
+    tracer.time_of("armed")?;
+    let megabytes_counted_twice = tracer.process.memory_counted_twice();
     let peak_megabytes = tracer.peak_memory()?;
     let is_incomplete = tracer.process.wait()?.status != Some(0);
     let summary = tracer.summary()?;
+    tracer.check_spooled()?;
     let window = tracer.last_time_of("MSPTI stopped")? - tracer.time_of("armed")?;
 
     let launched = f64::from(steps * FLOOD.kernels);
@@ -86,6 +98,7 @@ fn flood_round(bench: &Bench) -> Result<FloodRound> {
     Ok(FloodRound {
         events_a_second: summary.events()? / window.as_secs_f64(),
         peak_megabytes,
+        megabytes_counted_twice,
         lost_events: summary.number("/lost/agent")? + summary.number("/lost/probes")?,
         wrong_kernels,
         is_incomplete,
@@ -168,6 +181,7 @@ fn long_round(bench: &Bench) -> Result<LongRound> {
     let cpu_time_in_window = cpu_time_at(sampled.end)? - cpu_time_before;
     let long_peak = long_tracer.peak_memory()?;
     let long = long_tracer.finish()?;
+    long_tracer.check_spooled()?;
     let idle = idle_tracer.finish()?;
     let growth_of_job = size_of_job("VmHWM")? - untraced_size;
     let step_count = |period| job.step_times(period).len() as f64;
