@@ -37,6 +37,10 @@ pub fn run(args: &Args) -> Result<()> {
     cargo("clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     ebpf::clippy()?;
 
+    // Beside other crates, it would get features of its dependencies that it does not ask for.
+    heading("tracer-analysis by itself");
+    cargo("check --locked --package tracer-analysis").run()?;
+
     heading("macOS and Windows");
     check_laptop_targets()?;
 

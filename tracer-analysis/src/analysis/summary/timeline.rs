@@ -1,10 +1,8 @@
 //! The order and the times of a rank's kernels, which the replay needs. A kernel takes about eight bytes.
 
-use std::io::Cursor;
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use prost::bytes::Buf;
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::kernel_store::{KernelBytes, KernelStore};
@@ -107,17 +105,17 @@ impl Timeline {
 impl StepTimeline {
     /// The kernels, in order of start.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
-        let mut rest = Cursor::new(self.encoded.read().unwrap_or_default());
+        let encoded = self.encoded.read().unwrap_or_default();
+        let mut position = 0;
         let mut start = self.work_start;
         std::iter::from_fn(move || {
-            if !rest.has_remaining() {
-                return None;
-            }
+            let mut rest = encoded.get(position..).filter(|rest| !rest.is_empty())?;
             let mut next = || decode_varint(&mut rest).ok();
             let type_index = next()? as u32;
             start = start.saturating_add_unsigned(next()?);
             let end = start.saturating_add_unsigned(next()?);
             let launch = next()?;
+            position = encoded.len() - rest.len();
             Some(Kernel {
                 type_index,
                 start,
