@@ -1,10 +1,12 @@
-//! What npu-trace needs from Linux for itself: the clock, cores, signals, limits, child processes and the calling user.
+//! What npu-trace needs from Linux for itself: the clock, cores, signals, limits, perf events, child processes and the
+//! calling user.
 
 mod caller;
 pub mod child;
 pub mod clock;
 pub mod cores;
 pub mod limits;
+pub mod perf_events;
 mod process_tree;
 pub mod runtime;
 pub mod signals;

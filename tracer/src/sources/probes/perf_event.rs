@@ -5,13 +5,14 @@
 //! enabled or not, as it also does in the job's other threads, where the event never is.
 
 use std::ffi::CString;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
-use aya_obj::generated::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+
+use crate::os::perf_events;
 
 const EVENT_TYPE_FILE: &str = "/sys/bus/event_source/devices/uprobe/type";
 const CONFIG_RETURN: u64 = 1;
@@ -22,31 +23,11 @@ pub fn attach(program: BorrowedFd, file: &Path, offset: u64, pid: u32, on_return
     let event_type = fs::read_to_string(EVENT_TYPE_FILE)
         .map_err(|error| anyhow!("cannot read {EVENT_TYPE_FILE}: {error}"))?;
     let path = CString::new(file.as_os_str().as_bytes())?;
-    // SAFETY: the structure holds only integers.
-    let mut request: perf_event_attr = unsafe { std::mem::zeroed() };
-    request.type_ = event_type.trim().parse()?;
-    request.size = size_of::<perf_event_attr>() as u32;
+    let mut request = perf_events::disabled_event(event_type.trim().parse()?);
     request.config = if on_return { CONFIG_RETURN } else { 0 };
     request.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     request.__bindgen_anon_4.probe_offset = offset;
-    request.set_disabled(1);
-
-    let (any_cpu, no_group) = (-1, -1);
-    // SAFETY: the kernel only reads the request and the path, and a descriptor that it returns is ours alone.
-    let event = unsafe {
-        let flags = u64::from(PERF_FLAG_FD_CLOEXEC);
-        match libc::syscall(
-            libc::SYS_perf_event_open,
-            &raw const request,
-            pid,
-            any_cpu,
-            no_group,
-            flags,
-        ) {
-            ..0 => return Err(io::Error::last_os_error()).context("perf_event_open failed"),
-            descriptor => OwnedFd::from_raw_fd(descriptor as i32),
-        }
-    };
+    let event = perf_events::open(&request, pid).context("perf_event_open failed")?;
     // SAFETY: this request takes a descriptor, and both descriptors are open.
     match unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_SET_BPF, program.as_raw_fd()) } {
         ..0 => Err(io::Error::last_os_error()).context("PERF_EVENT_IOC_SET_BPF failed"),

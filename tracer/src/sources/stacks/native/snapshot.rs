@@ -3,13 +3,12 @@
 //! For a thread that waits, `/proc` gives two registers, and its stack does not change. A thread that runs is
 //! sampled by the kernel's timer interrupt, as `perf record` would do it.
 
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd};
 
-use aya_obj::generated::perf_event_attr;
 use memmap2::MmapOptions;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::os::perf_events;
 use crate::sources::system_call::SystemCall;
 use crate::target::{Bytes, Memory, Process};
 
@@ -79,30 +78,15 @@ impl StackSnapshot {
     fn of_running(tid: u32, bytes: usize, timeout_ms: u8) -> Option<Self> {
         const SOFTWARE: u32 = 1;
         const REGISTERS_AND_STACK: u64 = 3 << 12;
-        const CLOSE_ON_EXEC: u64 = 8;
         const REFRESH: libc::Ioctl = 0x2402;
-        // SAFETY: the structure holds only integers, and the zeros ask for the CPU clock.
-        let mut request: perf_event_attr = unsafe { std::mem::zeroed() };
-        request.type_ = SOFTWARE;
-        request.size = size_of::<perf_event_attr>() as u32;
+        // With no further setting, a software event is the CPU clock.
+        let mut request = perf_events::disabled_event(SOFTWARE);
         request.sample_type = REGISTERS_AND_STACK;
         request.sample_regs_user = SAMPLED_REGISTERS;
         request.sample_stack_user = bytes as u32;
         request.__bindgen_anon_1.sample_period = SAMPLE_PERIOD_NS;
         request.__bindgen_anon_2.wakeup_events = 1;
-        request.set_disabled(1);
-        // SAFETY: the kernel only reads the request, and a descriptor that it returns is ours alone.
-        let event = unsafe {
-            let fd = libc::syscall(
-                libc::SYS_perf_event_open,
-                &raw const request,
-                tid,
-                -1,
-                -1,
-                CLOSE_ON_EXEC,
-            );
-            File::from_raw_fd(i32::try_from(fd).ok().filter(|fd| *fd >= 0)?)
-        };
+        let event = perf_events::open(&request, tid).ok()?;
         let page = procfs::page_size() as usize;
         let length = page + (bytes + RECORD_HEAD_BYTES).next_power_of_two().max(page);
         // SAFETY: the kernel writes one record and then disables the event, and the ring is read only after that.
