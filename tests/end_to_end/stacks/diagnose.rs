@@ -66,10 +66,8 @@ fn faults_of_a_rank_on_real_torch_npu() {
     assert_eq!(answer(&diagnose(&stack)), "hung [1] held_up");
 }
 
-#[test]
-#[ignore = "slow tier"]
-fn a_stolen_core() {
-    require!(Root, Stacks);
+/// A host-bound job whose ranks are each pinned to one core.
+fn start_pinned() -> Stack {
     let stack = start(ON_NPU, "0");
     for rank in [0, 1] {
         run(&format!(
@@ -77,6 +75,25 @@ fn a_stolen_core() {
             pid_of_rank(&stack, rank)
         ));
     }
+    stack
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn the_tracer_makes_no_pinned_rank_slower_than_the_other() {
+    require!(Root, Stacks);
+    let stack = start_pinned();
+
+    let outcome = diagnose(&stack);
+
+    assert_eq!(answer(&outcome), "slow [] cpu_contention");
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn a_stolen_core() {
+    require!(Root, Stacks);
+    let stack = start_pinned();
     let spin = || {
         Process::spawn(std::process::Command::new("taskset").args([
             "--cpu-list",

@@ -1,6 +1,7 @@
 //! Keeps our threads off the cores that a job's threads are pinned to. Such a thread cannot move away from us.
 //!
-//! We give up at most half of the cores that we were started with, so that we can still keep up with the job.
+//! We give up at most half of the cores that we were started with, so that we can still keep up with the job. Ranks
+//! that are pinned alike are treated alike, because one that had to share its cores with all our work would seem slow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -58,8 +59,8 @@ fn cores_of(tid: Pid) -> Cores {
 fn remaining_cores(allowed: &Cores, mut of_threads: Vec<&Cores>) -> Cores {
     of_threads.sort_by_key(|cores| cores.len());
     let mut remaining = allowed.clone();
-    for cores in of_threads {
-        let without = &remaining - cores;
+    for alike in of_threads.chunk_by(|one, next| one.len() == next.len()) {
+        let without = &remaining - &alike.iter().copied().flatten().copied().collect();
         if 2 * without.len() >= allowed.len() {
             remaining = without;
         }
@@ -98,7 +99,12 @@ mod tests {
     #[test]
     fn single_cores_are_given_up_before_ranges_and_half_are_kept() {
         assert_eq!(remaining(&[0..8, 0..8]), [0, 1, 2, 3, 4, 5, 6, 7]);
-        assert_eq!(remaining(&[0..4, 4..8]), [4, 5, 6, 7]);
+        assert_eq!(remaining(&[0..2, 2..4]), [4, 5, 6, 7]);
         assert_eq!(remaining(&[0..4, 4..8, 0..1, 4..5]), [1, 2, 3, 5, 6, 7]);
+    }
+
+    #[test]
+    fn no_rank_is_spared_at_the_cost_of_its_like() {
+        assert_eq!(remaining(&[0..4, 4..8]), [0, 1, 2, 3, 4, 5, 6, 7]);
     }
 }
