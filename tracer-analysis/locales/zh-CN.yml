@@ -493,7 +493,7 @@ _version: 1
 ", at {own} C against {usual}": "，温度为 %{own} °C，其他 rank 为 %{usual} °C"
 "Its clock is {own} MHz against their {usual}{temperature}.": "它的频率是 %{own} MHz，其他 rank 为 %{usual} MHz%{temperature}。"
 "Its cgroup is throttled for {time} more a step.": "它的 cgroup 每个 step 多被限流 %{time}。"
-"Its thread {thread} waits {time} more a step for a core.": "它的线程 %{thread} 每个 step 多等待 CPU 核 %{time}。"
+"Its launching threads wait {time} more a step for a core, and thread {thread} waits longest.": "它的下发线程每个 step 多等待 CPU 核 %{time}，其中线程 %{thread} 等得最久。"
 "It reads {own} MB/s from disk against their {usual}.": "它的磁盘读取速率是 %{own} MB/s，其他 rank 为 %{usual} MB/s。"
 "It has {own} major page faults a second against their {usual}.": "它每秒有 %{own} 次主缺页，其他 rank 为 %{usual} 次。"
 

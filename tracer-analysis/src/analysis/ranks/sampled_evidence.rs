@@ -140,11 +140,13 @@ impl SlowRank<'_> {
         ))
     }
 
+    /// The threads' waits are added up, because the forward and the backward pass have a thread each.
     fn cpu_contention(&self) -> Option<String> {
-        let excess = self.excess_time(|summary| Some(summary.counters.worst_run_queue_wait()?.share))?;
+        let excess = self
+            .excess_time(|summary| Some(summary.counters.run_queue_waits().map(|wait| wait.share).sum()))?;
         let thread = self.summary.counters.worst_run_queue_wait()?.thread;
         Some(tr!(
-            "Its thread {thread} waits {time} more a step for a core.",
+            "Its launching threads wait {time} more a step for a core, and thread {thread} waits longest.",
             thread,
             time = time(excess)
         ))

@@ -46,6 +46,13 @@ pub(in crate::analysis) struct Lane {
     pub launch_pace: Time,
 }
 
+impl Lane {
+    /// The number of its kernels and calls.
+    pub fn launch_count(&self) -> usize {
+        self.kernel_count + self.calls.len()
+    }
+}
+
 /// One action of a lane.
 #[derive(Clone, Copy)]
 pub(in crate::analysis) enum Instruction {

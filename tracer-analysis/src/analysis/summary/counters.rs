@@ -74,16 +74,21 @@ impl Counters {
         self.0.get(name).copied()
     }
 
-    /// The wait of the launching thread that waits longest for a core.
-    pub(in crate::analysis) fn worst_run_queue_wait(&self) -> Option<RunQueueWait<'_>> {
-        let waits = self.0.iter().filter_map(|(name, statistics)| {
+    /// The wait for a core of each launching thread.
+    pub(in crate::analysis) fn run_queue_waits(&self) -> impl Iterator<Item = RunQueueWait<'_>> {
+        self.0.iter().filter_map(|(name, statistics)| {
             let thread = name.strip_prefix(counter::RUN_QUEUE)?;
             Some(RunQueueWait {
                 thread,
                 share: statistics.mean / 100.0,
             })
-        });
-        waits.max_by(|one, other| one.share.total_cmp(&other.share))
+        })
+    }
+
+    /// The wait of the launching thread that waits longest for a core.
+    pub(in crate::analysis) fn worst_run_queue_wait(&self) -> Option<RunQueueWait<'_>> {
+        self.run_queue_waits()
+            .max_by(|one, other| one.share.total_cmp(&other.share))
     }
 
     /// A sentence that names the processes that use the core for which a launching thread waits, if any were found.
