@@ -64,7 +64,8 @@ class Part:
         self.is_active = True
         # It is False if all that the part patches is called outside the compiler, as the loop of a server is.
         self.may_be_compiled = True
-        # They are run in reverse order.
+        # They are run in reverse order. They must also let go of tensors and buffers, because a stopped part is freed
+        # only by a garbage collection, which the job may have switched off.
         self.undo_actions: list[Callable[[], object]] = []
 
     def start(self, settings: dict[str, Any]) -> None:
@@ -142,7 +143,9 @@ class Part:
         self.bridge.tick_callbacks.append(guarded)
 
     def fail(self, error: Exception) -> None:
-        """Reports the error. The bridge's next tick removes the part's hooks."""
+        """Reports the error, unless the part has already ended. The bridge's next tick removes the part's hooks."""
+        if not self.is_active:
+            return
         self.is_active = False
         if isinstance(error, Refusal):
             self.emit("failed", text=str(error), advice=error.advice)

@@ -57,13 +57,21 @@ def is_tracing() -> bool:
 
 
 def current_frames() -> dict[int, FrameType]:
-    """Returns the innermost frame of each thread.
+    """Returns the innermost frame of each thread, apart from our own frames on the calling thread.
+
+    One of those would hold the result, which holds it in turn. That cycle would keep the job's frames, and so their
+    tensors, until the next garbage collection. Many jobs have none for hours.
 
     A garbage collection inside `sys._current_frames` can deadlock CPython 3.11, so the collector is off meanwhile. All
     three calls are made from C, so no other thread runs between them.
     """
     calls = [gc.disable, sys._current_frames, gc.enable if gc.isenabled() else int]
     frames: dict[int, FrameType] = list(map(operator.methodcaller("__call__"), calls))[1]
+    thread = _thread.get_ident()
+    for frame in walk_stack(frames.pop(thread)):
+        if not frame.f_code.co_filename.startswith(OUR_FILES):
+            frames[thread] = frame
+            break
     return frames
 
 

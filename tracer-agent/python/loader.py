@@ -41,4 +41,8 @@ def import_hook(name: str, scope: Any = None, _locals: Any = None, names: Any = 
 
 
 time.sleep(globals()["PAUSE_FACTOR"] * time.thread_time())
-load("bridge").serve(globals()["STREAM"], globals()["OPERATORS"], load)
+try:
+    load("bridge").serve(globals()["STREAM"], globals()["OPERATORS"], load)
+finally:
+    # The modules stay until a garbage collection, because a thread of the job may still be in one of our hooks.
+    globals()["SOURCES"].clear()

@@ -85,7 +85,7 @@ class Main(StepSampler):
         self.is_tracing = next(filter(None, (find_global(module, "jit_context") for module in JIT_CONTEXTS)), bool)
         self.names = CellNames()
         self.activations = CellActivations(self)
-        self.calls = CallStack(self.names, self.enter_cell, self.leave_cell)
+        self.calls = CallStack(self, self.names, self.enter_cell, self.leave_cell)
         self.cycle = UpdateCycle()
         self.has_forward = True
         self.has_float16 = False

@@ -91,11 +91,14 @@ class ModuleCall:
 class CallStack:
     """Follows the calls of modules. `enter` gets each call, its arguments and its keywords; `leave` gets its result."""
 
-    def __init__(self, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]) -> None:
+    def __init__(
+        self, part: Part, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]
+    ) -> None:
         self.names = names
         self.on_enter = enter
         self.on_leave = leave
         self.innermost_by_thread: dict[int, ModuleCall | None] = {}
+        part.undo_actions.append(self.innermost_by_thread.clear)
 
     def current_call(self) -> ModuleCall | None:
         return self.innermost_by_thread.get(_thread.get_ident())
@@ -127,5 +130,5 @@ class CallObserver(CallStack):
     def __init__(
         self, part: Part, names: ModuleNames, enter: Callable[..., object], leave: Callable[..., object]
     ) -> None:
-        super().__init__(names, enter, leave)
+        super().__init__(part, names, enter, leave)
         observe(part, [(require_module("torch").nn.Module, "_call_impl")], self.enter, self.leave)

@@ -7,6 +7,7 @@ src/operators.rs is the other half.
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import struct
 from typing import Any, Callable, Iterable, NamedTuple
@@ -172,7 +173,10 @@ class Main(Part):
         self.inspect_next: Callable[[int], None] | None = None
         # The agent calls this for each operator of this thread. It must live as long as the agent has its address.
         self.record_callback = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(self.guarded(self.on_record))
-        self.buffer = (ctypes.c_char * self.control(BUFFER_SIZE, 0, None))()
+        # A block of this size from malloc would change the job's thresholds when it is freed, and the next would stay.
+        pages = mmap.mmap(-1, self.control(BUFFER_SIZE, 0, None), mmap.MAP_PRIVATE)
+        self.buffer = (ctypes.c_char * len(pages)).from_buffer(pages)
+        self.undo_actions.append(lambda: delattr(self, "buffer"))
         error = self.control(LEARN, ctypes.cast(self.record_callback, ctypes.c_void_p).value, None)
         if error == ALREADY_RECORDING:
             raise Refusal("another capture is recording operators")

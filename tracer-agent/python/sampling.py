@@ -32,6 +32,11 @@ class StepSampler(Part):
         self.last_step_seconds = 0.0
         # The stage and the name of each module whose structure has been sent.
         self.described: set[tuple[int, str]] = set()
+        self.undo_actions.append(self.drop_rows)
+
+    def drop_rows(self) -> None:
+        if self.table:
+            self.table.rows.clear()
 
     def report_unfinished_step(self) -> None:
         """Reports the rows so far of a step that has not ended."""

@@ -68,6 +68,9 @@ class InputSaver:
     def is_searching(self) -> bool:
         return not self.has_sent and self.failed_inputs is None
 
+    def forget(self) -> None:
+        self.failed_inputs = None
+
     def check_forward(self, call: ModuleCall, outputs: list[Any]) -> None:
         if self.is_searching() and not are_finite(outputs):
             inputs = CopiedInputs(call, MAX_BYTES)

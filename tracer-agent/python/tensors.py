@@ -63,6 +63,7 @@ class Main(StepSampler, StepListener):
         self.has_searched_for_models = False
         self.was_last_step_skipped = False
         self.patch_groups: dict[str, Part] = {}
+        self.undo_actions += [self.metrics.clear, self.input_saver.forget, lambda: self.parameters.end_step(None)]
         self.undo_actions += [self.parameters.unhook, self.activations.unhook, lambda: self.set_patch_groups(set())]
         observe_clipping(self, self.before_clipping, self.metrics.note_clipping_norm)
         self.add_region_listener(self.on_compiled_region)

@@ -1,6 +1,6 @@
 //! Attaching again and again leaves nothing behind in the job.
 
-use harness::{Job, Tracer, require};
+use harness::{Job, Tracer, require, wait_until};
 
 use super::support::{ANY_OVERHEAD, maps, memory_kib, print_always, proc_entries, wait_until_agent_is_idle};
 
@@ -11,6 +11,9 @@ const SPARE_MAPPINGS: usize = 8;
 /// Half of it is for libmspti's table of task ids, whose pages are touched as the ids advance. A page lost in
 /// each of 500 cycles would be twice as much.
 const SPARE_MEMORY_KIB: usize = 1024;
+
+/// A hook that is under way when the tracer goes may still leave a few scalars. The job's tensors have 256 KiB.
+const SPARE_DEVICE_BYTES: usize = 8 << 10;
 
 /// What a job holds of each resource that could leak.
 #[derive(Debug)]
@@ -62,4 +65,39 @@ fn thirty_attach_cycles_leak_nothing() {
 fn five_hundred_attach_cycles_leak_nothing() {
     require!(Root);
     assert_no_leak_in(500);
+}
+
+/// The device memory that uncollected_job.py holds at the end of a step from now.
+fn allocated_bytes(job: &Job) -> usize {
+    job.wait_for_steps(2);
+    let line = job.step_lines().pop().unwrap();
+    line.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn our_python_keeps_no_tensor_of_a_job_that_collects_no_garbage() {
+    require!(Root, Torch);
+    let job = Job::script("torch/bin/python", "uncollected_job.py", "")
+        .with_cann_environment()
+        .start();
+    let before = allocated_bytes(&job);
+
+    for (command, arguments, once_hooked) in [
+        (
+            "attach",
+            "--iterations 100000 --with-modules --record-shapes",
+            "recording",
+        ),
+        ("tensors", "--duration 1h --activations --grads --weights", "step"),
+    ] {
+        let tracer = Tracer::on(job.pid(), command, arguments).start();
+        tracer.wait_for(once_hooked);
+        job.wait_for_steps(10);
+        tracer.signal(libc::SIGKILL);
+        tracer.wait();
+
+        wait_until(&format!("the tensors are freed after {command}"), || {
+            (allocated_bytes(&job) <= before + SPARE_DEVICE_BYTES).then_some(())
+        });
+    }
 }
