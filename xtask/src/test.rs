@@ -10,6 +10,8 @@ use crate::shell::{Run, cargo, heading, is_root};
 use crate::{build, dist, ebpf, images, paths, setup, variants, vm};
 
 const END_TO_END_PACKAGE: &str = "npu-trace-tests";
+/// The slow tests with this in their names share out the cores, so no other test may run beside them.
+const RUN_ALONE: &str = "::alone::";
 
 /// The options of `cargo xtask test`.
 #[derive(clap::Args)]
@@ -36,12 +38,23 @@ pub fn run(args: &Args) -> Result<()> {
     heading("Unit tests and file-based tests");
     let unit_result = unit_tests().args(selection(args)).run();
     heading("End-to-end tests");
-    let end_to_end_result = end_to_end_tests().args(selection(args)).run();
+    let end_to_end_result = run_end_to_end_tests(args);
     let vm_result = match args.filter {
         None => vm::for_tests(args.full),
         Some(_) => Ok(()),
     };
     unit_result.and(end_to_end_result).and(vm_result)
+}
+
+fn run_end_to_end_tests(args: &Args) -> Result<()> {
+    // Each test runs a job and a tracer, whose timing means little on a machine that is overloaded.
+    let mut in_pairs = end_to_end_tests(2);
+    in_pairs.args(selection(args));
+    if !args.full || args.filter.is_some() {
+        return in_pairs.run();
+    }
+    let result = in_pairs.args(["--skip", RUN_ALONE]).run();
+    result.and(end_to_end_tests(1).args(["--ignored", RUN_ALONE]).run())
 }
 
 fn run_quick_tier(args: &Args) -> Result<()> {
@@ -97,10 +110,9 @@ fn unit_tests() -> Command {
     ))
 }
 
-fn end_to_end_tests() -> Command {
-    // Each test runs a job and a tracer, whose timing means little on a machine that is overloaded.
+fn end_to_end_tests(threads: usize) -> Command {
     let mut tests = cargo(&format!(
-        "test --locked --package {END_TO_END_PACKAGE} -- --test-threads 2"
+        "test --locked --package {END_TO_END_PACKAGE} -- --test-threads {threads}"
     ));
     if !is_root() {
         let runner = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", ARCH.to_uppercase());

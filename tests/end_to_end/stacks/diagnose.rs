@@ -66,53 +66,58 @@ fn faults_of_a_rank_on_real_torch_npu() {
     assert_eq!(answer(&diagnose(&stack)), "hung [1] held_up");
 }
 
-/// A host-bound job whose ranks are each pinned to one core.
-fn start_pinned() -> Stack {
-    let stack = start(ON_NPU, "0");
-    for rank in [0, 1] {
-        run(&format!(
-            "taskset --all-tasks --pid --cpu-list {rank} {}",
-            pid_of_rank(&stack, rank)
-        ));
+/// These need both cores, so `cargo xtask test --full` runs them with no other test beside them.
+mod alone {
+    use super::*;
+
+    /// A host-bound job whose ranks are each pinned to one core.
+    fn start_pinned() -> Stack {
+        let stack = start(ON_NPU, "0");
+        for rank in [0, 1] {
+            run(&format!(
+                "taskset --all-tasks --pid --cpu-list {rank} {}",
+                pid_of_rank(&stack, rank)
+            ));
+        }
+        stack
     }
-    stack
-}
 
-#[test]
-#[ignore = "slow tier"]
-fn the_tracer_makes_no_pinned_rank_slower_than_the_other() {
-    require!(Root, Stacks);
-    let stack = start_pinned();
+    #[test]
+    #[ignore = "slow tier"]
+    fn the_tracer_makes_no_pinned_rank_slower_than_the_other() {
+        require!(Root, Stacks);
+        let stack = start_pinned();
 
-    let outcome = diagnose(&stack);
+        let outcome = diagnose(&stack);
 
-    assert_eq!(answer(&outcome), "slow [] cpu_contention");
-}
+        assert_eq!(answer(&outcome), "slow [] cpu_contention");
+    }
 
-#[test]
-#[ignore = "slow tier"]
-fn a_stolen_core() {
-    require!(Root, Stacks);
-    let stack = start_pinned();
-    let spin = || {
-        Process::spawn(std::process::Command::new("taskset").args([
-            "--cpu-list",
-            "1",
-            "sha256sum",
-            "/dev/zero",
-        ]))
-    };
-    let _thieves = [spin(), spin(), spin(), spin()];
+    #[test]
+    #[ignore = "slow tier"]
+    fn a_stolen_core() {
+        require!(Root, Stacks);
+        let stack = start_pinned();
+        let spin = || {
+            Process::spawn(std::process::Command::new("taskset").args([
+                "--cpu-list",
+                "1",
+                "sha256sum",
+                "/dev/zero",
+            ]))
+        };
+        let _thieves = [spin(), spin(), spin(), spin()];
 
-    let outcome = diagnose(&stack);
+        let outcome = diagnose(&stack);
 
-    // Which of the rank's threads starves decides whether its peer waits for it.
-    let answer = answer(&outcome);
-    assert!(
-        ["slow [1] host", "slow [1] cpu_contention"].contains(&answer.as_str()),
-        "{answer}"
-    );
-    assert!(outcome.json()["text"].as_str().unwrap().contains("sha256sum"));
+        // Which of the rank's threads starves decides whether its peer waits for it.
+        let answer = answer(&outcome);
+        assert!(
+            ["slow [1] host", "slow [1] cpu_contention"].contains(&answer.as_str()),
+            "{answer}"
+        );
+        assert!(outcome.json()["text"].as_str().unwrap().contains("sha256sum"));
+    }
 }
 
 #[test]

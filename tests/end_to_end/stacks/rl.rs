@@ -134,7 +134,7 @@ fn a_long_generation_is_put_down_to_no_rank_but_a_slow_update_is() {
     let stack = Stack::on_ray("--npu --tail 1");
     let capture = || {
         stack
-            .tracer("attach", "--iterations 4")
+            .tracer("attach", &format!("--iterations 4 --level 1 {EVERY_PROBE}"))
             .run()
             .expect_status(0)
             .json()
