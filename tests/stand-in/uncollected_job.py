@@ -4,11 +4,11 @@ Each step prints `step N allocated B`, where B is the number of bytes that tenso
 """
 
 import gc
+import importlib
 import itertools
 import time
 
 import torch
-import torch_npu
 from torch import Tensor, nn
 
 WIDTH = 256
@@ -32,13 +32,14 @@ def train(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
 
 def main() -> None:
     torch.set_num_threads(1)
-    torch_npu.npu.set_device(0)
+    npu = importlib.import_module("torch_npu").npu
+    npu.set_device(0)
     model = nn.Sequential(nn.Linear(WIDTH, WIDTH), Pause(), nn.Linear(WIDTH, WIDTH)).to("npu")
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
     gc.disable()
     for step in itertools.count():
         train(model, optimizer)
-        print("step", step, "allocated", torch_npu.npu.memory_allocated(), flush=True)
+        print("step", step, "allocated", npu.memory_allocated(), flush=True)
 
 
 main()
